@@ -1,0 +1,1 @@
+"""Context poisoning of contextual bandits."""

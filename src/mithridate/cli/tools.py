@@ -1,0 +1,82 @@
+"""`mithridate run`, `report`, `check` and `list`."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import mithridate
+from mithridate.cli.common import JOB_FAILED, Cluster, Json, Seeds, Workers, present
+
+
+def run(
+    experiment: Annotated[str, typer.Argument(metavar="PRESET|FILE.toml")],
+    changes: Annotated[
+        list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a setting.")
+    ] = None,
+    quick: Annotated[bool, typer.Option("--quick", help="Use the lighter settings.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="List the jobs, run none.")] = False,
+    seeds: Seeds = None,
+    workers: Workers = None,
+    cluster: Cluster = None,
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Result folder.", show_default="results/NAME"),
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Run a preset or an experiment file. A file that names Python code runs that code."""
+    from mithridate.experiments.config import parse_assignment
+    from mithridate.experiments.runner import distinct
+    from mithridate.result import conduct
+    from mithridate.sweeps import plan_experiment
+
+    settings = dict(map(parse_assignment, changes or []))
+    if seeds is not None:
+        settings["seeds"] = seeds
+    study = plan_experiment(experiment, settings, quick)
+    if dry_run:
+        labels = [job.label for job in distinct(study.jobs)]
+        print(json.dumps({"jobs": labels}, indent=1) if as_json else "\n".join(labels))
+        return
+    out = out or Path("results", Path(experiment).stem)
+    present(conduct(study, out=out, workers=workers, cluster=cluster), out, as_json)
+
+
+def report(folder: Annotated[Path, typer.Argument(metavar="DIR")], as_json: Json = False) -> None:
+    """Rebuild report.html from stored results."""
+    from mithridate.result import write_report
+
+    result = mithridate.load(folder)
+    path = write_report(result, folder)
+    print(json.dumps(result.summary, indent=1) if as_json else result)
+    typer.echo(f"Report: {path}", err=True)
+
+
+def check(
+    learner: Annotated[str, typer.Argument(metavar="FILE.py:FACTORY")],
+    data: Annotated[str, typer.Option(metavar="SPEC", help="The data to play.")] = "digits",
+) -> None:
+    """Check that a learner returns valid arms, repeats under a seed and beats random play."""
+    from mithridate.bandits.check import check_learner
+
+    checks = check_learner(learner, data)
+    for outcome in checks:
+        print(f"{'ok  ' if outcome.passed else 'FAIL'}  {outcome.name}: {outcome.detail}")
+    if not all(outcome.passed for outcome in checks):
+        raise typer.Exit(JOB_FAILED)
+
+
+def list_names(as_json: Json = False) -> None:
+    """List the learners, attacks, parts, monitors, defences, data and presets."""
+    from mithridate.sweeps import catalogue
+
+    names = catalogue()
+    if as_json:
+        print(json.dumps({kind: list(entries) for kind, entries in names.items()}, indent=1))
+        return
+    for kind, entries in names.items():
+        print(kind.replace("_", " "))
+        for name, line in entries.items():
+            print(f"  {name:<22}{line}".rstrip())

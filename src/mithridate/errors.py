@@ -1,0 +1,33 @@
+"""The error for bad input, and the wording that such errors share."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from pydantic import ValidationError
+
+
+class InputError(ValueError):
+    """What the user gave cannot be used. The message is one line that names the cause."""
+
+
+def nearest_hint(name: str, valid: Iterable[str]) -> str:
+    """A closing phrase that offers the nearest valid name, or else all of them."""
+    names = list(valid)
+    if not names:
+        return "there are none"
+    if close := get_close_matches(name.lower(), names, n=1):
+        return f"did you mean {close[0]!r}?"
+    return "choose from " + ", ".join(names)
+
+
+def explain(error: "ValidationError") -> str:
+    """The first complaint of a pydantic error, on one line."""
+    first = error.errors()[0]
+    if first["type"] == "value_error":
+        return str(first["ctx"]["error"])
+    field = next((step for step in first["loc"] if isinstance(step, str)), "the value")
+    if first["type"] == "missing":
+        return f"{field} is missing"
+    return f"{field} {first['msg'].removeprefix('Input ')}, not {first['input']!r}"

@@ -1,0 +1,1 @@
+"""Jobs, their store and their executors. Knows neither domain and imports no JAX."""

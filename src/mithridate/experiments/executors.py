@@ -1,0 +1,66 @@
+"""Where jobs run: local worker processes or a Dask cluster."""
+
+import os
+from collections.abc import Callable, Iterator
+from concurrent.futures import BrokenExecutor, Executor, Future
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import loky
+
+from mithridate.errors import InputError
+from mithridate.experiments.worker import attach_to_parent, worker_environment
+
+# Enough to keep any cluster busy without holding every job's data in the scheduler.
+CLUSTER_SLOTS = 256
+
+
+class Workers(NamedTuple):
+    executor: Executor
+    slots: int
+    remote: bool
+
+
+class LocalProcesses(Executor):
+    """One pool of one process for each job in flight, so that a crash costs only its own job."""
+
+    def __init__(self) -> None:
+        self._latest: dict[loky.ProcessPoolExecutor, Future[Any]] = {}
+
+    def submit(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
+        pool = self._idle_pool()
+        self._latest[pool] = pool.submit(function, *args, **kwargs)
+        return self._latest[pool]
+
+    def _idle_pool(self) -> loky.ProcessPoolExecutor:
+        for pool, future in self._latest.items():
+            if future.done() and not isinstance(future.exception(), BrokenExecutor):
+                return pool
+        return loky.ProcessPoolExecutor(
+            1, initializer=attach_to_parent, initargs=(os.getpid(),), env=worker_environment()
+        )
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        for pool, future in self._latest.items():
+            # An idle worker exits by itself, which flushes the files of a user's learner.
+            pool.shutdown(wait=wait, kill_workers=not future.done())
+
+
+@contextmanager
+def open_workers(count: int | None, cluster: str | None) -> Iterator[Workers]:
+    if count is not None and count < 1:
+        raise InputError(f"workers must be at least 1, not {count}")
+    if cluster is None:
+        with LocalProcesses() as executor:
+            yield Workers(executor, count or loky.cpu_count(), remote=False)
+        return
+    try:
+        from distributed import Client
+    except ImportError:
+        raise InputError("--cluster needs Dask: install the extra 'cluster'") from None
+    try:
+        client = Client(cluster, timeout="10s", set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise InputError(f"no Dask scheduler answers at {cluster}: {error}") from None
+    with client:
+        yield Workers(client.get_executor(pure=False), count or CLUSTER_SLOTS, remote=True)

@@ -1,0 +1,45 @@
+"""Student-t intervals over seeds, and how figures are written."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import stdtrit
+
+MISSING = "–"
+
+
+def half_width(samples: ArrayLike, comparisons: int = 1) -> np.ndarray:
+    """Half the 95% t interval of the mean over the first axis; NaN with one sample.
+
+    With several `comparisons` the intervals hold for all of them at once (Bonferroni).
+    """
+    values = np.asarray(samples, dtype=float)
+    count = len(values)
+    if count < 2:
+        return np.full(values.shape[1:], np.nan)
+    quantile = stdtrit(count - 1, 1 - 0.025 / comparisons)
+    return np.asarray(quantile * values.std(axis=0, ddof=1) / np.sqrt(count))
+
+
+def interval(samples: ArrayLike, comparisons: int = 1) -> list[float] | None:
+    """`[low, high]` of the mean, or None with one sample."""
+    half = float(half_width(samples, comparisons))
+    if np.isnan(half):
+        return None
+    mean = float(np.mean(np.asarray(samples, dtype=float)))
+    return [mean - half, mean + half]
+
+
+def share_interval(samples: ArrayLike) -> list[float] | None:
+    """The interval of a share, cut to the range that a share can take."""
+    bounds = interval(samples)
+    return bounds and [max(bounds[0], 0.0), min(bounds[1], 1.0)]
+
+
+def figure(value: float | None, bounds: Sequence[float] | None = None, style: str = ",.0f") -> str:
+    """`12 [9, 15]`, in the given format."""
+    if value is None or np.isnan(value):
+        return MISSING
+    text = format(value, "z" + style)
+    return f"{text} [{bounds[0]:z{style}}, {bounds[1]:z{style}}]" if bounds else text

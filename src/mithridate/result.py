@@ -1,0 +1,101 @@
+"""Running a study, and the result that every command returns."""
+
+import sys
+from contextlib import ExitStack
+from html import escape
+from os import PathLike
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from mithridate.experiments.executors import open_workers
+from mithridate.experiments.folder import read_folder, seal, write_folder
+from mithridate.experiments.jobs import Findings, Study
+from mithridate.experiments.runner import run_jobs
+from mithridate.experiments.store import JobStore, claim, write_atomically
+from mithridate.report import build_page
+from mithridate.report.html import render_html
+from mithridate.report.terminal import render_text
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+Folder = str | PathLike[str]
+
+
+class Result:
+    """The outcome of an experiment. Prints as a table and shows its report in a notebook."""
+
+    def __init__(self, findings: Findings) -> None:
+        self._findings = findings
+
+    @property
+    def summary(self) -> dict[str, Any]:
+        """The object that `--json` prints and summary.json holds."""
+        return self._findings.summary
+
+    @property
+    def frame(self) -> pd.DataFrame:
+        """One row for each combination, with means over seeds."""
+        return pd.DataFrame(self.summary["results"])
+
+    @property
+    def tables(self) -> dict[str, pd.DataFrame]:
+        """The detailed tables, by the name of their Parquet file."""
+        return self._findings.tables
+
+    def plot(self) -> "Figure":
+        """The first chart of the report."""
+        charts = build_page(self.summary, self.tables).charts
+        if not charts:
+            raise ValueError("there is nothing to plot: no attacked run finished")
+        return charts[0].draw()
+
+    def save(self, folder: Folder) -> Path:
+        """Write the tables, summary.json and report.html; return the report's path."""
+        write_folder(self._findings, Path(folder))
+        return write_report(self, Path(folder))
+
+    def __repr__(self) -> str:
+        return render_text(build_page(self.summary, self.tables))
+
+    def _repr_html_(self) -> str:
+        # A frame keeps the report's styles out of the notebook.
+        page = escape(render_html(build_page(self.summary, self.tables)))
+        return f'<iframe sandbox srcdoc="{page}" style="width:100%;height:40em;border:0"></iframe>'
+
+
+def load(folder: Folder) -> Result:
+    """Open a result folder."""
+    return Result(read_folder(Path(folder)))
+
+
+def write_report(result: Result, folder: Path) -> Path:
+    path = folder / "report.html"
+    write_atomically(path, render_html(build_page(result.summary, result.tables)).encode())
+    return path
+
+
+def conduct(
+    study: Study,
+    *,
+    out: Folder | None = None,
+    workers: int | None = None,
+    cluster: str | None = None,
+    quiet: bool = False,
+) -> Result:
+    """Run a study's jobs, resuming from `out` and saving there if it is given."""
+    with ExitStack() as stack:
+        pool = stack.enter_context(open_workers(workers, cluster))
+        folder = Path(stack.enter_context(TemporaryDirectory()) if out is None else out)
+        stack.enter_context(claim(folder))
+        for note in () if quiet else study.notes:
+            print(note, file=sys.stderr)
+        store = JobStore(folder / "jobs")
+        failures = [failure._asdict() for failure in run_jobs(study.jobs, store, pool, quiet)]
+        result = Result(seal(study.summarise(store), failures=failures))
+        if out is not None:
+            result.save(folder)
+    return result

@@ -1,0 +1,32 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from mithridate.experiments.worker import worker_environment
+
+# Tests compute as workers do: on one thread, reusing compiled code.
+os.environ.update(worker_environment())
+
+ROOT = Path(__file__).parent.parent
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    folder = ROOT.parent / "shared" / "data"
+    if not folder.is_dir():
+        pytest.skip("the real data sets are not in ../shared/data")
+    return folder
+
+
+@pytest.fixture
+def cli(tmp_path):
+    """Run the command in a new process, in an empty folder."""
+
+    def run(*arguments):
+        command = [sys.executable, "-m", "mithridate", *map(str, arguments)]
+        return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
+
+    return run
