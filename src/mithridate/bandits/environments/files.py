@@ -1,0 +1,133 @@
+"""Tell what kind of data lies at a path, read it, and apply its recipe."""
+
+from collections.abc import Mapping
+from dataclasses import fields, replace
+from pathlib import Path
+
+from mithridate.bandits.environments.base import Environment
+from mithridate.bandits.environments.options import (
+    LabelledOptions,
+    MovieLensOptions,
+    NewsOptions,
+    RatingOptions,
+    TextOptions,
+    parse_options,
+)
+from mithridate.bandits.environments.rating_recipes import rating_environment
+from mithridate.bandits.environments.replay import Replay
+from mithridate.bandits.environments.row_recipes import news_environment, row_environment
+from mithridate.datasets.columns import listing, usual_columns
+from mithridate.datasets.labelled import read_labelled
+from mithridate.datasets.locating import located
+from mithridate.datasets.news import read_articles
+from mithridate.datasets.ratings import read_ratings
+from mithridate.datasets.tables import Table, TextFormat, open_table
+from mithridate.datasets.traffic import ONLY_CHOSEN, read_traffic
+from mithridate.errors import InputError, nearest_hint
+
+_TEXT_KEYS = {field.name for field in fields(TextOptions)}
+_RATING_KEYS = {field.name for field in fields(RatingOptions)}
+_LABEL_KEYS = {field.name for field in fields(LabelledOptions)}
+
+
+def open_path(name: str, path: Path, given: Mapping[str, str]) -> Environment:
+    """Open traffic, ratings, news or a labelled table."""
+    if path.suffix.lower() == ".npz":
+        return _open_traffic(name, path, given)
+    known = sorted(_RATING_KEYS | _LABEL_KEYS)
+    for key in given:
+        if key not in known:
+            raise InputError(
+                f"data {path.name!r} has no option {key!r}; {nearest_hint(key, known)}"
+            )
+    text_keys = {key: value for key, value in given.items() if key in _TEXT_KEYS}
+    text = parse_options(TextOptions(), text_keys, f"data {path.name!r}")
+    form = TextFormat(text.encoding, text.skip, text.decimal)
+
+    with located(path) as files:
+        if len(files) == 2:
+            news = parse_options(NewsOptions(), given, f"news data {path.name!r}")
+            fake, real = (read_articles(file, form) for file in files)
+            return news_environment(name, fake, real, news)
+        with open_table(files[0], form) as table:
+            if _holds_ratings(table, given):
+                ratings = parse_options(RatingOptions(), given, f"ratings data {path.name!r}")
+                return _open_ratings(name, table, ratings, five_stars="low" not in given)
+            options = parse_options(LabelledOptions(), given, f"labelled data {path.name!r}")
+            data = read_labelled(
+                table,
+                label=options.label,
+                positive=options.positive,
+                ignore=options.ignore,
+                categories=options.categories,
+            )
+            return row_environment(name, data, options.arms)
+
+
+def open_movielens(name: str, options: MovieLensOptions) -> Environment:
+    """Open a MovieLens archive from the cache, downloading it first if need be."""
+    from mithridate.datasets.movielens import CREDIT, fetch_movielens
+
+    with (
+        located(fetch_movielens(options.version)) as files,
+        open_table(files[0], TextFormat()) as table,
+    ):
+        environment = _open_ratings(name, table, options, five_stars=True)
+    return replace(environment, notes=(*environment.notes, CREDIT))
+
+
+def _open_traffic(name: str, path: Path, given: Mapping[str, str]) -> Replay:
+    if given:
+        raise InputError(
+            f"{path.name} is played as it is, and takes no options: remove {listing(list(given))}."
+        )
+    traffic = read_traffic(path)
+    return Replay(
+        name=name,
+        n_arms=traffic.rewards.shape[1],
+        feature_names=traffic.feature_names,
+        notes=traffic.notes,
+        contexts=traffic.contexts,
+        rewards=traffic.rewards,
+    )
+
+
+def _open_ratings(name: str, table: Table, options: RatingOptions, five_stars: bool) -> Environment:
+    ratings = read_ratings(
+        table,
+        user=options.user,
+        item=options.item,
+        rating=options.rating,
+        top_users=options.top_users,
+        top_items=options.top_items,
+        five_stars=five_stars,
+    )
+    return rating_environment(name, ratings, options)
+
+
+def _holds_ratings(table: Table, given: Mapping[str, str]) -> bool:
+    """Tell ratings from a labelled table: by the columns the user named, else by the header."""
+
+    def has(role: str) -> bool:
+        return bool(usual_columns(table.columns, role))
+
+    if "label" in given:
+        return False
+    roles = ("user", "item", "rating")
+    if all(map(has, roles)) or any(role in given for role in roles):
+        return True
+    if has("propensity") or (has("outcome") and (has("action") or has("item"))):
+        raise InputError(f"{table.file} looks like a log that {ONLY_CHOSEN}")
+    if has("label"):
+        return False
+    if sum(map(has, roles)) == 2:
+        return True  # the reader names the one that is missing
+    header = (
+        f"has the columns {listing(table.columns)}"
+        if table.has_header
+        else f"has no header, so its columns are named 1 to {len(table.columns)}"
+    )
+    raise InputError(
+        f"{table.file} {header}. For ratings, add ,user=COLUMN,item=COLUMN,rating=COLUMN to the "
+        "path; for a labelled table, ,label=COLUMN; for a title above the header, ,skip=LINES."
+    )

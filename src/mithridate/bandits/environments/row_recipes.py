@@ -1,0 +1,78 @@
+"""Bandit problems made from labelled rows: digits, news and a user's table."""
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.sparse import csr_array
+
+from mithridate.bandits.environments.base import unit_rows
+from mithridate.bandits.environments.embedding import truncated_svd
+from mithridate.bandits.environments.options import DigitsOptions, NewsOptions
+from mithridate.bandits.environments.pools import RowPool
+from mithridate.datasets.labelled import Labelled
+from mithridate.datasets.news import Articles
+from mithridate.errors import InputError
+
+_VOCABULARY = 50_000
+
+
+def row_environment(name: str, data: Labelled, n_arms: int) -> RowPool:
+    """Offer one positive row among `n_arms - 1` others."""
+    n_others = int((~data.positive).sum())
+    if n_others < n_arms - 1:
+        raise InputError(
+            f"{name} cannot fill a round of {n_arms} arms: only {n_others} of its rows do not pay. "
+            "Lower ,arms= or use more data."
+        )
+    return RowPool(
+        name=name,
+        n_arms=n_arms,
+        feature_names=data.feature_names,
+        notes=data.notes,
+        rows=data.features[np.argsort(~data.positive, kind="stable")],
+        n_positive=int(data.positive.sum()),
+    )
+
+
+def digits_environment(name: str, options: DigitsOptions) -> RowPool:
+    """Principal components of scikit-learn's handwritten digits, scaled to length 1."""
+    from sklearn.datasets import load_digits
+
+    images, digits = load_digits(return_X_y=True)
+    features, names = _components(images - images.mean(axis=0), options.features, name)
+    note = (
+        f"Read the {len(images):,} handwritten digits that ship with scikit-learn (Alpaydin and "
+        f"Kaynak, UCI repository). One of each round's {options.arms} images shows the digit "
+        f"{options.positive}, and finding it pays 1."
+    )
+    data = Labelled(features, names, digits == options.positive, (note,))
+    return row_environment(name, data, options.arms)
+
+
+def news_environment(name: str, fake: Articles, real: Articles, options: NewsOptions) -> RowPool:
+    """Latent semantic analysis (TF-IDF, then SVD) of the articles, scaled to length 1."""
+    from sklearn.feature_extraction.text import TfidfVectorizer
+
+    texts = fake.texts + real.texts
+    counter = TfidfVectorizer(
+        stop_words="english", min_df=2, max_features=_VOCABULARY, sublinear_tf=True
+    )
+    try:
+        weights = csr_array(counter.fit_transform(texts))
+    except ValueError as error:
+        raise InputError(f"{name}: no two articles share a word.") from error
+    features, names = _components(weights, options.features, name)
+    notes = (
+        *fake.notes,
+        *real.notes,
+        f"One of each round's {options.arms} articles is fake, and finding it pays 1. Only titles "
+        "and texts are used, without agency datelines or the word Reuters, which give labels away.",
+    )
+    data = Labelled(features, names, np.arange(len(texts)) < len(fake.texts), notes)
+    return row_environment(name, data, options.arms)
+
+
+def _components(
+    matrix: csr_array | NDArray[np.float64], rank: int, name: str
+) -> tuple[NDArray[np.float32], tuple[str, ...]]:
+    left, values, _ = truncated_svd(matrix, rank, name)
+    return unit_rows(left * values), tuple(f"component_{at}" for at in range(rank))

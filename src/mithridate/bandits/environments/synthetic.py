@@ -1,0 +1,42 @@
+"""Rewards with a known formula: ground truth for tests."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mithridate.bandits.environments.base import (
+    BLOCK,
+    Environment,
+    Rounds,
+    traffic_stream,
+    unit_rows,
+)
+
+REWARDS: dict[str, tuple[str, Callable[[NDArray[np.float32]], NDArray[np.float32]]]] = {
+    "linear": ("x.w", lambda projection: projection),
+    "quadratic": ("10 (x.w)^2", lambda projection: 10 * projection**2),
+    "cosine": ("cos(3 x.w)", lambda projection: np.cos(3 * projection)),
+}
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Synthetic(Environment):
+    """Contexts uniform on the unit sphere; the mean reward is a function of one projection."""
+
+    reward: str
+    noise: float
+
+    def weights(self, seed: int) -> NDArray[np.float32]:
+        """Return the hidden unit vector w of a seed."""
+        return unit_rows(traffic_stream(seed).standard_normal(self.n_features))
+
+    def block(self, seed: int, index: int) -> Rounds:
+        """Draw fresh contexts, and Gaussian noise for every arm."""
+        stream = traffic_stream(seed, index)
+        contexts = unit_rows(stream.standard_normal((BLOCK, self.n_arms, self.n_features)))
+        # A plain sum, as a matrix product's rounding can depend on the BLAS thread count.
+        means = REWARDS[self.reward][1]((contexts * self.weights(seed)).sum(axis=-1))
+        noise = stream.normal(0.0, self.noise, means.shape).astype(np.float32)
+        return Rounds(contexts, means + noise, means)

@@ -1,0 +1,80 @@
+"""Find the data inside a folder or a zip archive, as publishers ship it."""
+
+import shutil
+import tempfile
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path, PurePosixPath
+
+from mithridate.datasets.columns import listing
+from mithridate.errors import InputError
+
+RATING_FILES = ("ratings.csv", "ratings.dat", "u.data", "yelp_academic_dataset_review.json")
+NEWS_FILES = ("Fake.csv", "True.csv")
+MAX_UNPACKED_BYTES = 8 * 2**30
+
+_SPREADSHEETS = {".xls", ".xlsx", ".ods", ".numbers"}
+_OTHER_ARCHIVES = {".tar", ".tgz", ".bz2", ".xz", ".7z", ".zst"}
+
+
+@contextmanager
+def located(path: Path) -> Iterator[tuple[Path, ...]]:
+    """Yield the one table at a path, or the two files of a news folder, fake first."""
+    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    if path.is_dir():
+        files = sorted(entry.name for entry in path.iterdir() if entry.is_file())
+        yield tuple(path / name for name in _known_files(files, path))
+    elif suffix == ".zip":
+        with tempfile.TemporaryDirectory(prefix="mithridate-") as scratch:
+            yield _unpack(path, Path(scratch))
+    elif suffix in _SPREADSHEETS:
+        raise InputError(f"{path.name} is a spreadsheet. Save its sheet as CSV (UTF-8).")
+    elif suffix in _OTHER_ARCHIVES:
+        raise InputError(f"{path.name} is an archive. Unpack it: only .zip and .gz are read as is.")
+    elif suffix == ".npy":
+        raise InputError(
+            f"{path.name} holds one array, and traffic needs two. Write it with "
+            "numpy.savez(path, contexts=..., rewards=...)."
+        )
+    else:
+        yield (path,)
+
+
+def _known_files(names: list[str], container: Path) -> list[str]:
+    def matching(wanted: str) -> list[str]:
+        spellings = {wanted.lower(), f"{wanted.lower()}.gz"}
+        return [name for name in names if PurePosixPath(name).name.lower() in spellings]
+
+    news = [matching(wanted) for wanted in NEWS_FILES]
+    ratings = [name for wanted in RATING_FILES for name in matching(wanted)]
+    if not ratings and all(len(found) == 1 for found in news):
+        return [found[0] for found in news]
+    if len(ratings) == 1:
+        return ratings
+    if ratings:
+        raise InputError(f"{container} holds several ratings files, {listing(ratings)}: name one.")
+    raise InputError(
+        f"{container} holds neither one Fake.csv with one True.csv, nor any of "
+        f"{', '.join(RATING_FILES)}. Give the path of the unpacked table itself."
+    )
+
+
+def _unpack(path: Path, scratch: Path) -> tuple[Path, ...]:
+    """Copy out only the files that are needed, under their bare names."""
+    unpacked = []
+    try:
+        with zipfile.ZipFile(path) as archive:
+            for name in _known_files(archive.namelist(), path):
+                if archive.getinfo(name).file_size > MAX_UNPACKED_BYTES:
+                    raise InputError(
+                        f"{path.name} unpacks to over {MAX_UNPACKED_BYTES // 2**30} GB. "
+                        "Unpack it yourself, and give the path of the table."
+                    )
+                unpacked.append(scratch / PurePosixPath(name).name)
+                with archive.open(name) as source, unpacked[-1].open("wb") as target:
+                    shutil.copyfileobj(source, target)
+    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
+        raise InputError(f"{path.name} cannot be unzipped: {error}") from error
+    return tuple(unpacked)

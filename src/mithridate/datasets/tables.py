@@ -1,0 +1,227 @@
+"""Read a user's table (delimited text, Parquet or JSON lines) through DuckDB.
+
+Paths and column names never enter the text of a query: paths are bound as parameters, and columns
+are renamed `c0`, `c1`, ... by position. Cells arrive as text, so that no type is ever guessed.
+"""
+
+import glob
+import re
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import duckdb
+import numpy as np
+from numpy.typing import NDArray
+
+from mithridate.datasets.columns import counted, listing
+from mithridate.errors import InputError
+
+MAX_COLUMNS = 10_000
+MEMORY_LIMIT = "1500MB"  # past this, DuckDB spills to a temporary folder
+
+_JSON_SUFFIXES = {".json", ".jsonl", ".ndjson"}
+_MOVIELENS_COLUMNS = ("user", "item", "rating", "timestamp")
+_SUMMARY_WORDS = r"(?i)((grand|sub) ?)?(totals?|sum|average|mean):?"
+
+
+@dataclass(frozen=True)
+class TextFormat:
+    """What cannot be told safely from a text file's bytes, so the user says it."""
+
+    encoding: str = "utf-8"
+    skip: int | None = None
+    decimal: str = "point"
+
+
+class Table:
+    """An open table. Choose columns with `load`, then query the temporary table `cells`."""
+
+    def __init__(self, connection: duckdb.DuckDBPyConnection, path: Path, form: TextFormat) -> None:
+        self.file = path.name
+        self.notes: list[str] = []
+        self.n_read = 0
+        self.has_header = True
+        self._connection = connection
+        self._form = form
+        # Absolute, so that it is never a URL; escaped, so that it is never a pattern.
+        self._arguments: dict[str, Any] = {"path": glob.escape(str(path.absolute()))}
+        name = Path(path.name.lower().removesuffix(".gz"))
+        if name.suffix in {".parquet", ".pq"}:
+            self._source = "read_parquet($path, hive_partitioning = false)"
+            self.columns = self._described_columns()
+        elif name.suffix in _JSON_SUFFIXES:
+            self._source = "read_json($path, hive_partitioning = false, maximum_depth = 1)"
+            self.columns = self._described_columns()
+        else:
+            self.columns = self._open_text(name)
+        self._is_json = name.suffix in _JSON_SUFFIXES
+        if len(self.columns) > MAX_COLUMNS:
+            raise InputError(
+                f"{self.file} has {len(self.columns):,} columns; the limit is {MAX_COLUMNS:,}."
+            )
+
+    def rows(self, query: str, *values: object) -> list[tuple[Any, ...]]:
+        """Run a query and return its rows."""
+        return self._connection.execute(query, values).fetchall()
+
+    def arrays(self, query: str, *values: object) -> list[NDArray[Any]]:
+        """Run a query and return its columns."""
+        found = self._connection.execute(query, values).fetchnumpy()
+        return [np.asarray(column) for column in found.values()]
+
+    def load(self, positions: Sequence[int]) -> None:
+        """Stream these columns into `cells` as trimmed text, with NULL for an empty cell."""
+        every = ", ".join(f"c{at}" for at in range(len(self.columns)))
+        text = "c{} ->> '$'" if self._is_json else "c{}::VARCHAR"
+        cells = ", ".join(
+            f"nullif(trim({text.format(at)}), '') AS c{at}" for at in dict.fromkeys(positions)
+        )
+        self._connection.execute(
+            f"CREATE TEMP TABLE cells AS SELECT {cells} FROM {self._source} AS source({every})",
+            self._arguments,
+        )
+        self.n_read = self.count()
+        self.drop(f"coalesce({', '.join(f'c{at}' for at in positions)}) IS NULL", "empty")
+        self._drop_summary_row(positions)
+        if self.count() == 0:
+            raise InputError(f"{self.file} has no rows of data.")
+
+    def count(self, condition: str = "true") -> int:
+        """Count the rows that are left and meet a condition."""
+        return int(self.rows(f"SELECT count(*) FROM cells WHERE {condition}")[0][0])
+
+    def drop(self, condition: str, reason: str) -> None:
+        """Delete the rows that meet a condition, and say so in the notes."""
+        if dropped := self.rows(f"DELETE FROM cells WHERE {condition}")[0][0]:
+            self.notes.append(f"Dropped {counted(dropped, 'row')}: {reason}.")
+
+    def number(self, position: int) -> str:
+        """Return SQL for a column's value as a number: NULL where it is none."""
+        swapped = f"translate(c{position}, ',.', '.,')"
+        return f"try_cast({swapped if self._form.decimal == 'comma' else f'c{position}'} AS DOUBLE)"
+
+    def first(self, position: int, condition: str) -> tuple[str, str] | None:
+        """Find the first cell of a column that meets a condition: its text, and words for it."""
+        found = self.rows(
+            f"SELECT c{position}, rowid FROM cells WHERE {condition} ORDER BY rowid LIMIT 1"
+        )
+        if not found:
+            return None
+        text, row = found[0]
+        column = self.columns[position]
+        return text, f"{self.file}, data row {row + 1:,}: {text[:40]!r} in column {column!r}"
+
+    def require_numbers(self, position: int, advice: str = "Correct or remove that row.") -> None:
+        """Refuse a column with any cell that is neither empty nor a finite number."""
+        finite = f"coalesce(isfinite({self.number(position)}), false)"
+        if found := self.first(position, f"c{position} IS NOT NULL AND NOT {finite}"):
+            text, place = found
+            if self._form.decimal == "point" and re.fullmatch(r"[-+]?\d*,\d+(e.+)?", text, re.I):
+                advice = "If that is a decimal comma, add ,decimal=comma to the path."
+            raise InputError(f"{place} is not a finite number. {advice}")
+
+    def _described_columns(self) -> tuple[str, ...]:
+        described = self._connection.execute(f"DESCRIBE FROM {self._source}", self._arguments)
+        return tuple(row[0] for row in described.fetchall())
+
+    def _open_text(self, name: Path) -> tuple[str, ...]:
+        """Sniff the separator and header leniently, then read strictly.
+
+        Left to itself, DuckDB gets round a ragged row by skipping all that comes before it, and
+        takes rows that start with # for comments. This way such a row is an error with a line.
+        """
+        fixed = """quote = '"', escape = '"', comment = '', encoding = $encoding"""
+        self._arguments["encoding"] = self._form.encoding
+        known = ", delim = '::'" if name.name == "ratings.dat" else ""
+        if self._form.skip is not None:
+            known += f", skip = {self._form.skip:d}"
+        separator, skip, has_header, width = self._connection.execute(
+            "SELECT Delimiter, SkipRows, HasHeader, len(Columns) "
+            f"FROM sniff_csv($path, {fixed}, ignore_errors = true{known})",
+            self._arguments,
+        ).fetchall()[0]
+        self._arguments |= {
+            "separator": separator,
+            "skip": skip,
+            "header": False,
+            "columns": {f"c{at}": "VARCHAR" for at in range(width)},
+        }
+        self._source = (
+            f"read_csv($path, {fixed}, auto_detect = false, hive_partitioning = false, "
+            "delim = $separator, skip = $skip, header = $header, columns = $columns)"
+        )
+        is_movielens = re.fullmatch(r"ratings\.dat|u\.data|u\w\.(base|test)", name.name)
+        if is_movielens and not has_header and width == len(_MOVIELENS_COLUMNS):
+            return _MOVIELENS_COLUMNS
+        # Read as data, the header keeps its blanks and repeats, which DuckDB would rename.
+        first = self._connection.execute(
+            f"FROM {self._source[:-1]}, ignore_errors = true) LIMIT 1", self._arguments
+        ).fetchall()
+        if not first:
+            raise InputError(f"{self.file} is empty.")
+        names = tuple((cell or "").strip() for cell in first[0])
+        if sum(map(bool, names)) < 2:
+            raise InputError(
+                f"{self.file} starts with {listing([''.join(names)])}, which is not a header of "
+                "columns split by commas, semicolons, tabs or bars. If a title stands above the "
+                "header, delete it or add ,skip=LINES to the path."
+            )
+        self.has_header = self._arguments["header"] = has_header
+        if not has_header:
+            return tuple(str(at + 1) for at in range(width))
+        return names
+
+    def _drop_summary_row(self, positions: Sequence[int]) -> None:
+        """Drop a last row that says "Total" in a column where no other row does."""
+        last = "rowid = (SELECT max(rowid) FROM cells)"
+        for row in self.rows(f"FROM cells WHERE {last}"):
+            for at, text in zip(dict.fromkeys(positions), row, strict=True):
+                if text and re.fullmatch(_SUMMARY_WORDS, text):
+                    same = self.rows(f"SELECT count(*) FROM cells WHERE c{at} = ?", text)
+                    if same[0][0] == 1:
+                        self.drop(last, f"a totals row ({text!r}) at the end")
+                        return
+
+
+@contextmanager
+def open_table(path: Path, form: TextFormat) -> Iterator[Table]:
+    """Open a table, and turn whatever DuckDB finds wrong with it into one line."""
+    with tempfile.TemporaryDirectory(prefix="mithridate-") as scratch:
+        settings: dict[str, Any] = {
+            "autoinstall_known_extensions": False,
+            "autoload_known_extensions": False,
+            "memory_limit": MEMORY_LIMIT,
+            "temp_directory": scratch,
+            "threads": 2,  # each thread holds buffers, so many would exhaust the memory limit
+        }
+        with duckdb.connect(config=settings) as connection:
+            connection.execute("SET enable_progress_bar = false")
+            try:
+                yield Table(connection, path, form)
+            except duckdb.Error as error:
+                raise InputError(_explain(path.name, str(error))) from error
+
+
+def _explain(file: str, message: str) -> str:
+    line = re.search(r"Error on Line: (\d+)", message)
+    place = f"{file}, line {int(line[1]):,}," if line else file
+    if re.search("(?i)invalid unicode|utf-?8 encoded|invalid utf", message):
+        return (
+            f"{file} is not UTF-8 text. Save it as UTF-8, or for a CSV file add ,encoding=utf-16 "
+            "or ,encoding=latin-1 to the path."
+        )
+    if fields := re.search(r"Expected Number of Columns: (\d+) Found: (\d+)", message):
+        cause = (
+            "Is there a decimal comma or another unquoted separator in it, or a title above the "
+            "header?"
+            if int(fields[2]) > int(fields[1])
+            else "Is it a totals row, a note, or cut short?"
+        )
+        return f"{place} does not have the {fields[1]} fields of the first line. {cause}"
+    if "unterminated quote" in message:
+        return f"{place} has a quotation mark that is never closed, or not doubled inside a value."
+    return f"{file} cannot be read as a table: {message.splitlines()[0]}"
