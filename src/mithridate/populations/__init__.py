@@ -1,0 +1,1 @@
+"""Environment poisoning of learning populations (Bector et al., IJCAI 2023)."""

@@ -1,0 +1,10 @@
+"""The three kinds of population."""
+
+from mithridate.parts import Registry
+from mithridate.populations.collectives.implicit import Implicit
+from mithridate.populations.collectives.social import Swarm, TrueCollective
+from mithridate.populations.protocols import Collective
+
+COLLECTIVES: Registry[Collective] = Registry(
+    "collective", {"implicit": Implicit(), "swarm": Swarm(), "true": TrueCollective()}
+)
