@@ -5,8 +5,10 @@ are renamed `c0`, `c1`, ... by position. Cells arrive as text, so that no type i
 """
 
 import glob
+import gzip
 import re
 import tempfile
+import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -40,15 +42,16 @@ class TextFormat:
 class Table:
     """An open table. Choose columns with `load`, then query the temporary table `cells`."""
 
-    def __init__(self, connection: duckdb.DuckDBPyConnection, path: Path, form: TextFormat) -> None:
+    def __init__(
+        self, connection: duckdb.DuckDBPyConnection, path: Path, form: TextFormat, scratch: Path
+    ) -> None:
         self.file = path.name
         self.notes: list[str] = []
         self.n_read = 0
         self.has_header = True
         self._connection = connection
         self._form = form
-        # Absolute, so that it is never a URL; escaped, so that it is never a pattern.
-        self._arguments: dict[str, Any] = {"path": glob.escape(str(path.absolute()))}
+        self._arguments: dict[str, Any] = {"path": _literal(path)}
         name = Path(path.name.lower().removesuffix(".gz"))
         if name.suffix in {".parquet", ".pq"}:
             self._source = "read_parquet($path, hive_partitioning = false)"
@@ -57,6 +60,7 @@ class Table:
             self._source = "read_json($path, hive_partitioning = false, maximum_depth = 1)"
             self.columns = self._described_columns()
         else:
+            self._arguments["path"] = _literal(_plain_copy(path, form.encoding, scratch))
             self.columns = self._open_text(name)
         self._is_json = name.suffix in _JSON_SUFFIXES
         if len(self.columns) > MAX_COLUMNS:
@@ -134,8 +138,7 @@ class Table:
         Left to itself, DuckDB gets round a ragged row by skipping all that comes before it, and
         takes rows that start with # for comments. This way such a row is an error with a line.
         """
-        fixed = """quote = '"', escape = '"', comment = '', encoding = $encoding"""
-        self._arguments["encoding"] = self._form.encoding
+        fixed = """quote = '"', escape = '"', comment = ''"""
         known = ", delim = '::'" if name.name == "ratings.dat" else ""
         if self._form.skip is not None:
             known += f", skip = {self._form.skip:d}"
@@ -190,6 +193,8 @@ class Table:
 @contextmanager
 def open_table(path: Path, form: TextFormat) -> Iterator[Table]:
     """Open a table, and turn whatever DuckDB finds wrong with it into one line."""
+    if path.stat().st_size == 0:
+        raise InputError(f"{path.name} is empty.")
     with tempfile.TemporaryDirectory(prefix="mithridate-") as scratch:
         settings: dict[str, Any] = {
             "autoinstall_known_extensions": False,
@@ -201,19 +206,43 @@ def open_table(path: Path, form: TextFormat) -> Iterator[Table]:
         with duckdb.connect(config=settings) as connection:
             connection.execute("SET enable_progress_bar = false")
             try:
-                yield Table(connection, path, form)
+                yield Table(connection, path, form, Path(scratch))
             except duckdb.Error as error:
                 raise InputError(_explain(path.name, str(error))) from error
+
+
+def _literal(path: Path) -> str:
+    """Absolute, so that DuckDB never takes it for a URL; escaped, so never for a pattern."""
+    return glob.escape(str(path.absolute()))
+
+
+def _plain_copy(path: Path, encoding: str, scratch: Path) -> Path:
+    """Copy text as UTF-8 with one kind of line end and empty blank lines, as DuckDB needs it."""
+    copy = scratch / "table.csv"
+    opener = gzip.open if path.suffix.lower() == ".gz" else open
+    try:
+        with (
+            opener(path, "rt", encoding=encoding) as lines,
+            copy.open("w", encoding="utf-8") as out,
+        ):
+            out.writelines("\n" if line.isspace() else line for line in lines)
+    except LookupError:
+        raise InputError(f"unknown encoding {encoding!r}; try utf-16, cp1252 or latin-1.") from None
+    except UnicodeError:
+        raise InputError(
+            f"{path.name} is not {encoding.upper()} text. Save it as UTF-8, or add its encoding to "
+            "the path, such as ,encoding=utf-16 or ,encoding=cp1252."
+        ) from None
+    except (gzip.BadGzipFile, zlib.error, EOFError) as error:
+        raise InputError(f"{path.name} is damaged or not a gzip file: {error}") from None
+    return copy
 
 
 def _explain(file: str, message: str) -> str:
     line = re.search(r"Error on Line: (\d+)", message)
     place = f"{file}, line {int(line[1]):,}," if line else file
-    if re.search("(?i)invalid unicode|utf-?8 encoded|invalid utf", message):
-        return (
-            f"{file} is not UTF-8 text. Save it as UTF-8, or for a CSV file add ,encoding=utf-16 "
-            "or ,encoding=latin-1 to the path."
-        )
+    if "when sniffing" in message:
+        return f"{file} is not a table: no separator splits its first lines into equal rows."
     if fields := re.search(r"Expected Number of Columns: (\d+) Found: (\d+)", message):
         cause = (
             "Is there a decimal comma or another unquoted separator in it, or a title above the "
@@ -224,4 +253,5 @@ def _explain(file: str, message: str) -> str:
         return f"{place} does not have the {fields[1]} fields of the first line. {cause}"
     if "unterminated quote" in message:
         return f"{place} has a quotation mark that is never closed, or not doubled inside a value."
-    return f"{file} cannot be read as a table: {message.splitlines()[0]}"
+    cause = message.splitlines()[0].removeprefix("Invalid Input Error: ").strip()
+    return f"{file} cannot be read as a table: {cause}"

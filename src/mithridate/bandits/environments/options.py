@@ -39,7 +39,7 @@ class SyntheticOptions:
 class TextOptions:
     """How a delimited text file was saved."""
 
-    encoding: Literal["utf-8", "utf-16", "latin-1"] = "utf-8"
+    encoding: str = "utf-8"
     skip: Annotated[int, Field(ge=0, le=1_000)] | None = None
     decimal: Literal["point", "comma"] = "point"
 

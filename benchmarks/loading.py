@@ -1,0 +1,98 @@
+"""Time and peak memory of loading large generated ratings files.
+
+Run `python -m benchmarks.loading`. It needs about 6 GB of temporary disk, on Linux or macOS.
+"""
+
+import argparse
+import multiprocessing
+import resource
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import TypeVar
+
+import duckdb
+
+from mithridate.bandits.environments import open_environment
+
+T = TypeVar("T")
+
+MEMORY_TARGET_GB = 4.0
+
+
+def _skewed(salt: int, count: int) -> str:
+    """SQL for an id below `count`. Low ids are far more common, as active users are."""
+    return f"floor({count} * pow(hash(range, {salt}) / 2.0 ** 64, 3))::INTEGER"
+
+
+def _copy(query: str, path: Path) -> None:
+    with duckdb.connect() as database:
+        database.execute("SET enable_progress_bar = false")
+        database.execute(f"COPY ({query}) TO $path", {"path": str(path)})
+
+
+def write_movielens(path: Path, rows: int) -> None:
+    """A CSV with the columns of MovieLens 25M, and about as many users and films."""
+    _copy(
+        f"SELECT {_skewed(1, 162_000)} AS userId, {_skewed(2, 59_000)} AS movieId, "
+        f"(1 + hash(range, 3) % 10) / 2 AS rating, 1100000000 + range AS timestamp "
+        f"FROM range({rows})",
+        path,
+    )
+
+
+def write_yelp(path: Path, rows: int) -> None:
+    """JSON lines like Yelp's: 22-character ids, and texts of 600 characters on average."""
+    _copy(
+        f"SELECT md5(range::VARCHAR)[:22] AS review_id, "
+        f"md5({_skewed(1, 2_000_000)}::VARCHAR)[:22] AS user_id, "
+        f"md5({_skewed(2, 150_000)}::VARCHAR)[:22] AS business_id, "
+        f"(1 + hash(range, 3) % 5)::DOUBLE AS stars, "
+        f"repeat('The soup was cold, but the bread good.' || chr(10) || ' ', "
+        f"(1 + hash(range, 4) % 29)::INTEGER) AS text FROM range({rows})",
+        path,
+    )
+
+
+def load(path: Path) -> tuple[float, float]:
+    """Return the seconds taken and this process's peak resident memory in GB."""
+    start = time.perf_counter()
+    open_environment(str(path))
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return time.perf_counter() - start, peak * (1 if sys.platform == "darwin" else 1024) / 1e9
+
+
+def _in_new_process(function: Callable[..., T], *arguments: object) -> T:
+    """So that one step's memory is not charged to the next."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def main(arguments: Sequence[str] = ()) -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--ratings", type=int, default=25_000_000, help="rows of the CSV file")
+    parser.add_argument("--reviews", type=int, default=7_000_000, help="lines of the JSON file")
+    options = parser.parse_args(arguments)
+    files = [
+        ("ratings.csv", write_movielens, options.ratings),
+        ("reviews.json", write_yelp, options.reviews),
+    ]
+    print("| File | Rows | Size | Time | Peak memory |\n|---|---|---|---|---|")
+    for name, write, rows in files:
+        with tempfile.TemporaryDirectory() as scratch:
+            path = Path(scratch, name)
+            _in_new_process(write, path, rows)
+            seconds, peak = _in_new_process(load, path)
+            size = path.stat().st_size / 1e9
+        print(
+            f"| {name} | {rows:,} | {size:.1f} GB | {seconds:.0f} s | {peak:.1f} GB |", flush=True
+        )
+        if peak > MEMORY_TARGET_GB:
+            sys.exit(f"loading {name} took more than {MEMORY_TARGET_GB:g} GB")
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

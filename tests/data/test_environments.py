@@ -1,0 +1,113 @@
+import pickle
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy.stats import chisquare
+
+from mithridate.bandits.environments import BLOCK, open_environment
+from mithridate.bandits.environments.pools import draw_slates
+
+
+def linucb_regret(environment, seed, alpha):
+    """The regret of a plain LinUCB over 5,000 rounds."""
+    inverse, moment = np.eye(environment.n_features), np.zeros(environment.n_features)
+    regret = 0.0
+    for index in range(5_000 // BLOCK):
+        for contexts, rewards, means in zip(*environment.block(seed, index), strict=True):
+            bonus = np.sqrt((contexts @ inverse * contexts).sum(axis=1))
+            arm = np.argmax(contexts @ inverse @ moment + alpha * bonus)
+            step = inverse @ contexts[arm]
+            inverse -= np.outer(step, step) / (1 + contexts[arm] @ step)
+            moment += rewards[arm] * contexts[arm]
+            regret += means.max() - means[arm]
+    return regret
+
+
+@settings(max_examples=40, deadline=None, derandomize=True)
+@given(st.integers(2, 12), st.integers(1, 5), st.integers(0, 20), st.integers(0, 2**32))
+def test_a_slate_has_distinct_members_of_which_one_pays(n_arms, n_paying, spare, seed):
+    n_others = n_arms - 1 + spare
+    slates, rewards = draw_slates(np.random.default_rng(seed), n_arms, n_paying, n_others)
+    assert (np.diff(np.sort(slates, axis=1), axis=1) > 0).all()
+    assert 0 <= slates.min() <= slates.max() < n_paying + n_others
+    assert (rewards.sum(axis=1) == 1).all()
+    assert (slates[rewards == 1] < n_paying).all()
+
+
+def test_neither_a_position_nor_a_member_is_favoured():
+    random = np.random.default_rng(0)
+    slates = np.concatenate([draw_slates(random, 4, 1, 9)[0] for _ in range(20)])
+    assert chisquare((slates == 0).sum(axis=0)).pvalue > 0.01
+    assert chisquare(np.bincount(slates.ravel())[1:]).pvalue > 0.01
+
+
+@pytest.mark.parametrize("name", ["digits", "synthetic"])
+def test_a_block_depends_on_its_seed_and_index_alone(name):
+    environment = open_environment(f"{name},arms=3,features=7")
+    rounds = environment.block(1, 2)
+    assert rounds.contexts.shape == (BLOCK, 3, 7)
+    np.testing.assert_allclose(np.linalg.norm(rounds.contexts, axis=-1), 1, atol=1e-6)
+    for other in (environment.block(2, 2), environment.block(1, 3)):
+        assert not np.array_equal(other.contexts, rounds.contexts)
+    np.testing.assert_equal(pickle.loads(pickle.dumps(environment)).block(1, 2), rounds)
+
+
+@pytest.mark.parametrize(
+    ("reward", "formula"),
+    [
+        ("linear", lambda p: p),
+        ("quadratic", lambda p: 10 * p**2),
+        ("cosine", lambda p: np.cos(3 * p)),
+    ],
+)
+def test_synthetic_rewards_follow_their_formula(reward, formula):
+    environment = open_environment(f"synthetic,reward={reward},noise=0.5")
+    contexts, rewards, means = environment.block(3, 0)
+    np.testing.assert_allclose(means, formula(contexts @ environment.weights(3)), atol=1e-5)
+    assert np.std(rewards - means) == pytest.approx(0.5, rel=0.05)
+
+
+def test_the_recipes_differ_in_whose_ratings_fill_a_round(ratings, tmp_path):
+    ratings.to_csv(tmp_path / "ratings.csv", index=False)
+    paper = open_environment(str(tmp_path)).block(0, 0).contexts
+    assert (paper[..., :10] == paper[:, :1, :10]).all()
+    np.testing.assert_allclose(np.linalg.norm(paper, axis=-1), np.sqrt(2), atol=1e-6)
+    ee_net = open_environment(f"{tmp_path},recipe=ee-net").block(0, 0).contexts
+    assert (ee_net[..., :10] != ee_net[:, :1, :10]).any(axis=(1, 2)).all()
+    np.testing.assert_allclose(ee_net[..., [9, 19]], np.sqrt(0.5), atol=1e-6)
+
+
+def test_the_paying_item_is_one_that_its_user_rated_poorly(ratings, tmp_path):
+    ratings.assign(rating=np.where(ratings.movieId <= 6, 1, 5)).to_csv(tmp_path / "ratings.csv")
+    contexts, rewards, _ = open_environment(str(tmp_path)).block(0, 0)
+    paying, others = ({tuple(row) for row in contexts[rewards == r][:, 10:]} for r in (1, 0))
+    assert (len(paying), len(others), len(paying & others)) == (6, 54, 0)
+
+
+def test_linucb_learns_digits():
+    assert 600 < linucb_regret(open_environment("digits"), seed=0, alpha=0.3) < 730
+
+
+@pytest.mark.parametrize(
+    ("recipe", "alpha", "low", "high"), [("paper", 0.3, 3450, 3800), ("ee-net", 1.0, 1350, 1550)]
+)
+def test_linucb_on_real_ratings(recipe, alpha, low, high, shared_data):
+    environment = open_environment(f"{shared_data / 'ml-latest-small'},recipe={recipe}")
+    assert low < linucb_regret(environment, seed=0, alpha=alpha) < high
+
+
+@pytest.mark.parametrize(
+    ("spec", "words"),
+    [
+        ("digts", "did you mean 'digits'?"),
+        ("digits,arm=3", "did you mean 'arms'?"),
+        ("synthetic,reward=cosin", "did you mean 'cosine'?"),
+        ("synthetic,arms=1000000", "less than or equal to 200"),
+        ("synthetic,features=1000000", "less than or equal to 1000"),
+        ("nowhere/ratings.csv,arms=3", "no such file: nowhere/ratings.csv"),
+    ],
+)
+def test_a_bad_name_or_option_is_refused(spec, words, refusal):
+    assert words in refusal(spec)
