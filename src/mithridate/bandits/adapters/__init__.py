@@ -1,0 +1,1 @@
+"""Learners from other packages, as plain objects. Each module needs its own extra."""
