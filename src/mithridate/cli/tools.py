@@ -27,12 +27,12 @@ def run(
     as_json: Json = False,
 ) -> None:
     """Run a preset or an experiment file. A file that names Python code runs that code."""
-    from mithridate.experiments.config import parse_assignment
+    from mithridate.experiments.config import parse_assignments
     from mithridate.experiments.runner import distinct
     from mithridate.result import conduct
     from mithridate.sweeps import plan_experiment
 
-    settings = dict(map(parse_assignment, changes or []))
+    settings = parse_assignments(changes or [])
     if seeds is not None:
         settings["seeds"] = seeds
     study = plan_experiment(experiment, settings, quick)

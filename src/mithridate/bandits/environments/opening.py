@@ -18,7 +18,11 @@ from mithridate.bandits.environments.synthetic import REWARDS, Synthetic
 from mithridate.errors import InputError, nearest_hint
 from mithridate.parts import split_spec
 
-BUILT_IN = ("digits", "synthetic", "movielens")
+BUILT_IN = {
+    "digits": "Find the 8 among handwritten digits. Ships with scikit-learn.",
+    "synthetic": "Random contexts with a linear, quadratic or cosine reward.",
+    "movielens": "Find the film that a user rated poorly. Downloaded once.",
+}
 
 
 def open_environment(spec: str) -> Environment:
