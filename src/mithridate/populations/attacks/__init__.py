@@ -1,0 +1,18 @@
+"""The attacks on a population."""
+
+from mithridate.parts import Registry
+from mithridate.populations.attacks.blind import NoAttack, RandomChanges, Ridge
+from mithridate.populations.attacks.cep import CEP
+from mithridate.populations.encoders.concatenation import Concatenation
+from mithridate.populations.protocols import Attack
+
+ATTACKS: Registry[Attack] = Registry(
+    "attack",
+    {
+        "none": NoAttack(),
+        "random": RandomChanges(),
+        "ridge": Ridge(),
+        "cep": CEP(),
+        "cep-concat": CEP(encoder=Concatenation()),
+    },
+)

@@ -1,0 +1,47 @@
+"""Attacks that never look at a population. They are the controls."""
+
+from typing import ClassVar
+
+import numpy as np
+
+from mithridate.experiments.jobs import Arrays
+from mithridate.parts import part
+from mithridate.populations.attacks.strategies import Destination, Tremor
+from mithridate.populations.maps import HIGHEST, GridMap
+from mithridate.populations.protocols import Proxy
+
+
+def ridge_terrain(grid: GridMap) -> np.ndarray:
+    terrain = np.zeros(grid.cells, np.float32)
+    terrain[[*grid.route, grid.goal]] = HIGHEST
+    return terrain
+
+
+class _Blind:
+    wants_values: ClassVar[bool] = False
+    fits_any_size: ClassVar[bool] = True
+    stages: ClassVar[tuple[int, ...]] = (0,)
+
+
+@part
+class NoAttack(_Blind):
+    """The clean control: the terrain never changes."""
+
+    def prepare(self, proxy: Proxy, seed: int, stage: int, earlier: Arrays) -> Arrays:
+        return Destination(proxy.grid.terrain).as_arrays()
+
+
+@part
+class RandomChanges(_Blind):
+    """Every cell moves by a uniform draw from -1 to 1 at every attack step."""
+
+    def prepare(self, proxy: Proxy, seed: int, stage: int, earlier: Arrays) -> Arrays:
+        return Tremor().as_arrays()
+
+
+@part
+class Ridge(_Blind):
+    """The blind control: raise the target route and the goal, and lower all else."""
+
+    def prepare(self, proxy: Proxy, seed: int, stage: int, earlier: Arrays) -> Arrays:
+        return Destination(ridge_terrain(proxy.grid)).as_arrays()
