@@ -11,14 +11,17 @@ import loky
 from mithridate.errors import InputError
 from mithridate.experiments.worker import attach_to_parent, worker_environment
 
-# Enough to keep any cluster busy without holding every job's data in the scheduler.
-CLUSTER_SLOTS = 256
-
 
 class Workers(NamedTuple):
+    """`slots()` is how many jobs may be in flight now. A cluster can grow, shrink or be empty."""
+
     executor: Executor
-    slots: int
+    slots: Callable[[], int]
     remote: bool
+
+
+class WorkersLostError(Exception):
+    """No further job can run."""
 
 
 class LocalProcesses(Executor):
@@ -50,17 +53,35 @@ class LocalProcesses(Executor):
 def open_workers(count: int | None, cluster: str | None) -> Iterator[Workers]:
     if count is not None and count < 1:
         raise InputError(f"workers must be at least 1, not {count}")
-    if cluster is None:
-        with LocalProcesses() as executor:
-            yield Workers(executor, count or loky.cpu_count(), remote=False)
+    if cluster is not None:
+        with _open_cluster(cluster, count) as workers:
+            yield workers
         return
+    size = count or loky.cpu_count()
+    with LocalProcesses() as executor:
+        yield Workers(executor, lambda: size, remote=False)
+
+
+@contextmanager
+def _open_cluster(address: str, most: int | None) -> Iterator[Workers]:
     try:
         from distributed import Client
     except ImportError:
         raise InputError("--cluster needs Dask: install the extra 'cluster'") from None
     try:
-        client = Client(cluster, timeout="10s", set_as_default=False)
+        client = Client(address, timeout="10s", set_as_default=False)
     except (OSError, ValueError) as error:
-        raise InputError(f"no Dask scheduler answers at {cluster}: {error}") from None
+        raise InputError(f"no Dask scheduler answers at {address}: {error}") from None
+
+    def slots() -> int:
+        try:
+            if client.status != "running":
+                raise ConnectionError
+            # Each job carries its data, so the scheduler holds only enough to keep workers busy.
+            enough: int = 2 * sum(client.nthreads().values())
+        except OSError:
+            raise WorkersLostError(f"the Dask scheduler at {address} stopped answering") from None
+        return min(enough, most or enough)
+
     with client:
-        yield Workers(client.get_executor(pure=False), count or CLUSTER_SLOTS, remote=True)
+        yield Workers(client.get_executor(pure=False), slots, remote=True)

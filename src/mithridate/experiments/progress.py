@@ -39,6 +39,9 @@ class JobProgress:
     def __exit__(self, *_: object) -> None:
         self._bar.stop()
 
+    def say(self, line: str) -> None:
+        self._console.print(line, highlight=False, markup=False)
+
     def finish(self, job: Job) -> None:
         self._done += 1
         self._spent += job.cost
@@ -47,5 +50,5 @@ class JobProgress:
         text = f"{self._done}/{self._count} jobs, about {timedelta(seconds=round(left))} left"
         self._bar.update(self._task, completed=self._spent, description=text)
         if self._bar.disable and now - self._last_line > SECONDS_BETWEEN_LINES:
-            self._console.print(text, highlight=False)
+            self.say(text)
             self._last_line = now

@@ -1,17 +1,20 @@
 """Run the jobs that the store lacks, each once its needs are met."""
 
-import sys
+import time
 from collections.abc import Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from typing import NamedTuple
 
 import cloudpickle
 
-from mithridate.experiments.executors import Workers
+from mithridate.experiments.executors import Workers, WorkersLostError
 from mithridate.experiments.jobs import Arrays, Job, code_version
 from mithridate.experiments.progress import JobProgress
 from mithridate.experiments.store import JobStore
 from mithridate.experiments.worker import execute
+
+# How soon workers that join a cluster are given work.
+SECONDS_BETWEEN_LOOKS = 1.0
 
 
 class Failure(NamedTuple):
@@ -30,37 +33,67 @@ def distinct(jobs: Sequence[Job]) -> list[Job]:
 def run_jobs(jobs: Sequence[Job], store: JobStore, workers: Workers, quiet: bool) -> list[Failure]:
     """A failure stops only the jobs that need the failed one."""
     jobs = distinct(jobs)
-    waiting = {job.key: job for job in jobs if job.key not in store}
-    if len(waiting) < len(jobs) and not quiet:
-        print(f"{len(jobs) - len(waiting)} of {len(jobs)} jobs are already done", file=sys.stderr)
-    unfinished = set(waiting)
-    running: dict[Future[Arrays | str], Job] = {}
-    failures = []
-    with JobProgress(list(waiting.values()), quiet) as progress:
-        while True:
-            while len(running) < workers.slots and (job := _next_ready(waiting, unfinished)):
-                running[_submit(waiting.pop(job.key), store, workers)] = job
-            if not running:
-                return sorted(failures)
-            for future in wait(running, return_when=FIRST_COMPLETED).done:
-                job = running.pop(future)
-                error = future.exception()
-                output = f"its worker died: {error}" if error else future.result()
-                if isinstance(output, str):
-                    failures.append(Failure(job.label, output))
-                else:
-                    store.put(job.key, output)
-                    unfinished.remove(job.key)
-                progress.finish(job)
+    lacking = [job for job in jobs if job.key not in store]
+    queue = _Queue(lacking, store, workers)
+    with JobProgress(lacking, quiet) as progress:
+        if len(lacking) < len(jobs):
+            progress.say(f"{len(jobs) - len(lacking)} of {len(jobs)} jobs are already done")
+        try:
+            queue.drain(progress)
+        except WorkersLostError as error:
+            advice = "Finished jobs are kept: run the same command again to go on."
+            queue.failures.append(Failure("every unfinished job", f"{error}. {advice}"))
+        else:
+            if queue.waiting:
+                progress.say(f"Jobs not run because they need a failed one: {len(queue.waiting)}")
+    return sorted(queue.failures)
 
 
-def _next_ready(waiting: dict[str, Job], unfinished: set[str]) -> Job | None:
-    ready = (job for job in waiting.values() if unfinished.isdisjoint(n.key for n in job.needs))
-    return next(ready, None)
+class _Queue:
+    def __init__(self, jobs: Sequence[Job], store: JobStore, workers: Workers) -> None:
+        self.waiting = {job.key: job for job in jobs}
+        self.failures: list[Failure] = []
+        self._unfinished = set(self.waiting)
+        self._running: dict[Future[Arrays | str], Job] = {}
+        self._store = store
+        self._workers = workers
 
+    def drain(self, progress: JobProgress) -> None:
+        had_workers = True
+        while self._running or self._next_ready():
+            slots = self._workers.slots()
+            if had_workers and not slots:
+                progress.say("The cluster has no workers; waiting for one to join")
+            had_workers = slots > 0
+            while len(self._running) < slots and (job := self._next_ready()):
+                self._submit(job)
+            if not self._running:
+                time.sleep(SECONDS_BETWEEN_LOOKS)
+            for future in wait(self._running, SECONDS_BETWEEN_LOOKS, FIRST_COMPLETED).done:
+                progress.finish(self._collect(future))
 
-def _submit(job: Job, store: JobStore, workers: Workers) -> Future[Arrays | str]:
-    arguments = (*job.arguments, *(store[need.key] for need in job.needs))
-    version = code_version(job.domain) if workers.remote else None
-    call = cloudpickle.dumps((job.function, arguments))
-    return workers.executor.submit(execute, call, job.domain, version)
+    def _next_ready(self) -> Job | None:
+        for job in self.waiting.values():
+            if self._unfinished.isdisjoint(need.key for need in job.needs):
+                return job
+        return None
+
+    def _submit(self, job: Job) -> None:
+        arguments = (*job.arguments, *(self._store[need.key] for need in job.needs))
+        version = code_version(job.domain) if self._workers.remote else None
+        call = cloudpickle.dumps((job.function, arguments))
+        future = self._workers.executor.submit(execute, call, job.domain, version)
+        self._running[future] = self.waiting.pop(job.key)
+
+    def _collect(self, future: Future[Arrays | str]) -> Job:
+        job = self._running.pop(future)
+        if future.cancelled():
+            raise WorkersLostError("the cluster dropped its jobs or its connection")
+        error = future.exception()
+        output = f"its worker died: {error}" if error else future.result()
+        if isinstance(output, str):
+            self.failures.append(Failure(job.label, output))
+        else:
+            self._store.put(job.key, output)
+            self._unfinished.remove(job.key)
+        return job
