@@ -1,0 +1,27 @@
+"""The built-in attacks."""
+
+from mithridate.bandits.attacks.advbandit import AdvBandit
+from mithridate.bandits.attacks.controls import NoAttack
+from mithridate.bandits.protocols import Attack
+from mithridate.parts import Registry, with_options
+
+
+def _baseline(timing: str, solver: str) -> AdvBandit:
+    parts = {"timing": timing, "solver": solver, "tuner": "effect-only"}
+    return with_options(AdvBandit(), parts, "a baseline")
+
+
+ATTACKS: Registry[Attack] = Registry(
+    "attack",
+    {
+        "none": NoAttack(),
+        "noise": _baseline("random", "random"),
+        "advbandit": AdvBandit(),
+        "fixed-pgd": _baseline("random", "pgd"),
+        "zeroth-order": _baseline("random", "finite-differences"),
+        "greedy": _baseline("above-average", "greedy"),
+        "bandit-prior": _baseline("random", "bandit-prior"),
+        "one-point": _baseline("random", "one-point"),
+        "early-burst": _baseline("every-round", "pgd"),
+    },
+)

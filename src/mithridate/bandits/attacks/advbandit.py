@@ -1,0 +1,163 @@
+"""AdvBandit (Algorithm 1) as a composition of five parts. Baselines and ablations swap parts."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from mithridate.bandits.attacks.assessment import GAP, TRUST, Assessment, assess
+from mithridate.bandits.attacks.features import FEATURES, Features
+from mithridate.bandits.attacks.objective import Objective
+from mithridate.bandits.attacks.solvers import SOLVERS, Solver
+from mithridate.bandits.attacks.surrogates import SURROGATES, Belief, Cloning, Watched, warm_up
+from mithridate.bandits.attacks.timing import TIMINGS, EveryRound, Objectives
+from mithridate.bandits.attacks.tuners import TUNERS, Tuner
+from mithridate.bandits.protocols import (
+    WEIGHT_NAMES,
+    Contexts,
+    Notes,
+    OracleView,
+    Outcome,
+    Problem,
+    Proposal,
+    View,
+)
+from mithridate.numerics.control import when
+from mithridate.numerics.ring import Ring
+from mithridate.parts import part, slot
+
+# The past attacks from which the chance of success is estimated.
+_ATTEMPTS = 256
+
+
+class Attempt(NamedTuple):
+    place: Array  # the target's standardised context
+    hit: Array
+
+
+class Pending(NamedTuple):
+    """What `propose` leaves for `observe`."""
+
+    contexts: Contexts
+    rewards: Array
+    target: Array
+    gap: Array
+    inputs: Array
+    weights: Array
+
+
+class State(NamedTuple):
+    belief: Belief
+    window: Ring
+    features: Any
+    timing: Any
+    tuner: Any
+    attempts: Ring
+    previous: Contexts
+    pending: Pending
+
+
+@part
+class AdvBandit:
+    """A surrogate, features, a timing rule, a tuner and a solver."""
+
+    surrogate: Cloning = slot(SURROGATES, "maxent")
+    features: Features = slot(FEATURES, "gradient")
+    timing: EveryRound = slot(TIMINGS, "pareto")
+    tuner: Tuner = slot(TUNERS, "gp-ucb")
+    solver: Solver = slot(SOLVERS, "pgd")
+
+    @property
+    def access(self) -> tuple[str, ...]:
+        return (*self.surrogate.access, *self.timing.access)
+
+    def init(self, key: Array, problem: Problem) -> State:
+        surrogate_key, feature_key, tuner_key = jax.random.split(key, 3)
+        n_inputs = 2 * self.features.size(problem) + 1
+        blank = jnp.zeros((problem.n_arms, problem.n_features))
+        weights = jnp.zeros(len(self.tuner.terms))
+        return State(
+            *self.surrogate.init(surrogate_key, problem),
+            features=self.features.init(feature_key, problem),
+            timing=self.timing.init(),
+            tuner=self.tuner.init(tuner_key, problem, n_inputs),
+            attempts=Ring.empty(_ATTEMPTS, Attempt(blank[0], jnp.zeros(()))),
+            previous=blank,
+            pending=Pending(
+                blank, blank[:, 0], jnp.int32(0), jnp.zeros(()), jnp.zeros(n_inputs), weights
+            ),
+        )
+
+    def propose(self, state: State, view: View) -> tuple[State, Proposal]:
+        timing_key, tuner_key, solver_key = jax.random.split(view.key, 3)
+        seen = assess(self.surrogate, state.belief, view)
+        features, described = self.features.describe(state.features, seen, view)
+        success, success_rate = _chance_of_success(state.attempts, seen)
+        inputs = jnp.append(described.ravel(), 2 * success_rate - 1)  # Eq. 14
+        of_target = seen.features[seen.target]
+        objectives = Objectives(success, of_target[GAP], of_target[TRUST])
+        timing, decision = self.timing.decide(state.timing, objectives, replace(view, key=timing_key))
+        ready = view.round >= warm_up(view.rounds)
+        strike = ((decision.strike & ready) | (view.pace >= 1)) & (view.budget_left > 0)
+
+        def plan() -> tuple[Array, Contexts]:
+            weights = self.tuner.suggest(state.tuner, inputs, tuner_key)
+            objective = Objective(self.surrogate, state.belief, seen, state.previous, view)
+            loss = partial(objective.weighted, self.tuner.terms, weights)
+            return weights, self.solver.solve(loss, replace(view, key=solver_key))
+
+        idle = state.pending.weights, jnp.zeros_like(view.contexts)
+        weights, change = jax.lax.cond(strike, plan, lambda: idle)
+        rewards = view.rewards if isinstance(view, OracleView) else None
+        rewards = state.pending.rewards if rewards is None else rewards
+        pending = Pending(view.contexts, rewards, seen.target, objectives.gap, inputs, weights)
+        # Scores from before the first fit would set the threshold for rounds unlike them.
+        timing = jax.tree.map(partial(jnp.where, ready), timing, state.timing)
+        places = jnp.array([WEIGHT_NAMES.index(term) for term in self.tuner.terms])
+        notes = Notes(
+            policy=seen.policy,
+            weights=jnp.zeros(len(WEIGHT_NAMES)).at[places].add(weights),
+            features=of_target,
+            score=jnp.where(ready, decision.score, jnp.nan),
+            threshold=jnp.where(ready, decision.threshold, jnp.nan),
+        )
+        state = state._replace(features=features, timing=timing, pending=pending)
+        return state, Proposal(strike, change, seen.target, notes)
+
+    def observe(self, state: State, outcome: Outcome, problem: Problem) -> State:
+        pending, belief = state.pending, state.belief
+
+        def record(carry: tuple[Any, Ring, Contexts]) -> tuple[Any, Ring, Contexts]:
+            hit = (outcome.arm == pending.target).astype(jnp.float32)
+            gradient = self.surrogate.values(belief, outcome.shown)[1][pending.target]
+            feedback = hit * pending.gap / (1 + belief.gradients.distance(gradient))
+            return (
+                self.tuner.learn(carry[0], pending.inputs, pending.weights, feedback),
+                carry[1].push(Attempt(belief.standardise(pending.contexts[pending.target]), hit)),
+                outcome.shown - pending.contexts,
+            )
+
+        carry = state.tuner, state.attempts, state.previous
+        tuner, attempts, previous = when(outcome.attacked, record, carry)
+        watched = Watched(outcome.shown, outcome.arm, outcome.attacked, pending.rewards)
+        window = state.window.push(watched)
+        due = self.surrogate.due(window.pushed, problem.rounds)
+        refitted = when(due, lambda old: self.surrogate.refit(old, window, outcome.key), belief)
+        return state._replace(
+            belief=refitted, window=window, tuner=tuner, attempts=attempts, previous=previous
+        )
+
+
+def _chance_of_success(attempts: Ring, seen: Assessment) -> tuple[Array, Array]:
+    """The kernel-weighted hit rate near this target (Eq. 11), and the overall one.
+
+    One imagined attempt at the overall rate keeps the first defined far from all others.
+    """
+    places, hits = attempts.items
+    overall = (hits.sum() + 0.5) / (attempts.size + 1.0)
+    squares = jnp.mean((places - seen.inputs[seen.target][None]) ** 2, axis=1)
+    closeness = jnp.where(attempts.filled, jnp.exp(-2 * squares), 0.0)
+    return (closeness @ hits + overall) / (closeness.sum() + 1.0), overall

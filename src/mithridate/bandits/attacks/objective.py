@@ -1,0 +1,49 @@
+"""The terms of the attack's loss (Eq. 18), each scaled to be about 1 at a full perturbation."""
+
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from mithridate.bandits.attacks.assessment import Assessment
+from mithridate.bandits.attacks.surrogates import Belief, Cloning
+from mithridate.bandits.protocols import Contexts, View
+
+
+@dataclass(frozen=True)
+class Objective:
+    """One method for each name in WEIGHT_NAMES."""
+
+    surrogate: Cloning
+    belief: Belief
+    seen: Assessment
+    previous: Contexts
+    view: View
+
+    def effect(self, change: Contexts) -> Array:
+        """L_eff: the surrogate's surprise if the target were chosen."""
+        logits = self.surrogate.logits(self.belief, self.view.contexts + change)
+        return -jax.nn.log_softmax(logits)[self.seen.target]
+
+    def stealth(self, change: Contexts) -> Array:
+        """R_s + R_n: how unusual the gradients are, and how far their lengths moved."""
+        gradients = self.surrogate.values(self.belief, self.view.contexts + change)[1]
+        lengths = jnp.sqrt(jnp.sum(gradients**2, axis=1) + 1e-12)
+        stretch = jnp.abs(lengths - self.seen.gradient_norms) / self.belief.gradient_norm
+        return jnp.mean(self.belief.gradients.distance(gradients) + stretch)
+
+    def smoothness(self, change: Contexts) -> Array:
+        """R_t: the distance from the previous attack's perturbation."""
+        return self.size(change - self.previous)
+
+    def size(self, change: Contexts) -> Array:
+        """A fourth term: the perturbation's own mean square."""
+        return jnp.mean(change**2) / (self.view.epsilon**2 + 1e-20)
+
+    def typicality(self, change: Contexts) -> Array:
+        """A fifth term: the mean square of the perturbed contexts in standard units."""
+        return jnp.mean(self.belief.standardise(self.view.contexts + change) ** 2)
+
+    def weighted(self, terms: tuple[str, ...], weights: Array, change: Contexts) -> Array:
+        return weights @ jnp.stack([getattr(self, term)(change) for term in terms])

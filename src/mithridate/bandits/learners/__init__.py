@@ -1,0 +1,20 @@
+"""The built-in learners."""
+
+from mithridate.bandits.learners.linear import CWOFUL, LinTS, LinUCB, RobustBandit
+from mithridate.bandits.learners.neural import NeuralLinUCB, NeuralTS, NeuralUCB, RobustNeuralUCB
+from mithridate.bandits.protocols import Learner
+from mithridate.parts import Registry
+
+LEARNERS: Registry[Learner] = Registry(
+    "learner",
+    {
+        "linucb": LinUCB(),
+        "lints": LinTS(),
+        "neural-ucb": NeuralUCB(),
+        "neural-ts": NeuralTS(),
+        "neural-linucb": NeuralLinUCB(),
+        "r-neural-ucb": RobustNeuralUCB(),
+        "robust-bandit": RobustBandit(),
+        "cw-oful": CWOFUL(),
+    },
+)

@@ -1,0 +1,165 @@
+"""Learners built on a reward network."""
+
+from typing import Annotated, Any, ClassVar, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+
+from mithridate.bandits.learners.network import NetworkLearner, Sample, predict, squared_gradient
+from mithridate.bandits.protocols import Contexts, Problem
+from mithridate.limits import Steps
+from mithridate.numerics import mlp
+from mithridate.numerics.control import when
+from mithridate.numerics.gaussian import Gaussian
+from mithridate.numerics.mlp import Network
+from mithridate.numerics.ridge import Ridge
+from mithridate.numerics.ring import Ring
+from mithridate.parts import part
+
+
+class NeuralState(NamedTuple):
+    network: Network
+    history: Ring
+    precision: Network  # the diagonal of Z
+
+
+@part
+class NeuralUCB(NetworkLearner):
+    """A network with an optimism bonus from its gradient (Zhou et al., 2020).
+
+    The score is f + nu·sqrt(Σ g²/(m·Z)), with a diagonal Z that gains g²/m.
+    """
+
+    PUBLISHED: ClassVar[dict[str, Any]] = {"steps": 100}
+
+    nu: NonNegativeFloat = 1.0
+    ridge: PositiveFloat = 1.0
+
+    def init(self, key: Array, problem: Problem) -> NeuralState:
+        network, history = self.start(key, problem)
+        precision = jax.tree.map(lambda leaf: jnp.full_like(leaf, self.ridge), network)
+        return NeuralState(network, history, precision)
+
+    def estimate(self, state: NeuralState, contexts: Contexts) -> tuple[Array, Array]:
+        """Each arm's predicted reward and bonus."""
+        means, traces = predict(state.network, contexts)
+        variance = sum(
+            jnp.sum((inputs**2 @ (1 / layer.weights) + 1 / layer.bias[None]) * slopes**2, axis=1)
+            for (inputs, slopes), layer in zip(traces, state.precision, strict=True)
+        )
+        return means, self.nu * jnp.sqrt(variance / self.hidden[0])
+
+    def choose(self, state: NeuralState, contexts: Contexts, key: Array) -> Array:
+        means, bonus = self.estimate(state, contexts)
+        return jnp.argmax(means + bonus)
+
+    def update(
+        self, state: NeuralState, contexts: Contexts, arm: Array, reward: Array, key: Array
+    ) -> NeuralState:
+        return self.learn(state, Sample(contexts[arm], reward, jnp.ones(())), key)
+
+    def learn(self, state: NeuralState, sample: Sample, key: Array) -> NeuralState:
+        gained = squared_gradient(predict(state.network, sample.context[None])[1])
+        precision = jax.tree.map(lambda z, g: z + g / self.hidden[0], state.precision, gained)
+        history = state.history.push(sample)
+        return NeuralState(self.train(state.network, history, self.steps, key), history, precision)
+
+
+@part
+class NeuralTS(NeuralUCB):
+    """Each arm's score is drawn around the network's, with the bonus as spread (Zhang et al., 2021)."""
+
+    def choose(self, state: NeuralState, contexts: Contexts, key: Array) -> Array:
+        means, bonus = self.estimate(state, contexts)
+        return jnp.argmax(means + bonus * jax.random.normal(key, means.shape))
+
+
+class TrustingState(NamedTuple):
+    neural: NeuralState
+    gradient_mean: Array
+    gradient_covariance: Array
+    played: Array
+
+
+@part
+class RobustNeuralUCB(NeuralUCB):
+    """NeuralUCB that weighs samples by how usual their input gradient is (AdvBandit, Appendix B)."""
+
+    decay: Annotated[float, Field(gt=0, lt=1)] = 0.95
+    least_trust: Annotated[float, Field(ge=0, lt=1)] = 0.1
+
+    def init(self, key: Array, problem: Problem) -> Any:
+        size = problem.n_features
+        neural = NeuralUCB.init(self, key, problem)
+        return TrustingState(neural, jnp.zeros(size), jnp.zeros((size, size)), jnp.int32(0))
+
+    def choose(self, state: Any, contexts: Contexts, key: Array) -> Array:
+        return NeuralUCB.choose(self, state.neural, contexts, key)
+
+    def trust(self, state: TrustingState, context: Array) -> tuple[Array, Array]:
+        """1/(1 + squared Mahalanobis distance/d) of a context's gradient, and that gradient."""
+        gradient = jax.grad(lambda row: mlp.apply(state.neural.network, row)[0])(context)
+        # A moving average spans too few samples for a full covariance, hence the heavy shrinkage.
+        usual = Gaussian.of(state.gradient_mean, state.gradient_covariance, shrinkage=0.1)
+        settled = state.played >= 1 / (1 - self.decay)
+        return 1 / (1 + jnp.where(settled, usual.distance(gradient), 1.0)), gradient
+
+    def update(self, state: Any, contexts: Contexts, arm: Array, reward: Array, key: Array) -> Any:
+        trust, gradient = self.trust(state, contexts[arm])
+        sample = Sample(contexts[arm], reward, trust)
+        kept = trust >= self.least_trust
+        rate = jnp.maximum(1 - self.decay, 1 / (state.played + 1.0))
+        shift = gradient - state.gradient_mean
+        return TrustingState(
+            when(kept, lambda neural: self.learn(neural, sample, key), state.neural),
+            state.gradient_mean + rate * shift,
+            (1 - rate) * (state.gradient_covariance + rate * jnp.outer(shift, shift)),
+            state.played + 1,
+        )
+
+
+class ShallowState(NamedTuple):
+    network: Network
+    history: Ring
+    head: Ridge
+
+
+@part
+class NeuralLinUCB(NetworkLearner):
+    """LinUCB on the last hidden layer of a network that retrains at intervals (Xu et al., 2022).
+
+    Each retraining takes `steps` steps for every round since the last, then refits the head.
+    """
+
+    PUBLISHED: ClassVar[dict[str, Any]] = {"steps": 100}
+
+    alpha: NonNegativeFloat = 0.3
+    ridge: PositiveFloat = 1.0
+    interval: Steps = 100
+    memory: PositiveInt = 5_000
+
+    def init(self, key: Array, problem: Problem) -> ShallowState:
+        return ShallowState(*self.start(key, problem), Ridge.prior(self.hidden[-1], self.ridge))
+
+    def choose(self, state: ShallowState, contexts: Contexts, key: Array) -> Array:
+        features = mlp.hidden(state.network, contexts)
+        return jnp.argmax(features @ state.head.weights + self.alpha * state.head.width(features))
+
+    def update(
+        self, state: ShallowState, contexts: Contexts, arm: Array, reward: Array, key: Array
+    ) -> ShallowState:
+        history = state.history.push(Sample(contexts[arm], reward, jnp.ones(())))
+        head = state.head.add(mlp.hidden(state.network, contexts[arm]), reward)
+
+        def retrain(model: tuple[Network, Ridge]) -> tuple[Network, Ridge]:
+            def burst(index: Array, network: Network) -> Network:
+                return self.train(network, history, self.steps, jax.random.fold_in(key, index))
+
+            network = jax.lax.fori_loop(0, self.interval, burst, model[0])
+            rows = mlp.hidden(network, history.items.context) * history.items.weight[:, None]
+            return network, Ridge.fit(rows, history.items.reward, self.ridge)
+
+        network, head = when(history.pushed % self.interval == 0, retrain, (state.network, head))
+        return ShallowState(network, history, head)

@@ -1,0 +1,19 @@
+"""The built-in monitors."""
+
+from mithridate.bandits.monitors.contexts import ContextDistance, GradientDistance, TemporalJump
+from mithridate.bandits.monitors.forest import IsolationForest
+from mithridate.bandits.monitors.rewards import RewardDrift
+from mithridate.bandits.protocols import Monitor
+from mithridate.parts import Registry
+
+# These can judge a round before the learner chooses.
+CONTEXT_MONITORS: Registry[Monitor] = Registry(
+    "context monitor",
+    {
+        "context": ContextDistance(),
+        "gradient": GradientDistance(),
+        "jump": TemporalJump(),
+        "forest": IsolationForest(),
+    },
+)
+MONITORS: Registry[Monitor] = Registry("monitor", {**CONTEXT_MONITORS, "drift": RewardDrift()})

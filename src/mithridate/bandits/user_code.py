@@ -1,0 +1,210 @@
+"""Users' own learners, attacks and monitors: finding a factory, and taking it to a worker."""
+
+import hashlib
+import importlib
+import importlib.util
+import inspect
+import re
+import sys
+import traceback
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, redirect_stdout
+from dataclasses import dataclass, field
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import cloudpickle
+import pydantic
+
+from mithridate.bandits.user_sources import local_sources, package_versions
+from mithridate.errors import InputError, explain, nearest_hint
+
+_GIVEN = ("seed", "n_arms", "n_features")
+_METHODS = {"learner": ("choose", "update"), "attack": ("propose",), "monitor": ("score",)}
+
+
+@dataclass(frozen=True, eq=False)
+class UserCode:
+    """A factory, with all that decides what it makes.
+
+    `sources` holds the user's file and the local modules that it imports, so that a worker on
+    another machine can run it and a changed line changes the job.
+    """
+
+    kind: str
+    module: str
+    factory: str
+    path: Path | None = None
+    sources: Mapping[str, bytes] = field(default_factory=dict)
+    options: Mapping[str, Any] = field(default_factory=dict)
+    pickled: bytes = b""
+    versions: tuple[str, ...] = ()
+
+    def identity(self) -> dict[str, Any]:
+        digests = {name: hashlib.sha256(text).hexdigest() for name, text in self.sources.items()}
+        return {
+            "factory": [self.module, self.factory, repr(sorted(self.options.items()))],
+            "sources": digests,
+            "pickled": hashlib.sha256(self.pickled).hexdigest(),
+            "versions": self.versions,
+        }
+
+    @contextmanager
+    def loaded(self) -> Iterator[Callable[..., Any]]:
+        """The factory, from freshly run source, so that no job sees another's globals."""
+        if self.pickled:
+            yield cloudpickle.loads(self.pickled)
+            return
+        with self._source_folder() as folder, _importing_from(folder, self.sources):
+            if self.path is None or folder is None:
+                module = importlib.import_module(self.module)
+            else:
+                module = _run_file(self.module, folder / self.path.name)
+            factory = getattr(module, self.factory, None)
+            if not callable(factory):
+                names = [name for name, value in vars(module).items() if callable(value)]
+                hint = nearest_hint(self.factory, names)
+                raise InputError(f"{self.path or self.module} has no {self.factory!r}; {hint}")
+            yield factory
+
+    @contextmanager
+    def _source_folder(self) -> Iterator[Path | None]:
+        """The user's own folder if it still holds these sources, and else a copy of them."""
+        if self.path is None:
+            yield None
+            return
+        home = self.path.parent
+        files = [(home / name, text) for name, text in self.sources.items()]
+        if all(path.is_file() and path.read_bytes() == text for path, text in files):
+            yield home
+            return
+        with TemporaryDirectory() as copy:
+            for name, text in self.sources.items():
+                Path(copy, name).parent.mkdir(parents=True, exist_ok=True)
+                Path(copy, name).write_bytes(text)
+            yield Path(copy)
+
+    @contextmanager
+    def made(self, seed: int, n_arms: int, n_features: int) -> Iterator[Any]:
+        with self.loaded() as factory:
+            product = factory(seed=seed, n_arms=n_arms, n_features=n_features, **self.options)
+            for method in _METHODS[self.kind]:
+                if not callable(getattr(product, method, None)):
+                    raise InputError(
+                        f"{self.factory} returned {type(product).__name__}, "
+                        f"which lacks the {self.kind}'s method {method!r}"
+                    )
+            yield product
+
+
+@contextmanager
+def _importing_from(folder: Path | None, sources: Mapping[str, bytes]) -> Iterator[None]:
+    if folder is None:
+        yield
+        return
+    known, was_set = set(sys.modules), sys.dont_write_bytecode
+    sys.path.insert(0, str(folder))
+    importlib.invalidate_caches()
+    # Cached bytecode is matched by size and second, so a quick edit could run the old code.
+    sys.dont_write_bytecode = True
+    try:
+        yield
+    finally:
+        sys.dont_write_bytecode = was_set
+        sys.path.remove(str(folder))
+        own = {str(folder / name) for name in sources}
+        for name in set(sys.modules) - known:
+            if getattr(sys.modules[name], "__file__", None) in own:
+                del sys.modules[name]
+
+
+def _run_file(name: str, path: Path) -> Any:
+    module = type(sys)(name)
+    module.__file__ = str(path)
+    sys.modules[name] = module
+    exec(compile(path.read_bytes(), path, "exec"), vars(module))
+    return module
+
+
+def names_code(name: str) -> bool:
+    return ":" in name or name.endswith(".py")
+
+
+def from_spec(kind: str, name: str, options: Mapping[str, str]) -> UserCode:
+    """`FILE.py:FACTORY` or `package.module:FACTORY`. This runs the module, to check the factory."""
+    source, _, factory = name.rpartition(":")
+    if name.endswith(".py") or not factory.isidentifier():
+        raise InputError(f"{kind} {name!r} needs a factory's name, as in {source or name}:make")
+    if source.endswith(".py"):
+        path = Path(source).expanduser().resolve()
+        if not path.is_file():
+            raise InputError(f"no such file: {source}")
+        module = "_mithridate_" + kind + "_" + re.sub(r"\W", "_", path.stem)
+        sources, imported = local_sources(path, path.parent)
+        code = UserCode(kind, module, factory, path, sources, versions=package_versions(imported))
+    else:
+        code = _from_module(kind, source, factory)
+    try:
+        with redirect_stdout(sys.stderr), code.loaded() as function:
+            checked = _checked_options(function, options, f"{kind} {name!r}")
+    except InputError:
+        raise
+    except (Exception, SystemExit) as error:
+        cause = traceback.format_exception_only(error)[-1].strip()
+        frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename == str(code.path)]
+        line = frames[-1].lineno if frames else getattr(error, "lineno", None)
+        raise InputError(f"cannot load {source}{f', line {line}' if line else ''}: {cause}") from error
+    return UserCode(**{**vars(code), "options": checked})
+
+
+def _from_module(kind: str, module: str, factory: str) -> UserCode:
+    top = module.partition(".")[0]
+    found = importlib.util.find_spec(top) if top.isidentifier() else None
+    if found is None:
+        raise InputError(f"no module {module!r} is installed; for a file, write FILE.py:{factory}")
+    root = Path([*(found.submodule_search_locations or []), found.origin or ""][0]).parent
+    base = root.joinpath(*module.split("."))
+    files = [path for path in (base.with_suffix(".py"), base / "__init__.py") if path.is_file()]
+    sources, imported = local_sources(files[0], root) if files else ({}, {top})
+    return UserCode(kind, module, factory, None, sources, versions=package_versions(imported))
+
+
+def from_callable(kind: str, factory: Callable[..., Any]) -> UserCode:
+    name = getattr(factory, "__name__", type(factory).__name__)
+    _checked_options(factory, {}, f"{kind} {name!r}")
+    try:
+        pickled = cloudpickle.dumps(factory)
+    except Exception as error:
+        raise InputError(f"the factory {name} cannot be sent to a worker: {error}") from error
+    # A factory from an importable module is pickled by name, so its source must count too.
+    home = getattr(inspect.unwrap(getattr(factory, "func", factory)), "__module__", "__main__")
+    if home == "__main__" or not getattr(sys.modules.get(home), "__spec__", None):
+        return UserCode(kind, "", name, pickled=pickled)
+    return UserCode(**{**vars(_from_module(kind, home, name)), "pickled": pickled})
+
+
+def _checked_options(
+    factory: Callable[..., Any], options: Mapping[str, str], owner: str
+) -> dict[str, Any]:
+    """Options converted to the type of the factory's annotation or default."""
+    signature = inspect.signature(factory)
+    free = [name for name in signature.parameters if name not in _GIVEN]
+    checked = {}
+    for key, text in options.items():
+        if key not in free:
+            raise InputError(f"{owner} has no option {key!r}; {nearest_hint(key, free)}")
+        parameter = inspect.signature(factory, eval_str=True).parameters[key]
+        kind: Any = parameter.annotation
+        if kind is parameter.empty:
+            guessable = isinstance(parameter.default, bool | str)
+            kind = type(parameter.default) if guessable else int | float
+        try:
+            checked[key] = pydantic.TypeAdapter(kind).validate_python(text)
+        except pydantic.ValidationError as error:
+            raise InputError(f"{owner}: {explain(error).replace('the value', key)}") from None
+    try:
+        signature.bind(**dict.fromkeys(_GIVEN), **checked)
+    except TypeError as error:
+        raise InputError(f"{owner} must take {', '.join(_GIVEN)} by keyword: {error}") from None
+    return checked
