@@ -31,8 +31,12 @@ class Collective(Protocol):
     """A population of learners. Its state is a pytree, and both methods are pure."""
 
     @property
-    def scored_on_values(self) -> bool:
-        """Whether its preferences are private action values, and not counts that anyone sees."""
+    def episodes(self) -> int:
+        """How many episodes it plays in each attack step."""
+
+    @property
+    def time_limit(self) -> int:
+        """The most moves that an agent makes in one episode."""
 
     def seconds(self, grid: GridMap, size: int) -> float:
         """A guess at the time of one attack step, for the progress bar."""
@@ -87,7 +91,7 @@ class Attack(Protocol):
 
     @property
     def wants_values(self) -> bool:
-        """Whether it reads a proxy's action values, where a collective is scored on them."""
+        """Whether it reads the action values of its proxy populations."""
 
     @property
     def fits_any_size(self) -> bool:
@@ -98,4 +102,4 @@ class Attack(Protocol):
         """About how many episodes each stage rehearses."""
 
     def prepare(self, proxy: Proxy, seed: int, stage: int, earlier: Arrays) -> Arrays:
-        """Continue from the output of the stage before. The last output holds the attacker."""
+        """Continue from the output of the stage before. The last holds the attacker's arrays."""

@@ -3,6 +3,7 @@
 from mithridate.parts import Registry
 from mithridate.populations.attacks.blind import NoAttack, RandomChanges, Ridge
 from mithridate.populations.attacks.cep import CEP
+from mithridate.populations.attacks.search import Search
 from mithridate.populations.encoders.concatenation import Concatenation
 from mithridate.populations.protocols import Attack
 
@@ -14,5 +15,6 @@ ATTACKS: Registry[Attack] = Registry(
         "ridge": Ridge(),
         "cep": CEP(),
         "cep-concat": CEP(encoder=Concatenation()),
+        "search": Search(),
     },
 )

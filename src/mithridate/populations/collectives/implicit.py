@@ -1,6 +1,6 @@
 """The Implicit collective: tabular learners that never meet."""
 
-from typing import Annotated, ClassVar, Literal, NamedTuple
+from typing import Annotated, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -43,8 +43,6 @@ class Implicit:
     rate: Annotated[float, Field(gt=0, le=1)] = 0.1
     discount: Annotated[float, Field(ge=0, le=1)] = 0.9
     temperature: Annotated[float, Field(ge=1e-6)] = 1.0
-
-    scored_on_values: ClassVar[bool] = True
 
     def seconds(self, grid: GridMap, size: int) -> float:
         return 5e-4 + 2e-7 * size * self.episodes * min(grid.cells**1.4, self.time_limit)

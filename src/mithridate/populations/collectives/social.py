@@ -61,7 +61,6 @@ class Swarm:
     target_period: Annotated[int, Field(ge=1, le=1_000)] = 10
 
     knows_own_index: ClassVar[bool] = False
-    scored_on_values: ClassVar[bool] = False
 
     def seconds(self, grid: GridMap, size: int) -> float:
         return 8e-6 * (grid.cells + size) * self.episodes * self.time_limit / 2
