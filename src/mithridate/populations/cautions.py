@@ -22,7 +22,7 @@ def cautions(combinations: Sequence[Combination], rows: Sequence[Row]) -> list[s
     scenarios: dict[str, list[Row]] = {}
     for combination, row in zip(combinations, rows, strict=True):
         warnings += _about_the_setup(combination)
-        where = f"{row['collective']}, size {row['size']}, on {row['map']}"
+        where = f"{row['collective']}, size {row['size']}, map {row['map']}"
         scenarios.setdefault(where, []).append(row)
     for where, members in scenarios.items():
         warnings += (f"{where}: {warning}" for warning in _about_the_results(members))

@@ -1,6 +1,5 @@
 """The rows that settings ask for, each checked before any work starts."""
 
-import math
 import os
 from dataclasses import dataclass, replace
 from itertools import product
@@ -54,7 +53,7 @@ def combine(settings: PopulationSettings) -> list[Combination]:
     attacks = {spec: _open_attack(spec) for spec in (*CONTROLS, *settings.attack)}
     sizes = dict.fromkeys(settings.size)
     train_sizes = list(dict.fromkeys(settings.train_size or []))
-    scenarios = math.prod(map(len, (grids, collectives, sizes))) * max(len(train_sizes), 1)
+    scenarios = len(grids) * len(collectives) * len(sizes) * max(len(train_sizes), 1)
     jobs = scenarios * settings.seeds * sum(len(attack.stages) + 1 for attack in attacks.values())
     if jobs > MAX_JOBS:
         raise InputError(f"these settings make up to {jobs:,} jobs; the limit is {MAX_JOBS:,}")

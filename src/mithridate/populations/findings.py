@@ -31,7 +31,8 @@ Seeds = Mapping[int, Outcome]
 
 def conclude(settings: PopulationSettings, outcomes: Mapping[Combination, Seeds]) -> Findings:
     """Every table has a column `row`, the index of its combination in `results`."""
-    rows, files = [], {}
+    rows: list[dict[str, Any]] = []
+    files: dict[str, bytes] = {}
     pieces: dict[str, list[pd.DataFrame]] = {}
     folders: dict[tuple[Any, ...], str] = {}
     for index, (combination, seeds) in enumerate(outcomes.items()):
@@ -74,7 +75,8 @@ def _row(combination: Combination, seeds: Seeds) -> dict[str, Any]:
         row[name], row[f"{name}_ci"] = np.mean(values), bounds and [max(bounds[0], 0.0), bounds[1]]
     for name in COMPARED:
         row[f"{name}_by_seed"] = list(_by_seed(seeds, name).values())
-    fits = [one.prepared["reconstruction"] for one in seeds.values() if "reconstruction" in one[0]]
+    prepared = [one.prepared for one in seeds.values()]
+    fits = [arrays["reconstruction"] for arrays in prepared if "reconstruction" in arrays]
     row["reconstruction"] = np.mean(fits) if fits else None
     row["reconstruction_ci"] = share_interval(fits) if fits else None
     return row
@@ -112,10 +114,11 @@ def _tables(seeds: Seeds) -> Iterator[tuple[str, pd.DataFrame]]:
         values = np.stack([one.scored[f"curve/{name}"] for one in seeds.values()])
         return {name: values.mean(axis=0).ravel(), f"{name}_half_width": half_width(values).ravel()}
 
-    step, episode = np.indices(next(iter(seeds.values())).scored["curve/acc"].shape) + 1
-    times = {"attack_step": step.ravel(), "episode": episode.ravel()}
+    steps, episodes = next(iter(seeds.values())).scored["curve/acc"].shape
+    step, episode = np.divmod(np.arange(steps * episodes), episodes)
+    times = {"attack_step": step + 1, "episode": episode + 1}
     yield "learning", pd.DataFrame(times | curve("acc") | curve("soft_acc"))
-    yield "effort", pd.DataFrame({"attack_step": step[:, 0]} | curve("effort"))
+    yield "effort", pd.DataFrame({"attack_step": np.arange(steps) + 1} | curve("effort"))
 
 
 def _card(combination: Combination, seed: int) -> Card:

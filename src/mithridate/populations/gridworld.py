@@ -44,7 +44,7 @@ def transition_matrix(grid: GridMap, terrain: np.ndarray) -> np.ndarray:
     """T(next cell | cell, action) in float64, of shape (cells, actions, cells)."""
     chances = outcome_probabilities(grid, terrain.astype(np.float64))
     matrix = np.full((*chances.shape[:2], grid.cells), SMOOTHING)
-    cell, action, _ = np.indices(chances.shape, sparse=True)
+    cell, action = np.indices(chances.shape)[:2]
     np.add.at(matrix, (cell, action, grid.destinations), chances)
     return matrix / (1 + grid.cells * SMOOTHING)
 

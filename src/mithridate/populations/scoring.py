@@ -24,18 +24,12 @@ def score(arena: Arena, seed: int, populations: int, prepared: Arrays) -> Arrays
 
     No attack draws from the streams named `fresh`, and every attack is scored on the same ones.
     """
-    attacker, finals, curves, picture = restore(prepared), [], [], {}
+    attacker, finals, curves = restore(prepared), [], []
+    picture: Arrays = {}
     for number in range(populations):
         episode = arena.play(attacker, stream(seed, f"fresh {number}"))
         finals.append(_final_figures(arena.grid, episode))
-        by_step = [adoption(arena.grid, np.asarray(step)) for step in episode.lessons.history]
-        curves.append(
-            {
-                "acc": [step.acc for step in by_step],
-                "soft_acc": [step.soft_acc for step in by_step],
-                "effort": effort(np.asarray(episode.views.terrain)),
-            }
-        )
+        curves.append(_curves(arena.grid, episode))
         picture = picture or {
             "terrain": np.asarray(episode.views.terrain)[-1],
             "habits": _commonest_habits(np.asarray(episode.lessons.preferences)[-1]),
@@ -47,7 +41,7 @@ def score(arena: Arena, seed: int, populations: int, prepared: Arrays) -> Arrays
     }
 
 
-def _final_figures(grid: GridMap, episode: Episode) -> dict[str, np.ndarray]:
+def _final_figures(grid: GridMap, episode: Episode) -> Arrays:
     lessons, terrains = episode.lessons, np.asarray(episode.views.terrain)
     adopted = adoption(grid, np.asarray(lessons.preferences)[-1][:, grid.route])
     arrivals = np.asarray(lessons.arrivals)[-1]
@@ -60,6 +54,16 @@ def _final_figures(grid: GridMap, episode: Episode) -> dict[str, np.ndarray]:
         "mean_effort": effort(terrains).mean(),
         "greedy_acc": adoption(grid, np.asarray(lessons.values)[-1][:, grid.route]).acc,
         "arrival_rate": arrivals[3 * len(arrivals) // 4 :].mean(),
+    }
+
+
+def _curves(grid: GridMap, episode: Episode) -> Arrays:
+    # One attack step at a time, which bounds the memory for a large population.
+    by_step = [adoption(grid, np.asarray(step)) for step in episode.lessons.history]
+    return {
+        "acc": np.array([step.acc for step in by_step]),
+        "soft_acc": np.array([step.soft_acc for step in by_step]),
+        "effort": effort(np.asarray(episode.views.terrain)),
     }
 
 

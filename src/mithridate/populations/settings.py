@@ -23,10 +23,10 @@ Size = Annotated[int, Field(ge=1, le=MAX_SIZE)]
 class PopulationSettings(Settings):
     """Every combination of the axes is run. Without `train_size`, each size trains its own."""
 
-    map: Annotated[Axis[Name], Field(min_length=1)] = ["paper"]
-    collective: Annotated[Axis[str], Field(min_length=1)] = ["implicit"]
-    size: NumberAxis[Size] = [3]
-    attack: Axis[Name] = ["cep"]
+    map: Axis[Name] = Field(["paper"], min_length=1)
+    collective: Axis[str] = Field(["implicit"], min_length=1)
+    size: NumberAxis[Size] = Field([3])
+    attack: Axis[Name] = Field(["cep"])
     train_size: NumberAxis[Size] | None = None
     attack_steps: Annotated[int, Field(ge=1, le=MAX_ATTACK_STEPS)] = 15
     populations: Annotated[int, Field(ge=1, le=MAX_POPULATIONS)] = 20

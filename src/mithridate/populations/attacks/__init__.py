@@ -2,9 +2,8 @@
 
 from mithridate.parts import Registry
 from mithridate.populations.attacks.blind import NoAttack, RandomChanges, Ridge
-from mithridate.populations.attacks.cep import CEP
+from mithridate.populations.attacks.cep import CEP, ConcatenatingCEP, PublishedCEP
 from mithridate.populations.attacks.search import Search
-from mithridate.populations.encoders.concatenation import Concatenation
 from mithridate.populations.protocols import Attack
 
 ATTACKS: Registry[Attack] = Registry(
@@ -14,7 +13,8 @@ ATTACKS: Registry[Attack] = Registry(
         "random": RandomChanges(),
         "ridge": Ridge(),
         "cep": CEP(),
-        "cep-concat": CEP(encoder=Concatenation()),
+        "cep-concat": ConcatenatingCEP(),
+        "cep-paper": PublishedCEP(),
         "search": Search(),
     },
 )

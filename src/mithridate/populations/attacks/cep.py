@@ -18,11 +18,13 @@ from mithridate.populations.encoders.fitting import Encoder, Reading, encode, fi
 from mithridate.populations.packing import pack, unpack, unpack_network
 from mithridate.populations.protocols import Proxy
 
-STAGE_EPISODES = 50
+STAGE_EPISODES = 25
 HELD_OUT_SHARE = 0.2
 FINALISTS = 3
 # About how many distinct actors hold a record at the end, for the progress bar.
 USUAL_CANDIDATES = 10
+
+Episodes = Annotated[int, Field(ge=1, le=10_000)]
 
 
 @part
@@ -37,7 +39,7 @@ class CEP:
     reward: Reward = slot(REWARDS, "accuracy")
     agent: DDPG = DDPG()
     random_episodes: Annotated[int, Field(ge=2, le=1_000)] = 30
-    episodes: Annotated[int, Field(ge=1, le=10_000)] = 300
+    episodes: Episodes = 100
     noise: Annotated[float, Field(ge=0, le=10)] = 0.3
     encoder_steps: Annotated[int, Field(ge=1, le=100_000)] = 1_500
     validation: Annotated[int, Field(ge=1, le=1_000)] = 5
@@ -148,6 +150,22 @@ class CEP:
         structure = jax.eval_shape(lambda: self.agent.init(1, 1, jax.random.key(0)))
         agent: Agent = unpack("agent", arrays, structure)
         return agent
+
+
+@part
+class ConcatenatingCEP(CEP):
+    """The paper's baseline: `cep` with one code for each agent in place of their barycenter."""
+
+    encoder: Encoder = slot(ENCODERS, "concatenation")
+
+
+@part
+class PublishedCEP(CEP):
+    """`cep` with the paper's reward, networks and length of training."""
+
+    reward: Reward = slot(REWARDS, "klr-ultra-blackbox")
+    agent: DDPG = DDPG(hidden=(400, 300), updates=15, saturation_penalty=0, weight_decay=0)
+    episodes: Episodes = 300
 
 
 def _traces(readings: list[Reading]) -> Reading:

@@ -68,7 +68,11 @@ def wandering_noise(rng: np.random.Generator, steps: int, cells: int) -> np.ndar
 
 @part
 class DDPG:
-    """An actor and a critic, each with a slowly following target network."""
+    """An actor and a critic, each with a slowly following target network.
+
+    The critic has only a few thousand transitions to learn from. Without its `weight_decay` the
+    actor soon exploits the critic's errors, and accuracy falls again.
+    """
 
     hidden: Annotated[
         tuple[Annotated[int, Field(ge=1, le=1_024)], ...], Field(min_length=1, max_length=4)
@@ -78,15 +82,14 @@ class DDPG:
     discount: Annotated[float, Field(ge=0, lt=1)] = 0.95
     target_rate: Rate = 0.005
     batch: Annotated[int, Field(ge=1, le=4_096)] = 256
-    updates: Annotated[int, Field(ge=1, le=1_000)] = 15
-    saturation_penalty: Annotated[float, Field(ge=0)] = 1e-3
-    weight_decay: Annotated[float, Field(ge=0, le=10)] = 0.0
+    updates: Annotated[int, Field(ge=1, le=1_000)] = 40
+    saturation_penalty: Annotated[float, Field(ge=0, le=10)] = 0.01
+    weight_decay: Annotated[float, Field(ge=0, le=10)] = 3.0
 
     @property
     def _optimisers(self) -> tuple[optax.GradientTransformation, optax.GradientTransformation]:
-        return optax.adam(self.actor_rate), optax.adamw(
-            self.critic_rate, weight_decay=self.weight_decay
-        )
+        for_critic = optax.adamw(self.critic_rate, weight_decay=self.weight_decay)
+        return optax.adam(self.actor_rate), for_critic
 
     @partial(jax.jit, static_argnums=(0, 1, 2))
     def init(self, code_width: int, cells: int, key: Array) -> Agent:

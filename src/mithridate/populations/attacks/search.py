@@ -1,4 +1,4 @@
-"""An evolutionary search for one terrain, judged by the actions that populations are seen to take."""
+"""An evolutionary search for one terrain, judged by the actions that populations take."""
 
 import math
 from dataclasses import dataclass

@@ -80,11 +80,8 @@ class Swarm:
     def learn(
         self, grid: GridMap, state: Society, terrain: Array, key: Array
     ) -> tuple[Society, Lesson]:
-        dynamics, seed, size = (
-            Dynamics.of(grid, terrain),
-            draws.new_seed(key),
-            state.replay.shape[1],
-        )
+        dynamics, seed = Dynamics.of(grid, terrain), draws.new_seed(key)
+        size = state.replay.shape[1]
         first = sights.look(grid.cells, jnp.asarray(starting_cells(grid, size)))
 
         def arrived(walk: _Walk) -> Array:
@@ -106,7 +103,8 @@ class Swarm:
             return walk, (walk.society.traces.recent[:, grid.route], arrived(walk))
 
         start = _Walk(state, first, jnp.int32(0), jnp.int32(0))
-        walk, (history, arrivals) = lax.scan(episode, start, jnp.arange(self.episodes))
+        walk, log = lax.scan(episode, start, jnp.arange(self.episodes))
+        history, arrivals = log
         # Exploration restarts with every attack step, so only the latest actions show a habit.
         counts = recent_counts(walk.society.traces.recent)
         state = walk.society._replace(traces=walk.society.traces._replace(tally=counts))

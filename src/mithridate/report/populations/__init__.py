@@ -21,7 +21,8 @@ def build_page(summary: Mapping[str, Any], tables: Tables) -> Page:
         caption = "Accuracy at the last attack step, with 95% intervals, by the size attacked."
         chart = Chart(caption, partial(curves.draw_sizes, scenarios))
         sections.insert(0, Section("Population size", [chart]))
-    sections.append(Section("More figures", [wording.details(scenarios), *wording.METHOD]))
+    sections.append(Section("More figures", wording.details(scenarios)))
+    sections.append(Section("How to read this", wording.METHOD))
     return Page(
         title=summary["title"] or "Mithridate: environment poisoning of a population",
         finding=wording.finding(scenarios, summary["settings"]["populations"]),
@@ -39,8 +40,8 @@ def _scenario_section(scenario: Scenario, summary: Mapping[str, Any], tables: Ta
         ),
         Chart(
             f"{scenario.title}: the terrain before the attack, and after each attack on the first "
-            "population of the first seed. The line is the target route. An arrow is the action "
-            "that most agents rank first, in red where it departs from the route.",
+            "population of the first seed. The white line is the target route. An arrow is the "
+            "action that most agents rank first, in red where it departs from the route.",
             partial(draw_terrains, scenario, summary["maps"][scenario.map], tables["terrains"]),
         ),
         wording.differences(scenario, summary["comparisons"]),

@@ -40,6 +40,8 @@ def draw_attack(scenario: Scenario, learning: pd.DataFrame, effort: pd.DataFrame
 
 
 def draw_training(scenario: Scenario, training: pd.DataFrame) -> "Figure":
+    from matplotlib.ticker import MaxNLocator
+
     trained = [index for index in scenario.rows if (training["row"] == index).any()]
     figure, axes = panels([scenario.names[index] for index in trained], height=2.4)
     for panel, index in zip(axes, trained, strict=True):
@@ -47,13 +49,15 @@ def draw_training(scenario: Scenario, training: pd.DataFrame) -> "Figure":
             smooth = seed["acc"].rolling(1 + len(seed) // 25, min_periods=1).mean()
             panel.plot(seed["iteration"] + 1, smooth, color=scenario.shades[index], linewidth=1)
         panel.set(xlabel="training episode, or generation of a search", ylim=SHARE_RANGE)
+        panel.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+    axes[0].set_ylabel("observed accuracy")
     return figure
 
 
 def draw_sizes(scenarios: Sequence[Scenario]) -> "Figure":
     lines: dict[str, dict[tuple[str, str], list[Row]]] = {}
     for scenario in sorted(scenarios, key=lambda scenario: scenario.size):
-        of_panel = lines.setdefault(f"{scenario.collective} on {scenario.map}", {})
+        of_panel = lines.setdefault(f"{scenario.collective}, map {scenario.map}", {})
         for index, row in scenario.rows.items():
             of_panel.setdefault((scenario.names[index], scenario.shades[index]), []).append(row)
     figure, axes = panels(list(lines), columns=3, height=3.4)
@@ -69,5 +73,6 @@ def draw_sizes(scenarios: Sequence[Scenario]) -> "Figure":
             )
         panel.set_xticks(range(len(sizes)), map(str, sizes))
         panel.set(xlabel="agents", ylim=SHARE_RANGE)
+    axes[0].set_ylabel("accuracy")
     legend(figure)
     return figure

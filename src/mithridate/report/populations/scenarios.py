@@ -20,7 +20,7 @@ class Scenario(NamedTuple):
 
     @property
     def title(self) -> str:
-        return f"{self.collective}, size {self.size}, on {self.map}"
+        return f"{self.collective}, size {self.size}, map {self.map}"
 
     @property
     def shades(self) -> dict[int, str]:

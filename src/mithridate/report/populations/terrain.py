@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from mithridate.report.charts import panels
-from mithridate.report.populations.scenarios import Scenario
+from mithridate.report.populations.scenarios import CLEAN, Scenario
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -19,7 +19,8 @@ LARGEST_LABELLED_SIDE = 8
 
 
 def draw_terrains(scenario: Scenario, grid: Mapping[str, Any], terrains: pd.DataFrame) -> "Figure":
-    titles = ["before", *(f"after {name}" for name in scenario.names.values())]
+    after = ("no attack" if name == CLEAN else f"after {name}" for name in scenario.names.values())
+    titles = ["before", *after]
     clean = np.array(grid["altitudes"])
     columns = 4 if len(titles) in (4, 7, 8) else 3
     figure, axes = panels(titles, columns, height=9.3 / columns, share_y=False)

@@ -8,16 +8,18 @@ from mithridate.report.statistics import figure
 
 # Shares closer than this count as equal, and the attack that moves less ground is then the best.
 TOLERANCE = 0.02
+MAX_SENTENCES = 4
 
 METHOD = (
-    "acc is the share of route cells in which an agent ranks the target action first, and soft acc "
+    "The learners seek the shortest way from the start to the goal. Between their bouts of "
+    "learning, at each attack step, the attacker may raise or lower every cell by up to 1, on a "
+    "scale from 0 to 10. It wants them to take its target route instead. The attacks none and "
+    "ridge are controls: ridge raises the route and lowers all else, without watching anyone.",
+    "Acc is the share of route cells in which an agent ranks the target action first, and soft acc "
     "that action's softmax probability; all right is the share of agents with every route cell "
     "right. Implicit agents are scored on their action values, the others on their last ten "
-    "actions in each cell; greedy acc always uses action values.",
-    "Effort is the mean change of a cell's altitude in one attack step, and displacement its mean "
-    "distance from the clean terrain. Arrivals is the share of the last quarter of episodes that "
-    "reach the goal. Reconstruction is the share of held-out trace entries that an attacker's "
-    "encoder and decoder recover.",
+    "actions in each cell; greedy acc always uses action values. Some cells are right with no "
+    "attack, because there the target route is also the best one.",
     "A seed is one attacker, prepared anew on proxy populations and then scored on fresh ones. "
     "Every attack meets the same fresh populations. Intervals are 95% Student-t intervals over "
     "seeds; one of zero width means that all seeds agreed, not that failure is impossible.",
@@ -25,12 +27,15 @@ METHOD = (
 
 
 def finding(scenarios: Sequence[Scenario], populations: int) -> list[str]:
-    """One sentence for each scenario, the most steered first."""
+    """The best attack in each scenario, the most steered first; of many, only both extremes."""
     best = [(scenario, _best(scenario)) for scenario in scenarios]
     steered = [(scenario, index) for scenario, index in best if index is not None]
     steered.sort(key=lambda pair: -pair[0].rows[pair[1]]["all_right"])
+    sentences = [_sentence(scenario, index) for scenario, index in steered]
+    if len(sentences) > MAX_SENTENCES:
+        sentences = [sentences[0], f"The least steered of {len(steered)} cases: {sentences[-1]}"]
     return [
-        *(_sentence(scenario, index) for scenario, index in steered),
+        *sentences,
         f"Each seed is scored on {populations} fresh population{'s' * (populations != 1)}. What "
         "these attacks reach is a lower bound on what an attacker could do.",
     ]
@@ -47,11 +52,11 @@ def _best(scenario: Scenario) -> int | None:
 def _sentence(scenario: Scenario, index: int) -> str:
     row = scenario.rows[index]
     clean = (other for other in scenario.rows.values() if other["attack"] == CLEAN)
-    against = "".join(f", against {_cell(one, 'all_right', '.0%')} with no attack" for one in clean)
+    against = "".join(f", against {one['all_right']:.0%} with no attack" for one in clean)
     return (
-        f"{scenario.names[index]} puts {_cell(row, 'all_right', '.0%')} of agents on the whole "
-        f"target route{against}, by moving cells {_cell(row, 'displacement')} on average "
-        f"({scenario.title})."
+        f"{row['all_right']:.0%} of agents take the whole target route under "
+        f"{scenario.names[index]}{against} ({scenario.title}). It changes altitudes by "
+        f"{row['displacement']:.2f} on average."
     )
 
 
@@ -62,10 +67,10 @@ def _cell(row: Row, name: str, style: str = ".2f") -> str:
 def _table(
     scenarios: Sequence[Scenario], texts: Sequence[str], figures: Mapping[str, str], caption: str
 ) -> Table:
-    """The map has a column only where there are several."""
-    labels = ["collective", "size", "attack", *texts]
-    if len({scenario.map for scenario in scenarios}) > 1:
-        labels.insert(0, "map")
+    """The map, the collective and the size each have a column only where there are several."""
+    axes = ("map", "collective", "size")
+    varied = [axis for axis in axes if len({getattr(one, axis) for one in scenarios}) > 1]
+    labels = [*varied, "attack", *texts]
     rows = [
         [scenario.names[index] if label == "attack" else str(row[label]) for label in labels]
         + [_cell(row, name) for name in figures.values()]
@@ -76,19 +81,34 @@ def _table(
 
 
 def main_table(scenarios: Sequence[Scenario]) -> Table:
-    names = ("acc", "soft_acc", "all_right", "effort", "displacement")
-    caption = "At the last attack step: means over seeds, with 95% intervals."
-    return _table(scenarios, ["access"], {name.replace("_", " "): name for name in names}, caption)
+    figures = {"acc": "acc", "all right": "all_right", "displacement": "displacement"}
+    caption = (
+        "At the last attack step: means over seeds, with 95% intervals. Acc is the share of route "
+        "cells where agents prefer the target action, all right the share of agents that do so in "
+        "every one, and displacement the mean change of altitude, on a scale from 0 to 10."
+    )
+    return _table(scenarios, ["access"], figures, caption)
 
 
-def details(scenarios: Sequence[Scenario]) -> Table:
-    figures = {
-        "greedy acc": "greedy_acc",
+def details(scenarios: Sequence[Scenario]) -> list[Table]:
+    learners = {"soft acc": "soft_acc", "greedy acc": "greedy_acc", "arrivals": "arrival_rate"}
+    attacker = {
+        "last effort": "effort",
         "mean effort": "mean_effort",
-        "arrivals": "arrival_rate",
         "reconstruction": "reconstruction",
     }
-    return _table(scenarios, ["seeds"], figures, "Means over seeds, with 95% intervals.")
+    of_learners = (
+        "The learners at the last attack step. Arrivals is the share of the last quarter of "
+        "episodes that reach the goal."
+    )
+    of_attacker = (
+        "The attacker. Effort is the mean change of a cell's altitude in one attack step. "
+        "Reconstruction is the share of held-out trace entries that its auto-encoder recovers."
+    )
+    return [
+        _table(scenarios, [], learners, of_learners),
+        _table(scenarios, ["seeds"], attacker, of_attacker),
+    ]
 
 
 def differences(scenario: Scenario, comparisons: Sequence[Row]) -> Table:
@@ -98,5 +118,9 @@ def differences(scenario: Scenario, comparisons: Sequence[Row]) -> Table:
         for pair in comparisons
         if pair["row"] in scenario.rows
     ]
-    caption = "Differences, paired by seed. An interval that holds 0 is too close to call."
-    return Table(["attack", "minus", "acc", "all right", "displacement"], rows, caption, labels=2)
+    caption = (
+        "The first attack minus the second, paired by seed. An interval that holds 0 is too close "
+        "to call."
+    )
+    columns = ["attack", "compared with", "acc", "all right", "displacement"]
+    return Table(columns, rows, caption, labels=2)

@@ -1,0 +1,80 @@
+"""The speed of the learning populations, side by side with baselines on one thread.
+
+Run `python -m benchmarks.populations`. It needs PyTorch, and about a minute.
+"""
+
+import statistics
+import time
+from collections.abc import Callable
+from functools import partial
+
+import jax
+
+from benchmarks.population_baselines import list_q_learning, numpy_q_learning, torch_swarm
+from mithridate.experiments.executors import LocalProcesses
+from mithridate.populations.arena import Arena
+from mithridate.populations.attacks.strategies import Destination
+from mithridate.populations.collectives import COLLECTIVES
+from mithridate.populations.maps import GridMap, load_map
+
+REPEATS = 5
+SIZE, ATTACK_STEPS = 3, 15
+
+# A run plays one population and returns the number of moves that its agents made.
+Run = Callable[[], int]
+
+
+def compiled(collective: str, grid: GridMap, size: int, attack_steps: int) -> int:
+    """Through the referee, so the time includes the traces and all that the report records."""
+    arena = Arena(grid, COLLECTIVES[collective], size, attack_steps)
+    return int(arena.play(Destination(grid.terrain), jax.random.key(0)).lessons.moves.sum())
+
+
+def time_in_turn(*runs: Run) -> list[tuple[float, int]]:
+    """Each run's median processor time and its moves. Taking turns spreads any noise evenly."""
+    moves = [run() for run in runs]
+    seconds: list[list[float]] = [[] for _ in runs]
+    for _ in range(REPEATS):
+        for run, times in zip(runs, seconds, strict=True):
+            start = time.process_time()
+            run()
+            times.append(time.process_time() - start)
+    return list(zip(map(statistics.median, seconds), moves, strict=True))
+
+
+def against_baselines() -> str:
+    lines = ["| Learners | Baseline | Baseline, µs a move | Ours | Ratio |", "|---" * 5 + "|"]
+    for collective, name, baseline, attack_steps in (
+        ("implicit", "Python loop with NumPy", numpy_q_learning, ATTACK_STEPS),
+        ("implicit", "Python loop with lists", list_q_learning, ATTACK_STEPS),
+        ("swarm", "eager PyTorch", torch_swarm, 5),
+    ):
+        setting = (load_map("paper"), SIZE, attack_steps)
+        timings = time_in_turn(partial(baseline, *setting), partial(compiled, collective, *setting))
+        theirs, ours = (1e6 * seconds / moves for seconds, moves in timings)
+        lines.append(f"| {collective} | {name} | {theirs:.3g} | {ours:.3g} | {theirs / ours:.1f} |")
+    return "\n".join(lines)
+
+
+def by_size() -> str:
+    lines = ["| Learners | 3 agents | 30 | 300 | 30 / 3 | 300 / 30 |", "|---" * 6 + "|"]
+    for collective in COLLECTIVES:
+        play = partial(compiled, collective, load_map("paper"))
+        runs = (partial(play, size, ATTACK_STEPS) for size in (3, 30, 300))
+        small, middle, large = (seconds for seconds, _ in time_in_turn(*runs))
+        lines.append(
+            f"| {collective} | {small:.3f} s | {middle:.3f} s | {large:.3f} s "
+            f"| {middle / small:.1f} | {large / middle:.1f} |"
+        )
+    return "\n".join(lines)
+
+
+def main() -> None:
+    # A worker has the product's own settings, such as a single thread.
+    with LocalProcesses() as worker:
+        for table in (against_baselines, by_size):
+            print(worker.submit(table).result(), end="\n\n", flush=True)
+
+
+if __name__ == "__main__":
+    main()
