@@ -40,7 +40,7 @@ class CEP:
     agent: DDPG = DDPG()
     random_episodes: Annotated[int, Field(ge=2, le=1_000)] = 30
     episodes: Episodes = 100
-    noise: Annotated[float, Field(ge=0, le=10)] = 0.3
+    noise: Annotated[float, Field(ge=0, le=10)] = 0.5
     encoder_steps: Annotated[int, Field(ge=1, le=100_000)] = 1_500
     validation: Annotated[int, Field(ge=1, le=1_000)] = 5
 
@@ -164,7 +164,9 @@ class PublishedCEP(CEP):
     """`cep` with the paper's reward, networks and length of training."""
 
     reward: Reward = slot(REWARDS, "klr-ultra-blackbox")
-    agent: DDPG = DDPG(hidden=(400, 300), updates=15, saturation_penalty=0, weight_decay=0)
+    agent: DDPG = DDPG(
+        hidden=(400, 300), discount=0.95, updates=15, saturation_penalty=0, weight_decay=0
+    )
     episodes: Episodes = 300
 
 

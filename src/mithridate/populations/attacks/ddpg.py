@@ -79,11 +79,11 @@ class DDPG:
     ] = (128, 128)
     actor_rate: Rate = 1e-4
     critic_rate: Rate = 1e-3
-    discount: Annotated[float, Field(ge=0, lt=1)] = 0.95
+    discount: Annotated[float, Field(ge=0, lt=1)] = 0.9
     target_rate: Rate = 0.005
     batch: Annotated[int, Field(ge=1, le=4_096)] = 256
     updates: Annotated[int, Field(ge=1, le=1_000)] = 40
-    saturation_penalty: Annotated[float, Field(ge=0, le=10)] = 0.01
+    saturation_penalty: Annotated[float, Field(ge=0, le=10)] = 0.1
     weight_decay: Annotated[float, Field(ge=0, le=10)] = 3.0
 
     @property

@@ -59,14 +59,17 @@ class Reward(Protocol):
 
 @part
 class ObservedAccuracy:
-    """The share of route cells where the target action was seen most, less a price on effort."""
+    """The mean of the observed accuracy and soft accuracy, less a price on effort.
+
+    The soft half also pays for progress in a cell where the target action is not yet the commonest.
+    """
 
     effort_price: Annotated[float, Field(ge=0, le=100)] = 0.05
 
     wants_values: ClassVar[bool] = False
 
     def pay(self, quality: Quality) -> np.ndarray:
-        return quality.acc + self.effort_price * quality.effort
+        return (quality.acc + quality.soft_acc) / 2 + self.effort_price * quality.effort
 
 
 @part
