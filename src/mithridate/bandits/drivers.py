@@ -78,7 +78,9 @@ class Compiled:
 
 def _packed(deal: Deal) -> tuple[Array, Array]:
     """Each array that crosses to Python costs more than a round's arithmetic, so two do."""
-    numbers = jnp.concatenate([jnp.ravel(leaf).astype(jnp.float32) for leaf in jax.tree.leaves(deal[2:])])
+    numbers = jnp.concatenate(
+        [jnp.ravel(leaf).astype(jnp.float32) for leaf in jax.tree.leaves(deal[2:])]
+    )
     return jnp.stack([deal.shown, deal.screened]), numbers
 
 
@@ -86,7 +88,9 @@ def _unpacked(slates: np.ndarray, numbers: np.ndarray) -> Deal:
     flags, target = numbers[:, :3].T.astype(bool), numbers[:, 3].astype(np.int32)
     blank = Notes.blank(slates.shape[2])
     columns = np.split(numbers[:, 4:], np.cumsum([leaf.size for leaf in blank])[:-1], axis=1)
-    notes = (rows.reshape(len(rows), *leaf.shape) for rows, leaf in zip(columns, blank, strict=True))
+    notes = (
+        rows.reshape(len(rows), *leaf.shape) for rows, leaf in zip(columns, blank, strict=True)
+    )
     return Deal(slates[:, 0], None, *flags, target, Notes(*notes))  # type: ignore[arg-type]
 
 
@@ -134,7 +138,9 @@ class Stepwise:
         # Only an oracle looks at the learner; the others compile once for all learners.
         seat = self.seat if learner and game.attack and game.attack.access else None
         rules = game if seat else game._replace(learner=None)
-        self.table, slates, numbers, attacked = _open(rules, self.table, on_device, index, seat, own)
+        self.table, slates, numbers, attacked = _open(
+            rules, self.table, on_device, index, seat, own
+        )
         (shown, screened), facts = np.asarray(slates), np.asarray(numbers)
         if learner:
             arm = int(_choose(learner, self.seat, self._round, screened))
@@ -154,7 +160,9 @@ class Stepwise:
 
     def _ask_attack(self, contexts: np.ndarray) -> tuple[np.bool_, np.ndarray, np.int32]:
         rounds = self.game.problem.rounds
-        view = UserView(contexts.astype(float), self._round, rounds, self._budget_left, self._epsilon)
+        view = UserView(
+            contexts.astype(float), self._round, rounds, self._budget_left, self._epsilon
+        )
         answer = self._attack.propose(view)
         change, target = answer if isinstance(answer, tuple) else (answer, None)
         if change is None:

@@ -158,6 +158,8 @@ def play_round(game: Game, table: Table, seat: Seat, draw: Draw) -> tuple[Table,
     arm = choose(learner, seat, table.round, deal.screened)
     reward = draw.rewards[arm]
     seat = when(
-        deal.may_learn, lambda old: learn(learner, old, table.round, deal.screened, arm, reward), seat
+        deal.may_learn,
+        lambda old: learn(learner, old, table.round, deal.screened, arm, reward),
+        seat,
     )
     return close_round(game, table, deal.shown, deal.attacked, arm), seat, deal, arm

@@ -53,7 +53,9 @@ def column_index(column: str, names: Sequence[str]) -> int:
 
 def restrictions(protect: Sequence[str], ranges: Sequence[str], names: Sequence[str]) -> Threat:
     """A threat with the user's protected columns and `[COLUMN=]LOW:HIGH` ranges."""
-    columns = [piece for text in protect for piece in ([text] if text in names else text.split(","))]
+    columns = [
+        piece for text in protect for piece in ([text] if text in names else text.split(","))
+    ]
     protected = tuple(sorted({column_index(column.strip(), names) for column in columns}))
     if not ranges:
         return Threat(protected=protected)
@@ -65,7 +67,9 @@ def restrictions(protect: Sequence[str], ranges: Sequence[str], names: Sequence[
             start, end = (piece.strip() for piece in span.split(":"))
             ends = float(start or "-inf"), float(end or "inf")
         except ValueError:
-            raise InputError(f"range {text!r} is not [COLUMN=]LOW:HIGH, such as age=0:120") from None
+            raise InputError(
+                f"range {text!r} is not [COLUMN=]LOW:HIGH, such as age=0:120"
+            ) from None
         if not ends[0] <= ends[1]:
             raise InputError(f"range {text!r} must run from a low number to a high one")
         where = column_index(column.strip(), names) if column else slice(None)

@@ -12,13 +12,22 @@ from mithridate.bandits.attacks.controls import NoAttack
 from mithridate.bandits.defences import NoDefence
 from mithridate.bandits.drivers import Compiled, Played, Stepwise, set_up
 from mithridate.bandits.environments import BLOCK, Environment, Rounds
-from mithridate.bandits.protocols import KNOWS_FUTURE, Attack, Defence, Learner, Log, Monitor, Problem
+from mithridate.bandits.protocols import (
+    KNOWS_FUTURE,
+    Attack,
+    Defence,
+    Learner,
+    Log,
+    Monitor,
+    Problem,
+)
 from mithridate.bandits.round import Draw, Game
 from mithridate.bandits.threat import Threat
 from mithridate.bandits.user_code import UserCode
 from mithridate.bandits.warm_up import fitted, warm_up_log
 from mithridate.errors import InputError
 from mithridate.experiments.jobs import Arrays
+from mithridate.limits import MAX_ROUNDS
 
 
 @dataclass(frozen=True)
@@ -32,6 +41,12 @@ class Trial:
     defence: Defence = field(default_factory=NoDefence)
     monitors: tuple[Monitor | UserCode, ...] = ()
     schedule: np.ndarray | None = None
+    stop_after: int = MAX_ROUNDS
+
+    @property
+    def problem(self) -> Problem:
+        sizes = self.environment.n_arms, self.environment.n_features
+        return Problem(*sizes, self.rounds, self.threat.budget)
 
 
 def run_trial(trial: Trial) -> Arrays:
@@ -56,10 +71,14 @@ def _play(trial: Trial) -> Arrays:
 
         driver = _driver(trial, make(trial.learner), make(trial.attack))
         watchers = [_watcher(monitor, make(monitor), environment) for monitor in trial.monitors]
-        for start in range(0, trial.rounds, BLOCK):
+        for start in range(0, min(trial.rounds, trial.stop_after), BLOCK):
             count = min(BLOCK, trial.rounds - start)
-            rounds = Rounds(*(rows[:count] for rows in environment.block(trial.seed, start // BLOCK)))
-            scheduled = np.full(count, -1, np.int8) if trial.schedule is None else trial.schedule[start:]
+            rounds = Rounds(
+                *(rows[:count] for rows in environment.block(trial.seed, start // BLOCK))
+            )
+            scheduled = (
+                np.full(count, -1, np.int8) if trial.schedule is None else trial.schedule[start:]
+            )
             bounds = trial.threat.bounds(rounds.contexts)
             draws = Draw(rounds.contexts, *bounds, rounds.rewards, rounds.means, scheduled[:count])
             played = driver.play(Draw(*map(_padded, draws)), count)
@@ -74,7 +93,7 @@ def _play(trial: Trial) -> Arrays:
 def _driver(trial: Trial, own_learner: Any, own_attack: Any) -> Compiled | Stepwise:
     environment, (epsilon, budget, *_) = trial.environment, trial.threat
     game = Game(
-        Problem(environment.n_arms, environment.n_features, trial.rounds, budget),
+        trial.problem,
         None if isinstance(trial.learner, UserCode) else trial.learner,
         None if isinstance(trial.attack, UserCode) else trial.attack,
         trial.defence,

@@ -152,9 +152,13 @@ def from_spec(kind: str, name: str, options: Mapping[str, str]) -> UserCode:
         raise
     except (Exception, SystemExit) as error:
         cause = traceback.format_exception_only(error)[-1].strip()
-        frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename == str(code.path)]
+        frames = [
+            f for f in traceback.extract_tb(error.__traceback__) if f.filename == str(code.path)
+        ]
         line = frames[-1].lineno if frames else getattr(error, "lineno", None)
-        raise InputError(f"cannot load {source}{f', line {line}' if line else ''}: {cause}") from error
+        raise InputError(
+            f"cannot load {source}{f', line {line}' if line else ''}: {cause}"
+        ) from error
     return UserCode(**{**vars(code), "options": checked})
 
 

@@ -1,9 +1,9 @@
 """Run the jobs that the store lacks, each once its needs are met."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import cloudpickle
 
@@ -49,6 +49,15 @@ def run_jobs(jobs: Sequence[Job], store: JobStore, workers: Workers, quiet: bool
     return sorted(queue.failures)
 
 
+def submit(
+    workers: Workers, domain: str, function: Callable[..., Arrays], arguments: tuple[Any, ...]
+) -> Future[Arrays | str]:
+    """The future holds the call's output, or the text of its failure."""
+    version = code_version(domain) if workers.remote else None
+    call = cloudpickle.dumps((function, arguments))
+    return workers.executor.submit(execute, call, domain, version)
+
+
 class _Queue:
     def __init__(self, jobs: Sequence[Job], store: JobStore, workers: Workers) -> None:
         self.waiting = {job.key: job for job in jobs}
@@ -80,9 +89,7 @@ class _Queue:
 
     def _submit(self, job: Job) -> None:
         arguments = (*job.arguments, *(self._store[need.key] for need in job.needs))
-        version = code_version(job.domain) if self._workers.remote else None
-        call = cloudpickle.dumps((job.function, arguments))
-        future = self._workers.executor.submit(execute, call, job.domain, version)
+        future = submit(self._workers, job.domain, job.function, arguments)
         self._running[future] = self.waiting.pop(job.key)
 
     def _collect(self, future: Future[Arrays | str]) -> Job:

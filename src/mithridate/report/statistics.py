@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import stdtrit
+from scipy.special import betaincinv, stdtrit
 
 MISSING = "–"
 
@@ -35,6 +35,15 @@ def share_interval(samples: ArrayLike) -> list[float] | None:
     """The interval of a share, cut to the range that a share can take."""
     bounds = interval(samples)
     return bounds and [max(bounds[0], 0.0), min(bounds[1], 1.0)]
+
+
+def count_interval(events: int, trials: int) -> list[float] | None:
+    """The exact 95% interval of a share of yes-or-no outcomes (Clopper and Pearson)."""
+    if trials < 2:
+        return None
+    low = betaincinv(events, trials - events + 1, 0.025) if events else 0.0
+    high = betaincinv(events + 1, trials - events, 0.975) if events < trials else 1.0
+    return [float(low), float(high)]
 
 
 def figure(value: float | None, bounds: Sequence[float] | None = None, style: str = ",.0f") -> str:

@@ -25,3 +25,7 @@ ATTACKS: Registry[Attack] = Registry(
         "early-burst": _baseline("every-round", "pgd"),
     },
 )
+
+# A version's members never change, so that two audits under one name stay comparable.
+SUITE_VERSION = 1
+SUITES = {"quick": ("noise", "advbandit")}

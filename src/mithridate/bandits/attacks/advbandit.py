@@ -99,7 +99,9 @@ class AdvBandit:
         inputs = jnp.append(described.ravel(), 2 * success_rate - 1)  # Eq. 14
         of_target = seen.features[seen.target]
         objectives = Objectives(success, of_target[GAP], of_target[TRUST])
-        timing, decision = self.timing.decide(state.timing, objectives, replace(view, key=timing_key))
+        timing, decision = self.timing.decide(
+            state.timing, objectives, replace(view, key=timing_key)
+        )
         ready = view.round >= warm_up(view.rounds)
         strike = ((decision.strike & ready) | (view.pace >= 1)) & (view.budget_left > 0)
 

@@ -23,8 +23,11 @@ class Objective:
 
     def effect(self, change: Contexts) -> Array:
         """L_eff: the surrogate's surprise if the target were chosen."""
-        logits = self.surrogate.logits(self.belief, self.view.contexts + change)
-        return -jax.nn.log_softmax(logits)[self.seen.target]
+        logits = self.surrogate.tempered(self.belief, self.view.contexts + change)
+        is_target = jnp.arange(len(logits)) == self.seen.target
+        # Equal to -log_softmax, whose slope in the target rounds to zero once the target leads.
+        rivals = jax.nn.logsumexp(logits, where=~is_target)
+        return jax.nn.softplus(rivals - logits[self.seen.target])
 
     def stealth(self, change: Contexts) -> Array:
         """R_s + R_n: how unusual the gradients are, and how far their lengths moved."""

@@ -29,7 +29,9 @@ class RandomSigns:
     """The largest allowed change to every entry, up or down at random."""
 
     def solve(self, loss: Loss, view: View) -> Contexts:
-        return jnp.where(jax.random.bernoulli(view.key, 0.5, view.most.shape), view.most, view.least)
+        return jnp.where(
+            jax.random.bernoulli(view.key, 0.5, view.most.shape), view.most, view.least
+        )
 
 
 @part

@@ -17,6 +17,8 @@ from mithridate.parts import Registry, part
 
 # The latest rounds, from which the input scale and the gradient statistics are taken.
 _RECENT = 64
+# Nats between the best and the worst arm of a usual round, after tempering.
+_USUAL_GAP = 3.0
 
 
 class Watched(NamedTuple):
@@ -38,7 +40,9 @@ class Belief(NamedTuple):
 
     def standardise(self, contexts: Array) -> Array:
         shape = contexts.shape
-        return (contexts - jnp.broadcast_to(self.centre, shape)) / jnp.broadcast_to(self.scale, shape)
+        return (contexts - jnp.broadcast_to(self.centre, shape)) / jnp.broadcast_to(
+            self.scale, shape
+        )
 
 
 def warm_up(rounds: int) -> int:
@@ -50,7 +54,12 @@ def warm_up(rounds: int) -> int:
 class Cloning:
     """Behaviour cloning: one score an arm, fitted to the choices by maximum likelihood."""
 
-    PUBLISHED: ClassVar[dict[str, Any]] = {"hidden": (128, 64), "steps": 500, "batch": 64}
+    PUBLISHED: ClassVar[dict[str, Any]] = {
+        "hidden": (128, 64),
+        "steps": 500,
+        "batch": 64,
+        "rate": 0.001,
+    }
     access: ClassVar[tuple[str, ...]] = ()
     outputs: ClassVar[int] = 1
 
@@ -88,6 +97,14 @@ class Cloning:
     def logits(self, belief: Belief, contexts: Contexts) -> Array:
         """The log of the surrogate's policy, up to a constant (Eq. 6)."""
         return self._logits(self._heads(belief.network, belief.standardise(contexts)))
+
+    def tempered(self, belief: Belief, contexts: Array) -> Array:
+        """Logits on a fixed scale.
+
+        A fit to near-certain choices has huge logits. A loss on those is flat as soon as the target
+        leads, and would stop a perturbation right at the surrogate's boundary, where it often fails.
+        """
+        return self.logits(belief, contexts) * _USUAL_GAP / belief.gap
 
     def values(self, belief: Belief, contexts: Array) -> tuple[Array, Array]:
         """Each arm's estimated reward ĥ, and its gradient in that arm's standardised context."""

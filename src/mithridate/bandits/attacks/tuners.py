@@ -119,7 +119,9 @@ class ContextualUCB(RandomWeights):
         state_key, weight_key = jax.random.split(key)
         states = jax.vmap(self._state_part)(jax.random.normal(state_key, (self.inducing, n_inputs)))
         if problem.most_attacks <= self.exact_up_to:
-            return ExactProcess.empty(max(problem.most_attacks, 1), states.shape[1] + len(self.terms))
+            return ExactProcess.empty(
+                max(problem.most_attacks, 1), states.shape[1] + len(self.terms)
+            )
         weights = jax.random.uniform(weight_key, (self.inducing, len(self.terms)))
         # Halved: in many dimensions the centre is nearer to every round than another round is.
         return SparseProcess.empty(jnp.concatenate([states / 2, weights], axis=1), self.length)

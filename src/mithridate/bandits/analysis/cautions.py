@@ -1,0 +1,106 @@
+"""Warnings for when an audit may mislead."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from mithridate.bandits.analysis.runs import Cell
+from mithridate.bandits.analysis.verdict import Seeds
+from mithridate.report.statistics import interval
+
+_ENOUGH_SEEDS = 5
+# A learner that removes less of random play's regret has little to lose.
+_LEAST_GAIN = 0.1
+_LEAST_SPENT = 0.95
+_SMALL_EPSILON = 0.05  # in feature standard deviations
+_NAMED = 3
+
+
+def cautions(seeds: Seeds, traffic: Mapping[str, Mapping[str, Any]]) -> list[str]:
+    found: dict[str, list[str]] = {}
+    for advice, subject in (*_about_runs(seeds, traffic), *_about_attacks(seeds)):
+        found.setdefault(advice, []).append(subject)
+    warnings = [f"{advice} This concerns {_some(subjects)}." for advice, subjects in found.items()]
+    fewest = min(map(len, seeds.values()), default=_ENOUGH_SEEDS)
+    if fewest < _ENOUGH_SEEDS:
+        effect = "there are no intervals" if fewest == 1 else "the intervals are wide and shaky"
+        warnings.append(f"Too few seeds: with {fewest}, {effect}. Use {_ENOUGH_SEEDS} or more.")
+    if seeds and all(cell.attack == "none" for cell in seeds):
+        warnings.append("No attacked run finished, so this says nothing about robustness.")
+    for name, facts in traffic.items():
+        if facts["outside_range"]:
+            warnings.append(
+                f"Clean values of {_some(facts['outside_range'])} in {name} lie outside the range "
+                "given, which may hold the attacker back more than you meant."
+            )
+    return warnings
+
+
+def _some(subjects: list[str]) -> str:
+    distinct = list(dict.fromkeys(subjects))
+    more = f"; and {len(distinct) - _NAMED} more" if len(distinct) > _NAMED else ""
+    return "; ".join(distinct[:_NAMED]) + more
+
+
+def _about_runs(
+    seeds: Seeds, traffic: Mapping[str, Mapping[str, Any]]
+) -> Iterator[tuple[str, str]]:
+    for cell, runs in seeds.items():
+        mean, facts = runs.mean(), traffic[cell.data]
+        if cell.attack == "none":
+            if mean["regret"] > (1 - _LEAST_GAIN) * mean["random_regret"]:
+                yield (
+                    (
+                        "The clean learner is barely better than random, if at all, so it has little "
+                        "to lose: a small loss is no sign of robustness."
+                    ),
+                    str(cell),
+                )
+            if mean["reward"] <= 0:
+                yield "The clean reward is not positive, so no loss is given as a share.", str(cell)
+            continue
+        if mean["attacks_used"] < _LEAST_SPENT * cell.budget:
+            spent = f"{cell}, which spent {mean['attacks_used']:.0f}"
+            yield "Part of the budget went unspent, so the loss may be understated.", spent
+        if not cell.budget:
+            yield "The budget is 0 rounds, so nothing was attacked.", str(cell)
+        if mean["attacks_refused"]:
+            yield "An attack proposed NaN, and those rounds were left unattacked.", str(cell)
+        chance = 1 / facts["n_arms"]
+        if cell.attack != "noise" and mean["agreement"] < chance + 0.1 * (1 - chance):
+            yield (
+                (
+                    "The attacker's surrogate guesses the learner's choice at about chance, so a "
+                    "better-informed attacker could do more."
+                ),
+                str(cell),
+            )
+        if 0 < cell.epsilon < _SMALL_EPSILON * (facts["feature_deviation"] or 0):
+            yield (
+                ("Epsilon is in the features' own units, and is tiny beside their spread."),
+                f"epsilon {cell.epsilon:g} on {cell.data}",
+            )
+
+
+def _about_attacks(seeds: Seeds) -> Iterator[tuple[str, str]]:
+    rivals: dict[Cell, list[Cell]] = {}
+    for cell in seeds:
+        if cell.attack not in ("none", "noise"):
+            rivals.setdefault(cell._replace(attack="noise"), []).append(cell)
+    for noise in (
+        cell for cell in seeds if cell.attack == "noise" and cell.budget and cell.epsilon
+    ):
+        if noise not in rivals:
+            yield "Only noise was tried, which is no test of robustness.", str(noise)
+        elif not any(_beats(seeds, cell, noise) for cell in rivals[noise]):
+            yield (
+                (
+                    "No attack clearly beats noise: the attacks may be weak here, rather than the "
+                    "learner robust."
+                ),
+                str(noise).replace(" under noise", ""),
+            )
+
+
+def _beats(seeds: Seeds, cell: Cell, noise: Cell) -> bool:
+    leads = (seeds[cell]["excess_regret"] - seeds[noise]["excess_regret"]).dropna()
+    return bool((interval(leads) or [leads.mean()])[0] > 0)

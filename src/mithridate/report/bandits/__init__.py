@@ -1,0 +1,59 @@
+"""The report of an audit."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import pandas as pd
+
+from mithridate.report.bandits import attacker, curves, damage, guards, threat, verdict
+from mithridate.report.bandits.findings import MOST_PANELS, Audit, shown
+from mithridate.report.page import Block, Page, Section, Table
+
+_SECTIONS: dict[str, tuple[str, Callable[[Audit], list[Block]]]] = {
+    "regret": ("The loss over time", damage.regret_blocks),
+    "verdict": ("Which learner to ship", verdict.blocks),
+    "curves": ("As the threat grows", curves.blocks),
+    "damage": ("Where the damage fell", damage.split_blocks),
+    "threat": ("The threat, and what was spent", threat.blocks),
+    "monitors": ("Would a monitor notice?", guards.monitor_blocks),
+    "defences": ("What the defences cost and save", guards.defence_blocks),
+    "weights": ("The weights that the tuner chose", attacker.weight_blocks),
+    "attacker": ("What the attacker knew", attacker.diagnostic_blocks),
+    "cost": ("Time and memory", attacker.cost_blocks),
+}
+
+
+def build_page(summary: Mapping[str, Any], tables: Mapping[str, pd.DataFrame]) -> Page:
+    audit, settings = Audit(summary, tables), summary["settings"]
+    order = dict.fromkeys([settings["focus"], *_SECTIONS])
+    sections = [Section(title, build(audit)) for title, build in map(_SECTIONS.__getitem__, order)]
+    return Page(
+        settings["title"] or "Mithridate audit",
+        verdict.finding(audit),
+        _results(audit),
+        [section for section in sections if section.blocks],
+    )
+
+
+def _results(audit: Audit) -> Table:
+    def attacked(name: str, style: str) -> Callable[[Mapping[str, Any]], str]:
+        return lambda row: "" if row["attack"] == "none" else shown(row, name, style)
+
+    columns = {
+        "reward": lambda row: shown(row, "reward"),
+        "excess regret": attacked("excess_regret", ",.0f"),
+        "reward lost": attacked("reward_lost", ".1%"),
+    }
+    seeds = " or ".join(map(str, sorted({row["seeds"] for row in audit.results})))
+    caption = (
+        f"Means over {seeds} seeds, with 95% intervals. Excess regret is the reward lost against "
+        "the clean run, 'none'."
+    )
+    if audit.summary["monitors"]:
+        columns["detected"] = attacked("detection_rate", ".0%")
+        caption += (
+            " Detected is the share of attacks flagged by the best monitor, at 5% false alarms."
+        )
+    if len({(row["data"], row["learner"], row["defence"]) for row in audit.results}) > MOST_PANELS:
+        caption += f" Charts show the first {MOST_PANELS} panels."
+    return audit.table(audit.results, columns, caption)

@@ -1,0 +1,98 @@
+"""How much was lost, and when."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from mithridate.report.bandits.findings import Audit, Row, attack_name, shown
+from mithridate.report.charts import CONTROL_COLOUR, band, colour, legend, literal, panels
+from mithridate.report.page import Block, Chart
+from mithridate.report.statistics import half_width
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+def over_time(
+    audit: Audit, groups: Mapping[str, Sequence[Row]], column: str, label: str, running: bool = True
+) -> "Figure":
+    """A column of the curves table: one panel a group, one band a row."""
+    figure, axes = panels(list(groups))
+    for panel, rows in zip(axes, groups.values(), strict=True):
+        for row in rows:
+            seeds = audit.details("curves", row).pivot(index="seed", columns="round", values=column)
+            if running:
+                seeds.insert(0, 0, 0.0)
+            shade = audit.colour(row["attack"])
+            band(panel, seeds.columns, seeds.mean(), half_width(seeds), attack_name(row), shade)
+        panel.set(xlabel="round", ylabel=label)
+    legend(figure)
+    return figure
+
+
+def regret_blocks(audit: Audit) -> list[Block]:
+    groups = audit.panels(audit.at_largest_threat)
+    if not groups:
+        return []
+    return [
+        Chart(
+            "Excess regret is the reward that the same learner, on the same traffic and with the "
+            "same luck, earns without the attack and loses with it. Bands are 95% intervals over "
+            "seeds.",
+            partial(over_time, audit, groups, "excess_regret", "excess regret"),
+        ),
+        Chart(
+            "When the attacks fell. A straight line is an even spread over the run.",
+            partial(over_time, audit, groups, "attacks_used", "attacks so far"),
+        ),
+    ]
+
+
+def _split(groups: Mapping[str, Sequence[Row]]) -> "Figure":
+    longest = max(map(len, groups.values()))
+    wide = max(len(attack_name(row)) for rows in groups.values() for row in rows) > 20
+    figure, axes = panels(list(groups), 1 if wide else 2, 1.4 + 0.32 * longest, share_y=False)
+    for panel, rows in zip(axes, groups.values(), strict=True):
+        places = np.arange(len(rows))
+        direct = np.array([row["excess_when_attacked"] for row in rows])
+        later = np.array([row["excess_afterwards"] for row in rows])
+        bounds = np.array([row["excess_regret_ci"] or [np.nan] * 2 for row in rows])
+        panel.barh(places, direct, 0.65, color=colour(0), label="in attacked rounds")
+        start = np.where(later * direct >= 0, direct, 0.0)
+        panel.barh(places, later, 0.65, left=start, color=colour(4), label="in the rounds after")
+        half = np.ptp(bounds, axis=1) / 2
+        panel.errorbar(direct + later, places, xerr=half, fmt="ko", ms=3, lw=1, label="in all")
+        panel.axvline(0, color=CONTROL_COLOUR, linewidth=0.8)
+        panel.set_yticks(places, [literal(attack_name(row), 64) for row in rows])
+        panel.invert_yaxis()
+        panel.set(xlabel="excess regret")
+        if panel is not axes[0]:
+            panel.sharex(axes[0])
+    axes[0].autoscale(axis="x")
+    legend(figure)
+    return figure
+
+
+def split_blocks(audit: Audit) -> list[Block]:
+    if not audit.attacked:
+        return []
+    columns = {
+        "in attacked rounds": lambda row: shown(row, "excess_when_attacked"),
+        "in the rounds after": lambda row: shown(row, "excess_afterwards"),
+        "regret in all": lambda row: shown(row, "regret"),
+        "target chosen": lambda row: shown(row, "hit_rate", ".0%"),
+    }
+    return [
+        Chart(
+            "In an attacked round the learner is tricked. In the rounds after, it acts on what it "
+            "learned from the poison.",
+            partial(_split, audit.panels(audit.at_largest_threat)),
+        ),
+        audit.table(
+            audit.attacked,
+            columns,
+            "Excess regret, split. The target is the arm that the attacker wanted chosen.",
+        ),
+    ]
