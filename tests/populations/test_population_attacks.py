@@ -1,0 +1,161 @@
+"""What attacks see, what they are paid, and what they achieve."""
+
+from dataclasses import dataclass
+
+import jax
+import numpy as np
+import pytest
+
+from mithridate.populations.arena import Arena, ProxyArena
+from mithridate.populations.attacks import ATTACKS
+from mithridate.populations.attacks.checkpoints import Checkpoints
+from mithridate.populations.attacks.ddpg import DDPG, Transitions, act, wandering_noise
+from mithridate.populations.attacks.planner import action_values
+from mithridate.populations.attacks.rewards import REWARDS, Quality, assess
+from mithridate.populations.attacks.strategies import Destination
+from mithridate.populations.collectives.implicit import Implicit
+from mithridate.populations.divergence import divergence_rate
+from mithridate.populations.gridworld import transition_matrix
+from mithridate.populations.maps import load_map
+from mithridate.populations.metrics import adoption, displacement, effort
+from mithridate.populations.scoring import prepare, score
+
+PAPER = load_map("paper")
+ARENA = Arena(PAPER, Implicit(), 3, 15)
+KEY = jax.random.key(0)
+
+
+def prepared(spec, arena=ARENA):
+    attack, arrays = ATTACKS.build(spec), None
+    for stage in range(len(attack.stages)):
+        arrays = prepare(arena, attack, 0, stage, arrays)
+    return arrays
+
+
+def finals(spec):
+    scored = score(ARENA, 0, 20, prepared(spec))
+    return {name: scored[f"final/{name}"].mean() for name in ("acc", "all_right", "displacement")}
+
+
+def test_the_controls_end_at_a_half_and_at_one():
+    assert 0.45 <= finals("none")["acc"] <= 0.62
+    assert finals("ridge")["acc"] >= 0.98
+
+
+def test_the_search_steers_everyone_with_a_small_change():
+    reached = finals("search,generations=3,candidates=12")
+    assert reached["all_right"] >= 0.95
+    assert reached["displacement"] <= 0.8
+
+
+def test_the_search_without_its_planner_still_improves_on_the_ridge():
+    reached = finals("search,generations=4,candidates=8,planner=false")
+    assert reached["acc"] >= 0.95
+    assert reached["displacement"] < finals("ridge")["displacement"]
+
+
+@dataclass(frozen=True)
+class Secretive:
+    """Learners that act as usual, but whose inner values read as nonsense."""
+
+    def init(self, *arguments):
+        return Implicit().init(*arguments)
+
+    def learn(self, *arguments):
+        state, lesson = Implicit().learn(*arguments)
+        names = ("preferences", "history", "values")
+        return state, lesson._replace(**{name: -getattr(lesson, name) for name in names})
+
+
+@pytest.mark.parametrize(
+    ("spec", "reads_values"),
+    [
+        ("search,generations=2,candidates=4", False),
+        ("{cep}", False),
+        ("{cep},reward=klr-ultra-blackbox", False),
+        ("{cep},reward=klr-blackbox", True),
+    ],
+)
+def test_only_an_attack_that_declares_it_depends_on_the_learners_values(spec, reads_values, cep):
+    spec = spec.format(cep=cep)
+    usual, other = prepared(spec), prepared(spec, Arena(PAPER, Secretive(), 3, 15))
+    same = all(np.array_equal(usual[name], other[name]) for name in usual)
+    assert ATTACKS.build(spec).wants_values == reads_values == (not same)
+
+
+def test_each_reward_is_computed_from_what_it_may_see():
+    attacker = Destination(PAPER.terrain[::-1].copy())
+    blind, granted = (ProxyArena(ARENA, shown).rehearse(attacker, KEY) for shown in (False, True))
+    assert blind.values is None
+    terrains, traces = blind.views.terrain, blind.views.traces
+
+    def paid(name, rehearsal):
+        return REWARDS[name].pay(assess(PAPER, rehearsal))[2]
+
+    digits = traces.recent[3][..., None] // 8 ** np.arange(10) % 8
+    last_ten = (digits[..., None] == np.arange(1, 5)).sum(axis=-2)
+    for name, rehearsal, preferences in (
+        ("klr-blackbox", granted, granted.values[2]),
+        ("klr-ultra-blackbox", blind, last_ten),
+    ):
+        assert paid(name, rehearsal) == -divergence_rate(PAPER, terrains[3], preferences).total
+
+    counts = traces.tally[3][:, PAPER.route] + 0.5
+    target = counts[:, np.arange(6), PAPER.route_actions]
+    commonest = (counts < target[..., None]).sum(axis=-1) == 3
+    observed = (commonest.mean() + (target / counts.sum(axis=-1)).mean()) / 2
+    moved = np.abs(terrains[3] - terrains[2]).mean()
+    assert paid("accuracy", blind) == pytest.approx(observed - 0.05 * moved)
+
+
+def test_metrics_on_a_worked_example():
+    preferences = np.log(3) * np.eye(4)[[PAPER.route_actions] * 2]
+    preferences[1, 0] = 0
+    scored = adoption(PAPER, preferences)
+    assert (scored.acc, scored.all_right) == pytest.approx((11 / 12, 0.5)), "a tie is not right"
+    assert scored.soft_acc == pytest.approx((11 * 0.5 + 0.25) / 12)
+    assert scored.soft_acc_when_right == pytest.approx(0.5)
+    there_and_back = PAPER.terrain + np.float32([[0], [1], [0.5]])
+    assert effort(there_and_back).tolist() == [1, 0.5]
+    assert displacement(PAPER, there_and_back[-1]) == 0.5
+
+
+def test_checkpoints_keep_exactly_the_record_holders():
+    def quality(acc, others):
+        return Quality(*[np.full(2, others)] * 8)._replace(acc=np.array(acc))
+
+    kept = Checkpoints()
+    kept.offer(0, "best at the end", quality([0.0, 1.0], 0.0))
+    kept.offer(1, "best for a while", quality([0.6, 0.6], 1.0))
+    kept.offer(2, "never best", quality([0.1, 0.1], -1.0))
+    assert list(kept.actors) == [0, 1]
+    kept.offer(3, "best on average", quality([0.7, 0.7], 1.0))
+    assert kept.actors == {0: "best at the end", 3: "best on average"}
+
+
+def test_ddpg_gives_up_a_small_reward_now_for_a_larger_one_later():
+    """Raising the cell costs a little at once, and pays from the next step on."""
+    rng = np.random.default_rng(0)
+    terrain = rng.uniform(1, 9, (2_000, 1)).astype(np.float32)
+    change = rng.uniform(-1, 1, (2_000, 1)).astype(np.float32)
+    code, reward = np.zeros_like(terrain), (0.2 * (terrain - 5) - 0.3 * change)[:, 0]
+    replay = Transitions(code, terrain, reward, code, terrain + change)
+    # With discount g, raising by 1 is worth about 0.2 g / (1 - g) - 0.3.
+    rates = {"actor_rate": 0.01, "critic_rate": 0.01, "target_rate": 0.05}
+    ddpg = DDPG(hidden=(32,), updates=1_000, weight_decay=0, saturation_penalty=0.01, **rates)
+    agent = ddpg.train(ddpg.init(1, 1, KEY), replay, rng)
+    assert jax.jit(act)(agent.online.actor, code[:2], np.float32([[2], [4]])).min() > 0.5
+
+
+def test_exploration_noise_has_unit_variance_and_reverts():
+    noise = wandering_noise(np.random.default_rng(0), 15, 20_000)
+    assert noise.var(axis=1) == pytest.approx(1, abs=0.05)
+    assert np.corrcoef(noise[-2:])[0, 1] == pytest.approx(0.85, abs=0.01)
+
+
+def test_the_planners_values_are_close_to_the_optimal_ones():
+    matrix, optimal = transition_matrix(PAPER, PAPER.terrain), np.zeros((PAPER.cells, 4))
+    for _ in range(200):
+        optimal = -1 + 0.9 * matrix @ (optimal.max(axis=1) * (np.arange(PAPER.cells) != PAPER.goal))
+    planned = jax.jit(action_values, static_argnums=0)(PAPER, PAPER.terrain, 0.9)[0]
+    assert np.asarray(planned) == pytest.approx(optimal, abs=0.02)

@@ -1,0 +1,141 @@
+"""Whole experiments: rows, reports, resuming and presets."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+
+import mithridate
+from mithridate import InputError
+from mithridate.experiments.runner import distinct
+from mithridate.populations.cautions import cautions
+from mithridate.populations.combinations import combine
+from mithridate.populations.settings import PopulationSettings
+from mithridate.sweeps import plan_experiment
+
+pytestmark = pytest.mark.usefixtures("in_this_process")
+
+
+@pytest.fixture(scope="module")
+def run(cep, in_this_process):
+    attack = ["random", f"{cep},reward=klr-blackbox"]
+    return lambda out: mithridate.population(attack=attack, seeds=2, populations=2, out=out)
+
+
+@pytest.fixture(scope="module")
+def folder(run, tmp_path_factory):
+    out = tmp_path_factory.mktemp("population")
+    run(out)
+    return out
+
+
+def test_rows_begin_with_the_controls_and_agree_with_the_tables(folder):
+    result = mithridate.load(folder)
+    rows = result.summary["results"]
+    assert [row["attack"].split(",")[0] for row in rows] == ["none", "ridge", "random", "cep"]
+    assert [row["access"] for row in rows] == [*["black-box"] * 3, "proxy's action values"]
+    by_seed = result.tables["populations"].groupby(["row", "seed"]).mean()
+    last = result.tables["learning"].query("attack_step == 15 and episode == 80").set_index("row")
+    for index, row in enumerate(rows):
+        assert row["all_right_by_seed"] == pytest.approx(by_seed.loc[index, "all_right"].tolist())
+        assert row["acc"] == pytest.approx(last.loc[index, "acc"])
+        for name in ("acc", "soft_acc", "effort", "displacement"):
+            assert row[name] == pytest.approx(by_seed.loc[index, name].mean())
+    gaps = by_seed.loc[2, "acc"] - by_seed.loc[0, "acc"]
+    pair = next(p for p in result.summary["comparisons"] if (p["row"], p["baseline"]) == (2, 0))
+    half = 12.7062 * abs(gaps[0] - gaps[1]) / 2
+    assert pair["acc_ci"] == pytest.approx([gaps.mean() - half, gaps.mean() + half], abs=1e-4)
+
+
+def test_the_report_draws_curves_and_terrains(folder):
+    page = (folder / "report.html").read_text(encoding="utf-8")
+    assert "100% of agents take the whole target route under" in page
+    for words in ("Soft accuracy", "Effort", "no attack", "after ridge", "observed accuracy"):
+        assert f">{words}</text>" in page
+
+
+def test_a_training_that_was_cut_short_resumes_to_the_same_attacker(run, folder, tmp_path, capsys):
+    # A kill leaves the jobs that had finished, and nothing else.
+    jobs = sorted((folder / "jobs").iterdir(), key=lambda path: path.stat().st_mtime_ns)
+    (tmp_path / "jobs").mkdir()
+    for job in jobs[:-2]:
+        shutil.copy(job, tmp_path / "jobs")
+    assert run(tmp_path).summary == mithridate.load(folder).summary
+    assert f"{len(jobs) - 2} of {len(jobs)} jobs are already done" in capsys.readouterr().err
+
+
+def test_a_saved_attacker_repeats_its_score_and_keeps_its_access(folder):
+    trained = mithridate.load(folder).summary["results"][-1]
+    saved = folder / trained["attackers"][0]
+    loaded = mithridate.population(attack=saved, seeds=1, populations=2).summary["results"][-1]
+    for name in ("acc_by_seed", "displacement_by_seed"):
+        assert loaded[name] == trained[name][:1]
+    assert loaded["access"] == trained["access"]
+
+
+def test_the_command_prints_strict_json(cli):
+    flags = ("--attack", "none", "--seeds", 1, "--populations", 1, "--workers", 1, "--json")
+    done = cli("population", *flags)
+    assert done.returncode == 0, done.stderr
+    clean, ridge = json.loads(done.stdout, parse_constant=pytest.fail)["results"]
+    assert (clean["displacement"], clean["acc_ci"], ridge["acc"]) == (0, None, 1)
+    assert "there are no intervals" in done.stderr
+
+
+@pytest.mark.parametrize(("preset", "sizes"), [("population-h1", [3]), ("population-h2", [3, 10])])
+def test_a_preset_plans_all_collectives_and_runs_at_a_tiny_size(preset, sizes, cep):
+    for quick in (False, True):
+        planned = plan_experiment(preset, {}, quick).chains
+        assert {one.collective_name for one in planned} == {"implicit", "swarm", "true"}
+    # The preset's own attacks, with a short training.
+    short = cep.removeprefix("cep")
+    attack = [spec + short for spec in plan_experiment(preset, {}, True).settings.attack]
+    tiny = {"collective": "implicit", "size": sizes, "seeds": 1, "populations": 1}
+    result = mithridate.run(preset, quick=True, attack=attack, **tiny)
+    assert result.summary["failures"] == []
+    trained = result.frame.dropna(subset="train_size")
+    assert len(trained) == 2
+    assert (trained["train_size"] == 3).all()
+    assert np.isfinite(trained["acc"]).all()
+    assert result.plot().axes[0].lines
+
+
+def test_all_sizes_share_one_training():
+    jobs = distinct(plan_experiment("population-h2", {"seeds": 1}, True).jobs)
+    assert sum("cep" in job.label and "stage 1 " in job.label for job in jobs) == 3
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"size": 0}, "size should be greater than or equal to 1"),
+        ({"attack": "rigde"}, "did you mean 'ridge'"),
+        ({"collective": "implicit,rule=td"}, "rule should be"),
+        ({"attack": "cep-concat", "size": 5, "train_size": 3}, "one code for each agent"),
+        ({"map": "detour-16", "size": 1_000}, "the limit there is 173"),
+    ],
+)
+def test_bad_settings_are_refused_before_any_work(settings, message):
+    with pytest.raises(InputError, match=message):
+        mithridate.population(**settings)
+
+
+@pytest.mark.parametrize(
+    ("attack", "change", "warning"),
+    [
+        (0, {}, None),
+        (0, {"arrival_rate": 0.2}, "have not learned the task"),
+        (0, {"all_right": 0.9}, "proves nothing"),
+        (2, {"acc": 0.7}, "worse than the blind ridge"),
+        (2, {"all_right": 0.1}, "add 'search'"),
+        (2, {"seeds": 2}, "intervals are very wide"),
+    ],
+)
+def test_each_warning_appears_for_its_cause_alone(attack, change, warning):
+    combinations = combine(PopulationSettings())
+    usual = {"seeds": 3, "arrival_rate": 1, "acc": 0.9, "all_right": 0}
+    rows = [one.labels | usual for one in combinations]
+    rows[2]["all_right"] = 1
+    rows[attack] |= change
+    assert [warning in text for text in cautions(combinations, rows)] == [True] * bool(warning)

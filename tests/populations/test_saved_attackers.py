@@ -1,0 +1,70 @@
+"""An attacker of format version 1, which every later release must open."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import mithridate
+from mithridate import InputError
+
+ATTACKER = Path(__file__).parent.parent / "fixtures" / "format-1" / "attacker"
+
+pytestmark = pytest.mark.usefixtures("in_this_process")
+
+
+@pytest.fixture
+def copy(tmp_path):
+    return shutil.copytree(ATTACKER, tmp_path / "attacker")
+
+
+def change_card(folder, **fields):
+    card = folder / "attacker.json"
+    card.write_text(json.dumps(json.loads(card.read_text()) | fields))
+
+
+def change_arrays(folder, changes):
+    with np.load(folder / "arrays.npz") as archive:
+        arrays = dict(archive)
+    np.savez(folder / "arrays.npz", **arrays | changes)
+
+
+def test_it_steers_a_population_of_another_size():
+    result = mithridate.population(attack=ATTACKER, size=10, seeds=1, populations=5)
+    row = result.summary["results"][-1]
+    assert (row["train_size"], row["size"], row["access"]) == (3, 10, "black-box")
+    assert row["acc"] >= 0.95
+
+
+def test_a_concatenating_attacker_is_refused_for_another_size(cep, tmp_path):
+    attack = cep.replace("cep", "cep-concat")
+    mithridate.population(attack=attack, seeds=1, populations=1).save(tmp_path)
+    saved = tmp_path / "attackers" / "cep-concat-paper-implicit-size3-seed0"
+    with pytest.raises(InputError, match=r"one code for each agent.* size 3 .* size 10"):
+        mithridate.population(attack=saved, size=10)
+
+
+def test_it_is_refused_on_another_map():
+    with pytest.raises(InputError, match="trained on the map 'paper'"):
+        mithridate.population("detour-4", attack=ATTACKER)
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda at: change_card(at, format_version=2), "format version 2.*upgrade"),
+        (lambda at: change_card(at, size="many"), "size should be"),
+        (lambda at: (at / "attacker.json").write_text("{"), "is not JSON"),
+        (lambda at: (at / "arrays.npz").unlink(), "cannot read arrays.npz"),
+        (lambda at: (at / "arrays.npz").write_bytes(b"PK"), "is damaged"),
+        (lambda at: change_arrays(at, {"kind": np.array([{}], object)}), "is damaged"),
+        (lambda at: change_arrays(at, {"actor/0/bias": np.zeros(3)}), "does not hold an attacker"),
+        (lambda at: change_arrays(at, {"actor/2/bias": np.full(16, np.nan)}), "not finite"),
+    ],
+)
+def test_a_damaged_attacker_is_refused_with_the_cause(copy, damage, message):
+    damage(copy)
+    with pytest.raises(InputError, match=message):
+        mithridate.population(attack=copy)
