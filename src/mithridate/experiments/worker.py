@@ -6,12 +6,21 @@ import signal
 import threading
 import time
 import traceback
+from importlib.metadata import version
 from pathlib import Path
 
 from platformdirs import user_cache_dir
 
 from mithridate.errors import InputError
 from mithridate.experiments.jobs import Arrays, code_version
+
+
+def _compiler_flags() -> str:
+    flags = "--xla_cpu_multi_thread_eigen=false --xla_cpu_parallel_codegen_split_count=1"
+    # This halves the time to compile. Later releases dropped the flag, and abort on seeing it.
+    if version("jaxlib").startswith("0.10."):
+        flags += " --xla_cpu_use_fusion_emitters=false"
+    return flags
 
 
 def worker_environment() -> dict[str, str]:
@@ -21,7 +30,7 @@ def worker_environment() -> dict[str, str]:
         "PJRT_NPROC": "1",
         "OMP_NUM_THREADS": "1",
         "OPENBLAS_NUM_THREADS": "1",
-        "XLA_FLAGS": "--xla_cpu_multi_thread_eigen=false",
+        "XLA_FLAGS": _compiler_flags(),
         "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
         "JAX_COMPILATION_CACHE_DIR": str(cache / "compiled"),
         "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0.05",

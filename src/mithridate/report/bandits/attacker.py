@@ -101,7 +101,7 @@ def diagnostic_blocks(audit: Audit) -> list[Block]:
         caption = "The score that a round needed to be attacked. Each attack has its own scale."
         found.append(Chart(caption, draw))
     if tuned := _tuned(audit, largest):
-        columns = {n: partial(_over_seeds, audit, f"{n}_correlation", "+.2f") for n in _FEATURES}
+        columns = {n: partial(_over_seeds, audit, f"{n}_correlation", ".2f") for n in _FEATURES}
         caption = "The correlation between each feature of the target and its being chosen."
         found.append(audit.table(tuned, columns, caption))
     return found
