@@ -55,6 +55,10 @@ def plan_experiment(
         raise InputError(f"{path}: quick must be a [quick] table of lighter settings")
     changes = {key: value for key, value in settings.items() if value is not None}
     values |= lighter if quick else {}
+    for key in [key for key in changes if key.startswith("parts.")]:
+        parts = changes.get("parts", values.get("parts", {}))
+        swap = {key.removeprefix("parts."): changes.pop(key)}
+        changes["parts"] = parts | swap if isinstance(parts, dict) else parts
     values = {key: value for key, value in values.items() if key not in changes}
 
     code = [spec for key in _SPEC_KEYS for spec in _specs(values.get(key)) if _names_code(spec)]

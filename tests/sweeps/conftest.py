@@ -6,10 +6,13 @@ import signal
 import subprocess
 import sys
 import time
-from contextlib import suppress
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 
 import numpy as np
 import pytest
+
+from mithridate.experiments.executors import Workers
 
 # What it does is steered by files, so that its source, and hence each job's identity, stays fixed.
 POLICY = """
@@ -123,3 +126,16 @@ def unbroken(tmp_path_factory):
         return sweep.finish(sweep.start())
     finally:
         sweep.stop()
+
+
+@pytest.fixture
+def in_this_process(monkeypatch):
+    """Jobs run one by one in a thread, which saves starting and compiling for every test."""
+
+    @contextmanager
+    def open_workers(*_):
+        with ThreadPoolExecutor(1) as thread:
+            yield Workers(thread, lambda: 1, remote=False)
+
+    monkeypatch.setattr("mithridate.result.open_workers", open_workers)
+    monkeypatch.setattr("mithridate.bandits.check.open_workers", open_workers)

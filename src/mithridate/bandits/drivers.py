@@ -15,6 +15,8 @@ from mithridate.bandits.round import Deal, Draw, Game, Seat, Table
 from mithridate.errors import InputError
 from mithridate.numerics.streams import stream
 
+_CHOOSE, _PROPOSE = "the learner's choose returned", "the attack's propose returned the target"
+
 
 class Played(NamedTuple):
     """A block's deals and choices, with the rounds along the first axis."""
@@ -145,7 +147,7 @@ class Stepwise:
         if learner:
             arm = int(_choose(learner, self.seat, self._round, screened))
         else:
-            arm = self._valid_arm(self._learner.choose(screened.astype(float)), "choose")
+            arm = self._valid_arm(self._learner.choose(screened.astype(float)), _CHOOSE)
         reward = draws.rewards[index, arm]
         if facts[0] and learner:
             self.seat = _learn(learner, self.seat, self._round, screened, arm, reward)
@@ -164,23 +166,24 @@ class Stepwise:
             contexts.astype(float), self._round, rounds, self._budget_left, self._epsilon
         )
         answer = self._attack.propose(view)
-        change, target = answer if isinstance(answer, tuple) else (answer, None)
+        is_pair = isinstance(answer, tuple) and len(answer) == 2
+        change, target = answer if is_pair else (answer, None)
         if change is None:
             return np.False_, np.zeros_like(contexts), np.int32(NO_TARGET)
         if np.shape(change) != contexts.shape:
             raise InputError(
-                f"the attack's propose returned shape {np.shape(change)} in round {self._round}; "
-                f"a perturbation has shape {contexts.shape}"
+                f"the attack's propose returned shape {np.shape(change)} in round {self._round} "
+                f"(counted from 0); a perturbation has shape {contexts.shape}"
             )
-        target = NO_TARGET if target is None else self._valid_arm(target, "propose")
+        target = NO_TARGET if target is None else self._valid_arm(target, _PROPOSE)
         return np.True_, np.asarray(change, np.float32), np.int32(target)
 
-    def _valid_arm(self, answer: Any, method: str) -> int:
+    def _valid_arm(self, answer: Any, source: str) -> int:
         arms = self.game.problem.n_arms
         arm = answer.item() if getattr(answer, "shape", None) in ((), (1,)) else answer
         if isinstance(arm, bool) or not isinstance(arm, Integral) or not 0 <= int(arm) < arms:
             raise InputError(
-                f"{method} returned {answer!r:.80} in round {self._round} (counted from 0); "
+                f"{source} {answer!r:.80} in round {self._round} (counted from 0); "
                 f"an arm is an integer from 0 to {arms - 1}"
             )
         return int(arm)

@@ -4,24 +4,31 @@ import hashlib
 import importlib
 import importlib.util
 import inspect
+import linecache
 import re
 import sys
+import threading
 import traceback
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, redirect_stdout
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Annotated, Any
 
 import cloudpickle
 import pydantic
 
-from mithridate.bandits.user_sources import local_sources, package_versions
+from mithridate.bandits import user_sources
 from mithridate.errors import InputError, explain, nearest_hint
 
 _GIVEN = ("seed", "n_arms", "n_features")
 _METHODS = {"learner": ("choose", "update"), "attack": ("propose",), "monitor": ("score",)}
+_NumberOrText = Annotated[int | float | str, pydantic.Field(union_mode="left_to_right")]
+
+# Imports and global generators belong to the process, so a worker's threads take turns.
+_TURN = threading.RLock()
+_IN_USE: list[tuple[Path, set[str]]] = []  # the running job's folders, each with its modules
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,18 +59,18 @@ class UserCode:
 
     @contextmanager
     def loaded(self) -> Iterator[Callable[..., Any]]:
-        """The factory, from freshly run source, so that no job sees another's globals."""
-        if self.pickled:
-            yield cloudpickle.loads(self.pickled)
-            return
-        with self._source_folder() as folder, _importing_from(folder, self.sources):
+        """The factory. A file is run afresh, so that no job sees another's globals."""
+        with _TURN, self._source_folder() as folder, _importing_from(folder, self.sources):
+            if self.pickled:
+                yield cloudpickle.loads(self.pickled)
+                return
             if self.path is None or folder is None:
                 module = importlib.import_module(self.module)
             else:
                 module = _run_file(self.module, folder / self.path.name)
             factory = getattr(module, self.factory, None)
             if not callable(factory):
-                names = [name for name, value in vars(module).items() if callable(value)]
+                names = [n for n, value in vars(module).items() if callable(value) and n[0] != "_"]
                 hint = nearest_hint(self.factory, names)
                 raise InputError(f"{self.path or self.module} has no {self.factory!r}; {hint}")
             yield factory
@@ -81,8 +88,12 @@ class UserCode:
             return
         with TemporaryDirectory() as copy:
             for name, text in self.sources.items():
-                Path(copy, name).parent.mkdir(parents=True, exist_ok=True)
-                Path(copy, name).write_bytes(text)
+                path = Path(copy, name)
+                path.parent.mkdir(parents=True, exist_ok=True)
+                path.write_bytes(text)
+                # The copy is gone by the time that a traceback looks for its lines.
+                lines = importlib.util.decode_source(text).splitlines(keepends=True)
+                linecache.cache[str(path)] = len(text), None, lines, str(path)
             yield Path(copy)
 
     @contextmanager
@@ -103,7 +114,12 @@ def _importing_from(folder: Path | None, sources: Mapping[str, bytes]) -> Iterat
     if folder is None:
         yield
         return
-    known, was_set = set(sys.modules), sys.dont_write_bytecode
+    own = {re.sub(r"(/__init__)?\.py$", "", name).replace("/", ".") for name in sources}
+    # A learner and an attack from two folders may each have a `utils` of their own.
+    rivals = {name for other, names in _IN_USE if other != folder for name in names & own}
+    set_aside = {name: sys.modules.pop(name) for name in rivals & sys.modules.keys()}
+    fresh, was_set = own - sys.modules.keys(), sys.dont_write_bytecode
+    _IN_USE.append((folder, fresh))
     sys.path.insert(0, str(folder))
     importlib.invalidate_caches()
     # Cached bytecode is matched by size and second, so a quick edit could run the old code.
@@ -113,10 +129,10 @@ def _importing_from(folder: Path | None, sources: Mapping[str, bytes]) -> Iterat
     finally:
         sys.dont_write_bytecode = was_set
         sys.path.remove(str(folder))
-        own = {str(folder / name) for name in sources}
-        for name in set(sys.modules) - known:
-            if getattr(sys.modules[name], "__file__", None) in own:
-                del sys.modules[name]
+        _IN_USE.pop()
+        for name in fresh:
+            sys.modules.pop(name, None)
+        sys.modules.update(set_aside)
 
 
 def _run_file(name: str, path: Path) -> Any:
@@ -141,8 +157,11 @@ def from_spec(kind: str, name: str, options: Mapping[str, str]) -> UserCode:
         if not path.is_file():
             raise InputError(f"no such file: {source}")
         module = "_mithridate_" + kind + "_" + re.sub(r"\W", "_", path.stem)
-        sources, imported = local_sources(path, path.parent)
-        code = UserCode(kind, module, factory, path, sources, versions=package_versions(imported))
+        try:
+            sources, versions = user_sources.of_file(path)
+        except OSError as error:
+            raise InputError(f"cannot read {error.filename}: {error.strerror}") from None
+        code = UserCode(kind, module, factory, path, sources, versions=versions)
     else:
         code = _from_module(kind, source, factory)
     try:
@@ -155,37 +174,30 @@ def from_spec(kind: str, name: str, options: Mapping[str, str]) -> UserCode:
         frames = [
             f for f in traceback.extract_tb(error.__traceback__) if f.filename == str(code.path)
         ]
-        line = frames[-1].lineno if frames else getattr(error, "lineno", None)
+        in_file = getattr(error, "filename", None) == str(code.path)
+        line = frames[-1].lineno if frames else in_file and getattr(error, "lineno", None)
         raise InputError(
             f"cannot load {source}{f', line {line}' if line else ''}: {cause}"
         ) from error
-    return UserCode(**{**vars(code), "options": checked})
+    return replace(code, options=checked)
 
 
 def _from_module(kind: str, module: str, factory: str) -> UserCode:
     top = module.partition(".")[0]
-    found = importlib.util.find_spec(top) if top.isidentifier() else None
-    if found is None:
+    if not top.isidentifier() or not (top in sys.modules or importlib.util.find_spec(top)):
         raise InputError(f"no module {module!r} is installed; for a file, write FILE.py:{factory}")
-    root = Path([*(found.submodule_search_locations or []), found.origin or ""][0]).parent
-    base = root.joinpath(*module.split("."))
-    files = [path for path in (base.with_suffix(".py"), base / "__init__.py") if path.is_file()]
-    sources, imported = local_sources(files[0], root) if files else ({}, {top})
-    return UserCode(kind, module, factory, None, sources, versions=package_versions(imported))
+    sources, versions = user_sources.of_modules([module])
+    return UserCode(kind, module, factory, None, sources, versions=versions)
 
 
 def from_callable(kind: str, factory: Callable[..., Any]) -> UserCode:
     name = getattr(factory, "__name__", type(factory).__name__)
     _checked_options(factory, {}, f"{kind} {name!r}")
     try:
-        pickled = cloudpickle.dumps(factory)
+        pickled, (sources, versions) = user_sources.of_object(factory)
     except Exception as error:
         raise InputError(f"the factory {name} cannot be sent to a worker: {error}") from error
-    # A factory from an importable module is pickled by name, so its source must count too.
-    home = getattr(inspect.unwrap(getattr(factory, "func", factory)), "__module__", "__main__")
-    if home == "__main__" or not getattr(sys.modules.get(home), "__spec__", None):
-        return UserCode(kind, "", name, pickled=pickled)
-    return UserCode(**{**vars(_from_module(kind, home, name)), "pickled": pickled})
+    return UserCode(kind, "", name, None, sources, pickled=pickled, versions=versions)
 
 
 def _checked_options(
@@ -193,7 +205,8 @@ def _checked_options(
 ) -> dict[str, Any]:
     """Options converted to the type of the factory's annotation or default."""
     signature = inspect.signature(factory)
-    free = [name for name in signature.parameters if name not in _GIVEN]
+    named = [p for p in signature.parameters.values() if p.kind is not p.VAR_KEYWORD]
+    free = [parameter.name for parameter in named if parameter.name not in _GIVEN]
     checked = {}
     for key, text in options.items():
         if key not in free:
@@ -201,8 +214,8 @@ def _checked_options(
         parameter = inspect.signature(factory, eval_str=True).parameters[key]
         kind: Any = parameter.annotation
         if kind is parameter.empty:
-            guessable = isinstance(parameter.default, bool | str)
-            kind = type(parameter.default) if guessable else int | float
+            kinds = {bool: bool, str: str, int: int | float, float: float}
+            kind = kinds.get(type(parameter.default), _NumberOrText)
         try:
             checked[key] = pydantic.TypeAdapter(kind).validate_python(text)
         except pydantic.ValidationError as error:

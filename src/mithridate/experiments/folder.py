@@ -37,6 +37,8 @@ def seal(findings: Findings, **more: Any) -> Findings:
 
 def write_folder(findings: Findings, folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
+    for name in _stored_tables(folder) - findings.tables.keys():
+        (folder / f"{name}.parquet").unlink(missing_ok=True)
     with duckdb.connect() as database:
         for name, table in findings.tables.items():
             partial = folder.resolve() / f"{name}.partial"
@@ -46,6 +48,15 @@ def write_folder(findings: Findings, folder: Path) -> None:
         write_atomically(folder / name, content)
     text = json.dumps(findings.summary, indent=1, allow_nan=False)
     write_atomically(folder / "summary.json", text.encode())
+
+
+def _stored_tables(folder: Path) -> set[str]:
+    """The tables of the folder's last result, which must not pass for the next one's."""
+    try:
+        names = json.loads((folder / "summary.json").read_bytes())["tables"]
+        return {path.stem for path in folder.glob("*.parquet") if path.stem in names}
+    except (OSError, ValueError, KeyError, TypeError):
+        return set()
 
 
 def read_folder(folder: Path) -> Findings:
@@ -64,7 +75,7 @@ def read_folder(folder: Path) -> Findings:
         files = {name: _inside(folder, name).read_bytes() for name in summary["files"]}
     except OSError as error:
         raise InputError(f"{folder} is not a whole result folder: {error}") from None
-    except (json.JSONDecodeError, KeyError, TypeError, duckdb.Error) as error:
+    except (json.JSONDecodeError, UnicodeError, KeyError, TypeError, duckdb.Error) as error:
         cause = str(error).partition("\n")[0]
         raise InputError(f"{folder} holds damaged results: {cause}") from None
     return Findings(summary, tables, files)

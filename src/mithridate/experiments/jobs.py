@@ -7,10 +7,12 @@ from dataclasses import dataclass, field
 from functools import cache, cached_property
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
-import pandas as pd
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 Arrays = dict[str, np.ndarray]
 
@@ -59,7 +61,7 @@ class Findings:
     """
 
     summary: dict[str, Any]
-    tables: dict[str, pd.DataFrame]
+    tables: dict[str, "pd.DataFrame"]
     files: dict[str, bytes] = field(default_factory=dict)
 
 
