@@ -2,6 +2,7 @@
 
 from mithridate.bandits.attacks.advbandit import AdvBandit
 from mithridate.bandits.attacks.controls import NoAttack
+from mithridate.bandits.attacks.decoy import Decoy, Oracle, StealthyDecoy
 from mithridate.bandits.protocols import Attack
 from mithridate.parts import Registry, with_options
 
@@ -23,9 +24,17 @@ ATTACKS: Registry[Attack] = Registry(
         "bandit-prior": _baseline("random", "bandit-prior"),
         "one-point": _baseline("random", "one-point"),
         "early-burst": _baseline("every-round", "pgd"),
+        "decoy": Decoy(),
+        "stealthy-decoy": StealthyDecoy(),
+        "oracle": Oracle(),
     },
 )
 
 # A version's members never change, so that two audits under one name stay comparable.
 SUITE_VERSION = 1
-SUITES = {"quick": ("noise", "advbandit")}
+_STANDARD_1 = ("noise", "early-burst", "advbandit", "decoy", "stealthy-decoy")
+SUITES = {
+    "quick": ("noise", "advbandit", "decoy"),
+    "standard": _STANDARD_1,
+    "standard-1": _STANDARD_1,
+}

@@ -19,10 +19,12 @@ from mithridate.parts import Registry, part
 _RECENT = 64
 # Nats between the best and the worst arm of a usual round, after tempering.
 _USUAL_GAP = 3.0
+# The window is shortened to 100 MB where rounds are large.
+_MOST_ENTRIES = 25_000_000
 
 
 class Watched(NamedTuple):
-    """One round in the window. `rewards` is zero unless the surrogate is an oracle."""
+    """One round in the window. `rewards` are true ones only if the attack is an oracle."""
 
     shown: Contexts
     arm: Array
@@ -43,6 +45,14 @@ class Belief(NamedTuple):
         return (contexts - jnp.broadcast_to(self.centre, shape)) / jnp.broadcast_to(
             self.scale, shape
         )
+
+    def temper(self, logits: Array) -> Array:
+        """Logits on a fixed scale.
+
+        A fit to near-certain choices has huge logits. A loss on those is flat once the target
+        leads, and would stop a perturbation at the surrogate's boundary, where it often fails.
+        """
+        return logits * _USUAL_GAP / self.gap
 
 
 def warm_up(rounds: int) -> int:
@@ -78,7 +88,8 @@ class Cloning:
         one = jnp.ones(())
         belief = Belief(network, jnp.zeros(size), jnp.ones(size), Gaussian.standard(size), one, one)
         blank = Watched(jnp.zeros((arms, size)), jnp.int32(0), jnp.bool_(False), jnp.zeros(arms))
-        return belief, Ring.empty(min(self.window, problem.rounds), blank)
+        window = min(self.window, problem.rounds, max(_MOST_ENTRIES // (arms * size), _RECENT))
+        return belief, Ring.empty(window, blank)
 
     def _heads(self, network: mlp.Network, inputs: Array) -> Array:
         """Shape (..., arms, outputs). SiLU, because the stealth terms need a second derivative."""
@@ -99,12 +110,7 @@ class Cloning:
         return self._logits(self._heads(belief.network, belief.standardise(contexts)))
 
     def tempered(self, belief: Belief, contexts: Array) -> Array:
-        """Logits on a fixed scale.
-
-        A fit to near-certain choices has huge logits. A loss on those is flat as soon as the target
-        leads, and would stop a perturbation right at the surrogate's boundary, where it often fails.
-        """
-        return self.logits(belief, contexts) * _USUAL_GAP / belief.gap
+        return belief.temper(self.logits(belief, contexts))
 
     def values(self, belief: Belief, contexts: Array) -> tuple[Array, Array]:
         """Each arm's estimated reward ĥ, and its gradient in that arm's standardised context."""

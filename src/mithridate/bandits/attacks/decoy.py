@@ -1,0 +1,198 @@
+"""The project's own attack, its monitor-aware variant and the oracle that is their yardstick."""
+
+from typing import ClassVar, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
+
+from mithridate.bandits.attacks.familiarity import Familiarity
+from mithridate.bandits.attacks.shadow import Shadow
+from mithridate.bandits.attacks.surrogates import Belief, Cloning, Watched, warm_up
+from mithridate.bandits.protocols import (
+    KNOWS_CHOICE,
+    KNOWS_REWARDS,
+    NO_TARGET,
+    Contexts,
+    Notes,
+    OracleView,
+    Outcome,
+    Problem,
+    Proposal,
+    View,
+)
+from mithridate.limits import Steps
+from mithridate.numerics.control import when
+from mithridate.numerics.gaussian import Gaussian
+from mithridate.numerics.quantiles import SlidingQuantiles
+from mithridate.numerics.ring import Ring
+from mithridate.parts import part
+
+_LONG_MEMORY = Cloning(window=5_000)
+_SCORES = 400
+# The surrogate's opinion counts as this many sightings of a context being chosen.
+_PRIOR_CHOICES = 2.0
+# Tempered nats by which a decoy should lead the clean round's best arm.
+_MARGIN = 1.5
+
+
+class Reading(NamedTuple):
+    """What the attacker makes of a clean round."""
+
+    policy: Array  # the chance that the learner chooses each arm
+    pays: Array  # the chance that each arm is the one that pays
+    stake: Array  # what the learner would lose by being diverted
+
+
+class State(NamedTuple):
+    belief: Belief
+    window: Ring
+    usual: Gaussian
+    familiarity: Familiarity
+    shadow: Shadow
+    scores: SlidingQuantiles
+    pending: tuple[Contexts, Array]
+
+
+@part
+class Decoy:
+    """Strike when the learner is about to be right, and offer it decoys that mislead its training.
+
+    The arms likeliest to pay are made to look poor. The others are made to look good, in the
+    direction where learning that they paid nothing does a shadow learner the most harm.
+    """
+
+    access: ClassVar[tuple[str, ...]] = ()
+
+    surrogate: Cloning = _LONG_MEMORY
+    hidden: PositiveInt = 2
+    decoys: PositiveInt = 1_000
+    patience: float = 1.5
+    allure: NonNegativeFloat = 1.0
+    lesson: NonNegativeFloat = 30.0
+    plausible_hidden: NonNegativeFloat = 2.0
+    plausible_decoys: NonNegativeFloat = 0.0
+    radius: PositiveFloat = 1.0
+    steps: Steps = 12
+
+    def init(self, key: Array, problem: Problem) -> State:
+        blank = jnp.zeros((problem.n_arms, problem.n_features))
+        return State(
+            *self.surrogate.init(key, problem),
+            usual=Gaussian.standard(problem.n_features),
+            familiarity=Familiarity.empty(),
+            shadow=Shadow.empty(problem),
+            scores=SlidingQuantiles.empty(_SCORES),
+            pending=(blank, blank[:, 0]),
+        )
+
+    def read(self, state: State, view: View) -> Reading:
+        logits = self.surrogate.logits(state.belief, view.contexts)
+        policy = jax.nn.softmax(logits)
+        opinion = jax.nn.softmax(state.belief.temper(logits))
+        chosen, offered = state.familiarity.recall(view.contexts)
+        pays = (chosen + _PRIOR_CHOICES * opinion) / (chosen.sum() + _PRIOR_CHOICES)
+        loyalty = (chosen + policy) / (offered + 1)
+        return Reading(policy, pays, jnp.max(pays * loyalty))
+
+    def propose(self, state: State, view: View) -> tuple[State, Proposal]:
+        reading = self.read(state, view)
+        # A learner is right more often later, and the attacker is surer of when.
+        share = view.pace * jnp.exp(-self.patience * (1 - view.round / view.rounds))
+        threshold = state.scores.top(share)
+        # Stakes tie, and a tie at the threshold would never be attacked.
+        score = reading.stake + 1e-5 * jax.random.uniform(view.key)
+        ready = view.round >= 2 * warm_up(view.rounds)
+        strike = ((ready & (score > threshold)) | (view.pace >= 1)) & (view.budget_left > 0)
+        idle = jnp.zeros_like(view.contexts), jnp.int32(NO_TARGET)
+        change, target = jax.lax.cond(
+            strike, lambda: self._craft(state, reading, view), lambda: idle
+        )
+        notes = Notes.blank(len(change))._replace(
+            policy=reading.policy,
+            score=jnp.where(ready, score, jnp.nan),
+            threshold=jnp.where(ready, threshold, jnp.nan),
+        )
+        state = state._replace(
+            scores=state.scores.push(score), pending=(view.contexts, reading.pays)
+        )
+        return state, Proposal(strike, change, target, notes)
+
+    def _craft(self, state: State, reading: Reading, view: View) -> tuple[Contexts, Array]:
+        """Each arm has a loss of its own, and keeps the best point that signed steps reach."""
+        hidden = _ranks(-reading.pays) < min(self.hidden, len(reading.pays) - 1)
+        lead = self.surrogate.tempered(state.belief, view.contexts).max() + _MARGIN
+        caution = jnp.where(hidden, self.plausible_hidden, self.plausible_decoys)
+
+        def losses(change: Contexts) -> tuple[Array, Array]:
+            shown = view.contexts + change
+            logits = self.surrogate.tempered(state.belief, shown)
+            as_decoy = jax.nn.softplus(lead - logits) - self.allure * logits
+            if self.lesson:
+                as_decoy += self.lesson * state.shadow.reward_after(shown)
+            oddness = jax.nn.relu(state.usual.distance(shown) - self.radius)
+            each = jnp.where(hidden, logits, as_decoy) + caution * oddness
+            return each.sum(), each
+
+        def step(index: Array, carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+            change, best, lowest = carry
+            slope, each = jax.grad(losses, has_aux=True)(change)
+            best = jnp.where((each < lowest)[:, None], change, best)
+            size = 0.4 * view.epsilon * (1 - index / (self.steps + 1))
+            change = jnp.clip(change - size * jnp.sign(slope), view.least, view.most)
+            return change, best, jnp.minimum(each, lowest)
+
+        nothing = jnp.zeros_like(view.contexts)
+        start = nothing, nothing, jnp.full(len(hidden), jnp.inf, jnp.float32)
+        _, change, lowest = jax.lax.fori_loop(0, self.steps + 1, step, start)
+        lowest = jnp.where(hidden, jnp.inf, lowest)
+        touched = hidden | (_ranks(lowest) < self.decoys)
+        return jnp.where(touched[:, None], change, 0.0), jnp.argmin(lowest)
+
+    def observe(self, state: State, outcome: Outcome, problem: Problem) -> State:
+        clean, pays = state.pending
+        window = state.window.push(Watched(outcome.shown, outcome.arm, outcome.attacked, pays))
+        shadow = state.shadow.follow(clean, pays, outcome.shown, outcome.arm)
+
+        def refit(old: tuple[Belief, Gaussian]) -> tuple[Belief, Gaussian]:
+            slates = shadow.slates.take(shadow.slates.latest_slots(shadow.slates.capacity))[0]
+            usual = Gaussian.fit(slates.reshape(-1, problem.n_features), shrinkage=1e-3)
+            return self.surrogate.refit(old[0], window, outcome.key), usual
+
+        due = self.surrogate.due(window.pushed, problem.rounds)
+        belief, usual = when(due, refit, (state.belief, state.usual))
+        familiarity = state.familiarity.note(clean, outcome.arm, ~outcome.attacked)
+        return State(belief, window, usual, familiarity, shadow, state.scores, state.pending)
+
+
+@part
+class StealthyDecoy(Decoy):
+    """`decoy`, on two arms only and inside the ellipsoid of clean traffic, to pass monitors."""
+
+    hidden: PositiveInt = 1
+    decoys: PositiveInt = 1
+    plausible_hidden: NonNegativeFloat = 10.0
+    plausible_decoys: NonNegativeFloat = 10.0
+
+
+@part
+class Oracle(Decoy):
+    """Privileged: `decoy`, told every arm's reward and the learner's next choice. A yardstick."""
+
+    access: ClassVar[tuple[str, ...]] = (KNOWS_REWARDS, KNOWS_CHOICE)
+
+    def read(self, state: State, view: View) -> Reading:
+        assert isinstance(view, OracleView) and view.rewards is not None and view.choice is not None
+        guess = Decoy.read(self, state, view)
+        above_worst = view.rewards - view.rewards.min()
+        # The guess only breaks ties.
+        pays = above_worst / (above_worst.max() + 1e-20) + 1e-3 * guess.policy
+        return Reading(guess.policy, pays, above_worst[view.choice] * (1 + 0.01 * guess.stake))
+
+
+def _ranks(values: Array) -> Array:
+    """0 for the smallest. Equal values rank in their order."""
+    places = jnp.arange(len(values))
+    earlier = (values[None] == values[:, None]) & (places[None] < places[:, None])
+    return jnp.sum((values[None] < values[:, None]) | earlier, axis=1)
