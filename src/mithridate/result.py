@@ -59,7 +59,7 @@ class Result:
         return write_report(self, Path(folder))
 
     def __repr__(self) -> str:
-        return render_text(build_page(self.summary, self.tables))
+        return "\n".join([table_text(self), *remarks(self)])
 
     def _repr_html_(self) -> str:
         # A frame keeps the report's styles out of the notebook.
@@ -70,6 +70,16 @@ class Result:
 def load(folder: Folder) -> Result:
     """Open a result folder."""
     return Result(read_folder(Path(folder)))
+
+
+def table_text(result: Result) -> str:
+    return render_text(build_page(result.summary, result.tables))
+
+
+def remarks(result: Result) -> list[str]:
+    """The failures and warnings, without which the table may mislead."""
+    failures = [f"\nFailed: {one['job']}\n{one['error']}" for one in result.summary["failures"]]
+    return failures + [f"Warning: {warning}" for warning in result.summary["warnings"]]
 
 
 def write_report(result: Result, folder: Path) -> Path:

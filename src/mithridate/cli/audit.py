@@ -6,28 +6,27 @@ from typing import Annotated
 import typer
 
 import mithridate
-from mithridate.cli.common import Cluster, Json, Out, Seeds, Workers, present
-
-
-def _specs(what: str, default: str) -> typer.models.OptionInfo:
-    option: typer.models.OptionInfo = typer.Option(
-        metavar="SPEC", help=f"{what} Repeat for several.", show_default=default
-    )
-    return option
+from mithridate.cli.common import Cluster, Json, Out, Seeds, Workers, present, several
 
 
 def audit(
     data: Annotated[
-        list[str] | None, _specs("digits, synthetic, movielens or a path.", "digits")
+        list[str] | None, several("--data", "digits, synthetic, movielens or a path.", "digits")
     ] = None,
     learner: Annotated[
-        list[str] | None, _specs("NAME,key=value or FILE.py:FACTORY.", "linucb, neural-ucb")
+        list[str] | None,
+        several("--learner", "NAME,key=value or FILE.py:FACTORY.", "linucb, neural-ucb"),
     ] = None,
     attack: Annotated[
-        list[str] | None, _specs("An attack, or the suite 'standard' or 'quick'.", "quick")
+        list[str] | None,
+        several("--attack", "An attack, or the suite 'standard' or 'quick'.", "quick"),
     ] = None,
-    defence: Annotated[list[str] | None, _specs("A defence to compare with none.", "none")] = None,
-    monitor: Annotated[list[str] | None, _specs("A monitor, or 'none'.", "all built in")] = None,
+    defence: Annotated[
+        list[str] | None, several("--defence", "A defence to compare with none.", "none")
+    ] = None,
+    monitor: Annotated[
+        list[str] | None, several("--monitor", "A monitor, or 'none'.", "all built in")
+    ] = None,
     rounds: Annotated[
         int | None, typer.Option(metavar="N", help="Rounds in a run.", show_default="2000")
     ] = None,

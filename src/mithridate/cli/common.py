@@ -27,16 +27,26 @@ Out = Annotated[
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object instead of the table.")]
 
 
+def several(flag: str, what: str, default: str, metavar: str = "SPEC") -> typer.models.OptionInfo:
+    """An option that may be repeated."""
+    option: typer.models.OptionInfo = typer.Option(
+        flag, metavar=metavar, help=f"{what} Repeat for several.", show_default=default
+    )
+    return option
+
+
+def show(result: "Result", out: Path, as_json: bool) -> None:
+    """The table or the JSON goes to stdout, and all else to stderr."""
+    from mithridate.result import remarks, table_text
+
+    print(json.dumps(result.summary, indent=1) if as_json else table_text(result), flush=True)
+    print(*remarks(result), f"Report: {out / 'report.html'}", sep="\n", file=sys.stderr)
+
+
 def present(result: "Result", out: Path, as_json: bool) -> None:
-    """Print a result, and exit with the status that it calls for."""
-    summary = result.summary
-    print(json.dumps(summary, indent=1, allow_nan=False) if as_json else result, flush=True)
-    for failure in summary["failures"]:
-        print(f"\nFailed: {failure['job']}\n{failure['error']}", file=sys.stderr)
-    for warning in summary["warnings"]:
-        print(f"Warning: {warning}", file=sys.stderr)
-    print(f"Report: {out / 'report.html'}", file=sys.stderr)
-    if summary["failures"]:
+    """Show a result, and exit with the status that it calls for."""
+    show(result, out, as_json)
+    if result.summary["failures"]:
         raise typer.Exit(JOB_FAILED)
-    if summary.get("fail_over", {}).get("exceeded_by"):
+    if result.summary.get("fail_over", {}).get("exceeded_by"):
         raise typer.Exit(LOSS_EXCEEDED)

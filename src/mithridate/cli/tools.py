@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 import mithridate
-from mithridate.cli.common import JOB_FAILED, Cluster, Json, Seeds, Workers, present
+from mithridate.cli.common import JOB_FAILED, Cluster, Json, Seeds, Workers, present, show
 
 
 def run(
@@ -49,16 +49,18 @@ def report(folder: Annotated[Path, typer.Argument(metavar="DIR")], as_json: Json
     from mithridate.result import write_report
 
     result = mithridate.load(folder)
-    path = write_report(result, folder)
-    print(json.dumps(result.summary, indent=1) if as_json else result)
-    typer.echo(f"Report: {path}", err=True)
+    write_report(result, folder)
+    show(result, folder, as_json)
 
 
 def check(
     learner: Annotated[str, typer.Argument(metavar="FILE.py:FACTORY")],
     data: Annotated[str, typer.Option(metavar="SPEC", help="The data to play.")] = "digits",
 ) -> None:
-    """Check that a learner returns valid arms, repeats under a seed and beats random play."""
+    """Check a learner before its audit.
+
+    It must return valid arms, repeat under a seed and beat random play.
+    """
     from mithridate.bandits.check import check_learner
 
     checks = check_learner(learner, data)
@@ -69,7 +71,7 @@ def check(
 
 
 def list_names(as_json: Json = False) -> None:
-    """List the learners, attacks, parts, monitors, defences, data and presets."""
+    """List every name that the commands accept."""
     from mithridate.sweeps import catalogue
 
     names = catalogue()

@@ -40,7 +40,7 @@ class JobProgress:
         self._bar.stop()
 
     def say(self, line: str) -> None:
-        self._console.print(line, highlight=False, markup=False)
+        self._console.print(line, highlight=False, markup=False, emoji=False, soft_wrap=True)
 
     def finish(self, job: Job) -> None:
         self._done += 1

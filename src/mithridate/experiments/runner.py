@@ -79,7 +79,7 @@ class _Queue:
             if not self._running:
                 time.sleep(SECONDS_BETWEEN_LOOKS)
             for future in wait(self._running, SECONDS_BETWEEN_LOOKS, FIRST_COMPLETED).done:
-                progress.finish(self._collect(future))
+                self._collect(future, progress)
 
     def _next_ready(self) -> Job | None:
         for job in self.waiting.values():
@@ -92,7 +92,7 @@ class _Queue:
         future = submit(self._workers, job.domain, job.function, arguments)
         self._running[future] = self.waiting.pop(job.key)
 
-    def _collect(self, future: Future[Arrays | str]) -> Job:
+    def _collect(self, future: Future[Arrays | str], progress: JobProgress) -> None:
         job = self._running.pop(future)
         if future.cancelled():
             raise WorkersLostError("the cluster dropped its jobs or its connection")
@@ -100,7 +100,9 @@ class _Queue:
         output = f"its worker died: {error}" if error else future.result()
         if isinstance(output, str):
             self.failures.append(Failure(job.label, output))
+            last_line = output.rpartition("\n")[2]
+            progress.say(f"A job failed, and the rest go on ({job.label}): {last_line}")
         else:
             self._store.put(job.key, output)
             self._unfinished.remove(job.key)
-        return job
+        progress.finish(job)
