@@ -1,7 +1,6 @@
 """`mithridate.run`: presets and experiment files, for both domains."""
 
 import os
-import re
 import sys
 from collections.abc import Mapping
 from importlib import import_module
@@ -10,8 +9,9 @@ from typing import Any
 
 from mithridate.bandits.environments import BUILT_IN
 from mithridate.bandits.settings import AuditSettings
+from mithridate.bandits.user_code import names_code
 from mithridate.errors import InputError, nearest_hint
-from mithridate.experiments.config import read_toml
+from mithridate.experiments.config import dotted, read_toml
 from mithridate.experiments.jobs import Study
 from mithridate.experiments.settings import Settings
 from mithridate.parts import summarise_part
@@ -21,7 +21,8 @@ from mithridate.result import Folder, Result, conduct
 PRESETS = Path(__file__).parent / "presets"
 
 _SETTINGS: dict[str, type[Settings]] = {"bandits": AuditSettings, "populations": PopulationSettings}
-_SPEC_KEYS = ("data", "map", "learner", "attack", "defence", "monitor")
+_CODE_KEYS = ("learner", "attack", "monitor")
+_PATH_KEYS = ("data", "map", *_CODE_KEYS)
 
 
 def run(
@@ -55,16 +56,12 @@ def plan_experiment(
         raise InputError(f"{path}: quick must be a [quick] table of lighter settings")
     changes = {key: value for key, value in settings.items() if value is not None}
     values |= lighter if quick else {}
-    for key in [key for key in changes if key.startswith("parts.")]:
-        parts = changes.get("parts", values.get("parts", {}))
-        swap = {key.removeprefix("parts."): changes.pop(key)}
-        changes["parts"] = parts | swap if isinstance(parts, dict) else parts
     values = {key: value for key, value in values.items() if key not in changes}
 
-    code = [spec for key in _SPEC_KEYS for spec in _specs(values.get(key)) if _names_code(spec)]
-    for key in values.keys() & _SPEC_KEYS:
+    code = [name for key in _CODE_KEYS for name in _names(values.get(key)) if names_code(name)]
+    for key in values.keys() & _PATH_KEYS:
         values[key] = _beside(path.parent, key, values[key])
-    domain, parsed = _parse(values | changes)
+    domain, parsed = _parse(_with_parts_gathered(values | changes))
     if quick and not lighter and not quiet:
         print(f"{path.name} has no [quick] table, so it runs in full.", file=sys.stderr)
     if code and not quiet:
@@ -102,6 +99,17 @@ def _locate(experiment: str) -> Path:
     raise InputError(f"no preset or file {experiment!r}; {nearest_hint(experiment, presets)}")
 
 
+def _with_parts_gathered(values: dict[str, Any]) -> dict[str, Any]:
+    """Join the `[parts]` table, however it is nested, and each `parts.KEY` in one flat table."""
+    parts, others = {}, {}
+    for key, value in dotted(values).items():
+        if key.startswith("parts."):
+            parts[key.removeprefix("parts.")] = value
+        else:
+            others[key] = value
+    return ({"parts": parts} if parts else {}) | others
+
+
 def _parse(values: dict[str, Any]) -> tuple[str, Settings]:
     domain = str(values.pop("domain", "bandits"))
     if domain not in _SETTINGS:
@@ -113,14 +121,10 @@ def _parse(values: dict[str, Any]) -> tuple[str, Settings]:
     return domain, _SETTINGS[domain].parse(values)
 
 
-def _specs(value: Any) -> list[str]:
+def _names(value: Any) -> list[str]:
+    """The SPECs of a setting, without their options."""
     items = value if isinstance(value, list) else [value]
-    return [item for item in items if isinstance(item, str)]
-
-
-def _names_code(spec: str) -> bool:
-    """Whether a SPEC is `FILE.py:FACTORY` or `package.module:FACTORY`."""
-    return re.search(r":[^/\\]*$", spec.partition(",")[0]) is not None
+    return [item.partition(",")[0].strip() for item in items if isinstance(item, str)]
 
 
 def _beside(folder: Path, key: str, value: Any) -> Any:
@@ -129,10 +133,10 @@ def _beside(folder: Path, key: str, value: Any) -> Any:
         return [_beside(folder, key, item) for item in value]
     if not isinstance(value, str) or folder == Path():
         return value
-    source = value.partition(",")[0].strip()
+    [source] = _names(value)
     if key == "data":
         is_path = source not in BUILT_IN and "://" not in source
-    elif _names_code(source):
+    elif names_code(source):
         is_path = ".py:" in source
     else:
         is_path = bool(Path(source).suffix) or Path(source).name != source

@@ -2,7 +2,7 @@
 
 import re
 import tomllib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +28,18 @@ def read_toml(path: Path) -> dict[str, Any]:
         ) from None
 
 
-def parse_assignment(text: str) -> tuple[str, Any]:
+def dotted(table: Mapping[str, Any]) -> dict[str, Any]:
+    """Nested tables as one, in which `{"a": {"b": 1}}` is `{"a.b": 1}`."""
+    flat = {}
+    for key, value in table.items():
+        if isinstance(value, dict):
+            flat |= {f"{key}.{inner}": item for inner, item in dotted(value).items()}
+        else:
+            flat[key] = value
+    return flat
+
+
+def _parse_assignment(text: str) -> tuple[str, Any]:
     """Split `KEY=VALUE`. A list or quoted text is TOML; the rest stays text, as a flag's does."""
     key, equals, value = (piece.strip() for piece in text.partition("="))
     if not (key and equals):
@@ -46,7 +57,7 @@ def parse_assignment(text: str) -> tuple[str, Any]:
 
 def parse_assignments(texts: Iterable[str]) -> dict[str, Any]:
     settings: dict[str, Any] = {}
-    for key, value in map(parse_assignment, texts):
+    for key, value in map(_parse_assignment, texts):
         if key in settings:
             raise InputError(
                 f"""{key} is set twice; for several values write --set '{key}=["a", "b"]'"""
