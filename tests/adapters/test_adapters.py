@@ -22,7 +22,9 @@ LEARNERS = [
 
 def play(learner):
     arms = []
-    for contexts, rewards in zip(TRAFFIC.contexts, TRAFFIC.rewards, strict=True):
+    for contexts, rewards in zip(
+        TRAFFIC.contexts.astype(float), TRAFFIC.rewards.tolist(), strict=True
+    ):
         arms.append(learner.choose(contexts))
         learner.update(contexts, arms[-1], rewards[arms[-1]])
     return arms

@@ -20,7 +20,7 @@ def test_linucb_makes_the_same_choices_as_mabwiser(alpha, ridge):
 
     theirs = mabwiser.make(0, ARMS, FEATURES, alpha=alpha, ridge=ridge)
     expected = []
-    for contexts, rewards in zip(traffic, payoffs, strict=True):
+    for contexts, rewards in zip(traffic.astype(float), payoffs.tolist(), strict=True):
         expected.append(theirs.choose(contexts))
         theirs.update(contexts, expected[-1], rewards[expected[-1]])
 

@@ -144,20 +144,21 @@ class Stepwise:
             rules, self.table, on_device, index, seat, own
         )
         (shown, screened), facts = np.asarray(slates), np.asarray(numbers)
+        may_learn, spent = facts[:2]
         if learner:
             arm = int(_choose(learner, self.seat, self._round, screened))
         else:
             arm = self._valid_arm(self._learner.choose(screened.astype(float)), _CHOOSE)
         reward = draws.rewards[index, arm]
-        if facts[0] and learner:
+        if may_learn and learner:
             self.seat = _learn(learner, self.seat, self._round, screened, arm, reward)
-        elif facts[0]:
+        elif may_learn:
             self._learner.update(screened.astype(float), arm, float(reward))
         self.table = _close(rules, self.table, slates, attacked, arm)
         if hasattr(self._attack, "observe"):
             self._attack.observe(shown.astype(float), arm)
         self._round += 1
-        self._budget_left -= int(facts[1])
+        self._budget_left -= int(spent)
         return np.asarray(slates), facts, arm
 
     def _ask_attack(self, contexts: np.ndarray) -> tuple[np.bool_, np.ndarray, np.int32]:

@@ -24,12 +24,12 @@ class SharedModel:
         # MABWiser predicts only after a fit. A row of zeros leaves a ridge regression as it is.
         bandit.fit([_SHARED], [0.0], np.zeros((1, n_features)))
 
-    def choose(self, contexts: NDArray[np.float32]) -> int:
-        scores = self._bandit.predict_expectations(contexts.astype(np.float64))
+    def choose(self, contexts: NDArray[np.float64]) -> int:
+        scores = self._bandit.predict_expectations(contexts)
         return int(np.argmax([score[_SHARED] for score in scores]))
 
-    def update(self, contexts: NDArray[np.float32], arm: int, reward: float) -> None:
-        self._bandit.partial_fit([_SHARED], [float(reward)], contexts[[arm]].astype(np.float64))
+    def update(self, contexts: NDArray[np.float64], arm: int, reward: float) -> None:
+        self._bandit.partial_fit([_SHARED], [reward], contexts[[arm]])
 
 
 def make(

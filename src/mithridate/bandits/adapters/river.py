@@ -21,11 +21,11 @@ class SharedModel:
         self._model = model
         self._exploration = exploration
 
-    def choose(self, contexts: NDArray[np.float32]) -> int:
+    def choose(self, contexts: NDArray[np.float64]) -> int:
         beliefs = [self._model.predict_dist_one(dict(enumerate(row))) for row in contexts.tolist()]
         return int(np.argmax([belief.mu + self._exploration * belief.sigma for belief in beliefs]))
 
-    def update(self, contexts: NDArray[np.float32], arm: int, reward: float) -> None:
+    def update(self, contexts: NDArray[np.float64], arm: int, reward: float) -> None:
         self._model.learn_one(dict(enumerate(contexts[arm].tolist())), float(reward))
 
 

@@ -18,20 +18,20 @@ class VowpalWabbit:
         self._random = np.random.default_rng(seed)
         self._probabilities = np.empty(0)
 
-    def choose(self, contexts: NDArray[np.float32]) -> int:
+    def choose(self, contexts: NDArray[np.float64]) -> int:
         # VW returns a distribution, in float32, whose sum is too far from 1 for NumPy.
         weights = np.array(self._workspace.predict(_lines(contexts)), dtype=np.float64)
         self._probabilities = weights / weights.sum()
         return int(self._random.choice(len(weights), p=self._probabilities))
 
-    def update(self, contexts: NDArray[np.float32], arm: int, reward: float) -> None:
+    def update(self, contexts: NDArray[np.float64], arm: int, reward: float) -> None:
         lines = _lines(contexts)
         cost = -float(reward)
         lines[arm] = f"0:{cost:.9g}:{self._probabilities[arm]:.9g} {lines[arm]}"
         self._workspace.learn(lines)
 
 
-def _lines(contexts: NDArray[np.float32]) -> list[str]:
+def _lines(contexts: NDArray[np.float64]) -> list[str]:
     return [
         "|x " + " ".join(f"{at}:{value:.9g}" for at, value in enumerate(row))
         for row in contexts.tolist()
