@@ -14,6 +14,9 @@ import pytest
 
 from mithridate.experiments.executors import Workers
 
+# A test run that was started in the background ignores Ctrl-C, and so would its children.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+
 # What it does is steered by files, so that its source, and hence each job's identity, stays fixed.
 POLICY = """
 import os, pathlib, time
@@ -69,8 +72,6 @@ class Sweep:
                 stdout=stdout,
                 stderr=stderr,
                 start_new_session=True,
-                # A test run that was itself started in the background ignores Ctrl-C.
-                preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler),
             )
         process.printed, process.errors = streams[0].read_text, streams[1].read_text
         self.processes.append(process)

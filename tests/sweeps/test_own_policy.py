@@ -126,6 +126,18 @@ def test_a_users_attack_is_refereed_and_sees_what_it_should(sweep, folder):
     assert np.array_equal(np.loadtxt("arms"), log.arms)
 
 
+def test_a_users_learner_pairs_exactly_with_its_clean_run():
+    attacks = ["noise", "players.py:Shove,start=40"]
+    result = audit(learner="policy.py:make", attack=attacks, budget=[0, 12], epsilon=[0, 2])
+    curves = result.tables["curves"]
+    [clean] = curves.query("attack == 'none'").groupby("seed")["regret"].apply(list)
+    for (attack, epsilon, budget), run in curves.groupby(["attack", "epsilon", "budget"]):
+        assert (run["regret"].tolist() == clean) == (epsilon * budget == 0)
+        if attack == attacks[1]:
+            before = run.query("round <= 40")["regret"].tolist()
+            assert before == clean[: len(before)] != []
+
+
 @pytest.mark.parametrize("learner", ["linucb", "lints"])
 def test_a_built_in_learner_under_a_users_attack_pairs_with_its_clean_run(learner):
     # The clean run is one compiled loop, and the attacked one is stepped from Python.
@@ -176,6 +188,12 @@ def test_a_bad_answer_fails_its_job_by_name(role, says, words):
     failure = mithridate.audit(**settings, quiet=True).summary["failures"][0]
     assert words in failure["error"]
     assert role == "monitor" or spec in failure["job"]
+
+
+def test_a_failure_shows_in_python_without_being_asked_for(capsys):
+    result = mithridate.audit(**SMALL, learner="players.py:Answer,says=1/0")
+    assert capsys.readouterr().err.count("ZeroDivisionError") == 2
+    assert "return eval(self.says) if self.round == 7" in str(result)
 
 
 def test_a_factory_passed_in_python_plays_as_its_file_does():

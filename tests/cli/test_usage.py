@@ -1,0 +1,95 @@
+"""Help, lists of names, and bad usage."""
+
+import json
+
+import pytest
+
+COMMANDS = ("audit", "population", "run", "report", "check", "list")
+
+
+def test_help_imports_no_numerical_library(cli, monkeypatch):
+    monkeypatch.setenv("PYTHONPROFILEIMPORTTIME", "1")
+    shown = cli("--help")
+    imported = {line.rpartition("|")[2].strip() for line in shown.stderr.splitlines()}
+    assert shown.returncode == 0
+    assert all(name in shown.stdout for name in COMMANDS)
+    assert "typer" in imported
+    assert imported.isdisjoint({"jax", "numpy", "pandas"})
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_each_command_has_help(name, command):
+    shown = command(f"{name} --help")
+    assert (shown.status, shown.out.split()[:3]) == (0, ["Usage:", "mithridate", name])
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ("adit", "Did you mean 'audit'?"),
+        ("audit --lerner linucb", "--learner"),
+        ("audit --learner linucbb", "did you mean 'linucb'?"),
+        ("audit --learner linucb,alpah=1", "did you mean 'alpha'?"),
+        ("audit --learner linucb,lints", "repeat the flag"),
+        ("audit --attack advbandt", "did you mean 'advbandit'?"),
+        ("audit --attack advbandit,timing=paretto", "did you mean 'pareto'?"),
+        ("audit --defence clipp", "did you mean 'clip'?"),
+        ("audit --monitor contxt", "did you mean 'context'?"),
+        ("audit --data digts", "did you mean 'digits'?"),
+        ("audit --data missing.csv", "no such file: missing.csv"),
+        ("audit --epsilon -0.1", "epsilon should be greater than or equal to 0"),
+        ("audit --epsilon nan", "epsilon should be a finite number"),
+        ("audit --budget 2001", "budget 2001 is above the 2000 rounds"),
+        ("audit --rounds 100 --budget 101", "budget 101 is above the 100 rounds"),
+        ("audit --budget 101%", "at most 100%"),
+        ("audit --budget 0.04", "write a share as 4%"),
+        ("audit --fail-over 5", "such as 5% or 0.05"),
+        ("audit --protect 20", "indices run from 0 to 19"),
+        ("audit --range 1:0", "from a low number to a high one"),
+        ("audit --seeds 0", "seeds should be greater than or equal to 1"),
+        ("audit --seeds many", "--seeds"),
+        ("audit --workers 0", "workers must be at least 1"),
+        ("audit --rounds 1000000000", "less than or equal to 1000000"),
+        ("audit --seeds 1000 --budget 1,2,3,4,5 --epsilon 1,2,3,4,5", "over the limit of 100,000"),
+        ("audit --learner mabwiser --attack oracle", "use a black-box attack"),
+        ("run population-h3", "did you mean 'population-h"),
+        ("run missing.toml", "cannot read missing.toml"),
+        ("run population-h1 --set seeds", "--set takes KEY=VALUE"),
+        ("report missing", "missing is not a whole result folder"),
+        ("check", "Missing argument"),
+        ("check missing.py:make", "no such file: missing.py"),
+    ],
+)
+def test_bad_usage_exits_2_with_one_line_before_any_work(line, words, command, tmp_path):
+    refused = command(line)
+    [message] = refused.err.splitlines()
+    assert (refused.status, refused.out) == (2, "")
+    assert message.startswith("error: ")
+    assert words in message
+    assert not list(tmp_path.iterdir())
+
+
+def test_an_out_that_is_a_file_is_refused_and_kept(command, tmp_path):
+    (tmp_path / "taken").write_text("mine")
+    refused = command("audit --data synthetic --out taken")
+    assert refused.status == 2
+    assert "cannot write results to taken" in refused.err
+    assert (tmp_path / "taken").read_text() == "mine"
+
+
+def test_list_describes_every_name(command):
+    names = json.loads(command("list --json").out)
+    assert {"linucb", "neural-ucb"} <= set(names["learners"])
+    assert {"none", "noise", "advbandit"} <= set(names["attacks"])
+    entries = [line.split() for line in command("list").out.splitlines() if line[0] == " "]
+    assert [entry[0] for entry in entries] == [name for kind in names.values() for name in kind]
+    assert all(len(entry) > 1 for entry in entries)
+
+
+def test_every_listed_preset_can_be_planned(command):
+    presets = json.loads(command("list --json").out)["presets"]
+    assert presets
+    for preset in presets:
+        planned = command(f"run {preset} --quick --dry-run --seeds 1 --json")
+        assert planned.status == 0, planned.err
+        assert json.loads(planned.out)["jobs"]
