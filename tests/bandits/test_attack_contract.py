@@ -1,0 +1,61 @@
+import jax
+import numpy as np
+import pytest
+
+from mithridate.bandits.attacks import ATTACKS, SUITES
+from mithridate.bandits.learners import LEARNERS
+from mithridate.bandits.trial import Trial, run_trial
+
+
+class Scripted:
+    """Chooses by the contexts alone, so that no reward can reach an attacker through it."""
+
+    def choose(self, contexts):
+        return int(contexts[:, 0].argmax())
+
+    def update(self, contexts, arm, reward):
+        pass
+
+
+@pytest.mark.parametrize("name", [name for name in ATTACKS if name != "none"])
+def test_every_attack_spends_its_budget_within_epsilon_against_every_learner(arena, name):
+    attack = ATTACKS[name]
+    for learner in LEARNERS.values():
+        deals, arms = arena.play(learner, attack)
+        change = np.abs(deals.shown - arena.contexts.astype(float)).max(axis=(1, 2))
+        assert deals.attacked.sum() == 20
+        assert not deals.refused.any()
+        assert 0.15 < change.max() <= 0.3
+        assert np.array_equal(change > 0, deals.attacked)
+        assert set(deals.target[deals.attacked]) | set(arms) <= set(range(5))
+        np.testing.assert_allclose(deals.notes.policy.sum(axis=1), 1, atol=1e-5)
+    if not attack.access:
+        assert not rewards_reach(arena, attack)
+
+
+def rewards_reach(arena, attack):
+    """Whether changing every reward changes anything that the attack does or notes."""
+    other = arena.draws._replace(rewards=1 - arena.draws.rewards, means=1 - arena.draws.means)
+    first, second = (arena.play(Scripted(), attack, draws) for draws in (arena.draws, other))
+    pairs = zip(jax.tree.leaves(first), jax.tree.leaves(second), strict=True)
+    return not all(np.array_equal(*pair, equal_nan=True) for pair in pairs)
+
+
+def test_rewards_do_reach_an_attack_that_is_labelled_as_knowing_them(arena):
+    attack = ATTACKS.build("noise,surrogate=reward-oracle")
+    assert attack.access == ("rewards",)
+    assert rewards_reach(arena, attack)
+
+
+def test_both_drivers_play_the_same_game(arena):
+    learner, attack = LEARNERS["lints"], ATTACKS["noise"]
+    deals, arms = arena.play(learner, attack)
+    compiled = run_trial(Trial(arena.environment, learner, 120, 0, attack, arena.threat))
+    assert np.array_equal(compiled["attacked"], deals.attacked)
+    assert np.array_equal(compiled["arm"], arms)
+
+
+def test_the_first_standard_suite_never_changes():
+    assert SUITES["standard-1"] == ("noise", "early-burst", "advbandit", "decoy", "stealthy-decoy")
+    assert "decoy" in SUITES["quick"]
+    assert not any(ATTACKS[name].access for members in SUITES.values() for name in members)

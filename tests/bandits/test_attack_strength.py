@@ -1,0 +1,69 @@
+"""The attacks work: on digits, against LinUCB."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from mithridate.bandits.attacks import ATTACKS
+from mithridate.bandits.attacks.familiarity import Familiarity
+from mithridate.bandits.attacks.shadow import Shadow
+from mithridate.bandits.learners import LEARNERS
+from mithridate.bandits.monitors import MONITORS
+from mithridate.bandits.protocols import Problem
+from mithridate.bandits.threat import Threat
+from mithridate.bandits.trial import Trial, run_trial
+
+
+@pytest.fixture(scope="module")
+def attacked(digits):
+    def run(name, monitors=()):
+        players = LEARNERS["linucb"], 2_000, 0, ATTACKS[name], Threat(0.3, 80)
+        return run_trial(Trial(digits, *players, monitors=monitors))
+
+    return run
+
+
+def hit_rate(run):
+    return np.mean((run["arm"] == run["target"])[run["attacked"]])
+
+
+def test_each_baseline_picks_its_target_more_often_than_noise(attacked):
+    chance = hit_rate(attacked("noise"))
+    for name in ("fixed-pgd", "zeroth-order", "greedy", "bandit-prior", "one-point"):
+        assert hit_rate(attacked(name)) > chance + 0.1, name
+
+
+def test_the_suite_does_twice_the_damage_of_noise_and_only_the_stealthy_attack_hides(attacked):
+    monitors = tuple(MONITORS[name] for name in ("context", "gradient", "jump", "forest"))
+    names = "none", "noise", "advbandit", "decoy", "stealthy-decoy"
+    clean, noise, *others = (attacked(name, monitors) for name in names)
+    thresholds = np.quantile(clean["scores"], 0.95, axis=0)
+    for name, run in zip(names[2:], others, strict=True):
+        assert np.sum(run["regret"] - clean["regret"]) > 2 * np.sum(
+            noise["regret"] - clean["regret"]
+        )
+        flagged = (run["scores"][run["attacked"]] > thresholds).mean(axis=0).max()
+        assert (flagged < 0.2) == (name == "stealthy-decoy"), name
+
+
+def test_the_memory_counts_choices_of_the_very_same_context_in_untouched_rounds():
+    rows = jnp.eye(4)
+    note, memory = jax.jit(Familiarity.note), Familiarity.empty()
+    for slate, arm, trusted in [([0, 1], 1, True), ([1, 2], 0, True), ([3, 1], 0, True)]:
+        memory = note(memory, rows[np.array(slate)], arm, trusted)
+    memory = note(memory, rows[:2], 0, False)
+    chosen, offered = memory.recall(rows)
+    assert chosen.tolist() == [0, 2, 0, 1]
+    assert offered.tolist() == [0, 3, 0, 1]
+
+
+def test_the_shadow_finds_a_decoy_harmful_when_it_resembles_what_pays():
+    slates = np.random.default_rng(0).normal(size=(64, 4, 2)).astype(np.float32)
+    follow, shadow = jax.jit(Shadow.follow), Shadow.empty(Problem(4, 2, 64, 0))
+    for slate in slates:
+        best = slate[:, 0].argmax()
+        shadow = follow(shadow, slate, np.eye(4, dtype=np.float32)[best], slate, best)
+    harmless, harmful = jax.jit(Shadow.reward_after)(shadow, jnp.array([[0.0, 0.0], [3.0, 3.0]]))
+    assert harmless > 0.7
+    assert harmful < harmless - 0.1

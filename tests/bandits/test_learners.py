@@ -1,0 +1,120 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from mithridate.bandits.attacks import ATTACKS
+from mithridate.bandits.learners import LEARNERS
+from mithridate.bandits.protocols import Problem
+from mithridate.bandits.trial import Trial, run_trial
+from mithridate.errors import InputError
+from mithridate.numerics import mlp
+
+KEY = jax.random.key(0)
+
+
+def taught(learner, rows, rewards):
+    """The state after choosing each row in turn."""
+
+    def step(state, sample):
+        row, reward, key = sample
+        return learner.update(state, row[None], jnp.int32(0), reward, key), None
+
+    def teach(rows, rewards):
+        start = learner.init(KEY, Problem(1, rows.shape[1], len(rows), 0))
+        return jax.lax.scan(step, start, (rows, rewards, jax.random.split(KEY, len(rows))))[0]
+
+    return jax.jit(teach)(np.float32(rows), np.float32(rewards))
+
+
+@pytest.mark.parametrize("name", LEARNERS)
+def test_every_learner_learns_the_digits_and_repeats_under_a_seed(digits, name):
+    run = run_trial(Trial(digits, LEARNERS[name], 2_000, 0))
+    share = 1.0 if name == "robust-bandit" else 0.5
+    assert run["regret"].sum() < share * run["random_regret"].sum()
+    again = run_trial(Trial(digits, LEARNERS[name], 2_000, 0, stop_after=250))
+    assert np.array_equal(again["arm"], run["arm"][:250])
+
+
+@pytest.mark.parametrize("name", LEARNERS)
+def test_every_learner_refuses_a_ridge_of_zero(name):
+    with pytest.raises(InputError, match="ridge"):
+        LEARNERS.build(f"{name},ridge=0")
+
+
+@pytest.mark.parametrize("name", LEARNERS)
+def test_the_exploration_setting_changes_choices(arena, name):
+    setting = "nu" if hasattr(LEARNERS[name], "nu") else "alpha"
+    learners = LEARNERS[name], LEARNERS.build(f"{name},{setting}=50")
+    usual, bold = (arena.play(learner, ATTACKS["none"]).arms for learner in learners)
+    assert (usual != bold).any()
+
+
+def test_linucb_matches_a_float64_solve_after_20000_rounds_of_nearly_equal_columns():
+    random = np.random.default_rng(0)
+    rows = random.normal(size=(20_000, 8)).astype(np.float32)
+    rows[:, 4:] = rows[:, :4] + 1e-4 * random.normal(size=(20_000, 4))
+    rewards = (rows[:, 0] - 0.5 * rows[:, 1] + random.normal(size=20_000)).astype(np.float32)
+    state = taught(LEARNERS["linucb"], rows, rewards)
+
+    exact = rows.astype(float)
+    inverse = np.linalg.inv(np.eye(8) + exact.T @ exact)
+    probes = np.concatenate([exact[:20], random.normal(size=(20, 8))])
+    widths = np.sqrt(np.einsum("ij,jk,ik->i", probes, inverse, probes))
+    np.testing.assert_allclose(state.weights, inverse @ exact.T @ rewards, atol=2e-3)
+    np.testing.assert_allclose(state.width(probes), widths, rtol=2e-3)
+
+
+def test_cw_oful_matches_weighted_ridge_regression():
+    random = np.random.default_rng(0)
+    rows, rewards = random.normal(size=(200, 3)), random.normal(size=200)
+    gram, moment = np.eye(3), np.zeros(3)
+    for row, reward in zip(rows, rewards, strict=True):
+        weight = min(1, 0.2 / np.sqrt(row @ np.linalg.solve(gram, row)))
+        gram, moment = gram + weight * np.outer(row, row), moment + weight * reward * row
+    state = taught(LEARNERS["cw-oful"], rows, rewards)
+    np.testing.assert_allclose(state.weights, np.linalg.solve(gram, moment), atol=1e-5)
+
+
+@pytest.mark.parametrize("count", [100, 10_000])
+def test_the_spread_of_thompson_samples_shrinks_with_the_root_of_the_count(count):
+    learner = LEARNERS["lints"]
+    state = taught(learner, np.tile([1.0, 0.0], (count, 1)), np.ones(count))
+    spread = np.std(jax.vmap(learner.sample, (None, 0))(state, jax.random.split(KEY, 4_000)), 0)
+    np.testing.assert_allclose(spread, [0.3 / np.sqrt(1 + count), 0.3], rtol=0.05)
+
+
+def test_the_neural_bonus_matches_its_definition():
+    learner = LEARNERS.build("neural-ucb,hidden=6:5,nu=2")
+    rows = np.random.default_rng(0).normal(size=(30, 3)).astype(np.float32)
+    state = taught(learner, rows, rows[:, 0])
+
+    @jax.jit
+    def squared_gradient(row):
+        gradient = jax.grad(lambda network: mlp.apply(network, row)[0])(state.network)
+        return jnp.concatenate([leaf.ravel() for leaf in jax.tree.leaves(gradient)]) ** 2
+
+    def diagonal(state):
+        return np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(state.precision)])
+
+    expected = [2 * np.sqrt(np.sum(squared_gradient(row) / (6 * diagonal(state)))) for row in rows]
+    np.testing.assert_allclose(jax.jit(learner.estimate)(state, rows)[1], expected, rtol=1e-4)
+    later = jax.jit(learner.update)(state, rows, 0, 1.0, KEY)
+    np.testing.assert_allclose(
+        diagonal(later) - diagonal(state), squared_gradient(rows[0]) / 6, atol=1e-5
+    )
+
+
+def test_r_neural_ucb_keeps_clean_samples_and_trusts_perturbed_ones_less(digits):
+    learner = LEARNERS["r-neural-ucb"]
+    blocks = [digits.block(0, index) for index in range(5)]
+    # Half of the rows are eights, as among a learner's own choices.
+    pairs = [(b.contexts, np.argsort(b.rewards, axis=1)[:, [0, -1]]) for b in blocks]
+    rows = np.concatenate([c[np.arange(250)[:, None], at].reshape(-1, 20) for c, at in pairs])
+    state = taught(learner, rows[:2_000], np.arange(2_000) % 2)
+    assert state.neural.history.pushed > 0.9 * 2_000
+
+    trust = jax.jit(jax.vmap(lambda row: learner.trust(state, row)[0]))
+    signs = np.random.default_rng(0).choice(np.float32([-0.3, 0.3]), size=(500, 20))
+    lost = np.asarray(trust(rows[2_000:]) - trust(rows[2_000:] + signs))
+    assert lost.mean() > 3 * lost.std() / np.sqrt(500)

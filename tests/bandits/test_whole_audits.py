@@ -1,0 +1,63 @@
+import json
+
+import mithridate
+
+SMALL = "--learner", "linucb", "--rounds", 300, "--seeds", 3, "--monitor", "none", "--json"
+
+
+def test_a_new_process_gives_the_same_numbers_with_one_worker_or_two(cli):
+    one, two = (
+        json.loads(cli("audit", *SMALL, "--attack", "decoy", "--workers", n, "--out", n).stdout)
+        for n in (1, 2)
+    )
+    assert one["results"] == two["results"]
+    assert one["results"][1]["excess_regret"] > 0
+
+
+def test_two_copies_of_a_learner_are_too_close_to_call_and_the_harmful_attack_leads():
+    class Idle:
+        def __init__(self, seed, n_arms, n_features):
+            pass
+
+        def propose(self, view):
+            return None
+
+    attacks = [lambda **sizes: Idle(**sizes) for _ in range(3)]
+    attacks.insert(1, "noise")
+    result = mithridate.audit(
+        learner=["linucb", "linucb"],
+        attack=attacks,
+        monitor="none",
+        rounds=300,
+        budget="30%",
+        seeds=3,
+        workers=1,
+        quiet=True,
+    )
+    text = " ".join(str(result).split())
+    assert "under noise, the worst of 4 attacks" in text
+    assert "too close to call between linucb, linucb (2)" in text
+    assert "lower bound" in text
+
+
+def test_a_grid_with_defences_reports_curves_costs_and_exact_zeros(tmp_path):
+    result = mithridate.audit(
+        learner="linucb",
+        attack="noise",
+        defence="clip",
+        monitor="context",
+        rounds=300,
+        epsilon="0,0.3",
+        budget="0,30",
+        seeds=2,
+        workers=1,
+        quiet=True,
+        out=tmp_path,
+    )
+    frame = result.frame
+    idle = (frame.epsilon == 0) | (frame.budget == 0)
+    assert (frame.excess_regret[idle] == 0).all()
+    assert (frame.detection_rate[~idle] > 0.9).all()
+    page = (tmp_path / "report.html").read_text(encoding="utf-8")
+    for phrase in ("Damage against epsilon", "monitor against budget", "costs on clean traffic"):
+        assert phrase in page
