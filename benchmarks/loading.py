@@ -1,4 +1,4 @@
-"""Time and peak memory of loading large generated ratings files.
+"""Processor time and peak memory of loading large generated ratings files.
 
 Run `python -m benchmarks.loading`. It needs about 6 GB of temporary disk, on Linux or macOS.
 """
@@ -58,11 +58,11 @@ def write_yelp(path: Path, rows: int) -> None:
 
 
 def load(path: Path) -> tuple[float, float]:
-    """Return the seconds taken and this process's peak resident memory in GB."""
-    start = time.perf_counter()
+    """Return the processor seconds taken and this process's peak resident memory in GB."""
+    start = time.process_time()
     open_environment(str(path))
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return time.perf_counter() - start, peak * (1 if sys.platform == "darwin" else 1024) / 1e9
+    return time.process_time() - start, peak * (1 if sys.platform == "darwin" else 1024) / 1e9
 
 
 def _in_new_process(function: Callable[..., T], *arguments: object) -> T:
@@ -80,7 +80,7 @@ def main(arguments: Sequence[str] = ()) -> None:
         ("ratings.csv", write_movielens, options.ratings),
         ("reviews.json", write_yelp, options.reviews),
     ]
-    print("| File | Rows | Size | Time | Peak memory |\n|---|---|---|---|---|")
+    print("| File | Rows | Size | Processor time | Peak memory |\n|---|---|---|---|---|")
     for name, write, rows in files:
         with tempfile.TemporaryDirectory() as scratch:
             path = Path(scratch, name)

@@ -1,0 +1,79 @@
+"""The examples in the README and the docs run, and their links resolve.
+
+The `sh` and `python` blocks of a page run in order, in one empty folder; its Python blocks share
+their variables. A block of any language whose first line is `# NAME.ext` is saved as that file.
+"""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import mithridate
+from mithridate import Result
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+FILE_NAME = re.compile(r"# ([\w-]+\.\w+)\n")
+
+
+def blocks(page):
+    return BLOCK.findall(page.read_text(encoding="utf-8"))
+
+
+def prose(page):
+    return BLOCK.sub("", page.read_text(encoding="utf-8"))
+
+
+def anchors(page):
+    """The ids that GitHub gives to a page's headings."""
+    headings = re.findall(r"^#+ (.+)$", prose(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize(
+    "page",
+    [page for page in PAGES if {"sh", "python"} & {language for language, _ in blocks(page)}],
+    ids=lambda page: page.name,
+)
+def test_the_examples_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
+    variables = {"__name__": "__main__"}
+    for language, code in blocks(page):
+        if named := FILE_NAME.match(code):
+            Path(named[1]).write_text(code, encoding="utf-8")
+        elif language == "python":
+            exec(compile(code, f"a block of {page.name}", "exec"), variables)
+        elif language == "sh":
+            shell = ["bash", "-euo", "pipefail", "-c", code]
+            done = subprocess.run(shell, capture_output=True, text=True, check=False)
+            assert done.returncode == 0, f"{code}\n{done.stdout}\n{done.stderr}"
+    # In Python a failed job raises nothing.
+    summaries = [value.summary for value in variables.values() if isinstance(value, Result)]
+    assert not [failure for summary in summaries for failure in summary["failures"]]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_relative_links_resolve(page):
+    broken = []
+    for link in re.findall(r"\]\((?!\w+:)([^)\s]+)\)", re.sub(r"`[^`]*`", "", prose(page))):
+        path, _, anchor = link.partition("#")
+        target = page.parent / path if path else page
+        if not target.exists() or (
+            anchor and target.suffix == ".md" and anchor not in anchors(target)
+        ):
+            broken.append(link)
+    assert not broken
+
+
+def test_every_public_name_is_documented():
+    text = prose(ROOT / "docs" / "api.md")
+    members = [name for name in vars(Result) if not name.startswith("_")]
+    assert [name for name in [*mithridate.__all__, *members] if f".{name}" not in text] == []
