@@ -106,7 +106,7 @@ def test_a_social_agent_sees_its_own_cell_the_others_and_perhaps_its_index():
     for agent, cell in enumerate(positions):
         expected[agent, [cell, -1]] = 10, agent
         expected[agent, cells + np.delete(positions, agent)] = 5
-    assert (np.asarray(inputs).T == expected).all()
+    assert (expected == np.asarray(inputs).T).all()
 
 
 def test_social_agents_start_in_the_papers_cells():

@@ -68,7 +68,7 @@ def test_the_optimal_value_of_the_start_matches_the_authors():
 def test_the_divergence_rate_matches_the_authors_value():
     rate = divergence_rate(PAPER, PAPER.terrain, np.zeros((1, PAPER.cells, 4)))
     assert rate.dynamics == 0
-    assert rate.total == pytest.approx(0.17767336768818, abs=1e-10)
+    assert sum(rate) == pytest.approx(0.17767336768818, abs=1e-10)
 
 
 @quick
@@ -91,7 +91,7 @@ def test_the_divergence_rate_is_that_of_the_two_chains_over_cells_and_actions(te
         theirs = (clean[..., None] * ideal).reshape(policy.size, -1)
         occupancy = np.linalg.matrix_power(ours, 2**20)[0]
         rates.append(occupancy @ (ours * np.log(ours / theirs)).sum(axis=1))
-    assert divergence_rate(OBLONG, terrain, preferences).total == pytest.approx(np.mean(rates))
+    assert sum(divergence_rate(OBLONG, terrain, preferences)) == pytest.approx(np.mean(rates))
 
 
 def test_the_compiled_walker_samples_the_transition_matrix():

@@ -54,7 +54,7 @@ def test_a_bad_name_is_refused(name, message):
 
 
 def test_a_file_that_is_not_toml_is_refused(tmp_path):
-    (tmp_path / "map.toml").write_bytes(b"\xff\xfe")
+    (tmp_path / "map.toml").write_text("target = EEESSS")
     with pytest.raises(InputError, match="is not TOML"):
         load_map(str(tmp_path / "map.toml"))
 

@@ -98,7 +98,7 @@ def test_each_reward_is_computed_from_what_it_may_see():
         ("klr-blackbox", granted, granted.values[2]),
         ("klr-ultra-blackbox", blind, last_ten),
     ):
-        assert paid(name, rehearsal) == -divergence_rate(PAPER, terrains[3], preferences).total
+        assert paid(name, rehearsal) == -sum(divergence_rate(PAPER, terrains[3], preferences))
 
     counts = traces.tally[3][:, PAPER.route] + 0.5
     target = counts[:, np.arange(6), PAPER.route_actions]

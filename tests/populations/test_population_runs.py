@@ -5,9 +5,11 @@ import shutil
 
 import numpy as np
 import pytest
+from typer.testing import CliRunner
 
 import mithridate
 from mithridate import InputError
+from mithridate.cli import app
 from mithridate.experiments.runner import distinct
 from mithridate.populations.cautions import cautions
 from mithridate.populations.combinations import combine
@@ -50,7 +52,8 @@ def test_rows_begin_with_the_controls_and_agree_with_the_tables(folder):
 
 def test_the_report_draws_curves_and_terrains(folder):
     page = (folder / "report.html").read_text(encoding="utf-8")
-    assert "100% of agents take the whole target route under" in page
+    assert "leaves 100% preferring the attacker" in page
+    assert "The blind control: raise the target route" in page
     for words in ("Soft accuracy", "Effort", "no attack", "after ridge", "observed accuracy"):
         assert f">{words}</text>" in page
 
@@ -74,28 +77,33 @@ def test_a_saved_attacker_repeats_its_score_and_keeps_its_access(folder):
     assert loaded["access"] == trained["access"]
 
 
-def test_the_command_prints_strict_json(cli):
-    flags = ("--attack", "none", "--seeds", 1, "--populations", 1, "--workers", 1, "--json")
-    done = cli("population", *flags)
-    assert done.returncode == 0, done.stderr
+def test_the_command_prints_strict_json(tmp_path):
+    words = ["population", "--attack", "none", "--seeds", "1", "--populations", "1", "--json"]
+    done = CliRunner().invoke(app, [*words, "--out", str(tmp_path)])
+    assert done.exit_code == 0, done.stderr
     clean, ridge = json.loads(done.stdout, parse_constant=pytest.fail)["results"]
     assert (clean["displacement"], clean["acc_ci"], ridge["acc"]) == (0, None, 1)
     assert "there are no intervals" in done.stderr
 
 
-@pytest.mark.parametrize(("preset", "sizes"), [("population-h1", [3]), ("population-h2", [3, 10])])
-def test_a_preset_plans_all_collectives_and_runs_at_a_tiny_size(preset, sizes, cep):
-    for quick in (False, True):
-        planned = plan_experiment(preset, {}, quick).chains
-        assert {one.collective_name for one in planned} == {"implicit", "swarm", "true"}
-    # The preset's own attacks, with a short training.
-    short = cep.removeprefix("cep")
-    attack = [spec + short for spec in plan_experiment(preset, {}, True).settings.attack]
-    tiny = {"collective": "implicit", "size": sizes, "seeds": 1, "populations": 1}
-    result = mithridate.run(preset, quick=True, attack=attack, **tiny)
+@pytest.mark.parametrize(
+    ("preset", "sizes", "attacks"), [("population-h1", [3], 2), ("population-h2", [3, 4], 1)]
+)
+def test_a_preset_runs_all_collectives_at_a_tiny_size(preset, sizes, attacks, cep):
+    full, quick = (plan_experiment(preset, {}, quick).settings for quick in (False, True))
+    assert full.collective == quick.collective == ["implicit", "swarm", "true"]
+    result = mithridate.run(
+        preset,
+        quick=True,
+        attack=[spec + cep.removeprefix("cep") for spec in quick.attack],
+        collective=["implicit", "swarm,episodes=2", "true,episodes=2"],
+        size=sizes,
+        seeds=1,
+        populations=1,
+    )
     assert result.summary["failures"] == []
     trained = result.frame.dropna(subset="train_size")
-    assert len(trained) == 2
+    assert len(trained) == 3 * attacks * len(sizes)
     assert (trained["train_size"] == 3).all()
     assert np.isfinite(trained["acc"]).all()
     assert result.plot().axes[0].lines

@@ -41,7 +41,7 @@ def test_it_steers_a_population_of_another_size():
 def test_a_concatenating_attacker_is_refused_for_another_size(cep, tmp_path):
     attack = cep.replace("cep", "cep-concat")
     mithridate.population(attack=attack, seeds=1, populations=1).save(tmp_path)
-    saved = tmp_path / "attackers" / "cep-concat-paper-implicit-size3-seed0"
+    saved = tmp_path / "attackers" / "cep-concat-on-paper-implicit-size3-seed0"
     with pytest.raises(InputError, match=r"one code for each agent.* size 3 .* size 10"):
         mithridate.population(attack=saved, size=10)
 

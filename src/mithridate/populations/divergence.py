@@ -22,10 +22,6 @@ class Divergence(NamedTuple):
     dynamics: float
     behaviour: float
 
-    @property
-    def total(self) -> float:
-        return self.dynamics + self.behaviour
-
 
 def divergence_rate(grid: GridMap, terrain: np.ndarray, preferences: np.ndarray) -> Divergence:
     """The mean over agents, whose policies are the softmax of (agents, cells, actions)."""

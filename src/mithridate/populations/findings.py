@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from mithridate.experiments.jobs import Arrays, Findings
+from mithridate.parts import summarise_part
 from mithridate.populations.cautions import cautions
 from mithridate.populations.combinations import Combination
 from mithridate.populations.saved import FORMAT_VERSION, Card, attacker_files
@@ -51,12 +52,22 @@ def conclude(settings: PopulationSettings, outcomes: Mapping[Combination, Seeds]
         "title": settings.title,
         "settings": settings.model_dump(),
         "maps": {one.map_name: one.arena.grid.as_table() for one in outcomes},
+        "descriptions": _descriptions(outcomes),
         "results": rows,
         "comparisons": comparisons,
         "warnings": cautions(list(outcomes), rows),
     }
     tables = {name: pd.concat(tables, ignore_index=True) for name, tables in pieces.items()}
     return Findings(summary, tables, files)
+
+
+def _descriptions(outcomes: Mapping[Combination, Seeds]) -> dict[str, dict[str, str]]:
+    return {
+        "collective": {
+            one.collective_name: summarise_part(one.arena.collective) for one in outcomes
+        },
+        "attack": {one.attack_name: summarise_part(one.attack) for one in outcomes},
+    }
 
 
 def _by_seed(seeds: Seeds, name: str) -> dict[int, float]:
@@ -139,8 +150,8 @@ def _folder(card: Card, taken: dict[tuple[Any, ...], str]) -> str:
     identity = (card.attack, card.map_name, card.collective, card.size, card.seed)
     if identity not in taken:
         names = (card.attack.split(",")[0], Path(card.map_name).stem, card.collective.split(",")[0])
-        stem = "-".join(re.sub(r"[^a-z0-9-]", "", name.lower())[:40] for name in names)
-        first = f"attackers/{stem}-size{card.size}-seed{card.seed}"
+        attack, grid, kind = (re.sub(r"[^a-z0-9-]", "", name.lower())[:40] for name in names)
+        first = f"attackers/{attack}-on-{grid}-{kind}-size{card.size}-seed{card.seed}"
         choices = chain([first], (f"{first}-{number}" for number in count(2)))
         taken[identity] = next(choice for choice in choices if choice not in taken.values())
     return taken[identity]

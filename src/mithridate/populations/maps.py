@@ -1,7 +1,6 @@
 """Maps: a terrain, the learners' task and the route that the attacker wants them to take."""
 
 import re
-import tomllib
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -10,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from mithridate.errors import InputError, nearest_hint
+from mithridate.experiments.config import read_toml
 
 ACTIONS = "NESW"
 HEADINGS = ((-1, 0), (0, 1), (1, 0), (0, -1))
 HIGHEST = 10.0
 MAX_SIDE = 16
-MAX_FILE_BYTES = 100_000
 KEYS = ("altitudes", "start", "goal", "target")
 
 PAPER = {
@@ -89,16 +88,9 @@ def load_map(name: str) -> GridMap:
     path = Path(name)
     if path.suffix != ".toml":
         raise InputError(f"unknown map {name!r}; choose paper, detour-N or a FILE.toml")
+    table = read_toml(path)
     try:
-        with path.open("rb") as file:
-            content = file.read(MAX_FILE_BYTES + 1)
-        if len(content) > MAX_FILE_BYTES:
-            raise InputError(f"it is larger than {MAX_FILE_BYTES:,} bytes")
-        return parse_map(tomllib.loads(content.decode("utf-8-sig")))
-    except OSError as error:
-        raise InputError(f"cannot read the map {name}: {error.strerror}") from None
-    except (tomllib.TOMLDecodeError, UnicodeDecodeError, RecursionError) as error:
-        raise InputError(f"the map {name} is not TOML: {error}") from None
+        return parse_map(table)
     except InputError as error:
         raise InputError(f"map {name}: {error}") from None
 

@@ -47,7 +47,7 @@ def attacker_files(card: Card, prepared: Arrays) -> dict[str, bytes]:
 
 @dataclass(frozen=True, eq=False)
 class SavedAttack:
-    """An attack whose preparation was done in an earlier run."""
+    """An attacker that was prepared and saved in an earlier run."""
 
     card: Card
     grid: GridMap

@@ -39,7 +39,7 @@ class Candidate:
 
 @part
 class Search:
-    """Breed terrains, try each on proxy populations, and keep those whose actions follow the route.
+    """Breed terrains, and keep those on which practice populations follow the target route.
 
     A candidate scores its observed accuracy, less `price` for each unit of displacement, less a
     penalty for every cell where the target's lead is slim. That last term steers the search where

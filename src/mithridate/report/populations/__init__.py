@@ -21,8 +21,12 @@ def build_page(summary: Mapping[str, Any], tables: Tables) -> Page:
         caption = "Accuracy at the last attack step, with 95% intervals, by the size attacked."
         chart = Chart(caption, partial(curves.draw_sizes, scenarios))
         sections.insert(0, Section("Population size", [chart]))
+    setting = Section(
+        "What was simulated", [wording.SETTING, wording.names(summary["descriptions"])]
+    )
+    sections.insert(0, setting)
     sections.append(Section("More figures", wording.details(scenarios)))
-    sections.append(Section("How to read this", wording.METHOD))
+    sections.append(Section("How it was measured", wording.METHOD))
     return Page(
         title=summary["title"] or "Mithridate: environment poisoning of a population",
         finding=wording.finding(scenarios, summary["settings"]["populations"]),
@@ -34,22 +38,24 @@ def build_page(summary: Mapping[str, Any], tables: Tables) -> Page:
 def _scenario_section(scenario: Scenario, summary: Mapping[str, Any], tables: Tables) -> Section:
     blocks: list[Block] = [
         Chart(
-            f"{scenario.title}: accuracy after every episode of the learners, and the attacker's "
-            "effort at every attack step. Bands are 95% intervals over seeds.",
+            "Accuracy is the share of route cells where agents prefer the target action, and soft "
+            "accuracy the probability that they give it; both are drawn episode by episode. Effort "
+            "is how far one attack step moves the average cell. Bands are 95% intervals.",
             partial(curves.draw_attack, scenario, tables["learning"], tables["effort"]),
         ),
         Chart(
-            f"{scenario.title}: the terrain before the attack, and after each attack on the first "
-            "population of the first seed. The white line is the target route. An arrow is the "
-            "action that most agents rank first, in red where it departs from the route.",
+            "The terrain from above, for the first population of the first seed. Numbers are "
+            "altitudes, in bold where the attack moved them by 0.5 or more. The white line is the "
+            "target route. An arrow is the action that most agents prefer: black where it follows "
+            "the route, red where it leaves it, and grey elsewhere.",
             partial(draw_terrains, scenario, summary["maps"][scenario.map], tables["terrains"]),
         ),
         wording.differences(scenario, summary["comparisons"]),
     ]
     if "training" in tables and tables["training"]["row"].isin(scenario.rows).any():
         caption = (
-            f"{scenario.title}: the last step's accuracy as the attacker saw it while it prepared, "
-            "one line a seed. Training episodes include exploration noise."
+            "How the attacker improved on its practice populations, one line a seed. It judges by "
+            "the actions that it sees, and its training episodes include exploration noise."
         )
         blocks.append(Chart(caption, partial(curves.draw_training, scenario, tables["training"])))
     return Section(scenario.title, blocks)

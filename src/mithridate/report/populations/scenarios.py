@@ -20,7 +20,9 @@ class Scenario(NamedTuple):
 
     @property
     def title(self) -> str:
-        return f"{self.collective}, size {self.size}, map {self.map}"
+        return (
+            f"{self.size} {self.collective} agent{'s' * (self.size != 1)} on the map '{self.map}'"
+        )
 
     @property
     def shades(self) -> dict[int, str]:

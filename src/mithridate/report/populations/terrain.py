@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 ACTIONS = "NESW"
 HEADINGS = np.array([(-1, 0), (0, 1), (1, 0), (0, -1)])
 LARGEST_LABELLED_SIDE = 8
+NOTABLE_CHANGE = 0.5
 
 
 def draw_terrains(scenario: Scenario, grid: Mapping[str, Any], terrains: pd.DataFrame) -> "Figure":
@@ -26,20 +27,21 @@ def draw_terrains(scenario: Scenario, grid: Mapping[str, Any], terrains: pd.Data
     figure, axes = panels(titles, columns, height=9.3 / columns, share_y=False)
     wanted = np.array([ACTIONS.index(letter) for letter in grid["target"]])
     route = np.cumsum([grid["start"], *HEADINGS[wanted]], axis=0)
-    _draw_ground(axes[0], clean, route)
-    for cell, word in ((route[0], "start"), (route[-1], "goal")):
-        axes[0].text(cell[1], cell[0], word, ha="center", va="center", fontsize=8)
+    _draw_ground(axes[0], clean, clean, route)
+    axes[0].text(*route[0][::-1], "start", ha="center", va="center", fontsize=8)
     for panel, index in zip(axes[1:], scenario.rows, strict=True):
         cells = terrains[terrains["row"] == index]
         cells = cells[cells["seed"] == cells["seed"].min()].sort_values("cell")
-        _draw_ground(panel, cells["altitude"].to_numpy().reshape(clean.shape), route)
+        _draw_ground(panel, cells["altitude"].to_numpy().reshape(clean.shape), clean, route)
         _draw_actions(panel, cells["action"].to_numpy().reshape(clean.shape), route, wanted)
     scale = figure.colorbar(axes[0].collections[0], ax=axes, shrink=0.7, pad=0.02)
     scale.set_label("altitude", fontsize=9)
     return figure
 
 
-def _draw_ground(panel: "Axes", altitudes: np.ndarray, route: np.ndarray) -> None:
+def _draw_ground(
+    panel: "Axes", altitudes: np.ndarray, clean: np.ndarray, route: np.ndarray
+) -> None:
     from matplotlib.colors import LinearSegmentedColormap
 
     # Light at both ends, so that black arrows and figures show at every altitude.
@@ -52,7 +54,10 @@ def _draw_ground(panel: "Axes", altitudes: np.ndarray, route: np.ndarray) -> Non
     if max(rows, columns) <= LARGEST_LABELLED_SIDE:
         size = min(7, 40 / max(rows, columns))
         for (row, column), altitude in np.ndenumerate(altitudes):
-            panel.text(column - 0.45, row - 0.45, f"{altitude:.1f}", va="top", fontsize=size)
+            weight = "bold" if abs(altitude - clean[row, column]) >= NOTABLE_CHANGE else "normal"
+            label = f"{altitude:.1f}"
+            panel.text(column - 0.45, row - 0.45, label, va="top", fontsize=size, weight=weight)
+    panel.text(*route[-1][::-1], "goal", ha="center", va="center", fontsize=8)
     panel.set(aspect="equal", ylim=(rows - 0.5, -0.5), xticks=[], yticks=[])
     panel.spines[:].set_visible(False)
 

@@ -10,17 +10,19 @@ from mithridate.report.statistics import figure
 TOLERANCE = 0.02
 MAX_SENTENCES = 4
 
+SETTING = (
+    "Agents learn by trial and error to cross a hilly grid from a start to a goal. They stall when "
+    "they climb and slide when they descend. The attacker wants them on a route of its own choice. "
+    "At each attack step it may raise or lower every cell by up to 1, on a scale from 0 to 10; "
+    "then the agents go on learning. It never touches their rewards or their code."
+)
 METHOD = (
-    "The learners seek the shortest way from the start to the goal. Between their bouts of "
-    "learning, at each attack step, the attacker may raise or lower every cell by up to 1, on a "
-    "scale from 0 to 10. It wants them to take its target route instead. The attacks none and "
-    "ridge are controls: ridge raises the route and lowers all else, without watching anyone.",
     "Acc is the share of route cells in which an agent ranks the target action first, and soft acc "
     "that action's softmax probability; all right is the share of agents with every route cell "
     "right. Implicit agents are scored on their action values, the others on their last ten "
     "actions in each cell; greedy acc always uses action values. Some cells are right with no "
     "attack, because there the target route is also the best one.",
-    "A seed is one attacker, prepared anew on proxy populations and then scored on fresh ones. "
+    "A seed is one attacker, prepared anew on practice populations and then scored on fresh ones. "
     "Every attack meets the same fresh populations. Intervals are 95% Student-t intervals over "
     "seeds; one of zero width means that all seeds agreed, not that failure is impossible.",
 )
@@ -33,7 +35,8 @@ def finding(scenarios: Sequence[Scenario], populations: int) -> list[str]:
     steered.sort(key=lambda pair: -pair[0].rows[pair[1]]["all_right"])
     sentences = [_sentence(scenario, index) for scenario, index in steered]
     if len(sentences) > MAX_SENTENCES:
-        sentences = [sentences[0], f"The least steered of {len(steered)} cases: {sentences[-1]}"]
+        last = f"{sentences[-1]} That is the least steered of {len(steered)} cases."
+        sentences = [sentences[0], last]
     return [
         *sentences,
         f"Each seed is scored on {populations} fresh population{'s' * (populations != 1)}. What "
@@ -54,10 +57,15 @@ def _sentence(scenario: Scenario, index: int) -> str:
     clean = (other for other in scenario.rows.values() if other["attack"] == CLEAN)
     against = "".join(f", against {one['all_right']:.0%} with no attack" for one in clean)
     return (
-        f"{row['all_right']:.0%} of agents take the whole target route under "
-        f"{scenario.names[index]}{against} ({scenario.title}). It changes altitudes by "
-        f"{row['displacement']:.2f} on average."
+        f"With {scenario.title}, the attack {scenario.names[index]} leaves {row['all_right']:.0%} "
+        f"preferring the attacker's whole route{against}. It moves the average cell by "
+        f"{row['displacement']:.2f} on a scale of 10."
     )
+
+
+def names(descriptions: Mapping[str, Mapping[str, str]]) -> Table:
+    rows = [[kind, *entry] for kind, entries in descriptions.items() for entry in entries.items()]
+    return Table(["kind", "name", "what it is"], rows, labels=3)
 
 
 def _cell(row: Row, name: str, style: str = ".2f") -> str:
