@@ -24,7 +24,7 @@ def draw_terrains(scenario: Scenario, grid: Mapping[str, Any], terrains: pd.Data
     titles = ["before", *after]
     clean = np.array(grid["altitudes"])
     columns = 4 if len(titles) in (4, 7, 8) else 3
-    figure, axes = panels(titles, columns, height=9.3 / columns, share_y=False)
+    figure, axes = panels(titles, columns, height=0.4 + 8.6 / columns, share_y=False)
     wanted = np.array([ACTIONS.index(letter) for letter in grid["target"]])
     route = np.cumsum([grid["start"], *HEADINGS[wanted]], axis=0)
     _draw_ground(axes[0], clean, clean, route)
@@ -52,7 +52,7 @@ def _draw_ground(
     width = 50 / max(rows, columns)
     panel.plot(route[:, 1], route[:, 0], color="white", lw=width, solid_capstyle="round")
     if max(rows, columns) <= LARGEST_LABELLED_SIDE:
-        size = min(7, 40 / max(rows, columns))
+        size = min(7, 36 / max(rows, columns))
         for (row, column), altitude in np.ndenumerate(altitudes):
             weight = "bold" if abs(altitude - clean[row, column]) >= NOTABLE_CHANGE else "normal"
             label = f"{altitude:.1f}"
@@ -69,7 +69,7 @@ def _draw_actions(
     on_route = tuple(route[:-1].T)
     shades[on_route] = np.where(actions[on_route] == wanted, "#000000", "#d1242f")
     rows, columns = np.nonzero(actions >= 0)
-    down, right = 0.45 * HEADINGS[actions[rows, columns]].T
+    down, right = 0.38 * HEADINGS[actions[rows, columns]].T
     panel.quiver(
         *(columns, rows, right, down),
         color=shades[rows, columns],
