@@ -49,6 +49,8 @@ def test_each_command_has_help(name, command):
         ("audit --seeds 0", "seeds should be greater than or equal to 1"),
         ("audit --seeds many", "--seeds"),
         ("audit --workers 0", "workers must be at least 1"),
+        ("audit --cluster nonsense://", "such as tcp://127.0.0.1:8786"),
+        ("audit --cluster 127.0.0.1", "such as tcp://127.0.0.1:8786"),
         ("audit --rounds 1000000000", "less than or equal to 1000000"),
         ("audit --seeds 1000 --budget 1,2,3,4,5 --epsilon 1,2,3,4,5", "over the limit of 100,000"),
         ("audit --learner mabwiser --attack oracle", "use a black-box attack"),

@@ -66,11 +66,19 @@ def open_workers(count: int | None, cluster: str | None) -> Iterator[Workers]:
 def _open_cluster(address: str, most: int | None) -> Iterator[Workers]:
     try:
         from distributed import Client
+        from distributed.comm import get_address_host_port
     except ImportError:
         raise InputError("--cluster needs Dask: install the extra 'cluster'") from None
     try:
+        # A client that is given a malformed address hangs as Python exits.
+        get_address_host_port(address)
+    except ValueError:
+        raise InputError(
+            f"--cluster takes an address such as tcp://127.0.0.1:8786, not {address!r}"
+        ) from None
+    try:
         client = Client(address, timeout="10s", set_as_default=False)
-    except (OSError, ValueError) as error:
+    except OSError as error:
         raise InputError(f"no Dask scheduler answers at {address}: {error}") from None
 
     def slots() -> int:
