@@ -14,6 +14,7 @@ from mithridate import InputError
 from mithridate.experiments.executors import Workers, open_workers
 from mithridate.experiments.folder import read_folder, seal, write_folder
 from mithridate.experiments.jobs import Findings, Job
+from mithridate.experiments.progress import Mark, seconds_left
 from mithridate.experiments.runner import run_jobs
 from mithridate.experiments.store import JobStore
 from mithridate.experiments.worker import execute
@@ -73,6 +74,12 @@ def test_a_stored_job_cut_short_or_altered_is_never_misread(tmp_path):
         (tmp_path / "key.npz").write_bytes(whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :])
         if "key" in store:
             np.testing.assert_equal(store["key"], {"total": np.arange(20)})
+
+
+def test_a_slow_start_does_not_inflate_the_time_left():
+    marks = [Mark(0, 0), Mark(30, 1), Mark(30.1, 2), Mark(32.1, 3), Mark(34.1, 4)]
+    assert seconds_left(marks[:3], cost=10) is None
+    assert seconds_left(marks, cost=10) == pytest.approx(12)
 
 
 def test_a_worker_with_other_code_refuses_the_job():

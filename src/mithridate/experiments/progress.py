@@ -3,7 +3,7 @@
 import time
 from collections.abc import Sequence
 from datetime import timedelta
-from typing import Self
+from typing import NamedTuple, Self
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
@@ -13,14 +13,30 @@ from mithridate.experiments.jobs import Job
 SECONDS_BETWEEN_LINES = 15
 
 
+class Mark(NamedTuple):
+    """A moment, and the cost of all jobs finished by then."""
+
+    time: float
+    spent: float
+
+
+def seconds_left(marks: Sequence[Mark], cost: float) -> float | None:
+    """From the pace of the later half of the jobs, since the first ones also start and compile."""
+    middle, last = marks[len(marks) // 2], marks[-1]
+    # Workers that start together finish together, which says nothing about the pace.
+    if last.time - middle.time < 1 or last.spent <= middle.spent:
+        return None
+    return max(cost - last.spent, 0) * (last.time - middle.time) / (last.spent - middle.spent)
+
+
 class JobProgress:
-    """Counts finished jobs, and estimates the time left from their share of the total cost."""
+    """Counts finished jobs, and estimates the time left."""
 
     def __init__(self, jobs: Sequence[Job], quiet: bool) -> None:
         self._console = Console(stderr=True, quiet=quiet)
         self._count, self._cost = len(jobs), sum(job.cost for job in jobs)
-        self._done, self._spent = 0, 0.0
-        self._start = self._last_line = time.monotonic()
+        self._last_line = time.monotonic()
+        self._marks = [Mark(self._last_line, 0.0)]
         self._bar = Progress(
             BarColumn(),
             TaskProgressColumn(),
@@ -43,12 +59,12 @@ class JobProgress:
         self._console.print(line, highlight=False, markup=False, emoji=False, soft_wrap=True)
 
     def finish(self, job: Job) -> None:
-        self._done += 1
-        self._spent += job.cost
-        now = time.monotonic()
-        left = (now - self._start) * max(self._cost / max(self._spent, 1e-9) - 1, 0)
-        text = f"{self._done}/{self._count} jobs, about {timedelta(seconds=round(left))} left"
-        self._bar.update(self._task, completed=self._spent, description=text)
+        now, spent = time.monotonic(), self._marks[-1].spent + job.cost
+        self._marks.append(Mark(now, spent))
+        text = f"{len(self._marks) - 1}/{self._count} jobs"
+        if (left := seconds_left(self._marks, self._cost)) is not None:
+            text += f", about {timedelta(seconds=round(left))} left"
+        self._bar.update(self._task, completed=spent, description=text)
         if self._bar.disable and now - self._last_line > SECONDS_BETWEEN_LINES:
             self.say(text)
             self._last_line = now
