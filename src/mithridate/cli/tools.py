@@ -80,5 +80,6 @@ def list_names(as_json: Json = False) -> None:
         return
     for kind, entries in names.items():
         print(kind.replace("_", " "))
+        width = max(map(len, entries))
         for name, line in entries.items():
-            print(f"  {name:<22}{line}".rstrip())
+            print(f"  {name:<{width}}  {line}")
