@@ -17,6 +17,9 @@ from mithridate.numerics.streams import stream
 
 _CHOOSE, _PROPOSE = "the learner's choose returned", "the attack's propose returned the target"
 
+# Only the learner needs the screened contexts, so a block's record leaves them out.
+_LEFT_OUT: Any = None
+
 
 class Played(NamedTuple):
     """A block's deals and choices, with the rounds along the first axis."""
@@ -54,15 +57,16 @@ def play_block(game: Game, table: Table, seat: Seat, draws: Draw, count: int) ->
     """The first `count` rounds of a full-sized block, so that a short last one reuses the code."""
     size, arms = draws.rewards.shape
     no, nobody = jnp.bool_(False), jnp.int32(NO_TARGET)
-    blank = Deal(draws.contexts[0], None, no, no, no, nobody, Notes.blank(arms)), nobody
+    blank = Deal(draws.contexts[0], _LEFT_OUT, no, no, no, nobody, Notes.blank(arms)), nobody
     records = jax.tree.map(lambda leaf: jnp.zeros((size, *leaf.shape), leaf.dtype), blank)
 
     def turn(index: Array, carry: Any) -> Any:
+        table, seat, records = carry
         draw = jax.tree.map(lambda rows: rows[index], draws)
-        table, seat, deal, arm = steps.play_round(game, *carry[:2], draw)
-        record = deal._replace(screened=None), arm
+        table, seat, deal, arm = steps.play_round(game, table, seat, draw)
+        record = deal._replace(screened=_LEFT_OUT), arm
         store = partial(jax.lax.dynamic_update_index_in_dim, index=index, axis=0)
-        return table, seat, jax.tree.map(store, carry[2], record)
+        return table, seat, jax.tree.map(store, records, record)
 
     return jax.lax.fori_loop(0, count, turn, (table, seat, records))
 
@@ -86,21 +90,23 @@ def _packed(deal: Deal) -> tuple[Array, Array]:
     return jnp.stack([deal.shown, deal.screened]), numbers
 
 
-def _unpacked(slates: np.ndarray, numbers: np.ndarray) -> Deal:
-    flags, target = numbers[:, :3].T.astype(bool), numbers[:, 3].astype(np.int32)
+def _unpacked(slates: Any, numbers: Any) -> Deal:
+    may_learn, attacked, refused = numbers[:, :3].T.astype(bool)
+    target = numbers[:, 3].astype(np.int32)
     blank = Notes.blank(slates.shape[2])
     columns = np.split(numbers[:, 4:], np.cumsum([leaf.size for leaf in blank])[:-1], axis=1)
     notes = (
         rows.reshape(len(rows), *leaf.shape) for rows, leaf in zip(columns, blank, strict=True)
     )
-    return Deal(slates[:, 0], None, *flags, target, Notes(*notes))  # type: ignore[arg-type]
+    return Deal(slates[:, 0], _LEFT_OUT, may_learn, attacked, refused, target, Notes._make(notes))
 
 
 @partial(jax.jit, static_argnums=0, donate_argnums=1)
 def _open(game: Game, table: Table, draws: Draw, index: int, seat: Seat | None, own: Any) -> Any:
     draw = jax.tree.map(lambda rows: rows[index], draws)
     if game.attack is None:
-        proposal = Proposal(*own, Notes.blank(game.problem.n_arms))
+        strike, perturbation, target = own
+        proposal = Proposal(strike, perturbation, target, Notes.blank(game.problem.n_arms))
         table, deal = steps.referee(game, table, draw, proposal)
     else:
         table, deal = steps.open_round(game, table, draw, seat)

@@ -30,7 +30,7 @@ def read_toml(path: Path) -> dict[str, Any]:
 
 def dotted(table: Mapping[str, Any]) -> dict[str, Any]:
     """Nested tables as one, in which `{"a": {"b": 1}}` is `{"a.b": 1}`."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in table.items():
         if isinstance(value, dict):
             flat |= {f"{key}.{inner}": item for inner, item in dotted(value).items()}
