@@ -67,7 +67,11 @@ class ExactProcess(NamedTuple):
 
 
 class SparseProcess(NamedTuple):
-    """The projected-process approximation. Its cost does not grow with the points seen."""
+    """The subset-of-regressors approximation. Its cost does not grow with the points seen.
+
+    It leaves out the variance that the inducing points cannot explain. No data would shrink that,
+    so an optimist would stay for ever in the corner farthest from them.
+    """
 
     inducing: Array
     projection: Array  # the inverse Cholesky factor of the inducing points' kernel
@@ -95,9 +99,7 @@ class SparseProcess(NamedTuple):
         whitened = inverse @ (gram[:-2, -1] - centre * gram[:-2, -2]) / scale
 
         def predict(queries: Array) -> tuple[Array, Array]:
-            features = self._features(queries, length)
-            projected = features @ inverse.T
-            variance = 1 - jnp.sum(features**2, 1) + noise * jnp.sum(projected**2, 1)
-            return projected @ whitened, _deviation(variance)
+            projected = self._features(queries, length) @ inverse.T
+            return projected @ whitened, _deviation(noise * jnp.sum(projected**2, 1))
 
         return predict
