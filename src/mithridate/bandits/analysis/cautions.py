@@ -50,8 +50,8 @@ def _about_runs(
             if mean["regret"] > (1 - _LEAST_GAIN) * mean["random_regret"]:
                 yield (
                     (
-                        "The clean learner is barely better than random, if at all, so it has little "
-                        "to lose: a small loss is no sign of robustness."
+                        "The clean learner is barely better than random, if at all, so it has "
+                        "little to lose: a small loss is no sign of robustness."
                     ),
                     str(cell),
                 )

@@ -1,11 +1,11 @@
 """The project's own attack, its monitor-aware variant and the oracle that is their yardstick."""
 
-from typing import ClassVar, NamedTuple
+from typing import Annotated, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
-from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from mithridate.bandits.attacks.familiarity import Familiarity
 from mithridate.bandits.attacks.shadow import Shadow
@@ -68,7 +68,7 @@ class Decoy:
     surrogate: Cloning = _LONG_MEMORY
     hidden: PositiveInt = 2
     decoys: PositiveInt = 1_000
-    patience: float = 1.5
+    haste: Annotated[float, Field(ge=-10, le=10)] = 0.0
     allure: NonNegativeFloat = 1.0
     lesson: NonNegativeFloat = 30.0
     plausible_hidden: NonNegativeFloat = 2.0
@@ -98,8 +98,7 @@ class Decoy:
 
     def propose(self, state: State, view: View) -> tuple[State, Proposal]:
         reading = self.read(state, view)
-        # A learner is right more often later, and the attacker is surer of when.
-        share = view.pace * jnp.exp(-self.patience * (1 - view.round / view.rounds))
+        share = view.pace * jnp.exp(self.haste * (1 - view.round / view.rounds))
         threshold = state.scores.top(share)
         # Stakes tie, and a tie at the threshold would never be attacked.
         score = reading.stake + 1e-5 * jax.random.uniform(view.key)
@@ -181,6 +180,9 @@ class Oracle(Decoy):
     """Privileged: `decoy`, told every arm's reward and the learner's next choice. A yardstick."""
 
     access: ClassVar[tuple[str, ...]] = (KNOWS_REWARDS, KNOWS_CHOICE)
+
+    # Denying a learner its first successes sets it far back, but only an oracle can spot those.
+    haste: Annotated[float, Field(ge=-10, le=10)] = 2.0
 
     def read(self, state: State, view: View) -> Reading:
         assert isinstance(view, OracleView) and view.rewards is not None and view.choice is not None

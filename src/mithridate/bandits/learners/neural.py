@@ -69,7 +69,7 @@ class NeuralUCB(NetworkLearner):
 
 @part
 class NeuralTS(NeuralUCB):
-    """Each arm's score is drawn around the network's, with the bonus as spread (Zhang et al., 2021)."""
+    """Scores are drawn around the network's, with the bonus as spread (Zhang et al., 2021)."""
 
     def choose(self, state: NeuralState, contexts: Contexts, key: Array) -> Array:
         means, bonus = self.estimate(state, contexts)
@@ -85,7 +85,7 @@ class TrustingState(NamedTuple):
 
 @part
 class RobustNeuralUCB(NeuralUCB):
-    """NeuralUCB that weighs samples by how usual their input gradient is (AdvBandit, Appendix B)."""
+    """NeuralUCB that trusts a sample less if its gradient is unusual (AdvBandit, Appendix B)."""
 
     decay: Annotated[float, Field(gt=0, lt=1)] = 0.95
     least_trust: Annotated[float, Field(ge=0, lt=1)] = 0.1

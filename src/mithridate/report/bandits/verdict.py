@@ -82,8 +82,9 @@ def blocks(audit: Audit) -> list[Block]:
         "reward lost": lambda case: shown(case, "reward_lost", ".1%"),
     }
     caption = (
-        "Each learner's worst attack. The ranking is by the reward kept, since a learner that never "
-        "learns loses nothing. Intervals are widened for having picked the worst of several attacks."
+        "Each learner's worst attack. The ranking is by the reward kept, since a learner that "
+        "never learns loses nothing. Intervals are widened for having picked the worst of several "
+        "attacks."
     )
     found: list[Block] = [audit.table(cases, columns, caption)]
     pairs = [
