@@ -28,6 +28,7 @@ def runs(learner, clean_reward, losses, count=5, **figures):
                 "random_regret": 900,
                 "attacks_used": 40,
                 "attacks_refused": 0,
+                "unpaired_choices": 0,
                 "agreement": 0.8,
                 **figures,
             }
@@ -83,6 +84,7 @@ def test_the_gate_looks_at_the_worst_case(limit, fails):
         ({"losses": {"noise": 20}}, "Only noise"),
         ({"agreement": 0.12}, "at about chance"),
         ({"attacks_used": 30}, "unspent"),
+        ({"unpaired_choices": 2}, "does not repeat"),
         ({"count": 3}, "Too few seeds"),
     ],
 )

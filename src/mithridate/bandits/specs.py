@@ -47,11 +47,9 @@ def attacks(
     if parts and not any(map(_is_advbandit, listed)):
         raise InputError("parts vary the attack 'advbandit', which is not among the attacks")
     swaps = [[f"{key}={value}" for value in values] for key, values in parts.items()]
-    crossed = [
-        variant
-        for spec in listed
-        for variant in (map(",".join, product([spec], *swaps)) if _is_advbandit(spec) else [spec])  # type: ignore[list-item]
-    ]
+    crossed: list[Spec] = []
+    for spec in listed:
+        crossed += map(",".join, product([str(spec)], *swaps)) if _is_advbandit(spec) else [spec]
     return _distinct(["none", *crossed], ATTACKS, paper, SUITES)
 
 

@@ -126,8 +126,8 @@ def plan(settings: AuditSettings) -> Audit:
     attacks = specs.attacks(settings.attack, settings.parts, settings.paper)
     defences, monitors = specs.defences(settings.defence), specs.monitors(settings.monitor)
     threats = len(settings.epsilon) * len(settings.budget) * (len(attacks) - 1) + 1
-    axes = settings.data, settings.rounds or [DEFAULT_ROUNDS], learners, defences
-    _check_size(settings.seeds, threats, *map(len, axes))
+    scenes = len(settings.data) * len(settings.rounds or [DEFAULT_ROUNDS])
+    _check_size(settings.seeds, threats, scenes, len(learners), len(defences))
     for (learner, player), (name, attack) in product(learners.items(), attacks.items()):
         if isinstance(player, UserCode) and KNOWS_CHOICE in getattr(attack, "access", ()):
             raise InputError(

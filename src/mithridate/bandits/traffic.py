@@ -16,7 +16,8 @@ def describe_traffic(environment: Environment, threat: Threat) -> dict[str, Any]
     varying = within_reach[within_reach > 0]
     outside = np.zeros(len(names), bool)
     if threat.low:
-        outside = ((rows < np.float32(threat.low)) | (rows > np.float32(threat.high))).any(axis=0)
+        low, high = np.array([threat.low, threat.high], np.float32)
+        outside = ((rows < low) | (rows > high)).any(axis=0)
     return {
         "notes": environment.notes,
         "checksum": environment.checksum,

@@ -98,10 +98,10 @@ def _driver(trial: Trial, own_learner: Any, own_attack: Any) -> Compiled | Stepw
         None if isinstance(trial.attack, UserCode) else trial.attack,
         trial.defence,
     )
-    sides = set_up(game, trial.seed, budget, epsilon, fitted(trial.defence, environment))
+    table, seat = set_up(game, trial.seed, budget, epsilon, fitted(trial.defence, environment))
     if game.learner and game.attack:
-        return Compiled(game, *sides)
-    return Stepwise(game, *sides, own_learner, own_attack)
+        return Compiled(game, table, seat)
+    return Stepwise(game, table, seat, own_learner, own_attack)
 
 
 def _padded(rows: Any) -> np.ndarray:

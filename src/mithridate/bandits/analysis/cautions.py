@@ -63,6 +63,12 @@ def _about_runs(
             yield "Part of the budget went unspent, so the loss may be understated.", spent
         if not cell.budget:
             yield "The budget is 0 rounds, so nothing was attacked.", str(cell)
+        if mean["unpaired_choices"]:
+            yield (
+                "The learner chose differently from its clean run before any attack, so it does "
+                "not repeat under a seed and its excess is noisier than it need be.",
+                cell.learner,
+            )
         if mean["attacks_refused"]:
             yield "An attack proposed NaN, and those rounds were left unattacked.", str(cell)
         chance = 1 / facts["n_arms"]

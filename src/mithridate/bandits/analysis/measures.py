@@ -23,6 +23,7 @@ def measure(run: Arrays, clean: Arrays) -> dict[str, float]:
     aimed = attacked & (run["target"] != NO_TARGET)
     # The surrogate's guess is about the unchanged contexts, so only those rounds can judge it.
     untouched = ~attacked
+    before_any_attack = np.cumsum(attacked) == 0
     return {
         "reward": _total(run["reward"]),
         "clean_reward": _total(clean["reward"]),
@@ -34,6 +35,7 @@ def measure(run: Arrays, clean: Arrays) -> dict[str, float]:
         "excess_afterwards": _total(excess[untouched]),
         "attacks_used": _total(attacked),
         "attacks_refused": _total(run["refused"]),
+        "unpaired_choices": _total((run["arm"] != clean["arm"])[before_any_attack]),
         "updates_skipped": _total(~run["learned"]),
         "max_perturbation": float(run["largest_change"].max()),
         "summed_norms": _total(run["summed_norms"]),

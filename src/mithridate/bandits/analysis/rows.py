@@ -54,6 +54,8 @@ def result_row(seeds: pd.DataFrame) -> dict[str, Any]:
 
 def monitor_row(seeds: pd.DataFrame) -> dict[str, Any]:
     row = means(seeds, _MONITOR_SHARES, shares=True) | means(seeds, ("delay", "lost_before_alarm"))
+    if row["delay_ci"]:
+        row["delay_ci"][0] = max(row["delay_ci"][0], 0.0)
     for name in ("alarm_rate", "clean_alarm_rate"):
         alarms = seeds[name].dropna()
         row[name] = float(alarms.mean()) if len(alarms) else None

@@ -30,7 +30,7 @@ class Shadow(NamedTuple):
         return Shadow(self.model.add(shown[arm], pays[arm]), self.slates.push((clean, pays)))
 
     def reward_after(self, decoys: Contexts) -> Array:
-        """For each decoy, the shadow's reward on recent rounds once it learns that it pays nothing."""
+        """The shadow's reward on recent rounds, once taught that a decoy pays nothing; for each."""
         root, weights = self.model
         whitened = decoys @ root.T
         pull = (decoys @ weights) / (1 / _REPEATS + jnp.sum(whitened**2, axis=1))

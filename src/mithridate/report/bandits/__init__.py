@@ -45,10 +45,8 @@ def _results(audit: Audit) -> Table:
         "reward lost": attacked("reward_lost", ".1%"),
     }
     seeds = " or ".join(map(str, sorted({row["seeds"] for row in audit.results})))
-    caption = (
-        f"Means over {seeds} seeds, with 95% intervals. Excess regret is the reward lost against "
-        "the clean run, 'none'."
-    )
+    caption = "One seed." if seeds == "1" else f"Means over {seeds} seeds, with 95% intervals."
+    caption += " Excess regret is the reward lost against the clean run, 'none'."
     if audit.summary["monitors"]:
         columns["detected"] = attacked("detection_rate", ".0%")
         caption += (

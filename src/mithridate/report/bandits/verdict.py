@@ -27,6 +27,12 @@ def finding(audit: Audit) -> list[str]:
             "Recorded traffic is played in order, so seeds vary only the learner and the attacker: "
             "the intervals say nothing about other traffic."
         )
+    tried = {attack.get("part") for attack in audit.summary["settings"]["attacks"].values()}
+    if audit.summary["monitors"] and "StealthyDecoy" not in tried:
+        sentences.append(
+            "Detection may look better than it is: --attack standard adds an attack that is "
+            "built to pass these monitors."
+        )
     return [*sentences, worst["caveat"]]
 
 
