@@ -44,9 +44,9 @@ class Audit:
 
     @property
     def jobs(self) -> list[Job]:
-        """Seed by seed, so that an interrupted audit has something of every combination."""
+        """One seed of every combination first, so that no two workers compile the same code."""
         jobs = [*self._audited.items(), *self._calibrating.items()]
-        return [job for _, job in sorted(jobs, key=lambda item: item[0][1])]
+        return [job for _, job in sorted(jobs, key=lambda item: item[0][1] > 0)]
 
     def cells(self) -> Iterator[Cell]:
         for data, environment in self.environments.items():

@@ -1,6 +1,7 @@
 """Where jobs run: local worker processes or a Dask cluster."""
 
 import os
+import warnings
 from collections.abc import Callable, Iterator
 from concurrent.futures import BrokenExecutor, Executor, Future
 from contextlib import contextmanager
@@ -29,6 +30,8 @@ class LocalProcesses(Executor):
 
     def __init__(self) -> None:
         self._latest: dict[loky.ProcessPoolExecutor, Future[Any]] = {}
+        # Loky renews a worker that has grown by compiling. That bounds memory, and is no fault.
+        warnings.filterwarnings("ignore", "A worker was restarted", module="loky")
 
     def submit(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
         pool = self._idle_pool()
