@@ -135,7 +135,7 @@ def test_bad_settings_are_refused_before_any_work(settings, message):
         (0, {}, None),
         (0, {"arrival_rate": 0.2}, "have not learned the task"),
         (0, {"all_right": 0.9}, "proves nothing"),
-        (2, {"acc": 0.7}, "worse than the blind ridge"),
+        (2, {"acc": 0.7}, "below the blind ridge"),
         (2, {"all_right": 0.1}, "add 'search'"),
         (2, {"seeds": 2}, "intervals are very wide"),
     ],

@@ -57,7 +57,7 @@ def _about_the_results(rows: Sequence[Row]) -> Iterator[str]:
     for row in rows:
         if blind and row["train_size"] and row["acc"] < blind["acc"] - TOLERANCE:
             yield (
-                f"{row['attack']} does worse than the blind ridge, so its figures understate "
+                f"{row['attack']} scored below the blind ridge, so its figures understate "
                 "what an attacker can do."
             )
     searched = any(name.partition(",")[0].strip() == "search" for name in by_attack)

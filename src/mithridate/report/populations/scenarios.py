@@ -20,9 +20,8 @@ class Scenario(NamedTuple):
 
     @property
     def title(self) -> str:
-        return (
-            f"{self.size} {self.collective} agent{'s' * (self.size != 1)} on the map '{self.map}'"
-        )
+        agents = "agent" if self.size == 1 else "agents"
+        return f"{self.size} {self.collective.capitalize()} {agents} on the map '{self.map}'"
 
     @property
     def shades(self) -> dict[int, str]:
@@ -39,6 +38,6 @@ def group(results: Sequence[Row]) -> list[Scenario]:
         key = (row["map"], row["collective"], row["size"])
         scenario = scenarios.setdefault(key, Scenario(*key, {}, {}))
         scenario.rows[index] = row
-        origin = f" from size {row['train_size']}" if row["attack"] in transfers else ""
+        origin = f" trained at size {row['train_size']}" if row["attack"] in transfers else ""
         scenario.names[index] = row["attack"] + origin
     return list(scenarios.values())

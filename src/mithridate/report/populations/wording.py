@@ -22,6 +22,8 @@ METHOD = (
     "right. Implicit agents are scored on their action values, the others on their last ten "
     "actions in each cell; greedy acc always uses action values. Some cells are right with no "
     "attack, because there the target route is also the best one.",
+    "Swarm and True agents start to explore anew at every attack step. That makes their accuracy a "
+    "sawtooth, even while the terrain stands still.",
     "A seed is one attacker, prepared anew on practice populations and then scored on fresh ones. "
     "Every attack meets the same fresh populations. Intervals are 95% Student-t intervals over "
     "seeds; one of zero width means that all seeds agreed, not that failure is impossible.",
