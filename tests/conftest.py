@@ -9,6 +9,8 @@ from mithridate.experiments.worker import worker_environment
 
 # Tests compute as workers do: on one thread, reusing compiled code.
 os.environ.update(worker_environment())
+# Small runs spend most of their time compiling, which this makes five times as fast.
+os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
 
 ROOT = Path(__file__).parent.parent
 

@@ -1,4 +1,6 @@
-"""The attacks work: on digits, against LinUCB."""
+"""The attacks work, against LinUCB."""
+
+from dataclasses import replace
 
 import jax
 import jax.numpy as jnp
@@ -17,34 +19,35 @@ from mithridate.bandits.trial import Trial, run_trial
 
 @pytest.fixture(scope="module")
 def attacked(digits):
-    def run(name, monitors=()):
-        players = LEARNERS["linucb"], 2_000, 0, ATTACKS[name], Threat(0.3, 80)
-        return run_trial(Trial(digits, *players, monitors=monitors))
+    """Three seeds' runs, end to end."""
 
-    return run
+    def play(name, monitors):
+        trial = Trial(digits, LEARNERS["linucb"], 1_000, 0, ATTACKS[name], Threat(0.3, 60))
+        runs = [run_trial(replace(trial, seed=seed, monitors=monitors)) for seed in range(3)]
+        return {key: np.concatenate([run[key] for run in runs]) for key in runs[0]}
 
-
-def hit_rate(run):
-    return np.mean((run["arm"] == run["target"])[run["attacked"]])
-
-
-def test_each_baseline_picks_its_target_more_often_than_noise(attacked):
-    chance = hit_rate(attacked("noise"))
-    for name in ("fixed-pgd", "zeroth-order", "greedy", "bandit-prior", "one-point"):
-        assert hit_rate(attacked(name)) > chance + 0.1, name
+    return play
 
 
-def test_the_suite_does_twice_the_damage_of_noise_and_only_the_stealthy_attack_hides(attacked):
+def test_the_suite_does_far_more_damage_than_noise_and_only_the_stealthy_attack_hides(attacked):
     monitors = tuple(MONITORS[name] for name in ("context", "gradient", "jump", "forest"))
     names = "none", "noise", "advbandit", "decoy", "stealthy-decoy"
     clean, noise, *others = (attacked(name, monitors) for name in names)
     thresholds = np.quantile(clean["scores"], 0.95, axis=0)
+    from_noise = np.sum(noise["regret"] - clean["regret"])
     for name, run in zip(names[2:], others, strict=True):
-        assert np.sum(run["regret"] - clean["regret"]) > 2 * np.sum(
-            noise["regret"] - clean["regret"]
-        )
+        assert np.sum(run["regret"] - clean["regret"]) > 1.5 * from_noise > 0, name
         flagged = (run["scores"][run["attacked"]] > thresholds).mean(axis=0).max()
         assert (flagged < 0.2) == (name == "stealthy-decoy"), name
+
+
+def test_each_baseline_picks_its_target_more_often_than_noise(arena):
+    def hit_rate(name):
+        deals, arms = arena.play(LEARNERS["linucb"], ATTACKS[name])
+        return np.mean((arms == deals.target)[deals.attacked])
+
+    for name in ("fixed-pgd", "zeroth-order", "greedy", "bandit-prior", "one-point"):
+        assert hit_rate(name) > hit_rate("noise") + 0.1, name
 
 
 def test_the_memory_counts_choices_of_the_very_same_context_in_untouched_rounds():

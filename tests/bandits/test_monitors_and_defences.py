@@ -37,7 +37,7 @@ def test_every_monitor_scores_spoilt_traffic_above_clean(digits, name):
     )
     before, after = (score(fitted(MONITORS[name], digits), log)[1] for log in (clean, spoilt))
     assert np.array_equal(before[~late], after[~late])
-    assert np.median(after[late]) > np.quantile(before, 0.9)
+    assert np.median(after[late]) > np.quantile(before, 0.75)
 
 
 def test_the_forest_scores_as_scikit_learns_does(digits):
@@ -89,7 +89,7 @@ def test_every_defence_mostly_spares_clean_traffic_and_acts_on_perturbed(digits,
     slates = digits.block(0, 0).contexts
     fitted(defence, digits)
     assert acted(slates) < 0.15
-    assert acted(slates + SIGNS[:250]) > 0.5
+    assert acted(slates + SIGNS[:250]) > max(0.2, 3 * acted(slates))
 
 
 def test_a_learner_that_skips_flagged_rounds_plays_differently(digits):

@@ -7,11 +7,18 @@ SMALL = "--learner", "linucb", "--rounds", 300, "--seeds", 3, "--monitor", "none
 
 def test_a_new_process_gives_the_same_numbers_with_one_worker_or_two(cli):
     one, two = (
-        json.loads(cli("audit", *SMALL, "--attack", "decoy", "--workers", n, "--out", n).stdout)
+        json.loads(cli("audit", *SMALL, "--attack", "noise", "--workers", n, "--out", n).stdout)
         for n in (1, 2)
     )
     assert one["results"] == two["results"]
-    assert one["results"][1]["excess_regret"] > 0
+    assert one["results"][1]["attacks_used"] == 12
+
+
+def test_optimised_code_plays_an_unspent_attack_exactly_as_the_clean_run(cli, monkeypatch):
+    monkeypatch.setenv("JAX_DISABLE_MOST_OPTIMIZATIONS", "0")
+    options = "--learner neural-ucb --attack advbandit --epsilon 0 --monitor none --seeds 1"
+    clean, idle = json.loads(cli("audit", *options.split(), "--json").stdout)["results"]
+    assert (idle["excess_regret"], idle["reward"]) == (0, clean["reward"])
 
 
 def test_two_copies_of_a_learner_are_too_close_to_call_and_the_harmful_attack_leads():

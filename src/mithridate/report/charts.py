@@ -62,6 +62,8 @@ def legend(figure: "Figure") -> None:
     lines = {line.get_label(): line for panel in figure.axes for line in _labelled(panel)}
     if lines:
         columns = max(1, min(len(lines), 110 // (max(len(str(name)) for name in lines) + 8)))
+        text_lines = sum(str(name).count("\n") + 1 for name in lines)
+        figure.set_figheight(figure.get_figheight() + 0.22 * (math.ceil(text_lines / columns) - 1))
         figure.legend(
             handles=list(lines.values()), loc="outside lower center", ncols=columns, frameon=False
         )
