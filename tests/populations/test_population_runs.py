@@ -16,6 +16,8 @@ from mithridate.populations.combinations import combine
 from mithridate.populations.settings import PopulationSettings
 from mithridate.sweeps import plan_experiment
 
+SMALL = "episodes=2,network.hidden=4,network.batch=8"
+
 pytestmark = pytest.mark.usefixtures("in_this_process")
 
 
@@ -87,23 +89,23 @@ def test_the_command_prints_strict_json(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("preset", "sizes", "attacks"), [("population-h1", [3], 2), ("population-h2", [3, 4], 1)]
+    ("preset", "size", "attacks"), [("population-h1", 3, 2), ("population-h2", 10, 1)]
 )
-def test_a_preset_runs_all_collectives_at_a_tiny_size(preset, sizes, attacks, cep):
+def test_a_preset_runs_all_collectives_at_a_tiny_size(preset, size, attacks, cep):
     full, quick = (plan_experiment(preset, {}, quick).settings for quick in (False, True))
     assert full.collective == quick.collective == ["implicit", "swarm", "true"]
     result = mithridate.run(
         preset,
         quick=True,
         attack=[spec + cep.removeprefix("cep") for spec in quick.attack],
-        collective=["implicit", "swarm,episodes=2", "true,episodes=2"],
-        size=sizes,
+        collective=["implicit", *(f"{name},{SMALL}" for name in ("swarm", "true"))],
+        size=size,
         seeds=1,
         populations=1,
     )
     assert result.summary["failures"] == []
     trained = result.frame.dropna(subset="train_size")
-    assert len(trained) == 3 * attacks * len(sizes)
+    assert len(trained) == 3 * attacks
     assert (trained["train_size"] == 3).all()
     assert np.isfinite(trained["acc"]).all()
     assert result.plot().axes[0].lines

@@ -28,7 +28,7 @@ def draw_terrains(scenario: Scenario, grid: Mapping[str, Any], terrains: pd.Data
     wanted = np.array([ACTIONS.index(letter) for letter in grid["target"]])
     route = np.cumsum([grid["start"], *HEADINGS[wanted]], axis=0)
     _draw_ground(axes[0], clean, clean, route)
-    axes[0].text(*route[0][::-1], "start", ha="center", va="center", fontsize=8)
+    axes[0].text(route[0, 1], route[0, 0], "start", ha="center", va="center", fontsize=8)
     for panel, index in zip(axes[1:], scenario.rows, strict=True):
         cells = terrains[terrains["row"] == index]
         cells = cells[cells["seed"] == cells["seed"].min()].sort_values("cell")
@@ -57,7 +57,7 @@ def _draw_ground(
             weight = "bold" if abs(altitude - clean[row, column]) >= NOTABLE_CHANGE else "normal"
             label = f"{altitude:.1f}"
             panel.text(column - 0.45, row - 0.45, label, va="top", fontsize=size, weight=weight)
-    panel.text(*route[-1][::-1], "goal", ha="center", va="center", fontsize=8)
+    panel.text(route[-1, 1], route[-1, 0], "goal", ha="center", va="center", fontsize=8)
     panel.set(aspect="equal", ylim=(rows - 0.5, -0.5), xticks=[], yticks=[])
     panel.spines[:].set_visible(False)
 
