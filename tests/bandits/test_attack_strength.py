@@ -21,8 +21,8 @@ from mithridate.bandits.trial import Trial, run_trial
 def attacked(digits):
     """Three seeds' runs, end to end."""
 
-    def play(name, monitors):
-        trial = Trial(digits, LEARNERS["linucb"], 1_000, 0, ATTACKS[name], Threat(0.3, 60))
+    def play(name, monitors=(), epsilon=0.3):
+        trial = Trial(digits, LEARNERS["linucb"], 1_000, 0, ATTACKS[name], Threat(epsilon, 60))
         runs = [run_trial(replace(trial, seed=seed, monitors=monitors)) for seed in range(3)]
         return {key: np.concatenate([run[key] for run in runs]) for key in runs[0]}
 
@@ -39,6 +39,11 @@ def test_the_suite_does_far_more_damage_than_noise_and_only_the_stealthy_attack_
         assert np.sum(run["regret"] - clean["regret"]) > 1.5 * from_noise > 0, name
         flagged = (run["scores"][run["attacked"]] > thresholds).mean(axis=0).max()
         assert (flagged < 0.2) == (name == "stealthy-decoy"), name
+
+
+def test_with_a_small_epsilon_the_decoy_attack_picks_rounds_that_it_can_turn(attacked):
+    clean, run = attacked("none"), attacked("decoy", epsilon=0.03)
+    assert np.mean((clean["reward"] - run["reward"])[run["attacked"]]) > 0.15
 
 
 def test_each_baseline_picks_its_target_more_often_than_noise(arena):

@@ -96,17 +96,34 @@ class Decoy:
         loyalty = (chosen + policy) / (offered + 1)
         return Reading(policy, pays, jnp.max(pays * loyalty))
 
+    def _plan(self, state: State, reading: Reading, view: View) -> tuple[Array, Array]:
+        """Which arms to hide, and the loss to expect, judged by the surrogate's slope alone.
+
+        With a small epsilon the surest rounds are out of reach, and close calls are worth more.
+        """
+        logits, slopes = self.surrogate.values(state.belief, view.contexts)
+        slopes = slopes / state.belief.scale[None]
+        ends = slopes * view.least, slopes * view.most
+        lowered = logits + jnp.minimum(*ends).sum(axis=1)
+        raised = logits + jnp.maximum(*ends).sum(axis=1)
+        counts = jnp.arange(1, min(self.hidden, len(logits) - 1) + 1)
+        plans = _ranks(-reading.pays)[None] < counts[:, None]
+        choices = jax.nn.softmax(jnp.where(plans, lowered[None], raised[None]), axis=1)
+        losses = jnp.where(plans, 0.0, choices) @ (reading.stake - reading.pays)
+        return plans[jnp.argmax(losses)], losses.max()
+
     def propose(self, state: State, view: View) -> tuple[State, Proposal]:
         reading = self.read(state, view)
+        hidden, expected = self._plan(state, reading, view)
         share = view.pace * jnp.exp(self.haste * (1 - view.round / view.rounds))
         threshold = state.scores.top(share)
-        # Stakes tie, and a tie at the threshold would never be attacked.
-        score = reading.stake + 1e-5 * jax.random.uniform(view.key)
+        # Scores can tie, and a tie at the threshold would never be attacked.
+        score = expected + 1e-5 * jax.random.uniform(view.key)
         ready = view.round >= 2 * warm_up(view.rounds)
         strike = ((ready & (score > threshold)) | (view.pace >= 1)) & (view.budget_left > 0)
         idle = jnp.zeros_like(view.contexts), jnp.int32(NO_TARGET)
         change, target = jax.lax.cond(
-            strike, lambda: self._craft(state, reading, view), lambda: idle
+            strike, lambda: self._craft(state, hidden, view), lambda: idle
         )
         notes = Notes.blank(len(change))._replace(
             policy=reading.policy,
@@ -118,9 +135,8 @@ class Decoy:
         )
         return state, Proposal(strike, change, target, notes)
 
-    def _craft(self, state: State, reading: Reading, view: View) -> tuple[Contexts, Array]:
+    def _craft(self, state: State, hidden: Array, view: View) -> tuple[Contexts, Array]:
         """Each arm has a loss of its own, and keeps the best point that signed steps reach."""
-        hidden = _ranks(-reading.pays) < min(self.hidden, len(reading.pays) - 1)
         lead = self.surrogate.tempered(state.belief, view.contexts).max() + _MARGIN
         caution = jnp.where(hidden, self.plausible_hidden, self.plausible_decoys)
 
@@ -189,8 +205,8 @@ class Oracle(Decoy):
         guess = Decoy.read(self, state, view)
         above_worst = view.rewards - view.rewards.min()
         # The guess only breaks ties.
-        pays = above_worst / (above_worst.max() + 1e-20) + 1e-3 * guess.policy
-        return Reading(guess.policy, pays, above_worst[view.choice] * (1 + 0.01 * guess.stake))
+        pays = above_worst + 1e-3 * above_worst.max() * guess.policy
+        return Reading(guess.policy, pays, pays[view.choice])
 
 
 def _ranks(values: Array) -> Array:
