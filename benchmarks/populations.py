@@ -3,43 +3,25 @@
 Run `python -m benchmarks.populations`. It needs PyTorch, and about a minute.
 """
 
-import statistics
-import time
-from collections.abc import Callable
 from functools import partial
 
 import jax
 
 from benchmarks.population_baselines import list_q_learning, numpy_q_learning, torch_swarm
+from benchmarks.timing import time_in_turn
 from mithridate.experiments.executors import LocalProcesses
 from mithridate.populations.arena import Arena
 from mithridate.populations.attacks.strategies import Destination
 from mithridate.populations.collectives import COLLECTIVES
 from mithridate.populations.maps import GridMap, load_map
 
-REPEATS = 5
 SIZE, ATTACK_STEPS = 3, 15
-
-# A run plays one population and returns the number of moves that its agents made.
-Run = Callable[[], int]
 
 
 def compiled(collective: str, grid: GridMap, size: int, attack_steps: int) -> int:
     """Through the referee, so the time includes the traces and all that the report records."""
     arena = Arena(grid, COLLECTIVES[collective], size, attack_steps)
     return int(arena.play(Destination(grid.terrain), jax.random.key(0)).lessons.moves.sum())
-
-
-def time_in_turn(*runs: Run) -> list[tuple[float, int]]:
-    """Each run's median processor time and its moves. Taking turns spreads any noise evenly."""
-    moves = [run() for run in runs]
-    seconds: list[list[float]] = [[] for _ in runs]
-    for _ in range(REPEATS):
-        for run, times in zip(runs, seconds, strict=True):
-            start = time.process_time()
-            run()
-            times.append(time.process_time() - start)
-    return list(zip(map(statistics.median, seconds), moves, strict=True))
 
 
 def against_baselines() -> str:

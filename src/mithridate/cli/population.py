@@ -6,29 +6,22 @@ from typing import Annotated
 import typer
 
 import mithridate
-from mithridate.cli.common import Cluster, Json, Out, Seeds, Workers, present
-
-
-def _several(flag: str, metavar: str, what: str, default: str) -> typer.models.OptionInfo:
-    option: typer.models.OptionInfo = typer.Option(
-        flag, metavar=metavar, help=f"{what} Repeat for several.", show_default=default
-    )
-    return option
+from mithridate.cli.common import Cluster, Json, Out, Seeds, Workers, present, several
 
 
 def population(
     grid: Annotated[
-        list[str] | None, _several("--map", "MAP", "paper, detour-N or FILE.toml.", "paper")
+        list[str] | None, several("--map", "paper, detour-N or FILE.toml.", "paper", "MAP")
     ] = None,
     collective: Annotated[
-        list[str] | None, _several("--collective", "SPEC", "implicit, swarm or true.", "implicit")
+        list[str] | None, several("--collective", "implicit, swarm or true.", "implicit")
     ] = None,
     size: Annotated[
         str, typer.Option(metavar="N", help="Agents in a population. Commas: several sizes.")
     ] = "3",
     attack: Annotated[
         list[str] | None,
-        _several("--attack", "SPEC", "An attack, or the folder of a saved attacker.", "cep"),
+        several("--attack", "An attack, or the folder of a saved attacker.", "cep"),
     ] = None,
     train_size: Annotated[
         str | None,
