@@ -1,0 +1,58 @@
+"""Result folders and experiment files of format version 1, which every later release must open."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import mithridate
+
+STORED = Path(__file__).parent.parent / "fixtures" / "format-1"
+
+
+@pytest.mark.parametrize(
+    ("name", "table", "figure", "rows"),
+    [("audit", "runs", "excess_regret", 24), ("population", "populations", "acc", 12)],
+)
+def test_a_result_folder_opens_whole(name, table, figure, rows, tmp_path):
+    stored = json.loads((STORED / name / "summary.json").read_bytes())
+    result = mithridate.load(STORED / name)
+    assert stored["format_version"] == 1
+    assert list(result.frame[figure]) == [row[figure] for row in stored["results"]]
+    assert len(result.tables[table]) == rows
+    assert result.tables[table][figure].mean() == pytest.approx(result.frame[figure].mean())
+
+    result.save(tmp_path)
+    again = mithridate.load(tmp_path)
+    assert again.summary == result.summary
+    for kept in stored["tables"]:
+        pd.testing.assert_frame_equal(again.tables[kept], result.tables[kept])
+    for kept in stored["files"]:
+        assert (tmp_path / kept).read_bytes() == (STORED / name / kept).read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("name", "title"), [("audit", "A stored audit"), ("population", "A stored population study")]
+)
+def test_its_report_is_rebuilt(command, name, title):
+    shutil.copytree(STORED / name, name)
+    assert command(f"report {name}").status == 0
+    page = Path(name, "report.html").read_text(encoding="utf-8")
+    assert title in page
+    assert "<svg" in page or "<img" in page
+
+
+@pytest.mark.parametrize(
+    ("name", "flags", "job"),
+    [
+        ("audit", "", "lints,alpha=0.5 with clip under advbandit,timing=product"),
+        ("audit", "--quick", "linucb under noise (epsilon 0.3, budget 10)"),
+        ("population", "", "search,generations=1,candidates=6"),
+    ],
+)
+def test_an_experiment_file_still_names_its_jobs(command, name, flags, job):
+    done = command(f"run --dry-run --json {flags}", STORED / f"{name}.toml")
+    assert done.status == 0, done.err
+    assert any(job in listed for listed in json.loads(done.out)["jobs"])
