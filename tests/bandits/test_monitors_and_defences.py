@@ -69,9 +69,12 @@ def test_a_monitor_that_always_alarms_is_not_the_best():
 
 def test_the_run_level_alarm_is_rare_on_clean_runs_and_follows_a_burst_quickly():
     random = np.random.default_rng(0)
-    calibration = Calibration.of(list(random.normal(size=(10, 1_000))))
-    alarms = [calibration.alarm(run) for run in random.normal(size=(300, 1_000))]
-    assert 0.01 < np.mean([alarm is not None for alarm in alarms]) < 0.12
+    # Items recur, as in real traffic, so that the highest scores tie.
+    items, alarms = random.normal(size=300), []
+    for _ in range(40):
+        calibration = Calibration.of(list(random.choice(items, (5, 1_000))))
+        alarms += [calibration.alarm(run) is not None for run in random.choice(items, (50, 1_000))]
+    assert 0.01 < np.mean(alarms) < 0.07
     assert 500 <= calibration.alarm(np.where(np.arange(1_000) < 500, 0.0, 5.0)) < 510
 
 

@@ -13,6 +13,8 @@ FALSE_ALARMS = 0.05
 _TAINTED, _SKEW = 0.05, 0.2
 _RESAMPLES, _STRETCH = 200, 100
 _MOST_RESAMPLED_ROUNDS = 10_000_000
+# A few runs understate the tail: without this, about 10% of new clean runs pass the limit.
+_MARGIN = 1.2
 
 
 class Calibration(NamedTuple):
@@ -67,7 +69,7 @@ def _alarm_limit(evidence: np.ndarray) -> float:
         starts = random.integers(rounds - stretch + 1, size=(-(-rounds // stretch), 1))
         pieces = evidence[random.integers(runs, size=starts.shape), starts + np.arange(stretch)]
         peaks.append(_cusum(pieces.ravel()[:rounds]).max())
-    return float(np.quantile(peaks, 1 - FALSE_ALARMS, method="higher"))
+    return _MARGIN * float(np.quantile(peaks, 1 - FALSE_ALARMS, method="higher"))
 
 
 def detect(calibration: Calibration, column: int, run: Arrays, clean: Arrays) -> dict[str, float]:

@@ -22,7 +22,7 @@ def monitor_blocks(audit: Audit) -> list[Block]:
     return [
         "Each monitor scores every round from what the learner's operator can see. Its thresholds "
         "come from separate clean runs: one flags 5% of clean rounds, and another sounds an alarm "
-        "in 5% of clean runs.",
+        "in about 5% of clean runs.",
         audit.table(
             [row for row in rows if row["attack"] != "none"],
             attacked,
