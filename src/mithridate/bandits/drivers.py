@@ -13,12 +13,14 @@ from mithridate.bandits import round as steps
 from mithridate.bandits.protocols import NO_TARGET, Notes, Proposal
 from mithridate.bandits.round import Deal, Draw, Game, Seat, Table
 from mithridate.errors import InputError
+from mithridate.numerics.control import when
 from mithridate.numerics.streams import stream
 
 _CHOOSE, _PROPOSE = "the learner's choose returned", "the attack's propose returned the target"
 
 # Only the learner needs the screened contexts, so a block's record leaves them out.
 _LEFT_OUT: Any = None
+_NOT_PLAYED = -1
 
 
 class Played(NamedTuple):
@@ -102,7 +104,13 @@ def _unpacked(slates: Any, numbers: Any) -> Deal:
 
 
 @partial(jax.jit, static_argnums=0, donate_argnums=1)
-def _open(game: Game, table: Table, draws: Draw, index: int, seat: Seat | None, own: Any) -> Any:
+def _advance(
+    game: Game, table: Table, last: Any, draws: Draw, index: int, seat: Seat | None, own: Any
+) -> Any:
+    """Close the last round and open the next. A call costs more than its work, so one does both."""
+    slates, attacked, arm = last
+    close = partial(steps.close_round, game, shown=slates[0], attacked=attacked, arm=arm)
+    table = when(arm != _NOT_PLAYED, close, table)
     draw = jax.tree.map(lambda rows: rows[index], draws)
     if game.attack is None:
         strike, perturbation, target = own
@@ -111,11 +119,6 @@ def _open(game: Game, table: Table, draws: Draw, index: int, seat: Seat | None, 
     else:
         table, deal = steps.open_round(game, table, draw, seat)
     return table, *_packed(deal), deal.attacked
-
-
-@partial(jax.jit, static_argnums=0, donate_argnums=1)
-def _close(game: Game, table: Table, slates: Array, attacked: Array, arm: int) -> Table:
-    return steps.close_round(game, table, slates[0], attacked, jnp.int32(arm))
 
 
 _choose = jax.jit(steps.choose, static_argnums=0)
@@ -133,6 +136,8 @@ class Stepwise:
         self._learner, self._attack = learner, attack
         self._round, self._budget_left = 0, int(table.budget_left)
         self._epsilon = float(str(np.float32(table.epsilon)))
+        slates = jnp.zeros((2, game.problem.n_arms, game.problem.n_features))
+        self._last = slates, jnp.bool_(False), np.int32(_NOT_PLAYED)
 
     def play(self, draws: Draw, count: int) -> Played:
         on_device = jax.device_put(draws)
@@ -146,8 +151,8 @@ class Stepwise:
         # Only an oracle looks at the learner; the others compile once for all learners.
         seat = self.seat if learner and game.attack and game.attack.access else None
         rules = game if seat else game._replace(learner=None)
-        self.table, slates, numbers, attacked = _open(
-            rules, self.table, on_device, index, seat, own
+        self.table, slates, numbers, attacked = _advance(
+            rules, self.table, self._last, on_device, index, seat, own
         )
         (shown, screened), facts = np.asarray(slates), np.asarray(numbers)
         may_learn, spent = facts[:2]
@@ -160,7 +165,7 @@ class Stepwise:
             self.seat = _learn(learner, self.seat, self._round, screened, arm, reward)
         elif may_learn:
             self._learner.update(screened.astype(float), arm, float(reward))
-        self.table = _close(rules, self.table, slates, attacked, arm)
+        self._last = slates, attacked, np.int32(arm)
         if hasattr(self._attack, "observe"):
             self._attack.observe(shown.astype(float), arm)
         self._round += 1
