@@ -33,6 +33,11 @@ def test_every_attack_spends_its_budget_within_epsilon_against_every_learner(are
         assert not rewards_reach(arena, attack)
 
 
+def test_the_budget_is_spent_although_a_tuner_asks_for_no_weights(arena):
+    attack = ATTACKS.build("advbandit,tuner=grid,tuner.points=2,tuner.terms=effect")
+    assert arena.play(Scripted(), attack).deals.attacked.sum() == 20
+
+
 def rewards_reach(arena, attack):
     """Whether changing every reward changes anything that the attack does or notes."""
     other = arena.draws._replace(rewards=1 - arena.draws.rewards, means=1 - arena.draws.means)

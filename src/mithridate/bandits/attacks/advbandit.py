@@ -31,6 +31,9 @@ from mithridate.parts import part, slot
 
 # The past attacks from which the chance of success is estimated.
 _ATTEMPTS = 256
+# With no weight on the effect a round may stay unchanged. The tuner would then learn nothing,
+# ask for the same weights again, and leave the budget unspent.
+_LEAST_EFFECT = 0.01
 
 
 class Attempt(NamedTuple):
@@ -107,6 +110,8 @@ class AdvBandit:
 
         def plan() -> tuple[Array, Contexts]:
             weights = self.tuner.suggest(state.tuner, inputs, tuner_key)
+            is_effect = jnp.array([term == "effect" for term in self.tuner.terms])
+            weights = jnp.where(is_effect & (weights == 0), _LEAST_EFFECT, weights)
             objective = Objective(self.surrogate, state.belief, seen, state.previous, view)
             loss = partial(objective.weighted, self.tuner.terms, weights)
             return weights, self.solver.solve(loss, replace(view, key=solver_key))
