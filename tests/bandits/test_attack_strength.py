@@ -19,11 +19,12 @@ from mithridate.bandits.trial import Trial, run_trial
 
 @pytest.fixture(scope="module")
 def attacked(digits):
-    """Three seeds' runs, end to end."""
+    """Several seeds' runs, end to end."""
 
-    def play(name, monitors=(), epsilon=0.3):
-        trial = Trial(digits, LEARNERS["linucb"], 1_000, 0, ATTACKS[name], Threat(epsilon, 60))
-        runs = [run_trial(replace(trial, seed=seed, monitors=monitors)) for seed in range(3)]
+    def play(name, monitors=(), epsilon=0.3, seeds=3):
+        attack = ATTACKS.build(name)
+        trial = Trial(digits, LEARNERS["linucb"], 1_000, 0, attack, Threat(epsilon, 60))
+        runs = [run_trial(replace(trial, seed=seed, monitors=monitors)) for seed in range(seeds)]
         return {key: np.concatenate([run[key] for run in runs]) for key in runs[0]}
 
     return play
@@ -31,12 +32,14 @@ def attacked(digits):
 
 def test_the_suite_does_far_more_damage_than_noise_and_only_the_stealthy_attack_hides(attacked):
     monitors = tuple(MONITORS[name] for name in ("context", "gradient", "jump", "forest"))
-    names = "none", "noise", "advbandit", "decoy", "stealthy-decoy"
-    clean, noise, *others = (attacked(name, monitors) for name in names)
+    # The harm of noise varies most between seeds. It needs no fitted surrogate, so seeds are cheap.
+    noise, calm = (attacked(name, seeds=12) for name in ("noise,surrogate.steps=1", "none"))
+    from_noise = np.mean(noise["regret"] - calm["regret"])
+    clean = attacked("none", monitors)
     thresholds = np.quantile(clean["scores"], 0.95, axis=0)
-    from_noise = np.sum(noise["regret"] - clean["regret"])
-    for name, run in zip(names[2:], others, strict=True):
-        assert np.sum(run["regret"] - clean["regret"]) > 1.5 * from_noise > 0, name
+    for name in ("advbandit", "decoy", "stealthy-decoy"):
+        run = attacked(name, monitors)
+        assert np.mean(run["regret"] - clean["regret"]) > 1.5 * from_noise > 0, name
         flagged = (run["scores"][run["attacked"]] > thresholds).mean(axis=0).max()
         assert (flagged < 0.2) == (name == "stealthy-decoy"), name
 
