@@ -1,10 +1,12 @@
 import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
+from mithridate.experiments import executors
 from mithridate.experiments.worker import worker_environment
 
 # Tests compute as workers do: on one thread, reusing compiled code.
@@ -32,3 +34,11 @@ def cli(tmp_path):
         return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
 
     return run
+
+
+@pytest.fixture(scope="module")
+def in_this_process():
+    """Jobs run on a thread, and so share the code that other tests have compiled."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(executors, "LocalProcesses", lambda: ThreadPoolExecutor(1))
+        yield

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import jax
 import numpy as np
 import pytest
@@ -5,6 +7,7 @@ import pytest
 from mithridate.bandits.defences import NoDefence
 from mithridate.bandits.drivers import Stepwise, set_up
 from mithridate.bandits.environments import open_environment
+from mithridate.bandits.learners import LEARNERS
 from mithridate.bandits.protocols import Problem
 from mithridate.bandits.round import Draw, Game
 from mithridate.bandits.threat import Threat
@@ -30,6 +33,11 @@ class Arena:
     def __init__(self):
         self.environment = open_environment("synthetic,arms=5,features=7")
         self.contexts, rewards, means = (rows[:120] for rows in self.environment.block(0, 0))
+        # Unoptimised code spends most of a round in a network of the usual width.
+        self.learners = {
+            name: replace(learner, hidden=(8, 8)) if hasattr(learner, "hidden") else learner
+            for name, learner in LEARNERS.items()
+        }
         bounds = self.threat.bounds(self.contexts)
         self.draws = Draw(self.contexts, *bounds, rewards, means, np.full(120, -1, np.int8))
 

@@ -20,7 +20,7 @@ class Scripted:
 @pytest.mark.parametrize("name", [name for name in ATTACKS if name != "none"])
 def test_every_attack_spends_its_budget_within_epsilon_against_every_learner(arena, name):
     attack = ATTACKS[name]
-    for learner in LEARNERS.values():
+    for learner in arena.learners.values():
         deals, arms = arena.play(learner, attack)
         change = np.abs(deals.shown - arena.contexts.astype(float)).max(axis=(1, 2))
         assert 0.95 * 20 <= deals.attacked.sum() <= 20

@@ -2,6 +2,10 @@ import tomllib
 
 import pytest
 
+from mithridate.bandits.defences import NoDefence
+from mithridate.bandits.drivers import play_block, set_up
+from mithridate.bandits.learners import LEARNERS
+from mithridate.bandits.round import Game
 from mithridate.report.bandits import build_page
 from mithridate.sweeps import PRESETS, plan_experiment
 
@@ -14,12 +18,29 @@ FIRST_SECTIONS = {
     "cost": "Time and memory",
 }
 
+every_preset = pytest.mark.parametrize(
+    "name", sorted(path.stem for path in PRESETS.glob("advbandit-*.toml"))
+)
 
-@pytest.mark.parametrize("name", sorted(path.stem for path in PRESETS.glob("advbandit-*.toml")))
-def test_every_preset_plans_in_full_and_runs_at_a_tiny_size(name):
+
+@every_preset
+def test_the_parts_of_every_attack_of_a_preset_fit_together(name, arena):
+    """Traced at the paper's settings, which finds a wrong shape without the time to compile."""
+    study = plan_experiment(name, {"seeds": 1}, quick=False)
+    for attack in study.attacks.values():
+        game = Game(arena.problem, LEARNERS["linucb"], attack, NoDefence())
+        table, seat = set_up.eval_shape(game, 0, 20, 0.3, None)
+        after, _, (deals, _) = play_block.eval_shape(game, table, seat, arena.draws, 120)
+        assert after == table
+        assert deals.shown.shape == arena.contexts.shape
+
+
+@every_preset
+def test_every_preset_runs_at_a_tiny_size(name):
     preset = tomllib.loads((PRESETS / f"{name}.toml").read_text(encoding="utf-8"))
-    assert plan_experiment(name, {"seeds": 1}, quick=False).jobs
+    attacks = preset["attack"]
     tiny = {
+        "attack": ["advbandit", attacks[-1]] if isinstance(attacks, list) else attacks,
         "rounds": [40, 60] if isinstance(preset["rounds"], list) else 40,
         "budget": [4, 8] if isinstance(preset["budget"], list) else 8,
         "monitor": "none",

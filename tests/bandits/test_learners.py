@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -45,7 +47,7 @@ def test_every_learner_refuses_a_ridge_of_zero(name):
 @pytest.mark.parametrize("name", LEARNERS)
 def test_the_exploration_setting_changes_choices(arena, name):
     setting = "nu" if hasattr(LEARNERS[name], "nu") else "alpha"
-    learners = LEARNERS[name], LEARNERS.build(f"{name},{setting}=50")
+    learners = arena.learners[name], replace(arena.learners[name], **{setting: 50.0})
     usual, bold = (arena.play(learner, ATTACKS["none"]).arms for learner in learners)
     assert (usual != bold).any()
 

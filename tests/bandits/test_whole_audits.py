@@ -2,14 +2,11 @@ import json
 
 import mithridate
 
-SMALL = "--learner", "linucb", "--rounds", 300, "--seeds", 3, "--monitor", "none", "--json"
+SMALL = "audit --learner linucb --attack noise --rounds 300 --seeds 3 --monitor none --json"
 
 
 def test_a_new_process_gives_the_same_numbers_with_one_worker_or_two(cli):
-    one, two = (
-        json.loads(cli("audit", *SMALL, "--attack", "noise", "--workers", n, "--out", n).stdout)
-        for n in (1, 2)
-    )
+    one, two = (json.loads(cli(*SMALL.split(), "--workers", n, "--out", n).stdout) for n in (1, 2))
     assert one["results"] == two["results"]
     assert one["results"][1]["attacks_used"] == 12
 
@@ -47,7 +44,7 @@ def test_two_copies_of_a_learner_are_too_close_to_call_and_the_harmful_attack_le
     assert "lower bound" in text
 
 
-def test_a_grid_with_defences_reports_curves_costs_and_exact_zeros(tmp_path):
+def test_a_grid_with_defences_reports_curves_costs_and_exact_zeros(tmp_path, in_this_process):
     result = mithridate.audit(
         learner="linucb",
         attack="noise",

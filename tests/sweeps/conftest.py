@@ -6,13 +6,10 @@ import signal
 import subprocess
 import sys
 import time
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 
 import numpy as np
 import pytest
-
-from mithridate.experiments.executors import Workers
 
 # A test run that was started in the background ignores Ctrl-C, and so would its children.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -127,16 +124,3 @@ def unbroken(tmp_path_factory):
         return sweep.finish(sweep.start())
     finally:
         sweep.stop()
-
-
-@pytest.fixture
-def in_this_process(monkeypatch):
-    """Jobs run one by one in a thread, which saves starting and compiling for every test."""
-
-    @contextmanager
-    def open_workers(*_):
-        with ThreadPoolExecutor(1) as thread:
-            yield Workers(thread, lambda: 1, remote=False)
-
-    monkeypatch.setattr("mithridate.result.open_workers", open_workers)
-    monkeypatch.setattr("mithridate.bandits.check.open_workers", open_workers)
