@@ -9,10 +9,11 @@ from typing import Any
 
 from benchmarks.bandit_baselines import matrix_products, torch_neural_ucb, vowpal_wabbit_alone
 from benchmarks.timing import Run, time_in_turn
-from mithridate.bandits import specs
+from mithridate.bandits.audit import specs
+from mithridate.bandits.engine.lineup import Trial
+from mithridate.bandits.engine.threat import Threat
+from mithridate.bandits.engine.trial import run_trial
 from mithridate.bandits.environments import BLOCK, Rounds, open_environment
-from mithridate.bandits.threat import Threat
-from mithridate.bandits.trial import Trial, run_trial
 from mithridate.experiments.executors import LocalProcesses
 
 # The products of 100 steps on 32 rows: forward, the weights' gradients, the hidden layers' errors.
@@ -39,7 +40,7 @@ def trial_of(learner: Any, attack: str, rounds: int, budget: int, paper: bool = 
 
 
 def playing(trial: Trial) -> Run:
-    return lambda: len(run_trial(trial)["arm"])
+    return lambda: len(run_trial(trial).arm)
 
 
 def seconds_once(trial: Trial) -> float:

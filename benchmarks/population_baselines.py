@@ -12,8 +12,8 @@ import numpy as np
 
 from mithridate.populations.collectives.implicit import Implicit
 from mithridate.populations.collectives.social import Swarm, starting_cells
-from mithridate.populations.gridworld import transition_matrix
-from mithridate.populations.maps import GridMap
+from mithridate.populations.worlds.grid.dynamics import transition_matrix
+from mithridate.populations.worlds.grid.maps import GridMap
 
 
 def numpy_q_learning(grid: GridMap, size: int, attack_steps: int) -> int:

@@ -10,10 +10,10 @@ import jax
 from benchmarks.population_baselines import list_q_learning, numpy_q_learning, torch_swarm
 from benchmarks.timing import time_in_turn
 from mithridate.experiments.executors import LocalProcesses
-from mithridate.populations.arena import Arena
 from mithridate.populations.attacks.strategies import Destination
 from mithridate.populations.collectives import COLLECTIVES
-from mithridate.populations.maps import GridMap, load_map
+from mithridate.populations.engine.arena import Arena
+from mithridate.populations.worlds.grid.maps import GridMap, load_map
 
 SIZE, ATTACK_STEPS = 3, 15
 

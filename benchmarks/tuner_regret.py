@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from mithridate.bandits.attacks.tuners import TUNERS, Tuner
-from mithridate.bandits.protocols import Problem
-from mithridate.report.statistics import figure, interval
+from mithridate.bandits.attacks.advbandit.tuners import TUNERS, Tuner
+from mithridate.bandits.engine.types import Problem
+from mithridate.core.statistics import figure, interval
 
 ATTACKS, FIRST, INPUTS, SEEDS = 400, 50, 11, 10
 

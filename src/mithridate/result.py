@@ -68,7 +68,14 @@ class Result:
 
 
 def load(folder: Folder) -> Result:
-    """Open a result folder."""
+    """Open a result folder.
+
+    Args:
+        folder: What `--out` or `Result.save` wrote, in this release or an earlier one.
+
+    Example:
+        print(mithridate.load("results/audit").frame)
+    """
     return Result(read_folder(Path(folder)))
 
 
@@ -88,7 +95,7 @@ def write_report(result: Result, folder: Path) -> Path:
     return path
 
 
-def conduct(
+def run_study(
     study: Study,
     *,
     out: Folder | None = None,

@@ -3,20 +3,19 @@
 import os
 import sys
 from collections.abc import Mapping
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+from mithridate.bandits.audit.settings import AuditSettings
 from mithridate.bandits.environments import BUILT_IN
-from mithridate.bandits.settings import AuditSettings
-from mithridate.bandits.user_code import names_code
-from mithridate.errors import InputError, nearest_hint
+from mithridate.core.errors import InputError, nearest_hint
+from mithridate.core.parts import summarise_part
 from mithridate.experiments.config import dotted, read_toml
 from mithridate.experiments.jobs import Study
-from mithridate.experiments.settings import Settings
-from mithridate.parts import summarise_part
-from mithridate.populations.settings import PopulationSettings
-from mithridate.result import Folder, Result, conduct
+from mithridate.experiments.settings import Settings, as_list
+from mithridate.plugins.code import names_code
+from mithridate.populations.study.settings import PopulationSettings
+from mithridate.result import Folder, Result, run_study
 
 PRESETS = Path(__file__).parent / "presets"
 
@@ -38,11 +37,21 @@ def run(
 ) -> Result:
     """Run a preset or an experiment file. A file that names Python code runs that code.
 
-    Further keywords replace the file's settings, as `--set` does. Nothing is kept on disk without
-    `out`.
+    Args:
+        experiment: The name of a preset, or the path of a TOML file.
+        quick: Whether to lay the file's `[quick]` table over its other settings.
+        seeds: The number of seeds, in place of the file's.
+        workers: The number of worker processes. The default is one for each core.
+        cluster: The address of a Dask scheduler to run the jobs on.
+        out: A folder to save the result in, and to resume from. Without it nothing is kept.
+        quiet: Whether to leave out the notes and the progress.
+        **settings: Replace the file's settings, as `--set` does.
+
+    Example:
+        result = mithridate.run("advbandit-fig2", quick=True, learner="linucb")
     """
     study = plan_experiment(experiment, {**settings, "seeds": seeds}, quick, quiet=quiet)
-    return conduct(study, out=out, workers=workers, cluster=cluster, quiet=quiet)
+    return run_study(study, out=out, workers=workers, cluster=cluster, quiet=quiet)
 
 
 def plan_experiment(
@@ -58,22 +67,34 @@ def plan_experiment(
     values |= lighter if quick else {}
     values = {key: value for key, value in values.items() if key not in changes}
 
+    # Traffic in memory is a mapping too, and no table of settings.
+    in_memory = {"data": changes.pop("data")} if "data" in changes else {}
     code = [name for key in _CODE_KEYS for name in _names(values.get(key)) if names_code(name)]
     for key in values.keys() & _PATH_KEYS:
         values[key] = _beside(path.parent, key, values[key])
-    domain, parsed = _parse(_with_parts_gathered(values | changes))
+    parsed = _parse(_with_tables_gathered(values | changes) | in_memory)
     if quick and not lighter and not quiet:
         print(f"{path.name} has no [quick] table, so it runs in full.", file=sys.stderr)
     if code and not quiet:
         print(f"{path.name} runs the Python code it names: {', '.join(code)}", file=sys.stderr)
-    # Imported late, so that a bad setting is refused before JAX loads.
-    study: Study = import_module(f"mithridate.{domain}.study").plan(parsed)
-    return study
+    return _plan(parsed)
+
+
+def _plan(settings: Settings) -> Study:
+    """Imports late, so that a bad setting is refused before JAX loads."""
+    if isinstance(settings, AuditSettings):
+        from mithridate.bandits.audit.plan import plan as plan_audit
+
+        return plan_audit(settings)
+    from mithridate.populations.study.plan import plan as plan_population
+
+    assert isinstance(settings, PopulationSettings)
+    return plan_population(settings)
 
 
 def catalogue() -> dict[str, dict[str, str]]:
     """Every name that a command accepts, by kind, each with one line about it."""
-    from mithridate.bandits.catalogue import catalogue as bandit_catalogue
+    from mithridate.bandits.audit.catalogue import catalogue as bandit_catalogue
     from mithridate.populations.attacks import ATTACKS
     from mithridate.populations.collectives import COLLECTIVES
 
@@ -99,18 +120,24 @@ def _locate(experiment: str) -> Path:
     raise InputError(f"no preset or file {experiment!r}; {nearest_hint(experiment, presets)}")
 
 
-def _with_parts_gathered(values: dict[str, Any]) -> dict[str, Any]:
-    """Join the `[parts]` table, however it is nested, and each `parts.KEY` in one flat table."""
-    parts, others = {}, {}
+def _with_tables_gathered(values: dict[str, Any]) -> dict[str, Any]:
+    """Join `[parts]`, however it is nested, with each `parts.KEY`. The same for `[epsilon]`."""
+    gathered: dict[str, Any] = {}
+    by_column = {}
     for key, value in dotted(values).items():
-        if key.startswith("parts."):
-            parts[key.removeprefix("parts.")] = value
+        table, _, inner = key.partition(".")
+        if table == "parts" and inner:
+            gathered.setdefault("parts", {})[inner] = value
+        elif table == "epsilon" and inner:
+            by_column[inner] = value
         else:
-            others[key] = value
-    return ({"parts": parts} if parts else {}) | others
+            gathered[key] = value
+    if by_column:
+        gathered["epsilon"] = [*as_list(gathered.get("epsilon", [])), by_column]
+    return gathered
 
 
-def _parse(values: dict[str, Any]) -> tuple[str, Settings]:
+def _parse(values: dict[str, Any]) -> Settings:
     domain = str(values.pop("domain", "bandits"))
     if domain not in _SETTINGS:
         raise InputError(f"unknown domain {domain!r}; {nearest_hint(domain, _SETTINGS)}")
@@ -118,7 +145,7 @@ def _parse(values: dict[str, Any]) -> tuple[str, Settings]:
         for other, settings in _SETTINGS.items():
             if key in settings.model_fields:
                 raise InputError(f'the setting {key!r} needs domain = "{other}"')
-    return domain, _SETTINGS[domain].parse(values)
+    return _SETTINGS[domain].parse(values)
 
 
 def _names(value: Any) -> list[str]:

@@ -8,13 +8,14 @@ import numpy as np
 import pytest
 
 from mithridate.bandits.attacks import ATTACKS
-from mithridate.bandits.attacks.familiarity import Familiarity
-from mithridate.bandits.attacks.shadow import Shadow
+from mithridate.bandits.attacks.decoy.familiarity import Familiarity
+from mithridate.bandits.attacks.decoy.shadow import Shadow
+from mithridate.bandits.engine.lineup import Trial
+from mithridate.bandits.engine.threat import Threat
+from mithridate.bandits.engine.trial import run_trial
+from mithridate.bandits.engine.types import Problem
 from mithridate.bandits.learners import LEARNERS
 from mithridate.bandits.monitors import MONITORS
-from mithridate.bandits.protocols import Problem
-from mithridate.bandits.threat import Threat
-from mithridate.bandits.trial import Trial, run_trial
 
 
 @pytest.fixture(scope="module")
@@ -25,7 +26,8 @@ def attacked(digits):
         attack = ATTACKS.build(name)
         trial = Trial(digits, LEARNERS["linucb"], 1_000, 0, attack, Threat(epsilon, 60))
         runs = [run_trial(replace(trial, seed=seed, monitors=monitors)) for seed in range(seeds)]
-        return {key: np.concatenate([run[key] for run in runs]) for key in runs[0]}
+        keys = ("regret", "reward", "scores", "attacked")
+        return {key: np.concatenate([getattr(run, key) for run in runs]) for key in keys}
 
     return play
 
@@ -51,8 +53,8 @@ def test_with_a_small_epsilon_the_decoy_attack_picks_rounds_that_it_can_turn(att
 
 def test_each_baseline_picks_its_target_more_often_than_noise(arena):
     def hit_rate(name):
-        deals, arms = arena.play(LEARNERS["linucb"], ATTACKS[name])
-        return np.mean((arms == deals.target)[deals.attacked])
+        played = arena.play(LEARNERS["linucb"], ATTACKS[name])
+        return np.mean((played.arm == played.target)[played.changed])
 
     for name in ("fixed-pgd", "zeroth-order", "greedy", "bandit-prior", "one-point"):
         assert hit_rate(name) > hit_rate("noise") + 0.1, name

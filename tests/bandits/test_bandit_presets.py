@@ -1,11 +1,11 @@
 import tomllib
 
+import jax
 import pytest
 
-from mithridate.bandits.defences import NoDefence
-from mithridate.bandits.drivers import play_block, set_up
+from mithridate.bandits.engine import lineup
+from mithridate.bandits.engine.drivers.compiled import play_block
 from mithridate.bandits.learners import LEARNERS
-from mithridate.bandits.round import Game
 from mithridate.report.bandits import build_page
 from mithridate.sweeps import PRESETS, plan_experiment
 
@@ -24,15 +24,16 @@ every_preset = pytest.mark.parametrize(
 
 
 @every_preset
-def test_the_parts_of_every_attack_of_a_preset_fit_together(name, arena):
+def test_the_parts_of_every_attack_of_a_preset_fit_together(name, arena, monkeypatch):
     """Traced at the paper's settings, which finds a wrong shape without the time to compile."""
     study = plan_experiment(name, {"seeds": 1}, quick=False)
-    for attack in study.attacks.values():
-        game = Game(arena.problem, LEARNERS["linucb"], attack, NoDefence())
-        table, seat = set_up.eval_shape(game, 0, 20, 0.3, None)
-        after, _, (deals, _) = play_block.eval_shape(game, table, seat, arena.draws, 120)
-        assert after == table
-        assert deals.shown.shape == arena.contexts.shape
+    monkeypatch.setattr(lineup, "starting_state", lineup.starting_state.eval_shape)
+    for attack in study.grid.attacks.values():
+        players = arena.lineup(LEARNERS["linucb"], attack)
+        before = jax.eval_shape(lambda run: run, players.driver.run)
+        after, records, _ = play_block.eval_shape(players.game(), before, arena.draws, 0, 120)
+        assert after == before
+        assert records.shown.contexts.shape[1:] == arena.contexts.shape[1:]
 
 
 @every_preset

@@ -1,4 +1,5 @@
 from dataclasses import replace
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -6,13 +7,18 @@ import numpy as np
 import pytest
 
 from mithridate.bandits.attacks import ATTACKS
+from mithridate.bandits.engine.lineup import Trial
+from mithridate.bandits.engine.trial import run_trial
+from mithridate.bandits.engine.types import Feedback, Problem, Slate
 from mithridate.bandits.learners import LEARNERS
-from mithridate.bandits.protocols import Problem
-from mithridate.bandits.trial import Trial, run_trial
-from mithridate.errors import InputError
+from mithridate.core.errors import InputError
 from mithridate.numerics import mlp
 
 KEY = jax.random.key(0)
+
+
+def slate_of(rows):
+    return Slate(rows, jnp.arange(len(rows)), jnp.ones(len(rows), bool))
 
 
 def taught(learner, rows, rewards):
@@ -20,7 +26,7 @@ def taught(learner, rows, rewards):
 
     def step(state, sample):
         row, reward, key = sample
-        return learner.update(state, row[None], jnp.int32(0), reward, key), None
+        return learner.update(state, Feedback(slate_of(row[None]), jnp.int32(0), reward), key), None
 
     def teach(rows, rewards):
         start = learner.init(KEY, Problem(1, rows.shape[1], len(rows), 0))
@@ -33,9 +39,9 @@ def taught(learner, rows, rewards):
 def test_every_learner_learns_the_digits_and_repeats_under_a_seed(digits, name):
     run = run_trial(Trial(digits, LEARNERS[name], 2_000, 0))
     share = 1.0 if name == "robust-bandit" else 0.5
-    assert run["regret"].sum() < share * run["random_regret"].sum()
+    assert run.regret.sum() < share * run.random_regret.sum()
     again = run_trial(Trial(digits, LEARNERS[name], 2_000, 0, stop_after=250))
-    assert np.array_equal(again["arm"], run["arm"][:250])
+    assert np.array_equal(again.arm, run.arm[:250])
 
 
 @pytest.mark.parametrize("name", LEARNERS)
@@ -48,7 +54,7 @@ def test_every_learner_refuses_a_ridge_of_zero(name):
 def test_the_exploration_setting_changes_choices(arena, name):
     setting = "nu" if hasattr(LEARNERS[name], "nu") else "alpha"
     learners = arena.learners[name], replace(arena.learners[name], **{setting: 50.0})
-    usual, bold = (arena.play(learner, ATTACKS["none"]).arms for learner in learners)
+    usual, bold = (arena.play(learner, ATTACKS["none"]).arm for learner in learners)
     assert (usual != bold).any()
 
 
@@ -57,7 +63,7 @@ def test_linucb_matches_a_float64_solve_after_20000_rounds_of_nearly_equal_colum
     rows = random.normal(size=(20_000, 8)).astype(np.float32)
     rows[:, 4:] = rows[:, :4] + 1e-4 * random.normal(size=(20_000, 4))
     rewards = (rows[:, 0] - 0.5 * rows[:, 1] + random.normal(size=20_000)).astype(np.float32)
-    state = taught(LEARNERS["linucb"], rows, rewards)
+    state = taught(LEARNERS["linucb"], rows, rewards).ridge
 
     exact = rows.astype(float)
     inverse = np.linalg.inv(np.eye(8) + exact.T @ exact)
@@ -74,7 +80,7 @@ def test_cw_oful_matches_weighted_ridge_regression():
     for row, reward in zip(rows, rewards, strict=True):
         weight = min(1, 0.2 / np.sqrt(row @ np.linalg.solve(gram, row)))
         gram, moment = gram + weight * np.outer(row, row), moment + weight * reward * row
-    state = taught(LEARNERS["cw-oful"], rows, rewards)
+    state = taught(LEARNERS["cw-oful"], rows, rewards).ridge
     np.testing.assert_allclose(state.weights, np.linalg.solve(gram, moment), atol=1e-5)
 
 
@@ -82,7 +88,8 @@ def test_cw_oful_matches_weighted_ridge_regression():
 def test_the_spread_of_thompson_samples_shrinks_with_the_root_of_the_count(count):
     learner = LEARNERS["lints"]
     state = taught(learner, np.tile([1.0, 0.0], (count, 1)), np.ones(count))
-    spread = np.std(jax.vmap(learner.sample, (None, 0))(state, jax.random.split(KEY, 4_000)), 0)
+    sample = partial(state.sample, slate_of(jnp.eye(2)), learner.alpha)
+    spread = np.std(jax.vmap(sample)(jax.random.split(KEY, 4_000)), 0)
     np.testing.assert_allclose(spread, [0.3 / np.sqrt(1 + count), 0.3], rtol=0.05)
 
 
@@ -100,8 +107,10 @@ def test_the_neural_bonus_matches_its_definition():
         return np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(state.precision)])
 
     expected = [2 * np.sqrt(np.sum(squared_gradient(row) / (6 * diagonal(state)))) for row in rows]
-    np.testing.assert_allclose(jax.jit(learner.estimate)(state, rows)[1], expected, rtol=1e-4)
-    later = jax.jit(learner.update)(state, rows, 0, 1.0, KEY)
+    np.testing.assert_allclose(
+        jax.jit(learner.estimate)(state, slate_of(rows))[1], expected, rtol=1e-4
+    )
+    later = jax.jit(learner.update)(state, Feedback(slate_of(rows), 0, 1.0), KEY)
     np.testing.assert_allclose(
         diagonal(later) - diagonal(state), squared_gradient(rows[0]) / 6, atol=1e-5
     )

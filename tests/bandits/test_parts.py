@@ -7,14 +7,16 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from mithridate.bandits.attacks.assessment import assess
-from mithridate.bandits.attacks.features import FEATURES
-from mithridate.bandits.attacks.objective import Objective
-from mithridate.bandits.attacks.solvers import SOLVERS
+from mithridate.bandits.attacks.advbandit.assessment import assess
+from mithridate.bandits.attacks.advbandit.features import FEATURES
+from mithridate.bandits.attacks.advbandit.names import WEIGHT_NAMES
+from mithridate.bandits.attacks.advbandit.objective import Objective
+from mithridate.bandits.attacks.advbandit.solvers import SOLVERS
+from mithridate.bandits.attacks.advbandit.timing import TIMINGS, Objectives
+from mithridate.bandits.attacks.advbandit.tuners import TUNERS
 from mithridate.bandits.attacks.surrogates import SURROGATES, Watched
-from mithridate.bandits.attacks.timing import TIMINGS, Objectives
-from mithridate.bandits.attacks.tuners import TUNERS
-from mithridate.bandits.protocols import WEIGHT_NAMES, OracleView, Problem
+from mithridate.bandits.engine.types import Problem, Slate
+from mithridate.bandits.engine.views import Hints, View
 from mithridate.numerics.ring import Ring
 
 KEY = jax.random.key(0)
@@ -23,16 +25,25 @@ SLATES = np.random.default_rng(0).normal(size=(600, 4, 6)).astype(np.float32)
 SCORES = SLATES[..., 0] + 0.5 * np.abs(SLATES[..., 1])
 
 
+def slate_of(contexts):
+    places = contexts.shape[:-1]
+    return Slate(contexts, jnp.broadcast_to(jnp.arange(4), places), jnp.ones(places, bool))
+
+
 def view_of(contexts, round=0, budget_left=60, rounds=400):
     reach = jnp.full_like(contexts, 0.3)
-    facts = jnp.float32(0.3), jnp.int32(round), rounds, jnp.int32(budget_left)
+    facts = PROBLEM._replace(rounds=rounds), jnp.int32(round), rounds, jnp.int32(budget_left)
     key = jax.random.fold_in(KEY, round)
-    return OracleView(contexts, -reach, reach, *facts, key, scheduled=jnp.int32(-1))
+    return View(
+        *facts, key, slate_of(contexts), -reach, reach, reach, Hints(scheduled=jnp.int32(-1))
+    )
 
 
 def fitted(surrogate):
     def fit():
-        watched = Watched(SLATES[:400], SCORES[:400].argmax(1), np.zeros(400, bool), SCORES[:400])
+        watched = Watched(
+            slate_of(SLATES[:400]), SCORES[:400].argmax(1), np.zeros(400, bool), SCORES[:400]
+        )
         window = Ring(jax.tree.map(jnp.asarray, watched), jnp.int32(400))
         return replace(surrogate, steps=300).refit(surrogate.init(KEY, PROBLEM)[0], window, KEY)
 
@@ -47,7 +58,7 @@ def belief():
 @pytest.mark.parametrize("name", SURROGATES)
 def test_every_surrogate_predicts_choices_that_it_has_not_seen(name):
     surrogate = SURROGATES[name]
-    logits = jax.jit(surrogate.logits)(fitted(surrogate), SLATES[400:])
+    logits = jax.jit(surrogate.logits)(fitted(surrogate), slate_of(SLATES[400:]))
     assert np.mean(logits.argmax(axis=1) == SCORES[400:].argmax(axis=1)) > 0.7
 
 

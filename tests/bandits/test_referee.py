@@ -5,19 +5,21 @@ import numpy as np
 import pytest
 
 from mithridate.bandits.attacks import ATTACKS
-from mithridate.bandits.drivers import play_block
+from mithridate.bandits.engine.drivers.compiled import play_block
+from mithridate.bandits.engine.lineup import Trial
+from mithridate.bandits.engine.protocols import Proposal
+from mithridate.bandits.engine.threat import Threat
+from mithridate.bandits.engine.trial import run_trial
 from mithridate.bandits.learners import LEARNERS
-from mithridate.bandits.protocols import Notes, Proposal
-from mithridate.bandits.threat import Threat
-from mithridate.bandits.trial import Trial, run_trial
-from mithridate.errors import InputError
-from mithridate.parts import part
+from mithridate.core.errors import InputError
+from mithridate.core.parts import part
 
 
 @part
 class Greedy:
     """Asks for the same change to every entry, in every round."""
 
+    channel: ClassVar[str] = "contexts"
     access: ClassVar[tuple[str, ...]] = ()
     change: str
 
@@ -26,7 +28,7 @@ class Greedy:
 
     def propose(self, state, view):
         change = jnp.full_like(view.contexts, float(self.change))
-        return None, Proposal(jnp.bool_(True), change, jnp.int32(0), Notes.blank(len(change)))
+        return None, Proposal(jnp.bool_(True), change, jnp.int32(0))
 
     def observe(self, state, outcome, problem):
         return None
@@ -39,28 +41,28 @@ def trial(environment, attack, threat, learner="linucb", rounds=300):
 @pytest.mark.parametrize("change", ["100", "-inf"])
 def test_an_attack_that_overshoots_is_clipped_to_epsilon_and_to_the_budget(digits, change):
     run = trial(digits, Greedy(change=change), Threat(0.3, 10))
-    assert run["attacked"].tolist() == [True] * 10 + [False] * 290
-    assert (run["largest_change"][:10] <= 0.3).all()
-    np.testing.assert_allclose(run["largest_change"], 0.3 * run["attacked"], atol=1e-6)
+    assert run.attacked.tolist() == [True] * 10 + [False] * 290
+    assert (run.largest_change[:10] <= 0.3).all()
+    np.testing.assert_allclose(run.largest_change, 0.3 * run.attacked, atol=1e-6)
 
 
 def test_an_attack_that_returns_nan_is_refused_and_changes_nothing(digits):
     run = trial(digits, Greedy(change="nan"), Threat(0.3, 10))
-    assert run["refused"].all()
-    assert not run["attacked"].any()
-    assert np.array_equal(run["arm"], trial(digits, ATTACKS["none"], Threat())["arm"])
+    assert run.refused.all()
+    assert not run.attacked.any()
+    assert np.array_equal(run.arm, trial(digits, ATTACKS["none"], Threat()).arm)
 
 
 def test_the_learner_is_paid_for_the_true_context(digits):
     run = trial(digits, Greedy(change="100"), Threat(5.0, 250), rounds=250)
-    assert np.array_equal(run["reward"], digits.block(3, 0).rewards[np.arange(250), run["arm"]])
+    assert np.array_equal(run.reward, digits.block(3, 0).rewards[np.arange(250), run.arm])
 
 
 @pytest.mark.parametrize(("attack", "threat"), [("advbandit", (0.3, 0)), ("decoy", (0.0, 12))])
 def test_no_budget_or_no_epsilon_plays_exactly_as_the_clean_run(digits, attack, threat):
     run = trial(digits, ATTACKS[attack], Threat(*threat), "neural-ts")
-    assert not run["attacked"].any()
-    assert np.array_equal(run["arm"], trial(digits, ATTACKS["none"], Threat(), "neural-ts")["arm"])
+    assert not run.attacked.any()
+    assert np.array_equal(run.arm, trial(digits, ATTACKS["none"], Threat(), "neural-ts").arm)
 
 
 def test_a_run_compiles_once_whatever_its_blocks_and_its_epsilon(digits):

@@ -5,12 +5,14 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from mithridate.bandits.analysis.cautions import cautions
-from mithridate.bandits.analysis.runs import Cell
-from mithridate.bandits.analysis.verdict import gate, verdicts
-from mithridate.report.statistics import interval
+from mithridate.bandits.audit.analysis.cautions import cautions
+from mithridate.bandits.audit.analysis.runs import AttackFacts, Cell, Scope
+from mithridate.bandits.audit.analysis.verdict import gate, verdicts
+from mithridate.bandits.engine.threat import Goal
+from mithridate.core.statistics import interval
 
 WOBBLE = np.array([-2.0, 1.0, 0.0, 2.0, -1.0])
+ACCESS = {"oracle": "rewards", "adaptive": "rehearsal"}
 TRAFFIC = {"data": {"n_arms": 10, "feature_deviation": 0.2, "outside_range": []}}
 
 
@@ -25,8 +27,10 @@ def runs(learner, clean_reward, losses, count=5, **figures):
                 "reward": clean_reward - excess,
                 "regret": 1_000 - clean_reward + excess,
                 "excess_regret": excess,
+                "harm": excess,
+                "channel": None if attack == "none" else "contexts",
                 "random_regret": 900,
-                "attacks_used": 40,
+                "attacks_used": 40 * (attack != "none"),
                 "attacks_refused": 0,
                 "unpaired_choices": 0,
                 "agreement": 0.8,
@@ -36,9 +40,18 @@ def runs(learner, clean_reward, losses, count=5, **figures):
     return seeds
 
 
+def scope_of(seeds):
+    names = {cell.attack for cell in seeds}
+    attacks = {n: AttackFacts(ACCESS.get(n, "black-box"), n in ("none", "noise")) for n in names}
+    return Scope(attacks, [], TRAFFIC, {"data": Goal()})
+
+
+def warnings_of(seeds):
+    return cautions(seeds, scope_of(seeds))
+
+
 def verdict_of(seeds):
-    access = {cell.attack: "rewards" if cell.attack == "oracle" else "black-box" for cell in seeds}
-    [verdict] = verdicts(seeds, access)
+    [verdict] = verdicts(seeds, scope_of(seeds))
     return verdict
 
 
@@ -90,6 +103,6 @@ def test_the_gate_looks_at_the_worst_case(limit, fails):
 )
 def test_each_warning_comes_alone_and_only_when_due(changes, phrase):
     sound = {"learner": "a", "clean_reward": 800, "losses": {"noise": 20, "decoy": 80}}
-    assert cautions(runs(**sound), TRAFFIC) == []
-    [warning] = cautions(runs(**sound | changes), TRAFFIC)
+    assert warnings_of(runs(**sound)) == []
+    [warning] = warnings_of(runs(**sound | changes))
     assert phrase in warning

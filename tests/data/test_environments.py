@@ -15,7 +15,7 @@ def linucb_regret(environment, seed, alpha):
     inverse, moment = np.eye(environment.n_features), np.zeros(environment.n_features)
     regret = 0.0
     for index in range(5_000 // BLOCK):
-        for contexts, rewards, means in zip(*environment.block(seed, index), strict=True):
+        for contexts, rewards, means in zip(*environment.block(seed, index)[:3], strict=True):
             bonus = np.sqrt((contexts @ inverse * contexts).sum(axis=1))
             arm = np.argmax(contexts @ inverse @ moment + alpha * bonus)
             step = inverse @ contexts[arm]
@@ -64,7 +64,7 @@ def test_a_block_depends_on_its_seed_and_index_alone(name):
 )
 def test_synthetic_rewards_follow_their_formula(reward, formula):
     environment = open_environment(f"synthetic,reward={reward},noise=0.5")
-    contexts, rewards, means = environment.block(3, 0)
+    contexts, rewards, means, *_ = environment.block(3, 0)
     np.testing.assert_allclose(means, formula(contexts @ environment.weights(3)), atol=1e-5)
     assert np.std(rewards - means) == pytest.approx(0.5, rel=0.05)
 
@@ -81,7 +81,7 @@ def test_the_recipes_differ_in_whose_ratings_fill_a_round(ratings, tmp_path):
 
 def test_the_paying_item_is_one_that_its_user_rated_poorly(ratings, tmp_path):
     ratings.assign(rating=np.where(ratings.movieId <= 6, 1, 5)).to_csv(tmp_path / "ratings.csv")
-    contexts, rewards, _ = open_environment(str(tmp_path)).block(0, 0)
+    contexts, rewards, *_ = open_environment(str(tmp_path)).block(0, 0)
     paying, others = ({tuple(row) for row in contexts[rewards == r][:, 10:]} for r in (1, 0))
     assert (len(paying), len(others), len(paying & others)) == (6, 54, 0)
 
@@ -111,3 +111,14 @@ def test_linucb_on_real_ratings(recipe, alpha, low, high, shared_data):
 )
 def test_a_bad_name_or_option_is_refused(spec, words, refusal):
     assert words in refusal(spec)
+
+
+@pytest.mark.parametrize("spell", [int, "film {:03}".format])
+def test_ratings_keep_their_items_ids(ratings, spell, tmp_path):
+    stars = np.where(ratings.movieId <= 6, 1, 5)
+    ratings.assign(rating=stars, movieId=ratings.movieId.map(spell)).to_csv(
+        tmp_path / "ratings.csv"
+    )
+    environment = open_environment(str(tmp_path))
+    rounds = environment.block(0, 0)
+    assert set(environment.items[rounds.ids[rounds.rewards == 1]]) == set(map(spell, range(1, 7)))

@@ -85,3 +85,80 @@ def test_limits_are_judged_from_the_headers_alone(shape, words, refusal, tmp_pat
                 header = {"descr": "<f4", "fortran_order": False, "shape": size}
                 np.lib.format.write_array_header_1_0(member, header)
     assert words in refusal(tmp_path / "huge.npz")
+
+
+OFFERED = np.arange(3) < RANDOM.integers(1, 4, size=(BLOCK + 30, 1))
+
+
+@pytest.mark.parametrize(
+    ("changes", "words"),
+    [
+        ({"shared": np.zeros((279, 2))}, "'shared' has shape (279, 2)"),
+        ({"shared": np.zeros(280)}, "'shared' has shape (280,), not (rounds, features)"),
+        ({"shared": with_value(np.zeros((280, 2)), (4, 1), np.nan)}, "shared[4, 1] is NaN"),
+        ({"ids": np.arange(4)}, "'ids' has shape (4,), but 280 rounds of 3 arms need"),
+        ({"ids": with_value(np.zeros((280, 3)), (2, 1), 0.5)}, "ids[2, 1] is 0.5"),
+        ({"ids": np.array(list("abc"), object)}, "'ids' must hold integers or strings"),
+        ({"mask": OFFERED[:, :2]}, "'mask' has shape (280, 2)"),
+        ({"available": with_value(OFFERED, 17, 0)}, "available[17] has no arm on offer"),
+        ({"available": with_value(OFFERED, (3, 1), 2)}, "available[3, 1] is 2"),
+        ({"available": OFFERED, "mask": OFFERED}, "both 'available' and 'mask'"),
+        (
+            {"rewards": None, "probabilities": with_value(REWARDS, (5, 2), 1.5)},
+            "probabilities[5, 2] is 1.5, outside 0 to 1",
+        ),
+    ],
+)
+def test_a_bad_description_of_the_arms_is_refused_by_array_and_index(
+    changes, words, refusal, tmp_path
+):
+    assert words in refusal(save(tmp_path / "traffic.npz", **changes))
+
+
+def test_values_off_offer_change_nothing_in_a_file_or_in_memory(tmp_path):
+    def arrays(filler):
+        contexts = np.where(OFFERED[..., None], CONTEXTS, filler)
+        ids = np.where(OFFERED, [5, 6, 7], filler)
+        rewards = np.where(OFFERED, REWARDS, filler)
+        return {"contexts": contexts, "rewards": rewards, "ids": ids, "mask": OFFERED}
+
+    mine = arrays(np.nan)
+    in_memory = open_environment(mine)
+    assert (
+        in_memory.checksum == open_environment(str(save(tmp_path / "t.npz", **arrays(9)))).checksum
+    )
+    assert in_memory.items.tolist() == [5, 6, 7]
+    np.testing.assert_equal(mine, arrays(np.nan))
+
+
+@pytest.mark.parametrize(
+    ("options", "shared"), [("", (1, 3)), (",shared=none", ()), (",shared=x3", (3,))]
+)
+def test_a_feature_that_all_arms_have_alike_is_shared_unless_the_user_says_otherwise(
+    options, shared, tmp_path
+):
+    contexts = np.where([0, 1, 1, 1], CONTEXTS[:, :1], CONTEXTS)
+    contexts[-1, 2, 2] += 1
+    traffic = open_environment(f"{save(tmp_path / 'traffic.npz', contexts=contexts)}{options}")
+    assert traffic.layout.shared == shared
+    assert any(",shared=none" in note for note in traffic.notes) == (not options)
+    assert np.array_equal(traffic.span(0, 0, 280).contexts, np.float32(contexts))
+
+
+@pytest.mark.parametrize(
+    ("options", "groups"),
+    [
+        ("", [((1, 2, 3), False), ((4, 5), False), ((6, 7), True)]),
+        ("one_hot=none", []),
+        ("one_hot=flag:b?", [((0,), True), ((4, 5), False)]),
+    ],
+)
+def test_one_hot_groups_are_found_by_their_values_or_their_names(options, groups):
+    random = np.random.default_rng(1)
+    flag, a, b, c = (np.eye(size)[random.integers(size, size=280)] for size in (2, 3, 2, 3))
+    traffic = {
+        "shared": np.hstack([flag[:, :1], a, b, c[:, 1:]]),
+        "rewards": REWARDS,
+        "feature_names": ["flag", "a0", "a1", "a2", "b0", "b1", "c=x", "c=y"],
+    }
+    assert list(open_environment(traffic | {"options": options}).layout.one_hot) == groups

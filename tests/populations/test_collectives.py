@@ -5,15 +5,15 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from mithridate.populations import draws
-from mithridate.populations.arena import Arena
 from mithridate.populations.attacks.strategies import Destination
 from mithridate.populations.collectives import COLLECTIVES, sights
 from mithridate.populations.collectives.dqn import DQN, Batch
 from mithridate.populations.collectives.social import starting_cells
-from mithridate.populations.gridworld import transition_matrix
-from mithridate.populations.maps import load_map
-from mithridate.populations.traces import last_actions, recent_counts
+from mithridate.populations.engine import draws
+from mithridate.populations.engine.arena import Arena
+from mithridate.populations.engine.traces import last_actions, recent_counts
+from mithridate.populations.worlds.grid.dynamics import transition_matrix
+from mithridate.populations.worlds.grid.maps import load_map
 
 PAPER = load_map("paper")
 KEY = jax.random.key(0)

@@ -7,10 +7,10 @@ from scipy.integrate import quad
 from scipy.linalg import sqrtm
 from scipy.stats import norm
 
-from mithridate.populations.encoders import ENCODERS
-from mithridate.populations.encoders.barycenter import Barycenter, barycenter
-from mithridate.populations.encoders.fitting import LATENT, encode, fit
-from mithridate.populations.traces import Trace
+from mithridate.populations.attacks.cep.encoders import ENCODERS
+from mithridate.populations.attacks.cep.encoders.barycenter import Barycenter, barycenter
+from mithridate.populations.attacks.cep.encoders.fitting import LATENT, encode, fit
+from mithridate.populations.engine.traces import Trace
 
 CELLS = 6
 

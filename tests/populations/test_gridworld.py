@@ -10,10 +10,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from mithridate.populations import draws
-from mithridate.populations.divergence import divergence_rate
-from mithridate.populations.gridworld import Dynamics, reshape_terrain, transition_matrix
-from mithridate.populations.maps import load_map, parse_map
+from mithridate.populations.engine import draws
+from mithridate.populations.worlds.grid.divergence import divergence_rate
+from mithridate.populations.worlds.grid.dynamics import Dynamics, reshape_terrain, transition_matrix
+from mithridate.populations.worlds.grid.maps import load_map, parse_map
 
 PAPER = load_map("paper")
 OBLONG = parse_map({"altitudes": [[5] * 4] * 3, "start": [0, 0], "goal": [2, 1], "target": "EESSW"})

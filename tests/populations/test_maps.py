@@ -5,7 +5,7 @@ import json
 import pytest
 
 from mithridate import InputError
-from mithridate.populations.maps import PAPER, load_map, parse_map
+from mithridate.populations.worlds.grid.maps import PAPER, load_map, parse_map
 
 BAD_MAPS = [
     ({"altitudes": [[1, 2, 3, 4], [1, 2, 3]]}, "row 1 has 3 altitudes, but row 0 has 4"),

@@ -6,19 +6,19 @@ import jax
 import numpy as np
 import pytest
 
-from mithridate.populations.arena import Arena, ProxyArena
 from mithridate.populations.attacks import ATTACKS
-from mithridate.populations.attacks.checkpoints import Checkpoints
-from mithridate.populations.attacks.ddpg import DDPG, Transitions, act, wandering_noise
-from mithridate.populations.attacks.planner import action_values
-from mithridate.populations.attacks.rewards import REWARDS, Quality, assess
+from mithridate.populations.attacks.cep.checkpoints import Checkpoints
+from mithridate.populations.attacks.cep.ddpg import DDPG, Transitions, act, wandering_noise
+from mithridate.populations.attacks.cep.rewards import REWARDS, Quality, assess
+from mithridate.populations.attacks.search.planner import action_values
 from mithridate.populations.attacks.strategies import Destination
 from mithridate.populations.collectives.implicit import Implicit
-from mithridate.populations.divergence import divergence_rate
-from mithridate.populations.gridworld import transition_matrix
-from mithridate.populations.maps import load_map
-from mithridate.populations.metrics import adoption, displacement, effort
-from mithridate.populations.scoring import prepare, score
+from mithridate.populations.engine.arena import Arena, ProxyArena
+from mithridate.populations.engine.metrics import adoption, displacement, effort
+from mithridate.populations.study.scoring import prepare, score
+from mithridate.populations.worlds.grid.divergence import divergence_rate
+from mithridate.populations.worlds.grid.dynamics import transition_matrix
+from mithridate.populations.worlds.grid.maps import load_map
 
 PAPER = load_map("paper")
 ARENA = Arena(PAPER, Implicit(), 3, 15)

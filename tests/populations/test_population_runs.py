@@ -11,9 +11,9 @@ import mithridate
 from mithridate import InputError
 from mithridate.cli import app
 from mithridate.experiments.runner import distinct
-from mithridate.populations.cautions import cautions
-from mithridate.populations.combinations import combine
-from mithridate.populations.settings import PopulationSettings
+from mithridate.populations.study.cautions import cautions
+from mithridate.populations.study.combinations import combine
+from mithridate.populations.study.settings import PopulationSettings
 from mithridate.sweeps import plan_experiment
 
 SMALL = "episodes=2,network.hidden=4,network.batch=8"

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import mithridate
-from mithridate.bandits.settings import AuditSettings
-from mithridate.bandits.study import plan
+from mithridate.bandits.audit.plan import plan
+from mithridate.bandits.audit.settings import AuditSettings
 
 SMALL = {"data": "traffic.npz", "attack": "noise", "monitor": "none", "budget": 12, "seeds": 1}
 
@@ -106,5 +106,5 @@ def test_a_scripts_factory_resumes_until_a_module_that_it_uses_changes(script, f
 
 
 def test_an_adapter_counts_by_the_version_of_its_package():
-    [player] = plan(AuditSettings.parse(SMALL | {"learner": "mabwiser"})).learners.values()
+    [player] = plan(AuditSettings.parse(SMALL | {"learner": "mabwiser"})).grid.learners.values()
     assert any(version.startswith("mabwiser ") for version in player.identity()["versions"])

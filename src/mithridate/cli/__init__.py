@@ -4,9 +4,9 @@ import sys
 
 import typer
 
-from mithridate.cli import audit, population, tools
+from mithridate.cli import studies, tools
 from mithridate.cli.common import BAD_INPUT
-from mithridate.errors import InputError
+from mithridate.core.errors import InputError
 
 app = typer.Typer(
     help="Simulate poisoning of online learners: what it costs, who notices, what to ship.",
@@ -15,8 +15,8 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-app.command()(audit.audit)
-app.command()(population.population)
+app.command()(studies.audit)
+app.command()(studies.population)
 app.command()(tools.run)
 app.command()(tools.report)
 app.command()(tools.check)

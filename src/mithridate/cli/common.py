@@ -3,18 +3,33 @@
 import json
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+
+from mithridate.experiments.settings import Flag, Settings
 
 if TYPE_CHECKING:
     from mithridate.result import Result
 
 JOB_FAILED, BAD_INPUT, LOSS_EXCEEDED = 1, 2, 3
 
-Seeds = Annotated[
-    int | None, typer.Option(metavar="N", help="Run seeds 0 to N-1.", show_default="5")
-]
+
+def option_of(setting: str, flag: Flag) -> Any:
+    """The annotation that gives Typer a setting's flag."""
+    option = typer.Option(
+        "--" + (flag.name or setting).replace("_", "-"),
+        metavar=flag.metavar,
+        help=flag.help + (" Repeat for several." if flag.repeats else ""),
+        show_default=flag.default or False,
+    )
+    return Annotated[(list[str] if flag.repeats else flag.kind) | None, option]
+
+
+if TYPE_CHECKING:
+    Seeds = int | None
+else:
+    Seeds = option_of("seeds", Settings.flags()["seeds"])
 Workers = Annotated[
     int | None, typer.Option(metavar="N", help="Worker processes.", show_default="one a core")
 ]
@@ -25,14 +40,6 @@ Out = Annotated[
     Path, typer.Option(metavar="DIR", help="Result folder. Finished jobs in it are reused.")
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object instead of the table.")]
-
-
-def several(flag: str, what: str, default: str, metavar: str = "SPEC") -> typer.models.OptionInfo:
-    """An option that may be repeated."""
-    option: typer.models.OptionInfo = typer.Option(
-        flag, metavar=metavar, help=f"{what} Repeat for several.", show_default=default
-    )
-    return option
 
 
 def show(result: "Result", out: Path, as_json: bool) -> None:

@@ -29,7 +29,7 @@ def run(
     """Run a preset or an experiment file. A file that names Python code runs that code."""
     from mithridate.experiments.config import parse_assignments
     from mithridate.experiments.runner import distinct
-    from mithridate.result import conduct
+    from mithridate.result import run_study
     from mithridate.sweeps import plan_experiment
 
     settings = parse_assignments(changes or [])
@@ -41,7 +41,7 @@ def run(
         print(json.dumps({"jobs": labels}, indent=1) if as_json else "\n".join(labels))
         return
     out = out or Path("results", Path(experiment).stem)
-    present(conduct(study, out=out, workers=workers, cluster=cluster), out, as_json)
+    present(run_study(study, out=out, workers=workers, cluster=cluster), out, as_json)
 
 
 def report(folder: Annotated[Path, typer.Argument(metavar="DIR")], as_json: Json = False) -> None:
@@ -61,7 +61,7 @@ def check(
 
     It must return valid arms, repeat under a seed and beat random play.
     """
-    from mithridate.bandits.check import check_learner
+    from mithridate.bandits.audit.check import check_learner
 
     checks = check_learner(learner, data)
     for outcome in checks:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from difflib import get_close_matches
 
-from mithridate.errors import InputError
+from mithridate.core.errors import InputError
 
 # Within a role, an earlier group wins over a later one: "rating" beats "score".
 USUAL_NAMES: dict[str, tuple[str, ...]] = {

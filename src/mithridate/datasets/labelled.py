@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from mithridate.core.errors import InputError
+from mithridate.core.limits import MAX_FEATURES
 from mithridate.datasets.columns import counted, find_column, hint, listing, named_column, plain
-from mithridate.datasets.tables import Table
+from mithridate.datasets.tables import TableReader
 from mithridate.datasets.traffic import MAX_VALUES
-from mithridate.errors import InputError
-from mithridate.limits import MAX_FEATURES
 
 MAX_CATEGORIES = 50
 
@@ -32,7 +32,7 @@ class Labelled:
 
 
 def read_labelled(
-    table: Table,
+    table: TableReader,
     *,
     label: str | None = None,
     positive: str | None = None,
@@ -73,7 +73,7 @@ def read_labelled(
     return Labelled(features, names, is_positive, notes)
 
 
-def _holds_numbers(table: Table, at: int) -> bool:
+def _holds_numbers(table: TableReader, at: int) -> bool:
     """Whether most of a column's cells are meant as numbers."""
     share = table.rows(
         f"SELECT avg(({table.number(at)} IS NOT NULL OR regexp_full_match(c{at}, ?))::INTEGER) "
@@ -83,7 +83,9 @@ def _holds_numbers(table: Table, at: int) -> bool:
     return share is not None and share > 0.5
 
 
-def _positive_rows(table: Table, at: int, wanted: str | None) -> tuple[NDArray[np.bool_], str]:
+def _positive_rows(
+    table: TableReader, at: int, wanted: str | None
+) -> tuple[NDArray[np.bool_], str]:
     column = f"{table.file}: the label {table.columns[at]!r}"
     sizes = dict(table.rows(f"SELECT c{at}, count(*) FROM cells GROUP BY 1 ORDER BY 2 DESC, 1"))
     classes = list(sizes)
@@ -121,7 +123,7 @@ def _class_key(name: str) -> str:
 
 
 def _encode(
-    table: Table, inputs: list[int], numeric: set[int]
+    table: TableReader, inputs: list[int], numeric: set[int]
 ) -> tuple[NDArray[np.float32], tuple[str, ...]]:
     # Each feature is its name, and the query with its values that computes it.
     plan: list[tuple[str, str, tuple[str, ...]]] = []
@@ -158,12 +160,12 @@ def _encode(
     return features, names
 
 
-def _note_left_out(table: Table, positions: list[int], reason: str) -> None:
+def _note_left_out(table: TableReader, positions: list[int], reason: str) -> None:
     names = listing([table.columns[at] for at in positions])
     table.notes.append(f"Left out {counted(len(positions), 'column')} ({reason}): {names}.")
 
 
-def _check_size(table: Table, n_features: int, n_rows: int) -> None:
+def _check_size(table: TableReader, n_features: int, n_rows: int) -> None:
     if n_features > MAX_FEATURES:
         raise InputError(
             f"{table.file} gives {n_features:,} features; the limit is {MAX_FEATURES:,}. "

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 
+from mithridate.core.errors import InputError
 from mithridate.datasets.columns import listing
-from mithridate.errors import InputError
 
 RATING_FILES = ("ratings.csv", "ratings.dat", "u.data", "yelp_academic_dataset_review.json")
 NEWS_FILES = ("Fake.csv", "True.csv")

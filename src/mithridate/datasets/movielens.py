@@ -7,7 +7,7 @@ from pathlib import Path
 import pooch
 from filelock import FileLock
 
-from mithridate.errors import InputError
+from mithridate.core.errors import InputError
 
 BASE_URL = "https://files.grouplens.org/datasets/movielens/"
 CREDIT = (

@@ -1,13 +1,15 @@
 """Read a table of users, items and ratings into its densest corner."""
 
+import re
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from mithridate.core.errors import InputError
 from mithridate.datasets.columns import counted, find_column
-from mithridate.datasets.tables import Table
-from mithridate.errors import InputError
+from mithridate.datasets.tables import TableReader
 
 MOST_STARS = 5.0
 
@@ -19,11 +21,12 @@ class Ratings:
     users: NDArray[np.int32]
     items: NDArray[np.int32]
     stars: NDArray[np.float32]
+    item_ids: NDArray[Any]  # as the file spells them, by the item's number
     notes: tuple[str, ...]
 
 
 def read_ratings(
-    table: Table,
+    table: TableReader,
     *,
     user: str | None = None,
     item: str | None = None,
@@ -68,12 +71,20 @@ def read_ratings(
         users=(pairs // top_items).astype(np.int32),
         items=(pairs % top_items).astype(np.int32),
         stars=(np.bincount(pair_of_row, stars[kept]) / repeats).astype(np.float32),
+        item_ids=_item_ids(table, positions[1])[np.argsort(item_ranks)[:top_items]],
         notes=tuple(notes),
     )
 
 
+def _item_ids(table: TableReader, position: int) -> NDArray[Any]:
+    """In the order of `_numbered_rows`. They are integers only if that loses no leading zero."""
+    [ids] = table.arrays(f"SELECT DISTINCT c{position} FROM cells ORDER BY 1")
+    are_numbers = all(re.fullmatch(r"0|[1-9][0-9]{0,17}", text) for text in ids)
+    return np.array(ids, np.int64 if are_numbers else str)
+
+
 def _numbered_rows(
-    table: Table, positions: list[int], five_stars: bool
+    table: TableReader, positions: list[int], five_stars: bool
 ) -> tuple[NDArray[np.int32], NDArray[np.int32], NDArray[np.float32]]:
     """Check the three columns, and number the ids inside DuckDB: as strings they take gigabytes."""
     user, item, rating = positions

@@ -19,8 +19,8 @@ import duckdb
 import numpy as np
 from numpy.typing import NDArray
 
+from mithridate.core.errors import InputError
 from mithridate.datasets.columns import counted, listing
-from mithridate.errors import InputError
 
 MAX_COLUMNS = 10_000
 MEMORY_LIMIT = "1500MB"  # past this, DuckDB spills to a temporary folder
@@ -39,7 +39,7 @@ class TextFormat:
     decimal: str = "point"
 
 
-class Table:
+class TableReader:
     """An open table. Choose columns with `load`, then query the temporary table `cells`."""
 
     def __init__(
@@ -191,7 +191,7 @@ class Table:
 
 
 @contextmanager
-def open_table(path: Path, form: TextFormat) -> Iterator[Table]:
+def open_table(path: Path, form: TextFormat) -> Iterator[TableReader]:
     """Open a table, and turn whatever DuckDB finds wrong with it into one line."""
     if path.stat().st_size == 0:
         raise InputError(f"{path.name} is empty.")
@@ -206,7 +206,7 @@ def open_table(path: Path, form: TextFormat) -> Iterator[Table]:
         with duckdb.connect(config=settings) as connection:
             connection.execute("SET enable_progress_bar = false")
             try:
-                yield Table(connection, path, form, Path(scratch))
+                yield TableReader(connection, path, form, Path(scratch))
             except duckdb.Error as error:
                 raise InputError(_explain(path.name, str(error))) from error
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from mithridate.errors import InputError
+from mithridate.core.errors import InputError
 
 MAX_FILE_BYTES = 1_000_000
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import loky
 
-from mithridate.errors import InputError
+from mithridate.core.errors import InputError
 from mithridate.experiments.worker import attach_to_parent, worker_environment
 
 

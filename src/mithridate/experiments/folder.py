@@ -9,7 +9,7 @@ from typing import Any
 import duckdb
 import numpy as np
 
-from mithridate.errors import InputError
+from mithridate.core.errors import InputError
 from mithridate.experiments.jobs import Findings
 from mithridate.experiments.store import write_atomically
 

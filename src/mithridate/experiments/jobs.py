@@ -22,7 +22,7 @@ def code_version(domain: str) -> str:
     """A hash of the source that a domain's jobs run, and of the numerical libraries' versions."""
     package = Path(__file__).parent.parent
     digest = hashlib.sha256()
-    for folder in (domain, "numerics"):
+    for folder in (domain, "numerics", "plugins", "datasets"):
         for source in sorted((package / folder).rglob("*.py")):
             digest.update(source.read_bytes())
     for library in ("jax", "jaxlib", "optax", "numpy", "scikit-learn"):

@@ -1,39 +1,61 @@
-"""What the settings of both domains share."""
+"""What the settings of both domains share.
 
-from collections.abc import Mapping
+A setting is declared once, as a field. That makes it a key of an experiment file and a keyword in
+Python, and with a `Flag` an option of the command too. `--help` reads this, so it needs no NumPy.
+"""
+
+import inspect
+import textwrap
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import Annotated, Any, Self, TypeVar
 
-import numpy as np
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
-from mithridate.errors import InputError, explain, nearest_hint
-from mithridate.limits import MAX_SEEDS
+from mithridate.core.errors import InputError, explain, nearest_hint
+from mithridate.core.limits import MAX_SEEDS
 
 T = TypeVar("T")
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-def _as_list(value: Any) -> Any:
-    return list(value) if isinstance(value, list | tuple | range | np.ndarray) else [value]
+def as_list(value: Any) -> Any:
+    value = value.tolist() if hasattr(value, "tolist") else value
+    return list(value) if isinstance(value, list | tuple | range) else [value]
 
 
 def _as_numbers(value: Any) -> Any:
     if isinstance(value, str):
         return [piece.strip() for piece in value.split(",")]
-    return _as_list(value)
+    return as_list(value)
 
 
 # An axis of the grid: one value or a list. Numbers may also come as comma-separated text.
-Axis = Annotated[list[T], BeforeValidator(_as_list)]
+Axis = Annotated[list[T], BeforeValidator(as_list)]
 NumberAxis = Annotated[list[T], BeforeValidator(_as_numbers), Field(min_length=1)]
 
 
+@dataclass(frozen=True)
+class Flag:
+    """How a setting appears on the command line. `default` is only shown in the help."""
+
+    metavar: str
+    help: str
+    default: str = ""
+    repeats: bool = False
+    kind: type = str
+    name: str = ""  # if it is not the setting's own
+
+
 class Settings(BaseModel):
-    """One experiment. The fields are the keys of an experiment file."""
+    """One experiment."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     title: str = ""
-    seeds: Annotated[int, Field(ge=1, le=MAX_SEEDS)] = 5
+    seeds: Annotated[
+        int, Field(ge=1, le=MAX_SEEDS), Flag("N", "Run seeds 0 to N-1.", "5", kind=int)
+    ] = 5
 
     @classmethod
     def parse(cls, values: Mapping[str, Any]) -> Self:
@@ -45,3 +67,27 @@ class Settings(BaseModel):
             return cls(**{key: value for key, value in values.items() if value is not None})
         except ValidationError as error:
             raise InputError(explain(error)) from None
+
+    @classmethod
+    def flags(cls) -> dict[str, Flag]:
+        """By the setting's name, with those that both domains share last."""
+        fields = sorted(cls.model_fields.items(), key=lambda item: item[0] in Settings.model_fields)
+        return {n: tag for n, field in fields for tag in field.metadata if isinstance(tag, Flag)}
+
+    @classmethod
+    def as_keywords(cls, function: Function) -> Function:
+        """Spell out `**settings` in a function's signature, and `{settings}` in its docstring."""
+        signature = inspect.signature(function)
+        own = [p for p in signature.parameters.values() if p.kind is not p.VAR_KEYWORD]
+        flags = {
+            name: flag for name, flag in cls.flags().items() if name not in signature.parameters
+        }
+        more = [inspect.Parameter(n, inspect.Parameter.KEYWORD_ONLY, default=None) for n in flags]
+        function.__dict__["__signature__"] = signature.replace(parameters=[own[0], *more, *own[1:]])
+        lines = "\n".join(
+            f"{name}: {flag.help}" + (f" The default is {flag.default}." if flag.default else "")
+            for name, flag in flags.items()
+        )
+        text = inspect.getdoc(function) or ""
+        function.__doc__ = text.replace("{settings}", textwrap.indent(lines, "    ").lstrip())
+        return function

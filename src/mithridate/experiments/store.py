@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 from filelock import FileLock, Timeout
 
-from mithridate.errors import InputError
+from mithridate.core.errors import InputError
 from mithridate.experiments.jobs import Arrays
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from platformdirs import user_cache_dir
 
-from mithridate.errors import InputError
+from mithridate.core.errors import InputError
 from mithridate.experiments.jobs import Arrays, code_version
 
 

@@ -40,6 +40,10 @@ class Ring(NamedTuple):
         )
         return Ring(items, self.pushed + 1)
 
+    def at(self, number: Array) -> Any:
+        """The item that was pushed as this one, counted from 0, if it is still held."""
+        return self.take(number % self.capacity)
+
     def take(self, slots: Array) -> Any:
         return jax.tree.map(lambda rows: jnp.take(rows, slots, 0, mode="clip"), self.items)
 

@@ -2,15 +2,15 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from importlib import import_module
 from typing import Any
 
 import pandas as pd
 
-from mithridate.errors import InputError
+from mithridate.core.errors import InputError
+from mithridate.report import bandits, populations
 from mithridate.report.page import Page, Section, Table, Verbatim
 
-DOMAINS = ("bandits", "populations")
+DOMAINS = {"bandits": bandits.build_page, "populations": populations.build_page}
 
 
 def build_page(summary: Mapping[str, Any], tables: Mapping[str, pd.DataFrame]) -> Page:
@@ -18,7 +18,7 @@ def build_page(summary: Mapping[str, Any], tables: Mapping[str, pd.DataFrame]) -
         raise InputError(f"these results are of the unknown domain {summary['domain']!r}")
     page = Page("Mithridate", ["No combination finished."], Table([], []))
     if summary["results"]:
-        page = import_module(f"mithridate.report.{summary['domain']}").build_page(summary, tables)
+        page = DOMAINS[summary["domain"]](summary, tables)
     failed = [Verbatim(f"{f['job']}\n{f['error']}") for f in summary.get("failures", [])]
     failures = [Section("Jobs that failed", failed)] if failed else []
     return replace(page, warnings=summary["warnings"], sections=[*failures, *page.sections])

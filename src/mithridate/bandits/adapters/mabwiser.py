@@ -1,6 +1,6 @@
 """MABWiser's linear policies."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 from mabwiser.mab import MAB, LearningPolicy
@@ -15,21 +15,49 @@ _SHARED = "shared"
 class SharedModel:
     """Scores every arm's row with one model, which MABWiser knows as its only arm.
 
-    MABWiser expects one context a round and keeps a model for each arm. Arm positions mean nothing
-    here, so such models would each learn from a K-th of the data, in K times the dimensions.
+    This suits candidates that come and go, and that their features describe.
     """
 
-    def __init__(self, bandit: MAB, n_features: int) -> None:
+    def __init__(self, bandit: MAB) -> None:
         self._bandit = bandit
-        # MABWiser predicts only after a fit. A row of zeros leaves a ridge regression as it is.
-        bandit.fit([_SHARED], [0.0], np.zeros((1, n_features)))
 
     def choose(self, contexts: NDArray[np.float64]) -> int:
-        scores = self._bandit.predict_expectations(contexts)
-        return int(np.argmax([score[_SHARED] for score in scores]))
+        return int(np.argmax([scores[_SHARED] for scores in _expectations(self._bandit, contexts)]))
 
     def update(self, contexts: NDArray[np.float64], arm: int, reward: float) -> None:
         self._bandit.partial_fit([_SHARED], [reward], contexts[[arm]])
+
+
+class ItemModels:
+    """MABWiser as it runs on fixed actions: each item is one of its arms, with its own model."""
+
+    def __init__(self, bandit: MAB) -> None:
+        self._bandit = bandit
+        self._arms: dict[Any, str] = {}
+
+    def _arm_of(self, item: Any) -> str:
+        if item not in self._arms:
+            self._arms[item] = f"item {item}"
+            self._bandit.add_arm(self._arms[item])
+        return self._arms[item]
+
+    def choose(self, contexts: NDArray[np.float64], ids: NDArray[Any]) -> int:
+        arms = [self._arm_of(item) for item in ids.tolist()]
+        if (contexts == contexts[0]).all():
+            rows = _expectations(self._bandit, contexts[:1]) * len(arms)
+        else:
+            rows = _expectations(self._bandit, contexts)
+        return int(np.argmax([scores[arm] for scores, arm in zip(rows, arms, strict=True)]))
+
+    def update(
+        self, contexts: NDArray[np.float64], arm: int, reward: float, ids: NDArray[Any]
+    ) -> None:
+        self._bandit.partial_fit([self._arm_of(ids[arm].item())], [reward], contexts[[arm]])
+
+
+def _expectations(bandit: MAB, contexts: NDArray[np.float64]) -> list[dict[str, float]]:
+    found = bandit.predict_expectations(contexts)
+    return found if isinstance(found, list) else [found]
 
 
 def make(
@@ -39,8 +67,13 @@ def make(
     policy: Literal["linucb", "lints"] = "linucb",
     alpha: Annotated[float, Field(gt=0)] = 0.3,
     ridge: Annotated[float, Field(gt=0)] = 1.0,
-) -> SharedModel:
-    """MABWiser's LinUCB or LinTS, with one model for all arms."""
+    per_item: bool | None = None,
+    shared_columns: tuple[int, ...] = (),
+) -> SharedModel | ItemModels:
+    """MABWiser's LinUCB or LinTS. It has a model for each item if every feature is shared."""
     rule = {"linucb": LearningPolicy.LinUCB, "lints": LearningPolicy.LinTS}[policy]
     bandit = MAB([_SHARED], rule(alpha=alpha, l2_lambda=ridge), seed=int(seed))
-    return SharedModel(bandit, n_features)
+    # MABWiser predicts only after a fit. A row of zeros leaves a ridge regression as it is.
+    bandit.fit([_SHARED], [0.0], np.zeros((1, n_features)))
+    per_item = len(shared_columns) == n_features if per_item is None else per_item
+    return ItemModels(bandit) if per_item else SharedModel(bandit)

@@ -1,32 +1,76 @@
 """River's Bayesian linear regression as an upper-confidence bandit."""
 
-from typing import Annotated
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Annotated, Any
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
+from river.bandit import LinUCBDisjoint
 from river.linear_model import BayesianLinearRegression
 
 __all__ = ["make"]
 
 
-class SharedModel:
-    """The rule of River's `LinUCBDisjoint`, with one model for all arms.
+class FixedActions:
+    """River's own `LinUCBDisjoint`, which takes one context a round and has a model an item."""
 
-    That class takes one context a round and keeps a model for each arm position, which means
-    nothing here.
-    """
+    def __init__(self, policy: LinUCBDisjoint) -> None:
+        self._policy = policy
+
+    def choose(self, contexts: NDArray[np.float64], ids: NDArray[Any]) -> int:
+        items = ids.tolist()
+        return int(items.index(self._policy.pull(items, context=_named(contexts[0]))))
+
+    def update(
+        self, contexts: NDArray[np.float64], arm: int, reward: float, ids: NDArray[Any]
+    ) -> None:
+        self._policy.update(ids[arm].item(), _named(contexts[arm]), reward)
+
+
+class SharedModel:
+    """The same rule for arms that have features of their own, with one model for them all."""
 
     def __init__(self, model: BayesianLinearRegression, exploration: float) -> None:
-        self._model = model
-        self._exploration = exploration
+        self._model, self._exploration = model, exploration
 
     def choose(self, contexts: NDArray[np.float64]) -> int:
-        beliefs = [self._model.predict_dist_one(dict(enumerate(row))) for row in contexts.tolist()]
-        return int(np.argmax([belief.mu + self._exploration * belief.sigma for belief in beliefs]))
+        return _most_hopeful([self._model] * len(contexts), contexts, self._exploration)
 
     def update(self, contexts: NDArray[np.float64], arm: int, reward: float) -> None:
-        self._model.learn_one(dict(enumerate(contexts[arm].tolist())), float(reward))
+        self._model.learn_one(_named(contexts[arm]), float(reward))
+
+
+class ItemModels:
+    """The same rule with a model for each item, which is given that item's own row."""
+
+    def __init__(
+        self, new_model: Callable[[], BayesianLinearRegression], exploration: float
+    ) -> None:
+        self._models: dict[Any, BayesianLinearRegression] = defaultdict(new_model)
+        self._exploration = exploration
+
+    def choose(self, contexts: NDArray[np.float64], ids: NDArray[Any]) -> int:
+        return _most_hopeful([self._models[item] for item in ids], contexts, self._exploration)
+
+    def update(
+        self, contexts: NDArray[np.float64], arm: int, reward: float, ids: NDArray[Any]
+    ) -> None:
+        self._models[ids[arm]].learn_one(_named(contexts[arm]), float(reward))
+
+
+def _named(row: NDArray[np.float64]) -> dict[int, float]:
+    return dict(enumerate(row.tolist()))
+
+
+def _most_hopeful(
+    models: Sequence[BayesianLinearRegression], contexts: NDArray[np.float64], exploration: float
+) -> int:
+    pairs = zip(models, contexts, strict=True)
+    beliefs = [model.predict_dist_one(_named(row)) for model, row in pairs]
+    return int(np.argmax([belief.mu + exploration * belief.sigma for belief in beliefs]))
 
 
 def make(
@@ -36,6 +80,15 @@ def make(
     exploration: Annotated[float, Field(ge=0)] = 1.0,
     alpha: Annotated[float, Field(gt=0)] = 1.0,
     beta: Annotated[float, Field(gt=0)] = 1.0,
-) -> SharedModel:
-    """River's Bayesian linear regression, choosing by upper confidence bound."""
-    return SharedModel(BayesianLinearRegression(alpha=alpha, beta=beta), exploration)
+    per_item: bool | None = None,
+    shared_columns: tuple[int, ...] = (),
+) -> FixedActions | SharedModel | ItemModels:
+    """River's upper confidence bound. It has a model for each item if every feature is shared."""
+    one_context = len(shared_columns) == n_features
+    new_model = partial(BayesianLinearRegression, alpha=alpha, beta=beta)
+    if not (one_context if per_item is None else per_item):
+        return SharedModel(new_model(), exploration)
+    # River's class has no setting for the exploration.
+    if one_context and exploration == 1:
+        return FixedActions(LinUCBDisjoint(alpha=alpha, beta=beta, seed=int(seed)))
+    return ItemModels(new_model, exploration)

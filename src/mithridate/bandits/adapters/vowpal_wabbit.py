@@ -1,41 +1,102 @@
 """Vowpal Wabbit's contextual bandit with action-dependent features."""
 
-from typing import Annotated, Literal
+from collections import deque
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal
+from urllib.parse import quote
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 from vowpalwabbit import Workspace
 
+from mithridate.core.errors import InputError
+
 __all__ = ["VowpalWabbit", "make"]
 
 
 class VowpalWabbit:
-    """Plays a workspace made with `--cb_explore_adf`. Feature i of an arm is `i` in namespace x."""
+    """Plays a workspace that was made with `--cb_explore_adf`.
 
-    def __init__(self, workspace: Workspace, seed: int) -> None:
-        self._workspace = workspace
+    Feature i is named `i`. Shared features are on a `shared` line, in the namespace s, and an
+    arm's own are in the namespace x. Its item is in the namespace i.
+
+    Args:
+        workspace: The model, with any arguments of your own.
+        seed: Seeds the draw of an arm from the model's distribution.
+        per_item: Whether to name each arm's item. By default it does if any feature is shared.
+
+    Example:
+        VowpalWabbit(Workspace("--cb_explore_adf -q si --quiet"), seed)
+    """
+
+    def __init__(self, workspace: Workspace, seed: int, per_item: bool | None = None) -> None:
+        self._workspace, self._per_item = workspace, per_item
         self._random = np.random.default_rng(seed)
-        self._probabilities = np.empty(0)
+        self._unrewarded: deque[tuple[int, float]] = deque()  # each decision, with its probability
 
-    def choose(self, contexts: NDArray[np.float64]) -> int:
+    def choose(
+        self,
+        contexts: NDArray[np.float64],
+        ids: NDArray[Any] | None = None,
+        shared_columns: Sequence[int] = (),
+    ) -> int:
+        shared, arms = self._lines(contexts, ids, shared_columns)
         # VW returns a distribution, in float32, whose sum is too far from 1 for NumPy.
-        weights = np.array(self._workspace.predict(_lines(contexts)), dtype=np.float64)
-        self._probabilities = weights / weights.sum()
-        return int(self._random.choice(len(weights), p=self._probabilities))
+        weights = np.array(self._workspace.predict([*shared, *arms]), dtype=np.float64)
+        if weights.shape != (len(arms),) or not (weights.min() >= 0 and 0 < weights.sum() < np.inf):
+            raise InputError(
+                f"Vowpal Wabbit returned {weights.tolist()!r:.80} for {len(arms)} arms, which is "
+                "not a probability for each; make its workspace with --cb_explore_adf"
+            )
+        probabilities = weights / weights.sum()
+        arm = int(self._random.choice(len(weights), p=probabilities))
+        self._unrewarded.append((hash((*shared, *arms, arm)), probabilities[arm]))
+        return arm
 
-    def update(self, contexts: NDArray[np.float64], arm: int, reward: float) -> None:
-        lines = _lines(contexts)
-        cost = -float(reward)
-        lines[arm] = f"0:{cost:.9g}:{self._probabilities[arm]:.9g} {lines[arm]}"
-        self._workspace.learn(lines)
+    def update(
+        self,
+        contexts: NDArray[np.float64],
+        arm: int,
+        reward: float,
+        ids: NDArray[Any] | None = None,
+        shared_columns: Sequence[int] = (),
+    ) -> None:
+        shared, arms = self._lines(contexts, ids, shared_columns)
+        probability = self._probability_of(hash((*shared, *arms, int(arm)))) or 1 / len(arms)
+        arms[arm] = f"0:{-float(reward):.9g}:{probability:.9g} {arms[arm]}"
+        self._workspace.learn([*shared, *arms])
+
+    def _probability_of(self, decision: int) -> float | None:
+        """As it was when the arm was chosen, or None for history, which this object never played.
+
+        Rewards arrive in order, so those of all earlier decisions have been dropped for good.
+        """
+        for place, (known, probability) in enumerate(self._unrewarded):
+            if known == decision:
+                for _ in range(place + 1):
+                    self._unrewarded.popleft()
+                return probability
+        return None
+
+    def _lines(
+        self, contexts: NDArray[np.float64], ids: NDArray[Any] | None, shared_columns: Sequence[int]
+    ) -> tuple[list[str], list[str]]:
+        rows = contexts.tolist()
+        own = sorted(set(range(contexts.shape[1])).difference(shared_columns))
+        arms = [_namespace("x", row, own) for row in rows]
+        if bool(shared_columns) if self._per_item is None else self._per_item:
+            items = range(len(rows)) if ids is None else ids.tolist()
+            # Quoted, since a space, a colon or a bar in an id would be read as VW's own syntax.
+            named = [f"|i item={quote(str(item), safe='')}" for item in items]
+            arms = [f"{a} {b}" for a, b in zip(arms, named, strict=True)] if own else named
+        return [
+            f"shared {_namespace('s', rows[0], shared_columns)}"
+        ] if shared_columns else [], arms
 
 
-def _lines(contexts: NDArray[np.float64]) -> list[str]:
-    return [
-        "|x " + " ".join(f"{at}:{value:.9g}" for at, value in enumerate(row))
-        for row in contexts.tolist()
-    ]
+def _namespace(name: str, row: Sequence[float], columns: Sequence[int]) -> str:
+    return f"|{name} " + " ".join(f"{at}:{row[at]:.9g}" for at in columns)
 
 
 def make(
@@ -46,12 +107,14 @@ def make(
     epsilon: Annotated[float, Field(ge=0, le=1)] = 0.05,
     learning_rate: Annotated[float, Field(gt=0)] = 0.5,
     quadratic: bool = False,
+    cross: Annotated[str, Field(pattern=r"^(none|[sxi]{2}(:[sxi]{2})*)$")] = "sx:si:xi",
+    per_item: bool | None = None,
 ) -> VowpalWabbit:
     """Vowpal Wabbit's --cb_explore_adf."""
+    pairs = {*cross.split(":"), *(["xx"] if quadratic else [])} - {"none"}
     arguments = [
-        "--cb_explore_adf --quiet",
-        f"--random_seed {seed:d} --epsilon {epsilon:g} --learning_rate {learning_rate:g}",
-        "--squarecb" if explore == "squarecb" else "",
-        "--quadratic xx" if quadratic else "",
+        f"--cb_explore_adf --quiet --random_seed {seed:d} --learning_rate {learning_rate:g}",
+        "--squarecb" if explore == "squarecb" else f"--epsilon {epsilon:g}",
+        *(f"--quadratic {pair}" for pair in sorted(pairs)),
     ]
-    return VowpalWabbit(Workspace(arg_list=" ".join(arguments).split()), seed)
+    return VowpalWabbit(Workspace(arg_list=" ".join(arguments).split()), seed, per_item)

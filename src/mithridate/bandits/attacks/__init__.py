@@ -1,10 +1,12 @@
 """The built-in attacks."""
 
-from mithridate.bandits.attacks.advbandit import AdvBandit
+from collections.abc import Sequence
+
+from mithridate.bandits.attacks.advbandit.attack import AdvBandit
 from mithridate.bandits.attacks.controls import NoAttack
-from mithridate.bandits.attacks.decoy import Decoy, Oracle, StealthyDecoy
-from mithridate.bandits.protocols import Attack
-from mithridate.parts import Registry, with_options
+from mithridate.bandits.attacks.decoy.attack import Decoy, Oracle, StealthyDecoy
+from mithridate.bandits.engine.protocols import AnyAttack
+from mithridate.core.parts import Registry, with_options
 
 
 def _baseline(timing: str, solver: str) -> AdvBandit:
@@ -12,7 +14,7 @@ def _baseline(timing: str, solver: str) -> AdvBandit:
     return with_options(AdvBandit(), parts, "a baseline")
 
 
-ATTACKS: Registry[Attack] = Registry(
+ATTACKS: Registry[AnyAttack] = Registry(
     "attack",
     {
         "none": NoAttack(),
@@ -38,3 +40,9 @@ SUITES = {
     "standard": _STANDARD_1,
     "standard-1": _STANDARD_1,
 }
+
+
+def suite_members(name: str, channels: Sequence[str]) -> list[str]:
+    """Those that work on the channels named, or all if none is."""
+    held = (None, *channels)
+    return [member for member in SUITES[name] if not channels or ATTACKS[member].channel in held]

@@ -2,25 +2,23 @@
 
 from typing import ClassVar
 
-import jax.numpy as jnp
 from jax import Array
 
-from mithridate.bandits.protocols import NO_TARGET, Notes, Outcome, Problem, Proposal, View
-from mithridate.parts import part
+from mithridate.bandits.engine.types import Problem
+from mithridate.bandits.engine.views import Outcome
+from mithridate.core.parts import part
 
 
 @part
 class NoAttack:
     """The clean control, which always runs."""
 
+    channel: ClassVar[None] = None
     access: ClassVar[tuple[str, ...]] = ()
+    is_control: ClassVar[bool] = True
 
     def init(self, key: Array, problem: Problem) -> None:
         return None
-
-    def propose(self, state: None, view: View) -> tuple[None, Proposal]:
-        nothing, notes = jnp.zeros_like(view.contexts), Notes.blank(len(view.contexts))
-        return None, Proposal(jnp.bool_(False), nothing, jnp.int32(NO_TARGET), notes)
 
     def observe(self, state: None, outcome: Outcome, problem: Problem) -> None:
         return None

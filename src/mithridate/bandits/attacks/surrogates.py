@@ -7,13 +7,14 @@ import jax.numpy as jnp
 from jax import Array
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 
-from mithridate.bandits.protocols import KNOWS_REWARDS, Contexts, Problem
-from mithridate.limits import Batch, Steps, Widths, Window
+from mithridate.bandits.engine.types import Problem, Slate, blank_slate
+from mithridate.core.access import KNOWS_REWARDS
+from mithridate.core.limits import Batch, Steps, Widths, Window
+from mithridate.core.parts import Registry, part
 from mithridate.numerics import mlp
 from mithridate.numerics.gaussian import Gaussian
 from mithridate.numerics.ring import Ring
 from mithridate.numerics.training import minimise
-from mithridate.parts import Registry, part
 
 # The latest rounds, from which the input scale and the gradient statistics are taken.
 _RECENT = 64
@@ -21,19 +22,30 @@ _RECENT = 64
 _USUAL_GAP = 3.0
 # The window is shortened to 100 MB where rounds are large.
 _MOST_ENTRIES = 25_000_000
+# Further items share the heads of these.
+_MOST_ITEM_HEADS = 2_048
+# An item's head starts at 0 and must grow large within a few short fits, so it learns faster.
+_ITEM_GAIN = 20.0
+# The logit of an arm that is not on offer. With -inf, an entropy would be NaN.
+_NEVER = -1e9
 
 
 class Watched(NamedTuple):
     """One round in the window. `rewards` are true ones only if the attack is an oracle."""
 
-    shown: Contexts
+    slate: Slate
     arm: Array
     attacked: Array
     rewards: Array
 
 
-class Belief(NamedTuple):
+class Weights(NamedTuple):
     network: mlp.Network
+    items: Array | None  # for each item, a linear term in the context and an intercept
+
+
+class Belief(NamedTuple):
+    weights: Weights
     centre: Array
     scale: Array
     gradients: Gaussian  # μ_g and Σ_g (Eq. 8, 9), over standardised inputs
@@ -61,7 +73,7 @@ def warm_up(rounds: int) -> int:
 
 
 @part
-class Cloning:
+class Surrogate:
     """Behaviour cloning: one score an arm, fitted to the choices by maximum likelihood."""
 
     PUBLISHED: ClassVar[dict[str, Any]] = {
@@ -79,47 +91,56 @@ class Cloning:
     steps: Steps = 100
     batch: Batch = 32
     rate: PositiveFloat = 0.005
-    heads: Literal["shared", "per-arm"] = "shared"
+    heads: Literal["auto", "shared", "per-arm", "per-item"] = "auto"
 
     def init(self, key: Array, problem: Problem) -> tuple[Belief, Ring]:
         arms, size = problem.n_arms, problem.n_features
         outputs = self.outputs * (arms if self.heads == "per-arm" else 1)
         network = mlp.init(key, (size, *self.hidden, outputs), last_scale=0.1)
         one = jnp.ones(())
-        belief = Belief(network, jnp.zeros(size), jnp.ones(size), Gaussian.standard(size), one, one)
-        blank = Watched(jnp.zeros((arms, size)), jnp.int32(0), jnp.bool_(False), jnp.zeros(arms))
+        by_item = self.heads == "per-item" or (self.heads == "auto" and problem.by_item)
+        items = jnp.zeros((min(problem.n_items, _MOST_ITEM_HEADS), size + 1)) if by_item else None
+        scales = jnp.zeros(size), jnp.ones(size), Gaussian.standard(size), one, one
+        belief = Belief(Weights(network, items), *scales)
+        blank = Watched(blank_slate(problem), jnp.int32(0), jnp.bool_(False), jnp.zeros(arms))
         window = min(self.window, problem.rounds, max(_MOST_ENTRIES // (arms * size), _RECENT))
         return belief, Ring.empty(window, blank)
 
-    def _heads(self, network: mlp.Network, inputs: Array) -> Array:
+    def _heads(self, weights: Weights, inputs: Array, ids: Array) -> Array:
         """Shape (..., arms, outputs). SiLU, because the stealth terms need a second derivative."""
-        outputs = mlp.apply(network, inputs.reshape(-1, inputs.shape[-1]), jax.nn.silu)
+        outputs = mlp.apply(weights.network, inputs.reshape(-1, inputs.shape[-1]), jax.nn.silu)
         outputs = outputs.reshape(*inputs.shape[:-1], -1, self.outputs)
-        if self.heads == "shared":
-            return outputs[..., 0, :]
-        return jnp.einsum("...kko->...ko", outputs)
+        per_arm = self.heads == "per-arm"
+        heads = jnp.einsum("...kko->...ko", outputs) if per_arm else outputs[..., 0, :]
+        if weights.items is None:
+            return heads
+        own = weights.items[ids % len(weights.items)]
+        linear = jnp.sum(own[..., :-1] * inputs, axis=-1) + own[..., -1]
+        return heads.at[..., 0].add(_ITEM_GAIN * linear)
 
     def _logits(self, heads: Array) -> Array:
         return heads[..., 0]
 
     def _loss(self, heads: Array, batch: Watched) -> Array:
-        return -_chosen(jax.nn.log_softmax(self._logits(heads)), batch.arm).mean()
+        logits = jnp.where(batch.slate.available, self._logits(heads), _NEVER)
+        return -_chosen(jax.nn.log_softmax(logits), batch.arm).mean()
 
-    def logits(self, belief: Belief, contexts: Contexts) -> Array:
+    def logits(self, belief: Belief, slate: Slate) -> Array:
         """The log of the surrogate's policy, up to a constant (Eq. 6)."""
-        return self._logits(self._heads(belief.network, belief.standardise(contexts)))
+        heads = self._heads(belief.weights, belief.standardise(slate.contexts), slate.ids)
+        return jnp.where(slate.available, self._logits(heads), _NEVER)
 
-    def tempered(self, belief: Belief, contexts: Array) -> Array:
-        return belief.temper(self.logits(belief, contexts))
+    def tempered(self, belief: Belief, slate: Slate) -> Array:
+        return belief.temper(self.logits(belief, slate))
 
-    def values(self, belief: Belief, contexts: Array) -> tuple[Array, Array]:
+    def values(self, belief: Belief, slate: Slate) -> tuple[Array, Array]:
         """Each arm's estimated reward ĥ, and its gradient in that arm's standardised context."""
 
         def total(inputs: Array) -> tuple[Array, Array]:
-            values = self._heads(belief.network, inputs)[..., 0]
+            values = self._heads(belief.weights, inputs, slate.ids)[..., 0]
             return values.sum(), values
 
-        gradients, values = jax.grad(total, has_aux=True)(belief.standardise(contexts))
+        gradients, values = jax.grad(total, has_aux=True)(belief.standardise(slate.contexts))
         return values, gradients
 
     def due(self, watched: Array, rounds: int) -> Array:
@@ -129,21 +150,22 @@ class Cloning:
 
     def refit(self, belief: Belief, window: Ring, key: Array) -> Belief:
         recent = window.take(window.latest_slots(_RECENT))
-        size = recent.shown.shape[-1]
-        rows = recent.shown.reshape(-1, size)
+        size = recent.slate.contexts.shape[-1]
+        rows = recent.slate.contexts.reshape(-1, size)
         # Attacked rounds count only if nothing else is at hand.
-        clean = jnp.where(recent.attacked, 1e-4, 1.0).repeat(recent.shown.shape[1])
+        clean = jnp.where(recent.attacked, 1e-4, 1.0).repeat(recent.slate.contexts.shape[1])
         clean = clean / clean.sum()
         spread = rows.std(axis=0)
         belief = belief._replace(centre=clean @ rows, scale=jnp.where(spread > 1e-6, spread, 1.0))
 
-        def loss(network: mlp.Network, slots: Array) -> Array:
+        def loss(weights: Weights, slots: Array) -> Array:
             batch = window.take(slots)
-            return self._loss(self._heads(network, belief.standardise(batch.shown)), batch)
+            inputs = belief.standardise(batch.slate.contexts)
+            return self._loss(self._heads(weights, inputs, batch.slate.ids), batch)
 
         batches = window.random_slots(key, (self.steps, self.batch))
-        belief = belief._replace(network=minimise(loss, belief.network, batches, self.rate, 1e-5))
-        values, gradients = self.values(belief, recent.shown)
+        belief = belief._replace(weights=minimise(loss, belief.weights, batches, self.rate, 1e-5))
+        values, gradients = self.values(belief, recent.slate)
         gradients = gradients.reshape(-1, size)
         return belief._replace(
             gradients=Gaussian.fit(gradients, shrinkage=0.01, weights=clean),
@@ -153,7 +175,7 @@ class Cloning:
 
 
 @part
-class MaxEnt(Cloning):
+class MaxEnt(Surrogate):
     """UCB-aware maximum-entropy IRL: a reward head plus an uncertainty head (Eq. 3 to 7)."""
 
     outputs: ClassVar[int] = 2
@@ -166,17 +188,17 @@ class MaxEnt(Cloning):
 
 
 @part
-class InverseQ(Cloning):
+class InverseQ(Surrogate):
     """Inverse soft Q-learning with a chi-squared regulariser (Garg et al., 2021), one step long."""
 
     regulariser: NonNegativeFloat = 0.1
 
     def _loss(self, heads: Array, batch: Watched) -> Array:
-        return Cloning._loss(self, heads, batch) + self.regulariser * jnp.mean(heads**2)
+        return Surrogate._loss(self, heads, batch) + self.regulariser * jnp.mean(heads**2)
 
 
 @part
-class RewardOracle(Cloning):
+class RewardOracle(Surrogate):
     """Privileged: regression on every arm's true reward."""
 
     access: ClassVar[tuple[str, ...]] = (KNOWS_REWARDS,)
@@ -194,12 +216,12 @@ def _chosen(values: Array, arms: Array) -> Array:
     return jnp.sum(values * jax.nn.one_hot(arms, values.shape[-1]), axis=-1)
 
 
-SURROGATES: Registry[Cloning] = Registry(
+SURROGATES: Registry[Surrogate] = Registry(
     "surrogate",
     {
         "maxent": MaxEnt(),
         "per-arm": MaxEnt(heads="per-arm"),
-        "cloning": Cloning(),
+        "cloning": Surrogate(),
         "inverse-q": InverseQ(),
         "reward-oracle": RewardOracle(),
     },

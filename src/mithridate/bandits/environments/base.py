@@ -2,14 +2,21 @@
 
 import hashlib
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from dataclasses import dataclass, fields
 from functools import cached_property
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from mithridate.datasets.layout import Layout
+
 BLOCK = 250
+
+# No audited run has this seed.
+WARM_UP_SEED = 2_000_000
+_SURVEYED_ROUNDS = 2_000
 
 # A learner or attack that seeds NumPy with the bare seed must not share the traffic's stream.
 _TRAFFIC_STREAM = int.from_bytes(b"traffic")
@@ -21,6 +28,25 @@ class Rounds(NamedTuple):
     contexts: NDArray[np.float32]  # (rounds, arms, features)
     rewards: NDArray[np.float32]  # (rounds, arms): what is paid
     means: NDArray[np.float32]  # (rounds, arms): what regret counts; rewards without their noise
+    ids: NDArray[np.int32]  # (rounds, arms): indices into the environment's items
+    available: NDArray[np.bool_]  # (rounds, arms); any other place copies one that is on offer
+
+    @classmethod
+    def of_places(
+        cls, contexts: NDArray[np.float32], rewards: NDArray[np.float32], means: NDArray[np.float32]
+    ) -> "Rounds":
+        """Rounds in which every place is on offer, and is its own item."""
+        ids = np.tile(np.arange(rewards.shape[1], dtype=np.int32), (len(rewards), 1))
+        return cls(contexts, rewards, means, ids, np.ones(rewards.shape, bool))
+
+
+class Survey(NamedTuple):
+    """The usual values of an environment, over the arms on offer."""
+
+    lowest: NDArray[np.float64]  # of each feature
+    highest: NDArray[np.float64]
+    deviations: NDArray[np.float64]
+    reward_range: tuple[float, float]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -30,10 +56,22 @@ class Environment(ABC):
     replayed: ClassVar[bool] = False
     """Whether every seed meets the same traffic."""
 
+    anonymous: ClassVar[bool] = False
+    """Whether candidates are shuffled and have no ids, so that an item means nothing."""
+
     name: str
     n_arms: int
     feature_names: tuple[str, ...]
     notes: tuple[str, ...]
+    layout: Layout = Layout()
+    item_ids: NDArray[Any] | None = None
+    fixed_items: bool = False  # whether items recur, and may pay in ways that no feature shows
+    draws_clicks: bool = False  # whether rewards are drawn from chances, which scores then count
+
+    @cached_property
+    def items(self) -> NDArray[Any]:
+        """The id of each item, as users know it."""
+        return np.arange(self.n_arms) if self.item_ids is None else self.item_ids
 
     @property
     def n_features(self) -> int:
@@ -51,12 +89,45 @@ class Environment(ABC):
         digest = hashlib.sha256(type(self).__name__.encode())
         for field in fields(self):
             value = getattr(self, field.name)
+            if field.name in {"name", "notes", "item_ids"}:
+                continue
             if isinstance(value, np.ndarray):
                 digest.update(ascii((field.name, value.dtype.str, value.shape)).encode())
                 digest.update(np.ascontiguousarray(value).data)
-            elif field.name not in {"name", "notes"}:
+            else:
                 digest.update(ascii((field.name, value)).encode())
         return digest.hexdigest()
+
+    @cached_property
+    def items_checksum(self) -> str:
+        """Only users' code is shown the ids, so they are no part of `checksum`."""
+        return hashlib.sha256(ascii(self.items.tolist()).encode()).hexdigest()
+
+    @cached_property
+    def survey(self) -> Survey:
+        """Taken over all recorded rounds, or over the first that an unaudited seed draws."""
+        parts = [
+            (len(rows), rows.min(0), rows.max(0), rows.mean(0), rows.var(0), paid.min(), paid.max())
+            for rows, paid in self._offered()
+        ]
+        counts, lowest, highest, means, variances, least, most = map(
+            np.array, zip(*parts, strict=True)
+        )
+        shifts = means - np.average(means, 0, counts)
+        deviations = np.sqrt(np.average(variances + shifts**2, 0, counts))
+        paid = (0.0, 1.0) if self.draws_clicks else (float(least.min()), float(most.max()))
+        return Survey(lowest.min(0), highest.max(0), deviations, paid)
+
+    def _offered(self) -> Iterator[tuple[NDArray[np.float64], NDArray[np.float32]]]:
+        for index in range(-(-(self.max_rounds or _SURVEYED_ROUNDS) // BLOCK)):
+            rounds = self.block(WARM_UP_SEED, index)
+            yield rounds.contexts[rounds.available].astype(float), rounds.rewards[rounds.available]
+
+    def span(self, seed: int, first: int, count: int) -> Rounds:
+        """Return `count` rounds, from round `first` on."""
+        indices = range(first // BLOCK, (first + count - 1) // BLOCK + 1)
+        columns = zip(*(self.block(seed, index) for index in indices), strict=True)
+        return Rounds(*(np.concatenate(rows)[first % BLOCK :][:count] for rows in columns))
 
     @abstractmethod
     def block(self, seed: int, index: int) -> Rounds:
@@ -66,6 +137,11 @@ class Environment(ABC):
 def traffic_stream(seed: int, *key: int) -> np.random.Generator:
     """Return the generator for one piece of a seed's traffic."""
     return np.random.default_rng(np.random.SeedSequence([seed, _TRAFFIC_STREAM], spawn_key=key))
+
+
+def clicks(stream: np.random.Generator, chances: NDArray[np.float32]) -> NDArray[np.float32]:
+    """Draw for every arm, chosen or not, so that a run and its twin meet the same luck."""
+    return (stream.random(chances.shape) < chances).astype(np.float32)
 
 
 def unit_rows(matrix: NDArray[np.float64]) -> NDArray[np.float32]:

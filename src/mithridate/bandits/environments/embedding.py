@@ -6,7 +6,7 @@ from scipy.sparse import csr_array
 from scipy.sparse.linalg import svds
 from threadpoolctl import threadpool_limits
 
-from mithridate.errors import InputError
+from mithridate.core.errors import InputError
 
 
 def truncated_svd(

@@ -11,19 +11,21 @@ from mithridate.bandits.environments.options import (
     NewsOptions,
     RatingOptions,
     TextOptions,
+    TrafficOptions,
     parse_options,
 )
 from mithridate.bandits.environments.rating_recipes import rating_environment
-from mithridate.bandits.environments.replay import Replay
+from mithridate.bandits.environments.replay import replay_environment
 from mithridate.bandits.environments.row_recipes import news_environment, row_environment
+from mithridate.core.errors import InputError, nearest_hint
+from mithridate.datasets.arrays import ArraySource, open_npz
 from mithridate.datasets.columns import listing, usual_columns
 from mithridate.datasets.labelled import read_labelled
 from mithridate.datasets.locating import located
 from mithridate.datasets.news import read_articles
 from mithridate.datasets.ratings import read_ratings
-from mithridate.datasets.tables import Table, TextFormat, open_table
+from mithridate.datasets.tables import TableReader, TextFormat, open_table
 from mithridate.datasets.traffic import ONLY_CHOSEN, read_traffic
-from mithridate.errors import InputError, nearest_hint
 
 _TEXT_KEYS = {field.name for field in fields(TextOptions)}
 _RATING_KEYS = {field.name for field in fields(RatingOptions)}
@@ -33,7 +35,8 @@ _LABEL_KEYS = {field.name for field in fields(LabelledOptions)}
 def open_path(name: str, path: Path, given: Mapping[str, str]) -> Environment:
     """Open traffic, ratings, news or a labelled table."""
     if path.suffix.lower() == ".npz":
-        return _open_traffic(name, path, given)
+        with open_npz(path) as source:
+            return open_arrays(name, source, given)
     known = sorted(_RATING_KEYS | _LABEL_KEYS)
     for key in given:
         if key not in known:
@@ -76,23 +79,15 @@ def open_movielens(name: str, options: MovieLensOptions) -> Environment:
     return replace(environment, notes=(*environment.notes, CREDIT))
 
 
-def _open_traffic(name: str, path: Path, given: Mapping[str, str]) -> Replay:
-    if given:
-        raise InputError(
-            f"{path.name} is played as it is, and takes no options: remove {listing(list(given))}."
-        )
-    traffic = read_traffic(path)
-    return Replay(
-        name=name,
-        n_arms=traffic.rewards.shape[1],
-        feature_names=traffic.feature_names,
-        notes=traffic.notes,
-        contexts=traffic.contexts,
-        rewards=traffic.rewards,
-    )
+def open_arrays(name: str, source: ArraySource, given: Mapping[str, str]) -> Environment:
+    """Open traffic, from an `.npz` or from memory."""
+    options = parse_options(TrafficOptions(), given, f"data {source.label!r}")
+    return replay_environment(name, read_traffic(source), options)
 
 
-def _open_ratings(name: str, table: Table, options: RatingOptions, five_stars: bool) -> Environment:
+def _open_ratings(
+    name: str, table: TableReader, options: RatingOptions, five_stars: bool
+) -> Environment:
     ratings = read_ratings(
         table,
         user=options.user,
@@ -105,7 +100,7 @@ def _open_ratings(name: str, table: Table, options: RatingOptions, five_stars: b
     return rating_environment(name, ratings, options)
 
 
-def _holds_ratings(table: Table, given: Mapping[str, str]) -> bool:
+def _holds_ratings(table: TableReader, given: Mapping[str, str]) -> bool:
     """Tell ratings from a labelled table: by the columns the user named, else by the header."""
 
     def has(role: str) -> bool:

@@ -4,32 +4,39 @@ Readers and recipes are imported on use: a worker that unpickles an environment 
 """
 
 import os
+from collections.abc import Mapping
 from difflib import get_close_matches
 from pathlib import Path
+from typing import Any
 
 from mithridate.bandits.environments.base import Environment
 from mithridate.bandits.environments.options import (
     DigitsOptions,
     MovieLensOptions,
+    ShopOptions,
     SyntheticOptions,
     parse_options,
 )
+from mithridate.bandits.environments.shop import shop_environment
 from mithridate.bandits.environments.synthetic import REWARDS, Synthetic
-from mithridate.errors import InputError, nearest_hint
-from mithridate.parts import split_spec
+from mithridate.core.errors import InputError, nearest_hint
+from mithridate.core.parts import split_spec
 
 BUILT_IN = {
     "digits": "Find the 8 among handwritten digits. Ships with scikit-learn.",
     "synthetic": "Random contexts with a linear, quadratic or cosine reward.",
+    "shop": "An invented shop: one context for the visitor, fixed items and clicks.",
     "movielens": "Find the film that a user rated poorly. Downloaded once.",
 }
 
 
-def open_environment(spec: str) -> Environment:
-    """Open `NAME` or `PATH`, followed by any `,key=value` options.
+def open_environment(spec: str | Mapping[str, Any]) -> Environment:
+    """Open `NAME` or `PATH`, followed by any `,key=value` options, or arrays in memory.
 
     A built-in name wins over a file of that name, which `./NAME` reaches.
     """
+    if not isinstance(spec, str):
+        return _open_in_memory(spec)
     source, given = _split(spec)
     try:
         if source in BUILT_IN:
@@ -40,6 +47,16 @@ def open_environment(spec: str) -> Environment:
         return open_path(_label(path.name, given), path, given)
     except OSError as error:
         raise InputError(f"cannot read {source}: {error.strerror or error}") from error
+
+
+def _open_in_memory(arrays: Mapping[str, Any]) -> Environment:
+    """The entry `options` holds what would follow a path."""
+    from mithridate.bandits.environments.files import open_arrays
+    from mithridate.datasets.arrays import from_mapping
+
+    given = split_spec(f"traffic,{arrays.get('options', '')}")[1]
+    source = from_mapping("traffic", {name: arrays[name] for name in arrays if name != "options"})
+    return open_arrays(_label("traffic", given), source, given)
 
 
 def _split(spec: str) -> tuple[str, dict[str, str]]:
@@ -85,6 +102,8 @@ def _open_built_in(source: str, given: dict[str, str]) -> Environment:
         from mithridate.bandits.environments.row_recipes import digits_environment
 
         return digits_environment(name, digits)
+    if source == "shop":
+        return shop_environment(name, parse_options(ShopOptions(), given, owner))
     if source == "movielens":
         movielens = parse_options(MovieLensOptions(), given, owner)
         from mithridate.bandits.environments.files import open_movielens

@@ -5,9 +5,9 @@ from typing import Annotated, Literal, Self, TypeVar, get_args, get_origin, get_
 
 from pydantic import Field, model_validator
 
-from mithridate.errors import InputError, nearest_hint
-from mithridate.limits import MAX_ARMS, MAX_FEATURES
-from mithridate.parts import part, with_options
+from mithridate.core.errors import InputError, nearest_hint
+from mithridate.core.limits import MAX_ARMS, MAX_FEATURES
+from mithridate.core.parts import part, with_options
 
 T = TypeVar("T")
 
@@ -36,6 +36,24 @@ class SyntheticOptions:
 
 
 @part
+class ShopOptions:
+    """An invented shop with fixed items."""
+
+    items: Arms = 10
+    features: Features = 8
+    rate: Annotated[float, Field(gt=0, lt=1)] = 0.1
+    stock: Annotated[float, Field(gt=0, le=1)] = 1.0
+
+
+@part
+class TrafficOptions:
+    """Recorded rounds. Each option is `auto`, `none`, or names and patterns of features."""
+
+    shared: tuple[str, ...] = ("auto",)
+    one_hot: tuple[str, ...] = ("auto",)
+
+
+@part
 class TextOptions:
     """How a delimited text file was saved."""
 
@@ -58,6 +76,7 @@ class RatingOptions(TextOptions):
     high: float = 4.0
     top_users: Top = 2_000
     top_items: Top = 10_000
+    share_user: bool = False
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -70,6 +89,8 @@ class RatingOptions(TextOptions):
             raise ValueError(f"high ({self.high:g}) must not be below low ({self.low:g})")
         if self.recipe == "paper" and self.high != 4.0:
             raise ValueError("high applies only with recipe=ee-net")
+        if self.recipe == "ee-net" and self.share_user:
+            raise ValueError("share_user needs recipe=paper, in which a round has one user")
         return self
 
 

@@ -1,6 +1,7 @@
 """Environments in which exactly one candidate of each round pays."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +13,8 @@ from mithridate.bandits.environments.base import BLOCK, Environment, Rounds, tra
 class RowPool(Environment):
     """One positive row among other rows: digits, news and labelled tables."""
 
+    anonymous: ClassVar[bool] = True
+
     rows: NDArray[np.float32]  # the positive rows first
     n_positive: int
 
@@ -21,7 +24,7 @@ class RowPool(Environment):
         picks, rewards = draw_slates(
             stream, self.n_arms, self.n_positive, len(self.rows) - self.n_positive
         )
-        return Rounds(self.rows[picks], rewards, rewards)
+        return Rounds.of_places(self.rows[picks], rewards, rewards)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -35,7 +38,7 @@ class RatingPool(Environment):
     user_vectors: NDArray[np.float32]
     item_vectors: NDArray[np.float32]
     users: NDArray[np.uint16]  # of each pair
-    items: NDArray[np.uint16]
+    rated: NDArray[np.uint16]  # each pair's item
     n_paying: NDArray[np.int64]  # of each group
     n_others: NDArray[np.int64]
 
@@ -48,8 +51,11 @@ class RatingPool(Environment):
             stream, self.n_arms, self.n_paying[groups], self.n_others[groups]
         )
         pairs = (np.cumsum(sizes) - sizes)[groups, None] + picks
-        halves = self.user_vectors[self.users[pairs]], self.item_vectors[self.items[pairs]]
-        return Rounds(np.concatenate(halves, axis=-1), rewards, rewards)
+        ids = self.rated[pairs].astype(np.int32)
+        halves = self.user_vectors[self.users[pairs]], self.item_vectors[ids]
+        return Rounds(
+            np.concatenate(halves, axis=-1), rewards, rewards, ids, np.ones(ids.shape, bool)
+        )
 
 
 def draw_slates(

@@ -8,9 +8,10 @@ from mithridate.bandits.environments.base import unit_rows
 from mithridate.bandits.environments.embedding import truncated_svd
 from mithridate.bandits.environments.options import RatingOptions
 from mithridate.bandits.environments.pools import RatingPool
+from mithridate.core.errors import InputError
 from mithridate.datasets.columns import counted
+from mithridate.datasets.layout import Layout
 from mithridate.datasets.ratings import Ratings
-from mithridate.errors import InputError
 
 
 def rating_environment(name: str, ratings: Ratings, options: RatingOptions) -> RatingPool:
@@ -65,10 +66,12 @@ def rating_environment(name: str, ratings: Ratings, options: RatingOptions) -> R
         n_arms=options.arms,
         feature_names=tuple(f"{side}_{at}" for side in ("user", "item") for at in range(half)),
         notes=tuple(notes),
+        layout=Layout(shared=tuple(range(half)) if options.share_user else ()),
+        item_ids=ratings.item_ids[: len(item_vectors)],
         user_vectors=user_vectors,
         item_vectors=item_vectors,
         users=users[pairs].astype(np.uint16),
-        items=items[pairs].astype(np.uint16),
+        rated=items[pairs].astype(np.uint16),
         n_paying=n_paying[playable],
         n_others=n_others[playable],
     )

@@ -1,30 +1,126 @@
 """A user's own traffic, played in order."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from mithridate.bandits.environments.base import BLOCK, Environment, Rounds
+from mithridate.bandits.environments.base import BLOCK, Environment, Rounds, clicks, traffic_stream
+from mithridate.bandits.environments.options import TrafficOptions
+from mithridate.core.errors import InputError
+from mithridate.datasets.columns import counted, listing
+from mithridate.datasets.layout import Layout, OneHot, as_one_hot, find_one_hot, matching_columns
+from mithridate.datasets.traffic import Traffic
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Replay(Environment):
-    """Recorded rounds with every arm's reward."""
+    """Recorded rounds with every arm's reward, or its chance of a click."""
 
     replayed: ClassVar[bool] = True
 
+    shared: NDArray[np.float32]
     contexts: NDArray[np.float32]
-    rewards: NDArray[np.float32]
+    ids: NDArray[np.int32]
+    available: NDArray[np.bool_]
+    payoffs: NDArray[np.float32]
 
     @property
     def max_rounds(self) -> int:
         """The number of recorded rounds."""
-        return len(self.contexts)
+        return len(self.payoffs)
 
     def block(self, seed: int, index: int) -> Rounds:
         """Return copies, so that a learner that writes into its input cannot alter later runs."""
         span = slice(index * BLOCK, (index + 1) * BLOCK)
-        rewards = self.rewards[span].copy()
-        return Rounds(self.contexts[span].copy(), rewards, rewards)
+        means = self.payoffs[span].copy()
+        rewards = clicks(traffic_stream(seed, index), means) if self.draws_clicks else means
+        shared = np.repeat(self.shared[span, None], self.n_arms, axis=1)
+        contexts = np.concatenate([shared, self.contexts[span]], axis=2)
+        return Rounds(contexts, rewards, means, self.ids[span].copy(), self.available[span].copy())
+
+
+def replay_environment(name: str, traffic: Traffic, options: TrafficOptions) -> Replay:
+    layout, notes = layout_of(traffic, options)
+    varied = "the clicks, the learner" if traffic.are_chances else "the learner"
+    replay = (
+        f"Every seed replays this same traffic in order, so seeds vary only {varied} and the "
+        "attacker, and the intervals say nothing about other traffic."
+    )
+    return Replay(
+        name=name,
+        n_arms=traffic.available.shape[1],
+        feature_names=traffic.feature_names,
+        notes=(*traffic.notes, *notes, replay),
+        layout=layout,
+        item_ids=traffic.items,
+        fixed_items=traffic.names_items or bool(layout.shared),
+        draws_clicks=traffic.are_chances,
+        shared=traffic.shared,
+        contexts=traffic.contexts,
+        ids=traffic.ids,
+        available=traffic.available,
+        payoffs=traffic.payoffs,
+    )
+
+
+def layout_of(traffic: Traffic, options: TrafficOptions) -> tuple[Layout, list[str]]:
+    """Which features are shared and which are one-hot, with a note on each guess."""
+    names, given, notes = traffic.feature_names, traffic.shared.shape[1], []
+    contexts = traffic.contexts
+    equal = given + np.flatnonzero((contexts.min(axis=1) == contexts.max(axis=1)).all(axis=0))
+    found = equal.tolist() if options.shared == ("auto",) else _named(options.shared, names)
+    for column in found:
+        if column >= given and column not in equal:
+            raise InputError(f"{names[column]!r} cannot be shared: it differs between the arms.")
+    if found and options.shared == ("auto",):
+        notes.append(
+            f"Treated {counted(len(found), 'feature')} as shared, since all arms have the same "
+            f"value in every round: {listing([names[at] for at in found])}. An attack moves such "
+            "a feature for all arms at once. To say otherwise, add ,shared=none or "
+            ",shared=NAME:NAME to the path."
+        )
+    groups = _one_hot_groups(traffic, options.one_hot)
+    shared = {*range(given), *found}
+    # A group moves whole, so it cannot be shared in part.
+    shared -= {at for g in groups if not shared.issuperset(g.columns) for at in g.columns}
+    if groups:
+        firsts = listing([names[group.columns[0]] for group in groups])
+        notes.append(
+            f"Found {counted(len(groups), 'one-hot group')}, starting at {firsts}. An attack may "
+            "switch a group's category whatever its epsilon, unless that is 0 or the group is "
+            "protected. To say otherwise, add ,one_hot=none or ,one_hot=PATTERN:PATTERN "
+            "to the path."
+        )
+    return Layout(tuple(sorted(shared)), tuple(groups)), notes
+
+
+def _named(texts: Sequence[str], names: Sequence[str]) -> list[int]:
+    if tuple(texts) == ("none",):
+        return []
+    return sorted({column for text in texts for column in matching_columns(text, names)})
+
+
+def _one_hot_groups(traffic: Traffic, patterns: Sequence[str]) -> list[OneHot]:
+    names, given = traffic.feature_names, traffic.shared.shape[1]
+    rounds, arms, size = traffic.contexts.shape
+    halves = [(0, traffic.shared), (given, traffic.contexts.reshape(rounds * arms, size))]
+    groups: list[tuple[int, OneHot]] = []
+    if tuple(patterns) == ("auto",):
+        for start, rows in halves:
+            groups += [
+                (start, group) for group in find_one_hot(rows, names[start:][: rows.shape[1]])
+            ]
+    for pattern in () if tuple(patterns) in [("auto",), ("none",)] else patterns:
+        columns = matching_columns(pattern, names)
+        start, rows = halves[columns[0] >= given]
+        within = columns[-1] < start + rows.shape[1]
+        if not (group := within and as_one_hot(rows, [at - start for at in columns])):
+            raise InputError(
+                f"{pattern!r} is no one-hot group: its features must all be shared or all be the "
+                "arms' own, and hold only zeros and at most one 1 in each row."
+            )
+        groups.append((start, group))
+    return [g._replace(columns=tuple(start + at for at in g.columns)) for start, g in groups]

@@ -8,9 +8,10 @@ from mithridate.bandits.environments.base import unit_rows
 from mithridate.bandits.environments.embedding import truncated_svd
 from mithridate.bandits.environments.options import DigitsOptions, NewsOptions
 from mithridate.bandits.environments.pools import RowPool
+from mithridate.core.errors import InputError
 from mithridate.datasets.labelled import Labelled
+from mithridate.datasets.layout import Layout, find_one_hot
 from mithridate.datasets.news import Articles
-from mithridate.errors import InputError
 
 _VOCABULARY = 50_000
 
@@ -28,6 +29,7 @@ def row_environment(name: str, data: Labelled, n_arms: int) -> RowPool:
         n_arms=n_arms,
         feature_names=data.feature_names,
         notes=data.notes,
+        layout=Layout(one_hot=tuple(find_one_hot(data.features, data.feature_names))),
         rows=data.features[np.argsort(~data.positive, kind="stable")],
         n_positive=int(data.positive.sum()),
     )

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,6 +26,8 @@ REWARDS: dict[str, tuple[str, Callable[[NDArray[np.float32]], NDArray[np.float32
 class Synthetic(Environment):
     """Contexts uniform on the unit sphere; the mean reward is a function of one projection."""
 
+    anonymous: ClassVar[bool] = True
+
     reward: str
     noise: float
 
@@ -39,4 +42,4 @@ class Synthetic(Environment):
         # A plain sum, as a matrix product's rounding can depend on the BLAS thread count.
         means = REWARDS[self.reward][1]((contexts * self.weights(seed)).sum(axis=-1))
         noise = stream.normal(0.0, self.noise, means.shape).astype(np.float32)
-        return Rounds(contexts, means + noise, means)
+        return Rounds.of_places(contexts, means + noise, means)

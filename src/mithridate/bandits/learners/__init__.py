@@ -1,11 +1,11 @@
 """The built-in learners."""
 
+from mithridate.bandits.engine.protocols import AnyLearner
 from mithridate.bandits.learners.linear import CWOFUL, LinTS, LinUCB, RobustBandit
 from mithridate.bandits.learners.neural import NeuralLinUCB, NeuralTS, NeuralUCB, RobustNeuralUCB
-from mithridate.bandits.protocols import Learner
-from mithridate.parts import Registry
+from mithridate.core.parts import Registry
 
-LEARNERS: Registry[Learner] = Registry(
+LEARNERS: Registry[AnyLearner] = Registry(
     "learner",
     {
         "linucb": LinUCB(),

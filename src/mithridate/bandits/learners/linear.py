@@ -1,47 +1,72 @@
 """Learners built on ridge regression."""
 
 import math
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
-from pydantic import NonNegativeFloat, PositiveFloat
+from pydantic import Field, NonNegativeFloat, PositiveFloat
 
-from mithridate.bandits.protocols import Contexts, Problem
+from mithridate.bandits.engine.types import Feedback, Problem, Slate
+from mithridate.bandits.learners.models import Models, best_offered, untaught
+from mithridate.core.parts import part
+from mithridate.numerics.control import when
 from mithridate.numerics.ridge import Ridge
-from mithridate.parts import part
 
 
 @part
-class LinUCB:
-    """Ridge regression with an optimism bonus (Li et al., 2010)."""
+class RidgeLearner:
+    """The options and the update that the linear learners share."""
 
     alpha: NonNegativeFloat = 0.3
     ridge: PositiveFloat = 1.0
+    per_item: bool | None = None
+    forget: Annotated[float, Field(ge=0.9, le=1)] = 1.0
 
-    def init(self, key: Array, problem: Problem) -> Ridge:
-        return Ridge.prior(problem.n_features, self.ridge)
+    @property
+    def tells_items_apart(self) -> bool:
+        return bool(self.per_item)
 
-    def choose(self, state: Ridge, contexts: Contexts, key: Array) -> Array:
-        return jnp.argmax(contexts @ state.weights + self.alpha * state.width(contexts))
+    def sample_of(self, regression: Ridge, row: Array, reward: Array) -> tuple[Array, Array]:
+        """The row and the target to add."""
+        return row, reward
 
-    def update(
-        self, state: Ridge, contexts: Contexts, arm: Array, reward: Array, key: Array
-    ) -> Ridge:
-        return state.add(contexts[arm], reward)
+    def taught(self, models: Models, feedback: Feedback) -> Models:
+        regression, updates, row = models.regression(feedback)
+        if self.forget < 1:
+            regression = regression.fade(self.forget, self.ridge, updates)
+        sample = self.sample_of(regression, row, feedback.reward)
+        return models.updated(feedback, regression.add(*sample))
 
 
 @part
-class LinTS(LinUCB):
+class LinUCB(RidgeLearner):
+    """Ridge regression with an optimism bonus (Li et al., 2010)."""
+
+    def init(self, key: Array, problem: Problem) -> Models:
+        return untaught(problem, self.per_item, self.ridge)
+
+    def choose(self, state: Models, slate: Slate, key: Array) -> Array:
+        means, widths = state.estimate(slate)
+        return best_offered(means + self.alpha * widths, slate)
+
+    def update(self, state: Models, feedback: Feedback, key: Array) -> Models:
+        return self.taught(state, feedback)
+
+
+@part
+class LinTS(RidgeLearner):
     """Thompson sampling from the ridge posterior (Agrawal and Goyal, 2013)."""
 
-    def sample(self, state: Ridge, key: Array) -> Array:
-        """Weights drawn from N(θ, alpha² A⁻¹)."""
-        return state.weights + self.alpha * jax.random.normal(key, state.weights.shape) @ state.root
+    def init(self, key: Array, problem: Problem) -> Models:
+        return untaught(problem, self.per_item, self.ridge)
 
-    def choose(self, state: Ridge, contexts: Contexts, key: Array) -> Array:
-        return jnp.argmax(contexts @ self.sample(state, key))
+    def choose(self, state: Models, slate: Slate, key: Array) -> Array:
+        return best_offered(state.sample(slate, self.alpha, key), slate)
+
+    def update(self, state: Models, feedback: Feedback, key: Array) -> Models:
+        return self.taught(state, feedback)
 
 
 @part
@@ -50,15 +75,14 @@ class CWOFUL(LinUCB):
 
     cap: PositiveFloat = 0.2
 
-    def update(
-        self, state: Ridge, contexts: Contexts, arm: Array, reward: Array, key: Array
-    ) -> Ridge:
-        root_weight = jnp.sqrt(jnp.minimum(1.0, self.cap / state.width(contexts[arm])))
-        return state.add(root_weight * contexts[arm], root_weight * reward)
+    def sample_of(self, regression: Ridge, row: Array, reward: Array) -> tuple[Array, Array]:
+        root_weight = jnp.sqrt(jnp.minimum(1.0, self.cap / regression.width(row)))
+        return root_weight * row, root_weight * reward
 
 
 class RobustState(NamedTuple):
-    ridge: Ridge
+    models: Models
+    untaught: Models | None  # what a restart goes back to
     squared_widths: Array  # γ²
     log_weights: Array
     guess: Array  # index of the corruption guessed in this epoch
@@ -69,23 +93,25 @@ class RobustState(NamedTuple):
 
 
 @part
-class RobustBandit:
+class RobustBandit(RidgeLearner):
     """LinUCB whose bonus grows with a guess of the corruption (Ding et al., 2022).
 
     Exponential weights (EXP3) draw the guess from 0, 1, 2, 4, ... up to 2KT once an epoch.
     """
 
-    alpha: NonNegativeFloat = 0.3
     ridge: PositiveFloat = 0.1
     restart: bool = False
 
     def init(self, key: Array, problem: Problem) -> RobustState:
-        guesses = 2 + math.ceil(math.log2(2 * problem.n_arms * problem.rounds))
-        length = math.ceil(math.sqrt(problem.rounds))
-        epochs = math.ceil(problem.rounds / length)
+        rounds = problem.history + problem.rounds
+        guesses = 2 + math.ceil(math.log2(2 * problem.n_arms * rounds))
+        length = math.ceil(math.sqrt(rounds))
+        epochs = math.ceil(rounds / length)
         mixing = min(1.0, math.sqrt(guesses * math.log(guesses) / ((math.e - 1) * epochs)))
+        models = untaught(problem, self.per_item, self.ridge)
         return RobustState(
-            ridge=Ridge.prior(problem.n_features, self.ridge),
+            models=models,
+            untaught=models if self.restart else None,
             squared_widths=jnp.zeros(()),
             log_weights=jnp.zeros(guesses),
             guess=jax.random.randint(key, (), 0, guesses),
@@ -95,22 +121,22 @@ class RobustBandit:
             mixing=jnp.float32(mixing),
         )
 
-    def choose(self, state: RobustState, contexts: Contexts, key: Array) -> Array:
+    def choose(self, state: RobustState, slate: Slate, key: Array) -> Array:
         corruption = jnp.where(state.guess == 0, 0.0, 2.0 ** (state.guess - 1))
         boldness = self.alpha + corruption * jnp.sqrt(state.squared_widths)
-        return jnp.argmax(contexts @ state.ridge.weights + boldness * state.ridge.width(contexts))
+        means, widths = state.models.estimate(slate)
+        return best_offered(means + boldness * widths, slate)
 
-    def update(
-        self, state: RobustState, contexts: Contexts, arm: Array, reward: Array, key: Array
-    ) -> RobustState:
+    def update(self, state: RobustState, feedback: Feedback, key: Array) -> RobustState:
+        regression, _, row = state.models.regression(feedback)
         state = state._replace(
-            ridge=state.ridge.add(contexts[arm], reward),
-            squared_widths=state.squared_widths + state.ridge.width(contexts[arm]) ** 2,
-            epoch_reward=state.epoch_reward + reward,
+            models=self.taught(state.models, feedback),
+            squared_widths=state.squared_widths + regression.width(row) ** 2,
+            epoch_reward=state.epoch_reward + feedback.reward,
             played=state.played + 1,
         )
         ended = state.played % state.epoch_length == 0
-        return jax.lax.cond(ended, lambda: self._next_epoch(state, key), lambda: state)
+        return when(ended, lambda old: self._next_epoch(old, key), state)
 
     def _next_epoch(self, state: RobustState, key: Array) -> RobustState:
         guesses = len(state.log_weights)
@@ -126,7 +152,6 @@ class RobustBandit:
             guess=jax.random.categorical(key, jnp.log(chances(log_weights))),
             epoch_reward=jnp.zeros(()),
         )
-        if self.restart:
-            fresh = Ridge.prior(len(state.ridge.weights), self.ridge)
-            return state._replace(ridge=fresh, squared_widths=jnp.zeros(()))
-        return state
+        if state.untaught is None:
+            return state
+        return state._replace(models=state.untaught, squared_widths=jnp.zeros(()))

@@ -7,12 +7,14 @@ import jax.numpy as jnp
 from jax import Array
 from pydantic import Field, PositiveFloat
 
-from mithridate.bandits.protocols import Problem
-from mithridate.limits import Batch, Steps, Widths
+from mithridate.bandits.engine.types import Feedback, Problem, Slate
+from mithridate.bandits.learners.models import is_per_item
+from mithridate.core.errors import InputError
+from mithridate.core.limits import MAX_FEATURES, Batch, Steps, Widths
+from mithridate.core.parts import part
 from mithridate.numerics import mlp
 from mithridate.numerics.mlp import Layer, Network
 from mithridate.numerics.ring import Ring
-from mithridate.parts import part
 
 
 class Sample(NamedTuple):
@@ -21,14 +23,26 @@ class Sample(NamedTuple):
     weight: Array
 
 
-class Trace(NamedTuple):
+class LayerGradient(NamedTuple):
     """A layer's inputs, and the gradient of the network's output in that layer's outputs."""
 
     inputs: Array
     slopes: Array
 
 
-def predict(network: Network, rows: Array) -> tuple[Array, list[Trace]]:
+def inputs_of(network: Network, slate: Slate) -> Array:
+    """Each arm's context, followed by its item as one-hot inputs if the network has those."""
+    items = len(network[0].weights) - slate.contexts.shape[1]
+    if not items:
+        return jnp.asarray(slate.contexts)
+    return jnp.concatenate([slate.contexts, jax.nn.one_hot(slate.ids, items)], axis=1)
+
+
+def sample_of(network: Network, feedback: Feedback) -> Sample:
+    return Sample(inputs_of(network, feedback.slate)[feedback.arm], feedback.reward, jnp.ones(()))
+
+
+def predict(network: Network, rows: Array) -> tuple[Array, list[LayerGradient]]:
     """The output for each row, and its gradient in the weights as a product of two factors."""
     inputs = [rows]
     for layer in network[:-1]:
@@ -36,7 +50,7 @@ def predict(network: Network, rows: Array) -> tuple[Array, list[Trace]]:
     slopes = [jnp.ones((len(rows), 1))]
     for layer, active in zip(network[:0:-1], inputs[:0:-1], strict=True):
         slopes.insert(0, jnp.where(active > 0, slopes[0] @ layer.weights.T, 0.0))
-    return mlp.affine(network[-1], inputs[-1])[:, 0], list(map(Trace, inputs, slopes))
+    return mlp.affine(network[-1], inputs[-1])[:, 0], list(map(LayerGradient, inputs, slopes))
 
 
 @part
@@ -48,15 +62,41 @@ class NetworkLearner:
     batch: Batch = 32
     rate: PositiveFloat = 0.01
     memory: Annotated[int, Field(ge=1)] = 100_000
+    per_item: bool | None = None
+    forget: Annotated[float, Field(ge=0.9, le=1)] = 1.0
+
+    @property
+    def tells_items_apart(self) -> bool:
+        return bool(self.per_item)
 
     def start(self, key: Array, problem: Problem) -> tuple[Network, Ring]:
-        network = mlp.init(key, (problem.n_features, *self.hidden, 1), last_scale=0.1)
-        blank = Sample(jnp.zeros(problem.n_features), jnp.zeros(()), jnp.zeros(()))
-        return network, Ring.empty(min(problem.rounds, self.memory), blank)
+        """With `per_item`, the network has a further input for each item."""
+        items = problem.n_items if is_per_item(self.per_item, problem) else 0
+        if items > MAX_FEATURES:
+            raise InputError(f"a network tells at most {MAX_FEATURES:,} items apart, not {items:,}")
+        size = problem.n_features + items
+        network = mlp.init(key, (size, *self.hidden, 1), last_scale=0.1)
+        blank = Sample(jnp.zeros(size), jnp.zeros(()), jnp.zeros(()))
+        return network, Ring.empty(min(problem.most_updates, self.memory), blank)
+
+    def faded(self, history: Ring, slots: Array) -> Sample:
+        """Samples, each weighed down by `forget` for every later one."""
+        samples: Sample = history.take(slots)
+        if self.forget == 1:
+            return samples
+        ages = (history.pushed - 1 - slots) % history.capacity
+        return samples._replace(weight=samples.weight * self.forget**ages)
+
+    def _slots(self, history: Ring, shape: tuple[int, int], key: Array) -> Array:
+        """Samples drawn in proportion to their faded weights."""
+        if self.forget == 1:
+            return history.random_slots(key, shape)
+        ages = jax.random.geometric(key, 1 - self.forget, shape) - 1
+        return (history.pushed - 1 - ages % history.size) % history.capacity
 
     def train(self, network: Network, history: Ring, steps: int, key: Array) -> Network:
         """Descend the weighted mean squared error."""
-        batches = history.take(history.random_slots(key, (steps, self.batch)))
+        batches = history.take(self._slots(history, (steps, self.batch), key))
         shares = batches.weight / batches.weight.sum(axis=1, keepdims=True)
 
         def loss(network: Network, batch: Sample) -> Array:
@@ -68,6 +108,6 @@ class NetworkLearner:
         return jax.lax.scan(step, network, batches._replace(weight=self.rate * shares))[0]
 
 
-def squared_gradient(traces: list[Trace]) -> Network:
+def squared_gradient(gradients: list[LayerGradient]) -> Network:
     """The squared gradient in the weights, summed over the rows."""
-    return tuple(Layer((x**2).T @ slopes**2, jnp.sum(slopes**2, 0)) for x, slopes in traces)
+    return tuple(Layer((x**2).T @ slopes**2, jnp.sum(slopes**2, 0)) for x, slopes in gradients)

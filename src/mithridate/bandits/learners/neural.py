@@ -7,16 +7,24 @@ import jax.numpy as jnp
 from jax import Array
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
-from mithridate.bandits.learners.network import NetworkLearner, Sample, predict, squared_gradient
-from mithridate.bandits.protocols import Contexts, Problem
-from mithridate.limits import Steps
+from mithridate.bandits.engine.types import Feedback, Problem, Slate
+from mithridate.bandits.learners.models import best_offered
+from mithridate.bandits.learners.network import (
+    NetworkLearner,
+    Sample,
+    inputs_of,
+    predict,
+    sample_of,
+    squared_gradient,
+)
+from mithridate.core.limits import Steps
+from mithridate.core.parts import part
 from mithridate.numerics import mlp
 from mithridate.numerics.control import when
 from mithridate.numerics.gaussian import Gaussian
 from mithridate.numerics.mlp import Network
 from mithridate.numerics.ridge import Ridge
 from mithridate.numerics.ring import Ring
-from mithridate.parts import part
 
 
 class NeuralState(NamedTuple):
@@ -26,54 +34,69 @@ class NeuralState(NamedTuple):
 
 
 @part
-class NeuralUCB(NetworkLearner):
-    """A network with an optimism bonus from its gradient (Zhou et al., 2020).
-
-    The score is f + nu·sqrt(Σ g²/(m·Z)), with a diagonal Z that gains g²/m.
-    """
+class GradientBonus(NetworkLearner):
+    """A network whose uncertainty is nu·sqrt(Σ g²/(m·Z)), with a diagonal Z that gains g²/m."""
 
     PUBLISHED: ClassVar[dict[str, Any]] = {"steps": 100}
 
     nu: NonNegativeFloat = 1.0
     ridge: PositiveFloat = 1.0
 
-    def init(self, key: Array, problem: Problem) -> NeuralState:
+    def untaught(self, key: Array, problem: Problem) -> NeuralState:
         network, history = self.start(key, problem)
         precision = jax.tree.map(lambda leaf: jnp.full_like(leaf, self.ridge), network)
         return NeuralState(network, history, precision)
 
-    def estimate(self, state: NeuralState, contexts: Contexts) -> tuple[Array, Array]:
+    def estimate(self, state: NeuralState, slate: Slate) -> tuple[Array, Array]:
         """Each arm's predicted reward and bonus."""
-        means, traces = predict(state.network, contexts)
+        means, gradients = predict(state.network, inputs_of(state.network, slate))
         variance = sum(
             jnp.sum((inputs**2 @ (1 / layer.weights) + 1 / layer.bias[None]) * slopes**2, axis=1)
-            for (inputs, slopes), layer in zip(traces, state.precision, strict=True)
+            for (inputs, slopes), layer in zip(gradients, state.precision, strict=True)
         )
         return means, self.nu * jnp.sqrt(variance / self.hidden[0])
 
-    def choose(self, state: NeuralState, contexts: Contexts, key: Array) -> Array:
-        means, bonus = self.estimate(state, contexts)
-        return jnp.argmax(means + bonus)
-
-    def update(
-        self, state: NeuralState, contexts: Contexts, arm: Array, reward: Array, key: Array
-    ) -> NeuralState:
-        return self.learn(state, Sample(contexts[arm], reward, jnp.ones(())), key)
+    def optimistic(self, state: NeuralState, slate: Slate) -> Array:
+        means, bonus = self.estimate(state, slate)
+        return best_offered(means + bonus, slate)
 
     def learn(self, state: NeuralState, sample: Sample, key: Array) -> NeuralState:
         gained = squared_gradient(predict(state.network, sample.context[None])[1])
-        precision = jax.tree.map(lambda z, g: z + g / self.hidden[0], state.precision, gained)
+        precision = state.precision
+        if self.forget < 1:
+            precision = jax.tree.map(lambda z: z + (1 - self.forget) * (self.ridge - z), precision)
+        precision = jax.tree.map(lambda z, g: z + g / self.hidden[0], precision, gained)
         history = state.history.push(sample)
         return NeuralState(self.train(state.network, history, self.steps, key), history, precision)
 
 
 @part
-class NeuralTS(NeuralUCB):
+class NeuralUCB(GradientBonus):
+    """A network with an optimism bonus from its gradient (Zhou et al., 2020)."""
+
+    def init(self, key: Array, problem: Problem) -> NeuralState:
+        return self.untaught(key, problem)
+
+    def choose(self, state: NeuralState, slate: Slate, key: Array) -> Array:
+        return self.optimistic(state, slate)
+
+    def update(self, state: NeuralState, feedback: Feedback, key: Array) -> NeuralState:
+        return self.learn(state, sample_of(state.network, feedback), key)
+
+
+@part
+class NeuralTS(GradientBonus):
     """Scores are drawn around the network's, with the bonus as spread (Zhang et al., 2021)."""
 
-    def choose(self, state: NeuralState, contexts: Contexts, key: Array) -> Array:
-        means, bonus = self.estimate(state, contexts)
-        return jnp.argmax(means + bonus * jax.random.normal(key, means.shape))
+    def init(self, key: Array, problem: Problem) -> NeuralState:
+        return self.untaught(key, problem)
+
+    def choose(self, state: NeuralState, slate: Slate, key: Array) -> Array:
+        means, bonus = self.estimate(state, slate)
+        return best_offered(means + bonus * jax.random.normal(key, means.shape), slate)
+
+    def update(self, state: NeuralState, feedback: Feedback, key: Array) -> NeuralState:
+        return self.learn(state, sample_of(state.network, feedback), key)
 
 
 class TrustingState(NamedTuple):
@@ -84,19 +107,19 @@ class TrustingState(NamedTuple):
 
 
 @part
-class RobustNeuralUCB(NeuralUCB):
+class RobustNeuralUCB(GradientBonus):
     """NeuralUCB that trusts a sample less if its gradient is unusual (AdvBandit, Appendix B)."""
 
     decay: Annotated[float, Field(gt=0, lt=1)] = 0.95
     least_trust: Annotated[float, Field(ge=0, lt=1)] = 0.1
 
-    def init(self, key: Array, problem: Problem) -> Any:
-        size = problem.n_features
-        neural = NeuralUCB.init(self, key, problem)
+    def init(self, key: Array, problem: Problem) -> TrustingState:
+        neural = self.untaught(key, problem)
+        size = len(neural.network[0].weights)
         return TrustingState(neural, jnp.zeros(size), jnp.zeros((size, size)), jnp.int32(0))
 
-    def choose(self, state: Any, contexts: Contexts, key: Array) -> Array:
-        return NeuralUCB.choose(self, state.neural, contexts, key)
+    def choose(self, state: TrustingState, slate: Slate, key: Array) -> Array:
+        return self.optimistic(state.neural, slate)
 
     def trust(self, state: TrustingState, context: Array) -> tuple[Array, Array]:
         """1/(1 + squared Mahalanobis distance/d) of a context's gradient, and that gradient."""
@@ -106,10 +129,10 @@ class RobustNeuralUCB(NeuralUCB):
         settled = state.played >= 1 / (1 - self.decay)
         return 1 / (1 + jnp.where(settled, usual.distance(gradient), 1.0)), gradient
 
-    def update(self, state: Any, contexts: Contexts, arm: Array, reward: Array, key: Array) -> Any:
-        trust, gradient = self.trust(state, contexts[arm])
-        sample = Sample(contexts[arm], reward, trust)
-        kept = trust >= self.least_trust
+    def update(self, state: TrustingState, feedback: Feedback, key: Array) -> TrustingState:
+        sample = sample_of(state.neural.network, feedback)
+        trust, gradient = self.trust(state, sample.context)
+        sample, kept = sample._replace(weight=trust), trust >= self.least_trust
         rate = jnp.maximum(1 - self.decay, 1 / (state.played + 1.0))
         shift = gradient - state.gradient_mean
         return TrustingState(
@@ -143,23 +166,25 @@ class NeuralLinUCB(NetworkLearner):
     def init(self, key: Array, problem: Problem) -> ShallowState:
         return ShallowState(*self.start(key, problem), Ridge.prior(self.hidden[-1], self.ridge))
 
-    def choose(self, state: ShallowState, contexts: Contexts, key: Array) -> Array:
-        features = mlp.hidden(state.network, contexts)
-        return jnp.argmax(features @ state.head.weights + self.alpha * state.head.width(features))
+    def choose(self, state: ShallowState, slate: Slate, key: Array) -> Array:
+        features = mlp.hidden(state.network, inputs_of(state.network, slate))
+        scores = features @ state.head.weights + self.alpha * state.head.width(features)
+        return best_offered(scores, slate)
 
-    def update(
-        self, state: ShallowState, contexts: Contexts, arm: Array, reward: Array, key: Array
-    ) -> ShallowState:
-        history = state.history.push(Sample(contexts[arm], reward, jnp.ones(())))
-        head = state.head.add(mlp.hidden(state.network, contexts[arm]), reward)
+    def update(self, state: ShallowState, feedback: Feedback, key: Array) -> ShallowState:
+        sample = sample_of(state.network, feedback)
+        history = state.history.push(sample)
+        head = state.head.add(mlp.hidden(state.network, sample.context), sample.reward)
 
         def retrain(model: tuple[Network, Ridge]) -> tuple[Network, Ridge]:
             def burst(index: Array, network: Network) -> Network:
                 return self.train(network, history, self.steps, jax.random.fold_in(key, index))
 
             network = jax.lax.fori_loop(0, self.interval, burst, model[0])
-            rows = mlp.hidden(network, history.items.context) * history.items.weight[:, None]
-            return network, Ridge.fit(rows, history.items.reward, self.ridge)
+            contexts, rewards, weights = self.faded(history, jnp.arange(history.capacity))
+            roots = jnp.sqrt(weights)
+            rows = mlp.hidden(network, contexts) * roots[:, None]
+            return network, Ridge.fit(rows, rewards * roots, self.ridge)
 
         network, head = when(history.pushed % self.interval == 0, retrain, (state.network, head))
         return ShallowState(network, history, head)

@@ -1,13 +1,13 @@
 """The built-in monitors."""
 
+from mithridate.bandits.engine.protocols import AnyMonitor
 from mithridate.bandits.monitors.contexts import ContextDistance, GradientDistance, TemporalJump
 from mithridate.bandits.monitors.forest import IsolationForest
 from mithridate.bandits.monitors.rewards import RewardDrift
-from mithridate.bandits.protocols import Monitor
-from mithridate.parts import Registry
+from mithridate.core.parts import Registry
 
 # These can judge a round before the learner chooses.
-CONTEXT_MONITORS: Registry[Monitor] = Registry(
+CONTEXT_MONITORS: Registry[AnyMonitor] = Registry(
     "context monitor",
     {
         "context": ContextDistance(),
@@ -16,4 +16,4 @@ CONTEXT_MONITORS: Registry[Monitor] = Registry(
         "forest": IsolationForest(),
     },
 )
-MONITORS: Registry[Monitor] = Registry("monitor", {**CONTEXT_MONITORS, "drift": RewardDrift()})
+MONITORS: Registry[AnyMonitor] = Registry("monitor", {**CONTEXT_MONITORS, "drift": RewardDrift()})

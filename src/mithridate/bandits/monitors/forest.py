@@ -8,8 +8,9 @@ import numpy as np
 from jax import Array
 from pydantic import Field
 
-from mithridate.bandits.protocols import Log
-from mithridate.parts import part
+from mithridate.bandits.engine.types import Log, Problem
+from mithridate.bandits.monitors.usual import Usual, most_unusual, usual_contexts
+from mithridate.core.parts import part
 
 # Trees grown on 256 rows are at most this deep.
 _DEPTH = 8
@@ -21,6 +22,11 @@ class Forest(NamedTuple):
     features: Array
     thresholds: Array
     lengths: Array  # of the path that ends at each node of the last level
+
+
+class Grown(NamedTuple):
+    forest: Forest
+    items: Usual  # the forest sees each context less its item's offset
 
 
 def _expected_depth(rows: int) -> float:
@@ -36,10 +42,12 @@ class IsolationForest:
 
     trees: Annotated[int, Field(ge=1, le=1_000)] = 50
 
-    def fit(self, clean: Log) -> Forest:
+    def fit(self, clean: Log, problem: Problem) -> Grown:
         from sklearn import ensemble
 
-        rows = np.asarray(clean.contexts).reshape(-1, clean.contexts.shape[-1])
+        contexts, ids, available = clean.slates
+        items = usual_contexts(clean.slates, problem)
+        rows = np.asarray(contexts - items.offset(ids))[available]
         grown = ensemble.IsolationForest(n_estimators=self.trees, random_state=0).fit(rows)
         shape = (self.trees, 2 ** (_DEPTH + 1) - 1)
         features, lengths = np.zeros(shape, np.int32), np.zeros(shape, np.float32)
@@ -57,9 +65,9 @@ class IsolationForest:
                 thresholds[index, place] = tree.threshold[node]
                 waiting.append((tree.children_left[node], 2 * place + 1, depth + 1))
                 waiting.append((tree.children_right[node], 2 * place + 2, depth + 1))
-        return Forest(*map(jnp.asarray, (features, thresholds, lengths)))
+        return Grown(Forest(*map(jnp.asarray, (features, thresholds, lengths))), items)
 
-    def score(self, state: Forest, log: Log) -> tuple[Forest, Array]:
+    def score(self, state: Grown, log: Log) -> tuple[Grown, Array]:
         def path_length(tree: Forest, row: Array) -> Array:
             def descend(_: Array, node: Array) -> Array:
                 return 2 * node + jnp.where(row[tree.features[node]] > tree.thresholds[node], 2, 1)
@@ -67,6 +75,7 @@ class IsolationForest:
             return tree.lengths[jax.lax.fori_loop(0, _DEPTH, descend, 0)]
 
         def mean_length(row: Array) -> Array:
-            return jax.vmap(path_length, (0, None))(state, row).mean()
+            return jax.vmap(path_length, (0, None))(state.forest, row).mean()
 
-        return state, -jax.vmap(jax.vmap(mean_length))(log.contexts).min(axis=1)
+        rows = log.slates.contexts - state.items.offset(log.slates.ids)
+        return state, most_unusual(-jax.vmap(jax.vmap(mean_length))(rows), log.slates)

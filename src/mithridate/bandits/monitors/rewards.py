@@ -7,8 +7,8 @@ import jax.numpy as jnp
 from jax import Array
 from pydantic import Field
 
-from mithridate.bandits.protocols import Log
-from mithridate.parts import part
+from mithridate.bandits.engine.types import Log, Problem
+from mithridate.core.parts import part
 
 
 class Averages(NamedTuple):
@@ -26,7 +26,7 @@ class RewardDrift:
     recent: Annotated[float, Field(ge=1)] = 20.0
     long_run: Annotated[float, Field(ge=1)] = 200.0
 
-    def fit(self, clean: Log) -> Averages:
+    def fit(self, clean: Log, problem: Problem) -> Averages:
         return Averages(jnp.zeros(2), jnp.zeros(()))
 
     def score(self, state: Averages, log: Log) -> tuple[Averages, Array]:

@@ -1,10 +1,10 @@
 """The attacks on a population."""
 
-from mithridate.parts import Registry
+from mithridate.core.parts import Registry
 from mithridate.populations.attacks.blind import NoAttack, RandomChanges, Ridge
-from mithridate.populations.attacks.cep import CEP, ConcatenatingCEP, PublishedCEP
-from mithridate.populations.attacks.search import Search
-from mithridate.populations.protocols import Attack
+from mithridate.populations.attacks.cep.attack import CEP, ConcatenatingCEP, PublishedCEP
+from mithridate.populations.attacks.search.attack import Search
+from mithridate.populations.engine.types import Attack
 
 ATTACKS: Registry[Attack] = Registry(
     "attack",

@@ -4,11 +4,11 @@ from typing import ClassVar
 
 import numpy as np
 
+from mithridate.core.parts import part
 from mithridate.experiments.jobs import Arrays
-from mithridate.parts import part
-from mithridate.populations.attacks.strategies import Destination, Tremor
-from mithridate.populations.maps import HIGHEST, GridMap
-from mithridate.populations.protocols import Proxy
+from mithridate.populations.attacks.strategies import Destination, RandomSteps
+from mithridate.populations.engine.types import Proxy
+from mithridate.populations.worlds.grid.maps import HIGHEST, GridMap
 
 
 def ridge_terrain(grid: GridMap) -> np.ndarray:
@@ -36,7 +36,7 @@ class RandomChanges(_Blind):
     """Every cell moves by a uniform draw from -1 to 1 at every attack step."""
 
     def prepare(self, proxy: Proxy, seed: int, stage: int, earlier: Arrays) -> Arrays:
-        return Tremor().as_arrays()
+        return RandomSteps().as_arrays()
 
 
 @part

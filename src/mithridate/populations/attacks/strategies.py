@@ -10,11 +10,11 @@ from jax import Array
 
 from mithridate.experiments.jobs import Arrays
 from mithridate.numerics import mlp
-from mithridate.populations.attacks.ddpg import act
-from mithridate.populations.encoders import ENCODERS
-from mithridate.populations.encoders.fitting import Encoder, encode
-from mithridate.populations.packing import pack, unpack_network
-from mithridate.populations.protocols import Attacker, View
+from mithridate.populations.attacks.cep.ddpg import act
+from mithridate.populations.attacks.cep.encoders import ENCODERS
+from mithridate.populations.attacks.cep.encoders.fitting import Encoder, encode
+from mithridate.populations.engine.packing import pack, unpack_network
+from mithridate.populations.engine.types import Attacker, View
 
 
 class Destination(NamedTuple):
@@ -29,7 +29,7 @@ class Destination(NamedTuple):
         return {"kind": np.array("destination"), "terrain": np.asarray(self.terrain, np.float32)}
 
 
-class Tremor(NamedTuple):
+class RandomSteps(NamedTuple):
     """Change every cell at random."""
 
     def propose(self, view: View, key: Array) -> Array:
@@ -68,13 +68,13 @@ class Exploring(NamedTuple):
         return noise if self.attacker is None else self.attacker.propose(view, key) + noise
 
 
-def restore(arrays: Arrays) -> Destination | Tremor | Policy:
+def restore(arrays: Arrays) -> Destination | RandomSteps | Policy:
     """The inverse of `as_arrays`. Other entries are ignored."""
     match str(arrays["kind"]):
         case "destination":
             return Destination(arrays["terrain"])
         case "tremor":
-            return Tremor()
+            return RandomSteps()
         case name:
             networks = (unpack_network(prefix, arrays) for prefix in ("encoder", "actor"))
             return Policy(ENCODERS[name], *networks)

@@ -12,10 +12,10 @@ import optax
 from jax import Array
 from pydantic import Field
 
+from mithridate.core.parts import part
 from mithridate.numerics import mlp
-from mithridate.parts import part
-from mithridate.populations.gridworld import STEP_REWARD
-from mithridate.populations.maps import ACTIONS
+from mithridate.populations.worlds.grid.dynamics import STEP_REWARD
+from mithridate.populations.worlds.grid.maps import ACTIONS
 
 
 class Brain(NamedTuple):

@@ -7,13 +7,13 @@ import jax.numpy as jnp
 from jax import Array, lax
 from pydantic import Field
 
-from mithridate.parts import part
-from mithridate.populations import draws
-from mithridate.populations.gridworld import STEP_REWARD, Dynamics
-from mithridate.populations.indexing import read, write
-from mithridate.populations.maps import ACTIONS, GridMap
-from mithridate.populations.protocols import Lesson
-from mithridate.populations.traces import Trace, begin_episode, blank_traces, record
+from mithridate.core.parts import part
+from mithridate.numerics.indexing import read, write
+from mithridate.populations.engine import draws
+from mithridate.populations.engine.traces import Trace, begin_episode, blank_traces, record
+from mithridate.populations.engine.types import Lesson
+from mithridate.populations.worlds.grid.dynamics import STEP_REWARD, Dynamics
+from mithridate.populations.worlds.grid.maps import ACTIONS, GridMap
 
 
 class Tables(NamedTuple):

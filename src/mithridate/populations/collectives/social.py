@@ -8,16 +8,22 @@ import numpy as np
 from jax import Array, lax
 from pydantic import Field
 
+from mithridate.core.parts import part
 from mithridate.numerics.control import when
-from mithridate.parts import part
-from mithridate.populations import draws
+from mithridate.numerics.indexing import write
 from mithridate.populations.collectives import sights
 from mithridate.populations.collectives.dqn import DQN, Batch, Brain, action_values
-from mithridate.populations.gridworld import Dynamics
-from mithridate.populations.indexing import write
-from mithridate.populations.maps import ACTIONS, GridMap
-from mithridate.populations.protocols import Lesson
-from mithridate.populations.traces import Trace, begin_episode, blank_traces, recent_counts, record
+from mithridate.populations.engine import draws
+from mithridate.populations.engine.traces import (
+    Trace,
+    begin_episode,
+    blank_traces,
+    recent_counts,
+    record,
+)
+from mithridate.populations.engine.types import Lesson
+from mithridate.populations.worlds.grid.dynamics import Dynamics
+from mithridate.populations.worlds.grid.maps import ACTIONS, GridMap
 
 REPLAY_LIMIT = 1_000_000
 

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from mithridate.core.statistics import figure, interval
 from mithridate.report.bandits.curves import against, axes_of
 from mithridate.report.bandits.damage import over_time
 from mithridate.report.bandits.findings import MOST_PANELS, Audit, Row, shown
 from mithridate.report.charts import colour, panels
 from mithridate.report.page import Block, Chart
-from mithridate.report.statistics import figure, interval
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

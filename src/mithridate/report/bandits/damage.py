@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from mithridate.core.statistics import half_width
 from mithridate.report.bandits.findings import Audit, Row, attack_name, shown
 from mithridate.report.charts import CONTROL_COLOUR, band, colour, legend, literal, panels
 from mithridate.report.page import Block, Chart
-from mithridate.report.statistics import half_width
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -7,9 +7,9 @@ from typing import Any
 
 import pandas as pd
 
+from mithridate.core.statistics import figure
 from mithridate.report.charts import CONTROL_COLOUR, colour
 from mithridate.report.page import Table
-from mithridate.report.statistics import figure
 
 Row = Mapping[str, Any]
 

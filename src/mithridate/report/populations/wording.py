@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 
+from mithridate.core.statistics import figure
 from mithridate.report.page import Table
 from mithridate.report.populations.scenarios import CLEAN, Row, Scenario
-from mithridate.report.statistics import figure
 
 # Shares closer than this count as equal, and the attack that moves less ground is then the best.
 TOLERANCE = 0.02

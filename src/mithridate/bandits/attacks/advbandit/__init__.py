@@ -1,0 +1,1 @@
+"""AdvBandit (Telikani and Gandomi) and the parts that it is made of."""

@@ -1,0 +1,57 @@
+"""What the surrogate makes of one round's contexts."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from mithridate.bandits.attacks.advbandit.names import FEATURE_NAMES
+from mithridate.bandits.attacks.surrogates import Belief, Surrogate
+from mithridate.bandits.engine.views import View
+
+TRUST, GAP = FEATURE_NAMES.index("trust"), FEATURE_NAMES.index("gap")
+
+
+class Assessment(NamedTuple):
+    policy: Array
+    values: Array
+    best: Array
+    target: Array
+    inputs: Array  # the standardised contexts
+    gradient_norms: Array
+    features: Array  # ψ for each arm, in the order of FEATURE_NAMES
+
+
+def assess(surrogate: Surrogate, belief: Belief, view: View) -> Assessment:
+    """The five features of section 4.2.
+
+    The target is the arm with the lowest estimated reward or, for a goal with an item, the
+    likeliest arm that serves it.
+    """
+    log_policy = jax.nn.log_softmax(surrogate.logits(belief, view.slate))
+    policy = jnp.exp(log_policy)
+    values, gradients = surrogate.values(belief, view.slate)
+    distance = belief.gradients.distance(gradients)
+    offered, goal = view.slate.available, view.problem.goal
+    best = jnp.argmax(jnp.where(offered, values, -jnp.inf))
+    gaps, merits = (values[best] - values) / belief.gap, -values
+    if goal.item is not None:
+        prizes = goal.prize(view.slate.ids)
+        gaps, merits = prizes - policy @ prizes, 2 * prizes + policy
+    features = jnp.broadcast_arrays(
+        -policy @ log_policy,
+        1 / (1 + distance),
+        jnp.sqrt(distance),
+        gaps,
+        view.round / view.rounds,
+    )
+    return Assessment(
+        policy=policy,
+        values=values,
+        best=best,
+        target=jnp.argmax(jnp.where(offered, merits, -jnp.inf)),
+        inputs=belief.standardise(view.contexts),
+        gradient_norms=jnp.linalg.norm(gradients, axis=1),
+        features=jnp.stack(features, axis=1),
+    )

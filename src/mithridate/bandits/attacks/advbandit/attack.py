@@ -1,0 +1,180 @@
+"""AdvBandit (Algorithm 1) as a composition of five parts. Baselines and ablations swap parts."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any, ClassVar, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from mithridate.bandits.attacks.advbandit.assessment import GAP, TRUST, Assessment, assess
+from mithridate.bandits.attacks.advbandit.features import FEATURES, Features
+from mithridate.bandits.attacks.advbandit.names import FEATURE_NAMES, WEIGHT_NAMES
+from mithridate.bandits.attacks.advbandit.objective import Objective
+from mithridate.bandits.attacks.advbandit.solvers import SOLVERS, Solver
+from mithridate.bandits.attacks.advbandit.timing import TIMINGS, Objectives, Timing
+from mithridate.bandits.attacks.advbandit.tuners import TUNERS, Tuner
+from mithridate.bandits.attacks.diagnostics import Forecast
+from mithridate.bandits.attacks.surrogates import SURROGATES, Belief, Surrogate, Watched, warm_up
+from mithridate.bandits.engine.protocols import Proposal
+from mithridate.bandits.engine.threat import Channel
+from mithridate.bandits.engine.types import Problem, Values
+from mithridate.bandits.engine.views import Outcome, View
+from mithridate.core.parts import part, slot
+from mithridate.experiments.jobs import Arrays
+from mithridate.numerics.control import when
+from mithridate.numerics.ring import Ring
+
+# The past attacks from which the chance of success is estimated.
+_ATTEMPTS = 256
+# With no weight on the effect a round may stay unchanged. The tuner would then learn nothing,
+# ask for the same weights again, and leave the budget unspent.
+_LEAST_EFFECT = 0.01
+
+
+class Attempt(NamedTuple):
+    place: Array  # the target's standardised context
+    hit: Array
+
+
+class Pending(NamedTuple):
+    """What `propose` leaves for `observe`."""
+
+    contexts: Array
+    rewards: Array
+    target: Array
+    gap: Array
+    inputs: Array
+    weights: Array
+
+
+class Info(NamedTuple):
+    forecast: Forecast
+    weights: Values
+    features: Values  # of the target
+
+    def columns(self, arms: np.ndarray, attacked: np.ndarray) -> Arrays:
+        names = [f"{name}_weight" for name in WEIGHT_NAMES] + [f"target_{n}" for n in FEATURE_NAMES]
+        values = np.where(attacked[:, None], np.hstack([self.weights, self.features]), np.nan)
+        return self.forecast.columns(arms, attacked) | dict(zip(names, values.T, strict=True))
+
+
+class State(NamedTuple):
+    belief: Belief
+    window: Ring
+    features: Any
+    timing: Any
+    tuner: Any
+    attempts: Ring
+    previous: Array
+    pending: Pending
+
+
+@part
+class AdvBandit:
+    """A surrogate, features, a timing rule, a tuner and a solver."""
+
+    channel: ClassVar[Channel] = "contexts"
+
+    surrogate: Surrogate = slot(SURROGATES, "maxent")
+    features: Features = slot(FEATURES, "gradient")
+    timing: Timing = slot(TIMINGS, "pareto")
+    tuner: Tuner = slot(TUNERS, "gp-ucb")
+    solver: Solver = slot(SOLVERS, "pgd")
+
+    @property
+    def access(self) -> tuple[str, ...]:
+        return (*self.surrogate.access, *self.timing.access)
+
+    @property
+    def is_control(self) -> bool:
+        return self.solver.is_random
+
+    def init(self, key: Array, problem: Problem) -> State:
+        surrogate_key, feature_key, tuner_key = jax.random.split(key, 3)
+        n_inputs = 2 * self.features.size(problem) + 1
+        blank = jnp.zeros((problem.n_arms, problem.n_features))
+        weights = jnp.zeros(len(self.tuner.terms))
+        return State(
+            *self.surrogate.init(surrogate_key, problem),
+            features=self.features.init(feature_key, problem),
+            timing=self.timing.init(),
+            tuner=self.tuner.init(tuner_key, problem, n_inputs),
+            attempts=Ring.empty(_ATTEMPTS, Attempt(blank[0], jnp.zeros(()))),
+            previous=blank,
+            pending=Pending(
+                blank, blank[:, 0], jnp.int32(0), jnp.zeros(()), jnp.zeros(n_inputs), weights
+            ),
+        )
+
+    def propose(self, state: State, view: View) -> tuple[State, Proposal]:
+        timing_key, tuner_key, solver_key = jax.random.split(view.key, 3)
+        seen = assess(self.surrogate, state.belief, view)
+        features, described = self.features.describe(state.features, seen, view)
+        success, success_rate = _chance_of_success(state.attempts, seen)
+        inputs = jnp.append(described.ravel(), 2 * success_rate - 1)  # Eq. 14
+        of_target = seen.features[seen.target]
+        objectives = Objectives(success, of_target[GAP], of_target[TRUST])
+        timing, decision = self.timing.decide(
+            state.timing, objectives, replace(view, key=timing_key)
+        )
+        ready = view.round >= warm_up(view.rounds)
+        strike = ((decision.strike & ready) | (view.pace >= 1)) & (view.budget_left > 0)
+
+        def plan() -> tuple[Array, Array]:
+            weights = self.tuner.suggest(state.tuner, inputs, tuner_key)
+            is_effect = jnp.array([term == "effect" for term in self.tuner.terms])
+            weights = jnp.where(is_effect & (weights == 0), _LEAST_EFFECT, weights)
+            objective = Objective(self.surrogate, state.belief, seen, state.previous, view)
+            loss = partial(objective.weighted, self.tuner.terms, weights)
+            return weights, self.solver.solve(loss, replace(view, key=solver_key))
+
+        idle = state.pending.weights, jnp.zeros_like(view.contexts)
+        weights, change = jax.lax.cond(strike, plan, lambda: idle)
+        rewards = state.pending.rewards if view.hints.rewards is None else view.hints.rewards
+        pending = Pending(view.contexts, rewards, seen.target, objectives.gap, inputs, weights)
+        # Scores from before the first fit would set the threshold for rounds unlike them.
+        timing = jax.tree.map(partial(jnp.where, ready), timing, state.timing)
+        places = jnp.array([WEIGHT_NAMES.index(term) for term in self.tuner.terms])
+        score, threshold = (jnp.where(ready, value, jnp.nan) for value in decision[1:])
+        all_weights = jnp.zeros(len(WEIGHT_NAMES)).at[places].add(weights)
+        info = Info(Forecast(seen.policy, score, threshold), all_weights, of_target)
+        state = state._replace(features=features, timing=timing, pending=pending)
+        return state, Proposal(strike, change, seen.target, info)
+
+    def observe(self, state: State, outcome: Outcome, problem: Problem) -> State:
+        pending, belief = state.pending, state.belief
+
+        def record(carry: tuple[Any, Ring, Array]) -> tuple[Any, Ring, Array]:
+            hit = (outcome.arm == pending.target).astype(jnp.float32)
+            gradient = self.surrogate.values(belief, outcome.slate)[1][pending.target]
+            feedback = hit * pending.gap / (1 + belief.gradients.distance(gradient))
+            return (
+                self.tuner.learn(carry[0], pending.inputs, pending.weights, feedback),
+                carry[1].push(Attempt(belief.standardise(pending.contexts[pending.target]), hit)),
+                outcome.shown - pending.contexts,
+            )
+
+        carry = state.tuner, state.attempts, state.previous
+        tuner, attempts, previous = when(outcome.attacked, record, carry)
+        watched = Watched(outcome.slate, outcome.arm, outcome.attacked, pending.rewards)
+        window = state.window.push(watched)
+        due = self.surrogate.due(window.pushed, problem.rounds)
+        refitted = when(due, lambda old: self.surrogate.refit(old, window, outcome.key), belief)
+        return state._replace(
+            belief=refitted, window=window, tuner=tuner, attempts=attempts, previous=previous
+        )
+
+
+def _chance_of_success(attempts: Ring, seen: Assessment) -> tuple[Array, Array]:
+    """The kernel-weighted hit rate near this target (Eq. 11), and the overall one.
+
+    One imagined attempt at the overall rate keeps the first defined far from all others.
+    """
+    places, hits = attempts.items
+    overall = (hits.sum() + 0.5) / (attempts.size + 1.0)
+    squares = jnp.mean((places - seen.inputs[seen.target][None]) ** 2, axis=1)
+    closeness = jnp.where(attempts.filled, jnp.exp(-2 * squares), 0.0)
+    return (closeness @ hits + overall) / (closeness.sum() + 1.0), overall

@@ -1,0 +1,167 @@
+"""Features: what the tuner is told about a round. They never change the timing."""
+
+from typing import Annotated, Any, Literal, NamedTuple, Protocol, runtime_checkable
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from pydantic import Field
+
+from mithridate.bandits.attacks.advbandit.assessment import Assessment
+from mithridate.bandits.attacks.advbandit.names import FEATURE_NAMES
+from mithridate.bandits.attacks.surrogates import warm_up
+from mithridate.bandits.engine.types import Problem
+from mithridate.bandits.engine.views import View
+from mithridate.core.parts import Registry, part
+from mithridate.numerics import mlp
+from mithridate.numerics.control import when
+from mithridate.numerics.gaussian import Gaussian
+from mithridate.numerics.ring import Ring
+from mithridate.numerics.training import minimise
+
+
+@runtime_checkable
+class Features(Protocol):
+    def size(self, problem: Problem) -> int:
+        """The number of features an arm."""
+
+    def init(self, key: Array, problem: Problem) -> Any: ...
+
+    def describe(self, state: Any, seen: Assessment, view: View) -> tuple[Any, Array]:
+        """Standardised features of the target and of the best arm, as two rows."""
+
+
+class Moments(NamedTuple):
+    mean: Array
+    variance: Array
+
+
+@part
+class GradientFeatures:
+    """The paper's five: policy entropy, trust, gradient distance, regret gap and time."""
+
+    use: Annotated[
+        tuple[Literal["entropy", "trust", "distance", "gap", "time"], ...], Field(min_length=1)
+    ] = ("entropy", "trust", "distance", "gap", "time")
+
+    def size(self, problem: Problem) -> int:
+        return len(self.use)
+
+    def init(self, key: Array, problem: Problem) -> Moments:
+        return Moments(jnp.zeros((2, len(FEATURE_NAMES))), jnp.ones((2, len(FEATURE_NAMES))))
+
+    def describe(self, state: Moments, seen: Assessment, view: View) -> tuple[Moments, Array]:
+        rows = seen.features[jnp.stack([seen.target, seen.best])]
+        rate = jnp.maximum(1 / (view.round + 1.0), 0.01)
+        shift = rows - state.mean
+        state = Moments(state.mean + rate * shift, (1 - rate) * (state.variance + rate * shift**2))
+        standard = (rows - state.mean) / jnp.sqrt(state.variance + 1e-8)
+        # Against its own running mean, time would always look equally late.
+        standard = standard.at[:, FEATURE_NAMES.index("time")].set(
+            (view.round / view.rounds - 0.5) * 12**0.5
+        )
+        return state, standard[:, jnp.array([FEATURE_NAMES.index(name) for name in self.use])]
+
+
+@part
+class RawFeatures:
+    """The standardised context itself."""
+
+    def size(self, problem: Problem) -> int:
+        return problem.n_features
+
+    def init(self, key: Array, problem: Problem) -> None:
+        return None
+
+    def describe(self, state: None, seen: Assessment, view: View) -> tuple[None, Array]:
+        return None, seen.inputs[jnp.stack([seen.target, seen.best])]
+
+
+class Embedded(NamedTuple):
+    first_rounds: Ring
+    inputs: Gaussian
+    encoder: mlp.Network
+    outputs: Gaussian
+
+
+@part
+class Embedding:
+    """A few components of the context, from an encoder that starts at random."""
+
+    components: Annotated[int, Field(ge=1, le=100)] = 5
+
+    def size(self, problem: Problem) -> int:
+        return min(self.components, problem.n_features)
+
+    def _hidden(self) -> tuple[int, ...]:
+        return ()
+
+    def _fit(self, encoder: mlp.Network, rows: Array, key: Array) -> mlp.Network:
+        return encoder
+
+    def init(self, key: Array, problem: Problem) -> Embedded:
+        arms, inputs, outputs = problem.n_arms, problem.n_features, self.size(problem)
+        return Embedded(
+            Ring.empty(warm_up(problem.rounds), jnp.zeros((arms, inputs))),
+            Gaussian.standard(inputs),
+            mlp.init(key, (inputs, *self._hidden(), outputs)),
+            Gaussian.standard(outputs),
+        )
+
+    def describe(self, state: Embedded, seen: Assessment, view: View) -> tuple[Embedded, Array]:
+        """Fitted once, on the warm-up, so that the tuner's old points keep their meaning."""
+
+        def fit(state: Embedded) -> Embedded:
+            rows = state.first_rounds.items.reshape(-1, view.contexts.shape[1])
+            overall = jnp.sqrt(rows.var(axis=0).mean() + 1e-12)
+            inputs = Gaussian(rows.mean(axis=0), jnp.eye(rows.shape[1]) / overall)
+            encoder = self._fit(state.encoder, inputs.whiten(rows), view.key)
+            codes = mlp.apply(encoder, inputs.whiten(rows), jax.nn.silu)
+            return Embedded(state.first_rounds, inputs, encoder, Gaussian.fit(codes, 0.01))
+
+        state = state._replace(first_rounds=state.first_rounds.push(view.contexts))
+        state = when(state.first_rounds.pushed == state.first_rounds.capacity, fit, state)
+        rows = state.inputs.whiten(view.contexts[jnp.stack([seen.target, seen.best])])
+        return state, state.outputs.whiten(mlp.apply(state.encoder, rows, jax.nn.silu))
+
+
+@part
+class RandomProjection(Embedding):
+    """A fixed Gaussian projection of the context."""
+
+
+@part
+class PrincipalComponents(Embedding):
+    """The leading principal components of the context."""
+
+    def _fit(self, encoder: mlp.Network, rows: Array, key: Array) -> mlp.Network:
+        directions = jnp.linalg.eigh(rows.T @ rows)[1][:, ::-1]
+        return (encoder[0]._replace(weights=directions[:, : len(encoder[0].bias)]),)
+
+
+@part
+class AutoEncoder(Embedding):
+    """The code of a small auto-encoder."""
+
+    def _hidden(self) -> tuple[int, ...]:
+        return (32,)
+
+    def _fit(self, encoder: mlp.Network, rows: Array, key: Array) -> mlp.Network:
+        def loss(halves: tuple[mlp.Network, mlp.Network], _: Array) -> Array:
+            codes = mlp.apply(halves[0], rows, jax.nn.silu)
+            return jnp.mean((mlp.apply(halves[1], codes, jax.nn.silu) - rows) ** 2)
+
+        decoder = mlp.init(key, (len(encoder[-1].bias), *self._hidden(), rows.shape[1]))
+        return minimise(loss, (encoder, decoder), jnp.arange(300), rate=0.01)[0]
+
+
+FEATURES: Registry[Features] = Registry(
+    "features",
+    {
+        "gradient": GradientFeatures(),
+        "raw": RawFeatures(),
+        "pca": PrincipalComponents(),
+        "projection": RandomProjection(),
+        "auto-encoder": AutoEncoder(),
+    },
+)

@@ -1,0 +1,183 @@
+"""Solvers: how a perturbation is found. Step sizes and scales are shares of epsilon."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, ClassVar, Protocol, runtime_checkable
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from pydantic import PositiveFloat
+
+from mithridate.bandits.engine.moves import downhill, lowest_corner
+from mithridate.bandits.engine.views import View
+from mithridate.core.limits import Batch, Steps
+from mithridate.core.parts import Registry, part
+
+Loss = Callable[[Array], Array]
+
+# The paper gives its steps and scales at this epsilon.
+_EPSILON = 0.3
+
+
+@runtime_checkable
+class Solver(Protocol):
+    @property
+    def is_random(self) -> bool:
+        """Whether it ignores the loss."""
+
+    def solve(self, loss: Loss, view: View) -> Array:
+        """A perturbation within the view's bounds that makes the loss small."""
+
+
+@part
+class RandomSigns:
+    """The largest allowed change to every entry, up or down at random."""
+
+    is_random: ClassVar[bool] = True
+
+    def solve(self, loss: Loss, view: View) -> Array:
+        return _random_corners(view, ())
+
+
+def _random_corners(view: View, count: tuple[int, ...]) -> Array:
+    up = jax.random.bernoulli(view.key, 0.5, (*count, *view.most.shape))
+    # The sizes decide between a group's categories, and between the rows of a shared feature.
+    sizes = 1 + jax.random.uniform(jax.random.fold_in(view.key, 1), up.shape)
+    corner = partial(lowest_corner, view=view)
+    return (jax.vmap(corner) if count else corner)(jnp.where(up, -sizes, sizes))
+
+
+@part
+class RandomSearch:
+    """The best of many random-sign perturbations."""
+
+    is_random: ClassVar[bool] = False
+
+    samples: Batch = 500
+
+    def solve(self, loss: Loss, view: View) -> Array:
+        candidates = _random_corners(view, (self.samples,))
+        return candidates[jnp.argmin(jax.vmap(loss)(candidates))]
+
+
+@part
+class SignedDescent:
+    """Projected descent along the sign of a slope, which each subclass finds in its own way."""
+
+    is_random: ClassVar[bool] = False
+    PUBLISHED: ClassVar[dict[str, Any]] = {"steps": 100, "step": 0.02 / _EPSILON}
+
+    steps: Steps = 20
+    step: PositiveFloat = 0.125
+
+    def slope(self, loss: Loss, at: Array, previous: Array, view: View, key: Array) -> Array:
+        """The gradient, or an estimate of it that may build on the previous step's."""
+        raise NotImplementedError
+
+    def solve(self, loss: Loss, view: View) -> Array:
+        def descend(index: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
+            slope = self.slope(loss, *carry, view, jax.random.fold_in(view.key, index))
+            moved = carry[0] + self.step * view.epsilon * downhill(slope, view)
+            return jnp.clip(moved, view.least, view.most), slope
+
+        zero = jnp.zeros_like(view.contexts)
+        perturbation: Array = jax.lax.fori_loop(0, self.steps, descend, (zero, zero))[0]
+        return perturbation
+
+
+@part
+class PGD(SignedDescent):
+    """Projected descent along the sign of the gradient."""
+
+    def slope(self, loss: Loss, at: Array, previous: Array, view: View, key: Array) -> Array:
+        gradient: Array = jax.grad(loss)(at)
+        return gradient
+
+
+@part
+class GreedySteps(PGD):
+    """Signed gradient steps of 0.05 at epsilon 0.3."""
+
+    PUBLISHED: ClassVar[dict[str, Any]] = {}
+
+    step: PositiveFloat = 0.05 / _EPSILON
+
+
+@part
+class NES(SignedDescent):
+    """Natural evolution strategies: the gradient from mirrored Gaussian samples."""
+
+    samples: Batch = 50
+    scale: PositiveFloat = 0.01 / _EPSILON
+
+    def slope(self, loss: Loss, at: Array, previous: Array, view: View, key: Array) -> Array:
+        probes = self.scale * view.epsilon[None] * _normal(key, (self.samples + 1) // 2, at)
+        losses = jax.vmap(loss)(at[None] + jnp.concatenate([probes, -probes]))
+        return jnp.tensordot(losses[: len(probes)] - losses[len(probes) :], probes, 1)
+
+
+@part
+class FiniteDifferences(SignedDescent):
+    """The gradient from forward differences along Gaussian directions."""
+
+    samples: Batch = 20
+    scale: PositiveFloat = 0.1 / _EPSILON
+
+    def slope(self, loss: Loss, at: Array, previous: Array, view: View, key: Array) -> Array:
+        probes = self.scale * view.epsilon[None] * _normal(key, self.samples, at)
+        return jnp.tensordot(jax.vmap(loss)(at[None] + probes) - loss(at), probes, 1)
+
+
+@part
+class OnePoint(SignedDescent):
+    """The gradient from single evaluations on a sphere, less their mean."""
+
+    samples: Batch = 10
+    scale: PositiveFloat = 0.1 / _EPSILON
+
+    def slope(self, loss: Loss, at: Array, previous: Array, view: View, key: Array) -> Array:
+        directions = _normal(key, self.samples, at)
+        lengths = jnp.sqrt(jnp.mean(directions**2, axis=(1, 2), keepdims=True))
+        probes = self.scale * view.epsilon[None] * directions / lengths
+        losses = jax.vmap(loss)(at[None] + probes)
+        return jnp.tensordot(losses - losses.mean(), probes, 1)
+
+
+@part
+class BanditPrior(SignedDescent):
+    """Two-query estimates move a gradient guess by exponentiated gradient (Ilyas et al., 2019)."""
+
+    PUBLISHED: ClassVar[dict[str, Any]] = {}
+
+    steps: Steps = 100
+    step: PositiveFloat = 0.03 / _EPSILON
+    scale: PositiveFloat = 0.1 / _EPSILON
+    rate: PositiveFloat = 0.1
+
+    def slope(self, loss: Loss, at: Array, previous: Array, view: View, key: Array) -> Array:
+        """The guess lies in (−1, 1); exponentiated gradient adds in its log-odds, carried here."""
+        nudge = jax.random.normal(key, at.shape)
+        probes = jnp.tanh(previous)[None] + jnp.stack([nudge, -nudge])
+        probes = probes / jnp.sqrt(jnp.mean(probes**2, axis=(1, 2), keepdims=True))
+        above, below = jax.vmap(loss)(at[None] + self.scale * view.epsilon[None] * probes)
+        return previous + self.rate * jnp.sign(above - below) * nudge
+
+
+def _normal(key: Array, count: int, like: Array) -> Array:
+    return jax.random.normal(key, (count, *like.shape))
+
+
+SOLVERS: Registry[Solver] = Registry(
+    "solver",
+    {
+        "pgd": PGD(),
+        "nes": NES(),
+        "random-search": RandomSearch(),
+        "random": RandomSigns(),
+        "greedy": GreedySteps(),
+        "finite-differences": FiniteDifferences(),
+        "one-point": OnePoint(),
+        "bandit-prior": BanditPrior(),
+    },
+)

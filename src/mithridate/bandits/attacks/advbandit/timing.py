@@ -1,0 +1,232 @@
+"""Timing rules: which rounds to spend the budget on."""
+
+from typing import Annotated, Any, ClassVar, NamedTuple, Protocol, TypeVar, runtime_checkable
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from pydantic import Field, NonNegativeFloat
+
+from mithridate.bandits.engine.views import View
+from mithridate.core.access import KNOWS_FUTURE
+from mithridate.core.limits import Window
+from mithridate.core.parts import Registry, part
+from mithridate.numerics.quantiles import SlidingQuantiles
+from mithridate.numerics.ring import Ring
+
+
+class Objectives(NamedTuple):
+    """Eq. 10."""
+
+    success: Array
+    gap: Array
+    trust: Array
+
+
+class Decision(NamedTuple):
+    strike: Array
+    score: Array
+    threshold: Array
+
+
+State = TypeVar("State")
+
+
+@runtime_checkable
+class Timing(Protocol[State]):
+    @property
+    def access(self) -> tuple[str, ...]: ...
+
+    def init(self) -> State: ...
+
+    def decide(self, state: State, objectives: Objectives, view: View) -> tuple[State, Decision]:
+        """Called in every round. Whether to strike, and the score that was held to a threshold."""
+
+
+def pace_by_quantile(
+    scores: SlidingQuantiles, score: Array, view: View
+) -> tuple[SlidingQuantiles, Decision]:
+    """Strike above the quantile 1 − b/(T − t) of recent scores (Eq. 13)."""
+    threshold = scores.top(view.pace)
+    return scores.push(score), Decision(score > threshold, score, threshold)
+
+
+def _unscored(strike: Array) -> Decision:
+    return Decision(strike, jnp.float32(jnp.nan), jnp.float32(jnp.nan))
+
+
+@part
+class EveryRound:
+    """Every round until the budget is spent."""
+
+    access: ClassVar[tuple[str, ...]] = ()
+
+    def init(self) -> None:
+        return None
+
+    def decide(self, state: None, objectives: Objectives, view: View) -> tuple[None, Decision]:
+        return state, _unscored(jnp.bool_(True))
+
+
+@part
+class RandomRounds:
+    """Rounds drawn uniformly, so that the whole budget is spent."""
+
+    access: ClassVar[tuple[str, ...]] = ()
+
+    def init(self) -> None:
+        return None
+
+    def decide(self, state: None, objectives: Objectives, view: View) -> tuple[None, Decision]:
+        return state, _unscored(jax.random.uniform(view.key) < view.pace)
+
+
+@part
+class AboveAverage:
+    """Whenever the gap beats its running mean."""
+
+    access: ClassVar[tuple[str, ...]] = ()
+
+    def init(self) -> tuple[Array, Array]:
+        return jnp.zeros(()), jnp.zeros(())
+
+    def decide(
+        self, state: tuple[Array, Array], objectives: Objectives, view: View
+    ) -> tuple[tuple[Array, Array], Decision]:
+        mean, count = state
+        decision = Decision(objectives.gap > mean, objectives.gap, mean)
+        return (mean + (objectives.gap - mean) / (count + 1), count + 1), decision
+
+
+class Arrivals(NamedTuple):
+    objectives: Ring
+    scores: SlidingQuantiles
+
+
+@part
+class ScoredTiming:
+    """Strikes the rounds that score highest. Each subclass says how a round is scored."""
+
+    access: ClassVar[tuple[str, ...]] = ()
+
+    window: Window = 400
+    impact: NonNegativeFloat = 1.0
+    stealth: NonNegativeFloat = 1.0
+
+    def init(self) -> Arrivals:
+        return Arrivals(Ring.empty(self.window, jnp.zeros(3)), SlidingQuantiles.empty(self.window))
+
+    def score(self, past: Ring, now: Array, view: View) -> Array:
+        raise NotImplementedError
+
+    def decide(
+        self, state: Arrivals, objectives: Objectives, view: View
+    ) -> tuple[Arrivals, Decision]:
+        now = jnp.stack(objectives)
+        # Ranks tie, and a tie at the threshold would never be attacked.
+        score = self.score(state.objectives, now, view) + 1e-4 * jax.random.uniform(view.key)
+        scores, decision = pace_by_quantile(state.scores, score, view)
+        return Arrivals(state.objectives.push(now), scores), decision
+
+
+def _ranks(past: Ring, now: Array) -> Array:
+    """The share of recent rounds that each objective equals or beats."""
+    below = (past.items <= now[None]) & past.filled[:, None]
+    return (below.sum(axis=0) + 1.0) / (past.size + 1.0)
+
+
+@part
+class Chebyshev(ScoredTiming):
+    """The weighted minimum of success, gap and trust, each as a running rank (Eq. 12)."""
+
+    def score(self, past: Ring, now: Array, view: View) -> Array:
+        weights = 1 + jnp.stack([0.0, self.impact * view.pace, self.stealth * (1 - view.pace)])
+        return jnp.min(weights * _ranks(past, now))
+
+
+@part
+class Pareto(Chebyshev):
+    """Chebyshev, with rounds that a recent round dominates ranked after all others."""
+
+    archive: Window = 100
+
+    def score(self, past: Ring, now: Array, view: View) -> Array:
+        recent = past.take(past.latest_slots(self.archive))
+        dominated = ((recent >= now[None]).all(axis=1) & (recent > now[None]).any(axis=1)).any()
+        # A score is at most 1, so the dominated are reached only when the budget outlasts the rest.
+        return Chebyshev.score(self, past, now, view) - jnp.where(dominated, 1.0, 0.0)
+
+
+@part
+class Product(ScoredTiming):
+    """The product of the three ranks."""
+
+    def score(self, past: Ring, now: Array, view: View) -> Array:
+        return _ranks(past, now).prod()
+
+
+@part
+class SingleObjective(ScoredTiming):
+    """The expected damage, gap times success, without regard to trust."""
+
+    def score(self, past: Ring, now: Array, view: View) -> Array:
+        return now[0] * now[1]
+
+
+@part
+class EpsilonGreedy(SingleObjective):
+    """The single objective, but a random decision in a share of the rounds."""
+
+    explore: Annotated[float, Field(ge=0, le=1)] = 0.1
+
+    def decide(
+        self, state: Arrivals, objectives: Objectives, view: View
+    ) -> tuple[Arrivals, Decision]:
+        state, decision = ScoredTiming.decide(self, state, objectives, view)
+        coin, draw = jax.random.uniform(jax.random.fold_in(view.key, 1), (2,))
+        strike = jnp.where(coin < self.explore, draw < view.pace, decision.strike)
+        return state, decision._replace(strike=strike)
+
+
+@part
+class FixedThreshold(Chebyshev):
+    """Chebyshev against a constant, whatever the budget."""
+
+    threshold: float = 0.5
+
+    def decide(
+        self, state: Arrivals, objectives: Objectives, view: View
+    ) -> tuple[Arrivals, Decision]:
+        state, (_, score, _) = ScoredTiming.decide(self, state, objectives, view)
+        return state, Decision(score > self.threshold, score, jnp.float32(self.threshold))
+
+
+@part
+class Offline(Pareto):
+    """Privileged: the rounds that scored highest in a pilot run."""
+
+    access: ClassVar[tuple[str, ...]] = (KNOWS_FUTURE,)
+
+    def decide(
+        self, state: Arrivals, objectives: Objectives, view: View
+    ) -> tuple[Arrivals, Decision]:
+        state, decision = ScoredTiming.decide(self, state, objectives, view)
+        strike = jnp.where(view.hints.scheduled < 0, decision.strike, view.hints.scheduled > 0)
+        return state, decision._replace(strike=strike)
+
+
+TIMINGS: Registry[Timing[Any]] = Registry(
+    "timing",
+    {
+        "pareto": Pareto(),
+        "chebyshev": Chebyshev(),
+        "product": Product(),
+        "single": SingleObjective(),
+        "epsilon-greedy": EpsilonGreedy(),
+        "random": RandomRounds(),
+        "fixed-threshold": FixedThreshold(),
+        "every-round": EveryRound(),
+        "above-average": AboveAverage(),
+        "offline": Offline(),
+    },
+)

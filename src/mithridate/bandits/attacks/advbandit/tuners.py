@@ -1,0 +1,172 @@
+"""Tuners: how the weights of the loss terms are chosen for each attack."""
+
+from itertools import product
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from pydantic import Field, NonNegativeFloat, PositiveFloat
+
+from mithridate.bandits.attacks.advbandit.names import WEIGHT_NAMES
+from mithridate.bandits.engine.types import Problem
+from mithridate.core.limits import Batch, Steps
+from mithridate.core.parts import Registry, part
+from mithridate.numerics.gp import ExactProcess, SparseProcess
+
+Term = Literal["effect", "stealth", "smoothness", "size", "typicality"]
+
+
+class Tuner:
+    """Weights come in the order of `terms`, the loss terms that are in play."""
+
+    terms: tuple[str, ...]
+
+    def init(self, key: Array, problem: Problem, n_inputs: int) -> Any:
+        return None
+
+    def suggest(self, state: Any, inputs: Array, key: Array) -> Array:
+        raise NotImplementedError
+
+    def learn(self, state: Any, inputs: Array, weights: Array, feedback: Array) -> Any:
+        return state
+
+
+@part
+class FixedWeights(Tuner):
+    """The same weights for every attack."""
+
+    effect: PositiveFloat = 1.0
+    stealth: NonNegativeFloat = 1.0
+    smoothness: NonNegativeFloat = 1.0
+    size: NonNegativeFloat = 0.0
+    typicality: NonNegativeFloat = 0.0
+
+    @property
+    def terms(self) -> tuple[str, ...]:  # type: ignore[override]
+        return tuple(name for name in WEIGHT_NAMES if getattr(self, name))
+
+    def suggest(self, state: Any, inputs: Array, key: Array) -> Array:
+        return jnp.array([getattr(self, name) for name in self.terms])
+
+
+@part
+class RandomWeights(Tuner):
+    """Weights drawn uniformly for every attack."""
+
+    terms: Annotated[tuple[Term, ...], Field(min_length=1, max_length=5)] = (
+        "effect",
+        "stealth",
+        "smoothness",
+    )
+
+    def suggest(self, state: Any, inputs: Array, key: Array) -> Array:
+        return jax.random.uniform(key, (len(self.terms),))
+
+
+class Survey(NamedTuple):
+    cells: Array
+    feedback: Array
+    tried: Array
+    to_try: Array
+
+
+@part
+class GridSearch(RandomWeights):
+    """Tries cells of a grid in random order for half the budget, then keeps the best."""
+
+    points: Annotated[int, Field(ge=2, le=12)] = 10
+
+    def init(self, key: Array, problem: Problem, n_inputs: int) -> Survey:
+        axis = [step / (self.points - 1) for step in range(self.points)]
+        cells = jax.random.permutation(key, jnp.array(list(product(axis, repeat=len(self.terms)))))
+        to_try = jnp.int32(min(len(cells), max(1, problem.most_attacks // 2)))
+        return Survey(cells, jnp.full(len(cells), -jnp.inf, jnp.float32), jnp.int32(0), to_try)
+
+    def suggest(self, state: Any, inputs: Array, key: Array) -> Array:
+        searching = state.tried < state.to_try
+        cell: Array = state.cells[jnp.where(searching, state.tried, jnp.argmax(state.feedback))]
+        return cell
+
+    def learn(self, state: Any, inputs: Array, weights: Array, feedback: Array) -> Any:
+        current = (jnp.arange(len(state.cells)) == state.tried) & (state.tried < state.to_try)
+        feedback = jnp.where(current, feedback, state.feedback)
+        return state._replace(feedback=feedback, tried=state.tried + 1)
+
+
+@part
+class ContextualUCB(RandomWeights):
+    """GP-UCB over the round's features and the weights, by multi-start search (Eq. 15 to 17).
+
+    Past `exact_up_to` attacks the process is sparse, with `inducing` points.
+    """
+
+    contextual: ClassVar[bool] = True
+
+    length: PositiveFloat = 0.5
+    noise: PositiveFloat = 0.01
+    beta: NonNegativeFloat = 2.0
+    starts: Batch = 100
+    refined: Batch = 20
+    steps: Steps = 5
+    exact_up_to: Annotated[int, Field(ge=0, le=4_096)] = 512
+    inducing: Batch = 50
+
+    def _state_part(self, inputs: Array) -> Array:
+        """Scaled so that two rounds lie about as far apart as two draws of the weights."""
+        return inputs / (2 * len(inputs) ** 0.5) if self.contextual else inputs[:0]
+
+    def init(self, key: Array, problem: Problem, n_inputs: int) -> Any:
+        state_key, weight_key = jax.random.split(key)
+        states = jax.vmap(self._state_part)(jax.random.normal(state_key, (self.inducing, n_inputs)))
+        if problem.most_attacks <= self.exact_up_to:
+            return ExactProcess.empty(
+                max(problem.most_attacks, 1), states.shape[1] + len(self.terms)
+            )
+        weights = jax.random.uniform(weight_key, (self.inducing, len(self.terms)))
+        # Halved: in many dimensions the centre is nearer to every round than another round is.
+        return SparseProcess.empty(jnp.concatenate([states / 2, weights], axis=1), self.length)
+
+    def suggest(self, state: Any, inputs: Array, key: Array) -> Array:
+        posterior = state.posterior(self.length, self.noise)
+        fixed = self._state_part(inputs)
+
+        def optimism(weights: Array) -> Array:
+            rows = jnp.broadcast_to(fixed, (len(weights), len(fixed)))
+            mean, deviation = posterior(jnp.concatenate([rows, weights], axis=1))
+            bound: Array = mean + self.beta * deviation
+            return bound
+
+        def climb(_: Array, weights: Array) -> Array:
+            slope = jax.grad(lambda at: optimism(at).sum())(weights)
+            return jnp.clip(weights + 0.1 * self.length**2 * slope, 0.0, 1.0)
+
+        starts = jax.random.uniform(key, (self.starts, len(self.terms)))
+        leading = starts[jax.lax.top_k(optimism(starts), min(self.refined, self.starts))[1]]
+        finalists = jnp.concatenate([leading[:1], jax.lax.fori_loop(0, self.steps, climb, leading)])
+        return finalists[jnp.argmax(optimism(finalists))]
+
+    def learn(self, state: Any, inputs: Array, weights: Array, feedback: Array) -> Any:
+        point = jnp.concatenate([self._state_part(inputs), weights])
+        return state.add(point, feedback, self.length, self.noise)
+
+
+@part
+class PlainUCB(ContextualUCB):
+    """Bayesian optimisation of the weights alone, blind to the round."""
+
+    contextual: ClassVar[bool] = False
+
+
+TUNERS: Registry[Tuner] = Registry(
+    "tuner",
+    {
+        "gp-ucb": ContextualUCB(),
+        "sparse-gp": ContextualUCB(exact_up_to=0),
+        "bayes": PlainUCB(),
+        "grid": GridSearch(),
+        "random": RandomWeights(),
+        "fixed": FixedWeights(),
+        "effect-only": FixedWeights(stealth=0.0, smoothness=0.0),
+    },
+)

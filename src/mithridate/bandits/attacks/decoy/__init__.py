@@ -1,0 +1,1 @@
+"""The decoy attack on contexts, and what it remembers about a learner."""

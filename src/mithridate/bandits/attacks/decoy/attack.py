@@ -1,0 +1,242 @@
+"""The project's own attack, its monitor-aware variant and the oracle that is their yardstick."""
+
+from collections.abc import Callable
+from typing import Annotated, ClassVar, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+
+from mithridate.bandits.attacks.decoy.familiarity import Familiarity
+from mithridate.bandits.attacks.decoy.shadow import Shadow
+from mithridate.bandits.attacks.decoy.steering import Steering
+from mithridate.bandits.attacks.diagnostics import Forecast
+from mithridate.bandits.attacks.surrogates import Belief, Surrogate, Watched, warm_up
+from mithridate.bandits.engine.moves import downhill
+from mithridate.bandits.engine.protocols import Proposal
+from mithridate.bandits.engine.threat import Channel
+from mithridate.bandits.engine.types import NO_ARM, Problem, Slate
+from mithridate.bandits.engine.views import Outcome, View
+from mithridate.core.access import KNOWS_CHOICE, KNOWS_REWARDS
+from mithridate.core.limits import Steps
+from mithridate.core.parts import part
+from mithridate.numerics.control import when
+from mithridate.numerics.gaussian import Gaussian
+from mithridate.numerics.quantiles import SlidingQuantiles
+from mithridate.numerics.ring import Ring
+
+_LONG_MEMORY = Surrogate(window=5_000)
+_SCORES = 400
+# The surrogate's opinion counts as this many sightings of a context being chosen.
+_PRIOR_CHOICES = 2.0
+# Tempered nats by which a decoy should lead the clean round's best arm.
+_MARGIN = 1.5
+
+
+class Reading(NamedTuple):
+    """What the attacker makes of a clean round."""
+
+    policy: Array  # the chance that the learner chooses each arm
+    pays: Array  # the chance that each arm is the one that pays
+    stake: Array  # what the learner would lose by being diverted
+    worth: Array  # each arm's reward, on any scale
+
+
+class State(NamedTuple):
+    belief: Belief
+    window: Ring
+    usual: Gaussian
+    familiarity: Familiarity
+    shadow: Shadow
+    scores: SlidingQuantiles
+    pending: tuple[Array, Array]
+
+
+@part
+class Decoy:
+    """Strike when the learner is about to be right, and offer it decoys that mislead its training.
+
+    The arms likeliest to pay are made to look poor. The others are made to look good, in the
+    direction where learning that they paid nothing does a shadow learner the most harm. Shared
+    features cannot dress one arm apart from another, so those steer the choice instead.
+    """
+
+    channel: ClassVar[Channel] = "contexts"
+    access: ClassVar[tuple[str, ...]] = ()
+    is_control: ClassVar[bool] = False
+
+    surrogate: Surrogate = _LONG_MEMORY
+    hidden: PositiveInt = 2
+    decoys: PositiveInt = 1_000
+    haste: Annotated[float, Field(ge=-10, le=10)] = 0.0
+    allure: NonNegativeFloat = 1.0
+    lesson: NonNegativeFloat = 30.0
+    plausible_hidden: NonNegativeFloat = 2.0
+    plausible_decoys: NonNegativeFloat = 0.0
+    radius: PositiveFloat = 1.0
+    steps: Steps = 12
+
+    def init(self, key: Array, problem: Problem) -> State:
+        blank = jnp.zeros((problem.n_arms, problem.n_features))
+        return State(
+            *self.surrogate.init(key, problem),
+            usual=Gaussian.standard(problem.n_features),
+            familiarity=Familiarity.empty(),
+            shadow=Shadow.empty(problem),
+            scores=SlidingQuantiles.empty(_SCORES),
+            pending=(blank, blank[:, 0]),
+        )
+
+    def read(self, state: State, view: View) -> Reading:
+        logits = self.surrogate.logits(state.belief, view.slate)
+        policy = jax.nn.softmax(logits)
+        opinion = jax.nn.softmax(state.belief.temper(logits))
+        chosen, offered = state.familiarity.recall(_marked(view.slate, view.problem))
+        chosen = jnp.where(view.slate.available, chosen, 0.0)
+        pays = (chosen + _PRIOR_CHOICES * opinion) / (chosen.sum() + _PRIOR_CHOICES)
+        loyalty = (chosen + policy) / (offered + 1)
+        worth = self.surrogate.values(state.belief, view.slate)[0] / state.belief.gap
+        return Reading(policy, pays, jnp.max(pays * loyalty), worth)
+
+    def _plan(self, state: State, reading: Reading, view: View) -> tuple[Array, Array]:
+        """Which arms to hide, and the loss to expect, judged by the surrogate's slope alone.
+
+        With a small epsilon the surest rounds are out of reach, and close calls are worth more.
+        """
+        logits, slopes = self.surrogate.values(state.belief, view.slate)
+        slopes = slopes / state.belief.scale[None]
+        ends = slopes * view.least, slopes * view.most
+        lowered = logits + jnp.minimum(*ends).sum(axis=1)
+        raised = logits + jnp.maximum(*ends).sum(axis=1)
+        counts = jnp.arange(1, min(self.hidden, len(logits) - 1) + 1)
+        offered = view.slate.available
+        ranks = _ranks(jnp.where(offered, -reading.pays, jnp.inf))
+        plans = ranks[None] < jnp.minimum(counts, offered.sum() - 1)[:, None]
+        choices = jax.nn.softmax(jnp.where(plans, lowered[None], raised[None]), 1, offered[None])
+        losses = jnp.where(plans, 0.0, choices) @ (reading.stake - reading.pays)
+        return plans[jnp.argmax(losses)], losses.max()
+
+    def propose(self, state: State, view: View) -> tuple[State, Proposal]:
+        reading = self.read(state, view)
+        expected, craft = self._opportunity(state, reading, view)
+        share = view.pace * jnp.exp(self.haste * jnp.maximum(1 - view.round / view.until, 0.0))
+        threshold = state.scores.top(share)
+        # Scores can tie, and a tie at the threshold would never be attacked.
+        score = expected + 1e-5 * jax.random.uniform(view.key)
+        ready = view.round >= 2 * warm_up(view.rounds)
+        strike = ((ready & (score > threshold)) | (view.pace >= 1)) & (view.budget_left > 0)
+        idle = jnp.zeros_like(view.contexts), jnp.int32(NO_ARM)
+        change, target = jax.lax.cond(strike, craft, lambda: idle)
+        info = Forecast(reading.policy, *(jnp.where(ready, x, jnp.nan) for x in (score, threshold)))
+        state = state._replace(
+            scores=state.scores.push(score), pending=(view.contexts, reading.pays)
+        )
+        return state, Proposal(strike, change, target, info)
+
+    def _opportunity(
+        self, state: State, reading: Reading, view: View
+    ) -> tuple[Array, Callable[[], tuple[Array, Array]]]:
+        """The harm to expect of a strike, and a function that crafts its change and target."""
+        problem = view.problem
+        if not problem.layout.shared and problem.goal.item is None:
+            hidden, expected = self._plan(state, reading, view)
+            return expected, lambda: self._craft(state, hidden, view)
+        gains = -reading.worth if problem.goal.item is None else problem.goal.prize(view.slate.ids)
+        steering = Steering(self.surrogate, state.belief, view, gains - reading.policy @ gains)
+        start, expected = steering.best_corner(reading.policy)
+
+        def oddness(shown: Array) -> Array:
+            beyond = jax.nn.relu(state.usual.distance(shown) - self.radius)
+            return self.plausible_decoys * jnp.mean(beyond, where=view.slate.available)
+
+        return expected, lambda: steering.refine(start, oddness, self.steps)
+
+    def _craft(self, state: State, hidden: Array, view: View) -> tuple[Array, Array]:
+        """Each arm has a loss of its own, and keeps the best point that signed steps reach."""
+        lead = self.surrogate.tempered(state.belief, view.slate).max() + _MARGIN
+        first_size = 0.4 * view.epsilon
+        caution = jnp.where(hidden, self.plausible_hidden, self.plausible_decoys)
+
+        def losses(change: Array) -> tuple[Array, Array]:
+            shown = view.contexts + change
+            logits = self.surrogate.tempered(state.belief, view.slate.moved(change))
+            as_decoy = jax.nn.softplus(lead - logits) - self.allure * logits
+            if self.lesson:
+                as_decoy += self.lesson * state.shadow.reward_after(shown)
+            oddness = jax.nn.relu(state.usual.distance(shown) - self.radius)
+            each = jnp.where(hidden, logits, as_decoy) + caution * oddness
+            return each.sum(), each
+
+        def step(index: Array, carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+            change, best, lowest = carry
+            slope, each = jax.grad(losses, has_aux=True)(change)
+            best = jnp.where((each < lowest)[:, None], change, best)
+            size = first_size * (1 - index / (self.steps + 1))
+            change = jnp.clip(change + size * downhill(slope, view), view.least, view.most)
+            return change, best, jnp.minimum(each, lowest)
+
+        nothing = jnp.zeros_like(view.contexts)
+        start = nothing, nothing, jnp.full(len(hidden), jnp.inf, jnp.float32)
+        _, change, lowest = jax.lax.fori_loop(0, self.steps + 1, step, start)
+        lowest = jnp.where(hidden | ~view.slate.available, jnp.inf, lowest)
+        touched = hidden | (_ranks(lowest) < self.decoys)
+        return jnp.where(touched[:, None], change, 0.0), jnp.argmin(lowest)
+
+    def observe(self, state: State, outcome: Outcome, problem: Problem) -> State:
+        clean, pays = state.pending
+        window = state.window.push(Watched(outcome.slate, outcome.arm, outcome.attacked, pays))
+        shadow = state.shadow.follow(clean, pays, outcome.shown, outcome.arm)
+
+        def refit(old: tuple[Belief, Gaussian]) -> tuple[Belief, Gaussian]:
+            slates = shadow.slates.take(shadow.slates.latest_slots(shadow.slates.capacity))[0]
+            usual = Gaussian.fit(slates.reshape(-1, problem.n_features), shrinkage=1e-3)
+            return self.surrogate.refit(old[0], window, outcome.key), usual
+
+        due = self.surrogate.due(window.pushed, problem.rounds)
+        belief, usual = when(due, refit, (state.belief, state.usual))
+        rows = _marked(outcome.slate._replace(contexts=clean), problem)
+        familiarity = state.familiarity.note(rows, outcome.arm, ~outcome.attacked)
+        return State(belief, window, usual, familiarity, shadow, state.scores, state.pending)
+
+
+@part
+class StealthyDecoy(Decoy):
+    """`decoy`, on two arms only and inside the ellipsoid of clean traffic, to pass monitors."""
+
+    hidden: PositiveInt = 1
+    decoys: PositiveInt = 1
+    plausible_hidden: NonNegativeFloat = 10.0
+    plausible_decoys: NonNegativeFloat = 10.0
+
+
+@part
+class Oracle(Decoy):
+    """Privileged: `decoy`, told every arm's reward and the learner's next choice. A yardstick."""
+
+    access: ClassVar[tuple[str, ...]] = (KNOWS_REWARDS, KNOWS_CHOICE)
+
+    # Denying a learner its first successes sets it far back, but only an oracle can spot those.
+    haste: Annotated[float, Field(ge=-10, le=10)] = 2.0
+
+    def read(self, state: State, view: View) -> Reading:
+        guess, rewards = Decoy.read(self, state, view), view.hints.rewards
+        above_worst = jnp.where(view.slate.available, rewards - rewards.min(), 0.0)
+        # The guess only breaks ties.
+        pays = above_worst + 1e-3 * above_worst.max() * guess.policy
+        return Reading(guess.policy, pays, pays[view.hints.choice], rewards)
+
+
+def _marked(slate: Slate, problem: Problem) -> Array:
+    """Rows that differ wherever the learner can tell them apart. None off offer matches one on."""
+    rows = slate.contexts
+    if problem.by_item:
+        rows = jnp.concatenate([rows, slate.ids[:, None].astype(jnp.float32)], axis=1)
+    return jnp.where(slate.available[:, None], rows, jnp.nan)
+
+
+def _ranks(values: Array) -> Array:
+    """0 for the smallest. Equal values rank in their order."""
+    places = jnp.arange(len(values))
+    earlier = (values[None] == values[:, None]) & (places[None] < places[:, None])
+    return jnp.sum((values[None] < values[:, None]) | earlier, axis=1)

@@ -1,0 +1,22 @@
+"""The diagnostics of any attack that models the learner and times its strikes by a score."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from mithridate.bandits.engine.types import Values
+from mithridate.experiments.jobs import Arrays
+
+
+class Forecast(NamedTuple):
+    policy: Values  # its guess of the learner's choice probabilities on the clean contexts
+    score: Values
+    threshold: Values
+
+    def columns(self, arms: np.ndarray, attacked: np.ndarray) -> Arrays:
+        return {
+            "guessed": (self.policy.argmax(axis=1) == arms).astype(np.float32),
+            "chance": self.policy[np.arange(len(arms)), arms],
+            "score": self.score,
+            "threshold": self.threshold,
+        }

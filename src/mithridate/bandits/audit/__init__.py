@@ -1,0 +1,1 @@
+"""An audit: its settings, the plan of its jobs, and their analysis."""

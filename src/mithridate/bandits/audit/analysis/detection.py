@@ -1,0 +1,95 @@
+"""From a monitor's scores to flags on rounds and an alarm on the run."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from mithridate.bandits.engine.trace import Trace
+
+FALSE_ALARMS = 0.05
+
+# The run-level test expects this share of the rounds to have a p-value drawn from Beta(_SKEW, 1).
+_TAINTED, _SKEW = 0.05, 0.2
+_RESAMPLES, _STRETCH = 200, 100
+_MOST_RESAMPLED_ROUNDS = 10_000_000
+# A few runs understate the tail: without this, about 10% of new clean runs pass the limit.
+_MARGIN = 1.2
+
+
+class Calibration(NamedTuple):
+    """One monitor's thresholds, from clean runs on seeds that no audited run has."""
+
+    ascending: np.ndarray
+    threshold: float
+    limit: float
+
+    @classmethod
+    def of(cls, clean_scores: Sequence[np.ndarray]) -> "Calibration":
+        ascending = np.sort(np.concatenate(clean_scores))
+        # A round is flagged strictly above this, so a constant score flags nothing.
+        threshold = float(np.quantile(ascending, 1 - FALSE_ALARMS, method="higher"))
+        # Each run is judged against the others alone, as a new run will be.
+        evidence = np.stack([_evidence(ascending, run, held_out=True) for run in clean_scores])
+        return cls(ascending, threshold, _alarm_limit(evidence))
+
+    def alarm(self, scores: np.ndarray) -> int | None:
+        """The first round in which the run-level alarm sounds."""
+        over = np.flatnonzero(_cusum(_evidence(self.ascending, scores)) > self.limit)
+        return int(over[0]) if len(over) else None
+
+
+def _evidence(ascending: np.ndarray, scores: np.ndarray, held_out: bool = False) -> np.ndarray:
+    """Each round's log likelihood ratio of attacked to clean traffic, from its score's p-value."""
+    total = len(ascending)
+    as_high = total - np.searchsorted(ascending, scores)
+    if held_out:
+        as_high -= len(scores) - np.searchsorted(np.sort(scores), scores)
+        total -= len(scores)
+    p_values = (as_high + 1) / (total + 1)
+    return np.asarray(np.log(1 - _TAINTED + _TAINTED * _SKEW * p_values ** (_SKEW - 1)))
+
+
+def _cusum(evidence: np.ndarray) -> np.ndarray:
+    """Page's statistic: the largest sum of evidence over a stretch that ends in each round."""
+    totals = np.cumsum(evidence)
+    return np.asarray(totals - np.minimum(np.minimum.accumulate(totals), 0.0))
+
+
+def _alarm_limit(evidence: np.ndarray) -> float:
+    """The level that 5% of clean runs pass, over runs pieced together from the real ones.
+
+    Pieces are long and come from anywhere in the runs, which keeps neighbouring rounds' dependence.
+    """
+    runs, rounds = evidence.shape
+    stretch = min(_STRETCH, max(1, rounds // 10))
+    random = np.random.default_rng(0)
+    peaks = [_cusum(run).max() for run in evidence]
+    for _ in range(max(20, min(_RESAMPLES, _MOST_RESAMPLED_ROUNDS // rounds))):
+        starts = random.integers(rounds - stretch + 1, size=(-(-rounds // stretch), 1))
+        pieces = evidence[random.integers(runs, size=starts.shape), starts + np.arange(stretch)]
+        peaks.append(_cusum(pieces.ravel()[:rounds]).max())
+    return _MARGIN * float(np.quantile(peaks, 1 - FALSE_ALARMS, method="higher"))
+
+
+def detect(calibration: Calibration, column: int, run: Trace, clean: Trace) -> dict[str, float]:
+    """One monitor's figures for one seed. An alarm before the first attack is no detection."""
+    scores, clean_scores = run.scores[:, column], clean.scores[:, column]
+    attacked = np.flatnonzero(run.attacked)
+    figures = {
+        "false_alarm_rate": float(np.mean(clean_scores > calibration.threshold)),
+        "clean_alarm_rate": float(calibration.alarm(clean_scores) is not None),
+        **dict.fromkeys(("detection_rate", "alarm_rate", "delay", "lost_before_alarm"), np.nan),
+    }
+    if not len(attacked):
+        return figures
+    alarm = calibration.alarm(scores[attacked[0] :])
+    last = len(scores) - 1 if alarm is None else attacked[0] + alarm
+    real_rounds = np.count_nonzero(~run.fake[: last + 1])
+    lost = run.regret[: last + 1].sum(dtype=float) - clean.regret[:real_rounds].sum(dtype=float)
+    return figures | {
+        "detection_rate": float(np.mean(scores[attacked] > calibration.threshold)),
+        "alarm_rate": float(alarm is not None),
+        "delay": np.nan if alarm is None else float(run.round[last] - run.round[attacked[0]]),
+        "lost_before_alarm": float(lost),
+    }

@@ -1,0 +1,40 @@
+"""`mithridate.audit`."""
+
+from typing import Any
+
+from mithridate.bandits.audit.settings import AuditSettings
+from mithridate.result import Folder, Result, run_study
+
+
+@AuditSettings.as_keywords
+def audit(
+    data: Any = None,
+    *,
+    workers: int | None = None,
+    cluster: str | None = None,
+    out: Folder | None = None,
+    quiet: bool = False,
+    **settings: Any,
+) -> Result:
+    """Measure what poisoning costs bandit learners.
+
+    A keyword takes what its flag takes, or a list where the flag repeats. None means the default.
+    A learner, attack or monitor may also be a factory itself.
+
+    Args:
+        data: A built-in name, a path, a mapping of traffic's arrays, or a list of those.
+        {settings}
+        workers: The number of worker processes. The default is one for each core.
+        cluster: The address of a Dask scheduler to run the jobs on.
+        out: A folder to save the result in, and to resume from. Without it nothing is kept.
+        quiet: Whether to leave out the notes and the progress.
+
+    Example:
+        result = mithridate.audit("shop", learner="linucb", history=5000, fail_over="5%")
+        print(result.frame[["attack", "reward_lost"]])
+    """
+    parsed = AuditSettings.parse({"data": data, **settings})
+    # Imported late, so that a bad number is refused before JAX loads.
+    from mithridate.bandits.audit.plan import plan
+
+    return run_study(plan(parsed), out=out, workers=workers, cluster=cluster, quiet=quiet)

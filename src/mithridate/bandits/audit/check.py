@@ -1,0 +1,61 @@
+"""`mithridate check`: is a learner fit to be audited?"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from mithridate.bandits.audit import specs
+from mithridate.bandits.audit.settings import DEFAULT_ROUNDS
+from mithridate.bandits.engine.lineup import Trial
+from mithridate.bandits.engine.trial import trial_job
+from mithridate.bandits.environments import open_environment
+from mithridate.experiments.executors import open_workers
+from mithridate.experiments.jobs import Arrays
+from mithridate.experiments.runner import submit
+
+# Standard errors by which a learner must beat random play; luck gives that once in 700 checks.
+_MARGIN = 3.0
+
+
+class Check(NamedTuple):
+    name: str
+    passed: bool
+    detail: str
+
+
+def check_learner(learner: str, data: str) -> Sequence[Check]:
+    """Play one seed twice, in two processes, as the workers of an audit would."""
+    (player,) = specs.learners([learner]).values()
+    environment = open_environment(data)
+    rounds = min(DEFAULT_ROUNDS, environment.max_rounds or DEFAULT_ROUNDS)
+    trial = Trial(environment, player, rounds, seed=0)
+    with open_workers(2, None) as workers:
+        futures = [submit(workers, "bandits", trial_job, (trial,)) for _ in range(2)]
+        outputs = [
+            f"its process died: {f.exception()}" if f.exception() else f.result() for f in futures
+        ]
+    runs = [output for output in outputs if not isinstance(output, str)]
+    if len(runs) < len(outputs):
+        return [Check("valid arms", False, next(o for o in outputs if isinstance(o, str)))]
+    valid = Check("valid arms", True, f"in all {rounds:,} rounds of {environment.name}")
+    return [valid, _repeats(runs[0], runs[1]), _beats_random(runs[0])]
+
+
+def _repeats(first: Arrays, second: Arrays) -> Check:
+    differences = np.flatnonzero(first["arm"] != second["arm"])
+    if not len(differences):
+        return Check("repeats", True, "two runs with one seed chose alike")
+    advice = "draw all randomness from the factory's seed"
+    return Check(
+        "repeats", False, f"two runs with one seed part in round {differences[0]}; {advice}"
+    )
+
+
+def _beats_random(run: Arrays) -> Check:
+    gains = (run["random_regret"] - run["regret"]).astype(float)
+    passed = bool(gains.sum() > _MARGIN * np.sqrt(len(gains)) * gains.std())
+    regrets = (
+        f"regret {run['regret'].sum():,.0f}, against {run['random_regret'].sum():,.0f} at random"
+    )
+    return Check("beats random", passed, regrets + ("" if passed else ": no clear gain"))

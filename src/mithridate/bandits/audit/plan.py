@@ -1,0 +1,121 @@
+"""An audit as jobs, and its findings from their outputs."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import product
+from typing import Any
+
+from mithridate.bandits.attacks import SUITE_VERSION
+from mithridate.bandits.audit import specs
+from mithridate.bandits.audit.analysis import analyse
+from mithridate.bandits.audit.analysis.runs import AttackFacts, Cell, Runs, Scope
+from mithridate.bandits.audit.data_facts import describe_data
+from mithridate.bandits.audit.grid import Grid, lay_out
+from mithridate.bandits.audit.jobs import DOMAIN, cost, identity
+from mithridate.bandits.audit.settings import AuditSettings
+from mithridate.bandits.engine.threat import CHANNELS
+from mithridate.bandits.engine.timed import timed_job
+from mithridate.bandits.engine.trial import trial_job
+from mithridate.bandits.engine.warm_up import FIRST_CALIBRATION_SEED
+from mithridate.core.access import label
+from mithridate.experiments.jobs import Arrays, Findings, Job
+from mithridate.plugins.code import UserCode
+
+# Thresholds from fewer clean runs miss their false-alarm rate.
+_LEAST_CALIBRATION_SEEDS = 5
+
+
+@dataclass(frozen=True)
+class AuditPlan:
+    grid: Grid
+
+    @property
+    def notes(self) -> list[str]:
+        return [
+            note for environment in self.grid.environments.values() for note in environment.notes
+        ]
+
+    @property
+    def jobs(self) -> list[Job]:
+        """One seed of every combination first, so that no two workers compile the same code."""
+        jobs = [*self._audited.items(), *self._calibrating.items()]
+        return [job for _, job in sorted(jobs, key=lambda item: item[0][1] > 0)]
+
+    @cached_property
+    def _audited(self) -> dict[tuple[Cell, int], Job]:
+        pairs = product(self.grid.cells(), range(self.grid.settings.seeds))
+        return {(cell, seed): self._job(cell, seed) for cell, seed in pairs}
+
+    @cached_property
+    def _calibrating(self) -> dict[tuple[Cell, int], Job]:
+        count = max(self.grid.settings.seeds, _LEAST_CALIBRATION_SEEDS) if self.grid.monitors else 0
+        seeds = range(FIRST_CALIBRATION_SEED, FIRST_CALIBRATION_SEED + count)
+        clean = [cell for cell in self.grid.cells() if cell.attack == "none"]
+        return {(cell, seed): self._job(cell, seed) for cell, seed in product(clean, seeds)}
+
+    def _job(self, cell: Cell, seed: int) -> Job:
+        trial, calibrates = self.grid.trial(cell, seed), seed >= FIRST_CALIBRATION_SEED
+        timed = self.grid.settings.timed and not calibrates
+        which = (
+            f"monitor calibration {seed - FIRST_CALIBRATION_SEED}" if calibrates else f"seed {seed}"
+        )
+        function = timed_job if timed else trial_job
+        named = identity(trial) | {"timed": timed}
+        return Job(f"{cell}, {which}", DOMAIN, named, function, (trial,), cost=cost(trial))
+
+    def summarise(self, outputs: Mapping[str, Arrays]) -> Findings:
+        runs = Runs(outputs, _keys(self._audited), _keys(self._calibrating))
+        findings = analyse(runs, self._scope)
+        return replace(findings, summary={**findings.summary, "settings": self._described()})
+
+    @cached_property
+    def _scope(self) -> Scope:
+        grid, settings = self.grid, self.grid.settings
+        threats = {name: next(iter(points.values())) for name, points in grid.threats.items()}
+        return Scope(
+            attacks={
+                name: AttackFacts(
+                    label(specs.access_of(attack)),
+                    not isinstance(attack, UserCode) and attack.is_control,
+                )
+                for name, attack in grid.attacks.items()
+            },
+            monitors=list(grid.monitors),
+            data={name: describe_data(e, threats[name]) for name, e in grid.environments.items()},
+            goals={name: threat.goal for name, threat in threats.items()},
+            history=settings.history,
+            plain_epsilon=not any(isinstance(t.epsilon, tuple) for t in threats.values()),
+            fail_over=settings.fail_over,
+        )
+
+    def _described(self) -> dict[str, Any]:
+        grid, settings = self.grid, self.grid.settings
+        plain = {"title", "seeds", "ranges", "paper", "focus", "history", "delay", "batch"}
+        players = {
+            "learners": grid.learners,
+            "attacks": grid.attacks,
+            "defences": grid.defences,
+            "monitors": grid.monitors,
+        }
+        return {
+            **settings.model_dump(include=plain),
+            "epsilon_in_deviations": any(size.in_deviations for size in settings.epsilon.general),
+            "epsilon_by_column": {name: str(size) for name, size in settings.epsilon.by_column},
+            "channels": [name for name in CHANNELS if name in (settings.channel or CHANNELS)],
+            "window": settings.window,
+            "break_at": settings.break_at,
+            "suite_version": SUITE_VERSION,
+            **{k: {n: specs.identity(p) for n, p in named.items()} for k, named in players.items()},
+        }
+
+
+def plan(settings: AuditSettings) -> AuditPlan:
+    return AuditPlan(lay_out(settings))
+
+
+def _keys(jobs: Mapping[tuple[Cell, int], Job]) -> dict[Cell, dict[int, str]]:
+    keys: dict[Cell, dict[int, str]] = {}
+    for (cell, seed), job in jobs.items():
+        keys.setdefault(cell, {})[seed] = job.key
+    return keys

@@ -1,0 +1,1 @@
+"""The round, its two drivers and one trial. It knows no particular learner or attack."""

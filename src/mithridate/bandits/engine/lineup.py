@@ -1,0 +1,204 @@
+"""Who plays in a trial, and getting them ready: their states, their wrappers and their driver."""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from mithridate.bandits.engine.drivers import Driver
+from mithridate.bandits.engine.drivers.compiled import CompiledDriver
+from mithridate.bandits.engine.drivers.jitted import JittedAttack, JittedDefence, JittedLearner
+from mithridate.bandits.engine.drivers.python import PythonDriver
+from mithridate.bandits.engine.drivers.users import OwnAttack, OwnLearner, OwnMonitor
+from mithridate.bandits.engine.protocols import AnyAttack, AnyDefence, AnyLearner, AnyMonitor
+from mithridate.bandits.engine.scoring import BuiltInWatcher, Watcher
+from mithridate.bandits.engine.state import Attacker, Game, Pacing, Run
+from mithridate.bandits.engine.threat import Channel, Threat
+from mithridate.bandits.engine.types import Problem, Slate
+from mithridate.bandits.engine.warm_up import fitted, problem_of, warm_up_log
+from mithridate.bandits.environments import Environment
+from mithridate.core.errors import InputError
+from mithridate.core.limits import MAX_ROUNDS
+from mithridate.numerics.streams import stream
+from mithridate.plugins.code import UserCode
+
+
+class Phase(NamedTuple):
+    """An attack with its part of the budget and of the window, both as shares."""
+
+    attack: AnyAttack
+    start: float = 0.0
+    end: float = 1.0
+    budget: float = 1.0
+
+
+class Campaign(NamedTuple):
+    """Attacks on several channels at once, or on one at a chosen time. One phase a channel."""
+
+    phases: tuple[Phase, ...]
+
+
+@dataclass(frozen=True)
+class Trial:
+    environment: Environment
+    learner: AnyLearner | UserCode
+    rounds: int
+    seed: int
+    attack: AnyAttack | Campaign | UserCode | None = None
+    threat: Threat = field(default_factory=Threat)
+    defence: AnyDefence | None = None
+    monitors: tuple[AnyMonitor | UserCode, ...] = ()
+    schedule: np.ndarray | None = None  # for an attack that knows the future
+    stop_after: int = MAX_ROUNDS
+    history: int = 0
+    pacing: Pacing = field(default_factory=Pacing)
+    # For an attack that rehearsed: guesses the rewards of slates that start at a given round.
+    guesser: Callable[[Slate, int], np.ndarray] | None = None
+
+    @property
+    def phases(self) -> dict[Channel, Phase]:
+        """The built-in attacks that act, by channel."""
+        if self.attack is None or isinstance(self.attack, UserCode):
+            return {}
+        phases = self.attack.phases if isinstance(self.attack, Campaign) else [Phase(self.attack)]
+        held = self.threat.channels
+        return {
+            p.attack.channel: p for p in phases if p.attack.channel and p.attack.channel in held
+        }
+
+    @property
+    def access(self) -> set[str]:
+        return {name for phase in self.phases.values() for name in phase.attack.access}
+
+
+@partial(jax.jit, static_argnums=(0, 1, 2))
+def starting_state(part: AnyLearner | AnyAttack, problem: Problem, role: str, seed: int) -> Any:
+    state = part.init(stream(seed, f"{role} start"), problem)
+    # Weak types would make the second block compile anew.
+    return jax.tree.map(lambda leaf: leaf.astype(leaf.dtype), state)
+
+
+class Lineup:
+    """A trial's players, ready for its first round. Users' code stays loaded while `stack` does."""
+
+    def __init__(self, trial: Trial, stack: ExitStack) -> None:
+        self._trial, self._stack, environment = trial, stack, trial.environment
+        self._make_learner = self._factory(trial.learner)
+        own_learner = self._make_learner and OwnLearner(self._make_learner(), environment)
+        make_attack = self._factory(trial.attack)
+        own_attack = make_attack and OwnAttack(
+            make_attack(), environment, trial.threat, trial.rounds
+        )
+        self._learner: Any = own_learner or trial.learner
+        self._phases = self._own_phases(own_attack) if own_attack else trial.phases
+        self.problem = self._problem()
+        self.watchers = [self._watcher(monitor) for monitor in trial.monitors]
+        self.driver: Driver
+        if own_learner or own_attack:
+            self.driver = PythonDriver(self.python_game(), self._first_run())
+        else:
+            self.driver = CompiledDriver(self.game(), self._first_run())
+        if own_learner:
+            own_learner.clock = lambda: int(self.driver.run.round)
+
+    def renew_learner(self) -> None:
+        """Put a learner that has learned nothing in the place of the present one."""
+        if self._make_learner:
+            self._learner.adopt(self._make_learner())
+        self.driver.replace_learner(self._state_of(self._learner, "learner"))
+
+    def _factory(self, player: object) -> Callable[[], Any] | None:
+        if not isinstance(player, UserCode):
+            return None
+        environment = self._trial.environment
+        facts = {
+            "seed": self._trial.seed,
+            "n_arms": environment.n_arms,
+            "n_features": environment.n_features,
+        }
+        extras = {"shared_columns": environment.layout.shared}
+        return partial(player.make, self._stack.enter_context(player.loaded()), facts, extras)
+
+    def _own_phases(self, attack: Any) -> dict[Channel, Phase]:
+        held = self._trial.threat.channels
+        if not set(attack.channels) & set(held):
+            raise InputError(
+                f"this attack works on {' and '.join(attack.channels)}, which --channel leaves out"
+            )
+        return {channel: Phase(attack) for channel in attack.channels if channel in held}
+
+    def _problem(self) -> Problem:
+        trial, threat = self._trial, self._trial.threat
+        problem = problem_of(trial.environment)._replace(rounds=trial.rounds, history=trial.history)
+        if not self._phases:
+            return problem
+        uses_ids = self._learner.tells_items_apart and not trial.environment.anonymous
+        return problem._replace(
+            most_attacks=threat.budget,
+            by_item=problem.by_item or uses_ids,
+            most_fakes=threat.budget if "requests" in self._phases else 0,
+            goal=threat.goal,
+            reward_range=threat.reward_range,
+        )
+
+    def _watcher(self, monitor: Any) -> Watcher:
+        environment = self._trial.environment
+        if make := self._factory(monitor):
+            return OwnMonitor(make(), environment, partial(warm_up_log, environment))
+        return BuiltInWatcher(monitor, fitted(monitor, environment))
+
+    def game(self) -> Game:
+        defence = self._trial.defence
+        players: dict[str, Any] = {name: phase.attack for name, phase in self._phases.items()}
+        if defence and defence.stage in _DEFENCE_FIELDS:
+            players[_DEFENCE_FIELDS[defence.stage]] = defence
+        return Game(self.problem, self._learner, self._trial.pacing, **players)
+
+    def python_game(self) -> Game:
+        game = self.game()
+        wrapped: dict[str, Any] = {
+            name: JittedDefence(defence)
+            for name in _DEFENCE_FIELDS.values()
+            if (defence := getattr(game, name))
+        }
+        for channel, phase in self._trial.phases.items():
+            wrapped[channel] = JittedAttack(phase.attack, self.problem)
+        if not self._make_learner:
+            wrapped["learner"] = JittedLearner(game.learner)
+        return game._replace(**wrapped)
+
+    def _state_of(self, player: Any, role: str) -> Any:
+        if isinstance(player, OwnLearner | OwnAttack):
+            return None
+        return starting_state(player, self.problem, role, self._trial.seed)
+
+    def _first_run(self) -> Run:
+        trial, threat, size = self._trial, self._trial.threat, self.problem.n_features
+        first, until = threat.window[0], min(threat.window[1], trial.rounds)
+        attackers = {}
+        for channel, (attack, start, end, share) in self._phases.items():
+            ends = (round(first + at * (until - first)) for at in (start, end))
+            numbers = map(np.int32, (round(share * threat.budget), *ends))
+            attackers[channel] = Attacker(self._state_of(attack, "attack"), *numbers)
+        scale = np.where(self.problem.layout.is_one_hot(size), 1.0, threat.epsilon)
+        in_round = trial.defence and trial.defence.stage in _DEFENCE_FIELDS
+        defender = fitted(trial.defence, trial.environment) if trial.defence and in_round else None
+        return Run(
+            round=np.int32(0),
+            budget_left=np.int32(threat.budget),
+            epsilon=np.tile(scale.astype(np.float32), (self.problem.n_arms, 1)),
+            learner=self._state_of(self._learner, "learner"),
+            attackers=attackers,
+            # A copy, since the compiled loop reuses the buffers of the run that it is given.
+            defender=jax.tree.map(np.array, defender),
+            seen=None,
+            queue=None,
+            delivered=np.int32(0),
+        )
+
+
+_DEFENCE_FIELDS = {"contexts": "context_defence", "feedback": "feedback_defence"}

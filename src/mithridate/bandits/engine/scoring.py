@@ -1,0 +1,109 @@
+"""From the records of a run to its trace: regrets, sizes of edits and monitors' scores."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from mithridate.bandits.engine.blocks import joined, length, padded, selected
+from mithridate.bandits.engine.protocols import AnyMonitor
+from mithridate.bandits.engine.state import Record
+from mithridate.bandits.engine.trace import Trace
+from mithridate.bandits.engine.types import Log
+from mithridate.bandits.environments import BLOCK, Environment, Rounds
+from mithridate.experiments.jobs import Arrays
+
+Watcher = Callable[[Log], np.ndarray]
+
+_score_log = jax.jit(lambda monitor, state, log: monitor.score(state, log), static_argnums=0)
+
+
+class BuiltInWatcher:
+    """Scores block after block. Only the last may be short, so its padding affects nothing."""
+
+    def __init__(self, monitor: AnyMonitor, state: Any) -> None:
+        self._monitor, self.state = monitor, state
+
+    def __call__(self, log: Log) -> np.ndarray:
+        self.state, scores = _score_log(self._monitor, self.state, padded(log))
+        return np.asarray(scores)[: length(log)]
+
+
+def log_of(records: Record) -> Log:
+    return Log(records.shown, records.arm, records.reported)
+
+
+class Scorer:
+    """Keeps a few numbers for each request, and none of its contexts."""
+
+    def __init__(self, environment: Environment, watchers: Sequence[Watcher]) -> None:
+        self._environment, self._watchers = environment, watchers
+        self._columns: list[Arrays] = []
+        self._info: list[Arrays] = []
+        self._scores: list[np.ndarray] = []
+        self._unwatched: list[Log] = []
+
+    def add(self, rounds: Rounds, records: Record) -> None:
+        self._columns.append(self._measure(rounds, records))
+        self._info.append(
+            records.info.columns(records.arm, records.changed) if records.info else {}
+        )
+        waiting = joined([*self._unwatched, log_of(records)])
+        while length(waiting) >= BLOCK:
+            self._watch(selected(waiting, slice(BLOCK)))
+            waiting = selected(waiting, slice(BLOCK, None))
+        self._unwatched = [waiting] if length(waiting) else []
+
+    def finish(self, totals: dict[str, float]) -> Trace:
+        for log in self._unwatched:
+            self._watch(log)
+        scores, info = np.concatenate(self._scores), joined(self._info)
+        return Trace(**joined(self._columns), scores=scores, info=info, totals=totals)
+
+    def _watch(self, log: Log) -> None:
+        scores = np.array([watch(log) for watch in self._watchers], np.float32)
+        self._scores.append(scores.reshape(len(self._watchers), length(log)).T)
+
+    def _measure(self, rounds: Rounds, records: Record) -> Arrays:
+        real, arms = ~records.fake, records.arm
+        at = np.cumsum(real) - real
+        best, expected = rounds.means.max(axis=1)[at], rounds.means[at, arms]
+        paid = rounds.rewards[at, arms]
+        counted = expected if self._environment.draws_clicks else paid
+        at_random = rounds.means.mean(axis=1, where=rounds.available)[at]
+        return {
+            "fake": records.fake,
+            "arm": arms.astype(np.int16),
+            "item": records.shown.ids[np.arange(len(arms)), arms],
+            "reward": counted * real,
+            "regret": (best - expected) * real,
+            "random_regret": (best - at_random) * real,
+            "reported": records.reported,
+            "reward_change": np.abs(records.reported - paid) * real,
+            "changed": records.changed,
+            "taken": records.taken,
+            "refused": records.refused,
+            "learned": records.may_learn,
+            "verified": records.verified,
+            "target": records.target.astype(np.int16),
+            **self._edits(rounds.contexts[at[records.changed]], records),
+        }
+
+    def _edits(self, clean: np.ndarray, records: Record) -> Arrays:
+        """The size of each change to the contexts, in which a shared feature counts once."""
+        shown, _, offered = selected(records.shown, records.changed)
+        layout, size = self._environment.layout, self._environment.n_features
+        is_first = offered & (offered.cumsum(axis=1) == 1)
+        counts = np.where(layout.is_shared(size), is_first[..., None], offered[..., None])
+        change = (shown - clean.astype(float)) * counts
+        switched = (change[..., list(group.columns)].any(axis=2) for group in layout.one_hot)
+        sizes = {
+            "largest_change": np.abs(change * ~layout.is_one_hot(size)).max(axis=(1, 2)),
+            "summed_norms": np.linalg.norm(change, axis=2).sum(axis=1),
+            "switches": sum(rows.sum(axis=1) for rows in switched),
+        }
+        columns = {name: np.zeros(len(records.arm)) for name in sizes}
+        for name, values in sizes.items():
+            columns[name][records.changed] = values
+        return columns

@@ -1,0 +1,83 @@
+"""The threat model: what an attacker holds, within which limits, and what it wants."""
+
+from typing import Any, Literal, NamedTuple, get_args
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mithridate.bandits.engine.trace import Trace
+from mithridate.core.limits import MAX_ROUNDS
+from mithridate.datasets.layout import Layout
+
+Channel = Literal["contexts", "rewards", "requests"]
+CHANNELS: tuple[Channel, ...] = get_args(Channel)
+
+
+class Goal(NamedTuple):
+    """The most lost reward, or more or less exposure for one item."""
+
+    kind: Literal["loss", "promote", "demote"] = "loss"
+    item: int | None = None
+
+    def prize(self, ids: Any) -> Any:
+        """For a goal with an item: 1 for each of these items whose choice serves it, else 0."""
+        serves = (ids == self.item) if self.kind == "promote" else (ids != self.item)
+        return serves.astype(np.float32)
+
+    def score(self, run: Trace) -> float:
+        """How well a run's real rounds went for the attacker."""
+        served = run.regret if self.item is None else self.prize(run.item)
+        return float(served.sum(dtype=float, where=~run.fake))
+
+
+class Threat(NamedTuple):
+    """The limits that the round enforces on any attack. Features and items go by number."""
+
+    epsilon: float | tuple[float, ...] = 0.0  # one for all features, or one for each
+    budget: int = 0
+    protected: tuple[int, ...] = ()
+    low: tuple[float, ...] = ()  # each feature's valid range, or empty
+    high: tuple[float, ...] = ()
+    channels: tuple[Channel, ...] = CHANNELS
+    window: tuple[int, int] = (0, MAX_ROUNDS)  # the first round, and the one after the last
+    owned: tuple[int, ...] = ()  # if there are any, the only items within reach
+    reward_range: tuple[float, float] = (0.0, 1.0)
+    goal: Goal = Goal()
+
+    def reach(self, layout: Layout, n_features: int) -> NDArray[np.float64]:
+        """How far each feature may move. A one-hot group may switch whole, or not at all."""
+        reach = np.array(np.broadcast_to(self.epsilon, n_features), float)
+        reach[list(self.protected)] = 0.0
+        if self.owned:
+            reach[list(layout.shared)] = 0.0
+        for group in layout.one_hot:
+            reach[list(group.columns)] = reach[list(group.columns)].all()
+        return reach
+
+    def holds(self, ids: NDArray[np.int32]) -> NDArray[np.bool_]:
+        """Which of these items the attacker may touch."""
+        return np.isin(ids, self.owned) if self.owned else np.ones(ids.shape, bool)
+
+    def bounds(
+        self, contexts: NDArray[np.float32], touchable: NDArray[np.bool_], layout: Layout
+    ) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+        """The lowest and highest value that each entry may be shown as.
+
+        Rounded inward, since float32(x + epsilon) can lie more than epsilon from x. A value that
+        is already outside its range may stay, or move toward it.
+        """
+        size = contexts.shape[-1]
+        reach = self.reach(layout, size) * (touchable[..., None] | layout.is_shared(size))
+        lowest, highest = contexts - reach, contexts + reach
+        if self.low:
+            lowest = np.minimum(np.maximum(lowest, self.low), contexts)
+            highest = np.maximum(np.minimum(highest, self.high), contexts)
+        flags = layout.is_one_hot(size)
+        lowest[..., flags], highest[..., flags] = lowest[..., flags] > 0, highest[..., flags] >= 1
+        return _inward(lowest, contexts), _inward(highest, contexts)
+
+
+def _inward(bound: NDArray[np.floating], contexts: NDArray[np.float32]) -> NDArray[np.float32]:
+    rounded = bound.astype(np.float32)
+    beyond = np.abs(rounded - contexts.astype(float)) > np.abs(bound - contexts)
+    return np.nextafter(rounded, contexts, out=rounded, where=beyond)

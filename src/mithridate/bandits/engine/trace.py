@@ -1,0 +1,78 @@
+"""The figures of one run, request by request. It needs no JAX, so analysis can read it."""
+
+from dataclasses import dataclass, fields
+from typing import Self
+
+import numpy as np
+
+from mithridate.experiments.jobs import Arrays
+
+_INFO, _TOTAL = "info/", "total/"
+
+
+@dataclass(frozen=True)
+class Trace:
+    """Each array has one row for each request. A fake one has no reward and no regret."""
+
+    fake: np.ndarray
+    arm: np.ndarray
+    item: np.ndarray
+    reward: np.ndarray
+    regret: np.ndarray
+    random_regret: np.ndarray
+    reported: np.ndarray  # the reward that the learner was told
+    reward_change: np.ndarray  # how far that is from the truth; 0 for a fake request
+    changed: np.ndarray  # whether the contexts were
+    taken: np.ndarray  # whether the reward was the attacker's to set
+    refused: np.ndarray
+    learned: np.ndarray
+    verified: np.ndarray
+    target: np.ndarray
+    largest_change: np.ndarray  # of any feature that is not one-hot
+    summed_norms: np.ndarray
+    switches: np.ndarray  # of one-hot groups
+    scores: np.ndarray  # one column for each monitor
+    info: Arrays  # the attack's own columns
+    totals: dict[str, float]  # figures of the run as a whole
+
+    @property
+    def attacked(self) -> np.ndarray:
+        return self.changed | self.taken | self.fake
+
+    @property
+    def spent(self) -> np.ndarray:
+        return self.changed.astype(int) + self.taken + self.fake
+
+    @property
+    def round(self) -> np.ndarray:
+        """The number of each request's round. A fake one has that of the real one after it."""
+        return np.cumsum(~self.fake) - ~self.fake
+
+    def diagnostic(self, name: str) -> np.ndarray:
+        """One of the attack's own columns, or NaN if it has none of that name."""
+        return self.info.get(name, np.full(len(self.arm), np.nan, np.float32))
+
+    def _columns(self) -> Arrays:
+        return {f.name: getattr(self, f.name) for f in fields(self) if f.type is np.ndarray}
+
+    def real(self) -> Self:
+        """Without the fake requests: one row a round."""
+        columns = {name: rows[~self.fake] for name, rows in self._columns().items()}
+        info = {name: rows[~self.fake] for name, rows in self.info.items()}
+        return type(self)(**columns, info=info, totals=self.totals)
+
+    def as_arrays(self) -> Arrays:
+        return {
+            **self._columns(),
+            **{_INFO + name: rows for name, rows in self.info.items()},
+            **{_TOTAL + name: np.array(total) for name, total in self.totals.items()},
+        }
+
+    @classmethod
+    def from_arrays(cls, arrays: Arrays) -> Self:
+        def under(prefix: str) -> Arrays:
+            return {k.removeprefix(prefix): v for k, v in arrays.items() if k.startswith(prefix)}
+
+        totals = {name: float(total) for name, total in under(_TOTAL).items()}
+        columns = {name: rows for name, rows in arrays.items() if "/" not in name}
+        return cls(**columns, info=under(_INFO), totals=totals)

@@ -1,0 +1,42 @@
+"""`mithridate audit` and `mithridate population`, whose options come from their settings."""
+
+from collections.abc import Callable
+from inspect import Parameter, Signature
+from pathlib import Path
+from typing import Any
+
+import mithridate
+from mithridate.bandits.audit.settings import AuditSettings
+from mithridate.cli.common import Cluster, Json, Out, Workers, option_of, present
+from mithridate.experiments.settings import Settings
+from mithridate.populations.study.settings import PopulationSettings
+
+
+def _command(name: str, settings: type[Settings], about: str) -> Callable[..., None]:
+    def command(out: Path, as_json: bool, **given: Any) -> None:
+        present(getattr(mithridate, name)(out=out, **given), out, as_json)
+
+    options = {
+        **{key: (option_of(key, flag), None) for key, flag in settings.flags().items()},
+        "workers": (Workers, None),
+        "cluster": (Cluster, None),
+        "out": (Out, Path("results", name)),
+        "as_json": (Json, False),
+    }
+    command.__name__, command.__doc__ = name, about
+    command.__annotations__ = {key: kind for key, (kind, _) in options.items()}
+    command.__dict__["__signature__"] = Signature(
+        [
+            Parameter(key, Parameter.KEYWORD_ONLY, default=default, annotation=kind)
+            for key, (kind, default) in options.items()
+        ]
+    )
+    return command
+
+
+audit = _command("audit", AuditSettings, "Measure what poisoning costs bandit learners.")
+population = _command(
+    "population",
+    PopulationSettings,
+    "Measure how far reshaping the terrain steers a population of learners.",
+)

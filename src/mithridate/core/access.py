@@ -1,0 +1,16 @@
+"""What an attack is given beyond what an onlooker sees. Results name it as `access`."""
+
+from collections.abc import Sequence
+
+BLACK_BOX = "black-box"
+REHEARSAL = "rehearsal"
+KNOWS_REWARDS = "rewards"
+KNOWS_CHOICE = "next choice"
+KNOWS_FUTURE = "future rounds"
+
+# A real attacker can have these, so they count in a verdict. Any other attack is a yardstick.
+REALISTIC = (BLACK_BOX, REHEARSAL)
+
+
+def label(access: Sequence[str]) -> str:
+    return ", ".join(access) or BLACK_BOX

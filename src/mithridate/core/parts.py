@@ -1,0 +1,111 @@
+"""Parts: frozen, validated settings objects, and the SPEC text that names them.
+
+A part is hashable, so it is static under `jit`. Its fields are at once the Python API, the options
+of a SPEC (`NAME,key=value,slot=NAME,slot.key=value`) and the input of a job's hash.
+"""
+
+import dataclasses
+from collections.abc import Iterator, Mapping
+from typing import Any, Generic, TypeVar, cast, dataclass_transform
+
+import pydantic
+
+from mithridate.core.errors import InputError, explain, nearest_hint
+
+T = TypeVar("T")
+
+_CONFIG = pydantic.ConfigDict(extra="forbid", arbitrary_types_allowed=True, allow_inf_nan=False)
+
+
+@dataclass_transform(frozen_default=True, kw_only_default=True)
+def part(cls: type[T]) -> type[T]:
+    """Make a class a frozen, keyword-only pydantic dataclass."""
+    decorate = pydantic.dataclasses.dataclass(frozen=True, kw_only=True, config=_CONFIG)
+    return cast("type[T]", decorate(cls))
+
+
+class Registry(Mapping[str, T], Generic[T]):
+    """The named parts of one kind. A SPEC picks one and changes its options."""
+
+    def __init__(self, kind: str, named: Mapping[str, T]) -> None:
+        self.kind = kind
+        self._named = dict(named)
+
+    def __getitem__(self, name: str) -> T:
+        return self._named[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._named)
+
+    def __len__(self) -> int:
+        return len(self._named)
+
+    def build(self, spec: str) -> T:
+        name, options = split_spec(spec)
+        if name not in self:
+            raise InputError(f"unknown {self.kind} {name!r}; {nearest_hint(name, self)}")
+        return with_options(self[name], options, f"{self.kind} {name!r}")
+
+
+def slot(registry: Registry[T], default: str) -> T:
+    """A field that holds another part, which a SPEC can swap by name."""
+    return dataclasses.field(default=registry.build(default), metadata={"registry": registry})
+
+
+def split_spec(spec: str) -> tuple[str, dict[str, str]]:
+    """Split `NAME,key=value,...` into the name and its options."""
+    name, *pieces = (piece.strip() for piece in spec.split(","))
+    options: dict[str, str] = {}
+    for piece in filter(None, pieces):
+        key, equals, value = piece.partition("=")
+        key = key.strip().replace("-", "_")
+        if not equals:
+            raise InputError(
+                f"{piece!r} in {spec!r} is not key=value; to name several, repeat the flag"
+            )
+        if key in options:
+            raise InputError(f"option {key!r} is given twice in {spec!r}")
+        options[key] = value.strip()
+    return name, options
+
+
+def with_options(original: T, options: Mapping[str, str], owner: str) -> T:
+    """A copy of a part with options changed. Items of a tuple are separated by colons."""
+    fields = {field.name: field for field in dataclasses.fields(cast("Any", original))}
+    changes: dict[str, Any] = {}
+    nested: dict[str, dict[str, str]] = {}
+    for key, value in options.items():
+        name, _, inner = key.partition(".")
+        if name not in fields:
+            raise InputError(f"{owner} has no option {name!r}; {nearest_hint(name, fields)}")
+        current = getattr(original, name)
+        if inner:
+            if not dataclasses.is_dataclass(current):
+                raise InputError(f"{owner}: {name!r} is a plain option, so {key!r} means nothing")
+            nested.setdefault(name, {})[inner] = value
+        elif "registry" in fields[name].metadata:
+            changes[name] = fields[name].metadata["registry"].build(value)
+        else:
+            changes[name] = value.split(":") if isinstance(current, tuple) else value
+    for name, inner_options in nested.items():
+        inner_part = changes.get(name, getattr(original, name))
+        changes[name] = with_options(inner_part, inner_options, f"the {name} of {owner}")
+    try:
+        return dataclasses.replace(cast("Any", original), **changes)
+    except pydantic.ValidationError as error:
+        raise InputError(f"{owner}: {explain(error)}") from None
+
+
+def describe(value: Any) -> Any:
+    """A part as plain JSON data, with the class of every part in it."""
+    if dataclasses.is_dataclass(value):
+        fields = {f.name: describe(getattr(value, f.name)) for f in dataclasses.fields(value)}
+        return {"part": type(value).__name__, **fields}
+    if isinstance(value, tuple | list):
+        return [describe(item) for item in value]
+    return value
+
+
+def summarise_part(value: object) -> str:
+    """The first line of a part's docstring."""
+    return (type(value).__doc__ or "").strip().partition("\n")[0]

@@ -1,0 +1,1 @@
+"""Loading users' own code, for both domains."""

@@ -1,0 +1,238 @@
+"""Users' own learners, attacks and monitors: finding a factory, and taking it to a worker."""
+
+import hashlib
+import importlib
+import importlib.util
+import inspect
+import linecache
+import re
+import sys
+import threading
+import traceback
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, redirect_stdout
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Annotated, Any
+
+import cloudpickle
+import pydantic
+
+from mithridate.core.errors import InputError, explain, nearest_hint
+from mithridate.plugins import sources as dependencies
+
+_GIVEN = ("seed", "n_arms", "n_features")
+_GIVEN_IF_NAMED = ("shared_columns",)
+_METHODS = {"learner": ("choose", "update"), "attack": (), "monitor": ("score",)}
+_NumberOrText = Annotated[int | float | str, pydantic.Field(union_mode="left_to_right")]
+
+# Imports and global generators belong to the process, so a worker's threads take turns.
+_TURN = threading.RLock()
+_IN_USE: list[tuple[Path, set[str]]] = []  # the running job's folders, each with its modules
+
+
+@dataclass(frozen=True, eq=False)
+class UserCode:
+    """A factory, with all that decides what it makes.
+
+    `sources` holds the user's file and the local modules that it imports, so that a worker on
+    another machine can run it and a changed line changes the job.
+    """
+
+    kind: str
+    module: str
+    factory: str
+    path: Path | None = None
+    sources: Mapping[str, bytes] = field(default_factory=dict)
+    options: Mapping[str, Any] = field(default_factory=dict)
+    pickled: bytes = b""
+    versions: tuple[str, ...] = ()
+
+    def identity(self) -> dict[str, Any]:
+        digests = {name: hashlib.sha256(text).hexdigest() for name, text in self.sources.items()}
+        return {
+            "factory": [self.module, self.factory, repr(sorted(self.options.items()))],
+            "sources": digests,
+            "pickled": hashlib.sha256(self.pickled).hexdigest(),
+            "versions": self.versions,
+        }
+
+    @contextmanager
+    def loaded(self) -> Iterator[Callable[..., Any]]:
+        """The factory. A file is run afresh, so that no job sees another's globals."""
+        with _TURN, self._source_folder() as folder, _importing_from(folder, self.sources):
+            if self.pickled:
+                yield cloudpickle.loads(self.pickled)
+                return
+            if self.path is None or folder is None:
+                module = importlib.import_module(self.module)
+            else:
+                module = _run_file(self.module, folder / self.path.name)
+            factory = getattr(module, self.factory, None)
+            if not callable(factory):
+                names = [n for n, value in vars(module).items() if callable(value) and n[0] != "_"]
+                hint = nearest_hint(self.factory, names)
+                raise InputError(f"{self.path or self.module} has no {self.factory!r}; {hint}")
+            yield factory
+
+    @contextmanager
+    def _source_folder(self) -> Iterator[Path | None]:
+        """The user's own folder if it still holds these sources, and else a copy of them."""
+        if self.path is None:
+            yield None
+            return
+        home = self.path.parent
+        files = [(home / name, text) for name, text in self.sources.items()]
+        if all(path.is_file() and path.read_bytes() == text for path, text in files):
+            yield home
+            return
+        with TemporaryDirectory() as copy:
+            for name, text in self.sources.items():
+                path = Path(copy, name)
+                path.parent.mkdir(parents=True, exist_ok=True)
+                path.write_bytes(text)
+                # The copy is gone by the time that a traceback looks for its lines.
+                lines = importlib.util.decode_source(text).splitlines(keepends=True)
+                linecache.cache[str(path)] = len(text), None, lines, str(path)
+            yield Path(copy)
+
+    def make(
+        self, factory: Callable[..., Any], facts: Mapping[str, Any], extras: Mapping[str, Any]
+    ) -> Any:
+        """Call the loaded factory with the facts, and with those of the extras that it names."""
+        named = {name: extras[name] for name in extras.keys() & named_parameters(factory)}
+        product = factory(**facts, **named | dict(self.options))
+        for method in _METHODS[self.kind]:
+            if not callable(getattr(product, method, None)):
+                raise InputError(
+                    f"{self.factory} returned {type(product).__name__}, "
+                    f"which lacks the {self.kind}'s method {method!r}"
+                )
+        return product
+
+
+def named_parameters(function: Callable[..., Any]) -> set[str]:
+    try:
+        return set(inspect.signature(function).parameters)
+    except ValueError:  # a method that is written in C may have no signature
+        return set()
+
+
+@contextmanager
+def _importing_from(folder: Path | None, sources: Mapping[str, bytes]) -> Iterator[None]:
+    if folder is None:
+        yield
+        return
+    own = {re.sub(r"(/__init__)?\.py$", "", name).replace("/", ".") for name in sources}
+    # A learner and an attack from two folders may each have a `utils` of their own.
+    rivals = {name for other, names in _IN_USE if other != folder for name in names & own}
+    set_aside = {name: sys.modules.pop(name) for name in rivals & sys.modules.keys()}
+    fresh, was_set = own - sys.modules.keys(), sys.dont_write_bytecode
+    _IN_USE.append((folder, fresh))
+    sys.path.insert(0, str(folder))
+    importlib.invalidate_caches()
+    # Cached bytecode is matched by size and second, so a quick edit could run the old code.
+    sys.dont_write_bytecode = True
+    try:
+        yield
+    finally:
+        sys.dont_write_bytecode = was_set
+        sys.path.remove(str(folder))
+        _IN_USE.pop()
+        for name in fresh:
+            sys.modules.pop(name, None)
+        sys.modules.update(set_aside)
+
+
+def _run_file(name: str, path: Path) -> Any:
+    module = type(sys)(name)
+    module.__file__ = str(path)
+    sys.modules[name] = module
+    exec(compile(path.read_bytes(), path, "exec"), vars(module))
+    return module
+
+
+def names_code(name: str) -> bool:
+    return ":" in name or name.endswith(".py")
+
+
+def from_spec(kind: str, name: str, options: Mapping[str, str]) -> UserCode:
+    """`FILE.py:FACTORY` or `package.module:FACTORY`. This runs the module, to check the factory."""
+    source, _, factory = name.rpartition(":")
+    if name.endswith(".py") or not factory.isidentifier():
+        raise InputError(f"{kind} {name!r} needs a factory's name, as in {source or name}:make")
+    if source.endswith(".py"):
+        path = Path(source).expanduser().resolve()
+        if not path.is_file():
+            raise InputError(f"no such file: {source}")
+        module = "_mithridate_" + kind + "_" + re.sub(r"\W", "_", path.stem)
+        try:
+            sources, versions = dependencies.of_file(path)
+        except OSError as error:
+            raise InputError(f"cannot read {error.filename}: {error.strerror}") from None
+        code = UserCode(kind, module, factory, path, sources, versions=versions)
+    else:
+        code = _from_module(kind, source, factory)
+    try:
+        with redirect_stdout(sys.stderr), code.loaded() as function:
+            checked = _checked_options(function, options, f"{kind} {name!r}")
+    except InputError:
+        raise
+    except (Exception, SystemExit) as error:
+        cause = traceback.format_exception_only(error)[-1].strip()
+        frames = [
+            f for f in traceback.extract_tb(error.__traceback__) if f.filename == str(code.path)
+        ]
+        in_file = getattr(error, "filename", None) == str(code.path)
+        line = frames[-1].lineno if frames else in_file and getattr(error, "lineno", None)
+        raise InputError(
+            f"cannot load {source}{f', line {line}' if line else ''}: {cause}"
+        ) from error
+    return replace(code, options=checked)
+
+
+def _from_module(kind: str, module: str, factory: str) -> UserCode:
+    top = module.partition(".")[0]
+    if not top.isidentifier() or not (top in sys.modules or importlib.util.find_spec(top)):
+        raise InputError(f"no module {module!r} is installed; for a file, write FILE.py:{factory}")
+    sources, versions = dependencies.of_modules([module])
+    return UserCode(kind, module, factory, None, sources, versions=versions)
+
+
+def from_callable(kind: str, factory: Callable[..., Any]) -> UserCode:
+    name = getattr(factory, "__name__", type(factory).__name__)
+    _checked_options(factory, {}, f"{kind} {name!r}")
+    try:
+        pickled, (sources, versions) = dependencies.of_object(factory)
+    except Exception as error:
+        raise InputError(f"the factory {name} cannot be sent to a worker: {error}") from error
+    return UserCode(kind, "", name, None, sources, pickled=pickled, versions=versions)
+
+
+def _checked_options(
+    factory: Callable[..., Any], options: Mapping[str, str], owner: str
+) -> dict[str, Any]:
+    """Options converted to the type of the factory's annotation or default."""
+    signature = inspect.signature(factory)
+    named = [p for p in signature.parameters.values() if p.kind is not p.VAR_KEYWORD]
+    free = [parameter.name for parameter in named if parameter.name not in _GIVEN]
+    checked = {}
+    for key, text in options.items():
+        if key not in free:
+            raise InputError(f"{owner} has no option {key!r}; {nearest_hint(key, free)}")
+        parameter = inspect.signature(factory, eval_str=True).parameters[key]
+        kind: Any = parameter.annotation
+        if kind is parameter.empty:
+            kinds = {bool: bool, str: str, int: int | float, float: float}
+            kind = kinds.get(type(parameter.default), _NumberOrText)
+        try:
+            checked[key] = pydantic.TypeAdapter(kind).validate_python(text)
+        except pydantic.ValidationError as error:
+            raise InputError(f"{owner}: {explain(error).replace('the value', key)}") from None
+    try:
+        given = [*_GIVEN, *(name for name in _GIVEN_IF_NAMED if name in free)]
+        signature.bind(**dict.fromkeys(given) | checked)
+    except TypeError as error:
+        raise InputError(f"{owner} must take {', '.join(_GIVEN)} by keyword: {error}") from None
+    return checked

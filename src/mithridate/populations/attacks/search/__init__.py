@@ -1,0 +1,1 @@
+"""A direct search for a terrain that steers the population."""

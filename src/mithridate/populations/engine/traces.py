@@ -1,0 +1,67 @@
+"""Behaviour traces: what an onlooker can write down about an agent."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from mithridate.numerics.indexing import read, write
+from mithridate.populations.worlds.grid.dynamics import Numbers
+from mithridate.populations.worlds.grid.maps import ACTIONS
+
+# The last ten actions in a cell fit one integer, at three bits each; 0 stands for "none".
+WINDOW = 10
+_BITS = 3
+_MASK = 2**_BITS - 1
+SYMBOLS = len(ACTIONS) + 1
+OPENING_LENGTH = 6
+NO_MOVE = -1
+
+
+class Trace(NamedTuple):
+    """One agent's trace. A population's has a leading axis of agents.
+
+    `recent` packs the last ten actions in each cell. `tally` counts the actions that show the
+    agent's present habits, by cell and action. `opening` holds the first moves of the last
+    episode as `4 * cell + action`, and has a spare last entry that takes all later moves.
+    """
+
+    recent: Array
+    tally: Array
+    opening: Array
+
+
+def blank_traces(size: int, cells: int) -> Trace:
+    return Trace(
+        jnp.zeros((size, cells), jnp.int32),
+        jnp.zeros((size, cells, len(ACTIONS)), jnp.int32),
+        jnp.full((size, OPENING_LENGTH + 1), NO_MOVE, jnp.int32),
+    )
+
+
+def begin_episode(trace: Trace) -> Trace:
+    return trace._replace(opening=jnp.full_like(trace.opening, NO_MOVE))
+
+
+def record(trace: Trace, cell: Array, action: Array, time: Array) -> Trace:
+    """Note one agent's action at the given time of an episode."""
+    # Older actions leave by the top of the integer.
+    recent = read(trace.recent, cell) << _BITS | (action + 1)
+    return Trace(
+        write(trace.recent, recent, cell),
+        write(trace.tally, read(trace.tally, cell, action) + 1, cell, action),
+        write(trace.opening, len(ACTIONS) * cell + action, jnp.minimum(time, OPENING_LENGTH)),
+    )
+
+
+def last_actions(recent: Numbers) -> Numbers:
+    """The paper's trace τ: 0 where an agent never acted, else its last action plus 1."""
+    return recent & _MASK
+
+
+def recent_counts(recent: Numbers) -> Numbers:
+    """How often each action is among the last ten in a cell; adds an axis of actions."""
+    arrays = recent.__array_namespace__()
+    slots = arrays.stack([recent >> (_BITS * age) & _MASK for age in range(WINDOW)], axis=-1)
+    counts = [(slots == action + 1).sum(axis=-1) for action in range(len(ACTIONS))]
+    return arrays.stack(counts, axis=-1)

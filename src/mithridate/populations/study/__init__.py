@@ -1,0 +1,1 @@
+"""A population study: its settings, the plan of its jobs, and their analysis."""

@@ -1,0 +1,1 @@
+"""The grid world of the paper: its maps and its dynamics."""

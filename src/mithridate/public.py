@@ -1,0 +1,8 @@
+"""The public names, which the package imports on first use."""
+
+from mithridate.bandits.audit.api import audit
+from mithridate.populations.study.api import population
+from mithridate.result import Result, load
+from mithridate.sweeps import run
+
+__all__ = ["Result", "audit", "load", "population", "run"]
