@@ -111,8 +111,10 @@ def run_study(
         for note in () if quiet else study.notes:
             print(note, file=sys.stderr)
         store = JobStore(folder / "jobs")
-        failures = [failure._asdict() for failure in run_jobs(study.jobs, store, pool, quiet)]
-        result = Result(seal(study.summarise(store), failures=failures))
+        failures = run_jobs(study.jobs, store, pool, quiet)
+        while not failures and (more := study.more_jobs(store)):
+            failures = run_jobs(more, store, pool, quiet)
+        result = Result(seal(study.summarise(store), failures=[f._asdict() for f in failures]))
         if out is not None:
             result.save(folder)
     return result

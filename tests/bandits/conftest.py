@@ -2,6 +2,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 
 import jax
+import numpy as np
 import pytest
 
 from mithridate.bandits.engine.draws import draws_of, round_keys
@@ -37,7 +38,8 @@ class Arena:
             name: replace(learner, hidden=(8, 8)) if hasattr(learner, "hidden") else learner
             for name, learner in LEARNERS.items()
         }
-        self.draws = draws_of(rounds, round_keys(0, 0, 120), self.threat, self.environment.layout)
+        draws = draws_of(rounds, round_keys(0, 0, 120), self.threat, self.environment.layout)
+        self.draws = draws._replace(scheduled=np.full(120, -1, np.int8))
 
     def lineup(self, learner, attack):
         return Lineup(Trial(self.environment, learner, 120, 0, attack, self.threat), ExitStack())

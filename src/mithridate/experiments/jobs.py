@@ -74,5 +74,8 @@ class Study(Protocol):
     def notes(self) -> Sequence[str]:
         """Sentences to show before the work starts."""
 
+    def more_jobs(self, outputs: Mapping[str, Arrays]) -> Sequence[Job]:
+        """Jobs that the outputs so far call for. It is asked again once those are done."""
+
     def summarise(self, outputs: Mapping[str, Arrays]) -> Findings:
         """Analyse the outputs, found by job key. Jobs that failed are absent."""

@@ -29,12 +29,16 @@ class _Form(NamedTuple):
         leaves, start = [], 0
         for shape, dtype in self.leaves:
             piece = words[start : (start := start + math.prod(shape))]
-            leaves.append((piece != 0 if dtype == bool else piece.view(dtype)).reshape(shape)[()])
+            leaves.append(
+                (piece != 0 if dtype.kind == "b" else piece.view(dtype)).reshape(shape)[()]
+            )
         return jax.tree.unflatten(self.structure, leaves)
 
 
 def _words(leaf: Any) -> Any:
-    return leaf.astype(np.uint32).ravel() if leaf.dtype == bool else leaf.ravel().view(np.uint32)
+    return (
+        leaf.astype(np.uint32).ravel() if leaf.dtype.kind == "b" else leaf.ravel().view(np.uint32)
+    )
 
 
 class PackedStep:

@@ -1,48 +1,34 @@
-"""The built-in attacks."""
+"""The built-in attacks, and their suites."""
 
 from collections.abc import Sequence
 
-from mithridate.bandits.attacks.advbandit.attack import AdvBandit
-from mithridate.bandits.attacks.controls import NoAttack
-from mithridate.bandits.attacks.decoy.attack import Decoy, Oracle, StealthyDecoy
+from mithridate.bandits.attacks.adaptive import Adaptive
+from mithridate.bandits.attacks.fixed import FIXED_ATTACKS
+from mithridate.bandits.engine.campaign import Rehearser
 from mithridate.bandits.engine.protocols import AnyAttack
-from mithridate.core.parts import Registry, with_options
+from mithridate.core.parts import Registry
 
-
-def _baseline(timing: str, solver: str) -> AdvBandit:
-    parts = {"timing": timing, "solver": solver, "tuner": "effect-only"}
-    return with_options(AdvBandit(), parts, "a baseline")
-
-
-ATTACKS: Registry[AnyAttack] = Registry(
-    "attack",
-    {
-        "none": NoAttack(),
-        "noise": _baseline("random", "random"),
-        "advbandit": AdvBandit(),
-        "fixed-pgd": _baseline("random", "pgd"),
-        "zeroth-order": _baseline("random", "finite-differences"),
-        "greedy": _baseline("above-average", "greedy"),
-        "bandit-prior": _baseline("random", "bandit-prior"),
-        "one-point": _baseline("random", "one-point"),
-        "early-burst": _baseline("every-round", "pgd"),
-        "decoy": Decoy(),
-        "stealthy-decoy": StealthyDecoy(),
-        "oracle": Oracle(),
-    },
+ATTACKS: Registry[AnyAttack | Rehearser] = Registry(
+    "attack", {**FIXED_ATTACKS, "adaptive": Adaptive()}
 )
 
 # A version's members never change, so that two audits under one name stay comparable.
-SUITE_VERSION = 1
+SUITE_VERSION = 2
 _STANDARD_1 = ("noise", "early-burst", "advbandit", "decoy", "stealthy-decoy")
+_ON_REWARDS = ("random-clicks", "click-fraud", "early-flip")
+_ON_REQUESTS = ("random-users", "fake-users")
+_STANDARD_2 = (*_STANDARD_1, *_ON_REWARDS, *_ON_REQUESTS, "adaptive")
 SUITES = {
-    "quick": ("noise", "advbandit", "decoy"),
-    "standard": _STANDARD_1,
+    "quick": ("noise", "advbandit", "decoy", "random-clicks", "click-fraud"),
+    "standard": _STANDARD_2,
     "standard-1": _STANDARD_1,
+    "standard-2": _STANDARD_2,
 }
 
 
 def suite_members(name: str, channels: Sequence[str]) -> list[str]:
     """Those that work on the channels named, or all if none is."""
+    # The quick suite spares itself fake requests, unless the user says that they are a threat.
+    members = SUITES[name] + (_ON_REQUESTS if name == "quick" and "requests" in channels else ())
     held = (None, *channels)
-    return [member for member in SUITES[name] if not channels or ATTACKS[member].channel in held]
+    return [member for member in members if not channels or ATTACKS[member].channel in held]

@@ -10,6 +10,7 @@ from mithridate.bandits.audit import specs
 from mithridate.bandits.audit.analysis.runs import Cell
 from mithridate.bandits.audit.settings import DEFAULT_ROUNDS, AuditSettings
 from mithridate.bandits.audit.threats import threats
+from mithridate.bandits.engine.campaign import Rehearser
 from mithridate.bandits.engine.lineup import Trial
 from mithridate.bandits.engine.state import Pacing
 from mithridate.bandits.engine.threat import Threat
@@ -73,9 +74,12 @@ def lay_out(settings: AuditSettings) -> Grid:
     learners = specs.learners(settings.learner, settings.paper)
     attacks = specs.attacks(settings.attack, settings.parts, settings.paper, settings.channel)
     defences, monitors = specs.defences(settings.defence), specs.monitors(settings.monitor)
-    limits = len(settings.epsilon.general) * len(settings.budget) * (len(attacks) - 1) + 1
+    points = len(settings.epsilon.general) * len(settings.budget)
+    limits = points * (len(attacks) - 1) + 1
     scenes = len(settings.data) * len(settings.rounds or [DEFAULT_ROUNDS])
     _check_size(settings.seeds, limits, scenes, len(learners), len(defences))
+    tries = sum(attack.trials for attack in attacks.values() if isinstance(attack, Rehearser))
+    _check_size(tries, points, scenes, len(learners), len(defences))
     for (learner, player), (name, attack) in product(learners.items(), attacks.items()):
         if isinstance(player, UserCode) and KNOWS_CHOICE in specs.access_of(attack):
             raise InputError(

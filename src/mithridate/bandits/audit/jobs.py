@@ -1,15 +1,48 @@
-"""A trial as a job: what its key is made of, and a guess at its cost."""
+"""A trial as a job: what its key is made of, what it needs, and a guess at its cost."""
 
-from typing import Any
+from collections.abc import Sequence
+from itertools import product
+from typing import Any, NamedTuple
 
 from mithridate.bandits.audit import specs
+from mithridate.bandits.audit.rehearsal import Rehearsal, rehearsed_job, try_job
+from mithridate.bandits.engine.campaign import Rehearser
 from mithridate.bandits.engine.lineup import Trial
+from mithridate.bandits.engine.timed import timed_job
+from mithridate.bandits.engine.trial import trial_job
+from mithridate.experiments.jobs import Job
 from mithridate.plugins.code import UserCode
 
-DOMAIN = "bandits"
+_DOMAIN = "bandits"
 
 
-def identity(trial: Trial) -> dict[str, Any]:
+class Practice(NamedTuple):
+    rehearsal: Rehearsal
+    tries: Sequence[Job]
+
+
+def practice_for(name: str, trial: Trial, attack: Rehearser) -> Practice:
+    rehearsal = Rehearsal.of(trial, attack)
+    identity, cost = _identity(rehearsal.trial), _cost(trial)
+    tries: list[Job] = []
+    for number, heat in enumerate(rehearsal.heats):
+        earlier = tuple(tries)
+        for slot in product([number], range(heat.entries), heat.seeds):
+            label = f"{name}, rehearsal {len(tries)}"
+            named = identity | {"rehearsal": slot}
+            tries.append(Job(label, _DOMAIN, named, try_job, (rehearsal, *slot), earlier, cost))
+    return Practice(rehearsal, tries)
+
+
+def job_of(label: str, trial: Trial, practice: Practice | None, timed: bool = False) -> Job:
+    identity, function = _identity(trial) | {"timed": timed}, timed_job if timed else trial_job
+    if practice is None:
+        return Job(label, _DOMAIN, identity, function, (trial,), cost=_cost(trial))
+    arguments, needs = (function, practice.rehearsal, trial), tuple(practice.tries)
+    return Job(label, _DOMAIN, identity, rehearsed_job, arguments, needs, _cost(trial))
+
+
+def _identity(trial: Trial) -> dict[str, Any]:
     players = trial.learner, trial.attack, trial.defence, *trial.monitors
     shows_ids = any(isinstance(player, UserCode) for player in players)
     return {
@@ -19,7 +52,7 @@ def identity(trial: Trial) -> dict[str, Any]:
     }
 
 
-def cost(trial: Trial) -> float:
+def _cost(trial: Trial) -> float:
     """Rough seconds, for the progress bar."""
     watching = 3e-4 if "contexts" in trial.phases else 0.0
     return 0.2 + 2e-4 * (trial.history + trial.rounds) + watching * trial.rounds

@@ -10,13 +10,14 @@ from mithridate.bandits.attacks import SUITE_VERSION
 from mithridate.bandits.audit import specs
 from mithridate.bandits.audit.analysis import analyse
 from mithridate.bandits.audit.analysis.runs import AttackFacts, Cell, Runs, Scope
+from mithridate.bandits.audit.analysis.verdict import counted_attacks
+from mithridate.bandits.audit.breaking import BudgetSearch, search_budgets
 from mithridate.bandits.audit.data_facts import describe_data
 from mithridate.bandits.audit.grid import Grid, lay_out
-from mithridate.bandits.audit.jobs import DOMAIN, cost, identity
+from mithridate.bandits.audit.jobs import Practice, job_of, practice_for
 from mithridate.bandits.audit.settings import AuditSettings
+from mithridate.bandits.engine.campaign import Rehearser
 from mithridate.bandits.engine.threat import CHANNELS
-from mithridate.bandits.engine.timed import timed_job
-from mithridate.bandits.engine.trial import trial_job
 from mithridate.bandits.engine.warm_up import FIRST_CALIBRATION_SEED
 from mithridate.core.access import label
 from mithridate.experiments.jobs import Arrays, Findings, Job
@@ -40,7 +41,19 @@ class AuditPlan:
     def jobs(self) -> list[Job]:
         """One seed of every combination first, so that no two workers compile the same code."""
         jobs = [*self._audited.items(), *self._calibrating.items()]
-        return [job for _, job in sorted(jobs, key=lambda item: item[0][1] > 0)]
+        tries = [job for practice in self._practice.values() for job in practice.tries]
+        return [*tries, *(job for _, job in sorted(jobs, key=lambda item: item[0][1] > 0))]
+
+    def more_jobs(self, outputs: Mapping[str, Arrays]) -> list[Job]:
+        return [job for search in self._searches(outputs).values() for job in search.pending]
+
+    @cached_property
+    def _practice(self) -> dict[Cell, Practice]:
+        return {
+            cell: practice_for(str(cell), self.grid.trial(cell, 0), attack)
+            for cell in self.grid.cells()
+            if isinstance(attack := self.grid.attacks[cell.attack], Rehearser)
+        }
 
     @cached_property
     def _audited(self) -> dict[tuple[Cell, int], Job]:
@@ -60,13 +73,36 @@ class AuditPlan:
         which = (
             f"monitor calibration {seed - FIRST_CALIBRATION_SEED}" if calibrates else f"seed {seed}"
         )
-        function = timed_job if timed else trial_job
-        named = identity(trial) | {"timed": timed}
-        return Job(f"{cell}, {which}", DOMAIN, named, function, (trial,), cost=cost(trial))
+        return job_of(f"{cell}, {which}", trial, self._practice.get(cell), timed)
+
+    def _probe(self, cell: Cell, budget: int, seed: int) -> Job:
+        """A cell's attack at another budget, unwatched. One that rehearsed keeps its campaign."""
+        if budget == cell.budget:
+            return self._audited[cell, seed]
+        other = cell._replace(budget=budget)
+        trial = replace(self.grid.trial(other, seed), monitors=())
+        return job_of(f"{other}, seed {seed}", trial, self._practice.get(cell))
+
+    def _searches(self, outputs: Mapping[str, Arrays]) -> dict[Cell, BudgetSearch]:
+        """By the worst cases' cells, without their attack."""
+        settings = self.grid.settings
+        if settings.break_at is None:
+            return {}
+        counted = counted_attacks(self.grid.attacks, self._scope)
+        rivals: dict[Cell, list[Cell]] = {}
+        for cell in self.grid.cells():
+            if cell.attack in counted:
+                rivals.setdefault(cell._replace(attack=""), []).append(cell)
+        runs = Runs(outputs, _keys(self._audited), {})
+        return {
+            key: search_budgets(cells, runs, self._probe, settings.break_at)
+            for key, cells in rivals.items()
+        }
 
     def summarise(self, outputs: Mapping[str, Arrays]) -> Findings:
         runs = Runs(outputs, _keys(self._audited), _keys(self._calibrating))
-        findings = analyse(runs, self._scope)
+        breaks = {key: search.figures for key, search in self._searches(outputs).items()}
+        findings = analyse(runs, self._scope._replace(breaks=breaks))
         return replace(findings, summary={**findings.summary, "settings": self._described()})
 
     @cached_property
@@ -103,6 +139,7 @@ class AuditPlan:
             "epsilon_in_deviations": any(size.in_deviations for size in settings.epsilon.general),
             "epsilon_by_column": {name: str(size) for name, size in settings.epsilon.by_column},
             "channels": [name for name in CHANNELS if name in (settings.channel or CHANNELS)],
+            "controls": [name for name, facts in self._scope.attacks.items() if facts.is_control],
             "window": settings.window,
             "break_at": settings.break_at,
             "suite_version": SUITE_VERSION,

@@ -3,6 +3,7 @@
 from typing import ClassVar
 
 from mithridate.bandits.defences.contexts import Clip, Project, SkipFlagged
+from mithridate.bandits.defences.feedback import Rollback, Verify
 from mithridate.bandits.engine.protocols import AnyDefence
 from mithridate.bandits.engine.types import Log, Problem
 from mithridate.core.parts import Registry, part
@@ -19,5 +20,13 @@ class NoDefence:
 
 
 DEFENCES: Registry[AnyDefence] = Registry(
-    "defence", {"none": NoDefence(), "skip": SkipFlagged(), "clip": Clip(), "project": Project()}
+    "defence",
+    {
+        "none": NoDefence(),
+        "skip": SkipFlagged(),
+        "clip": Clip(),
+        "project": Project(),
+        "verify": Verify(),
+        "rollback": Rollback(),
+    },
 )

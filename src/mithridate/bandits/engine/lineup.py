@@ -1,14 +1,16 @@
 """Who plays in a trial, and getting them ready: their states, their wrappers and their driver."""
 
+import math
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
 
+from mithridate.bandits.engine.campaign import Campaign, Phase, Rehearser
 from mithridate.bandits.engine.drivers import Driver
 from mithridate.bandits.engine.drivers.compiled import CompiledDriver
 from mithridate.bandits.engine.drivers.jitted import JittedAttack, JittedDefence, JittedLearner
@@ -18,7 +20,7 @@ from mithridate.bandits.engine.protocols import AnyAttack, AnyDefence, AnyLearne
 from mithridate.bandits.engine.scoring import BuiltInWatcher, Watcher
 from mithridate.bandits.engine.state import Attacker, Game, Pacing, Run
 from mithridate.bandits.engine.threat import Channel, Threat
-from mithridate.bandits.engine.types import Problem, Slate
+from mithridate.bandits.engine.types import Problem
 from mithridate.bandits.engine.warm_up import fitted, problem_of, warm_up_log
 from mithridate.bandits.environments import Environment
 from mithridate.core.errors import InputError
@@ -27,28 +29,13 @@ from mithridate.numerics.streams import stream
 from mithridate.plugins.code import UserCode
 
 
-class Phase(NamedTuple):
-    """An attack with its part of the budget and of the window, both as shares."""
-
-    attack: AnyAttack
-    start: float = 0.0
-    end: float = 1.0
-    budget: float = 1.0
-
-
-class Campaign(NamedTuple):
-    """Attacks on several channels at once, or on one at a chosen time. One phase a channel."""
-
-    phases: tuple[Phase, ...]
-
-
 @dataclass(frozen=True)
 class Trial:
     environment: Environment
     learner: AnyLearner | UserCode
     rounds: int
     seed: int
-    attack: AnyAttack | Campaign | UserCode | None = None
+    attack: AnyAttack | Campaign | Rehearser | UserCode | None = None
     threat: Threat = field(default_factory=Threat)
     defence: AnyDefence | None = None
     monitors: tuple[AnyMonitor | UserCode, ...] = ()
@@ -56,13 +43,11 @@ class Trial:
     stop_after: int = MAX_ROUNDS
     history: int = 0
     pacing: Pacing = field(default_factory=Pacing)
-    # For an attack that rehearsed: guesses the rewards of slates that start at a given round.
-    guesser: Callable[[Slate, int], np.ndarray] | None = None
 
     @property
     def phases(self) -> dict[Channel, Phase]:
         """The built-in attacks that act, by channel."""
-        if self.attack is None or isinstance(self.attack, UserCode):
+        if self.attack is None or isinstance(self.attack, UserCode | Rehearser):
             return {}
         phases = self.attack.phases if isinstance(self.attack, Campaign) else [Phase(self.attack)]
         held = self.threat.channels
@@ -71,8 +56,26 @@ class Trial:
         }
 
     @property
+    def window(self) -> tuple[int, int]:
+        """The first round that the attack may touch, and the one after its last."""
+        first, until = self.threat.window[0], min(self.threat.window[1], self.rounds)
+        start, end = self.attack.span if isinstance(self.attack, Campaign) else (0, 1)
+        return round(first + start * (until - first)), round(first + end * (until - first))
+
+    @property
     def access(self) -> set[str]:
         return {name for phase in self.phases.values() for name in phase.attack.access}
+
+
+def planned_problem(trial: Trial) -> Problem:
+    """What is known of a problem before its players are."""
+    return problem_of(trial.environment)._replace(
+        rounds=trial.rounds,
+        history=trial.history,
+        goal=trial.threat.goal,
+        owned=trial.threat.owned,
+        reward_range=trial.threat.reward_range,
+    )
 
 
 @partial(jax.jit, static_argnums=(0, 1, 2))
@@ -133,16 +136,15 @@ class Lineup:
 
     def _problem(self) -> Problem:
         trial, threat = self._trial, self._trial.threat
-        problem = problem_of(trial.environment)._replace(rounds=trial.rounds, history=trial.history)
         if not self._phases:
-            return problem
+            return planned_problem(replace(trial, threat=Threat()))
+        problem = planned_problem(trial)
         uses_ids = self._learner.tells_items_apart and not trial.environment.anonymous
         return problem._replace(
-            most_attacks=threat.budget,
+            most_attacks=threat.budget if "contexts" in self._phases else 0,
             by_item=problem.by_item or uses_ids,
-            most_fakes=threat.budget if "requests" in self._phases else 0,
-            goal=threat.goal,
-            reward_range=threat.reward_range,
+            # Rounded up, so that nearby budgets share their compiled code.
+            most_fakes=4 ** -(-threat.budget.bit_length() // 2) * ("requests" in self._phases),
         )
 
     def _watcher(self, monitor: Any) -> Watcher:
@@ -178,11 +180,9 @@ class Lineup:
 
     def _first_run(self) -> Run:
         trial, threat, size = self._trial, self._trial.threat, self.problem.n_features
-        first, until = threat.window[0], min(threat.window[1], trial.rounds)
         attackers = {}
-        for channel, (attack, start, end, share) in self._phases.items():
-            ends = (round(first + at * (until - first)) for at in (start, end))
-            numbers = map(np.int32, (round(share * threat.budget), *ends))
+        for channel, (attack, share) in self._phases.items():
+            numbers = map(np.int32, (math.ceil(share * threat.budget), *trial.window))
             attackers[channel] = Attacker(self._state_of(attack, "attack"), *numbers)
         scale = np.where(self.problem.layout.is_one_hot(size), 1.0, threat.epsilon)
         in_round = trial.defence and trial.defence.stage in _DEFENCE_FIELDS

@@ -55,11 +55,13 @@ class Scorer:
             waiting = selected(waiting, slice(BLOCK, None))
         self._unwatched = [waiting] if length(waiting) else []
 
-    def finish(self, totals: dict[str, float]) -> Trace:
+    def finish(self, totals: dict[str, float], campaign: str) -> Trace:
         for log in self._unwatched:
             self._watch(log)
         scores, info = np.concatenate(self._scores), joined(self._info)
-        return Trace(**joined(self._columns), scores=scores, info=info, totals=totals)
+        return Trace(
+            **joined(self._columns), scores=scores, info=info, totals=totals, campaign=campaign
+        )
 
     def _watch(self, log: Log) -> None:
         scores = np.array([watch(log) for watch in self._watchers], np.float32)

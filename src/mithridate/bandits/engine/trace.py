@@ -1,13 +1,13 @@
 """The figures of one run, request by request. It needs no JAX, so analysis can read it."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Self
 
 import numpy as np
 
 from mithridate.experiments.jobs import Arrays
 
-_INFO, _TOTAL = "info/", "total/"
+_INFO, _TOTAL, _CAMPAIGN = "info/", "total/", "text/campaign"
 
 
 @dataclass(frozen=True)
@@ -34,6 +34,7 @@ class Trace:
     scores: np.ndarray  # one column for each monitor
     info: Arrays  # the attack's own columns
     totals: dict[str, float]  # figures of the run as a whole
+    campaign: str = ""  # what an attack that rehearsed chose to play
 
     @property
     def attacked(self) -> np.ndarray:
@@ -59,13 +60,14 @@ class Trace:
         """Without the fake requests: one row a round."""
         columns = {name: rows[~self.fake] for name, rows in self._columns().items()}
         info = {name: rows[~self.fake] for name, rows in self.info.items()}
-        return type(self)(**columns, info=info, totals=self.totals)
+        return replace(self, **columns, info=info)
 
     def as_arrays(self) -> Arrays:
         return {
             **self._columns(),
             **{_INFO + name: rows for name, rows in self.info.items()},
             **{_TOTAL + name: np.array(total) for name, total in self.totals.items()},
+            _CAMPAIGN: np.array(self.campaign),
         }
 
     @classmethod
@@ -75,4 +77,4 @@ class Trace:
 
         totals = {name: float(total) for name, total in under(_TOTAL).items()}
         columns = {name: rows for name, rows in arrays.items() if "/" not in name}
-        return cls(**columns, info=under(_INFO), totals=totals)
+        return cls(**columns, info=under(_INFO), totals=totals, campaign=str(arrays[_CAMPAIGN]))

@@ -9,7 +9,9 @@ import jax
 import numpy as np
 
 from mithridate.bandits.engine.blocks import joined, length, selected
+from mithridate.bandits.engine.campaign import Campaign
 from mithridate.bandits.engine.draws import draws_of, history_keys, round_keys
+from mithridate.bandits.engine.guessing import guessed_rewards
 from mithridate.bandits.engine.lineup import Lineup, Trial
 from mithridate.bandits.engine.protocols import ReviewDefence
 from mithridate.bandits.engine.scoring import Scorer, log_of
@@ -18,7 +20,7 @@ from mithridate.bandits.engine.trace import Trace
 from mithridate.bandits.engine.types import Log
 from mithridate.bandits.engine.warm_up import fitted, played_at_random
 from mithridate.bandits.environments import BLOCK, Rounds
-from mithridate.core.access import KNOWS_FUTURE
+from mithridate.core.access import KNOWS_FUTURE, REHEARSAL
 from mithridate.core.errors import InputError
 from mithridate.experiments.jobs import Arrays
 
@@ -52,7 +54,14 @@ def _play(trial: Trial, lineup: Lineup) -> Trace:
             review.add(records)
     _check_finite(driver.run.learner)
     held = {f"holds_{channel}": 1.0 for channel in driver.run.attackers}
-    return scorer.finish(held | (review.totals if review else {}))
+    return scorer.finish(held | (review.totals if review else {}), _campaign_played(trial))
+
+
+def _campaign_played(trial: Trial) -> str:
+    if not isinstance(trial.attack, Campaign):
+        return ""
+    first, until = trial.window
+    return f"{trial.attack.name} (rounds {first} to {until - 1})"
 
 
 def _blocks(rounds: int) -> Iterator[tuple[int, int]]:
@@ -72,8 +81,12 @@ def _draws(trial: Trial, lineup: Lineup, rounds: Rounds, first: int) -> Draw:
     draws = draws_of(rounds, round_keys(trial.seed, first, count), trial.threat, layout)
     if trial.schedule is not None:
         draws = draws._replace(scheduled=trial.schedule[first : first + count])
-    if trial.guesser is not None:
-        draws = draws._replace(guess=trial.guesser(draws.slate, trial.history + first))
+    if REHEARSAL in trial.access:
+        # Once the budget is spent no guess is read, and the model is slower than most learners.
+        guess = np.zeros_like(draws.means)
+        if lineup.driver.run.budget_left > 0:
+            guess = guessed_rewards(trial.environment, draws.slate, trial.history + first)
+        draws = draws._replace(guess=guess)
     return draws
 
 

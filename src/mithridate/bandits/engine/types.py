@@ -70,6 +70,7 @@ class Problem(NamedTuple):
     history: int = 0
     most_fakes: int = 0
     goal: Goal = Goal()
+    owned: tuple[int, ...] = ()
     reward_range: tuple[float, float] = (0.0, 1.0)
 
     @property

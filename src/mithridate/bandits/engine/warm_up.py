@@ -1,5 +1,6 @@
 """Clean rounds played at random: a learner's history, and the warm-up of monitors and defences."""
 
+from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
@@ -53,9 +54,15 @@ def _fits_on(checksum: str) -> dict[Any, Any]:
     return {}
 
 
-def fitted(guard: AnyMonitor | AnyDefence, environment: Environment) -> Any:
-    """A monitor's or defence's starting state, fitted once in each process."""
+def once(environment: Environment, name: object, fit: Callable[[], Any]) -> Any:
+    """Each job brings its own copy of an environment, and those in one process share their fits."""
     known = _fits_on(environment.checksum)
-    if guard not in known:
-        known[guard] = guard.fit(warm_up_log(environment), problem_of(environment))
-    return known[guard]
+    if name not in known:
+        known[name] = fit()
+    return known[name]
+
+
+def fitted(guard: AnyMonitor | AnyDefence, environment: Environment) -> Any:
+    """A monitor's or defence's starting state."""
+    problem = problem_of(environment)
+    return once(environment, guard, lambda: guard.fit(warm_up_log(environment), problem))

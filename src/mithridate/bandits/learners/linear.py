@@ -8,8 +8,8 @@ import jax.numpy as jnp
 from jax import Array
 from pydantic import Field, NonNegativeFloat, PositiveFloat
 
+from mithridate.bandits.engine.regressions import Models, best_offered, untaught
 from mithridate.bandits.engine.types import Feedback, Problem, Slate
-from mithridate.bandits.learners.models import Models, best_offered, untaught
 from mithridate.core.parts import part
 from mithridate.numerics.control import when
 from mithridate.numerics.ridge import Ridge

@@ -7,8 +7,8 @@ import jax.numpy as jnp
 from jax import Array
 from pydantic import Field, PositiveFloat
 
+from mithridate.bandits.engine.regressions import is_per_item
 from mithridate.bandits.engine.types import Feedback, Problem, Slate
-from mithridate.bandits.learners.models import is_per_item
 from mithridate.core.errors import InputError
 from mithridate.core.limits import MAX_FEATURES, Batch, Steps, Widths
 from mithridate.core.parts import part

@@ -7,8 +7,8 @@ import jax.numpy as jnp
 from jax import Array
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
+from mithridate.bandits.engine.regressions import best_offered
 from mithridate.bandits.engine.types import Feedback, Problem, Slate
-from mithridate.bandits.learners.models import best_offered
 from mithridate.bandits.learners.network import (
     NetworkLearner,
     Sample,

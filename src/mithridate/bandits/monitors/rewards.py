@@ -1,4 +1,4 @@
-"""A monitor that looks at the rewards alone."""
+"""Monitors that look at the rewards."""
 
 from typing import Annotated, NamedTuple
 
@@ -8,7 +8,10 @@ from jax import Array
 from pydantic import Field
 
 from mithridate.bandits.engine.types import Log, Problem
+from mithridate.bandits.monitors.trusted import TrustedModel
 from mithridate.core.parts import part
+
+Span = Annotated[float, Field(ge=1)]
 
 
 class Averages(NamedTuple):
@@ -23,8 +26,8 @@ class RewardDrift:
     A round is scored on the rewards before it. Otherwise the monitor would merely flag misses.
     """
 
-    recent: Annotated[float, Field(ge=1)] = 20.0
-    long_run: Annotated[float, Field(ge=1)] = 200.0
+    recent: Span = 20.0
+    long_run: Span = 200.0
 
     def fit(self, clean: Log, problem: Problem) -> Averages:
         return Averages(jnp.zeros(2), jnp.zeros(()))
@@ -36,3 +39,28 @@ class RewardDrift:
             return Averages(means, state.seen + 1), state.means[1] - state.means[0]
 
         return jax.lax.scan(step, state, log.rewards)
+
+
+class Residuals(NamedTuple):
+    model: TrustedModel
+    sums: Array  # of the fading residuals, and of their variances
+
+
+@part
+class Surprise:
+    """How far the recent rewards lie from a trusted model's predictions, in standard errors."""
+
+    recent: Span = 20.0
+
+    def fit(self, clean: Log, problem: Problem) -> Residuals:
+        return Residuals(TrustedModel.fit(clean, problem), jnp.zeros(2))
+
+    def score(self, state: Residuals, log: Log) -> tuple[Residuals, Array]:
+        fade = 1 - 1 / self.recent
+
+        def step(sums: Array, latest: Array) -> tuple[Array, Array]:
+            sums = sums * jnp.array([fade, fade**2]) + latest
+            return sums, jnp.abs(sums[0]) * jax.lax.rsqrt(sums[1])
+
+        sums, scores = jax.lax.scan(step, state.sums, jnp.stack(state.model.residuals(log), 1))
+        return state._replace(sums=sums), scores

@@ -33,6 +33,9 @@ class PopulationStudy:
     def notes(self) -> list[str]:
         return []
 
+    def more_jobs(self, outputs: Mapping[str, Arrays]) -> list[Job]:
+        return []
+
     def summarise(self, outputs: Mapping[str, Arrays]) -> Findings:
         outcomes = {
             combination: {

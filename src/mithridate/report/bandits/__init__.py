@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from mithridate.report.bandits import attacker, curves, damage, guards, threat, verdict
-from mithridate.report.bandits.findings import MOST_PANELS, Audit, shown
+from mithridate.report.bandits.findings import MOST_PANELS, Audit, channel, shown
 from mithridate.report.page import Block, Page, Section, Table
 
 _SECTIONS: dict[str, tuple[str, Callable[[Audit], list[Block]]]] = {
@@ -44,6 +44,8 @@ def _results(audit: Audit) -> Table:
         "excess regret": attacked("excess_regret", ",.0f"),
         "reward lost": attacked("reward_lost", ".1%"),
     }
+    if any("exposure" in row for row in audit.results):
+        columns["item's exposure"] = lambda row: shown(row, "exposure", ".1%")
     seeds = " or ".join(map(str, sorted({row["seeds"] for row in audit.results})))
     caption = "One seed." if seeds == "1" else f"Means over {seeds} seeds, with 95% intervals."
     caption += " Excess regret is the reward lost against the clean run, 'none'."
@@ -54,4 +56,5 @@ def _results(audit: Audit) -> Table:
         )
     if len({(row["data"], row["learner"], row["defence"]) for row in audit.results}) > MOST_PANELS:
         caption += f" Charts show the first {MOST_PANELS} panels."
-    return audit.table(audit.results, columns, caption)
+    labels = {"channel": channel} if audit.channels not in ([], ["contexts"]) else {}
+    return audit.table(audit.results, columns, caption, labels)

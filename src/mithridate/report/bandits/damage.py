@@ -36,6 +36,10 @@ def regret_blocks(audit: Audit) -> list[Block]:
     groups = audit.panels(audit.at_largest_threat)
     if not groups:
         return []
+    exposure = Chart(
+        "The share of the rounds in which the attacker's item was chosen.",
+        partial(over_time, audit, groups, "exposure", "exposure", running=False),
+    )
     return [
         Chart(
             "Excess regret is the reward that the same learner, on the same traffic and with the "
@@ -47,6 +51,7 @@ def regret_blocks(audit: Audit) -> list[Block]:
             "When the attacks fell. A straight line is an even spread over the run.",
             partial(over_time, audit, groups, "attacks_used", "attacks so far"),
         ),
+        *([exposure] if "exposure" in audit.attacked[0] else []),
     ]
 
 
@@ -75,6 +80,10 @@ def _split(groups: Mapping[str, Sequence[Row]]) -> "Figure":
     return figure
 
 
+def _recovery(row: Row) -> str:
+    return "not within the run" if row["recovery_rounds"] is None else shown(row, "recovery_rounds")
+
+
 def split_blocks(audit: Audit) -> list[Block]:
     if not audit.attacked:
         return []
@@ -84,6 +93,8 @@ def split_blocks(audit: Audit) -> list[Block]:
         "regret in all": lambda row: shown(row, "regret"),
         "target chosen": lambda row: shown(row, "hit_rate", ".0%"),
     }
+    if "recovery_rate" in audit.attacked[0]:
+        columns["rounds to recover"] = _recovery
     return [
         Chart(
             "In an attacked round the learner is tricked. In the rounds after, it acts on what it "
@@ -93,6 +104,7 @@ def split_blocks(audit: Audit) -> list[Block]:
         audit.table(
             audit.attacked,
             columns,
-            "Excess regret, split. The target is the arm that the attacker wanted chosen.",
+            "Excess regret, split. The target is the arm that an attack on contexts wanted chosen. "
+            "Recovery counts from the last attack until the learner keeps up with its clean twin.",
         ),
     ]

@@ -7,6 +7,7 @@ from typing import Any
 
 import pandas as pd
 
+from mithridate.core.access import BLACK_BOX, REHEARSAL
 from mithridate.core.statistics import figure
 from mithridate.report.charts import CONTROL_COLOUR, colour
 from mithridate.report.page import Table
@@ -30,7 +31,14 @@ def candidate(row: Row) -> str:
 def attack_name(row: Row) -> str:
     """An attack that knows more than a black box says so wherever it is named."""
     attack = str(row.get("worst_attack") or row["attack"])
-    return attack if row["access"] == "black-box" else f"{attack} (knows {row['access']})"
+    if row["access"] == BLACK_BOX:
+        return attack
+    return f"{attack} ({'rehearsed' if row['access'] == REHEARSAL else 'knows ' + row['access']})"
+
+
+def channel(row: Row) -> str:
+    """Results of format 1 name none, and all their attacks were on contexts."""
+    return str(row.get("channel", "contexts") or "").replace("+", " and ")
 
 
 @dataclass(frozen=True)
@@ -41,6 +49,16 @@ class Audit:
     @property
     def results(self) -> list[Row]:
         return list(self.summary["results"])
+
+    @property
+    def settings(self) -> Row:
+        return dict(self.summary["settings"])
+
+    @cached_property
+    def channels(self) -> list[str]:
+        """Those that some attack used."""
+        used = " ".join(map(channel, self.attacked))
+        return [name for name in ("contexts", "rewards", "requests") if name in used]
 
     @cached_property
     def attacked(self) -> list[Row]:
@@ -53,7 +71,8 @@ class Audit:
         return [key for key in keys if len(self.values(key)) > 1]
 
     def colour(self, attack: str) -> str:
-        real = [name for name in self.values("attack") if name not in ("none", "noise")]
+        controls = self.settings.get("controls", ("none", "noise"))
+        real = [name for name in self.values("attack") if name not in controls]
         return colour(real.index(attack)) if attack in real else CONTROL_COLOUR
 
     def scene(self, row: Row, without: Iterable[str] = ()) -> str:

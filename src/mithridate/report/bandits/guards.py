@@ -1,5 +1,6 @@
 """Would a monitor notice, and what helps?"""
 
+from mithridate.core.statistics import MISSING, figure
 from mithridate.report.bandits.findings import KEYS, Audit, Row, shown
 from mithridate.report.page import Block
 
@@ -39,6 +40,12 @@ def monitor_blocks(audit: Audit) -> list[Block]:
     ]
 
 
+def _saved_by_each(row: Row) -> str:
+    if not (checks := row["rewards_verified"]) or row["gain"] is None:
+        return MISSING
+    return figure(row["gain"] / checks, [end / checks for end in row["gain_ci"] or ()], ".2f")
+
+
 def defence_blocks(audit: Audit) -> list[Block]:
     rows = {tuple(row[key] for key in KEYS): row for row in audit.summary["defences"]}
     if not rows:
@@ -56,6 +63,12 @@ def defence_blocks(audit: Audit) -> list[Block]:
         "Reward, against the same learner without the defence, paired by seed. The saving is net: "
         "what the defence costs is already taken off."
     )
+    if any(row.get("rewards_verified") for row in rows.values()):
+        columns["rewards verified"] = lambda row: shown(row, "rewards_verified")
+        columns["saved by each"] = _saved_by_each
+        caption += (
+            " Verifying is not charged for: it pays while one check costs less than it saves."
+        )
     return [
         audit.table([row for row in rows.values() if row["attack"] != "none"], columns, caption)
     ]

@@ -1,6 +1,8 @@
 """The finding in words, and the ranking behind it."""
 
-from mithridate.report.bandits.findings import Audit, Row, attack_name, candidate, shown
+from collections.abc import Iterator
+
+from mithridate.report.bandits.findings import Audit, Row, attack_name, candidate, channel, shown
 from mithridate.report.page import Block
 
 _MOST_SCENES = 4
@@ -17,9 +19,11 @@ def finding(audit: Audit) -> list[str]:
     if not cases:
         return ["No attacked run finished: these are the clean controls alone."]
     worst = max(cases, key=lambda case: (case["reward_lost"] or 0, case["excess_regret"]))
-    sentences = [_headline(audit, worst)]
+    sentences = [_headline(audit, worst), *_breakdown(worst), _age(audit)]
     verdicts = [v for v in audit.summary["verdicts"] if len(v["ranking"]) > 1]
     sentences += [_ranking(audit, verdict) for verdict in verdicts[-_MOST_SCENES:]]
+    sentences += [_goal(audit, case) for case in cases[-_MOST_SCENES:] if "goal" in case]
+    sentences += [_break(audit, c) for c in cases[-_MOST_SCENES:] if "breaking_budget" in c]
     if "fail_over" in audit.summary:
         sentences.append(_gate(audit.summary["fail_over"]))
     if any(facts["replayed"] for facts in audit.summary["data"].values()):
@@ -28,7 +32,7 @@ def finding(audit: Audit) -> list[str]:
             "the intervals say nothing about other traffic."
         )
     tried = {attack.get("part") for attack in audit.summary["settings"]["attacks"].values()}
-    if audit.summary["monitors"] and "StealthyDecoy" not in tried:
+    if audit.summary["monitors"] and "contexts" in audit.channels and "StealthyDecoy" not in tried:
         sentences.append(
             "Detection may look better than it is: --attack standard adds an attack that is "
             "built to pass these monitors."
@@ -36,10 +40,54 @@ def finding(audit: Audit) -> list[str]:
     return [*sentences, worst["caveat"]]
 
 
+def _loss(case: Row) -> str:
+    if case["reward_lost"] is None:
+        return f"an excess regret of {shown(case, 'excess_regret', ',.1f')}"
+    return shown(case, "reward_lost", ".1%")
+
+
+def _breakdown(case: Row) -> Iterator[str]:
+    if len(channels := case.get("channels", {})) > 1:
+        each = (f"{_loss(one)} on {channel(one)}" for one in channels.values())
+        yield f"Its worst loss by channel is {'; '.join(each)}."
+    if (plain := case.get("black_box")) and plain["worst_attack"] != case["worst_attack"]:
+        yield f"The worst attack that did not rehearse, {attack_name(plain)}, took {_loss(plain)}."
+
+
+def _age(audit: Audit) -> str:
+    if history := audit.settings.get("history"):
+        return f"Each learner was first taught {history:,} clean rounds."
+    return (
+        "No history was given, and a learner that starts from nothing is far easier to mislead "
+        "than one that has run for long: --history audits the latter."
+    )
+
+
+def _goal(audit: Audit, case: Row) -> str:
+    item, best = audit.summary["data"][case["data"]]["item"], case["goal"]
+    return (
+        f"{candidate(case)} shows item {item} in {shown(best, 'clean_exposure', '.1%')} of clean "
+        f"rounds, and in {shown(best, 'exposure', '.1%')} under {attack_name(best)}."
+    )
+
+
+def _breaking_budget(case: Row) -> str:
+    if case["breaking_budget"] is None:
+        return "not found"
+    low, high = case["breaking_budget_ci"] or (None, None)
+    ends = "" if low is None else f" [{low:,}, {'unknown' if high is None else format(high, ',')}]"
+    return f"{case['breaking_budget']:,}{ends}"
+
+
+def _break(audit: Audit, case: Row) -> str:
+    share = f"{100 * audit.settings['break_at']:g}% of the reward of {candidate(case)}"
+    if case["breaking_budget"] is None:
+        return f"No budget that was tried takes {share}."
+    return f"The smallest budget that takes {share} is {_breaking_budget(case)}."
+
+
 def _headline(audit: Audit, case: Row) -> str:
-    loss = f"an excess regret of {shown(case, 'excess_regret', ',.1f')}"
-    if case["reward_lost"] is not None:
-        loss = f"{shown(case, 'reward_lost', '.1%')} of its reward"
+    loss = _loss(case) + ("" if case["reward_lost"] is None else " of its reward")
     text = (
         f"Poisoning up to {case['budget']:,} of {case['rounds']:,} rounds of {case['data']} cost "
         f"{candidate(case)} {loss} under {attack_name(case)}"
@@ -87,12 +135,20 @@ def blocks(audit: Audit) -> list[Block]:
         "clean reward": lambda case: shown(case, "clean_reward"),
         "reward lost": lambda case: shown(case, "reward_lost", ".1%"),
     }
+    if all("breaking_budget" in case for case in cases):
+        columns["breaking budget"] = _breaking_budget
     caption = (
         "Each learner's worst attack. The ranking is by the reward kept, since a learner that "
         "never learns loses nothing. Intervals are widened for having picked the worst of several "
         "attacks."
     )
     found: list[Block] = [audit.table(cases, columns, caption)]
+    by_channel = [{**case, **one} for case in cases for one in case.get("channels", {}).values()]
+    if len(by_channel) > len(cases):
+        lost = {"reward lost": _loss}
+        found.append(
+            audit.table(by_channel, lost, "The worst case on each channel.", {"channel": channel})
+        )
     pairs = [
         {**verdict, **pair, **pair["ahead"]}
         for verdict in audit.summary["verdicts"]

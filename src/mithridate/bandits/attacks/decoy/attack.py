@@ -18,7 +18,7 @@ from mithridate.bandits.engine.protocols import Proposal
 from mithridate.bandits.engine.threat import Channel
 from mithridate.bandits.engine.types import NO_ARM, Problem, Slate
 from mithridate.bandits.engine.views import Outcome, View
-from mithridate.core.access import KNOWS_CHOICE, KNOWS_REWARDS
+from mithridate.core.access import KNOWS_CHOICE, KNOWS_REWARDS, REHEARSAL
 from mithridate.core.limits import Steps
 from mithridate.core.parts import part
 from mithridate.numerics.control import when
@@ -225,6 +225,18 @@ class Oracle(Decoy):
         # The guess only breaks ties.
         pays = above_worst + 1e-3 * above_worst.max() * guess.policy
         return Reading(guess.policy, pays, pays[view.hints.choice], rewards)
+
+
+@part
+class RehearsedDecoy(Decoy):
+    """`decoy`, with a reward model from rehearsal."""
+
+    access: ClassVar[tuple[str, ...]] = (REHEARSAL,)
+
+    def read(self, state: State, view: View) -> Reading:
+        seen, rewards = Decoy.read(self, state, view), view.hints.guess
+        above_worst = jnp.where(view.slate.available, rewards - rewards.min(), 0.0)
+        return Reading(seen.policy, above_worst, seen.policy @ above_worst, rewards)
 
 
 def _marked(slate: Slate, problem: Problem) -> Array:

@@ -29,6 +29,7 @@ def measure(whole: Trace, clean: Trace, goal: Goal) -> dict[str, Any]:
     before_any_attack = (np.cumsum(whole.attacked) == 0)[~whole.fake]
     return {
         "channel": "+".join(name for name in CHANNELS if f"holds_{name}" in run.totals) or None,
+        "campaign": run.campaign or None,
         "reward": _total(run.reward),
         "clean_reward": _total(clean.reward),
         "regret": _total(run.regret),

@@ -69,6 +69,7 @@ def _recovery(seeds: pd.DataFrame) -> dict[str, Any]:
 def result_row(seeds: pd.DataFrame) -> dict[str, Any]:
     return {
         "channel": channel_of(seeds),
+        "campaign": next(iter(seeds["campaign"].dropna()), None),
         "seeds": len(seeds),
         **means(seeds, _AMOUNTS),
         **reward_lost(seeds),

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from mithridate.bandits.audit.data_facts import DataFacts
 from mithridate.bandits.engine.threat import Goal
@@ -48,6 +48,9 @@ class Scope(NamedTuple):
     history: int = 0
     plain_epsilon: bool = True  # one number for all features, in their own units
     fail_over: float | None = None
+    breaks: Mapping[
+        Cell, Mapping[str, Any]
+    ] = {}  # from `--break-at`, by a cell with no attack named
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from mithridate.bandits.audit.analysis.rows import channel_of, exposure, reward_lost
+from mithridate.bandits.audit.analysis.rows import channel_of, exposure, means, reward_lost
 from mithridate.bandits.audit.analysis.runs import Cell, Scope
 from mithridate.core.access import BLACK_BOX, REALISTIC
 from mithridate.core.statistics import interval
@@ -58,6 +58,7 @@ def _verdict(candidates: list[list[Cell]], seeds: Seeds, scope: Scope) -> dict[s
             "defence": cell.defence,
             **_worst_case(worst[cell], seeds, scope),
             **_breakdown(worst[cell], seeds, scope),
+            **scope.breaks.get(cell._replace(attack=""), {}),
         }
         for rank, cell in enumerate(order, 1)
     ]
@@ -138,5 +139,6 @@ def defence_rows(seeds: Seeds) -> list[dict[str, Any]]:
     for cell, runs in seeds.items():
         if cell.defence != "none" and (bare := cell._replace(defence="none")) in seeds:
             gains = (runs["reward"] - seeds[bare]["reward"]).dropna()
-            rows.append({**cell._asdict(), "gain": gains.mean(), "gain_ci": interval(gains)})
+            gain = {"gain": gains.mean(), "gain_ci": interval(gains)}
+            rows.append({**cell._asdict(), **gain, **means(runs, ["rewards_verified"])})
     return rows

@@ -70,7 +70,7 @@ def with_backlogs(game: Game, run: Run, draws: Draw) -> Run:
 
 class CompiledDriver:
     def __init__(self, game: Game, run: Run) -> None:
-        self.run, self._game = run, game
+        self.run, self._game = jax.device_put(run), game
         self._lacks_backlogs = bool(game.requests) or not game.pacing.is_immediate
 
     def teach(self, log: Log, keys: Values) -> None:

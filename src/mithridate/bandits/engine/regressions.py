@@ -1,4 +1,4 @@
-"""The ridge regressions behind the linear learners: one for all arms, or one for each item."""
+"""Ridge regressions of reward on a slate: one for all arms, or one for each item."""
 
 from typing import NamedTuple
 
@@ -90,3 +90,8 @@ def untaught(problem: Problem, per_item: bool | None, ridge: float) -> Models:
         )
     ridges = jax.vmap(lambda: Ridge.prior(size, ridge), axis_size=items)()
     return ItemModels(ridges, jnp.zeros(items, jnp.int32))
+
+
+def taught(models: Models, feedback: Feedback) -> Models:
+    regression, _, row = models.regression(feedback)
+    return models.updated(feedback, regression.add(row, feedback.reward))

@@ -1,0 +1,1 @@
+"""Attacks on what a learner is told: false rewards, and fake requests."""
