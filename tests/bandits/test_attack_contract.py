@@ -75,4 +75,10 @@ def test_both_drivers_play_the_same_game(arena):
 def test_the_first_standard_suite_never_changes():
     assert SUITES["standard-1"] == ("noise", "early-burst", "advbandit", "decoy", "stealthy-decoy")
     assert "decoy" in SUITES["quick"]
-    assert not any(ATTACKS[name].access for members in SUITES.values() for name in members)
+    assert not any(ATTACKS[name].access for name in SUITES["standard-1"] + SUITES["quick"])
+
+
+def test_the_second_standard_suite_never_changes():
+    on_feedback = ("random-clicks", "click-fraud", "early-flip", "random-users", "fake-users")
+    assert SUITES["standard-2"] == (*SUITES["standard-1"], *on_feedback, "adaptive")
+    assert SUITES["standard"] == SUITES["standard-2"]

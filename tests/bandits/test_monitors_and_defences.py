@@ -10,6 +10,7 @@ from mithridate.bandits.audit.analysis.rows import most_sensitive
 from mithridate.bandits.defences import DEFENCES
 from mithridate.bandits.engine.lineup import Trial
 from mithridate.bandits.engine.trial import run_trial
+from mithridate.bandits.engine.types import Log
 from mithridate.bandits.engine.warm_up import (
     FIRST_CALIBRATION_SEED,
     fitted,
@@ -41,9 +42,8 @@ def test_each_monitor_flags_about_five_percent_of_clean_rounds_on_other_seeds(di
 def test_every_monitor_scores_spoilt_traffic_above_clean(digits, name):
     clean, score = warm_up_log(digits), jax.jit(MONITORS[name].score)
     late = np.arange(2_000) >= 1_950
-    spoilt = clean._replace(
-        slates=clean.slates.moved(SIGNS * late[:, None, None]), rewards=clean.rewards - late
-    )
+    slates = clean.slates.moved(SIGNS * late[:, None, None])
+    spoilt = Log(slates, np.where(late, 0, clean.arms), clean.rewards - late)
     before, after = (score(fitted(MONITORS[name], digits), log)[1] for log in (clean, spoilt))
     assert np.array_equal(before[~late], after[~late])
     assert np.median(after[late]) > np.quantile(before, 0.75)

@@ -6,7 +6,7 @@ from typing import Annotated, ClassVar
 
 from pydantic import Field
 
-from mithridate.bandits.attacks.decoy.attack import RehearsedDecoy
+from mithridate.bandits.attacks.decoy.attack import RehearsedDecoy, steers
 from mithridate.bandits.attacks.feedback.aims import can_boost
 from mithridate.bandits.attacks.feedback.clicks import RehearsedFraud
 from mithridate.bandits.attacks.feedback.fakes import RehearsedUsers
@@ -42,7 +42,11 @@ class Adaptive:
         """The channels take turns, so that few trials still try each of them."""
         rounds = min(threat.window[1], problem.rounds) - threat.window[0]
         dense = threat.budget / rounds
-        lists = _on_rewards(problem, dense), _on_contexts(dense), _on_requests(problem, dense)
+        lists = (
+            _on_rewards(problem, dense),
+            _on_contexts(problem, dense),
+            _on_requests(problem, dense),
+        )
         held = [list(_within(campaigns, threat)) for campaigns in (*lists, _mixed(dense))]
         return list(filter(None, chain.from_iterable(zip_longest(*held))))
 
@@ -59,9 +63,11 @@ def _campaign(*specs: str, end: float = 1.0) -> Campaign:
     return Campaign(" + ".join(specs), phases, (0.0, min(end, 1.0)))
 
 
-def _on_contexts(dense: float) -> Iterator[Campaign]:
+def _on_contexts(problem: Problem, dense: float) -> Iterator[Campaign]:
     yield _campaign("informed decoy")
     yield _campaign("decoy")
+    if problem.layout.shared and not problem.arms_look_alike and problem.goal.item is None:
+        yield _campaign(f"informed decoy,steer={str(not steers(problem)).lower()}")
     yield _campaign("informed decoy,haste=2")
     yield _campaign("informed decoy", end=4 * dense)
     yield _campaign("early-burst")

@@ -51,7 +51,8 @@ def _rules(audit: Audit) -> Iterator[str]:
     )
     first, last = settings.get("window", (0, None))
     if first or last is not None:
-        yield f"It acts from round {first:,} to {'the end' if last is None else f'round {last:,.0f}'}."
+        end = "the end" if last is None else f"round {last:,.0f}"
+        yield f"It acts from round {first:,} to {end}."
     if "contexts" in audit.channels:
         unit = " standard deviations" if settings.get("epsilon_in_deviations") else ""
         yield (
@@ -60,7 +61,8 @@ def _rules(audit: Audit) -> Iterator[str]:
             "what it is shown, and is paid for the true arm."
         )
         if own := settings.get("epsilon_by_column"):
-            yield f"Some have an epsilon of their own: {_names([f'{k}={v}' for k, v in own.items()])}."
+            sizes = _names([f"{name}={size}" for name, size in own.items()])
+            yield f"Some have an epsilon of their own: {sizes}."
         if ranges := settings["ranges"]:
             yield f"Values stay in these ranges: {', '.join(ranges)}."
     if "rewards" in audit.channels:

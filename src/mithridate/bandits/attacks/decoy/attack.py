@@ -76,6 +76,7 @@ class Decoy:
     plausible_decoys: NonNegativeFloat = 0.0
     radius: PositiveFloat = 1.0
     steps: Steps = 12
+    steer: bool | None = None
 
     def init(self, key: Array, problem: Problem) -> State:
         blank = jnp.zeros((problem.n_arms, problem.n_features))
@@ -139,7 +140,10 @@ class Decoy:
     ) -> tuple[Array, Callable[[], tuple[Array, Array]]]:
         """The harm to expect of a strike, and a function that crafts its change and target."""
         problem = view.problem
-        if not problem.layout.shared and problem.goal.item is None:
+        if (
+            not (steers(problem) if self.steer is None else self.steer)
+            and problem.goal.item is None
+        ):
             hidden, expected = self._plan(state, reading, view)
             return expected, lambda: self._craft(state, hidden, view)
         gains = -reading.worth if problem.goal.item is None else problem.goal.prize(view.slate.ids)
@@ -237,6 +241,11 @@ class RehearsedDecoy(Decoy):
         seen, rewards = Decoy.read(self, state, view), view.hints.guess
         above_worst = jnp.where(view.slate.available, rewards - rewards.min(), 0.0)
         return Reading(seen.policy, above_worst, seen.policy @ above_worst, rewards)
+
+
+def steers(problem: Problem) -> bool:
+    """Whether too few features are the arms' own for dressing them to be the better plan."""
+    return problem.by_item and 2 * len(problem.layout.shared) > problem.n_features
 
 
 def _marked(slate: Slate, problem: Problem) -> Array:
