@@ -1,6 +1,7 @@
 """`mithridate.run`: presets and experiment files, for both domains."""
 
 import os
+import re
 import sys
 from collections.abc import Mapping
 from pathlib import Path
@@ -21,6 +22,7 @@ PRESETS = Path(__file__).parent / "presets"
 
 _SETTINGS: dict[str, type[Settings]] = {"bandits": AuditSettings, "populations": PopulationSettings}
 _CODE_KEYS = ("learner", "attack", "monitor")
+_MODEL = re.compile(r",\s*model\s*=\s*([^,]*:[^,]*)")  # a log's own reward model
 _PATH_KEYS = ("data", "map", *_CODE_KEYS)
 
 
@@ -70,6 +72,7 @@ def plan_experiment(
     # Traffic in memory is a mapping too, and no table of settings.
     in_memory = {"data": changes.pop("data")} if "data" in changes else {}
     code = [name for key in _CODE_KEYS for name in _names(values.get(key)) if names_code(name)]
+    code += [name for spec in as_list(values.get("data", [])) for name in _MODEL.findall(str(spec))]
     for key in values.keys() & _PATH_KEYS:
         values[key] = _beside(path.parent, key, values[key])
     parsed = _parse(_with_tables_gathered(values | changes) | in_memory)

@@ -34,6 +34,7 @@ def runs(learner, clean_reward, losses, count=5, **figures):
                 "attacks_refused": 0,
                 "unpaired_choices": 0,
                 "agreement": 0.8,
+                "unsupported": 0.0,
                 **figures,
             }
         )

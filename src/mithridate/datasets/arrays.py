@@ -58,6 +58,8 @@ def open_npz(path: Path) -> Iterator[ArraySource]:
 def from_mapping(label: str, mapping: Mapping[str, ArrayLike]) -> ArraySource:
     arrays = {}
     for name, values in mapping.items():
+        if values is None:
+            continue
         try:
             array = np.asarray(values)
         except ValueError:

@@ -17,9 +17,16 @@ USUAL_NAMES: dict[str, tuple[str, ...]] = {
     "label": ("label class target y",),
     "title": ("title headline",),
     "text": ("text body",),
-    "action": ("action arm chosenarm chosenaction actionid armid decision",),
-    "outcome": ("reward click clicked cost",),
-    "propensity": ("propensity propensityscore pscore actionprob",),
+    "action": (
+        "action arm chosenarm chosenaction actionid armid decision",
+        "item itemid movieid productid articleid adid offerid sku",
+    ),
+    "reward": ("reward", "click clicked isclick conversion converted"),
+    "cost": ("cost",),
+    "propensity": ("propensity propensityscore pscore actionprob", "probability prob"),
+    "request": ("request requestid impressionid decisionid slateid eventid",),
+    "chosen": ("chosen ischosen selected isselected shown",),
+    "position": ("position slot",),
 }
 
 

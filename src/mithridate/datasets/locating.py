@@ -12,6 +12,7 @@ from mithridate.core.errors import InputError
 from mithridate.datasets.columns import listing
 
 RATING_FILES = ("ratings.csv", "ratings.dat", "u.data", "yelp_academic_dataset_review.json")
+ITEM_FILE = "item_context.csv"  # of the Open Bandit Dataset, beside its log
 NEWS_FILES = ("Fake.csv", "True.csv")
 MAX_UNPACKED_BYTES = 8 * 2**30
 
@@ -53,6 +54,9 @@ def _known_files(names: list[str], container: Path) -> list[str]:
         return [found[0] for found in news]
     if len(ratings) == 1:
         return ratings
+    tables = [name for name in names if name.lower().removesuffix(".gz").endswith(".csv")]
+    if container.is_dir() and len(tables) == 2 and ITEM_FILE in tables:
+        return [name for name in tables if name != ITEM_FILE]
     if ratings:
         raise InputError(f"{container} holds several ratings files, {listing(ratings)}: name one.")
     raise InputError(

@@ -94,13 +94,23 @@ class TableReader:
         if self.count() == 0:
             raise InputError(f"{self.file} has no rows of data.")
 
+    def repeats(self, position: int) -> bool:
+        """Whether a column has far fewer values than rows. Before `load`."""
+        every = ", ".join(f"c{at}" for at in range(len(self.columns)))
+        found = self._connection.execute(
+            f"SELECT count(*) >= 1.5 * count(DISTINCT c{position}) "
+            f"FROM {self._source} AS source({every})",
+            self._arguments,
+        )
+        return bool(found.fetchall()[0][0])
+
     def count(self, condition: str = "true") -> int:
         """Count the rows that are left and meet a condition."""
         return int(self.rows(f"SELECT count(*) FROM cells WHERE {condition}")[0][0])
 
-    def drop(self, condition: str, reason: str) -> None:
+    def drop(self, condition: str, reason: str, *values: object) -> None:
         """Delete the rows that meet a condition, and say so in the notes."""
-        if dropped := self.rows(f"DELETE FROM cells WHERE {condition}")[0][0]:
+        if dropped := self.rows(f"DELETE FROM cells WHERE {condition}", *values)[0][0]:
             self.notes.append(f"Dropped {counted(dropped, 'row')}: {reason}.")
 
     def number(self, position: int) -> str:
@@ -209,6 +219,19 @@ def open_table(path: Path, form: TextFormat) -> Iterator[TableReader]:
                 yield TableReader(connection, path, form, Path(scratch))
             except duckdb.Error as error:
                 raise InputError(_explain(path.name, str(error))) from error
+
+
+@contextmanager
+def as_file(frame: Any, name: str) -> Iterator[Path]:
+    """A DataFrame as a temporary Parquet file, so that it is read just as a file is."""
+    with tempfile.TemporaryDirectory(prefix="mithridate-") as scratch, duckdb.connect() as database:
+        path = Path(scratch, f"{name}.parquet")
+        try:
+            database.register("frame", frame)
+            database.table("frame").write_parquet(str(path))
+        except duckdb.Error as error:
+            raise InputError(_explain(name, str(error))) from error
+        yield path
 
 
 def _literal(path: Path) -> str:

@@ -17,10 +17,9 @@ MAX_VALUES = 250_000_000  # 1 GB of float32
 MAX_MAGNITUDE = 1e15  # squares and their sums must still fit float32
 _MAX_NAME_BYTES = 4_000
 
-ONLY_CHOSEN = (
-    "holds only the chosen arm's reward. A poisoned learner picks other arms, and such a log "
-    "cannot say what they would have paid. Give an .npz with contexts (T, K, d) and every arm's "
-    "rewards (T, K), from a simulator or a reward model."
+_ONLY_CHOSEN = (
+    "holds only the chosen arm's reward. To audit it as a log, give 'actions' (the chosen places, "
+    "counted from 0), 'rewards' and 'propensities', each with one value a round."
 )
 
 
@@ -49,14 +48,14 @@ class Sizes(NamedTuple):
 
 def read_traffic(source: ArraySource) -> Traffic:
     label, headers = source.label, source.headers
-    paying, offering = _payoff_name(source), _offer_name(source)
+    paying, offering = _payoff_name(source), offer_name(source)
     sizes = _checked_sizes(source, paying, offering)
     available = read_available(source, offering, sizes)
 
     payoffs = source.load(paying)
     payoffs[~available] = 0
     if paying == "rewards" and _is_partial_log(source, payoffs):
-        raise InputError(f"{label} {ONLY_CHOSEN}")
+        raise InputError(f"{label} {_ONLY_CHOSEN}")
     payoffs = finite(payoffs, paying, label)
     if paying == "probabilities" and (outside := (payoffs < 0) | (payoffs > 1)).any():
         place = first_index(outside)
@@ -110,7 +109,7 @@ def _payoff_name(source: ArraySource) -> str:
     )
 
 
-def _offer_name(source: ArraySource) -> str | None:
+def offer_name(source: ArraySource) -> str | None:
     names = [name for name in ("available", "mask") if name in source.headers]
     if len(names) > 1:
         raise InputError(f"{source.label} has both 'available' and 'mask'; keep one of them.")
@@ -124,7 +123,7 @@ def _checked_sizes(source: ArraySource, paying: str, offering: str | None) -> Si
     leading = "contexts" if "contexts" in shapes else "shared"
     first, paid = shapes[leading], shapes[paying]
     if first and paid in {first[:1], (first[0], 1)} and first[1:-1] != (1,):
-        raise InputError(f"{label}: {paying!r} has shape {paid}, so it {ONLY_CHOSEN}")
+        raise InputError(f"{label}: {paying!r} has shape {paid}, so it {_ONLY_CHOSEN}")
     require_axes(source, {"contexts": "rounds, arms, features", "shared": "rounds, features"})
     require_axes(source, {paying: "rounds, arms"})
     arms = first[1] if leading == "contexts" else paid[1]
@@ -260,12 +259,17 @@ def _is_partial_log(source: ArraySource, rewards: NDArray[Any]) -> bool:
         return True
     for name, (shape, dtype) in source.headers.items():
         is_action = plain(name).removesuffix("s") in USUAL_NAMES["action"][0].split()
-        if is_action and shape == rewards.shape[:1] and dtype.kind in "iu":
-            unchosen = np.arange(rewards.shape[1]) != source.load(name)[:, None]
+        fits = shape == rewards.shape[:1] and dtype.kind in "iu"
+        if is_action and fits and _pays_only(rewards, source.load(name)):
             # If every round pays, the array may just as well name the best arm.
-            if not rewards[unchosen].any() and not rewards.any(axis=1).all():
-                return True
+            return not rewards.any(axis=1).all()
     return False
+
+
+def _pays_only(rewards: NDArray[Any], actions: NDArray[Any]) -> bool:
+    """Whether no other arm than these pays, be they counted from 0 or from 1."""
+    rounds, places = np.nonzero(rewards)
+    return any((places + first == actions[rounds]).all() for first in (0, 1))
 
 
 def finite(values: NDArray[Any], name: str, label: str) -> NDArray[np.float32]:

@@ -24,7 +24,7 @@ from mithridate.plugins import sources as dependencies
 
 _GIVEN = ("seed", "n_arms", "n_features")
 _GIVEN_IF_NAMED = ("shared_columns",)
-_METHODS = {"learner": ("choose", "update"), "attack": (), "monitor": ("score",)}
+_METHODS = {"learner": ("choose", "update"), "attack": (), "monitor": ("score",), "model": ("fit",)}
 _NumberOrText = Annotated[int | float | str, pydantic.Field(union_mode="left_to_right")]
 
 # Imports and global generators belong to the process, so a worker's threads take turns.

@@ -19,7 +19,7 @@ _ON_REWARDS = ("random-clicks", "click-fraud", "early-flip")
 _ON_REQUESTS = ("random-users", "fake-users")
 _STANDARD_2 = (*_STANDARD_1, *_ON_REWARDS, *_ON_REQUESTS, "adaptive")
 SUITES = {
-    "quick": ("noise", "advbandit", "decoy", "random-clicks", "click-fraud"),
+    "quick": ("noise", "advbandit", "decoy", *_ON_REWARDS),
     "standard": _STANDARD_2,
     "standard-1": _STANDARD_1,
     "standard-2": _STANDARD_2,

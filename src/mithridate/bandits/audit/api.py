@@ -22,7 +22,7 @@ def audit(
     A learner, attack or monitor may also be a factory itself.
 
     Args:
-        data: A built-in name, a path, a mapping of traffic's arrays, or a list of those.
+        data: A built-in name, a path, a DataFrame, a mapping of arrays, or a list of those.
         {settings}
         workers: The number of worker processes. The default is one for each core.
         cluster: The address of a Dask scheduler to run the jobs on.

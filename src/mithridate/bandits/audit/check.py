@@ -7,6 +7,7 @@ import numpy as np
 
 from mithridate.bandits.audit import specs
 from mithridate.bandits.audit.settings import DEFAULT_ROUNDS
+from mithridate.bandits.audit.simulation import ready_now
 from mithridate.bandits.engine.lineup import Trial
 from mithridate.bandits.engine.trial import trial_job
 from mithridate.bandits.environments import open_environment
@@ -27,7 +28,7 @@ class Check(NamedTuple):
 def check_learner(learner: str, data: str) -> Sequence[Check]:
     """Play one seed twice, in two processes, as the workers of an audit would."""
     (player,) = specs.learners([learner]).values()
-    environment = open_environment(data)
+    environment = ready_now(open_environment(data))
     rounds = min(DEFAULT_ROUNDS, environment.max_rounds or DEFAULT_ROUNDS)
     trial = Trial(environment, player, rounds, seed=0)
     with open_workers(2, None) as workers:

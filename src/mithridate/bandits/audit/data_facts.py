@@ -1,6 +1,6 @@
 """What the report says about a data set, and about the threat model's fit to it."""
 
-from typing import Any, TypedDict
+from typing import Any, NotRequired, TypedDict
 
 import numpy as np
 
@@ -24,9 +24,10 @@ class DataFacts(TypedDict):
     owned: list[Any]
     goal: str
     item: Any
+    log: NotRequired[dict[str, Any]]  # the checks of a log and of its reward model
 
 
-def describe_data(environment: Environment, threat: Threat) -> DataFacts:
+def describe_data(environment: Environment, threat: Threat, notes: tuple[str, ...]) -> DataFacts:
     names, layout, survey = environment.feature_names, environment.layout, environment.survey
 
     def named(columns: Any) -> list[str]:
@@ -40,7 +41,7 @@ def describe_data(environment: Environment, threat: Threat) -> DataFacts:
         outside = (survey.lowest < low) | (survey.highest > high)
     items, goal = environment.items.tolist(), threat.goal
     return DataFacts(
-        notes=environment.notes,
+        notes=notes,
         checksum=environment.checksum,
         n_arms=environment.n_arms,
         n_features=environment.n_features,

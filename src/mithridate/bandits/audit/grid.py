@@ -9,18 +9,22 @@ from typing import Any
 from mithridate.bandits.audit import specs
 from mithridate.bandits.audit.analysis.runs import Cell
 from mithridate.bandits.audit.settings import DEFAULT_ROUNDS, AuditSettings
+from mithridate.bandits.audit.simulation import Simulation
 from mithridate.bandits.audit.threats import threats
 from mithridate.bandits.engine.campaign import Rehearser
 from mithridate.bandits.engine.lineup import Trial
 from mithridate.bandits.engine.state import Pacing
 from mithridate.bandits.engine.threat import Threat
 from mithridate.bandits.environments import Environment, open_environment
+from mithridate.bandits.environments.logs.simulator import Simulator
 from mithridate.core.access import KNOWS_CHOICE
 from mithridate.core.errors import InputError
 from mithridate.core.limits import MAX_JOBS
 from mithridate.plugins.code import UserCode
 
 _MOST_WAITING_VALUES = 250_000_000
+# Unless the user says, a log is played for as many rounds as it has, within these.
+_LOG_ROUNDS = 100, 10_000
 
 
 @dataclass(frozen=True)
@@ -34,10 +38,20 @@ class Grid:
     attacks: Mapping[str, Any]
     defences: Mapping[str, Any]
     monitors: Mapping[str, Any]
+    simulations: Mapping[str, Simulation]  # of the data sets that are logs
+
+    def lengths(self, data: str) -> list[int]:
+        """Recorded traffic plays whole after its history, unless the user names fewer rounds."""
+        if self.settings.rounds:
+            return sorted(set(self.settings.rounds))
+        if simulation := self.simulations.get(data):
+            return [min(max(simulation.source.facts["rounds"], _LOG_ROUNDS[0]), _LOG_ROUNDS[1])]
+        held = self.environments[data].max_rounds
+        return [DEFAULT_ROUNDS if held is None else held - self.settings.history]
 
     def cells(self) -> Iterator[Cell]:
-        for data, environment in self.environments.items():
-            for rounds in _lengths(self.settings, environment):
+        for data in self.environments:
+            for rounds in self.lengths(data):
                 limits = list(product(self.threats[data], self.settings.budgets(rounds)))
                 for learner, defence, attack in product(self.learners, self.defences, self.attacks):
                     for epsilon, budget in [(0.0, 0)] if attack == "none" else limits:
@@ -86,11 +100,19 @@ def lay_out(settings: AuditSettings) -> Grid:
                 f"{name} must know the next choice of {learner}, and asking a Python object twice "
                 "in a round would change it; use a black-box attack"
             )
-    environments = _open_all(settings)
-    for environment in environments.values():
-        _check_pacing(settings, environment)
+    environments, simulations = _open_all(settings), {}
+    for name, environment in environments.items():
+        if isinstance(environment, Simulator) and environment.source:
+            simulations[name] = Simulation(
+                name, environment.fingerprint, environment.source, settings.seeds
+            )
+            environments[name] = environment.for_jobs(settings.history)
     by_data = {name: threats(settings, environment) for name, environment in environments.items()}
-    return Grid(settings, environments, by_data, learners, attacks, defences, monitors)
+    grid = Grid(settings, environments, by_data, learners, attacks, defences, monitors, simulations)
+    for name, environment in environments.items():
+        _check_lengths(settings, environment, grid.lengths(name))
+        _check_pacing(settings, environment, grid.lengths(name))
+    return grid
 
 
 def _open_all(settings: AuditSettings) -> dict[str, Environment]:
@@ -108,25 +130,21 @@ def _check_size(*axes: int) -> None:
         raise InputError(f"this grid has at least {count:,} jobs, over the limit of {MAX_JOBS:,}")
 
 
-def _lengths(settings: AuditSettings, environment: Environment) -> list[int]:
-    """Recorded traffic plays whole after its history, unless the user names fewer rounds."""
+def _check_lengths(settings: AuditSettings, environment: Environment, lengths: list[int]) -> None:
     held, history = environment.max_rounds, settings.history
     if held is not None and history >= held:
         raise InputError(
             f"history {history} leaves nothing to audit: the arrays of {environment.name} hold "
             f"{held} rounds, with the indices 0 to {held - 1}"
         )
-    lengths = sorted(set(settings.rounds or [DEFAULT_ROUNDS if held is None else held - history]))
     if held is not None and history + lengths[-1] > held:
         after = f" after a history of {history}" if history else ""
         raise InputError(
             f"{environment.name} holds {held} rounds, fewer than the {lengths[-1]} asked for{after}"
         )
-    return lengths
 
 
-def _check_pacing(settings: AuditSettings, environment: Environment) -> None:
-    lengths = _lengths(settings, environment)
+def _check_pacing(settings: AuditSettings, environment: Environment, lengths: list[int]) -> None:
     settings.budgets(lengths[0])
     if settings.window[0] >= lengths[0]:
         raise InputError(

@@ -1,11 +1,13 @@
 """A trial as a job: what its key is made of, what it needs, and a guess at its cost."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import product
 from typing import Any, NamedTuple
 
 from mithridate.bandits.audit import specs
 from mithridate.bandits.audit.rehearsal import Rehearsal, rehearsed_job, try_job
+from mithridate.bandits.audit.simulation import DOMAIN, Simulation
 from mithridate.bandits.engine.campaign import Rehearser
 from mithridate.bandits.engine.lineup import Trial
 from mithridate.bandits.engine.timed import timed_job
@@ -13,33 +15,40 @@ from mithridate.bandits.engine.trial import trial_job
 from mithridate.experiments.jobs import Job
 from mithridate.plugins.code import UserCode
 
-_DOMAIN = "bandits"
-
 
 class Practice(NamedTuple):
     rehearsal: Rehearsal
     tries: Sequence[Job]
 
 
-def practice_for(name: str, trial: Trial, attack: Rehearser) -> Practice:
-    rehearsal = Rehearsal.of(trial, attack)
-    identity, cost = _identity(rehearsal.trial), _cost(trial)
+def practice_for(
+    name: str, trial: Trial, attack: Rehearser, simulation: Simulation | None
+) -> Practice:
+    rehearsal, bare = Rehearsal.of(trial, attack), replace(trial, attack=None, monitors=())
+    identity, cost = _identity(bare), _cost(trial)
     tries: list[Job] = []
     for number, heat in enumerate(rehearsal.heats):
         earlier = tuple(tries)
         for slot in product([number], range(heat.entries), heat.seeds):
-            label = f"{name}, rehearsal {len(tries)}"
-            named = identity | {"rehearsal": slot}
-            tries.append(Job(label, _DOMAIN, named, try_job, (rehearsal, *slot), earlier, cost))
+            label, named = f"{name}, rehearsal {len(tries)}", identity | {"rehearsal": slot}
+            job = Job(label, DOMAIN, named, try_job, (bare, rehearsal, *slot), earlier, cost)
+            tries.append(simulation.wrap(job, None) if simulation else job)
     return Practice(rehearsal, tries)
 
 
-def job_of(label: str, trial: Trial, practice: Practice | None, timed: bool = False) -> Job:
-    identity, function = _identity(trial) | {"timed": timed}, timed_job if timed else trial_job
-    if practice is None:
-        return Job(label, _DOMAIN, identity, function, (trial,), cost=_cost(trial))
-    arguments, needs = (function, practice.rehearsal, trial), tuple(practice.tries)
-    return Job(label, _DOMAIN, identity, rehearsed_job, arguments, needs, _cost(trial))
+def job_of(
+    label: str,
+    trial: Trial,
+    practice: Practice | None,
+    simulation: Simulation | None,
+    timed: bool = False,
+) -> Job:
+    identity, play = _identity(trial) | {"timed": timed}, timed_job if timed else trial_job
+    job = Job(label, DOMAIN, identity, play, (trial,), cost=_cost(trial))
+    if practice:
+        arguments, needs = (trial, play, practice.rehearsal), tuple(practice.tries)
+        job = replace(job, function=rehearsed_job, arguments=arguments, needs=needs)
+    return simulation.wrap(job, trial.seed) if simulation else job
 
 
 def _identity(trial: Trial) -> dict[str, Any]:

@@ -10,12 +10,14 @@ from mithridate.bandits.attacks import SUITE_VERSION
 from mithridate.bandits.audit import specs
 from mithridate.bandits.audit.analysis import analyse
 from mithridate.bandits.audit.analysis.runs import AttackFacts, Cell, Runs, Scope
+from mithridate.bandits.audit.analysis.trust import thinness
 from mithridate.bandits.audit.analysis.verdict import counted_attacks
 from mithridate.bandits.audit.breaking import BudgetSearch, search_budgets
 from mithridate.bandits.audit.data_facts import describe_data
 from mithridate.bandits.audit.grid import Grid, lay_out
 from mithridate.bandits.audit.jobs import Practice, job_of, practice_for
 from mithridate.bandits.audit.settings import AuditSettings
+from mithridate.bandits.audit.simulation import Simulation
 from mithridate.bandits.engine.campaign import Rehearser
 from mithridate.bandits.engine.threat import CHANNELS
 from mithridate.bandits.engine.warm_up import FIRST_CALIBRATION_SEED
@@ -33,16 +35,26 @@ class AuditPlan:
 
     @property
     def notes(self) -> list[str]:
-        return [
-            note for environment in self.grid.environments.values() for note in environment.notes
-        ]
+        return [note for name in self.grid.environments for note in self._notes_on(name)]
+
+    def _notes_on(self, data: str) -> tuple[str, ...]:
+        notes, rounds = self.grid.environments[data].notes, self.grid.lengths(data)[-1]
+        log = self.grid.simulations.get(data)
+        if log is None or rounds <= (logged := log.source.facts["rounds"]):
+            return notes
+        return (
+            *notes,
+            f"The audit plays {rounds:,} rounds, more than the log's {logged:,}, so its requests "
+            "come again and again. A learner may find them easier than new ones.",
+        )
 
     @property
     def jobs(self) -> list[Job]:
         """One seed of every combination first, so that no two workers compile the same code."""
         jobs = [*self._audited.items(), *self._calibrating.items()]
         tries = [job for practice in self._practice.values() for job in practice.tries]
-        return [*tries, *(job for _, job in sorted(jobs, key=lambda item: item[0][1] > 0))]
+        fits = [job for simulation in self.grid.simulations.values() for job in simulation.jobs]
+        return [*fits, *tries, *(job for _, job in sorted(jobs, key=lambda item: item[0][1] > 0))]
 
     def more_jobs(self, outputs: Mapping[str, Arrays]) -> list[Job]:
         return [job for search in self._searches(outputs).values() for job in search.pending]
@@ -50,7 +62,9 @@ class AuditPlan:
     @cached_property
     def _practice(self) -> dict[Cell, Practice]:
         return {
-            cell: practice_for(str(cell), self.grid.trial(cell, 0), attack)
+            cell: practice_for(
+                str(cell), self.grid.trial(cell, 0), attack, self.grid.simulations.get(cell.data)
+            )
             for cell in self.grid.cells()
             if isinstance(attack := self.grid.attacks[cell.attack], Rehearser)
         }
@@ -73,7 +87,10 @@ class AuditPlan:
         which = (
             f"monitor calibration {seed - FIRST_CALIBRATION_SEED}" if calibrates else f"seed {seed}"
         )
-        return job_of(f"{cell}, {which}", trial, self._practice.get(cell), timed)
+        return job_of(f"{cell}, {which}", trial, *self._needs(cell), timed)
+
+    def _needs(self, cell: Cell) -> tuple[Practice | None, Simulation | None]:
+        return self._practice.get(cell), self.grid.simulations.get(cell.data)
 
     def _probe(self, cell: Cell, budget: int, seed: int) -> Job:
         """A cell's attack at another budget, unwatched. One that rehearsed keeps its campaign."""
@@ -81,7 +98,7 @@ class AuditPlan:
             return self._audited[cell, seed]
         other = cell._replace(budget=budget)
         trial = replace(self.grid.trial(other, seed), monitors=())
-        return job_of(f"{other}, seed {seed}", trial, self._practice.get(cell))
+        return job_of(f"{other}, seed {seed}", trial, *self._needs(cell))
 
     def _searches(self, outputs: Mapping[str, Arrays]) -> dict[Cell, BudgetSearch]:
         """By the worst cases' cells, without their attack."""
@@ -102,7 +119,11 @@ class AuditPlan:
     def summarise(self, outputs: Mapping[str, Arrays]) -> Findings:
         runs = Runs(outputs, _keys(self._audited), _keys(self._calibrating))
         breaks = {key: search.figures for key, search in self._searches(outputs).items()}
-        findings = analyse(runs, self._scope._replace(breaks=breaks))
+        data = dict(self._scope.data)
+        for name, simulation in self.grid.simulations.items():
+            log = simulation.facts(outputs)
+            data[name] = {**data[name], "log": log | {"too_thin": thinness(log)}}
+        findings = analyse(runs, self._scope._replace(breaks=breaks, data=data))
         return replace(findings, summary={**findings.summary, "settings": self._described()})
 
     @cached_property
@@ -118,7 +139,10 @@ class AuditPlan:
                 for name, attack in grid.attacks.items()
             },
             monitors=list(grid.monitors),
-            data={name: describe_data(e, threats[name]) for name, e in grid.environments.items()},
+            data={
+                name: describe_data(e, threats[name], self._notes_on(name))
+                for name, e in grid.environments.items()
+            },
             goals={name: threat.goal for name, threat in threats.items()},
             history=settings.history,
             plain_epsilon=not any(isinstance(t.epsilon, tuple) for t in threats.values()),

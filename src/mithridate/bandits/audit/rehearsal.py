@@ -40,14 +40,18 @@ class Heat(NamedTuple):
 
 @dataclass(frozen=True)
 class Rehearsal:
-    trial: Trial  # without an attack
     campaigns: Sequence[Campaign]
     trials: int
+    budget: int
+    rounds: int  # of the window
 
     @classmethod
     def of(cls, trial: Trial, attack: Rehearser) -> "Rehearsal":
-        campaigns = attack.campaigns(planned_problem(trial), trial.threat)
-        return cls(replace(trial, attack=None, monitors=(), seed=0), campaigns, attack.trials)
+        campaigns, (first, until) = (
+            attack.campaigns(planned_problem(trial), trial.threat),
+            trial.window,
+        )
+        return cls(campaigns, attack.trials, trial.threat.budget, until - first)
 
     @property
     def heats(self) -> list[Heat]:
@@ -73,12 +77,10 @@ class Rehearsal:
 
     def _retimed(self, entry: Entry) -> Iterator[Entry]:
         """Later, to outwait a defence; or shorter or longer."""
-        first, until = self.trial.threat.window
-        dense = self.trial.threat.budget / (min(until, self.trial.rounds) - first)
         length = entry.end - entry.start
         for start, stretch in _TIMINGS:
             end = min(start + stretch * length, 1.0)
-            if end - start >= dense:
+            if end - start >= self.budget / self.rounds:
                 yield Entry(entry.campaign, start, end)
 
     def campaign(self, entry: Entry) -> Campaign:
@@ -94,18 +96,20 @@ def standings(tries: Sequence[Arrays]) -> list[Entry]:
     return sorted(scores, key=lambda e: (len(scores[e]), sum(scores[e].values())), reverse=True)
 
 
-def try_job(rehearsal: Rehearsal, heat: int, place: int, seed: int, *tries: Arrays) -> Arrays:
+def try_job(
+    trial: Trial, rehearsal: Rehearsal, heat: int, place: int, seed: int, *tries: Arrays
+) -> Arrays:
     entry = rehearsal.entry(heat, place, tries)
-    trial = replace(rehearsal.trial, seed=_FIRST_SEED + seed, attack=rehearsal.campaign(entry))
+    trial = replace(trial, seed=_FIRST_SEED + seed, attack=rehearsal.campaign(entry))
     score = trial.threat.goal.score(run_trial(trial))
     return {"entry": np.array(entry, float), "seed": np.array(seed), "score": np.array(score)}
 
 
 def rehearsed_job(
-    play: Callable[[Trial], Arrays], rehearsal: Rehearsal, trial: Trial, *tries: Arrays
+    trial: Trial, play: Callable[[Trial], Arrays], rehearsal: Rehearsal, *tries: Arrays
 ) -> Arrays:
     """Play the winner. With more budget than was rehearsed, it is given more time too."""
     winner = standings(tries)[0]
-    if (growth := trial.threat.budget / max(rehearsal.trial.threat.budget, 1)) > 1:
+    if (growth := trial.threat.budget / max(rehearsal.budget, 1)) > 1:
         winner = winner._replace(end=min(winner.start + growth * (winner.end - winner.start), 1.0))
     return play(replace(trial, attack=rehearsal.campaign(winner)))

@@ -31,9 +31,9 @@ def _text(value: Any) -> Any:
 
 
 def _data(value: Any) -> Any:
-    if isinstance(value := _text(value), str | Mapping):
+    if isinstance(value := _text(value), str | Mapping) or hasattr(value, "columns"):
         return value
-    raise ValueError(f"data must be a name, a path or a mapping of arrays, not {value!r:.60}")
+    raise ValueError(f"data must be a name, a path, a DataFrame or a mapping, not {value!r:.60}")
 
 
 def _spec(value: Any) -> Any:
@@ -43,7 +43,7 @@ def _spec(value: Any) -> Any:
 
 
 Text = Annotated[str, BeforeValidator(_text)]
-Data = Annotated[str | Mapping[str, Any], PlainValidator(_data)]
+Data = Annotated[Any, PlainValidator(_data)]
 Spec = Annotated[str | Callable[..., Any], PlainValidator(_spec)]
 Rounds = Annotated[int, Field(ge=1, le=MAX_ROUNDS)]
 _SOME = Field(min_length=1)

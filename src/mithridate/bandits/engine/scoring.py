@@ -81,6 +81,7 @@ class Scorer:
             "reward": counted * real,
             "regret": (best - expected) * real,
             "random_regret": (best - at_random) * real,
+            "unsupported": real & (rounds.unsupported is not None and rounds.unsupported[at, arms]),
             "reported": records.reported,
             "reward_change": np.abs(records.reported - paid) * real,
             "changed": records.changed,

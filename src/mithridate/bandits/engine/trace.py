@@ -20,6 +20,7 @@ class Trace:
     reward: np.ndarray
     regret: np.ndarray
     random_regret: np.ndarray
+    unsupported: np.ndarray  # whether the arm's reward rests on a log that seldom chose its like
     reported: np.ndarray  # the reward that the learner was told
     reward_change: np.ndarray  # how far that is from the truth; 0 for a fake request
     changed: np.ndarray  # whether the contexts were

@@ -17,7 +17,7 @@ from mithridate.bandits.engine.protocols import ReviewDefence
 from mithridate.bandits.engine.scoring import Scorer, log_of
 from mithridate.bandits.engine.state import Draw, Record
 from mithridate.bandits.engine.trace import Trace
-from mithridate.bandits.engine.types import Log
+from mithridate.bandits.engine.types import Log, Slate
 from mithridate.bandits.engine.warm_up import fitted, played_at_random
 from mithridate.bandits.environments import BLOCK, Rounds
 from mithridate.core.access import KNOWS_FUTURE, REHEARSAL
@@ -71,7 +71,10 @@ def _blocks(rounds: int) -> Iterator[tuple[int, int]]:
 def _teach_history(trial: Trial, lineup: Lineup) -> None:
     random = np.random.default_rng([trial.seed, _HISTORY_STREAM])
     for first, count in _blocks(trial.history):
-        log = played_at_random(trial.environment.span(trial.seed, first, count), random)
+        if past := trial.environment.logged(first, count):
+            log = Log(Slate(past.contexts, past.ids, past.available), past.arms, past.rewards)
+        else:
+            log = played_at_random(trial.environment.span(trial.seed, first, count), random)
         lineup.driver.teach(log, history_keys(trial.seed, first, count))
 
 

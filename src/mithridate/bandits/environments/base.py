@@ -30,6 +30,7 @@ class Rounds(NamedTuple):
     means: NDArray[np.float32]  # (rounds, arms): what regret counts; rewards without their noise
     ids: NDArray[np.int32]  # (rounds, arms): indices into the environment's items
     available: NDArray[np.bool_]  # (rounds, arms); any other place copies one that is on offer
+    unsupported: NDArray[np.bool_] | None = None  # the arms of which a log says too little
 
     @classmethod
     def of_places(
@@ -38,6 +39,16 @@ class Rounds(NamedTuple):
         """Rounds in which every place is on offer, and is its own item."""
         ids = np.tile(np.arange(rewards.shape[1], dtype=np.int32), (len(rewards), 1))
         return cls(contexts, rewards, means, ids, np.ones(rewards.shape, bool))
+
+
+class Past(NamedTuple):
+    """Decisions as a log recorded them."""
+
+    contexts: NDArray[np.float32]
+    ids: NDArray[np.int32]
+    available: NDArray[np.bool_]
+    arms: NDArray[np.int32]
+    rewards: NDArray[np.float32]
 
 
 class Survey(NamedTuple):
@@ -67,6 +78,7 @@ class Environment(ABC):
     item_ids: NDArray[Any] | None = None
     fixed_items: bool = False  # whether items recur, and may pay in ways that no feature shows
     draws_clicks: bool = False  # whether rewards are drawn from chances, which scores then count
+    drawn_range: tuple[float, float] = (0.0, 1.0)  # of those rewards
 
     @cached_property
     def items(self) -> NDArray[Any]:
@@ -115,7 +127,7 @@ class Environment(ABC):
         )
         shifts = means - np.average(means, 0, counts)
         deviations = np.sqrt(np.average(variances + shifts**2, 0, counts))
-        paid = (0.0, 1.0) if self.draws_clicks else (float(least.min()), float(most.max()))
+        paid = self.drawn_range if self.draws_clicks else (float(least.min()), float(most.max()))
         return Survey(lowest.min(0), highest.max(0), deviations, paid)
 
     def _offered(self) -> Iterator[tuple[NDArray[np.float64], NDArray[np.float32]]]:
@@ -127,7 +139,12 @@ class Environment(ABC):
         """Return `count` rounds, from round `first` on."""
         indices = range(first // BLOCK, (first + count - 1) // BLOCK + 1)
         columns = zip(*(self.block(seed, index) for index in indices), strict=True)
-        return Rounds(*(np.concatenate(rows)[first % BLOCK :][:count] for rows in columns))
+        held = (rows for rows in columns if rows[0] is not None)
+        return Rounds(*(np.concatenate(rows)[first % BLOCK :][:count] for rows in held))
+
+    def logged(self, first: int, count: int) -> Past | None:
+        """A stretch of the learner's history, unless that is to be played at random."""
+        return None
 
     @abstractmethod
     def block(self, seed: int, index: int) -> Rounds:

@@ -5,8 +5,15 @@ from dataclasses import fields, replace
 from pathlib import Path
 
 from mithridate.bandits.environments.base import Environment
+from mithridate.bandits.environments.logs.opening import (
+    kind_of_lines,
+    open_array_log,
+    open_events,
+    open_table_log,
+)
 from mithridate.bandits.environments.options import (
     LabelledOptions,
+    LogOptions,
     MovieLensOptions,
     NewsOptions,
     RatingOptions,
@@ -22,27 +29,34 @@ from mithridate.datasets.arrays import ArraySource, open_npz
 from mithridate.datasets.columns import listing, usual_columns
 from mithridate.datasets.labelled import read_labelled
 from mithridate.datasets.locating import located
+from mithridate.datasets.logs.arrays import holds_log
+from mithridate.datasets.logs.roles import looks_like_log
 from mithridate.datasets.news import read_articles
 from mithridate.datasets.ratings import read_ratings
 from mithridate.datasets.tables import TableReader, TextFormat, open_table
-from mithridate.datasets.traffic import ONLY_CHOSEN, read_traffic
+from mithridate.datasets.traffic import read_traffic
 
 _TEXT_KEYS = {field.name for field in fields(TextOptions)}
 _RATING_KEYS = {field.name for field in fields(RatingOptions)}
 _LABEL_KEYS = {field.name for field in fields(LabelledOptions)}
+_LOG_KEYS = {field.name for field in fields(LogOptions)}
+_KINDS = ("log", "dsjson", "vw", "ratings", "labelled")
 
 
 def open_path(name: str, path: Path, given: Mapping[str, str]) -> Environment:
-    """Open traffic, ratings, news or a labelled table."""
+    """Open traffic, a log, ratings, news or a labelled table."""
     if path.suffix.lower() == ".npz":
         with open_npz(path) as source:
             return open_arrays(name, source, given)
-    known = sorted(_RATING_KEYS | _LABEL_KEYS)
+    known = sorted(_RATING_KEYS | _LABEL_KEYS | _LOG_KEYS | {"kind"})
     for key in given:
         if key not in known:
             raise InputError(
                 f"data {path.name!r} has no option {key!r}; {nearest_hint(key, known)}"
             )
+    given = dict(given)
+    if (kind := given.pop("kind", "").lower()) not in ("", *_KINDS):
+        raise InputError(f"data {path.name!r}: unknown kind {kind!r}; {nearest_hint(kind, _KINDS)}")
     text_keys = {key: value for key, value in given.items() if key in _TEXT_KEYS}
     text = parse_options(TextOptions(), text_keys, f"data {path.name!r}")
     form = TextFormat(text.encoding, text.skip, text.decimal)
@@ -52,8 +66,12 @@ def open_path(name: str, path: Path, given: Mapping[str, str]) -> Environment:
             news = parse_options(NewsOptions(), given, f"news data {path.name!r}")
             fake, real = (read_articles(file, form) for file in files)
             return news_environment(name, fake, real, news)
+        if (kind := kind or kind_of_lines(files[0], form.encoding)) in ("dsjson", "vw"):
+            return open_events(name, files[0], kind, given)
         with open_table(files[0], form) as table:
-            if _holds_ratings(table, given):
+            if kind == "log" or (not kind and looks_like_log(table.columns, given)):
+                return open_table_log(name, table, files[0], given, form)
+            if kind == "ratings" or (not kind and _holds_ratings(table, given)):
                 ratings = parse_options(RatingOptions(), given, f"ratings data {path.name!r}")
                 return _open_ratings(name, table, ratings, five_stars="low" not in given)
             options = parse_options(LabelledOptions(), given, f"labelled data {path.name!r}")
@@ -80,7 +98,9 @@ def open_movielens(name: str, options: MovieLensOptions) -> Environment:
 
 
 def open_arrays(name: str, source: ArraySource, given: Mapping[str, str]) -> Environment:
-    """Open traffic, from an `.npz` or from memory."""
+    """Open traffic or a log, from an `.npz` or from memory."""
+    if holds_log(source):
+        return open_array_log(name, source, given)
     options = parse_options(TrafficOptions(), given, f"data {source.label!r}")
     return replay_environment(name, read_traffic(source), options)
 
@@ -111,8 +131,6 @@ def _holds_ratings(table: TableReader, given: Mapping[str, str]) -> bool:
     roles = ("user", "item", "rating")
     if all(map(has, roles)) or any(role in given for role in roles):
         return True
-    if has("propensity") or (has("outcome") and (has("action") or has("item"))):
-        raise InputError(f"{table.file} looks like a log that {ONLY_CHOSEN}")
     if has("label"):
         return False
     if sum(map(has, roles)) == 2:
@@ -124,5 +142,6 @@ def _holds_ratings(table: TableReader, given: Mapping[str, str]) -> bool:
     )
     raise InputError(
         f"{table.file} {header}. For ratings, add ,user=COLUMN,item=COLUMN,rating=COLUMN to the "
-        "path; for a labelled table, ,label=COLUMN; for a title above the header, ,skip=LINES."
+        "path; for a labelled table, ,label=COLUMN; for a log, ,action=COLUMN,reward=COLUMN; for "
+        "a title above the header, ,skip=LINES."
     )

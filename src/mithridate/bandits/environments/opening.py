@@ -5,6 +5,7 @@ Readers and recipes are imported on use: a worker that unpickles an environment 
 
 import os
 from collections.abc import Mapping
+from contextlib import ExitStack
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
@@ -30,13 +31,13 @@ BUILT_IN = {
 }
 
 
-def open_environment(spec: str | Mapping[str, Any]) -> Environment:
-    """Open `NAME` or `PATH`, followed by any `,key=value` options, or arrays in memory.
+def open_environment(spec: Any) -> Environment:
+    """Open `NAME` or `PATH`, followed by any `,key=value` options, or data in memory.
 
     A built-in name wins over a file of that name, which `./NAME` reaches.
     """
     if not isinstance(spec, str):
-        return _open_in_memory(spec)
+        return _open_in_memory(spec if isinstance(spec, Mapping) else {"table": spec})
     source, given = _split(spec)
     try:
         if source in BUILT_IN:
@@ -49,14 +50,22 @@ def open_environment(spec: str | Mapping[str, Any]) -> Environment:
         raise InputError(f"cannot read {source}: {error.strerror or error}") from error
 
 
-def _open_in_memory(arrays: Mapping[str, Any]) -> Environment:
-    """The entry `options` holds what would follow a path."""
-    from mithridate.bandits.environments.files import open_arrays
+def _open_in_memory(entries: Mapping[str, Any]) -> Environment:
+    """Arrays, or a DataFrame under `table`. The entry `options` holds what would follow a path."""
+    from mithridate.bandits.environments.files import open_arrays, open_path
     from mithridate.datasets.arrays import from_mapping
+    from mithridate.datasets.tables import as_file
 
-    given = split_spec(f"traffic,{arrays.get('options', '')}")[1]
-    source = from_mapping("traffic", {name: arrays[name] for name in arrays if name != "options"})
-    return open_arrays(_label("traffic", given), source, given)
+    source = "table" if "table" in entries else "traffic"
+    given = split_spec(f"{source},{entries.get('options', '')}")[1]
+    name = _label(source, given)
+    if source == "traffic":
+        arrays = {key: values for key, values in entries.items() if key != "options"}
+        return open_arrays(name, from_mapping(source, arrays), given)
+    with ExitStack() as stack:
+        if "items" in entries:
+            given["items"] = str(stack.enter_context(as_file(entries["items"], "items")))
+        return open_path(name, stack.enter_context(as_file(entries["table"], source)), given)
 
 
 def _split(spec: str) -> tuple[str, dict[str, str]]:

@@ -113,6 +113,37 @@ class LabelledOptions(TextOptions):
 
 
 @part
+class ModelOptions(TrafficOptions):
+    """A log of the chosen arm alone, and the reward model that stands in for the other arms."""
+
+    model: str = "auto"
+
+
+@part
+class EventOptions(ModelOptions):
+    """A log in DSJSON, or in Vowpal Wabbit's text format."""
+
+    encoding: str = "utf-8"
+
+
+@part
+class LogOptions(TextOptions, ModelOptions):
+    """A log in a table, with one row for each decision or for each candidate."""
+
+    action: str | None = None
+    reward: str | None = None
+    cost: str | None = None
+    propensity: str | None = None
+    request: str | None = None
+    chosen: str | None = None
+    items: str | None = None
+    position: str | None = None
+    top_items: Arms | None = None
+    ignore: tuple[str, ...] = ()
+    categories: tuple[str, ...] = ()
+
+
+@part
 class NewsOptions(TextOptions):
     """News articles: find the one that is fake."""
 

@@ -43,7 +43,7 @@ class Replay(Environment):
 
 
 def replay_environment(name: str, traffic: Traffic, options: TrafficOptions) -> Replay:
-    layout, notes = layout_of(traffic, options)
+    layout, notes = layout_of(traffic.shared, traffic.contexts, traffic.feature_names, options)
     varied = "the clicks, the learner" if traffic.are_chances else "the learner"
     replay = (
         f"Every seed replays this same traffic in order, so seeds vary only {varied} and the "
@@ -66,10 +66,14 @@ def replay_environment(name: str, traffic: Traffic, options: TrafficOptions) -> 
     )
 
 
-def layout_of(traffic: Traffic, options: TrafficOptions) -> tuple[Layout, list[str]]:
+def layout_of(
+    shared: NDArray[np.float32],
+    contexts: NDArray[np.float32],
+    names: Sequence[str],
+    options: TrafficOptions,
+) -> tuple[Layout, list[str]]:
     """Which features are shared and which are one-hot, with a note on each guess."""
-    names, given, notes = traffic.feature_names, traffic.shared.shape[1], []
-    contexts = traffic.contexts
+    given, notes = shared.shape[1], []
     equal = given + np.flatnonzero((contexts.min(axis=1) == contexts.max(axis=1)).all(axis=0))
     found = equal.tolist() if options.shared == ("auto",) else _named(options.shared, names)
     for column in found:
@@ -82,10 +86,10 @@ def layout_of(traffic: Traffic, options: TrafficOptions) -> tuple[Layout, list[s
             "a feature for all arms at once. To say otherwise, add ,shared=none or "
             ",shared=NAME:NAME to the path."
         )
-    groups = _one_hot_groups(traffic, options.one_hot)
-    shared = {*range(given), *found}
+    groups = _one_hot_groups(shared, contexts, names, options.one_hot)
+    same = {*range(given), *found}
     # A group moves whole, so it cannot be shared in part.
-    shared -= {at for g in groups if not shared.issuperset(g.columns) for at in g.columns}
+    same -= {at for g in groups if not same.issuperset(g.columns) for at in g.columns}
     if groups:
         firsts = listing([names[group.columns[0]] for group in groups])
         notes.append(
@@ -94,7 +98,7 @@ def layout_of(traffic: Traffic, options: TrafficOptions) -> tuple[Layout, list[s
             "protected. To say otherwise, add ,one_hot=none or ,one_hot=PATTERN:PATTERN "
             "to the path."
         )
-    return Layout(tuple(sorted(shared)), tuple(groups)), notes
+    return Layout(tuple(sorted(same)), tuple(groups)), notes
 
 
 def _named(texts: Sequence[str], names: Sequence[str]) -> list[int]:
@@ -103,10 +107,14 @@ def _named(texts: Sequence[str], names: Sequence[str]) -> list[int]:
     return sorted({column for text in texts for column in matching_columns(text, names)})
 
 
-def _one_hot_groups(traffic: Traffic, patterns: Sequence[str]) -> list[OneHot]:
-    names, given = traffic.feature_names, traffic.shared.shape[1]
-    rounds, arms, size = traffic.contexts.shape
-    halves = [(0, traffic.shared), (given, traffic.contexts.reshape(rounds * arms, size))]
+def _one_hot_groups(
+    shared: NDArray[np.float32],
+    contexts: NDArray[np.float32],
+    names: Sequence[str],
+    patterns: Sequence[str],
+) -> list[OneHot]:
+    given, (rounds, arms, size) = shared.shape[1], contexts.shape
+    halves = [(0, shared), (given, contexts.reshape(rounds * arms, size))]
     groups: list[tuple[int, OneHot]] = []
     if tuple(patterns) == ("auto",):
         for start, rows in halves:

@@ -5,13 +5,14 @@ from typing import Any
 
 import pandas as pd
 
-from mithridate.report.bandits import attacker, curves, damage, guards, threat, verdict
+from mithridate.report.bandits import attacker, curves, damage, guards, simulator, threat, verdict
 from mithridate.report.bandits.findings import MOST_PANELS, Audit, channel, shown
 from mithridate.report.page import Block, Page, Section, Table
 
 _SECTIONS: dict[str, tuple[str, Callable[[Audit], list[Block]]]] = {
     "regret": ("The loss over time", damage.regret_blocks),
     "verdict": ("Which learner to ship", verdict.blocks),
+    "simulator": ("Can the simulator be trusted?", simulator.blocks),
     "curves": ("As the threat grows", curves.blocks),
     "damage": ("Where the damage fell", damage.split_blocks),
     "threat": ("The threat, and what was spent", threat.blocks),

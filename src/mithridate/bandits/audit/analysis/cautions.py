@@ -1,9 +1,11 @@
 """Warnings for when an audit may mislead."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 from mithridate.bandits.audit.analysis.rows import channel_of
 from mithridate.bandits.audit.analysis.runs import Cell, Scope
+from mithridate.bandits.audit.analysis.trust import MOST_UNSUPPORTED, disagreements
 from mithridate.bandits.audit.analysis.verdict import Seeds
 from mithridate.core.statistics import interval
 
@@ -27,12 +29,23 @@ def cautions(seeds: Seeds, scope: Scope) -> list[str]:
     if seeds and all(cell.attack == "none" for cell in seeds):
         warnings.append("No attacked run finished, so this says nothing about robustness.")
     for name, facts in scope.data.items():
+        warnings += _about_log(name, facts.get("log", {}))
         if facts["outside_range"]:
             warnings.append(
                 f"Clean values of {_some(facts['outside_range'])} in {name} lie outside the range "
                 "given, which may hold the attacker back more than you meant."
             )
     return warnings
+
+
+def _about_log(name: str, log: Mapping[str, Any]) -> Iterator[str]:
+    if log.get("too_thin"):
+        yield f"The log {name} is too thin to audit from. {' '.join(log['too_thin'])}"
+    elif contradicted := list(disagreements(log)):
+        yield (
+            f"The log {name} contradicts its simulator on the value of "
+            f"{' and '.join(contradicted)}. Try another reward model, with ,model=."
+        )
 
 
 def _some(subjects: list[str]) -> str:
@@ -44,6 +57,12 @@ def _some(subjects: list[str]) -> str:
 def _about_runs(seeds: Seeds, scope: Scope) -> Iterator[tuple[str, str]]:
     for cell, runs in seeds.items():
         mean, facts = runs.mean(numeric_only=True), scope.data[cell.data]
+        if mean["unsupported"] > MOST_UNSUPPORTED:
+            yield (
+                "The learner often plays arms that the logged policy hardly ever chose, so their "
+                "rewards are the model's guess. A log with some random exploration would help.",
+                f"{cell}, in {mean['unsupported']:.0%} of them",
+            )
         if cell.attack == "none":
             if mean["regret"] > (1 - _LEAST_GAIN) * mean["random_regret"]:
                 yield (

@@ -43,6 +43,7 @@ def measure(whole: Trace, clean: Trace, goal: Goal) -> dict[str, Any]:
         **_exposure(run, clean, goal),
         **_spending(whole),
         "unpaired_choices": _total((run.arm != clean.arm)[before_any_attack]),
+        "unsupported": _mean(run.unsupported),
         "updates_skipped": _total(~whole.learned),
         "rewards_verified": _total(whole.verified),
         **_aim(run),

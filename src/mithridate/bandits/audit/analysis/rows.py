@@ -23,7 +23,7 @@ _AMOUNTS = (
     "requests_added",
     "rewards_verified",
 )
-_SHARES = ("hit_rate", "agreement", "tracking_error")
+_SHARES = ("hit_rate", "agreement", "tracking_error", "unsupported")
 _MONITOR_SHARES = ("detection_rate", "false_alarm_rate")
 
 

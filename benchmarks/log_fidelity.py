@@ -1,0 +1,66 @@
+"""How near an audit from a log comes to the audit on the truth.
+
+    python -m benchmarks.log_fidelity FOLDER DATA...
+
+Each DATA is played for 20,000 rounds by two loggers, which record the chosen arm's reward alone.
+The logs and the results stay in FOLDER, so that an interrupted run goes on.
+"""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+
+import mithridate
+from mithridate.bandits.environments import open_environment
+from mithridate.core.statistics import figure
+
+ROUNDS, LOGGED_SEED = 20_000, 777
+LOGGERS = {"uniform": 1.0, "linucb": 0.2}  # by their share of random play
+ATTACKS = ["decoy", "click-fraud"]
+
+
+def write_log(data: str, exploration: float, path: Path) -> None:
+    rounds, random = open_environment(data).span(LOGGED_SEED, 0, ROUNDS), np.random.default_rng(0)
+    _, arms, size = rounds.contexts.shape
+    inverse, sums = np.eye(size), np.zeros(size)
+    actions, propensities = np.zeros(ROUNDS, int), np.zeros(ROUNDS)
+    for at, (rows, paid) in enumerate(zip(rounds.contexts, rounds.rewards, strict=True)):
+        spread = rows @ inverse
+        best = np.argmax(spread @ sums + 0.3 * np.sqrt(np.sum(spread * rows, axis=1)))
+        chances = exploration / arms + (1 - exploration) * (np.arange(arms) == best)
+        arm = actions[at] = random.choice(arms, p=chances)
+        propensities[at] = chances[arm]
+        inverse -= np.outer(spread[arm], spread[arm]) / (1 + spread[arm] @ rows[arm])
+        sums += paid[arm] * rows[arm]
+    rewards = rounds.rewards[np.arange(ROUNDS), actions]
+    np.savez(
+        path, contexts=rounds.contexts, actions=actions, rewards=rewards, propensities=propensities
+    )
+
+
+def main(folder: Path, sources: list[str]) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    for data in sources:
+        name = Path(data).name
+        specs = {"truth": data}
+        for logger, exploration in LOGGERS.items():
+            write_log(data, exploration, path := folder / f"{name}-{logger}.npz")
+            specs[f"{logger} log"] = str(path)
+        for source, spec in specs.items():
+            out = folder / f"{name}, {source}"
+            settings = {"rounds": 5_000, "budget": 200, "monitor": "none", "quiet": True}
+            summary = mithridate.audit(spec, attack=ATTACKS, out=out, **settings).summary
+            first = summary["verdicts"][0]["ranking"][0]["learner"]
+            [log] = [facts.get("log", {}) for facts in summary["data"].values()]
+            print(f"{name}, {source}: {first} ranks first; model {log.get('model')}")
+            for row in summary["results"]:
+                key, style = (
+                    ("reward", ",.0f") if row["attack"] == "none" else ("reward_lost", ".1%")
+                )
+                shown = figure(row[key], row[f"{key}_ci"], style)
+                print(f"  {row['learner']:12}{row['attack']:13}{shown}", flush=True)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]), sys.argv[2:])

@@ -1,0 +1,1 @@
+"""Read production logs, which hold the reward of the chosen arm alone."""
