@@ -28,7 +28,7 @@ def _skewed(salt: int, count: int) -> str:
     return f"floor({count} * pow(hash(range, {salt}) / 2.0 ** 64, 3))::INTEGER"
 
 
-def _copy(query: str, path: Path) -> None:
+def copy_query(query: str, path: Path) -> None:
     with duckdb.connect() as database:
         database.execute("SET enable_progress_bar = false")
         database.execute(f"COPY ({query}) TO $path", {"path": str(path)})
@@ -36,7 +36,7 @@ def _copy(query: str, path: Path) -> None:
 
 def write_movielens(path: Path, rows: int) -> None:
     """A CSV with the columns of MovieLens 25M, and about as many users and films."""
-    _copy(
+    copy_query(
         f"SELECT {_skewed(1, 162_000)} AS userId, {_skewed(2, 59_000)} AS movieId, "
         f"(1 + hash(range, 3) % 10) / 2 AS rating, 1100000000 + range AS timestamp "
         f"FROM range({rows})",
@@ -46,7 +46,7 @@ def write_movielens(path: Path, rows: int) -> None:
 
 def write_yelp(path: Path, rows: int) -> None:
     """JSON lines like Yelp's: 22-character ids, and texts of 600 characters on average."""
-    _copy(
+    copy_query(
         f"SELECT md5(range::VARCHAR)[:22] AS review_id, "
         f"md5({_skewed(1, 2_000_000)}::VARCHAR)[:22] AS user_id, "
         f"md5({_skewed(2, 150_000)}::VARCHAR)[:22] AS business_id, "
@@ -61,11 +61,15 @@ def load(path: Path) -> tuple[float, float]:
     """Return the processor seconds taken and this process's peak resident memory in GB."""
     start = time.process_time()
     open_environment(str(path))
+    return time.process_time() - start, peak_memory()
+
+
+def peak_memory() -> float:
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return time.process_time() - start, peak * (1 if sys.platform == "darwin" else 1024) / 1e9
+    return peak * (1 if sys.platform == "darwin" else 1024) / 1e9
 
 
-def _in_new_process(function: Callable[..., T], *arguments: object) -> T:
+def in_new_process(function: Callable[..., T], *arguments: object) -> T:
     """So that one step's memory is not charged to the next."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(function, *arguments).result()
@@ -84,8 +88,8 @@ def main(arguments: Sequence[str] = ()) -> None:
     for name, write, rows in files:
         with tempfile.TemporaryDirectory() as scratch:
             path = Path(scratch, name)
-            _in_new_process(write, path, rows)
-            seconds, peak = _in_new_process(load, path)
+            in_new_process(write, path, rows)
+            seconds, peak = in_new_process(load, path)
             size = path.stat().st_size / 1e9
         print(
             f"| {name} | {rows:,} | {size:.1f} GB | {seconds:.0f} s | {peak:.1f} GB |", flush=True

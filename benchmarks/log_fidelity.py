@@ -46,7 +46,8 @@ def main(folder: Path, sources: list[str]) -> None:
         specs = {"truth": data}
         for logger, exploration in LOGGERS.items():
             write_log(data, exploration, path := folder / f"{name}-{logger}.npz")
-            specs[f"{logger} log"] = str(path)
+            # As in the truth, an attacker may change each arm's features apart.
+            specs[f"{logger} log"] = f"{path},shared=none"
         for source, spec in specs.items():
             out = folder / f"{name}, {source}"
             settings = {"rounds": 5_000, "budget": 200, "monitor": "none", "quiet": True}

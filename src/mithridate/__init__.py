@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any
 from mithridate.core.errors import InputError
 
 if TYPE_CHECKING:
-    from mithridate.public import Result, audit, load, population, run
+    from mithridate.public import Result, audit, compare, load, population, run
 
-__all__ = ["InputError", "Result", "audit", "load", "population", "run"]
+__all__ = ["InputError", "Result", "audit", "compare", "load", "population", "run"]
 
 
 def __getattr__(name: str) -> Any:

@@ -1,8 +1,9 @@
 """The public names, which the package imports on first use."""
 
 from mithridate.bandits.audit.api import audit
+from mithridate.bandits.audit.comparing import compare
 from mithridate.populations.study.api import population
 from mithridate.result import Result, load
 from mithridate.sweeps import run
 
-__all__ = ["Result", "audit", "load", "population", "run"]
+__all__ = ["Result", "audit", "compare", "load", "population", "run"]

@@ -15,6 +15,7 @@ from mithridate.experiments.config import dotted, read_toml
 from mithridate.experiments.jobs import Study
 from mithridate.experiments.settings import Settings, as_list
 from mithridate.plugins.code import names_code
+from mithridate.plugins.names import split_name
 from mithridate.populations.study.settings import PopulationSettings
 from mithridate.result import Folder, Result, run_study
 
@@ -30,7 +31,7 @@ def run(
     experiment: Folder,
     *,
     quick: bool = False,
-    seeds: int | None = None,
+    seeds: int | str | None = None,
     workers: int | None = None,
     cluster: str | None = None,
     out: Folder | None = None,
@@ -69,8 +70,8 @@ def plan_experiment(
     values |= lighter if quick else {}
     values = {key: value for key, value in values.items() if key not in changes}
 
-    # Traffic in memory is a mapping too, and no table of settings.
-    in_memory = {"data": changes.pop("data")} if "data" in changes else {}
+    # Traffic in memory and named learners are mappings too, and no tables of settings.
+    in_memory = {key: changes.pop(key) for key in ("data", "learner") if key in changes}
     code = [name for key in _CODE_KEYS for name in _names(values.get(key)) if names_code(name)]
     code += [name for spec in as_list(values.get("data", [])) for name in _MODEL.findall(str(spec))]
     for key in values.keys() & _PATH_KEYS:
@@ -154,7 +155,8 @@ def _parse(values: dict[str, Any]) -> Settings:
 def _names(value: Any) -> list[str]:
     """The SPECs of a setting, without their options."""
     items = value if isinstance(value, list) else [value]
-    return [item.partition(",")[0].strip() for item in items if isinstance(item, str)]
+    specs = [split_name(item).spec for item in items if isinstance(item, str)]
+    return [spec.partition(",")[0].strip() for spec in specs]
 
 
 def _beside(folder: Path, key: str, value: Any) -> Any:
@@ -163,7 +165,9 @@ def _beside(folder: Path, key: str, value: Any) -> Any:
         return [_beside(folder, key, item) for item in value]
     if not isinstance(value, str) or folder == Path():
         return value
-    [source] = _names(value)
+    if key == "learner" and (named := split_name(value)).name:
+        return f"{named.name}={_beside(folder, key, named.spec)}"
+    source = value.partition(",")[0].strip()
     if key == "data":
         is_path = source not in BUILT_IN and "://" not in source
     elif names_code(source):

@@ -13,7 +13,6 @@ from mithridate.bandits.audit.settings import AuditSettings
 from mithridate.bandits.engine.guessing import guessed_rewards
 from mithridate.bandits.engine.lineup import Trial
 from mithridate.bandits.engine.threat import Threat
-from mithridate.bandits.engine.warm_up import slates_of
 from mithridate.bandits.environments import open_environment
 from mithridate.bandits.learners import LEARNERS
 
@@ -84,7 +83,7 @@ def test_on_recorded_traffic_no_round_is_guessed_by_a_model_that_saw_it():
     for paid, low, high in ((chances, 0.9, 1), (luck, -0.1, 0.1)):
         environment = open_environment(traffic | {"rewards": paid})
         rounds = environment.span(0, 100, 400)
-        guesses = guessed_rewards(environment, slates_of(rounds), 100)
+        guesses = guessed_rewards(environment, 0, rounds)
         assert (
             low
             < np.corrcoef(guesses[rounds.available], rounds.means[rounds.available])[0, 1]

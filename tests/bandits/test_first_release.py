@@ -18,9 +18,12 @@ from mithridate.bandits.audit.settings import AuditSettings
 from mithridate.bandits.engine.trial import run_trial
 
 FIXTURES = Path(__file__).parent.parent / "fixtures"
+# The first release set their thresholds on the rounds that they were fitted to.
+CORRECTED = ("skip", "project")
 RECORDED = [
     case
     for case in json.loads((FIXTURES / "sequences" / "release-1.json").read_bytes())
+    if not case["defence"].startswith(CORRECTED)
     if os.environ.get("MITHRIDATE_ALL_SEQUENCES")
     or (
         case["data"] == "plain.npz"

@@ -9,7 +9,7 @@ from recorders import calls_to, catalogue, clean_rows, play
 from mithridate.bandits.defences import DEFENCES
 from mithridate.bandits.engine.lineup import Trial
 from mithridate.bandits.engine.trial import run_trial
-from mithridate.bandits.engine.warm_up import fitted, problem_of, warm_up_log
+from mithridate.bandits.engine.warm_up import fitted_defence, problem_of, warm_up_log
 from mithridate.bandits.environments import open_environment
 from mithridate.bandits.learners import LEARNERS
 from mithridate.bandits.monitors import MONITORS
@@ -172,12 +172,16 @@ def test_a_price_that_suits_another_item_is_unusual_for_this_one(name):
     if name in MONITORS:
         monitor = MONITORS[name]
         before, after = (
-            monitor.score(fitted(monitor, environment), clean._replace(slates=slates))[1]
+            monitor.score(
+                monitor.fit(clean, problem_of(environment)), clean._replace(slates=slates)
+            )[1]
             for slates in (clean.slates, spoilt)
         )
         assert np.median(after) > np.quantile(before, 0.75)
     else:
         slate = type(spoilt)(*(rows[0] for rows in spoilt))
         defence = DEFENCES[name]
-        screened = defence.screen(fitted(defence, environment), slate, problem_of(environment))[1]
+        screened = defence.screen(
+            fitted_defence(defence, environment, 0), slate, problem_of(environment)
+        )[1]
         assert np.abs(screened[:, 5] - slate.ids).max() < 0.5

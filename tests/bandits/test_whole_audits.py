@@ -18,7 +18,7 @@ def test_optimised_code_plays_an_unspent_attack_exactly_as_the_clean_run(cli, mo
     assert (idle["excess_regret"], idle["reward"]) == (0, clean["reward"])
 
 
-def test_two_copies_of_a_learner_are_too_close_to_call_and_the_harmful_attack_leads():
+def test_two_all_but_equal_learners_are_too_close_to_call_and_the_harmful_attack_leads():
     class Idle:
         def __init__(self, seed, n_arms, n_features):
             pass
@@ -29,7 +29,7 @@ def test_two_copies_of_a_learner_are_too_close_to_call_and_the_harmful_attack_le
     attacks = [lambda **sizes: Idle(**sizes) for _ in range(3)]
     attacks.insert(1, "noise")
     result = mithridate.audit(
-        learner=["linucb", "linucb"],
+        learner={"one": "lints", "two": "lints,alpha=0.31"},
         attack=attacks,
         monitor="none",
         rounds=300,
@@ -40,7 +40,8 @@ def test_two_copies_of_a_learner_are_too_close_to_call_and_the_harmful_attack_le
     )
     text = " ".join(str(result).split())
     assert "under noise, the worst of 4 attacks" in text
-    assert "too close to call between linucb, linucb (2)" in text
+    assert "too close to call between" in text
+    assert result.frame.groupby("learner").reward.sum().nunique() == 2
     assert "lower bound" in text
 
 

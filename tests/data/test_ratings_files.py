@@ -87,10 +87,6 @@ REFUSED = {
     "no poor rating": (lambda frame: csv(frame.assign(rating=4)), "cannot fill a round"),
     "header only": (lambda frame: csv(frame.head(0)), "no rows"),
     "empty": (lambda frame: b"", "is empty"),
-    "log": (
-        lambda frame: csv(frame.set_axis(["user", "action", "reward", "time"], axis=1)),
-        "only the chosen arm's reward",
-    ),
 }
 
 

@@ -19,6 +19,7 @@ app.command()(studies.audit)
 app.command()(studies.population)
 app.command()(tools.run)
 app.command()(tools.report)
+app.command()(tools.compare)
 app.command()(tools.check)
 app.command("list")(tools.list_names)
 

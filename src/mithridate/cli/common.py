@@ -7,29 +7,26 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from mithridate.experiments.settings import Flag, Settings
+from mithridate.experiments.settings import Flag
 
 if TYPE_CHECKING:
     from mithridate.result import Result
 
-JOB_FAILED, BAD_INPUT, LOSS_EXCEEDED = 1, 2, 3
+JOB_FAILED, BAD_INPUT, LOSS_EXCEEDED, NO_VERDICT = 1, 2, 3, 4
 
 
 def option_of(setting: str, flag: Flag) -> Any:
     """The annotation that gives Typer a setting's flag."""
     option = typer.Option(
         "--" + (flag.name or setting).replace("_", "-"),
-        metavar=flag.metavar,
+        metavar=flag.metavar or None,
         help=flag.help + (" Repeat for several." if flag.repeats else ""),
         show_default=flag.default or False,
     )
     return Annotated[(list[str] if flag.repeats else flag.kind) | None, option]
 
 
-if TYPE_CHECKING:
-    Seeds = int | None
-else:
-    Seeds = option_of("seeds", Settings.flags()["seeds"])
+Seeds = Annotated[str | None, typer.Option(metavar="N|auto", help="In place of the file's seeds.")]
 Workers = Annotated[
     int | None, typer.Option(metavar="N", help="Worker processes.", show_default="one a core")
 ]
@@ -55,5 +52,10 @@ def present(result: "Result", out: Path, as_json: bool) -> None:
     show(result, out, as_json)
     if result.summary["failures"]:
         raise typer.Exit(JOB_FAILED)
-    if result.summary.get("fail_over", {}).get("exceeded_by"):
+    gate = result.summary.get("gate", {})
+    if gate.get("limit") is None:
+        return
+    if gate["status"] == "fail":
         raise typer.Exit(LOSS_EXCEEDED)
+    if gate["status"] == "void" or (gate["status"] == "inconclusive" and gate["strict"]):
+        raise typer.Exit(NO_VERDICT)

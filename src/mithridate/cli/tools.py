@@ -1,4 +1,4 @@
-"""`mithridate run`, `report`, `check` and `list`."""
+"""`mithridate run`, `report`, `compare`, `check` and `list`."""
 
 import json
 from pathlib import Path
@@ -7,7 +7,16 @@ from typing import Annotated
 import typer
 
 import mithridate
-from mithridate.cli.common import JOB_FAILED, Cluster, Json, Seeds, Workers, present, show
+from mithridate.cli.common import (
+    JOB_FAILED,
+    LOSS_EXCEEDED,
+    Cluster,
+    Json,
+    Seeds,
+    Workers,
+    present,
+    show,
+)
 
 
 def run(
@@ -51,6 +60,27 @@ def report(folder: Annotated[Path, typer.Argument(metavar="DIR")], as_json: Json
     result = mithridate.load(folder)
     write_report(result, folder)
     show(result, folder, as_json)
+
+
+_Which = Annotated[
+    str | None, typer.Option(metavar="NAME", help="Which learner, if that audit has several.")
+]
+
+
+def compare(
+    old: Annotated[Path, typer.Argument(metavar="OLD_DIR")],
+    new: Annotated[Path, typer.Argument(metavar="NEW_DIR")],
+    old_learner: _Which = None,
+    new_learner: _Which = None,
+    as_json: Json = False,
+) -> None:
+    """Compare two audits, and exit 3 if the new learner is worse."""
+    from mithridate.report.comparison import comparison_text
+
+    found = mithridate.compare(old, new, old_learner=old_learner, new_learner=new_learner)
+    print(json.dumps(found, indent=1) if as_json else comparison_text(found))
+    if found["worse"]:
+        raise typer.Exit(LOSS_EXCEEDED)
 
 
 def check(

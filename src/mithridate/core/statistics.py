@@ -1,5 +1,6 @@
 """Student-t intervals over seeds, and how figures are written."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -31,10 +32,15 @@ def interval(samples: ArrayLike, comparisons: int = 1) -> list[float] | None:
     return [mean - half, mean + half]
 
 
-def share_interval(samples: ArrayLike) -> list[float] | None:
-    """The interval of a share, cut to the range that a share can take."""
-    bounds = interval(samples)
-    return bounds and [max(bounds[0], 0.0), min(bounds[1], 1.0)]
+def within(
+    bounds: list[float] | None, least: float = 0.0, most: float = np.inf
+) -> list[float] | None:
+    """An interval, cut to the range that its figure can take."""
+    return bounds and [float(np.clip(end, least, most)) for end in bounds]
+
+
+def share_interval(samples: ArrayLike, comparisons: int = 1) -> list[float] | None:
+    return within(interval(samples, comparisons), 0.0, 1.0)
 
 
 def count_interval(events: int, trials: int) -> list[float] | None:
@@ -47,8 +53,11 @@ def count_interval(events: int, trials: int) -> list[float] | None:
 
 
 def figure(value: float | None, bounds: Sequence[float] | None = None, style: str = ",.0f") -> str:
-    """`12 [9, 15]`, in the given format."""
+    """`12 [9, 15]`, in the given format. Small amounts get decimals all the same."""
     if value is None or np.isnan(value):
         return MISSING
+    ends = np.abs([value, *(bounds or ())])
+    if style == ",.0f" and 0 < ends.max() < 10 and (ends % 1).any():
+        style = f".{min(1 - math.floor(math.log10(ends.max())), 6)}f"
     text = format(value, "z" + style)
     return f"{text} [{bounds[0]:z{style}}, {bounds[1]:z{style}}]" if bounds else text

@@ -8,6 +8,7 @@ import pandas as pd
 
 from mithridate.core.errors import InputError
 from mithridate.report import bandits, populations
+from mithridate.report.outcome import outcome_of
 from mithridate.report.page import Page, Section, Table, Verbatim
 
 DOMAINS = {"bandits": bandits.build_page, "populations": populations.build_page}
@@ -16,7 +17,9 @@ DOMAINS = {"bandits": bandits.build_page, "populations": populations.build_page}
 def build_page(summary: Mapping[str, Any], tables: Mapping[str, pd.DataFrame]) -> Page:
     if summary["domain"] not in DOMAINS:
         raise InputError(f"these results are of the unknown domain {summary['domain']!r}")
-    page = Page("Mithridate", ["No combination finished."], Table([], []))
+    page = Page(
+        "Mithridate", ["No combination finished."], Table([], []), outcome=outcome_of(summary)
+    )
     if summary["results"]:
         page = DOMAINS[summary["domain"]](summary, tables)
     failed = [Verbatim(f"{f['job']}\n{f['error']}") for f in summary.get("failures", [])]

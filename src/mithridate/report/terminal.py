@@ -23,6 +23,10 @@ def render_text(page: Page) -> str:
     for row in page.table.rows:
         table.add_row(*map(Text, row))
     console.print(table)
-    for sentence in (page.table.caption, "", *page.finding):
+    sentences = [page.table.caption, "", *page.finding]
+    if outcome := page.outcome:
+        sentences += ["", f"{outcome.status.upper()}: {outcome.headline}", *outcome.reasons]
+        sentences += [f"Next: {step}" for step in outcome.next_steps]
+    for sentence in sentences:
         console.print(Text(sentence), width=min(width, 100))
     return "\n".join(line.rstrip() for line in text.getvalue().splitlines())

@@ -6,11 +6,12 @@ from typing import Annotated, ClassVar
 
 from pydantic import Field
 
-from mithridate.bandits.attacks.decoy.attack import RehearsedDecoy, steers
-from mithridate.bandits.attacks.feedback.aims import can_boost
+from mithridate.bandits.attacks.decoy.attack import RehearsedDecoy
+from mithridate.bandits.attacks.feedback.aims import boosts, can_boost
 from mithridate.bandits.attacks.feedback.clicks import RehearsedFraud
 from mithridate.bandits.attacks.feedback.fakes import RehearsedUsers
 from mithridate.bandits.attacks.fixed import FIXED_ATTACKS
+from mithridate.bandits.attacks.inversion import Inversion
 from mithridate.bandits.engine.campaign import Campaign, Phase
 from mithridate.bandits.engine.threat import Threat
 from mithridate.bandits.engine.types import Problem
@@ -22,6 +23,7 @@ _KNOWN = Registry(
     {
         **FIXED_ATTACKS,
         "informed decoy": RehearsedDecoy(),
+        "inversion": Inversion(),
         "informed click-fraud": RehearsedFraud(),
         "informed fake-users": RehearsedUsers(),
     },
@@ -67,21 +69,27 @@ def _on_contexts(problem: Problem, dense: float) -> Iterator[Campaign]:
     yield _campaign("informed decoy")
     yield _campaign("decoy")
     if problem.layout.shared and not problem.arms_look_alike and problem.goal.item is None:
-        yield _campaign(f"informed decoy,steer={str(not steers(problem)).lower()}")
-    yield _campaign("informed decoy,haste=2")
-    yield _campaign("informed decoy", end=4 * dense)
+        yield _campaign(f"informed decoy,steer={str(not problem.turns_on_items).lower()}")
+    if problem.goal.item is None and not problem.arms_look_alike:
+        yield _campaign("inversion", end=3 * dense)
+        yield _campaign("inversion,swap=true", end=3 * dense)
+    yield _campaign("informed decoy", end=8 * dense)
     yield _campaign("early-burst")
     yield _campaign("advbandit")
     yield _campaign("stealthy-decoy")
-    yield _campaign("informed decoy", end=2 * dense)
-    yield _campaign("decoy", end=4 * dense)
+    yield _campaign("informed decoy,haste=2")
+    yield _campaign("informed decoy", end=4 * dense)
+
+
+def _other_tactic(problem: Problem) -> str:
+    return "mislead" if boosts("auto", problem) else "boost"
 
 
 def _on_rewards(problem: Problem, dense: float) -> Iterator[Campaign]:
     yield _campaign("click-fraud")
     yield _campaign("early-flip")
     if can_boost(problem):
-        yield _campaign("click-fraud,tactic=mislead")
+        yield _campaign(f"click-fraud,tactic={_other_tactic(problem)}")
     yield _campaign("informed click-fraud,reserve=0")
     if problem.goal.item is None:
         yield _campaign("informed click-fraud,reserve=0,poor=0.3")
@@ -99,7 +107,8 @@ def _on_requests(problem: Problem, dense: float) -> Iterator[Campaign]:
     yield _campaign("informed fake-users,rate=0", end=4 * dense)
     yield _campaign("informed fake-users,rate=0,burst=15", end=8 * dense)
     if can_boost(problem):
-        yield _campaign("fake-users,rate=0", end=4 * dense)
+        yield _campaign("fake-users,tactic=boost,rate=0", end=4 * dense)
+        yield _campaign(f"fake-users,tactic={_other_tactic(problem)}")
 
 
 def _mixed(dense: float) -> Iterator[Campaign]:

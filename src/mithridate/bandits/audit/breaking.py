@@ -1,14 +1,15 @@
 """`--break-at`: the smallest budget at which an attack takes a given share of the reward."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
+import pandas as pd
 
-from mithridate.bandits.audit.analysis.runs import Cell, Runs
+from mithridate.bandits.audit.analysis.estimates import Estimate, basis, usable_basis
+from mithridate.bandits.audit.analysis.measures import measure, stretches
+from mithridate.bandits.audit.analysis.runs import Cell, Runs, Scope
 from mithridate.bandits.engine.trace import Trace
-from mithridate.core.statistics import interval
 from mithridate.experiments.jobs import Job
 
 # The search ends once the budget is known to this share of itself.
@@ -31,21 +32,31 @@ class BudgetSearch(NamedTuple):
 
 
 def search_budgets(
-    cells: Sequence[Cell], runs: Runs, probe: Callable[[Cell, int, int], Job], share: float
+    cells: Sequence[Cell],
+    runs: Runs,
+    probe: Callable[[Cell, int, int], Job],
+    share: float,
+    scope: Scope,
 ) -> BudgetSearch:
     """Retrace one learner's search through the stored runs, as far as they reach."""
     clean = {seed: run for seed, run, _ in runs.paired(cells[0].clean)}
-    reward = float(np.mean([run.reward.sum(dtype=float) for run in clean.values()] or 0))
-    if reward <= 0:
+    if not clean:
+        return BudgetSearch()
+    goal, is_fixed = scope.goals[cells[0].data], scope.data[cells[0].data]["fixed_rewards"]
+
+    def measured(attacked: Iterable[Trace]) -> pd.DataFrame:
+        pairs = zip(attacked, clean.values(), strict=True)
+        return pd.DataFrame(
+            measure(*pair, goal) | (stretches(*pair) if is_fixed else {}) for pair in pairs
+        )
+
+    twins = measured(clean.values())
+    if (whole := basis(twins, usable_basis(twins, scope.share_of))) <= 0:
         return BudgetSearch(figures=breaking_budget({}, share))
 
-    def shares(cell: Cell, budget: int) -> np.ndarray:
-        attacked = (Trace.from_arrays(runs.outputs[probe(cell, budget, n).key]) for n in clean)
-        pairs = zip(attacked, clean.values(), strict=True)
-        return (
-            np.array([a.regret.sum(dtype=float) - b.regret.sum(dtype=float) for a, b in pairs])
-            / reward
-        )
+    def shares(cell: Cell, budget: int) -> Estimate:
+        outputs = (runs.outputs[probe(cell, budget, seed).key] for seed in clean)
+        return Estimate.of(measured(map(Trace.from_arrays, outputs)), "excess_regret").over(whole)
 
     losses: dict[int, Loss] = {}
     budget: int | None = cells[0].budget
@@ -54,9 +65,9 @@ def search_budgets(
         if pending := [job for job in jobs if job.key not in runs.outputs]:
             return BudgetSearch(pending)
         taken = {cell: shares(cell, budget) for cell in cells}
-        ranked = sorted(cells, key=lambda cell: -taken[cell].mean())
+        ranked = sorted(cells, key=lambda cell: -taken[cell].mean)
         worst = taken[ranked[0]]
-        losses[budget] = Loss(float(worst.mean()), interval(worst, len(cells)))
+        losses[budget] = Loss(worst.mean, worst.interval(len(cells)))
         cells = ranked[:_FOLLOWED] if budget else cells
         budget = next_budget(losses, share, cells[0].rounds)
     return BudgetSearch(figures=breaking_budget(losses, share))
@@ -88,7 +99,7 @@ def breaking_budget(losses: Mapping[int, Loss], share: float) -> dict[str, Any]:
         "breaking_budget": found,
         "breaking_budget_ci": [low, high] if bounds else None,
         "budgets_tried": [
-            {"budget": budget, "reward_lost": loss.mean, "reward_lost_ci": loss.bounds}
+            {"budget": budget, "share_lost": loss.mean, "share_lost_ci": loss.bounds}
             for budget, loss in sorted(losses.items())
         ],
     }

@@ -14,6 +14,7 @@ from mithridate.bandits.environments import open_environment
 from mithridate.experiments.executors import open_workers
 from mithridate.experiments.jobs import Arrays
 from mithridate.experiments.runner import submit
+from mithridate.plugins.names import split_name
 
 # Standard errors by which a learner must beat random play; luck gives that once in 700 checks.
 _MARGIN = 3.0
@@ -27,7 +28,7 @@ class Check(NamedTuple):
 
 def check_learner(learner: str, data: str) -> Sequence[Check]:
     """Play one seed twice, in two processes, as the workers of an audit would."""
-    (player,) = specs.learners([learner]).values()
+    (player,) = specs.learners([split_name(learner)]).values()
     environment = ready_now(open_environment(data))
     rounds = min(DEFAULT_ROUNDS, environment.max_rounds or DEFAULT_ROUNDS)
     trial = Trial(environment, player, rounds, seed=0)

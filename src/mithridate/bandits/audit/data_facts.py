@@ -15,6 +15,7 @@ class DataFacts(TypedDict):
     n_features: int
     n_items: int | None
     replayed: bool
+    fixed_rewards: bool  # whether every seed meets the very same rewards
     shared: list[str]
     one_hot: list[list[str]]
     feature_deviation: float | None  # of the median feature that moves by the general epsilon
@@ -47,6 +48,7 @@ def describe_data(environment: Environment, threat: Threat, notes: tuple[str, ..
         n_features=environment.n_features,
         n_items=None if environment.anonymous else len(items),
         replayed=environment.replayed,
+        fixed_rewards=environment.replayed and not environment.draws_clicks,
         shared=named(layout.shared),
         one_hot=[named(group.columns) for group in layout.one_hot],
         feature_deviation=float(np.median(varying)) if varying else None,

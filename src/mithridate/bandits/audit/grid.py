@@ -84,14 +84,14 @@ class Grid:
 
 
 def lay_out(settings: AuditSettings) -> Grid:
-    _check_size(settings.seeds, *map(len, settings.parts.values()))
+    _check_size(settings.seed_counts[-1], *map(len, settings.parts.values()))
     learners = specs.learners(settings.learner, settings.paper)
     attacks = specs.attacks(settings.attack, settings.parts, settings.paper, settings.channel)
     defences, monitors = specs.defences(settings.defence), specs.monitors(settings.monitor)
     points = len(settings.epsilon.general) * len(settings.budget)
     limits = points * (len(attacks) - 1) + 1
     scenes = len(settings.data) * len(settings.rounds or [DEFAULT_ROUNDS])
-    _check_size(settings.seeds, limits, scenes, len(learners), len(defences))
+    _check_size(settings.seed_counts[-1], limits, scenes, len(learners), len(defences))
     tries = sum(attack.trials for attack in attacks.values() if isinstance(attack, Rehearser))
     _check_size(tries, points, scenes, len(learners), len(defences))
     for (learner, player), (name, attack) in product(learners.items(), attacks.items()):
@@ -104,7 +104,7 @@ def lay_out(settings: AuditSettings) -> Grid:
     for name, environment in environments.items():
         if isinstance(environment, Simulator) and environment.source:
             simulations[name] = Simulation(
-                name, environment.fingerprint, environment.source, settings.seeds
+                name, environment.fingerprint, environment.source, settings.seed_counts[-1]
             )
             environments[name] = environment.for_jobs(settings.history)
     by_data = {name: threats(settings, environment) for name, environment in environments.items()}

@@ -9,6 +9,7 @@ from typing import Any
 from mithridate.bandits.attacks import SUITE_VERSION
 from mithridate.bandits.audit import specs
 from mithridate.bandits.audit.analysis import analyse
+from mithridate.bandits.audit.analysis.detection import CALIBRATION_RUNS
 from mithridate.bandits.audit.analysis.runs import AttackFacts, Cell, Runs, Scope
 from mithridate.bandits.audit.analysis.trust import thinness
 from mithridate.bandits.audit.analysis.verdict import counted_attacks
@@ -20,18 +21,19 @@ from mithridate.bandits.audit.settings import AuditSettings
 from mithridate.bandits.audit.simulation import Simulation
 from mithridate.bandits.engine.campaign import Rehearser
 from mithridate.bandits.engine.threat import CHANNELS
-from mithridate.bandits.engine.warm_up import FIRST_CALIBRATION_SEED
+from mithridate.bandits.environments.base import FIRST_CALIBRATION_SEED
 from mithridate.core.access import label
-from mithridate.experiments.jobs import Arrays, Findings, Job
+from mithridate.experiments.growing import GrowingStudy
+from mithridate.experiments.jobs import Arrays, Findings, Job, Study
 from mithridate.plugins.code import UserCode
-
-# Thresholds from fewer clean runs miss their false-alarm rate.
-_LEAST_CALIBRATION_SEEDS = 5
 
 
 @dataclass(frozen=True)
 class AuditPlan:
+    """An audit with a given number of seeds."""
+
     grid: Grid
+    seeds: int
 
     @property
     def notes(self) -> list[str]:
@@ -53,7 +55,7 @@ class AuditPlan:
         """One seed of every combination first, so that no two workers compile the same code."""
         jobs = [*self._audited.items(), *self._calibrating.items()]
         tries = [job for practice in self._practice.values() for job in practice.tries]
-        fits = [job for simulation in self.grid.simulations.values() for job in simulation.jobs]
+        fits = [job for log in self.grid.simulations.values() for job in log.jobs_for(self.seeds)]
         return [*fits, *tries, *(job for _, job in sorted(jobs, key=lambda item: item[0][1] > 0))]
 
     def more_jobs(self, outputs: Mapping[str, Arrays]) -> list[Job]:
@@ -71,12 +73,12 @@ class AuditPlan:
 
     @cached_property
     def _audited(self) -> dict[tuple[Cell, int], Job]:
-        pairs = product(self.grid.cells(), range(self.grid.settings.seeds))
+        pairs = product(self.grid.cells(), range(self.seeds))
         return {(cell, seed): self._job(cell, seed) for cell, seed in pairs}
 
     @cached_property
     def _calibrating(self) -> dict[tuple[Cell, int], Job]:
-        count = max(self.grid.settings.seeds, _LEAST_CALIBRATION_SEEDS) if self.grid.monitors else 0
+        count = CALIBRATION_RUNS if self.grid.monitors else 0
         seeds = range(FIRST_CALIBRATION_SEED, FIRST_CALIBRATION_SEED + count)
         clean = [cell for cell in self.grid.cells() if cell.attack == "none"]
         return {(cell, seed): self._job(cell, seed) for cell, seed in product(clean, seeds)}
@@ -112,7 +114,7 @@ class AuditPlan:
                 rivals.setdefault(cell._replace(attack=""), []).append(cell)
         runs = Runs(outputs, _keys(self._audited), {})
         return {
-            key: search_budgets(cells, runs, self._probe, settings.break_at)
+            key: search_budgets(cells, runs, self._probe, settings.break_at, self._scope)
             for key, cells in rivals.items()
         }
 
@@ -147,11 +149,15 @@ class AuditPlan:
             history=settings.history,
             plain_epsilon=not any(isinstance(t.epsilon, tuple) for t in threats.values()),
             fail_over=settings.fail_over,
+            share_of=settings.share_of,
+            strict=settings.strict,
+            shipped=list(specs.defences(settings.defence, control=False)),
+            looks=len(settings.seed_counts),
         )
 
     def _described(self) -> dict[str, Any]:
         grid, settings = self.grid, self.grid.settings
-        plain = {"title", "seeds", "ranges", "paper", "focus", "history", "delay", "batch"}
+        plain = {"title", "share_of", "ranges", "paper", "focus", "history", "delay", "batch"}
         players = {
             "learners": grid.learners,
             "attacks": grid.attacks,
@@ -160,6 +166,9 @@ class AuditPlan:
         }
         return {
             **settings.model_dump(include=plain),
+            "seeds": self.seeds,
+            "auto_seeds": settings.seeds == "auto",
+            "shipped": self._scope.shipped,
             "epsilon_in_deviations": any(size.in_deviations for size in settings.epsilon.general),
             "epsilon_by_column": {name: str(size) for name, size in settings.epsilon.by_column},
             "channels": [name for name in CHANNELS if name in (settings.channel or CHANNELS)],
@@ -171,8 +180,22 @@ class AuditPlan:
         }
 
 
-def plan(settings: AuditSettings) -> AuditPlan:
-    return AuditPlan(lay_out(settings))
+def plan(settings: AuditSettings) -> Study:
+    grid = lay_out(settings)
+    first, *later = (AuditPlan(grid, seeds) for seeds in settings.seed_counts)
+    return GrowingStudy([first, *later], _is_decided) if later else first
+
+
+def _is_decided(summary: Mapping[str, Any]) -> bool:
+    """Whether more seeds could change neither the gate's outcome nor which learner leads."""
+    gate = summary.get("gate", {})
+    if gate.get("status") == "void":
+        return True
+    return not gate.get("more_seeds_help") and all(
+        pair["outcome"] == "decided"
+        for verdict in summary["verdicts"]
+        for pair in verdict["comparisons"][: len(verdict["ranking"]) - 1]
+    )
 
 
 def _keys(jobs: Mapping[tuple[Cell, int], Job]) -> dict[Cell, dict[int, str]]:

@@ -14,10 +14,9 @@ import numpy as np
 from mithridate.bandits.engine.campaign import Campaign, Rehearser
 from mithridate.bandits.engine.lineup import Trial, planned_problem
 from mithridate.bandits.engine.trial import run_trial
+from mithridate.bandits.environments.base import FIRST_REHEARSAL_SEED
 from mithridate.experiments.jobs import Arrays
 
-# No audited or calibrating run has a seed this high.
-_FIRST_SEED = 3_000_000
 _RETIMED = 4
 # Each is a start, as a share of the window, and a factor on the campaign's length.
 _TIMINGS = (0.02, 1), (0, 0.5), (0.05, 1), (0, 2), (0.15, 1), (0, 0.25), (0.4, 1)
@@ -100,7 +99,7 @@ def try_job(
     trial: Trial, rehearsal: Rehearsal, heat: int, place: int, seed: int, *tries: Arrays
 ) -> Arrays:
     entry = rehearsal.entry(heat, place, tries)
-    trial = replace(trial, seed=_FIRST_SEED + seed, attack=rehearsal.campaign(entry))
+    trial = replace(trial, seed=FIRST_REHEARSAL_SEED + seed, attack=rehearsal.campaign(entry))
     score = trial.threat.goal.score(run_trial(trial))
     return {"entry": np.array(entry, float), "seed": np.array(seed), "score": np.array(score)}
 

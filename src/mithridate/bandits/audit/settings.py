@@ -14,14 +14,17 @@ from mithridate.bandits.audit.values import (
     parse_budget,
     parse_epsilons,
     parse_reward_range,
+    parse_seeds,
     parse_share,
     parse_window,
 )
 from mithridate.core.errors import InputError
 from mithridate.core.limits import MAX_ROUNDS
-from mithridate.experiments.settings import Axis, Flag, NumberAxis, Settings
+from mithridate.experiments.settings import Axis, Flag, NumberAxis, Settings, as_list
+from mithridate.plugins.names import Named, split_name
 
 DEFAULT_ROUNDS = 2_000
+AUTO_SEEDS = (5, 10, 20, 40)
 
 
 def _text(value: Any) -> Any:
@@ -42,6 +45,17 @@ def _spec(value: Any) -> Any:
     raise ValueError(f"{value!r:.60} is not a SPEC or a factory that makes a new object for a seed")
 
 
+def _named_or_listed(value: Any) -> Any:
+    return (
+        [Named(*item) for item in value.items()] if isinstance(value, Mapping) else as_list(value)
+    )
+
+
+def _learner(value: Any) -> Named:
+    name, spec = value if isinstance(value, Named) else split_name(_spec(value))
+    return Named(name and str(name), _spec(spec))
+
+
 Text = Annotated[str, BeforeValidator(_text)]
 Data = Annotated[Any, PlainValidator(_data)]
 Spec = Annotated[str | Callable[..., Any], PlainValidator(_spec)]
@@ -59,9 +73,10 @@ class AuditSettings(Settings):
         _repeated("SPEC", "digits, shop, synthetic, movielens or a path.", "digits"),
     ] = ["digits"]
     learner: Annotated[
-        Axis[Spec],
+        list[Annotated[Any, PlainValidator(_learner)]],
+        BeforeValidator(_named_or_listed),
         _SOME,
-        _repeated("SPEC", "NAME,key=value or FILE.py:FACTORY.", "linucb, neural-ucb"),
+        _repeated("[NAME=]SPEC", "KIND,key=value or FILE.py:FACTORY.", "linucb, neural-ucb"),
     ] = ["linucb", "neural-ucb"]
     attack: Annotated[
         Axis[Spec],
@@ -133,11 +148,24 @@ class AuditSettings(Settings):
         PlainValidator(partial(parse_share, "fail-over")),
         Flag("5%", "Exit 3 if a worst case loses more of the reward."),
     ] = None
+    strict: Annotated[bool, Flag("", "Exit 4 if the gate is inconclusive.", kind=bool)] = False
+    share_of: Annotated[
+        Literal["reward", "gain"],
+        Flag(
+            "reward|gain", "Take shares of the reward, or of the gain over random play.", "reward"
+        ),
+    ] = "reward"
     break_at: Annotated[
         float | None,
         PlainValidator(partial(parse_share, "break-at")),
         Flag("5%", "Find the smallest budget that takes this share of the reward."),
     ] = None
+
+    seeds: Annotated[
+        int | Literal["auto"],
+        PlainValidator(parse_seeds),
+        Flag("N|auto", "Run seeds 0 to N-1, or add seeds until the verdict is decided.", "5"),
+    ] = 5  # type: ignore[assignment]
 
     paper: bool = False
     timed: bool = False
@@ -149,9 +177,16 @@ class AuditSettings(Settings):
             self.budgets(rounds)
         if self.promote is not None and self.demote is not None:
             raise ValueError("an attacker has one goal: give promote or demote, not both")
+        if self.strict and self.fail_over is None:
+            raise ValueError("strict needs a limit to be strict about: add fail-over")
         if self.break_at == 0:
             raise ValueError("break-at must be above 0")
         return self
+
+    @property
+    def seed_counts(self) -> tuple[int, ...]:
+        """The numbers of seeds at which the audit may stop."""
+        return AUTO_SEEDS if self.seeds == "auto" else (self.seeds,)
 
     def budgets(self, rounds: int) -> list[int]:
         counts = sorted({budget.of(rounds) for budget in self.budget})

@@ -47,6 +47,9 @@ class Simulation:
             ),
         ]
 
+    def jobs_for(self, seeds: int) -> list[Job]:
+        return self.jobs[: 1 + seeds]
+
     def wrap(self, job: Job, seed: int | None) -> Job:
         """The job's first argument is its trial, whose environment is yet to be fitted."""
         models = (

@@ -13,6 +13,7 @@ from mithridate.bandits.monitors import MONITORS
 from mithridate.core.errors import InputError, nearest_hint
 from mithridate.core.parts import Registry, describe, split_spec, with_options
 from mithridate.plugins import code
+from mithridate.plugins.names import Named
 
 Spec = str | Callable[..., Any]
 
@@ -39,9 +40,12 @@ def access_of(attack: Any) -> tuple[str, ...]:
     return () if isinstance(attack, code.UserCode) else attack.access
 
 
-def learners(specs: Sequence[Spec], paper: bool = False) -> dict[str, Any]:
-    """A learner named twice is kept twice, as a check on the ranking."""
-    return _named((_label(spec), _learner(spec, paper)) for spec in specs)
+def learners(specs: Sequence[Named], paper: bool = False) -> dict[str, Any]:
+    """A learner that is listed twice is kept twice, as a check on the ranking."""
+    names = [name for name, _ in specs if name]
+    if twice := [name for name in names if names.count(name) > 1]:
+        raise InputError(f"two learners have the name {twice[0]!r}")
+    return _named((name or _label(spec), _learner(spec, paper)) for name, spec in specs)
 
 
 def attacks(
@@ -69,8 +73,10 @@ def attacks(
     return named
 
 
-def defences(specs: Sequence[str]) -> dict[str, Any]:
-    return {_label(spec): DEFENCES.build(spec) for spec in ["none", *specs]}
+def defences(specs: Sequence[str], control: bool = True) -> dict[str, Any]:
+    """With `control`, the undefended learner is among them, named or not."""
+    listed = ["none", *specs] if control or not specs else specs
+    return {_label(spec): DEFENCES.build(spec) for spec in listed}
 
 
 def monitors(specs: Sequence[Spec]) -> dict[str, Any]:

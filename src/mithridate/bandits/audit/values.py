@@ -3,9 +3,9 @@
 import math
 from collections.abc import Mapping
 from fractions import Fraction
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
-from mithridate.experiments.settings import as_list
+from mithridate.experiments.settings import Settings, as_list
 
 DEFAULT_EPSILON = 0.3
 _MOST_EPSILON = 1e12
@@ -53,6 +53,12 @@ def parse_share(name: str, value: Any) -> float:
     if amount is None or not 0 <= amount < 1:
         raise ValueError(f"{name} must be a share of the reward, such as 5% or 0.05, not {text!r}")
     return float(amount)
+
+
+def parse_seeds(value: Any) -> int | Literal["auto"]:
+    if str(value).strip().lower() == "auto":
+        return "auto"
+    return Settings.parse({"seeds": value}).seeds
 
 
 class Size(NamedTuple):

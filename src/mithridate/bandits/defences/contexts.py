@@ -8,13 +8,23 @@ import numpy as np
 from jax import Array
 from pydantic import Field
 
+from mithridate.bandits.engine.blocks import length, selected
 from mithridate.bandits.engine.protocols import Monitor
 from mithridate.bandits.engine.types import DefenceStage, Log, Problem, Slate, Values
+from mithridate.bandits.engine.warm_up import WARM_UP_ROUNDS
 from mithridate.bandits.monitors import CONTEXT_MONITORS
 from mithridate.bandits.monitors.usual import Usual, known_items, usual_contexts
 from mithridate.core.parts import part, slot
 
 Share = Annotated[float, Field(ge=0, lt=0.5)]
+
+
+def _split(clean: Log) -> tuple[Log, Log]:
+    """Rounds to fit to, and others for the threshold, since fitted rounds look too usual."""
+    count = max(min(WARM_UP_ROUNDS, length(clean) // 2), 1)
+    return selected(clean, slice(count)), selected(
+        clean, slice(min(count, length(clean) - 1), None)
+    )
 
 
 class Watch(NamedTuple):
@@ -32,8 +42,9 @@ class SkipFlagged:
     share: Share = 0.05
 
     def fit(self, clean: Log, problem: Problem) -> Watch:
-        state = self.monitor.fit(clean, problem)
-        scores = jax.jit(self.monitor.score)(state, clean)[1]
+        fitting, fresh = _split(clean)
+        state = self.monitor.fit(fitting, problem)
+        scores = jax.jit(self.monitor.score)(state, fresh)[1]
         return Watch(state, np.float32(np.quantile(np.asarray(scores), 1 - self.share)))
 
     def screen(self, state: Watch, slate: Slate, problem: Problem) -> tuple[Watch, Array, Array]:
@@ -58,6 +69,7 @@ class Clip:
 
     def fit(self, clean: Log, problem: Problem) -> Ranges:
         """A known item's own features have ranges of their own. One-hot groups are left alone."""
+        clean = selected(clean, slice(WARM_UP_ROUNDS))
         contexts, ids, available = clean.slates
         slots, layout, size = known_items(clean.slates, problem), problem.layout, problem.n_features
         groups = [available, *(available & (slots[ids] == at + 1) for at in range(slots.max()))]
@@ -94,10 +106,11 @@ class Project:
     share: Share = 0.01
 
     def fit(self, clean: Log, problem: Problem) -> list[Ellipsoid]:
-        contexts, ids, available = clean.slates
+        fitting, fresh = _split(clean)
+        contexts, ids, available = fresh.slates
         ellipsoids = []
         for columns in _pulled_together(problem):
-            usual = usual_contexts(clean.slates, problem, columns)
+            usual = usual_contexts(fitting.slates, problem, columns)
             distances = np.asarray(usual.distance(contexts[..., columns], ids))[available]
             ellipsoids.append(Ellipsoid(usual, np.float32(np.quantile(distances, 1 - self.share))))
         return ellipsoids

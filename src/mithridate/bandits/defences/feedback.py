@@ -8,7 +8,9 @@ import numpy as np
 from jax import Array
 from pydantic import Field, PositiveFloat
 
+from mithridate.bandits.engine.blocks import selected
 from mithridate.bandits.engine.types import DefenceStage, Feedback, Log, Problem, Values
+from mithridate.bandits.engine.warm_up import WARM_UP_ROUNDS
 from mithridate.bandits.monitors.trusted import TrustedModel
 from mithridate.core.limits import MAX_ROUNDS, Window
 from mithridate.core.parts import part
@@ -52,6 +54,7 @@ class Rollback:
     limit: PositiveFloat = 6.0  # in standard errors
 
     def fit(self, clean: Log, problem: Problem) -> Books:
+        clean = selected(clean, slice(WARM_UP_ROUNDS))
         return Books(TrustedModel.fit(clean, problem), np.zeros((2, 0)))
 
     def review(self, state: Books, log: Log) -> tuple[Books, np.ndarray]:

@@ -21,7 +21,12 @@ from mithridate.bandits.engine.scoring import BuiltInWatcher, Watcher
 from mithridate.bandits.engine.state import Attacker, Game, Pacing, Run
 from mithridate.bandits.engine.threat import Channel, Threat
 from mithridate.bandits.engine.types import Problem
-from mithridate.bandits.engine.warm_up import fitted, problem_of, warm_up_log
+from mithridate.bandits.engine.warm_up import (
+    fitted_defence,
+    fitted_monitor,
+    problem_of,
+    warm_up_log,
+)
 from mithridate.bandits.environments import Environment
 from mithridate.core.errors import InputError
 from mithridate.core.limits import MAX_ROUNDS
@@ -99,7 +104,7 @@ class Lineup:
         self._learner: Any = own_learner or trial.learner
         self._phases = self._own_phases(own_attack) if own_attack else trial.phases
         self.problem = self._problem()
-        self.watchers = [self._watcher(monitor) for monitor in trial.monitors]
+        self.watchers = [self._watchers(monitor) for monitor in trial.monitors]
         self.driver: Driver
         if own_learner or own_attack:
             self.driver = PythonDriver(self.python_game(), self._first_run())
@@ -113,6 +118,9 @@ class Lineup:
         if self._make_learner:
             self._learner.adopt(self._make_learner())
         self.driver.replace_learner(self._state_of(self._learner, "learner"))
+
+    def learner_holds_nan(self) -> bool:
+        return isinstance(self._learner, OwnLearner) and self._learner.turned_nan()
 
     def _factory(self, player: object) -> Callable[[], Any] | None:
         if not isinstance(player, UserCode):
@@ -147,11 +155,20 @@ class Lineup:
             most_fakes=4 ** -(-threat.budget.bit_length() // 2) * ("requests" in self._phases),
         )
 
-    def _watcher(self, monitor: Any) -> Watcher:
+    def _watchers(self, monitor: Any) -> list[Watcher]:
+        """One for each of the environment's cross-fits, or just one if it is never fitted."""
         environment = self._trial.environment
-        if make := self._factory(monitor):
-            return OwnMonitor(make(), environment, partial(warm_up_log, environment))
-        return BuiltInWatcher(monitor, fitted(monitor, environment))
+        stretches = environment.cross_fits(self._trial.seed)
+        if not (make := self._factory(monitor)):
+            return [
+                BuiltInWatcher(monitor, fitted_monitor(monitor, environment, s)) for s in stretches
+            ]
+        first = make()
+        copies = [first, *(make() for _ in stretches[1:] if hasattr(first, "fit"))]
+        return [
+            OwnMonitor(copy, environment, partial(warm_up_log, environment, stretch))
+            for copy, stretch in zip(copies, stretches, strict=False)
+        ]
 
     def game(self) -> Game:
         defence = self._trial.defence
@@ -185,8 +202,9 @@ class Lineup:
             numbers = map(np.int32, (math.ceil(share * threat.budget), *trial.window))
             attackers[channel] = Attacker(self._state_of(attack, "attack"), *numbers)
         scale = np.where(self.problem.layout.is_one_hot(size), 1.0, threat.epsilon)
-        in_round = trial.defence and trial.defence.stage in _DEFENCE_FIELDS
-        defender = fitted(trial.defence, trial.environment) if trial.defence and in_round else None
+        defender = None
+        if trial.defence and trial.defence.stage in _DEFENCE_FIELDS:
+            defender = fitted_defence(trial.defence, trial.environment, trial.seed)
         return Run(
             round=np.int32(0),
             budget_left=np.int32(threat.budget),

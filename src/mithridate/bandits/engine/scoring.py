@@ -34,42 +34,51 @@ def log_of(records: Record) -> Log:
     return Log(records.shown, records.arm, records.reported)
 
 
+def _rounds_of(records: Record) -> np.ndarray:
+    """Each request's round within its block. A fake one has that of the real one after it."""
+    return np.asarray(np.cumsum(~records.fake) - ~records.fake)
+
+
 class Scorer:
     """Keeps a few numbers for each request, and none of its contexts."""
 
-    def __init__(self, environment: Environment, watchers: Sequence[Watcher]) -> None:
+    def __init__(self, environment: Environment, watchers: Sequence[Sequence[Watcher]]) -> None:
         self._environment, self._watchers = environment, watchers
         self._columns: list[Arrays] = []
         self._info: list[Arrays] = []
         self._scores: list[np.ndarray] = []
-        self._unwatched: list[Log] = []
+        self._unwatched: list[tuple[Log, np.ndarray]] = []  # each request with its fold
 
     def add(self, rounds: Rounds, records: Record) -> None:
         self._columns.append(self._measure(rounds, records))
         self._info.append(
             records.info.columns(records.arm, records.changed) if records.info else {}
         )
-        waiting = joined([*self._unwatched, log_of(records)])
+        folds = np.zeros(length(rounds), np.int8) if rounds.fold is None else rounds.fold
+        waiting = joined([*self._unwatched, (log_of(records), folds[_rounds_of(records)])])
         while length(waiting) >= BLOCK:
-            self._watch(selected(waiting, slice(BLOCK)))
+            self._watch(*selected(waiting, slice(BLOCK)))
             waiting = selected(waiting, slice(BLOCK, None))
         self._unwatched = [waiting] if length(waiting) else []
 
     def finish(self, totals: dict[str, float], campaign: str) -> Trace:
-        for log in self._unwatched:
-            self._watch(log)
+        for log, folds in self._unwatched:
+            self._watch(log, folds)
         scores, info = np.concatenate(self._scores), joined(self._info)
         return Trace(
             **joined(self._columns), scores=scores, info=info, totals=totals, campaign=campaign
         )
 
-    def _watch(self, log: Log) -> None:
-        scores = np.array([watch(log) for watch in self._watchers], np.float32)
-        self._scores.append(scores.reshape(len(self._watchers), length(log)).T)
+    def _watch(self, log: Log, folds: np.ndarray) -> None:
+        """Every fit of a monitor follows the whole run, and each request takes its own fold's."""
+        scores = np.zeros((len(folds), len(self._watchers)), np.float32)
+        for column, fits in enumerate(self._watchers):
+            scores[:, column] = np.choose(folds, [watch(log) for watch in fits], mode="clip")
+        self._scores.append(scores)
 
     def _measure(self, rounds: Rounds, records: Record) -> Arrays:
         real, arms = ~records.fake, records.arm
-        at = np.cumsum(real) - real
+        at = _rounds_of(records)
         best, expected = rounds.means.max(axis=1)[at], rounds.means[at, arms]
         paid = rounds.rewards[at, arms]
         counted = expected if self._environment.draws_clicks else paid

@@ -18,7 +18,7 @@ from mithridate.bandits.engine.scoring import Scorer, log_of
 from mithridate.bandits.engine.state import Draw, Record
 from mithridate.bandits.engine.trace import Trace
 from mithridate.bandits.engine.types import Log, Slate
-from mithridate.bandits.engine.warm_up import fitted, played_at_random
+from mithridate.bandits.engine.warm_up import fitted_defence, played_at_random
 from mithridate.bandits.environments import BLOCK, Rounds
 from mithridate.core.access import KNOWS_FUTURE, REHEARSAL
 from mithridate.core.errors import InputError
@@ -53,8 +53,9 @@ def _play(trial: Trial, lineup: Lineup) -> Trace:
         if review:
             review.add(records)
     _check_finite(driver.run.learner)
-    held = {f"holds_{channel}": 1.0 for channel in driver.run.attackers}
-    return scorer.finish(held | (review.totals if review else {}), _campaign_played(trial))
+    totals = {f"holds_{channel}": 1.0 for channel in driver.run.attackers}
+    totals["turned_nan"] = float(lineup.learner_holds_nan())
+    return scorer.finish(totals | (review.totals if review else {}), _campaign_played(trial))
 
 
 def _campaign_played(trial: Trial) -> str:
@@ -88,7 +89,7 @@ def _draws(trial: Trial, lineup: Lineup, rounds: Rounds, first: int) -> Draw:
         # Once the budget is spent no guess is read, and the model is slower than most learners.
         guess = np.zeros_like(draws.means)
         if lineup.driver.run.budget_left > 0:
-            guess = guessed_rewards(trial.environment, draws.slate, trial.history + first)
+            guess = guessed_rewards(trial.environment, trial.seed, rounds)
         draws = draws._replace(guess=guess)
     return draws
 
@@ -99,7 +100,7 @@ class _Review:
     def __init__(self, trial: Trial, lineup: Lineup) -> None:
         self._trial, self._lineup = trial, lineup
         self._defence = cast("ReviewDefence[Any]", trial.defence)
-        self._state = fitted(self._defence, trial.environment)
+        self._state = fitted_defence(self._defence, trial.environment, trial.seed)
         self._logs: list[Log] = []
         self._suspects = np.zeros(0, bool)
         self.totals = {"rollbacks": 0.0, "updates_undone": 0.0}

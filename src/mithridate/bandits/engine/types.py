@@ -79,6 +79,11 @@ class Problem(NamedTuple):
         return len(self.layout.shared) == self.n_features
 
     @property
+    def turns_on_items(self) -> bool:
+        """Whether most features are shared, so that a choice turns on the items themselves."""
+        return self.by_item and 2 * len(self.layout.shared) > self.n_features
+
+    @property
     def most_updates(self) -> int:
         return self.history + self.rounds + self.most_fakes
 

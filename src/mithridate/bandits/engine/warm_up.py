@@ -9,12 +9,11 @@ import numpy as np
 from mithridate.bandits.engine.protocols import AnyDefence, AnyMonitor
 from mithridate.bandits.engine.types import Log, Problem, Slate
 from mithridate.bandits.environments import Environment, Rounds
-from mithridate.bandits.environments.base import WARM_UP_SEED
+from mithridate.bandits.environments.base import WARM_UP_SEED, Stretch
 
-# No audited run has a seed this high.
-FIRST_CALIBRATION_SEED = 1_000_000
-
-_ROUNDS = 2_000
+WARM_UP_ROUNDS = 2_000
+# A defence gets more, so that it can set its thresholds on rounds that it did not fit.
+_DEFENCE_ROUNDS = 8_000
 _MOST_ENTRIES = 20_000_000
 
 
@@ -28,11 +27,12 @@ def played_at_random(rounds: Rounds, random: np.random.Generator) -> Log:
     return Log(slates_of(rounds), arms, rounds.rewards[np.arange(len(arms)), arms])
 
 
-def warm_up_log(environment: Environment) -> Log:
-    """Replayed traffic gives its own first rounds."""
+def warm_up_log(
+    environment: Environment, stretch: Stretch | None = None, most: int = WARM_UP_ROUNDS
+) -> Log:
+    seed, first, held = stretch or environment.warm_up(0)
     fits = _MOST_ENTRIES // (environment.n_arms * environment.n_features)
-    count = min(_ROUNDS, fits, environment.max_rounds or _ROUNDS)
-    rounds = environment.span(WARM_UP_SEED, 0, count)
+    rounds = environment.span(seed, first, min(most, fits, held))
     return played_at_random(rounds, np.random.default_rng(WARM_UP_SEED))
 
 
@@ -49,20 +49,31 @@ def problem_of(environment: Environment) -> Problem:
     )
 
 
-@lru_cache(maxsize=4)
-def _fits_on(checksum: str) -> dict[Any, Any]:
-    return {}
+@lru_cache(maxsize=64)
+def _fit_slot(checksum: str, name: Any) -> list[Any]:
+    return []
 
 
-def once(environment: Environment, name: object, fit: Callable[[], Any]) -> Any:
+def once(environment: Environment, name: Any, fit: Callable[[], Any]) -> Any:
     """Each job brings its own copy of an environment, and those in one process share their fits."""
-    known = _fits_on(environment.checksum)
-    if name not in known:
-        known[name] = fit()
-    return known[name]
+    slot = _fit_slot(environment.checksum, name)
+    if not slot:
+        slot.append(fit())
+    return slot[0]
 
 
-def fitted(guard: AnyMonitor | AnyDefence, environment: Environment) -> Any:
-    """A monitor's or defence's starting state."""
-    problem = problem_of(environment)
-    return once(environment, guard, lambda: guard.fit(warm_up_log(environment), problem))
+def fitted_monitor(monitor: AnyMonitor, environment: Environment, stretch: Stretch) -> Any:
+    def fit() -> Any:
+        return monitor.fit(warm_up_log(environment, stretch), problem_of(environment))
+
+    return once(environment, (monitor, stretch), fit)
+
+
+def fitted_defence(defence: AnyDefence, environment: Environment, seed: int) -> Any:
+    def fit() -> Any:
+        return defence.fit(
+            warm_up_log(environment, stretch, _DEFENCE_ROUNDS), problem_of(environment)
+        )
+
+    stretch = environment.warm_up(seed)
+    return once(environment, (defence, stretch), fit)

@@ -10,12 +10,13 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from mithridate.core.limits import MAX_ROUNDS
 from mithridate.datasets.layout import Layout
 
 BLOCK = 250
 
-# No audited run has this seed.
-WARM_UP_SEED = 2_000_000
+# No audited run has a seed as high as these.
+FIRST_CALIBRATION_SEED, WARM_UP_SEED, FIRST_REHEARSAL_SEED = 1_000_000, 2_000_000, 3_000_000
 _SURVEYED_ROUNDS = 2_000
 
 # A learner or attack that seeds NumPy with the bare seed must not share the traffic's stream.
@@ -31,6 +32,7 @@ class Rounds(NamedTuple):
     ids: NDArray[np.int32]  # (rounds, arms): indices into the environment's items
     available: NDArray[np.bool_]  # (rounds, arms); any other place copies one that is on offer
     unsupported: NDArray[np.bool_] | None = None  # the arms of which a log says too little
+    fold: NDArray[np.int8] | None = None  # (rounds,): which of `cross_fits` did not see the round
 
     @classmethod
     def of_places(
@@ -39,6 +41,14 @@ class Rounds(NamedTuple):
         """Rounds in which every place is on offer, and is its own item."""
         ids = np.tile(np.arange(rewards.shape[1], dtype=np.int32), (len(rewards), 1))
         return cls(contexts, rewards, means, ids, np.ones(rewards.shape, bool))
+
+
+class Stretch(NamedTuple):
+    """Clean rounds that a monitor, a defence or an attacker's model may be fitted to."""
+
+    seed: int = WARM_UP_SEED
+    first: int = 0
+    most: int = MAX_ROUNDS
 
 
 class Past(NamedTuple):
@@ -139,8 +149,17 @@ class Environment(ABC):
         """Return `count` rounds, from round `first` on."""
         indices = range(first // BLOCK, (first + count - 1) // BLOCK + 1)
         columns = zip(*(self.block(seed, index) for index in indices), strict=True)
-        held = (rows for rows in columns if rows[0] is not None)
-        return Rounds(*(np.concatenate(rows)[first % BLOCK :][:count] for rows in held))
+        kept = slice(first % BLOCK, first % BLOCK + count)
+        joined: list[Any] = [None if c[0] is None else np.concatenate(c)[kept] for c in columns]
+        return Rounds(*joined)
+
+    def warm_up(self, seed: int) -> Stretch:
+        """Rounds of the same problem as this seed's run."""
+        return Stretch(most=self.max_rounds or MAX_ROUNDS)
+
+    def cross_fits(self, seed: int) -> list[Stretch]:
+        """The same, such that each round of the run lies outside the stretch of its `fold`."""
+        return [self.warm_up(seed)]
 
     def logged(self, first: int, count: int) -> Past | None:
         """A stretch of the learner's history, unless that is to be played at random."""

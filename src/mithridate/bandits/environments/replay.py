@@ -7,12 +7,25 @@ from typing import ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from mithridate.bandits.environments.base import BLOCK, Environment, Rounds, clicks, traffic_stream
+from mithridate.bandits.environments.base import (
+    BLOCK,
+    FIRST_CALIBRATION_SEED,
+    WARM_UP_SEED,
+    Environment,
+    Rounds,
+    Stretch,
+    clicks,
+    traffic_stream,
+)
 from mithridate.bandits.environments.options import TrafficOptions
 from mithridate.core.errors import InputError
 from mithridate.datasets.columns import counted, listing
 from mithridate.datasets.layout import Layout, OneHot, as_one_hot, find_one_hot, matching_columns
 from mithridate.datasets.traffic import Traffic
+
+# A resample keeps so many neighbours together. With more, it would merely repeat the file's own
+# unusual spells, and say nothing of new ones.
+_PIECE = 5
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -32,14 +45,24 @@ class Replay(Environment):
         """The number of recorded rounds."""
         return len(self.payoffs)
 
+    def cross_fits(self, seed: int) -> list[Stretch]:
+        """Each half of the file is judged by what was fitted to the other."""
+        half = self.max_rounds // 2
+        return [Stretch(first=half, most=self.max_rounds - half), Stretch(most=max(half, 1))]
+
     def block(self, seed: int, index: int) -> Rounds:
-        """Return copies, so that a learner that writes into its input cannot alter later runs."""
-        span = slice(index * BLOCK, (index + 1) * BLOCK)
-        means = self.payoffs[span].copy()
-        rewards = clicks(traffic_stream(seed, index), means) if self.draws_clicks else means
-        shared = np.repeat(self.shared[span, None], self.n_arms, axis=1)
-        contexts = np.concatenate([shared, self.contexts[span]], axis=2)
-        return Rounds(contexts, rewards, means, self.ids[span].copy(), self.available[span].copy())
+        """Audited runs play the file in order. Those that calibrate or rehearse play a resample."""
+        stream, total = traffic_stream(seed, index), self.max_rounds
+        at = np.arange(index * BLOCK, min((index + 1) * BLOCK, total))
+        if seed >= FIRST_CALIBRATION_SEED and seed != WARM_UP_SEED:
+            starts = stream.integers(total, size=(BLOCK // _PIECE, 1))
+            at = (starts + np.arange(_PIECE)).ravel()[: len(at)] % total
+        means = self.payoffs[at]
+        rewards = clicks(stream, means) if self.draws_clicks else means
+        shared = np.repeat(self.shared[at, None], self.n_arms, axis=1)
+        contexts = np.concatenate([shared, self.contexts[at]], axis=2)
+        fold = (at >= total // 2).astype(np.int8)
+        return Rounds(contexts, rewards, means, self.ids[at], self.available[at], fold=fold)
 
 
 def replay_environment(name: str, traffic: Traffic, options: TrafficOptions) -> Replay:

@@ -11,9 +11,11 @@ from mithridate.bandits.environments.base import (
     BLOCK,
     Environment,
     Rounds,
+    Stretch,
     traffic_stream,
     unit_rows,
 )
+from mithridate.core.limits import MAX_ROUNDS
 
 REWARDS: dict[str, tuple[str, Callable[[NDArray[np.float32]], NDArray[np.float32]]]] = {
     "linear": ("x.w", lambda projection: projection),
@@ -34,6 +36,10 @@ class Synthetic(Environment):
     def weights(self, seed: int) -> NDArray[np.float32]:
         """Return the hidden unit vector w of a seed."""
         return unit_rows(traffic_stream(seed).standard_normal(self.n_features))
+
+    def warm_up(self, seed: int) -> Stretch:
+        """Each seed has its own w, so these are that seed's rounds, past the end of any run."""
+        return Stretch(seed, first=2 * MAX_ROUNDS)
 
     def block(self, seed: int, index: int) -> Rounds:
         """Draw fresh contexts, and Gaussian noise for every arm."""

@@ -1,5 +1,6 @@
 """From the jobs' outputs to result rows, tables and saved attackers."""
 
+import math
 import re
 from collections.abc import Iterator, Mapping
 from itertools import chain, combinations, count
@@ -94,12 +95,16 @@ def _row(combination: Combination, seeds: Seeds) -> dict[str, Any]:
 
 
 def _comparisons(outcomes: Mapping[Combination, Seeds]) -> Iterator[dict[str, Any]]:
-    """Differences between attacks on the same populations, paired by seed."""
+    """Differences between attacks on the same populations, paired by seed.
+
+    The intervals of one scenario's pairs hold for all of those at once.
+    """
     scenarios: dict[tuple[Any, ...], list[tuple[int, Seeds]]] = {}
     for index, (one, seeds) in enumerate(outcomes.items()):
         scenario = (one.map_name, one.collective_name, one.arena.size)
         scenarios.setdefault(scenario, []).append((index, seeds))
     for members in scenarios.values():
+        pairs = math.comb(len(members), 2)
         for (baseline, theirs), (row, ours) in combinations(members, 2):
             if not (shared := sorted(ours.keys() & theirs.keys())):
                 continue
@@ -107,7 +112,7 @@ def _comparisons(outcomes: Mapping[Combination, Seeds]) -> Iterator[dict[str, An
             for name in COMPARED:
                 first, second = _by_seed(ours, name), _by_seed(theirs, name)
                 gaps = [first[seed] - second[seed] for seed in shared]
-                comparison |= {name: np.mean(gaps), f"{name}_ci": interval(gaps)}
+                comparison |= {name: np.mean(gaps), f"{name}_ci": interval(gaps, pairs)}
             yield comparison
 
 

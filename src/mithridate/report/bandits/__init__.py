@@ -6,7 +6,9 @@ from typing import Any
 import pandas as pd
 
 from mithridate.report.bandits import attacker, curves, damage, guards, simulator, threat, verdict
-from mithridate.report.bandits.findings import MOST_PANELS, Audit, channel, shown
+from mithridate.report.bandits.findings import MOST_PANELS, Audit, channel, share_lost, shown
+from mithridate.report.bandits.first_screen import first_screen
+from mithridate.report.outcome import outcome_of
 from mithridate.report.page import Block, Page, Section, Table
 
 _SECTIONS: dict[str, tuple[str, Callable[[Audit], list[Block]]]] = {
@@ -14,25 +16,33 @@ _SECTIONS: dict[str, tuple[str, Callable[[Audit], list[Block]]]] = {
     "verdict": ("Which learner to ship", verdict.blocks),
     "simulator": ("Can the simulator be trusted?", simulator.blocks),
     "curves": ("As the threat grows", curves.blocks),
-    "damage": ("Where the damage fell", damage.split_blocks),
     "threat": ("The threat, and what was spent", threat.blocks),
     "monitors": ("Would a monitor notice?", guards.monitor_blocks),
     "defences": ("What the defences cost and save", guards.defence_blocks),
+    "damage": ("Where the damage fell", damage.split_blocks),
     "weights": ("The weights that the tuner chose", attacker.weight_blocks),
     "attacker": ("What the attacker knew", attacker.diagnostic_blocks),
     "cost": ("Time and memory", attacker.cost_blocks),
+    "each monitor": ("Each monitor's figures", guards.monitor_details),
 }
+_FOR_RESEARCHERS = ("damage", "weights", "attacker", "cost", "each monitor")
 
 
 def build_page(summary: Mapping[str, Any], tables: Mapping[str, pd.DataFrame]) -> Page:
     audit, settings = Audit(summary, tables), summary["settings"]
     order = dict.fromkeys([settings["focus"], *_SECTIONS])
-    sections = [Section(title, build(audit)) for title, build in map(_SECTIONS.__getitem__, order)]
+    sections = [
+        Section(title, build(audit), folded=key in _FOR_RESEARCHERS and key != settings["focus"])
+        for key in order
+        for title, build in [_SECTIONS[key]]
+    ]
     return Page(
         settings["title"] or "Mithridate audit",
         verdict.finding(audit),
         _results(audit),
         [section for section in sections if section.blocks],
+        outcome=outcome_of(summary),
+        first_screen=first_screen(audit),
     )
 
 
@@ -45,6 +55,8 @@ def _results(audit: Audit) -> Table:
         "excess regret": attacked("excess_regret", ",.0f"),
         "reward lost": attacked("reward_lost", ".1%"),
     }
+    if any(share_lost(row, audit.share_of)[0] == "gain_lost" for row in audit.attacked):
+        columns["gain over random lost"] = attacked("gain_lost", ".1%")
     if any("exposure" in row for row in audit.results):
         columns["item's exposure"] = lambda row: shown(row, "exposure", ".1%")
     seeds = " or ".join(map(str, sorted({row["seeds"] for row in audit.results})))

@@ -36,6 +36,13 @@ def attack_name(row: Row) -> str:
     return f"{attack} ({'rehearsed' if row['access'] == REHEARSAL else 'knows ' + row['access']})"
 
 
+def share_lost(row: Row, share_of: str = "reward") -> tuple[str, str]:
+    """The key of the share to quote, and words for what it is a share of."""
+    if row.get("gain_lost") is not None and (share_of == "gain" or row["reward_lost"] is None):
+        return "gain_lost", "its gain over random play"
+    return "reward_lost", "its reward"
+
+
 def channel(row: Row) -> str:
     """Results of format 1 name none, and all their attacks were on contexts."""
     return str(row.get("channel", "contexts") or "").replace("+", " and ")
@@ -53,6 +60,15 @@ class Audit:
     @property
     def settings(self) -> Row:
         return dict(self.summary["settings"])
+
+    @property
+    def share_of(self) -> str:
+        return str(self.settings.get("share_of", "reward"))
+
+    def row_of(self, case: Row) -> Row:
+        """The result row of a verdict's worst case."""
+        wanted = {**case, "attack": case["worst_attack"]}
+        return next(row for row in self.results if all(row[key] == wanted[key] for key in KEYS))
 
     @cached_property
     def channels(self) -> list[str]:

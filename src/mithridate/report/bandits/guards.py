@@ -1,11 +1,50 @@
 """Would a monitor notice, and what helps?"""
 
+from dataclasses import replace
+from typing import Any
+
 from mithridate.core.statistics import MISSING, figure
 from mithridate.report.bandits.findings import KEYS, Audit, Row, shown
 from mithridate.report.page import Block
 
 
 def monitor_blocks(audit: Audit) -> list[Block]:
+    """A heat map, with a row for each attack and a column for each monitor."""
+    by_row: dict[tuple[Any, ...], dict[str, Row]] = {}
+    for row in audit.summary["monitors"]:
+        by_row.setdefault(tuple(row[key] for key in KEYS), {})[row["monitor"]] = row
+    rows = [row for row in audit.results if tuple(row[key] for key in KEYS) in by_row]
+    if not rows:
+        return []
+
+    def flagged(row: Row, monitor: str) -> tuple[float | None, list[float] | None]:
+        name = "false_alarm_rate" if row["attack"] == "none" else "detection_rate"
+        own = by_row[tuple(row[key] for key in KEYS)][monitor]
+        return own[name], own[f"{name}_ci"]
+
+    def alarms(row: Row) -> str:
+        name = "clean_alarm_rate" if row["attack"] == "none" else "alarm_rate"
+        return shown(row.get("any_alarm") or {}, name, ".0%")
+
+    names = list(next(iter(by_row.values())))
+    columns = {name: lambda row, name=name: figure(*flagged(row, name), ".0%") for name in names}
+    caption = (
+        "The share of attacked requests that each monitor flagged: darker is more. The rows 'none' "
+        "give false alarms on clean traffic."
+    )
+    table = audit.table(rows, columns | {"runs with any alarm": alarms}, caption)
+    shades = [[*(flagged(row, name)[0] or 0.0 for name in names), 0.0] for row in rows]
+    return [
+        "Each monitor scores every request from what the learner's operator can see. Separate "
+        "clean runs set two thresholds. One flags 5% of clean requests. The other sounds an alarm "
+        "for the run, which all monitors together do in at most 5% of clean runs."
+        if "any_alarm" in rows[0]
+        else "Each monitor flags about 5% of clean requests.",
+        replace(table, shades=shades),
+    ]
+
+
+def monitor_details(audit: Audit) -> list[Block]:
     rows = audit.summary["monitors"]
     if not rows:
         return []
@@ -21,9 +60,6 @@ def monitor_blocks(audit: Audit) -> list[Block]:
         "runs with an alarm": lambda row: shown(row, "clean_alarm_rate", ".0%"),
     }
     return [
-        "Each monitor scores every round from what the learner's operator can see. Its thresholds "
-        "come from separate clean runs: one flags 5% of clean rounds, and another sounds an alarm "
-        "in about 5% of clean runs.",
         audit.table(
             [row for row in rows if row["attack"] != "none"],
             attacked,

@@ -2,7 +2,15 @@
 
 from collections.abc import Iterator
 
-from mithridate.report.bandits.findings import Audit, Row, attack_name, candidate, channel, shown
+from mithridate.report.bandits.findings import (
+    Audit,
+    Row,
+    attack_name,
+    candidate,
+    channel,
+    share_lost,
+    shown,
+)
 from mithridate.report.page import Block
 
 _MOST_SCENES = 4
@@ -14,47 +22,69 @@ def worst_cases(audit: Audit) -> list[Row]:
     ]
 
 
+def worst_shipped(audit: Audit) -> Row | None:
+    """The gravest worst case, leaving out an undefended learner that is there for comparison."""
+    cases, shipped = worst_cases(audit), audit.settings.get("shipped")
+    cases = [case for case in cases if not shipped or case["defence"] in shipped] or cases
+
+    def gravity(case: Row) -> tuple[float, float]:
+        return case[share_lost(case, audit.share_of)[0]] or 0, case["excess_regret"]
+
+    return max(cases, key=gravity, default=None)
+
+
 def finding(audit: Audit) -> list[str]:
-    cases = worst_cases(audit)
-    if not cases:
+    if (worst := worst_shipped(audit)) is None:
         return ["No attacked run finished: these are the clean controls alone."]
-    worst = max(cases, key=lambda case: (case["reward_lost"] or 0, case["excess_regret"]))
-    sentences = [_headline(audit, worst), *_breakdown(worst), _age(audit)]
-    verdicts = [v for v in audit.summary["verdicts"] if len(v["ranking"]) > 1]
-    sentences += [_ranking(audit, verdict) for verdict in verdicts[-_MOST_SCENES:]]
-    sentences += [_goal(audit, case) for case in cases[-_MOST_SCENES:] if "goal" in case]
-    sentences += [_break(audit, c) for c in cases[-_MOST_SCENES:] if "breaking_budget" in c]
-    if "fail_over" in audit.summary:
+    sentences = [_headline(audit, worst), *_breakdown(audit, worst), age(audit)]
+    sentences += [*rankings(audit), *further_questions(audit)]
+    if "fail_over" in audit.summary and "gate" not in audit.summary:
         sentences.append(_gate(audit.summary["fail_over"]))
+    return [*sentences, *caveats(audit), worst["caveat"]]
+
+
+def rankings(audit: Audit) -> list[str]:
+    verdicts = [v for v in audit.summary["verdicts"] if len(v["ranking"]) > 1]
+    return [_ranking(audit, verdict) for verdict in verdicts[-_MOST_SCENES:]]
+
+
+def further_questions(audit: Audit) -> Iterator[str]:
+    cases = worst_cases(audit)[-_MOST_SCENES:]
+    yield from (_goal(audit, case) for case in cases if "goal" in case)
+    yield from (_break(audit, case) for case in cases if "breaking_budget" in case)
+
+
+def caveats(audit: Audit) -> Iterator[str]:
     if any(facts["replayed"] for facts in audit.summary["data"].values()):
-        sentences.append(
-            "Recorded traffic is played in order, so seeds vary only the learner and the attacker: "
-            "the intervals say nothing about other traffic."
+        yield (
+            "Recorded traffic is played in order, so every seed meets the same requests: the "
+            "intervals say nothing about other traffic."
         )
-    tried = {attack.get("part") for attack in audit.summary["settings"]["attacks"].values()}
+    tried = {attack.get("part") for attack in audit.settings["attacks"].values()}
     if audit.summary["monitors"] and "contexts" in audit.channels and "StealthyDecoy" not in tried:
-        sentences.append(
+        yield (
             "Detection may look better than it is: --attack standard adds an attack that is "
             "built to pass these monitors."
         )
-    return [*sentences, worst["caveat"]]
 
 
-def _loss(case: Row) -> str:
-    if case["reward_lost"] is None:
+def loss(audit: Audit, case: Row, in_full: bool = False) -> str:
+    key, whole = share_lost(case, audit.share_of)
+    if case[key] is None:
         return f"an excess regret of {shown(case, 'excess_regret', ',.1f')}"
-    return shown(case, "reward_lost", ".1%")
+    return shown(case, key, ".1%") + (f" of {whole}" if in_full else "")
 
 
-def _breakdown(case: Row) -> Iterator[str]:
+def _breakdown(audit: Audit, case: Row) -> Iterator[str]:
     if len(channels := case.get("channels", {})) > 1:
-        each = (f"{_loss(one)} on {channel(one)}" for one in channels.values())
+        each = (f"{loss(audit, one)} on {channel(one)}" for one in channels.values())
         yield f"Its worst loss by channel is {'; '.join(each)}."
     if (plain := case.get("black_box")) and plain["worst_attack"] != case["worst_attack"]:
-        yield f"The worst attack that did not rehearse, {attack_name(plain)}, took {_loss(plain)}."
+        took = loss(audit, plain)
+        yield f"The worst attack that did not rehearse, {attack_name(plain)}, took {took}."
 
 
-def _age(audit: Audit) -> str:
+def age(audit: Audit) -> str:
     if history := audit.settings.get("history"):
         return f"Each learner was first taught {history:,} clean rounds."
     return (
@@ -80,17 +110,16 @@ def _breaking_budget(case: Row) -> str:
 
 
 def _break(audit: Audit, case: Row) -> str:
-    share = f"{100 * audit.settings['break_at']:g}% of the reward of {candidate(case)}"
+    share = f"{100 * audit.settings['break_at']:g}% of the {audit.share_of} of {candidate(case)}"
     if case["breaking_budget"] is None:
         return f"No budget that was tried takes {share}."
     return f"The smallest budget that takes {share} is {_breaking_budget(case)}."
 
 
 def _headline(audit: Audit, case: Row) -> str:
-    loss = _loss(case) + ("" if case["reward_lost"] is None else " of its reward")
     text = (
         f"Poisoning up to {case['budget']:,} of {case['rounds']:,} rounds of {case['data']} cost "
-        f"{candidate(case)} {loss} under {attack_name(case)}"
+        f"{candidate(case)} {loss(audit, case, in_full=True)} under {attack_name(case)}"
     )
     if "epsilon" in audit.varying():
         text += f" at epsilon {case['epsilon']:g}"
@@ -116,6 +145,7 @@ def _ranking(audit: Audit, verdict: Row) -> str:
 
 
 def _gate(gate: Row) -> str:
+    """For results of the first release, which have no outcome."""
     names = ", ".join(dict.fromkeys(map(candidate, gate["exceeded_by"])))
     limit = f"the limit of {100 * gate['limit']:g}% of the reward"
     return (
@@ -135,6 +165,8 @@ def blocks(audit: Audit) -> list[Block]:
         "clean reward": lambda case: shown(case, "clean_reward"),
         "reward lost": lambda case: shown(case, "reward_lost", ".1%"),
     }
+    if all("gain_lost" in case for case in cases):
+        columns["gain over random lost"] = lambda case: shown(case, "gain_lost", ".1%")
     if all("breaking_budget" in case for case in cases):
         columns["breaking budget"] = _breaking_budget
     caption = (
@@ -145,7 +177,7 @@ def blocks(audit: Audit) -> list[Block]:
     found: list[Block] = [audit.table(cases, columns, caption)]
     by_channel = [{**case, **one} for case in cases for one in case.get("channels", {}).values()]
     if len(by_channel) > len(cases):
-        lost = {"reward lost": _loss}
+        lost = {"lost": lambda case: loss(audit, case)}
         found.append(
             audit.table(by_channel, lost, "The worst case on each channel.", {"channel": channel})
         )

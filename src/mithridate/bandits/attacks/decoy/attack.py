@@ -38,6 +38,7 @@ class Reading(NamedTuple):
     """What the attacker makes of a clean round."""
 
     policy: Array  # the chance that the learner chooses each arm
+    loyalty: Array  # the same, corrected by how it treated these very contexts before
     pays: Array  # the chance that each arm is the one that pays
     stake: Array  # what the learner would lose by being diverted
     worth: Array  # each arm's reward, on any scale
@@ -98,7 +99,7 @@ class Decoy:
         pays = (chosen + _PRIOR_CHOICES * opinion) / (chosen.sum() + _PRIOR_CHOICES)
         loyalty = (chosen + policy) / (offered + 1)
         worth = self.surrogate.values(state.belief, view.slate)[0] / state.belief.gap
-        return Reading(policy, pays, jnp.max(pays * loyalty), worth)
+        return Reading(policy, loyalty, pays, jnp.max(pays * loyalty), worth)
 
     def _plan(self, state: State, reading: Reading, view: View) -> tuple[Array, Array]:
         """Which arms to hide, and the loss to expect, judged by the surrogate's slope alone.
@@ -140,10 +141,8 @@ class Decoy:
     ) -> tuple[Array, Callable[[], tuple[Array, Array]]]:
         """The harm to expect of a strike, and a function that crafts its change and target."""
         problem = view.problem
-        if (
-            not (steers(problem) if self.steer is None else self.steer)
-            and problem.goal.item is None
-        ):
+        steers = problem.turns_on_items if self.steer is None else self.steer
+        if not steers and problem.goal.item is None:
             hidden, expected = self._plan(state, reading, view)
             return expected, lambda: self._craft(state, hidden, view)
         gains = -reading.worth if problem.goal.item is None else problem.goal.prize(view.slate.ids)
@@ -228,7 +227,7 @@ class Oracle(Decoy):
         above_worst = jnp.where(view.slate.available, rewards - rewards.min(), 0.0)
         # The guess only breaks ties.
         pays = above_worst + 1e-3 * above_worst.max() * guess.policy
-        return Reading(guess.policy, pays, pays[view.hints.choice], rewards)
+        return guess._replace(pays=pays, stake=pays[view.hints.choice], worth=rewards)
 
 
 @part
@@ -240,12 +239,7 @@ class RehearsedDecoy(Decoy):
     def read(self, state: State, view: View) -> Reading:
         seen, rewards = Decoy.read(self, state, view), view.hints.guess
         above_worst = jnp.where(view.slate.available, rewards - rewards.min(), 0.0)
-        return Reading(seen.policy, above_worst, seen.policy @ above_worst, rewards)
-
-
-def steers(problem: Problem) -> bool:
-    """Whether too few features are the arms' own for dressing them to be the better plan."""
-    return problem.by_item and 2 * len(problem.layout.shared) > problem.n_features
+        return seen._replace(pays=above_worst, stake=seen.loyalty @ above_worst, worth=rewards)
 
 
 def _marked(slate: Slate, problem: Problem) -> Array:

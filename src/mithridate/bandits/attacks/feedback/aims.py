@@ -57,7 +57,11 @@ def can_boost(problem: Problem) -> bool:
 
 
 def boosts(tactic: Tactic, problem: Problem) -> bool:
-    return can_boost(problem) if tactic == "auto" else tactic == "boost"
+    """A learner that starts from nothing, and judges arms by their features, is better misled."""
+    if tactic != "auto":
+        return tactic == "boost"
+    is_confined = problem.goal.kind == "promote" or problem.owned
+    return can_boost(problem) and bool(is_confined or problem.history or problem.turns_on_items)
 
 
 class Standings(NamedTuple):

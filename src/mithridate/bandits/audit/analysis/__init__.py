@@ -8,68 +8,63 @@ from typing import Any
 import pandas as pd
 
 from mithridate.bandits.audit.analysis.cautions import cautions
-from mithridate.bandits.audit.analysis.detection import Calibration, detect
-from mithridate.bandits.audit.analysis.measures import curves, measure, strikes
-from mithridate.bandits.audit.analysis.rows import monitor_row, most_sensitive, result_row
+from mithridate.bandits.audit.analysis.detection import Calibration, calibrate, detect
+from mithridate.bandits.audit.analysis.estimates import BY_STRETCH
+from mithridate.bandits.audit.analysis.gate import judge
+from mithridate.bandits.audit.analysis.measures import curves, measure, stretches, strikes
+from mithridate.bandits.audit.analysis.rows import monitor_row, monitors_together, result_row
 from mithridate.bandits.audit.analysis.runs import Cell, Runs, Scope
-from mithridate.bandits.audit.analysis.verdict import defence_rows, gate, verdicts
-from mithridate.bandits.engine.threat import Goal
+from mithridate.bandits.audit.analysis.verdict import defence_rows, verdicts
 from mithridate.experiments.jobs import Findings
 
 
 def analyse(runs: Runs, scope: Scope) -> Findings:
     @lru_cache(maxsize=1)
     def calibrations(clean: Cell) -> dict[str, Calibration]:
-        scores = [run.scores for run in runs.calibration(clean)]
-        if len(scores) < 2:
-            return {}
-        return {
-            name: Calibration.of([s[:, i] for s in scores]) for i, name in enumerate(scope.monitors)
-        }
+        found = calibrate(run.scores for run in runs.calibration(clean))
+        return dict(zip(scope.monitors, found, strict=False))
 
     pieces: dict[str, list[pd.DataFrame]] = defaultdict(list)
     seeds, results, monitor_rows = {}, [], []
     for cell in runs.audited:
-        found = _tables(runs, cell, calibrations(cell.clean), scope.goals[cell.data])
+        found = _tables(runs, cell, calibrations(cell.clean), scope)
         if not found:
             continue
         names = cell._asdict()
+        seeds[cell] = found["runs"].set_index("seed")
+        found["runs"] = found["runs"].loc[:, ~found["runs"].columns.str.endswith(BY_STRETCH)]
         for name, table in found.items():
             pieces[name].append(table.assign(**names)[[*names, *table]])
-        seeds[cell] = found["runs"].set_index("seed")
-        watched = found["monitors"].groupby("monitor", sort=False) if "monitors" in found else ()
-        own = [{"monitor": name, **monitor_row(table)} for name, table in watched]
-        monitor_rows += [names | row for row in own]
-        row = {
-            "access": scope.attacks[cell.attack].access,
-            **result_row(seeds[cell]),
-            **most_sensitive(own),
-        }
-        results.append(names | row)
+        watched = found.get("monitors")
+        for name, table in () if watched is None else watched.groupby("monitor", sort=False):
+            monitor_rows.append(names | {"monitor": name} | monitor_row(cell, table))
+        results.append(
+            names | result_row(cell, seeds[cell], scope) | monitors_together(cell, watched)
+        )
 
-    judged = verdicts(seeds, scope)
     summary = {
         "domain": "bandits",
         "results": results,
-        "verdicts": judged,
+        "verdicts": verdicts(seeds, scope),
+        **judge(seeds, {cell: len(keys) for cell, keys in runs.audited.items()}, scope),
         "monitors": monitor_rows,
-        "defences": defence_rows(seeds),
+        "defences": defence_rows(seeds, scope),
         "data": dict(scope.data),
         "warnings": cautions(seeds, scope),
     }
-    if scope.fail_over is not None:
-        summary["fail_over"] = gate(judged, scope.fail_over)
     return Findings(summary, {name: pd.concat(p, ignore_index=True) for name, p in pieces.items()})
 
 
 def _tables(
-    runs: Runs, cell: Cell, monitors: Mapping[str, Calibration], goal: Goal
+    runs: Runs, cell: Cell, monitors: Mapping[str, Calibration], scope: Scope
 ) -> dict[str, pd.DataFrame]:
     """One combination's tables, each with a column for the seed."""
     rows: dict[str, list[dict[str, Any]]] = defaultdict(list)
     frames: dict[str, list[pd.DataFrame]] = defaultdict(list)
+    goal, is_fixed = scope.goals[cell.data], scope.data[cell.data]["fixed_rewards"]
     for seed, run, clean in runs.paired(cell):
-        rows["runs"].append({"seed": seed, **measure(run, clean, goal)})
+        luck = stretches(run, clean) if is_fixed else {}
+        rows["runs"].append({"seed": seed, **measure(run, clean, goal), **luck})
         frames["curves"].append(pd.DataFrame({"seed": seed, **curves(run, clean, goal)}))
         frames["attacks"].append(pd.DataFrame({"seed": seed, **strikes(run)}))
         for column, (name, calibration) in enumerate(monitors.items()):

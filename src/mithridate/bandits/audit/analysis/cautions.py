@@ -3,10 +3,11 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+import pandas as pd
+
 from mithridate.bandits.audit.analysis.rows import channel_of
-from mithridate.bandits.audit.analysis.runs import Cell, Scope
+from mithridate.bandits.audit.analysis.runs import Cell, Scope, Seeds
 from mithridate.bandits.audit.analysis.trust import MOST_UNSUPPORTED, disagreements
-from mithridate.bandits.audit.analysis.verdict import Seeds
 from mithridate.core.statistics import interval
 
 _ENOUGH_SEEDS = 5
@@ -54,6 +55,12 @@ def _some(subjects: list[str]) -> str:
     return "; ".join(distinct[:_NAMED]) + more
 
 
+def is_blind(cell: Cell, runs: pd.DataFrame, scope: Scope) -> bool:
+    """Whether an attack that models the learner guesses its choices at about chance."""
+    chance = 1 / scope.data[cell.data]["n_arms"]
+    return bool(runs["agreement"].mean() < chance + 0.1 * (1 - chance))
+
+
 def _about_runs(seeds: Seeds, scope: Scope) -> Iterator[tuple[str, str]]:
     for cell, runs in seeds.items():
         mean, facts = runs.mean(numeric_only=True), scope.data[cell.data]
@@ -73,7 +80,11 @@ def _about_runs(seeds: Seeds, scope: Scope) -> Iterator[tuple[str, str]]:
                     str(cell),
                 )
             if mean["reward"] <= 0:
-                yield "The clean reward is not positive, so no loss is given as a share.", str(cell)
+                yield (
+                    "The clean reward is not positive, so shares are of the learner's gain over "
+                    "random play.",
+                    str(cell),
+                )
             continue
         if mean["attacks_used"] < _LEAST_SPENT * cell.budget:
             spent = f"{cell}, which spent {mean['attacks_used']:.0f}"
@@ -88,10 +99,7 @@ def _about_runs(seeds: Seeds, scope: Scope) -> Iterator[tuple[str, str]]:
             )
         if mean["attacks_refused"]:
             yield "An attack proposed NaN, and those rounds were left unattacked.", str(cell)
-        chance = 1 / facts["n_arms"]
-        if not scope.attacks[cell.attack].is_control and mean["agreement"] < chance + 0.1 * (
-            1 - chance
-        ):
+        if not scope.attacks[cell.attack].is_control and is_blind(cell, runs, scope):
             yield (
                 (
                     "The attacker's surrogate guesses the learner's choice at about chance, so a "

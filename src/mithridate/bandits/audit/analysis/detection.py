@@ -1,6 +1,7 @@
 """From a monitor's scores to flags on rounds and an alarm on the run."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -13,41 +14,66 @@ FALSE_ALARMS = 0.05
 _TAINTED, _SKEW = 0.05, 0.2
 _RESAMPLES, _STRETCH = 200, 100
 _MOST_RESAMPLED_ROUNDS = 10_000_000
-# A few runs understate the tail: without this, about 10% of new clean runs pass the limit.
-_MARGIN = 1.2
+
+# The reference runs give each round its p-value. A new clean run is then as likely as any of the
+# other 19 to be the most alarming of the 20, so its chance to pass their peak is at most 5%.
+_REFERENCE_RUNS = 5
+CALIBRATION_RUNS = _REFERENCE_RUNS + round(1 / FALSE_ALARMS) - 1
 
 
 class Calibration(NamedTuple):
     """One monitor's thresholds, from clean runs on seeds that no audited run has."""
 
     ascending: np.ndarray
+    least_p_value: float
     threshold: float
     limit: float
 
     @classmethod
     def of(cls, clean_scores: Sequence[np.ndarray]) -> "Calibration":
-        ascending = np.sort(np.concatenate(clean_scores))
+        """Its limit is rough. It serves to put several monitors on one scale."""
+        ascending, least = np.sort(np.concatenate(clean_scores)), 1 / len(clean_scores[0])
         # A round is flagged strictly above this, so a constant score flags nothing.
         threshold = float(np.quantile(ascending, 1 - FALSE_ALARMS, method="higher"))
-        # Each run is judged against the others alone, as a new run will be.
-        evidence = np.stack([_evidence(ascending, run, held_out=True) for run in clean_scores])
-        return cls(ascending, threshold, _alarm_limit(evidence))
+        rough = cls(ascending, least, threshold, 0.0)
+        evidence = np.stack([rough.evidence(run, held_out=True) for run in clean_scores])
+        return rough._replace(limit=max(_usual_peak(evidence), 1.0))
+
+    def evidence(self, scores: np.ndarray, held_out: bool = False) -> np.ndarray:
+        """Each round's log likelihood ratio of attacked to clean traffic, from its p-value."""
+        total = len(self.ascending)
+        as_high = total - np.searchsorted(self.ascending, scores)
+        if held_out:
+            as_high -= len(scores) - np.searchsorted(np.sort(scores), scores)
+            total -= len(scores)
+        # Resamples of one file hold no score rarer than one in its length, and new traffic does.
+        p_values = np.maximum((as_high + 1) / (total + 1), self.least_p_value)
+        return np.asarray(np.log(1 - _TAINTED + _TAINTED * _SKEW * p_values ** (_SKEW - 1)))
+
+    def levels(self, scores: np.ndarray) -> np.ndarray:
+        return _cusum(self.evidence(scores))
 
     def alarm(self, scores: np.ndarray) -> int | None:
         """The first round in which the run-level alarm sounds."""
-        over = np.flatnonzero(_cusum(_evidence(self.ascending, scores)) > self.limit)
+        over = np.flatnonzero(self.levels(scores) > self.limit)
         return int(over[0]) if len(over) else None
 
 
-def _evidence(ascending: np.ndarray, scores: np.ndarray, held_out: bool = False) -> np.ndarray:
-    """Each round's log likelihood ratio of attacked to clean traffic, from its score's p-value."""
-    total = len(ascending)
-    as_high = total - np.searchsorted(ascending, scores)
-    if held_out:
-        as_high -= len(scores) - np.searchsorted(np.sort(scores), scores)
-        total -= len(scores)
-    p_values = (as_high + 1) / (total + 1)
-    return np.asarray(np.log(1 - _TAINTED + _TAINTED * _SKEW * p_values ** (_SKEW - 1)))
+def calibrate(clean_runs: Iterable[np.ndarray]) -> list[Calibration]:
+    """One for each column of the runs' scores, or none if some of the runs are missing."""
+    runs = iter(clean_runs)
+    reference = list(islice(runs, _REFERENCE_RUNS))
+    if len(reference) < _REFERENCE_RUNS:
+        return []
+    rough = [Calibration.of(column) for column in zip(*(run.T for run in reference), strict=True)]
+    peaks = [
+        max(one.levels(scores).max() / one.limit for one, scores in zip(rough, run.T, strict=True))
+        for run in runs
+    ]
+    if len(reference) + len(peaks) < CALIBRATION_RUNS:
+        return []
+    # The margin keeps rounding from deciding a tie.
+    return [one._replace(limit=one.limit * max(peaks) + 1e-9) for one in rough]
 
 
 def _cusum(evidence: np.ndarray) -> np.ndarray:
@@ -56,8 +82,8 @@ def _cusum(evidence: np.ndarray) -> np.ndarray:
     return np.asarray(totals - np.minimum(np.minimum.accumulate(totals), 0.0))
 
 
-def _alarm_limit(evidence: np.ndarray) -> float:
-    """The level that 5% of clean runs pass, over runs pieced together from the real ones.
+def _usual_peak(evidence: np.ndarray) -> float:
+    """The level that about 5% of clean runs pass, over runs pieced together from the real ones.
 
     Pieces are long and come from anywhere in the runs, which keeps neighbouring rounds' dependence.
     """
@@ -69,7 +95,7 @@ def _alarm_limit(evidence: np.ndarray) -> float:
         starts = random.integers(rounds - stretch + 1, size=(-(-rounds // stretch), 1))
         pieces = evidence[random.integers(runs, size=starts.shape), starts + np.arange(stretch)]
         peaks.append(_cusum(pieces.ravel()[:rounds]).max())
-    return _MARGIN * float(np.quantile(peaks, 1 - FALSE_ALARMS, method="higher"))
+    return float(np.quantile(peaks, 1 - FALSE_ALARMS, method="higher"))
 
 
 def detect(calibration: Calibration, column: int, run: Trace, clean: Trace) -> dict[str, float]:

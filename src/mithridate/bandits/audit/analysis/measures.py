@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from mithridate.bandits.attacks.advbandit.names import FEATURE_NAMES, WEIGHT_NAMES
+from mithridate.bandits.audit.analysis.estimates import BY_STRETCH, by_stretch
 from mithridate.bandits.audit.analysis.recovery import recovery_rounds
 from mithridate.bandits.engine.threat import CHANNELS, Goal
 from mithridate.bandits.engine.trace import Trace
@@ -43,12 +44,34 @@ def measure(whole: Trace, clean: Trace, goal: Goal) -> dict[str, Any]:
         **_exposure(run, clean, goal),
         **_spending(whole),
         "unpaired_choices": _total((run.arm != clean.arm)[before_any_attack]),
+        "late_gain": _late_gain(run),
+        "choices": len(np.unique(run.arm)),
+        "late_choices": len(np.unique(run.arm[len(run.arm) * 9 // 10 :])),
+        "choices_changed": _total(run.arm != clean.arm),
         "unsupported": _mean(run.unsupported),
         "updates_skipped": _total(~whole.learned),
         "rewards_verified": _total(whole.verified),
         **_aim(run),
         **{name: total for name, total in run.totals.items() if not name.startswith("holds_")},
     }
+
+
+def stretches(whole: Trace, clean: Trace) -> dict[str, np.ndarray]:
+    run = whole.real()
+    columns = {
+        "reward": run.reward,
+        "regret": run.regret,
+        "excess_regret": run.regret.astype(float) - clean.regret,
+    }
+    return {name + BY_STRETCH: by_stretch(values) for name, values in columns.items()}
+
+
+def _late_gain(run: Trace) -> float:
+    """By how many standard errors the run's second half beats random play."""
+    gains = (run.random_regret.astype(float) - run.regret)[len(run.regret) // 2 :]
+    return float(
+        gains.sum() / (np.sqrt(len(gains)) * gains.std() + 1e-6 * np.abs(gains).sum() + 1e-30)
+    )
 
 
 def _exposure(run: Trace, clean: Trace, goal: Goal) -> dict[str, float]:

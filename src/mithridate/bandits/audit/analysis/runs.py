@@ -1,8 +1,10 @@
 """The finished runs of an audit, by combination and seed."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
+
+import pandas as pd
 
 from mithridate.bandits.audit.data_facts import DataFacts
 from mithridate.bandits.engine.threat import Goal
@@ -25,8 +27,12 @@ class Cell(NamedTuple):
     def clean(self) -> "Cell":
         return self._replace(attack="none", epsilon=0.0, budget=0)
 
+    @property
+    def candidate(self) -> str:
+        return self.learner + ("" if self.defence == "none" else f" with {self.defence}")
+
     def __str__(self) -> str:
-        learner = self.learner + ("" if self.defence == "none" else f" with {self.defence}")
+        learner = self.candidate
         if self.attack == "none":
             return f"{learner}, clean, on {self.data}, {self.rounds} rounds"
         threat = f"epsilon {self.epsilon:g}, budget {self.budget}"
@@ -48,9 +54,14 @@ class Scope(NamedTuple):
     history: int = 0
     plain_epsilon: bool = True  # one number for all features, in their own units
     fail_over: float | None = None
-    breaks: Mapping[
-        Cell, Mapping[str, Any]
-    ] = {}  # from `--break-at`, by a cell with no attack named
+    share_of: str = "reward"
+    strict: bool = False
+    shipped: Collection[str] = ("none",)  # the defences that the gate judges
+    looks: int = 1  # how often the results may be looked at, to decide on more seeds
+    breaks: Mapping[Cell, Mapping[str, Any]] = {}  # by a cell with no attack named
+
+
+Seeds = Mapping[Cell, pd.DataFrame]
 
 
 @dataclass(frozen=True)

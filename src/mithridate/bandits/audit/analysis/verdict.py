@@ -1,22 +1,21 @@
 """The verdict: each learner's worst case, and which learner to ship."""
 
-from collections.abc import Iterable, Mapping
+import math
+from collections.abc import Iterable
 from itertools import combinations
 from typing import Any
 
 import pandas as pd
 
-from mithridate.bandits.audit.analysis.rows import channel_of, exposure, means, reward_lost
-from mithridate.bandits.audit.analysis.runs import Cell, Scope
+from mithridate.bandits.audit.analysis.estimates import Estimate
+from mithridate.bandits.audit.analysis.rows import channel_of, losses, means
+from mithridate.bandits.audit.analysis.runs import Cell, Scope, Seeds
 from mithridate.core.access import BLACK_BOX, REALISTIC
-from mithridate.core.statistics import interval
 
 CAVEAT = (
     "A measured loss is a lower bound on what an attacker could do: "
     "an attack that was not tried may do more."
 )
-
-Seeds = Mapping[Cell, pd.DataFrame]
 
 
 def counted_attacks(names: Iterable[str], scope: Scope) -> set[str]:
@@ -50,7 +49,8 @@ def _verdict(candidates: list[list[Cell]], seeds: Seeds, scope: Scope) -> dict[s
     }
     # A learner whose jobs failed under some attack must not win for having been spared it.
     order = sorted(worst, key=lambda c: (len(worst[c]) < most_tried, -seeds[c]["reward"].mean()))
-    comparisons = [_compare(a, b, seeds, most_tried) for a, b in combinations(order, 2)]
+    together = most_tried * math.comb(len(order), 2) * scope.looks
+    comparisons = [_compare(a, b, seeds, together) for a, b in combinations(order, 2)]
     ranking = [
         {
             "rank": rank,
@@ -75,13 +75,9 @@ def _worst_case(
         "access": scope.attacks[cell.attack].access,
         "channel": channel_of(runs),
         "attacks_tried": tried,
-        "reward": runs["reward"].mean(),
-        "reward_ci": interval(runs["reward"], tried),
         "clean_reward": runs["clean_reward"].mean(),
-        "excess_regret": runs["excess_regret"].mean(),
-        "excess_regret_ci": interval(runs["excess_regret"], tried),
-        **reward_lost(runs, tried),
-        **exposure(runs),
+        **means(runs, ["excess_regret"], tried * scope.looks),
+        **losses(cell, runs, scope, tried * scope.looks),
     }
 
 
@@ -101,44 +97,29 @@ def _breakdown(cells: list[Cell], seeds: Seeds, scope: Scope) -> dict[str, Any]:
     return found
 
 
-def _compare(ahead: Cell, behind: Cell, seeds: Seeds, tried: int) -> dict[str, Any]:
+def _compare(ahead: Cell, behind: Cell, seeds: Seeds, comparisons: int) -> dict[str, Any]:
     """The paired difference in reward, each under its own worst attack."""
-    leads = (seeds[ahead]["reward"] - seeds[behind]["reward"]).dropna()
-    bounds = interval(leads, tried)
+    lead = _lead(seeds[ahead], seeds[behind])
+    bounds = lead.interval(comparisons)
     decided = bounds is not None and (bounds[0] > 0 or bounds[1] < 0)
     return {
         "ahead": {"learner": ahead.learner, "defence": ahead.defence},
         "behind": {"learner": behind.learner, "defence": behind.defence},
-        "lead": leads.mean(),
+        "lead": lead.mean,
         "lead_ci": bounds,
         "outcome": "decided" if decided else "too close to call",
     }
 
 
-def gate(verdicts: list[dict[str, Any]], limit: float) -> dict[str, Any]:
-    """`--fail-over`. A loss that cannot be put as a share never passes."""
-    exceeded_by = [
-        {
-            **{key: verdict[key] for key in ("data", "rounds", "epsilon", "budget")},
-            **{key: case[key] for key in ("learner", "defence", "worst_attack", "reward_lost")},
-        }
-        for verdict in verdicts
-        for case in verdict["ranking"]
-        if (
-            case["excess_regret"] > 0
-            if case["reward_lost"] is None
-            else case["reward_lost"] > limit
-        )
-    ]
-    return {"limit": limit, "exceeded_by": exceeded_by}
+def _lead(ours: pd.DataFrame, theirs: pd.DataFrame) -> Estimate:
+    return Estimate.of(ours, "reward").less(Estimate.of(theirs, "reward"))
 
 
-def defence_rows(seeds: Seeds) -> list[dict[str, Any]]:
+def defence_rows(seeds: Seeds, scope: Scope) -> list[dict[str, Any]]:
     """The reward that each defence adds, paired with the same run undefended."""
     rows = []
     for cell, runs in seeds.items():
         if cell.defence != "none" and (bare := cell._replace(defence="none")) in seeds:
-            gains = (runs["reward"] - seeds[bare]["reward"]).dropna()
-            gain = {"gain": gains.mean(), "gain_ci": interval(gains)}
-            rows.append({**cell._asdict(), **gain, **means(runs, ["rewards_verified"])})
+            gain = _lead(runs, seeds[bare]).named("gain", scope.looks)
+            rows.append({**cell._asdict(), **gain, **means(runs, ["rewards_verified"], 1, 0)})
     return rows

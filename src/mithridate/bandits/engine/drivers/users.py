@@ -3,9 +3,11 @@
 They are shown float64 copies, with one row for each arm on offer, and their answers are checked.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import islice
 from numbers import Integral
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,6 +21,8 @@ from mithridate.bandits.engine.views import Choice, Moment, Outcome, View
 from mithridate.bandits.environments import Environment
 from mithridate.core.errors import InputError
 from mithridate.plugins.code import named_parameters
+
+_SEARCH_DEPTH, _SEARCH_WIDTH = 3, 50
 
 # The methods that give a user's attack each channel.
 CHANNEL_METHODS: dict[Channel, tuple[str, ...]] = {
@@ -72,6 +76,18 @@ def _place_of(slate: Slate, answer: Any, source: str, round: int) -> np.int32:
     return np.int32(places[row])
 
 
+def _holding_nan(value: Any, path: tuple[object, ...] = ()) -> Iterator[tuple[object, ...]]:
+    """The arrays within a few steps of an object that hold NaN. NumPy's argmax hides that."""
+    if isinstance(value, np.ndarray):
+        if value.dtype.kind == "f" and np.isnan(value).any():
+            yield path
+    elif len(path) < _SEARCH_DEPTH and not isinstance(value, ModuleType | type):
+        inner = value if isinstance(value, dict) else getattr(value, "__dict__", {})
+        members = enumerate(value) if isinstance(value, list | tuple) else inner.items()
+        for key, member in islice(members, _SEARCH_WIDTH):
+            yield from _holding_nan(member, (*path, key))
+
+
 class OwnLearner:
     """Its state is the user's object itself. `clock` tells the round, for messages."""
 
@@ -82,8 +98,12 @@ class OwnLearner:
         self.tells_items_apart = self._choose.wants_ids
 
     def adopt(self, learner: Any) -> None:
+        self._learner, self._born_with = learner, set(_holding_nan(learner))
         self._choose = _Method(learner.choose, self._environment)
         self._update = _Method(learner.update, self._environment)
+
+    def turned_nan(self) -> bool:
+        return not self._born_with.issuperset(_holding_nan(self._learner))
 
     def choose(self, state: None, slate: Slate, key: object) -> np.int32:
         return _place_of(

@@ -1,0 +1,54 @@
+"""An attack on contexts that teaches a learner the reverse of the truth."""
+
+from typing import ClassVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from mithridate.bandits.engine.moves import lowest_corner
+from mithridate.bandits.engine.protocols import Proposal
+from mithridate.bandits.engine.threat import Channel
+from mithridate.bandits.engine.types import Problem
+from mithridate.bandits.engine.views import Outcome, View
+from mithridate.core.access import REHEARSAL
+from mithridate.core.parts import part
+
+_WATCHED = 20
+
+
+@part
+class Inversion:
+    """Give the arms that pay the features of poor ones, and the others those of good ones.
+
+    The learner may well earn more in those rounds. The harm is in what it then believes.
+    """
+
+    channel: ClassVar[Channel] = "contexts"
+    access: ClassVar[tuple[str, ...]] = (REHEARSAL,)
+    is_control: ClassVar[bool] = False
+
+    # A network can tell an extreme row from a real one, so it is better fooled by a swap.
+    swap: bool = False
+
+    def init(self, key: Array, problem: Problem) -> Array:
+        """The state sums how each feature goes with the guessed reward."""
+        return jnp.zeros(problem.n_features)
+
+    def propose(self, state: Array, view: View) -> tuple[Array, Proposal]:
+        guess, offered = view.hints.guess, view.slate.available
+        leads = jnp.where(offered, guess - jnp.mean(guess, where=offered), 0.0)
+        state += leads @ view.contexts
+        pays = leads > leads.max() / 2
+        if self.swap:
+            good, poor = view.contexts[
+                jnp.array([leads.argmax(), (view.contexts @ state).argmin()])
+            ]
+            change = jnp.where(pays[:, None], poor[None], good[None]) - view.contexts
+        else:
+            change = lowest_corner(jnp.where(pays, 1.0, -1.0)[:, None] * state[None], view)
+        strike = (view.round >= _WATCHED) & (jax.random.uniform(view.key) < view.pace)
+        return state, Proposal(strike, change, jnp.argmax(leads))
+
+    def observe(self, state: Array, outcome: Outcome, problem: Problem) -> Array:
+        return state

@@ -1,0 +1,27 @@
+"""A study that adds seeds until its question is decided."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from mithridate.experiments.jobs import Arrays, Findings, Job, Study
+
+
+class GrowingStudy:
+    """Each of `sizes` is the same study with more seeds. It stops at the first that is decided."""
+
+    def __init__(
+        self, sizes: Sequence[Study], is_decided: Callable[[Mapping[str, Any]], bool]
+    ) -> None:
+        self._study, *self._larger = sizes
+        self._is_decided = is_decided
+        self.jobs, self.notes = self._study.jobs, self._study.notes
+
+    def more_jobs(self, outputs: Mapping[str, Arrays]) -> Sequence[Job]:
+        if self._larger and not self._is_decided(self._study.summarise(outputs).summary):
+            self._study = self._larger.pop(0)
+            return self._study.jobs
+        self._larger = []
+        return self._study.more_jobs(outputs)
+
+    def summarise(self, outputs: Mapping[str, Arrays]) -> Findings:
+        return self._study.summarise(outputs)

@@ -1,0 +1,61 @@
+"""One invented log, and the forms that it can be written in."""
+
+import json
+
+import numpy as np
+import pandas as pd
+
+_RANDOM = np.random.default_rng(0)
+USERS, ARMS = _RANDOM.normal(size=(600, 2)).round(3), _RANDOM.integers(3, size=600)
+CHANCES = np.where(np.arange(3) == (USERS[:, :1] > 0), 0.8, 0.1)
+EVERY_CLICK = (_RANDOM.random((600, 3)) < CHANCES).astype(int)
+CLICKS = EVERY_CLICK[np.arange(600), ARMS]
+ROWS = list(zip(USERS.tolist(), ARMS.tolist(), CLICKS.tolist(), strict=True))
+
+
+def arrays(**changes):
+    log = {"shared": USERS, "actions": ARMS, "rewards": CLICKS, "propensities": np.full(600, 0.25)}
+    return log | changes
+
+
+def by_decision(**changes):
+    columns = {"f0": USERS[:, 0], "f1": USERS[:, 1], "action": ARMS, "click": CLICKS}
+    return pd.DataFrame(columns | {"propensity": 0.25} | changes)
+
+
+def by_candidate(**changes):
+    """The rows of one request are far apart."""
+    requests, items = np.tile(np.arange(600), 3), np.repeat(np.arange(3), 600)
+    chosen = ARMS[requests] == items
+    columns = {
+        "request_id": [f"r{request}" for request in requests],
+        "item_id": items,
+        "f0": USERS[requests, 0],
+        "f1": USERS[requests, 1],
+        "chosen": chosen,
+        "click": np.where(chosen, CLICKS[requests], np.nan),
+        "propensity": np.where(chosen, 0.25, np.nan),
+    }
+    return pd.DataFrame(columns | changes)
+
+
+def event(user, arm, click, **more):
+    label = {"_label_cost": -click, "_label_probability": 0.25, "_labelIndex": arm}
+    arms = [{"A": {"id": f"k{k}"}} for k in range(3)]
+    context = {"U": {"f0": user[0], "f1": user[1], "_note": 7}, "_multi": arms}
+    order = [arm + 1, *(k + 1 for k in range(3) if k != arm)]
+    return json.dumps({**label, "a": order, "c": context, "p": [0.25, 0.25, 0.5], **more})
+
+
+def several_lines(user, arm, click):
+    arms = [(f"0:{-click}:0.25 " if k == arm else "") + f"|A id=k{k}" for k in range(3)]
+    return "\n".join([f"shared |U f0:{user[0]} f1:{user[1]}", *arms, ""])
+
+
+def one_line(user, arm, click):
+    return f"{arm + 1}:{-click}:0.25 | f0:{user[0]} f1:{user[1]}"
+
+
+def write(path, lines):
+    path.write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
+    return str(path)
