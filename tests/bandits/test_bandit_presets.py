@@ -28,6 +28,7 @@ def test_the_parts_of_every_attack_of_a_preset_fit_together(name, arena, monkeyp
     """Traced at the paper's settings, which finds a wrong shape without the time to compile."""
     study = plan_experiment(name, {"seeds": 1}, quick=False)
     monkeypatch.setattr(lineup, "starting_state", lineup.starting_state.eval_shape)
+    monkeypatch.setattr(jax, "device_put", lambda run: run)
     for attack in study.grid.attacks.values():
         players = arena.lineup(LEARNERS["linucb"], attack)
         before = jax.eval_shape(lambda run: run, players.driver.run)

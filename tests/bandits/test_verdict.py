@@ -101,7 +101,8 @@ def test_an_undefended_control_fails_the_gate_only_if_the_user_named_it():
 
 
 def test_a_lead_is_decided_only_if_it_survives_the_correction_for_all_pairs():
-    ahead = runs("a", 802.5, {"decoy": 80}, noise=WOBBLE[::-1] / 2 + WOBBLE / 2)
+    ahead = runs("a", 802.5, {"decoy": 80}, noise=2 * WOBBLE)
+    # The lead has t = 3.5. One pair needs 2.8, and 15 pairs need 6.3.
     pair = ahead | runs("b", 800, {"decoy": 80})
     assert verdict_of(pair)["comparisons"][0]["outcome"] == "decided"
     crowd = pair | {c: f for name in "cdef" for c, f in runs(name, 700, {"decoy": 80}).items()}

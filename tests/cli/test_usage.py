@@ -52,7 +52,7 @@ def test_each_command_has_help(name, command):
         ("audit --delay -1", "delay should be greater than or equal to 0"),
         ("audit --batch 0", "batch should be greater than or equal to 1"),
         ("audit --seeds 0", "seeds should be greater than or equal to 1"),
-        ("audit --seeds many", "--seeds"),
+        ("audit --seeds many", "seeds should be a valid integer"),
         ("audit --workers 0", "workers must be at least 1"),
         ("audit --cluster nonsense://", "such as tcp://127.0.0.1:8786"),
         ("audit --cluster 127.0.0.1", "such as tcp://127.0.0.1:8786"),

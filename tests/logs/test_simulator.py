@@ -80,10 +80,11 @@ def test_an_audit_from_a_log_starts_from_its_decisions_and_fits_the_users_model_
     marks = tmp_path / "marks"
     source = [
         "from sklearn.pipeline import make_pipeline",
-        "from sklearn.tree import DecisionTreeClassifier",
+        "from sklearn.ensemble import ExtraTreesClassifier",
         "def make(seed, n_arms, n_features):",
         f"    open({str(marks)!r}, 'a').write('x')",
-        "    return make_pipeline(DecisionTreeClassifier(max_depth=4, random_state=seed))",
+        "    options = dict(min_samples_leaf=3, max_features=None, random_state=seed)",
+        "    return make_pipeline(ExtraTreesClassifier(20, **options))",
     ]
     data = arrays(options=f"model={write(tmp_path / 'own.py', source)}:make")
     settings = {"learner": Remembering, "history": 600, "out": tmp_path / "out", **SMALL}

@@ -1,6 +1,7 @@
 """Whole experiments: rows, reports, resuming and presets."""
 
 import json
+import math
 import shutil
 
 import numpy as np
@@ -48,7 +49,8 @@ def test_rows_begin_with_the_controls_and_agree_with_the_tables(folder):
             assert row[name] == pytest.approx(by_seed.loc[index, name].mean())
     gaps = by_seed.loc[2, "acc"] - by_seed.loc[0, "acc"]
     pair = next(p for p in result.summary["comparisons"] if (p["row"], p["baseline"]) == (2, 0))
-    half = 12.7062 * abs(gaps[0] - gaps[1]) / 2
+    # Student's t with one degree of freedom is Cauchy's distribution, and there are six pairs.
+    half = math.tan(math.pi * (0.5 - 0.025 / 6)) * abs(gaps[0] - gaps[1]) / 2
     assert pair["acc_ci"] == pytest.approx([gaps.mean() - half, gaps.mean() + half], abs=1e-4)
 
 

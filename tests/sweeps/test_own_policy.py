@@ -63,6 +63,12 @@ class Novelty:
         self.known = {slate.tobytes() for slate in contexts.astype(float)}
     def score(self, contexts, arm, reward):
         return float(contexts.tobytes() not in self.known)
+
+class Reach(Novelty):
+    def fit(self, contexts, arms, rewards):
+        self.most = 2 * np.abs(contexts).max()
+    def score(self, contexts, arm, reward):
+        return float(np.abs(contexts).max() > self.most)
 """
 
 
@@ -162,11 +168,14 @@ def test_defences_stand_between_the_traffic_and_a_users_learner(sweep, folder):
 
 
 def test_a_users_monitor_is_calibrated_and_scored_beside_a_built_in_one():
-    result = audit(learner="policy.py:make", monitor=["players.py:Novelty", "context"])
+    monitors = ["players.py:Reach", "players.py:Novelty", "context"]
+    result = audit(learner="policy.py:make", monitor=monitors, epsilon=20)
     rows = {row["monitor"]: row for row in result.summary["monitors"] if row["attack"] == "noise"}
-    assert list(rows) == ["players.py:Novelty", "context"]
-    assert rows["players.py:Novelty"]["detection_rate"] == 1
-    assert rows["players.py:Novelty"]["false_alarm_rate"] == 0
+    assert list(rows) == monitors
+    assert rows["players.py:Reach"]["detection_rate"] == 1
+    assert rows["players.py:Reach"]["false_alarm_rate"] == 0
+    # Learning the file by heart would be of no use on new traffic.
+    assert rows["players.py:Novelty"]["detection_rate"] == 0
 
 
 @pytest.mark.parametrize(

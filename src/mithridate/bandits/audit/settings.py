@@ -77,7 +77,7 @@ class AuditSettings(Settings):
         BeforeValidator(_named_or_listed),
         _SOME,
         _repeated("[NAME=]SPEC", "KIND,key=value or FILE.py:FACTORY.", "linucb, neural-ucb"),
-    ] = ["linucb", "neural-ucb"]
+    ] = [Named(None, "linucb"), Named(None, "neural-ucb")]
     attack: Annotated[
         Axis[Spec],
         _SOME,
