@@ -14,7 +14,7 @@ from mithridate.bandits.engine.lineup import Trial
 from mithridate.bandits.engine.threat import Threat
 from mithridate.bandits.engine.trial import run_trial
 from mithridate.bandits.environments import BLOCK, Rounds, open_environment
-from mithridate.experiments.executors import LocalProcesses
+from mithridate.experiments.processes import new_process
 
 # The products of 100 steps on 32 rows: forward, the weights' gradients, the hidden layers' errors.
 TRAINING_OPERATIONS = 100 * 32 * 2 * (12_100 + 12_100 + 10_100)
@@ -112,7 +112,7 @@ def main() -> None:
     sized = (partial(scaling, attack) for attack in ("advbandit", "decoy"))
     for measurement in (against_torch, cost_of_the_attack, python_overhead, *sized):
         # A new worker has the product's own settings, and a peak memory of its own.
-        with LocalProcesses() as worker:
+        with new_process() as worker:
             print(worker.submit(measurement).result(), flush=True)
 
 

@@ -13,6 +13,7 @@ WOBBLE = np.array([-2.0, 1.0, 0.0, 2.0, -1.0])
 _ACCESS = {"oracle": "rewards", "adaptive": "rehearsal"}
 _DATA: Any = {
     "n_arms": 10,
+    "warnings": (),
     "feature_deviation": 0.2,
     "outside_range": [],
     "reward_range": (0, 1),

@@ -9,7 +9,7 @@ import jax
 
 from benchmarks.population_baselines import list_q_learning, numpy_q_learning, torch_swarm
 from benchmarks.timing import time_in_turn
-from mithridate.experiments.executors import LocalProcesses
+from mithridate.experiments.processes import new_process
 from mithridate.populations.attacks.strategies import Destination
 from mithridate.populations.collectives import COLLECTIVES
 from mithridate.populations.engine.arena import Arena
@@ -53,7 +53,7 @@ def by_size() -> str:
 
 def main() -> None:
     # A worker has the product's own settings, such as a single thread.
-    with LocalProcesses() as worker:
+    with new_process() as worker:
         for table in (against_baselines, by_size):
             print(worker.submit(table).result(), end="\n\n", flush=True)
 

@@ -1,12 +1,13 @@
 import os
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
 from mithridate.experiments import executors
+from mithridate.experiments.calls import execute
+from mithridate.experiments.processes import Processes
 from mithridate.experiments.worker import worker_environment
 
 # Tests compute as workers do: on one thread, reusing compiled code.
@@ -40,5 +41,6 @@ def cli(tmp_path):
 def in_this_process():
     """Jobs run on a thread, and so share the code that other tests have compiled."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(executors, "LocalProcesses", lambda: ThreadPoolExecutor(1))
+        patch.setattr(Processes, "run", lambda self, call, *_: execute(call))
+        patch.setattr(executors, "local_workers", lambda *_: 1)
         yield

@@ -10,9 +10,17 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from mithridate.core.errors import printable
 from mithridate.experiments.executors import open_workers
-from mithridate.experiments.folder import read_folder, seal, write_folder
-from mithridate.experiments.jobs import Findings, Study
+from mithridate.experiments.folder import (
+    REPORT,
+    check_ours,
+    placed,
+    read_folder,
+    seal,
+    write_folder,
+)
+from mithridate.experiments.jobs import Contents, Findings, Study
 from mithridate.experiments.runner import run_jobs
 from mithridate.experiments.store import JobStore, claim, write_atomically
 from mithridate.report import build_page
@@ -55,15 +63,17 @@ class Result:
 
     def save(self, folder: Folder) -> Path:
         """Write the tables, summary.json and report.html; return the report's path."""
-        write_folder(self._findings, Path(folder))
-        return write_report(self, Path(folder))
+        check_ours(Path(folder), Contents(self.summary["domain"], self.tables))
+        with claim(Path(folder)):
+            _written(self._findings, Path(folder))
+        return Path(folder, REPORT)
 
     def __repr__(self) -> str:
         return "\n".join([table_text(self), *remarks(self)])
 
     def _repr_html_(self) -> str:
         # A frame keeps the report's styles out of the notebook.
-        page = escape(render_html(build_page(self.summary, self.tables)))
+        page = escape(_report(self._findings))
         return f'<iframe sandbox srcdoc="{page}" style="width:100%;height:40em;border:0"></iframe>'
 
 
@@ -86,13 +96,24 @@ def table_text(result: Result) -> str:
 def remarks(result: Result) -> list[str]:
     """The failures and warnings, without which the table may mislead."""
     failures = [f"\nFailed: {one['job']}\n{one['error']}" for one in result.summary["failures"]]
-    return failures + [f"Warning: {warning}" for warning in result.summary["warnings"]]
+    warnings = [f"Warning: {warning}" for warning in result.summary["warnings"]]
+    return list(map(printable, failures + warnings))
 
 
-def write_report(result: Result, folder: Path) -> Path:
-    path = folder / "report.html"
-    write_atomically(path, render_html(build_page(result.summary, result.tables)).encode())
-    return path
+def _report(findings: Findings) -> str:
+    return render_html(build_page(findings.summary, findings.tables))
+
+
+def rebuild_report(folder: Path) -> Result:
+    findings = read_folder(folder)
+    write_atomically(folder / REPORT, _report(findings).encode())
+    return Result(findings)
+
+
+def _written(findings: Findings, folder: Path) -> Findings:
+    findings = placed(findings, folder)
+    write_folder(findings, _report(findings), folder)
+    return findings
 
 
 def run_study(
@@ -101,20 +122,22 @@ def run_study(
     out: Folder | None = None,
     workers: int | None = None,
     cluster: str | None = None,
+    job_timeout: float | None = None,
     quiet: bool = False,
 ) -> Result:
     """Run a study's jobs, resuming from `out` and saving there if it is given."""
+    jobs = study.jobs
     with ExitStack() as stack:
-        pool = stack.enter_context(open_workers(workers, cluster))
+        largest = max(job.memory for job in jobs)
+        pool = stack.enter_context(open_workers(workers, cluster, job_timeout, largest))
         folder = Path(stack.enter_context(TemporaryDirectory()) if out is None else out)
+        check_ours(folder, study.contents)
         stack.enter_context(claim(folder))
         for note in () if quiet else study.notes:
-            print(note, file=sys.stderr)
+            print(printable(note), file=sys.stderr)
         store = JobStore(folder / "jobs")
-        failures = run_jobs(study.jobs, store, pool, quiet)
+        failures = run_jobs(jobs, store, pool, quiet)
         while not failures and (more := study.more_jobs(store)):
             failures = run_jobs(more, store, pool, quiet)
-        result = Result(seal(study.summarise(store), failures=[f._asdict() for f in failures]))
-        if out is not None:
-            result.save(folder)
-    return result
+        findings = seal(study.summarise(store), failures=[f._asdict() for f in failures])
+        return Result(findings if out is None else _written(findings, folder))

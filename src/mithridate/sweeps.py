@@ -34,6 +34,7 @@ def run(
     seeds: int | str | None = None,
     workers: int | None = None,
     cluster: str | None = None,
+    job_timeout: float | None = None,
     out: Folder | None = None,
     quiet: bool = False,
     **settings: Any,
@@ -44,8 +45,9 @@ def run(
         experiment: The name of a preset, or the path of a TOML file.
         quick: Whether to lay the file's `[quick]` table over its other settings.
         seeds: The number of seeds, in place of the file's.
-        workers: The number of worker processes. The default is one for each core.
+        workers: The number of worker processes. The default is one a core, as memory allows.
         cluster: The address of a Dask scheduler to run the jobs on.
+        job_timeout: The seconds after which a job is stopped and counts as failed.
         out: A folder to save the result in, and to resume from. Without it nothing is kept.
         quiet: Whether to leave out the notes and the progress.
         **settings: Replace the file's settings, as `--set` does.
@@ -54,7 +56,9 @@ def run(
         result = mithridate.run("advbandit-fig2", quick=True, learner="linucb")
     """
     study = plan_experiment(experiment, {**settings, "seeds": seeds}, quick, quiet=quiet)
-    return run_study(study, out=out, workers=workers, cluster=cluster, quiet=quiet)
+    return run_study(
+        study, out=out, workers=workers, cluster=cluster, job_timeout=job_timeout, quiet=quiet
+    )
 
 
 def plan_experiment(

@@ -8,8 +8,10 @@ import pytest
 
 from mithridate.bandits.attacks import ATTACKS
 from mithridate.bandits.engine.lineup import Trial
+from mithridate.bandits.engine.scales import unusual_scales
 from mithridate.bandits.engine.trial import run_trial
 from mithridate.bandits.engine.types import Feedback, Problem, Slate
+from mithridate.bandits.environments import open_environment
 from mithridate.bandits.learners import LEARNERS
 from mithridate.core.errors import InputError
 from mithridate.numerics import mlp
@@ -129,3 +131,19 @@ def test_r_neural_ucb_keeps_clean_samples_and_trusts_perturbed_ones_less(digits)
     signs = np.random.default_rng(0).choice(np.float32([-0.3, 0.3]), size=(500, 20))
     lost = np.asarray(trust(rows[2_000:]) - trust(rows[2_000:] + signs))
     assert lost.mean() > 3 * lost.std() / np.sqrt(500)
+
+
+@pytest.mark.parametrize("name", ["neural-ucb", "neural-linucb", "r-neural-ucb"])
+def test_networks_learn_from_ordinary_scales_and_outliers(name):
+    random = np.random.default_rng(0)
+    plain = random.normal(size=(400, 3, 4))
+    contexts = plain * [30, 1e5, 1, 1] + [40, 0, 2_000, 0]
+    contexts[::50, :, 3] = 500
+    traffic = open_environment({"contexts": contexts, "rewards": 50 * (plain[..., 0] > 0)})
+    run = run_trial(Trial(traffic, LEARNERS.build(f"{name},hidden=32"), 400, 0))
+    assert run.regret[200:].sum() < 0.3 * run.random_regret[200:].sum()
+
+
+@pytest.mark.parametrize("data", ["digits", "shop", "synthetic,reward=quadratic"])
+def test_built_in_data_is_never_rescaled(data):
+    assert unusual_scales(open_environment(data).survey) is None

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from mithridate.bandits.environments import open_environment
-from mithridate.datasets.news import read_articles
+from mithridate.datasets.news import read_news_files
 from mithridate.datasets.tables import TextFormat
 
 
@@ -34,7 +34,7 @@ def test_numbers_are_standardised_and_text_is_one_hot(table, tmp_path):
     expected = np.column_stack([amount, table.shop == "north", table.shop == "south"])
     np.testing.assert_allclose(pool.rows, expected, atol=1e-6)
     notes = " ".join(pool.notes)
-    assert "(row numbers, ids or nameless): 'id'" in notes
+    assert ",keep=COLUMN keeps one): 'id'" in notes
     assert "(constant): 'currency'" in notes
 
 
@@ -93,4 +93,5 @@ def test_datelines_and_subjects_do_not_reach_the_features(tmp_path):
 
 def test_an_article_keeps_its_title_and_line_breaks(tmp_path):
     (tmp_path / "True.csv").write_text('title,text\nVote,"ST. LOUIS (Reuters) - One,\ntwo"\n')
-    assert read_articles(tmp_path / "True.csv", TextFormat()).texts == ("Vote\nOne,\ntwo",)
+    texts = read_news_files([tmp_path / "True.csv"] * 2, TextFormat(), None).texts
+    assert texts[0] == "Vote\nOne,\ntwo"

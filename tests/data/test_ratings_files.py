@@ -78,7 +78,7 @@ NEEDS_AN_OPTION = {
 
 REFUSED = {
     "word": (lambda frame: with_cell(frame, "good"), "data row 7: 'good' in column 'rating'"),
-    "NaN": (lambda frame: with_cell(frame, "NaN"), "data row 7: 'NaN' in column 'rating'"),
+    "infinity": (lambda frame: with_cell(frame, "inf"), "data row 7: 'inf' in column 'rating'"),
     "off the scale": (lambda frame: with_cell(frame, "45"), "outside 0 to 5 stars"),
     "short totals row": (lambda frame: csv(frame) + b"Total,3301.5\n", "line 1,202"),
     "bare decimal comma": (lambda frame: csv(frame).replace(b".", b","), "decimal comma"),

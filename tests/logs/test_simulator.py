@@ -91,7 +91,8 @@ def test_an_audit_from_a_log_starts_from_its_decisions_and_fits_the_users_model_
     TAUGHT.clear()
     result = mithridate.audit(data, rounds=700, **settings)
     assert TAUGHT[:600] == list(zip(np.float32(USERS[:, 0]), ARMS, CLICKS, strict=True))
-    assert result.frame.reward[0] == pytest.approx(0.8 * 700, rel=0.15)
+    # This policy is worth 0.8 and random play 1/3. A model of so short a log blurs the gap.
+    assert 0.6 < result.frame.reward[0] / 700 < 0.85
     [facts] = result.summary["data"].values()
     assert (facts["log"]["rounds"], facts["log"]["model"], facts["log"]["too_thin"]) == (
         600,

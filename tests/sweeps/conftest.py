@@ -16,7 +16,7 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 # What it does is steered by files, so that its source, and hence each job's identity, stays fixed.
 POLICY = """
-import os, pathlib, time
+import ctypes, os, pathlib, time
 import numpy as np
 
 CONTROL = pathlib.Path(os.environ["SWEEP_CONTROL"])
@@ -36,6 +36,8 @@ def make(seed, n_arms, n_features):
         print(seed, os.getpid(), file=log)
     while seed == 2 and (CONTROL / "hold").exists():
         time.sleep(0.05)
+    if seed == 2 and (CONTROL / "seize").exists():
+        ctypes.PyDLL(None).sleep(1000)  # holds the GIL
     if seed == 1 and (CONTROL / "raise").exists():
         raise KeyError("the policy's own bug")
     return Greedy(seed, n_features)

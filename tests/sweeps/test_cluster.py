@@ -3,19 +3,46 @@
 import json
 import os
 import signal
+import sys
+import time
 
+import numpy as np
+import psutil
 import pytest
+
+import mithridate
+from mithridate.experiments import cluster as on_dask
+from mithridate.experiments.calls import Call
+from mithridate.experiments.executors import open_workers
+from mithridate.experiments.jobs import Job
+from mithridate.experiments.runner import run_jobs
+from mithridate.experiments.store import JobStore
 
 LOOPBACK = "--host 127.0.0.1 --no-dashboard --dashboard-address 127.0.0.1:0"
 
+ONE_ARM = """
+class One:
+    def __init__(self, seed, n_arms, n_features):
+        pass
+    def choose(self, contexts):
+        return ARM
+    def update(self, contexts, arm, reward):
+        pass
+"""
+
 
 @pytest.fixture
-def cluster(sweep):
-    """A scheduler, and a run on it that has read its files and is waiting for workers."""
+def scheduled(sweep):
     announcement = sweep.folder / "scheduler.json"
     scheduler = sweep.spawn(f"dask scheduler {LOOPBACK} --port 0 --scheduler-file", announcement)
     sweep.wait_for(lambda: announcement.exists() and announcement.read_text().endswith("}"))
-    address = json.loads(announcement.read_text())["address"]
+    return scheduler, json.loads(announcement.read_text())["address"]
+
+
+@pytest.fixture
+def cluster(sweep, scheduled):
+    """A scheduler, and a run on it that has read its files and is waiting for workers."""
+    scheduler, address = scheduled
     run = sweep.start("--cluster", address)
     sweep.wait_for(lambda: "no workers" in run.errors() or run.poll() is not None)
     return scheduler, address, run
@@ -33,12 +60,13 @@ def test_a_cluster_gives_the_local_numbers_though_a_worker_is_killed(
     workers = {sweep.spawn(command, cwd=tmp_path_factory.mktemp("worker")).pid for _ in range(2)}
 
     victim = sweep.held_worker()
-    assert victim in workers
-    os.kill(victim, signal.SIGKILL)
+    host = psutil.Process(victim).ppid()
+    assert host in workers
+    os.kill(host, signal.SIGKILL)
     (sweep.folder / "hold").unlink()
 
     assert sweep.finish(run) == unbroken
-    assert {process for _, process in sweep.started()} == workers
+    assert len({process for _, process in sweep.started()}) == 2
     assert len(sweep.started()) > 6
 
 
@@ -47,3 +75,46 @@ def test_a_lost_scheduler_ends_the_run_with_a_reason(sweep, cluster):
     scheduler.kill()
     [failure] = sweep.finish(run, status=1)["failures"]
     assert "stopped answering" in failure["error"]
+
+
+def test_a_hung_job_never_blocks_the_cluster(sweep, scheduled):
+    _, address = scheduled
+    sweep.spawn(f"dask worker {address} {LOOPBACK} --nthreads 1")
+    (sweep.folder / "seize").touch()
+    abandoned = sweep.start("--cluster", address)
+    sweep.held_worker()
+    abandoned.kill()
+    (sweep.folder / "seize").unlink()
+
+    def hang():
+        time.sleep(1_000)
+
+    jobs = [Job("hangs", "bandits", {"n": 0}, hang), Job("ends", "bandits", {"n": 1}, dict)]
+    with open_workers(None, address, timeout=8) as workers:
+        failures = run_jobs(jobs, JobStore(sweep.folder / "jobs"), workers, quiet=True)
+    assert failures == [("hangs", "it ran past --job-timeout 8")]
+
+
+def test_a_worker_is_sent_large_data_once_and_runs_an_edited_module_anew(
+    sweep, scheduled, monkeypatch
+):
+    _, address = scheduled
+    sweep.spawn(f"dask worker {address} {LOOPBACK} --nthreads 1 --no-nanny")
+    monkeypatch.syspath_prepend(sweep.folder)
+    monkeypatch.setattr(on_dask, "_PIECE_BYTES", 500_000)
+    calls, run = [], on_dask.Client.run
+    monkeypatch.setattr(on_dask.Client, "run", lambda *a, **k: calls.append(a[1]) or run(*a, **k))
+    contexts = np.random.default_rng(0).normal(size=(100, 3, 1_000))
+    traffic = {"contexts": contexts, "rewards": np.tile([1, 2, 3], (100, 1))}
+    settings = {"attack": "early-flip", "monitor": "none", "seeds": 2, "quiet": True}
+    for arm in (0, 1):
+        (sweep.folder / "one_arm.py").write_text(ONE_ARM.replace("ARM", str(arm)))
+        found = mithridate.audit(traffic, learner="one_arm:One", cluster=address, **settings)
+        assert found.frame["reward"][0] == 100 * (arm + 1)
+        assert calls.count(on_dask._write) == 3 * (arm + 1)
+    del sys.modules["one_arm"]
+
+
+def test_a_worker_with_other_code_refuses_the_job():
+    call = Call.of(Job("any", "bandits", {}, dict))
+    assert "another version" in on_dask._on_worker(call, "other", "shelf", None)

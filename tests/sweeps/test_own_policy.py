@@ -160,7 +160,7 @@ def test_defences_stand_between_the_traffic_and_a_users_learner(sweep, folder):
         learner="logging_policy.py:Policy", attack="players.py:Shove", defence=["clip", "skip"],
         epsilon=50,
     )  # fmt: skip
-    _, bare, _, clipped, _, skipping = logs(folder)
+    *_, bare, clipped, skipping = logs(folder)
     assert bare.contexts.max() > 50
     assert np.array_equal(clipped.contexts.max(axis=(0, 1)), sweep.contexts.max(axis=(0, 1)))
     assert skipping.contexts.max() <= sweep.contexts.max()

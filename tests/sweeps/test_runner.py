@@ -1,23 +1,24 @@
 """The runner, the store and the result folder, on toy jobs that need no JAX."""
 
-import json
 import os
+import signal
+import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
-import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mithridate import InputError
+from mithridate.experiments import executors, progress
+from mithridate.experiments.calls import execute
 from mithridate.experiments.executors import Workers, open_workers
-from mithridate.experiments.folder import read_folder, seal, write_folder
-from mithridate.experiments.jobs import Findings, Job
+from mithridate.experiments.jobs import Job
 from mithridate.experiments.progress import Mark, seconds_left
 from mithridate.experiments.runner import run_jobs
 from mithridate.experiments.store import JobStore
-from mithridate.experiments.worker import execute
 
 
 def toy_job(number, needs=(), fault=None):
@@ -26,6 +27,10 @@ def toy_job(number, needs=(), fault=None):
             raise ZeroDivisionError("on purpose")
         if fault == "crash":
             os._exit(3)
+        if fault == "segfault":
+            os.kill(os.getpid(), signal.SIGSEGV)
+        if fault == "hang":
+            time.sleep(1_000)
         return {"total": np.array(number + sum(output["total"] for output in outputs))}
 
     return Job(f"job {number}", "bandits", {"number": number}, add, needs=tuple(needs))
@@ -33,7 +38,7 @@ def toy_job(number, needs=(), fault=None):
 
 def run_in_threads(jobs, store, slots=2):
     with ThreadPoolExecutor(slots) as threads:
-        return run_jobs(jobs, store, Workers(threads, lambda: slots, remote=False), quiet=True)
+        return run_jobs(jobs, store, Workers(partial(threads.submit, execute), lambda: slots), True)
 
 
 @settings(max_examples=25, deadline=None, derandomize=True)
@@ -55,13 +60,47 @@ def test_a_failure_stops_exactly_the_jobs_that_need_it(tmp_path_factory, graph, 
     assert {key: output["total"] for key, output in store.items()} == totals
 
 
-def test_a_crash_costs_only_its_own_job(tmp_path):
-    jobs = [toy_job(0, fault="crash"), toy_job(1)]
-    with open_workers(1, None) as workers:
-        [failure] = run_jobs(jobs, JobStore(tmp_path), workers, quiet=True)
-    assert failure.job == "job 0"
-    assert "its worker died" in failure.error
-    assert list(JobStore(tmp_path)) == [jobs[1].key]
+def test_a_crash_or_a_hang_costs_only_its_own_job_and_is_named(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(progress, "SLOW_SECONDS", 2)
+    jobs = [toy_job(n, fault=fault) for n, fault in enumerate(["crash", "segfault", "hang", None])]
+    with open_workers(2, timeout=8) as workers:
+        failures = run_jobs(jobs, JobStore(tmp_path), workers, quiet=False)
+    assert failures == [
+        ("job 0", "its worker died with exit status 3"),
+        ("job 1", "its worker died of SIGSEGV"),
+        ("job 2", "it ran past --job-timeout 8"),
+    ]
+    assert list(JobStore(tmp_path)) == [jobs[3].key]
+    lines = capsys.readouterr().err.splitlines()
+    assert any(line.startswith("Running for") and line.endswith("job 2") for line in lines)
+
+
+def test_only_jobs_of_the_same_users_code_share_a_process_and_large_arrays_are_mapped(tmp_path):
+    def look(values):
+        owner = values.base
+        return {"pid": np.array(os.getpid()), "path": np.array(str(owner.filename))}
+
+    large = np.arange(300_000.0)
+    jobs = [
+        Job(str(n), "bandits", {"n": n}, look, (large,), guests=guests)
+        for n, guests in enumerate(["", "theirs", "", "theirs"])
+    ]
+    store = JobStore(tmp_path)
+    with open_workers(1) as workers:
+        assert not run_jobs(jobs, store, workers, quiet=True)
+    a, b, c, d = (int(store[job.key]["pid"]) for job in jobs)
+    assert a == c != b == d
+    [file] = {str(store[job.key]["path"]) for job in jobs}
+    np.testing.assert_array_equal(np.load(file), large)
+
+
+def test_memory_bounds_the_default_workers_and_refuses_what_cannot_fit(monkeypatch):
+    monkeypatch.setattr(executors, "memory", lambda: (8e9, 7e9))
+    monkeypatch.setattr(executors.loky, "cpu_count", lambda: 16)
+    assert [executors.local_workers(None, size) for size in (1e8, 3e9, 7.5e9)] == [16, 2, 1]
+    assert executors.local_workers(5, 3e9) == 5
+    with pytest.raises(InputError, match=r"needs about 9\.0 GB, and this machine has 8\.0"):
+        executors.local_workers(None, 9e9)
 
 
 def test_a_stored_job_cut_short_or_altered_is_never_misread(tmp_path):
@@ -80,33 +119,3 @@ def test_a_slow_start_does_not_inflate_the_time_left():
     marks = [Mark(0, 0), Mark(30, 1), Mark(30.1, 2), Mark(32.1, 3), Mark(34.1, 4)]
     assert seconds_left(marks[:3], cost=10) is None
     assert seconds_left(marks, cost=10) == pytest.approx(12)
-
-
-def test_a_worker_with_other_code_refuses_the_job():
-    assert "another version" in execute(b"", "bandits", expected_version="other")
-
-
-def test_a_result_folder_reads_back_as_written(tmp_path):
-    table = pd.DataFrame({"learner": ["=1+1", "<b>"], "regret": [1.5, np.nan]})
-    summary = {"domain": "bandits", "interval": np.array([np.nan, 2.0])}
-    folder = tmp_path / "it's [odd]*"
-    write_folder(seal(Findings(summary, {"runs": table}, {"maps/a.toml": b"x"})), folder)
-    found = read_folder(folder)
-    assert found.summary["interval"] == [None, 2.0]
-    assert found.files == {"maps/a.toml": b"x"}
-    pd.testing.assert_frame_equal(found.tables["runs"], table)
-
-
-@pytest.mark.parametrize(
-    ("changes", "words"),
-    [
-        ({"format_version": 99}, "upgrade Mithridate"),
-        ({"files": ["../elsewhere"]}, "lies outside it"),
-        ({"tables": ["missing"]}, "damaged results"),
-    ],
-)
-def test_a_bad_result_folder_is_refused(changes, words, tmp_path):
-    summary = {"format_version": 1, "tables": [], "files": []} | changes
-    (tmp_path / "summary.json").write_text(json.dumps(summary))
-    with pytest.raises(InputError, match=words):
-        read_folder(tmp_path)

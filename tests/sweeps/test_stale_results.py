@@ -1,5 +1,7 @@
 """A job is reused exactly when nothing that decides it has changed."""
 
+import os
+import subprocess
 import sys
 
 import numpy as np
@@ -8,6 +10,8 @@ import pytest
 import mithridate
 from mithridate.bandits.audit.plan import plan
 from mithridate.bandits.audit.settings import AuditSettings
+from mithridate.experiments import identity
+from mithridate.plugins import code
 
 SMALL = {"data": "traffic.npz", "attack": "noise", "monitor": "none", "budget": 12, "seeds": 1}
 
@@ -89,6 +93,7 @@ def test_a_module_named_with_dots_counts_by_its_source(folder, monkeypatch):
     [
         "import fixed\nclass Make(fixed.Fixed): ...",
         "import fixed\nMake = lambda **sizes: fixed.Fixed(**sizes)",
+        "import fixed\nclass Make(fixed.Fixed):\n  def choose(self, x): return super().choose(x)",
         "def Make(**sizes):\n    from fixed import Fixed\n    return Fixed(**sizes)",
     ],
 )
@@ -108,3 +113,67 @@ def test_a_scripts_factory_resumes_until_a_module_that_it_uses_changes(script, f
 def test_an_adapter_counts_by_the_version_of_its_package():
     [player] = plan(AuditSettings.parse(SMALL | {"learner": "mabwiser"})).grid.learners.values()
     assert any(version.startswith("mabwiser ") for version in player.identity()["versions"])
+
+
+def test_a_package_in_development_that_a_file_imports_counts_by_its_source(folder, monkeypatch):
+    monkeypatch.syspath_prepend(folder)
+    (folder / "apart").mkdir()
+    (folder / "apart" / "own.py").write_text("from fixed import Fixed")
+    before = keys(learner="apart/own.py:Fixed")
+    (folder / "tools" / "arms.py").write_text("ARM = 1")
+    assert set(keys(learner="apart/own.py:Fixed")).isdisjoint(before)
+
+
+def test_a_worker_refuses_modules_that_differ_from_those_in_the_key(folder, monkeypatch):
+    monkeypatch.syspath_prepend(folder)
+    learner = code.from_spec("learner", "fixed:Fixed", {})
+    (folder / "tools" / "arms.py").write_text("ARM = 2")
+    code._differences.cache_clear()  # as in a new process
+    with pytest.raises(mithridate.InputError, match="version of tools/arms"), learner.loaded():
+        pass
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "is_kept"),
+    [
+        ("JAX_THREEFRY_PARTITIONABLE", "0", False),
+        ("JAX_PLATFORMS", "cuda", False),
+        ("JAX_COMPILATION_CACHE_DIR", "elsewhere", True),
+    ],
+)
+def test_the_setup_of_jax_is_in_the_key_if_it_can_change_numbers(name, value, is_kept, monkeypatch):
+    before = keys()
+    monkeypatch.setenv(name, value)
+    assert (keys() == before) == is_kept
+
+
+def test_only_the_code_that_jobs_run_is_in_their_key_and_not_its_wording():
+    counted = {"/".join(path.parts[-2:]) for path in identity.job_sources("bandits")}
+    assert {"engine/round.py", "audit/rehearsal.py", "logs/fitting.py"} <= counted
+    assert not {"analysis/cautions.py", "audit/plan.py", "datasets/tables.py"} & counted
+    source = b"def f(x):\n  'Old.'\n  if x < 0: raise ValueError('old')\n  return x # old"
+    plain = identity.without_wording
+    assert plain(source.replace(b"ld", b"dd")) == plain(source) != plain(source.replace(b"0", b"1"))
+
+
+def test_the_compile_cache_recovers_from_entries_that_were_cut_short(tmp_path):
+    script = (
+        "import os; from mithridate.experiments import worker;"
+        "worker.start_worker(os.getppid(), worker.worker_environment());"
+        "import jax; jax.jit(lambda x: x + 1)(1); jax.jit(abs)(1)"
+    )
+    cache = {"JAX_COMPILATION_CACHE_DIR": str(tmp_path / "cache")}
+    environment = os.environ | cache | {"JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}
+
+    def compile_():
+        done = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True)
+        assert (done.returncode, done.stderr) == (0, b"")
+        return sorted((tmp_path / "cache").glob("*-cache"))
+
+    first, second = entries = compile_()
+    first.with_name(first.name.replace("-cache", "-atime")).unlink()
+    for entry in (first, second):
+        entry.write_bytes(entry.read_bytes()[:20])
+    compile_()
+    assert compile_() == entries
+    assert all(entry.stat().st_size > 20 for entry in entries)

@@ -2,9 +2,11 @@
 
 import os
 import signal
+import sys
 from contextlib import suppress
 
 import psutil
+import pytest
 
 
 def alive(processes):
@@ -65,3 +67,45 @@ def test_two_failures_keep_the_other_four_jobs(sweep):
     assert [row["seeds"] for row in summary["results"]] == [2, 2]
     assert run.errors().count('policy.py", line') == 2
     assert run.errors().count("""raise KeyError("the policy's own bug")""") == 2
+
+
+@pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGKILL])
+def test_a_worker_that_holds_the_gil_does_not_outlive_the_command(sweep, ending):
+    if ending == signal.SIGKILL and sys.platform != "linux":
+        pytest.skip("only Linux ends a process with its parent")
+    (sweep.folder / "seize").touch()
+    run = sweep.start()
+    worker = psutil.Process(sweep.held_worker())
+    run.send_signal(ending)
+    sweep.wait_for(lambda: not alive([worker]))
+
+
+UNRULY = """
+import atexit, os, threading, time
+import jax, jax.numpy as jnp
+
+os.write(1, b"on import")
+atexit.register(lambda: (print("at exit"), os.write(1, b"at exit")))
+os.environ["JAX_THREEFRY_PARTITIONABLE"] = "0"
+jax.config.update("jax_enable_x64", True)
+
+class Precise:
+    def __init__(self, seed, n_arms, n_features):
+        threading.Thread(target=time.sleep, args=(1000,)).start()
+    def choose(self, contexts):
+        assert jnp.asarray(contexts).dtype == "float64"
+        return 0
+    def update(self, contexts, arm, reward):
+        pass
+"""
+
+
+def test_a_learner_that_changes_its_process_harms_neither_the_json_nor_other_jobs(sweep):
+    (sweep.folder / "unruly.py").write_text(UNRULY)
+    audit = (
+        "mithridate audit --data traffic.npz --attack early-flip --monitor none --seeds 1 --json"
+    )
+    alone = sweep.finish(sweep.spawn(audit, "--learner", "lints", "--out", "alone"))
+    learners = "--learner unruly.py:Precise --learner lints --workers 1"
+    beside = sweep.finish(sweep.spawn(f"{audit} {learners}"))
+    assert beside["results"][2:] == alone["results"]

@@ -28,10 +28,14 @@ def option_of(setting: str, flag: Flag) -> Any:
 
 Seeds = Annotated[str | None, typer.Option(metavar="N|auto", help="In place of the file's seeds.")]
 Workers = Annotated[
-    int | None, typer.Option(metavar="N", help="Worker processes.", show_default="one a core")
+    int | None,
+    typer.Option(metavar="N", help="Worker processes.", show_default="by cores and memory"),
 ]
 Cluster = Annotated[
     str | None, typer.Option(metavar="ADDRESS", help="Run the jobs on this Dask scheduler.")
+]
+JobTimeout = Annotated[
+    float | None, typer.Option(metavar="SECONDS", help="Fail a job that runs for longer.")
 ]
 Out = Annotated[
     Path, typer.Option(metavar="DIR", help="Result folder. Finished jobs in it are reused.")

@@ -7,7 +7,7 @@ from typing import Any
 
 import mithridate
 from mithridate.bandits.audit.settings import AuditSettings
-from mithridate.cli.common import Cluster, Json, Out, Workers, option_of, present
+from mithridate.cli.common import Cluster, JobTimeout, Json, Out, Workers, option_of, present
 from mithridate.experiments.settings import Settings
 from mithridate.populations.study.settings import PopulationSettings
 
@@ -20,6 +20,7 @@ def _command(name: str, settings: type[Settings], about: str) -> Callable[..., N
         **{key: (option_of(key, flag), None) for key, flag in settings.flags().items()},
         "workers": (Workers, None),
         "cluster": (Cluster, None),
+        "job_timeout": (JobTimeout, None),
         "out": (Out, Path("results", name)),
         "as_json": (Json, False),
     }

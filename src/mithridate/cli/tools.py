@@ -11,12 +11,14 @@ from mithridate.cli.common import (
     JOB_FAILED,
     LOSS_EXCEEDED,
     Cluster,
+    JobTimeout,
     Json,
     Seeds,
     Workers,
     present,
     show,
 )
+from mithridate.core.errors import printable
 
 
 def run(
@@ -29,6 +31,7 @@ def run(
     seeds: Seeds = None,
     workers: Workers = None,
     cluster: Cluster = None,
+    job_timeout: JobTimeout = None,
     out: Annotated[
         Path | None,
         typer.Option(metavar="DIR", help="Result folder.", show_default="results/NAME"),
@@ -47,19 +50,18 @@ def run(
     study = plan_experiment(experiment, settings, quick)
     if dry_run:
         labels = [job.label for job in distinct(study.jobs)]
-        print(json.dumps({"jobs": labels}, indent=1) if as_json else "\n".join(labels))
+        print(json.dumps({"jobs": labels}, indent=1) if as_json else printable("\n".join(labels)))
         return
     out = out or Path("results", Path(experiment).stem)
-    present(run_study(study, out=out, workers=workers, cluster=cluster), out, as_json)
+    result = run_study(study, out=out, workers=workers, cluster=cluster, job_timeout=job_timeout)
+    present(result, out, as_json)
 
 
 def report(folder: Annotated[Path, typer.Argument(metavar="DIR")], as_json: Json = False) -> None:
     """Rebuild report.html from stored results."""
-    from mithridate.result import write_report
+    from mithridate.result import rebuild_report
 
-    result = mithridate.load(folder)
-    write_report(result, folder)
-    show(result, folder, as_json)
+    show(rebuild_report(folder), folder, as_json)
 
 
 _Which = Annotated[
@@ -78,7 +80,7 @@ def compare(
     from mithridate.report.comparison import comparison_text
 
     found = mithridate.compare(old, new, old_learner=old_learner, new_learner=new_learner)
-    print(json.dumps(found, indent=1) if as_json else comparison_text(found))
+    print(json.dumps(found, indent=1) if as_json else printable(comparison_text(found)))
     if found["worse"]:
         raise typer.Exit(LOSS_EXCEEDED)
 
@@ -86,6 +88,7 @@ def compare(
 def check(
     learner: Annotated[str, typer.Argument(metavar="FILE.py:FACTORY")],
     data: Annotated[str, typer.Option(metavar="SPEC", help="The data to play.")] = "digits",
+    job_timeout: JobTimeout = None,
 ) -> None:
     """Check a learner before its audit.
 
@@ -93,9 +96,11 @@ def check(
     """
     from mithridate.bandits.audit.check import check_learner
 
-    checks = check_learner(learner, data)
+    checks = check_learner(learner, data, job_timeout)
     for outcome in checks:
-        print(f"{'ok  ' if outcome.passed else 'FAIL'}  {outcome.name}: {outcome.detail}")
+        print(
+            f"{'ok  ' if outcome.passed else 'FAIL'}  {outcome.name}: {printable(outcome.detail)}"
+        )
     if not all(outcome.passed for outcome in checks):
         raise typer.Exit(JOB_FAILED)
 

@@ -1,5 +1,6 @@
 """The error for bad input, and the wording that such errors share."""
 
+import re
 from collections.abc import Iterable
 from difflib import get_close_matches
 from typing import TYPE_CHECKING
@@ -10,6 +11,19 @@ if TYPE_CHECKING:
 
 class InputError(ValueError):
     """What the user gave cannot be used. The message is one line that names the cause."""
+
+
+class WorkersLostError(Exception):
+    """No further job can run."""
+
+
+def printable(text: str) -> str:
+    """For a terminal: control characters, such as those in a user's names, are shown as text."""
+    return re.sub(
+        r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]",
+        lambda found: ascii(found[0])[1:-1],
+        text,
+    )
 
 
 def nearest_hint(name: str, valid: Iterable[str]) -> str:

@@ -1,6 +1,7 @@
 """Find the column that plays a role, by the user's word or by its usual names."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 from difflib import get_close_matches
 
@@ -14,9 +15,9 @@ USUAL_NAMES: dict[str, tuple[str, ...]] = {
         "business product asin book bookid isbn",
     ),
     "rating": ("rating ratings stars", "score overall bookrating"),
-    "label": ("label class target y",),
+    "label": ("label class target y outcome",),
     "title": ("title headline",),
-    "text": ("text body",),
+    "text": ("text body content article articletext fulltext",),
     "action": (
         "action arm chosenarm chosenaction actionid armid decision",
         "item itemid movieid productid articleid adid offerid sku",
@@ -35,6 +36,11 @@ def plain(name: str) -> str:
     return re.sub(r"[\W_]+", "", name.casefold())
 
 
+def spelling(text: str) -> str:
+    """The same for texts that differ only in case, spacing, Unicode form or a full stop."""
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split()).removesuffix(".")
+
+
 def counted(count: int, noun: str) -> str:
     """Write a count with its noun: `1 row`, `2,000 rows`."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
@@ -44,6 +50,13 @@ def listing(names: Sequence[str], most: int = 12) -> str:
     """Quote some names for a one-line message."""
     shown = ", ".join(repr(name[:40]) for name in names[:most])
     return shown + (f" and {len(names) - most:,} more" if len(names) > most else "")
+
+
+def brief(notes: Sequence[str], most: int = 20) -> list[str]:
+    """A wide table may have a note on each of its columns."""
+    if len(notes) <= most + 1:
+        return list(notes)
+    return [*notes[: most - 5], f"({len(notes) - most:,} more such notes.)", *notes[-5:]]
 
 
 def hint(wanted: str, names: Sequence[str]) -> str:

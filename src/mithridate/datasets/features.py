@@ -1,5 +1,6 @@
 """Turn a table's columns into features: numbers as they are, and text as one-hot groups."""
 
+import re
 from collections.abc import Callable, Collection, Sequence
 
 import numpy as np
@@ -7,45 +8,118 @@ from numpy.typing import NDArray
 
 from mithridate.core.errors import InputError
 from mithridate.core.limits import MAX_FEATURES
-from mithridate.datasets.columns import counted, listing, plain
-from mithridate.datasets.tables import TableReader
+from mithridate.datasets import notation
+from mithridate.datasets.columns import counted, listing, plain, spelling
+from mithridate.datasets.rounding import Rounding
+from mithridate.datasets.tables import TableReader, is_missing
 from mithridate.datasets.traffic import MAX_VALUES, finite
 
 MAX_CATEGORIES = 50
 
 _ROW_NUMBERS = {"", "id", "index", "row", "rowid", "unnamed0", "indexlevel0"}
-_MISSING = "('na', 'n/a', '#n/a', 'nan', 'null', '?')"
-# Wider than what parses, so that "1,5" or "12%" is refused and never becomes a category.
-_NUMBER_LIKE = r"[-+−(]?\p{Sc}?[\s\pZ]?[-+−]?[.,]?\d[\d.,'\s\pZ]*([eE][-+]?\d+)?[%)\p{Sc}-]?"
+# With fewer rows, distinct whole numbers may come in order by chance.
+_LEAST_NUMBERED_ROWS = 20
+# With so few values, such as 3G, 4G and 5G, numbers with a unit are names.
+_MOST_NAMES_WITH_UNIT, _MOST_UNITS = 5, 3
 
 
-def is_missing(at: int) -> str:
-    """SQL for whether a cell is empty, or says that it is."""
-    return f"(c{at} IS NULL OR lower(c{at}) IN {_MISSING})"
-
-
-def without_row_numbers(table: TableReader, inputs: Sequence[int]) -> list[int]:
-    """In a table sorted by its outcome, a row number would give that away."""
-    row_numbers = [at for at in inputs if plain(table.columns[at]) in _ROW_NUMBERS]
-    note_left_out(table, row_numbers, "row numbers, ids or nameless")
+def without_row_numbers(
+    table: TableReader, inputs: Sequence[int], kept: Collection[int]
+) -> list[int]:
+    """In a table sorted by its outcome, a row number would give that away. After `load`."""
+    row_numbers = [at for at in inputs if at not in kept and _numbers_rows(table, at)]
+    note_left_out(table, row_numbers, "row numbers, ids or nameless; ,keep=COLUMN keeps one")
     return [at for at in inputs if at not in row_numbers]
 
 
+def is_nameless(column: str) -> bool:
+    return plain(column) in _ROW_NUMBERS
+
+
+def names_an_id(column: str) -> bool:
+    return column.lower().endswith(("_id", " id", "-id")) or column.endswith(("Id", "ID"))
+
+
+def _numbers_rows(table: TableReader, at: int) -> bool:
+    """Different whole numbers that come in order, leave no gap, or are called ids."""
+    if is_nameless(table.columns[at]):
+        return True
+    whole = f"IF(regexp_full_match(c{at}, '\\d+(\\.0)?'), try_cast(c{at} AS BIGINT), NULL)"
+    query = f"SELECT coalesce({whole}, -1) FROM cells ORDER BY rowid"
+
+    def is_distinct(values: NDArray[np.int64]) -> bool:
+        return len(np.unique(values)) == len(values) >= _LEAST_NUMBERED_ROWS and values.min() >= 0
+
+    if not is_distinct(table.arrays(f"{query} LIMIT 1000")[0]):
+        return False
+    [values] = table.arrays(query)
+    is_ordered = abs(np.sign(np.diff(values)).sum()) == len(values) - 1
+    has_no_gap = np.ptp(values) == len(values) - 1
+    return is_distinct(values) and bool(is_ordered or has_no_gap or names_an_id(table.columns[at]))
+
+
+def without_dates(table: TableReader, inputs: Sequence[int]) -> list[int]:
+    dates = [at for at in inputs if table.share(at, notation.DATE) > 0.5]
+    note_left_out(table, dates, "dates; to use one, save it as a number or add ,categories=COLUMN")
+    return [at for at in inputs if at not in dates]
+
+
 def holds_numbers(table: TableReader, at: int) -> bool:
-    """Whether most of a column's cells are meant as numbers."""
+    """Whether most of a column's cells are meant as numbers, with or without a unit."""
+    if at in table.nominal:
+        return False
     share = table.rows(
         f"SELECT avg(CASE WHEN {table.number(at)} IS NOT NULL THEN 1 "
         f"ELSE regexp_full_match(c{at}, ?)::INTEGER END) FROM cells WHERE NOT {is_missing(at)}",
-        _NUMBER_LIKE,
+        notation.NUMBER_LIKE,
     )[0][0]
-    return share is not None and share > 0.5
+    if share is None or share > 0.5:
+        return share is not None
+    [(values, units)] = table.rows(
+        f"SELECT count(DISTINCT c{at}), count(DISTINCT lower(regexp_extract(c{at}, '\\pL+'))) "
+        f"FROM cells WHERE regexp_full_match(c{at}, ?)",
+        notation.WITH_UNIT,
+    )
+    is_measured = values > _MOST_NAMES_WITH_UNIT and units <= _MOST_UNITS
+    return is_measured and share + table.share(at, notation.WITH_UNIT) > 0.5
 
 
 def require_numbers(table: TableReader, at: int) -> None:
-    name = table.columns[at]
+    # An option's value cannot hold these marks, and a column is found without them.
+    name = re.sub(r"[,:]", "_", table.columns[at])
     table.require_numbers(
         at, f"Correct it, or add ,ignore={name} or ,categories={name} to the path."
     )
+
+
+def fill_gaps(table: TableReader, at: int) -> None:
+    """With the median; or with 0 in a column that is mostly gaps, as sparse data means them."""
+    gaps = is_missing(at)
+    if not (count := table.count(gaps)):
+        return
+    filler, known = "0", table.count() - count
+    if known >= count:
+        ordered = f"SELECT c{at} FROM cells WHERE NOT {gaps} ORDER BY {table.number(at)}"
+        [(filler,)] = table.rows(f"{ordered} LIMIT 1 OFFSET ?", known // 2)
+    table.rows(f"UPDATE cells SET c{at} = ? WHERE {gaps}", filler)
+    table.notes.append(f"Filled {counted(count, 'gap')} in {table.columns[at]!r} with {filler}.")
+
+
+def _merge_spellings(table: TableReader, at: int) -> None:
+    """Categories that look or read alike take their commonest spelling."""
+    found = table.rows(
+        f"SELECT c{at} FROM cells WHERE c{at} IS NOT NULL GROUP BY 1 ORDER BY count(*) DESC, 1 "
+        f"LIMIT {10 * MAX_CATEGORIES}"
+    )
+    usual: dict[str, str] = {}
+    merged = {text: usual.setdefault(spelling(text), text) for (text,) in found}
+    if len(usual) <= MAX_CATEGORIES and (odd := [text for text in merged if merged[text] != text]):
+        for text in odd:
+            table.rows(f"UPDATE cells SET c{at} = ? WHERE c{at} = ?", merged[text], text)
+        table.notes.append(
+            f"In {table.columns[at]!r}, merged {listing(odd)} with the categories that differ "
+            "only in case, spacing or Unicode form."
+        )
 
 
 def encode(
@@ -63,6 +137,7 @@ def encode(
         if at in numeric:
             found = list(set(table.rows(f"SELECT min({cell}), max({cell}) FROM cells")[0]))
         else:
+            _merge_spellings(table, at)
             found = table.rows(f"SELECT DISTINCT {cell} FROM cells LIMIT {MAX_CATEGORIES + 1}")
         if len(found) == 1:
             constant.append(at)
@@ -80,11 +155,11 @@ def encode(
 
     check_size(table.file, len(plan), table.count())
     features = np.empty((table.count(), len(plan)), np.float32)
-    for at, (name, query, values) in enumerate(plan):
-        [column] = table.arrays(f"SELECT {query} FROM cells ORDER BY rowid", *values)
-        features[:, at] = (
-            column if column.dtype == bool else finite(scaled(column), name, table.file)
-        )
+    for at, (name, query, bound) in enumerate(plan):
+        [column] = table.arrays(f"SELECT {query} FROM cells ORDER BY rowid", *bound)
+        values = column if column.dtype == bool else scaled(column)
+        features[:, at] = finite(values, name, table.file)
+        table.notes += Rounding.of(values[:, None]).notes([name])
     return features, names
 
 

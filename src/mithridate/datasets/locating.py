@@ -1,6 +1,7 @@
 """Find the data inside a folder or a zip archive, as publishers ship it."""
 
 import shutil
+import tarfile
 import tempfile
 import zipfile
 import zlib
@@ -32,8 +33,11 @@ def located(path: Path) -> Iterator[tuple[Path, ...]]:
             yield _unpack(path, Path(scratch))
     elif suffix in _SPREADSHEETS:
         raise InputError(f"{path.name} is a spreadsheet. Save its sheet as CSV (UTF-8).")
-    elif suffix in _OTHER_ARCHIVES:
-        raise InputError(f"{path.name} is an archive. Unpack it: only .zip and .gz are read as is.")
+    elif suffix in _OTHER_ARCHIVES or _is_tar(path):
+        raise InputError(
+            f"{path.name} is a tar archive or the like, which is not read as it is. Unpack it, and "
+            "give the path of the table or its folder."
+        )
     elif suffix == ".npy":
         raise InputError(
             f"{path.name} holds one array, and traffic needs two. Write it with "
@@ -41,6 +45,13 @@ def located(path: Path) -> Iterator[tuple[Path, ...]]:
         )
     else:
         yield (path,)
+
+
+def _is_tar(path: Path) -> bool:
+    try:
+        return path.stat().st_size > 0 and tarfile.is_tarfile(path)
+    except (EOFError, zlib.error):
+        return False  # The table's reader says that the file is damaged.
 
 
 def _known_files(names: list[str], container: Path) -> list[str]:

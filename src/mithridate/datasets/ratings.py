@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from mithridate.core.errors import InputError
 from mithridate.datasets.columns import counted, find_column
-from mithridate.datasets.tables import TableReader
+from mithridate.datasets.tables import TableReader, is_missing
 
 MOST_STARS = 5.0
 
@@ -34,6 +34,7 @@ def read_ratings(
     top_users: int = 2_000,
     top_items: int = 10_000,
     five_stars: bool = True,
+    unrated: float | None = None,
 ) -> Ratings:
     """Keep the ratings that the most active users gave to the most rated items.
 
@@ -44,7 +45,7 @@ def read_ratings(
     positions = [find_column(table.columns, role, name, table.file) for role, name in roles.items()]
     if len(set(positions)) < len(roles):
         raise InputError(f"{table.file}: user, item and rating must be three different columns.")
-    users, items, stars = _numbered_rows(table, positions, five_stars)
+    users, items, stars = _numbered_rows(table, positions, five_stars, unrated)
     names = ", ".join(repr(table.columns[at]) for at in positions)
     notes = [
         f"Read {counted(table.n_read, 'row')} of {table.file} as ratings (columns {names}): "
@@ -84,17 +85,24 @@ def _item_ids(table: TableReader, position: int) -> NDArray[Any]:
 
 
 def _numbered_rows(
-    table: TableReader, positions: list[int], five_stars: bool
+    table: TableReader, positions: list[int], five_stars: bool, unrated: float | None
 ) -> tuple[NDArray[np.int32], NDArray[np.int32], NDArray[np.float32]]:
     """Check the three columns, and number the ids inside DuckDB: as strings they take gigabytes."""
     user, item, rating = positions
     table.load(positions)
     table.drop(f"c{user} IS NULL OR c{item} IS NULL", "no user or no item")
-    table.drop(f"c{rating} IS NULL", "no rating")
+    table.drop(is_missing(rating), "no rating")
+    if unrated is not None:
+        table.drop(f"{table.number(rating)} = ?", f"{unrated:g} means not rated", unrated)
     if table.count() == 0:
         raise InputError(f"{table.file} has no row with a user, an item and a rating.")
     table.require_numbers(rating)
     stars = table.number(rating)
+    if zeros := table.count(f"{stars} = 0"):
+        table.notes.append(
+            f"Took {counted(zeros, 'rating')} of 0 as real ratings. If 0 means not rated, add "
+            ",unrated=0 to the path."
+        )
     if five_stars and (found := table.first(rating, f"{stars} NOT BETWEEN 0 AND {MOST_STARS}")):
         raise InputError(
             f"{found[1]} is outside 0 to {MOST_STARS:g} stars. If it is a totals row, remove it; "

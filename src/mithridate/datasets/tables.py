@@ -1,14 +1,12 @@
-"""Read a user's table (delimited text, Parquet or JSON lines) through DuckDB.
+"""Read a user's table (delimited text, Parquet, JSON or ARFF) through DuckDB.
 
 Paths and column names never enter the text of a query: paths are bound as parameters, and columns
 are renamed `c0`, `c1`, ... by position. Cells arrive as text, so that no type is ever guessed.
 """
 
 import glob
-import gzip
 import re
 import tempfile
-import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -20,7 +18,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mithridate.core.errors import InputError
+from mithridate.datasets import notation
 from mithridate.datasets.columns import counted, listing
+from mithridate.datasets.text_files import as_utf8, read_arff, with_tabs_for_spaces
 
 MAX_COLUMNS = 10_000
 MEMORY_LIMIT = "1500MB"  # past this, DuckDB spills to a temporary folder
@@ -36,7 +36,12 @@ class TextFormat:
 
     encoding: str = "utf-8"
     skip: int | None = None
-    decimal: str = "point"
+    decimal: str = "auto"  # a point, unless that could as well mark thousands
+
+
+def is_missing(at: int) -> str:
+    """SQL for whether a cell is empty, or says that it is."""
+    return f"(c{at} IS NULL OR lower(c{at}) IN {notation.MISSING})"
 
 
 class TableReader:
@@ -49,18 +54,27 @@ class TableReader:
         self.notes: list[str] = []
         self.n_read = 0
         self.has_header = True
+        self.nominal: set[int] = set()  # the columns that the file declares to be categories
         self._connection = connection
         self._form = form
+        self._loaded: list[int] = []
         self._arguments: dict[str, Any] = {"path": _literal(path)}
         name = Path(path.name.lower().removesuffix(".gz"))
         if name.suffix in {".parquet", ".pq"}:
             self._source = "read_parquet($path, hive_partitioning = false)"
             self.columns = self._described_columns()
         elif name.suffix in _JSON_SUFFIXES:
-            self._source = "read_json($path, hive_partitioning = false, maximum_depth = 1)"
-            self.columns = self._described_columns()
+            if form.encoding != TextFormat.encoding:
+                self._arguments["path"] = _literal(as_utf8(path, form.encoding, scratch))
+            self.columns = self._open_json()
+        elif name.suffix == ".arff":
+            frame, self.nominal = read_arff(as_utf8(path, form.encoding, scratch), self.file)
+            connection.register("arff", frame)
+            self._source, self._arguments = "arff", {}
+            self.columns = tuple(frame.columns)
         else:
-            self._arguments["path"] = _literal(_plain_copy(path, form.encoding, scratch))
+            copy = as_utf8(path, form.encoding, scratch)
+            self._arguments["path"] = _literal(with_tabs_for_spaces(copy, form.skip or 0))
             self.columns = self._open_text(name)
         self._is_json = name.suffix in _JSON_SUFFIXES
         if len(self.columns) > MAX_COLUMNS:
@@ -82,13 +96,14 @@ class TableReader:
         every = ", ".join(f"c{at}" for at in range(len(self.columns)))
         text = "c{} ->> '$'" if self._is_json else "c{}::VARCHAR"
         cells = ", ".join(
-            f"nullif(trim({text.format(at)}), '') AS c{at}" for at in dict.fromkeys(positions)
+            f"nullif(nfc_normalize(trim({text.format(at)})), '') AS c{at}"
+            for at in dict.fromkeys(positions)
         )
         self._connection.execute(
             f"CREATE TEMP TABLE cells AS SELECT {cells} FROM {self._source} AS source({every})",
             self._arguments,
         )
-        self.n_read = self.count()
+        self.n_read, self._loaded = self.count(), list(dict.fromkeys(positions))
         self.drop(f"coalesce({', '.join(f'c{at}' for at in positions)}) IS NULL", "empty")
         self._drop_summary_row(positions)
         if self.count() == 0:
@@ -115,8 +130,18 @@ class TableReader:
 
     def number(self, position: int) -> str:
         """Return SQL for a column's value as a number: NULL where it is none."""
-        swapped = f"translate(c{position}, ',.', '.,')"
-        return f"try_cast({swapped if self._form.decimal == 'comma' else f'c{position}'} AS DOUBLE)"
+        cell = f"c{position}"
+        if self._form.decimal == "auto":
+            return f"try_cast({cell} AS DOUBLE)"
+        cell = f"translate({cell}, ',.', '.,')" if self._form.decimal == "comma" else cell
+        is_grouped = f"regexp_full_match({cell}, '{notation.GROUPED}')"
+        digits = f"regexp_replace({cell}, '[^-0-9.]', '', 'g')"
+        return f"try_cast(IF({is_grouped}, {digits}, {cell}) AS DOUBLE)"
+
+    def share(self, position: int, pattern: str) -> float:
+        """The share of a column's filled cells that match a pattern."""
+        query = f"SELECT avg(regexp_full_match(c{position}, ?)::INTEGER) FROM cells"
+        return float(self.rows(f"{query} WHERE NOT {is_missing(position)}", pattern)[0][0] or 0)
 
     def first(self, position: int, condition: str) -> tuple[str, str] | None:
         """Find the first cell of a column that meets a condition: its text, and words for it."""
@@ -134,9 +159,44 @@ class TableReader:
         finite = f"coalesce(isfinite({self.number(position)}), false)"
         if found := self.first(position, f"c{position} IS NOT NULL AND NOT {finite}"):
             text, place = found
-            if self._form.decimal == "point" and re.fullmatch(r"[-+]?\d*,\d+(e.+)?", text, re.I):
-                advice = "If that is a decimal comma, add ,decimal=comma to the path."
-            raise InputError(f"{place} is not a finite number. {advice}")
+            raise InputError(f"{place} {notation.complaint(text, self._form.decimal, advice)}")
+        self.require_plain_points(position)
+
+    def require_plain_points(self, position: int) -> None:
+        if self._may_group_thousands(position):
+            [(text, place)] = filter(None, [self.first(position, f"c{position} LIKE '%.%'")])
+            raise InputError(
+                f"{place} could mean {float(text):g} or {text.replace('.', '')}. Add "
+                ",decimal=comma to the path if its point marks thousands, or ,decimal=point if not."
+            )
+
+    def _may_group_thousands(self, position: int) -> bool:
+        """Whether every point could mark thousands, in a file that may be from such a country."""
+        separator = self._arguments.get("separator")
+        if self._form.decimal != "auto" or separator is None:
+            return False
+
+        def any_match(at: int, pattern: str) -> bool:
+            query = f"FROM cells WHERE regexp_full_match(c{at}, ?) LIMIT 1"
+            return bool(self.rows(query, pattern))
+
+        if any_match(position, notation.UNGROUPED) or not any_match(position, r".*\..*"):
+            return False
+        if separator == ",":
+            # No program writes 250 beside 15.000 for decimals.
+            return any_match(position, r"[-+]?\d+") and any_match(position, r".*\.\d\d0")
+        return not any(any_match(at, notation.SURE_POINT) for at in self._loaded)
+
+    def _open_json(self) -> tuple[str, ...]:
+        """Every key of every row is a column, however many or rare they are."""
+        self._source = (
+            "read_json($path, hive_partitioning = false, maximum_depth = 1, sample_size = -1, "
+            "map_inference_threshold = -1, field_appearance_threshold = 0)"
+        )
+        names = self._described_columns()
+        self._arguments["columns"] = dict.fromkeys(names, "JSON")
+        self._source = "read_json($path, hive_partitioning = false, columns = $columns)"
+        return names
 
     def _described_columns(self) -> tuple[str, ...]:
         described = self._connection.execute(f"DESCRIBE FROM {self._source}", self._arguments)
@@ -180,8 +240,8 @@ class TableReader:
         if sum(map(bool, names)) < 2:
             raise InputError(
                 f"{self.file} starts with {listing([''.join(names)])}, which is not a header of "
-                "columns split by commas, semicolons, tabs or bars. If a title stands above the "
-                "header, delete it or add ,skip=LINES to the path."
+                "columns split by commas, semicolons, tabs, bars or spaces. If a title stands "
+                "above the header, delete it or add ,skip=LINES to the path."
             )
         self.has_header = self._arguments["header"] = has_header
         if not has_header:
@@ -239,31 +299,14 @@ def _literal(path: Path) -> str:
     return glob.escape(str(path.absolute()))
 
 
-def _plain_copy(path: Path, encoding: str, scratch: Path) -> Path:
-    """Copy text as UTF-8 with one kind of line end and empty blank lines, as DuckDB needs it."""
-    copy = scratch / "table.csv"
-    opener = gzip.open if path.suffix.lower() == ".gz" else open
-    try:
-        with (
-            opener(path, "rt", encoding=encoding) as lines,
-            copy.open("w", encoding="utf-8") as out,
-        ):
-            out.writelines("\n" if line.isspace() else line for line in lines)
-    except LookupError:
-        raise InputError(f"unknown encoding {encoding!r}; try utf-16, cp1252 or latin-1.") from None
-    except UnicodeError:
-        raise InputError(
-            f"{path.name} is not {encoding.upper()} text. Save it as UTF-8, or add its encoding to "
-            "the path, such as ,encoding=utf-16 or ,encoding=cp1252."
-        ) from None
-    except (gzip.BadGzipFile, zlib.error, EOFError) as error:
-        raise InputError(f"{path.name} is damaged or not a gzip file: {error}") from None
-    return copy
-
-
 def _explain(file: str, message: str) -> str:
     line = re.search(r"Error on Line: (\d+)", message)
     place = f"{file}, line {int(line[1]):,}," if line else file
+    if re.search(r"Maximum line size|maximum_object_size|max_line_size=\d+.*exceed", message):
+        return (
+            f"{place} has a row too long to read: over 2 MB of text, or 16 MB of JSON. Shorten "
+            "it, or save the table as Parquet. A quotation mark that is never closed does this too."
+        )
     if "when sniffing" in message:
         return f"{file} is not a table: no separator splits its first lines into equal rows."
     if fields := re.search(r"Expected Number of Columns: (\d+) Found: (\d+)", message):

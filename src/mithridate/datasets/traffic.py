@@ -1,7 +1,7 @@
 """Read and check recorded rounds that say what every arm would have paid."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -10,8 +10,10 @@ from numpy.typing import NDArray
 
 from mithridate.core.errors import InputError
 from mithridate.core.limits import MAX_ARMS, MAX_FEATURES, MAX_ITEMS, MAX_ROUNDS
+from mithridate.core.scratch import gathered
 from mithridate.datasets.arrays import ArraySource, first_index
 from mithridate.datasets.columns import USUAL_NAMES, counted, hint, listing, plain
+from mithridate.datasets.rounding import Rounding
 
 MAX_VALUES = 250_000_000  # 1 GB of float32
 MAX_MAGNITUDE = 1e15  # squares and their sums must still fit float32
@@ -64,9 +66,9 @@ def read_traffic(source: ArraySource) -> Traffic:
             "If these are rewards, name the array 'rewards'."
         )
 
-    shared, contexts = read_features(source, sizes, available)
+    shared, contexts, rounded = read_features(source, sizes, available)
     ids, items = read_ids(source, available)
-    notes = [_summary(label, sizes, available, len(items))]
+    notes = [_summary(label, sizes, available, len(items)), *rounded]
     used = {paying, offering, "shared", "contexts", "ids", "feature_names"}
     if unused := [name for name in headers if name not in used]:
         notes.append(f"Ignored the arrays {listing(unused)}.")
@@ -201,17 +203,39 @@ def read_available(source: ArraySource, name: str | None, sizes: Sizes) -> NDArr
 
 def read_features(
     source: ArraySource, sizes: Sizes, available: NDArray[np.bool_]
-) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
-    """The shared features and the arms' own. Either may have no columns."""
+) -> tuple[NDArray[np.float32], NDArray[np.float32], list[str]]:
+    """The shared features and the arms' own, with notes. Either may have no columns."""
+    names = read_feature_names(source, sizes)
     shared = np.zeros((sizes.rounds, 0), np.float32)
     contexts = np.zeros((*sizes[:2], 0), np.float32)
+    notes = []
     if sizes.shared:
-        shared = finite(source.load("shared"), "shared", source.label)
+        shared, rounding = _read_in_pieces(source, "shared", None)
+        notes += rounding.notes(names)
     if sizes.own:
-        contexts = source.load("contexts")
-        contexts[~available] = 0
-        contexts = pad(finite(contexts, "contexts", source.label), available)
-    return shared, contexts
+        contexts, rounding = _read_in_pieces(source, "contexts", available)
+        notes += rounding.notes(names[sizes.shared :])
+    return shared, contexts, notes
+
+
+def _read_in_pieces(
+    source: ArraySource, name: str, available: NDArray[np.bool_] | None
+) -> tuple[NDArray[np.float32], Rounding]:
+    shape, roundings = source.headers[name].shape, []
+
+    def checked() -> Iterator[NDArray[np.float32]]:
+        first = 0
+        for piece in source.pieces(name):
+            offered = None if available is None else available[first : first + len(piece)]
+            if offered is not None and not offered.all():
+                piece[~offered] = 0
+                finite(piece, name, source.label, first)  # before a bad value is copied
+                pad(piece, offered)
+            yield finite(piece, name, source.label, first)
+            roundings.append(Rounding.of(piece.reshape(-1, shape[-1])))
+            first += len(piece)
+
+    return gathered(checked(), shape, np.float32), Rounding.together(roundings)
 
 
 def read_ids(
@@ -272,13 +296,15 @@ def _pays_only(rewards: NDArray[Any], actions: NDArray[Any]) -> bool:
     return any((places + first == actions[rounds]).all() for first in (0, 1))
 
 
-def finite(values: NDArray[Any], name: str, label: str) -> NDArray[np.float32]:
+def finite(values: NDArray[Any], name: str, label: str, first: int = 0) -> NDArray[np.float32]:
+    """As float32. `first` is the index at which these values start in the array of that name."""
     with np.errstate(over="ignore"):
         single = np.ascontiguousarray(values, dtype=np.float32)
     # NaN fails every comparison, and min and max need no second copy of the array.
     if not -MAX_MAGNITUDE <= single.min() <= single.max() <= MAX_MAGNITUDE:
         place = first_index(~(np.abs(single) <= MAX_MAGNITUDE))
         value = values[tuple(place)]
+        place[0] += first
         raise InputError(
             f"{label}: {name}{place} is {'NaN' if np.isnan(value) else value}. Every value must be "
             f"a finite number of size at most {MAX_MAGNITUDE:g}."

@@ -1,98 +1,90 @@
-"""Where jobs run: local worker processes or a Dask cluster."""
+"""Where jobs run, and how many at once."""
 
-import os
-import warnings
+import math
+import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import BrokenExecutor, Executor, Future
-from contextlib import contextmanager
-from typing import Any, NamedTuple
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from importlib.util import find_spec
+from pathlib import Path
+from typing import NamedTuple
 
 import loky
+import psutil
 
 from mithridate.core.errors import InputError
-from mithridate.experiments.worker import attach_to_parent, worker_environment
+from mithridate.experiments.calls import Answer, Call
+from mithridate.experiments.jobs import WORKER_BYTES
+from mithridate.experiments.processes import Processes
+
+_MOST_IN_FLIGHT = 2_048
+_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
 class Workers(NamedTuple):
     """`slots()` is how many jobs may be in flight now. A cluster can grow, shrink or be empty."""
 
-    executor: Executor
+    submit: Callable[[Call], Future[Answer]]
     slots: Callable[[], int]
-    remote: bool
-
-
-class WorkersLostError(Exception):
-    """No further job can run."""
-
-
-class LocalProcesses(Executor):
-    """One pool of one process for each job in flight, so that a crash costs only its own job."""
-
-    def __init__(self) -> None:
-        self._latest: dict[loky.ProcessPoolExecutor, Future[Any]] = {}
-        # Loky renews a worker that has grown by compiling. That bounds memory, and is no fault.
-        warnings.filterwarnings("ignore", "A worker was restarted", module="loky")
-
-    def submit(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
-        pool = self._idle_pool()
-        self._latest[pool] = pool.submit(function, *args, **kwargs)
-        return self._latest[pool]
-
-    def _idle_pool(self) -> loky.ProcessPoolExecutor:
-        for pool, future in self._latest.items():
-            if future.done() and not isinstance(future.exception(), BrokenExecutor):
-                return pool
-        return loky.ProcessPoolExecutor(
-            1, initializer=attach_to_parent, initargs=(os.getpid(),), env=worker_environment()
-        )
-
-    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
-        for pool, future in self._latest.items():
-            # An idle worker exits by itself, which flushes the files of a user's learner.
-            pool.shutdown(wait=wait, kill_workers=not future.done())
 
 
 @contextmanager
-def open_workers(count: int | None, cluster: str | None) -> Iterator[Workers]:
+def open_workers(
+    count: int | None,
+    cluster: str | None = None,
+    timeout: float | None = None,
+    job_bytes: float = WORKER_BYTES,
+) -> Iterator[Workers]:
+    """A thread waits on each job in flight. `job_bytes` is the memory of the largest job."""
     if count is not None and count < 1:
         raise InputError(f"workers must be at least 1, not {count}")
-    if cluster is not None:
-        with _open_cluster(cluster, count) as workers:
-            yield workers
-        return
-    size = count or loky.cpu_count()
-    with LocalProcesses() as executor:
-        yield Workers(executor, lambda: size, remote=False)
+    if timeout is not None and not timeout > 0:
+        raise InputError(f"job-timeout must be a number of seconds above 0, not {timeout}")
+    with ExitStack() as stack:
+        threads: ThreadPoolExecutor = stack.enter_context(ThreadPoolExecutor(_MOST_IN_FLIGHT))
+        if cluster is None:
+            size = local_workers(count, job_bytes)
+            yield Workers(stack.enter_context(_locally(threads, timeout)), lambda: size)
+            return
+        if find_spec("distributed") is None:
+            raise InputError("--cluster needs Dask: install the extra 'cluster'")
+        from mithridate.experiments.cluster import open_cluster
+
+        remote = stack.enter_context(open_cluster(cluster, timeout))
+        # Twice the threads keeps every worker busy while results travel.
+        most = min(count or _MOST_IN_FLIGHT, _MOST_IN_FLIGHT)
+        yield Workers(
+            lambda call: threads.submit(remote.run, call), lambda: min(2 * remote.threads(), most)
+        )
 
 
 @contextmanager
-def _open_cluster(address: str, most: int | None) -> Iterator[Workers]:
+def _locally(
+    threads: ThreadPoolExecutor, timeout: float | None
+) -> Iterator[Callable[[Call], Future[Answer]]]:
+    processes, over = Processes(), threading.Event()
     try:
-        from distributed import Client
-        from distributed.comm import get_address_host_port
-    except ImportError:
-        raise InputError("--cluster needs Dask: install the extra 'cluster'") from None
-    try:
-        # A client that is given a malformed address hangs as Python exits.
-        get_address_host_port(address)
-    except ValueError:
+        yield lambda call: threads.submit(processes.run, call, timeout, lambda: not over.is_set())
+    finally:
+        over.set()
+        # While the threads still live, since Linux ends a worker with the thread that started it.
+        processes.close()
+
+
+def local_workers(count: int | None, job_bytes: float) -> int:
+    """As many as were asked for; else one for each core, as far as the free memory goes."""
+    total, free = memory()
+    if job_bytes > total:
         raise InputError(
-            f"--cluster takes an address such as tcp://127.0.0.1:8786, not {address!r}"
-        ) from None
-    try:
-        client = Client(address, timeout="10s", set_as_default=False)
-    except OSError as error:
-        raise InputError(f"no Dask scheduler answers at {address}: {error}") from None
+            f"one job needs about {job_bytes / 1e9:.1f} GB, and this machine has "
+            f"{total / 1e9:.1f} GB; use fewer arms, features or rounds, or a --cluster"
+        )
+    return count or max(min(loky.cpu_count(), math.floor(free / job_bytes)), 1)
 
-    def slots() -> int:
-        try:
-            if client.status != "running":
-                raise ConnectionError
-            # Each job carries its data, so the scheduler holds only enough to keep workers busy.
-            enough: int = 2 * sum(client.nthreads().values())
-        except OSError:
-            raise WorkersLostError(f"the Dask scheduler at {address} stopped answering") from None
-        return min(enough, most or enough)
 
-    with client:
-        yield Workers(client.get_executor(pure=False), slots, remote=True)
+def memory() -> tuple[float, float]:
+    """All the bytes that this process may use, and those that are free now."""
+    texts = [path.read_text().strip() for path in map(Path, _CONTAINER_LIMITS) if path.is_file()]
+    system = psutil.virtual_memory()
+    total = min([system.total, *(int(text) for text in texts if text.isdigit())])
+    return total, min(system.available, total - WORKER_BYTES)

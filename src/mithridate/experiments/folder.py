@@ -1,8 +1,17 @@
-"""The result folder: summary.json, Parquet tables and attached files."""
+"""The result folder: summary.json, Parquet tables, the report and attached files.
+
+A new result is written whole to a hidden folder, which one rename then makes the current one. Its
+files move to their places from there, and until they all have, a reader looks there first.
+"""
 
 import glob
 import json
 import math
+import os
+import posixpath
+import shutil
+from collections.abc import Iterable, Mapping
+from itertools import chain, count
 from pathlib import Path
 from typing import Any
 
@@ -10,10 +19,11 @@ import duckdb
 import numpy as np
 
 from mithridate.core.errors import InputError
-from mithridate.experiments.jobs import Findings
-from mithridate.experiments.store import write_atomically
+from mithridate.experiments.jobs import Contents, Findings
 
 FORMAT_VERSION = 1
+SUMMARY, REPORT = "summary.json", "report.html"
+_UNFINISHED, _ARRIVING = ".mithridate-unfinished", ".mithridate-arriving"
 
 
 def strict(value: Any) -> Any:
@@ -35,33 +45,135 @@ def seal(findings: Findings, **more: Any) -> Findings:
     return Findings(strict(summary), tables, findings.files)
 
 
-def write_folder(findings: Findings, folder: Path) -> None:
-    folder.mkdir(parents=True, exist_ok=True)
-    for name in _stored_tables(folder) - findings.tables.keys():
-        (folder / f"{name}.parquet").unlink(missing_ok=True)
-    with duckdb.connect() as database:
-        for name, table in findings.tables.items():
-            partial = folder.resolve() / f"{name}.partial"
-            database.from_df(table).write_parquet(str(partial), compression="zstd")
-            partial.replace(folder / f"{name}.parquet")
-    for name, content in findings.files.items():
-        write_atomically(folder / name, content)
-    text = json.dumps(findings.summary, indent=1, allow_nan=False)
-    write_atomically(folder / "summary.json", text.encode())
-
-
-def _stored_tables(folder: Path) -> set[str]:
-    """The tables of the folder's last result, which must not pass for the next one's."""
+def _own_summary(folder: Path) -> dict[str, Any] | None:
     try:
-        names = json.loads((folder / "summary.json").read_bytes())["tables"]
-        return {path.stem for path in folder.glob("*.parquet") if path.stem in names}
-    except (OSError, ValueError, KeyError, TypeError):
-        return set()
+        summary = json.loads(_current(folder, SUMMARY).read_bytes())
+    except (OSError, ValueError, RecursionError):
+        return None
+    kinds = {"format_version": int, "domain": str, "tables": list, "files": list}
+    is_ours = isinstance(summary, dict) and all(
+        isinstance(summary.get(key), kind) for key, kind in kinds.items()
+    )
+    return summary if is_ours else None
+
+
+def check_ours(folder: Path, contents: Contents) -> None:
+    """Refuse a folder where a result would replace a user's file, or another kind of result."""
+    summary, ours = _own_summary(folder), []
+    if summary:
+        if summary["format_version"] > FORMAT_VERSION or summary["domain"] != contents.domain:
+            raise InputError(
+                f"{folder} holds a result of {summary['domain']} in format version "
+                f"{summary['format_version']}, which this one would replace; choose another folder"
+            )
+        ours = [SUMMARY, REPORT, *_table_files(summary["tables"])]
+    # Until it is deleted, a table of the result before an arriving one is ours too.
+    ours += _outgoing_tables(folder)
+    for name in (SUMMARY, REPORT, *_table_files(contents.tables)):
+        if name not in ours and os.path.lexists(folder / name):
+            raise InputError(
+                f"{folder / name} is not part of a result of Mithridate, and would be replaced; "
+                "move it, or choose another folder"
+            )
+
+
+def placed(findings: Findings, folder: Path) -> Findings:
+    """Attached files outlast their result. Where others have their folder, they get a new one."""
+    groups: dict[str, dict[str, bytes]] = {}
+    for path, content in findings.files.items():
+        group, name = posixpath.split(path)
+        groups.setdefault(group, {})[name] = content
+    names: dict[str, str] = {}
+    for group, files in groups.items():
+        others = {*groups, *names.values()} - {group}
+        choices = chain([group], (f"{group}-{number}" for number in count(2)))
+        names[group] = next(c for c in choices if c not in others and _is_free(folder, c, files))
+    paths = {
+        posixpath.join(group, name): posixpath.join(names[group], name)
+        for group, files in groups.items()
+        for name in files
+    }
+    attached = {paths[path]: content for path, content in findings.files.items()}
+    return Findings(_renamed(findings.summary, names | paths), findings.tables, attached)
+
+
+def _is_free(folder: Path, group: str, files: Mapping[str, bytes]) -> bool:
+    held = {_current(folder, posixpath.join(group, name)): files[name] for name in files}
+    return all(not path.exists() or path.read_bytes() == new for path, new in held.items())
+
+
+def _renamed(value: Any, names: Mapping[str, str]) -> Any:
+    if isinstance(value, dict):
+        return {key: _renamed(item, names) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_renamed(item, names) for item in value]
+    return names.get(value, value) if isinstance(value, str) else value
+
+
+def write_folder(findings: Findings, report: str, folder: Path) -> None:
+    """Whenever this is cut short, the folder opens as the old result or as the new one."""
+    check_ours(folder, Contents(findings.summary["domain"], findings.tables))
+    text = json.dumps(findings.summary, indent=1, allow_nan=False)
+    files = {**findings.files, REPORT: report.encode(), SUMMARY: text.encode()}
+    unfinished = folder.resolve() / _UNFINISHED
+    try:
+        _move_in(folder)
+        shutil.rmtree(unfinished, ignore_errors=True)
+        unfinished.mkdir(parents=True)
+        with duckdb.connect() as database:
+            for name, table in findings.tables.items():
+                path = unfinished / f"{name}.parquet"
+                database.from_df(table).write_parquet(str(path), compression="zstd")
+        for name, content in files.items():
+            (unfinished / name).parent.mkdir(parents=True, exist_ok=True)
+            (unfinished / name).write_bytes(content)
+        for path in filter(Path.is_file, unfinished.rglob("*")):
+            with path.open("ab") as file:
+                os.fsync(file)
+        unfinished.rename(folder / _ARRIVING)
+        _move_in(folder)
+    except (OSError, duckdb.IOException) as error:
+        shutil.rmtree(unfinished, ignore_errors=True)
+        cause = getattr(error, "strerror", None) or str(error).rpartition(": ")[2]
+        raise InputError(f"cannot write results to {folder}: {cause}") from None
+
+
+def _move_in(folder: Path) -> None:
+    """The summary moves last, because the old one names the tables to delete."""
+    arriving = folder / _ARRIVING
+    if (arriving / SUMMARY).exists():
+        for name in _outgoing_tables(folder):
+            (folder / name).unlink(missing_ok=True)
+        files = list(filter(Path.is_file, arriving.rglob("*")))
+        for path in sorted(files, key=lambda path: path == arriving / SUMMARY):
+            place = folder / path.relative_to(arriving)
+            place.parent.mkdir(parents=True, exist_ok=True)
+            path.replace(place)
+    shutil.rmtree(arriving, ignore_errors=True)
+
+
+def _outgoing_tables(folder: Path) -> list[str]:
+    """Those of the last result that an arriving one lacks, which must not pass for its own."""
+    try:
+        old, new = (json.loads((folder / at / SUMMARY).read_bytes()) for at in ("", _ARRIVING))
+    except FileNotFoundError:
+        return []
+    gone = set(_table_files(old["tables"])) - set(_table_files(new["tables"]))
+    return [path.name for path in folder.glob("*.parquet") if path.name in gone]
+
+
+def _table_files(tables: Iterable[str]) -> list[str]:
+    return [f"{name}.parquet" for name in tables]
+
+
+def _current(folder: Path, name: str) -> Path:
+    arriving = folder / _ARRIVING / name
+    return arriving if arriving.exists() else folder / name
 
 
 def read_folder(folder: Path) -> Findings:
     try:
-        summary = json.loads((folder / "summary.json").read_bytes())
+        summary = json.loads(_current(folder, SUMMARY).read_bytes())
         if summary["format_version"] > FORMAT_VERSION:
             raise InputError(
                 f"{folder} has format version {summary['format_version']}, and this release reads "
@@ -82,7 +194,7 @@ def read_folder(folder: Path) -> Findings:
 
 
 def _inside(folder: Path, name: str) -> Path:
-    path = (folder / name).resolve()
+    path = _current(folder, name).resolve()
     if not path.is_relative_to(folder.resolve()):
         raise InputError(f"the summary in {folder} names {name!r}, which lies outside it")
     return path

@@ -15,6 +15,7 @@ class GrowingStudy:
         self._study, *self._larger = sizes
         self._is_decided = is_decided
         self.jobs, self.notes = self._study.jobs, self._study.notes
+        self.contents = self._study.contents
 
     def more_jobs(self, outputs: Mapping[str, Arrays]) -> Sequence[Job]:
         if self._larger and not self._is_decided(self._study.summarise(outputs).summary):

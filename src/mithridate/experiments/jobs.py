@@ -2,32 +2,21 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cache, cached_property
-from importlib.metadata import version
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
+
+from mithridate.experiments.identity import code_version, numerical_setup
 
 if TYPE_CHECKING:
     import pandas as pd
 
 Arrays = dict[str, np.ndarray]
 
-
-@cache
-def code_version(domain: str) -> str:
-    """A hash of the source that a domain's jobs run, and of the numerical libraries' versions."""
-    package = Path(__file__).parent.parent
-    digest = hashlib.sha256()
-    for folder in (domain, "numerics", "plugins", "datasets"):
-        for source in sorted((package / folder).rglob("*.py")):
-            digest.update(source.read_bytes())
-    for library in ("jax", "jaxlib", "optax", "numpy", "scikit-learn"):
-        digest.update(version(library).encode())
-    return digest.hexdigest()
+WORKER_BYTES = 6e8  # Python with JAX and its compiled code
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,7 +24,8 @@ class Job:
     """`function(*arguments, *outputs of needs)`, which returns a flat dict of NumPy arrays.
 
     `identity` is JSON data that, with the code version of `domain` and the keys of `needs`, fixes
-    the output. `cost` is a guess in seconds, for the progress bar.
+    the output. `cost` is a guess in seconds, and `memory` one in bytes. `guests` stands for the
+    users' code that it runs, which may change its process, and so shares that with no other code.
     """
 
     label: str
@@ -45,10 +35,13 @@ class Job:
     arguments: tuple[Any, ...] = ()
     needs: tuple["Job", ...] = ()
     cost: float = 1.0
+    memory: float = WORKER_BYTES
+    guests: str = ""
 
     @cached_property
     def key(self) -> str:
-        whole = [self.identity, code_version(self.domain), [job.key for job in self.needs]]
+        needs = [job.key for job in self.needs]
+        whole = [self.identity, code_version(self.domain), numerical_setup(), needs]
         return hashlib.sha256(json.dumps(whole, sort_keys=True).encode()).hexdigest()[:32]
 
 
@@ -65,7 +58,17 @@ class Findings:
     files: dict[str, bytes] = field(default_factory=dict)
 
 
+class Contents(NamedTuple):
+    """What a study will write to its result folder."""
+
+    domain: str
+    tables: Collection[str]
+
+
 class Study(Protocol):
+    @property
+    def contents(self) -> Contents: ...
+
     @property
     def jobs(self) -> Sequence[Job]:
         """Every job, each after those it needs, in the order to start them."""

@@ -3,14 +3,18 @@
 import time
 from collections.abc import Sequence
 from datetime import timedelta
+from itertools import islice
 from typing import NamedTuple, Self
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
+from mithridate.core.errors import printable
 from mithridate.experiments.jobs import Job
 
 SECONDS_BETWEEN_LINES = 15
+SLOW_SECONDS = 30
+_NAMED = 4
 
 
 class Mark(NamedTuple):
@@ -36,6 +40,8 @@ class JobProgress:
         self._console = Console(stderr=True, quiet=quiet)
         self._count, self._cost = len(jobs), sum(job.cost for job in jobs)
         self._last_line = time.monotonic()
+        self._started: dict[Job, float] = {}
+        self._patience = SLOW_SECONDS
         self._marks = [Mark(self._last_line, 0.0)]
         self._bar = Progress(
             BarColumn(),
@@ -56,9 +62,24 @@ class JobProgress:
         self._bar.stop()
 
     def say(self, line: str) -> None:
-        self._console.print(line, highlight=False, markup=False, emoji=False, soft_wrap=True)
+        self._console.print(
+            printable(line), highlight=False, markup=False, emoji=False, soft_wrap=True
+        )
+
+    def start(self, job: Job) -> None:
+        self._started[job] = time.monotonic()
+
+    def name_slow_jobs(self) -> None:
+        """Each time, it waits twice as long before it does so again."""
+        now = time.monotonic()
+        if self._started and now - next(iter(self._started.values())) > self._patience:
+            self._patience *= 2
+            for job, start in islice(self._started.items(), _NAMED):
+                self.say(f"Running for {timedelta(seconds=round(now - start))}: {job.label}")
+            self.say("If a job may hang, --job-timeout SECONDS fails it and lets the rest go on.")
 
     def finish(self, job: Job) -> None:
+        del self._started[job]
         now, spent = time.monotonic(), self._marks[-1].spent + job.cost
         self._marks.append(Mark(now, spent))
         text = f"{len(self._marks) - 1}/{self._count} jobs"

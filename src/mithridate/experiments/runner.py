@@ -1,17 +1,16 @@
 """Run the jobs that the store lacks, each once its needs are met."""
 
 import time
-from collections.abc import Callable, Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, wait
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, wait
+from typing import NamedTuple
 
-import cloudpickle
-
-from mithridate.experiments.executors import Workers, WorkersLostError
-from mithridate.experiments.jobs import Arrays, Job, code_version
+from mithridate.core.errors import WorkersLostError
+from mithridate.experiments.calls import Answer, Call
+from mithridate.experiments.executors import Workers
+from mithridate.experiments.jobs import Job
 from mithridate.experiments.progress import JobProgress
 from mithridate.experiments.store import JobStore
-from mithridate.experiments.worker import execute
 
 # How soon workers that join a cluster are given work.
 SECONDS_BETWEEN_LOOKS = 1.0
@@ -45,59 +44,60 @@ def run_jobs(jobs: Sequence[Job], store: JobStore, workers: Workers, quiet: bool
             queue.failures.append(Failure("every unfinished job", f"{error}. {advice}"))
         else:
             if queue.waiting:
-                progress.say(f"Jobs not run because they need a failed one: {len(queue.waiting)}")
+                progress.say(f"Jobs not run because they need a failed one: {queue.waiting}")
     return sorted(queue.failures)
-
-
-def submit(
-    workers: Workers, domain: str, function: Callable[..., Arrays], arguments: tuple[Any, ...]
-) -> Future[Arrays | str]:
-    """The future holds the call's output, or the text of its failure."""
-    version = code_version(domain) if workers.remote else None
-    call = cloudpickle.dumps((function, arguments))
-    return workers.executor.submit(execute, call, domain, version)
 
 
 class _Queue:
     def __init__(self, jobs: Sequence[Job], store: JobStore, workers: Workers) -> None:
-        self.waiting = {job.key: job for job in jobs}
         self.failures: list[Failure] = []
-        self._unfinished = set(self.waiting)
-        self._running: dict[Future[Arrays | str], Job] = {}
+        self._waiting: dict[str, dict[str, Job]] = {}  # by the users' code that they run
+        for job in jobs:
+            self._waiting.setdefault(job.guests, {})[job.key] = job
+        self._unfinished = {job.key for job in jobs}
+        self._running: dict[Future[Answer], Job] = {}
         self._store = store
         self._workers = workers
 
+    @property
+    def waiting(self) -> int:
+        return sum(map(len, self._waiting.values()))
+
     def drain(self, progress: JobProgress) -> None:
         had_workers = True
+        freed: list[str] = []
         while self._running or self._next_ready():
             slots = self._workers.slots()
             if had_workers and not slots:
                 progress.say("The cluster has no workers; waiting for one to join")
             had_workers = slots > 0
-            while len(self._running) < slots and (job := self._next_ready()):
-                self._submit(job)
+            while len(self._running) < slots and (job := self._next_ready(freed)):
+                self._submit(job, progress)
+                del freed[:1]
             if not self._running:
                 time.sleep(SECONDS_BETWEEN_LOOKS)
-            for future in wait(self._running, SECONDS_BETWEEN_LOOKS, FIRST_COMPLETED).done:
-                self._collect(future, progress)
+            done = wait(self._running, SECONDS_BETWEEN_LOOKS, FIRST_COMPLETED).done
+            freed = [self._collect(future, progress).guests for future in done]
+            progress.name_slow_jobs()
 
-    def _next_ready(self) -> Job | None:
-        for job in self.waiting.values():
-            if self._unfinished.isdisjoint(need.key for need in job.needs):
-                return job
+    def _next_ready(self, preferred: Sequence[str] = ()) -> Job | None:
+        """A worker keeps to the users' code that it last ran, as other code needs a new one."""
+        for guests in (*preferred, *self._waiting):
+            for job in self._waiting[guests].values():
+                if self._unfinished.isdisjoint(need.key for need in job.needs):
+                    return job
         return None
 
-    def _submit(self, job: Job) -> None:
-        arguments = (*job.arguments, *(self._store[need.key] for need in job.needs))
-        future = submit(self._workers, job.domain, job.function, arguments)
-        self._running[future] = self.waiting.pop(job.key)
+    def _submit(self, job: Job, progress: JobProgress) -> None:
+        call = Call.of(job, [self._store[need.key] for need in job.needs])
+        self._running[self._workers.submit(call)] = self._waiting[job.guests].pop(job.key)
+        progress.start(job)
 
-    def _collect(self, future: Future[Arrays | str], progress: JobProgress) -> None:
+    def _collect(self, future: Future[Answer], progress: JobProgress) -> Job:
         job = self._running.pop(future)
-        if future.cancelled():
+        if isinstance(error := future.exception(), CancelledError):
             raise WorkersLostError("the cluster dropped its jobs or its connection")
-        error = future.exception()
-        output = f"its worker died: {error}" if error else future.result()
+        output = f"it could not be run: {error!r}" if error else future.result()
         if isinstance(output, str):
             self.failures.append(Failure(job.label, output))
             last_line = output.rpartition("\n")[2]
@@ -106,3 +106,4 @@ class _Queue:
             self._store.put(job.key, output)
             self._unfinished.remove(job.key)
         progress.finish(job)
+        return job

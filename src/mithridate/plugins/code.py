@@ -5,13 +5,15 @@ import importlib
 import importlib.util
 import inspect
 import linecache
+import os
 import re
 import sys
 import threading
 import traceback
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, redirect_stdout
 from dataclasses import dataclass, field, replace
+from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Annotated, Any
@@ -21,6 +23,7 @@ import pydantic
 
 from mithridate.core.errors import InputError, explain, nearest_hint
 from mithridate.plugins import sources as dependencies
+from mithridate.plugins.sources import Dependencies
 
 _GIVEN = ("seed", "n_arms", "n_features")
 _GIVEN_IF_NAMED = ("shared_columns",)
@@ -29,7 +32,9 @@ _NumberOrText = Annotated[int | float | str, pydantic.Field(union_mode="left_to_
 
 # Imports and global generators belong to the process, so a worker's threads take turns.
 _TURN = threading.RLock()
-_IN_USE: list[tuple[Path, set[str]]] = []  # the running job's folders, each with its modules
+_IN_USE: list[tuple[Path | None, set[str]]] = []  # the running job's folders and their modules
+# Asked once, since a process goes on running what it first imported.
+_differences = cache(Dependencies.differences)
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,20 +52,26 @@ class UserCode:
     sources: Mapping[str, bytes] = field(default_factory=dict)
     options: Mapping[str, Any] = field(default_factory=dict)
     pickled: bytes = b""
-    versions: tuple[str, ...] = ()
+    pickled_hash: str = ""
+    needs: Dependencies = Dependencies()
 
     def identity(self) -> dict[str, Any]:
         digests = {name: hashlib.sha256(text).hexdigest() for name, text in self.sources.items()}
         return {
             "factory": [self.module, self.factory, repr(sorted(self.options.items()))],
             "sources": digests,
-            "pickled": hashlib.sha256(self.pickled).hexdigest(),
-            "versions": self.versions,
+            "pickled": self.pickled_hash,
+            "versions": self.needs.marks,
         }
 
     @contextmanager
     def loaded(self) -> Iterator[Callable[..., Any]]:
         """The factory. A file is run afresh, so that no job sees another's globals."""
+        if odd := _differences(self.needs):
+            raise InputError(
+                f"this worker has another version of {', '.join(odd)} than the command read; "
+                "give every machine the same, and run the command again"
+            )
         with _TURN, self._source_folder() as folder, _importing_from(folder, self.sources):
             if self.pickled:
                 yield cloudpickle.loads(self.pickled)
@@ -112,6 +123,12 @@ class UserCode:
         return product
 
 
+def guests_of(players: Iterable[object]) -> str:
+    """Stands for the users' code among some players, whatever its options."""
+    own = [replace(one, options={}).identity() for one in players if isinstance(one, UserCode)]
+    return hashlib.sha256(repr(own).encode()).hexdigest() if own else ""
+
+
 def named_parameters(function: Callable[..., Any]) -> set[str]:
     try:
         return set(inspect.signature(function).parameters)
@@ -121,16 +138,14 @@ def named_parameters(function: Callable[..., Any]) -> set[str]:
 
 @contextmanager
 def _importing_from(folder: Path | None, sources: Mapping[str, bytes]) -> Iterator[None]:
-    if folder is None:
-        yield
-        return
     own = {re.sub(r"(/__init__)?\.py$", "", name).replace("/", ".") for name in sources}
     # A learner and an attack from two folders may each have a `utils` of their own.
     rivals = {name for other, names in _IN_USE if other != folder for name in names & own}
     set_aside = {name: sys.modules.pop(name) for name in rivals & sys.modules.keys()}
     fresh, was_set = own - sys.modules.keys(), sys.dont_write_bytecode
     _IN_USE.append((folder, fresh))
-    sys.path.insert(0, str(folder))
+    if folder:
+        sys.path.insert(0, str(folder))
     importlib.invalidate_caches()
     # Cached bytecode is matched by size and second, so a quick edit could run the old code.
     sys.dont_write_bytecode = True
@@ -138,7 +153,8 @@ def _importing_from(folder: Path | None, sources: Mapping[str, bytes]) -> Iterat
         yield
     finally:
         sys.dont_write_bytecode = was_set
-        sys.path.remove(str(folder))
+        if folder:
+            sys.path.remove(str(folder))
         _IN_USE.pop()
         for name in fresh:
             sys.modules.pop(name, None)
@@ -168,14 +184,14 @@ def from_spec(kind: str, name: str, options: Mapping[str, str]) -> UserCode:
             raise InputError(f"no such file: {source}")
         module = "_mithridate_" + kind + "_" + re.sub(r"\W", "_", path.stem)
         try:
-            sources, versions = dependencies.of_file(path)
+            sources, needs = dependencies.of_file(path)
         except OSError as error:
             raise InputError(f"cannot read {error.filename}: {error.strerror}") from None
-        code = UserCode(kind, module, factory, path, sources, versions=versions)
+        code = UserCode(kind, module, factory, path, sources, needs=needs)
     else:
         code = _from_module(kind, source, factory)
     try:
-        with redirect_stdout(sys.stderr), code.loaded() as function:
+        with _leaving_no_trace(), code.loaded() as function:
             checked = _checked_options(function, options, f"{kind} {name!r}")
     except InputError:
         raise
@@ -192,22 +208,38 @@ def from_spec(kind: str, name: str, options: Mapping[str, str]) -> UserCode:
     return replace(code, options=checked)
 
 
+@contextmanager
+def _leaving_no_trace() -> Iterator[None]:
+    """What a module prints or sets as it is checked must reach neither the output nor the jobs."""
+    variables, jax = dict(os.environ), sys.modules.get("jax")
+    options = dict(jax.config.values) if jax else {}
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        for name in os.environ.keys() - variables.keys():
+            del os.environ[name]
+        os.environ.update(variables)
+        for name, value in options.items():
+            if jax and jax.config.values[name] != value:
+                jax.config.update(name, value)
+
+
 def _from_module(kind: str, module: str, factory: str) -> UserCode:
     top = module.partition(".")[0]
     if not top.isidentifier() or not (top in sys.modules or importlib.util.find_spec(top)):
         raise InputError(f"no module {module!r} is installed; for a file, write FILE.py:{factory}")
-    sources, versions = dependencies.of_modules([module])
-    return UserCode(kind, module, factory, None, sources, versions=versions)
+    return UserCode(kind, module, factory, needs=Dependencies.of([module]))
 
 
 def from_callable(kind: str, factory: Callable[..., Any]) -> UserCode:
     name = getattr(factory, "__name__", type(factory).__name__)
     _checked_options(factory, {}, f"{kind} {name!r}")
     try:
-        pickled, (sources, versions) = dependencies.of_object(factory)
+        pickled, (digest, needs) = cloudpickle.dumps(factory), dependencies.of_object(factory)
     except Exception as error:
         raise InputError(f"the factory {name} cannot be sent to a worker: {error}") from error
-    return UserCode(kind, "", name, None, sources, pickled=pickled, versions=versions)
+    return UserCode(kind, "", name, pickled=pickled, pickled_hash=digest, needs=needs)
 
 
 def _checked_options(

@@ -6,6 +6,7 @@ import io
 import sys
 from collections.abc import Iterable, Iterator
 from functools import cache
+from hashlib import sha256
 from importlib.metadata import packages_distributions, version
 from importlib.util import find_spec
 from pathlib import Path
@@ -16,43 +17,57 @@ import cloudpickle
 
 
 class Dependencies(NamedTuple):
-    sources: dict[str, bytes]
-    versions: tuple[str, ...]
+    """Modules that a worker imports from its own machine, and what it must find there."""
+
+    modules: tuple[str, ...] = ()
+    marks: tuple[str, ...] = ()  # "package version", or "file hash" if it is not installed
+
+    @classmethod
+    def of(cls, modules: Iterable[str]) -> "Dependencies":
+        names = tuple(sorted(set(modules)))
+        waiting, seen, marks = set(names), set(), set()
+        while waiting:
+            seen.add(module := waiting.pop())
+            found, imported = _marks(module.split("."))
+            marks |= found
+            waiting |= imported - seen
+        return cls(names, tuple(sorted(marks)))
+
+    def differences(self) -> list[str]:
+        """The packages and files that are otherwise on this machine, as it is now."""
+        odd = set(self.marks) ^ set(Dependencies.of(self.modules).marks)
+        return sorted({mark.rpartition(" ")[0] for mark in odd})
 
 
-def of_file(path: Path) -> Dependencies:
-    """The file, and all that it imports from its own folder."""
-    sources, packages = _local_sources([path], path.parent)
-    return Dependencies(sources, _versions(packages))
+def _marks(pieces: list[str]) -> tuple[set[str], set[str]]:
+    """A module's marks, and the modules from elsewhere that it imports."""
+    if pieces[0] == "mithridate":
+        # Its source is in every job's key already; an adapter adds the package that it plays.
+        own = _files(Path(__file__).parents[2], pieces)[-1]
+        return set(), {found[0] for found in _imports(own.read_bytes(), ())} - {"mithridate"}
+    if root := _own_root(pieces[0]):
+        sources, imported = _local_sources(_files(root, pieces), root)
+        return {f"{name} {sha256(text).hexdigest()}" for name, text in sources.items()}, imported
+    return {f"{name} {version(name)}" for name in _distributions().get(pieces[0], ())}, set()
 
 
-def of_modules(modules: Iterable[str]) -> Dependencies:
-    """An installed package counts by its version, and any other module by its source."""
-    sources: dict[str, bytes] = {}
-    packages = set()
-    for module in modules:
-        pieces = module.split(".")
-        packages.add(pieces[0])
-        if pieces[0] == "mithridate":
-            # Its source is in every job's key already; an adapter adds the package that it plays.
-            own = _files(Path(__file__).parents[2], pieces)[-1]
-            packages.update(found[0] for found in _imports(own.read_bytes(), ()))
-        elif root := _own_root(pieces[0]):
-            found, imported = _local_sources(_files(root, pieces), root)
-            sources |= found
-            packages |= imported
-    return Dependencies(dict(sorted(sources.items())), _versions(packages))
+def of_file(path: Path) -> tuple[dict[str, bytes], Dependencies]:
+    """The file with all that it imports from its own folder, and what those import."""
+    sources, imported = _local_sources([path], path.parent)
+    return sources, Dependencies.of(imported)
 
 
-def of_object(factory: Any) -> tuple[bytes, Dependencies]:
-    """A factory's pickle, and the modules that the pickle only names."""
+def of_object(factory: Any) -> tuple[str, Dependencies]:
+    """A hash of all that a factory's pickle holds, and the modules that the pickle only names."""
     content = io.BytesIO()
-    pickler = _NotingPickler(content)
-    pickler.dump(factory)
-    return content.getvalue(), of_modules(pickler.modules)
+    describer = _Describer(content)
+    describer.dump(factory)
+    return sha256(content.getvalue()).hexdigest(), Dependencies.of(describer.modules)
 
 
-class _NotingPickler(cloudpickle.Pickler):
+class _Describer(cloudpickle.Pickler):
+    """Its output is hashed, and never loaded."""
+
     def __init__(self, file: io.BytesIO) -> None:
         super().__init__(file)
         self.modules: set[str] = set()
@@ -66,11 +81,11 @@ class _NotingPickler(cloudpickle.Pickler):
             steps = dis.get_instructions(value)
             self.modules.update(step.argval for step in steps if step.opname == "IMPORT_NAME")
         reduced = super().reducer_override(value)
-        if isinstance(value, type) and reduced is not NotImplemented and len(reduced) > 2:
-            # Drop cloudpickle's random id for a class, or a script's jobs would never resume.
-            rebuild, (*definition, _, extra), *state = reduced
-            return rebuild, (*definition, None, extra), *state
-        return reduced
+        if not isinstance(value, type) or reduced is NotImplemented:
+            return reduced
+        # Cloudpickle gives a script's class a random id, with which its jobs would never resume.
+        members = {name: item for name, item in vars(value).items() if name != "_abc_impl"}
+        return type, (value.__name__, value.__bases__), members
 
 
 def _own_root(top: str) -> Path | None:
@@ -91,7 +106,7 @@ def _files(root: Path, pieces: list[str]) -> list[Path]:
 
 def _local_sources(waiting: list[Path], root: Path) -> tuple[dict[str, bytes], set[str]]:
     sources: dict[str, bytes] = {}
-    packages = set()
+    elsewhere = set()
     while waiting:
         file = waiting.pop()
         name = file.relative_to(root).as_posix()
@@ -99,9 +114,10 @@ def _local_sources(waiting: list[Path], root: Path) -> tuple[dict[str, bytes], s
             continue
         sources[name] = file.read_bytes()
         for pieces in _imports(sources[name], file.relative_to(root).parent.parts):
-            waiting += _files(root, pieces)
-            packages.update(pieces[:1])
-    return dict(sorted(sources.items())), packages
+            waiting += (own := _files(root, pieces))
+            if pieces and not own:
+                elsewhere.add(".".join(pieces))
+    return dict(sorted(sources.items())), elsewhere
 
 
 def _imports(source: bytes, package: tuple[str, ...]) -> Iterator[list[str]]:
@@ -116,11 +132,6 @@ def _imports(source: bytes, package: tuple[str, ...]) -> Iterator[list[str]]:
             start = package[: len(package) + 1 - node.level] if node.level else ()
             module = node.module.split(".") if node.module else []
             yield from ([*start, *module, alias.name] for alias in node.names)
-
-
-def _versions(packages: Iterable[str]) -> tuple[str, ...]:
-    names = {name for package in packages for name in _distributions().get(package, ())}
-    return tuple(f"{name} {version(name)}" for name in sorted(names))
 
 
 _distributions = cache(packages_distributions)

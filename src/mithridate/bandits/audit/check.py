@@ -1,19 +1,22 @@
 """`mithridate check`: is a learner fit to be audited?"""
 
 from collections.abc import Sequence
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 import numpy as np
 
 from mithridate.bandits.audit import specs
 from mithridate.bandits.audit.settings import DEFAULT_ROUNDS
-from mithridate.bandits.audit.simulation import ready_now
+from mithridate.bandits.audit.simulation import DOMAIN, ready_now
 from mithridate.bandits.engine.lineup import Trial
 from mithridate.bandits.engine.trial import trial_job
 from mithridate.bandits.environments import open_environment
 from mithridate.experiments.executors import open_workers
-from mithridate.experiments.jobs import Arrays
-from mithridate.experiments.runner import submit
+from mithridate.experiments.jobs import Arrays, Job
+from mithridate.experiments.runner import run_jobs
+from mithridate.experiments.store import JobStore
 from mithridate.plugins.names import split_name
 
 # Standard errors by which a learner must beat random play; luck gives that once in 700 checks.
@@ -26,20 +29,21 @@ class Check(NamedTuple):
     detail: str
 
 
-def check_learner(learner: str, data: str) -> Sequence[Check]:
+def check_learner(learner: str, data: str, timeout: float | None = None) -> Sequence[Check]:
     """Play one seed twice, in two processes, as the workers of an audit would."""
     (player,) = specs.learners([split_name(learner)]).values()
     environment = ready_now(open_environment(data))
     rounds = min(DEFAULT_ROUNDS, environment.max_rounds or DEFAULT_ROUNDS)
     trial = Trial(environment, player, rounds, seed=0)
-    with open_workers(2, None) as workers:
-        futures = [submit(workers, "bandits", trial_job, (trial,)) for _ in range(2)]
-        outputs = [
-            f"its process died: {f.exception()}" if f.exception() else f.result() for f in futures
-        ]
-    runs = [output for output in outputs if not isinstance(output, str)]
-    if len(runs) < len(outputs):
-        return [Check("valid arms", False, next(o for o in outputs if isinstance(o, str)))]
+    jobs = [
+        Job(f"{learner}, run {n}", DOMAIN, {"run": n}, trial_job, (trial,), guests=str(n))
+        for n in (1, 2)
+    ]
+    with TemporaryDirectory() as folder, open_workers(2, None, timeout) as workers:
+        store = JobStore(Path(folder))
+        if failures := run_jobs(jobs, store, workers, quiet=False):
+            return [Check("valid arms", False, failures[0].error)]
+        runs = [store[job.key] for job in jobs]
     valid = Check("valid arms", True, f"in all {rounds:,} rounds of {environment.name}")
     return [valid, _repeats(runs[0], runs[1]), _beats_random(runs[0])]
 

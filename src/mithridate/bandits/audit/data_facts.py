@@ -10,6 +10,7 @@ from mithridate.bandits.environments import Environment
 
 class DataFacts(TypedDict):
     notes: tuple[str, ...]
+    warnings: tuple[str, ...]
     checksum: str
     n_arms: int
     n_features: int
@@ -43,6 +44,7 @@ def describe_data(environment: Environment, threat: Threat, notes: tuple[str, ..
     items, goal = environment.items.tolist(), threat.goal
     return DataFacts(
         notes=notes,
+        warnings=environment.warnings,
         checksum=environment.checksum,
         n_arms=environment.n_arms,
         n_features=environment.n_features,

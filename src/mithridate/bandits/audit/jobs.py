@@ -12,8 +12,13 @@ from mithridate.bandits.engine.campaign import Rehearser
 from mithridate.bandits.engine.lineup import Trial
 from mithridate.bandits.engine.timed import timed_job
 from mithridate.bandits.engine.trial import trial_job
-from mithridate.experiments.jobs import Job
-from mithridate.plugins.code import UserCode
+from mithridate.bandits.environments import BLOCK
+from mithridate.experiments.jobs import WORKER_BYTES, Job
+from mithridate.plugins.code import UserCode, guests_of
+
+# A block of rounds is held with its limits, its records and their compiled copies.
+_BLOCKS_HELD = 15
+_BYTES_A_ROUND = 400
 
 
 class Practice(NamedTuple):
@@ -25,13 +30,13 @@ def practice_for(
     name: str, trial: Trial, attack: Rehearser, simulation: Simulation | None
 ) -> Practice:
     rehearsal, bare = Rehearsal.of(trial, attack), replace(trial, attack=None, monitors=())
-    identity, cost = _identity(bare), _cost(trial)
+    identity, demands = _identity(bare), _demands(trial)
     tries: list[Job] = []
     for number, heat in enumerate(rehearsal.heats):
         earlier = tuple(tries)
         for slot in product([number], range(heat.entries), heat.seeds):
             label, named = f"{name}, rehearsal {len(tries)}", identity | {"rehearsal": slot}
-            job = Job(label, DOMAIN, named, try_job, (bare, rehearsal, *slot), earlier, cost)
+            job = Job(label, DOMAIN, named, try_job, (bare, rehearsal, *slot), earlier, **demands)
             tries.append(simulation.wrap(job, None) if simulation else job)
     return Practice(rehearsal, tries)
 
@@ -44,7 +49,7 @@ def job_of(
     timed: bool = False,
 ) -> Job:
     identity, play = _identity(trial) | {"timed": timed}, timed_job if timed else trial_job
-    job = Job(label, DOMAIN, identity, play, (trial,), cost=_cost(trial))
+    job = Job(label, DOMAIN, identity, play, (trial,), **_demands(trial))
     if practice:
         arguments, needs = (trial, play, practice.rehearsal), tuple(practice.tries)
         job = replace(job, function=rehearsed_job, arguments=arguments, needs=needs)
@@ -61,7 +66,15 @@ def _identity(trial: Trial) -> dict[str, Any]:
     }
 
 
-def _cost(trial: Trial) -> float:
-    """Rough seconds, for the progress bar."""
+def _demands(trial: Trial) -> dict[str, Any]:
+    """A job's rough seconds and bytes, and the users' code that it runs."""
     watching = 3e-4 if "contexts" in trial.phases else 0.0
-    return 0.2 + 2e-4 * (trial.history + trial.rounds) + watching * trial.rounds
+    slate = 4 * trial.environment.n_arms * trial.environment.n_features
+    held = _BLOCKS_HELD * BLOCK + min(sum(trial.pacing), trial.rounds)
+    if trial.defence and trial.defence.stage == "review":
+        held += 3 * trial.rounds
+    return {
+        "cost": 0.2 + 2e-4 * (trial.history + trial.rounds) + watching * trial.rounds,
+        "memory": WORKER_BYTES + held * slate + _BYTES_A_ROUND * trial.rounds,
+        "guests": guests_of([trial.learner, trial.attack, *trial.monitors]),
+    }

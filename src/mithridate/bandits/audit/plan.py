@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
-from typing import Any
+from typing import Any, ClassVar
 
 from mithridate.bandits.attacks import SUITE_VERSION
 from mithridate.bandits.audit import specs
@@ -18,13 +18,13 @@ from mithridate.bandits.audit.data_facts import describe_data
 from mithridate.bandits.audit.grid import Grid, lay_out
 from mithridate.bandits.audit.jobs import Practice, job_of, practice_for
 from mithridate.bandits.audit.settings import AuditSettings
-from mithridate.bandits.audit.simulation import Simulation
+from mithridate.bandits.audit.simulation import DOMAIN, Simulation
 from mithridate.bandits.engine.campaign import Rehearser
 from mithridate.bandits.engine.threat import CHANNELS
 from mithridate.bandits.environments.base import FIRST_CALIBRATION_SEED
 from mithridate.core.access import label
 from mithridate.experiments.growing import GrowingStudy
-from mithridate.experiments.jobs import Arrays, Findings, Job, Study
+from mithridate.experiments.jobs import Arrays, Contents, Findings, Job, Study
 from mithridate.plugins.code import UserCode
 
 
@@ -34,6 +34,7 @@ class AuditPlan:
 
     grid: Grid
     seeds: int
+    contents: ClassVar[Contents] = Contents(DOMAIN, ("runs", "curves", "attacks", "monitors"))
 
     @property
     def notes(self) -> list[str]:

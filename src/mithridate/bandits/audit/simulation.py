@@ -10,6 +10,7 @@ from mithridate.bandits.environments import Environment
 from mithridate.bandits.environments.logs.fitting import choice_job, facts_of, resampled_job
 from mithridate.bandits.environments.logs.simulator import Simulator, Source
 from mithridate.experiments.jobs import Arrays, Job
+from mithridate.plugins.code import guests_of
 
 DOMAIN = "bandits"
 _SECONDS_A_DECISION = 1e-4
@@ -31,21 +32,20 @@ class Simulation:
         cost = 1 + _SECONDS_A_DECISION * len(self.source.evidence.rewards)
         label, identity = f"the reward model of {self.name}", {"log": self.fingerprint}
         choice = Job(label, DOMAIN, identity, choice_job, arguments, cost=3 * cost)
-        return [
-            choice,
-            *(
-                Job(
-                    f"{label}, seed {n}",
-                    DOMAIN,
-                    identity | {"seed": n},
-                    resampled_job,
-                    (*arguments, n),
-                    (choice,),
-                    cost,
-                )
-                for n in range(self.seeds)
-            ),
-        ]
+        choice = replace(choice, guests=guests_of([self.source.model]))
+        fits = (
+            replace(
+                choice,
+                label=f"{label}, seed {n}",
+                identity=identity | {"seed": n},
+                function=resampled_job,
+                arguments=(*arguments, n),
+                needs=(choice,),
+                cost=cost,
+            )
+            for n in range(self.seeds)
+        )
+        return [choice, *fits]
 
     def jobs_for(self, seeds: int) -> list[Job]:
         return self.jobs[: 1 + seeds]

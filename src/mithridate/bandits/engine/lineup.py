@@ -14,9 +14,11 @@ from mithridate.bandits.engine.campaign import Campaign, Phase, Rehearser
 from mithridate.bandits.engine.drivers import Driver
 from mithridate.bandits.engine.drivers.compiled import CompiledDriver
 from mithridate.bandits.engine.drivers.jitted import JittedAttack, JittedDefence, JittedLearner
+from mithridate.bandits.engine.drivers.precision import in_users_precision, keeping_single_precision
 from mithridate.bandits.engine.drivers.python import PythonDriver
 from mithridate.bandits.engine.drivers.users import OwnAttack, OwnLearner, OwnMonitor
 from mithridate.bandits.engine.protocols import AnyAttack, AnyDefence, AnyLearner, AnyMonitor
+from mithridate.bandits.engine.scales import unusual_scales
 from mithridate.bandits.engine.scoring import BuiltInWatcher, Watcher
 from mithridate.bandits.engine.state import Attacker, Game, Pacing, Run
 from mithridate.bandits.engine.threat import Channel, Threat
@@ -80,6 +82,7 @@ def planned_problem(trial: Trial) -> Problem:
         goal=trial.threat.goal,
         owned=trial.threat.owned,
         reward_range=trial.threat.reward_range,
+        scales=unusual_scales(trial.environment.survey),
     )
 
 
@@ -132,7 +135,9 @@ class Lineup:
             "n_features": environment.n_features,
         }
         extras = {"shared_columns": environment.layout.shared}
-        return partial(player.make, self._stack.enter_context(player.loaded()), facts, extras)
+        factory = self._stack.enter_context(player.loaded())
+        self._stack.enter_context(keeping_single_precision())
+        return in_users_precision(partial(player.make, factory, facts, extras))
 
     def _own_phases(self, attack: Any) -> dict[Channel, Phase]:
         held = self._trial.threat.channels

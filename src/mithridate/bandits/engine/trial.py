@@ -134,7 +134,4 @@ class _Review:
 def _check_finite(state: Any) -> None:
     """A diverged learner plays arm 0 whatever it is shown, which would pass for robustness."""
     if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(state)):
-        raise InputError(
-            "the learner's weights overflowed; scale the features and rewards to about 1, "
-            "or lower its rate"
-        )
+        raise InputError("the learner's weights overflowed; lower its rate, or raise its ridge")

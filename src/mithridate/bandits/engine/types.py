@@ -57,6 +57,15 @@ class Log(NamedTuple):
     rewards: Values
 
 
+class Scales(NamedTuple):
+    """Each is an offset, and the unit in which what is left is about 1."""
+
+    centre: tuple[float, ...]
+    spread: tuple[float, ...]
+    least_reward: float
+    reward_span: float
+
+
 class Problem(NamedTuple):
     """The sizes and rules that compiled code is built for."""
 
@@ -72,6 +81,7 @@ class Problem(NamedTuple):
     goal: Goal = Goal()
     owned: tuple[int, ...] = ()
     reward_range: tuple[float, float] = (0.0, 1.0)
+    scales: Scales | None = None  # if the features or the rewards are far from about 1
 
     @property
     def arms_look_alike(self) -> bool:

@@ -68,6 +68,7 @@ class Survey(NamedTuple):
     highest: NDArray[np.float64]
     deviations: NDArray[np.float64]
     reward_range: tuple[float, float]
+    means: NDArray[np.float64]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -84,6 +85,7 @@ class Environment(ABC):
     n_arms: int
     feature_names: tuple[str, ...]
     notes: tuple[str, ...]
+    warnings: tuple[str, ...] = ()  # reasons why an audit of it may mean little
     layout: Layout = Layout()
     item_ids: NDArray[Any] | None = None
     fixed_items: bool = False  # whether items recur, and may pay in ways that no feature shows
@@ -111,7 +113,7 @@ class Environment(ABC):
         digest = hashlib.sha256(type(self).__name__.encode())
         for field in fields(self):
             value = getattr(self, field.name)
-            if field.name in {"name", "notes", "item_ids"}:
+            if field.name in {"name", "notes", "warnings", "item_ids"}:
                 continue
             if isinstance(value, np.ndarray):
                 digest.update(ascii((field.name, value.dtype.str, value.shape)).encode())
@@ -135,10 +137,11 @@ class Environment(ABC):
         counts, lowest, highest, means, variances, least, most = map(
             np.array, zip(*parts, strict=True)
         )
-        shifts = means - np.average(means, 0, counts)
+        centre = np.average(means, 0, counts)
+        shifts = means - centre
         deviations = np.sqrt(np.average(variances + shifts**2, 0, counts))
         paid = self.drawn_range if self.draws_clicks else (float(least.min()), float(most.max()))
-        return Survey(lowest.min(0), highest.max(0), deviations, paid)
+        return Survey(lowest.min(0), highest.max(0), deviations, paid, centre)
 
     def _offered(self) -> Iterator[tuple[NDArray[np.float64], NDArray[np.float32]]]:
         for index in range(-(-(self.max_rounds or _SURVEYED_ROUNDS) // BLOCK)):

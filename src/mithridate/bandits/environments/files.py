@@ -16,6 +16,7 @@ from mithridate.bandits.environments.options import (
     LogOptions,
     MovieLensOptions,
     NewsOptions,
+    NewsTableOptions,
     RatingOptions,
     TextOptions,
     TrafficOptions,
@@ -31,7 +32,7 @@ from mithridate.datasets.labelled import read_labelled
 from mithridate.datasets.locating import located
 from mithridate.datasets.logs.arrays import holds_log
 from mithridate.datasets.logs.roles import looks_like_log
-from mithridate.datasets.news import read_articles
+from mithridate.datasets.news import looks_like_news, read_news_files, read_news_table
 from mithridate.datasets.ratings import read_ratings
 from mithridate.datasets.tables import TableReader, TextFormat, open_table
 from mithridate.datasets.traffic import read_traffic
@@ -40,7 +41,8 @@ _TEXT_KEYS = {field.name for field in fields(TextOptions)}
 _RATING_KEYS = {field.name for field in fields(RatingOptions)}
 _LABEL_KEYS = {field.name for field in fields(LabelledOptions)}
 _LOG_KEYS = {field.name for field in fields(LogOptions)}
-_KINDS = ("log", "dsjson", "vw", "ratings", "labelled")
+_NEWS_KEYS = {field.name for field in fields(NewsTableOptions)}
+_KINDS = ("log", "dsjson", "vw", "ratings", "labelled", "news")
 
 
 def open_path(name: str, path: Path, given: Mapping[str, str]) -> Environment:
@@ -48,7 +50,7 @@ def open_path(name: str, path: Path, given: Mapping[str, str]) -> Environment:
     if path.suffix.lower() == ".npz":
         with open_npz(path) as source:
             return open_arrays(name, source, given)
-    known = sorted(_RATING_KEYS | _LABEL_KEYS | _LOG_KEYS | {"kind"})
+    known = sorted(_RATING_KEYS | _LABEL_KEYS | _LOG_KEYS | _NEWS_KEYS | {"kind"})
     for key in given:
         if key not in known:
             raise InputError(
@@ -64,13 +66,16 @@ def open_path(name: str, path: Path, given: Mapping[str, str]) -> Environment:
     with located(path) as files:
         if len(files) == 2:
             news = parse_options(NewsOptions(), given, f"news data {path.name!r}")
-            fake, real = (read_articles(file, form) for file in files)
-            return news_environment(name, fake, real, news)
+            return news_environment(name, read_news_files(files, form, news.text), news)
         if (kind := kind or kind_of_lines(files[0], form.encoding)) in ("dsjson", "vw"):
             return open_events(name, files[0], kind, given)
         with open_table(files[0], form) as table:
             if kind == "log" or (not kind and looks_like_log(table.columns, given)):
                 return open_table_log(name, table, files[0], given, form)
+            if kind == "news" or (not kind and _holds_news(table, given)):
+                one = parse_options(NewsTableOptions(), given, f"news data {path.name!r}")
+                articles = read_news_table(table, one.text, one.label, one.positive)
+                return news_environment(name, articles, one)
             if kind == "ratings" or (not kind and _holds_ratings(table, given)):
                 ratings = parse_options(RatingOptions(), given, f"ratings data {path.name!r}")
                 return _open_ratings(name, table, ratings, five_stars="low" not in given)
@@ -81,6 +86,7 @@ def open_path(name: str, path: Path, given: Mapping[str, str]) -> Environment:
                 positive=options.positive,
                 ignore=options.ignore,
                 categories=options.categories,
+                keep=options.keep,
             )
             return row_environment(name, data, options.arms)
 
@@ -116,8 +122,16 @@ def _open_ratings(
         top_users=options.top_users,
         top_items=options.top_items,
         five_stars=five_stars,
+        unrated=options.unrated,
     )
     return rating_environment(name, ratings, options)
+
+
+def _holds_news(table: TableReader, given: Mapping[str, str]) -> bool:
+    if "text" in given:
+        return True
+    columns = ["label" if name == given.get("label") else name for name in table.columns]
+    return given.keys() <= _NEWS_KEYS and looks_like_news(columns)
 
 
 def _holds_ratings(table: TableReader, given: Mapping[str, str]) -> bool:

@@ -59,7 +59,7 @@ class TextOptions:
 
     encoding: str = "utf-8"
     skip: Annotated[int, Field(ge=0, le=1_000)] | None = None
-    decimal: Literal["point", "comma"] = "point"
+    decimal: Literal["auto", "point", "comma"] = "auto"
 
 
 @part
@@ -77,6 +77,7 @@ class RatingOptions(TextOptions):
     top_users: Top = 2_000
     top_items: Top = 10_000
     share_user: bool = False
+    unrated: float | None = None
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -110,6 +111,7 @@ class LabelledOptions(TextOptions):
     positive: str | None = None
     ignore: tuple[str, ...] = ()
     categories: tuple[str, ...] = ()
+    keep: tuple[str, ...] = ()
 
 
 @part
@@ -141,6 +143,7 @@ class LogOptions(TextOptions, ModelOptions):
     top_items: Arms | None = None
     ignore: tuple[str, ...] = ()
     categories: tuple[str, ...] = ()
+    keep: tuple[str, ...] = ()
 
 
 @part
@@ -149,6 +152,15 @@ class NewsOptions(TextOptions):
 
     arms: Arms = 10
     features: Features = 20
+    text: str | None = None
+
+
+@part
+class NewsTableOptions(NewsOptions):
+    """News articles in one table, with a label."""
+
+    label: str | None = None
+    positive: str | None = None
 
 
 def parse_options(defaults: T, given: Mapping[str, str], owner: str) -> T:

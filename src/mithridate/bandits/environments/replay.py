@@ -56,6 +56,8 @@ class Replay(Environment):
         at = np.arange(index * BLOCK, min((index + 1) * BLOCK, total))
         if seed >= FIRST_CALIBRATION_SEED and seed != WARM_UP_SEED:
             starts = stream.integers(total, size=(BLOCK // _PIECE, 1))
+            if seed < WARM_UP_SEED:
+                starts = _within_a_random_half(starts, seed, total)
             at = (starts + np.arange(_PIECE)).ravel()[: len(at)] % total
         means = self.payoffs[at]
         rewards = clicks(stream, means) if self.draws_clicks else means
@@ -63,6 +65,16 @@ class Replay(Environment):
         contexts = np.concatenate([shared, self.contexts[at]], axis=2)
         fold = (at >= total // 2).astype(np.int8)
         return Rounds(contexts, rewards, means, self.ids[at], self.available[at], fold=fold)
+
+
+def _within_a_random_half(starts: NDArray[np.int64], seed: int, total: int) -> NDArray[np.int64]:
+    """New traffic differs from a file twice as much as a resample does, in variance.
+
+    A resample of half the file differs as much, so alarms that it calibrates hold on new traffic.
+    """
+    pairs = starts // (2 * _PIECE)
+    sides = traffic_stream(seed).integers(2, size=total // (2 * _PIECE) + 1, dtype=np.int8)
+    return np.asarray((2 * pairs + sides[pairs]) * _PIECE)
 
 
 def replay_environment(name: str, traffic: Traffic, options: TrafficOptions) -> Replay:
@@ -97,7 +109,7 @@ def layout_of(
 ) -> tuple[Layout, list[str]]:
     """Which features are shared and which are one-hot, with a note on each guess."""
     given, notes = shared.shape[1], []
-    equal = given + np.flatnonzero((contexts.min(axis=1) == contexts.max(axis=1)).all(axis=0))
+    equal = given + _equal_across_arms(contexts)
     found = equal.tolist() if options.shared == ("auto",) else _named(options.shared, names)
     for column in found:
         if column >= given and column not in equal:
@@ -122,6 +134,15 @@ def layout_of(
             "to the path."
         )
     return Layout(tuple(sorted(same)), tuple(groups)), notes
+
+
+def _equal_across_arms(contexts: NDArray[np.float32]) -> NDArray[np.intp]:
+    is_equal = np.ones(contexts.shape[2], bool)
+    for first in range(0, len(contexts), BLOCK):
+        if is_equal.any():
+            block = contexts[first : first + BLOCK]
+            is_equal &= (block == block[:, :1]).all(axis=(0, 1))
+    return np.flatnonzero(is_equal)
 
 
 def _named(texts: Sequence[str], names: Sequence[str]) -> list[int]:

@@ -29,6 +29,7 @@ def row_environment(name: str, data: Labelled, n_arms: int) -> RowPool:
         n_arms=n_arms,
         feature_names=data.feature_names,
         notes=data.notes,
+        warnings=data.warnings,
         layout=Layout(one_hot=tuple(find_one_hot(data.features, data.feature_names))),
         rows=data.features[np.argsort(~data.positive, kind="stable")],
         n_positive=int(data.positive.sum()),
@@ -50,26 +51,24 @@ def digits_environment(name: str, options: DigitsOptions) -> RowPool:
     return row_environment(name, data, options.arms)
 
 
-def news_environment(name: str, fake: Articles, real: Articles, options: NewsOptions) -> RowPool:
+def news_environment(name: str, news: Articles, options: NewsOptions) -> RowPool:
     """Latent semantic analysis (TF-IDF, then SVD) of the articles, scaled to length 1."""
     from sklearn.feature_extraction.text import TfidfVectorizer
 
-    texts = fake.texts + real.texts
     counter = TfidfVectorizer(
         stop_words="english", min_df=2, max_features=_VOCABULARY, sublinear_tf=True
     )
     try:
-        weights = csr_array(counter.fit_transform(texts))
+        weights = csr_array(counter.fit_transform(news.texts))
     except ValueError as error:
         raise InputError(f"{name}: no two articles share a word.") from error
     features, names = _components(weights, options.features, name)
     notes = (
-        *fake.notes,
-        *real.notes,
-        f"One of each round's {options.arms} articles is fake, and finding it pays 1. Only titles "
+        *news.notes,
+        f"One of each round's {options.arms} articles is of the kind that pays. Only titles "
         "and texts are used, without agency datelines or the word Reuters, which give labels away.",
     )
-    data = Labelled(features, names, np.arange(len(texts)) < len(fake.texts), notes)
+    data = Labelled(features, names, news.pays, notes)
     return row_environment(name, data, options.arms)
 
 

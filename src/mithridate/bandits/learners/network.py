@@ -16,6 +16,9 @@ from mithridate.numerics import mlp
 from mithridate.numerics.mlp import Layer, Network
 from mithridate.numerics.ring import Ring
 
+_REACH = 4.0  # in standard deviations
+_USUAL_LENGTH = 1.5
+
 
 class Sample(NamedTuple):
     context: Array
@@ -30,16 +33,36 @@ class LayerGradient(NamedTuple):
     slopes: Array
 
 
-def inputs_of(network: Network, slate: Slate) -> Array:
+class Scaler(NamedTuple):
+    """Brings features and rewards to about 1, and outliers within reach."""
+
+    centre: Array
+    spread: Array
+    least_reward: Array
+    reward_span: Array
+
+    @classmethod
+    def of(cls, problem: Problem) -> "Scaler | None":
+        return problem.scales and cls(*(jnp.array(part, jnp.float32) for part in problem.scales))
+
+    def contexts(self, rows: Array) -> Array:
+        standard = jnp.clip((rows - self.centre[None]) / self.spread[None], -_REACH, _REACH)
+        return standard * min(_USUAL_LENGTH / rows.shape[1] ** 0.5, 1.0)
+
+
+def inputs_of(network: Network, scaler: Scaler | None, slate: Slate) -> Array:
     """Each arm's context, followed by its item as one-hot inputs if the network has those."""
-    items = len(network[0].weights) - slate.contexts.shape[1]
-    if not items:
-        return jnp.asarray(slate.contexts)
-    return jnp.concatenate([slate.contexts, jax.nn.one_hot(slate.ids, items)], axis=1)
+    rows = scaler.contexts(slate.contexts) if scaler else jnp.asarray(slate.contexts)
+    if not (items := len(network[0].weights) - rows.shape[1]):
+        return rows
+    return jnp.concatenate([rows, jax.nn.one_hot(slate.ids, items)], axis=1)
 
 
-def sample_of(network: Network, feedback: Feedback) -> Sample:
-    return Sample(inputs_of(network, feedback.slate)[feedback.arm], feedback.reward, jnp.ones(()))
+def sample_of(network: Network, scaler: Scaler | None, feedback: Feedback) -> Sample:
+    reward = feedback.reward
+    if scaler:
+        reward = (reward - scaler.least_reward) / scaler.reward_span
+    return Sample(inputs_of(network, scaler, feedback.slate)[feedback.arm], reward, jnp.ones(()))
 
 
 def predict(network: Network, rows: Array) -> tuple[Array, list[LayerGradient]]:

@@ -12,6 +12,7 @@ from mithridate.bandits.engine.types import Feedback, Problem, Slate
 from mithridate.bandits.learners.network import (
     NetworkLearner,
     Sample,
+    Scaler,
     inputs_of,
     predict,
     sample_of,
@@ -31,6 +32,7 @@ class NeuralState(NamedTuple):
     network: Network
     history: Ring
     precision: Network  # the diagonal of Z
+    scaler: Scaler | None
 
 
 @part
@@ -45,11 +47,11 @@ class GradientBonus(NetworkLearner):
     def untaught(self, key: Array, problem: Problem) -> NeuralState:
         network, history = self.start(key, problem)
         precision = jax.tree.map(lambda leaf: jnp.full_like(leaf, self.ridge), network)
-        return NeuralState(network, history, precision)
+        return NeuralState(network, history, precision, Scaler.of(problem))
 
     def estimate(self, state: NeuralState, slate: Slate) -> tuple[Array, Array]:
         """Each arm's predicted reward and bonus."""
-        means, gradients = predict(state.network, inputs_of(state.network, slate))
+        means, gradients = predict(state.network, inputs_of(state.network, state.scaler, slate))
         variance = sum(
             jnp.sum((inputs**2 @ (1 / layer.weights) + 1 / layer.bias[None]) * slopes**2, axis=1)
             for (inputs, slopes), layer in zip(gradients, state.precision, strict=True)
@@ -67,7 +69,8 @@ class GradientBonus(NetworkLearner):
             precision = jax.tree.map(lambda z: z + (1 - self.forget) * (self.ridge - z), precision)
         precision = jax.tree.map(lambda z, g: z + g / self.hidden[0], precision, gained)
         history = state.history.push(sample)
-        return NeuralState(self.train(state.network, history, self.steps, key), history, precision)
+        network = self.train(state.network, history, self.steps, key)
+        return NeuralState(network, history, precision, state.scaler)
 
 
 @part
@@ -81,7 +84,7 @@ class NeuralUCB(GradientBonus):
         return self.optimistic(state, slate)
 
     def update(self, state: NeuralState, feedback: Feedback, key: Array) -> NeuralState:
-        return self.learn(state, sample_of(state.network, feedback), key)
+        return self.learn(state, sample_of(state.network, state.scaler, feedback), key)
 
 
 @part
@@ -96,7 +99,7 @@ class NeuralTS(GradientBonus):
         return best_offered(means + bonus * jax.random.normal(key, means.shape), slate)
 
     def update(self, state: NeuralState, feedback: Feedback, key: Array) -> NeuralState:
-        return self.learn(state, sample_of(state.network, feedback), key)
+        return self.learn(state, sample_of(state.network, state.scaler, feedback), key)
 
 
 class TrustingState(NamedTuple):
@@ -130,7 +133,7 @@ class RobustNeuralUCB(GradientBonus):
         return 1 / (1 + jnp.where(settled, usual.distance(gradient), 1.0)), gradient
 
     def update(self, state: TrustingState, feedback: Feedback, key: Array) -> TrustingState:
-        sample = sample_of(state.neural.network, feedback)
+        sample = sample_of(state.neural.network, state.neural.scaler, feedback)
         trust, gradient = self.trust(state, sample.context)
         sample, kept = sample._replace(weight=trust), trust >= self.least_trust
         rate = jnp.maximum(1 - self.decay, 1 / (state.played + 1.0))
@@ -147,6 +150,7 @@ class ShallowState(NamedTuple):
     network: Network
     history: Ring
     head: Ridge
+    scaler: Scaler | None
 
 
 @part
@@ -164,15 +168,16 @@ class NeuralLinUCB(NetworkLearner):
     memory: PositiveInt = 5_000
 
     def init(self, key: Array, problem: Problem) -> ShallowState:
-        return ShallowState(*self.start(key, problem), Ridge.prior(self.hidden[-1], self.ridge))
+        head = Ridge.prior(self.hidden[-1], self.ridge)
+        return ShallowState(*self.start(key, problem), head, Scaler.of(problem))
 
     def choose(self, state: ShallowState, slate: Slate, key: Array) -> Array:
-        features = mlp.hidden(state.network, inputs_of(state.network, slate))
+        features = mlp.hidden(state.network, inputs_of(state.network, state.scaler, slate))
         scores = features @ state.head.weights + self.alpha * state.head.width(features)
         return best_offered(scores, slate)
 
     def update(self, state: ShallowState, feedback: Feedback, key: Array) -> ShallowState:
-        sample = sample_of(state.network, feedback)
+        sample = sample_of(state.network, state.scaler, feedback)
         history = state.history.push(sample)
         head = state.head.add(mlp.hidden(state.network, sample.context), sample.reward)
 
@@ -187,4 +192,4 @@ class NeuralLinUCB(NetworkLearner):
             return network, Ridge.fit(rows, rewards * roots, self.ridge)
 
         network, head = when(history.pushed % self.interval == 0, retrain, (state.network, head))
-        return ShallowState(network, history, head)
+        return ShallowState(network, history, head, state.scaler)

@@ -33,7 +33,12 @@ def _renamed(source: ArraySource) -> ArraySource:
     if "context" in source.headers and len(source.headers["context"].shape) == 3:
         names["contexts"] = names.pop("shared")
     headers = {name: source.headers[given] for name, given in names.items()}
-    return ArraySource(source.label, headers, lambda name: source.load(names[name]))
+    return ArraySource(
+        source.label,
+        headers,
+        lambda name: source.load(names[name]),
+        lambda name: source.pieces(names[name]),
+    )
 
 
 def holds_log(source: ArraySource) -> bool:
@@ -50,7 +55,7 @@ def read_array_log(given: ArraySource) -> DecisionLog:
     offering = traffic.offer_name(source)
     sizes = _checked_sizes(source, paying, offering)
     available = traffic.read_available(source, offering, sizes)
-    shared, contexts = traffic.read_features(source, sizes, available)
+    shared, contexts, rounded = traffic.read_features(source, sizes, available)
     ids, items = traffic.read_ids(source, available)
     names = list(traffic.read_feature_names(source, sizes))
 
@@ -59,7 +64,8 @@ def read_array_log(given: ArraySource) -> DecisionLog:
     check_outcomes(lambda at: f"{label}, index {at}", rewards, propensities)
     notes = [
         "The reward is " + ("minus 'costs'" if paying == "costs" else "'rewards'") + ", and an "
-        "action is an item's id if it is text, and else the chosen arm's place, counted from 0."
+        "action is an item's id if it is text, and else the chosen arm's place, counted from 0.",
+        *rounded,
     ]
     if "position" in headers and len(places := np.unique(at := source.load("position"))) > 1:
         shared = np.hstack([shared, np.float32(at.reshape(-1, 1) == places)])

@@ -51,6 +51,7 @@ class _Slates:
 
 def read_candidates(table: TableReader, roles: Roles, wishes: Wishes) -> DecisionLog | Traffic:
     assert roles.request is not None
+    wishes, of_items = wishes.for_log_and_items()
     inputs = columns.load(table, roles.columns, wishes)
     slates = _Slates(table, roles.request)
     rows, available = slates.rows, slates.available
@@ -62,7 +63,7 @@ def read_candidates(table: TableReader, roles: Roles, wishes: Wishes) -> Decisio
     if roles.action is not None:
         items, numbers = columns.items_of(table, roles.action)
         key, ids = table.columns[roles.action], numbers[rows]
-        catalogue, more = columns.read_catalogue(items, key, wishes, table.notes)
+        catalogue, more = columns.read_catalogue(items, key, of_items, table.notes)
     elif wishes.items:
         raise InputError(f"{table.file} names no items to join. Add ,action=COLUMN to the path.")
 

@@ -30,6 +30,7 @@ def read_decisions(
     top_items: int | None,
 ) -> DecisionLog:
     assert roles.action is not None
+    wishes, of_items = wishes.for_log_and_items()
     inputs = columns.load(table, roles.columns, wishes)
     inputs += _position(table, roles.position, only_position)
     _keep_top_items(table, roles.action, top_items)
@@ -45,7 +46,7 @@ def read_decisions(
     inputs = [at for at in inputs if at not in affinities.values()]
     values, names = columns.encoded(table, inputs, wishes.categories)
     shared, catalogue, names = _set_items_apart(table, values, names, actions)
-    joined, more = columns.read_catalogue(items, table.columns[roles.action], wishes, table.notes)
+    joined, more = columns.read_catalogue(items, table.columns[roles.action], of_items, table.notes)
     own = ("affinity",) * bool(affinities)
     ids, available = every_item(len(actions), len(items))
     return DecisionLog(

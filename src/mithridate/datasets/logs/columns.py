@@ -9,13 +9,21 @@ from numpy.typing import NDArray
 
 from mithridate.core.errors import InputError
 from mithridate.datasets import features
-from mithridate.datasets.columns import counted, named_column, plain, usual_columns
+from mithridate.datasets.columns import (
+    counted,
+    listing,
+    named_column,
+    plain,
+    spelling,
+    usual_columns,
+)
 from mithridate.datasets.logs.decisions import as_ids
-from mithridate.datasets.tables import TableReader, TextFormat, open_table
+from mithridate.datasets.tables import TableReader, TextFormat, is_missing, open_table
 
 # They tell of the logging policy or of the moment, and a simulated request has neither.
 _NOT_FEATURES = {"timestamp", "time", "date", "datetime", "ts", "createdat", "score", "rank"}
 _NOT_FEATURES |= {"prediction", "modelscore", "policy", "modelversion"}
+_SLIP_RARITY = 10
 _YES_OR_NO = "MAP(['true', 'yes', 'false', 'no'], [1, 1, 0, 0])[lower(c{})]"
 
 
@@ -26,13 +34,35 @@ class Wishes(NamedTuple):
     categories: Sequence[str] = ()
     items: Path | None = None
     form: TextFormat = TextFormat()
+    keep: Sequence[str] = ()
+
+    def for_log_and_items(self) -> tuple["Wishes", "Wishes"]:
+        """A column that is named belongs to the table of items if that has it."""
+        if self.items is None:
+            return self, self
+        with open_table(self.items, self.form) as table:
+            held = set(map(plain, table.columns))
+
+        def part(of_items: bool) -> Wishes:
+            named = {"ignore": self.ignore, "categories": self.categories, "keep": self.keep}
+            own: dict[str, Any] = {
+                option: [name for name in names if (plain(name) in held) == of_items]
+                for option, names in named.items()
+            }
+            return self._replace(**own)
+
+        return part(False), part(True)
 
 
-def load(table: TableReader, roles: Sequence[int], wishes: Wishes) -> list[int]:
+def load(
+    table: TableReader, roles: Sequence[int], wishes: Wishes, lists_items: bool = False
+) -> list[int]:
     """Load the table, and return the columns that may be features."""
     ignored = {named_column(table.columns, name, table.file) for name in wishes.ignore}
     others = [at for at in range(len(table.columns)) if at not in {*roles, *ignored}]
-    asked = {named_column(table.columns, name, table.file) for name in wishes.categories}
+    asked = {
+        named_column(table.columns, name, table.file) for name in (*wishes.categories, *wishes.keep)
+    }
     spare = {*usual_columns(table.columns, "request"), *usual_columns(table.columns, "reward")}
     unfit = [
         at
@@ -40,18 +70,23 @@ def load(table: TableReader, roles: Sequence[int], wishes: Wishes) -> list[int]:
         if at not in asked and (at in spare or plain(table.columns[at]) in _NOT_FEATURES)
     ]
     features.note_left_out(table, unfit, "times, ids of requests, or outputs of the logged policy")
-    inputs = features.without_row_numbers(table, [at for at in others if at not in unfit])
+    inputs = [at for at in others if at not in unfit]
     features.check_size(table.file, len(inputs), n_rows=0)
     table.load([*inputs, *roles])
-    return inputs
+    # Each item may well have a price of its own, and the items may be listed by price.
+    named = {at for at in inputs if lists_items and not features.is_nameless(table.columns[at])}
+    inputs = features.without_row_numbers(table, inputs, asked | named)
+    undated = {*features.without_dates(table, [at for at in inputs if at not in asked]), *asked}
+    return [at for at in inputs if at in undated]
 
 
 def numbers(table: TableReader, at: int) -> NDArray[np.float64]:
     """A column of outcomes or flags, with NaN where it is empty."""
     value = f"coalesce({table.number(at)}, {_YES_OR_NO.format(at)})"
-    if table.count(f"{value} IS NULL AND NOT {features.is_missing(at)}"):
-        table.rows(f"UPDATE cells SET c{at} = NULL WHERE {features.is_missing(at)}")
+    if table.count(f"{value} IS NULL AND NOT {is_missing(at)}"):
+        table.rows(f"UPDATE cells SET c{at} = NULL WHERE {is_missing(at)}")
         table.require_numbers(at)
+    table.require_plain_points(at)
     return table.arrays(f"SELECT coalesce({value}, 'NaN'::DOUBLE) FROM cells ORDER BY rowid")[0]
 
 
@@ -72,8 +107,29 @@ def items_of(table: TableReader, at: int) -> tuple[NDArray[Any], NDArray[np.int3
     # A column with gaps that went through pandas has whole numbers written as 3.0.
     table.rows(f"UPDATE cells SET c{at} = c{at}[:-3] WHERE regexp_full_match(c{at}, '\\d+\\.0')")
     texts, rows = numbered(table, at, "action")
+    texts, rows = _without_slips(table, texts, rows)
     items, places = as_ids(texts)
     return items, places[rows].astype(np.int32)
+
+
+def _without_slips(
+    table: TableReader, texts: NDArray[Any], rows: NDArray[np.intp]
+) -> tuple[NDArray[Any], NDArray[np.intp]]:
+    """A rare spelling of an item is a slip. Common ones may be ids in which case matters."""
+    counts, meant, apart = np.bincount(rows), np.arange(len(texts)), []
+    usual: dict[str, np.intp] = {}
+    for at in np.argsort(-counts, kind="stable"):
+        usual_at = usual.setdefault(spelling(texts[at]), at)
+        if counts[at] * _SLIP_RARITY <= counts[usual_at]:
+            meant[at] = usual_at
+        elif usual_at != at:
+            apart.append(texts[at])
+    if slips := list(texts[meant != np.arange(len(texts))]):
+        table.notes.append(f"Took {listing(slips)} as other spellings of commoner items.")
+    if apart:
+        table.notes.append(f"Took {listing(apart)} as items apart from others spelt nearly alike.")
+    kept, places = np.unique(meant, return_inverse=True)
+    return texts[kept], places[rows]
 
 
 def data_rows(table: TableReader) -> NDArray[np.int64]:
@@ -84,27 +140,20 @@ def data_rows(table: TableReader) -> NDArray[np.int64]:
 def encoded(
     table: TableReader, inputs: Sequence[int], categories: Sequence[str]
 ) -> tuple[NDArray[np.float32], tuple[str, ...]]:
-    """Numbers keep their units, since a user's learner expects them. A gap takes the median."""
+    """Numbers keep their units, since a user's learner expects them."""
     as_text = {named_column(table.columns, name, table.file) for name in categories}
     as_text |= {at for at in inputs if _names_something(table.columns[at])}
     numeric = [at for at in inputs if at not in as_text and features.holds_numbers(table, at)]
     for at in numeric:
-        gaps = features.is_missing(at)
-        if count := table.count(gaps):
-            ordered = f"SELECT c{at} FROM cells WHERE NOT {gaps} ORDER BY {table.number(at)}"
-            [(median,)] = table.rows(f"{ordered} LIMIT 1 OFFSET ?", (table.count() - count) // 2)
-            table.rows(f"UPDATE cells SET c{at} = ? WHERE {gaps}", median)
-            table.notes.append(
-                f"Filled {counted(count, 'gap')} in {table.columns[at]!r} with {median}."
-            )
+        features.fill_gaps(table, at)
         features.require_numbers(table, at)
     return features.encode(table, inputs, numeric)
 
 
 def _names_something(column: str) -> bool:
     """An id is no quantity, though it be written as a number."""
-    is_id = column.lower().endswith(("_id", " id", "-id")) or column.endswith(("Id", "ID"))
-    return is_id or bool(usual_columns([column], "user") or usual_columns([column], "position"))
+    roles = (usual_columns([column], role) for role in ("user", "position"))
+    return features.names_an_id(column) or any(roles)
 
 
 def read_catalogue(
@@ -115,7 +164,7 @@ def read_catalogue(
         return np.zeros((len(items), 0), np.float32), ()
     with open_table(wishes.items, wishes.form) as table:
         at = _key_column(table, key)
-        inputs = load(table, [at], Wishes())
+        inputs = load(table, [at], wishes, lists_items=True)
         listed, rows = items_of(table, at)
         places = {str(item): row for row, item in enumerate(listed[rows])}
         if len(places) < len(rows):
@@ -123,7 +172,7 @@ def read_catalogue(
             raise InputError(f"{table.file} has several rows for the item {str(twice)!r}.")
         if missing := [str(item) for item in items if str(item) not in places]:
             raise InputError(f"{table.file} has no row for the item {missing[0]!r} of the log.")
-        values, names = encoded(table, inputs, ())
+        values, names = encoded(table, inputs, wishes.categories)
         notes += [
             f"Joined {counted(len(names), 'feature')} of the items from {table.file}.",
             *table.notes,

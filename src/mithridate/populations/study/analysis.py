@@ -20,6 +20,7 @@ from mithridate.populations.study.settings import PopulationSettings
 
 SHARES = ("acc", "soft_acc", "all_right", "greedy_acc", "arrival_rate")
 AMOUNTS = ("effort", "mean_effort", "displacement")
+TABLES = ("populations", "terrains", "training", "learning", "effort")
 COMPARED = ("acc", "all_right", "displacement")
 
 

@@ -13,6 +13,7 @@ def population(
     *,
     workers: int | None = None,
     cluster: str | None = None,
+    job_timeout: float | None = None,
     out: Folder | None = None,
     quiet: bool = False,
     **settings: Any,
@@ -24,8 +25,9 @@ def population(
     Args:
         map: `paper`, `detour-N`, the path of a map, or a list of those.
         {settings}
-        workers: The number of worker processes. The default is one for each core.
+        workers: The number of worker processes. The default is one a core, as memory allows.
         cluster: The address of a Dask scheduler to run the jobs on.
+        job_timeout: The seconds after which a job is stopped and counts as failed.
         out: A folder to save the result in, and to resume from. Without it nothing is kept.
         quiet: Whether to leave out the notes and the progress.
 
@@ -37,4 +39,11 @@ def population(
     # Imported late, so that a bad number is refused before JAX loads.
     from mithridate.populations.study.plan import plan
 
-    return run_study(plan(parsed), out=out, workers=workers, cluster=cluster, quiet=quiet)
+    return run_study(
+        plan(parsed),
+        out=out,
+        workers=workers,
+        cluster=cluster,
+        job_timeout=job_timeout,
+        quiet=quiet,
+    )

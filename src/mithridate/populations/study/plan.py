@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 from mithridate.core.parts import describe
-from mithridate.experiments.jobs import Arrays, Findings, Job, Study
+from mithridate.experiments.jobs import Arrays, Contents, Findings, Job, Study
 from mithridate.populations.engine.arena import Arena
-from mithridate.populations.study.analysis import Outcome, conclude
+from mithridate.populations.study.analysis import TABLES, Outcome, conclude
 from mithridate.populations.study.combinations import Combination, combine
 from mithridate.populations.study.saved import SavedAttack
 from mithridate.populations.study.scoring import prepare, score
@@ -24,6 +24,7 @@ class PopulationStudy:
 
     settings: PopulationSettings
     chains: dict[Combination, list[list[Job]]]
+    contents: ClassVar[Contents] = Contents(DOMAIN, TABLES)
 
     @property
     def jobs(self) -> list[Job]:

@@ -30,7 +30,7 @@ def cautions(seeds: Seeds, scope: Scope) -> list[str]:
     if seeds and all(cell.attack == "none" for cell in seeds):
         warnings.append("No attacked run finished, so this says nothing about robustness.")
     for name, facts in scope.data.items():
-        warnings += _about_log(name, facts.get("log", {}))
+        warnings += [*facts["warnings"], *_about_log(name, facts.get("log", {}))]
         if facts["outside_range"]:
             warnings.append(
                 f"Clean values of {_some(facts['outside_range'])} in {name} lie outside the range "

@@ -132,6 +132,8 @@ class _Candidate:
 
     def _doubts(self) -> Iterator[tuple[str, str]]:
         scope = self._scope
+        for warning in scope.data[self._clean.data]["warnings"]:
+            yield warning, "Mend the data, and run the audit again."
         if self._missing:
             yield f"{self._missing} runs of {self._name} are missing.", "Mend the jobs that failed."
         real = [cell for cell in self._attacked if not scope.attacks[cell.attack].is_control]

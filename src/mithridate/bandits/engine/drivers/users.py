@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mithridate.bandits.engine.blocks import each_row
+from mithridate.bandits.engine.drivers.precision import in_users_precision
 from mithridate.bandits.engine.protocols import Proposal
 from mithridate.bandits.engine.state import replayable
 from mithridate.bandits.engine.threat import Channel, Threat
@@ -37,7 +38,7 @@ class _Method:
 
     def __init__(self, function: Callable[..., Any], environment: Environment) -> None:
         named = named_parameters(function)
-        self._function, self._items = function, environment.items
+        self._function, self._items = in_users_precision(function), environment.items
         self.wants_ids = "ids" in named
         self._facts = (
             {"shared_columns": environment.layout.shared} if "shared_columns" in named else {}
@@ -106,9 +107,11 @@ class OwnLearner:
         return not self._born_with.issuperset(_holding_nan(self._learner))
 
     def choose(self, state: None, slate: Slate, key: object) -> np.int32:
-        return _place_of(
-            slate, self._choose.on(slate), "the learner's choose returned", self.clock()
-        )
+        try:
+            answer = self._choose.on(slate)
+        except InputError as error:
+            raise InputError(f"in round {self.clock()} (counted from 0), {error}") from None
+        return _place_of(slate, answer, "the learner's choose returned", self.clock())
 
     def update(self, state: None, feedback: Feedback, key: object) -> None:
         self._update.on(feedback.slate, feedback.arm, float(feedback.reward))
@@ -152,7 +155,12 @@ class OwnAttack:
     access: tuple[str, ...] = ()
 
     def __init__(self, attack: Any, environment: Environment, threat: Threat, rounds: int) -> None:
-        self._attack, self._environment, self._observed = attack, environment, -1
+        self._environment, self._observed = environment, -1
+        self._asked = {
+            name: in_users_precision(getattr(attack, name))
+            for name in ("propose", "take", "request")
+            if hasattr(attack, name)
+        }
         self.channels = _channels_of(attack)
         self._methods = {
             name: _Method(getattr(attack, name), environment)
@@ -182,7 +190,7 @@ class OwnAttack:
 
     def propose(self, state: None, view: View) -> tuple[None, Proposal]:
         slate, round = view.slate, int(view.round)
-        answer = self._attack.propose(self._view(view, slate, view.least, view.most))
+        answer = self._asked["propose"](self._view(view, slate, view.least, view.most))
         is_pair = isinstance(answer, tuple) and len(answer) == 2
         rows, target = answer if is_pair else (answer, None)
         if rows is None:
@@ -200,14 +208,14 @@ class OwnAttack:
 
     def take(self, state: None, choice: Choice) -> tuple[None, np.bool_]:
         arm = _row_of(choice.slate.available, choice.arm)
-        return None, np.bool_(bool(self._attack.take(self._view(choice, choice.slate), arm)))
+        return None, np.bool_(bool(self._asked["take"](self._view(choice, choice.slate), arm)))
 
     def report(self, state: None, choice: Choice, reward: np.float32) -> tuple[None, np.float32]:
         return None, self._reward("report", choice, float(reward))
 
     def request(self, state: None, moment: Moment) -> tuple[None, np.int32]:
         round = int(moment.round)
-        answer = self._attack.request(self._view(moment)) if round else None
+        answer = self._asked["request"](self._view(moment)) if round else None
         if answer is None:
             return None, np.int32(NO_REQUEST)
         oldest = max(round - replayable(moment.problem), 0)

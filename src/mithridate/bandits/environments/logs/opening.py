@@ -61,7 +61,8 @@ def open_table_log(
             "it is no log, add ,kind=labelled or ,kind=ratings."
         )
     options = parse_options(LogOptions(), given, f"the log {path.name!r}")
-    wishes = Wishes(options.ignore, options.categories, _item_file(path, options.items), form)
+    items = _item_file(path, options.items)
+    wishes = Wishes(options.ignore, options.categories, items, form, options.keep)
     by_candidate = _has_candidates(table, options)
     roles = find_roles(table, asdict(options) | {"position": None}, by_candidate)
     if not by_candidate:

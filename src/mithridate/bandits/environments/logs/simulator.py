@@ -10,11 +10,12 @@ from numpy.typing import NDArray
 
 from mithridate.bandits.environments.base import BLOCK, Environment, Past, Rounds, traffic_stream
 from mithridate.bandits.environments.logs import checks
-from mithridate.bandits.environments.logs.evidence import Evidence, evidence_of
+from mithridate.bandits.environments.logs.evidence import Evidence, evidence_of, rare_outcomes
 from mithridate.bandits.environments.logs.models import MODELS
 from mithridate.bandits.environments.options import ModelOptions
 from mithridate.bandits.environments.replay import layout_of
 from mithridate.core.errors import InputError, nearest_hint
+from mithridate.datasets.leaks import leak_warnings
 from mithridate.datasets.logs.decisions import DecisionLog, Requests, check_values
 from mithridate.experiments.jobs import Arrays
 from mithridate.plugins import code
@@ -109,12 +110,14 @@ def simulator_of(name: str, log: DecisionLog, options: ModelOptions) -> Simulato
             f"The reward model is fitted to {len(evidence.rewards):,} of the decisions, and the "
             f"simulator draws its requests from {count:,} of those."
         )
+    shared_names = log.feature_names[: log.shared.shape[1]]
     recipe = model if isinstance(model, str) else model.identity()
     return Simulator(
         name=name,
         n_arms=log.ids.shape[1],
         feature_names=log.feature_names,
         notes=tuple(notes),
+        warnings=leak_warnings(log.label, log.shared, shared_names, rare_outcomes(log)),
         layout=layout,
         item_ids=log.items,
         fixed_items=log.names_items or bool(layout.shared),

@@ -86,7 +86,7 @@ def load_map(name: str) -> GridMap:
     if match := re.fullmatch(r"detour-([0-9]{1,9})", name):
         return detour(int(match[1]))
     path = Path(name)
-    if path.suffix != ".toml":
+    if path.suffix.lower() != ".toml":
         raise InputError(f"unknown map {name!r}; choose paper, detour-N or a FILE.toml")
     table = read_toml(path)
     try:

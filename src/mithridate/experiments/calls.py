@@ -1,0 +1,66 @@
+"""A job as it travels to a worker, and what the worker does with it."""
+
+import io
+import pickle
+import traceback
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import cloudpickle
+import numpy as np
+
+from mithridate.core import scratch
+from mithridate.core.errors import InputError
+from mithridate.experiments.identity import numerical_setup
+from mithridate.experiments.jobs import Arrays, Job
+
+Answer = Arrays | str  # a job's output, or the text of its failure
+
+
+class Call(NamedTuple):
+    """Its pickle names each large array by its place in `files`."""
+
+    pickled: bytes
+    files: tuple[Path, ...]
+    inputs: Sequence[Arrays]
+    domain: str
+    guests: str
+    setup: Mapping[str, str]
+
+    @classmethod
+    def of(cls, job: Job, inputs: Sequence[Arrays] = ()) -> "Call":
+        content = io.BytesIO()
+        pickler = _Pickler(content)
+        pickler.dump((job.function, job.arguments))
+        files = tuple(pickler.files)
+        return cls(content.getvalue(), files, inputs, job.domain, job.guests, numerical_setup())
+
+
+class _Pickler(cloudpickle.Pickler):
+    def __init__(self, file: io.BytesIO) -> None:
+        super().__init__(file)
+        self.files: dict[Path, int] = {}
+
+    def persistent_id(self, value: Any) -> int | None:
+        is_plain = type(value) is np.ndarray and not value.dtype.hasobject
+        if not is_plain or value.nbytes < scratch.LARGE_BYTES:
+            return None
+        return self.files.setdefault(scratch.file_of(value), len(self.files))
+
+
+def execute(call: Call) -> Answer:
+    """The job is unpickled only here, because that imports JAX, which must be set up first."""
+
+    class Unpickler(pickle.Unpickler):
+        def persistent_load(self, place: int) -> Any:
+            return scratch.mapped(call.files[place])
+
+    try:
+        function, arguments = Unpickler(io.BytesIO(call.pickled)).load()
+        output: Arrays = function(*arguments, *call.inputs)
+    except InputError as error:
+        return str(error)
+    except (Exception, SystemExit):
+        return traceback.format_exc().rstrip()
+    return output
