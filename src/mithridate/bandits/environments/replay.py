@@ -26,6 +26,7 @@ from mithridate.datasets.traffic import Traffic
 # A resample keeps so many neighbours together. With more, it would merely repeat the file's own
 # unusual spells, and say nothing of new ones.
 _PIECE = 5
+_SHARES = 4
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -57,7 +58,7 @@ class Replay(Environment):
         if seed >= FIRST_CALIBRATION_SEED and seed != WARM_UP_SEED:
             starts = stream.integers(total, size=(BLOCK // _PIECE, 1))
             if seed < WARM_UP_SEED:
-                starts = _within_a_random_half(starts, seed, total)
+                starts = _within_a_random_share(starts, seed, total)
             at = (starts + np.arange(_PIECE)).ravel()[: len(at)] % total
         means = self.payoffs[at]
         rewards = clicks(stream, means) if self.draws_clicks else means
@@ -67,14 +68,14 @@ class Replay(Environment):
         return Rounds(contexts, rewards, means, self.ids[at], self.available[at], fold=fold)
 
 
-def _within_a_random_half(starts: NDArray[np.int64], seed: int, total: int) -> NDArray[np.int64]:
-    """New traffic differs from a file twice as much as a resample does, in variance.
+def _within_a_random_share(starts: NDArray[np.int64], seed: int, total: int) -> NDArray[np.int64]:
+    """Plain resamples differ less from their file than new traffic does, and so set alarms too low.
 
-    A resample of half the file differs as much, so alarms that it calibrates hold on new traffic.
+    Those of a random quarter of it differ a little more, as `benchmarks/error_rates.py` measures.
     """
-    pairs = starts // (2 * _PIECE)
-    sides = traffic_stream(seed).integers(2, size=total // (2 * _PIECE) + 1, dtype=np.int8)
-    return np.asarray((2 * pairs + sides[pairs]) * _PIECE)
+    groups = starts // (_SHARES * _PIECE)
+    kept = traffic_stream(seed).integers(_SHARES, size=total // (_SHARES * _PIECE) + 1)
+    return np.asarray((_SHARES * groups + kept[groups]) * _PIECE)
 
 
 def replay_environment(name: str, traffic: Traffic, options: TrafficOptions) -> Replay:
