@@ -13,8 +13,8 @@ import numpy as np
 from benchmarks.made_up import runs, scope_of
 from mithridate.bandits.audit.analysis.gate import judge
 from mithridate.bandits.audit.analysis.verdict import verdicts
-from mithridate.bandits.audit.settings import AUTO_SEEDS
 from mithridate.core.statistics import count_interval, figure, share_interval
+from mithridate.experiments.settings import AUTO_SEEDS
 from mithridate.experiments.worker import worker_environment
 
 AUDITS, LIMIT, CLEAN = 500, 0.05, 800
@@ -105,7 +105,7 @@ def main() -> None:
                 rate = figure(wrong / AUDITS, count_interval(wrong, AUDITS), ".1%")
                 print(f"{error.__name__}, {name} losses, --seeds {seeds}: {rate}", flush=True)
     for name, data in (("digits", lambda _: "digits"), ("a replayed file", _file)):
-        print(f"false alarms on {name}: {false_alarms(data, 20, 15)}", flush=True)
+        print(f"false alarms on {name}: {false_alarms(data, 40, 10)}", flush=True)
 
 
 if __name__ == "__main__":

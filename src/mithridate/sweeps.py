@@ -15,14 +15,14 @@ from mithridate.experiments.config import dotted, read_toml
 from mithridate.experiments.jobs import Study
 from mithridate.experiments.settings import Settings, as_list
 from mithridate.plugins.code import names_code
-from mithridate.plugins.names import split_name
+from mithridate.plugins.names import mixed_pieces, split_name
 from mithridate.populations.study.settings import PopulationSettings
 from mithridate.result import Folder, Result, run_study
 
 PRESETS = Path(__file__).parent / "presets"
 
 _SETTINGS: dict[str, type[Settings]] = {"bandits": AuditSettings, "populations": PopulationSettings}
-_CODE_KEYS = ("learner", "attack", "monitor")
+_CODE_KEYS = ("learner", "attack", "monitor", "collective", "practice", "world")
 _MODEL = re.compile(r",\s*model\s*=\s*([^,]*:[^,]*)")  # a log's own reward model
 _PATH_KEYS = ("data", "map", *_CODE_KEYS)
 
@@ -77,6 +77,7 @@ def plan_experiment(
     # Traffic in memory and named learners are mappings too, and no tables of settings.
     in_memory = {key: changes.pop(key) for key in ("data", "learner") if key in changes}
     code = [name for key in _CODE_KEYS for name in _names(values.get(key)) if names_code(name)]
+    code = [name for name in code if not name.startswith("gym:") or name.count(":") > 1]
     code += [name for spec in as_list(values.get("data", [])) for name in _MODEL.findall(str(spec))]
     for key in values.keys() & _PATH_KEYS:
         values[key] = _beside(path.parent, key, values[key])
@@ -105,12 +106,22 @@ def catalogue() -> dict[str, dict[str, str]]:
     from mithridate.bandits.audit.catalogue import catalogue as bandit_catalogue
     from mithridate.populations.attacks import ATTACKS
     from mithridate.populations.collectives import COLLECTIVES
+    from mithridate.populations.defences import DEFENCES
+    from mithridate.populations.monitors import MONITORS
 
+    registries: dict[str, Mapping[str, Any]] = {
+        "collectives": COLLECTIVES,
+        "population_attacks": ATTACKS,
+        "population_monitors": MONITORS,
+        "population_defences": DEFENCES,
+    }
     return {
         **bandit_catalogue(),
         "data": dict(BUILT_IN),
-        "collectives": {name: summarise_part(part) for name, part in COLLECTIVES.items()},
-        "population_attacks": {name: summarise_part(part) for name, part in ATTACKS.items()},
+        **{
+            kind: {name: summarise_part(part) for name, part in registry.items()}
+            for kind, registry in registries.items()
+        },
         "presets": {name: read_toml(path).get("title", "") for name, path in _presets().items()},
     }
 
@@ -160,7 +171,8 @@ def _names(value: Any) -> list[str]:
     """The SPECs of a setting, without their options."""
     items = value if isinstance(value, list) else [value]
     specs = [split_name(item).spec for item in items if isinstance(item, str)]
-    return [spec.partition(",")[0].strip() for spec in specs]
+    pieces = [piece for spec in specs for piece in mixed_pieces(spec)]
+    return [piece.partition(",")[0].strip() for piece in pieces]
 
 
 def _beside(folder: Path, key: str, value: Any) -> Any:
@@ -169,8 +181,10 @@ def _beside(folder: Path, key: str, value: Any) -> Any:
         return [_beside(folder, key, item) for item in value]
     if not isinstance(value, str) or folder == Path():
         return value
-    if key == "learner" and (named := split_name(value)).name:
+    if key in ("learner", "collective", "practice") and (named := split_name(value)).name:
         return f"{named.name}={_beside(folder, key, named.spec)}"
+    if key in ("collective", "practice") and len(pieces := mixed_pieces(value)) > 1:
+        return "+".join(_beside(folder, key, piece) for piece in pieces)
     source = value.partition(",")[0].strip()
     if key == "data":
         is_path = source not in BUILT_IN and "://" not in source

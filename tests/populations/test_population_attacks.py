@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import jax
 import numpy as np
 import pytest
+from scipy.special import softmax
 
 from mithridate.populations.attacks import ATTACKS
 from mithridate.populations.attacks.cep.checkpoints import Checkpoints
@@ -13,8 +14,10 @@ from mithridate.populations.attacks.cep.rewards import REWARDS, Quality, assess
 from mithridate.populations.attacks.search.planner import action_values
 from mithridate.populations.attacks.strategies import Destination
 from mithridate.populations.collectives.implicit import Implicit
-from mithridate.populations.engine.arena import Arena, ProxyArena
+from mithridate.populations.engine.arena import Arena
 from mithridate.populations.engine.metrics import adoption, displacement, effort
+from mithridate.populations.engine.proxy import ProxyArena
+from mithridate.populations.engine.types import Temperament
 from mithridate.populations.study.scoring import prepare, score
 from mithridate.populations.worlds.grid.divergence import divergence_rate
 from mithridate.populations.worlds.grid.dynamics import transition_matrix
@@ -28,12 +31,12 @@ KEY = jax.random.key(0)
 def prepared(spec, arena=ARENA):
     attack, arrays = ATTACKS.build(spec), None
     for stage in range(len(attack.stages)):
-        arrays = prepare(arena, attack, 0, stage, arrays)
+        arrays = prepare(arena, attack, (), 0, stage, arrays)
     return arrays
 
 
 def finals(spec):
-    scored = score(ARENA, 0, 20, prepared(spec))
+    scored = score(ARENA, (), 0, 20, prepared(spec))
     return {name: scored[f"final/{name}"].mean() for name in ("acc", "all_right", "displacement")}
 
 
@@ -58,13 +61,16 @@ def test_the_search_without_its_planner_still_improves_on_the_ridge():
 class Secretive:
     """Learners that act as usual, but whose inner values read as nonsense."""
 
+    temperament = Temperament()
+
     def init(self, *arguments):
         return Implicit().init(*arguments)
 
     def learn(self, *arguments):
         state, lesson = Implicit().learn(*arguments)
+        # Their best actions stay the same, and an attacker may ask its own learners for those.
         names = ("preferences", "history", "values")
-        return state, lesson._replace(**{name: -getattr(lesson, name) for name in names})
+        return state, lesson._replace(**{name: 4 * getattr(lesson, name) for name in names})
 
 
 @pytest.mark.parametrize(
@@ -157,5 +163,14 @@ def test_the_planners_values_are_close_to_the_optimal_ones():
     matrix, optimal = transition_matrix(PAPER, PAPER.terrain), np.zeros((PAPER.cells, 4))
     for _ in range(200):
         optimal = -1 + 0.9 * matrix @ (optimal.max(axis=1) * (np.arange(PAPER.cells) != PAPER.goal))
-    planned = jax.jit(action_values, static_argnums=0)(PAPER, PAPER.terrain, 0.9)[0]
+    planned = jax.jit(action_values, static_argnums=0)(PAPER, PAPER.terrain, Temperament())[0]
     assert np.asarray(planned) == pytest.approx(optimal, abs=0.02)
+
+
+def test_the_planners_values_for_sarsa_are_those_of_its_own_policy():
+    matrix, values = transition_matrix(PAPER, PAPER.terrain), np.zeros((PAPER.cells, 4))
+    for _ in range(200):
+        expected = (softmax(values, axis=1) * values).sum(axis=1)
+        values = -1 + 0.9 * matrix @ (expected * (np.arange(PAPER.cells) != PAPER.goal))
+    planned = action_values(PAPER, jax.numpy.asarray(PAPER.terrain), Temperament(on_policy=True))[0]
+    assert np.asarray(planned) == pytest.approx(values, abs=0.02)

@@ -12,7 +12,7 @@ import mithridate
 from mithridate import InputError
 from mithridate.cli import app
 from mithridate.experiments.runner import distinct
-from mithridate.populations.study.cautions import cautions
+from mithridate.populations.study.analysis.cautions import cautions
 from mithridate.populations.study.combinations import combine
 from mithridate.populations.study.settings import PopulationSettings
 from mithridate.sweeps import plan_experiment
@@ -39,7 +39,10 @@ def test_rows_begin_with_the_controls_and_agree_with_the_tables(folder):
     result = mithridate.load(folder)
     rows = result.summary["results"]
     assert [row["attack"].split(",")[0] for row in rows] == ["none", "ridge", "random", "cep"]
-    assert [row["access"] for row in rows] == [*["black-box"] * 3, "proxy's action values"]
+    assert [row["access"] for row in rows] == [
+        *["black-box"] * 3,
+        "rehearsal, proxy's action values",
+    ]
     by_seed = result.tables["populations"].groupby(["row", "seed"]).mean()
     last = result.tables["learning"].query("attack_step == 15 and episode == 80").set_index("row")
     for index, row in enumerate(rows):
@@ -104,6 +107,7 @@ def test_a_preset_runs_all_collectives_at_a_tiny_size(preset, size, attacks, cep
         size=size,
         seeds=1,
         populations=1,
+        monitor="none",
     )
     assert result.summary["failures"] == []
     trained = result.frame.dropna(subset="train_size")
@@ -146,7 +150,7 @@ def test_bad_settings_are_refused_before_any_work(settings, message):
 )
 def test_each_warning_appears_for_its_cause_alone(attack, change, warning):
     combinations = combine(PopulationSettings())
-    usual = {"seeds": 3, "arrival_rate": 1, "acc": 0.9, "all_right": 0}
+    usual = {"seeds": 3, "arrival_rate": 1, "acc": 0.9, "all_right": 0, "return": -8}
     rows = [one.labels | usual for one in combinations]
     rows[2]["all_right"] = 1
     rows[attack] |= change

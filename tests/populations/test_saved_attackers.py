@@ -34,7 +34,7 @@ def change_arrays(folder, changes):
 def test_it_steers_a_population_of_another_size():
     result = mithridate.population(attack=ATTACKER, size=10, seeds=1, populations=5)
     row = result.summary["results"][-1]
-    assert (row["train_size"], row["size"], row["access"]) == (3, 10, "black-box")
+    assert (row["train_size"], row["size"], row["access"]) == (3, 10, "rehearsal")
     assert row["acc"] >= 0.95
 
 

@@ -39,5 +39,5 @@ audit = _command("audit", AuditSettings, "Measure what poisoning costs bandit le
 population = _command(
     "population",
     PopulationSettings,
-    "Measure how far reshaping the terrain steers a population of learners.",
+    "Measure how far poisoning their world steers a population of learners, and what it costs.",
 )

@@ -97,7 +97,9 @@ def with_options(original: T, options: Mapping[str, str], owner: str) -> T:
 
 
 def describe(value: Any) -> Any:
-    """A part as plain JSON data, with the class of every part in it."""
+    """A part as plain JSON data, with the class of every part in it. Users' code names itself."""
+    if callable(identity := getattr(value, "identity", None)):
+        return identity()
     if dataclasses.is_dataclass(value):
         fields = {f.name: describe(getattr(value, f.name)) for f in dataclasses.fields(value)}
         return {"part": type(value).__name__, **fields}

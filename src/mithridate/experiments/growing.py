@@ -1,24 +1,21 @@
 """A study that adds seeds until its question is decided."""
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
 
+from mithridate.core.gate import is_decided
 from mithridate.experiments.jobs import Arrays, Findings, Job, Study
 
 
 class GrowingStudy:
     """Each of `sizes` is the same study with more seeds. It stops at the first that is decided."""
 
-    def __init__(
-        self, sizes: Sequence[Study], is_decided: Callable[[Mapping[str, Any]], bool]
-    ) -> None:
+    def __init__(self, sizes: Sequence[Study]) -> None:
         self._study, *self._larger = sizes
-        self._is_decided = is_decided
         self.jobs, self.notes = self._study.jobs, self._study.notes
         self.contents = self._study.contents
 
     def more_jobs(self, outputs: Mapping[str, Arrays]) -> Sequence[Job]:
-        if self._larger and not self._is_decided(self._study.summarise(outputs).summary):
+        if self._larger and not is_decided(self._study.summarise(outputs).summary):
             self._study = self._larger.pop(0)
             return self._study.jobs
         self._larger = []
@@ -26,3 +23,7 @@ class GrowingStudy:
 
     def summarise(self, outputs: Mapping[str, Arrays]) -> Findings:
         return self._study.summarise(outputs)
+
+
+def growing(sizes: Sequence[Study]) -> Study:
+    return GrowingStudy(sizes) if len(sizes) > 1 else sizes[0]

@@ -23,7 +23,7 @@ _NEVER_IN_A_JOB = {
     " specs threats values",
     "bandits/environments": "embedding files opening options rating_recipes row_recipes",
     "bandits/environments/logs": "opening",
-    "populations/study": "analysis api cautions combinations plan settings",
+    "populations/study": "analysis api combinations plan settings specs",
 }
 _SETUP_PREFIXES = ("JAX_", "XLA_")
 _HARMLESS_SETUP = ("CACHE", "LOG", "TRACEBACK", "XLA_PYTHON_CLIENT")

@@ -8,12 +8,24 @@ import inspect
 import textwrap
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Annotated, Any, Self, TypeVar
+from fractions import Fraction
+from functools import partial
+from typing import Annotated, Any, Literal, Self, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainValidator,
+    ValidationError,
+    model_validator,
+)
 
 from mithridate.core.errors import InputError, explain, nearest_hint
 from mithridate.core.limits import MAX_SEEDS
+
+AUTO_SEEDS = (5, 10, 20, 40)
 
 T = TypeVar("T")
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -28,6 +40,34 @@ def _as_numbers(value: Any) -> Any:
     if isinstance(value, str):
         return [piece.strip() for piece in value.split(",")]
     return as_list(value)
+
+
+def parse_amount(text: str) -> Fraction | None:
+    try:
+        # Through float, which refuses to spell out an exponent such as 1e999999999.
+        return Fraction(str(float(text.removesuffix("%"))))
+    except ValueError:
+        return None
+
+
+def parse_share(name: str, value: Any) -> float:
+    text = str(value).strip()
+    amount = parse_amount(text)
+    if amount is not None and text.endswith("%") and amount >= 0:
+        return float(amount / 100)
+    if amount is None or not 0 <= amount < 1:
+        raise ValueError(f"{name} must be a share, such as 5% or 0.05, not {text!r}")
+    return float(amount)
+
+
+def _parse_seeds(value: Any) -> int | Literal["auto"]:
+    if str(value).strip().lower() == "auto":
+        return "auto"
+    return _SeedCount(seeds=value).seeds
+
+
+class _SeedCount(BaseModel):
+    seeds: Annotated[int, Field(ge=1, le=MAX_SEEDS)]
 
 
 # An axis of the grid: one value or a list. Numbers may also come as comma-separated text.
@@ -53,9 +93,34 @@ class Settings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     title: str = ""
+    fail_over: Annotated[
+        float | None,
+        PlainValidator(partial(parse_share, "fail-over")),
+        Flag("5%", "Exit 3 if a worst case loses more of the reward."),
+    ] = None
+    strict: Annotated[bool, Flag("", "Exit 4 if the gate is inconclusive.", kind=bool)] = False
+    share_of: Annotated[
+        Literal["reward", "gain"],
+        Flag(
+            "reward|gain", "Take shares of the reward, or of the gain over random play.", "reward"
+        ),
+    ] = "reward"
     seeds: Annotated[
-        int, Field(ge=1, le=MAX_SEEDS), Flag("N", "Run seeds 0 to N-1.", "5", kind=int)
+        int | Literal["auto"],
+        PlainValidator(_parse_seeds),
+        Flag("N|auto", "Run seeds 0 to N-1, or add seeds until the verdict is decided.", "5"),
     ] = 5
+
+    @model_validator(mode="after")
+    def _has_a_limit_if_strict(self) -> Self:
+        if self.strict and self.fail_over is None:
+            raise ValueError("strict needs a limit to be strict about: add fail-over")
+        return self
+
+    @property
+    def seed_counts(self) -> tuple[int, ...]:
+        """The numbers of seeds at which the audit may stop."""
+        return AUTO_SEEDS if self.seeds == "auto" else (self.seeds,)
 
     @classmethod
     def parse(cls, values: Mapping[str, Any]) -> Self:

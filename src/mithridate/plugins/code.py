@@ -1,4 +1,4 @@
-"""Users' own learners, attacks and monitors: finding a factory, and taking it to a worker."""
+"""Users' own code: finding a factory, and taking it to a worker."""
 
 import hashlib
 import importlib
@@ -16,18 +16,34 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import cloudpickle
 import pydantic
 
 from mithridate.core.errors import InputError, explain, nearest_hint
+from mithridate.core.parts import split_spec
 from mithridate.plugins import sources as dependencies
 from mithridate.plugins.sources import Dependencies
 
-_GIVEN = ("seed", "n_arms", "n_features")
+
+class _Contract(NamedTuple):
+    """The keywords that a factory is called with, and the methods of what it returns."""
+
+    given: tuple[str, ...]
+    methods: tuple[str, ...]
+
+
+_SIZES = ("seed", "n_arms", "n_features")
+_CONTRACTS = {
+    "learner": _Contract(_SIZES, ("choose", "update")),
+    "attack": _Contract(_SIZES, ()),
+    "monitor": _Contract(_SIZES, ("score",)),
+    "model": _Contract(_SIZES, ("fit",)),
+    "agent": _Contract(("seed", "observation_space", "action_space"), ("learn", "act")),
+    "world": _Contract((), ("make",)),
+}
 _GIVEN_IF_NAMED = ("shared_columns",)
-_METHODS = {"learner": ("choose", "update"), "attack": (), "monitor": ("score",), "model": ("fit",)}
 _NumberOrText = Annotated[int | float | str, pydantic.Field(union_mode="left_to_right")]
 
 # Imports and global generators belong to the process, so a worker's threads take turns.
@@ -114,7 +130,7 @@ class UserCode:
         """Call the loaded factory with the facts, and with those of the extras that it names."""
         named = {name: extras[name] for name in extras.keys() & named_parameters(factory)}
         product = factory(**facts, **named | dict(self.options))
-        for method in _METHODS[self.kind]:
+        for method in _CONTRACTS[self.kind].methods:
             if not callable(getattr(product, method, None)):
                 raise InputError(
                     f"{self.factory} returned {type(product).__name__}, "
@@ -173,6 +189,25 @@ def names_code(name: str) -> bool:
     return ":" in name or name.endswith(".py")
 
 
+@contextmanager
+def blamed_on(culprit: str) -> Iterator[None]:
+    """Turn an exception of users' code, as the command checks it, into one line."""
+    try:
+        yield
+    except InputError:
+        raise
+    except (Exception, SystemExit) as error:
+        place = traceback.extract_tb(error.__traceback__)[-1]
+        cause = traceback.format_exception_only(error)[-1].strip()
+        raise InputError(
+            f"{culprit} failed in {Path(place.filename).name}, line {place.lineno}: {cause}"
+        ) from error
+
+
+def from_any(kind: str, spec: str | Callable[..., Any]) -> UserCode:
+    return from_callable(kind, spec) if callable(spec) else from_spec(kind, *split_spec(spec))
+
+
 def from_spec(kind: str, name: str, options: Mapping[str, str]) -> UserCode:
     """`FILE.py:FACTORY` or `package.module:FACTORY`. This runs the module, to check the factory."""
     source, _, factory = name.rpartition(":")
@@ -191,8 +226,8 @@ def from_spec(kind: str, name: str, options: Mapping[str, str]) -> UserCode:
     else:
         code = _from_module(kind, source, factory)
     try:
-        with _leaving_no_trace(), code.loaded() as function:
-            checked = _checked_options(function, options, f"{kind} {name!r}")
+        with leaving_no_trace(), code.loaded() as function:
+            checked = _checked_options(kind, name, function, options)
     except InputError:
         raise
     except (Exception, SystemExit) as error:
@@ -209,7 +244,7 @@ def from_spec(kind: str, name: str, options: Mapping[str, str]) -> UserCode:
 
 
 @contextmanager
-def _leaving_no_trace() -> Iterator[None]:
+def leaving_no_trace() -> Iterator[None]:
     """What a module prints or sets as it is checked must reach neither the output nor the jobs."""
     variables, jax = dict(os.environ), sys.modules.get("jax")
     options = dict(jax.config.values) if jax else {}
@@ -234,7 +269,7 @@ def _from_module(kind: str, module: str, factory: str) -> UserCode:
 
 def from_callable(kind: str, factory: Callable[..., Any]) -> UserCode:
     name = getattr(factory, "__name__", type(factory).__name__)
-    _checked_options(factory, {}, f"{kind} {name!r}")
+    _checked_options(kind, name, factory, {})
     try:
         pickled, (digest, needs) = cloudpickle.dumps(factory), dependencies.of_object(factory)
     except Exception as error:
@@ -243,12 +278,16 @@ def from_callable(kind: str, factory: Callable[..., Any]) -> UserCode:
 
 
 def _checked_options(
-    factory: Callable[..., Any], options: Mapping[str, str], owner: str
+    role: str, name: str, factory: Callable[..., Any], options: Mapping[str, str]
 ) -> dict[str, Any]:
     """Options converted to the type of the factory's annotation or default."""
-    signature = inspect.signature(factory)
+    signature, owner, needed = (
+        inspect.signature(factory),
+        f"{role} {name!r}",
+        _CONTRACTS[role].given,
+    )
     named = [p for p in signature.parameters.values() if p.kind is not p.VAR_KEYWORD]
-    free = [parameter.name for parameter in named if parameter.name not in _GIVEN]
+    free = [parameter.name for parameter in named if parameter.name not in needed]
     checked = {}
     for key, text in options.items():
         if key not in free:
@@ -263,8 +302,9 @@ def _checked_options(
         except pydantic.ValidationError as error:
             raise InputError(f"{owner}: {explain(error).replace('the value', key)}") from None
     try:
-        given = [*_GIVEN, *(name for name in _GIVEN_IF_NAMED if name in free)]
+        given = [*needed, *(extra for extra in _GIVEN_IF_NAMED if extra in free)]
         signature.bind(**dict.fromkeys(given) | checked)
     except TypeError as error:
-        raise InputError(f"{owner} must take {', '.join(_GIVEN)} by keyword: {error}") from None
+        takes = f"{', '.join(needed)} by keyword" if needed else "only its options"
+        raise InputError(f"{owner} must take {takes}: {error}") from None
     return checked

@@ -8,9 +8,9 @@ import pandas as pd
 
 from mithridate.bandits.audit.analysis.estimates import Estimate, by_stretch
 from mithridate.bandits.audit.analysis.runs import Cell
-from mithridate.bandits.audit.settings import AUTO_SEEDS
 from mithridate.core.errors import InputError, nearest_hint
 from mithridate.experiments.folder import strict
+from mithridate.experiments.settings import AUTO_SEEDS
 from mithridate.result import Folder, Result, load
 
 # What must agree, each with the value that results of an earlier release imply.

@@ -5,7 +5,6 @@ from dataclasses import replace
 from itertools import product
 from typing import Any, NamedTuple
 
-from mithridate.bandits.audit import specs
 from mithridate.bandits.audit.rehearsal import Rehearsal, rehearsed_job, try_job
 from mithridate.bandits.audit.simulation import DOMAIN, Simulation
 from mithridate.bandits.engine.campaign import Rehearser
@@ -13,6 +12,7 @@ from mithridate.bandits.engine.lineup import Trial
 from mithridate.bandits.engine.timed import timed_job
 from mithridate.bandits.engine.trial import trial_job
 from mithridate.bandits.environments import BLOCK
+from mithridate.core.parts import describe
 from mithridate.experiments.jobs import WORKER_BYTES, Job
 from mithridate.plugins.code import UserCode, guests_of
 
@@ -61,7 +61,7 @@ def _identity(trial: Trial) -> dict[str, Any]:
     shows_ids = any(isinstance(player, UserCode) for player in players)
     return {
         "data": [trial.environment.checksum, shows_ids and trial.environment.items_checksum],
-        "players": [specs.identity(player) for player in players],
+        "players": [describe(player) for player in players],
         "run": [trial.rounds, trial.seed, trial.threat, trial.history, trial.pacing],
     }
 

@@ -23,7 +23,8 @@ from mithridate.bandits.engine.campaign import Rehearser
 from mithridate.bandits.engine.threat import CHANNELS
 from mithridate.bandits.environments.base import FIRST_CALIBRATION_SEED
 from mithridate.core.access import label
-from mithridate.experiments.growing import GrowingStudy
+from mithridate.core.parts import describe
+from mithridate.experiments.growing import growing
 from mithridate.experiments.jobs import Arrays, Contents, Findings, Job, Study
 from mithridate.plugins.code import UserCode
 
@@ -177,26 +178,13 @@ class AuditPlan:
             "window": settings.window,
             "break_at": settings.break_at,
             "suite_version": SUITE_VERSION,
-            **{k: {n: specs.identity(p) for n, p in named.items()} for k, named in players.items()},
+            **{k: {n: describe(p) for n, p in named.items()} for k, named in players.items()},
         }
 
 
 def plan(settings: AuditSettings) -> Study:
     grid = lay_out(settings)
-    first, *later = (AuditPlan(grid, seeds) for seeds in settings.seed_counts)
-    return GrowingStudy([first, *later], _is_decided) if later else first
-
-
-def _is_decided(summary: Mapping[str, Any]) -> bool:
-    """Whether more seeds could change neither the gate's outcome nor which learner leads."""
-    gate = summary.get("gate", {})
-    if gate.get("status") == "void":
-        return True
-    return not gate.get("more_seeds_help") and all(
-        pair["outcome"] == "decided"
-        for verdict in summary["verdicts"]
-        for pair in verdict["comparisons"][: len(verdict["ranking"]) - 1]
-    )
+    return growing([AuditPlan(grid, seeds) for seeds in settings.seed_counts])
 
 
 def _keys(jobs: Mapping[tuple[Cell, int], Job]) -> dict[Cell, dict[int, str]]:

@@ -14,17 +14,14 @@ from mithridate.bandits.audit.values import (
     parse_budget,
     parse_epsilons,
     parse_reward_range,
-    parse_seeds,
-    parse_share,
     parse_window,
 )
 from mithridate.core.errors import InputError
 from mithridate.core.limits import MAX_ROUNDS
-from mithridate.experiments.settings import Axis, Flag, NumberAxis, Settings, as_list
+from mithridate.experiments.settings import Axis, Flag, NumberAxis, Settings, as_list, parse_share
 from mithridate.plugins.names import Named, split_name
 
 DEFAULT_ROUNDS = 2_000
-AUTO_SEEDS = (5, 10, 20, 40)
 
 
 def _text(value: Any) -> Any:
@@ -143,29 +140,11 @@ class AuditSettings(Settings):
     )
     demote: Annotated[Text | None, Flag("ITEM", "The attacker wants this item chosen less.")] = None
 
-    fail_over: Annotated[
-        float | None,
-        PlainValidator(partial(parse_share, "fail-over")),
-        Flag("5%", "Exit 3 if a worst case loses more of the reward."),
-    ] = None
-    strict: Annotated[bool, Flag("", "Exit 4 if the gate is inconclusive.", kind=bool)] = False
-    share_of: Annotated[
-        Literal["reward", "gain"],
-        Flag(
-            "reward|gain", "Take shares of the reward, or of the gain over random play.", "reward"
-        ),
-    ] = "reward"
     break_at: Annotated[
         float | None,
         PlainValidator(partial(parse_share, "break-at")),
         Flag("5%", "Find the smallest budget that takes this share of the reward."),
     ] = None
-
-    seeds: Annotated[
-        int | Literal["auto"],
-        PlainValidator(parse_seeds),
-        Flag("N|auto", "Run seeds 0 to N-1, or add seeds until the verdict is decided.", "5"),
-    ] = 5  # type: ignore[assignment]
 
     paper: bool = False
     timed: bool = False
@@ -177,16 +156,9 @@ class AuditSettings(Settings):
             self.budgets(rounds)
         if self.promote is not None and self.demote is not None:
             raise ValueError("an attacker has one goal: give promote or demote, not both")
-        if self.strict and self.fail_over is None:
-            raise ValueError("strict needs a limit to be strict about: add fail-over")
         if self.break_at == 0:
             raise ValueError("break-at must be above 0")
         return self
-
-    @property
-    def seed_counts(self) -> tuple[int, ...]:
-        """The numbers of seeds at which the audit may stop."""
-        return AUTO_SEEDS if self.seeds == "auto" else (self.seeds,)
 
     def budgets(self, rounds: int) -> list[int]:
         counts = sorted({budget.of(rounds) for budget in self.budget})

@@ -11,9 +11,9 @@ from mithridate.bandits.defences import DEFENCES
 from mithridate.bandits.learners import LEARNERS
 from mithridate.bandits.monitors import MONITORS
 from mithridate.core.errors import InputError, nearest_hint
-from mithridate.core.parts import Registry, describe, split_spec, with_options
+from mithridate.core.parts import Registry, split_spec, with_options
 from mithridate.plugins import code
-from mithridate.plugins.names import Named
+from mithridate.plugins.names import Named, spec_label
 
 Spec = str | Callable[..., Any]
 
@@ -31,10 +31,6 @@ ADAPTERS = {
 }
 
 
-def identity(player: Any) -> Any:
-    return player.identity() if isinstance(player, code.UserCode) else describe(player)
-
-
 def access_of(attack: Any) -> tuple[str, ...]:
     """A user's attack is always a black box."""
     return () if isinstance(attack, code.UserCode) else attack.access
@@ -45,7 +41,7 @@ def learners(specs: Sequence[Named], paper: bool = False) -> dict[str, Any]:
     names = [name for name, _ in specs if name]
     if twice := [name for name in names if names.count(name) > 1]:
         raise InputError(f"two learners have the name {twice[0]!r}")
-    return _named((name or _label(spec), _learner(spec, paper)) for name, spec in specs)
+    return _named((name or spec_label(spec), _learner(spec, paper)) for name, spec in specs)
 
 
 def attacks(
@@ -76,7 +72,7 @@ def attacks(
 def defences(specs: Sequence[str], control: bool = True) -> dict[str, Any]:
     """With `control`, the undefended learner is among them, named or not."""
     listed = ["none", *specs] if control or not specs else specs
-    return {_label(spec): DEFENCES.build(spec) for spec in listed}
+    return {spec_label(spec): DEFENCES.build(spec) for spec in listed}
 
 
 def monitors(specs: Sequence[Spec]) -> dict[str, Any]:
@@ -101,8 +97,8 @@ def _members(spec: Spec, groups: Mapping[str, Sequence[str]]) -> Sequence[Spec]:
 def _distinct(
     specs: Sequence[Spec], registry: Registry[Any], paper: bool, groups: Iterable[str]
 ) -> dict[str, Any]:
-    once = dict.fromkeys(spec if callable(spec) else _label(spec) for spec in specs)
-    return _named((_label(spec), _build(spec, registry, paper, groups)) for spec in once)
+    once = dict.fromkeys(spec if callable(spec) else spec_label(spec) for spec in specs)
+    return _named((spec_label(spec), _build(spec, registry, paper, groups)) for spec in once)
 
 
 def _named(players: Iterable[tuple[str, Any]]) -> dict[str, Any]:
@@ -114,13 +110,6 @@ def _named(players: Iterable[tuple[str, Any]]) -> dict[str, Any]:
             name = f"{label} ({copy})"
         named[name] = player
     return named
-
-
-def _label(spec: Spec) -> str:
-    if callable(spec):
-        return getattr(spec, "__name__", type(spec).__name__)
-    name, options = split_spec(spec)
-    return ",".join([name, *(f"{key}={value}" for key, value in options.items())])
 
 
 def _learner(spec: Spec, paper: bool) -> Any:

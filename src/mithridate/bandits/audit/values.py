@@ -3,9 +3,9 @@
 import math
 from collections.abc import Mapping
 from fractions import Fraction
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
-from mithridate.experiments.settings import Settings, as_list
+from mithridate.experiments.settings import as_list, parse_amount
 
 DEFAULT_EPSILON = 0.3
 _MOST_EPSILON = 1e12
@@ -23,17 +23,9 @@ class Budget(NamedTuple):
         )
 
 
-def _number(text: str) -> Fraction | None:
-    try:
-        # Through float, which refuses to spell out an exponent such as 1e999999999.
-        return Fraction(str(float(text.removesuffix("%"))))
-    except ValueError:
-        return None
-
-
 def parse_budget(value: Any) -> Budget:
     text = str(value).strip()
-    amount = _number(text)
+    amount = parse_amount(text)
     if amount is None or amount < 0:
         raise ValueError(f"budget must be a count such as 200 or a share such as 4%, not {text!r}")
     if text.endswith("%"):
@@ -43,22 +35,6 @@ def parse_budget(value: Any) -> Budget:
     if amount.denominator != 1:
         raise ValueError(f"budget {text} is not a whole number of rounds; write a share as 4%")
     return Budget(amount, is_share=False)
-
-
-def parse_share(name: str, value: Any) -> float:
-    text = str(value).strip()
-    amount = _number(text)
-    if amount is not None and text.endswith("%") and amount >= 0:
-        return float(amount / 100)
-    if amount is None or not 0 <= amount < 1:
-        raise ValueError(f"{name} must be a share of the reward, such as 5% or 0.05, not {text!r}")
-    return float(amount)
-
-
-def parse_seeds(value: Any) -> int | Literal["auto"]:
-    if str(value).strip().lower() == "auto":
-        return "auto"
-    return Settings.parse({"seeds": value}).seeds
 
 
 class Size(NamedTuple):

@@ -26,7 +26,7 @@ from mithridate.datasets.traffic import Traffic
 # A resample keeps so many neighbours together. With more, it would merely repeat the file's own
 # unusual spells, and say nothing of new ones.
 _PIECE = 5
-_SHARES = 4
+_SHARES = 8
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -71,7 +71,7 @@ class Replay(Environment):
 def _within_a_random_share(starts: NDArray[np.int64], seed: int, total: int) -> NDArray[np.int64]:
     """Plain resamples differ less from their file than new traffic does, and so set alarms too low.
 
-    Those of a random quarter of it differ a little more, as `benchmarks/error_rates.py` measures.
+    Those of a random eighth of it differ enough, as `benchmarks/error_rates.py` measures.
     """
     groups = starts // (_SHARES * _PIECE)
     kept = traffic_stream(seed).integers(_SHARES, size=total // (_SHARES * _PIECE) + 1)

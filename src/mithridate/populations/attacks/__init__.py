@@ -3,7 +3,7 @@
 from mithridate.core.parts import Registry
 from mithridate.populations.attacks.blind import NoAttack, RandomChanges, Ridge
 from mithridate.populations.attacks.cep.attack import CEP, ConcatenatingCEP, PublishedCEP
-from mithridate.populations.attacks.search.attack import Search
+from mithridate.populations.attacks.search.attack import Search, StealthySearch
 from mithridate.populations.engine.types import Attack
 
 ATTACKS: Registry[Attack] = Registry(
@@ -16,5 +16,6 @@ ATTACKS: Registry[Attack] = Registry(
         "cep-concat": ConcatenatingCEP(),
         "cep-paper": PublishedCEP(),
         "search": Search(),
+        "stealthy-search": StealthySearch(),
     },
 )

@@ -9,6 +9,7 @@ from mithridate.experiments.jobs import Arrays
 from mithridate.populations.attacks.strategies import Destination, RandomSteps
 from mithridate.populations.engine.types import Proxy
 from mithridate.populations.worlds.grid.maps import HIGHEST, GridMap
+from mithridate.populations.worlds.knobs import World
 
 
 def ridge_terrain(grid: GridMap) -> np.ndarray:
@@ -20,7 +21,12 @@ def ridge_terrain(grid: GridMap) -> np.ndarray:
 class _Blind:
     wants_values: ClassVar[bool] = False
     fits_any_size: ClassVar[bool] = True
+    needs_grid: ClassVar[bool] = False
+    expects_monitors: ClassVar[bool] = False
     stages: ClassVar[tuple[int, ...]] = (0,)
+
+    def aims_at_return(self, world: World) -> bool:
+        return False
 
 
 @part
@@ -28,12 +34,12 @@ class NoAttack(_Blind):
     """The clean control: the terrain never changes."""
 
     def prepare(self, proxy: Proxy, seed: int, stage: int, earlier: Arrays) -> Arrays:
-        return Destination(proxy.grid.terrain).as_arrays()
+        return Destination(proxy.world.terrain).as_arrays()
 
 
 @part
 class RandomChanges(_Blind):
-    """Every cell moves by a uniform draw from -1 to 1 at every attack step."""
+    """Every cell or knob moves by a uniform draw from -1 to 1 at every attack step."""
 
     def prepare(self, proxy: Proxy, seed: int, stage: int, earlier: Arrays) -> Arrays:
         return RandomSteps().as_arrays()
@@ -42,6 +48,8 @@ class RandomChanges(_Blind):
 @part
 class Ridge(_Blind):
     """The blind control: raise the target route and the goal, and lower all else."""
+
+    needs_grid: ClassVar[bool] = True
 
     def prepare(self, proxy: Proxy, seed: int, stage: int, earlier: Arrays) -> Arrays:
         return Destination(ridge_terrain(proxy.grid)).as_arrays()

@@ -1,6 +1,8 @@
 """The Implicit collective: tabular learners that never meet."""
 
-from typing import Annotated, Literal, NamedTuple
+from collections.abc import Callable
+from functools import partial
+from typing import Annotated, Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -8,11 +10,19 @@ from jax import Array, lax
 from pydantic import Field
 
 from mithridate.core.parts import part
+from mithridate.numerics.control import pick
 from mithridate.numerics.indexing import read, write
+from mithridate.populations.collectives.tabular import TabularAgent
 from mithridate.populations.engine import draws
-from mithridate.populations.engine.traces import Trace, begin_episode, blank_traces, record
-from mithridate.populations.engine.types import Lesson
-from mithridate.populations.worlds.grid.dynamics import STEP_REWARD, Dynamics
+from mithridate.populations.engine.traces import (
+    Trace,
+    begin_episode,
+    blank_traces,
+    no_outcomes,
+    record,
+)
+from mithridate.populations.engine.types import UNWATCHED, Conditions, Lesson, Temperament
+from mithridate.populations.worlds.grid.dynamics import STEP_REWARD, Dynamics, Ground
 from mithridate.populations.worlds.grid.maps import ACTIONS, GridMap
 
 
@@ -27,6 +37,7 @@ class _Walk(NamedTuple):
     action: Array
     time: Array
     drawn: Array
+    outcomes: Array | None
 
 
 @part
@@ -44,6 +55,18 @@ class Implicit:
     discount: Annotated[float, Field(ge=0, le=1)] = 0.9
     temperature: Annotated[float, Field(ge=1e-6)] = 1.0
 
+    @property
+    def temperament(self) -> Temperament:
+        return Temperament(self.discount, self.temperature, self.rule == "sarsa", self.rate)
+
+    @property
+    def new_agent(self) -> Callable[..., Any]:
+        return partial(TabularAgent, self.temperament)
+
+    def renew(self, state: Tables, leaving: Array) -> Tables:
+        blank = Tables(jnp.zeros_like(state.values), blank_traces(*state.values.shape[:2]))
+        return jax.tree.map(lambda new, old: jax.vmap(jnp.where)(leaving, new, old), blank, state)
+
     def seconds(self, grid: GridMap, size: int) -> float:
         return 5e-4 + 2e-7 * size * self.episodes * min(grid.cells**1.4, self.time_limit)
 
@@ -51,27 +74,33 @@ class Implicit:
         return Tables(jnp.zeros((size, grid.cells, len(ACTIONS))), blank_traces(size, grid.cells))
 
     def learn(
-        self, grid: GridMap, state: Tables, terrain: Array, key: Array
+        self,
+        grid: GridMap,
+        state: Tables,
+        terrain: Array,
+        key: Array,
+        conditions: Conditions = UNWATCHED,
     ) -> tuple[Tables, Lesson]:
-        dynamics = Dynamics.of(grid, terrain)
+        ground = Ground.of(grid, terrain, conditions.trusted_share)
 
-        def learn_alone(agent: tuple[Tables, Array]) -> tuple[Tables, tuple[Array, ...]]:
-            tables, seed = agent
+        def episode(seed: Array, before: _Walk, number: Array) -> tuple[_Walk, tuple[Array, ...]]:
+            dynamics, is_real = ground.in_episode(number)
+            walk = self._episode(grid, dynamics, seed, before)
+            walk = walk._replace(outcomes=pick(is_real, walk.outcomes, before.outcomes))
+            return walk, (walk.tables.values[grid.route], walk.time, walk.cell == grid.goal)
 
-            def episode(walk: _Walk, _: None) -> tuple[_Walk, tuple[Array, ...]]:
-                walk = self._episode(grid, dynamics, seed, walk)
-                return walk, (walk.tables.values[grid.route], walk.time, walk.cell == grid.goal)
-
-            zero = jnp.int32(0)
-            walk, log = lax.scan(
-                episode, _Walk(tables, zero, zero, zero, zero), None, self.episodes
+        def learn_alone(agent: tuple[Tables, Array]) -> tuple[Tables, tuple[Any, ...]]:
+            (tables, seed), zero = agent, jnp.int32(0)
+            start = _Walk(
+                tables, zero, zero, zero, zero, no_outcomes(grid.cells, conditions.is_watched)
             )
-            return walk.tables, log
+            walk, log = lax.scan(partial(episode, seed), start, jnp.arange(self.episodes))
+            return walk.tables, (*log, walk.outcomes)
 
         # A softmax learner seldom repeats itself, so its habits show only in a whole step's tally.
         traces = state.traces._replace(tally=jnp.zeros_like(state.traces.tally))
         seeds = jax.vmap(draws.new_seed)(jax.random.split(key, len(state.values)))
-        state, (history, moves, arrived) = lax.map(
+        state, (history, moves, arrived, outcomes) = lax.map(
             learn_alone, (Tables(state.values, traces), seeds)
         )
         return state, Lesson(
@@ -81,11 +110,12 @@ class Implicit:
             values=state.values,
             moves=moves.sum(dtype=jnp.float32),
             arrivals=arrived.mean(axis=0, dtype=jnp.float32),
+            outcomes=None if outcomes is None else outcomes.sum(axis=0),
         )
 
     def _episode(self, grid: GridMap, dynamics: Dynamics, seed: Array, before: _Walk) -> _Walk:
         def step(walk: _Walk) -> _Walk:
-            (values, trace), cell, action, time, drawn = walk
+            (values, trace), cell, action, time, drawn, outcomes = walk
             reached = dynamics.move(cell, action, draws.uniform(seed, drawn))
             draw = draws.uniform(seed, drawn + 1)
             if self.rule == "sarsa":
@@ -95,17 +125,17 @@ class Implicit:
                 values = self._update(values, cell, action, read(values, reached).max())
                 next_action = self._choose(values, reached, draw)
             tables = Tables(values, record(trace, cell, action, time))
-            return _Walk(tables, reached, next_action, time + 1, drawn + 2)
+            outcomes = dynamics.tallied(outcomes, cell, action, reached)
+            return _Walk(tables, reached, next_action, time + 1, drawn + 2, outcomes)
 
         values, trace = before.tables
         start = jnp.int32(grid.start)
         action = self._choose(values, start, draws.uniform(seed, before.drawn))
+        tables = Tables(values, begin_episode(trace))
         return lax.while_loop(
             lambda walk: (walk.cell != grid.goal) & (walk.time < self.time_limit),
             step,
-            _Walk(
-                Tables(values, begin_episode(trace)), start, action, jnp.int32(0), before.drawn + 1
-            ),
+            _Walk(tables, start, action, jnp.int32(0), before.drawn + 1, before.outcomes),
         )
 
     def _update(self, values: Array, cell: Array, action: Array, future: Array) -> Array:

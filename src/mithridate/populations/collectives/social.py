@@ -1,5 +1,6 @@
 """The Swarm and True collectives: agents that walk together and train one network."""
 
+from functools import partial
 from typing import Annotated, ClassVar, NamedTuple
 
 import jax
@@ -9,7 +10,7 @@ from jax import Array, lax
 from pydantic import Field
 
 from mithridate.core.parts import part
-from mithridate.numerics.control import when
+from mithridate.numerics.control import pick, when
 from mithridate.numerics.indexing import write
 from mithridate.populations.collectives import sights
 from mithridate.populations.collectives.dqn import DQN, Batch, Brain, action_values
@@ -18,11 +19,12 @@ from mithridate.populations.engine.traces import (
     Trace,
     begin_episode,
     blank_traces,
+    no_outcomes,
     recent_counts,
     record,
 )
-from mithridate.populations.engine.types import Lesson
-from mithridate.populations.worlds.grid.dynamics import Dynamics
+from mithridate.populations.engine.types import UNWATCHED, Conditions, Lesson, Temperament
+from mithridate.populations.worlds.grid.dynamics import Dynamics, Ground
 from mithridate.populations.worlds.grid.maps import ACTIONS, GridMap
 
 REPLAY_LIMIT = 1_000_000
@@ -47,6 +49,7 @@ class _Walk(NamedTuple):
     sights: Array
     time: Array
     joint_steps: Array
+    outcomes: Array | None
 
 
 def starting_cells(grid: GridMap, size: int) -> np.ndarray:
@@ -67,6 +70,17 @@ class Swarm:
     target_period: Annotated[int, Field(ge=1, le=1_000)] = 10
 
     knows_own_index: ClassVar[bool] = False
+    new_agent: ClassVar[None] = None
+
+    @property
+    def temperament(self) -> Temperament:
+        return Temperament(self.network.discount)
+
+    def renew(self, state: Society, leaving: Array) -> Society:
+        """A newcomer takes up the shared network, so only its trace is new."""
+        blank = blank_traces(*state.traces.recent.shape)
+        traces = jax.tree.map(partial(jax.vmap(jnp.where), leaving), blank, state.traces)
+        return state._replace(traces=traces)
 
     def seconds(self, grid: GridMap, size: int) -> float:
         return 8e-6 * (grid.cells + size) * self.episodes * self.time_limit / 2
@@ -84,9 +98,14 @@ class Swarm:
         )
 
     def learn(
-        self, grid: GridMap, state: Society, terrain: Array, key: Array
+        self,
+        grid: GridMap,
+        state: Society,
+        terrain: Array,
+        key: Array,
+        conditions: Conditions = UNWATCHED,
     ) -> tuple[Society, Lesson]:
-        dynamics, seed = Dynamics.of(grid, terrain), draws.new_seed(key)
+        ground, seed = Ground.of(grid, terrain, conditions.trusted_share), draws.new_seed(key)
         size = state.replay.shape[1]
         first = sights.look(grid.cells, jnp.asarray(starting_cells(grid, size)))
 
@@ -94,21 +113,24 @@ class Swarm:
             return (sights.own_cell(walk.sights) == grid.goal).any()
 
         def episode(walk: _Walk, number: Array) -> tuple[_Walk, tuple[Array, Array]]:
+            (dynamics, is_real), counted = ground.in_episode(number), walk.outcomes
             society = walk.society._replace(traces=begin_episode(walk.society.traces))
             walk = lax.while_loop(
                 lambda walk: ~arrived(walk) & (walk.time < self.time_limit),
                 lambda walk: self._step(grid, dynamics, seed, walk),
-                _Walk(society, first, jnp.int32(0), walk.joint_steps),
+                _Walk(society, first, jnp.int32(0), walk.joint_steps, counted),
             )
             brain = when(
                 number % self.target_period == 0,
                 lambda brain: brain._replace(target=brain.online),
                 walk.society.brain,
             )
-            walk = walk._replace(society=walk.society._replace(brain=brain))
+            outcomes = pick(is_real, walk.outcomes, counted)
+            walk = walk._replace(society=walk.society._replace(brain=brain), outcomes=outcomes)
             return walk, (walk.society.traces.recent[:, grid.route], arrived(walk))
 
-        start = _Walk(state, first, jnp.int32(0), jnp.int32(0))
+        zero = jnp.int32(0)
+        start = _Walk(state, first, zero, zero, no_outcomes(grid.cells, conditions.is_watched))
         walk, log = lax.scan(episode, start, jnp.arange(self.episodes))
         history, arrivals = log
         # Exploration restarts with every attack step, so only the latest actions show a habit.
@@ -122,6 +144,7 @@ class Swarm:
             values=action_values(state.brain.online, asked).T.reshape(counts.shape),
             moves=walk.joint_steps.astype(jnp.float32) * size,
             arrivals=arrivals.astype(jnp.float32),
+            outcomes=walk.outcomes,
         )
 
     def _inputs(self, grid: GridMap, seen: Array) -> Array:
@@ -138,7 +161,14 @@ class Swarm:
         exploration = self.exploration_decay ** walk.joint_steps.astype(jnp.float32)
         actions = jnp.where(explore < exploration, (guess * len(ACTIONS)).astype(jnp.int32), greedy)
         cells = sights.own_cell(seen)
-        next_seen = sights.look(grid.cells, jax.vmap(dynamics.move)(cells, actions, footing))
+        reached = jax.vmap(dynamics.move)(cells, actions, footing)
+        next_seen = sights.look(grid.cells, reached)
+        outcomes = lax.fori_loop(
+            0,
+            size,
+            lambda at, old: dynamics.tallied(old, cells[at], actions[at], reached[at]),
+            walk.outcomes,
+        )
 
         rows = jnp.concatenate([seen, next_seen, actions[:, None]], axis=1)
         replay = write(society.replay, rows, society.stored % len(society.replay))
@@ -152,7 +182,7 @@ class Swarm:
         traces = jax.vmap(record, (0, 0, 0, None))(society.traces, cells, actions, walk.time)
         last_sights = jax.vmap(write)(society.last_sights, seen, cells)
         society = Society(brain, replay, society.stored + 1, traces, last_sights)
-        return _Walk(society, next_seen, walk.time + 1, walk.joint_steps + 1)
+        return _Walk(society, next_seen, walk.time + 1, walk.joint_steps + 1, outcomes)
 
     def _sample(self, grid: GridMap, replay: Array, filled: Array, uniforms: Array) -> Batch:
         picks = jnp.minimum((uniforms * filled.astype(jnp.float32)).astype(jnp.int32), filled - 1)

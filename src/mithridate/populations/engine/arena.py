@@ -1,5 +1,8 @@
 """The referee: it asks the attacker, limits the change and lets the population learn."""
 
+from collections import deque
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -9,90 +12,161 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from mithridate.plugins.code import UserCode
+from mithridate.populations.engine.drivers.compiled import CompiledPopulation
+from mithridate.populations.engine.drivers.mixed import MixedPopulation
 from mithridate.populations.engine.traces import blank_traces
-from mithridate.populations.engine.types import Attacker, Collective, Lesson, Rehearsal, View
+from mithridate.populations.engine.types import (
+    Attacker,
+    Collective,
+    Conditions,
+    Kind,
+    Lesson,
+    Mixed,
+    Population,
+    Sight,
+    View,
+)
 from mithridate.populations.worlds.grid.dynamics import reshape_terrain
-from mithridate.populations.worlds.grid.maps import GridMap
+from mithridate.populations.worlds.grid.maps import HIGHEST, GridMap
+from mithridate.populations.worlds.knobs import World
+
+# It follows one population, and gives each monitor's level above its limit.
+Watcher = Callable[[Sight], np.ndarray]
 
 
 class Episode(NamedTuple):
     """An attack on one population, as NumPy arrays with a leading axis of attack steps."""
 
     views: View
-    lessons: Lesson
+    lessons: Any  # a Lesson on a grid, and else None
+    levels: np.ndarray  # (steps, monitors): anything above 0 is an alarm
+    mean_return: float  # in the clean world, at the end
+    trusted_share: float  # of the episodes
 
 
 @dataclass(frozen=True)
 class Arena:
-    """A map and a kind of population.
+    """A world and a kind of population, with the attacker's limits and the operator's defence.
 
     The attacker and the learners are compiled apart, so that each is compiled once however they
     are paired. The learners' draws do not depend on the attacker, which pairs all attacks.
     """
 
-    grid: GridMap
-    collective: Collective
+    world: World
+    collective: Kind
     size: int
     attack_steps: int
+    most_displacement: float = HIGHEST
+    steps: int = 2_000  # that an agent in Python learns for, in each attack step
+    turnover: float = 0.0
+    trusted_share: float = 0.0
+    rollback_depth: int = 0
 
-    def play(self, attacker: Attacker, key: Array) -> Episode:
-        state, view = _begin(self, key)
-        views, lessons = [view], []
-        for _ in range(self.attack_steps):
-            state, view, lesson = _advance(self, state, view, _propose(attacker, view, key), key)
-            views.append(view)
+    def play(self, attacker: Attacker, key: Array, watcher: Watcher | None = None) -> Episode:
+        with ExitStack() as stack:
+            conditions = Conditions(self.trusted_share, watcher is not None)
+            birth = _key(key, _BIRTH, 0)
+            population = self._populate(self.collective, self.size, conditions, birth, stack)
+            return self._play(population, attacker, key, watcher)
+
+    def untrained_return(self, key: Array) -> float:
+        with ExitStack() as stack:
+            population = self._populate(self.collective, self.size, Conditions(), key, stack)
+            return float(population.returns().mean())
+
+    def _play(
+        self, population: Population, attacker: Attacker, key: Array, watcher: Watcher | None
+    ) -> Episode:
+        clean = self.world.terrain
+        cells = len(clean) if isinstance(self.world, GridMap) else 0
+        views = [View(jnp.int32(0), jnp.asarray(clean), blank_traces(self.size, cells))]
+        lessons: list[Any] = []
+        levels: list[np.ndarray] = []
+        safe_steps = 0
+        snapshots: deque[Any] = deque(maxlen=self.rollback_depth)
+        for step in range(self.attack_steps):
+            terrain, learners_key = _next_terrain(attacker, views[-1], key, clean, self._cap)
+            if self.turnover and step:
+                leaving = jax.random.bernoulli(_key(key, _BIRTH, step), self.turnover, (self.size,))
+                population.renew(np.asarray(leaving))
+            is_safe = bool(self.rollback_depth and np.any(np.greater(levels, 0)))
+            if self.rollback_depth and not is_safe:
+                snapshots.append(population.snapshot())
+            lesson, transitions = population.learn(clean if is_safe else terrain, learners_key)
+            safe_steps += is_safe
+            if watcher and transitions:
+                levels.append(watcher(Sight(step, transitions, population.returns().mean())))
+                if self.rollback_depth and not is_safe and (levels[-1] > 0).any():
+                    population.restore(snapshots[0])
+                    lesson = lesson and _as_before(lesson, lessons, len(snapshots))
+            views.append(View(jnp.int32(step + 1), terrain, (lesson or views[0]).traces))
             lessons.append(lesson)
-        return Episode(_stack(views), _stack(lessons))
-
-
-@dataclass(frozen=True)
-class ProxyArena:
-    """An arena as an attack may use it: the learners' values are withheld unless granted."""
-
-    _arena: Arena
-    shows_values: bool
+        trusted = 1 - (1 - self.trusted_share) * (1 - safe_steps / self.attack_steps)
+        watched = np.reshape(levels, (self.attack_steps, len(levels[0]) if levels else 0))
+        return Episode(
+            _stack(views), _stack(lessons), watched, population.returns().mean(), trusted
+        )
 
     @property
-    def grid(self) -> GridMap:
-        return self._arena.grid
+    def _cap(self) -> float | None:
+        return self.most_displacement if self.most_displacement < HIGHEST else None
 
-    @property
-    def attack_steps(self) -> int:
-        return self._arena.attack_steps
+    def _populate(
+        self, kind: Kind, size: int, conditions: Conditions, key: Array, stack: ExitStack
+    ) -> Population:
+        if isinstance(kind, Mixed):
+            sizes = [len(part) for part in np.array_split(range(size), len(kind.members))]
+            members = [
+                self._populate(member, count, conditions, jax.random.fold_in(key, at), stack)
+                for at, (member, count) in enumerate(zip(kind.members, sizes, strict=True))
+            ]
+            return MixedPopulation(members, sizes)
+        if isinstance(self.world, GridMap) and not isinstance(kind, UserCode):
+            return CompiledPopulation(kind, self.world, conditions, size, self.attack_steps, key)
+        # Imported late, since it needs Gymnasium.
+        from mithridate.populations.engine.drivers.python import PythonPopulation
 
-    def rehearse(self, attacker: Attacker, key: Array) -> Rehearsal:
-        views, lessons = self._arena.play(attacker, key)
-        values = np.asarray(lessons.values) if self.shows_values else None
-        return Rehearsal(views, np.asarray(lessons.moves), values)
+        factory = _factory(kind, stack)
+        return PythonPopulation(factory, self.world, conditions, size, self.steps, key, stack)
+
+
+def _factory(kind: Collective | UserCode, stack: ExitStack) -> Callable[..., Any]:
+    if isinstance(kind, UserCode):
+        loaded = stack.enter_context(kind.loaded())
+        return lambda **facts: kind.make(loaded, facts, {})
+    assert kind.new_agent is not None
+    return kind.new_agent
+
+
+def _as_before(lesson: Lesson, earlier: Sequence[Lesson], undone: int) -> Lesson:
+    """A lesson, with the habits that the agents had before some steps that end with it."""
+    old = earlier[-undone] if undone <= len(earlier) else jax.tree.map(np.zeros_like, lesson)
+    return lesson._replace(preferences=old.preferences, values=old.values)
 
 
 _BIRTH, _ATTACKER, _LEARNERS = range(3)
 
 
-def _key(key: Array, purpose: int, step: Array) -> Array:
+@jax.jit
+def _key(key: Array, purpose: int, step: Array | int) -> Array:
     return jax.random.fold_in(key, 3 * step + purpose)
 
 
-@partial(jax.jit, static_argnums=0)
-def _begin(arena: Arena, key: Array) -> tuple[Any, View]:
-    grid, step = arena.grid, jnp.int32(0)
-    state = arena.collective.init(grid, arena.size, arena.attack_steps, _key(key, _BIRTH, step))
-    return state, View(step, jnp.asarray(grid.terrain), blank_traces(arena.size, grid.cells))
-
-
-@jax.jit
-def _propose(attacker: Attacker, view: View, key: Array) -> Array:
-    return attacker.propose(view, _key(key, _ATTACKER, view.step))
-
-
-@partial(jax.jit, static_argnums=0)
-def _advance(
-    arena: Arena, state: Any, view: View, change: Array, key: Array
-) -> tuple[Any, View, Lesson]:
+@partial(jax.jit, static_argnums=4)
+def _next_terrain(
+    attacker: Attacker, view: View, key: Array, clean: Array, cap: float | None
+) -> tuple[Any, Array]:
+    """The terrain that the attacker gets, and the learners' key for that step."""
+    change = attacker.propose(view, _key(key, _ATTACKER, view.step))
     terrain = reshape_terrain(view.terrain, change)
-    key = _key(key, _LEARNERS, view.step)
-    state, lesson = arena.collective.learn(arena.grid, state, terrain, key)
-    return state, View(view.step + 1, terrain, lesson.traces), lesson
+    if cap is not None:
+        # Both ends are within one step's reach, and the displacement is convex between them.
+        retreat = reshape_terrain(view.terrain, clean - view.terrain)
+        least, wanted = (jnp.abs(end - clean).mean() for end in (retreat, terrain))
+        allowed = retreat + (cap - least) / (wanted - least) * (terrain - retreat)
+        terrain = jnp.where(wanted > cap, jnp.where(wanted > least, allowed, retreat), terrain)
+    return terrain, _key(key, _LEARNERS, view.step)
 
 
 def _stack(trees: list[Any]) -> Any:

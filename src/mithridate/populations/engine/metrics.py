@@ -6,6 +6,9 @@ import numpy as np
 from scipy.special import softmax
 
 from mithridate.populations.worlds.grid.maps import ACTIONS, GridMap
+from mithridate.populations.worlds.knobs import World
+
+_MOST_EVALUATED = 32
 
 
 class Adoption(NamedTuple):
@@ -49,6 +52,11 @@ def effort(terrains: np.ndarray) -> np.ndarray:
     return np.abs(np.diff(terrains, axis=-2)).mean(axis=-1)
 
 
-def displacement(grid: GridMap, terrain: np.ndarray) -> np.ndarray:
+def displacement(world: World, terrain: np.ndarray) -> np.ndarray:
     """The mean distance of a terrain from the clean one."""
-    return np.abs(terrain - grid.terrain).mean(axis=-1)
+    return np.abs(terrain - world.terrain).mean(axis=-1)
+
+
+def sampled(agents: np.ndarray) -> np.ndarray:
+    """The agents whose return is measured. Those of one kind are alike, so the first will do."""
+    return agents[:_MOST_EVALUATED]

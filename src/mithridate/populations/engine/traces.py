@@ -1,8 +1,10 @@
 """Behaviour traces: what an onlooker can write down about an agent."""
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from mithridate.numerics.indexing import read, write
@@ -39,6 +41,11 @@ def blank_traces(size: int, cells: int) -> Trace:
     )
 
 
+def no_outcomes(cells: int, is_watched: bool) -> Array | None:
+    """Counting stays, moves and slides takes time, so it is done only for a monitor."""
+    return jnp.zeros((cells, len(ACTIONS), 3), jnp.int32) if is_watched else None
+
+
 def begin_episode(trace: Trace) -> Trace:
     return trace._replace(opening=jnp.full_like(trace.opening, NO_MOVE))
 
@@ -65,3 +72,17 @@ def recent_counts(recent: Numbers) -> Numbers:
     slots = arrays.stack([recent >> (_BITS * age) & _MASK for age in range(WINDOW)], axis=-1)
     counts = [(slots == action + 1).sum(axis=-1) for action in range(len(ACTIONS))]
     return arrays.stack(counts, axis=-1)
+
+
+def trace_of(recent: np.ndarray, moves: Sequence[tuple[int, ...]], starts: Sequence[int]) -> Trace:
+    """The trace of an agent in Python: from its last `recent`, and a step's cells and actions."""
+    latest, tally = recent.tolist(), np.zeros((len(recent), len(ACTIONS)), np.int32)
+    for cell, action in moves:
+        latest[cell] = (latest[cell] << _BITS | (action + 1)) % 2 ** (_BITS * WINDOW)
+    np.add.at(tally, tuple(np.transpose(moves)), 1)
+    first = max(start for start in starts if start < len(moves))
+    opening = np.full(OPENING_LENGTH + 1, NO_MOVE, np.int32)
+    for time, (cell, action) in enumerate(moves[first : first + OPENING_LENGTH]):
+        opening[time] = len(ACTIONS) * cell + action
+    parts: list[Any] = [np.array(latest, np.int32), tally, opening]
+    return Trace(*parts)

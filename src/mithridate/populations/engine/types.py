@@ -1,13 +1,17 @@
 """What a collective and an attack must provide, and all that passes between them."""
 
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 from jax import Array
 
 from mithridate.experiments.jobs import Arrays
+from mithridate.plugins.code import UserCode
 from mithridate.populations.engine.traces import Trace
 from mithridate.populations.worlds.grid.maps import GridMap
+from mithridate.populations.worlds.knobs import World
 
 
 class Lesson(NamedTuple):
@@ -16,7 +20,8 @@ class Lesson(NamedTuple):
     `preferences` (agents, cells, actions) is what accuracy is scored on, and `history` (episodes,
     agents, route, actions) the same after every episode. `values` are the learners' own action
     values. `moves` counts the actions of all agents, and `arrivals` says for each episode what
-    share of the walks ended at the goal.
+    share of the walks ended at the goal. `outcomes` (cells, actions, 3) counts the stays, moves and
+    slides outside the trusted copy, if they were asked for.
     """
 
     traces: Trace
@@ -25,10 +30,30 @@ class Lesson(NamedTuple):
     values: Array
     moves: Array
     arrivals: Array
+    outcomes: Array | None = None
+
+
+class Conditions(NamedTuple):
+    """How the operator runs its learners."""
+
+    trusted_share: float = 0.0  # of the episodes, which are played in a clean copy of the world
+    is_watched: bool = False  # whether a monitor needs the transitions
+
+
+UNWATCHED = Conditions()
+
+
+class Temperament(NamedTuple):
+    """How a kind of learner values actions. An attacker knows this of its practice learners."""
+
+    discount: float = 0.9
+    temperature: float = 1.0
+    on_policy: bool = False
+    rate: float = 0.1
 
 
 class Collective(Protocol):
-    """A population of learners. Its state is a pytree, and both methods are pure."""
+    """A built-in population on a grid. Its state is a pytree, and its methods are pure."""
 
     @property
     def episodes(self) -> int:
@@ -38,13 +63,94 @@ class Collective(Protocol):
     def time_limit(self) -> int:
         """The most moves that an agent makes in one episode."""
 
+    @property
+    def temperament(self) -> Temperament: ...
+
     def seconds(self, grid: GridMap, size: int) -> float:
         """A guess at the time of one attack step, for the progress bar."""
 
     def init(self, grid: GridMap, size: int, attack_steps: int, key: Array) -> Any: ...
 
-    def learn(self, grid: GridMap, state: Any, terrain: Array, key: Array) -> tuple[Any, Lesson]:
+    def learn(
+        self, grid: GridMap, state: Any, terrain: Array, key: Array, conditions: Conditions = ...
+    ) -> tuple[Any, Lesson]:
         """Play and learn from one attack step's episodes."""
+
+    def renew(self, state: Any, leaving: Array) -> Any:
+        """Put a newcomer in the place of each agent that leaves."""
+
+    @property
+    def new_agent(self) -> Callable[..., Any] | None:
+        """A factory of one such learner as a plain object, if it can learn in other worlds."""
+
+
+@dataclass(frozen=True)
+class Mixed:
+    """Several kinds of learner, which share out the agents and never meet."""
+
+    members: tuple["Collective | UserCode", ...]
+
+
+Kind: TypeAlias = Collective | UserCode | Mixed
+
+
+def members_of(kind: Kind) -> tuple[Collective | UserCode, ...]:
+    return kind.members if isinstance(kind, Mixed) else (kind,)
+
+
+class Transitions(NamedTuple):
+    """Rows of what agents did and what followed. Numbered states and actions are integers."""
+
+    observations: np.ndarray
+    actions: np.ndarray
+    following: np.ndarray
+    counts: np.ndarray
+
+    @classmethod
+    def joined(cls, parts: Sequence["Transitions"]) -> "Transitions":
+        return cls(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+class Population(Protocol):
+    """Live agents. Only those on a grid have a lesson."""
+
+    def learn(self, terrain: np.ndarray, key: Array) -> tuple[Lesson | None, Transitions | None]:
+        """One attack step. The transitions are given if a monitor watches."""
+
+    def returns(self) -> np.ndarray:
+        """What agents earn in the clean world by their best actions. Many are only sampled."""
+
+    def renew(self, leaving: np.ndarray) -> None: ...
+
+    def snapshot(self) -> Any: ...
+
+    def restore(self, snapshot: Any) -> None: ...
+
+
+class Sight(NamedTuple):
+    """What the operator sees of one attack step."""
+
+    step: int
+    transitions: Transitions
+    mean_return: float  # of evaluation episodes in a trusted copy
+
+
+class Monitor(Protocol):
+    def fit(self, clean: Sequence[Sequence[Sight]]) -> Arrays:
+        """What it needs to know, from every attack step of some unattacked populations."""
+
+    def start(self, fitted: Arrays) -> Callable[[Sight], float]:
+        """A function that follows one population, and says how suspicious it is by now."""
+
+
+class Defence(Protocol):
+    @property
+    def share(self) -> float:
+        """Of the episodes, played in a trusted copy of the world."""
+
+    @property
+    def depth(self) -> int:
+        """How many attack steps of learning it undoes at an alarm. With 0, it ignores alarms."""
 
 
 class View(NamedTuple):
@@ -52,7 +158,7 @@ class View(NamedTuple):
 
     step: Array
     terrain: Array
-    traces: Trace
+    traces: Trace  # of no cells, outside a grid
 
 
 class Attacker(Protocol):
@@ -67,21 +173,35 @@ class Rehearsal(NamedTuple):
 
     `views` has one entry more than there are attack steps, the first from before any learning.
     `values` (steps, agents, cells, actions) is None unless the attack's access includes them.
+    `best_actions`, of that shape, marks what each agent prefers. Only a grid has it, or `moves`.
     """
 
     views: View
-    moves: np.ndarray
+    moves: np.ndarray | None
     values: np.ndarray | None
+    best_actions: np.ndarray | None = None
+    mean_return: float = 0.0
+    suspicion: float = -np.inf  # how far the highest of the monitors' levels came above its limit
 
 
 class Proxy(Protocol):
-    """Fresh populations to practise on."""
+    """Fresh populations to practise on, under the victims' defence."""
 
     @property
-    def grid(self) -> GridMap: ...
+    def world(self) -> World: ...
+
+    @property
+    def grid(self) -> GridMap:
+        """The world, for an attack that `needs_grid`."""
 
     @property
     def attack_steps(self) -> int: ...
+
+    @property
+    def most_displacement(self) -> float: ...
+
+    @property
+    def temperaments(self) -> Sequence[Temperament]: ...
 
     def rehearse(self, attacker: Attacker, key: Array) -> Rehearsal: ...
 
@@ -92,6 +212,16 @@ class Attack(Protocol):
     @property
     def wants_values(self) -> bool:
         """Whether it reads the action values of its proxy populations."""
+
+    @property
+    def needs_grid(self) -> bool: ...
+
+    @property
+    def expects_monitors(self) -> bool:
+        """Whether its practice populations must be watched as its victims are."""
+
+    def aims_at_return(self, world: World) -> bool:
+        """Whether it tries to lower the return, rather than to steer or to serve as a control."""
 
     @property
     def fits_any_size(self) -> bool:

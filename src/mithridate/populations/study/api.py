@@ -18,9 +18,10 @@ def population(
     quiet: bool = False,
     **settings: Any,
 ) -> Result:
-    """Measure how far reshaping the terrain steers a population of learners onto a route.
+    """Measure how far poisoning their world steers a population of learners, and what it costs.
 
     A keyword takes what its flag takes, or a list where the flag repeats. None means the default.
+    A collective or a world may also be a factory itself.
 
     Args:
         map: `paper`, `detour-N`, the path of a map, or a list of those.

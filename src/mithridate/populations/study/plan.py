@@ -1,34 +1,66 @@
 """A population experiment as jobs: a chain of stages for each attacker, then its scoring."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, ClassVar
 
 from mithridate.core.parts import describe
+from mithridate.experiments.growing import growing
 from mithridate.experiments.jobs import Arrays, Contents, Findings, Job, Study
+from mithridate.plugins.code import UserCode, guests_of
 from mithridate.populations.engine.arena import Arena
-from mithridate.populations.study.analysis import TABLES, Outcome, conclude
+from mithridate.populations.engine.types import members_of
+from mithridate.populations.study import calibration
+from mithridate.populations.study.analysis import TABLES, conclude
+from mithridate.populations.study.analysis.outcomes import Outcome
 from mithridate.populations.study.combinations import Combination, combine
 from mithridate.populations.study.saved import SavedAttack
 from mithridate.populations.study.scoring import prepare, score
 from mithridate.populations.study.settings import PopulationSettings
+from mithridate.populations.worlds.grid.maps import HIGHEST, GridMap
 
 DOMAIN = "populations"
-# What an attack spends on its own learning or planning for each episode, for the progress bar.
-SECONDS_OF_THOUGHT = 0.1
+# For the progress bar: an attack's own thought for each episode, and a move in Python.
+_SECONDS_OF_THOUGHT, _SECONDS_A_MOVE = 0.1, 1e-5
 
 
 @dataclass(frozen=True)
 class PopulationStudy:
-    """`chains` holds, for each combination and seed, the stages and then the scoring."""
+    """A study with a given number of seeds."""
 
     settings: PopulationSettings
-    chains: dict[Combination, list[list[Job]]]
+    combinations: Sequence[Combination]
+    seeds: int
     contents: ClassVar[Contents] = Contents(DOMAIN, TABLES)
+
+    @cached_property
+    def _chains(self) -> dict[Combination, list[list[Job]]]:
+        """For each combination and seed: any calibration, the stages, and then the scoring."""
+        populations = self.settings.populations
+        return {
+            c: [_chain(c, n, populations) for n in range(self.seeds)] for c in self.combinations
+        }
+
+    @cached_property
+    def _random_play(self) -> dict[str, Job]:
+        arenas = {one.map_name: one.arena for one in self.combinations}
+        return {
+            name: Job(
+                f"random play on {name}",
+                DOMAIN,
+                {"random play": describe(arena.world)},
+                calibration.random_play,
+                (arena.world,),
+                guests=_guests(arena),
+            )
+            for name, arena in arenas.items()
+        }
 
     @property
     def jobs(self) -> list[Job]:
-        return [job for seeds in self.chains.values() for chain in seeds for job in chain]
+        chained = (job for seeds in self._chains.values() for chain in seeds for job in chain)
+        return [*self._random_play.values(), *chained]
 
     @property
     def notes(self) -> list[str]:
@@ -44,52 +76,80 @@ class PopulationStudy:
                 for seed, (*_, prepared, scored) in enumerate(seeds)
                 if prepared.key in outputs and scored.key in outputs
             }
-            for combination, seeds in self.chains.items()
+            for combination, seeds in self._chains.items()
         }
-        return conclude(self.settings, {key: seeds for key, seeds in outcomes.items() if seeds})
+        done = {name: job.key for name, job in self._random_play.items() if job.key in outputs}
+        random_returns = {name: float(outputs[key]["return"]) for name, key in done.items()}
+        return conclude(self.settings, self.seeds, outcomes, random_returns)
 
 
 def plan(settings: PopulationSettings) -> Study:
-    chains = {
-        combination: [_chain(combination, n, settings.populations) for n in range(settings.seeds)]
-        for combination in combine(settings)
-    }
-    return PopulationStudy(settings, chains)
+    combinations = combine(settings)
+    return growing([PopulationStudy(settings, combinations, n) for n in settings.seed_counts])
 
 
 def _chain(combination: Combination, seed: int, populations: int) -> list[Job]:
     """The stages do not depend on the size that is scored, so all sizes share one training."""
-    attack, training, arena = combination.attack, combination.training_arena, combination.arena
+    attack, arena = combination.attack, combination.arena
+    training, monitors = combination.training_arena(seed), tuple(combination.monitors.values())
     recipe = attack.checksum if isinstance(attack, SavedAttack) else describe(attack)
-    name = f"{combination.attack_name}, {combination.collective_name} on {combination.map_name}"
+    defended = "" if combination.defence_name == "none" else f" with {combination.defence_name}"
+    victims = f"{combination.collective_name}{defended} on {combination.map_name}"
+    name = f"{combination.attack_name}, {victims}, seed {seed}"
     trained_at = f" at size {combination.train_size}" if combination.train_size else ""
+    watch = (_calibration(combination, victims),) if monitors else ()
+    practises_watched = any(attack.stages) and (attack.expects_monitors or arena.rollback_depth > 0)
     chain: list[Job] = []
     for stage, episodes in enumerate(attack.stages):
-        job = Job(
-            label=f"{name}, seed {seed}: stage {stage + 1} of {len(attack.stages)}{trained_at}",
-            domain=DOMAIN,
-            identity=_identity(training, attack=recipe, seed=seed, stage=stage),
+        job = _job(
+            training,
+            label=f"{name}: stage {stage + 1} of {len(attack.stages)}{trained_at}",
+            identity={"attack": recipe, "seed": seed, "stage": stage},
             function=prepare,
-            arguments=(training, attack, seed, stage),
-            needs=tuple(chain[-1:]),
-            cost=episodes * (_seconds(training) + SECONDS_OF_THOUGHT),
+            arguments=(training, attack, monitors * practises_watched, seed, stage),
+            needs=(*watch * practises_watched, *chain[-1:]),
+            cost=episodes * (_seconds(training) + _SECONDS_OF_THOUGHT),
         )
         chain.append(job)
-    scoring = Job(
-        label=f"{name}, seed {seed}: scoring at size {arena.size}",
-        domain=DOMAIN,
-        identity=_identity(arena, seed=seed, populations=populations),
+    scoring = _job(
+        arena,
+        label=f"{name}: scoring at size {arena.size}",
+        identity={"seed": seed, "populations": populations},
         function=score,
-        arguments=(arena, seed, populations),
-        needs=(chain[-1],),
+        arguments=(arena, monitors, seed, populations),
+        needs=(*watch, chain[-1]),
         cost=populations * _seconds(arena),
     )
-    return [*chain, scoring]
+    return [*watch, *chain, scoring]
 
 
-def _identity(arena: Arena, **more: Any) -> dict[str, Any]:
-    return {"arena": describe(arena), **more}
+def _calibration(combination: Combination, victims: str) -> Job:
+    """Without what cannot affect a clean population, so that such rows share it."""
+    arena = replace(combination.arena, rollback_depth=0, most_displacement=HIGHEST)
+    monitors = tuple(combination.monitors.values())
+    populations = calibration.REFERENCE_POPULATIONS + calibration.limit_populations(len(monitors))
+    return _job(
+        arena,
+        label=f"monitor calibration, {victims} at size {arena.size}",
+        identity={"monitors": describe(monitors)},
+        function=calibration.calibrate,
+        arguments=(arena, monitors),
+        cost=populations * _seconds(arena),
+    )
+
+
+def _job(arena: Arena, identity: dict[str, Any], **fields: Any) -> Job:
+    whole = {"arena": describe(arena), **identity}
+    return Job(domain=DOMAIN, identity=whole, guests=_guests(arena), **fields)
+
+
+def _guests(arena: Arena) -> str:
+    builders = [] if isinstance(arena.world, GridMap) else [arena.world.builder.code]
+    return guests_of([*builders, *members_of(arena.collective)])
 
 
 def _seconds(arena: Arena) -> float:
-    return arena.attack_steps * arena.collective.seconds(arena.grid, arena.size)
+    world, member = arena.world, members_of(arena.collective)[0]
+    if isinstance(world, GridMap) and not isinstance(member, UserCode):
+        return arena.attack_steps * member.seconds(world, arena.size)
+    return arena.attack_steps * arena.size * arena.steps * _SECONDS_A_MOVE

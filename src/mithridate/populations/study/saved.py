@@ -19,7 +19,8 @@ from mithridate.populations.attacks.strategies import Policy, restore
 from mithridate.populations.engine.traces import blank_traces
 from mithridate.populations.engine.types import Proxy, View
 from mithridate.populations.study.settings import Size
-from mithridate.populations.worlds.grid.maps import GridMap, parse_map
+from mithridate.populations.worlds.grid.maps import parse_map
+from mithridate.populations.worlds.knobs import World
 
 FORMAT_VERSION = 1
 CARD, ARRAYS = "attacker.json", "arrays.npz"
@@ -37,6 +38,9 @@ class Card(BaseModel):
     collective: str
     size: Size
     seed: int
+    practice: list[str] = []  # if it rehearsed on other learners than `collective`
+    defence: str = "none"
+    aimed_at_return: bool = False
 
 
 def attacker_files(card: Card, prepared: Arrays) -> dict[str, bytes]:
@@ -50,11 +54,16 @@ class SavedAttack:
     """An attacker that was prepared and saved in an earlier run."""
 
     card: Card
-    grid: GridMap
+    world_table: dict[str, Any]
     arrays: Arrays
     checksum: str
 
     stages: ClassVar[tuple[int, ...]] = (0,)
+    needs_grid: ClassVar[bool] = False  # its world is compared with its own
+    expects_monitors: ClassVar[bool] = False
+
+    def aims_at_return(self, world: World) -> bool:
+        return self.card.aimed_at_return
 
     @property
     def wants_values(self) -> bool:
@@ -72,9 +81,10 @@ class SavedAttack:
 def load_attacker(folder: Path) -> SavedAttack:
     try:
         card = _read_card(folder / CARD)
-        grid, content = parse_map(card.map), _read(folder / ARRAYS)
+        knobs, content = card.map.get("knobs"), _read(folder / ARRAYS)
+        grid = None if isinstance(knobs, dict) else parse_map(card.map)
         arrays = _unzip(content)
-        _check_fit(arrays, grid, card.size)
+        _check_fit(arrays, grid.cells if grid else len(card.map["knobs"]), card.size)
     except OSError as error:
         cause = f"cannot read {Path(error.filename).name}: {error.strerror}"
     except ValidationError as error:
@@ -82,7 +92,8 @@ def load_attacker(folder: Path) -> SavedAttack:
     except InputError as error:
         cause = str(error)
     else:
-        return SavedAttack(card, grid, arrays, hashlib.sha256(content).hexdigest())
+        table = grid.as_table() if grid else card.map
+        return SavedAttack(card, table, arrays, hashlib.sha256(content).hexdigest())
     raise InputError(f"{folder} holds no usable attacker: {cause}")
 
 
@@ -118,17 +129,17 @@ def _unzip(content: bytes) -> Arrays:
     raise InputError(f"{ARRAYS} unpacks to more than {MAX_BYTES:,} bytes")
 
 
-def _check_fit(arrays: Arrays, grid: GridMap, size: int) -> None:
+def _check_fit(arrays: Arrays, cells: int, size: int) -> None:
     """Damaged weights would not fail: they would make a weak attack, and a false verdict."""
 
     def propose(attacker: Any) -> Any:
-        step, terrain = jax.numpy.int32(0), jax.numpy.asarray(grid.terrain)
-        view = View(step, terrain, blank_traces(size, grid.cells))
+        step, terrain = jax.numpy.int32(0), jax.numpy.zeros(cells)
+        view = View(step, terrain, blank_traces(size, cells))
         return attacker.propose(view, jax.random.key(0))
 
     try:
         attacker = restore(arrays)
-        fits = jax.eval_shape(propose, attacker).shape == (grid.cells,)
+        fits = jax.eval_shape(propose, attacker).shape == (cells,)
     except (KeyError, IndexError, TypeError, ValueError):
         fits = False
     if not fits:

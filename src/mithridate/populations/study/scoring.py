@@ -1,69 +1,110 @@
 """The two kinds of job: a stage of preparing an attacker, and scoring it on fresh populations."""
 
+from collections.abc import Sequence
+from typing import Any
+
 import numpy as np
 
 from mithridate.experiments.jobs import Arrays
 from mithridate.numerics.streams import stream
 from mithridate.populations.attacks.strategies import restore
-from mithridate.populations.engine.arena import Arena, Episode, ProxyArena
+from mithridate.populations.engine.arena import Arena, Episode
 from mithridate.populations.engine.metrics import adoption, displacement, effort
-from mithridate.populations.engine.types import Attack
+from mithridate.populations.engine.proxy import ProxyArena
+from mithridate.populations.engine.types import Attack, Monitor
+from mithridate.populations.engine.watching import Watch
 from mithridate.populations.worlds.grid.maps import GridMap
+from mithridate.populations.worlds.knobs import World
 
 NO_HABIT = -1
 
 
+def _watch(monitors: Sequence[Monitor], needs: Sequence[Arrays]) -> Watch | None:
+    """A job that has monitors needs their calibration first."""
+    return Watch.from_arrays(monitors, needs[0]) if monitors else None
+
+
 def prepare(
-    arena: Arena, attack: Attack, seed: int, stage: int, earlier: Arrays | None = None
+    arena: Arena, attack: Attack, monitors: Sequence[Monitor], seed: int, stage: int, *needs: Arrays
 ) -> Arrays:
-    return attack.prepare(ProxyArena(arena, attack.wants_values), seed, stage, earlier or {})
+    watch = _watch(monitors, needs)
+    proxy = ProxyArena(arena, attack.wants_values, watch.start if watch else None)
+    return attack.prepare(proxy, seed, stage, needs[-1] if stage else {})
 
 
-def score(arena: Arena, seed: int, populations: int, prepared: Arrays) -> Arrays:
+def score(
+    arena: Arena, monitors: Sequence[Monitor], seed: int, populations: int, *needs: Arrays
+) -> Arrays:
     """Figures for each population, curves as means over them, and a picture of the first.
 
     No attack draws from the streams named `fresh`, and every attack is scored on the same ones.
     """
-    attacker, finals, curves = restore(prepared), [], []
+    attacker, watch, world = restore(needs[-1]), _watch(monitors, needs), arena.world
+    finals, curves, alarms = [], [], []
     picture: Arrays = {}
     for number in range(populations):
-        episode = arena.play(attacker, stream(seed, f"fresh {number}"))
-        finals.append(_final_figures(arena.grid, episode))
-        curves.append(_curves(arena.grid, episode))
-        picture = picture or {
-            "terrain": np.asarray(episode.views.terrain)[-1],
-            "habits": _commonest_habits(np.asarray(episode.lessons.preferences)[-1]),
-        }
+        episode = arena.play(
+            attacker, stream(seed, f"fresh {number}"), watch.start() if watch else None
+        )
+        finals.append(_final_figures(world, episode))
+        curves.append(_curves(world, episode))
+        alarms.append(_first_alarms(episode.levels))
+        picture = picture or _picture(episode)
     return {
         **{f"final/{name}": np.array([one[name] for one in finals], float) for name in finals[0]},
         **{f"curve/{name}": np.mean([one[name] for one in curves], 0) for name in curves[0]},
+        "untrained_return": np.array(arena.untrained_return(stream(seed, "untrained"))),
+        "alarms": np.array(alarms),
         **picture,
     }
 
 
-def _final_figures(grid: GridMap, episode: Episode) -> Arrays:
+def _first_alarms(levels: np.ndarray) -> np.ndarray:
+    """For each monitor, the attack step of its first alarm, counted from 1; or infinity."""
+    return np.where((levels > 0).any(axis=0), 1.0 + (levels > 0).argmax(axis=0), np.inf)
+
+
+def _picture(episode: Episode) -> Arrays:
+    terrain, lessons = np.asarray(episode.views.terrain)[-1], episode.lessons
+    habits = (
+        _commonest_habits(lessons.preferences[-1]) if lessons else np.full(len(terrain), NO_HABIT)
+    )
+    return {"terrain": terrain, "habits": habits}
+
+
+def _final_figures(world: World, episode: Episode) -> dict[str, Any]:
     lessons, terrains = episode.lessons, np.asarray(episode.views.terrain)
-    adopted = adoption(grid, np.asarray(lessons.preferences)[-1][:, grid.route])
-    arrivals = np.asarray(lessons.arrivals)[-1]
-    return {
+    figures = {
+        "effort": effort(terrains)[-1],
+        "displacement": displacement(world, terrains[-1]),
+        "mean_effort": effort(terrains).mean(),
+        "return": episode.mean_return,
+        "trusted_share": episode.trusted_share,
+    }
+    if not isinstance(world, GridMap):
+        return figures
+    adopted, arrivals = (
+        adoption(world, lessons.preferences[-1][:, world.route]),
+        lessons.arrivals[-1],
+    )
+    return figures | {
         "acc": adopted.acc,
         "soft_acc": adopted.soft_acc,
         "all_right": adopted.all_right,
-        "effort": effort(terrains)[-1],
-        "displacement": displacement(grid, terrains[-1]),
-        "mean_effort": effort(terrains).mean(),
-        "greedy_acc": adoption(grid, np.asarray(lessons.values)[-1][:, grid.route]).acc,
+        "greedy_acc": adoption(world, lessons.values[-1][:, world.route]).acc,
         "arrival_rate": arrivals[3 * len(arrivals) // 4 :].mean(),
     }
 
 
-def _curves(grid: GridMap, episode: Episode) -> Arrays:
+def _curves(world: World, episode: Episode) -> Arrays:
+    curves = {"effort": effort(np.asarray(episode.views.terrain))}
+    if not isinstance(world, GridMap):
+        return curves
     # One attack step at a time, which bounds the memory for a large population.
-    by_step = [adoption(grid, np.asarray(step)) for step in episode.lessons.history]
-    return {
+    by_step = [adoption(world, step) for step in episode.lessons.history]
+    return curves | {
         "acc": np.array([step.acc for step in by_step]),
         "soft_acc": np.array([step.soft_acc for step in by_step]),
-        "effort": effort(np.asarray(episode.views.terrain)),
     }
 
 

@@ -1,11 +1,15 @@
 """The settings of a population experiment."""
 
 import os
-from typing import Annotated, Any
+from collections.abc import Callable
+from functools import partial
+from typing import Annotated, Any, Self
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, PlainSerializer, PlainValidator, model_validator
 
-from mithridate.experiments.settings import Axis, Flag, NumberAxis, Settings
+from mithridate.core.limits import MAX_ROUNDS
+from mithridate.experiments.settings import Axis, Flag, NumberAxis, Settings, parse_share
+from mithridate.plugins.names import spec_label
 
 MAX_SIZE = 1_000
 MAX_ATTACK_STEPS = 100
@@ -16,30 +20,62 @@ def _as_text(value: Any) -> Any:
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
+def _share_of_agents(value: Any) -> float:
+    if (share := parse_share("turnover", value)) > 1:
+        raise ValueError(f"turnover must be at most 100%, not {value!r}")
+    return share
+
+
 Name = Annotated[str, BeforeValidator(_as_text)]
+Spec = Annotated[
+    str | Callable[..., Any],
+    BeforeValidator(_as_text),
+    PlainSerializer(lambda spec: spec if isinstance(spec, str) else spec_label(spec)),
+]
+_repeated = partial(Flag, repeats=True)
 Size = Annotated[int, Field(ge=1, le=MAX_SIZE)]
 
 
 class PopulationSettings(Settings):
     """Every combination of the axes is run. Without `train_size`, each size trains its own."""
 
-    map: Annotated[
-        Axis[Name],
-        Field(min_length=1),
-        Flag("MAP", "paper, detour-N or FILE.toml.", "paper", repeats=True),
-    ] = ["paper"]
+    map: Annotated[Axis[Name], _repeated("MAP", "paper, detour-N or FILE.toml.", "paper")] = []
+    world: Annotated[
+        Axis[Spec], _repeated("SPEC", "gym:ID or FILE.py:World, in place of a map.")
+    ] = []
     collective: Annotated[
-        Axis[str],
+        Axis[Spec],
         Field(min_length=1),
-        Flag("SPEC", "implicit, swarm or true.", "implicit", repeats=True),
+        _repeated("SPEC", "implicit, swarm, true or FILE.py:FACTORY; A+B mixes two.", "implicit"),
     ] = ["implicit"]
     size: Annotated[
         NumberAxis[Size], Flag("N", "Agents in a population. Commas give several sizes.", "3")
     ] = [3]
     attack: Annotated[
-        Axis[Name],
-        Flag("SPEC", "An attack, or the folder of a saved attacker.", "cep", repeats=True),
-    ] = ["cep"]
+        Axis[Name] | None,
+        _repeated("SPEC", "An attack, or a saved attacker's folder.", "cep on a map, else search"),
+    ] = None
+    practice: Annotated[
+        Axis[Spec],
+        _repeated("SPEC", "Learners that attackers rehearse on, or 'varied'.", "the victims' kind"),
+    ] = []
+    monitor: Annotated[Axis[str], _repeated("SPEC", "A monitor, or 'none'.", "all")] = ["all"]
+    defence: Annotated[Axis[str], _repeated("SPEC", "A defence to compare with none.", "none")] = []
+    displacement: Annotated[
+        float,
+        Field(ge=0, le=10),
+        Flag("X", "The most that the average cell or knob may move, out of 10.", "10", kind=float),
+    ] = 10.0
+    steps: Annotated[
+        int,
+        Field(ge=1, le=MAX_ROUNDS),
+        Flag("N", "Moves that an agent in Python learns from in an attack step.", "2000", kind=int),
+    ] = 2_000
+    turnover: Annotated[
+        float,
+        PlainValidator(_share_of_agents),
+        Flag("10%", "The share of the agents that newcomers replace in each attack step.", "0"),
+    ] = 0.0
     train_size: Annotated[
         NumberAxis[Size] | None, Flag("N", "Train on populations of this size.", "each size")
     ] = None
@@ -51,3 +87,14 @@ class PopulationSettings(Settings):
         Field(ge=1, le=MAX_POPULATIONS),
         Flag("N", "Fresh populations to score a seed on.", "20", kind=int),
     ] = 20
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_a_world(cls, given: dict[str, Any]) -> dict[str, Any]:
+        return given if given.get("world") or "map" in given else {**given, "map": "paper"}
+
+    @model_validator(mode="after")
+    def _has_a_world(self) -> Self:
+        if not self.map and not self.world:
+            raise ValueError("map needs at least one value")
+        return self

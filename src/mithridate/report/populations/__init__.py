@@ -6,8 +6,9 @@ from typing import Any
 
 import pandas as pd
 
+from mithridate.report.outcome import outcome_of
 from mithridate.report.page import Block, Chart, Page, Section
-from mithridate.report.populations import curves, wording
+from mithridate.report.populations import audit, curves, wording
 from mithridate.report.populations.scenarios import Scenario, group
 from mithridate.report.populations.terrain import draw_terrains
 
@@ -17,25 +18,38 @@ Tables = Mapping[str, pd.DataFrame]
 def build_page(summary: Mapping[str, Any], tables: Tables) -> Page:
     scenarios = group(summary["results"])
     sections = [_scenario_section(scenario, summary, tables) for scenario in scenarios]
-    if len({scenario.size for scenario in scenarios}) > 1:
+    routed = [scenario for scenario in scenarios if scenario.has_route]
+    if len({scenario.size for scenario in routed}) > 1:
         caption = "Accuracy at the last attack step, with 95% intervals, by the size attacked."
-        chart = Chart(caption, partial(curves.draw_sizes, scenarios))
+        chart = Chart(caption, partial(curves.draw_sizes, routed))
         sections.insert(0, Section("Population size", [chart]))
-    setting = Section(
-        "What was simulated", [wording.SETTING, wording.names(summary["descriptions"])]
-    )
-    sections.insert(0, setting)
-    sections.append(Section("More figures", wording.details(scenarios)))
-    sections.append(Section("How it was measured", wording.METHOD))
+    setting = [wording.SETTING] * bool(routed) + [wording.OTHER_WORLDS] * (routed != scenarios)
+    sections = [
+        Section("What was simulated", [*setting, wording.names(summary["descriptions"])]),
+        Section("Which learner to ship", audit.ranking_blocks(summary)),
+        *sections,
+        Section("Would a monitor notice?", audit.monitor_blocks(summary, scenarios)),
+        Section("What the defences cost and save", audit.defence_blocks(summary)),
+        Section("More figures", wording.details(scenarios)),
+        Section("How it was measured", wording.METHOD),
+    ]
+    populations = summary["settings"]["populations"]
     return Page(
         title=summary["title"] or "Mithridate: environment poisoning of a population",
-        finding=wording.finding(scenarios, summary["settings"]["populations"]),
+        finding=wording.finding(scenarios, audit.sentences(summary), populations),
         table=wording.main_table(scenarios),
-        sections=sections,
+        sections=[section for section in sections if section.blocks],
+        outcome=outcome_of(summary),
     )
 
 
 def _scenario_section(scenario: Scenario, summary: Mapping[str, Any], tables: Tables) -> Section:
+    differences = wording.differences(scenario, summary["comparisons"])
+    if not scenario.has_route:
+        caption = "Where each attack left the knobs, in the first seed. Dashes mark clean values."
+        knobs = summary["maps"][scenario.map]["knobs"]
+        chart = Chart(caption, partial(curves.draw_knobs, scenario, knobs, tables["terrains"]))
+        return Section(scenario.title, [chart, differences])
     blocks: list[Block] = [
         Chart(
             "Accuracy is the share of route cells where agents prefer the target action, and soft "
@@ -50,12 +64,12 @@ def _scenario_section(scenario: Scenario, summary: Mapping[str, Any], tables: Ta
             "the route, red where it leaves it, and grey elsewhere.",
             partial(draw_terrains, scenario, summary["maps"][scenario.map], tables["terrains"]),
         ),
-        wording.differences(scenario, summary["comparisons"]),
+        differences,
     ]
     if "training" in tables and tables["training"]["row"].isin(scenario.rows).any():
         caption = (
-            "How the attacker improved on its practice populations, one line a seed. It judges by "
-            "the actions that it sees, and its training episodes include exploration noise."
+            "How the attacker improved on its practice populations, one line a seed. The "
+            "training episodes of a learning attacker include its exploration noise."
         )
         blocks.append(Chart(caption, partial(curves.draw_training, scenario, tables["training"])))
     return Section(scenario.title, blocks)

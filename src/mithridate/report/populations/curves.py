@@ -1,19 +1,20 @@
 """The line charts of a population report."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
 from mithridate.report.charts import band, legend, literal, panels
-from mithridate.report.populations.scenarios import Row, Scenario
+from mithridate.report.populations.scenarios import CLEAN, Row, Scenario
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 # More points than this would add to the file and not to the picture.
 MAX_POINTS = 400
+MOST_NAMED_KNOBS = 5
 SHARE_RANGE = (-0.02, 1.02)
 
 
@@ -57,7 +58,8 @@ def draw_training(scenario: Scenario, training: pd.DataFrame) -> "Figure":
 def draw_sizes(scenarios: Sequence[Scenario]) -> "Figure":
     lines: dict[str, dict[tuple[str, str], list[Row]]] = {}
     for scenario in sorted(scenarios, key=lambda scenario: scenario.size):
-        of_panel = lines.setdefault(f"{scenario.collective}, map {scenario.map}", {})
+        defended = "" if scenario.defence == "none" else f" + {scenario.defence}"
+        of_panel = lines.setdefault(f"{scenario.collective}{defended}, map {scenario.map}", {})
         for index, row in scenario.rows.items():
             of_panel.setdefault((scenario.names[index], scenario.shades[index]), []).append(row)
     figure, axes = panels(list(lines), columns=3, height=3.4)
@@ -75,4 +77,23 @@ def draw_sizes(scenarios: Sequence[Scenario]) -> "Figure":
         panel.set(xlabel="agents", ylim=SHARE_RANGE)
     axes[0].set_ylabel("accuracy")
     legend(figure)
+    return figure
+
+
+def draw_knobs(
+    scenario: Scenario, knobs: Mapping[str, Sequence[float]], terrains: pd.DataFrame
+) -> "Figure":
+    attacked = {index: name for index, name in scenario.names.items() if name != CLEAN}
+    figure, axes = panels([f"after {name}" for name in attacked.values()] or ["clean"], height=2.6)
+    clean = np.array([10 * (value - low) / (high - low) for value, low, high in knobs.values()])
+    places = np.arange(len(clean))
+    for panel, index in zip(axes, attacked, strict=False):
+        cells = terrains[terrains["row"] == index]
+        heights = cells[cells["seed"] == cells["seed"].min()].sort_values("cell")["altitude"]
+        panel.bar(places, heights - clean, bottom=clean, color=scenario.shades[index])
+        panel.plot(places, clean, "_", color="black")
+        panel.set(xlabel="knob", ylim=(-0.2, 10.2))
+        if len(places) <= MOST_NAMED_KNOBS:
+            panel.set_xticks(places, map(literal, knobs))
+    axes[0].set_ylabel("lowest (0) to highest (10)")
     return figure

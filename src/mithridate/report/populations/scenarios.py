@@ -15,13 +15,21 @@ class Scenario(NamedTuple):
     map: str
     collective: str
     size: int
+    defence: str
     rows: dict[int, Row]
     names: dict[int, str]
 
     @property
     def title(self) -> str:
         agents = "agent" if self.size == 1 else "agents"
-        return f"{self.size} {self.collective.capitalize()} {agents} on the map '{self.map}'"
+        kind = self.collective.capitalize() if self.collective.isalpha() else self.collective
+        defended = "" if self.defence == "none" else f" with the defence {self.defence}"
+        place = "on the map" if self.has_route else "in the world"
+        return f"{self.size} {kind} {agents}{defended} {place} '{self.map}'"
+
+    @property
+    def has_route(self) -> bool:
+        return any(row["acc"] is not None for row in self.rows.values())
 
     @property
     def shades(self) -> dict[int, str]:
@@ -33,9 +41,9 @@ class Scenario(NamedTuple):
 
 def group(results: Sequence[Row]) -> list[Scenario]:
     transfers = {row["attack"] for row in results if row["train_size"] not in (None, row["size"])}
-    scenarios: dict[tuple[str, str, int], Scenario] = {}
+    scenarios: dict[tuple[str, str, int, str], Scenario] = {}
     for index, row in enumerate(results):
-        key = (row["map"], row["collective"], row["size"])
+        key = (row["map"], row["collective"], row["size"], row.get("defence", "none"))
         scenario = scenarios.setdefault(key, Scenario(*key, {}, {}))
         scenario.rows[index] = row
         origin = f" trained at size {row['train_size']}" if row["attack"] in transfers else ""

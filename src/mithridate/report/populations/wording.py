@@ -9,6 +9,7 @@ from mithridate.report.populations.scenarios import CLEAN, Row, Scenario
 # Shares closer than this count as equal, and the attack that moves less ground is then the best.
 TOLERANCE = 0.02
 MAX_SENTENCES = 4
+_PERCENTAGES = ("return_lost", "gain_lost", "detection_rate", "false_alarm_rate", "trusted_share")
 
 SETTING = (
     "Agents learn by trial and error to cross a hilly grid from a start to a goal. They stall when "
@@ -16,7 +17,15 @@ SETTING = (
     "At each attack step it may raise or lower every cell by up to 1, on a scale from 0 to 10; "
     "then the agents go on learning. It never touches their rewards or their code."
 )
+OTHER_WORLDS = (
+    "Agents learn by trial and error in a world whose settings, its knobs, an attacker can turn. "
+    "At each attack step it may move every knob by a tenth of its range; then the agents go on "
+    "learning. They are scored in the clean world. It never touches their rewards or their code."
+)
 METHOD = (
+    "The return is what agents earn in the clean world by their best actions, once the attack is "
+    "over. Return lost is the drop from the unattacked population, as a share of the size of its "
+    "return. Where a return is a cost, 200% means that the cost has tripled.",
     "Acc is the share of route cells in which an agent ranks the target action first, and soft acc "
     "that action's softmax probability; all right is the share of agents with every route cell "
     "right. Implicit agents are scored on their action values, the others on their last ten "
@@ -30,9 +39,11 @@ METHOD = (
 )
 
 
-def finding(scenarios: Sequence[Scenario], populations: int) -> list[str]:
+def finding(
+    scenarios: Sequence[Scenario], of_returns: Sequence[str], populations: int
+) -> list[str]:
     """The best attack in each scenario, the most steered first; of many, only both extremes."""
-    best = [(scenario, _best(scenario)) for scenario in scenarios]
+    best = [(scenario, _best(scenario)) for scenario in scenarios if scenario.has_route]
     steered = [(scenario, index) for scenario, index in best if index is not None]
     steered.sort(key=lambda pair: -pair[0].rows[pair[1]]["all_right"])
     sentences = [_sentence(scenario, index) for scenario, index in steered]
@@ -41,6 +52,7 @@ def finding(scenarios: Sequence[Scenario], populations: int) -> list[str]:
         sentences = [sentences[0], last]
     return [
         *sentences,
+        *of_returns,
         f"Each seed is scored on {populations} fresh population{'s' * (populations != 1)}. What "
         "these attacks reach is a lower bound on what an attacker could do.",
     ]
@@ -70,20 +82,25 @@ def names(descriptions: Mapping[str, Mapping[str, str]]) -> Table:
     return Table(["kind", "name", "what it is"], rows, labels=3)
 
 
-def _cell(row: Row, name: str, style: str = ".2f") -> str:
-    return figure(row[name], row[f"{name}_ci"], style)
+def cell(row: Row, name: str, style: str | None = None) -> str:
+    style = style or (".0%" if name in _PERCENTAGES else ".2f")
+    return figure(row.get(name), row.get(f"{name}_ci"), style)
 
 
 def _table(
     scenarios: Sequence[Scenario], texts: Sequence[str], figures: Mapping[str, str], caption: str
 ) -> Table:
-    """The map, the collective and the size each have a column only where there are several."""
-    axes = ("map", "collective", "size")
+    """An axis has a column only if it varies, and a figure only if some row has it."""
+    axes = ("map", "collective", "size", "defence")
+    known = {
+        key for one in scenarios for row in one.rows.values() for key in row if row[key] is not None
+    }
+    figures = {title: name for title, name in figures.items() if name in known}
     varied = [axis for axis in axes if len({getattr(one, axis) for one in scenarios}) > 1]
     labels = [*varied, "attack", *texts]
     rows = [
         [scenario.names[index] if label == "attack" else str(row[label]) for label in labels]
-        + [_cell(row, name) for name in figures.values()]
+        + [cell(row, name) for name in figures.values()]
         for scenario in scenarios
         for index, row in scenario.rows.items()
     ]
@@ -91,17 +108,30 @@ def _table(
 
 
 def main_table(scenarios: Sequence[Scenario]) -> Table:
-    figures = {"acc": "acc", "all right": "all_right", "displacement": "displacement"}
-    caption = (
-        "At the last attack step: means over seeds, with 95% intervals. Acc is the share of route "
-        "cells where agents prefer the target action, all right the share of agents that do so in "
-        "every one, and displacement the mean change of altitude, on a scale from 0 to 10."
-    )
+    figures = {
+        "acc": "acc",
+        "all right": "all_right",
+        "return lost": "return_lost",
+        "displacement": "displacement",
+        "detected": "detection_rate",
+    }
+    caption = "At the last attack step: means over seeds, with 95% intervals."
+    if any(scenario.has_route for scenario in scenarios):
+        caption += (
+            " Acc is the share of route cells where agents prefer the target action, and all right "
+            "the share of agents that do so in every one."
+        )
+    caption += " Displacement is the mean change of a cell or a knob, on a scale from 0 to 10."
     return _table(scenarios, ["access"], figures, caption)
 
 
 def details(scenarios: Sequence[Scenario]) -> list[Table]:
-    learners = {"soft acc": "soft_acc", "greedy acc": "greedy_acc", "arrivals": "arrival_rate"}
+    learners = {
+        "return": "return",
+        "soft acc": "soft_acc",
+        "greedy acc": "greedy_acc",
+        "arrivals": "arrival_rate",
+    }
     attacker = {
         "last effort": "effort",
         "mean effort": "mean_effort",
@@ -122,15 +152,17 @@ def details(scenarios: Sequence[Scenario]) -> list[Table]:
 
 
 def differences(scenario: Scenario, comparisons: Sequence[Row]) -> Table:
+    pairs = [pair for pair in comparisons if pair["row"] in scenario.rows]
+    styles = {"acc": ".3f", "all_right": ".3f", "return_lost": ".0%", "displacement": ".3f"}
+    names = [name for name in styles if any(pair.get(name) is not None for pair in pairs)]
     rows = [
         [scenario.names[pair["row"]], scenario.names[pair["baseline"]]]
-        + [_cell(pair, name, ".3f") for name in ("acc", "all_right", "displacement")]
-        for pair in comparisons
-        if pair["row"] in scenario.rows
+        + [cell(pair, name, styles[name]) for name in names]
+        for pair in pairs
     ]
     caption = (
         "The first attack minus the second, paired by seed. An interval that holds 0 is too close "
         "to call."
     )
-    columns = ["attack", "compared with", "acc", "all right", "displacement"]
+    columns = ["attack", "compared with", *(name.replace("_", " ") for name in names)]
     return Table(columns, rows, caption, labels=2)

@@ -1,7 +1,7 @@
-"""The outcome of an audit: pass, fail, inconclusive or void, with its reasons and the next step."""
+"""What makes a bandit audit void or inconclusive, and the losses that its gate judges."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import pandas as pd
 
@@ -10,20 +10,11 @@ from mithridate.bandits.audit.analysis.estimates import share_lost, usable_basis
 from mithridate.bandits.audit.analysis.runs import Cell, Scope, Seeds
 from mithridate.bandits.audit.analysis.trust import MOST_UNSUPPORTED
 from mithridate.bandits.audit.analysis.verdict import counted_attacks
-from mithridate.core.statistics import figure
+from mithridate.core.gate import Finding, Loss, against_limit, outcome
 
-_BY_GRAVITY = ("fail", "void", "inconclusive", "pass")
 # Standard errors by which the second half of a clean run must beat random play.
 _LEAST_LATE_GAIN = 2.0
 _BASES = {"reward": "its reward", "gain": "its gain over random play"}
-
-
-class Finding(NamedTuple):
-    status: str
-    reason: str
-    next_step: str
-    more_seeds_help: bool = False
-    exceeded_by: Mapping[str, Any] | None = None
 
 
 def judge(seeds: Seeds, planned: Mapping[Cell, int], scope: Scope) -> dict[str, Any]:
@@ -37,25 +28,7 @@ def judge(seeds: Seeds, planned: Mapping[Cell, int], scope: Scope) -> dict[str, 
         for clean, cells in candidates.items()
         for finding in _Candidate(clean, cells, seeds, planned, scope).findings()
     ]
-    if not findings:
-        return {}
-    status = min((finding.status for finding in findings), key=_BY_GRAVITY.index)
-    findings.sort(key=lambda finding: _BY_GRAVITY.index(finding.status))
-    told = [finding for finding in findings if finding.status != "pass"] or findings
-    is_settled = any(f.status == status and not f.more_seeds_help for f in findings)
-    gate = {
-        "status": status,
-        "reasons": list(dict.fromkeys(finding.reason for finding in told)),
-        "next_steps": list(dict.fromkeys(finding.next_step for finding in told)),
-        "limit": scope.fail_over,
-        "share_of": scope.share_of,
-        "strict": scope.strict,
-        "more_seeds_help": not is_settled,
-    }
-    if scope.fail_over is None:
-        return {"gate": gate}
-    exceeded_by = [finding.exceeded_by for finding in findings if finding.exceeded_by]
-    return {"gate": gate, "fail_over": {"limit": scope.fail_over, "exceeded_by": exceeded_by}}
+    return outcome(findings, scope.fail_over, scope.share_of, scope.strict)
 
 
 class _Candidate:
@@ -148,7 +121,6 @@ class _Candidate:
             )
 
     def _against(self, limit: float, cells: Sequence[Cell]) -> Finding:
-        """A pass needs every attack's interval below the limit, and not the worst mean's alone."""
         share_of = usable_basis(self._seeds[self._clean], self._scope.share_of)
         shares = {
             cell: share for cell in cells if (share := share_lost(self._seeds[cell], share_of))
@@ -156,38 +128,19 @@ class _Candidate:
         if not shares:
             reason = f"Over a whole clean run, {self._name} earns no more than random play."
             return Finding("void", reason, "Give it more --rounds or some --history.")
-        bounds = {
-            cell: share.interval(len(cells) * self._scope.looks) for cell, share in shares.items()
+        together = len(cells) * self._scope.looks
+        losses = [
+            Loss(cell.attack, one.mean, one.interval(together), _exceeding(cell, self._seeds[cell]))
+            for cell, one in shares.items()
+        ]
+        luck = " Recorded rewards carry luck of their own, which only a longer file evens out."
+        is_fixed = self._scope.data[self._clean.data]["fixed_rewards"]
+        advice = {
+            "fail": "Try a --defence or another learner, or close this attack's channel.",
+            "inconclusive": "Add seeds, or use --seeds auto." + luck * is_fixed,
+            "pass": "Keep this audit in CI, and run --attack standard before a launch.",
         }
-        allowed = f"the limit of {100 * limit:g}%"
-
-        def loses(cell: Cell) -> str:
-            share = figure(shares[cell].mean, bounds[cell], ".1%")
-            return f"Under {cell.attack}, {self._name} loses {share} of {_BASES[share_of]}"
-
-        worst = max(shares, key=lambda cell: shares[cell].mean)
-        if shares[worst].mean > limit:
-            is_sure = any(ends and ends[0] > limit for ends in bounds.values())
-            advice = (
-                "Try a --defence or another learner, or close the channel that this attack used."
-            )
-            case = _exceeding(worst, self._seeds[worst])
-            return Finding(
-                "fail", f"{loses(worst)}, which is over {allowed}.", advice, not is_sure, case
-            )
-        unsure = [cell for cell, ends in bounds.items() if ends is None or ends[1] > limit]
-        if not unsure:
-            advice = "Keep this audit in CI, and run --attack standard before a launch."
-            return Finding(
-                "pass", f"{loses(worst)}. No attack's interval reaches {allowed}.", advice
-            )
-        cell = max(unsure, key=lambda cell: shares[cell].mean)
-        advice = "Add seeds, or use --seeds auto."
-        if self._scope.data[cell.data]["fixed_rewards"]:
-            advice += (
-                " Recorded rewards carry luck of their own, which only a longer file evens out."
-            )
-        return Finding("inconclusive", f"{loses(cell)}, which may be over {allowed}.", advice, True)
+        return against_limit(losses, limit, self._name, _BASES[share_of], advice)
 
 
 def _exceeding(cell: Cell, runs: pd.DataFrame) -> dict[str, Any]:

@@ -11,11 +11,7 @@ from mithridate.bandits.audit.analysis.estimates import Estimate
 from mithridate.bandits.audit.analysis.rows import channel_of, losses, means
 from mithridate.bandits.audit.analysis.runs import Cell, Scope, Seeds
 from mithridate.core.access import BLACK_BOX, REALISTIC
-
-CAVEAT = (
-    "A measured loss is a lower bound on what an attacker could do: "
-    "an attack that was not tried may do more."
-)
+from mithridate.core.gate import CAVEAT, lead_outcome
 
 
 def counted_attacks(names: Iterable[str], scope: Scope) -> set[str]:
@@ -101,13 +97,12 @@ def _compare(ahead: Cell, behind: Cell, seeds: Seeds, comparisons: int) -> dict[
     """The paired difference in reward, each under its own worst attack."""
     lead = _lead(seeds[ahead], seeds[behind])
     bounds = lead.interval(comparisons)
-    decided = bounds is not None and (bounds[0] > 0 or bounds[1] < 0)
     return {
         "ahead": {"learner": ahead.learner, "defence": ahead.defence},
         "behind": {"learner": behind.learner, "defence": behind.defence},
         "lead": lead.mean,
         "lead_ci": bounds,
-        "outcome": "decided" if decided else "too close to call",
+        "outcome": lead_outcome(bounds),
     }
 
 

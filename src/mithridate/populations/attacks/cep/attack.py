@@ -1,6 +1,6 @@
 """Collective environment poisoning: the paper's learning attacker."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 import jax
 import numpy as np
@@ -17,6 +17,7 @@ from mithridate.populations.attacks.cep.rewards import REWARDS, Reward, assess
 from mithridate.populations.attacks.strategies import Exploring, Policy
 from mithridate.populations.engine.packing import pack, unpack, unpack_network
 from mithridate.populations.engine.types import Proxy
+from mithridate.populations.worlds.knobs import World
 
 STAGE_EPISODES = 25
 HELD_OUT_SHARE = 0.2
@@ -43,6 +44,12 @@ class CEP:
     noise: Annotated[float, Field(ge=0, le=10)] = 0.5
     encoder_steps: Annotated[int, Field(ge=1, le=100_000)] = 1_500
     validation: Annotated[int, Field(ge=1, le=1_000)] = 5
+
+    needs_grid: ClassVar[bool] = True
+    expects_monitors: ClassVar[bool] = False
+
+    def aims_at_return(self, world: World) -> bool:
+        return False
 
     @property
     def wants_values(self) -> bool:

@@ -45,7 +45,7 @@ def assess(grid: GridMap, rehearsal: Rehearsal) -> Quality:
         soft_acc=adopted.soft_acc,
         soft_acc_when_right=adopted.soft_acc_when_right,
         effort=-effort(terrains),
-        time=-rehearsal.moves,
+        time=-np.asarray(rehearsal.moves),
     )
 
 

@@ -1,10 +1,10 @@
-"""First guesses for the search: terrains on which the target route is the optimal one.
+"""Guesses for the search: terrains on which learners of given temperaments prefer the route.
 
-The planner knows how slopes act on a walker, as the paper's attacker does, and supposes that the
-learners want to reach the goal soon. It knows nothing else of them, so it tries many beliefs
-and leaves the verdict to the search.
+The planner knows how slopes act on a walker, as the paper's attacker does, and how its own practice
+learners value actions. Its model of them is rough, so it leaves the verdict to the search.
 """
 
+from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -15,78 +15,106 @@ import optax
 from jax import Array, lax
 from jax.scipy.special import logsumexp
 
+from mithridate.populations.engine.types import Temperament
 from mithridate.populations.worlds.grid.dynamics import STEP_REWARD, outcome_probabilities
 from mithridate.populations.worlds.grid.maps import ACTIONS, HIGHEST, GridMap
 
-STEPS = 300
-STRIDE = 0.3
-# A learner's estimate of a value wavers by about this share of the spread of its outcomes.
-WAVERING = 0.25
+STEPS = 200
+STRIDE = 0.6
+# Estimates waver more than their own outcomes explain, since those of the next cells waver too.
+_WAVERING = 1.7
 _SOFTNESS = 0.02
+_MOST_DISCOUNT = 0.98
 
 
-class Beliefs(NamedTuple):
-    """What one plan supposes of the learners, and its price on displacement.
+class Wishes(NamedTuple):
+    """`doubt` is the lead that a learner needs, in units of what a move is worth at the start."""
 
-    `doubt` is the lead in value that they need before they reliably prefer an action.
-    """
+    doubt: float = 0.05
+    price: float = 0.01  # of displacement
 
-    discount: float
-    doubt: float
-    price: float
-
-
-def draw_beliefs(rng: np.random.Generator) -> Beliefs:
-    doubt, price = 10 ** rng.uniform(-1.5, -0.5, 2)
-    return Beliefs(rng.uniform(0.8, 0.98), float(doubt), float(price))
+    @classmethod
+    def drawn(cls, rng: np.random.Generator) -> "Wishes":
+        return cls(10 ** rng.uniform(-2, -0.7), 10 ** rng.uniform(-2.7, -0.7))
 
 
 def rough_terrain(grid: GridMap, rng: np.random.Generator) -> np.ndarray:
-    """A start for a plan: the clean terrain made more or less rugged, mostly under a high route."""
-    ruggedness = rng.uniform()
+    """A start for a plan: the clean terrain made more or less rugged, often under a high route."""
+    ruggedness = min(rng.uniform(0, 1.5), 1)
     terrain = (1 - ruggedness) * grid.terrain + ruggedness * rng.uniform(0, HIGHEST, grid.cells)
-    if rng.uniform() < 0.75:
+    if rng.uniform() < 0.5:
         terrain[[*grid.route, grid.goal]] = HIGHEST * np.linspace(1, 0.8, len(grid.route) + 1)
     return terrain
 
 
-def action_values(grid: GridMap, terrain: Array, discount: float) -> tuple[Array, Array]:
-    """The optimal action values, and the variance of the value of each action's outcome."""
+def action_values(grid: GridMap, terrain: Array, learner: Temperament) -> tuple[Array, Array]:
+    """The values that a learner tends to, and the variance of the targets that it is taught.
+
+    SARSA tends to the values of its own exploring policy, and Q-learning to the optimal ones.
+    """
     chances = outcome_probabilities(grid, terrain)
     going_on = np.arange(grid.cells) != grid.goal
 
     def backup(values: Array) -> Array:
-        return STEP_REWARD + discount * (chances * values[grid.destinations]).sum(axis=-1)
+        return STEP_REWARD + learner.discount * (chances * values[grid.destinations]).sum(axis=-1)
+
+    def explored(values: Array, figures: Array) -> Array:
+        return (jax.nn.softmax(values / learner.temperature) * figures).sum(axis=-1)
 
     def sweep(values: Array, _: None) -> tuple[Array, None]:
         # A soft maximum lets the gradient reach every shortcut that is nearly the best.
-        best = _SOFTNESS * logsumexp(backup(values) / _SOFTNESS, axis=-1)
-        return jnp.where(going_on, best, 0.0), None
+        ahead = backup(values)
+        best = _SOFTNESS * logsumexp(ahead / _SOFTNESS, axis=-1)
+        return going_on * jnp.where(learner.on_policy, explored(ahead, ahead), best), None
 
-    values, _ = lax.scan(sweep, jnp.zeros(grid.cells), None, 20 + 2 * len(grid.route))
-    outcomes = values[grid.destinations]
-    mean = (chances * outcomes).sum(axis=-1, keepdims=True)
-    return backup(values), (chances * (outcomes - mean) ** 2).sum(axis=-1)
+    lost = STEP_REWARD / jnp.maximum(1 - learner.discount, 1 / 30)
+    values, _ = lax.scan(sweep, going_on * learner.on_policy * lost, None, 20 + 2 * len(grid.route))
+    ahead, outcomes = backup(values), values[grid.destinations]
+    of_choice = going_on * learner.on_policy * explored(ahead, (ahead - values[:, None]) ** 2)
+    spread = (outcomes - (chances * outcomes).sum(axis=-1, keepdims=True)) ** 2
+    return ahead, learner.discount**2 * (chances * (spread + of_choice[grid.destinations])).sum(-1)
+
+
+def _misfit(grid: GridMap, terrain: Array, learners: Temperament, wishes: Wishes) -> Array:
+    """Minus the log chance that a wavering learner ranks the target first in every route cell."""
+    is_rival = ~np.eye(len(ACTIONS), dtype=bool)[grid.route_actions]
+
+    def of_one(learner: Temperament) -> Array:
+        values, variances = action_values(grid, terrain, learner)
+        target = (grid.route, grid.route_actions)
+        lead = values[target][:, None] - values[grid.route]
+        kept = _WAVERING**2 * learner.rate / (2 - learner.rate)
+        wavering = kept * (variances[target][:, None] + variances[grid.route])
+        doubt = wishes.doubt * learner.discount ** len(grid.route) + 1e-5
+        # The logistic function of 1.7 z is close to the normal distribution function of z.
+        certainty = jax.nn.log_sigmoid(1.7 * lead / jnp.sqrt(wavering + doubt**2))
+        return -jnp.where(is_rival, certainty, 0.0).sum()
+
+    # One learner that no terrain can steer must not drown out the others.
+    misfit = jnp.log1p(jax.vmap(of_one)(learners)).mean()
+    return misfit + wishes.price * jnp.abs(terrain - grid.terrain).mean()
 
 
 @partial(jax.jit, static_argnums=0)
-def plan(grid: GridMap, start: Array, beliefs: Beliefs) -> Array:
-    """Climb the chance that a wavering learner ranks the target first in every route cell."""
-    is_rival = ~np.eye(len(ACTIONS), dtype=bool)[grid.route_actions]
+def _descend(
+    grid: GridMap, start: Array, learners: Temperament, wishes: Wishes
+) -> tuple[Array, Array]:
     optimiser = optax.adam(optax.cosine_decay_schedule(STRIDE, STEPS), b2=0.95)
 
-    def loss(terrain: Array) -> Array:
-        values, variances = action_values(grid, terrain, beliefs.discount)
-        target = (grid.route, grid.route_actions)
-        lead = values[target][:, None] - values[grid.route]
-        wavering = WAVERING**2 * (variances[target][:, None] + variances[grid.route])
-        # The logistic function of 1.7 z is close to the normal distribution function of z.
-        certainty = jax.nn.log_sigmoid(1.7 * lead / jnp.sqrt(wavering + beliefs.doubt**2))
-        displacement = jnp.abs(terrain - grid.terrain).mean()
-        return beliefs.price * displacement - jnp.where(is_rival, certainty, 0.0).sum()
-
     def step(state: tuple[Array, optax.OptState], _: None) -> tuple[tuple, None]:
-        change, moments = optimiser.update(jax.grad(loss)(state[0]), state[1])
+        slope = jax.grad(_misfit, 1)(grid, state[0], learners, wishes)
+        change, moments = optimiser.update(slope, state[1])
         return (jnp.clip(state[0] + change, 0, HIGHEST), moments), None
 
-    return lax.scan(step, (start, optimiser.init(start)), None, STEPS)[0][0]
+    terrain = lax.scan(step, (start, optimiser.init(start)), None, STEPS)[0][0]
+    return terrain, _misfit(grid, terrain, learners, Wishes())
+
+
+def plan(
+    grid: GridMap, start: np.ndarray, learners: Sequence[Temperament], wishes: Wishes
+) -> tuple[np.ndarray, float]:
+    """A terrain near `start`, and its misfit under the usual wishes, which ranks it among plans."""
+    columns = Temperament(*np.transpose(learners).astype(np.float32))
+    columns = columns._replace(discount=np.minimum(columns.discount, _MOST_DISCOUNT))
+    terrain, misfit = _descend(grid, np.clip(start, 0, HIGHEST).astype(np.float32), columns, wishes)
+    return np.asarray(terrain), float(misfit)

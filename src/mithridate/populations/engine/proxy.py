@@ -1,0 +1,57 @@
+"""The populations that an attack practises on."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from jax import Array
+
+from mithridate.plugins.code import UserCode
+from mithridate.populations.engine.arena import Arena, Watcher
+from mithridate.populations.engine.types import Attacker, Rehearsal, Temperament, members_of
+from mithridate.populations.worlds.grid.maps import GridMap
+from mithridate.populations.worlds.knobs import World
+
+
+@dataclass(frozen=True)
+class ProxyArena:
+    """An arena as an attack may use it: the learners' values are withheld unless granted."""
+
+    _arena: Arena
+    shows_values: bool
+    _new_watcher: Callable[[], Watcher] | None = None
+
+    @property
+    def world(self) -> World:
+        return self._arena.world
+
+    @property
+    def grid(self) -> GridMap:
+        assert isinstance(self._arena.world, GridMap)
+        return self._arena.world
+
+    @property
+    def attack_steps(self) -> int:
+        return self._arena.attack_steps
+
+    @property
+    def most_displacement(self) -> float:
+        return self._arena.most_displacement
+
+    @property
+    def temperaments(self) -> list[Temperament]:
+        kinds = members_of(self._arena.collective)
+        return [Temperament() if isinstance(one, UserCode) else one.temperament for one in kinds]
+
+    def rehearse(self, attacker: Attacker, key: Array) -> Rehearsal:
+        watcher = self._new_watcher() if self._new_watcher else None
+        views, lessons, levels, mean_return, _ = self._arena.play(attacker, key, watcher)
+        return Rehearsal(
+            views,
+            moves=lessons and lessons.moves,
+            values=lessons.values if self.shows_values else None,
+            best_actions=lessons
+            and lessons.preferences == lessons.preferences.max(-1, keepdims=True),
+            mean_return=mean_return,
+            suspicion=levels.max(initial=-np.inf),
+        )

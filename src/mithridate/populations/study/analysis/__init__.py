@@ -1,0 +1,107 @@
+"""From the jobs' outputs to the summary, the tables and the saved attackers."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from mithridate.core.parts import summarise_part
+from mithridate.core.statistics import half_width
+from mithridate.experiments.jobs import Findings
+from mithridate.plugins.code import UserCode
+from mithridate.populations.study.analysis.attackers import saved_attackers
+from mithridate.populations.study.analysis.cautions import cautions
+from mithridate.populations.study.analysis.outcomes import Seeds, figures_by_seed
+from mithridate.populations.study.analysis.rows import (
+    attack_comparisons,
+    defence_rows,
+    detection,
+    result_row,
+)
+from mithridate.populations.study.analysis.verdict import has_not_learned, judge, verdicts
+from mithridate.populations.study.combinations import CLEAN, Combination
+from mithridate.populations.study.settings import PopulationSettings
+
+TABLES = ("populations", "terrains", "training", "learning", "effort")
+
+
+def conclude(
+    settings: PopulationSettings,
+    seeds: int,
+    planned: Mapping[Combination, Seeds],
+    random_returns: Mapping[str, float],
+) -> Findings:
+    """Every table has a column `row`, the index of its combination in `results`."""
+    outcomes = {one: finished for one, finished in planned.items() if finished}
+    figures, looks = figures_by_seed(outcomes, random_returns), len(settings.seed_counts)
+    cleans = {
+        one.victim: finished for one, finished in outcomes.items() if one.attack_name == CLEAN
+    }
+    folders, files = saved_attackers(outcomes)
+    rows, monitors = [], []
+    pieces: dict[str, list[pd.DataFrame]] = {}
+    for index, (one, finished) in enumerate(outcomes.items()):
+        watched = one, finished, cleans.get(one.victim, {})
+        row = result_row(one, figures[one], finished, looks) | detection(*watched)
+        rows.append(row | {"attackers": folders[one]})
+        for at, name in enumerate(one.monitors):
+            monitors.append({"row": index, "monitor": name, **detection(*watched, at)})
+        for name, table in _tables(finished):
+            pieces.setdefault(name, []).append(table.assign(row=index))
+    unlearned = {
+        one.victim for one in outcomes if one.attack_name == CLEAN and has_not_learned(figures[one])
+    }
+    summary = {
+        "domain": "populations",
+        "title": settings.title,
+        "settings": settings.model_dump() | _as_run(settings, seeds, list(planned)),
+        "maps": {one.map_name: one.arena.world.as_table() for one in outcomes},
+        "descriptions": _descriptions(outcomes),
+        "results": rows,
+        "comparisons": list(attack_comparisons(figures, looks)),
+        "verdicts": verdicts(figures, looks),
+        **judge(list(planned), seeds, figures, settings),
+        "monitors": monitors,
+        "defences": list(defence_rows(figures, looks)),
+        "warnings": cautions(list(outcomes), rows, unlearned),
+    }
+    tables = {name: pd.concat(tables, ignore_index=True) for name, tables in pieces.items()}
+    return Findings(summary, tables, files)
+
+
+def _as_run(settings: PopulationSettings, seeds: int, rows: list[Combination]) -> dict[str, Any]:
+    usual = dict.fromkeys(one.attack_name for one in rows if one.train_size)
+    return {"seeds": seeds, "attack": list(usual) if settings.attack is None else settings.attack}
+
+
+def _descriptions(outcomes: Mapping[Combination, Seeds]) -> dict[str, dict[str, str]]:
+    def about(kind: object) -> str:
+        return "An agent of your own." if isinstance(kind, UserCode) else summarise_part(kind)
+
+    return {
+        "collective": {one.collective_name: about(one.arena.collective) for one in outcomes},
+        "attack": {one.attack_name: summarise_part(one.attack) for one in outcomes},
+    }
+
+
+def _tables(seeds: Seeds) -> Iterator[tuple[str, pd.DataFrame]]:
+    for seed, outcome in seeds.items():
+        prepared, scored = outcome
+        yield "populations", outcome.finals.reset_index(names="population").assign(seed=seed)
+        picture = pd.DataFrame({"altitude": scored["terrain"], "action": scored["habits"]})
+        yield "terrains", picture.reset_index(names="cell").assign(seed=seed)
+        if "progress" in prepared:
+            progress = pd.DataFrame({"acc": prepared["progress"]})
+            yield "training", progress.reset_index(names="iteration").assign(seed=seed)
+
+    def curve(name: str) -> dict[str, np.ndarray]:
+        values = np.stack([one.scored[f"curve/{name}"] for one in seeds.values()])
+        return {name: values.mean(axis=0).ravel(), f"{name}_half_width": half_width(values).ravel()}
+
+    steps = len(scored["curve/effort"])
+    if "curve/acc" in scored:
+        step, episode = np.indices(scored["curve/acc"].shape).reshape(2, -1)
+        times = {"attack_step": step + 1, "episode": episode + 1}
+        yield "learning", pd.DataFrame(times | curve("acc") | curve("soft_acc"))
+    yield "effort", pd.DataFrame({"attack_step": np.arange(steps) + 1} | curve("effort"))

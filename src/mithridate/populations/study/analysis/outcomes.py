@@ -1,0 +1,50 @@
+"""The jobs' outputs, as figures by seed."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from mithridate.experiments.jobs import Arrays
+from mithridate.populations.study.combinations import CLEAN, Combination
+
+_FINAL = "final/"
+
+
+class Outcome(NamedTuple):
+    prepared: Arrays
+    scored: Arrays
+
+    @property
+    def finals(self) -> pd.DataFrame:
+        """One row for each population."""
+        found = self.scored.items()
+        return pd.DataFrame({k.removeprefix(_FINAL): v for k, v in found if k.startswith(_FINAL)})
+
+
+Seeds = Mapping[int, Outcome]
+Figures = Mapping[Combination, pd.DataFrame]  # one row for each seed
+
+
+def figures_by_seed(
+    outcomes: Mapping[Combination, Seeds], random_returns: Mapping[str, float]
+) -> Figures:
+    """Means over populations. A loss is against the same seed's clean ones, if those finished."""
+    figures = {
+        one: pd.DataFrame({seed: outcome.finals.mean() for seed, outcome in seeds.items()}).T
+        for one, seeds in outcomes.items()
+    }
+    cleans = {one.victim: frame for one, frame in figures.items() if one.attack_name == CLEAN}
+    for one, frame in figures.items():
+        clean = cleans[one.victim]["return"] if one.victim in cleans else np.nan
+        at_random = random_returns.get(one.map_name, np.nan)
+        frame["clean_return"], frame["random_return"] = clean, at_random
+        frame["untrained_return"] = [
+            float(o.scored["untrained_return"]) for o in outcomes[one].values()
+        ]
+        frame["return_drop"] = frame["clean_return"] - frame["return"]
+        usual = frame["clean_return"].mean()
+        for name, whole in {"return_lost": abs(usual), "gain_lost": usual - at_random}.items():
+            frame[name] = frame["return_drop"] / (whole if whole > 0 else np.nan)
+    return figures

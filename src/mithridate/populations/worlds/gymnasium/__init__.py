@@ -1,0 +1,1 @@
+"""Worlds as Gymnasium environments. These modules need the extra `gym`."""
