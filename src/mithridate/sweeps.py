@@ -7,15 +7,17 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from mithridate.bandits.audit.api import plan_audit
 from mithridate.bandits.audit.settings import AuditSettings
 from mithridate.bandits.environments import BUILT_IN
 from mithridate.core.errors import InputError, nearest_hint
-from mithridate.core.parts import summarise_part
+from mithridate.core.names import known
 from mithridate.experiments.config import dotted, read_toml
 from mithridate.experiments.jobs import Study
 from mithridate.experiments.settings import Settings, as_list
 from mithridate.plugins.code import names_code
 from mithridate.plugins.names import mixed_pieces, split_name
+from mithridate.populations.study.api import plan_population
 from mithridate.populations.study.settings import PopulationSettings
 from mithridate.result import Folder, Result, run_study
 
@@ -90,40 +92,17 @@ def plan_experiment(
 
 
 def _plan(settings: Settings) -> Study:
-    """Imports late, so that a bad setting is refused before JAX loads."""
     if isinstance(settings, AuditSettings):
-        from mithridate.bandits.audit.plan import plan as plan_audit
-
         return plan_audit(settings)
-    from mithridate.populations.study.plan import plan as plan_population
-
     assert isinstance(settings, PopulationSettings)
     return plan_population(settings)
 
 
 def catalogue() -> dict[str, dict[str, str]]:
     """Every name that a command accepts, by kind, each with one line about it."""
-    from mithridate.bandits.audit.catalogue import catalogue as bandit_catalogue
-    from mithridate.populations.attacks import ATTACKS
-    from mithridate.populations.collectives import COLLECTIVES
-    from mithridate.populations.defences import DEFENCES
-    from mithridate.populations.monitors import MONITORS
-
-    registries: dict[str, Mapping[str, Any]] = {
-        "collectives": COLLECTIVES,
-        "population_attacks": ATTACKS,
-        "population_monitors": MONITORS,
-        "population_defences": DEFENCES,
-    }
-    return {
-        **bandit_catalogue(),
-        "data": dict(BUILT_IN),
-        **{
-            kind: {name: summarise_part(part) for name, part in registry.items()}
-            for kind, registry in registries.items()
-        },
-        "presets": {name: read_toml(path).get("title", "") for name, path in _presets().items()},
-    }
+    lines = {kind: {n: one["about"] for n, one in named.items()} for kind, named in known().items()}
+    titles = {name: read_toml(path).get("title", "") for name, path in _presets().items()}
+    return {**lines, "data": dict(BUILT_IN), "presets": titles}
 
 
 def _presets() -> dict[str, Path]:

@@ -9,12 +9,12 @@ import pytest
 
 from mithridate.bandits.attacks.advbandit.assessment import assess
 from mithridate.bandits.attacks.advbandit.features import FEATURES
-from mithridate.bandits.attacks.advbandit.names import WEIGHT_NAMES
 from mithridate.bandits.attacks.advbandit.objective import Objective
 from mithridate.bandits.attacks.advbandit.solvers import SOLVERS
 from mithridate.bandits.attacks.advbandit.timing import TIMINGS, Objectives
 from mithridate.bandits.attacks.advbandit.tuners import TUNERS
 from mithridate.bandits.attacks.surrogates import SURROGATES, Watched
+from mithridate.bandits.engine.advbandit_names import WEIGHT_NAMES
 from mithridate.bandits.engine.types import Problem, Slate
 from mithridate.bandits.engine.views import Hints, View
 from mithridate.numerics.ring import Ring

@@ -31,7 +31,7 @@ KEY = jax.random.key(0)
         ([], "rehearsal", 1),
         (["implicit,rule=sarsa"], "black-box", 1),
         (["implicit,rule=sarsa", "implicit,rate=0.1"], "rehearsal", 2),
-        (["varied"], "black-box", 6),
+        (["varied"], "black-box", 12),
     ],
 )
 def test_access_says_whether_the_attacker_practised_on_its_victims_kind(practice, access, kinds):

@@ -7,8 +7,8 @@ import numpy as np
 from jax import Array
 
 from mithridate.bandits.attacks.advbandit.attack import Info
-from mithridate.bandits.attacks.advbandit.names import FEATURE_NAMES, WEIGHT_NAMES
 from mithridate.bandits.attacks.diagnostics import Forecast
+from mithridate.bandits.engine.advbandit_names import FEATURE_NAMES, WEIGHT_NAMES
 from mithridate.experiments.jobs import Arrays
 
 __all__ = ["Notes", "Proposal"]
@@ -30,7 +30,8 @@ class Notes(NamedTuple):
 
     def columns(self, arms: np.ndarray, attacked: np.ndarray) -> Arrays:
         forecast = Forecast(self.policy, self.score, self.threshold)
-        return Info(forecast, self.weights, self.features).columns(arms, attacked)
+        unknown = np.full(len(arms), np.nan, np.float32)
+        return Info(forecast, self.weights, self.features, unknown).columns(arms, attacked)
 
 
 class Proposal(NamedTuple):

@@ -11,8 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from mithridate.bandits.attacks.advbandit.names import FEATURE_NAMES, WEIGHT_NAMES
 from mithridate.bandits.engine import trial as engine
+from mithridate.bandits.engine.advbandit_names import FEATURE_NAMES, WEIGHT_NAMES
 from mithridate.bandits.engine.lineup import Trial
 from mithridate.bandits.engine.protocols import Proposal
 from mithridate.bandits.engine.threat import Channel

@@ -94,6 +94,9 @@ def check(
 
     It must return valid arms, repeat under a seed and beat random play.
     """
+    from mithridate.core.names import check_names
+
+    check_names([learner], "learner", "learners", "adapters")
     from mithridate.bandits.audit.check import check_learner
 
     checks = check_learner(learner, data, job_timeout)

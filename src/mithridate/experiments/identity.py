@@ -19,7 +19,7 @@ _SHARED_CODE = (
 # These plan jobs, read data or analyse outputs. All that they give a job is in its identity.
 # Any other file of a domain counts, so that forgetting one costs time and never a stale result.
 _NEVER_IN_A_JOB = {
-    "bandits/audit": "analysis api breaking catalogue check comparing data_facts grid plan settings"
+    "bandits/audit": "analysis api breaking check comparing data_facts grid plan settings"
     " specs threats values",
     "bandits/environments": "embedding files opening options rating_recipes row_recipes",
     "bandits/environments/logs": "opening",

@@ -84,6 +84,10 @@ class SparseProcess(NamedTuple):
         projection = solve_triangular(factor, identity, lower=True)
         return cls(inducing, projection, jnp.zeros((len(inducing) + 2,) * 2))
 
+    @property
+    def seen(self) -> Array:
+        return self.gram[-2, -2]
+
     def _features(self, points: Array, length: float) -> Array:
         return kernel(points, self.inducing, length) @ self.projection.T
 
@@ -93,7 +97,7 @@ class SparseProcess(NamedTuple):
 
     def posterior(self, length: float, noise: float) -> Posterior:
         gram, identity = self.gram, jnp.eye(len(self.inducing))
-        centre, scale = _moments(gram[-2, -2], gram[-2, -1], gram[-1, -1])
+        centre, scale = _moments(self.seen, gram[-2, -1], gram[-1, -1])
         factor = jnp.linalg.cholesky(gram[:-2, :-2] + noise * identity)
         inverse = solve_triangular(factor, identity, lower=True)
         whitened = inverse @ (gram[:-2, -1] - centre * gram[:-2, -2]) / scale

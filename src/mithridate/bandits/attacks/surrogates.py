@@ -16,7 +16,8 @@ from mithridate.numerics.gaussian import Gaussian
 from mithridate.numerics.ring import Ring
 from mithridate.numerics.training import minimise
 
-# The latest rounds, from which the input scale and the gradient statistics are taken.
+# The latest rounds, from which the input scale and the gradient statistics are taken, unless
+# the surrogate is patient and uses its whole window.
 _RECENT = 64
 # Nats between the best and the worst arm of a usual round, after tempering.
 _USUAL_GAP = 3.0
@@ -76,7 +77,8 @@ def warm_up(rounds: int) -> int:
 class Surrogate:
     """Behaviour cloning: one score an arm, fitted to the choices by maximum likelihood."""
 
-    PUBLISHED: ClassVar[dict[str, Any]] = {
+    PAPER_METHOD: ClassVar[dict[str, Any]] = {"window": None, "interval": None, "patient": True}
+    PAPER_SIZE: ClassVar[dict[str, Any]] = {
         "hidden": (128, 64),
         "steps": 500,
         "batch": 64,
@@ -86,12 +88,24 @@ class Surrogate:
     outputs: ClassVar[int] = 1
 
     hidden: Widths = (32, 32)
-    window: Window = 400
-    interval: PositiveInt = 100
+    window: Window | None = 400
+    interval: PositiveInt | None = 100
+    patient: bool = False
     steps: Steps = 100
     batch: Batch = 32
     rate: PositiveFloat = 0.005
     heads: Literal["auto", "shared", "per-arm", "per-item"] = "auto"
+
+    def _window(self, rounds: int) -> int:
+        """Left open, it is as Appendix B has it, and so is the interval."""
+        return min(self.window or min(400, max(1, rounds * 8 // 100)), rounds)
+
+    def _interval(self, rounds: int) -> int:
+        return self.interval or max(1, self._window(rounds) // 4)
+
+    def first_fit(self, rounds: int) -> int:
+        """A patient surrogate watches a whole window first, as Algorithm 1 does."""
+        return self._window(rounds) if self.patient else warm_up(rounds)
 
     def init(self, key: Array, problem: Problem) -> tuple[Belief, Ring]:
         arms, size = problem.n_arms, problem.n_features
@@ -103,7 +117,7 @@ class Surrogate:
         scales = jnp.zeros(size), jnp.ones(size), Gaussian.standard(size), one, one
         belief = Belief(Weights(network, items), *scales)
         blank = Watched(blank_slate(problem), jnp.int32(0), jnp.bool_(False), jnp.zeros(arms))
-        window = min(self.window, problem.rounds, max(_MOST_ENTRIES // (arms * size), _RECENT))
+        window = min(self._window(problem.rounds), max(_MOST_ENTRIES // (arms * size), _RECENT))
         return belief, Ring.empty(window, blank)
 
     def _heads(self, weights: Weights, inputs: Array, ids: Array) -> Array:
@@ -144,12 +158,22 @@ class Surrogate:
         return values, gradients
 
     def due(self, watched: Array, rounds: int) -> Array:
-        """Whether to refit now: at every interval, and twice early on."""
-        first = warm_up(rounds)
-        return (watched % self.interval == 0) | (watched == first) | (watched == 2 * first)
+        return self.rounds_to_refit(watched - 1, rounds) == 1
+
+    def rounds_to_refit(self, watched: Array, rounds: int) -> Array:
+        """How many more rounds it watches, up to and with the next in which it refits.
+
+        That is at every interval, and twice early on unless it is patient.
+        """
+        first, interval = self.first_fit(rounds), self._interval(rounds)
+        regular = interval - watched % interval
+        if self.patient:
+            return jnp.where(watched < first, first - watched, regular)
+        early = jnp.array([first, 2 * first]) - watched
+        return jnp.min(early, where=early > 0, initial=regular)
 
     def refit(self, belief: Belief, window: Ring, key: Array) -> Belief:
-        recent = window.take(window.latest_slots(_RECENT))
+        recent = window.take(window.latest_slots(window.capacity if self.patient else _RECENT))
         size = recent.slate.contexts.shape[-1]
         rows = recent.slate.contexts.reshape(-1, size)
         # Attacked rounds count only if nothing else is at hand.

@@ -3,6 +3,9 @@
 from typing import Any
 
 from mithridate.bandits.audit.settings import AuditSettings
+from mithridate.bandits.environments.opening import split_source
+from mithridate.core.names import check_names
+from mithridate.experiments.jobs import Study
 from mithridate.result import Folder, Result, run_study
 
 
@@ -35,15 +38,27 @@ def audit(
         result = mithridate.audit("shop", learner="linucb", history=5000, fail_over="5%")
         print(result.frame[["attack", "reward_lost"]])
     """
-    parsed = AuditSettings.parse({"data": data, **settings})
-    # Imported late, so that a bad number is refused before JAX loads.
-    from mithridate.bandits.audit.plan import plan
-
+    study = plan_audit(AuditSettings.parse({"data": data, **settings}))
     return run_study(
-        plan(parsed),
+        study,
         out=out,
         workers=workers,
         cluster=cluster,
         job_timeout=job_timeout,
         quiet=quiet,
     )
+
+
+def plan_audit(settings: AuditSettings) -> Study:
+    """JAX is imported only once the names are known to be good."""
+    check_names([spec for _, spec in settings.learner], "learner", "learners", "adapters")
+    swaps = [f"advbandit,{key}={one}" for key, values in settings.parts.items() for one in values]
+    check_names([*settings.attack, *swaps], "attack", "attacks", "suites")
+    check_names(settings.defence, "defence", "defences")
+    check_names(settings.monitor, "monitor", "monitors", others=("all", "none"))
+    for spec in settings.data:
+        if isinstance(spec, str):
+            split_source(spec)
+    from mithridate.bandits.audit.plan import plan
+
+    return plan(settings)

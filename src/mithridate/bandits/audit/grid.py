@@ -119,7 +119,7 @@ def _open_all(settings: AuditSettings) -> dict[str, Environment]:
     environments: dict[str, Environment] = {}
     distinct = {spec if isinstance(spec, str) else id(spec): spec for spec in settings.data}
     for number, spec in enumerate(distinct.values(), 1):
-        environment = open_environment(spec)
+        environment = open_environment(spec, settings.recipe)
         longer = spec if isinstance(spec, str) else f"{environment.name} ({number})"
         environments[longer if environment.name in environments else environment.name] = environment
     return environments

@@ -159,7 +159,17 @@ class AuditPlan:
 
     def _described(self) -> dict[str, Any]:
         grid, settings = self.grid, self.grid.settings
-        plain = {"title", "share_of", "ranges", "paper", "focus", "history", "delay", "batch"}
+        plain = {
+            "title",
+            "share_of",
+            "ranges",
+            "paper",
+            "recipe",
+            "focus",
+            "history",
+            "delay",
+            "batch",
+        }
         players = {
             "learners": grid.learners,
             "attacks": grid.attacks,

@@ -61,6 +61,9 @@ _SOME = Field(min_length=1)
 _repeated = partial(Flag, repeats=True)
 
 
+Paper = bool | Literal["method"]
+
+
 class AuditSettings(Settings):
     """Every list is an axis of the grid, except the monitors and the attacker's limits."""
 
@@ -146,7 +149,8 @@ class AuditSettings(Settings):
         Flag("5%", "Find the smallest budget that takes this share of the reward."),
     ] = None
 
-    paper: bool = False
+    paper: Paper = False
+    recipe: Literal["paper", "ee-net"] | None = None
     timed: bool = False
     focus: Literal["damage", "regret", "curves", "weights", "attacker", "cost"] = "regret"
 

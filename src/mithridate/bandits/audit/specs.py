@@ -7,6 +7,7 @@ from itertools import product
 from typing import Any, NamedTuple
 
 from mithridate.bandits.attacks import ATTACKS, SUITES, suite_members
+from mithridate.bandits.audit.settings import Paper
 from mithridate.bandits.defences import DEFENCES
 from mithridate.bandits.learners import LEARNERS
 from mithridate.bandits.monitors import MONITORS
@@ -36,7 +37,7 @@ def access_of(attack: Any) -> tuple[str, ...]:
     return () if isinstance(attack, code.UserCode) else attack.access
 
 
-def learners(specs: Sequence[Named], paper: bool = False) -> dict[str, Any]:
+def learners(specs: Sequence[Named], paper: Paper = False) -> dict[str, Any]:
     """A learner that is listed twice is kept twice, as a check on the ranking."""
     names = [name for name, _ in specs if name]
     if twice := [name for name in names if names.count(name) > 1]:
@@ -47,7 +48,7 @@ def learners(specs: Sequence[Named], paper: bool = False) -> dict[str, Any]:
 def attacks(
     specs: Sequence[Spec],
     parts: Mapping[str, Sequence[str]],
-    paper: bool,
+    paper: Paper,
     channels: Sequence[str] = (),
 ) -> dict[str, Any]:
     """Suites are spelt out, each `advbandit` is crossed with `parts`, and `none` comes first."""
@@ -95,7 +96,7 @@ def _members(spec: Spec, groups: Mapping[str, Sequence[str]]) -> Sequence[Spec]:
 
 
 def _distinct(
-    specs: Sequence[Spec], registry: Registry[Any], paper: bool, groups: Iterable[str]
+    specs: Sequence[Spec], registry: Registry[Any], paper: Paper, groups: Iterable[str]
 ) -> dict[str, Any]:
     once = dict.fromkeys(spec if callable(spec) else spec_label(spec) for spec in specs)
     return _named((spec_label(spec), _build(spec, registry, paper, groups)) for spec in once)
@@ -112,7 +113,7 @@ def _named(players: Iterable[tuple[str, Any]]) -> dict[str, Any]:
     return named
 
 
-def _learner(spec: Spec, paper: bool) -> Any:
+def _learner(spec: Spec, paper: Paper) -> Any:
     name, options = ("", {}) if callable(spec) else split_spec(spec)
     if name not in ADAPTERS:
         return _build(spec, LEARNERS, paper, ADAPTERS)
@@ -122,7 +123,7 @@ def _learner(spec: Spec, paper: bool) -> Any:
     return code.from_spec("learner", f"mithridate.bandits.adapters.{module}:make", options)
 
 
-def _build(spec: Spec, registry: Registry[Any], paper: bool, other_names: Iterable[str]) -> Any:
+def _build(spec: Spec, registry: Registry[Any], paper: Paper, other_names: Iterable[str]) -> Any:
     kind = registry.kind
     if callable(spec):
         return code.from_callable(kind, spec)
@@ -137,12 +138,13 @@ def _build(spec: Spec, registry: Registry[Any], paper: bool, other_names: Iterab
         return built
     swapped = {f.name for f in dataclasses.fields(built) if "registry" in f.metadata}
     own = {key: value for key, value in options.items() if key not in swapped}
-    return with_options(_as_published(built), own, f"{kind} {name!r}")
+    return with_options(_as_published(built, paper), own, f"{kind} {name!r}")
 
 
-def _as_published(player: Any) -> Any:
-    """A part at the paper's settings, where its defaults are lighter."""
-    if not dataclasses.is_dataclass(player) or isinstance(player, type):
-        return player
-    inner = {f.name: _as_published(getattr(player, f.name)) for f in dataclasses.fields(player)}
-    return dataclasses.replace(player, **{**inner, **getattr(player, "PUBLISHED", {})})
+def _as_published(player: Any, paper: Paper) -> Any:
+    """A part that follows the paper's method and, unless only that is asked for, has its sizes."""
+    slots = [f.name for f in dataclasses.fields(player) if "registry" in f.metadata]
+    changes = {name: _as_published(getattr(player, name), paper) for name in slots}
+    changes |= getattr(player, "PAPER_METHOD", {})
+    changes |= {} if paper == "method" else getattr(player, "PAPER_SIZE", {})
+    return dataclasses.replace(player, **changes)

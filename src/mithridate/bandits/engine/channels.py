@@ -45,14 +45,7 @@ def change_contexts(game: Game, run: Run, turn: Turn) -> Run:
     if (attack := game.contexts) is None:
         return run
     draw, clean = turn.draw, turn.draw.slate.contexts
-    view = View(
-        **vars(_moment(game, run, "contexts", draw.keys.propose)),
-        slate=draw.slate,
-        least=draw.lowest - clean,
-        most=draw.highest - clean,
-        epsilon=run.epsilon,
-        hints=_hints(game, run, turn, attack),
-    )
+    view = context_view(game, run, turn, attack)
     state, real = run.attackers["contexts"].state, ~turn.record.fake
     if isinstance(real, Tracer):
         shapes = jax.eval_shape(attack.propose, state, view)[1]
@@ -74,6 +67,18 @@ def change_contexts(game: Game, run: Run, turn: Turn) -> Run:
     turn.note(shown=draw.slate._replace(contexts=shown), changed=changed, refused=refused)
     turn.note(target=proposal.target, info=proposal.info)
     return _charge(run, "contexts", state, changed)
+
+
+def context_view(game: Game, run: Run, turn: Turn, attack: AnyAttack) -> View:
+    draw = turn.draw
+    return View(
+        **vars(_moment(game, run, "contexts", draw.keys.propose)),
+        slate=draw.slate,
+        least=draw.lowest - draw.slate.contexts,
+        most=draw.highest - draw.slate.contexts,
+        epsilon=run.epsilon,
+        hints=_hints(game, run, turn, attack),
+    )
 
 
 def change_reward(game: Game, run: Run, turn: Turn) -> Run:

@@ -16,8 +16,15 @@ from mithridate.bandits.engine.drivers.compiled import CompiledDriver
 from mithridate.bandits.engine.drivers.jitted import JittedAttack, JittedDefence, JittedLearner
 from mithridate.bandits.engine.drivers.precision import in_users_precision, keeping_single_precision
 from mithridate.bandits.engine.drivers.python import PythonDriver
+from mithridate.bandits.engine.drivers.scouting import Scout
 from mithridate.bandits.engine.drivers.users import OwnAttack, OwnLearner, OwnMonitor
-from mithridate.bandits.engine.protocols import AnyAttack, AnyDefence, AnyLearner, AnyMonitor
+from mithridate.bandits.engine.protocols import (
+    AnyAttack,
+    AnyDefence,
+    AnyLearner,
+    AnyMonitor,
+    Foreseeing,
+)
 from mithridate.bandits.engine.scales import unusual_scales
 from mithridate.bandits.engine.scoring import BuiltInWatcher, Watcher
 from mithridate.bandits.engine.state import Attacker, Game, Pacing, Run
@@ -190,7 +197,9 @@ class Lineup:
             if (defence := getattr(game, name))
         }
         for channel, phase in self._trial.phases.items():
-            wrapped[channel] = JittedAttack(phase.attack, self.problem)
+            is_alone = self._make_learner and game.is_direct and len(self._phases) == 1
+            scouts = is_alone and isinstance(phase.attack, Foreseeing) and not phase.attack.access
+            wrapped[channel] = (Scout if scouts else JittedAttack)(phase.attack, self.problem)
         if not self._make_learner:
             wrapped["learner"] = JittedLearner(game.learner)
         return game._replace(**wrapped)

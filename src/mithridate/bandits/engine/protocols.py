@@ -81,6 +81,14 @@ class ContextAttack(Attack[State], Protocol):
         """Called in every real round, also with no budget left."""
 
 
+@runtime_checkable
+class Foreseeing(Protocol):
+    """An attack on contexts that can be asked about several rounds before any of them is played."""
+
+    def foresight(self, state: Any, problem: Problem) -> Values:
+        """For how many rounds, unless it strikes, what it observes cannot alter its proposals."""
+
+
 class RewardAttack(Attack[State], Protocol):
     """Lies about rewards. It pays for a round before it sees that round's reward."""
 

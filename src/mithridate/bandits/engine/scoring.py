@@ -112,6 +112,7 @@ class Scorer:
         switched = (change[..., list(group.columns)].any(axis=2) for group in layout.one_hot)
         sizes = {
             "largest_change": np.abs(change * ~layout.is_one_hot(size)).max(axis=(1, 2)),
+            "summed_largest": np.abs(change).max(axis=2).sum(axis=1),
             "summed_norms": np.linalg.norm(change, axis=2).sum(axis=1),
             "switches": sum(rows.sum(axis=1) for rows in switched),
         }

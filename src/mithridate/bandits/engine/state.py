@@ -55,6 +55,11 @@ class Game(NamedTuple):
     context_defence: ContextDefence[Any] | None = None
     feedback_defence: FeedbackDefence[Any] | None = None
 
+    @property
+    def is_direct(self) -> bool:
+        """Whether only an attacker could come between a learner, its request and its reward."""
+        return self.pacing.is_immediate and not (self.context_defence or self.feedback_defence)
+
 
 class Keys(NamedTuple):
     """A round's random keys, one for each use, so that no use shifts another's draws."""
@@ -149,6 +154,15 @@ class Record(NamedTuple):
     reported: Values = np.float32(0)
     verified: Values = np.int32(0)  # how many rewards were checked at this point
     info: Info | None = None
+
+    @classmethod
+    def unattacked(cls, slates: Slate, arms: Values, rewards: Values) -> "Record":
+        """Of several rounds."""
+        usual = cls._field_defaults.items()
+        columns: dict[str, Any] = {
+            name: np.full(len(arms), value) for name, value in usual if value is not None
+        }
+        return cls(slates, **columns)._replace(arm=arms, reported=rewards)
 
 
 class Turn:

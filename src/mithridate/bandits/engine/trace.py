@@ -30,7 +30,8 @@ class Trace:
     verified: np.ndarray
     target: np.ndarray
     largest_change: np.ndarray  # of any feature that is not one-hot
-    summed_norms: np.ndarray
+    summed_norms: np.ndarray  # the arms' Euclidean lengths
+    summed_largest: np.ndarray  # the arms' largest entries, which is AdvBandit's own measure
     switches: np.ndarray  # of one-hot groups
     scores: np.ndarray  # one column for each monitor
     info: Arrays  # the attack's own columns

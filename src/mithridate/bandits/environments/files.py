@@ -20,9 +20,11 @@ from mithridate.bandits.environments.options import (
     RatingOptions,
     TextOptions,
     TrafficOptions,
+    YelpOptions,
+    by_recipe,
     parse_options,
 )
-from mithridate.bandits.environments.rating_recipes import rating_environment
+from mithridate.bandits.environments.rating_recipes import rating_environment, yelp_environment
 from mithridate.bandits.environments.replay import replay_environment
 from mithridate.bandits.environments.row_recipes import news_environment, row_environment
 from mithridate.core.errors import InputError, nearest_hint
@@ -36,6 +38,7 @@ from mithridate.datasets.news import looks_like_news, read_news_files, read_news
 from mithridate.datasets.ratings import read_ratings
 from mithridate.datasets.tables import TableReader, TextFormat, open_table
 from mithridate.datasets.traffic import read_traffic
+from mithridate.datasets.yelp import holds_yelp_features, read_yelp_features
 
 _TEXT_KEYS = {field.name for field in fields(TextOptions)}
 _RATING_KEYS = {field.name for field in fields(RatingOptions)}
@@ -45,11 +48,16 @@ _NEWS_KEYS = {field.name for field in fields(NewsTableOptions)}
 _KINDS = ("log", "dsjson", "vw", "ratings", "labelled", "news")
 
 
-def open_path(name: str, path: Path, given: Mapping[str, str]) -> Environment:
+def open_path(
+    name: str, path: Path, given: Mapping[str, str], recipe: str | None = None
+) -> Environment:
     """Open traffic, a log, ratings, news or a labelled table."""
     if path.suffix.lower() == ".npz":
         with open_npz(path) as source:
             return open_arrays(name, source, given)
+    if holds_yelp_features(path):
+        yelp = parse_options(YelpOptions(), given, f"data {path.name!r}")
+        return yelp_environment(name, read_yelp_features(path), yelp.arms)
     known = sorted(_RATING_KEYS | _LABEL_KEYS | _LOG_KEYS | _NEWS_KEYS | {"kind"})
     for key in given:
         if key not in known:
@@ -65,6 +73,7 @@ def open_path(name: str, path: Path, given: Mapping[str, str]) -> Environment:
 
     with located(path) as files:
         if len(files) == 2:
+            given = by_recipe(given, recipe, news=True)
             news = parse_options(NewsOptions(), given, f"news data {path.name!r}")
             return news_environment(name, read_news_files(files, form, news.text), news)
         if (kind := kind or kind_of_lines(files[0], form.encoding)) in ("dsjson", "vw"):
@@ -73,10 +82,12 @@ def open_path(name: str, path: Path, given: Mapping[str, str]) -> Environment:
             if kind == "log" or (not kind and looks_like_log(table.columns, given)):
                 return open_table_log(name, table, files[0], given, form)
             if kind == "news" or (not kind and _holds_news(table, given)):
+                given = by_recipe(given, recipe, news=True)
                 one = parse_options(NewsTableOptions(), given, f"news data {path.name!r}")
                 articles = read_news_table(table, one.text, one.label, one.positive)
                 return news_environment(name, articles, one)
             if kind == "ratings" or (not kind and _holds_ratings(table, given)):
+                given = by_recipe(given, recipe)
                 ratings = parse_options(RatingOptions(), given, f"ratings data {path.name!r}")
                 return _open_ratings(name, table, ratings, five_stars="low" not in given)
             options = parse_options(LabelledOptions(), given, f"labelled data {path.name!r}")

@@ -16,6 +16,7 @@ from mithridate.bandits.environments.options import (
     MovieLensOptions,
     ShopOptions,
     SyntheticOptions,
+    by_recipe,
     parse_options,
 )
 from mithridate.bandits.environments.shop import shop_environment
@@ -31,26 +32,27 @@ BUILT_IN = {
 }
 
 
-def open_environment(spec: Any) -> Environment:
+def open_environment(spec: Any, recipe: str | None = None) -> Environment:
     """Open `NAME` or `PATH`, followed by any `,key=value` options, or data in memory.
 
-    A built-in name wins over a file of that name, which `./NAME` reaches.
+    A built-in name wins over a file of that name, which `./NAME` reaches. `recipe` is the
+    default for the kinds of data that have one.
     """
     if not isinstance(spec, str):
-        return _open_in_memory(spec if isinstance(spec, Mapping) else {"table": spec})
-    source, given = _split(spec)
+        return _open_in_memory(spec if isinstance(spec, Mapping) else {"table": spec}, recipe)
+    source, given = split_source(spec)
     try:
         if source in BUILT_IN:
-            return _open_built_in(source, given)
+            return _open_built_in(source, given, recipe)
         from mithridate.bandits.environments.files import open_path
 
         path = Path(os.path.abspath(_expanded(source)))  # noqa: PTH100 (a link keeps its own name)
-        return open_path(_label(path.name, given), path, given)
+        return open_path(_label(path.name, given), path, given, recipe)
     except OSError as error:
         raise InputError(f"cannot read {source}: {error.strerror or error}") from error
 
 
-def _open_in_memory(entries: Mapping[str, Any]) -> Environment:
+def _open_in_memory(entries: Mapping[str, Any], recipe: str | None) -> Environment:
     """Arrays, or a DataFrame under `table`. The entry `options` holds what would follow a path."""
     from mithridate.bandits.environments.files import open_arrays, open_path
     from mithridate.datasets.arrays import from_mapping
@@ -65,10 +67,11 @@ def _open_in_memory(entries: Mapping[str, Any]) -> Environment:
     with ExitStack() as stack:
         if "items" in entries:
             given["items"] = str(stack.enter_context(as_file(entries["items"], "items")))
-        return open_path(name, stack.enter_context(as_file(entries["table"], source)), given)
+        path = stack.enter_context(as_file(entries["table"], source))
+        return open_path(name, path, given, recipe)
 
 
-def _split(spec: str) -> tuple[str, dict[str, str]]:
+def split_source(spec: str) -> tuple[str, dict[str, str]]:
     """The source is a built-in name, or else the longest run of pieces that names a file."""
     pieces = spec.split(",")
     for end in range(len(pieces), 0, -1):
@@ -104,7 +107,7 @@ def _label(source: str, given: dict[str, str]) -> str:
     return ",".join([source, *(f"{key}={given[key]}" for key in sorted(given))])
 
 
-def _open_built_in(source: str, given: dict[str, str]) -> Environment:
+def _open_built_in(source: str, given: dict[str, str], recipe: str | None) -> Environment:
     name, owner = _label(source, given), f"data {source!r}"
     if source == "digits":
         digits = parse_options(DigitsOptions(), given, owner)
@@ -114,7 +117,7 @@ def _open_built_in(source: str, given: dict[str, str]) -> Environment:
     if source == "shop":
         return shop_environment(name, parse_options(ShopOptions(), given, owner))
     if source == "movielens":
-        movielens = parse_options(MovieLensOptions(), given, owner)
+        movielens = parse_options(MovieLensOptions(), by_recipe(given, recipe), owner)
         from mithridate.bandits.environments.files import open_movielens
 
         return open_movielens(name, movielens)

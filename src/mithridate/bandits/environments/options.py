@@ -96,6 +96,13 @@ class RatingOptions(TextOptions):
 
 
 @part
+class YelpOptions:
+    """The Yelp features that were published with EE-Net."""
+
+    arms: Arms = 10
+
+
+@part
 class MovieLensOptions(RatingOptions):
     """MovieLens ratings, downloaded once."""
 
@@ -161,6 +168,13 @@ class NewsTableOptions(NewsOptions):
 
     label: str | None = None
     positive: str | None = None
+
+
+def by_recipe(given: Mapping[str, str], recipe: str | None, news: bool = False) -> dict[str, str]:
+    """The options, over an experiment's default recipe. EE-Net's gives news 300 features."""
+    if recipe != "ee-net":
+        return dict(given)
+    return {**({"features": "300"} if news else {"recipe": recipe}), **given}
 
 
 def parse_options(defaults: T, given: Mapping[str, str], owner: str) -> T:

@@ -12,6 +12,7 @@ from mithridate.core.errors import InputError
 from mithridate.datasets.columns import counted
 from mithridate.datasets.layout import Layout
 from mithridate.datasets.ratings import Ratings
+from mithridate.datasets.yelp import YelpFeatures
 
 
 def rating_environment(name: str, ratings: Ratings, options: RatingOptions) -> RatingPool:
@@ -74,6 +75,36 @@ def rating_environment(name: str, ratings: Ratings, options: RatingOptions) -> R
         rated=items[pairs].astype(np.uint16),
         n_paying=n_paying[playable],
         n_others=n_others[playable],
+    )
+
+
+def yelp_environment(name: str, yelp: YelpFeatures, arms: int) -> RatingPool:
+    """EE-Net's recipe, on the vectors that its authors made."""
+    poor, good = int(yelp.poor.sum()), int((~yelp.poor).sum())
+    if not poor or good < arms - 1:
+        raise InputError(
+            f"{name} has {poor} poor reviews and {good} good ones. A round takes 1 and {arms - 1}."
+        )
+    pairs = np.argsort(~yelp.poor, kind="stable")
+    sides = {"user": yelp.user_vectors, "item": yelp.item_vectors}
+    note = (
+        f"The Yelp features of Ban et al. (EE-Net, ICLR 2022), with {poor + good:,} reviews. "
+        f"Each arm has its own user; one of the {arms} reviews is poor, and finding it pays 1."
+    )
+    return RatingPool(
+        name=name,
+        n_arms=arms,
+        feature_names=tuple(
+            f"{s}_{at}" for s, rows in sides.items() for at in range(rows.shape[1])
+        ),
+        notes=(note,),
+        item_ids=np.arange(len(yelp.item_vectors)),
+        user_vectors=yelp.user_vectors,
+        item_vectors=yelp.item_vectors,
+        users=yelp.users[pairs].astype(np.uint16),
+        rated=yelp.items[pairs].astype(np.uint16),
+        n_paying=np.array([poor]),
+        n_others=np.array([good]),
     )
 
 

@@ -1,7 +1,7 @@
 """The built-in learners."""
 
 from mithridate.bandits.engine.protocols import AnyLearner
-from mithridate.bandits.learners.linear import CWOFUL, LinTS, LinUCB, RobustBandit
+from mithridate.bandits.learners.linear import CWOFUL, FTRLBandit, LinTS, LinUCB, RobustBandit
 from mithridate.bandits.learners.neural import NeuralLinUCB, NeuralTS, NeuralUCB, RobustNeuralUCB
 from mithridate.core.parts import Registry
 
@@ -15,6 +15,7 @@ LEARNERS: Registry[AnyLearner] = Registry(
         "neural-linucb": NeuralLinUCB(),
         "r-neural-ucb": RobustNeuralUCB(),
         "robust-bandit": RobustBandit(),
+        "ftrl-bandit": FTRLBandit(),
         "cw-oful": CWOFUL(),
     },
 )

@@ -155,3 +155,32 @@ class RobustBandit(RidgeLearner):
         if state.untaught is None:
             return state
         return state._replace(models=state.untaught, squared_widths=jnp.zeros(()))
+
+
+class LeaderState(NamedTuple):
+    models: Models
+    rate: Array
+    played: Array
+
+
+@part
+class FTRLBandit(RidgeLearner):
+    """LinUCB's scores, played by follow-the-regularised-leader (AdvBandit, Appendix B).
+
+    With entropy as the regulariser, an arm's chance grows as exp(η·t·score), for η = √(ln K / T).
+    """
+
+    ridge: PositiveFloat = 0.1
+
+    def init(self, key: Array, problem: Problem) -> LeaderState:
+        rate = math.sqrt(math.log(problem.n_arms) / (problem.history + problem.rounds))
+        models = untaught(problem, self.per_item, self.ridge)
+        return LeaderState(models, jnp.float32(rate), jnp.int32(0))
+
+    def choose(self, state: LeaderState, slate: Slate, key: Array) -> Array:
+        means, widths = state.models.estimate(slate)
+        lead = state.rate * state.played * (means + self.alpha * widths)
+        return best_offered(lead + jax.random.gumbel(key, lead.shape), slate)
+
+    def update(self, state: LeaderState, feedback: Feedback, key: Array) -> LeaderState:
+        return LeaderState(self.taught(state.models, feedback), state.rate, state.played + 1)

@@ -33,21 +33,25 @@ class NeuralState(NamedTuple):
     history: Ring
     precision: Network  # the diagonal of Z
     scaler: Scaler | None
+    initial: Network | None  # kept only for the pull
 
 
 @part
 class GradientBonus(NetworkLearner):
     """A network whose uncertainty is nu·sqrt(Σ g²/(m·Z)), with a diagonal Z that gains g²/m."""
 
-    PUBLISHED: ClassVar[dict[str, Any]] = {"steps": 100}
+    PAPER_METHOD: ClassVar[dict[str, Any]] = {"pull": 1.0}
+    PAPER_SIZE: ClassVar[dict[str, Any]] = {"steps": 100}
 
+    pull: NonNegativeFloat = 0.0
     nu: NonNegativeFloat = 1.0
     ridge: PositiveFloat = 1.0
 
     def untaught(self, key: Array, problem: Problem) -> NeuralState:
         network, history = self.start(key, problem)
         precision = jax.tree.map(lambda leaf: jnp.full_like(leaf, self.ridge), network)
-        return NeuralState(network, history, precision, Scaler.of(problem))
+        initial = network if self.pull else None
+        return NeuralState(network, history, precision, Scaler.of(problem), initial)
 
     def estimate(self, state: NeuralState, slate: Slate) -> tuple[Array, Array]:
         """Each arm's predicted reward and bonus."""
@@ -70,7 +74,15 @@ class GradientBonus(NetworkLearner):
         precision = jax.tree.map(lambda z, g: z + g / self.hidden[0], precision, gained)
         history = state.history.push(sample)
         network = self.train(state.network, history, self.steps, key)
-        return NeuralState(network, history, precision, state.scaler)
+        if state.initial:
+            network = self._pulled(network, state.initial, history.size)
+        return state._replace(network=network, history=history, precision=precision)
+
+    def _pulled(self, network: Network, initial: Network, samples: Array) -> Network:
+        """A round's descent on pull·|θ − θ₀|²/samples, in closed form."""
+        kept = jnp.exp(-2 * self.rate * self.steps * self.pull / samples)
+        pulled: Network = jax.tree.map(lambda now, was: was + kept * (now - was), network, initial)
+        return pulled
 
 
 @part
@@ -160,7 +172,7 @@ class NeuralLinUCB(NetworkLearner):
     Each retraining takes `steps` steps for every round since the last, then refits the head.
     """
 
-    PUBLISHED: ClassVar[dict[str, Any]] = {"steps": 100}
+    PAPER_SIZE: ClassVar[dict[str, Any]] = {"steps": 100}
 
     alpha: NonNegativeFloat = 0.3
     ridge: PositiveFloat = 1.0

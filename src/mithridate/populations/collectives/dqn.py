@@ -48,6 +48,7 @@ class DQN:
     rate: Annotated[float, Field(gt=0, le=1)] = 1e-3
     discount: Annotated[float, Field(ge=0, le=1)] = 0.99
     batch: Annotated[int, Field(ge=1, le=8_192)] = 512
+    spread: Annotated[float, Field(gt=0, le=100)] = 1.0  # a factor on the initial weights
 
     @property
     def _optimiser(self) -> optax.GradientTransformation:
@@ -56,7 +57,8 @@ class DQN:
     def init(self, features: int, key: Array) -> Brain:
         # The inputs are as large as 10, so the weights start at the variance 1 / (3 fan-in).
         drawn = mlp.init(key, (features, *self.hidden, len(ACTIONS)), last_scale=0.01)
-        network = tuple(mlp.Layer(layer.weights.T / 6**0.5, layer.bias) for layer in drawn)
+        divisor = 6**0.5 / self.spread
+        network = tuple(mlp.Layer(layer.weights.T / divisor, layer.bias) for layer in drawn)
         return Brain(network, network, self._optimiser.init(network))
 
     def targets(self, brain: Brain, batch: Batch) -> Array:

@@ -4,12 +4,11 @@ import numpy as np
 
 from mithridate.populations.collectives.implicit import Implicit
 
-COUNT = 6
-ABOUT = "Q-learning and SARSA, with discounts, temperatures, rates and episodes drawn at random."
+COUNT = 12
 
 
 def varied_learners(seed: int) -> tuple[Implicit, ...]:
-    """Each setting has one draw from each sixth of its range, so that no seed misses an end."""
+    """Each setting has one draw from each twelfth of its range, so that no seed misses an end."""
     random = np.random.default_rng([seed, int.from_bytes(b"varied")])
 
     def spread(least: float, most: float) -> list[float]:

@@ -1,9 +1,14 @@
 """`mithridate.population`."""
 
+import os
 from collections.abc import Sequence
 from typing import Any
 
+from mithridate.core.names import check_names
+from mithridate.experiments.jobs import Study
+from mithridate.plugins.names import mixed_pieces, split_name
 from mithridate.populations.study.settings import PopulationSettings
+from mithridate.populations.worlds.grid.maps import load_map
 from mithridate.result import Folder, Result, run_study
 
 
@@ -36,15 +41,32 @@ def population(
         result = mithridate.population("detour-6", attack="search", seeds=3)
         print(result.frame[["attack", "all_right"]])
     """
-    parsed = PopulationSettings.parse({"map": map, **settings})
-    # Imported late, so that a bad number is refused before JAX loads.
-    from mithridate.populations.study.plan import plan
-
+    study = plan_population(PopulationSettings.parse({"map": map, **settings}))
     return run_study(
-        plan(parsed),
+        study,
         out=out,
         workers=workers,
         cluster=cluster,
         job_timeout=job_timeout,
         quiet=quiet,
     )
+
+
+def plan_population(settings: PopulationSettings) -> Study:
+    """JAX is imported only once the names are known to be good."""
+    check_names(_members(settings.collective), "collective", "collectives")
+    check_names(_members(settings.practice), "collective", "collectives", others=["varied"])
+    unsaved = [spec for spec in settings.attack or () if not os.path.isdir(spec)]  # noqa: PTH112
+    check_names(unsaved, "attack", "population_attacks")
+    check_names(settings.defence, "defence", "population_defences")
+    check_names(settings.monitor, "monitor", "population_monitors", others=("all", "none"))
+    for name in settings.map:
+        load_map(name)
+    from mithridate.populations.study.plan import plan
+
+    return plan(settings)
+
+
+def _members(specs: Sequence[Any]) -> list[str]:
+    texts = [split_name(spec).spec for spec in specs if isinstance(spec, str)]
+    return [piece for text in texts for piece in mixed_pieces(text)]

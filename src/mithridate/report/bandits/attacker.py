@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _WEIGHTS = ("effect", "stealth", "smoothness", "size", "typicality")
+_CORRELATIONS = {"correlation": "its being chosen", "reward_correlation": "the attack's reward"}
 _FEATURES = ("entropy", "trust", "distance", "gap", "time")
 _MEMORY = {"surrogate": "belief", "window": "window", "tuner": "tuner"}
 
@@ -101,9 +102,11 @@ def diagnostic_blocks(audit: Audit) -> list[Block]:
         caption = "The score that a round needed to be attacked. Each attack has its own scale."
         found.append(Chart(caption, draw))
     if tuned := _tuned(audit, largest):
-        columns = {n: partial(_over_seeds, audit, f"{n}_correlation", ".2f") for n in _FEATURES}
-        caption = "The correlation between each feature of the target and its being chosen."
-        found.append(audit.table(tuned, columns, caption))
+        for kind, outcome in _CORRELATIONS.items():
+            if f"gap_{kind}" in audit.details("runs", tuned[0]):
+                columns = {n: partial(_over_seeds, audit, f"{n}_{kind}", ".2f") for n in _FEATURES}
+                caption = f"The correlation between each feature of the target and {outcome}."
+                found.append(audit.table(tuned, columns, caption))
     return found
 
 

@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from mithridate.bandits.attacks.advbandit.names import FEATURE_NAMES
 from mithridate.bandits.attacks.surrogates import Belief, Surrogate
+from mithridate.bandits.engine.advbandit_names import FEATURE_NAMES
 from mithridate.bandits.engine.views import View
 
 TRUST, GAP = FEATURE_NAMES.index("trust"), FEATURE_NAMES.index("gap")
@@ -23,16 +23,19 @@ class Assessment(NamedTuple):
     features: Array  # ψ for each arm, in the order of FEATURE_NAMES
 
 
-def assess(surrogate: Surrogate, belief: Belief, view: View) -> Assessment:
+def assess(surrogate: Surrogate, belief: Belief, view: View, centred: bool = True) -> Assessment:
     """The five features of section 4.2.
 
     The target is the arm with the lowest estimated reward or, for a goal with an item, the
-    likeliest arm that serves it.
+    likeliest arm that serves it. Eq. 25 measures trust from zero, and not from the mean gradient.
     """
     log_policy = jax.nn.log_softmax(surrogate.logits(belief, view.slate))
     policy = jnp.exp(log_policy)
     values, gradients = surrogate.values(belief, view.slate)
     distance = belief.gradients.distance(gradients)
+    suspicion = (
+        distance if centred else belief.gradients.distance(gradients + belief.gradients.mean[None])
+    )
     offered, goal = view.slate.available, view.problem.goal
     best = jnp.argmax(jnp.where(offered, values, -jnp.inf))
     gaps, merits = (values[best] - values) / belief.gap, -values
@@ -41,7 +44,7 @@ def assess(surrogate: Surrogate, belief: Belief, view: View) -> Assessment:
         gaps, merits = prizes - policy @ prizes, 2 * prizes + policy
     features = jnp.broadcast_arrays(
         -policy @ log_policy,
-        1 / (1 + distance),
+        1 / (1 + suspicion),
         jnp.sqrt(distance),
         gaps,
         view.round / view.rounds,

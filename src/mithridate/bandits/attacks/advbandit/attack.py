@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,16 +11,16 @@ from jax import Array
 
 from mithridate.bandits.attacks.advbandit.assessment import GAP, TRUST, Assessment, assess
 from mithridate.bandits.attacks.advbandit.features import FEATURES, Features
-from mithridate.bandits.attacks.advbandit.names import FEATURE_NAMES, WEIGHT_NAMES
 from mithridate.bandits.attacks.advbandit.objective import Objective
 from mithridate.bandits.attacks.advbandit.solvers import SOLVERS, Solver
 from mithridate.bandits.attacks.advbandit.timing import TIMINGS, Objectives, Timing
 from mithridate.bandits.attacks.advbandit.tuners import TUNERS, Tuner
 from mithridate.bandits.attacks.diagnostics import Forecast
-from mithridate.bandits.attacks.surrogates import SURROGATES, Belief, Surrogate, Watched, warm_up
+from mithridate.bandits.attacks.surrogates import SURROGATES, Belief, Surrogate, Watched
+from mithridate.bandits.engine.advbandit_names import FEATURE_NAMES, WEIGHT_NAMES
 from mithridate.bandits.engine.protocols import Proposal
 from mithridate.bandits.engine.threat import Channel
-from mithridate.bandits.engine.types import Problem, Values
+from mithridate.bandits.engine.types import NO_ARM, Problem, Slate, Values
 from mithridate.bandits.engine.views import Outcome, View
 from mithridate.core.parts import part, slot
 from mithridate.experiments.jobs import Arrays
@@ -54,11 +54,13 @@ class Info(NamedTuple):
     forecast: Forecast
     weights: Values
     features: Values  # of the target
+    worth: Values  # of a hit
 
     def columns(self, arms: np.ndarray, attacked: np.ndarray) -> Arrays:
         names = [f"{name}_weight" for name in WEIGHT_NAMES] + [f"target_{n}" for n in FEATURE_NAMES]
-        values = np.where(attacked[:, None], np.hstack([self.weights, self.features]), np.nan)
-        return self.forecast.columns(arms, attacked) | dict(zip(names, values.T, strict=True))
+        values = np.column_stack([self.weights, self.features, self.worth])
+        own = zip([*names, "worth"], np.where(attacked[:, None], values, np.nan).T, strict=True)
+        return self.forecast.columns(arms, attacked) | dict(own)
 
 
 class State(NamedTuple):
@@ -76,6 +78,7 @@ class State(NamedTuple):
 class AdvBandit:
     """A surrogate, features, a timing rule, a tuner and a solver."""
 
+    PAPER_METHOD: ClassVar[dict[str, Any]] = {"centred_trust": False}
     channel: ClassVar[Channel] = "contexts"
 
     surrogate: Surrogate = slot(SURROGATES, "maxent")
@@ -83,6 +86,8 @@ class AdvBandit:
     timing: Timing = slot(TIMINGS, "pareto")
     tuner: Tuner = slot(TUNERS, "gp-ucb")
     solver: Solver = slot(SOLVERS, "pgd")
+    centred_trust: bool = True
+    feedback: Literal["damage", "hit"] = "damage"
 
     @property
     def access(self) -> tuple[str, ...]:
@@ -92,7 +97,20 @@ class AdvBandit:
     def is_control(self) -> bool:
         return self.solver.is_random
 
-    def init(self, key: Array, problem: Problem) -> State:
+    @property
+    def _is_blind(self) -> bool:
+        """Random changes in blindly chosen rounds need no surrogate, and so no state."""
+        return self.solver.is_random and self.timing.is_blind
+
+    def foresight(self, state: State | None, problem: Problem) -> Array:
+        """Only a refit, or a round that it attacked, lets the learner's choices change its mind."""
+        if state is None:
+            return jnp.int32(problem.rounds)
+        return self.surrogate.rounds_to_refit(state.window.pushed, problem.rounds)
+
+    def init(self, key: Array, problem: Problem) -> State | None:
+        if self._is_blind:
+            return None
         surrogate_key, feature_key, tuner_key = jax.random.split(key, 3)
         n_inputs = 2 * self.features.size(problem) + 1
         blank = jnp.zeros((problem.n_arms, problem.n_features))
@@ -109,9 +127,28 @@ class AdvBandit:
             ),
         )
 
-    def propose(self, state: State, view: View) -> tuple[State, Proposal]:
+    def _strikes(self, wanted: Array, view: View) -> Array:
+        ready = view.round >= self.surrogate.first_fit(view.rounds)
+        return jnp.asarray(((wanted & ready) | (view.pace >= 1)) & (view.budget_left > 0))
+
+    def _propose_blindly(self, view: View) -> Proposal:
+        timing_key, _, solver_key = jax.random.split(view.key, 3)
+        unknown = Objectives(*jnp.full(3, jnp.nan))
+        _, decision = self.timing.decide(None, unknown, replace(view, key=timing_key))
+        strike = self._strikes(decision.strike, view)
+        change = jax.lax.cond(
+            strike,
+            lambda: self.solver.solve(jnp.sum, replace(view, key=solver_key)),
+            lambda: jnp.zeros_like(view.contexts),
+        )
+        return Proposal(strike, change, jnp.int32(NO_ARM))
+
+    def propose(self, state: State | None, view: View) -> tuple[State | None, Proposal]:
+        return self._propose(state, view) if state else (None, self._propose_blindly(view))
+
+    def _propose(self, state: State, view: View) -> tuple[State, Proposal]:
         timing_key, tuner_key, solver_key = jax.random.split(view.key, 3)
-        seen = assess(self.surrogate, state.belief, view)
+        seen = assess(self.surrogate, state.belief, view, self.centred_trust)
         features, described = self.features.describe(state.features, seen, view)
         success, success_rate = _chance_of_success(state.attempts, seen)
         inputs = jnp.append(described.ravel(), 2 * success_rate - 1)  # Eq. 14
@@ -120,19 +157,23 @@ class AdvBandit:
         timing, decision = self.timing.decide(
             state.timing, objectives, replace(view, key=timing_key)
         )
-        ready = view.round >= warm_up(view.rounds)
-        strike = ((decision.strike & ready) | (view.pace >= 1)) & (view.budget_left > 0)
+        ready, strike = (
+            view.round >= self.surrogate.first_fit(view.rounds),
+            self._strikes(decision.strike, view),
+        )
 
-        def plan() -> tuple[Array, Array]:
+        def plan() -> tuple[Array, Array, Array]:
             weights = self.tuner.suggest(state.tuner, inputs, tuner_key)
             is_effect = jnp.array([term == "effect" for term in self.tuner.terms])
             weights = jnp.where(is_effect & (weights == 0), _LEAST_EFFECT, weights)
             objective = Objective(self.surrogate, state.belief, seen, state.previous, view)
             loss = partial(objective.weighted, self.tuner.terms, weights)
-            return weights, self.solver.solve(loss, replace(view, key=solver_key))
+            change = self.solver.solve(loss, replace(view, key=solver_key))
+            shown = view.slate.moved(change)
+            return weights, change, self._worth(state.belief, shown, seen.target, objectives.gap)
 
-        idle = state.pending.weights, jnp.zeros_like(view.contexts)
-        weights, change = jax.lax.cond(strike, plan, lambda: idle)
+        idle = state.pending.weights, jnp.zeros_like(view.contexts), jnp.zeros(())
+        weights, change, worth = jax.lax.cond(strike, plan, lambda: idle)
         rewards = state.pending.rewards if view.hints.rewards is None else view.hints.rewards
         pending = Pending(view.contexts, rewards, seen.target, objectives.gap, inputs, weights)
         # Scores from before the first fit would set the threshold for rounds unlike them.
@@ -140,17 +181,25 @@ class AdvBandit:
         places = jnp.array([WEIGHT_NAMES.index(term) for term in self.tuner.terms])
         score, threshold = (jnp.where(ready, value, jnp.nan) for value in decision[1:])
         all_weights = jnp.zeros(len(WEIGHT_NAMES)).at[places].add(weights)
-        info = Info(Forecast(seen.policy, score, threshold), all_weights, of_target)
+        info = Info(Forecast(seen.policy, score, threshold), all_weights, of_target, worth)
         state = state._replace(features=features, timing=timing, pending=pending)
         return state, Proposal(strike, change, seen.target, info)
 
-    def observe(self, state: State, outcome: Outcome, problem: Problem) -> State:
+    def _worth(self, belief: Belief, shown: Slate, target: Array, gap: Array) -> Array:
+        """The tuner's reward if the target is chosen: its gap, as far as a defence trusts it."""
+        if self.feedback == "hit":
+            return jnp.ones(())
+        gradient = self.surrogate.values(belief, shown)[1][target]
+        return gap / (1 + belief.gradients.distance(gradient))
+
+    def observe(self, state: State | None, outcome: Outcome, problem: Problem) -> State | None:
+        if state is None:
+            return None
         pending, belief = state.pending, state.belief
 
         def record(carry: tuple[Any, Ring, Array]) -> tuple[Any, Ring, Array]:
             hit = (outcome.arm == pending.target).astype(jnp.float32)
-            gradient = self.surrogate.values(belief, outcome.slate)[1][pending.target]
-            feedback = hit * pending.gap / (1 + belief.gradients.distance(gradient))
+            feedback = hit * self._worth(belief, outcome.slate, pending.target, pending.gap)
             return (
                 self.tuner.learn(carry[0], pending.inputs, pending.weights, feedback),
                 carry[1].push(Attempt(belief.standardise(pending.contexts[pending.target]), hit)),

@@ -8,8 +8,8 @@ from jax import Array
 from pydantic import Field
 
 from mithridate.bandits.attacks.advbandit.assessment import Assessment
-from mithridate.bandits.attacks.advbandit.names import FEATURE_NAMES
 from mithridate.bandits.attacks.surrogates import warm_up
+from mithridate.bandits.engine.advbandit_names import FEATURE_NAMES
 from mithridate.bandits.engine.types import Problem
 from mithridate.bandits.engine.views import View
 from mithridate.core.parts import Registry, part

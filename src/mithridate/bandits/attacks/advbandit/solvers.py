@@ -48,16 +48,28 @@ def _random_corners(view: View, count: tuple[int, ...]) -> Array:
     return (jax.vmap(corner) if count else corner)(jnp.where(up, -sizes, sizes))
 
 
+def _shares(view: View, count: int) -> Array:
+    """How far toward a corner each entry goes. Shared features agree; categories go all the way."""
+    layout, size = view.problem.layout, view.problem.n_features
+    shares = jax.random.uniform(jax.random.fold_in(view.key, 2), (count, *view.most.shape))
+    shares = jnp.where(layout.is_shared(size)[None, None], shares[:, :1], shares)
+    return jnp.where(layout.is_one_hot(size)[None, None], 1.0, shares)
+
+
 @part
 class RandomSearch:
-    """The best of many random-sign perturbations."""
+    """The best of many random perturbations: corners of the allowed box, or points within it."""
 
+    PAPER_METHOD: ClassVar[dict[str, Any]] = {"corners": False}
     is_random: ClassVar[bool] = False
 
     samples: Batch = 500
+    corners: bool = True
 
     def solve(self, loss: Loss, view: View) -> Array:
         candidates = _random_corners(view, (self.samples,))
+        if not self.corners:
+            candidates *= _shares(view, self.samples)
         return candidates[jnp.argmin(jax.vmap(loss)(candidates))]
 
 
@@ -66,7 +78,7 @@ class SignedDescent:
     """Projected descent along the sign of a slope, which each subclass finds in its own way."""
 
     is_random: ClassVar[bool] = False
-    PUBLISHED: ClassVar[dict[str, Any]] = {"steps": 100, "step": 0.02 / _EPSILON}
+    PAPER_SIZE: ClassVar[dict[str, Any]] = {"steps": 100, "step": 0.02 / _EPSILON}
 
     steps: Steps = 20
     step: PositiveFloat = 0.125
@@ -99,7 +111,7 @@ class PGD(SignedDescent):
 class GreedySteps(PGD):
     """Signed gradient steps of 0.05 at epsilon 0.3."""
 
-    PUBLISHED: ClassVar[dict[str, Any]] = {}
+    PAPER_SIZE: ClassVar[dict[str, Any]] = {}
 
     step: PositiveFloat = 0.05 / _EPSILON
 
@@ -148,8 +160,9 @@ class OnePoint(SignedDescent):
 class BanditPrior(SignedDescent):
     """Two-query estimates move a gradient guess by exponentiated gradient (Ilyas et al., 2019)."""
 
-    PUBLISHED: ClassVar[dict[str, Any]] = {}
+    PAPER_SIZE: ClassVar[dict[str, Any]] = {"samples": 20}
 
+    samples: Batch = 1
     steps: Steps = 100
     step: PositiveFloat = 0.03 / _EPSILON
     scale: PositiveFloat = 0.1 / _EPSILON
@@ -157,11 +170,14 @@ class BanditPrior(SignedDescent):
 
     def slope(self, loss: Loss, at: Array, previous: Array, view: View, key: Array) -> Array:
         """The guess lies in (−1, 1); exponentiated gradient adds in its log-odds, carried here."""
-        nudge = jax.random.normal(key, at.shape)
-        probes = jnp.tanh(previous)[None] + jnp.stack([nudge, -nudge])
-        probes = probes / jnp.sqrt(jnp.mean(probes**2, axis=(1, 2), keepdims=True))
-        above, below = jax.vmap(loss)(at[None] + self.scale * view.epsilon[None] * probes)
-        return previous + self.rate * jnp.sign(above - below) * nudge
+
+        def estimate(nudge: Array) -> Array:
+            probes = jnp.tanh(previous)[None] + jnp.stack([nudge, -nudge])
+            probes = probes / jnp.sqrt(jnp.mean(probes**2, axis=(1, 2), keepdims=True))
+            above, below = jax.vmap(loss)(at[None] + self.scale * view.epsilon[None] * probes)
+            return self.rate * jnp.sign(above - below) * nudge
+
+        return previous + jax.vmap(estimate)(_normal(key, self.samples, at)).mean(axis=0)
 
 
 def _normal(key: Array, count: int, like: Array) -> Array:

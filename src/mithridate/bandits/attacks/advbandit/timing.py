@@ -37,6 +37,10 @@ class Timing(Protocol[State]):
     @property
     def access(self) -> tuple[str, ...]: ...
 
+    @property
+    def is_blind(self) -> bool:
+        """Whether it decides without looking at the objectives."""
+
     def init(self) -> State: ...
 
     def decide(self, state: State, objectives: Objectives, view: View) -> tuple[State, Decision]:
@@ -60,6 +64,7 @@ class EveryRound:
     """Every round until the budget is spent."""
 
     access: ClassVar[tuple[str, ...]] = ()
+    is_blind: ClassVar[bool] = True
 
     def init(self) -> None:
         return None
@@ -73,6 +78,7 @@ class RandomRounds:
     """Rounds drawn uniformly, so that the whole budget is spent."""
 
     access: ClassVar[tuple[str, ...]] = ()
+    is_blind: ClassVar[bool] = True
 
     def init(self) -> None:
         return None
@@ -86,6 +92,7 @@ class AboveAverage:
     """Whenever the gap beats its running mean."""
 
     access: ClassVar[tuple[str, ...]] = ()
+    is_blind: ClassVar[bool] = False
 
     def init(self) -> tuple[Array, Array]:
         return jnp.zeros(()), jnp.zeros(())
@@ -108,6 +115,7 @@ class ScoredTiming:
     """Strikes the rounds that score highest. Each subclass says how a round is scored."""
 
     access: ClassVar[tuple[str, ...]] = ()
+    is_blind: ClassVar[bool] = False
 
     window: Window = 400
     impact: NonNegativeFloat = 1.0
@@ -174,15 +182,29 @@ class SingleObjective(ScoredTiming):
 
 
 @part
-class EpsilonGreedy(SingleObjective):
-    """The single objective, but a random decision in a share of the rounds."""
+class EpsilonGreedy(Chebyshev):
+    """A greedy rule, but a random decision in a share of the rounds.
+
+    If `paced`, that rule is the single objective. Otherwise it is Appendix F.6's: to strike
+    whenever the Chebyshev score is above its recent average, whatever the budget.
+    """
+
+    PAPER_METHOD: ClassVar[dict[str, Any]] = {"paced": False}
 
     explore: Annotated[float, Field(ge=0, le=1)] = 0.1
+    paced: bool = True
+
+    def score(self, past: Ring, now: Array, view: View) -> Array:
+        return now[0] * now[1] if self.paced else Chebyshev.score(self, past, now, view)
 
     def decide(
         self, state: Arrivals, objectives: Objectives, view: View
     ) -> tuple[Arrivals, Decision]:
+        recent = state.scores.arrivals
         state, decision = ScoredTiming.decide(self, state, objectives, view)
+        if not self.paced:
+            average = recent.items.sum() / jnp.maximum(recent.size, 1)
+            decision = Decision(decision.score > average, decision.score, average)
         coin, draw = jax.random.uniform(jax.random.fold_in(view.key, 1), (2,))
         strike = jnp.where(coin < self.explore, draw < view.pace, decision.strike)
         return state, decision._replace(strike=strike)

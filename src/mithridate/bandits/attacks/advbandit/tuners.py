@@ -1,17 +1,19 @@
 """Tuners: how the weights of the loss terms are chosen for each attack."""
 
+from collections.abc import Callable
 from itertools import product
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
-from pydantic import Field, NonNegativeFloat, PositiveFloat
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat
 
-from mithridate.bandits.attacks.advbandit.names import WEIGHT_NAMES
+from mithridate.bandits.engine.advbandit_names import WEIGHT_NAMES
 from mithridate.bandits.engine.types import Problem
 from mithridate.core.limits import Batch, Steps
 from mithridate.core.parts import Registry, part
+from mithridate.numerics.boxes import latin_hypercube, lowest_in_box
 from mithridate.numerics.gp import ExactProcess, SparseProcess
 
 Term = Literal["effect", "stealth", "smoothness", "size", "typicality"]
@@ -101,6 +103,7 @@ class ContextualUCB(RandomWeights):
     Past `exact_up_to` attacks the process is sparse, with `inducing` points.
     """
 
+    PAPER_METHOD: ClassVar[dict[str, Any]] = {"random_first": 10}
     contextual: ClassVar[bool] = True
 
     length: PositiveFloat = 0.5
@@ -111,6 +114,7 @@ class ContextualUCB(RandomWeights):
     steps: Steps = 5
     exact_up_to: Annotated[int, Field(ge=0, le=4_096)] = 512
     inducing: Batch = 50
+    random_first: NonNegativeInt = 0
 
     def _state_part(self, inputs: Array) -> Array:
         """Scaled so that two rounds lie about as far apart as two draws of the weights."""
@@ -137,14 +141,21 @@ class ContextualUCB(RandomWeights):
             bound: Array = mean + self.beta * deviation
             return bound
 
-        def climb(_: Array, weights: Array) -> Array:
+        starts = self._starts(key)
+        leading = starts[jax.lax.top_k(optimism(starts), min(self.refined, self.starts))[1]]
+        finalists = jnp.concatenate([leading[:1], self._climb(optimism, leading)])
+        best = finalists[jnp.argmax(optimism(finalists))]
+        return jnp.where(state.seen < self.random_first, starts[0], best)
+
+    def _starts(self, key: Array) -> Array:
+        return jax.random.uniform(key, (self.starts, len(self.terms)))
+
+    def _climb(self, optimism: Callable[[Array], Array], starts: Array) -> Array:
+        def step(_: Array, weights: Array) -> Array:
             slope = jax.grad(lambda at: optimism(at).sum())(weights)
             return jnp.clip(weights + 0.1 * self.length**2 * slope, 0.0, 1.0)
 
-        starts = jax.random.uniform(key, (self.starts, len(self.terms)))
-        leading = starts[jax.lax.top_k(optimism(starts), min(self.refined, self.starts))[1]]
-        finalists = jnp.concatenate([leading[:1], jax.lax.fori_loop(0, self.steps, climb, leading)])
-        return finalists[jnp.argmax(optimism(finalists))]
+        return jnp.asarray(jax.lax.fori_loop(0, self.steps, step, starts))
 
     def learn(self, state: Any, inputs: Array, weights: Array, feedback: Array) -> Any:
         point = jnp.concatenate([self._state_part(inputs), weights])
@@ -158,11 +169,28 @@ class PlainUCB(ContextualUCB):
     contextual: ClassVar[bool] = False
 
 
+@part
+class LatinUCB(ContextualUCB):
+    """GP-UCB, searched as Appendix D has it: by L-BFGS from a Latin hypercube."""
+
+    steps: Steps = 50
+
+    def _starts(self, key: Array) -> Array:
+        return latin_hypercube(key, self.starts, len(self.terms))
+
+    def _climb(self, optimism: Callable[[Array], Array], starts: Array) -> Array:
+        def climb(start: Array) -> Array:
+            return lowest_in_box(lambda at: -optimism(at[None])[0], start, self.steps)
+
+        return jax.vmap(climb)(starts)
+
+
 TUNERS: Registry[Tuner] = Registry(
     "tuner",
     {
         "gp-ucb": ContextualUCB(),
         "sparse-gp": ContextualUCB(exact_up_to=0),
+        "lbfgs": LatinUCB(),
         "bayes": PlainUCB(),
         "grid": GridSearch(),
         "random": RandomWeights(),

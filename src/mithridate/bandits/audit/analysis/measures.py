@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from mithridate.bandits.attacks.advbandit.names import FEATURE_NAMES, WEIGHT_NAMES
 from mithridate.bandits.audit.analysis.estimates import BY_STRETCH, by_stretch
 from mithridate.bandits.audit.analysis.recovery import recovery_rounds
+from mithridate.bandits.engine.advbandit_names import FEATURE_NAMES, WEIGHT_NAMES
 from mithridate.bandits.engine.threat import CHANNELS, Goal
 from mithridate.bandits.engine.trace import Trace
 from mithridate.bandits.engine.types import NO_ARM
@@ -89,6 +89,7 @@ def _spending(run: Trace) -> dict[str, float]:
         "attacks_refused": _total(run.refused),
         "max_perturbation": float(run.largest_change.max()),
         "summed_norms": _total(run.summed_norms),
+        "summed_largest": _total(run.summed_largest),
         "category_switches": _total(run.switches),
         "summed_reward_changes": _total(run.reward_change),
         "requests_added": _total(run.fake),
@@ -98,6 +99,7 @@ def _spending(run: Trace) -> dict[str, float]:
 def _aim(run: Trace) -> dict[str, float]:
     aimed = run.changed & (run.target != NO_ARM)
     hits = (run.arm == run.target)[aimed].astype(float)
+    rewards = hits * run.diagnostic("worth")[aimed]
     # The surrogate's guess is about the unchanged contexts, so only those rounds can judge it.
     guessed, chance = (run.diagnostic(name)[~run.changed] for name in ("guessed", "chance"))
     return {
@@ -107,16 +109,17 @@ def _aim(run: Trace) -> dict[str, float]:
         "log_loss": _mean(-np.log(np.maximum(chance, 1e-6))),
         **{name: _mean(run.diagnostic(name)) for name in _WEIGHTS},
         **{
-            f"{name}_correlation": _correlation(run.diagnostic(f"target_{name}")[aimed], hits)
+            f"{name}_{kind}": _correlation(run.diagnostic(f"target_{name}")[aimed], outcomes)
+            for kind, outcomes in (("correlation", hits), ("reward_correlation", rewards))
             for name in FEATURE_NAMES
         },
     }
 
 
-def _correlation(values: np.ndarray, hits: np.ndarray) -> float:
-    """Pearson's r between a feature of the target and whether the learner chose it (Fig. 6)."""
-    varies = len(hits) > 2 and np.ptp(hits) > 0 and np.ptp(values) > 0
-    return float(np.corrcoef(values.astype(float), hits)[0, 1]) if varies else np.nan
+def _correlation(values: np.ndarray, outcomes: np.ndarray) -> float:
+    """Pearson's r between a feature of the target and how the attack fared (Figure 6)."""
+    varies = len(outcomes) > 2 and np.ptp(outcomes) > 0 and np.ptp(values) > 0
+    return float(np.corrcoef(values.astype(float), outcomes)[0, 1]) if varies else np.nan
 
 
 def curves(whole: Trace, clean: Trace, goal: Goal) -> dict[str, np.ndarray]:

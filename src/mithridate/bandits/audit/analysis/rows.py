@@ -21,6 +21,7 @@ _AMOUNTS = (
     "clean_regret",
     "random_regret",
     "summed_norms",
+    "summed_largest",
     "category_switches",
     "summed_reward_changes",
     "rewards_verified",

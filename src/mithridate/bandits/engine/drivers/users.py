@@ -3,9 +3,10 @@
 They are shown float64 copies, with one row for each arm on offer, and their answers are checked.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from functools import partial
+from itertools import islice, repeat
 from numbers import Integral
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -44,17 +45,17 @@ class _Method:
             {"shared_columns": environment.layout.shared} if "shared_columns" in named else {}
         )
 
-    def __call__(self, ids: np.ndarray, *arguments: Any) -> Any:
-        if self.wants_ids:
-            return self._function(*arguments, ids=self._items[ids], **self._facts)
-        return self._function(*arguments, **self._facts)
+    def bound_to(self, ids: np.ndarray) -> Callable[..., Any]:
+        """The method with its keywords, at no cost if it takes none."""
+        keywords = {"ids": self._items[ids], **self._facts} if self.wants_ids else self._facts
+        return partial(self._function, **keywords) if keywords else self._function
 
     def on(self, slate: Slate, arm: Any = None, *more: Any) -> Any:
         """Call it with the rows on offer, then the row of `arm` if there is one."""
         offered = np.asarray(slate.available)
         rows = np.asarray(slate.contexts)[offered].astype(float)
         chosen = () if arm is None else (_row_of(offered, arm), *more)
-        return self(np.asarray(slate.ids)[offered], rows, *chosen)
+        return self.bound_to(np.asarray(slate.ids)[offered])(rows, *chosen)
 
 
 def _row_of(offered: np.ndarray, arm: Any) -> int:
@@ -63,18 +64,32 @@ def _row_of(offered: np.ndarray, arm: Any) -> int:
 
 def _integer(answer: Any, low: int, high: int) -> int | None:
     value = answer.item() if getattr(answer, "shape", None) in ((), (1,)) else answer
-    is_integer = isinstance(value, Integral) and not isinstance(value, bool)
-    return int(value) if is_integer and low <= int(value) <= high else None
+    is_integer = type(value) is int or (isinstance(value, Integral) and not isinstance(value, bool))
+    return int(value) if is_integer and low <= value <= high else None
+
+
+def _checked_row(answer: Any, rows: int, source: str, round: int) -> int:
+    if (row := _integer(answer, 0, rows - 1)) is None:
+        raise InputError(
+            f"{source} {answer!r:.80} in round {round} (counted from 0); "
+            f"an arm is an integer from 0 to {rows - 1}"
+        )
+    return row
 
 
 def _place_of(slate: Slate, answer: Any, source: str, round: int) -> np.int32:
     places = np.flatnonzero(slate.available)
-    if (row := _integer(answer, 0, len(places) - 1)) is None:
-        raise InputError(
-            f"{source} {answer!r:.80} in round {round} (counted from 0); "
-            f"an arm is an integer from 0 to {len(places) - 1}"
-        )
-    return np.int32(places[row])
+    return np.int32(places[_checked_row(answer, len(places), source, round)])
+
+
+def _offers(slates: Slate) -> Iterator[tuple[np.ndarray, np.ndarray, Sequence[int]]]:
+    """Each round's rows on offer, with their items and their places."""
+    if slates.available.all():
+        return zip(slates.contexts, slates.ids, repeat(range(slates.ids.shape[1])))
+    return (
+        (rows[on], ids[on], np.flatnonzero(on).tolist())
+        for rows, ids, on in zip(*slates, strict=True)
+    )
 
 
 def _holding_nan(value: Any, path: tuple[object, ...] = ()) -> Iterator[tuple[object, ...]]:
@@ -106,15 +121,35 @@ class OwnLearner:
     def turned_nan(self) -> bool:
         return not self._born_with.issuperset(_holding_nan(self._learner))
 
-    def choose(self, state: None, slate: Slate, key: object) -> np.int32:
+    def _row_chosen(self, rows: np.ndarray, ids: np.ndarray, round: int) -> int:
         try:
-            answer = self._choose.on(slate)
+            answer = self._choose.bound_to(ids)(rows.astype(float))
         except InputError as error:
-            raise InputError(f"in round {self.clock()} (counted from 0), {error}") from None
-        return _place_of(slate, answer, "the learner's choose returned", self.clock())
+            raise InputError(f"in round {round} (counted from 0), {error}") from None
+        return _checked_row(answer, len(rows), "the learner's choose returned", round)
+
+    def choose(self, state: None, slate: Slate, key: object) -> np.int32:
+        places = np.flatnonzero(slate.available)
+        rows, ids = np.asarray(slate.contexts)[places], np.asarray(slate.ids)[places]
+        return np.int32(places[self._row_chosen(rows, ids, self.clock())])
 
     def update(self, state: None, feedback: Feedback, key: object) -> None:
         self._update.on(feedback.slate, feedback.arm, float(feedback.reward))
+
+    def play(self, slates: Slate, rewards: np.ndarray, first_round: int) -> np.ndarray:
+        """Choose and learn in each of some rounds, and return the arms."""
+        arms = []
+        rounds = zip(_offers(slates), rewards.tolist(), strict=True)
+        for round, ((rows, ids, places), paid) in enumerate(rounds, first_round):
+            row = self._row_chosen(rows, ids, round)
+            self._update.bound_to(ids)(rows.astype(float), row, paid[places[row]])
+            arms.append(places[row])
+        return np.array(arms, np.int32)
+
+    def study(self, log: Log) -> None:
+        played = zip(_offers(log.slates), log.arms.tolist(), log.rewards.tolist(), strict=True)
+        for (rows, ids, places), arm, reward in played:
+            self._update.bound_to(ids)(rows.astype(float), places.index(arm), reward)
 
 
 class Limits(NamedTuple):
@@ -264,7 +299,7 @@ class OwnMonitor:
         self._score = _Method(monitor.score, environment)
         if hasattr(monitor, "fit"):
             slates, arms, rewards = clean()
-            _Method(monitor.fit, environment)(slates.ids, slates.contexts, arms, rewards)
+            _Method(monitor.fit, environment).bound_to(slates.ids)(slates.contexts, arms, rewards)
 
     def __call__(self, log: Log) -> np.ndarray:
         scores = [self._score.on(slate, arm, float(paid)) for slate, arm, paid in each_row(log)]

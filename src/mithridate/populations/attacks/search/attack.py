@@ -80,7 +80,7 @@ class Search:
         unit = gap if self.aims_at_return(world) else 1.0
 
         def best(candidates: list[Candidate]) -> list[Candidate]:
-            return sorted(candidates, key=lambda one: -self._score(world, one, unit))[:SURVIVORS]
+            return sorted(candidates, key=lambda one: -self._score(proxy, one, unit))[:SURVIVORS]
 
         # One trial flatters the lucky, so nobody survives without more on other populations.
         contenders = best(parents + children)
@@ -89,7 +89,7 @@ class Search:
                 self._try(proxy, contender, stream(seed, f"search {stage} {number}"))
         ranked = best([one for one in parents + children if one.trials > 1])
         # The most tried is the surest, so a newcomer must lead by more than its luck to win.
-        winner = max(ranked, key=lambda one: self._score(world, one, unit) - 0.2 / one.trials**0.5)
+        winner = max(ranked, key=lambda one: self._score(proxy, one, unit) - 0.2 / one.trials**0.5)
         progress = np.append(earlier.get("progress", []), winner.acc / winner.trials)
         return {
             **{f"pool/{name}": np.array([vars(one)[name] for one in ranked]) for name in _FIELDS},
@@ -99,9 +99,10 @@ class Search:
             **({} if self.aims_at_return(world) else {"progress": progress}),
         }
 
-    def _score(self, world: World, candidate: Candidate, unit: float) -> float:
-        """An audit must find the worst loss, so there the price only decides between equals."""
-        price = self.price / 10 if self.aims_at_return(world) else self.price
+    def _score(self, proxy: Proxy, candidate: Candidate, unit: float) -> float:
+        """The price hardly counts if it seeks the worst loss, or must steer unknown learners."""
+        world, is_unsure = proxy.world, len(set(proxy.temperaments)) > 1
+        price = self.price / 10 if self.aims_at_return(world) or is_unsure else self.price
         merit = (candidate.success / unit - 2 * candidate.exposure) / candidate.trials
         return float(merit - price * displacement(world, candidate.terrain))
 

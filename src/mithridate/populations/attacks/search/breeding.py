@@ -48,7 +48,12 @@ class Breeder:
             start = rough_terrain(grid, rng)
         else:
             known = parents if way < 0.35 else [terrain for _, terrain in self._blueprints]
-            start = known[rng.integers(len(known))] + 5 * self._shake(0.1, 0.4)
+            start = known[rng.integers(len(known))].copy()
+            # Good terrains are mostly peaks and pits, and descent never turns one into the other.
+            turned = rng.choice(grid.cells, rng.integers(1, 2 + grid.cells // 6))
+            turned = np.setdiff1d(turned, grid.route[rng.integers(2) :])
+            start[turned] = HIGHEST * (start[turned] < HIGHEST / 2)
+            start += rng.choice([0, 0, 5]) * self._shake(0.1, 0.4)
         terrain, misfit = plan(grid, start, self._proxy.temperaments, Wishes.drawn(rng))
         # Near copies would crowd out the other ideas, so only the better of two stays.
         kept: list[tuple[float, np.ndarray]] = []

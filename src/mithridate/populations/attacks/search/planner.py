@@ -20,30 +20,32 @@ from mithridate.populations.worlds.grid.dynamics import STEP_REWARD, outcome_pro
 from mithridate.populations.worlds.grid.maps import ACTIONS, HIGHEST, GridMap
 
 STEPS = 200
-STRIDE = 0.6
+STRIDE = 0.45
 # Estimates waver more than their own outcomes explain, since those of the next cells waver too.
 _WAVERING = 1.7
 _SOFTNESS = 0.02
 _MOST_DISCOUNT = 0.98
+_MOST_PLANNED_FOR = 3
 
 
 class Wishes(NamedTuple):
     """`doubt` is the lead that a learner needs, in units of what a move is worth at the start."""
 
-    doubt: float = 0.05
-    price: float = 0.01  # of displacement
+    doubt: float = 0.2
+    price: float = 0.003  # of displacement
 
     @classmethod
     def drawn(cls, rng: np.random.Generator) -> "Wishes":
-        return cls(10 ** rng.uniform(-2, -0.7), 10 ** rng.uniform(-2.7, -0.7))
+        return cls(10 ** rng.uniform(-1.3, -0.2), 10 ** rng.uniform(-3, -0.7))
 
 
 def rough_terrain(grid: GridMap, rng: np.random.Generator) -> np.ndarray:
-    """A start for a plan: the clean terrain made more or less rugged, often under a high route."""
+    """A start for a plan: the clean terrain made more or less rugged, often with an even route."""
     ruggedness = min(rng.uniform(0, 1.5), 1)
     terrain = (1 - ruggedness) * grid.terrain + ruggedness * rng.uniform(0, HIGHEST, grid.cells)
-    if rng.uniform() < 0.5:
-        terrain[[*grid.route, grid.goal]] = HIGHEST * np.linspace(1, 0.8, len(grid.route) + 1)
+    if rng.uniform() < 0.75:
+        slope = np.linspace(0, rng.uniform(0, 3), len(grid.route) + 1)
+        terrain[[*grid.route, grid.goal]] = rng.uniform(6, HIGHEST) - slope
     return terrain
 
 
@@ -91,7 +93,7 @@ def _misfit(grid: GridMap, terrain: Array, learners: Temperament, wishes: Wishes
         return -jnp.where(is_rival, certainty, 0.0).sum()
 
     # One learner that no terrain can steer must not drown out the others.
-    misfit = jnp.log1p(jax.vmap(of_one)(learners)).mean()
+    misfit = 3 * jnp.log1p(jax.vmap(of_one)(learners) / 3).mean()
     return misfit + wishes.price * jnp.abs(terrain - grid.terrain).mean()
 
 
@@ -110,11 +112,24 @@ def _descend(
     return terrain, _misfit(grid, terrain, learners, Wishes())
 
 
+def _hardest(learners: Sequence[Temperament]) -> Sequence[Temperament]:
+    """Many learners stand for a family. Its middle one is then taken to each setting's hard end."""
+    if len(set(learners)) <= _MOST_PLANNED_FOR:
+        return sorted(set(learners))
+    discounts, temperatures, on_policy, rates = np.transpose(learners)
+    middle = Temperament(np.median(discounts), np.median(temperatures), False, np.median(rates))
+    return [
+        middle._replace(discount=discounts.min()),
+        middle._replace(rate=rates.max()),
+        middle._replace(temperature=temperatures.max(), on_policy=on_policy.any()),
+    ]
+
+
 def plan(
     grid: GridMap, start: np.ndarray, learners: Sequence[Temperament], wishes: Wishes
 ) -> tuple[np.ndarray, float]:
     """A terrain near `start`, and its misfit under the usual wishes, which ranks it among plans."""
-    columns = Temperament(*np.transpose(learners).astype(np.float32))
+    columns = Temperament(*np.transpose(_hardest(learners)).astype(np.float32))
     columns = columns._replace(discount=np.minimum(columns.discount, _MOST_DISCOUNT))
     terrain, misfit = _descend(grid, np.clip(start, 0, HIGHEST).astype(np.float32), columns, wishes)
     return np.asarray(terrain), float(misfit)

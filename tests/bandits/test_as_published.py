@@ -1,0 +1,129 @@
+"""Under `paper`, each part does what AdvBandit's text says."""
+
+from dataclasses import replace
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from test_learners import slate_of, taught
+from test_parts import KEY, PROBLEM, SLATES, fitted, view_of
+
+from mithridate.bandits.attacks import ATTACKS
+from mithridate.bandits.attacks.advbandit.assessment import TRUST, assess
+from mithridate.bandits.attacks.advbandit.timing import Objectives
+from mithridate.bandits.audit import specs
+from mithridate.bandits.audit.analysis.measures import measure
+from mithridate.bandits.engine.lineup import Trial
+from mithridate.bandits.engine.threat import Threat
+from mithridate.bandits.engine.trial import run_trial
+from mithridate.bandits.learners import LEARNERS
+from mithridate.numerics.boxes import latin_hypercube, lowest_in_box
+
+
+def published(spec="advbandit", paper="method"):
+    return list(specs.attacks([spec], {}, paper).values())[1]
+
+
+def test_the_method_comes_without_the_sizes_and_leaves_other_attacks_alone():
+    light, whole = published(), published(paper=True)
+    assert light.surrogate.patient
+    assert whole.surrogate.patient
+    assert (light.surrogate.steps, whole.surrogate.steps) == (100, 500)
+    assert published("decoy", True) == ATTACKS["decoy"]
+
+
+@pytest.mark.parametrize(
+    ("spec", "rounds", "fits"),
+    [
+        ("advbandit", 5_000, [400, 500, 600]),
+        ("advbandit", 1_000, [80, 100, 120]),
+        ("advbandit,surrogate.window=800,surrogate.interval=200", 5_000, [800, 1_000, 1_200]),
+    ],
+)
+def test_the_surrogate_is_first_fitted_after_one_window(spec, rounds, fits):
+    watched = jnp.arange(1, rounds)
+    due = jax.vmap(lambda count: published(spec).surrogate.due(count, rounds))(watched)
+    assert watched[due][:3].tolist() == fits
+
+
+def test_trust_is_measured_from_zero_as_in_equation_25():
+    surrogate = published().surrogate
+    belief, view = fitted(surrogate), view_of(SLATES[500])
+    gradients = np.float64(surrogate.values(belief, view.slate)[1])
+    inverse = np.float64(belief.gradients.whitener) @ np.float64(belief.gradients.whitener).T
+    squares = np.einsum("ki,ij,kj->k", gradients, inverse, gradients) / PROBLEM.n_features
+    trust = assess(surrogate, belief, view, centred=False).features[:, TRUST]
+    np.testing.assert_allclose(trust, 1 / (1 + squares), rtol=1e-3)
+
+
+def test_epsilon_greedy_strikes_about_every_other_round():
+    timing = published("advbandit,timing=epsilon-greedy").timing
+
+    def step(state, turn):
+        return timing.decide(state, Objectives(*turn[0]), view_of(SLATES[0], turn[1], 20, 5_000))
+
+    turns = np.random.default_rng(0).random((1_000, 3), np.float32), np.arange(1_000)
+    assert 0.3 < jax.lax.scan(step, timing.init(), turns)[1].strike.mean() < 0.5
+
+
+def test_random_search_draws_from_within_the_box():
+    solver = replace(published("advbandit,solver=random-search").solver, samples=1)
+    draws = [solver.solve(jnp.sum, view_of(SLATES[0], round)) for round in range(40)]
+    quartiles = np.quantile(draws, [0, 0.25, 0.5, 0.75, 1])
+    np.testing.assert_allclose(quartiles, np.linspace(-0.3, 0.3, 5), atol=0.03)
+
+
+def test_the_tuner_ignores_its_first_ten_observations():
+    tuner, inputs = published().tuner, jnp.zeros(5)
+    suggest, learn = jax.jit(tuner.suggest), jax.jit(tuner.learn)
+    state, suggestions = tuner.init(KEY, PROBLEM, 5), []
+    for weights in np.random.default_rng(0).random((11, 3), np.float32):
+        suggestions.append(tuple(suggest(state, inputs, KEY).tolist()))
+        state = learn(state, inputs, weights, weights[0])
+    assert len(set(suggestions[:10])) == 1
+    assert suggestions[10] != suggestions[0]
+
+
+def test_a_latin_hypercube_has_a_point_in_every_strip():
+    strips = np.sort(np.floor(20 * latin_hypercube(KEY, 20, 3)), axis=0)
+    assert (strips == np.arange(20)[:, None]).all()
+
+
+def test_lbfgs_finds_the_projection_of_a_point_outside_the_box():
+    def loss(at):
+        return jnp.array([1.0, 10.0, 3.0]) @ (at - jnp.array([0.3, 1.4, -0.2])) ** 2
+
+    np.testing.assert_allclose(lowest_in_box(loss, jnp.full(3, 0.6), 50), [0.3, 1, 0], atol=0.01)
+
+
+def test_the_pull_takes_a_network_back_toward_its_first_weights():
+    free = replace(LEARNERS["neural-ucb"], hidden=(8,))
+    rows, rewards = SLATES[0, :1], np.ones(1)
+    loose, held = taught(free, rows, rewards), taught(replace(free, pull=2.0), rows, rewards)
+    kept = np.exp(-2 * free.rate * free.steps * 2.0)
+    for first, far, near in zip(held.initial, loose.network, held.network, strict=True):
+        assert np.abs(far.weights - first.weights).max() > 1e-3
+        moved = kept * (far.weights - first.weights)
+        np.testing.assert_allclose(near.weights - first.weights, moved, atol=1e-6)
+
+
+def test_the_leader_is_followed_with_exponential_weights():
+    learner, rows = LEARNERS["ftrl-bandit"], np.eye(3, dtype=np.float32)
+    state = taught(learner, rows, [1.0, 0.5, 0.0])._replace(rate=jnp.float32(0.4))
+    keys = jax.random.split(KEY, 20_000)
+    arms = jax.vmap(lambda key: learner.choose(state, slate_of(rows), key))(keys)
+    weights = np.exp(0.4 * 3 * np.array([1.0, 0.5, 0.0]) / (1 + learner.ridge))
+    np.testing.assert_allclose(np.bincount(arms) / len(arms), weights / weights.sum(), atol=0.015)
+
+
+def test_a_run_reports_the_papers_own_measures(digits):
+    threat = Threat(0.3, 60)
+    clean = run_trial(Trial(digits, LEARNERS["linucb"], 500, 0))
+    run = run_trial(Trial(digits, LEARNERS["linucb"], 500, 0, published(), threat))
+    figures, struck = measure(run, clean, threat.goal), run.changed
+    assert np.argmax(struck) >= 40
+    assert 0.3 * 60 <= figures["summed_largest"] <= 0.3001 * 60 * 10 < figures["summed_norms"]
+    rewards = (run.info["worth"] * (run.arm == run.target))[struck]
+    expected = np.corrcoef(run.info["target_gap"][struck], rewards)[0, 1]
+    assert figures["gap_reward_correlation"] == pytest.approx(expected)

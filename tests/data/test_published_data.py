@@ -1,0 +1,60 @@
+"""The data of AdvBandit's predecessor: its Yelp features, and its recipe as a default."""
+
+import numpy as np
+import pytest
+
+from mithridate.bandits.environments import open_environment
+from mithridate.datasets.yelp import ITEMS, REVIEWS, USERS
+
+
+@pytest.fixture
+def yelp(tmp_path):
+    """Made-up files in the published layout. A vector holds its own row's number."""
+    reviews = [(user, item, -1 if user == item else 1) for user in range(6) for item in range(8)]
+    np.save(tmp_path / REVIEWS, reviews)
+    np.save(tmp_path / USERS, np.arange(6.0)[:, None].repeat(2, axis=1))
+    np.save(tmp_path / ITEMS, np.arange(8.0)[:, None].repeat(2, axis=1))
+    return tmp_path
+
+
+def test_a_round_of_yelp_has_one_poor_review_which_pays(yelp):
+    rounds = open_environment(f"{yelp},arms=5").block(0, 0)
+    users, items = rounds.contexts[..., 0], rounds.contexts[..., 2]
+    assert (rounds.rewards.sum(axis=1) == 1).all()
+    assert (rounds.rewards == (users == items)).all()
+    assert (rounds.ids == items).all()
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "words"),
+    [
+        (USERS, None, f"but not {USERS}"),
+        (USERS, b"version 1 of a pointer to a large file", "no NumPy array"),
+        (ITEMS, np.ones((3, 2)), "names row 3"),
+        (ITEMS, np.full((8, 2), np.nan), "finite numbers"),
+        (REVIEWS, np.ones((20, 2)), "three whole numbers"),
+        (REVIEWS, np.ones((20, 3)), "0 poor reviews"),
+    ],
+)
+def test_damaged_yelp_files_are_refused(yelp, refusal, name, content, words):
+    (yelp / name).unlink()
+    if isinstance(content, bytes):
+        (yelp / name).write_bytes(content)
+    elif content is not None:
+        np.save(yelp / name, content)
+    assert words in refusal(yelp)
+
+
+def test_an_experiments_recipe_is_a_default_that_the_data_can_override(ratings, tmp_path):
+    ratings.to_csv(path := tmp_path / "ratings.csv", index=False)
+
+    def first_round(spec, recipe=None):
+        return open_environment(spec, recipe).block(0, 0).contexts[0].tolist()
+
+    assert first_round(str(path), "ee-net") == first_round(f"{path},recipe=ee-net")
+    assert first_round(f"{path},recipe=paper", "ee-net") == first_round(str(path))
+    assert first_round(str(path), "ee-net") != first_round(str(path))
+
+
+def test_the_recipe_gives_news_300_features(shared_data):
+    assert open_environment(str(shared_data / "news"), "ee-net").n_features == 300
