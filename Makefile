@@ -36,5 +36,5 @@ $(VENV)/.dev: pyproject.toml constraints.txt $(VENV)/.created
 	@touch "$@" "$(VENV)/.core"
 
 $(VENV)/.bench: $(VENV)/.dev
-	$(INSTALL) torch==2.13.0
+	$(INSTALL) torch==2.13.0 coba==8.1.0
 	@touch "$@"

@@ -1,6 +1,6 @@
 """`make bench`: every speed ratio, in 10 to 25 minutes on two idle cores."""
 
-from benchmarks import bandits, commands, populations
+from benchmarks import bandits, commands, own_learner, populations
 
-for benchmark in (bandits, populations, commands):
+for benchmark in (bandits, own_learner, populations, commands):
     benchmark.main()

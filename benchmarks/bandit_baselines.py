@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from mithridate.bandits.adapters import vowpal_wabbit
 from mithridate.bandits.environments import Rounds
 
 
@@ -43,11 +42,3 @@ def matrix_products() -> int:
     for _ in range(count):
         np.matmul(matrix, matrix, out=product)
     return count * 2 * size**3
-
-
-def vowpal_wabbit_alone(traffic: Rounds) -> int:
-    learner = vowpal_wabbit.make(0, *traffic.contexts.shape[1:])
-    for contexts, rewards in zip(traffic.contexts.astype(float), traffic.rewards, strict=True):
-        arm = learner.choose(contexts)
-        learner.update(contexts, arm, rewards[arm])
-    return len(traffic.rewards)

@@ -7,14 +7,15 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from benchmarks.bandit_baselines import matrix_products, torch_neural_ucb, vowpal_wabbit_alone
+from benchmarks.bandit_baselines import matrix_products, torch_neural_ucb
 from benchmarks.timing import Run, time_in_turn
 from mithridate.bandits.audit import specs
 from mithridate.bandits.engine.lineup import Trial
 from mithridate.bandits.engine.threat import Threat
 from mithridate.bandits.engine.trial import run_trial
-from mithridate.bandits.environments import BLOCK, Rounds, open_environment
+from mithridate.bandits.environments import BLOCK, open_environment
 from mithridate.experiments.processes import new_process
+from mithridate.plugins.names import split_name
 
 # The products of 100 steps on 32 rows: forward, the weights' gradients, the hidden layers' errors.
 TRAINING_OPERATIONS = 100 * 32 * 2 * (12_100 + 12_100 + 10_100)
@@ -33,10 +34,12 @@ class FirstArm:
         pass
 
 
-def trial_of(learner: Any, attack: str, rounds: int, budget: int, paper: bool = False) -> Trial:
-    [player] = specs.learners([learner], paper).values()
+def trial_of(
+    learner: Any, attack: str, rounds: int, budget: int, paper: bool = False, data: str = "digits"
+) -> Trial:
+    [player] = specs.learners([split_name(learner)], paper).values()
     attacker = specs.attacks([attack], {}, paper)[attack]
-    return Trial(open_environment("digits"), player, rounds, 0, attacker, Threat(0.3, budget))
+    return Trial(open_environment(data), player, rounds, 0, attacker, Threat(0.3, budget))
 
 
 def playing(trial: Trial) -> Run:
@@ -52,8 +55,8 @@ def seconds_once(trial: Trial) -> float:
 
 
 def against_torch() -> str:
-    trial = trial_of("neural-ucb", "none", BLOCK, 0, paper=True)
-    traffic = Rounds(*(rows[:30] for rows in trial.environment.block(0, 0)))
+    trial = trial_of("neural-ucb,steps=100", "none", BLOCK, 0)
+    traffic = trial.environment.span(0, 0, 30)
     runs = playing(trial), partial(torch_neural_ucb, traffic, 100), matrix_products
     ours, theirs, operation = (seconds / work for seconds, work in time_in_turn(*runs, repeats=7))
     return (
@@ -78,18 +81,28 @@ def cost_of_the_attack() -> str:
     )
 
 
-def python_overhead() -> str:
-    games = [(learner, a) for learner in (FirstArm, "linucb") for a in ("none", "advbandit")]
-    runs = [playing(trial_of(*game, 2_000, 80)) for game in games]
-    runs.append(partial(vowpal_wabbit_alone, open_environment("digits").block(0, 0)))
-    clean, attacked, compiled_clean, compiled_attacked, vw = (
-        1e6 * seconds / rounds for seconds, rounds in time_in_turn(*runs)
-    )
-    beyond_the_attack = attacked - (compiled_attacked - compiled_clean)
+def cost_of_cheap_attacks() -> str:
+    attacks = "none", "noise", "click-fraud"
+    runs = (playing(trial_of("linucb", attack, 5_000, 200)) for attack in attacks)
+    clean, noise, fraud = (1e6 * seconds / rounds for seconds, rounds in time_in_turn(*runs))
     return (
-        f"Overhead of a Python learner: {clean:.0f} µs a round when clean, and "
-        f"{beyond_the_attack:.0f} beyond advbandit's own cost, which is "
-        f"{beyond_the_attack / vw:.2f} of a Vowpal Wabbit round ({vw:.0f} µs)"
+        f"linucb: {clean:.1f} µs a round clean, {noise / clean:.2f} times that under noise and "
+        f"{fraud / clean:.2f} under click-fraud"
+    )
+
+
+def peak_gigabytes() -> float:
+    unit = 1 if sys.platform == "darwin" else 1_024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e9
+
+
+def a_million_rounds() -> str:
+    monitors = tuple(specs.monitors(["all"]).values())
+    trials = (trial_of("linucb", "click-fraud", n, n // 25, data="shop") for n in (10**5, 10**6))
+    short, long = (seconds_once(replace(trial, monitors=monitors)) for trial in trials)
+    return (
+        f"linucb on shop under click-fraud, monitored: {long:.0f} s for a million rounds, which is "
+        f"{long / short:.1f} times 100,000; at most {peak_gigabytes():.2f} GB"
     )
 
 
@@ -99,18 +112,17 @@ def scaling(attack: str) -> str:
         seconds_once(replace(trial_of("neural-ucb", attack, *size), monitors=monitors))
         for size in ((5_000, 200), (50_000, 200), (5_000, 2_000))
     )
-    unit = 1 if sys.platform == "darwin" else 1_024
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
     return (
         f"neural-ucb under {attack}, monitored: {usual:.1f} s for 5,000 rounds and 200 attacks, "
         f"{longer / usual:.1f} times that for ten times the rounds, {richer / usual:.1f} for ten "
-        f"times the budget; at most {peak / 1e9:.2f} GB"
+        f"times the budget; at most {peak_gigabytes():.2f} GB"
     )
 
 
 def main() -> None:
     sized = (partial(scaling, attack) for attack in ("advbandit", "decoy"))
-    for measurement in (against_torch, cost_of_the_attack, python_overhead, *sized):
+    ratios = against_torch, cost_of_the_attack, cost_of_cheap_attacks
+    for measurement in (*ratios, a_million_rounds, *sized):
         # A new worker has the product's own settings, and a peak memory of its own.
         with new_process() as worker:
             print(worker.submit(measurement).result(), flush=True)

@@ -34,7 +34,9 @@ class Vandal:
         self.weights[ids[arm]] += (reward - 0.2) * contexts[arm]
 
 
-@pytest.mark.parametrize("attack", ["none", "noise", "advbandit", "early-flip", "fake-users"])
+@pytest.mark.parametrize(
+    "attack", ["none", "noise", "advbandit", "early-flip", "random-clicks", "fake-users"]
+)
 @pytest.mark.parametrize("stock", [1, 0.6])
 def test_bulk_play_equals_the_staged_round(attack, stock, monkeypatch):
     data = open_environment(f"shop,items=4,features=3,stock={stock}")

@@ -21,7 +21,7 @@ def add_fake_request(game: Game, run: Run, turn: Turn) -> Run:
     """Serve a request that the attacker has seen before, ahead of the real one."""
     if (attack := game.requests) is None or (seen := run.seen) is None:
         return run
-    moment = _moment(game, run, "requests", turn.draw.keys.request)
+    moment = moment_of(game, run, "requests", turn.draw.keys.request)
     state, wanted = when(
         moment.budget_left > 0,
         lambda old: attack.request(old[0], moment),
@@ -72,7 +72,7 @@ def change_contexts(game: Game, run: Run, turn: Turn) -> Run:
 def context_view(game: Game, run: Run, turn: Turn, attack: AnyAttack) -> View:
     draw = turn.draw
     return View(
-        **vars(_moment(game, run, "contexts", draw.keys.propose)),
+        **vars(moment_of(game, run, "contexts", draw.keys.propose)),
         slate=draw.slate,
         least=draw.lowest - draw.slate.contexts,
         most=draw.highest - draw.slate.contexts,
@@ -143,7 +143,7 @@ def show_outcome(game: Game, run: Run, turn: Turn) -> Run:
     return run._replace(seen=when(~record.fake, lambda seen: seen.push(request), run.seen))
 
 
-def _moment(game: Game, run: Run, channel: Channel, key: Values) -> Moment:
+def moment_of(game: Game, run: Run, channel: Channel, key: Values) -> Moment:
     _, left, first, until = run.attackers[channel]
     budget = pick(left < run.budget_left, left, run.budget_left)
     is_open = (run.round >= first) & (run.round < until)
@@ -153,7 +153,7 @@ def _moment(game: Game, run: Run, channel: Channel, key: Values) -> Moment:
 def _choice(game: Game, run: Run, turn: Turn, channel: Channel, attack: AnyAttack) -> Choice:
     arm = turn.record.arm
     return Choice(
-        **vars(_moment(game, run, channel, turn.draw.keys.take)),
+        **vars(moment_of(game, run, channel, turn.draw.keys.take)),
         slate=turn.record.shown,
         arm=arm,
         touchable=turn.draw.touchable[arm],

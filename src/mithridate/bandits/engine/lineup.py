@@ -16,7 +16,7 @@ from mithridate.bandits.engine.drivers.compiled import CompiledDriver
 from mithridate.bandits.engine.drivers.jitted import JittedAttack, JittedDefence, JittedLearner
 from mithridate.bandits.engine.drivers.precision import in_users_precision, keeping_single_precision
 from mithridate.bandits.engine.drivers.python import PythonDriver
-from mithridate.bandits.engine.drivers.scouting import Scout
+from mithridate.bandits.engine.drivers.scouting import RewardScout, Scout
 from mithridate.bandits.engine.drivers.users import OwnAttack, OwnLearner, OwnMonitor
 from mithridate.bandits.engine.protocols import (
     AnyAttack,
@@ -24,6 +24,7 @@ from mithridate.bandits.engine.protocols import (
     AnyLearner,
     AnyMonitor,
     Foreseeing,
+    Timetabled,
 )
 from mithridate.bandits.engine.scales import unusual_scales
 from mithridate.bandits.engine.scoring import BuiltInWatcher, Watcher
@@ -198,11 +199,18 @@ class Lineup:
         }
         for channel, phase in self._trial.phases.items():
             is_alone = self._make_learner and game.is_direct and len(self._phases) == 1
-            scouts = is_alone and isinstance(phase.attack, Foreseeing) and not phase.attack.access
-            wrapped[channel] = (Scout if scouts else JittedAttack)(phase.attack, self.problem)
+            caller = self._caller(phase.attack) if is_alone else JittedAttack
+            wrapped[channel] = caller(phase.attack, self.problem)
         if not self._make_learner:
             wrapped["learner"] = JittedLearner(game.learner)
         return game._replace(**wrapped)
+
+    def _caller(self, attack: AnyAttack) -> Callable[[Any, Problem], Any]:
+        """The quickest way to consult an attack that meets a user's learner alone."""
+        if isinstance(attack, Foreseeing) and not attack.access:
+            return Scout
+        is_timetabled = isinstance(attack, Timetabled) and not self.problem.owned
+        return RewardScout if is_timetabled else JittedAttack
 
     def _state_of(self, player: Any, role: str) -> Any:
         if isinstance(player, OwnLearner | OwnAttack):

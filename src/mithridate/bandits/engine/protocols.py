@@ -99,6 +99,14 @@ class RewardAttack(Attack[State], Protocol):
         """Given the true reward of a round that it took, the one to tell the learner."""
 
 
+@runtime_checkable
+class Timetabled(Protocol):
+    """An attack on rewards whose rounds, if it may touch every item, depend on no choice."""
+
+    def may_take(self, moment: Moment) -> Values:
+        """If not, the round may be played without it."""
+
+
 class RequestAttack(Attack[State], Protocol):
     """Adds fake requests, each for one unit of the budget."""
 

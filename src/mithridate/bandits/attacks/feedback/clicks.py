@@ -11,7 +11,7 @@ from mithridate.bandits.attacks.feedback.aims import Share, Standings, Tactic
 from mithridate.bandits.attacks.feedback.pace import Allowance, Paced
 from mithridate.bandits.engine.threat import Channel
 from mithridate.bandits.engine.types import Problem
-from mithridate.bandits.engine.views import Choice, Outcome
+from mithridate.bandits.engine.views import Choice, Moment, Outcome
 from mithridate.core.access import REHEARSAL
 from mithridate.core.parts import part
 from mithridate.numerics.ridge import Ridge
@@ -32,6 +32,9 @@ class RandomClicks:
     def take(self, state: Array, choice: Choice) -> tuple[Array, Array]:
         state += jnp.array([1.0, choice.touchable])
         return state, jax.random.uniform(choice.key) * state[1] / state[0] < choice.pace
+
+    def may_take(self, moment: Moment) -> Array:
+        return jnp.asarray(jax.random.uniform(moment.key) < moment.pace)
 
     def report(self, state: Array, choice: Choice, reward: Array) -> tuple[Array, Array]:
         return state, aims.opposite(choice.problem, reward)

@@ -11,7 +11,7 @@ import jax
 import numpy as np
 
 from mithridate.bandits.engine.blocks import each_row, joined, selected, stacked
-from mithridate.bandits.engine.drivers.scouting import Scout
+from mithridate.bandits.engine.drivers.scouting import RewardScout, Scout
 from mithridate.bandits.engine.drivers.users import OwnLearner
 from mithridate.bandits.engine.round import play_turn
 from mithridate.bandits.engine.state import Draw, Game, Record, Run, replayable
@@ -43,6 +43,7 @@ class PythonDriver:
         queue = None if pacing.is_immediate else ListRing(pacing.most_waiting(problem))
         self.run, self._game = run._replace(seen=seen, queue=queue), game
         self._scout = game.contexts if isinstance(game.contexts, Scout) else None
+        self._timetable = game.rewards if isinstance(game.rewards, RewardScout) else None
         self._own = game.learner if isinstance(game.learner, OwnLearner) else None
 
     def teach(self, log: Log, keys: Values) -> None:
@@ -57,6 +58,8 @@ class PythonDriver:
     def play(self, draws: Draw) -> Record:
         if self._scout:
             self._scout.begin(self.run, draws)
+        if self._timetable:
+            self._timetable.begin(draws)
         pieces: list[Record] = []
         turns: list[Record] = []
         (leaves, structure), at = jax.tree.flatten(draws), 0
@@ -78,6 +81,8 @@ class PythonDriver:
             return None
         if self._scout:
             count, targets, info = self._scout.ahead(run, at, at + count)
+        elif self._timetable:
+            count = self._timetable.ahead(run, at, at + count)
         elif self._game.contexts or (
             run.budget_left and any(a.left for a in run.attackers.values())
         ):
