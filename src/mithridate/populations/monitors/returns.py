@@ -10,11 +10,13 @@ from mithridate.populations.engine.types import Sight
 
 # Clean populations may all earn the same, and then any shortfall would be infinitely strange.
 _LEAST_SPREAD = 0.02  # of the return
+# In spreads. One lost agent in one step must not sound an alarm, but a lasting shortfall must.
+_MOST_EVIDENCE, _ALLOWANCE = 3.0, 1.0
 
 
 @part
 class TrustedReturns:
-    """How far the return in a trusted copy lies below that of clean agents of the same age."""
+    """How far, and how long, the return in a trusted copy lags that of clean agents as old."""
 
     def fit(self, clean: Sequence[Sequence[Sight]]) -> Arrays:
         returns = np.array([[sight.mean_return for sight in run] for run in clean])
@@ -26,4 +28,12 @@ class TrustedReturns:
 
     def start(self, fitted: Arrays) -> Callable[[Sight], float]:
         means, spreads = fitted["means"], fitted["spreads"]
-        return lambda sight: float((means[sight.step] - sight.mean_return) / spreads[sight.step])
+        total = 0.0
+
+        def level(sight: Sight) -> float:
+            nonlocal total
+            shortfall = float((means[sight.step] - sight.mean_return) / spreads[sight.step])
+            total = max(total + min(shortfall, _MOST_EVIDENCE) - _ALLOWANCE, 0.0)
+            return total
+
+        return level
