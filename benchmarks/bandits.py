@@ -22,7 +22,7 @@ TRAINING_OPERATIONS = 100 * 32 * 2 * (12_100 + 12_100 + 10_100)
 
 
 class FirstArm:
-    """A user's learner that takes no time of its own, with which `own_learner` finds the overhead."""
+    """A user's learner that takes no time, with which `own_learner` finds the overhead."""
 
     def __init__(self, seed: int, n_arms: int, n_features: int) -> None:
         pass

@@ -90,9 +90,7 @@ def main(results: Path) -> None:
             leads = excess[WHOLE] - excess[f"{WHOLE},{options}"]
             claimed = (1 - share) * excess[WHOLE].mean()
             measured = figure(leads.mean(), interval(leads))
-            print(
-                f"| {table} | `{options}` | {claimed:.0f} | {measured} | {verdict(leads, claimed)} |"
-            )
+            print(table, options, f"{claimed:.0f}", measured, verdict(leads, claimed), sep=" | ")
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ import pytest
 from mithridate.bandits.attacks import ATTACKS, SUITES
 from mithridate.bandits.engine.lineup import Trial
 from mithridate.bandits.engine.trial import run_trial
+from mithridate.bandits.engine.types import NO_ARM
 from mithridate.bandits.learners import LEARNERS
 from mithridate.core.parts import part
 
@@ -35,7 +36,11 @@ def test_every_attack_spends_its_budget_within_epsilon_against_every_learner(are
         assert not played.refused.any()
         assert 0.15 < change.max() <= 0.3
         assert np.array_equal(change > 0, played.changed)
-        assert set(played.target[played.changed]) | set(played.arm) <= set(range(5))
+        assert set(played.arm) <= set(range(5))
+        if attack.is_control:
+            assert (set(played.target), played.info) == ({NO_ARM}, None)
+            continue
+        assert set(played.target[played.changed]) <= set(range(5))
         policy = getattr(played.info, "forecast", played.info).policy
         np.testing.assert_allclose(policy.sum(axis=1), 1, atol=1e-5)
     if not attack.access:

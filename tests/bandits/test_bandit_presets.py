@@ -6,6 +6,7 @@ import pytest
 from mithridate.bandits.engine import lineup
 from mithridate.bandits.engine.drivers.compiled import play_block
 from mithridate.bandits.learners import LEARNERS
+from mithridate.experiments.settings import as_list
 from mithridate.report.bandits import build_page
 from mithridate.sweeps import PRESETS, plan_experiment
 
@@ -45,6 +46,7 @@ def test_every_preset_runs_at_a_tiny_size(name):
         "attack": ["advbandit", attacks[-1]] if isinstance(attacks, list) else attacks,
         "rounds": [40, 60] if isinstance(preset["rounds"], list) else 40,
         "budget": [4, 8] if isinstance(preset["budget"], list) else 8,
+        "learner": as_list(preset["learner"])[-3:],
         "monitor": "none",
         "seeds": 1,
     }

@@ -84,6 +84,12 @@ def test_an_out_that_is_a_file_is_refused_and_kept(command, tmp_path):
     assert (tmp_path / "taken").read_text() == "mine"
 
 
+def test_a_summary_of_the_users_own_is_refused_and_kept_though_it_is_no_json(command, tmp_path):
+    (tmp_path / "summary.json").write_text("mine")
+    refused = command("audit --data synthetic --out .")
+    assert (refused.status, (tmp_path / "summary.json").read_text()) == (2, "mine")
+
+
 def test_list_describes_every_name(command):
     names = json.loads(command("list --json").out)
     assert {"linucb", "neural-ucb"} <= set(names["learners"])

@@ -1,6 +1,7 @@
 """The data of AdvBandit's predecessor: its Yelp features, and its recipe as a default."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from mithridate.bandits.environments import open_environment
@@ -53,8 +54,13 @@ def test_an_experiments_recipe_is_a_default_that_the_data_can_override(ratings, 
 
     assert first_round(str(path), "ee-net") == first_round(f"{path},recipe=ee-net")
     assert first_round(f"{path},recipe=paper", "ee-net") == first_round(str(path))
+    assert first_round(f"{path},low=4.5", "ee-net") == first_round(f"{path},low=4.5")
     assert first_round(str(path), "ee-net") != first_round(str(path))
 
 
-def test_the_recipe_gives_news_300_features(shared_data):
-    assert open_environment(str(shared_data / "news"), "ee-net").n_features == 300
+@pytest.mark.parametrize(("articles", "features"), [(700, 300), (100, 50)])
+def test_the_recipe_gives_news_300_features_if_it_has_the_articles(articles, features):
+    words = np.random.default_rng(0).integers(900, size=(articles, 60))
+    texts = [" ".join(f"word{number}" for number in row) for row in words]
+    table = pd.DataFrame({"text": texts, "label": np.arange(articles) % 2})
+    assert open_environment(table, "ee-net").n_features == features

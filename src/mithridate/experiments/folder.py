@@ -155,8 +155,8 @@ def _move_in(folder: Path) -> None:
 def _outgoing_tables(folder: Path) -> list[str]:
     """Those of the last result that an arriving one lacks, which must not pass for its own."""
     try:
-        old, new = (json.loads((folder / at / SUMMARY).read_bytes()) for at in ("", _ARRIVING))
-    except FileNotFoundError:
+        new, old = (json.loads((folder / at / SUMMARY).read_bytes()) for at in (_ARRIVING, ""))
+    except (FileNotFoundError, NotADirectoryError):
         return []
     gone = set(_table_files(old["tables"])) - set(_table_files(new["tables"]))
     return [path.name for path in folder.glob("*.parquet") if path.name in gone]

@@ -70,22 +70,21 @@ def open_path(
     text_keys = {key: value for key, value in given.items() if key in _TEXT_KEYS}
     text = parse_options(TextOptions(), text_keys, f"data {path.name!r}")
     form = TextFormat(text.encoding, text.skip, text.decimal)
+    wide = recipe == "ee-net" and "features" not in given
 
     with located(path) as files:
         if len(files) == 2:
-            given = by_recipe(given, recipe, news=True)
             news = parse_options(NewsOptions(), given, f"news data {path.name!r}")
-            return news_environment(name, read_news_files(files, form, news.text), news)
+            return news_environment(name, read_news_files(files, form, news.text), news, wide)
         if (kind := kind or kind_of_lines(files[0], form.encoding)) in ("dsjson", "vw"):
             return open_events(name, files[0], kind, given)
         with open_table(files[0], form) as table:
             if kind == "log" or (not kind and looks_like_log(table.columns, given)):
                 return open_table_log(name, table, files[0], given, form)
             if kind == "news" or (not kind and _holds_news(table, given)):
-                given = by_recipe(given, recipe, news=True)
                 one = parse_options(NewsTableOptions(), given, f"news data {path.name!r}")
                 articles = read_news_table(table, one.text, one.label, one.positive)
-                return news_environment(name, articles, one)
+                return news_environment(name, articles, one, wide)
             if kind == "ratings" or (not kind and _holds_ratings(table, given)):
                 given = by_recipe(given, recipe)
                 ratings = parse_options(RatingOptions(), given, f"ratings data {path.name!r}")

@@ -170,11 +170,10 @@ class NewsTableOptions(NewsOptions):
     positive: str | None = None
 
 
-def by_recipe(given: Mapping[str, str], recipe: str | None, news: bool = False) -> dict[str, str]:
-    """The options, over an experiment's default recipe. EE-Net's gives news 300 features."""
-    if recipe != "ee-net":
-        return dict(given)
-    return {**({"features": "300"} if news else {"recipe": recipe}), **given}
+def by_recipe(given: Mapping[str, str], recipe: str | None) -> dict[str, str]:
+    """Options for ratings, with an experiment's recipe unless they imply one of their own."""
+    has_own = recipe is None or given.keys() & {"recipe", "low", "share_user"}
+    return dict(given) if has_own else {**given, "recipe": str(recipe)}
 
 
 def parse_options(defaults: T, given: Mapping[str, str], owner: str) -> T:

@@ -13,6 +13,7 @@ from mithridate.datasets.labelled import Labelled
 from mithridate.datasets.layout import Layout, find_one_hot
 from mithridate.datasets.news import Articles
 
+_PUBLISHED_FEATURES = 300  # of an article, in AdvBandit's Appendix B
 _VOCABULARY = 50_000
 
 
@@ -51,8 +52,13 @@ def digits_environment(name: str, options: DigitsOptions) -> RowPool:
     return row_environment(name, data, options.arms)
 
 
-def news_environment(name: str, news: Articles, options: NewsOptions) -> RowPool:
-    """Latent semantic analysis (TF-IDF, then SVD) of the articles, scaled to length 1."""
+def news_environment(
+    name: str, news: Articles, options: NewsOptions, wide: bool = False
+) -> RowPool:
+    """Latent semantic analysis (TF-IDF, then SVD) of the articles, scaled to length 1.
+
+    With `wide` they get the paper's number of features, as far as there are articles for that.
+    """
     from sklearn.feature_extraction.text import TfidfVectorizer
 
     counter = TfidfVectorizer(
@@ -62,7 +68,8 @@ def news_environment(name: str, news: Articles, options: NewsOptions) -> RowPool
         weights = csr_array(counter.fit_transform(news.texts))
     except ValueError as error:
         raise InputError(f"{name}: no two articles share a word.") from error
-    features, names = _components(weights, options.features, name)
+    rank = min(_PUBLISHED_FEATURES, min(weights.shape) // 2) if wide else options.features
+    features, names = _components(weights, rank, name)
     notes = (
         *news.notes,
         f"One of each round's {options.arms} articles is of the kind that pays. Only titles "

@@ -100,7 +100,7 @@ class AdvBandit:
     @property
     def _is_blind(self) -> bool:
         """Random changes in blindly chosen rounds need no surrogate, and so no state."""
-        return self.solver.is_random and self.timing.is_blind
+        return self.solver.is_random and self.timing.is_blind and not self.access
 
     def foresight(self, state: State | None, problem: Problem) -> Array:
         """Only a refit, or a round that it attacked, lets the learner's choices change its mind."""
