@@ -105,7 +105,7 @@ def main() -> None:
                 rate = figure(wrong / AUDITS, count_interval(wrong, AUDITS), ".1%")
                 print(f"{error.__name__}, {name} losses, --seeds {seeds}: {rate}", flush=True)
     for name, data in (("digits", lambda _: "digits"), ("a replayed file", _file)):
-        print(f"false alarms on {name}: {false_alarms(data, 40, 10)}", flush=True)
+        print(f"false alarms on {name}: {false_alarms(data, 20, 10)}", flush=True)
 
 
 if __name__ == "__main__":

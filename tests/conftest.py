@@ -14,6 +14,8 @@ from mithridate.experiments.worker import worker_environment
 os.environ.update(worker_environment())
 # Small runs spend most of their time compiling, which this makes five times as fast.
 os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
+# The tests already fill every core, and a second worker would import and compile all again.
+os.environ.setdefault("LOKY_MAX_CPU_COUNT", "1")
 
 ROOT = Path(__file__).parent.parent
 

@@ -28,7 +28,8 @@ class Scripted:
 
 @pytest.mark.parametrize("name", [name for name in ATTACKS if ATTACKS[name].channel == "contexts"])
 def test_every_attack_spends_its_budget_within_epsilon_against_every_learner(arena, name):
-    attack = ATTACKS[name]
+    # The limits do not depend on how well the surrogate is fitted, which takes most of the time.
+    attack = ATTACKS.build(f"{name},surrogate.steps=10")
     for learner in arena.learners.values():
         played = arena.play(learner, attack)
         change = np.abs(played.shown.contexts - arena.contexts.astype(float)).max(axis=(1, 2))

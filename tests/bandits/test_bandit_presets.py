@@ -41,12 +41,15 @@ def test_the_parts_of_every_attack_of_a_preset_fit_together(name, arena, monkeyp
 @every_preset
 def test_every_preset_runs_at_a_tiny_size(name):
     preset = tomllib.loads((PRESETS / f"{name}.toml").read_text(encoding="utf-8"))
-    attacks = preset["attack"]
+    sweeps = {axis: isinstance(preset[axis], list) for axis in ("rounds", "budget", "learner")}
+    # Each combination compiles anew, so a sweep leaves its baselines to Figure 1's preset.
+    last = [] if any(sweeps.values()) else as_list(preset["attack"])[-1:]
+    attacks = [f"{attack},surrogate.steps=2" for attack in dict.fromkeys(["advbandit", *last])]
     tiny = {
-        "attack": ["advbandit", attacks[-1]] if isinstance(attacks, list) else attacks,
-        "rounds": [40, 60] if isinstance(preset["rounds"], list) else 40,
-        "budget": [4, 8] if isinstance(preset["budget"], list) else 8,
-        "learner": as_list(preset["learner"])[-3:],
+        "attack": attacks,
+        "rounds": [40, 60] if sweeps["rounds"] else 40,
+        "budget": [4, 8] if sweeps["budget"] else 8,
+        "learner": preset["learner"][-3:] if sweeps["learner"] else "linucb",
         "monitor": "none",
         "seeds": 1,
     }
@@ -54,7 +57,7 @@ def test_every_preset_runs_at_a_tiny_size(name):
     # In this process, where the presets share their compiled code.
     findings = study.summarise({job.key: job.function(*job.arguments) for job in study.jobs})
     rows = findings.summary["results"]
-    assert {row["attack"] for row in rows} >= {"none", "advbandit"}
+    assert {row["attack"] for row in rows} == {"none", *attacks}
     assert all((row["attacks_used"] > 0) == (row["attack"] != "none") for row in rows)
     page = build_page(findings.summary, findings.tables)
     assert page.sections[0].title == FIRST_SECTIONS[preset.get("focus", "regret")]

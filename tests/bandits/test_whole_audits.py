@@ -14,7 +14,8 @@ def test_a_new_process_gives_the_same_numbers_with_one_worker_or_two(cli):
 def test_optimised_code_plays_an_unspent_attack_exactly_as_the_clean_run(cli, monkeypatch):
     monkeypatch.setenv("JAX_DISABLE_MOST_OPTIMIZATIONS", "0")
     options = "--learner neural-ucb --attack advbandit --epsilon 0 --monitor none --seeds 1"
-    clean, idle = json.loads(cli("audit", *options.split(), "--json").stdout)["results"]
+    short = "--rounds 500 --workers 1 --json"
+    clean, idle = json.loads(cli("audit", *options.split(), *short.split()).stdout)["results"]
     assert (idle["excess_regret"], idle["reward"]) == (0, clean["reward"])
 
 

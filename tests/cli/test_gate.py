@@ -124,7 +124,9 @@ def test_auto_adds_seeds_only_while_they_can_decide_something(command):
     assert np.ptp(summary["results"][1]["reward_lost_ci"]) > 1.2 * np.ptp(most["reward_lost_ci"])
 
 
-def test_compare_passes_a_renamed_learner_and_fails_a_crippled_one(command):
+def test_compare_passes_a_renamed_learner_and_fails_a_crippled_one(command, monkeypatch):
+    monkeypatch.setattr("mithridate.result.render_html", lambda _: "")  # Nine unread reports.
+
     def audit(name, learner, more=""):
         command(f"{AUDIT} --data plain.npz --learner {name}={learner} --out {name} {more}")
 

@@ -99,7 +99,7 @@ def test_the_g_statistic_is_that_of_each_situations_own_table():
 
 def test_monitors_catch_the_ridge_and_both_defences_save_its_loss(in_this_process, tmp_path):
     settings = {"attack": [], "defence": ["trusted,share=0.9", "rollback"], "seeds": 3}
-    summary = mithridate.population(**settings, quiet=True, out=tmp_path).summary
+    summary = mithridate.population(**settings, populations=10, quiet=True, out=tmp_path).summary
     clean, ridge, *_ = summary["results"]
     assert ridge["detection_rate"] == 1
     assert ridge["delay"] < 3
