@@ -2,10 +2,12 @@
 
 import numpy as np
 import pytest
-from recorders import catalogue
+from recorders import DIARIES, Recorder, calls_to, catalogue
 
 import mithridate
 from mithridate.bandits.attacks import ATTACKS
+from mithridate.bandits.attacks.inversion import Inversion
+from mithridate.bandits.audit import specs
 from mithridate.bandits.audit.breaking import Loss, breaking_budget, next_budget
 from mithridate.bandits.audit.plan import plan
 from mithridate.bandits.audit.rehearsal import Rehearsal, standings
@@ -13,6 +15,7 @@ from mithridate.bandits.audit.settings import AuditSettings
 from mithridate.bandits.engine.guessing import guessed_rewards
 from mithridate.bandits.engine.lineup import Trial
 from mithridate.bandits.engine.threat import Threat
+from mithridate.bandits.engine.trial import run_trial
 from mithridate.bandits.environments import open_environment
 from mithridate.bandits.learners import LEARNERS
 
@@ -89,6 +92,21 @@ def test_on_recorded_traffic_no_round_is_guessed_by_a_model_that_saw_it():
             < np.corrcoef(guesses[rounds.available], rounds.means[rounds.available])[0, 1]
             < high
         )
+
+
+@pytest.mark.parametrize("swap", [False, True])
+def test_inversion_shows_the_arm_that_pays_with_the_features_of_a_poor_one(swap):
+    random = np.random.default_rng(0)
+    pays = np.eye(3)[random.integers(3, size=400)]
+    contexts = 0.4 + random.uniform(-0.02, 0.02, (400, 3, 2))
+    contexts[..., 0] += 0.2 * pays
+    [learner] = specs.learners([("recorder", Recorder)], False).values()
+    environment = open_environment({"contexts": contexts, "rewards": pays})
+    trace = run_trial(Trial(environment, learner, 400, 0, Inversion(swap=swap), Threat(0.3, 30)))
+    shown = np.array([call[0] for call in calls_to("choose", DIARIES[-1])])
+    leads = shown[..., 0][environment.span(0, 0, 400).rewards == 1] - shown[..., 0].mean(axis=1)
+    assert trace.attacked.sum() == 30
+    assert (leads[trace.attacked] < 0).all() and (leads[~trace.attacked] > 0).all()
 
 
 @pytest.mark.parametrize("truth", [1, 7, 200, 201, 3_000, 9_999])
