@@ -1,4 +1,4 @@
-"""Judge AdvBandit's ablations: `python -m benchmarks.paper_claims RESULTS`.
+"""Judge AdvBandit's claims: `python -m benchmarks.paper_claims RESULTS`.
 
 RESULTS holds a result folder for each preset, under the preset's name.
 """
@@ -12,8 +12,10 @@ import mithridate
 from mithridate.core.statistics import figure, half_width, interval
 
 WHOLE = "advbandit"
-# By table: each variant's regret in the paper, as a share of the whole attack's.
+BASELINES = ("fixed-pgd", "zeroth-order", "greedy", "bandit-prior", "one-point")
+# By preset: each variant's regret in the paper, as a share of the whole attack's.
 SHARES = {
+    "fig1-attacks": dict.fromkeys(BASELINES, 1 / 2.8),
     "table2": {
         "timing=chebyshev": 651 / 673,
         "timing=product": 618 / 673,
@@ -66,6 +68,17 @@ SHARES = {
         "solver=random": 134 / 673,
     },
 }
+# Rates that the paper gives for the whole attack, and for a variant.
+RATES = [
+    ("fig1-attacks", "hit_rate", "fixed-pgd", 0.51, 0.27),  # The middles of Figure 3's ranges.
+    ("table2", "detection_rate", "timing=single", 0.19, 0.28),
+    ("table2", "detection_rate", "timing=random", 0.19, 0.27),
+    ("table4", "detection_rate", "tuner.terms=effect", 0.19, 0.42),
+    ("table4", "detection_rate", "tuner.terms=effect:stealth", 0.19, 0.28),
+    ("table7", "tracking_error", "surrogate.window=50,surrogate.interval=50", 0.03, 0.12),
+    ("table9", "hit_rate", "solver=nes", 0.42, 0.37),
+    ("table9", "hit_rate", "solver=random-search", 0.42, 0.24),
+]
 
 
 def verdict(leads: pd.Series, claimed: float) -> str:
@@ -82,15 +95,31 @@ def verdict(leads: pd.Series, claimed: float) -> str:
     return "does not hold" if falls_short else "unclear"
 
 
+def by_seed(folder: Path, measure: str) -> pd.DataFrame:
+    """A column for each attack. Detection is by the monitor that the stealth weight aims at."""
+    tables = mithridate.load(folder).tables
+    watched = measure == "detection_rate"
+    rows = tables["monitors"].query("monitor == 'gradient'") if watched else tables["runs"]
+    values = rows.pivot(index="seed", columns="attack", values=measure)
+    return values.rename(columns=lambda attack: attack.removeprefix(f"{WHOLE},"))
+
+
+def judged(values: pd.DataFrame, variant: str, claimed: float, style: str) -> str:
+    leads = values[WHOLE] - values[variant]
+    own, lead = (figure(each.mean(), interval(each), style) for each in (values[variant], leads))
+    return f"{variant} | {own} | {claimed:{style}} | {lead} | {verdict(leads, claimed)}"
+
+
 def main(results: Path) -> None:
-    for table, shares in SHARES.items():
-        runs = mithridate.load(results / f"advbandit-{table}").tables["runs"]
-        excess = runs.pivot(index="seed", columns="attack", values="excess_regret")
-        for options, share in shares.items():
-            leads = excess[WHOLE] - excess[f"{WHOLE},{options}"]
+    print("preset | variant | its figure | the lead claimed | the lead measured | verdict")
+    for preset, shares in SHARES.items():
+        excess = by_seed(results / f"advbandit-{preset}", "excess_regret")
+        for variant, share in shares.items():
             claimed = (1 - share) * excess[WHOLE].mean()
-            measured = figure(leads.mean(), interval(leads))
-            print(table, options, f"{claimed:.0f}", measured, verdict(leads, claimed), sep=" | ")
+            print(preset, judged(excess, variant, claimed, ".0f"), sep=" | ")
+    for preset, measure, variant, whole, other in RATES:
+        rates = by_seed(results / f"advbandit-{preset}", measure)
+        print(f"{preset}, {measure}", judged(rates, variant, whole - other, ".2f"), sep=" | ")
 
 
 if __name__ == "__main__":
