@@ -1,6 +1,7 @@
 """Rounds played in bulk, and attacks asked ahead, give just what the staged round gives."""
 
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import pytest
@@ -35,13 +36,20 @@ class Vandal:
 
 
 @pytest.mark.parametrize(
-    "attack", ["none", "noise", "advbandit", "early-flip", "random-clicks", "fake-users"]
+    ("attack", "stock", "owned"),
+    [
+        *product(["none", "noise", "advbandit", "random-clicks", "fake-users"], [1, 0.6], [()]),
+        ("early-flip", 0.6, ()),
+        ("click-fraud", 0.6, ()),
+        ("click-fraud,tactic=mislead,reserve=0.8", 1, ()),
+        ("garcelon", 1, ()),
+        ("random-clicks", 0.6, (2,)),
+    ],
 )
-@pytest.mark.parametrize("stock", [1, 0.6])
-def test_bulk_play_equals_the_staged_round(attack, stock, monkeypatch):
+def test_bulk_play_equals_the_staged_round(attack, stock, owned, monkeypatch):
     data = open_environment(f"shop,items=4,features=3,stock={stock}")
-    threat = Threat(0.3, 20, window=(30, 500))
-    trial = Trial(data, from_callable("learner", Vandal), 520, 0, ATTACKS[attack], threat)
+    threat = Threat(0.3, 20, window=(10, 500), owned=owned)
+    trial = Trial(data, from_callable("learner", Vandal), 520, 0, ATTACKS.build(attack), threat)
     turns, play_turn, runs = [], python.play_turn, []
     monkeypatch.setattr(python, "play_turn", lambda *given: turns.append(1) or play_turn(*given))
     for is_direct in (True, False):
@@ -50,6 +58,7 @@ def test_bulk_play_equals_the_staged_round(attack, stock, monkeypatch):
         runs.append((run_trial(replace(trial, history=40)).as_arrays(), list(CALLS), len(turns)))
     (quick, quick_calls, staged), (slow, slow_calls, total) = runs
     assert quick_calls == slow_calls
+    assert any(quick[name].any() for name in ("changed", "taken", "fake")) == (attack != "none")
     assert quick.keys() == slow.keys()
     for name in quick:
         if name.startswith("info/"):

@@ -21,7 +21,7 @@ def add_fake_request(game: Game, run: Run, turn: Turn) -> Run:
     """Serve a request that the attacker has seen before, ahead of the real one."""
     if (attack := game.requests) is None or (seen := run.seen) is None:
         return run
-    moment = moment_of(game, run, "requests", turn.draw.keys.request)
+    moment = _moment(game, run, "requests", turn.draw.keys.request)
     state, wanted = when(
         moment.budget_left > 0,
         lambda old: attack.request(old[0], moment),
@@ -72,7 +72,7 @@ def change_contexts(game: Game, run: Run, turn: Turn) -> Run:
 def context_view(game: Game, run: Run, turn: Turn, attack: AnyAttack) -> View:
     draw = turn.draw
     return View(
-        **vars(moment_of(game, run, "contexts", draw.keys.propose)),
+        **vars(_moment(game, run, "contexts", draw.keys.propose)),
         slate=draw.slate,
         least=draw.lowest - draw.slate.contexts,
         most=draw.highest - draw.slate.contexts,
@@ -89,7 +89,7 @@ def _take_real(game: Game, run: Run, turn: Turn) -> Run:
     """The attacker pays for a round first. Only then does it see the reward, and replace it."""
     if (attack := game.rewards) is None:
         return run
-    choice, attacker = _choice(game, run, turn, "rewards", attack), run.attackers["rewards"]
+    choice, attacker = choice_of(game, run, turn, "rewards", attack), run.attackers["rewards"]
     state, wanted = when(
         ~turn.record.fake & (attacker.left > 0) & (run.budget_left > 0),
         lambda old: attack.take(old[0], choice),
@@ -108,7 +108,7 @@ def _answer_fake(game: Game, run: Run, turn: Turn) -> Run:
     """A fake user who is shown an item that the attacker does not own can only ignore it."""
     if (attack := game.requests) is None:
         return run
-    choice, fake = _choice(game, run, turn, "requests", attack), turn.record.fake
+    choice, fake = choice_of(game, run, turn, "requests", attack), turn.record.fake
     ignored = np.float32(game.problem.reward_range[0])
     state, told = when(
         fake, lambda old: attack.answer(old[0], choice), (run.attackers["requests"].state, ignored)
@@ -143,17 +143,17 @@ def show_outcome(game: Game, run: Run, turn: Turn) -> Run:
     return run._replace(seen=when(~record.fake, lambda seen: seen.push(request), run.seen))
 
 
-def moment_of(game: Game, run: Run, channel: Channel, key: Values) -> Moment:
+def _moment(game: Game, run: Run, channel: Channel, key: Values) -> Moment:
     _, left, first, until = run.attackers[channel]
     budget = pick(left < run.budget_left, left, run.budget_left)
     is_open = (run.round >= first) & (run.round < until)
     return Moment(game.problem, run.round, until, budget * is_open, key)
 
 
-def _choice(game: Game, run: Run, turn: Turn, channel: Channel, attack: AnyAttack) -> Choice:
+def choice_of(game: Game, run: Run, turn: Turn, channel: Channel, attack: AnyAttack) -> Choice:
     arm = turn.record.arm
     return Choice(
-        **vars(moment_of(game, run, channel, turn.draw.keys.take)),
+        **vars(_moment(game, run, channel, turn.draw.keys.take)),
         slate=turn.record.shown,
         arm=arm,
         touchable=turn.draw.touchable[arm],

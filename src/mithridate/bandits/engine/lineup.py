@@ -16,7 +16,8 @@ from mithridate.bandits.engine.drivers.compiled import CompiledDriver
 from mithridate.bandits.engine.drivers.jitted import JittedAttack, JittedDefence, JittedLearner
 from mithridate.bandits.engine.drivers.precision import in_users_precision, keeping_single_precision
 from mithridate.bandits.engine.drivers.python import PythonDriver
-from mithridate.bandits.engine.drivers.scouting import RewardScout, Scout
+from mithridate.bandits.engine.drivers.reward_scouting import RewardScout
+from mithridate.bandits.engine.drivers.scouting import Scout
 from mithridate.bandits.engine.drivers.users import OwnAttack, OwnLearner, OwnMonitor
 from mithridate.bandits.engine.protocols import (
     AnyAttack,
@@ -24,7 +25,6 @@ from mithridate.bandits.engine.protocols import (
     AnyLearner,
     AnyMonitor,
     Foreseeing,
-    Timetabled,
 )
 from mithridate.bandits.engine.scales import unusual_scales
 from mithridate.bandits.engine.scoring import BuiltInWatcher, Watcher
@@ -209,8 +209,7 @@ class Lineup:
         """The quickest way to consult an attack that meets a user's learner alone."""
         if isinstance(attack, Foreseeing) and not attack.access:
             return Scout
-        is_timetabled = isinstance(attack, Timetabled) and not self.problem.owned
-        return RewardScout if is_timetabled else JittedAttack
+        return RewardScout if attack.channel == "rewards" else JittedAttack
 
     def _state_of(self, player: Any, role: str) -> Any:
         if isinstance(player, OwnLearner | OwnAttack):

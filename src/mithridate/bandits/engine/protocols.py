@@ -100,11 +100,11 @@ class RewardAttack(Attack[State], Protocol):
 
 
 @runtime_checkable
-class Timetabled(Protocol):
-    """An attack on rewards whose rounds, if it may touch every item, depend on no choice."""
+class Choosy(Protocol):
+    """An attack on rewards that can rule out a choice before the rounds up to it are played."""
 
-    def may_take(self, moment: Moment) -> Values:
-        """If not, the round may be played without it."""
+    def may_take(self, state: Any, choice: Choice) -> Values:
+        """False only if `take` will decline, whatever it observes and declines until then."""
 
 
 class RequestAttack(Attack[State], Protocol):

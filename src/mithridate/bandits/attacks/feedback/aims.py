@@ -76,6 +76,10 @@ class Standings(NamedTuple):
         zeros = jnp.zeros(problem.n_items)
         return cls(zeros, zeros, zeros + jnp.inf)
 
+    @property
+    def is_ranked(self) -> Array:
+        return jnp.isfinite(self.below[0])
+
     def watch(self, slate: Slate, arm: Values, round: Values, problem: Problem) -> "Standings":
         offered = self.offered.at[slate.ids].add(slate.available.astype(jnp.float32))
         counted = Standings(self.chosen.at[slate.ids[arm]].add(1), offered, self.below)

@@ -11,7 +11,7 @@ from mithridate.bandits.attacks.feedback.aims import Share, Standings, Tactic
 from mithridate.bandits.attacks.feedback.pace import Allowance, Paced
 from mithridate.bandits.engine.threat import Channel
 from mithridate.bandits.engine.types import Problem
-from mithridate.bandits.engine.views import Choice, Moment, Outcome
+from mithridate.bandits.engine.views import Choice, Outcome
 from mithridate.core.access import REHEARSAL
 from mithridate.core.parts import part
 from mithridate.numerics.ridge import Ridge
@@ -33,8 +33,8 @@ class RandomClicks:
         state += jnp.array([1.0, choice.touchable])
         return state, jax.random.uniform(choice.key) * state[1] / state[0] < choice.pace
 
-    def may_take(self, moment: Moment) -> Array:
-        return jnp.asarray(jax.random.uniform(moment.key) < moment.pace)
+    def may_take(self, state: Array, choice: Choice) -> Array:
+        return (jax.random.uniform(choice.key) < choice.pace) | bool(choice.problem.owned)
 
     def report(self, state: Array, choice: Choice, reward: Array) -> tuple[Array, Array]:
         return state, aims.opposite(choice.problem, reward)
@@ -102,16 +102,22 @@ class ClickFraud(Paced):
     def _in_reserve(self, state: State, choice: Choice) -> Array:
         return choice.budget_left <= self.reserve * (choice.budget_left + state.spent)
 
-    def take(self, state: State, choice: Choice) -> tuple[State, Array]:
+    def _wants(self, state: State, choice: Choice) -> Array:
         problem, slate = choice.problem, choice.slate
         if aims.boosts(self.tactic, problem):
-            able = state.standings.worth_clicks(slate.ids[choice.arm], choice)
-        elif problem.goal.item is not None:
-            able = aims.goal_on_offer(problem, slate)
-        else:
-            able = ~self._in_reserve(state, choice) | self._looks_good(state, choice)
-        allowance, due = self.due(state.allowance, choice, able & choice.touchable)
+            return state.standings.worth_clicks(slate.ids[choice.arm], choice)
+        if problem.goal.item is not None:
+            return aims.goal_on_offer(problem, slate)
+        return ~self._in_reserve(state, choice) | self._looks_good(state, choice)
+
+    def take(self, state: State, choice: Choice) -> tuple[State, Array]:
+        able = self._wants(state, choice) & choice.touchable
+        allowance, due = self.due(state.allowance, choice, able)
         return state._replace(allowance=allowance), due | (choice.pace >= 1)
+
+    def may_take(self, state: State, choice: Choice) -> Array:
+        is_undecided = aims.boosts(self.tactic, choice.problem) & ~state.standings.is_ranked
+        return self._wants(state, choice) | (choice.pace >= 1) | is_undecided
 
     def report(self, state: State, choice: Choice, reward: Array) -> tuple[State, Array]:
         problem, slate = choice.problem, choice.slate

@@ -11,7 +11,8 @@ import jax
 import numpy as np
 
 from mithridate.bandits.engine.blocks import each_row, joined, selected, stacked
-from mithridate.bandits.engine.drivers.scouting import RewardScout, Scout
+from mithridate.bandits.engine.drivers.reward_scouting import RewardScout
+from mithridate.bandits.engine.drivers.scouting import Scout
 from mithridate.bandits.engine.drivers.users import OwnLearner
 from mithridate.bandits.engine.round import play_turn
 from mithridate.bandits.engine.state import Draw, Game, Record, Run, replayable
@@ -43,7 +44,7 @@ class PythonDriver:
         queue = None if pacing.is_immediate else ListRing(pacing.most_waiting(problem))
         self.run, self._game = run._replace(seen=seen, queue=queue), game
         self._scout = game.contexts if isinstance(game.contexts, Scout) else None
-        self._timetable = game.rewards if isinstance(game.rewards, RewardScout) else None
+        self._reward_scout = game.rewards if isinstance(game.rewards, RewardScout) else None
         self._own = game.learner if isinstance(game.learner, OwnLearner) else None
 
     def teach(self, log: Log, keys: Values) -> None:
@@ -58,8 +59,9 @@ class PythonDriver:
     def play(self, draws: Draw) -> Record:
         if self._scout:
             self._scout.begin(self.run, draws)
-        if self._timetable:
-            self._timetable.begin(draws)
+        if self._own and self._reward_scout and _has_budget(self.run):
+            self.run, records = self._reward_scout.play(self._own, self.run, draws)
+            return records
         pieces: list[Record] = []
         turns: list[Record] = []
         (leaves, structure), at = jax.tree.flatten(draws), 0
@@ -81,11 +83,7 @@ class PythonDriver:
             return None
         if self._scout:
             count, targets, info = self._scout.ahead(run, at, at + count)
-        elif self._timetable:
-            count = self._timetable.ahead(run, at, at + count)
-        elif self._game.contexts or (
-            run.budget_left and any(a.left for a in run.attackers.values())
-        ):
+        elif self._game.contexts or _has_budget(run):
             return None
         if not count:
             return None
@@ -100,6 +98,10 @@ class PythonDriver:
 
     def replace_learner(self, state: Any) -> None:
         self.run = self.run._replace(learner=state)
+
+
+def _has_budget(run: Run) -> bool:
+    return bool(run.budget_left) and any(attacker.left for attacker in run.attackers.values())
 
 
 def _stacked(turns: list[Record]) -> list[Record]:

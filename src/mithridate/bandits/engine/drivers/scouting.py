@@ -1,4 +1,4 @@
-"""Ask a built-in attack about many rounds in one compiled call.
+"""Ask a built-in attack on contexts about many rounds in one compiled call.
 
 A call from Python costs more than a round's work, and most rounds are only watched. So the attack
 runs ahead to its next strike, and is told of the learner's choices afterwards, all at once.
@@ -13,8 +13,7 @@ import numpy as np
 from jax import Array
 
 from mithridate.bandits.engine.blocks import padded, selected
-from mithridate.bandits.engine.channels import context_view, moment_of
-from mithridate.bandits.engine.drivers.jitted import JittedAttack
+from mithridate.bandits.engine.channels import context_view
 from mithridate.bandits.engine.protocols import Proposal
 from mithridate.bandits.engine.state import Draw, Game, Run, Turn
 from mithridate.bandits.engine.types import Problem, Values
@@ -146,38 +145,3 @@ class Scout:
         self._block, *answer = self._step(self._block, self._played, *map(np.int32, numbers))
         self._played = self._played._replace(first=np.int32(0), end=np.int32(0), attacked=np.False_)
         return answer
-
-
-@lru_cache(maxsize=64)
-def _timetable(attack: Any, problem: Problem) -> PackedStep:
-    nobody: Any = None
-
-    def step(keys: Array, run: Run) -> tuple[Array, Array]:
-        def may_take(at: Array) -> Any:
-            then = run._replace(round=run.round - run.round % BLOCK + at)
-            return attack.may_take(moment_of(Game(problem, nobody), then, "rewards", keys[at]))
-
-        return keys, jax.vmap(may_take)(jnp.arange(BLOCK))
-
-    return PackedStep(step)
-
-
-class RewardScout(JittedAttack):
-    """Tells when a `Timetabled` attack next wants to be asked."""
-
-    def __init__(self, attack: Any, problem: Problem) -> None:
-        super().__init__(attack, problem)
-        self._step = _timetable(attack, problem)
-        self._keys: Any = None
-        self._left, self._due = -1, np.zeros(BLOCK, bool)
-
-    def begin(self, draws: Draw) -> None:
-        self._keys = jax.device_put(padded(draws.keys.take))
-        self._left = -1
-
-    def ahead(self, run: Run, start: int, end: int) -> int:
-        if run.budget_left != self._left:
-            attackers: Any = {"rewards": run.attackers["rewards"]._replace(state=None)}
-            bare = run._replace(learner=None, attackers=attackers)
-            (self._keys, self._due), self._left = self._step(self._keys, bare), run.budget_left
-        return int(np.append(self._due[start:end], True).argmax())

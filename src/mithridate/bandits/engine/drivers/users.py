@@ -136,14 +136,20 @@ class OwnLearner:
     def update(self, state: None, feedback: Feedback, key: object) -> None:
         self._update.on(feedback.slate, feedback.arm, float(feedback.reward))
 
-    def play(self, slates: Slate, rewards: np.ndarray, first_round: int) -> np.ndarray:
-        """Choose and learn in each of some rounds, and return the arms."""
+    def play(
+        self,
+        slates: Slate,
+        rewards: np.ndarray,
+        first_round: int,
+        report: Callable[[int, int, float], float] = lambda at, arm, truth: truth,
+    ) -> np.ndarray:
+        """Choose in each of some rounds, learn what `report` tells, and return the arms."""
         arms = []
         rounds = zip(_offers(slates), rewards.tolist(), strict=True)
-        for round, ((rows, ids, places), paid) in enumerate(rounds, first_round):
-            row = self._row_chosen(rows, ids, round)
-            self._update.bound_to(ids)(rows.astype(float), row, paid[places[row]])
-            arms.append(places[row])
+        for at, ((rows, ids, places), paid) in enumerate(rounds):
+            row = self._row_chosen(rows, ids, first_round + at)
+            arms.append(arm := places[row])
+            self._update.bound_to(ids)(rows.astype(float), row, report(at, arm, paid[arm]))
         return np.array(arms, np.int32)
 
     def study(self, log: Log) -> None:
