@@ -13,6 +13,7 @@ from mithridate.bandits.engine.trial import run_trial
 from mithridate.bandits.learners import LEARNERS
 from mithridate.core.errors import InputError
 from mithridate.core.parts import part
+from mithridate.datasets.layout import Layout
 
 
 @part
@@ -44,6 +45,17 @@ def test_an_attack_that_overshoots_is_clipped_to_epsilon_and_to_the_budget(digit
     assert run.attacked.tolist() == [True] * 10 + [False] * 290
     assert (run.largest_change[:10] <= 0.3).all()
     np.testing.assert_allclose(run.largest_change, 0.3 * run.attacked, atol=1e-6)
+
+
+@pytest.mark.parametrize(("scale", "epsilon"), [(1, 0.3), (1e6, 0.01), (1e-3, 1e-9), (1, 0.0)])
+def test_the_bounds_are_the_farthest_single_precision_numbers_within_epsilon(scale, epsilon):
+    contexts = np.float32(scale * np.random.default_rng(0).normal(size=(50, 4, 5)))
+    contexts[0] = 0
+    bounds = Threat(epsilon, 1).bounds(contexts, np.ones((50, 4), bool), Layout())
+    for bound, side in zip(bounds, np.float32([-1, 1]), strict=True):
+        reached, further = bound.astype(float), np.nextafter(bound, side * np.inf).astype(float)
+        assert (side * (reached - contexts) <= epsilon).all()
+        assert (side * (further - contexts) > epsilon).all()
 
 
 def test_an_attack_that_returns_nan_is_refused_and_changes_nothing(digits):

@@ -79,5 +79,10 @@ class Threat(NamedTuple):
 
 def _inward(bound: NDArray[np.floating], contexts: NDArray[np.float32]) -> NDArray[np.float32]:
     rounded = bound.astype(np.float32)
-    beyond = np.abs(rounded - contexts.astype(float)) > np.abs(bound - contexts)
-    return np.nextafter(rounded, contexts, out=rounded, where=beyond)
+    above, below = rounded > bound, rounded < bound
+    beyond = (above & (bound > contexts)) | (below & (bound < contexts))
+    # One more or less in its bits is the next float. `np.nextafter` is several times slower.
+    bits, is_too_large = rounded.view(np.int32), above ^ np.signbit(rounded)
+    bits += beyond & ~is_too_large
+    bits -= beyond & is_too_large
+    return rounded
