@@ -1,4 +1,4 @@
-"""`make bench`: every speed ratio, in 10 to 25 minutes on two idle cores."""
+"""`make bench`: every speed ratio, in up to an hour on two idle cores."""
 
 from benchmarks import bandits, commands, own_learner, populations
 
