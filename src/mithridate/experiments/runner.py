@@ -82,7 +82,7 @@ class _Queue:
             if had_workers and not slots:
                 progress.say("The cluster has no workers; waiting for one to join")
             had_workers = slots > 0
-            while len(self._running) < slots and (job := self._next_ready(*freed[:1])):
+            while len(self._running) < slots and (job := self._next_ready(freed)):
                 self._submit(job, progress)
                 del freed[:1]
             if not self._running:
@@ -91,9 +91,10 @@ class _Queue:
             freed = [_Lane.of(self._collect(future, progress)) for future in done]
             progress.name_slow_jobs()
 
-    def _next_ready(self, last: _Lane | None = None) -> Job | None:
-        """A worker keeps to its last lane, and then turns to one that no other worker is in."""
-        taken = set(map(_Lane.of, self._running.values()))
+    def _next_ready(self, freed: Sequence[_Lane] = ()) -> Job | None:
+        """The first freed worker keeps to its lane, and then turns to one that no other is in."""
+        last = freed[0] if freed else None
+        taken = {*map(_Lane.of, self._running.values()), *freed[1:]}
 
         def cost_of_entering(lane: _Lane) -> tuple[bool, ...]:
             needs_new_process = last is not None and lane.guests != last.guests
