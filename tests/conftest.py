@@ -1,3 +1,4 @@
+import gc
 import os
 import subprocess
 import sys
@@ -16,6 +17,8 @@ os.environ.update(worker_environment())
 os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
 # The tests already fill every core, and a second worker would import and compile all again.
 os.environ.setdefault("LOKY_MAX_CPU_COUNT", "1")
+# Importing and tracing make many objects and little garbage.
+gc.set_threshold(100_000)
 
 ROOT = Path(__file__).parent.parent
 

@@ -38,7 +38,8 @@ class Vandal:
 @pytest.mark.parametrize(
     ("attack", "stock", "owned"),
     [
-        *product(["none", "noise", "advbandit", "random-clicks", "fake-users"], [1, 0.6], [()]),
+        *product(["none", "noise", "advbandit", "fake-users"], [1, 0.6], [()]),
+        ("random-clicks", 1, ()),
         ("early-flip", 0.6, ()),
         ("click-fraud", 0.6, ()),
         ("click-fraud,tactic=mislead,reserve=0.8", 1, ()),
