@@ -3,8 +3,7 @@
 import os
 import signal
 import time
-from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import replace
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import numpy as np
@@ -40,21 +39,6 @@ def toy_job(number, needs=(), fault=None):
 def run_in_threads(jobs, store, slots=2):
     with ThreadPoolExecutor(slots) as threads:
         return run_jobs(jobs, store, Workers(partial(threads.submit, execute), lambda: slots), True)
-
-
-def test_each_worker_finishes_a_family_of_its_own_before_it_helps_with_another(tmp_path):
-    jobs = [replace(toy_job(number), family=family) for number, family in enumerate("aabbbbbbcc")]
-    started = []
-
-    def submit(call):
-        future = Future()
-        future.set_result(execute(call))
-        started.append(jobs[future.result()["total"]].family)
-        return future
-
-    run_jobs(jobs, JobStore(tmp_path), Workers(submit, lambda: 2), True)
-    together = ["".join(sorted(started[at : at + 2])) for at in range(0, 10, 2)]
-    assert together == ["ab", "ab", "bc", "bc", "bb"]
 
 
 @settings(max_examples=25, deadline=None, derandomize=True)

@@ -26,7 +26,6 @@ class Job:
     `identity` is JSON data that, with the code version of `domain` and the keys of `needs`, fixes
     the output. `cost` is a guess in seconds, and `memory` one in bytes. `guests` stands for the
     users' code that it runs, which may change its process, and so shares that with no other code.
-    Jobs of one `family` run the same compiled code, which a worker takes seconds to load.
     """
 
     label: str
@@ -38,7 +37,6 @@ class Job:
     cost: float = 1.0
     memory: float = WORKER_BYTES
     guests: str = ""
-    family: str = ""
 
     @cached_property
     def key(self) -> str:

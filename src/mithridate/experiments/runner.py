@@ -48,23 +48,12 @@ def run_jobs(jobs: Sequence[Job], store: JobStore, workers: Workers, quiet: bool
     return sorted(queue.failures)
 
 
-class _Lane(NamedTuple):
-    """Jobs that one worker can run in a row without loading anything."""
-
-    guests: str
-    family: str
-
-    @classmethod
-    def of(cls, job: Job) -> "_Lane":
-        return cls(job.guests, job.family)
-
-
 class _Queue:
     def __init__(self, jobs: Sequence[Job], store: JobStore, workers: Workers) -> None:
         self.failures: list[Failure] = []
-        self._waiting: dict[_Lane, dict[str, Job]] = {}
+        self._waiting: dict[str, dict[str, Job]] = {}  # by the users' code that they run
         for job in jobs:
-            self._waiting.setdefault(_Lane.of(job), {})[job.key] = job
+            self._waiting.setdefault(job.guests, {})[job.key] = job
         self._unfinished = {job.key for job in jobs}
         self._running: dict[Future[Answer], Job] = {}
         self._store = store
@@ -76,7 +65,7 @@ class _Queue:
 
     def drain(self, progress: JobProgress) -> None:
         had_workers = True
-        freed: list[_Lane] = []
+        freed: list[str] = []
         while self._running or self._next_ready():
             slots = self._workers.slots()
             if had_workers and not slots:
@@ -88,27 +77,20 @@ class _Queue:
             if not self._running:
                 time.sleep(SECONDS_BETWEEN_LOOKS)
             done = wait(self._running, SECONDS_BETWEEN_LOOKS, FIRST_COMPLETED).done
-            freed = [_Lane.of(self._collect(future, progress)) for future in done]
+            freed = [self._collect(future, progress).guests for future in done]
             progress.name_slow_jobs()
 
-    def _next_ready(self, freed: Sequence[_Lane] = ()) -> Job | None:
-        """The first freed worker keeps to its lane, and then turns to one that no other is in."""
-        last = freed[0] if freed else None
-        taken = {*map(_Lane.of, self._running.values()), *freed[1:]}
-
-        def cost_of_entering(lane: _Lane) -> tuple[bool, ...]:
-            needs_new_process = last is not None and lane.guests != last.guests
-            return needs_new_process, lane != last, lane in taken
-
-        for lane in sorted(self._waiting, key=cost_of_entering):
-            for job in self._waiting[lane].values():
+    def _next_ready(self, preferred: Sequence[str] = ()) -> Job | None:
+        """A worker keeps to the users' code that it last ran, as other code needs a new one."""
+        for guests in (*preferred, *self._waiting):
+            for job in self._waiting[guests].values():
                 if self._unfinished.isdisjoint(need.key for need in job.needs):
                     return job
         return None
 
     def _submit(self, job: Job, progress: JobProgress) -> None:
         call = Call.of(job, [self._store[need.key] for need in job.needs])
-        self._running[self._workers.submit(call)] = self._waiting[_Lane.of(job)].pop(job.key)
+        self._running[self._workers.submit(call)] = self._waiting[job.guests].pop(job.key)
         progress.start(job)
 
     def _collect(self, future: Future[Answer], progress: JobProgress) -> Job:

@@ -49,8 +49,7 @@ def job_of(
     timed: bool = False,
 ) -> Job:
     identity, play = _identity(trial) | {"timed": timed}, timed_job if timed else trial_job
-    family = str(identity["players"])
-    job = Job(label, DOMAIN, identity, play, (trial,), family=family, **_demands(trial))
+    job = Job(label, DOMAIN, identity, play, (trial,), **_demands(trial))
     if practice:
         arguments, needs = (trial, play, practice.rehearsal), tuple(practice.tries)
         job = replace(job, function=rehearsed_job, arguments=arguments, needs=needs)

@@ -54,9 +54,11 @@ class AuditPlan:
 
     @property
     def jobs(self) -> list[Job]:
+        """One seed of every combination first, so that no two workers compile the same code."""
+        jobs = [*self._audited.items(), *self._calibrating.items()]
         tries = [job for practice in self._practice.values() for job in practice.tries]
         fits = [job for log in self.grid.simulations.values() for job in log.jobs_for(self.seeds)]
-        return [*fits, *tries, *self._audited.values(), *self._calibrating.values()]
+        return [*fits, *tries, *(job for _, job in sorted(jobs, key=lambda item: item[0][1] > 0))]
 
     def more_jobs(self, outputs: Mapping[str, Arrays]) -> list[Job]:
         return [job for search in self._searches(outputs).values() for job in search.pending]
