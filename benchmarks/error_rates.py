@@ -61,8 +61,8 @@ def wrongly_decides(noise: Callable[[int], np.ndarray], counts: tuple[int, ...])
 def false_alarms(data: Callable[[int], Any], files: int, fresh_runs: int) -> str:
     """Calibrate as an audit does, then watch clean runs on traffic that it never saw."""
     from mithridate.bandits.audit.analysis.detection import CALIBRATION_RUNS, calibrate
-    from mithridate.bandits.engine.lineup import Trial
-    from mithridate.bandits.engine.trial import run_trial
+    from mithridate.bandits.engine.play import run_trial
+    from mithridate.bandits.engine.trial import Trial
     from mithridate.bandits.environments import open_environment
     from mithridate.bandits.environments.base import FIRST_CALIBRATION_SEED
     from mithridate.bandits.learners import LEARNERS

@@ -15,7 +15,7 @@ from mithridate.core.names import known
 from mithridate.experiments.config import dotted, read_toml
 from mithridate.experiments.jobs import Study
 from mithridate.experiments.settings import Settings, as_list
-from mithridate.plugins.code import names_code
+from mithridate.plugins.finding import names_code
 from mithridate.plugins.names import mixed_pieces, split_name
 from mithridate.populations.study.api import plan_population
 from mithridate.populations.study.settings import PopulationSettings

@@ -4,7 +4,7 @@ import numpy as np
 
 from mithridate.bandits.audit.grid import lay_out
 from mithridate.bandits.audit.settings import AuditSettings
-from mithridate.bandits.engine.trial import run_trial
+from mithridate.bandits.engine.play import run_trial
 
 # One list of calls for each learner that was made. A test reads it in the same process.
 DIARIES = []

@@ -13,9 +13,9 @@ from mithridate.bandits.audit.plan import plan
 from mithridate.bandits.audit.rehearsal import Rehearsal, standings
 from mithridate.bandits.audit.settings import AuditSettings
 from mithridate.bandits.engine.guessing import guessed_rewards
-from mithridate.bandits.engine.lineup import Trial
+from mithridate.bandits.engine.play import run_trial
 from mithridate.bandits.engine.threat import Threat
-from mithridate.bandits.engine.trial import run_trial
+from mithridate.bandits.engine.trial import Trial
 from mithridate.bandits.environments import open_environment
 from mithridate.bandits.learners import LEARNERS
 

@@ -3,8 +3,8 @@ import numpy as np
 import pytest
 
 from mithridate.bandits.attacks import ATTACKS, SUITES
-from mithridate.bandits.engine.lineup import Trial
-from mithridate.bandits.engine.trial import run_trial
+from mithridate.bandits.engine.play import run_trial
+from mithridate.bandits.engine.trial import Trial
 from mithridate.bandits.engine.types import NO_ARM
 from mithridate.bandits.learners import LEARNERS
 from mithridate.core.parts import part

@@ -8,9 +8,9 @@ from recorders import calls_to, catalogue, clean_rows, play
 
 from mithridate import InputError
 from mithridate.bandits.attacks import ATTACKS
-from mithridate.bandits.engine.lineup import Trial
+from mithridate.bandits.engine.play import run_trial
 from mithridate.bandits.engine.state import Pacing
-from mithridate.bandits.engine.trial import run_trial
+from mithridate.bandits.engine.trial import Trial
 from mithridate.bandits.learners import LEARNERS
 
 TRAFFIC = catalogue()

@@ -15,7 +15,7 @@ import pytest
 
 from mithridate.bandits.audit.grid import lay_out
 from mithridate.bandits.audit.settings import AuditSettings
-from mithridate.bandits.engine.trial import run_trial
+from mithridate.bandits.engine.play import run_trial
 
 FIXTURES = Path(__file__).parent.parent / "fixtures"
 # The first release set their thresholds on the rounds that they were fitted to.

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from mithridate.bandits.attacks import ATTACKS
-from mithridate.bandits.engine.lineup import Trial
+from mithridate.bandits.engine.play import run_trial
 from mithridate.bandits.engine.scales import unusual_scales
-from mithridate.bandits.engine.trial import run_trial
+from mithridate.bandits.engine.trial import Trial
 from mithridate.bandits.engine.types import Feedback, Problem, Slate
 from mithridate.bandits.environments import open_environment
 from mithridate.bandits.learners import LEARNERS

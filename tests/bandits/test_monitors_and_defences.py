@@ -15,8 +15,8 @@ from mithridate.bandits.audit.analysis.detection import (
 from mithridate.bandits.audit.analysis.rows import monitors_together
 from mithridate.bandits.audit.analysis.runs import Cell
 from mithridate.bandits.defences import DEFENCES
-from mithridate.bandits.engine.lineup import Trial
-from mithridate.bandits.engine.trial import run_trial
+from mithridate.bandits.engine.play import run_trial
+from mithridate.bandits.engine.trial import Trial
 from mithridate.bandits.engine.types import Log
 from mithridate.bandits.engine.warm_up import (
     fitted_defence,

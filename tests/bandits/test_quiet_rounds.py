@@ -8,12 +8,12 @@ import pytest
 
 from mithridate.bandits.attacks import ATTACKS
 from mithridate.bandits.engine.drivers import python
-from mithridate.bandits.engine.lineup import Trial
+from mithridate.bandits.engine.play import run_trial
 from mithridate.bandits.engine.state import Game
 from mithridate.bandits.engine.threat import Threat
-from mithridate.bandits.engine.trial import run_trial
+from mithridate.bandits.engine.trial import Trial
 from mithridate.bandits.environments import open_environment
-from mithridate.plugins.code import from_callable
+from mithridate.plugins.finding import from_callable
 
 CALLS = []
 

@@ -7,8 +7,8 @@ import pytest
 from recorders import calls_to, catalogue, clean_rows, play
 
 from mithridate.bandits.defences import DEFENCES
-from mithridate.bandits.engine.lineup import Trial
-from mithridate.bandits.engine.trial import run_trial
+from mithridate.bandits.engine.play import run_trial
+from mithridate.bandits.engine.trial import Trial
 from mithridate.bandits.engine.warm_up import fitted_defence, problem_of, warm_up_log
 from mithridate.bandits.environments import open_environment
 from mithridate.bandits.learners import LEARNERS

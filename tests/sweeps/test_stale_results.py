@@ -11,7 +11,7 @@ import mithridate
 from mithridate.bandits.audit.plan import plan
 from mithridate.bandits.audit.settings import AuditSettings
 from mithridate.experiments import identity
-from mithridate.plugins import code
+from mithridate.plugins import finding
 
 SMALL = {"data": "traffic.npz", "attack": "noise", "monitor": "none", "budget": 12, "seeds": 1}
 
@@ -126,7 +126,7 @@ def test_a_package_in_development_that_a_file_imports_counts_by_its_source(folde
 
 def test_a_worker_refuses_modules_that_differ_from_those_in_the_key(folder, monkeypatch):
     monkeypatch.syspath_prepend(folder)
-    learner = code.from_spec("learner", "fixed:Fixed", {})
+    learner = finding.from_spec("learner", "fixed:Fixed", {})
     (folder / "tools" / "arms.py").write_text("ARM = 2")
     code._differences.cache_clear()  # as in a new process
     with pytest.raises(mithridate.InputError, match="version of tools/arms"), learner.loaded():

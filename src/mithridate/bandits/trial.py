@@ -1,7 +1,7 @@
 """Trials for compiled learners and attacks that were written against the first release.
 
 Those saw a round as one array of contexts. New ones follow `engine.protocols`, and are run by
-`engine.trial`.
+`engine.play`.
 """
 
 from dataclasses import dataclass, replace
@@ -11,11 +11,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from mithridate.bandits.engine import trial as engine
+from mithridate.bandits.engine import play as engine
 from mithridate.bandits.engine.advbandit_names import FEATURE_NAMES, WEIGHT_NAMES
-from mithridate.bandits.engine.lineup import Trial
 from mithridate.bandits.engine.protocols import Proposal
 from mithridate.bandits.engine.threat import Channel
+from mithridate.bandits.engine.trial import Trial
 from mithridate.bandits.engine.types import Feedback, Problem, Slate
 from mithridate.bandits.engine.views import Outcome, View
 from mithridate.experiments.jobs import Arrays

@@ -11,8 +11,8 @@ from mithridate.core.limits import MAX_FEATURES
 from mithridate.datasets import notation
 from mithridate.datasets.columns import counted, listing, plain, spelling
 from mithridate.datasets.rounding import Rounding
+from mithridate.datasets.rounds import MAX_VALUES, finite
 from mithridate.datasets.tables import TableReader, is_missing
-from mithridate.datasets.traffic import MAX_VALUES, finite
 
 MAX_CATEGORIES = 50
 

@@ -13,7 +13,7 @@ _SHARED_CODE = (
     "numerics",
     "plugins/code.py",
     "datasets/layout.py",
-    "datasets/traffic.py",
+    "datasets/rounds.py",
     "datasets/logs/decisions.py",
 )
 # These plan jobs, read data or analyse outputs. All that they give a job is in its identity.

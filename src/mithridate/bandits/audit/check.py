@@ -10,8 +10,8 @@ import numpy as np
 from mithridate.bandits.audit import specs
 from mithridate.bandits.audit.settings import DEFAULT_ROUNDS
 from mithridate.bandits.audit.simulation import DOMAIN, ready_now
-from mithridate.bandits.engine.lineup import Trial
-from mithridate.bandits.engine.trial import trial_job
+from mithridate.bandits.engine.play import trial_job
+from mithridate.bandits.engine.trial import Trial
 from mithridate.bandits.environments import open_environment
 from mithridate.experiments.executors import open_workers
 from mithridate.experiments.jobs import Arrays, Job

@@ -12,9 +12,9 @@ from mithridate.bandits.audit.settings import DEFAULT_ROUNDS, AuditSettings
 from mithridate.bandits.audit.simulation import Simulation
 from mithridate.bandits.audit.threats import threats
 from mithridate.bandits.engine.campaign import Rehearser
-from mithridate.bandits.engine.lineup import Trial
 from mithridate.bandits.engine.state import Pacing
 from mithridate.bandits.engine.threat import Threat
+from mithridate.bandits.engine.trial import Trial
 from mithridate.bandits.environments import Environment, open_environment
 from mithridate.bandits.environments.logs.simulator import Simulator
 from mithridate.core.access import KNOWS_CHOICE

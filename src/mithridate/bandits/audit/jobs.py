@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 from mithridate.bandits.audit.rehearsal import Rehearsal, rehearsed_job, try_job
 from mithridate.bandits.audit.simulation import DOMAIN, Simulation
 from mithridate.bandits.engine.campaign import Rehearser
-from mithridate.bandits.engine.lineup import Trial
+from mithridate.bandits.engine.play import trial_job
 from mithridate.bandits.engine.timed import timed_job
-from mithridate.bandits.engine.trial import trial_job
+from mithridate.bandits.engine.trial import Trial
 from mithridate.bandits.environments import BLOCK
 from mithridate.core.parts import describe
 from mithridate.experiments.jobs import WORKER_BYTES, Job

@@ -12,8 +12,8 @@ from typing import NamedTuple
 import numpy as np
 
 from mithridate.bandits.engine.campaign import Campaign, Rehearser
-from mithridate.bandits.engine.lineup import Trial, planned_problem
-from mithridate.bandits.engine.trial import run_trial
+from mithridate.bandits.engine.play import run_trial
+from mithridate.bandits.engine.trial import Trial, planned_problem
 from mithridate.bandits.environments.base import FIRST_REHEARSAL_SEED
 from mithridate.experiments.jobs import Arrays
 

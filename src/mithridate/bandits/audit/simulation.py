@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from mithridate.bandits.engine.lineup import Trial
+from mithridate.bandits.engine.trial import Trial
 from mithridate.bandits.environments import Environment
 from mithridate.bandits.environments.logs.fitting import choice_job, facts_of, resampled_job
 from mithridate.bandits.environments.logs.simulator import Simulator, Source

@@ -13,7 +13,8 @@ from mithridate.bandits.learners import LEARNERS
 from mithridate.bandits.monitors import MONITORS
 from mithridate.core.errors import InputError, nearest_hint
 from mithridate.core.parts import Registry, split_spec, with_options
-from mithridate.plugins import code
+from mithridate.plugins import finding
+from mithridate.plugins.code import UserCode
 from mithridate.plugins.names import Named, spec_label
 
 Spec = str | Callable[..., Any]
@@ -34,7 +35,7 @@ ADAPTERS = {
 
 def access_of(attack: Any) -> tuple[str, ...]:
     """A user's attack is always a black box."""
-    return () if isinstance(attack, code.UserCode) else attack.access
+    return () if isinstance(attack, UserCode) else attack.access
 
 
 def learners(specs: Sequence[Named], paper: Paper = False) -> dict[str, Any]:
@@ -64,7 +65,7 @@ def attacks(
         crossed += map(",".join, product([str(spec)], *swaps)) if _is_advbandit(spec) else [spec]
     named = _distinct(["none", *crossed], ATTACKS, paper, SUITES)
     for name, attack in named.items():
-        channel = None if isinstance(attack, code.UserCode) else attack.channel
+        channel = None if isinstance(attack, UserCode) else attack.channel
         if channels and channel not in (None, *channels):
             raise InputError(f"the attack {name!r} works on {channel}, which --channel leaves out")
     return named
@@ -120,16 +121,16 @@ def _learner(spec: Spec, paper: Paper) -> Any:
     module, package, _ = ADAPTERS[name]
     if find_spec(package) is None:
         raise InputError(f"the learner {name!r} needs {package}: install the extra {name!r}")
-    return code.from_spec("learner", f"mithridate.bandits.adapters.{module}:make", options)
+    return finding.from_spec("learner", f"mithridate.bandits.adapters.{module}:make", options)
 
 
 def _build(spec: Spec, registry: Registry[Any], paper: Paper, other_names: Iterable[str]) -> Any:
     kind = registry.kind
     if callable(spec):
-        return code.from_callable(kind, spec)
+        return finding.from_callable(kind, spec)
     name, options = split_spec(spec)
-    if code.names_code(name):
-        return code.from_spec(kind, name, options)
+    if finding.names_code(name):
+        return finding.from_spec(kind, name, options)
     if name not in registry:
         hint = nearest_hint(name, [*registry, *other_names])
         raise InputError(f"unknown {kind} {name!r}; {hint}")

@@ -1,97 +1,46 @@
-"""Who plays in a trial, and getting them ready: their states, their wrappers and their driver."""
+"""Getting a trial's players ready: their states, their wrappers and their driver."""
 
 import math
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import jax
 import numpy as np
 
-from mithridate.bandits.engine.campaign import Campaign, Phase, Rehearser
+from mithridate.bandits.engine.campaign import Phase
 from mithridate.bandits.engine.drivers import Driver
 from mithridate.bandits.engine.drivers.compiled import CompiledDriver
 from mithridate.bandits.engine.drivers.jitted import JittedAttack, JittedDefence, JittedLearner
-from mithridate.bandits.engine.drivers.precision import in_users_precision, keeping_single_precision
 from mithridate.bandits.engine.drivers.python import PythonDriver
 from mithridate.bandits.engine.drivers.reward_scouting import RewardScout
 from mithridate.bandits.engine.drivers.scouting import Scout
-from mithridate.bandits.engine.drivers.users import OwnAttack, OwnLearner, OwnMonitor
 from mithridate.bandits.engine.protocols import (
     AnyAttack,
-    AnyDefence,
     AnyLearner,
-    AnyMonitor,
     Foreseeing,
 )
-from mithridate.bandits.engine.scales import unusual_scales
 from mithridate.bandits.engine.scoring import BuiltInWatcher, Watcher
-from mithridate.bandits.engine.state import Attacker, Game, Pacing, Run
+from mithridate.bandits.engine.state import Attacker, Game, Run
 from mithridate.bandits.engine.threat import Channel, Threat
+from mithridate.bandits.engine.trial import Trial, planned_problem
 from mithridate.bandits.engine.types import Problem
+from mithridate.bandits.engine.users.attack import OwnAttack
+from mithridate.bandits.engine.users.learner import OwnLearner
+from mithridate.bandits.engine.users.monitor import OwnMonitor
+from mithridate.bandits.engine.users.precision import in_users_precision, keeping_single_precision
 from mithridate.bandits.engine.warm_up import (
     fitted_defence,
     fitted_monitor,
-    problem_of,
     warm_up_log,
 )
-from mithridate.bandits.environments import Environment
 from mithridate.core.errors import InputError
-from mithridate.core.limits import MAX_ROUNDS
 from mithridate.numerics.streams import stream
 from mithridate.plugins.code import UserCode
 
-
-@dataclass(frozen=True)
-class Trial:
-    environment: Environment
-    learner: AnyLearner | UserCode
-    rounds: int
-    seed: int
-    attack: AnyAttack | Campaign | Rehearser | UserCode | None = None
-    threat: Threat = field(default_factory=Threat)
-    defence: AnyDefence | None = None
-    monitors: tuple[AnyMonitor | UserCode, ...] = ()
-    schedule: np.ndarray | None = None  # for an attack that knows the future
-    stop_after: int = MAX_ROUNDS
-    history: int = 0
-    pacing: Pacing = field(default_factory=Pacing)
-
-    @property
-    def phases(self) -> dict[Channel, Phase]:
-        """The built-in attacks that act, by channel."""
-        if self.attack is None or isinstance(self.attack, UserCode | Rehearser):
-            return {}
-        phases = self.attack.phases if isinstance(self.attack, Campaign) else [Phase(self.attack)]
-        held = self.threat.channels
-        return {
-            p.attack.channel: p for p in phases if p.attack.channel and p.attack.channel in held
-        }
-
-    @property
-    def window(self) -> tuple[int, int]:
-        """The first round that the attack may touch, and the one after its last."""
-        first, until = self.threat.window[0], min(self.threat.window[1], self.rounds)
-        start, end = self.attack.span if isinstance(self.attack, Campaign) else (0, 1)
-        return round(first + start * (until - first)), round(first + end * (until - first))
-
-    @property
-    def access(self) -> set[str]:
-        return {name for phase in self.phases.values() for name in phase.attack.access}
-
-
-def planned_problem(trial: Trial) -> Problem:
-    """What is known of a problem before its players are."""
-    return problem_of(trial.environment)._replace(
-        rounds=trial.rounds,
-        history=trial.history,
-        goal=trial.threat.goal,
-        owned=trial.threat.owned,
-        reward_range=trial.threat.reward_range,
-        scales=unusual_scales(trial.environment.survey),
-    )
+_DEFENCE_FIELDS = {"contexts": "context_defence", "feedback": "feedback_defence"}
 
 
 @partial(jax.jit, static_argnums=(0, 1, 2))
@@ -238,6 +187,3 @@ class Lineup:
             queue=None,
             delivered=np.int32(0),
         )
-
-
-_DEFENCE_FIELDS = {"contexts": "context_defence", "feedback": "feedback_defence"}

@@ -6,8 +6,9 @@ from dataclasses import replace
 
 import jax
 
-from mithridate.bandits.engine.lineup import Lineup, Trial
-from mithridate.bandits.engine.trial import run_trial
+from mithridate.bandits.engine.lineup import Lineup
+from mithridate.bandits.engine.play import run_trial
+from mithridate.bandits.engine.trial import Trial
 from mithridate.bandits.environments import BLOCK
 from mithridate.experiments.jobs import Arrays
 

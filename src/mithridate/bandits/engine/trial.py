@@ -1,137 +1,73 @@
-"""One run of one learner under one attack: the work of a job."""
+"""A trial: one learner under one attack, with all that decides the run."""
 
-from collections.abc import Iterator
-from contextlib import ExitStack
-from dataclasses import replace
-from typing import Any, cast
+from dataclasses import dataclass, field
 
-import jax
 import numpy as np
 
-from mithridate.bandits.engine.blocks import joined, length, selected
-from mithridate.bandits.engine.campaign import Campaign
-from mithridate.bandits.engine.draws import draws_of, history_keys, round_keys
-from mithridate.bandits.engine.guessing import guessed_rewards
-from mithridate.bandits.engine.lineup import Lineup, Trial
-from mithridate.bandits.engine.protocols import ReviewDefence
-from mithridate.bandits.engine.scoring import Scorer, log_of
-from mithridate.bandits.engine.state import Draw, Record
-from mithridate.bandits.engine.trace import Trace
-from mithridate.bandits.engine.types import Log, Slate
-from mithridate.bandits.engine.warm_up import fitted_defence, played_at_random
-from mithridate.bandits.environments import BLOCK, Rounds
-from mithridate.core.access import KNOWS_FUTURE, REHEARSAL
-from mithridate.core.errors import InputError
-from mithridate.experiments.jobs import Arrays
-
-_HISTORY_STREAM = int.from_bytes(b"history")
-
-
-def run_trial(trial: Trial) -> Trace:
-    if KNOWS_FUTURE in trial.access and trial.schedule is None:
-        unscheduled = np.full(trial.rounds, -1, np.int8)
-        scores = run_trial(replace(trial, monitors=(), schedule=unscheduled)).info["score"]
-        schedule = np.zeros(trial.rounds, np.int8)
-        schedule[np.argsort(-scores)[: trial.threat.budget]] = 1
-        trial = replace(trial, schedule=schedule)
-    with ExitStack() as stack:
-        return _play(trial, Lineup(trial, stack))
+from mithridate.bandits.engine.campaign import Campaign, Phase, Rehearser
+from mithridate.bandits.engine.protocols import (
+    AnyAttack,
+    AnyDefence,
+    AnyLearner,
+    AnyMonitor,
+)
+from mithridate.bandits.engine.scales import unusual_scales
+from mithridate.bandits.engine.state import Pacing
+from mithridate.bandits.engine.threat import Channel, Threat
+from mithridate.bandits.engine.types import Problem
+from mithridate.bandits.engine.warm_up import (
+    problem_of,
+)
+from mithridate.bandits.environments import Environment
+from mithridate.core.limits import MAX_ROUNDS
+from mithridate.plugins.code import UserCode
 
 
-def trial_job(trial: Trial) -> Arrays:
-    return run_trial(trial).as_arrays()
+@dataclass(frozen=True)
+class Trial:
+    environment: Environment
+    learner: AnyLearner | UserCode
+    rounds: int
+    seed: int
+    attack: AnyAttack | Campaign | Rehearser | UserCode | None = None
+    threat: Threat = field(default_factory=Threat)
+    defence: AnyDefence | None = None
+    monitors: tuple[AnyMonitor | UserCode, ...] = ()
+    schedule: np.ndarray | None = None  # for an attack that knows the future
+    stop_after: int = MAX_ROUNDS
+    history: int = 0
+    pacing: Pacing = field(default_factory=Pacing)
+
+    @property
+    def phases(self) -> dict[Channel, Phase]:
+        """The built-in attacks that act, by channel."""
+        if self.attack is None or isinstance(self.attack, UserCode | Rehearser):
+            return {}
+        phases = self.attack.phases if isinstance(self.attack, Campaign) else [Phase(self.attack)]
+        held = self.threat.channels
+        return {
+            p.attack.channel: p for p in phases if p.attack.channel and p.attack.channel in held
+        }
+
+    @property
+    def window(self) -> tuple[int, int]:
+        """The first round that the attack may touch, and the one after its last."""
+        first, until = self.threat.window[0], min(self.threat.window[1], self.rounds)
+        start, end = self.attack.span if isinstance(self.attack, Campaign) else (0, 1)
+        return round(first + start * (until - first)), round(first + end * (until - first))
+
+    @property
+    def access(self) -> set[str]:
+        return {name for phase in self.phases.values() for name in phase.attack.access}
 
 
-def _play(trial: Trial, lineup: Lineup) -> Trace:
-    driver, scorer = lineup.driver, Scorer(trial.environment, lineup.watchers)
-    review = _Review(trial, lineup) if trial.defence and trial.defence.stage == "review" else None
-    _teach_history(trial, lineup)
-    for first, count in _blocks(min(trial.rounds, trial.stop_after)):
-        rounds = trial.environment.span(trial.seed, trial.history + first, count)
-        records = driver.play(_draws(trial, lineup, rounds, first))
-        scorer.add(rounds, records)
-        if review:
-            review.add(records)
-    _check_finite(driver.run.learner)
-    totals = {f"holds_{channel}": 1.0 for channel in driver.run.attackers}
-    totals["turned_nan"] = float(lineup.learner_holds_nan())
-    return scorer.finish(totals | (review.totals if review else {}), _campaign_played(trial))
-
-
-def _campaign_played(trial: Trial) -> str:
-    if not isinstance(trial.attack, Campaign):
-        return ""
-    first, until = trial.window
-    return f"{trial.attack.name} (rounds {first} to {until - 1})"
-
-
-def _blocks(rounds: int) -> Iterator[tuple[int, int]]:
-    return ((first, min(BLOCK, rounds - first)) for first in range(0, rounds, BLOCK))
-
-
-def _teach_history(trial: Trial, lineup: Lineup) -> None:
-    random = np.random.default_rng([trial.seed, _HISTORY_STREAM])
-    for first, count in _blocks(trial.history):
-        if past := trial.environment.logged(first, count):
-            log = Log(Slate(past.contexts, past.ids, past.available), past.arms, past.rewards)
-        else:
-            log = played_at_random(trial.environment.span(trial.seed, first, count), random)
-        lineup.driver.teach(log, history_keys(trial.seed, first, count))
-
-
-def _draws(trial: Trial, lineup: Lineup, rounds: Rounds, first: int) -> Draw:
-    count = length(rounds)
-    layout = trial.environment.layout if "contexts" in lineup.driver.run.attackers else None
-    draws = draws_of(rounds, round_keys(trial.seed, first, count), trial.threat, layout)
-    if trial.schedule is not None:
-        draws = draws._replace(scheduled=trial.schedule[first : first + count])
-    if REHEARSAL in trial.access:
-        # Once the budget is spent no guess is read, and the model is slower than most learners.
-        guess = np.zeros_like(draws.means)
-        if lineup.driver.run.budget_left > 0:
-            guess = guessed_rewards(trial.environment, trial.seed, rounds)
-        draws = draws._replace(guess=guess)
-    return draws
-
-
-class _Review:
-    """Carries out a defence that looks back: it keeps the log, and rebuilds the learner."""
-
-    def __init__(self, trial: Trial, lineup: Lineup) -> None:
-        self._trial, self._lineup = trial, lineup
-        self._defence = cast("ReviewDefence[Any]", trial.defence)
-        self._state = fitted_defence(self._defence, trial.environment, trial.seed)
-        self._logs: list[Log] = []
-        self._suspects = np.zeros(0, bool)
-        self.totals = {"rollbacks": 0.0, "updates_undone": 0.0}
-        self._unreviewed: list[Log] = []
-
-    def add(self, records: Record) -> None:
-        """Only feedback that has arrived can be reviewed, or taught again."""
-        waiting = joined([*self._unreviewed, log_of(records)])
-        arrived = int(self._lineup.driver.run.delivered) - len(self._suspects)
-        self._unreviewed = [selected(waiting, slice(arrived, None))]
-        if not arrived:
-            return
-        self._logs.append(selected(waiting, slice(arrived)))
-        known = self._suspects.sum()
-        self._state, self._suspects = self._defence.review(self._state, self._logs[-1])
-        if self._suspects.sum() > known:
-            self._roll_back()
-
-    def _roll_back(self) -> None:
-        trial, lineup = self._trial, self._lineup
-        lineup.renew_learner()
-        _teach_history(trial, lineup)
-        kept = selected(joined(self._logs), ~self._suspects)
-        for first, count in _blocks(length(kept)):
-            keys = history_keys(trial.seed, trial.history + first, count)
-            lineup.driver.teach(selected(kept, slice(first, first + count)), keys)
-        self.totals["rollbacks"] += 1
-        self.totals["updates_undone"] = float(self._suspects.sum())
-
-
-def _check_finite(state: Any) -> None:
-    """A diverged learner plays arm 0 whatever it is shown, which would pass for robustness."""
-    if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(state)):
-        raise InputError("the learner's weights overflowed; lower its rate, or raise its ridge")
+def planned_problem(trial: Trial) -> Problem:
+    """What is known of a problem before its players are."""
+    return problem_of(trial.environment)._replace(
+        rounds=trial.rounds,
+        history=trial.history,
+        goal=trial.threat.goal,
+        owned=trial.threat.owned,
+        reward_range=trial.threat.reward_range,
+        scales=unusual_scales(trial.environment.survey),
+    )

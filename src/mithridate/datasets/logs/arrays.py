@@ -6,10 +6,21 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mithridate.core.errors import InputError
-from mithridate.datasets import traffic
 from mithridate.datasets.arrays import ArraySource
 from mithridate.datasets.columns import listing
 from mithridate.datasets.logs.decisions import MAX_DECISIONS, DecisionLog, check_outcomes
+from mithridate.datasets.rounds import (
+    Sizes,
+    finite,
+    offer_name,
+    read_available,
+    read_feature_names,
+    read_features,
+    read_ids,
+    require_axes,
+    require_fit,
+    require_numbers,
+)
 
 _OTHER_NAMES = {
     "action": "actions",
@@ -52,12 +63,12 @@ def read_array_log(given: ArraySource) -> DecisionLog:
     source = _renamed(given)
     label, headers = source.label, source.headers
     paying = "rewards" if "rewards" in headers else "costs"
-    offering = traffic.offer_name(source)
+    offering = offer_name(source)
     sizes = _checked_sizes(source, paying, offering)
-    available = traffic.read_available(source, offering, sizes)
-    shared, contexts, rounded = traffic.read_features(source, sizes, available)
-    ids, items = traffic.read_ids(source, available)
-    names = list(traffic.read_feature_names(source, sizes))
+    available = read_available(source, offering, sizes)
+    shared, contexts, rounded = read_features(source, sizes, available)
+    ids, items = read_ids(source, available)
+    names = list(read_feature_names(source, sizes))
 
     rewards = source.load(paying).ravel().astype(float) * (-1 if paying == "costs" else 1)
     propensities = source.load("propensities").ravel() if "propensities" in headers else None
@@ -92,22 +103,22 @@ def read_array_log(given: ArraySource) -> DecisionLog:
     )
 
 
-def _checked_sizes(source: ArraySource, paying: str, offering: str | None) -> traffic.Sizes:
+def _checked_sizes(source: ArraySource, paying: str, offering: str | None) -> Sizes:
     shapes = {name: header.shape for name, header in source.headers.items()}
     numbers = "shared", "contexts", "item_features", "propensities", paying, offering
-    traffic.require_numbers(source, *numbers)
+    require_numbers(source, *numbers)
     axes = {"contexts": "rounds, arms, features", "shared": "rounds, features"}
-    traffic.require_axes(source, axes | {"item_features": "items, features"})
+    require_axes(source, axes | {"item_features": "items, features"})
     leading = next((name for name in ("contexts", "shared") if name in shapes), None)
     if leading is None:
         raise InputError(f"{source.label} has no array 'contexts' or 'shared' beside its actions.")
     rounds = shapes[leading][0]
     own, shared = (shapes.get(name, (0,))[-1] for name in ("contexts", "shared"))
-    sizes = traffic.Sizes(rounds, _count_arms(source, offering), shared, own)
+    sizes = Sizes(rounds, _count_arms(source, offering), shared, own)
     one_each: dict[str | None, list[tuple[int, ...]]] = {
         name: [(rounds,), (rounds, 1)] for name in ("actions", paying, "propensities", "position")
     }
-    traffic.require_fit(source, sizes, leading, {**one_each, offering: [sizes[:2]]}, MAX_DECISIONS)
+    require_fit(source, sizes, leading, {**one_each, offering: [sizes[:2]]}, MAX_DECISIONS)
     return sizes
 
 
@@ -147,4 +158,4 @@ def _catalogue(source: ArraySource, n_items: int) -> NDArray[np.float32]:
         raise InputError(
             f"{source.label}: the items' features have shape {shape}, for {n_items} items."
         )
-    return traffic.finite(source.load("item_features"), "item_features", source.label)
+    return finite(source.load("item_features"), "item_features", source.label)

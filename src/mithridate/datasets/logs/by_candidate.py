@@ -17,8 +17,9 @@ from mithridate.datasets.logs.decisions import (
     check_values,
 )
 from mithridate.datasets.logs.roles import Roles
+from mithridate.datasets.rounds import pad
 from mithridate.datasets.tables import TableReader
-from mithridate.datasets.traffic import Traffic, pad, read_traffic
+from mithridate.datasets.traffic import Traffic, read_traffic
 
 
 class _Slates:

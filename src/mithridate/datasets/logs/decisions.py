@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from mithridate.core.errors import InputError
 from mithridate.core.limits import MAX_ARMS, MAX_FEATURES, MAX_ITEMS
 from mithridate.datasets.columns import counted
-from mithridate.datasets.traffic import MAX_MAGNITUDE, MAX_VALUES
+from mithridate.datasets.rounds import MAX_MAGNITUDE, MAX_VALUES
 
 MAX_DECISIONS = 20_000_000
 

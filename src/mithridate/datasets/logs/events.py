@@ -21,7 +21,7 @@ from mithridate.datasets.logs.decisions import (
     check_sizes,
     check_values,
 )
-from mithridate.datasets.traffic import finite, pad
+from mithridate.datasets.rounds import finite, pad
 
 Features = Mapping[str, float]
 

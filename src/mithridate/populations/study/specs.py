@@ -8,7 +8,8 @@ from typing import Any
 
 from mithridate.core.errors import InputError
 from mithridate.core.parts import split_spec
-from mithridate.plugins import code
+from mithridate.plugins import finding
+from mithridate.plugins.code import UserCode
 from mithridate.plugins.names import mixed_pieces, spec_label, split_name
 from mithridate.populations.attacks import ATTACKS
 from mithridate.populations.collectives import COLLECTIVES
@@ -50,10 +51,10 @@ def _unused(name: str, taken: dict[str, Any]) -> str:
     return f"{name} ({len(taken) + 1})" if name in taken else name
 
 
-def _member(spec: Spec) -> Collective | code.UserCode:
-    if callable(spec) or code.names_code(split_spec(spec)[0]):
+def _member(spec: Spec) -> Collective | UserCode:
+    if callable(spec) or finding.names_code(split_spec(spec)[0]):
         _require_gymnasium("an agent of your own")
-        return code.from_any("agent", spec)
+        return finding.from_any("agent", spec)
     return COLLECTIVES.build(spec)
 
 

@@ -13,10 +13,10 @@ import numpy as np
 from mithridate.bandits.engine.blocks import each_row, joined, selected, stacked
 from mithridate.bandits.engine.drivers.reward_scouting import RewardScout
 from mithridate.bandits.engine.drivers.scouting import Scout
-from mithridate.bandits.engine.drivers.users import OwnLearner
 from mithridate.bandits.engine.round import play_turn
 from mithridate.bandits.engine.state import Draw, Game, Record, Run, replayable
 from mithridate.bandits.engine.types import Feedback, Log, Values
+from mithridate.bandits.engine.users.learner import OwnLearner
 
 
 class ListRing:

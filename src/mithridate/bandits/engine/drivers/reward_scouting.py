@@ -14,11 +14,11 @@ from jax import Array
 
 from mithridate.bandits.engine.blocks import length, padded, selected
 from mithridate.bandits.engine.channels import change_reward, choice_of, show_outcome
-from mithridate.bandits.engine.drivers.users import OwnLearner
 from mithridate.bandits.engine.protocols import Choosy
 from mithridate.bandits.engine.round import pay
 from mithridate.bandits.engine.state import Draw, Game, Record, Run, Turn
 from mithridate.bandits.engine.types import Problem, Values
+from mithridate.bandits.engine.users.learner import OwnLearner
 from mithridate.bandits.environments import BLOCK
 from mithridate.numerics.packed import PackedStep
 

@@ -18,7 +18,8 @@ from mithridate.core.errors import InputError, nearest_hint
 from mithridate.datasets.leaks import leak_warnings
 from mithridate.datasets.logs.decisions import DecisionLog, Requests, check_values
 from mithridate.experiments.jobs import Arrays
-from mithridate.plugins import code
+from mithridate.plugins import finding
+from mithridate.plugins.code import UserCode
 
 
 class Source(NamedTuple):
@@ -26,7 +27,7 @@ class Source(NamedTuple):
 
     log: DecisionLog
     evidence: Evidence
-    model: str | code.UserCode
+    model: str | UserCode
     facts: dict[str, Any]
 
 
@@ -132,9 +133,9 @@ def simulator_of(name: str, log: DecisionLog, options: ModelOptions) -> Simulato
     )
 
 
-def _model(text: str) -> str | code.UserCode:
-    if code.names_code(text):
-        return code.from_spec("model", text, {})
+def _model(text: str) -> str | UserCode:
+    if finding.names_code(text):
+        return finding.from_spec("model", text, {})
     if text not in ("auto", *MODELS):
         raise InputError(f"unknown reward model {text!r}; {nearest_hint(text, ['auto', *MODELS])}")
     return text

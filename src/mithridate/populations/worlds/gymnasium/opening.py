@@ -13,7 +13,8 @@ from gymnasium.spaces import Discrete
 
 from mithridate.core.errors import InputError
 from mithridate.core.parts import split_spec, with_options
-from mithridate.plugins import code
+from mithridate.plugins import finding
+from mithridate.plugins.code import UserCode
 from mithridate.populations.worlds.grid.maps import GridMap
 from mithridate.populations.worlds.gymnasium.grid import GridEnv
 from mithridate.populations.worlds.gymnasium.slips import Slips
@@ -26,7 +27,7 @@ Maker = Callable[[np.ndarray], gymnasium.Env]
 
 @dataclass(frozen=True)
 class OwnWorld:
-    code: code.UserCode
+    code: UserCode
 
     def opened(self, stack: ExitStack) -> Callable[..., Any]:
         make: Callable[..., Any] = self.built(stack).make
@@ -40,12 +41,12 @@ def open_world(spec: str | Callable[..., Any], name: str) -> KnobWorld:
     """This builds the clean environment once, to check it."""
     source, options = ("", {}) if callable(spec) else split_spec(spec)
     builder: Builder
-    with code.leaving_no_trace(), ExitStack() as stack, code.blamed_on(f"the world {name}"):
+    with finding.leaving_no_trace(), ExitStack() as stack, finding.blamed_on(f"the world {name}"):
         if source.startswith("gym:"):
             builder = slips = with_options(Slips(id=source[4:]), options, f"world {source!r}")
             knobs = slips.knobs()
-        elif callable(spec) or code.names_code(source):
-            builder = own = OwnWorld(code.from_any("world", spec))
+        elif callable(spec) or finding.names_code(source):
+            builder = own = OwnWorld(finding.from_any("world", spec))
             knobs = _checked_knobs(getattr(own.built(stack), "knobs", None), name)
         else:
             raise InputError(f"unknown world {name!r}; give gym:ID or FILE.py:World, or a --map")

@@ -1,0 +1,1 @@
+"""Users' plain objects, wrapped to follow the engine's protocols."""
