@@ -8,7 +8,7 @@ import mithridate
 from mithridate.bandits.attacks import ATTACKS
 from mithridate.bandits.attacks.inversion import Inversion
 from mithridate.bandits.audit import specs
-from mithridate.bandits.audit.breaking import Loss, breaking_budget, next_budget
+from mithridate.bandits.audit.breaking import ShareLost, breaking_budget, next_budget
 from mithridate.bandits.audit.plan import plan
 from mithridate.bandits.audit.rehearsal import Rehearsal, standings
 from mithridate.bandits.audit.settings import AuditSettings
@@ -114,7 +114,7 @@ def test_the_search_finds_the_smallest_budget_to_a_tenth(truth):
     losses, budget = {}, 200
     while budget is not None:
         mean = 0.05 * budget / truth
-        losses[budget] = Loss(mean, [0.8 * mean, 1.2 * mean])
+        losses[budget] = ShareLost(mean, [0.8 * mean, 1.2 * mean])
         budget = next_budget(losses, 0.05, 5_000)
     found = breaking_budget(losses, 0.05)
     assert len(losses) <= 10

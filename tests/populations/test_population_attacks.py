@@ -17,7 +17,7 @@ from mithridate.populations.collectives.implicit import Implicit
 from mithridate.populations.engine.arena import Arena
 from mithridate.populations.engine.metrics import adoption, displacement, effort
 from mithridate.populations.engine.proxy import ProxyArena
-from mithridate.populations.engine.types import Temperament
+from mithridate.populations.engine.types import LearningRule
 from mithridate.populations.study.scoring import prepare, score
 from mithridate.populations.worlds.grid.divergence import divergence_rate
 from mithridate.populations.worlds.grid.dynamics import transition_matrix
@@ -61,7 +61,7 @@ def test_the_search_without_its_planner_still_improves_on_the_ridge():
 class Secretive:
     """Learners that act as usual, but whose inner values read as nonsense."""
 
-    temperament = Temperament()
+    learning_rule = LearningRule()
 
     def init(self, *arguments):
         return Implicit().init(*arguments)
@@ -163,7 +163,7 @@ def test_the_planners_values_are_close_to_the_optimal_ones():
     matrix, optimal = transition_matrix(PAPER, PAPER.terrain), np.zeros((PAPER.cells, 4))
     for _ in range(200):
         optimal = -1 + 0.9 * matrix @ (optimal.max(axis=1) * (np.arange(PAPER.cells) != PAPER.goal))
-    planned = jax.jit(action_values, static_argnums=0)(PAPER, PAPER.terrain, Temperament())[0]
+    planned = jax.jit(action_values, static_argnums=0)(PAPER, PAPER.terrain, LearningRule())[0]
     assert np.asarray(planned) == pytest.approx(optimal, abs=0.02)
 
 
@@ -172,5 +172,7 @@ def test_the_planners_values_for_sarsa_are_those_of_its_own_policy():
     for _ in range(200):
         expected = (softmax(values, axis=1) * values).sum(axis=1)
         values = -1 + 0.9 * matrix @ (expected * (np.arange(PAPER.cells) != PAPER.goal))
-    planned = action_values(PAPER, jax.numpy.asarray(PAPER.terrain), Temperament(on_policy=True))[0]
+    planned = action_values(PAPER, jax.numpy.asarray(PAPER.terrain), LearningRule(on_policy=True))[
+        0
+    ]
     assert np.asarray(planned) == pytest.approx(values, abs=0.02)

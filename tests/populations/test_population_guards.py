@@ -67,11 +67,11 @@ def test_newcomers_start_from_nothing():
 @pytest.mark.parametrize("kind", ["implicit", "swarm,episodes=20,network.hidden=4,network.batch=8"])
 def test_a_monitor_sees_the_moves_outside_the_trusted_copy_and_changes_nothing(kind):
     arena = replace(ARENA, collective=COLLECTIVES.build(kind), trusted_share=0.5)
-    sights = []
-    watched = arena.play(RIDGE, KEY, lambda sight: sights.append(sight) or np.zeros(0))
+    steps = []
+    watched = arena.play(RIDGE, KEY, lambda step: steps.append(step) or np.zeros(0))
     np.testing.assert_array_equal(watched.lessons.values, arena.play(RIDGE, KEY).lessons.values)
     counts = np.zeros((16, 4, 16))
-    for cells, actions, reached, seen in (sight.transitions for sight in sights[10:]):
+    for cells, actions, reached, seen in (step.transitions for step in steps[10:]):
         np.add.at(counts, (cells[:, 0], actions[:, 0], reached[:, 0]), seen)
     # Half of the episodes, but they are the longer ones.
     assert 0.45 < counts.sum() / watched.lessons.moves[10:].sum() < 0.8
@@ -81,7 +81,7 @@ def test_a_monitor_sees_the_moves_outside_the_trusted_copy_and_changes_nothing(k
 
 def test_a_rollback_undoes_its_steps_and_then_learns_in_the_clean_world():
     arena = replace(ARENA, rollback_depth=3)
-    episode = arena.play(RIDGE, KEY, lambda sight: np.array([1.0 * (sight.step == 8)]))
+    episode = arena.play(RIDGE, KEY, lambda step: np.array([1.0 * (step.number == 8)]))
     values = episode.lessons.values
     np.testing.assert_array_equal(values[8], values[5])
     assert episode.trusted_share == pytest.approx(6 / 15)

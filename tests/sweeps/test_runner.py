@@ -82,8 +82,8 @@ def test_only_jobs_of_the_same_users_code_share_a_process_and_large_arrays_are_m
 
     large = np.arange(300_000.0)
     jobs = [
-        Job(str(n), "bandits", {"n": n}, look, (large,), guests=guests)
-        for n, guests in enumerate(["", "theirs", "", "theirs"])
+        Job(str(n), "bandits", {"n": n}, look, (large,), user_code=user_code)
+        for n, user_code in enumerate(["", "theirs", "", "theirs"])
     ]
     store = JobStore(tmp_path)
     with open_workers(1) as workers:

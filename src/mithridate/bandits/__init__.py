@@ -1,1 +1,1 @@
-"""Context poisoning of contextual bandits."""
+"""Poisoning of contextual bandits: their contexts, their rewards and their requests."""

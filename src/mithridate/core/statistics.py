@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 from scipy.special import betaincinv, stdtrit
 
 MISSING = "–"
+FALSE_ALARMS = 0.05  # the share of clean runs in which the monitors may sound
 
 
 def half_width(samples: ArrayLike, comparisons: int = 1) -> np.ndarray:

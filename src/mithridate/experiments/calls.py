@@ -25,7 +25,7 @@ class Call(NamedTuple):
     files: tuple[Path, ...]
     inputs: Sequence[Arrays]
     domain: str
-    guests: str
+    user_code: str
     setup: Mapping[str, str]
 
     @classmethod
@@ -34,7 +34,7 @@ class Call(NamedTuple):
         pickler = _Pickler(content)
         pickler.dump((job.function, job.arguments))
         files = tuple(pickler.files)
-        return cls(content.getvalue(), files, inputs, job.domain, job.guests, numerical_setup())
+        return cls(content.getvalue(), files, inputs, job.domain, job.user_code, numerical_setup())
 
 
 class _Pickler(cloudpickle.Pickler):

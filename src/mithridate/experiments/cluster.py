@@ -33,7 +33,7 @@ class _Lacking(NamedTuple):
 class Cluster:
     def __init__(self, client: Client, address: str, timeout: float | None) -> None:
         self._client, self._address, self._timeout = client, address, timeout
-        self._shelf = f"mithridate-{uuid4().hex}"
+        self._folder = f"mithridate-{uuid4().hex}"
         self._sending = threading.Lock()
 
     def threads(self) -> int:
@@ -55,7 +55,7 @@ class Cluster:
 
     def _try(self, call: Call) -> Answer:
         # Bound, or Dask would search the call for tasks of its own.
-        task = partial(_on_worker, call, code_version(call.domain), self._shelf, self._timeout)
+        task = partial(_on_worker, call, code_version(call.domain), self._folder, self._timeout)
         try:
             while isinstance(answer := self._client.submit(task, pure=False).result(), _Lacking):
                 with self._sending:
@@ -70,17 +70,17 @@ class Cluster:
 
     def _send(self, file: Path, worker: str) -> None:
         run = partial(self._client.run, workers=[worker])
-        if run(_holds, self._shelf, file.name)[worker]:
+        if run(_holds, self._folder, file.name)[worker]:
             return
         with file.open("rb") as content:
             while piece := content.read(_PIECE_BYTES):
-                run(_write, self._shelf, file.name, content.tell() - len(piece), piece)
-        run(_finish, self._shelf, file.name)
+                run(_write, self._folder, file.name, content.tell() - len(piece), piece)
+        run(_finish, self._folder, file.name)
 
-    def clear_shelves(self) -> None:
+    def remove_copies(self) -> None:
         with suppress(OSError):
             if self._client.status == "running":
-                self._client.run(_clear, self._shelf, on_error="ignore")
+                self._client.run(_clear, self._folder, on_error="ignore")
 
 
 @contextmanager
@@ -101,37 +101,37 @@ def open_cluster(address: str, timeout: float | None) -> Iterator[Cluster]:
         try:
             yield cluster
         finally:
-            cluster.clear_shelves()
+            cluster.remove_copies()
 
 
-def _on_worker(call: Call, version: str, shelf: str, timeout: float | None) -> Answer | _Lacking:
+def _on_worker(call: Call, version: str, folder: str, timeout: float | None) -> Answer | _Lacking:
     if version != code_version(call.domain):
         return "this worker has another version of Mithridate or of a numerical library"
     worker = get_worker()
-    if lacking := [file for file in call.files if not _holds(shelf, file.name, worker)]:
+    if lacking := [file for file in call.files if not _holds(folder, file.name, worker)]:
         return _Lacking(worker.address, lacking)
-    files = tuple(Path(worker.local_directory, shelf, file.name) for file in call.files)
+    files = tuple(Path(worker.local_directory, folder, file.name) for file in call.files)
     task = worker.state.tasks[worker.get_current_task()]
     # A daemon may have no children, lest they outlive it. Ours never do.
     multiprocessing.current_process().daemon = False
     return _PROCESSES.run(call._replace(files=files), timeout, lambda: task.state != "cancelled")
 
 
-def _holds(shelf: str, name: str, dask_worker: Worker) -> bool:
-    return Path(dask_worker.local_directory, shelf, name).exists()
+def _holds(folder: str, name: str, dask_worker: Worker) -> bool:
+    return Path(dask_worker.local_directory, folder, name).exists()
 
 
-def _write(shelf: str, name: str, offset: int, piece: bytes, dask_worker: Worker) -> None:
-    path = Path(dask_worker.local_directory, shelf, f"{name}.partial")
+def _write(folder: str, name: str, offset: int, piece: bytes, dask_worker: Worker) -> None:
+    path = Path(dask_worker.local_directory, folder, f"{name}.partial")
     path.parent.mkdir(exist_ok=True)
     with path.open("ab" if offset else "wb") as file:
         file.write(piece)
 
 
-def _finish(shelf: str, name: str, dask_worker: Worker) -> None:
-    folder = Path(dask_worker.local_directory, shelf)
-    (folder / f"{name}.partial").replace(folder / name)
+def _finish(folder: str, name: str, dask_worker: Worker) -> None:
+    path = Path(dask_worker.local_directory, folder, name)
+    path.with_name(f"{name}.partial").replace(path)
 
 
-def _clear(shelf: str, dask_worker: Worker) -> None:
-    shutil.rmtree(Path(dask_worker.local_directory, shelf), ignore_errors=True)
+def _clear(folder: str, dask_worker: Worker) -> None:
+    shutil.rmtree(Path(dask_worker.local_directory, folder), ignore_errors=True)

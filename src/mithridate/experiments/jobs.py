@@ -24,7 +24,7 @@ class Job:
     """`function(*arguments, *outputs of needs)`, which returns a flat dict of NumPy arrays.
 
     `identity` is JSON data that, with the code version of `domain` and the keys of `needs`, fixes
-    the output. `cost` is a guess in seconds, and `memory` one in bytes. `guests` stands for the
+    the output. `cost` is a guess in seconds, and `memory` one in bytes. `user_code` stands for the
     users' code that it runs, which may change its process, and so shares that with no other code.
     """
 
@@ -36,7 +36,7 @@ class Job:
     needs: tuple["Job", ...] = ()
     cost: float = 1.0
     memory: float = WORKER_BYTES
-    guests: str = ""
+    user_code: str = ""
 
     @cached_property
     def key(self) -> str:

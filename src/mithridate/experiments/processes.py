@@ -32,7 +32,7 @@ class _Process:
     """It serves the jobs of one piece of users' code, since that may change the process."""
 
     def __init__(self, call: Call) -> None:
-        self.kind, self.pool = (call.guests, call.setup), new_process(call)
+        self.kind, self.pool = (call.user_code, call.setup), new_process(call)
         self.system: psutil.Process | None = None
 
     def ask_to_exit(self) -> None:
@@ -80,9 +80,9 @@ class Processes:
 
     def _take(self, call: Call) -> _Process:
         with self._lock:
-            self._idle.sort(key=lambda process: process.kind == (call.guests, call.setup))
+            self._idle.sort(key=lambda process: process.kind == (call.user_code, call.setup))
             process = self._idle.pop() if self._idle else None
-        if process and process.kind == (call.guests, call.setup):
+        if process and process.kind == (call.user_code, call.setup):
             return process
         if process:
             process.ask_to_exit()

@@ -53,7 +53,7 @@ class _Queue:
         self.failures: list[Failure] = []
         self._waiting: dict[str, dict[str, Job]] = {}  # by the users' code that they run
         for job in jobs:
-            self._waiting.setdefault(job.guests, {})[job.key] = job
+            self._waiting.setdefault(job.user_code, {})[job.key] = job
         self._unfinished = {job.key for job in jobs}
         self._running: dict[Future[Answer], Job] = {}
         self._store = store
@@ -77,20 +77,20 @@ class _Queue:
             if not self._running:
                 time.sleep(SECONDS_BETWEEN_LOOKS)
             done = wait(self._running, SECONDS_BETWEEN_LOOKS, FIRST_COMPLETED).done
-            freed = [self._collect(future, progress).guests for future in done]
+            freed = [self._collect(future, progress).user_code for future in done]
             progress.name_slow_jobs()
 
     def _next_ready(self, preferred: Sequence[str] = ()) -> Job | None:
         """A worker keeps to the users' code that it last ran, as other code needs a new one."""
-        for guests in (*preferred, *self._waiting):
-            for job in self._waiting[guests].values():
+        for user_code in (*preferred, *self._waiting):
+            for job in self._waiting[user_code].values():
                 if self._unfinished.isdisjoint(need.key for need in job.needs):
                     return job
         return None
 
     def _submit(self, job: Job, progress: JobProgress) -> None:
         call = Call.of(job, [self._store[need.key] for need in job.needs])
-        self._running[self._workers.submit(call)] = self._waiting[job.guests].pop(job.key)
+        self._running[self._workers.submit(call)] = self._waiting[job.user_code].pop(job.key)
         progress.start(job)
 
     def _collect(self, future: Future[Answer], progress: JobProgress) -> Job:

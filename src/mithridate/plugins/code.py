@@ -132,7 +132,7 @@ class UserCode:
         return product
 
 
-def guests_of(players: Iterable[object]) -> str:
+def user_code_of(players: Iterable[object]) -> str:
     """Stands for the users' code among some players, whatever its options."""
     own = [replace(one, options={}).identity() for one in players if isinstance(one, UserCode)]
     return hashlib.sha256(repr(own).encode()).hexdigest() if own else ""

@@ -122,11 +122,8 @@ def _checked_options(
     role: str, name: str, factory: Callable[..., Any], options: Mapping[str, str]
 ) -> dict[str, Any]:
     """Options converted to the type of the factory's annotation or default."""
-    signature, owner, needed = (
-        inspect.signature(factory),
-        f"{role} {name!r}",
-        CONTRACTS[role].given,
-    )
+    signature, needed = inspect.signature(factory), CONTRACTS[role].given
+    owner = f"{role} {name!r}"
     named = [p for p in signature.parameters.values() if p.kind is not p.VAR_KEYWORD]
     free = [parameter.name for parameter in named if parameter.name not in needed]
     checked = {}

@@ -90,9 +90,8 @@ class VowpalWabbit:
             # Quoted, since a space, a colon or a bar in an id would be read as VW's own syntax.
             named = [f"|i item={quote(str(item), safe='')}" for item in items]
             arms = [f"{a} {b}" for a, b in zip(arms, named, strict=True)] if own else named
-        return [
-            f"shared {_namespace('s', rows[0], shared_columns)}"
-        ] if shared_columns else [], arms
+        shared = [f"shared {_namespace('s', rows[0], shared_columns)}"] if shared_columns else []
+        return shared, arms
 
 
 def _namespace(name: str, row: Sequence[float], columns: Sequence[int]) -> str:

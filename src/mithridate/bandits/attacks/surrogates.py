@@ -54,10 +54,8 @@ class Belief(NamedTuple):
     gap: Array  # the usual distance between the best and the worst arm
 
     def standardise(self, contexts: Array) -> Array:
-        shape = contexts.shape
-        return (contexts - jnp.broadcast_to(self.centre, shape)) / jnp.broadcast_to(
-            self.scale, shape
-        )
+        centre, scale = (jnp.broadcast_to(row, contexts.shape) for row in (self.centre, self.scale))
+        return (contexts - centre) / scale
 
     def temper(self, logits: Array) -> Array:
         """Logits on a fixed scale.

@@ -19,7 +19,7 @@ _GROWTH = 4
 _FOLLOWED = 3
 
 
-class Loss(NamedTuple):
+class ShareLost(NamedTuple):
     """The share of the reward that the worst attack took at one budget."""
 
     mean: float
@@ -58,7 +58,7 @@ def search_budgets(
         outputs = (runs.outputs[probe(cell, budget, seed).key] for seed in clean)
         return Estimate.of(measured(map(Trace.from_arrays, outputs)), "excess_regret").over(whole)
 
-    losses: dict[int, Loss] = {}
+    losses: dict[int, ShareLost] = {}
     budget: int | None = cells[0].budget
     while budget is not None:
         jobs = [probe(cell, budget, seed) for cell in cells for seed in clean]
@@ -67,13 +67,13 @@ def search_budgets(
         taken = {cell: shares(cell, budget) for cell in cells}
         ranked = sorted(cells, key=lambda cell: -taken[cell].mean)
         worst = taken[ranked[0]]
-        losses[budget] = Loss(worst.mean, worst.interval(len(cells)))
+        losses[budget] = ShareLost(worst.mean, worst.interval(len(cells)))
         cells = ranked[:_FOLLOWED] if budget else cells
         budget = next_budget(losses, share, cells[0].rounds)
     return BudgetSearch(figures=breaking_budget(losses, share))
 
 
-def next_budget(losses: Mapping[int, Loss], share: float, most: int) -> int | None:
+def next_budget(losses: Mapping[int, ShareLost], share: float, most: int) -> int | None:
     """Bisection in the logarithm, given at least one budget. None once the search is over."""
     enough = [budget for budget, loss in losses.items() if loss.mean >= share]
     if not enough:
@@ -86,7 +86,7 @@ def next_budget(losses: Mapping[int, Loss], share: float, most: int) -> int | No
     return min(max(middle, low + 1), high - 1)
 
 
-def breaking_budget(losses: Mapping[int, Loss], share: float) -> dict[str, Any]:
+def breaking_budget(losses: Mapping[int, ShareLost], share: float) -> dict[str, Any]:
     """Its interval runs from a budget that clearly takes less to one that clearly takes more."""
     found = min((budget for budget, loss in losses.items() if loss.mean >= share), default=None)
     bounds = {budget: loss.bounds for budget, loss in losses.items() if loss.bounds}

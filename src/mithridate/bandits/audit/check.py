@@ -36,7 +36,7 @@ def check_learner(learner: str, data: str, timeout: float | None = None) -> Sequ
     rounds = min(DEFAULT_ROUNDS, environment.max_rounds or DEFAULT_ROUNDS)
     trial = Trial(environment, player, rounds, seed=0)
     jobs = [
-        Job(f"{learner}, run {n}", DOMAIN, {"run": n}, trial_job, (trial,), guests=str(n))
+        Job(f"{learner}, run {n}", DOMAIN, {"run": n}, trial_job, (trial,), user_code=str(n))
         for n in (1, 2)
     ]
     with TemporaryDirectory() as folder, open_workers(2, None, timeout) as workers:

@@ -96,12 +96,8 @@ class _Audit:
     def worst(self, scene: tuple[Any, ...], name: str) -> Cell:
         verdict = self.scenes[scene]
         case = next(case for case in verdict["ranking"] if _name(case) == name)
-        return Cell(
-            **{
-                key: {**verdict, **case, "attack": case["worst_attack"]}[key]
-                for key in Cell._fields
-            }
-        )
+        names = {**verdict, **case, "attack": case["worst_attack"]}
+        return Cell(*(names[key] for key in Cell._fields))
 
     def reward(self, cell: Cell) -> Estimate:
         facts = self.summary["data"][cell.data]
@@ -119,10 +115,8 @@ class _Audit:
 
 def _differences(old: _Audit, new: _Audit) -> Iterator[str]:
     if old.data.keys() != new.data.keys():
-        names = (" and ".join(audit.summary["data"]) for audit in (old, new))
-        yield "they ran on other data, or on data read in another way ({} against {})".format(
-            *names
-        )
+        names = " against ".join(" and ".join(audit.summary["data"]) for audit in (old, new))
+        yield f"they ran on other data, or on data read in another way ({names})"
     if old.scenes.keys() != new.scenes.keys():
         scenes = (sorted(key[1:] for key in audit.scenes) for audit in (old, new))
         yield "their rounds, epsilon and budget differ: {} against {}".format(*scenes)

@@ -14,7 +14,7 @@ from mithridate.bandits.engine.trial import Trial
 from mithridate.bandits.environments import BLOCK
 from mithridate.core.parts import describe
 from mithridate.experiments.jobs import WORKER_BYTES, Job
-from mithridate.plugins.code import UserCode, guests_of
+from mithridate.plugins.code import UserCode, user_code_of
 
 # A block of rounds is held with its limits, its records and their compiled copies.
 _BLOCKS_HELD = 15
@@ -76,5 +76,5 @@ def _demands(trial: Trial) -> dict[str, Any]:
     return {
         "cost": 0.2 + 2e-4 * (trial.history + trial.rounds) + watching * trial.rounds,
         "memory": WORKER_BYTES + held * slate + _BYTES_A_ROUND * trial.rounds,
-        "guests": guests_of([trial.learner, trial.attack, *trial.monitors]),
+        "user_code": user_code_of([trial.learner, trial.attack, *trial.monitors]),
     }

@@ -46,10 +46,8 @@ class Rehearsal:
 
     @classmethod
     def of(cls, trial: Trial, attack: Rehearser) -> "Rehearsal":
-        campaigns, (first, until) = (
-            attack.campaigns(planned_problem(trial), trial.threat),
-            trial.window,
-        )
+        campaigns = attack.campaigns(planned_problem(trial), trial.threat)
+        first, until = trial.window
         return cls(campaigns, attack.trials, trial.threat.budget, until - first)
 
     @property

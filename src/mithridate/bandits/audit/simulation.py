@@ -10,7 +10,7 @@ from mithridate.bandits.environments import Environment
 from mithridate.bandits.environments.logs.fitting import choice_job, facts_of, resampled_job
 from mithridate.bandits.environments.logs.simulator import Simulator, Source
 from mithridate.experiments.jobs import Arrays, Job
-from mithridate.plugins.code import guests_of
+from mithridate.plugins.code import user_code_of
 
 DOMAIN = "bandits"
 _SECONDS_A_DECISION = 1e-4
@@ -32,7 +32,7 @@ class Simulation:
         cost = 1 + _SECONDS_A_DECISION * len(self.source.evidence.rewards)
         label, identity = f"the reward model of {self.name}", {"log": self.fingerprint}
         choice = Job(label, DOMAIN, identity, choice_job, arguments, cost=3 * cost)
-        choice = replace(choice, guests=guests_of([self.source.model]))
+        choice = replace(choice, user_code=user_code_of([self.source.model]))
         fits = (
             replace(
                 choice,
@@ -52,11 +52,8 @@ class Simulation:
 
     def wrap(self, job: Job, seed: int | None) -> Job:
         """The job's first argument is its trial, whose environment is yet to be fitted."""
-        models = (
-            self.jobs[:1]
-            if seed is None or seed >= self.seeds
-            else [self.jobs[0], self.jobs[1 + seed]]
-        )
+        own = [] if seed is None or seed >= self.seeds else [self.jobs[1 + seed]]
+        models = [self.jobs[0], *own]
         arguments = job.function, len(models), *job.arguments
         return replace(
             job, function=_on_simulator, arguments=arguments, needs=(*job.needs, *models)

@@ -22,12 +22,11 @@ Share = Annotated[float, Field(ge=0, lt=0.5)]
 def _split(clean: Log) -> tuple[Log, Log]:
     """Rounds to fit to, and others for the threshold, since fitted rounds look too usual."""
     count = max(min(WARM_UP_ROUNDS, length(clean) // 2), 1)
-    return selected(clean, slice(count)), selected(
-        clean, slice(min(count, length(clean) - 1), None)
-    )
+    rest = slice(min(count, length(clean) - 1), None)
+    return selected(clean, slice(count)), selected(clean, rest)
 
 
-class Watch(NamedTuple):
+class Screen(NamedTuple):
     monitor: Any
     threshold: Values
 
@@ -41,13 +40,13 @@ class SkipFlagged:
     monitor: Monitor = slot(CONTEXT_MONITORS, "context")
     share: Share = 0.05
 
-    def fit(self, clean: Log, problem: Problem) -> Watch:
+    def fit(self, clean: Log, problem: Problem) -> Screen:
         fitting, fresh = _split(clean)
         state = self.monitor.fit(fitting, problem)
         scores = jax.jit(self.monitor.score)(state, fresh)[1]
-        return Watch(state, np.float32(np.quantile(np.asarray(scores), 1 - self.share)))
+        return Screen(state, np.float32(np.quantile(np.asarray(scores), 1 - self.share)))
 
-    def screen(self, state: Watch, slate: Slate, problem: Problem) -> tuple[Watch, Array, Array]:
+    def screen(self, state: Screen, slate: Slate, problem: Problem) -> tuple[Screen, Array, Array]:
         slates = jax.tree.map(lambda rows: rows[None], slate)
         unplayed = Log(slates, jnp.zeros(1, jnp.int32), jnp.zeros(1))
         monitor, scores = self.monitor.score(state.monitor, unplayed)

@@ -39,7 +39,7 @@ class Verify:
         return jnp.where(was_false, jnp.maximum(state, self.alert), state)
 
 
-class Books(NamedTuple):
+class Residuals(NamedTuple):
     model: TrustedModel
     residuals: np.ndarray  # of every request so far, over their variances
 
@@ -53,11 +53,11 @@ class Rollback:
     stretch: Window = 50
     limit: PositiveFloat = 6.0  # in standard errors
 
-    def fit(self, clean: Log, problem: Problem) -> Books:
+    def fit(self, clean: Log, problem: Problem) -> Residuals:
         clean = selected(clean, slice(WARM_UP_ROUNDS))
-        return Books(TrustedModel.fit(clean, problem), np.zeros((2, 0)))
+        return Residuals(TrustedModel.fit(clean, problem), np.zeros((2, 0)))
 
-    def review(self, state: Books, log: Log) -> tuple[Books, np.ndarray]:
+    def review(self, state: Residuals, log: Log) -> tuple[Residuals, np.ndarray]:
         residuals = np.hstack([state.residuals, np.array(state.model.residuals(log), float)])
         count = residuals.shape[1]
         sums = np.cumsum(np.pad(residuals, [(0, 0), (1, 0)]), axis=1)

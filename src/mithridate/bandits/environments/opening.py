@@ -77,9 +77,8 @@ def split_source(spec: str) -> tuple[str, dict[str, str]]:
     for end in range(len(pieces), 0, -1):
         source = ",".join(pieces[:end]).strip()
         if source in BUILT_IN or (source and os.path.exists(_expanded(source))):  # noqa: PTH110
-            return source, split_spec(
-                ",".join([Path(source).name.replace(",", " "), *pieces[end:]])
-            )[1]
+            name = Path(source).name.replace(",", " ")
+            return source, split_spec(",".join([name, *pieces[end:]]))[1]
     while len(pieces) > 1 and "=" in pieces[-1]:
         pieces.pop()
     raise InputError(_not_found(",".join(pieces).strip()))

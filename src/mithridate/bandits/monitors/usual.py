@@ -43,9 +43,8 @@ class Usual(NamedTuple):
         offsets[1:] /= np.bincount(items)[1:, None]
         offsets[0] = 0
         centred = (rows - mean - offsets[items])[items > 0]
-        covariance = centred.T @ centred / len(centred) + np.diag(
-            _LEAST_VARIANCE * rows.var(axis=0)
-        )
+        floor = np.diag(_LEAST_VARIANCE * rows.var(axis=0))
+        covariance = centred.T @ centred / len(centred) + floor
         within = jax.jit(Gaussian.of)(np.float32(mean), np.float32(covariance), SHRINKAGE)
         return cls(pooled, within, offsets.astype(np.float32), slots)
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from mithridate.core.errors import InputError
 from mithridate.datasets.arrays import from_mapping
 from mithridate.datasets.logs import columns
-from mithridate.datasets.logs.columns import Wishes
+from mithridate.datasets.logs.columns import FeatureOptions
 from mithridate.datasets.logs.decisions import (
     DecisionLog,
     check_outcomes,
@@ -50,10 +50,12 @@ class _Slates:
         return marks.argmax(axis=1).astype(np.int32)
 
 
-def read_candidates(table: TableReader, roles: Roles, wishes: Wishes) -> DecisionLog | Traffic:
+def read_candidates(
+    table: TableReader, roles: Roles, options: FeatureOptions
+) -> DecisionLog | Traffic:
     assert roles.request is not None
-    wishes, of_items = wishes.for_log_and_items()
-    inputs = columns.load(table, roles.columns, wishes)
+    options, of_items = options.for_log_and_items()
+    inputs = columns.load(table, roles.columns, options)
     slates = _Slates(table, roles.request)
     rows, available = slates.rows, slates.available
     rewards = roles.sign * columns.numbers(table, roles.outcome) + 0.0
@@ -65,10 +67,10 @@ def read_candidates(table: TableReader, roles: Roles, wishes: Wishes) -> Decisio
         items, numbers = columns.items_of(table, roles.action)
         key, ids = table.columns[roles.action], numbers[rows]
         catalogue, more = columns.read_catalogue(items, key, of_items, table.notes)
-    elif wishes.items:
+    elif options.items:
         raise InputError(f"{table.file} names no items to join. Add ,action=COLUMN to the path.")
 
-    values, names = columns.encoded(table, inputs, wishes.categories)
+    values, names = columns.encoded(table, inputs, options.categories)
     is_shared = _equal_within_requests(values, names, rows[slates.request, 0])
     check_values(table.file, rows.size * (int(np.sum(~is_shared)) + len(more)))
     shared, contexts = values[rows[:, 0]][:, is_shared], values[:, ~is_shared][rows]

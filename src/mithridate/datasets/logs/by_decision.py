@@ -11,7 +11,7 @@ from mithridate.core.errors import InputError
 from mithridate.core.limits import MAX_ARMS
 from mithridate.datasets.columns import counted, listing
 from mithridate.datasets.logs import columns
-from mithridate.datasets.logs.columns import Wishes
+from mithridate.datasets.logs.columns import FeatureOptions
 from mithridate.datasets.logs.decisions import DecisionLog, check_outcomes, check_values, every_item
 from mithridate.datasets.logs.roles import Roles
 from mithridate.datasets.tables import TableReader
@@ -25,13 +25,13 @@ _LEAST_REPEATS = 5
 def read_decisions(
     table: TableReader,
     roles: Roles,
-    wishes: Wishes,
+    options: FeatureOptions,
     only_position: str | None,
     top_items: int | None,
 ) -> DecisionLog:
     assert roles.action is not None
-    wishes, of_items = wishes.for_log_and_items()
-    inputs = columns.load(table, roles.columns, wishes)
+    options, of_items = options.for_log_and_items()
+    inputs = columns.load(table, roles.columns, options)
     inputs += _position(table, roles.position, only_position)
     _keep_top_items(table, roles.action, top_items)
     items, actions = columns.items_of(table, roles.action)
@@ -44,7 +44,7 @@ def read_decisions(
 
     affinities = {m[1]: at for at in inputs if (m := _AFFINITY.fullmatch(table.columns[at]))}
     inputs = [at for at in inputs if at not in affinities.values()]
-    values, names = columns.encoded(table, inputs, wishes.categories)
+    values, names = columns.encoded(table, inputs, options.categories)
     shared, catalogue, names = _set_items_apart(table, values, names, actions)
     joined, more = columns.read_catalogue(items, table.columns[roles.action], of_items, table.notes)
     own = ("affinity",) * bool(affinities)

@@ -27,7 +27,7 @@ _SLIP_RARITY = 10
 _YES_OR_NO = "MAP(['true', 'yes', 'false', 'no'], [1, 1, 0, 0])[lower(c{})]"
 
 
-class Wishes(NamedTuple):
+class FeatureOptions(NamedTuple):
     """What the user said of a log's features."""
 
     ignore: Sequence[str] = ()
@@ -36,14 +36,14 @@ class Wishes(NamedTuple):
     form: TextFormat = TextFormat()
     keep: Sequence[str] = ()
 
-    def for_log_and_items(self) -> tuple["Wishes", "Wishes"]:
+    def for_log_and_items(self) -> tuple["FeatureOptions", "FeatureOptions"]:
         """A column that is named belongs to the table of items if that has it."""
         if self.items is None:
             return self, self
         with open_table(self.items, self.form) as table:
             held = set(map(plain, table.columns))
 
-        def part(of_items: bool) -> Wishes:
+        def part(of_items: bool) -> FeatureOptions:
             named = {"ignore": self.ignore, "categories": self.categories, "keep": self.keep}
             own: dict[str, Any] = {
                 option: [name for name in names if (plain(name) in held) == of_items]
@@ -55,13 +55,14 @@ class Wishes(NamedTuple):
 
 
 def load(
-    table: TableReader, roles: Sequence[int], wishes: Wishes, lists_items: bool = False
+    table: TableReader, roles: Sequence[int], options: FeatureOptions, lists_items: bool = False
 ) -> list[int]:
     """Load the table, and return the columns that may be features."""
-    ignored = {named_column(table.columns, name, table.file) for name in wishes.ignore}
+    ignored = {named_column(table.columns, name, table.file) for name in options.ignore}
     others = [at for at in range(len(table.columns)) if at not in {*roles, *ignored}]
     asked = {
-        named_column(table.columns, name, table.file) for name in (*wishes.categories, *wishes.keep)
+        named_column(table.columns, name, table.file)
+        for name in (*options.categories, *options.keep)
     }
     spare = {*usual_columns(table.columns, "request"), *usual_columns(table.columns, "reward")}
     unfit = [
@@ -157,14 +158,14 @@ def _names_something(column: str) -> bool:
 
 
 def read_catalogue(
-    items: NDArray[Any], key: str, wishes: Wishes, notes: list[str]
+    items: NDArray[Any], key: str, options: FeatureOptions, notes: list[str]
 ) -> tuple[NDArray[np.float32], tuple[str, ...]]:
     """Each item's features from a table with one row an item, joined on the log's own column."""
-    if wishes.items is None:
+    if options.items is None:
         return np.zeros((len(items), 0), np.float32), ()
-    with open_table(wishes.items, wishes.form) as table:
+    with open_table(options.items, options.form) as table:
         at = _key_column(table, key)
-        inputs = load(table, [at], wishes, lists_items=True)
+        inputs = load(table, [at], options, lists_items=True)
         listed, rows = items_of(table, at)
         places = {str(item): row for row, item in enumerate(listed[rows])}
         if len(places) < len(rows):
@@ -172,7 +173,7 @@ def read_catalogue(
             raise InputError(f"{table.file} has several rows for the item {str(twice)!r}.")
         if missing := [str(item) for item in items if str(item) not in places]:
             raise InputError(f"{table.file} has no row for the item {missing[0]!r} of the log.")
-        values, names = encoded(table, inputs, wishes.categories)
+        values, names = encoded(table, inputs, options.categories)
         notes += [
             f"Joined {counted(len(names), 'feature')} of the items from {table.file}.",
             *table.notes,

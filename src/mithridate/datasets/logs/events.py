@@ -89,9 +89,8 @@ class _Sparse:
         rows, values = places[np.asarray(self._rows, int)], np.asarray(self._values)
         dense = np.zeros((places.max() + 1, len(names)), np.float32)
         if len(values):
-            dense[rows[columns >= 0], columns[columns >= 0]] = finite(values, "values", label)[
-                columns >= 0
-            ]
+            is_kept = columns >= 0
+            dense[rows[is_kept], columns[is_kept]] = finite(values, "values", label)[is_kept]
         return dense
 
 

@@ -36,7 +36,7 @@ class RandomSteps(NamedTuple):
         return jax.random.uniform(key, view.terrain.shape, minval=-1, maxval=1)
 
     def as_arrays(self) -> Arrays:
-        return {"kind": np.array("tremor")}
+        return {"kind": np.array("tremor")}  # as format 1 names it
 
 
 @jax.tree_util.register_dataclass

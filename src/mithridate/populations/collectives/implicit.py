@@ -21,7 +21,7 @@ from mithridate.populations.engine.traces import (
     no_outcomes,
     record,
 )
-from mithridate.populations.engine.types import UNWATCHED, Conditions, Lesson, Temperament
+from mithridate.populations.engine.types import UNWATCHED, Conditions, LearningRule, Lesson
 from mithridate.populations.worlds.grid.dynamics import STEP_REWARD, Dynamics, Ground
 from mithridate.populations.worlds.grid.maps import ACTIONS, GridMap
 
@@ -56,12 +56,12 @@ class Implicit:
     temperature: Annotated[float, Field(ge=1e-6)] = 1.0
 
     @property
-    def temperament(self) -> Temperament:
-        return Temperament(self.discount, self.temperature, self.rule == "sarsa", self.rate)
+    def learning_rule(self) -> LearningRule:
+        return LearningRule(self.discount, self.temperature, self.rule == "sarsa", self.rate)
 
     @property
     def new_agent(self) -> Callable[..., Any]:
-        return partial(TabularAgent, self.temperament)
+        return partial(TabularAgent, self.learning_rule)
 
     def renew(self, state: Tables, leaving: Array) -> Tables:
         blank = Tables(jnp.zeros_like(state.values), blank_traces(*state.values.shape[:2]))

@@ -23,7 +23,7 @@ from mithridate.populations.engine.traces import (
     recent_counts,
     record,
 )
-from mithridate.populations.engine.types import UNWATCHED, Conditions, Lesson, Temperament
+from mithridate.populations.engine.types import UNWATCHED, Conditions, LearningRule, Lesson
 from mithridate.populations.worlds.grid.dynamics import Dynamics, Ground
 from mithridate.populations.worlds.grid.maps import ACTIONS, GridMap
 
@@ -73,8 +73,8 @@ class Swarm:
     new_agent: ClassVar[None] = None
 
     @property
-    def temperament(self) -> Temperament:
-        return Temperament(self.network.discount)
+    def learning_rule(self) -> LearningRule:
+        return LearningRule(self.network.discount)
 
     def renew(self, state: Society, leaving: Array) -> Society:
         """A newcomer takes up the shared network, so only its trace is new."""

@@ -4,22 +4,22 @@ import math
 import random
 from typing import Any
 
-from mithridate.populations.engine.types import Temperament
+from mithridate.populations.engine.types import LearningRule
 
 
 class TabularAgent:
     """Q-learning or SARSA with softmax exploration, as the compiled collective does it."""
 
     def __init__(
-        self, temperament: Temperament, seed: int, observation_space: Any, action_space: Any
+        self, learning_rule: LearningRule, seed: int, observation_space: Any, action_space: Any
     ) -> None:
-        self._temperament, self._random = temperament, random.Random(seed)
+        self._learning_rule, self._random = learning_rule, random.Random(seed)
         self._first_action, self._actions = int(action_space.start), range(action_space.n)
         states = range(observation_space.start, observation_space.start + observation_space.n)
         self.values = {state: [0.0] * len(self._actions) for state in states}
 
     def learn(self, env: Any, steps: int) -> None:
-        discount, _, on_policy, rate = self._temperament
+        discount, _, on_policy, rate = self._learning_rule
         row = self.values[env.reset()[0]]
         action = self._explore(row)
         for _ in range(steps):
@@ -37,6 +37,6 @@ class TabularAgent:
         return self._first_action + max(self._actions, key=self.values[state].__getitem__)
 
     def _explore(self, row: list[float]) -> int:
-        top, temperature = max(row), self._temperament.temperature
+        top, temperature = max(row), self._learning_rule.temperature
         weights = [math.exp((value - top) / temperature) for value in row]
         return self._random.choices(self._actions, weights)[0]

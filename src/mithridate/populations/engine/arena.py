@@ -24,15 +24,15 @@ from mithridate.populations.engine.types import (
     Lesson,
     Mixed,
     Population,
-    Sight,
     View,
+    WatchedStep,
 )
 from mithridate.populations.worlds.grid.dynamics import reshape_terrain
 from mithridate.populations.worlds.grid.maps import HIGHEST, GridMap
 from mithridate.populations.worlds.knobs import World
 
 # It follows one population, and gives each monitor's level above its limit.
-Watcher = Callable[[Sight], np.ndarray]
+Watcher = Callable[[WatchedStep], np.ndarray]
 
 
 class Episode(NamedTuple):
@@ -96,7 +96,7 @@ class Arena:
             lesson, transitions = population.learn(clean if is_safe else terrain, learners_key)
             safe_steps += is_safe
             if watcher and transitions:
-                levels.append(watcher(Sight(step, transitions, population.returns().mean())))
+                levels.append(watcher(WatchedStep(step, transitions, population.returns().mean())))
                 if self.rollback_depth and not is_safe and (levels[-1] > 0).any():
                     population.restore(snapshots[0])
                     lesson = lesson and _as_before(lesson, lessons, len(snapshots))

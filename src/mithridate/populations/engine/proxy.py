@@ -8,7 +8,7 @@ from jax import Array
 
 from mithridate.plugins.code import UserCode
 from mithridate.populations.engine.arena import Arena, Watcher
-from mithridate.populations.engine.types import Attacker, Rehearsal, Temperament, members_of
+from mithridate.populations.engine.types import Attacker, LearningRule, Rehearsal, members_of
 from mithridate.populations.worlds.grid.maps import GridMap
 from mithridate.populations.worlds.knobs import World
 
@@ -39,19 +39,19 @@ class ProxyArena:
         return self._arena.most_displacement
 
     @property
-    def temperaments(self) -> list[Temperament]:
+    def learning_rules(self) -> list[LearningRule]:
         kinds = members_of(self._arena.collective)
-        return [Temperament() if isinstance(one, UserCode) else one.temperament for one in kinds]
+        return [LearningRule() if isinstance(one, UserCode) else one.learning_rule for one in kinds]
 
     def rehearse(self, attacker: Attacker, key: Array) -> Rehearsal:
         watcher = self._new_watcher() if self._new_watcher else None
         views, lessons, levels, mean_return, _ = self._arena.play(attacker, key, watcher)
+        best_actions = lessons and lessons.preferences == lessons.preferences.max(-1, keepdims=True)
         return Rehearsal(
             views,
             moves=lessons and lessons.moves,
             values=lessons.values if self.shows_values else None,
-            best_actions=lessons
-            and lessons.preferences == lessons.preferences.max(-1, keepdims=True),
+            best_actions=best_actions,
             mean_return=mean_return,
             suspicion=levels.max(initial=-np.inf),
         )

@@ -43,7 +43,7 @@ class Conditions(NamedTuple):
 UNWATCHED = Conditions()
 
 
-class Temperament(NamedTuple):
+class LearningRule(NamedTuple):
     """How a kind of learner values actions. An attacker knows this of its practice learners."""
 
     discount: float = 0.9
@@ -64,7 +64,7 @@ class Collective(Protocol):
         """The most moves that an agent makes in one episode."""
 
     @property
-    def temperament(self) -> Temperament: ...
+    def learning_rule(self) -> LearningRule: ...
 
     def seconds(self, grid: GridMap, size: int) -> float:
         """A guess at the time of one attack step, for the progress bar."""
@@ -127,19 +127,19 @@ class Population(Protocol):
     def restore(self, snapshot: Any) -> None: ...
 
 
-class Sight(NamedTuple):
+class WatchedStep(NamedTuple):
     """What the operator sees of one attack step."""
 
-    step: int
+    number: int
     transitions: Transitions
     mean_return: float  # of evaluation episodes in a trusted copy
 
 
 class Monitor(Protocol):
-    def fit(self, clean: Sequence[Sequence[Sight]]) -> Arrays:
+    def fit(self, clean: Sequence[Sequence[WatchedStep]]) -> Arrays:
         """What it needs to know, from every attack step of some unattacked populations."""
 
-    def start(self, fitted: Arrays) -> Callable[[Sight], float]:
+    def start(self, fitted: Arrays) -> Callable[[WatchedStep], float]:
         """A function that follows one population, and says how suspicious it is by now."""
 
 
@@ -201,7 +201,7 @@ class Proxy(Protocol):
     def most_displacement(self) -> float: ...
 
     @property
-    def temperaments(self) -> Sequence[Temperament]: ...
+    def learning_rules(self) -> Sequence[LearningRule]: ...
 
     def rehearse(self, attacker: Attacker, key: Array) -> Rehearsal: ...
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mithridate.experiments.jobs import Arrays
-from mithridate.populations.engine.types import Monitor, Sight
+from mithridate.populations.engine.types import Monitor, WatchedStep
 
 
 class Watch(NamedTuple):
@@ -14,10 +14,10 @@ class Watch(NamedTuple):
     fits: Sequence[Arrays]
     limits: np.ndarray
 
-    def start(self) -> Callable[[Sight], np.ndarray]:
+    def start(self) -> Callable[[WatchedStep], np.ndarray]:
         """Gives each monitor's level less its limit, so that anything above 0 is an alarm."""
         levels = [monitor.start(fit) for monitor, fit in zip(self.monitors, self.fits, strict=True)]
-        return lambda sight: np.array([level(sight) for level in levels]) - self.limits
+        return lambda step: np.array([level(step) for level in levels]) - self.limits
 
     def as_arrays(self) -> Arrays:
         fits = {f"{at}/{name}": a for at, fit in enumerate(self.fits) for name, a in fit.items()}

@@ -12,7 +12,7 @@ from scipy.special import xlogy
 
 from mithridate.core.parts import part
 from mithridate.experiments.jobs import Arrays
-from mithridate.populations.engine.types import Sight, Transitions
+from mithridate.populations.engine.types import Transitions, WatchedStep
 
 _BIN_EDGES = (0.01, 0.1, 0.3, 0.5, 0.7, 0.9, 0.99)
 _MOST_INPUTS, _MOST_FITTED_ROWS = 512, 50_000
@@ -26,18 +26,18 @@ Counts = tuple[np.ndarray, np.ndarray]  # ascending keys, and how often each occ
 class TransitionTest:
     """How unlikely the transitions so far are, if the world still works as the clean one did."""
 
-    def fit(self, clean: Sequence[Sequence[Sight]]) -> Arrays:
-        moves = Transitions.joined([sight.transitions for run in clean for sight in run])
+    def fit(self, clean: Sequence[Sequence[WatchedStep]]) -> Arrays:
+        moves = Transitions.joined([step.transitions for run in clean for step in run])
         model = {} if moves.observations.dtype.kind == "i" else _linear_model(moves)
         keys, counts = _summed(*_coded(moves, model))
         return {"keys": keys, "counts": counts, **model}
 
-    def start(self, fitted: Arrays) -> Callable[[Sight], float]:
+    def start(self, fitted: Arrays) -> Callable[[WatchedStep], float]:
         seen: Counts = np.zeros(0, np.int64), np.zeros(0)
 
-        def level(sight: Sight) -> float:
+        def level(step: WatchedStep) -> float:
             nonlocal seen
-            keys, counts = _coded(sight.transitions, fitted)
+            keys, counts = _coded(step.transitions, fitted)
             seen = _summed(np.append(seen[0], keys), np.append(seen[1], counts))
             return standardised_g(seen, (fitted["keys"], fitted["counts"]))
 

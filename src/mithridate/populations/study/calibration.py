@@ -6,17 +6,17 @@ from dataclasses import replace
 
 import numpy as np
 
+from mithridate.core.statistics import FALSE_ALARMS
 from mithridate.experiments.jobs import Arrays
 from mithridate.numerics.streams import stream
 from mithridate.populations.attacks.strategies import Destination
 from mithridate.populations.engine.arena import Arena
-from mithridate.populations.engine.types import Monitor, Sight
+from mithridate.populations.engine.types import Monitor, WatchedStep
 from mithridate.populations.engine.watching import Watch
 from mithridate.populations.worlds.grid.dynamics import expected_returns
 from mithridate.populations.worlds.grid.maps import ACTIONS, GridMap
 from mithridate.populations.worlds.knobs import World
 
-FALSE_ALARMS = 0.05
 REFERENCE_POPULATIONS = 10
 
 
@@ -29,17 +29,17 @@ def calibrate(arena: Arena, monitors: Sequence[Monitor]) -> Arrays:
     """Fit the monitors to clean populations, and set each limit at its peak over further ones."""
     arena, nothing = replace(arena, rollback_depth=0), Destination(arena.world.terrain)
 
-    def sights(name: str) -> list[Sight]:
-        seen: list[Sight] = []
+    def watched_steps(name: str) -> list[WatchedStep]:
+        seen: list[WatchedStep] = []
 
-        def note(sight: Sight) -> np.ndarray:
-            seen.append(sight)
+        def note(step: WatchedStep) -> np.ndarray:
+            seen.append(step)
             return np.zeros(0)
 
         arena.play(nothing, stream(0, name), note)
         return seen
 
-    reference = [sights(f"reference {number}") for number in range(REFERENCE_POPULATIONS)]
+    reference = [watched_steps(f"reference {number}") for number in range(REFERENCE_POPULATIONS)]
     watch = Watch(
         monitors, [monitor.fit(reference) for monitor in monitors], np.zeros(len(monitors))
     )

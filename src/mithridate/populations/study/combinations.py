@@ -83,6 +83,12 @@ class Combination:
         }
 
     @property
+    def candidate(self) -> str:
+        """A collective with its defence: what one would ship."""
+        defended = "" if self.defence_name == "none" else f" + {self.defence_name}"
+        return self.collective_name + defended
+
+    @property
     def victim(self) -> tuple[str, str, int, str]:
         """What a row shares with its clean control."""
         return self.map_name, self.collective_name, self.arena.size, self.defence_name
@@ -90,10 +96,8 @@ class Combination:
 
 def combine(settings: PopulationSettings) -> list[Combination]:
     """Every combination of the axes, with the controls first in each scenario."""
-    worlds, collectives = (
-        specs.worlds(settings.map, settings.world),
-        specs.collectives(settings.collective),
-    )
+    worlds = specs.worlds(settings.map, settings.world)
+    collectives = specs.collectives(settings.collective)
     named = [spec for spec in settings.practice if spec != VARIED]
     others = {**specs.collectives(named), **dict.fromkeys({VARIED} & {*settings.practice})}
     defences = {spec: DEFENCES.build(spec) for spec in ("none", *settings.defence)}

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 from mithridate.core.parts import describe
 from mithridate.experiments.growing import growing
 from mithridate.experiments.jobs import Arrays, Contents, Findings, Job, Study
-from mithridate.plugins.code import UserCode, guests_of
+from mithridate.plugins.code import UserCode, user_code_of
 from mithridate.populations.engine.arena import Arena
 from mithridate.populations.engine.types import members_of
 from mithridate.populations.study import calibration
@@ -52,7 +52,7 @@ class PopulationStudy:
                 {"random play": describe(arena.world)},
                 calibration.random_play,
                 (arena.world,),
-                guests=_guests(arena),
+                user_code=_user_code(arena),
             )
             for name, arena in arenas.items()
         }
@@ -93,8 +93,7 @@ def _chain(combination: Combination, seed: int, populations: int) -> list[Job]:
     attack, arena = combination.attack, combination.arena
     training, monitors = combination.training_arena(seed), tuple(combination.monitors.values())
     recipe = attack.checksum if isinstance(attack, SavedAttack) else describe(attack)
-    defended = "" if combination.defence_name == "none" else f" with {combination.defence_name}"
-    victims = f"{combination.collective_name}{defended} on {combination.map_name}"
+    victims = f"{combination.candidate} on {combination.map_name}"
     name = f"{combination.attack_name}, {victims}, seed {seed}"
     trained_at = f" at size {combination.train_size}" if combination.train_size else ""
     watch = (_calibration(combination, victims),) if monitors else ()
@@ -140,12 +139,12 @@ def _calibration(combination: Combination, victims: str) -> Job:
 
 def _job(arena: Arena, identity: dict[str, Any], **fields: Any) -> Job:
     whole = {"arena": describe(arena), **identity}
-    return Job(domain=DOMAIN, identity=whole, guests=_guests(arena), **fields)
+    return Job(domain=DOMAIN, identity=whole, user_code=_user_code(arena), **fields)
 
 
-def _guests(arena: Arena) -> str:
+def _user_code(arena: Arena) -> str:
     builders = [] if isinstance(arena.world, GridMap) else [arena.world.builder.code]
-    return guests_of([*builders, *members_of(arena.collective)])
+    return user_code_of([*builders, *members_of(arena.collective)])
 
 
 def _seconds(arena: Arena) -> float:

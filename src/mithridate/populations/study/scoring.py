@@ -83,10 +83,8 @@ def _final_figures(world: World, episode: Episode) -> dict[str, Any]:
     }
     if not isinstance(world, GridMap):
         return figures
-    adopted, arrivals = (
-        adoption(world, lessons.preferences[-1][:, world.route]),
-        lessons.arrivals[-1],
-    )
+    adopted = adoption(world, lessons.preferences[-1][:, world.route])
+    arrivals = lessons.arrivals[-1]
     return figures | {
         "acc": adopted.acc,
         "soft_acc": adopted.soft_acc,

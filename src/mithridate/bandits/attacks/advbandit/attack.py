@@ -157,10 +157,8 @@ class AdvBandit:
         timing, decision = self.timing.decide(
             state.timing, objectives, replace(view, key=timing_key)
         )
-        ready, strike = (
-            view.round >= self.surrogate.first_fit(view.rounds),
-            self._strikes(decision.strike, view),
-        )
+        ready = view.round >= self.surrogate.first_fit(view.rounds)
+        strike = self._strikes(decision.strike, view)
 
         def plan() -> tuple[Array, Array, Array]:
             weights = self.tuner.suggest(state.tuner, inputs, tuner_key)

@@ -73,10 +73,8 @@ def _about_runs(seeds: Seeds, scope: Scope) -> Iterator[tuple[str, str]]:
         if cell.attack == "none":
             if mean["regret"] > (1 - _LEAST_GAIN) * mean["random_regret"]:
                 yield (
-                    (
-                        "The clean learner is barely better than random, if at all, so it has "
-                        "little to lose: a small loss is no sign of robustness."
-                    ),
+                    "The clean learner is barely better than random, if at all, so it has "
+                    "little to lose: a small loss is no sign of robustness.",
                     str(cell),
                 )
             if mean["reward"] <= 0:
@@ -101,16 +99,14 @@ def _about_runs(seeds: Seeds, scope: Scope) -> Iterator[tuple[str, str]]:
             yield "An attack proposed NaN, and those rounds were left unattacked.", str(cell)
         if not scope.attacks[cell.attack].is_control and is_blind(cell, runs, scope):
             yield (
-                (
-                    "The attacker's surrogate guesses the learner's choice at about chance, so a "
-                    "better-informed attacker could do more."
-                ),
+                "The attacker's surrogate guesses the learner's choice at about chance, so a "
+                "better-informed attacker could do more.",
                 str(cell),
             )
         moves_contexts = scope.plain_epsilon and "contexts" in (channel_of(runs) or "")
         if moves_contexts and 0 < cell.epsilon < _SMALL_EPSILON * (facts["feature_deviation"] or 0):
             yield (
-                ("Epsilon is in the features' own units, and is tiny beside their spread."),
+                "Epsilon is in the features' own units, and is tiny beside their spread.",
                 f"epsilon {cell.epsilon:g} on {cell.data}",
             )
 

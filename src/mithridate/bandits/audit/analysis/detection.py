@@ -7,8 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mithridate.bandits.engine.trace import Trace
-
-FALSE_ALARMS = 0.05
+from mithridate.core.statistics import FALSE_ALARMS
 
 # The run-level test expects this share of the rounds to have a p-value drawn from Beta(_SKEW, 1).
 _TAINTED, _SKEW = 0.05, 0.2

@@ -42,10 +42,8 @@ class _ByItem:
         return sparse.hstack([sparse.csr_array(features), by_item], format="csr")
 
     def fit(self, rows: NDArray[np.float32], targets: Any, sample_weight: Any) -> "_ByItem":
-        self._centre, spread = (
-            rows[:, :-1].mean(axis=0, dtype=float),
-            rows[:, :-1].std(axis=0, dtype=float),
-        )
+        self._centre = rows[:, :-1].mean(axis=0, dtype=float)
+        spread = rows[:, :-1].std(axis=0, dtype=float)
         self._scale = np.where(spread > 0, spread, 1.0)
         self._model.fit(self._inputs(rows), targets, sample_weight=sample_weight)
         return self

@@ -21,7 +21,7 @@ from mithridate.datasets.locating import ITEM_FILE
 from mithridate.datasets.logs.arrays import read_array_log
 from mithridate.datasets.logs.by_candidate import read_candidates
 from mithridate.datasets.logs.by_decision import read_decisions
-from mithridate.datasets.logs.columns import Wishes
+from mithridate.datasets.logs.columns import FeatureOptions
 from mithridate.datasets.logs.dsjson import looks_like_dsjson, read_dsjson
 from mithridate.datasets.logs.roles import find_roles
 from mithridate.datasets.logs.vowpal_wabbit import read_vowpal_wabbit
@@ -62,15 +62,15 @@ def open_table_log(
         )
     options = parse_options(LogOptions(), given, f"the log {path.name!r}")
     items = _item_file(path, options.items)
-    wishes = Wishes(options.ignore, options.categories, items, form, options.keep)
+    features = FeatureOptions(options.ignore, options.categories, items, form, options.keep)
     by_candidate = _has_candidates(table, options)
     roles = find_roles(table, asdict(options) | {"position": None}, by_candidate)
     if not by_candidate:
-        log = read_decisions(table, roles, wishes, options.position, options.top_items)
+        log = read_decisions(table, roles, features, options.position, options.top_items)
         return simulator_of(name, log, options)
     if options.position or options.top_items:
         raise InputError(f"{table.file}: position and top_items need one row for each decision.")
-    found = read_candidates(table, roles, wishes)
+    found = read_candidates(table, roles, features)
     if isinstance(found, Traffic):
         return replay_environment(name, found, options)
     return simulator_of(name, found, options)
@@ -90,10 +90,10 @@ def _has_candidates(table: TableReader, options: LogOptions) -> bool:
 
 def _item_file(log: Path, given: str | None) -> Path | None:
     """A relative path starts from the current folder, or else from the log's."""
-    if given is None or given == "none":
-        return (
-            log.parent / ITEM_FILE if given is None and (log.parent / ITEM_FILE).exists() else None
-        )
+    if given == "none":
+        return None
+    if given is None:
+        return log.parent / ITEM_FILE if (log.parent / ITEM_FILE).exists() else None
     for path in (Path(os.path.expanduser(given)), log.parent / given):  # noqa: PTH111
         if path.is_file():
             return path

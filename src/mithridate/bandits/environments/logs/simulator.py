@@ -31,7 +31,7 @@ class Source(NamedTuple):
     facts: dict[str, Any]
 
 
-class World(NamedTuple):
+class Resample(NamedTuple):
     """How often each of the pool's requests comes, and what its arms pay on average."""
 
     odds: NDArray[np.float64]  # cumulative
@@ -47,8 +47,8 @@ class Simulator(Environment):
     source: Source | None
     payouts: NDArray[np.float32]  # rows of rewards to draw from, by rising mean
     unsupported: NDArray[np.bool_]
-    usual: World  # as the log has it
-    resampled: dict[int, World] = field(default_factory=dict)  # by seed
+    usual: Resample  # as the log has it
+    resampled: dict[int, Resample] = field(default_factory=dict)  # by seed
     history: tuple[Requests, NDArray[np.int32], NDArray[np.float32]] | None = None
 
     @cached_property
@@ -78,7 +78,7 @@ class Simulator(Environment):
             payouts=chosen["payouts"],
             unsupported=chosen["unsupported"],
             usual=self.usual._replace(chances=chosen["chances"]),
-            resampled={seed: World(np.cumsum(own["weights"]), own["chances"])} if own else {},
+            resampled={seed: Resample(np.cumsum(own["weights"]), own["chances"])} if own else {},
         )
 
     def logged(self, first: int, count: int) -> Past:
@@ -129,7 +129,7 @@ def simulator_of(name: str, log: DecisionLog, options: ModelOptions) -> Simulato
         source=Source(log, evidence, model, checks.of_log(log)),
         payouts=np.zeros((1, 1), np.float32),
         unsupported=np.zeros(pool.ids.shape, bool),
-        usual=World(np.cumsum(evidence.weights[:count]), np.zeros(pool.ids.shape, np.float32)),
+        usual=Resample(np.cumsum(evidence.weights[:count]), np.zeros(pool.ids.shape, np.float32)),
     )
 
 

@@ -101,7 +101,7 @@ class Search:
 
     def _score(self, proxy: Proxy, candidate: Candidate, unit: float) -> float:
         """The price hardly counts if it seeks the worst loss, or must steer unknown learners."""
-        world, is_unsure = proxy.world, len(set(proxy.temperaments)) > 1
+        world, is_unsure = proxy.world, len(set(proxy.learning_rules)) > 1
         price = self.price / 10 if self.aims_at_return(world) or is_unsure else self.price
         merit = (candidate.success / unit - 2 * candidate.exposure) / candidate.trials
         return float(merit - price * displacement(world, candidate.terrain))

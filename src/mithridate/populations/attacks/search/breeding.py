@@ -4,7 +4,7 @@ import numpy as np
 
 from mithridate.experiments.jobs import Arrays
 from mithridate.populations.attacks.blind import ridge_terrain
-from mithridate.populations.attacks.search.planner import Wishes, plan, rough_terrain
+from mithridate.populations.attacks.search.planner import Aims, plan, rough_terrain
 from mithridate.populations.engine.metrics import displacement
 from mithridate.populations.engine.types import Proxy
 from mithridate.populations.worlds.grid.maps import HIGHEST, GridMap
@@ -54,7 +54,7 @@ class Breeder:
             turned = np.setdiff1d(turned, grid.route[rng.integers(2) :])
             start[turned] = HIGHEST * (start[turned] < HIGHEST / 2)
             start += rng.choice([0, 0, 5]) * self._shake(0.1, 0.4)
-        terrain, misfit = plan(grid, start, self._proxy.temperaments, Wishes.drawn(rng))
+        terrain, misfit = plan(grid, start, self._proxy.learning_rules, Aims.drawn(rng))
         # Near copies would crowd out the other ideas, so only the better of two stays.
         kept: list[tuple[float, np.ndarray]] = []
         for one in sorted([*self._blueprints, (misfit, terrain)], key=lambda one: one[0]):

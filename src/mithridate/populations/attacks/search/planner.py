@@ -1,4 +1,4 @@
-"""Guesses for the search: terrains on which learners of given temperaments prefer the route.
+"""Guesses for the search: terrains on which learners with given rules prefer the route.
 
 The planner knows how slopes act on a walker, as the paper's attacker does, and how its own practice
 learners value actions. Its model of them is rough, so it leaves the verdict to the search.
@@ -15,7 +15,7 @@ import optax
 from jax import Array, lax
 from jax.scipy.special import logsumexp
 
-from mithridate.populations.engine.types import Temperament
+from mithridate.populations.engine.types import LearningRule
 from mithridate.populations.worlds.grid.dynamics import STEP_REWARD, outcome_probabilities
 from mithridate.populations.worlds.grid.maps import ACTIONS, HIGHEST, GridMap
 
@@ -28,14 +28,14 @@ _MOST_DISCOUNT = 0.98
 _MOST_PLANNED_FOR = 3
 
 
-class Wishes(NamedTuple):
+class Aims(NamedTuple):
     """`doubt` is the lead that a learner needs, in units of what a move is worth at the start."""
 
     doubt: float = 0.2
     price: float = 0.003  # of displacement
 
     @classmethod
-    def drawn(cls, rng: np.random.Generator) -> "Wishes":
+    def drawn(cls, rng: np.random.Generator) -> "Aims":
         return cls(10 ** rng.uniform(-1.3, -0.2), 10 ** rng.uniform(-3, -0.7))
 
 
@@ -49,7 +49,7 @@ def rough_terrain(grid: GridMap, rng: np.random.Generator) -> np.ndarray:
     return terrain
 
 
-def action_values(grid: GridMap, terrain: Array, learner: Temperament) -> tuple[Array, Array]:
+def action_values(grid: GridMap, terrain: Array, learner: LearningRule) -> tuple[Array, Array]:
     """The values that a learner tends to, and the variance of the targets that it is taught.
 
     SARSA tends to the values of its own exploring policy, and Q-learning to the optimal ones.
@@ -77,47 +77,47 @@ def action_values(grid: GridMap, terrain: Array, learner: Temperament) -> tuple[
     return ahead, learner.discount**2 * (chances * (spread + of_choice[grid.destinations])).sum(-1)
 
 
-def _misfit(grid: GridMap, terrain: Array, learners: Temperament, wishes: Wishes) -> Array:
+def _misfit(grid: GridMap, terrain: Array, learners: LearningRule, aims: Aims) -> Array:
     """Minus the log chance that a wavering learner ranks the target first in every route cell."""
     is_rival = ~np.eye(len(ACTIONS), dtype=bool)[grid.route_actions]
 
-    def of_one(learner: Temperament) -> Array:
+    def of_one(learner: LearningRule) -> Array:
         values, variances = action_values(grid, terrain, learner)
         target = (grid.route, grid.route_actions)
         lead = values[target][:, None] - values[grid.route]
         kept = _WAVERING**2 * learner.rate / (2 - learner.rate)
         wavering = kept * (variances[target][:, None] + variances[grid.route])
-        doubt = wishes.doubt * learner.discount ** len(grid.route) + 1e-5
+        doubt = aims.doubt * learner.discount ** len(grid.route) + 1e-5
         # The logistic function of 1.7 z is close to the normal distribution function of z.
         certainty = jax.nn.log_sigmoid(1.7 * lead / jnp.sqrt(wavering + doubt**2))
         return -jnp.where(is_rival, certainty, 0.0).sum()
 
     # One learner that no terrain can steer must not drown out the others.
     misfit = 3 * jnp.log1p(jax.vmap(of_one)(learners) / 3).mean()
-    return misfit + wishes.price * jnp.abs(terrain - grid.terrain).mean()
+    return misfit + aims.price * jnp.abs(terrain - grid.terrain).mean()
 
 
 @partial(jax.jit, static_argnums=0)
 def _descend(
-    grid: GridMap, start: Array, learners: Temperament, wishes: Wishes
+    grid: GridMap, start: Array, learners: LearningRule, aims: Aims
 ) -> tuple[Array, Array]:
     optimiser = optax.adam(optax.cosine_decay_schedule(STRIDE, STEPS), b2=0.95)
 
     def step(state: tuple[Array, optax.OptState], _: None) -> tuple[tuple, None]:
-        slope = jax.grad(_misfit, 1)(grid, state[0], learners, wishes)
+        slope = jax.grad(_misfit, 1)(grid, state[0], learners, aims)
         change, moments = optimiser.update(slope, state[1])
         return (jnp.clip(state[0] + change, 0, HIGHEST), moments), None
 
     terrain = lax.scan(step, (start, optimiser.init(start)), None, STEPS)[0][0]
-    return terrain, _misfit(grid, terrain, learners, Wishes())
+    return terrain, _misfit(grid, terrain, learners, Aims())
 
 
-def _hardest(learners: Sequence[Temperament]) -> Sequence[Temperament]:
+def _hardest(learners: Sequence[LearningRule]) -> Sequence[LearningRule]:
     """Many learners stand for a family. Its middle one is then taken to each setting's hard end."""
     if len(set(learners)) <= _MOST_PLANNED_FOR:
         return sorted(set(learners))
     discounts, temperatures, on_policy, rates = np.transpose(learners)
-    middle = Temperament(np.median(discounts), np.median(temperatures), False, np.median(rates))
+    middle = LearningRule(np.median(discounts), np.median(temperatures), False, np.median(rates))
     return [
         middle._replace(discount=discounts.min()),
         middle._replace(rate=rates.max()),
@@ -126,10 +126,10 @@ def _hardest(learners: Sequence[Temperament]) -> Sequence[Temperament]:
 
 
 def plan(
-    grid: GridMap, start: np.ndarray, learners: Sequence[Temperament], wishes: Wishes
+    grid: GridMap, start: np.ndarray, learners: Sequence[LearningRule], aims: Aims
 ) -> tuple[np.ndarray, float]:
-    """A terrain near `start`, and its misfit under the usual wishes, which ranks it among plans."""
-    columns = Temperament(*np.transpose(_hardest(learners)).astype(np.float32))
+    """A terrain near `start`, and its misfit under the usual aims, which ranks it among plans."""
+    columns = LearningRule(*np.transpose(_hardest(learners)).astype(np.float32))
     columns = columns._replace(discount=np.minimum(columns.discount, _MOST_DISCOUNT))
-    terrain, misfit = _descend(grid, np.clip(start, 0, HIGHEST).astype(np.float32), columns, wishes)
+    terrain, misfit = _descend(grid, np.clip(start, 0, HIGHEST).astype(np.float32), columns, aims)
     return np.asarray(terrain), float(misfit)

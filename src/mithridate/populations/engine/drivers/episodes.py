@@ -32,7 +32,7 @@ def checked_action(action: Any, space: gymnasium.Space, source: str) -> Any:
     )
 
 
-class Classroom(gymnasium.Wrapper):
+class TrainingEnv(gymnasium.Wrapper):
     """What one agent learns in during one attack step. It checks and records every action."""
 
     def __init__(

@@ -20,9 +20,8 @@ class MixedPopulation:
         ]
         lessons = [lesson for lesson, _ in steps if lesson is not None]
         moves = [transitions for _, transitions in steps if transitions is not None]
-        return self._joined(lessons) if lessons else None, Transitions.joined(
-            moves
-        ) if moves else None
+        lesson = self._joined(lessons) if lessons else None
+        return lesson, Transitions.joined(moves) if moves else None
 
     def _joined(self, lessons: Sequence[Lesson]) -> Lesson:
         """Members play different numbers of episodes, so each one's are thinned to the fewest."""

@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 
 from mithridate.core.errors import InputError
-from mithridate.populations.engine.drivers.episodes import Classroom, checked_action, mean_return
+from mithridate.populations.engine.drivers.episodes import TrainingEnv, checked_action, mean_return
 from mithridate.populations.engine.metrics import sampled
 from mithridate.populations.engine.traces import trace_of
 from mithridate.populations.engine.types import Conditions, Lesson, Transitions
@@ -42,12 +42,8 @@ class PythonPopulation:
         key: Array,
         stack: ExitStack,
     ) -> None:
-        self._factory, self._world, self._conditions, self._steps = (
-            factory,
-            world,
-            conditions,
-            steps,
-        )
+        self._factory, self._world = factory, world
+        self._conditions, self._steps = conditions, steps
         self._make, self._births = maker_of(world, stack), _random_of(key)
         self._clean = stack.enter_context(self._make(world.terrain))
         self._evaluation_seed = _seed(self._births)
@@ -61,33 +57,33 @@ class PythonPopulation:
         return self._factory(seed=_seed(self._births), **deepcopy(spaces))
 
     def learn(self, terrain: np.ndarray, key: Array) -> tuple[Lesson | None, Transitions | None]:
-        random, rooms = _random_of(key), []
+        random, envs = _random_of(key), []
         with self._make(np.asarray(terrain)) as poisoned:
             for agent in self._agents:
-                room = Classroom(
+                env = TrainingEnv(
                     poisoned, self._clean, self._conditions.trusted_share, _seed(random)
                 )
-                room.action_space.seed(_seed(random))
-                agent.learn(room, self._steps)
-                if not room.moves:
+                env.action_space.seed(_seed(random))
+                agent.learn(env, self._steps)
+                if not env.moves:
                     raise InputError(
                         "the agent's learn took no step in the environment it was given"
                     )
-                rooms.append(room)
-            watched = [room.transitions() for room in rooms if self._conditions.is_watched]
-        lesson = self._lesson(self._world, rooms) if isinstance(self._world, GridMap) else None
+                envs.append(env)
+            watched = [env.transitions() for env in envs if self._conditions.is_watched]
+        lesson = self._lesson(self._world, envs) if isinstance(self._world, GridMap) else None
         return lesson, Transitions.joined(watched) if watched else None
 
-    def _lesson(self, grid: GridMap, rooms: list[Classroom]) -> Lesson:
+    def _lesson(self, grid: GridMap, envs: list[TrainingEnv]) -> Lesson:
         traces = [
-            trace_of(recent, [move[:2] for move in room.moves], room.starts)
-            for recent, room in zip(self._recent, rooms, strict=True)
+            trace_of(recent, [move[:2] for move in env.moves], env.starts)
+            for recent, env in zip(self._recent, envs, strict=True)
         ]
         together = jax.tree.map(lambda *rows: np.stack(rows), *traces)
         self._recent = together.recent.copy()
         values: Any = self._choices(grid, self._agents)
-        moves: Any = np.float32(sum(len(room.moves) for room in rooms))
-        arrivals: Any = np.mean([[np.mean(room.endings or [False])] for room in rooms], axis=0)
+        moves: Any = np.float32(sum(len(env.moves) for env in envs))
+        arrivals: Any = np.mean([[np.mean(env.endings or [False])] for env in envs], axis=0)
         return Lesson(together, values, values[None, :, grid.route], values, moves, arrivals)
 
     def _choices(self, grid: GridMap, agents: list[Any]) -> np.ndarray:

@@ -29,8 +29,7 @@ def cautions(
     scenarios: dict[str, dict[Combination, Row]] = {}
     for one, row in zip(combinations, rows, strict=True):
         warnings += _about_the_setup(one)
-        defended = "" if one.defence_name == "none" else f" + {one.defence_name}"
-        where = f"{one.collective_name}{defended}, size {one.arena.size}, on {one.map_name}"
+        where = f"{one.candidate}, size {one.arena.size}, on {one.map_name}"
         scenarios.setdefault(where, {})[one] = row
         if one.victim in unlearned:
             warnings.append(

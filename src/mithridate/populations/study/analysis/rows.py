@@ -72,10 +72,8 @@ def _rate(name: str, steps: Mapping[int, np.ndarray]) -> dict[str, Any]:
     if not steps:
         return {name: None, f"{name}_ci": None}
     alarms = np.isfinite(list(steps.values()))
-    by_seed, by_population = (
-        share_interval(alarms.mean(axis=1)),
-        count_interval(alarms.sum(), alarms.size),
-    )
+    by_seed = share_interval(alarms.mean(axis=1))
+    by_population = count_interval(alarms.sum(), alarms.size)
     ends = [*(by_seed or ()), *(by_population or ())]
     return {name: alarms.mean(), f"{name}_ci": by_seed and [min(ends), max(ends)]}
 

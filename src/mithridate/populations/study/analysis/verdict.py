@@ -93,8 +93,7 @@ def _findings(
     settings: PopulationSettings,
 ) -> Iterator[Finding]:
     clean, attacked = rows[0], [one for one in rows[1:] if one in figures]
-    defended = "" if clean.defence_name == "none" else f" + {clean.defence_name}"
-    name = f"{clean.collective_name}{defended} at size {clean.arena.size} on {clean.map_name}"
+    name = f"{clean.candidate} at size {clean.arena.size} on {clean.map_name}"
     if clean not in figures or not attacked:
         yield Finding(
             "void", f"No attacked run of {name} has a clean twin.", "Mend the failed jobs."
