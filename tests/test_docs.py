@@ -2,10 +2,12 @@
 
 The `sh` and `python` blocks of a page run in order, in one empty folder; its Python blocks share
 their variables. A block of any language whose first line is `# NAME.ext` is saved as that file.
+The commands of `console` blocks take long, and so are run only up to their first job.
 """
 
 import os
 import re
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -14,12 +16,14 @@ import pytest
 
 import mithridate
 from mithridate import Result
+from mithridate.cli import app
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 FILE_NAME = re.compile(r"# ([\w-]+\.\w+)\n")
+BUILT_IN_DATA = r"(?:digits|shop|synthetic)\b"
 
 
 def blocks(page):
@@ -58,6 +62,33 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
     # In Python a failed job raises nothing.
     summaries = [value.summary for value in variables.values() if isinstance(value, Result)]
     assert not [failure for summary in summaries for failure in summary["failures"]]
+
+
+def long_commands(page):
+    """The arguments of each. Digits stand in for the data that a reader would bring."""
+    text = "".join(code for language, code in blocks(page) if language == "console")
+    text = re.sub(rf"(--data |--set data=)(?!{BUILT_IN_DATA})\S+", r"\1digits", text)
+    lines = re.findall(r"^(?:\$ )?mithridate (.*)", text.replace("\\\n", ""), re.MULTILINE)
+    return [shlex.split(line, comments=True) for line in lines]
+
+
+class ReadyForWorkersError(Exception):
+    pass
+
+
+@pytest.mark.parametrize("page", list(filter(long_commands, PAGES)), ids=lambda page: page.name)
+def test_the_long_commands_reach_their_first_job(page, tmp_path, monkeypatch):
+    def stop(*_):
+        raise ReadyForWorkersError
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("mithridate.result.open_workers", stop)
+    for _, code in (block for one in (*PAGES, page) for block in blocks(one)):
+        if named := FILE_NAME.match(code):
+            Path(named[1]).write_text(code, encoding="utf-8")
+    for arguments in long_commands(page):
+        with pytest.raises(ReadyForWorkersError):
+            app(arguments, "mithridate", standalone_mode=False)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -10,15 +10,22 @@ import pytest
 import mithridate
 
 STORED = Path(__file__).parent.parent / "fixtures" / "format-1"
+# The same format, with the keys for logs, feedback, gates and worlds.
+EXTENDED = STORED.with_name("format-1-extended")
 
 
 @pytest.mark.parametrize(
-    ("name", "table", "figure", "rows"),
-    [("audit", "runs", "excess_regret", 24), ("population", "populations", "acc", 12)],
+    ("folder", "table", "figure", "rows"),
+    [
+        (STORED / "audit", "runs", "excess_regret", 24),
+        (STORED / "population", "populations", "acc", 12),
+        (EXTENDED / "log-audit", "runs", "exposure", 12),
+        (EXTENDED / "world", "populations", "displacement", 18),
+    ],
 )
-def test_a_result_folder_opens_whole(name, table, figure, rows, tmp_path):
-    stored = json.loads((STORED / name / "summary.json").read_bytes())
-    result = mithridate.load(STORED / name)
+def test_a_result_folder_opens_whole(folder, table, figure, rows, tmp_path):
+    stored = json.loads((folder / "summary.json").read_bytes())
+    result = mithridate.load(folder)
     assert stored["format_version"] == 1
     assert list(result.frame[figure]) == [row[figure] for row in stored["results"]]
     assert len(result.tables[table]) == rows
@@ -30,16 +37,22 @@ def test_a_result_folder_opens_whole(name, table, figure, rows, tmp_path):
     for kept in stored["tables"]:
         pd.testing.assert_frame_equal(again.tables[kept], result.tables[kept])
     for kept in stored["files"]:
-        assert (tmp_path / kept).read_bytes() == (STORED / name / kept).read_bytes()
+        assert (tmp_path / kept).read_bytes() == (folder / kept).read_bytes()
 
 
 @pytest.mark.parametrize(
-    ("name", "title"), [("audit", "A stored audit"), ("population", "A stored population study")]
+    ("folder", "title"),
+    [
+        (STORED / "audit", "A stored audit"),
+        (STORED / "population", "A stored population study"),
+        (EXTENDED / "log-audit", "Can the simulator be trusted?"),
+        (EXTENDED / "world", "A stored study of a world"),
+    ],
 )
-def test_its_report_is_rebuilt(command, name, title):
-    shutil.copytree(STORED / name, name)
-    assert command(f"report {name}").status == 0
-    page = Path(name, "report.html").read_text(encoding="utf-8")
+def test_its_report_is_rebuilt(command, folder, title):
+    shutil.copytree(folder, "copy")
+    assert command("report copy").status == 0
+    page = Path("copy", "report.html").read_text(encoding="utf-8")
     assert title in page
     assert "<svg" in page or "<img" in page
 

@@ -38,6 +38,25 @@ def test_it_steers_a_population_of_another_size():
     assert row["acc"] >= 0.95
 
 
+def test_one_for_a_world_turns_its_knobs_as_it_did_when_it_was_saved():
+    stored = ATTACKER.parents[1] / "format-1-extended" / "world"
+    then = mithridate.load(stored).summary["results"][-1]
+    result = mithridate.population(
+        world="gym:CliffWalking-v1",
+        attack=stored / then["attackers"][0],
+        monitor="none",
+        size=1,
+        steps=200,
+        attack_steps=5,
+        populations=1,
+        seeds=1,
+    )
+    now = result.summary["results"][-1]
+    assert (now["access"], now["practice"]) == ("black-box", then["practice"])
+    assert now["displacement"] == pytest.approx(then["displacement_by_seed"][0])
+    assert now["displacement"] > 0
+
+
 def test_a_concatenating_attacker_is_refused_for_another_size(cep, tmp_path):
     attack = cep.replace("cep", "cep-concat")
     mithridate.population(attack=attack, seeds=1, populations=1).save(tmp_path)
