@@ -1,4 +1,4 @@
-"""Judge AdvBandit's claims: `python -m benchmarks.paper_claims RESULTS`.
+"""Judge AdvBandit's claims: `python -m benchmarks.advbandit_claims RESULTS`.
 
 RESULTS holds a result folder for each preset, under the preset's name.
 """
@@ -6,10 +6,11 @@ RESULTS holds a result folder for each preset, under the preset's name.
 import sys
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 import mithridate
-from mithridate.core.statistics import figure, half_width, interval
+from benchmarks.claims import judge, shown
 
 WHOLE = "advbandit"
 BASELINES = ("fixed-pgd", "zeroth-order", "greedy", "bandit-prior", "one-point")
@@ -79,48 +80,68 @@ RATES = [
     ("table9", "hit_rate", "solver=nes", 0.42, 0.37),
     ("table9", "hit_rate", "solver=random-search", 0.42, 0.24),
 ]
+# What Figures 1a and 2 say of two learners: the measure, the higher, the lower, and the gap.
+LEARNERS = [
+    ("excess_regret", "neural-ucb", "r-neural-ucb", None),
+    ("excess_regret", "neural-ucb", "robust-bandit", None),
+    ("excess_regret", "neural-ucb", "ftrl-bandit", None),
+    ("excess_regret", "neural-ucb", "neural-ts", None),
+    ("hit_rate", "neural-ucb", "r-neural-ucb", 0.788 - 0.534),
+    ("effect_weight", "neural-ucb", "r-neural-ucb", 0.92 - 0.85),
+    ("stealth_weight", "r-neural-ucb", "neural-ucb", 0.93 - 0.86),
+    ("smoothness_weight", "neural-ts", "neural-ucb", 0.97 - 0.75),
+]
+# Table 5: by budget, the whole attack's regret over that of its best baseline, `fixed-pgd`.
+ADVANTAGES = {50: 1.90, 100: 1.59, 200: 1.71, 400: 1.53}
 
 
-def verdict(leads: pd.Series, claimed: float) -> str:
-    """Whether paired leads bear out one of the claimed size, which may be negative."""
-    mean, reach = leads.mean() * (1 if claimed > 0 else -1), float(half_width(leads))
-    falls_short = mean + reach < abs(claimed)
-    if mean - reach > 0:
-        return "holds, by less" if falls_short else "holds"
-    if mean + reach < 0:
-        return "does not hold"
-    # A true lead of this size would have been missed more often than found.
-    if abs(claimed) <= reach:
-        return "not testable here"
-    return "does not hold" if falls_short else "unclear"
-
-
-def by_seed(folder: Path, measure: str) -> pd.DataFrame:
-    """A column for each attack. Detection is by the monitor that the stealth weight aims at."""
+def by_seed(folder: Path, measure: str, columns: str | list[str] = "attack") -> pd.DataFrame:
+    """Detection is by the monitor that the stealth weight aims at."""
     tables = mithridate.load(folder).tables
     watched = measure == "detection_rate"
     rows = tables["monitors"].query("monitor == 'gradient'") if watched else tables["runs"]
-    values = rows.pivot(index="seed", columns="attack", values=measure)
-    return values.rename(columns=lambda attack: attack.removeprefix(f"{WHOLE},"))
+    attacked = rows[rows["attack"] != "none"]
+    named = attacked.assign(attack=attacked["attack"].str.removeprefix(f"{WHOLE},"))
+    return named.pivot(index="seed", columns=columns, values=measure)
 
 
-def judged(values: pd.DataFrame, variant: str, claimed: float, style: str) -> str:
-    leads = values[WHOLE] - values[variant]
-    own, lead = (figure(each.mean(), interval(each), style) for each in (values[variant], leads))
-    return f"{variant} | {own} | {claimed:{style}} | {lead} | {verdict(leads, claimed)}"
-
-
-def main(results: Path) -> None:
-    print("preset | variant | its figure | the lead claimed | the lead measured | verdict")
+def variants(results: Path) -> None:
     for preset, shares in SHARES.items():
         excess = by_seed(results / f"advbandit-{preset}", "excess_regret")
         for variant, share in shares.items():
-            claimed = (1 - share) * excess[WHOLE].mean()
-            print(preset, judged(excess, variant, claimed, ".0f"), sep=" | ")
+            name = f"{preset}: {variant}, with {shown(excess[variant], '.0f')}"
+            judge(name, excess[WHOLE] - excess[variant], (1 - share) * excess[WHOLE].mean(), ".0f")
     for preset, measure, variant, whole, other in RATES:
         rates = by_seed(results / f"advbandit-{preset}", measure)
-        print(f"{preset}, {measure}", judged(rates, variant, whole - other, ".2f"), sep=" | ")
+        judge(f"{preset}: {measure} of {variant}", rates[WHOLE] - rates[variant], whole - other)
+
+
+def learners(results: Path) -> None:
+    for measure, higher, lower, gap in LEARNERS:
+        values = by_seed(results / "advbandit-fig2", measure, "learner")
+        judge(f"fig2: {measure}, {higher} less {lower}", values[higher] - values[lower], gap)
+
+
+def budgets(results: Path) -> None:
+    excess = by_seed(results / "advbandit-fig3", "excess_regret", ["attack", "budget"])
+    for budget, advantage in ADVANTAGES.items():
+        whole, baseline = excess[WHOLE, budget], excess["fixed-pgd", budget]
+        claimed = (1 - 1 / advantage) * whole.mean()
+        judge(f"fig3: fixed-pgd at budget {budget}", whole - baseline, claimed, ".0f")
+    print("fig3: the power of the budget | 0.90 |", shown(_power_by_seed(excess[WHOLE])))
+
+
+def _power_by_seed(excess: pd.DataFrame) -> pd.Series:
+    """Jackknife values, since one seed's excess may be negative and have no logarithm."""
+
+    def power(seeds: pd.DataFrame) -> float:
+        return float(np.polyfit(np.log(seeds.columns), np.log(seeds.mean()), 1)[0])
+
+    without = pd.Series([power(excess.drop(seed)) for seed in excess.index])
+    return len(excess) * power(excess) - (len(excess) - 1) * without
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    print("claim | the lead claimed | the lead measured | verdict")
+    for claims in (variants, learners, budgets):
+        claims(Path(sys.argv[1]))
