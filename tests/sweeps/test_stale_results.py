@@ -11,7 +11,7 @@ import mithridate
 from mithridate.bandits.audit.plan import plan
 from mithridate.bandits.audit.settings import AuditSettings
 from mithridate.experiments import identity
-from mithridate.plugins import finding
+from mithridate.plugins import code, finding
 
 SMALL = {"data": "traffic.npz", "attack": "noise", "monitor": "none", "budget": 12, "seeds": 1}
 
