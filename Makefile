@@ -35,6 +35,7 @@ $(VENV)/.dev: pyproject.toml constraints.txt $(VENV)/.created
 	$(INSTALL) --editable '.[dev]'
 	@touch "$@" "$(VENV)/.core"
 
+# The first release, which the benchmarks run beside this one, imports jaxtyping.
 $(VENV)/.bench: $(VENV)/.dev
-	$(INSTALL) torch==2.13.0 coba==8.1.0
+	$(INSTALL) torch==2.13.0 coba==8.1.0 jaxtyping
 	@touch "$@"
