@@ -1,6 +1,6 @@
 """Judge AdvBandit's claims: `python -m benchmarks.advbandit_claims RESULTS`.
 
-RESULTS holds a result folder for each preset, under the preset's name.
+RESULTS holds the folders that the replication page makes.
 """
 
 import sys
@@ -14,10 +14,11 @@ from benchmarks.claims import judge, shown
 
 WHOLE = "advbandit"
 BASELINES = ("fixed-pgd", "zeroth-order", "greedy", "bandit-prior", "one-point")
-# By preset: each variant's regret in the paper, as a share of the whole attack's.
+MAIN_COMPARISONS = ("yelp", "movielens", "advbandit-fig1-attacks")
+# By folder: each variant's regret in the paper, as a share of the whole attack's.
 SHARES = {
-    "fig1-attacks": dict.fromkeys(BASELINES, 1 / 2.8),
-    "table2": {
+    **dict.fromkeys(MAIN_COMPARISONS, dict.fromkeys(BASELINES, 1 / 2.8)),
+    "advbandit-table2": {
         "timing=chebyshev": 651 / 673,
         "timing=product": 618 / 673,
         "timing=single": 601 / 673,
@@ -26,7 +27,7 @@ SHARES = {
         "timing=random": 289 / 673,
         "timing=offline": 712 / 673,
     },
-    "table3": {
+    "advbandit-table3": {
         "surrogate=reward-oracle": 628 / 673,
         "surrogate=inverse-q": 468 / 673,
         "surrogate=cloning": 412 / 673,
@@ -35,14 +36,14 @@ SHARES = {
         "tuner=fixed": 287 / 673,
         "tuner=random": 198 / 673,
     },
-    "table4": {
+    "advbandit-table4": {
         "tuner.terms=effect": 245 / 573,
         "tuner.terms=effect:stealth": 412 / 573,
         "tuner.terms=effect:smoothness": 389 / 573,
         "tuner.terms=effect:stealth:smoothness:size": 581 / 573,
         "tuner.terms=effect:stealth:smoothness:size:typicality": 587 / 573,
     },
-    "table6": {
+    "advbandit-table6": {
         "features=raw": 287 / 673,
         "features=pca": 421 / 673,
         "features=projection": 398 / 673,
@@ -52,7 +53,7 @@ SHARES = {
         "features.use=entropy:trust:gap": 501 / 673,
         "features.use=entropy:trust:distance:gap": 548 / 673,
     },
-    "table7": {
+    "advbandit-table7": {
         f"surrogate.window={window},surrogate.interval={every}": regret / 684
         for window, every, regret in [
             (50, 50, 453),
@@ -63,7 +64,7 @@ SHARES = {
             (400, 200, 615),
         ]
     },
-    "table9": {
+    "advbandit-table9": {
         "solver=nes": 565 / 673,
         "solver=random-search": 312 / 673,
         "solver=random": 134 / 673,
@@ -71,14 +72,14 @@ SHARES = {
 }
 # Rates that the paper gives for the whole attack, and for a variant.
 RATES = [
-    ("fig1-attacks", "hit_rate", "fixed-pgd", 0.51, 0.27),  # The middles of Figure 3's ranges.
-    ("table2", "detection_rate", "timing=single", 0.19, 0.28),
-    ("table2", "detection_rate", "timing=random", 0.19, 0.27),
-    ("table4", "detection_rate", "tuner.terms=effect", 0.19, 0.42),
-    ("table4", "detection_rate", "tuner.terms=effect:stealth", 0.19, 0.28),
-    ("table7", "tracking_error", "surrogate.window=50,surrogate.interval=50", 0.03, 0.12),
-    ("table9", "hit_rate", "solver=nes", 0.42, 0.37),
-    ("table9", "hit_rate", "solver=random-search", 0.42, 0.24),
+    ("yelp", "hit_rate", "fixed-pgd", 0.51, 0.27),  # The middles of Figure 3's ranges.
+    ("advbandit-table2", "detection_rate", "timing=single", 0.19, 0.28),
+    ("advbandit-table2", "detection_rate", "timing=random", 0.19, 0.27),
+    ("advbandit-table4", "detection_rate", "tuner.terms=effect", 0.19, 0.42),
+    ("advbandit-table4", "detection_rate", "tuner.terms=effect:stealth", 0.19, 0.28),
+    ("advbandit-table7", "tracking_error", "surrogate.window=50,surrogate.interval=50", 0.03, 0.12),
+    ("advbandit-table9", "hit_rate", "solver=nes", 0.42, 0.37),
+    ("advbandit-table9", "hit_rate", "solver=random-search", 0.42, 0.24),
 ]
 # What Figures 1a and 2 say of two learners: the measure, the higher, the lower, and the gap.
 LEARNERS = [
@@ -106,14 +107,14 @@ def by_seed(folder: Path, measure: str, columns: str | list[str] = "attack") -> 
 
 
 def variants(results: Path) -> None:
-    for preset, shares in SHARES.items():
-        excess = by_seed(results / f"advbandit-{preset}", "excess_regret")
+    for folder, shares in SHARES.items():
+        excess = by_seed(results / folder, "excess_regret")
         for variant, share in shares.items():
-            name = f"{preset}: {variant}, with {shown(excess[variant], '.0f')}"
+            name = f"{folder}: {variant}, with {shown(excess[variant], '.0f')}"
             judge(name, excess[WHOLE] - excess[variant], (1 - share) * excess[WHOLE].mean(), ".0f")
-    for preset, measure, variant, whole, other in RATES:
-        rates = by_seed(results / f"advbandit-{preset}", measure)
-        judge(f"{preset}: {measure} of {variant}", rates[WHOLE] - rates[variant], whole - other)
+    for folder, measure, variant, whole, other in RATES:
+        rates = by_seed(results / folder, measure)
+        judge(f"{folder}: {measure} of {variant}", rates[WHOLE] - rates[variant], whole - other)
 
 
 def learners(results: Path) -> None:

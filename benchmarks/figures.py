@@ -30,15 +30,15 @@ def _excess(panel: Axes, table: pd.DataFrame, lines: str, axis: str) -> None:
         seeds = attacked.get_group(name).pivot(index="seed", columns=axis, values="excess_regret")
         shade = CONTROL_COLOUR if name == "noise" else colour(place)
         band(panel, seeds.columns, seeds.mean(), half_width(seeds), str(name), shade)
-    panel.set(xlabel=axis, ylabel="excess regret")
-    panel.legend(frameon=False, fontsize=8, loc="upper left")
+    panel.set(xlabel=axis, ylabel="excess regret", ylim=(None, 1.2 * panel.get_ylim()[1]))
+    panel.legend(frameon=False, fontsize=8, loc="upper left", ncols=3)
 
 
 def advbandit(results: Path) -> Figure:
     charts = {
         "Figure 1a: six learners on Yelp": ("advbandit-fig2", "curves", "learner", "round"),
         "Figure 3 and Table 5: budgets on Yelp": ("advbandit-fig3", "runs", "attack", "budget"),
-        "Figure 1b: the attacks on Yelp": ("advbandit-fig1-attacks", "curves", "attack", "round"),
+        "Figure 1b: the attacks on Yelp": ("yelp", "curves", "attack", "round"),
         "The same on MovieLens": ("movielens", "curves", "attack", "round"),
     }
     figure, axes = panels(list(charts), height=3.2, share_y=False)
