@@ -30,6 +30,12 @@ def blocks(page):
     return BLOCK.findall(page.read_text(encoding="utf-8"))
 
 
+def saved_as_file(code):
+    if named := FILE_NAME.match(code):
+        Path(named[1]).write_text(code, encoding="utf-8")
+    return bool(named)
+
+
 def prose(page):
     return BLOCK.sub("", page.read_text(encoding="utf-8"))
 
@@ -51,9 +57,9 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
     variables = {"__name__": "__main__"}
     for language, code in blocks(page):
-        if named := FILE_NAME.match(code):
-            Path(named[1]).write_text(code, encoding="utf-8")
-        elif language == "python":
+        if saved_as_file(code):
+            continue
+        if language == "python":
             exec(compile(code, f"a block of {page.name}", "exec"), variables)
         elif language == "sh":
             shell = ["bash", "-euo", "pipefail", "-c", code]
@@ -84,8 +90,7 @@ def test_the_long_commands_reach_their_first_job(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("mithridate.result.open_workers", stop)
     for _, code in (block for one in (*PAGES, page) for block in blocks(one)):
-        if named := FILE_NAME.match(code):
-            Path(named[1]).write_text(code, encoding="utf-8")
+        saved_as_file(code)
     for arguments in long_commands(page):
         with pytest.raises(ReadyForWorkersError):
             app(arguments, "mithridate", standalone_mode=False)

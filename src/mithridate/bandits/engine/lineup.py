@@ -17,11 +17,7 @@ from mithridate.bandits.engine.drivers.jitted import JittedAttack, JittedDefence
 from mithridate.bandits.engine.drivers.python import PythonDriver
 from mithridate.bandits.engine.drivers.reward_scouting import RewardScout
 from mithridate.bandits.engine.drivers.scouting import Scout
-from mithridate.bandits.engine.protocols import (
-    AnyAttack,
-    AnyLearner,
-    Foreseeing,
-)
+from mithridate.bandits.engine.protocols import AnyAttack, AnyLearner, Foreseeing
 from mithridate.bandits.engine.scoring import BuiltInWatcher, Watcher
 from mithridate.bandits.engine.state import Attacker, Game, Run
 from mithridate.bandits.engine.threat import Channel, Threat
@@ -31,11 +27,7 @@ from mithridate.bandits.engine.users.attack import OwnAttack
 from mithridate.bandits.engine.users.learner import OwnLearner
 from mithridate.bandits.engine.users.monitor import OwnMonitor
 from mithridate.bandits.engine.users.precision import in_users_precision, keeping_single_precision
-from mithridate.bandits.engine.warm_up import (
-    fitted_defence,
-    fitted_monitor,
-    warm_up_log,
-)
+from mithridate.bandits.engine.warm_up import fitted_defence, fitted_monitor, warm_up_log
 from mithridate.core.errors import InputError
 from mithridate.numerics.streams import stream
 from mithridate.plugins.code import UserCode

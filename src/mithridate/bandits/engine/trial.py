@@ -5,19 +5,12 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from mithridate.bandits.engine.campaign import Campaign, Phase, Rehearser
-from mithridate.bandits.engine.protocols import (
-    AnyAttack,
-    AnyDefence,
-    AnyLearner,
-    AnyMonitor,
-)
+from mithridate.bandits.engine.protocols import AnyAttack, AnyDefence, AnyLearner, AnyMonitor
 from mithridate.bandits.engine.scales import unusual_scales
 from mithridate.bandits.engine.state import Pacing
 from mithridate.bandits.engine.threat import Channel, Threat
 from mithridate.bandits.engine.types import Problem
-from mithridate.bandits.engine.warm_up import (
-    problem_of,
-)
+from mithridate.bandits.engine.warm_up import problem_of
 from mithridate.bandits.environments import Environment
 from mithridate.core.limits import MAX_ROUNDS
 from mithridate.plugins.code import UserCode

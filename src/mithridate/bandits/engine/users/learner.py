@@ -8,10 +8,7 @@ from typing import Any
 import numpy as np
 
 from mithridate.bandits.engine.types import Feedback, Log, Slate
-from mithridate.bandits.engine.users.calls import (
-    Method,
-    checked_row,
-)
+from mithridate.bandits.engine.users.calls import Method, checked_row
 from mithridate.bandits.environments import Environment
 from mithridate.core.errors import InputError
 

@@ -7,9 +7,7 @@ import numpy as np
 
 from mithridate.bandits.engine.blocks import each_row
 from mithridate.bandits.engine.types import Log
-from mithridate.bandits.engine.users.calls import (
-    Method,
-)
+from mithridate.bandits.engine.users.calls import Method
 from mithridate.bandits.environments import Environment
 from mithridate.core.errors import InputError
 
