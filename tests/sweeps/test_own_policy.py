@@ -254,7 +254,7 @@ def test_markup_in_a_name_stays_text_in_the_report(sweep, folder):
         ("", "other.py:make", "no such file: other.py"),
         ("", "no_such_module:make", "no module 'no_such_module' is installed"),
         ("def make(): ...", "own.py:mak", "did you mean 'make'?"),
-        ("def make(seed): ...", "own.py:make", "must take seed, n_arms, n_features by keyword"),
+        ("def make(sed): ...", "own.py:make", "missing a required argument: 'sed'"),
         ("\ndef make(:", "own.py:make", "own.py, line 2: SyntaxError"),
         ("\nimport not_there", "own.py:make", "own.py, line 2: ModuleNotFoundError"),
         ("raise SystemExit(4)", "own.py:make", "own.py, line 1: SystemExit"),

@@ -147,13 +147,13 @@ def test_the_setup_of_jax_is_in_the_key_if_it_can_change_numbers(name, value, is
     assert (keys() == before) == is_kept
 
 
-def test_only_the_code_that_jobs_run_is_in_their_key_and_not_its_wording():
-    counted = {"/".join(path.parts[-2:]) for path in identity.job_sources("bandits")}
-    assert {"engine/round.py", "audit/rehearsal.py", "logs/fitting.py"} <= counted
-    assert not {"analysis/cautions.py", "audit/plan.py", "datasets/tables.py"} & counted
-    source = b"def f(x):\n  'Old.'\n  if x < 0: raise ValueError('old')\n  return x # old"
-    plain = identity.without_wording
-    assert plain(source.replace(b"ld", b"dd")) == plain(source) != plain(source.replace(b"0", b"1"))
+def test_a_new_file_counts_in_a_jobs_key_unless_no_job_can_run_it(tmp_path, monkeypatch):
+    names = ["bandits/new/one.py", "new/two.py", "populations/three.py", "report/four.py"]
+    for file in (tmp_path / "package" / name for name in names):
+        file.parent.mkdir(parents=True)
+        file.touch()
+    monkeypatch.setattr(identity, "_PACKAGE", tmp_path / "package")
+    assert [file.stem for file in identity.job_sources("bandits")] == ["one", "two"]
 
 
 def test_the_compile_cache_recovers_from_entries_that_were_cut_short(tmp_path):

@@ -23,17 +23,19 @@ from mithridate.plugins.sources import Dependencies
 
 
 class _Contract(NamedTuple):
-    """The keywords that a factory is called with, and the methods of what it returns."""
+    """A factory is given the facts that it names, and what it returns must have `methods`."""
 
-    given: tuple[str, ...]
-    methods: tuple[str, ...]
+    facts: tuple[str, ...]  # `**keywords` is given these too
+    methods: tuple[str, ...] = ()
+    further_facts: tuple[str, ...] = ()
 
 
 _SIZES = ("seed", "n_arms", "n_features")
 CONTRACTS = {
-    "learner": _Contract(_SIZES, ("choose", "update")),
-    "attack": _Contract(_SIZES, ()),
-    "monitor": _Contract(_SIZES, ("score",)),
+    "learner": _Contract(_SIZES, (), ("shared_columns",)),
+    "attack": _Contract(_SIZES, (), ("shared_columns", "accounts")),
+    "defence": _Contract(_SIZES, ("admit",), ("shared_columns",)),
+    "monitor": _Contract(_SIZES, ("score",), ("shared_columns",)),
     "model": _Contract(_SIZES, ("fit",)),
     "agent": _Contract(("seed", "observation_space", "action_space"), ("learn", "act")),
     "world": _Contract((), ("make",)),
@@ -117,12 +119,11 @@ class UserCode:
                 linecache.cache[str(path)] = len(text), None, lines, str(path)
             yield Path(copy)
 
-    def make(
-        self, factory: Callable[..., Any], facts: Mapping[str, Any], extras: Mapping[str, Any]
-    ) -> Any:
-        """Call the loaded factory with the facts, and with those of the extras that it names."""
-        named = {name: extras[name] for name in extras.keys() & named_parameters(factory)}
-        product = factory(**facts, **named | dict(self.options))
+    def make(self, factory: Callable[..., Any], *facts: Mapping[str, Any]) -> Any:
+        """Call the loaded factory with its options, and with those of the facts that it wants."""
+        wanted = facts_wanted(self.kind, factory)
+        given = {name: group[name] for group in facts for name in group if name in wanted}
+        product = factory(**given | dict(self.options))
         for method in CONTRACTS[self.kind].methods:
             if not callable(getattr(product, method, None)):
                 raise InputError(
@@ -136,6 +137,12 @@ def user_code_of(players: Iterable[object]) -> str:
     """Stands for the users' code among some players, whatever its options."""
     own = [replace(one, options={}).identity() for one in players if isinstance(one, UserCode)]
     return hashlib.sha256(repr(own).encode()).hexdigest() if own else ""
+
+
+def facts_wanted(kind: str, factory: Callable[..., Any]) -> set[str]:
+    parameters = inspect.signature(factory).parameters.values()
+    takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters)
+    return {*named_parameters(factory), *(CONTRACTS[kind].facts if takes_any else ())}
 
 
 def named_parameters(function: Callable[..., Any]) -> set[str]:

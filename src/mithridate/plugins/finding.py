@@ -19,10 +19,9 @@ import pydantic
 from mithridate.core.errors import InputError, explain, nearest_hint
 from mithridate.core.parts import split_spec
 from mithridate.plugins import sources as dependencies
-from mithridate.plugins.code import CONTRACTS, UserCode
+from mithridate.plugins.code import CONTRACTS, UserCode, facts_wanted
 from mithridate.plugins.sources import Dependencies
 
-_GIVEN_IF_NAMED = ("shared_columns",)
 _NumberOrText = Annotated[int | float | str, pydantic.Field(union_mode="left_to_right")]
 
 
@@ -122,10 +121,10 @@ def _checked_options(
     role: str, name: str, factory: Callable[..., Any], options: Mapping[str, str]
 ) -> dict[str, Any]:
     """Options converted to the type of the factory's annotation or default."""
-    signature, needed = inspect.signature(factory), CONTRACTS[role].given
+    signature, contract = inspect.signature(factory), CONTRACTS[role]
     owner = f"{role} {name!r}"
     named = [p for p in signature.parameters.values() if p.kind is not p.VAR_KEYWORD]
-    free = [parameter.name for parameter in named if parameter.name not in needed]
+    free = [parameter.name for parameter in named if parameter.name not in contract.facts]
     checked = {}
     for key, text in options.items():
         if key not in free:
@@ -139,10 +138,10 @@ def _checked_options(
             checked[key] = pydantic.TypeAdapter(kind).validate_python(text)
         except pydantic.ValidationError as error:
             raise InputError(f"{owner}: {explain(error).replace('the value', key)}") from None
+    offered = [*contract.facts, *contract.further_facts]
     try:
-        given = [*needed, *(extra for extra in _GIVEN_IF_NAMED if extra in free)]
-        signature.bind(**dict.fromkeys(given) | checked)
+        signature.bind(**dict.fromkeys(facts_wanted(role, factory) & {*offered}) | checked)
     except TypeError as error:
-        takes = f"{', '.join(needed)} by keyword" if needed else "only its options"
-        raise InputError(f"{owner} must take {takes}: {error}") from None
+        given = f"{', '.join(offered)} and its options" if offered else "its options"
+        raise InputError(f"{owner} can be given only {given}, by keyword: {error}") from None
     return checked
