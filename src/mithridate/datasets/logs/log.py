@@ -1,0 +1,172 @@
+"""The one value that every reader of logs gives."""
+
+import hashlib
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mithridate.datasets.frames import Feature, Frame
+from mithridate.datasets.layout import Layout
+
+
+class Shown(NamedTuple):
+    """One row for each item shown, in order of request and then of position."""
+
+    request: NDArray[np.int32]  # an index into the log's requests
+    item: NDArray[np.int32]  # an index into its items
+    place: NDArray[np.int32]  # among the request's candidates; the item, if the log lists none
+    position: NDArray[np.int16]  # from 0
+    reward: NDArray[np.float32]  # of one showing; 0 where no feedback came
+    answered: NDArray[np.bool_]  # whether feedback came
+    count: NDArray[np.float64]  # how many showings, all alike, were seen
+    propensity: NDArray[np.float64] | None = None  # of this item in this position
+    value: NDArray[np.float32] | None = None  # of one showing
+    spend: NDArray[np.float32] | None = None
+
+    def take(self, rows: NDArray[Any] | slice) -> "Shown":
+        columns: list[Any] = [None if column is None else column[rows] for column in self]
+        return Shown(*columns)
+
+
+class Candidates(NamedTuple):
+    """What each request chose among. A place that is not on offer copies one that is."""
+
+    ids: NDArray[np.int32]  # (requests, places): indices into the log's items
+    available: NDArray[np.bool_]  # (requests, places)
+    columns: Frame  # of a request and an item together, in the row `request * places + place`
+
+
+class Offers(NamedTuple):
+    """Some of a log's requests, encoded."""
+
+    shared: NDArray[np.float32]  # (n, s)
+    own: NDArray[np.float32]  # (n, places, d): the candidates' features, then the catalogue's
+    ids: NDArray[np.int32]
+    available: NDArray[np.bool_]
+
+
+class Names(NamedTuple):
+    """What the log calls the columns that play a part."""
+
+    item: str = "item_id"
+    reward: str = "reward"
+    is_cost: bool = False  # whether that column holds minus the reward
+    request: str | None = None
+    user: str | None = None
+    time: str | None = None
+    age: str | None = None
+    position: str | None = None
+    value: str | None = None
+    spend: str | None = None
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Log:
+    """Requests in order of time, and what was shown for each. Any frame may lack features.
+
+    An arm's features are the request's, then the candidate's, then the item's.
+    """
+
+    label: str
+    names: Names = Names()
+    notes: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()  # reasons why an audit of it must not pass
+
+    requests: Frame  # with the columns of the request's id, user and time, which are no features
+    weights: NDArray[np.float64]  # how many requests each stands for
+    users: NDArray[np.int32] | None = None  # numbered from 0
+    times: NDArray[np.float64] | None = None  # in seconds, rising
+
+    items: NDArray[Any]  # their ids
+    names_items: bool = True  # whether an item is more than a place in a shuffled slate
+    catalogue: Frame  # one row for each item
+    arrives: NDArray[np.int32]  # the first request in which each item is on offer
+    leaves: NDArray[np.int32]  # the first in which it no longer is, or the number of requests
+    candidates: Candidates | None = None  # only if the log lists them, or has features of theirs
+
+    shown: Shown
+
+    @property
+    def n_requests(self) -> int:
+        return self.requests.length
+
+    @property
+    def n_places(self) -> int:
+        return len(self.items) if self.candidates is None else self.candidates.ids.shape[1]
+
+    @cached_property
+    def slots(self) -> int:
+        """The number of positions."""
+        return int(self.shown.position.max()) + 1
+
+    @property
+    def on_offer_at_end(self) -> NDArray[np.bool_]:
+        return self.leaves == self.n_requests
+
+    @cached_property
+    def first_rows(self) -> NDArray[np.intp]:
+        """Request r has the rows of `shown` from `first_rows[r]` up to `first_rows[r + 1]`."""
+        return np.searchsorted(self.shown.request, np.arange(self.n_requests + 1, dtype=np.int32))
+
+    @property
+    def frames(self) -> tuple[Frame, Frame, Frame]:
+        """In the order of their features."""
+        pairs = Frame(0) if self.candidates is None else self.candidates.columns
+        return self.requests, pairs, self.catalogue
+
+    @cached_property
+    def features(self) -> tuple[Feature, ...]:
+        return tuple(feature for frame in self.frames for feature in frame.features)
+
+    @property
+    def feature_names(self) -> tuple[str, ...]:
+        return tuple(feature.name for feature in self.features)
+
+    @cached_property
+    def layout(self) -> Layout:
+        firsts = np.cumsum([0, *(len(frame.features) for frame in self.frames)]).tolist()
+        groups = map(Frame.one_hot, self.frames, firsts)
+        return Layout(tuple(range(firsts[1])), tuple(group for some in groups for group in some))
+
+    @property
+    def mean_reward(self) -> float:
+        weights = self.weights[self.shown.request] * self.shown.answered
+        return float(np.average(self.shown.reward, weights=weights))
+
+    def offers(self, requests: NDArray[np.integer[Any]]) -> Offers:
+        """These requests, with the items that were on offer in each."""
+        if self.candidates is None:
+            available = (self.arrives <= requests[:, None]) & (requests[:, None] < self.leaves)
+            first = available.argmax(axis=1)[:, None]
+            ids = np.where(available, np.arange(self.n_places), first).astype(np.int32)
+        else:
+            ids, available = self.candidates.ids[requests], self.candidates.available[requests]
+        pairs = requests[:, None].astype(np.int64) * self.n_places + np.arange(self.n_places)
+        own = [self.frames[1].encode(pairs), self.catalogue.encode()[ids]]
+        return Offers(self.requests.encode(requests), np.concatenate(own, axis=2), ids, available)
+
+    def shown_features(self, rows: NDArray[np.integer[Any]]) -> NDArray[np.float32]:
+        """All the features of these rows of `shown`."""
+        requests = self.shown.request[rows].astype(np.int64)
+        within = requests, requests * self.n_places + self.shown.place[rows], self.shown.item[rows]
+        return np.hstack(list(map(Frame.encode, self.frames, within)))
+
+    @cached_property
+    def checksum(self) -> str:
+        """SHA-256 of all that a simulator may rest on. Items' ids and the file's name are not."""
+        digest = hashlib.sha256(ascii([self.feature_names, self.names_items]).encode())
+        columns = [column for frame in self.frames for column in frame.columns]
+        arrays = [
+            *(self.weights, self.users, self.times, self.arrives, self.leaves, *self.shown),
+            *(self.candidates or ())[:2],
+            *(column.values for column in columns if column.is_feature),
+        ]
+        for values in arrays:
+            digest.update(ascii(None if values is None else values.shape).encode())
+            if values is not None:
+                for piece in np.array_split(values, values.size // 10_000_000 + 1):
+                    digest.update(piece.tobytes())
+        return digest.hexdigest()
