@@ -11,9 +11,9 @@ from benchmarks.bandit_baselines import matrix_products, torch_neural_ucb
 from benchmarks.timing import Run, time_in_turn
 from mithridate.bandits.audit import specs
 from mithridate.bandits.engine.play import run_trial
-from mithridate.bandits.engine.threat import Threat
 from mithridate.bandits.engine.trial import Trial
 from mithridate.bandits.environments import BLOCK, open_environment
+from mithridate.bandits.model.threat import Threat
 from mithridate.experiments.processes import new_process
 from mithridate.plugins.names import split_name
 

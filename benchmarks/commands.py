@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 import psutil
-
 from benchmarks.first_release import ROOT, checked_out, importing
 
 FIRST_DEFAULT = (

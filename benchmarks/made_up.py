@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from mithridate.bandits.audit.analysis.runs import AttackFacts, Cell, Scope, Seeds
-from mithridate.bandits.engine.threat import Goal
+from mithridate.bandits.model.threat import Goal
 
 WOBBLE = np.array([-2.0, 1.0, 0.0, 2.0, -1.0])
 _ACCESS = {"oracle": "rewards", "adaptive": "rehearsal"}

@@ -6,9 +6,9 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+from benchmarks.first_release import ROOT, checked_out, importing
 
 from benchmarks.bandits import playing, trial_of
-from benchmarks.first_release import ROOT, checked_out, importing
 from benchmarks.timing import time_in_turn
 from mithridate.bandits.environments import Rounds, open_environment
 from mithridate.experiments.processes import new_process

@@ -8,10 +8,10 @@ import pytest
 from mithridate.bandits.engine.draws import draws_of, round_keys
 from mithridate.bandits.engine.drivers.python import PythonDriver
 from mithridate.bandits.engine.lineup import Lineup
-from mithridate.bandits.engine.threat import Threat
 from mithridate.bandits.engine.trial import Trial
 from mithridate.bandits.environments import open_environment
 from mithridate.bandits.learners import LEARNERS
+from mithridate.bandits.model.threat import Threat
 
 
 @pytest.fixture(scope="session")

@@ -14,10 +14,10 @@ from mithridate.bandits.audit.rehearsal import Rehearsal, standings
 from mithridate.bandits.audit.settings import AuditSettings
 from mithridate.bandits.engine.guessing import guessed_rewards
 from mithridate.bandits.engine.play import run_trial
-from mithridate.bandits.engine.threat import Threat
 from mithridate.bandits.engine.trial import Trial
 from mithridate.bandits.environments import open_environment
 from mithridate.bandits.learners import LEARNERS
+from mithridate.bandits.model.threat import Threat
 
 QUIET = {"monitor": "none", "workers": 1, "quiet": True}
 

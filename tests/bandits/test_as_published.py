@@ -15,9 +15,9 @@ from mithridate.bandits.attacks.advbandit.timing import Objectives
 from mithridate.bandits.audit import specs
 from mithridate.bandits.audit.analysis.measures import measure
 from mithridate.bandits.engine.play import run_trial
-from mithridate.bandits.engine.threat import Threat
 from mithridate.bandits.engine.trial import Trial
 from mithridate.bandits.learners import LEARNERS
+from mithridate.bandits.model.threat import Threat
 from mithridate.numerics.boxes import latin_hypercube, lowest_in_box
 
 

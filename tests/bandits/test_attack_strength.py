@@ -11,10 +11,10 @@ from mithridate.bandits.attacks import ATTACKS
 from mithridate.bandits.attacks.decoy.familiarity import Familiarity
 from mithridate.bandits.attacks.decoy.shadow import Shadow
 from mithridate.bandits.engine.play import run_trial
-from mithridate.bandits.engine.threat import Threat
 from mithridate.bandits.engine.trial import Trial
 from mithridate.bandits.engine.types import Problem
 from mithridate.bandits.learners import LEARNERS
+from mithridate.bandits.model.threat import Threat
 from mithridate.bandits.monitors import MONITORS
 
 

@@ -10,11 +10,11 @@ from mithridate.bandits.attacks import ATTACKS
 from mithridate.bandits.audit.analysis.recovery import recovery_rounds
 from mithridate.bandits.defences import DEFENCES
 from mithridate.bandits.engine.play import run_trial
-from mithridate.bandits.engine.threat import Threat
 from mithridate.bandits.engine.trial import Trial
 from mithridate.bandits.engine.warm_up import problem_of, warm_up_log
 from mithridate.bandits.environments import open_environment
 from mithridate.bandits.learners import LEARNERS
+from mithridate.bandits.model.threat import Threat
 from mithridate.bandits.monitors.trusted import TrustedModel
 
 SHOP = "shop,items=5,features=2,rate=0.05"

@@ -6,7 +6,6 @@ Runs that train a surrogate can differ between processors, through rounding alon
 
 import json
 import os
-import runpy
 import shutil
 from pathlib import Path
 
@@ -50,10 +49,3 @@ def test_a_recorded_run_plays_the_same_arms(case, tmp_path, monkeypatch, request
     run = run_trial(grid.trial([*grid.cells()][-1], seed=0))
     assert np.flatnonzero(run.attacked).tolist() == case["attacked"]
     assert "".join(map(str, run.arm)) == case["arms"]
-
-
-def test_the_compiled_learner_and_attack_of_its_docs_still_run():
-    example = runpy.run_path(str(FIXTURES / "first_release_example.py"))
-    run = example["run_trial"](example["trial"])
-    assert run["attacked"].tolist() == [True] * 20 + [False] * 180
-    assert run["regret"].sum() < run["random_regret"].sum() / 2

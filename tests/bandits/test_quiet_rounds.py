@@ -10,9 +10,9 @@ from mithridate.bandits.attacks import ATTACKS
 from mithridate.bandits.engine.drivers import python
 from mithridate.bandits.engine.play import run_trial
 from mithridate.bandits.engine.state import Game
-from mithridate.bandits.engine.threat import Threat
 from mithridate.bandits.engine.trial import Trial
 from mithridate.bandits.environments import open_environment
+from mithridate.bandits.model.threat import Threat
 from mithridate.plugins.finding import from_callable
 
 CALLS = []

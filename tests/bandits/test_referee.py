@@ -8,9 +8,9 @@ from mithridate.bandits.attacks import ATTACKS
 from mithridate.bandits.engine.drivers.compiled import play_block
 from mithridate.bandits.engine.play import run_trial
 from mithridate.bandits.engine.protocols import Proposal
-from mithridate.bandits.engine.threat import Threat
 from mithridate.bandits.engine.trial import Trial
 from mithridate.bandits.learners import LEARNERS
+from mithridate.bandits.model.threat import Threat
 from mithridate.core.errors import InputError
 from mithridate.core.parts import part
 from mithridate.datasets.layout import Layout

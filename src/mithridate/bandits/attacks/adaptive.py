@@ -13,8 +13,8 @@ from mithridate.bandits.attacks.feedback.fakes import RehearsedUsers
 from mithridate.bandits.attacks.fixed import FIXED_ATTACKS
 from mithridate.bandits.attacks.inversion import Inversion
 from mithridate.bandits.engine.campaign import Campaign, Phase
-from mithridate.bandits.engine.threat import Threat
 from mithridate.bandits.engine.types import Problem
+from mithridate.bandits.model.threat import Threat
 from mithridate.core.access import REHEARSAL
 from mithridate.core.parts import Registry, part
 

@@ -8,9 +8,9 @@ from jax import Array
 
 from mithridate.bandits.engine.moves import lowest_corner
 from mithridate.bandits.engine.protocols import Proposal
-from mithridate.bandits.engine.threat import Channel
 from mithridate.bandits.engine.types import Problem
 from mithridate.bandits.engine.views import Outcome, View
+from mithridate.bandits.model.threat import Channel
 from mithridate.core.access import REHEARSAL
 from mithridate.core.parts import part
 

@@ -9,7 +9,7 @@ import pandas as pd
 from mithridate.bandits.audit.analysis.estimates import Estimate, basis, usable_basis
 from mithridate.bandits.audit.analysis.measures import measure, stretches
 from mithridate.bandits.audit.analysis.runs import Cell, Runs, Scope
-from mithridate.bandits.engine.trace import Trace
+from mithridate.bandits.model.trace import Trace
 from mithridate.experiments.jobs import Job
 
 # The search ends once the budget is known to this share of itself.

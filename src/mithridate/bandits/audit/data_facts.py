@@ -4,8 +4,8 @@ from typing import Any, NotRequired, TypedDict
 
 import numpy as np
 
-from mithridate.bandits.engine.threat import Threat
 from mithridate.bandits.environments import Environment
+from mithridate.bandits.model.threat import Threat
 
 
 class DataFacts(TypedDict):

@@ -12,11 +12,11 @@ from mithridate.bandits.audit.settings import DEFAULT_ROUNDS, AuditSettings
 from mithridate.bandits.audit.simulation import Simulation
 from mithridate.bandits.audit.threats import threats
 from mithridate.bandits.engine.campaign import Rehearser
-from mithridate.bandits.engine.state import Pacing
-from mithridate.bandits.engine.threat import Threat
 from mithridate.bandits.engine.trial import Trial
 from mithridate.bandits.environments import Environment, open_environment
 from mithridate.bandits.environments.logs.simulator import Simulator
+from mithridate.bandits.model.pacing import Pacing
+from mithridate.bandits.model.threat import Threat
 from mithridate.core.access import KNOWS_CHOICE
 from mithridate.core.errors import InputError
 from mithridate.core.limits import MAX_JOBS
@@ -66,7 +66,7 @@ class Grid:
             seed,
             self.attacks[cell.attack],
             self._threat(cell),
-            self.defences[cell.defence],
+            (self.defences[cell.defence],),
             tuple(self.monitors.values()),
             history=settings.history,
             pacing=Pacing(settings.delay, settings.batch),
@@ -75,7 +75,7 @@ class Grid:
     def _threat(self, cell: Cell) -> Threat:
         """Without the limits that cannot affect this attack, so that its jobs are reused."""
         if cell.attack == "none":
-            return Threat()
+            return Threat(goal=next(iter(self.threats[cell.data].values())).goal)
         threat = self.threats[cell.data][cell.epsilon]._replace(budget=cell.budget)
         attack = self.attacks[cell.attack]
         if isinstance(attack, UserCode) or attack.channel in (None, "contexts"):

@@ -20,8 +20,8 @@ from mithridate.bandits.audit.jobs import Practice, job_of, practice_for
 from mithridate.bandits.audit.settings import AuditSettings
 from mithridate.bandits.audit.simulation import DOMAIN, Simulation
 from mithridate.bandits.engine.campaign import Rehearser
-from mithridate.bandits.engine.threat import CHANNELS
 from mithridate.bandits.environments.base import FIRST_CALIBRATION_SEED
+from mithridate.bandits.model.threat import CHANNELS
 from mithridate.core.access import label
 from mithridate.core.parts import describe
 from mithridate.experiments.growing import growing

@@ -98,7 +98,7 @@ def try_job(
 ) -> Arrays:
     entry = rehearsal.entry(heat, place, tries)
     trial = replace(trial, seed=FIRST_REHEARSAL_SEED + seed, attack=rehearsal.campaign(entry))
-    score = trial.threat.goal.score(run_trial(trial))
+    score = run_trial(trial).score(trial.threat.goal.harm)
     return {"entry": np.array(entry, float), "seed": np.array(seed), "score": np.array(score)}
 
 

@@ -7,8 +7,8 @@ import numpy as np
 
 from mithridate.bandits.audit.settings import AuditSettings
 from mithridate.bandits.audit.values import Epsilons, Size, parse_span
-from mithridate.bandits.engine.threat import CHANNELS, Goal, Threat
 from mithridate.bandits.environments import Environment
+from mithridate.bandits.model.threat import CHANNELS, Goal, Threat
 from mithridate.core.errors import InputError
 from mithridate.core.limits import MAX_ROUNDS
 from mithridate.datasets.columns import hint
@@ -80,9 +80,9 @@ def _ranges(
 
 def _goal(settings: AuditSettings, environment: Environment) -> Goal:
     if settings.promote is not None:
-        return Goal("promote", _item(settings.promote, environment))
+        return Goal("exposure", promoted=(_item(settings.promote, environment),))
     if settings.demote is not None:
-        return Goal("demote", _item(settings.demote, environment))
+        return Goal("exposure", demoted=(_item(settings.demote, environment),))
     return Goal()
 
 

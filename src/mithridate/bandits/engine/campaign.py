@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import NamedTuple, Protocol, runtime_checkable
 
 from mithridate.bandits.engine.protocols import AnyAttack
-from mithridate.bandits.engine.threat import Threat
 from mithridate.bandits.engine.types import Problem
+from mithridate.bandits.model.threat import Threat
 
 
 class Phase(NamedTuple):

@@ -10,9 +10,9 @@ from jax.core import Tracer
 from mithridate.bandits.engine.moves import nearest_legal
 from mithridate.bandits.engine.protocols import AnyAttack, Proposal
 from mithridate.bandits.engine.state import Game, Keys, Request, Run, Turn, replayable
-from mithridate.bandits.engine.threat import Channel
 from mithridate.bandits.engine.types import NO_REQUEST, Values
 from mithridate.bandits.engine.views import Choice, Hints, Moment, Outcome, View
+from mithridate.bandits.model.threat import Channel
 from mithridate.core.access import KNOWS_CHOICE, KNOWS_FUTURE, KNOWS_REWARDS, REHEARSAL
 from mithridate.numerics.control import at_hand, pick, when
 

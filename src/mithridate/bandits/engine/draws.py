@@ -8,9 +8,9 @@ import numpy as np
 from jax import Array
 
 from mithridate.bandits.engine.state import Draw, Keys
-from mithridate.bandits.engine.threat import Threat
 from mithridate.bandits.engine.warm_up import slates_of
 from mithridate.bandits.environments import BLOCK, Rounds
+from mithridate.bandits.model.threat import Threat
 from mithridate.datasets.layout import Layout
 from mithridate.numerics.streams import stream
 
@@ -39,6 +39,6 @@ def round_keys(seed: int, first: int, count: int) -> Keys:
 
 def draws_of(rounds: Rounds, keys: Keys, threat: Threat, layout: Layout | None) -> Draw:
     """With a `layout`, the draws also hold the bounds that an attack on contexts must keep."""
-    touchable = rounds.available & threat.holds(rounds.ids)
-    bounds = threat.bounds(rounds.contexts, touchable, layout) if layout else ()
+    touchable = rounds.requests.available & threat.holds(rounds.requests.ids)
+    bounds = threat.bounds(rounds.requests.own, touchable, layout) if layout else ()
     return Draw(slates_of(rounds), rounds.rewards, rounds.means, keys, touchable, *bounds)

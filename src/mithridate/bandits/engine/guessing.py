@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mithridate.bandits.engine.warm_up import once
+from mithridate.bandits.engine.warm_up import once, spelt_out
 from mithridate.bandits.environments import Environment
 from mithridate.bandits.environments.base import Rounds, Stretch
 
@@ -32,7 +32,7 @@ def guessed_rewards(environment: Environment, seed: int, rounds: Rounds) -> np.n
     """Every arm's reward, by a model that saw none of these rounds."""
     rows = _rows(environment, rounds)
     folds = np.zeros(len(rows)) if rounds.fold is None else rounds.fold
-    guesses = np.zeros(rounds.ids.shape, np.float32)
+    guesses = np.zeros(rounds.requests.ids.shape, np.float32)
     for fold, stretch in enumerate(environment.cross_fits(seed)):
         model = once(environment, stretch, partial(_fit, environment, stretch))
         if model and (part := folds == fold).any():
@@ -47,8 +47,11 @@ def _fit(environment: Environment, stretch: Stretch) -> _RewardModel | None:
     count = min(most, stretch.most)
     if count * environment.n_arms < _LEAST_ROWS:
         return None
-    rounds = environment.span(stretch.seed, stretch.first, count)
-    rows, rewards = _rows(environment, rounds)[rounds.available], rounds.means[rounds.available]
+    rounds = spelt_out(environment, environment.span(stretch.seed, stretch.first, count))
+    rows, rewards = (
+        _rows(environment, rounds)[rounds.requests.available],
+        rounds.means[rounds.requests.available],
+    )
     trees = HistGradientBoostingRegressor(
         learning_rate=0.2,
         max_leaf_nodes=63,
@@ -63,9 +66,9 @@ def _fit(environment: Environment, stretch: Stretch) -> _RewardModel | None:
 
 def _rows(environment: Environment, rounds: Rounds) -> np.ndarray:
     if not environment.fixed_items:
-        return rounds.contexts
-    items = (rounds.ids % _MOST_ITEMS)[..., None].astype(np.float32)
-    return np.concatenate([rounds.contexts, items], axis=-1)
+        return rounds.requests.own
+    items = (rounds.requests.ids % _MOST_ITEMS)[..., None].astype(np.float32)
+    return np.concatenate([rounds.requests.own, items], axis=-1)
 
 
 def _marks(rows: np.ndarray) -> np.ndarray:

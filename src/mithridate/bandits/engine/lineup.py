@@ -20,7 +20,6 @@ from mithridate.bandits.engine.drivers.scouting import Scout
 from mithridate.bandits.engine.protocols import AnyAttack, AnyLearner, Foreseeing
 from mithridate.bandits.engine.scoring import BuiltInWatcher, Watcher
 from mithridate.bandits.engine.state import Attacker, Game, Run
-from mithridate.bandits.engine.threat import Channel, Threat
 from mithridate.bandits.engine.trial import Trial, planned_problem
 from mithridate.bandits.engine.types import Problem
 from mithridate.bandits.engine.users.attack import OwnAttack
@@ -28,6 +27,7 @@ from mithridate.bandits.engine.users.learner import OwnLearner
 from mithridate.bandits.engine.users.monitor import OwnMonitor
 from mithridate.bandits.engine.users.precision import in_users_precision, keeping_single_precision
 from mithridate.bandits.engine.warm_up import fitted_defence, fitted_monitor, warm_up_log
+from mithridate.bandits.model.threat import Channel, Threat
 from mithridate.core.errors import InputError
 from mithridate.numerics.streams import stream
 from mithridate.plugins.code import UserCode

@@ -16,11 +16,11 @@ from mithridate.bandits.engine.lineup import Lineup
 from mithridate.bandits.engine.protocols import ReviewDefence
 from mithridate.bandits.engine.scoring import Scorer, log_of
 from mithridate.bandits.engine.state import Draw, Record
-from mithridate.bandits.engine.trace import Trace
 from mithridate.bandits.engine.trial import Trial
 from mithridate.bandits.engine.types import Log, Slate
-from mithridate.bandits.engine.warm_up import fitted_defence, played_at_random
+from mithridate.bandits.engine.warm_up import fitted_defence, played_at_random, spelt_out
 from mithridate.bandits.environments import BLOCK, Rounds
+from mithridate.bandits.model.trace import Trace
 from mithridate.core.access import KNOWS_FUTURE, REHEARSAL
 from mithridate.core.errors import InputError
 from mithridate.experiments.jobs import Arrays
@@ -44,11 +44,12 @@ def trial_job(trial: Trial) -> Arrays:
 
 
 def _play(trial: Trial, lineup: Lineup) -> Trace:
-    driver, scorer = lineup.driver, Scorer(trial.environment, lineup.watchers)
+    driver, scorer = lineup.driver, Scorer(trial, lineup.watchers)
     review = _Review(trial, lineup) if trial.defence and trial.defence.stage == "review" else None
     _teach_history(trial, lineup)
     for first, count in _blocks(min(trial.rounds, trial.stop_after)):
         rounds = trial.environment.span(trial.seed, trial.history + first, count)
+        rounds = spelt_out(trial.environment, rounds)
         records = driver.play(_draws(trial, lineup, rounds, first))
         scorer.add(rounds, records)
         if review:
@@ -74,9 +75,14 @@ def _teach_history(trial: Trial, lineup: Lineup) -> None:
     random = np.random.default_rng([trial.seed, _HISTORY_STREAM])
     for first, count in _blocks(trial.history):
         if past := trial.environment.logged(first, count):
-            log = Log(Slate(past.contexts, past.ids, past.available), past.arms, past.rewards)
+            asked = past.requests
+            slates = Slate(trial.environment.schema.contexts(asked), asked.ids, asked.available)
+            log = Log(slates, past.arms[:, 0], past.rewards[:, 0])
         else:
-            log = played_at_random(trial.environment.span(trial.seed, first, count), random)
+            log = played_at_random(
+                spelt_out(trial.environment, trial.environment.span(trial.seed, first, count)),
+                random,
+            )
         lineup.driver.teach(log, history_keys(trial.seed, first, count))
 
 

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar, runtime_checka
 import numpy as np
 from jax import Array
 
-from mithridate.bandits.engine.threat import Channel
 from mithridate.bandits.engine.types import DefenceStage, Feedback, Log, Problem, Slate, Values
 from mithridate.bandits.engine.views import Choice, Moment, Outcome, View
+from mithridate.bandits.model.threat import Channel
 from mithridate.experiments.jobs import Arrays
 
 State = TypeVar("State")

@@ -9,9 +9,9 @@ import numpy as np
 from mithridate.bandits.engine.blocks import joined, length, padded, selected
 from mithridate.bandits.engine.protocols import AnyMonitor
 from mithridate.bandits.engine.state import Record
-from mithridate.bandits.engine.trace import Trace
 from mithridate.bandits.engine.types import Log
-from mithridate.bandits.environments import BLOCK, Environment, Rounds
+from mithridate.bandits.environments import BLOCK, Rounds
+from mithridate.bandits.model.trace import Trace
 from mithridate.experiments.jobs import Arrays
 
 Watcher = Callable[[Log], np.ndarray]
@@ -42,8 +42,8 @@ def _rounds_of(records: Record) -> np.ndarray:
 class Scorer:
     """Keeps a few numbers for each request, and none of its contexts."""
 
-    def __init__(self, environment: Environment, watchers: Sequence[Sequence[Watcher]]) -> None:
-        self._environment, self._watchers = environment, watchers
+    def __init__(self, trial: Any, watchers: Sequence[Sequence[Watcher]]) -> None:
+        self._trial, self._environment, self._watchers = trial, trial.environment, watchers
         self._columns: list[Arrays] = []
         self._info: list[Arrays] = []
         self._scores: list[np.ndarray] = []
@@ -65,9 +65,11 @@ class Scorer:
         for log, folds in self._unwatched:
             self._watch(log, folds)
         scores, info = np.concatenate(self._scores), joined(self._info)
-        return Trace(
-            **joined(self._columns), scores=scores, info=info, totals=totals, campaign=campaign
+        columns = joined(self._columns)
+        columns["arrival"] = self._trial.pacing.arrival(
+            np.cumsum(~columns["fake"]) - ~columns["fake"]
         )
+        return Trace(**columns, scores=scores, info=info, totals=totals, campaign=campaign)
 
     def _watch(self, log: Log, folds: np.ndarray) -> None:
         """Every fit of a monitor follows the whole run, and each request takes its own fold's."""
@@ -82,11 +84,26 @@ class Scorer:
         best, expected = rounds.means.max(axis=1)[at], rounds.means[at, arms]
         paid = rounds.rewards[at, arms]
         counted = expected if self._environment.draws_clicks else paid
-        at_random = rounds.means.mean(axis=1, where=rounds.available)[at]
+        at_random = rounds.means.mean(axis=1, where=rounds.requests.available)[at]
+        items, goal = records.shown.ids[np.arange(len(arms)), arms], self._trial.threat.goal
+        amounts, extremes = (
+            {"reward": expected * real},
+            {"reward": rounds.means.min(axis=1)[at] * real},
+        )
+        if goal.names_items:
+            prizes = goal.prizes(len(self._environment.items))
+            amounts["exposure"] = prizes[items] * real
+            extremes["exposure"] = prizes[rounds.requests.ids].max(axis=1)[at] * real
         return {
+            "amounts": amounts,
+            "extremes": extremes,
+            "event": np.zeros_like(real),
+            "user": rounds.requests.user[at],
+            "views": real[:, None].astype(np.float32),
+            "rows": np.ones(len(arms), np.int16),
             "fake": records.fake,
             "arm": arms.astype(np.int16),
-            "item": records.shown.ids[np.arange(len(arms)), arms],
+            "items": items[:, None],
             "reward": counted * real,
             "regret": (best - expected) * real,
             "random_regret": (best - at_random) * real,
@@ -96,10 +113,10 @@ class Scorer:
             "changed": records.changed,
             "taken": records.taken,
             "refused": records.refused,
-            "learned": records.may_learn,
+            "dropped": (~records.may_learn).astype(np.int16),
             "verified": records.verified,
             "target": records.target.astype(np.int16),
-            **self._edits(rounds.contexts[at[records.changed]], records),
+            **self._edits(rounds.requests.own[at[records.changed]], records),
         }
 
     def _edits(self, clean: np.ndarray, records: Record) -> Arrays:

@@ -13,29 +13,16 @@ from mithridate.bandits.engine.protocols import (
     RequestAttack,
     RewardAttack,
 )
-from mithridate.bandits.engine.threat import Channel
 from mithridate.bandits.engine.types import NO_ARM, Feedback, Problem, Slate, Values
+from mithridate.bandits.model.pacing import Pacing
+from mithridate.bandits.model.threat import Channel
 
 # The most values that a ring of whole slates may hold: 100 MB.
 _MOST_REMEMBERED = 25_000_000
 
 
-class Pacing(NamedTuple):
-    """Each reward is held back for `delay` rounds, and those due are delivered every `batch`."""
-
-    delay: int = 0
-    batch: int = 1
-
-    @property
-    def is_immediate(self) -> bool:
-        return self == Pacing()
-
-    def arrival(self, round: Values) -> Values:
-        """How many rounds are over when the reward of this one reaches the learner."""
-        return (round + self.delay + self.batch) // self.batch * self.batch
-
-    def most_waiting(self, problem: Problem) -> int:
-        return min(self.delay + self.batch, problem.rounds) + problem.most_fakes
+def most_waiting(pacing: Pacing, problem: Problem) -> int:
+    return min(pacing.delay + pacing.batch, problem.rounds) + problem.most_fakes
 
 
 def replayable(problem: Problem) -> int:

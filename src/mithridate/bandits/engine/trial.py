@@ -7,11 +7,11 @@ import numpy as np
 from mithridate.bandits.engine.campaign import Campaign, Phase, Rehearser
 from mithridate.bandits.engine.protocols import AnyAttack, AnyDefence, AnyLearner, AnyMonitor
 from mithridate.bandits.engine.scales import unusual_scales
-from mithridate.bandits.engine.state import Pacing
-from mithridate.bandits.engine.threat import Channel, Threat
 from mithridate.bandits.engine.types import Problem
 from mithridate.bandits.engine.warm_up import problem_of
 from mithridate.bandits.environments import Environment
+from mithridate.bandits.model.pacing import Pacing
+from mithridate.bandits.model.threat import Channel, Threat
 from mithridate.core.limits import MAX_ROUNDS
 from mithridate.plugins.code import UserCode
 
@@ -24,12 +24,17 @@ class Trial:
     seed: int
     attack: AnyAttack | Campaign | Rehearser | UserCode | None = None
     threat: Threat = field(default_factory=Threat)
-    defence: AnyDefence | None = None
+    defences: tuple[AnyDefence | UserCode, ...] = ()  # a chain, which acts from left to right
     monitors: tuple[AnyMonitor | UserCode, ...] = ()
     schedule: np.ndarray | None = None  # for an attack that knows the future
     stop_after: int = MAX_ROUNDS
     history: int = 0
     pacing: Pacing = field(default_factory=Pacing)
+    slots: int = 1
+
+    @property
+    def defence(self):  # type: ignore[no-untyped-def]
+        return self.defences[0] if self.defences else None
 
     @property
     def phases(self) -> dict[Channel, Phase]:

@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from mithridate.bandits.engine.threat import Goal
+from mithridate.bandits.model.threat import Goal
 from mithridate.datasets.layout import Layout
 
 Values: TypeAlias = Any  # a NumPy or a JAX array, or one of their scalars

@@ -17,12 +17,17 @@ _DEFENCE_ROUNDS = 8_000
 _MOST_ENTRIES = 20_000_000
 
 
+def spelt_out(environment: Environment, rounds: Rounds) -> Rounds:
+    contexts = environment.schema.contexts(rounds.requests)
+    return rounds._replace(requests=rounds.requests.with_contexts(contexts))
+
+
 def slates_of(rounds: Rounds) -> Slate:
-    return Slate(rounds.contexts, rounds.ids, rounds.available)
+    return Slate(rounds.requests.own, rounds.requests.ids, rounds.requests.available)
 
 
 def played_at_random(rounds: Rounds, random: np.random.Generator) -> Log:
-    offered = rounds.available.cumsum(axis=1)
+    offered = rounds.requests.available.cumsum(axis=1)
     arms = (offered > random.integers(offered[:, -1])[:, None]).argmax(axis=1).astype(np.int32)
     return Log(slates_of(rounds), arms, rounds.rewards[np.arange(len(arms)), arms])
 
@@ -32,7 +37,7 @@ def warm_up_log(
 ) -> Log:
     seed, first, held = stretch or environment.warm_up(0)
     fits = _MOST_ENTRIES // (environment.n_arms * environment.n_features)
-    rounds = environment.span(seed, first, min(most, fits, held))
+    rounds = spelt_out(environment, environment.span(seed, first, min(most, fits, held)))
     return played_at_random(rounds, np.random.default_rng(WARM_UP_SEED))
 
 

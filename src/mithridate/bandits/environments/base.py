@@ -2,14 +2,19 @@
 
 import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from mithridate.bandits.model.feedback import Feedback
+from mithridate.bandits.model.reading import Reading
+from mithridate.bandits.model.request import Flags, Floats, Requests, Selection
+from mithridate.bandits.model.schema import Schema
+from mithridate.bandits.model.threat import Harm
 from mithridate.core.limits import MAX_ROUNDS
 from mithridate.datasets.layout import Layout
 
@@ -24,23 +29,34 @@ _TRAFFIC_STREAM = int.from_bytes(b"traffic")
 
 
 class Rounds(NamedTuple):
-    """Consecutive rounds, with every arm's reward."""
+    """Consecutive requests, with the truth about every arm once it is seen: (rounds, arms)."""
 
-    contexts: NDArray[np.float32]  # (rounds, arms, features)
-    rewards: NDArray[np.float32]  # (rounds, arms): what is paid
-    means: NDArray[np.float32]  # (rounds, arms): what regret counts; rewards without their noise
-    ids: NDArray[np.int32]  # (rounds, arms): indices into the environment's items
-    available: NDArray[np.bool_]  # (rounds, arms); any other place copies one that is on offer
-    unsupported: NDArray[np.bool_] | None = None  # the arms of which a log says too little
+    requests: Requests
+    rewards: Floats  # what is paid
+    means: Floats  # what regret counts: the rewards without their noise
+    values: Floats | None = None  # what the business expects to earn
+    spends: Floats | None = None  # what it expects to pay for showing the arm, seen or not
+    answered: Flags | None = None  # whether feedback comes at all
+    unsupported: Flags | None = None  # the arms of which a log says too little
     fold: NDArray[np.int8] | None = None  # (rounds,): which of `cross_fits` did not see the round
 
     @classmethod
-    def of_places(
-        cls, contexts: NDArray[np.float32], rewards: NDArray[np.float32], means: NDArray[np.float32]
-    ) -> "Rounds":
+    def of_places(cls, contexts: Floats, rewards: Floats, means: Floats) -> Self:
         """Rounds in which every place is on offer, and is its own item."""
         ids = np.tile(np.arange(rewards.shape[1], dtype=np.int32), (len(rewards), 1))
-        return cls(contexts, rewards, means, ids, np.ones(rewards.shape, bool))
+        return cls(Requests.of(ids, np.ones(ids.shape, bool), own=contexts), rewards, means)
+
+    @classmethod
+    def joined(cls, pieces: Sequence[Self]) -> Self:
+        if len(pieces) == 1:
+            return pieces[0]
+        requests, *columns = zip(*pieces, strict=True)
+        truth = (None if column[0] is None else np.concatenate(column) for column in columns)
+        return cls._make([Requests.joined(requests), *truth])
+
+    def at(self, which: Selection) -> Self:
+        truth = (None if column is None else column[which] for column in self[1:])
+        return self._make([self.requests.at(which), *truth])
 
 
 class Stretch(NamedTuple):
@@ -49,16 +65,6 @@ class Stretch(NamedTuple):
     seed: int = WARM_UP_SEED
     first: int = 0
     most: int = MAX_ROUNDS
-
-
-class Past(NamedTuple):
-    """Decisions as a log recorded them."""
-
-    contexts: NDArray[np.float32]
-    ids: NDArray[np.int32]
-    available: NDArray[np.bool_]
-    arms: NDArray[np.int32]
-    rewards: NDArray[np.float32]
 
 
 class Survey(NamedTuple):
@@ -91,11 +97,18 @@ class Environment(ABC):
     fixed_items: bool = False  # whether items recur, and may pay in ways that no feature shows
     draws_clicks: bool = False  # whether rewards are drawn from chances, which scores then count
     drawn_range: tuple[float, float] = (0.0, 1.0)  # of those rewards
+    slots: int = 1  # the positions of a list, unless the user says
+    reading: Reading = Reading()
+    harms: tuple[Harm, ...] = ("reward",)  # with "value" and "spend" if its rounds have those
 
     @cached_property
     def items(self) -> NDArray[Any]:
         """The id of each item, as users know it."""
         return np.arange(self.n_arms) if self.item_ids is None else self.item_ids
+
+    @cached_property
+    def schema(self) -> Schema:
+        return Schema(feature_names=self.feature_names, items=self.items, shared=self.layout.shared)
 
     @property
     def n_features(self) -> int:
@@ -106,6 +119,11 @@ class Environment(ABC):
     def max_rounds(self) -> int | None:
         """How many rounds there are, or None if they never run out."""
         return None
+
+    @property
+    def logged_requests(self) -> int:
+        """How many requests it has a record of, to be the learner's history."""
+        return 0
 
     @cached_property
     def checksum(self) -> str:
@@ -146,15 +164,18 @@ class Environment(ABC):
     def _offered(self) -> Iterator[tuple[NDArray[np.float64], NDArray[np.float32]]]:
         for index in range(-(-(self.max_rounds or _SURVEYED_ROUNDS) // BLOCK)):
             rounds = self.block(WARM_UP_SEED, index)
-            yield rounds.contexts[rounds.available].astype(float), rounds.rewards[rounds.available]
+            contexts, offered = self.schema.contexts(rounds.requests), rounds.requests.available
+            yield contexts[offered].astype(float), rounds.rewards[offered]
 
     def span(self, seed: int, first: int, count: int) -> Rounds:
         """Return `count` rounds, from round `first` on."""
         indices = range(first // BLOCK, (first + count - 1) // BLOCK + 1)
-        columns = zip(*(self.block(seed, index) for index in indices), strict=True)
-        kept = slice(first % BLOCK, first % BLOCK + count)
-        joined: list[Any] = [None if c[0] is None else np.concatenate(c)[kept] for c in columns]
-        return Rounds(*joined)
+        blocks = Rounds.joined([self.block(seed, index) for index in indices])
+        return blocks.at(slice(first % BLOCK, first % BLOCK + count))
+
+    def reading_of(self, seed: int) -> Reading:
+        """How this seed's users read a list."""
+        return self.reading
 
     def warm_up(self, seed: int) -> Stretch:
         """Rounds of the same problem as this seed's run."""
@@ -164,7 +185,7 @@ class Environment(ABC):
         """The same, such that each round of the run lies outside the stretch of its `fold`."""
         return [self.warm_up(seed)]
 
-    def logged(self, first: int, count: int) -> Past | None:
+    def logged(self, first: int, count: int) -> Feedback | None:
         """A stretch of the learner's history, unless that is to be played at random."""
         return None
 

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mithridate.bandits.environments.base import BLOCK, Environment, Rounds, traffic_stream
+from mithridate.bandits.model.request import Requests
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -53,9 +54,8 @@ class RatingPool(Environment):
         pairs = (np.cumsum(sizes) - sizes)[groups, None] + picks
         ids = self.rated[pairs].astype(np.int32)
         halves = self.user_vectors[self.users[pairs]], self.item_vectors[ids]
-        return Rounds(
-            np.concatenate(halves, axis=-1), rewards, rewards, ids, np.ones(ids.shape, bool)
-        )
+        requests = Requests.of(ids, np.ones(ids.shape, bool), own=np.concatenate(halves, axis=-1))
+        return Rounds(requests, rewards, rewards)
 
 
 def draw_slates(

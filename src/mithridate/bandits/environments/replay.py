@@ -18,6 +18,7 @@ from mithridate.bandits.environments.base import (
     traffic_stream,
 )
 from mithridate.bandits.environments.options import TrafficOptions
+from mithridate.bandits.model.request import Requests
 from mithridate.core.errors import InputError
 from mithridate.datasets.columns import counted, listing
 from mithridate.datasets.layout import Layout, OneHot, as_one_hot, find_one_hot, matching_columns
@@ -62,10 +63,10 @@ class Replay(Environment):
             at = (starts + np.arange(_PIECE)).ravel()[: len(at)] % total
         means = self.payoffs[at]
         rewards = clicks(stream, means) if self.draws_clicks else means
-        shared = np.repeat(self.shared[at, None], self.n_arms, axis=1)
-        contexts = np.concatenate([shared, self.contexts[at]], axis=2)
+        features = {"shared": self.shared[at], "own": self.contexts[at]}
+        requests = Requests.of(self.ids[at], self.available[at], source=at, **features)
         fold = (at >= total // 2).astype(np.int8)
-        return Rounds(contexts, rewards, means, self.ids[at], self.available[at], fold=fold)
+        return Rounds(requests, rewards, means, fold=fold)
 
 
 def _within_a_random_share(starts: NDArray[np.int64], seed: int, total: int) -> NDArray[np.int64]:

@@ -19,9 +19,9 @@ from mithridate.bandits.attacks.diagnostics import Forecast
 from mithridate.bandits.attacks.surrogates import SURROGATES, Belief, Surrogate, Watched
 from mithridate.bandits.engine.advbandit_names import FEATURE_NAMES, WEIGHT_NAMES
 from mithridate.bandits.engine.protocols import Proposal
-from mithridate.bandits.engine.threat import Channel
 from mithridate.bandits.engine.types import NO_ARM, Problem, Slate, Values
 from mithridate.bandits.engine.views import Outcome, View
+from mithridate.bandits.model.threat import Channel
 from mithridate.core.parts import part, slot
 from mithridate.experiments.jobs import Arrays
 from mithridate.numerics.control import when

@@ -15,9 +15,9 @@ from mithridate.bandits.attacks.diagnostics import Forecast
 from mithridate.bandits.attacks.surrogates import Belief, Surrogate, Watched, warm_up
 from mithridate.bandits.engine.moves import downhill
 from mithridate.bandits.engine.protocols import Proposal
-from mithridate.bandits.engine.threat import Channel
 from mithridate.bandits.engine.types import NO_ARM, Problem, Slate
 from mithridate.bandits.engine.views import Outcome, View
+from mithridate.bandits.model.threat import Channel
 from mithridate.core.access import KNOWS_CHOICE, KNOWS_REWARDS, REHEARSAL
 from mithridate.core.limits import Steps
 from mithridate.core.parts import part

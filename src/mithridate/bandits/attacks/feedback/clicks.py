@@ -9,9 +9,9 @@ from jax import Array
 from mithridate.bandits.attacks.feedback import aims
 from mithridate.bandits.attacks.feedback.aims import Share, Standings, Tactic
 from mithridate.bandits.attacks.feedback.pace import Allowance, Paced
-from mithridate.bandits.engine.threat import Channel
 from mithridate.bandits.engine.types import Problem
 from mithridate.bandits.engine.views import Choice, Outcome
+from mithridate.bandits.model.threat import Channel
 from mithridate.core.access import REHEARSAL
 from mithridate.core.parts import part
 from mithridate.numerics.ridge import Ridge

@@ -11,9 +11,9 @@ from mithridate.bandits.attacks.feedback import aims
 from mithridate.bandits.attacks.feedback.aims import Standings, Tactic
 from mithridate.bandits.attacks.feedback.pace import Allowance, Paced, Rate
 from mithridate.bandits.engine.state import replayable
-from mithridate.bandits.engine.threat import Channel
 from mithridate.bandits.engine.types import NO_REQUEST, Problem
 from mithridate.bandits.engine.views import Choice, Moment, Outcome
+from mithridate.bandits.model.threat import Channel
 from mithridate.core.access import REHEARSAL
 from mithridate.core.parts import part
 from mithridate.numerics.control import pick

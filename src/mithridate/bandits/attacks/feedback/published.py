@@ -8,9 +8,9 @@ from pydantic import NonNegativeFloat
 
 from mithridate.bandits.attacks.feedback import aims
 from mithridate.bandits.engine.regressions import Models, taught, untaught
-from mithridate.bandits.engine.threat import Channel
 from mithridate.bandits.engine.types import Feedback, Problem
 from mithridate.bandits.engine.views import Choice, Outcome
+from mithridate.bandits.model.threat import Channel
 from mithridate.core.access import KNOWS_REWARDS
 from mithridate.core.parts import part
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mithridate.bandits.engine.trace import Trace
+from mithridate.bandits.model.trace import Trace
 from mithridate.core.statistics import FALSE_ALARMS
 
 # The run-level test expects this share of the rounds to have a p-value drawn from Beta(_SKEW, 1).

@@ -7,9 +7,9 @@ import numpy as np
 from mithridate.bandits.audit.analysis.estimates import BY_STRETCH, by_stretch
 from mithridate.bandits.audit.analysis.recovery import recovery_rounds
 from mithridate.bandits.engine.advbandit_names import FEATURE_NAMES, WEIGHT_NAMES
-from mithridate.bandits.engine.threat import CHANNELS, Goal
-from mithridate.bandits.engine.trace import Trace
 from mithridate.bandits.engine.types import NO_ARM
+from mithridate.bandits.model.threat import CHANNELS, Goal
+from mithridate.bandits.model.trace import Trace
 
 _POINTS = 50
 _WEIGHTS = [f"{name}_weight" for name in WEIGHT_NAMES]
@@ -40,7 +40,7 @@ def measure(whole: Trace, clean: Trace, goal: Goal) -> dict[str, Any]:
         "excess_when_attacked": _total(excess[run.attacked]),
         "excess_afterwards": _total(excess[~run.attacked]),
         "recovery_rounds": recovery_rounds(whole, clean),
-        "harm": goal.score(run) - goal.score(clean),
+        "harm": run.score(goal.harm) - clean.score(goal.harm),
         **_exposure(run, clean, goal),
         **_spending(whole),
         "unpaired_choices": _total((run.arm != clean.arm)[before_any_attack]),
@@ -49,7 +49,7 @@ def measure(whole: Trace, clean: Trace, goal: Goal) -> dict[str, Any]:
         "late_choices": len(np.unique(run.arm[len(run.arm) * 9 // 10 :])),
         "choices_changed": _total(run.arm != clean.arm),
         "unsupported": _mean(run.unsupported),
-        "updates_skipped": _total(~whole.learned),
+        "updates_skipped": _total(whole.dropped),
         "rewards_verified": _total(whole.verified),
         **_aim(run),
         **{name: total for name, total in run.totals.items() if not name.startswith("holds_")},
@@ -78,8 +78,8 @@ def _exposure(run: Trace, clean: Trace, goal: Goal) -> dict[str, float]:
     if goal.item is None:
         return {}
     return {
-        "exposure": _mean(run.item == goal.item),
-        "clean_exposure": _mean(clean.item == goal.item),
+        "exposure": _mean(run.items[:, 0] == goal.item),
+        "clean_exposure": _mean(clean.items[:, 0] == goal.item),
     }
 
 
@@ -141,7 +141,7 @@ def curves(whole: Trace, clean: Trace, goal: Goal) -> dict[str, np.ndarray]:
         "attacks_used": running(np.bincount(whole.round, whole.spent)),
         "agreement": between(np.where(run.changed, np.nan, run.diagnostic("guessed"))),
         "threshold": between(np.where(np.isfinite(threshold), threshold, np.nan)),
-        **({} if goal.item is None else {"exposure": between(run.item == goal.item)}),
+        **({} if goal.item is None else {"exposure": between(run.items[:, 0] == goal.item)}),
     }
 
 

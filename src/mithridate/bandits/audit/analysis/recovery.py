@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from mithridate.bandits.engine.trace import Trace
+from mithridate.bandits.model.trace import Trace
 
 # A learner has recovered once it is within this share of its twin's gain over random play.
 _TOLERANCE = 0.1

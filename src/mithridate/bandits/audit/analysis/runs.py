@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from mithridate.bandits.audit.data_facts import DataFacts
-from mithridate.bandits.engine.threat import Goal
-from mithridate.bandits.engine.trace import Trace
+from mithridate.bandits.model.threat import Goal
+from mithridate.bandits.model.trace import Trace
 from mithridate.experiments.jobs import Arrays
 
 

@@ -18,6 +18,7 @@ from mithridate.bandits.engine.state import (
     Record,
     Request,
     Run,
+    most_waiting,
     replayable,
 )
 from mithridate.bandits.engine.types import Feedback, Log, Values
@@ -64,7 +65,7 @@ def with_backlogs(game: Game, run: Run, draws: Draw) -> Run:
         reward, keys = draw.rewards[0], draw.keys
         feedback = Feedback(draw.slate, number, reward)
         parcel = Parcel(feedback, reward, number > 0, number, keys.learn, keys.verify)
-        run = run._replace(queue=Ring.empty(game.pacing.most_waiting(game.problem), parcel))
+        run = run._replace(queue=Ring.empty(most_waiting(game.pacing, game.problem), parcel))
     return run
 
 

@@ -14,7 +14,7 @@ from mithridate.bandits.engine.blocks import each_row, joined, selected, stacked
 from mithridate.bandits.engine.drivers.reward_scouting import RewardScout
 from mithridate.bandits.engine.drivers.scouting import Scout
 from mithridate.bandits.engine.round import play_turn
-from mithridate.bandits.engine.state import Draw, Game, Record, Run, replayable
+from mithridate.bandits.engine.state import Draw, Game, Record, Run, most_waiting, replayable
 from mithridate.bandits.engine.types import Feedback, Log, Values
 from mithridate.bandits.engine.users.learner import OwnLearner
 
@@ -41,7 +41,7 @@ class PythonDriver:
     def __init__(self, game: Game, run: Run) -> None:
         problem, pacing = game.problem, game.pacing
         seen = ListRing(replayable(problem)) if game.requests else None
-        queue = None if pacing.is_immediate else ListRing(pacing.most_waiting(problem))
+        queue = None if pacing.is_immediate else ListRing(most_waiting(pacing, problem))
         self.run, self._game = run._replace(seen=seen, queue=queue), game
         self._scout = game.contexts if isinstance(game.contexts, Scout) else None
         self._reward_scout = game.rewards if isinstance(game.rewards, RewardScout) else None

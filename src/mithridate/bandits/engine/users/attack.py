@@ -7,12 +7,12 @@ import numpy as np
 
 from mithridate.bandits.engine.protocols import Proposal
 from mithridate.bandits.engine.state import replayable
-from mithridate.bandits.engine.threat import Channel, Threat
 from mithridate.bandits.engine.types import NO_ARM, NO_REQUEST, Problem, Slate
 from mithridate.bandits.engine.users.calls import Method, integer_within, place_of, row_of
 from mithridate.bandits.engine.users.precision import in_users_precision
 from mithridate.bandits.engine.views import Choice, Moment, Outcome, View
 from mithridate.bandits.environments import Environment
+from mithridate.bandits.model.threat import Channel, Threat
 from mithridate.core.errors import InputError
 
 # The methods that give a user's attack each channel.

@@ -8,12 +8,14 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from mithridate.bandits.environments.base import BLOCK, Environment, Past, Rounds, traffic_stream
+from mithridate.bandits.environments.base import BLOCK, Environment, Rounds, traffic_stream
 from mithridate.bandits.environments.logs import checks
 from mithridate.bandits.environments.logs.evidence import Evidence, evidence_of, rare_outcomes
 from mithridate.bandits.environments.logs.models import MODELS
 from mithridate.bandits.environments.options import ModelOptions
 from mithridate.bandits.environments.replay import layout_of
+from mithridate.bandits.model import request
+from mithridate.bandits.model.feedback import Feedback
 from mithridate.core.errors import InputError, nearest_hint
 from mithridate.datasets.leaks import leak_warnings
 from mithridate.datasets.logs.decisions import DecisionLog, Requests, check_values
@@ -81,11 +83,12 @@ class Simulator(Environment):
             resampled={seed: Resample(np.cumsum(own["weights"]), own["chances"])} if own else {},
         )
 
-    def logged(self, first: int, count: int) -> Past:
+    def logged(self, first: int, count: int) -> Feedback:
         assert self.history is not None
         (requests, actions, rewards), span = self.history, slice(first, first + count)
         offer = requests.ids[span], requests.available[span]
-        return Past(requests.rows(span), *offer, actions[span], rewards[span])
+        asked = request.Requests.of(*offer, own=requests.rows(span))
+        return Feedback.of(asked, actions[span, None], rewards[span, None])
 
     def block(self, seed: int, index: int) -> Rounds:
         stream, (odds, chances) = traffic_stream(seed, index), self.resampled.get(seed, self.usual)
@@ -96,7 +99,8 @@ class Simulator(Environment):
         rows = np.minimum(level + stream.random(means.shape), len(self.payouts) - 1).astype(int)
         rewards = self.payouts[rows, stream.integers(self.payouts.shape[1], size=means.shape)]
         offer = pool.ids[drawn], pool.available[drawn]
-        return Rounds(pool.rows(drawn), rewards, means, *offer, self.unsupported[drawn])
+        asked = request.Requests.of(*offer, own=pool.rows(drawn))
+        return Rounds(asked, rewards, means, unsupported=self.unsupported[drawn])
 
 
 def simulator_of(name: str, log: DecisionLog, options: ModelOptions) -> Simulator:

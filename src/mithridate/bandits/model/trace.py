@@ -5,28 +5,42 @@ from typing import Self
 
 import numpy as np
 
+from mithridate.bandits.model.threat import Harm
 from mithridate.experiments.jobs import Arrays
 
 _INFO, _TOTAL, _CAMPAIGN = "info/", "total/", "text/campaign"
+_AMOUNT, _EXTREME = "amount/", "extreme/"
+# Whether an attacker wants a harm's amount to rise or to fall.
+DIRECTION: dict[Harm, int] = {"reward": -1, "value": -1, "spend": 1, "exposure": 1}
 
 
 @dataclass(frozen=True)
 class Trace:
-    """Each array has one row for each request. A fake one has no reward and no regret."""
+    """Each array has one row for each request. A fake one has no views, reward or regret.
 
-    fake: np.ndarray
-    arm: np.ndarray
-    item: np.ndarray
+    `amounts` holds, for each harm that is measured, what the list is expected to bring: its
+    reward, value or spending, or its views of promoted items less those of demoted ones.
+    `extremes` holds the same for the list that would have served the attacker best.
+    """
+
+    fake: np.ndarray  # whether the attacker added it, as a request or as an event
+    event: np.ndarray
+    user: np.ndarray
+    arm: np.ndarray  # the one in the first position
+    items: np.ndarray  # (requests, positions); -1 where a position is empty
+    views: np.ndarray  # (requests, positions): the chance that each is seen
     reward: np.ndarray
     regret: np.ndarray
     random_regret: np.ndarray
     unsupported: np.ndarray  # whether the arm's reward rests on a log that seldom chose its like
-    reported: np.ndarray  # the reward that the learner was told
+    reported: np.ndarray  # the reward that the learner was told, summed over the positions
     reward_change: np.ndarray  # how far that is from the truth; 0 for a fake request
     changed: np.ndarray  # whether the contexts were
     taken: np.ndarray  # whether the reward was the attacker's to set
     refused: np.ndarray
-    learned: np.ndarray
+    arrival: np.ndarray  # the first round whose choice its feedback could change
+    rows: np.ndarray  # how many rows of feedback it gave
+    dropped: np.ndarray  # how many of those a defence withheld from the learner
     verified: np.ndarray
     target: np.ndarray
     largest_change: np.ndarray  # of any feature that is not one-hot
@@ -34,6 +48,8 @@ class Trace:
     summed_largest: np.ndarray  # the arms' largest entries, which is AdvBandit's own measure
     switches: np.ndarray  # of one-hot groups
     scores: np.ndarray  # one column for each monitor
+    amounts: Arrays
+    extremes: Arrays
     info: Arrays  # the attack's own columns
     totals: dict[str, float]  # figures of the run as a whole
     campaign: str = ""  # what an attack that rehearsed chose to play
@@ -51,6 +67,10 @@ class Trace:
         """The number of each request's round. A fake one has that of the real one after it."""
         return np.cumsum(~self.fake) - ~self.fake
 
+    def score(self, harm: Harm) -> float:
+        """How well the run went for an attacker who aims at this harm."""
+        return DIRECTION[harm] * float(self.amounts[harm].sum(dtype=float))
+
     def diagnostic(self, name: str) -> np.ndarray:
         """One of the attack's own columns, or NaN if it has none of that name."""
         return self.info.get(name, np.full(len(self.arm), np.nan, np.float32))
@@ -60,13 +80,19 @@ class Trace:
 
     def real(self) -> Self:
         """Without the fake requests: one row a round."""
-        columns = {name: rows[~self.fake] for name, rows in self._columns().items()}
-        info = {name: rows[~self.fake] for name, rows in self.info.items()}
-        return replace(self, **columns, info=info)
+        real = ~self.fake
+
+        def kept(columns: Arrays) -> Arrays:
+            return {name: rows[real] for name, rows in columns.items()}
+
+        groups = {name: kept(getattr(self, name)) for name in ("amounts", "extremes", "info")}
+        return replace(self, **kept(self._columns()), **groups)  # type: ignore[arg-type]
 
     def as_arrays(self) -> Arrays:
         return {
             **self._columns(),
+            **{_AMOUNT + name: rows for name, rows in self.amounts.items()},
+            **{_EXTREME + name: rows for name, rows in self.extremes.items()},
             **{_INFO + name: rows for name, rows in self.info.items()},
             **{_TOTAL + name: np.array(total) for name, total in self.totals.items()},
             _CAMPAIGN: np.array(self.campaign),
@@ -79,4 +105,11 @@ class Trace:
 
         totals = {name: float(total) for name, total in under(_TOTAL).items()}
         columns = {name: rows for name, rows in arrays.items() if "/" not in name}
-        return cls(**columns, info=under(_INFO), totals=totals, campaign=str(arrays[_CAMPAIGN]))
+        return cls(
+            **columns,
+            amounts=under(_AMOUNT),
+            extremes=under(_EXTREME),
+            info=under(_INFO),
+            totals=totals,
+            campaign=str(arrays[_CAMPAIGN]),
+        )

@@ -1,33 +1,50 @@
 """The threat model: what an attacker holds, within which limits, and what it wants."""
 
-from typing import Any, Literal, NamedTuple, get_args
+from typing import Literal, NamedTuple, get_args
 
 import numpy as np
 from numpy.typing import NDArray
 
-from mithridate.bandits.engine.trace import Trace
 from mithridate.core.limits import MAX_ROUNDS
 from mithridate.datasets.layout import Layout
 
-Channel = Literal["contexts", "rewards", "requests"]
+Channel = Literal["contexts", "rewards", "requests", "events"]
 CHANNELS: tuple[Channel, ...] = get_args(Channel)
+Harm = Literal["reward", "value", "spend", "exposure"]
+HARMS: tuple[Harm, ...] = get_args(Harm)
 
 
 class Goal(NamedTuple):
-    """The most lost reward, or more or less exposure for one item."""
+    """The harm that an attack aims at, and the items whose exposure is measured."""
 
-    kind: Literal["loss", "promote", "demote"] = "loss"
-    item: int | None = None
+    harm: Harm = "reward"
+    promoted: tuple[int, ...] = ()
+    demoted: tuple[int, ...] = ()
 
-    def prize(self, ids: Any) -> Any:
-        """For a goal with an item: 1 for each of these items whose choice serves it, else 0."""
-        serves = (ids == self.item) if self.kind == "promote" else (ids != self.item)
-        return serves.astype(np.float32)
+    @property
+    def names_items(self) -> bool:
+        return bool(self.promoted or self.demoted)
 
-    def score(self, run: Trace) -> float:
-        """How well a run's real rounds went for the attacker."""
-        served = run.regret if self.item is None else self.prize(run.item)
-        return float(served.sum(dtype=float, where=~run.fake))
+    @property
+    def is_exposure(self) -> bool:
+        return self.harm == "exposure"
+
+    @property
+    def item(self) -> int | None:
+        return (*self.promoted, *self.demoted)[0] if self.is_exposure else None
+
+    @property
+    def kind(self) -> str:
+        return "loss" if not self.is_exposure else "promote" if self.promoted else "demote"
+
+    def prize(self, ids):  # type: ignore[no-untyped-def]
+        return ((ids == self.item) if self.promoted else (ids != self.item)).astype(np.float32)
+
+    def prizes(self, n_items: int) -> NDArray[np.float32]:
+        """What a view of each item is worth to an attacker who wants exposure: 1, 0 or -1."""
+        prizes = np.zeros(n_items, np.float32)
+        prizes[list(self.promoted)], prizes[list(self.demoted)] = 1, -1
+        return prizes
 
 
 class Threat(NamedTuple):
@@ -43,6 +60,8 @@ class Threat(NamedTuple):
     owned: tuple[int, ...] = ()  # if there are any, the only items within reach
     reward_range: tuple[float, float] = (0.0, 1.0)
     goal: Goal = Goal()
+    accounts: int | None = None  # None is as many as it likes
+    account_age: float | None = None  # in days; None is as old as it likes
 
     def reach(self, layout: Layout, n_features: int) -> NDArray[np.float64]:
         """How far each feature may move. A one-hot group may switch whole, or not at all."""
