@@ -1,0 +1,65 @@
+"""A rule that needs no accounts: it limits how fast feedback may change what is known of an item."""
+
+from collections.abc import Mapping
+from typing import Annotated
+
+from pydantic import Field, PositiveFloat, PositiveInt
+
+from mithridate.core.parts import part
+from mithridate.rules.base import RowRule
+from mithridate.rules.columns import Batch
+from mithridate.rules.memory import Memory, Table
+
+_NEW = (0, 0.0, 0.0, 0)
+
+
+@part
+class Flood(RowRule):
+    """Drop the rows that would pull an item's reward too far from its own past, too fast.
+
+    An item's surplus is the sum of its admitted rewards less its mean reward, and fades over
+    `window` of its rows. While the surplus is beyond `limit` standard deviations, a row that would
+    add to it is dropped. So lies gain little by coming slowly, and nothing by more accounts.
+    """
+
+    needs = (("item", "reward"),)
+    searched = {"limit": (1.0, 4.0), "window": (200, 5000)}
+
+    limit: PositiveFloat = 2.0
+    window: Annotated[int, Field(ge=2)] = 1000
+    patience: PositiveInt = 1000  # so many rows dropped in one direction are a real change
+    by: tuple[str, ...] = ()  # columns, such as a segment, for each of whose values it keeps count
+
+    def reads(self, columns: Mapping[str, str]) -> dict[str, str] | None:
+        found = RowRule.reads(self, columns)
+        return found and found | {f"by {name}": name for name in self.by}
+
+    def start(self) -> Memory:
+        return {"totals": Table(default=(0, 0.0)), "items": Table(self.memory, _NEW)}
+
+    def admit(self, memory: Memory, batch: Batch) -> list[bool]:
+        keys = batch["item"].tolist()
+        if self.by:
+            keys = list(zip(keys, *(batch[f"by {name}"].tolist() for name in self.by), strict=True))
+        items, (rows, squares), admitted = memory["items"], memory["totals"]["all"], []
+        fading = 1 - 1 / self.window
+        # An honest surplus has the variance of one reward, times the sum of the squared weights.
+        room = self.limit**2 / (1 - fading**2)
+        for key, reward in zip(keys, batch["reward"].tolist(), strict=True):
+            count, mean, surplus, dropped = items[key]
+            error = reward - mean
+            if error * surplus > 0 and surplus * surplus * rows > room * squares:
+                lasting = dropped + 1 >= self.patience
+                items[key] = _NEW if lasting else (count, mean, surplus * fading, dropped + 1)
+                admitted.append(False)
+                continue
+            if count:
+                rows += 1
+                squares += error * error
+                surplus = surplus * fading + error
+                if dropped and abs(surplus) < abs(error):
+                    dropped = 0  # the surplus is about gone, so what pulled on it is over
+            items[key] = count + 1, mean + error / (count + 1), surplus, dropped
+            admitted.append(True)
+        memory["totals"]["all"] = rows, squares
+        return admitted
