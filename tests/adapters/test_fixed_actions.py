@@ -92,3 +92,27 @@ def test_shared_features_have_their_own_line_and_an_id_stays_one_feature():
 def test_what_is_no_distribution_over_the_arms_is_refused(prediction):
     with pytest.raises(InputError, match="not a probability for each"):
         vowpal_wabbit.VowpalWabbit(Scripted(prediction), seed=0).choose(np.eye(2))
+
+
+def test_numbered_decisions_keep_their_probabilities_when_equal_offers_recur():
+    chances = [[0.1, 0.9], [0.2, 0.8], [0.3, 0.7]]
+    learner, offer = vowpal_wabbit.VowpalWabbit(workspace := Scripted(*chances), seed=4), np.eye(2)
+    assert [learner.choose(offer, decision=number) for number in (0, 1, 3)] == [1, 1, 1]
+    for number in (1, 2, 3):  # a defence dropped the first, and an event came third
+        learner.update(offer, 1, 1.0, decision=number)
+    assert [lines[1].split()[0] for lines in workspace.learned] == [
+        f"0:-1:{chance}" for chance in (0.8, 0.5, 0.7)
+    ]
+
+
+def test_lints_on_a_shared_model_draws_its_weights_once_for_all_arms():
+    # No single set of weights prefers the middle of three points on a line.
+    learner, offer = mabwiser.make(0, 3, 1, policy="lints"), np.array([[1.0], [2.0], [3.0]])
+    assert {learner.choose(offer) for _ in range(100)} == {0, 2}
+
+
+@pytest.mark.parametrize("per_item", [False, True])
+def test_river_breaks_ties_at_random(per_item):
+    learner = river.make(0, 3, 3, per_item=per_item)
+    facts = {"ids": IDS} if per_item else {}
+    assert {learner.choose(np.ones((3, 3)), **facts) for _ in range(50)} == {0, 1, 2}

@@ -1,4 +1,4 @@
-"""A rule that needs no accounts: it limits how fast feedback may change what is known of an item."""
+"""A rule that needs no accounts: it limits how fast feedback may change an item's record."""
 
 from collections.abc import Mapping
 from typing import Annotated

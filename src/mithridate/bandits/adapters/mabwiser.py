@@ -28,6 +28,22 @@ class SharedModel:
         self._bandit.partial_fit([_SHARED], [reward], contexts[[arm]])
 
 
+class SharedDraw(SharedModel):
+    """Thompson sampling on that model, with one draw of the weights for all the arms.
+
+    MABWiser draws anew for each row, as it takes each row for another request.
+    """
+
+    def __init__(self, bandit: MAB, seed: int) -> None:
+        super().__init__(bandit)
+        self._random = np.random.default_rng(seed)
+
+    def choose(self, contexts: NDArray[np.float64]) -> int:
+        model = self._bandit._imp.arm_to_model[_SHARED]  # it has no public view of its posterior
+        weights = self._random.multivariate_normal(model.beta, model.alpha**2 * model.A_inv)
+        return int(np.argmax(contexts @ weights))
+
+
 class ItemModels:
     """MABWiser as it runs on fixed actions: each item is one of its arms, with its own model."""
 
@@ -75,5 +91,6 @@ def make(
     bandit = MAB([_SHARED], rule(alpha=alpha, l2_lambda=ridge), seed=int(seed))
     # MABWiser predicts only after a fit. A row of zeros leaves a ridge regression as it is.
     bandit.fit([_SHARED], [0.0], np.zeros((1, n_features)))
-    per_item = len(shared_columns) == n_features if per_item is None else per_item
-    return ItemModels(bandit) if per_item else SharedModel(bandit)
+    if len(shared_columns) == n_features if per_item is None else per_item:
+        return ItemModels(bandit)
+    return SharedDraw(bandit, seed) if policy == "lints" else SharedModel(bandit)

@@ -30,14 +30,29 @@ class FixedActions:
         self._policy.update(ids[arm].item(), _named(contexts[arm]), reward)
 
 
+class Optimism:
+    """The arm with the highest upper bound. Ties are broken at random, as River breaks them."""
+
+    def __init__(self, exploration: float, seed: int) -> None:
+        self._exploration, self._random = exploration, np.random.default_rng(seed)
+
+    def choose(
+        self, models: Sequence[BayesianLinearRegression], contexts: NDArray[np.float64]
+    ) -> int:
+        pairs = zip(models, contexts, strict=True)
+        beliefs = [model.predict_dist_one(_named(row)) for model, row in pairs]
+        bounds = np.array([belief.mu + self._exploration * belief.sigma for belief in beliefs])
+        return int(self._random.choice(np.flatnonzero(bounds == bounds.max())))
+
+
 class SharedModel:
     """The same rule for arms that have features of their own, with one model for them all."""
 
-    def __init__(self, model: BayesianLinearRegression, exploration: float) -> None:
-        self._model, self._exploration = model, exploration
+    def __init__(self, model: BayesianLinearRegression, optimism: Optimism) -> None:
+        self._model, self._optimism = model, optimism
 
     def choose(self, contexts: NDArray[np.float64]) -> int:
-        return _most_hopeful([self._model] * len(contexts), contexts, self._exploration)
+        return self._optimism.choose([self._model] * len(contexts), contexts)
 
     def update(self, contexts: NDArray[np.float64], arm: int, reward: float) -> None:
         self._model.learn_one(_named(contexts[arm]), float(reward))
@@ -47,13 +62,13 @@ class ItemModels:
     """The same rule with a model for each item, which is given that item's own row."""
 
     def __init__(
-        self, new_model: Callable[[], BayesianLinearRegression], exploration: float
+        self, new_model: Callable[[], BayesianLinearRegression], optimism: Optimism
     ) -> None:
         self._models: dict[Any, BayesianLinearRegression] = defaultdict(new_model)
-        self._exploration = exploration
+        self._optimism = optimism
 
     def choose(self, contexts: NDArray[np.float64], ids: NDArray[Any]) -> int:
-        return _most_hopeful([self._models[item] for item in ids], contexts, self._exploration)
+        return self._optimism.choose([self._models[item] for item in ids], contexts)
 
     def update(
         self, contexts: NDArray[np.float64], arm: int, reward: float, ids: NDArray[Any]
@@ -63,14 +78,6 @@ class ItemModels:
 
 def _named(row: NDArray[np.float64]) -> dict[int, float]:
     return dict(enumerate(row.tolist()))
-
-
-def _most_hopeful(
-    models: Sequence[BayesianLinearRegression], contexts: NDArray[np.float64], exploration: float
-) -> int:
-    pairs = zip(models, contexts, strict=True)
-    beliefs = [model.predict_dist_one(_named(row)) for model, row in pairs]
-    return int(np.argmax([belief.mu + exploration * belief.sigma for belief in beliefs]))
 
 
 def make(
@@ -87,8 +94,8 @@ def make(
     one_context = len(shared_columns) == n_features
     new_model = partial(BayesianLinearRegression, alpha=alpha, beta=beta)
     if not (one_context if per_item is None else per_item):
-        return SharedModel(new_model(), exploration)
+        return SharedModel(new_model(), Optimism(exploration, seed))
     # River's class has no setting for the exploration.
     if one_context and exploration == 1:
         return FixedActions(LinUCBDisjoint(alpha=alpha, beta=beta, seed=int(seed)))
-    return ItemModels(new_model, exploration)
+    return ItemModels(new_model, Optimism(exploration, seed))

@@ -40,6 +40,7 @@ class VowpalWabbit:
         contexts: NDArray[np.float64],
         ids: NDArray[Any] | None = None,
         shared_columns: Sequence[int] = (),
+        decision: int | None = None,
     ) -> int:
         shared, arms = self._lines(contexts, ids, shared_columns)
         # VW returns a distribution, in float32, whose sum is too far from 1 for NumPy.
@@ -51,7 +52,7 @@ class VowpalWabbit:
             )
         probabilities = weights / weights.sum()
         arm = int(self._random.choice(len(weights), p=probabilities))
-        self._unrewarded.append((hash((*shared, *arms, arm)), probabilities[arm]))
+        self._unrewarded.append((_key(decision, [*shared, *arms], arm), probabilities[arm]))
         return arm
 
     def update(
@@ -61,14 +62,15 @@ class VowpalWabbit:
         reward: float,
         ids: NDArray[Any] | None = None,
         shared_columns: Sequence[int] = (),
+        decision: int | None = None,
     ) -> None:
         shared, arms = self._lines(contexts, ids, shared_columns)
-        probability = self._probability_of(hash((*shared, *arms, int(arm)))) or 1 / len(arms)
+        probability = self._probability_of(_key(decision, [*shared, *arms], arm)) or 1 / len(arms)
         arms[arm] = f"0:{-float(reward):.9g}:{probability:.9g} {arms[arm]}"
         self._workspace.learn([*shared, *arms])
 
     def _probability_of(self, decision: int) -> float | None:
-        """As it was when the arm was chosen, or None for history, which this object never played.
+        """As it was when the arm was chosen, or None for history and events, which it never chose.
 
         Rewards arrive in order, so those of all earlier decisions have been dropped for good.
         """
@@ -92,6 +94,11 @@ class VowpalWabbit:
             arms = [f"{a} {b}" for a, b in zip(arms, named, strict=True)] if own else named
         shared = [f"shared {_namespace('s', rows[0], shared_columns)}"] if shared_columns else []
         return shared, arms
+
+
+def _key(decision: int | None, lines: Sequence[str], arm: int) -> int:
+    """An audit numbers its decisions, as equal offers recur. Other callers' are told by content."""
+    return hash((*lines, int(arm))) if decision is None else decision
 
 
 def _namespace(name: str, row: Sequence[float], columns: Sequence[int]) -> str:
