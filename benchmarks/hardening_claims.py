@@ -1,0 +1,72 @@
+"""How often `harden` claims an improvement, over made-up scores whose truth is known.
+
+`python -m benchmarks.hardening_claims` takes about two minutes on one core.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from mithridate.bandits.audit.hardening.candidates import Candidate, Family, Setting, Space
+from mithridate.bandits.audit.hardening.claim import Evidence
+from mithridate.bandits.audit.hardening.ranges import Interval
+from mithridate.bandits.audit.hardening.search import Play, Score, Search
+from mithridate.core.statistics import count_interval, figure
+
+SEARCHES, TRIALS, SEEDS, MAX_COST, LOSS, SPREAD = 500, 32, 5, 0.01, 0.06, 0.007
+SPACE = Space(
+    Family(Setting("learner"), {"rate": Interval(0.01, 1)}),
+    [Family(Setting(name), {"limit": Interval(1, 5)}) for name in ("first", "second", "third")],
+)
+Noise = Callable[[np.random.Generator, int], np.ndarray]
+# Each has a mean of 0 and a standard deviation of 1. Real losses have a tail of bad seeds.
+NOISES: dict[str, Noise] = {
+    "normal": lambda random, count: random.normal(size=count),
+    "skewed": lambda random, count: (random.gamma(4, size=count) - 4) / 2,
+}
+
+
+@dataclass
+class MadeUp:
+    """Every attack takes the same. The defence called `first` stops the share `saved` of that."""
+
+    random: np.random.Generator
+    noise: Noise
+    saved: float
+
+    def losses(self, candidate: Candidate, attacked: bool, count: int) -> np.ndarray:
+        if candidate == SPACE.start and not attacked:
+            return np.zeros(count)
+        taken = attacked * LOSS * (1 - self.saved * ("first" in candidate.kind))
+        return taken + SPREAD * self.noise(self.random, count)
+
+    def play(self, plays: Sequence[Play]) -> list[Score]:
+        losses = (self.losses(play.candidate, play.attack is not None, 1)[0] for play in plays)
+        return [Score(loss, loss) for loss in losses]
+
+    def answer(self, candidate: Candidate) -> Candidate:
+        return candidate
+
+
+def claims(arena: MadeUp, attacks: int) -> bool:
+    if (winner := Search(SPACE, arena, TRIALS, MAX_COST).winner()) == SPACE.start:
+        return False
+    before, after = (
+        {str(attack): arena.losses(candidate, True, SEEDS) for attack in range(attacks)}
+        for candidate in (SPACE.start, winner)
+    )
+    return Evidence(before, after, arena.losses(winner, False, SEEDS), "0").supports(MAX_COST)
+
+
+def main() -> None:
+    cases = [(0.0, noise, attacks) for noise in NOISES for attacks in (1, 12)]
+    for saved, noise, attacks in [*cases, (0.5, "normal", 12)]:
+        arena = MadeUp(np.random.default_rng(0), NOISES[noise], saved)
+        count = sum(claims(arena, attacks) for _ in range(SEARCHES))
+        share = figure(count / SEARCHES, count_interval(count, SEARCHES), ".1%")
+        print(f"one defence saves {saved:.0%}, {noise} noise, {attacks} attacks: claims {share}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,138 @@
+"""The search, as pure code over scores: the defender commits first, and the attacker answers.
+
+Candidates race against a pool of campaigns. The attacker rehearses against each leader, and its
+answer joins the pool. Nothing that is measured here is reported as a result, as the luckiest leads.
+"""
+
+import math
+from collections.abc import Hashable, Sequence
+from statistics import fmean
+from typing import NamedTuple, Protocol
+
+from mithridate.bandits.audit.hardening.candidates import Candidate, Space
+
+# After so many seeds, so many candidates go on.
+HEATS = (1, 8), (3, 3), (6, 1)
+# After a first spread of the rest, each wave has this share of the trials, this near to the best.
+_WAVES = (0.25, 0.3), (0.25, 0.15)
+_MOST_ANSWERS = 4
+# Until the last heat, a clean cost this far over the limit counts as much as having no defence.
+_COST_SLACK = 0.03
+# Each defence must be kept running, so it has to save this share of the starting loss.
+_BURDEN = 0.03
+
+
+class Play(NamedTuple):
+    candidate: Candidate
+    attack: Hashable  # None is clean traffic
+    seed: int
+
+
+class Score(NamedTuple):
+    """Shares of what the starting learner gets on the same seed's clean traffic."""
+
+    loss: float  # in the harm that is searched for
+    reward_lost: float
+
+
+class Arena(Protocol):
+    def play(self, plays: Sequence[Play]) -> Sequence[Score | None]:
+        """None stands for a run that failed."""
+
+    def answer(self, candidate: Candidate) -> Hashable:
+        """The best campaign of an attacker who rehearses against it, or None if that failed."""
+
+
+class Standing(NamedTuple):
+    """What is known of a candidate. More campaigns could only raise its worst loss."""
+
+    candidate: Candidate
+    worst_loss: float  # infinite if a run failed
+    clean_cost: float | None
+    seeds: int
+    answered: bool
+
+
+class Search:
+    def __init__(self, space: Space, arena: Arena, trials: int, max_cost: float) -> None:
+        self._space, self._arena, self._trials, self._max_cost = space, arena, trials, max_cost
+        self._field = [space.start]
+        self._answers: dict[Candidate, Hashable] = {}
+        self._scores: dict[Play, Score | None] = {}
+
+    def winner(self) -> Candidate:
+        """The best of those that the attacker has answered, which may be the start."""
+        space = self._space
+        waves = [(int(share * self._trials), reach) for share, reach in _WAVES]
+        self._answer(space.start)
+        self._field += space.spread(self._trials - sum(size for size, _ in waves))
+        for size, reach in waves:
+            self._answer(self._race(self._field)[0])
+            self._field += space.around(self._race(self._field), size, reach)
+        while (leader := self._race(self._field)[0]) not in self._answers:
+            if len(self._answers) > _MOST_ANSWERS:
+                return self._race(list(self._answers))[0]
+            self._answer(leader)
+        return leader
+
+    def standings(self) -> list[Standing]:
+        """Of all that was tried, each over the most seeds on which it met the first campaign."""
+        first, found = self._answers[self._space.start], []
+        for candidate in self._field:
+            seeds = max(n for n, _ in HEATS if Play(candidate, first, n - 1) in self._scores)
+            found.append(self._standing(candidate, seeds))
+        return found
+
+    def _answer(self, candidate: Candidate) -> None:
+        if candidate not in self._answers:
+            self._answers[candidate] = self._arena.answer(candidate)
+
+    @property
+    def _pool(self) -> list[Hashable]:
+        return list(dict.fromkeys([*self._answers.values(), None]))
+
+    def _race(self, field: Sequence[Candidate]) -> list[Candidate]:
+        """All of them, best first. The start is in every heat, as the one to beat."""
+        start, dropped = self._space.start, list[Candidate]()
+        for seeds, places in HEATS:
+            ranked = self._heat(list(dict.fromkeys([start, *field])), seeds, places)
+            field, dropped = ranked[:places], ranked[places:] + dropped
+        return list(dict.fromkeys([*field, *dropped]))
+
+    def _heat(self, field: list[Candidate], seeds: int, places: int) -> list[Candidate]:
+        """Each meets the first campaign and clean traffic; only those in the lead meet the rest."""
+        pool = self._pool
+        self._play(field, [pool[0], None], seeds)
+        while True:
+            field.sort(key=lambda candidate: self._demerit(candidate, seeds))
+            if not self._play(field[:places], pool, seeds):
+                return field
+
+    def _play(self, field: Sequence[Candidate], attacks: Sequence[Hashable], seeds: int) -> bool:
+        """Whether any of these runs was new."""
+        plays = (Play(one, attack, s) for s in range(seeds) for one in field for attack in attacks)
+        if new := [play for play in plays if play not in self._scores]:
+            self._scores.update(zip(new, self._arena.play(new), strict=True))
+        return bool(new)
+
+    def _demerit(self, candidate: Candidate, seeds: int) -> float:
+        standing = self._standing(candidate, seeds)
+        excess = max((standing.clean_cost or 0) - self._max_cost, 0)
+        if math.isinf(standing.worst_loss) or (excess and seeds == HEATS[-1][0]):
+            return math.inf
+        at_stake = abs(self._standing(self._space.start, seeds).worst_loss)
+        surcharge = excess / _COST_SLACK + _BURDEN * len(candidate.defences)
+        return standing.worst_loss + at_stake * surcharge
+
+    def _standing(self, candidate: Candidate, seeds: int) -> Standing:
+        answered, means = candidate in self._answers, dict[Hashable, Score]()
+        failed = answered and self._answers[candidate] is None
+        for attack in self._pool:
+            plays = [Play(candidate, attack, seed) for seed in range(seeds)]
+            scores = [self._scores[play] for play in plays if play in self._scores]
+            if failed or None in scores:
+                return Standing(candidate, math.inf, None, seeds, answered)
+            if len(scores) == seeds:
+                means[attack] = Score(*map(fmean, zip(*scores, strict=True)))
+        worst = max(score.loss for score in means.values())
+        return Standing(candidate, worst, means[None].reward_lost, seeds, answered)
