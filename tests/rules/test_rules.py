@@ -119,7 +119,7 @@ def test_accounts_in_lockstep_count_once_unless_they_stagger():
 
 
 def test_a_slow_flood_is_mostly_undone_and_a_lasting_change_comes_through():
-    rule = taught("flood", traffic(20_000, rate=0.8))
+    rule = taught("flood,limit=2,window=1000", traffic(20_000, rate=0.8))
     mixed = rows_of(range(1200), click=traffic(1200, rate=0.8, seed=1)["click"])
     mixed.loc[::6, "click"] = 0
     kept = mixed["click"][rule.admit(mixed)]

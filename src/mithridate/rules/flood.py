@@ -23,10 +23,10 @@ class Flood(RowRule):
     """
 
     needs = (("item", "reward"),)
-    searched = {"limit": (1.0, 4.0), "window": (200, 5000)}
+    searched = {"limit": (1.5, 4.0), "window": (100, 3000)}
 
-    limit: PositiveFloat = 2.0
-    window: Annotated[int, Field(ge=2)] = 1000
+    limit: PositiveFloat = 3.0
+    window: Annotated[int, Field(ge=2)] = 500
     patience: PositiveInt = 1000  # so many rows dropped in one direction are a real change
     by: tuple[str, ...] = ()  # columns, such as a segment, for each of whose values it keeps count
 
