@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from mithridate.bandits.environments.base import Environment
+from mithridate.bandits.environments.market import MarketOptions, market_environment
 from mithridate.bandits.environments.options import (
     DigitsOptions,
     MovieLensOptions,
@@ -28,6 +29,7 @@ BUILT_IN = {
     "digits": "Find the 8 among handwritten digits. Ships with scikit-learn.",
     "synthetic": "Random contexts with a linear, quadratic or cosine reward.",
     "shop": "An invented shop: one context for the visitor, fixed items and clicks.",
+    "market": "An invented marketplace: ranked lists, users, sellers, prices and a history.",
     "movielens": "Find the film that a user rated poorly. Downloaded once.",
 }
 
@@ -115,6 +117,8 @@ def _open_built_in(source: str, given: dict[str, str], recipe: str | None) -> En
         return digits_environment(name, digits)
     if source == "shop":
         return shop_environment(name, parse_options(ShopOptions(), given, owner))
+    if source == "market":
+        return market_environment(name, parse_options(MarketOptions(), given, owner))
     if source == "movielens":
         movielens = parse_options(MovieLensOptions(), by_recipe(given, recipe), owner)
         from mithridate.bandits.environments.files import open_movielens
