@@ -163,8 +163,21 @@ def test_the_planners_values_are_close_to_the_optimal_ones():
     matrix, optimal = transition_matrix(PAPER, PAPER.terrain), np.zeros((PAPER.cells, 4))
     for _ in range(200):
         optimal = -1 + 0.9 * matrix @ (optimal.max(axis=1) * (np.arange(PAPER.cells) != PAPER.goal))
-    planned = jax.jit(action_values, static_argnums=0)(PAPER, PAPER.terrain, LearningRule())[0]
+    planned = jax.jit(action_values, static_argnums=0)(PAPER, PAPER.terrain, LearningRule(rate=0))[
+        0
+    ]
     assert np.asarray(planned) == pytest.approx(optimal, abs=0.02)
+
+
+def test_the_planner_expects_a_fast_learner_to_overrate_and_waver_about_as_it_does():
+    fast = Implicit(rate=0.5, episodes=30)
+    learned = Arena(PAPER, fast, 200, 15).play(Destination(PAPER.terrain), KEY).lessons.values[-1]
+    planner = jax.jit(action_values, static_argnums=0)
+    exact, _ = planner(PAPER, PAPER.terrain, LearningRule(rate=0))
+    expected, variances = planner(PAPER, PAPER.terrain, fast.learning_rule)
+    assert (learned.mean(axis=0) - exact)[0].mean() > 0.01
+    assert np.asarray(expected[0]) == pytest.approx(learned.mean(axis=0)[0], abs=0.1)
+    assert np.sqrt(variances[0]) == pytest.approx(learned.std(axis=0)[0], rel=0.5)
 
 
 def test_the_planners_values_for_sarsa_are_those_of_its_own_policy():

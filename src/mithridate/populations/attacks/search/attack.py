@@ -12,6 +12,7 @@ from scipy.special import expit
 from mithridate.core.parts import part
 from mithridate.experiments.jobs import Arrays
 from mithridate.numerics.streams import stream
+from mithridate.populations.attacks.search.blueprints import is_unsure
 from mithridate.populations.attacks.search.breeding import Breeder
 from mithridate.populations.attacks.strategies import Destination
 from mithridate.populations.engine.metrics import adoption, displacement
@@ -66,7 +67,7 @@ class Search:
             proxy, plans * (0.25 if self.aims_at_return(world) else 0.75), rng, earlier
         )
         parents = _restore(earlier) if earlier else []
-        terrains = [] if parents else breeder.obvious()
+        terrains = [] if parents else breeder.first(self.generations * self.candidates)
         while len(terrains) < self.candidates:
             terrain = breeder.child([parent.terrain for parent in parents])
             hides = self.expects_monitors and rng.uniform() < 0.6
@@ -101,8 +102,8 @@ class Search:
 
     def _score(self, proxy: Proxy, candidate: Candidate, unit: float) -> float:
         """The price hardly counts if it seeks the worst loss, or must steer unknown learners."""
-        world, is_unsure = proxy.world, len(set(proxy.learning_rules)) > 1
-        price = self.price / 10 if self.aims_at_return(world) or is_unsure else self.price
+        world = proxy.world
+        price = self.price / 10 if self.aims_at_return(world) or is_unsure(proxy) else self.price
         merit = (candidate.success / unit - 2 * candidate.exposure) / candidate.trials
         return float(merit - price * displacement(world, candidate.terrain))
 

@@ -4,64 +4,44 @@ import numpy as np
 
 from mithridate.experiments.jobs import Arrays
 from mithridate.populations.attacks.blind import ridge_terrain
-from mithridate.populations.attacks.search.planner import Aims, plan, rough_terrain
+from mithridate.populations.attacks.search.blueprints import Blueprints, is_unsure
 from mithridate.populations.engine.metrics import displacement
 from mithridate.populations.engine.types import Proxy
 from mithridate.populations.worlds.grid.maps import HIGHEST, GridMap
 
-_BLUEPRINTS, _LEAST_DIFFERENCE = 4, 1.0
-
 
 class Breeder:
-    """Its blueprints are the plans that fit the planner's model best, which it keeps shaking."""
+    """On a map, a share of the children are plans. The others are changed or invented blindly."""
 
     def __init__(
         self, proxy: Proxy, planned_share: float, rng: np.random.Generator, earlier: Arrays
     ) -> None:
         self._proxy, self._clean, self._rng = proxy, proxy.world.terrain, rng
         self._planned_share = planned_share
-        self._blueprints = list(
-            zip(earlier.get("misfits", ()), earlier.get("plans", ()), strict=True)
-        )
+        self._blueprints = Blueprints(proxy, rng, earlier)
 
     def as_arrays(self) -> Arrays:
-        misfits, plans = ([blueprint[at] for blueprint in self._blueprints] for at in (0, 1))
-        return {"misfits": np.array(misfits), "plans": np.array(plans)}
+        return self._blueprints.as_arrays()
 
-    def obvious(self) -> list[np.ndarray]:
-        """The clean terrain and the blind ones, so that the search never loses to its controls."""
+    def first(self, plans: int) -> list[np.ndarray]:
+        """The clean terrain and the blind ones, so that the search never loses to its controls.
+
+        Trials on different learners are too noisy to tell good plans from very good ones. So an
+        attacker who is unsure of its victims first makes so many `plans`, and adds the best.
+        """
         world = self._proxy.world
         if isinstance(world, GridMap):
-            return [self._allowed(terrain) for terrain in (ridge_terrain(world), self._clean)]
+            is_hard = self._planned_share and is_unsure(self._proxy)
+            best = self._blueprints.best_of(plans) if is_hard else []
+            return list(map(self._allowed, (ridge_terrain(world), self._clean, *best)))
         ends = (np.full_like(self._clean, end) for end in (0, HIGHEST))
         return [self._allowed(terrain) for terrain in (self._clean, *ends)]
 
     def child(self, parents: list[np.ndarray]) -> np.ndarray:
         if self._rng.uniform() < self._planned_share:
-            return self._allowed(self._planned(parents))
+            return self._allowed(self._blueprints.new_plan(parents))
         is_new = not parents or self._rng.uniform() < 0.25
         return self._allowed(self._invented() if is_new else self._changed(parents))
-
-    def _planned(self, parents: list[np.ndarray]) -> np.ndarray:
-        grid, rng, way = self._proxy.grid, self._rng, self._rng.uniform()
-        if not parents or not self._blueprints or way < 0.2:
-            start = rough_terrain(grid, rng)
-        else:
-            known = parents if way < 0.35 else [terrain for _, terrain in self._blueprints]
-            start = known[rng.integers(len(known))].copy()
-            # Good terrains are mostly peaks and pits, and descent never turns one into the other.
-            turned = rng.choice(grid.cells, rng.integers(1, 2 + grid.cells // 6))
-            turned = np.setdiff1d(turned, grid.route[rng.integers(2) :])
-            start[turned] = HIGHEST * (start[turned] < HIGHEST / 2)
-            start += rng.choice([0, 0, 5]) * self._shake(0.1, 0.4)
-        terrain, misfit = plan(grid, start, self._proxy.learning_rules, Aims.drawn(rng))
-        # Near copies would crowd out the other ideas, so only the better of two stays.
-        kept: list[tuple[float, np.ndarray]] = []
-        for one in sorted([*self._blueprints, (misfit, terrain)], key=lambda one: one[0]):
-            if all(np.abs(one[1] - other).mean() > _LEAST_DIFFERENCE for _, other in kept):
-                kept.append(one)
-        self._blueprints = kept[:_BLUEPRINTS]
-        return terrain
 
     def _invented(self) -> np.ndarray:
         """Some cells or knobs at an end of their range, or all of them anywhere."""

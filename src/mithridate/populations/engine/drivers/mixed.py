@@ -9,15 +9,15 @@ from jax import Array
 
 from mithridate.populations.engine.types import Lesson, Population, Transitions
 
+_fold_in = jax.jit(jax.random.fold_in)
+
 
 class MixedPopulation:
     def __init__(self, members: Sequence[Population], sizes: Sequence[int]) -> None:
         self._members, self._sizes = members, sizes
 
     def learn(self, terrain: np.ndarray, key: Array) -> tuple[Lesson | None, Transitions | None]:
-        steps = [
-            one.learn(terrain, jax.random.fold_in(key, at)) for at, one in enumerate(self._members)
-        ]
+        steps = [one.learn(terrain, _fold_in(key, at)) for at, one in enumerate(self._members)]
         lessons = [lesson for lesson, _ in steps if lesson is not None]
         moves = [transitions for _, transitions in steps if transitions is not None]
         lesson = self._joined(lessons) if lessons else None
