@@ -3,10 +3,12 @@
 from typing import TYPE_CHECKING, Any
 
 from mithridate.core.errors import InputError
+from mithridate.core.version import VERSION
 
 if TYPE_CHECKING:
     from mithridate.public import Result, audit, compare, load, population, run
 
+__version__ = VERSION
 __all__ = ["InputError", "Result", "audit", "compare", "load", "population", "run"]
 
 

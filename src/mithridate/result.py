@@ -1,43 +1,50 @@
 """Running a study, and the result that every command returns."""
 
 import sys
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from functools import cached_property
 from html import escape
 from os import PathLike
 from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import pandas as pd
 
-from mithridate.core.errors import printable
+from mithridate.core.errors import InputError, printable
+from mithridate.core.files import DefaultFolder, write_atomically
+from mithridate.core.masking import Secrets, hidden, hiding
+from mithridate.core.temporary import temporary_folder
+from mithridate.experiments import folder as stored
+from mithridate.experiments.config import read_toml
 from mithridate.experiments.executors import open_workers
-from mithridate.experiments.folder import (
-    REPORT,
-    check_ours,
-    placed,
-    read_folder,
-    seal,
-    write_folder,
-)
+from mithridate.experiments.identity import versions
 from mithridate.experiments.jobs import Contents, Findings, Study
-from mithridate.experiments.runner import run_jobs
-from mithridate.experiments.store import JobStore, claim, write_atomically
+from mithridate.experiments.receipt import Receipt
+from mithridate.experiments.recipe import Recipe
+from mithridate.experiments.runner import Failure, run_jobs
+from mithridate.experiments.settings import Settings
+from mithridate.experiments.store import JobStore, claim
 from mithridate.report import build_page
 from mithridate.report.html import render_html
+from mithridate.report.page import Page
 from mithridate.report.terminal import render_text
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 Folder = str | PathLike[str]
+S = TypeVar("S", bound=Settings)
 
 
 class Result:
     """The outcome of an experiment. Prints as a table and shows its report in a notebook."""
 
-    def __init__(self, findings: Findings) -> None:
-        self._findings = findings
+    def __init__(
+        self, findings: Findings, recipe: Recipe | None = None, failures: Sequence[Failure] = ()
+    ) -> None:
+        self._findings, self._recipe = findings, recipe
+        self._tracebacks = {failure.job: failure.error for failure in failures}
 
     @property
     def summary(self) -> dict[str, Any]:
@@ -56,24 +63,39 @@ class Result:
 
     def plot(self) -> "Figure":
         """The first chart of the report."""
-        charts = build_page(self.summary, self.tables).charts
+        charts = self._page.charts
         if not charts:
             raise ValueError("there is nothing to plot: no attacked run finished")
         return charts[0].draw()
 
     def save(self, folder: Folder) -> Path:
-        """Write the tables, summary.json and report.html; return the report's path."""
-        check_ours(Path(folder), Contents(self.summary["domain"], self.tables))
+        """Write a result folder, and return the path of its report."""
+        stored.check_ours(Path(folder), Contents(self.summary["domain"], self.tables))
         with claim(Path(folder)):
-            _written(self._findings, Path(folder))
-        return Path(folder, REPORT)
+            self._placed(Path(folder))._write(Path(folder))
+        return Path(folder, stored.REPORT)
+
+    @cached_property
+    def _page(self) -> Page:
+        return build_page(self.summary, self.tables)
+
+    def _placed(self, folder: Path) -> "Result":
+        placed = Result(stored.placed(self._findings, folder), self._recipe)
+        placed._tracebacks = self._tracebacks
+        return placed
+
+    def _write(self, folder: Path) -> list[str]:
+        documents = {stored.REPORT: render_html(self._page)}
+        if self._recipe:
+            documents[stored.EXPERIMENT] = self._recipe.as_toml(folder)
+        return stored.write_folder(self._findings, documents, folder)
 
     def __repr__(self) -> str:
         return "\n".join([table_text(self), *remarks(self)])
 
     def _repr_html_(self) -> str:
         # A frame keeps the report's styles out of the notebook.
-        page = escape(_report(self._findings))
+        page = escape(render_html(self._page))
         return f'<iframe sandbox srcdoc="{page}" style="width:100%;height:40em;border:0"></iframe>'
 
 
@@ -86,34 +108,72 @@ def load(folder: Folder) -> Result:
     Example:
         print(mithridate.load("results/audit").frame)
     """
-    return Result(read_folder(Path(folder)))
+    folder, recipe = Path(folder), None
+    findings = stored.read_folder(folder)
+    if stored.EXPERIMENT in stored.signed(folder):
+        with suppress(InputError):
+            recipe = Recipe(read_toml(folder / stored.EXPERIMENT), folder.resolve())
+    return Result(findings, recipe)
 
 
 def table_text(result: Result) -> str:
-    return render_text(build_page(result.summary, result.tables))
+    return render_text(result._page)
 
 
 def remarks(result: Result) -> list[str]:
     """The failures and warnings, without which the table may mislead."""
-    failures = [f"\nFailed: {one['job']}\n{one['error']}" for one in result.summary["failures"]]
+    failures = [
+        f"\nFailed: {one['job']}\n{result._tracebacks.get(one['job'], one['error'])}"
+        for one in result.summary["failures"]
+    ]
     warnings = [f"Warning: {warning}" for warning in result.summary["warnings"]]
     return list(map(printable, failures + warnings))
 
 
-def _report(findings: Findings) -> str:
-    return render_html(build_page(findings.summary, findings.tables))
-
-
 def rebuild_report(folder: Path) -> Result:
-    findings = read_folder(folder)
-    write_atomically(folder / REPORT, _report(findings).encode())
-    return Result(findings)
+    result = load(folder)
+    try:
+        report = render_html(result._page)
+    except (LookupError, TypeError, AttributeError) as error:
+        raise InputError(f"{folder} holds damaged results: {error!r}") from error
+    write_atomically(folder / stored.REPORT, report.encode())
+    return result
 
 
-def _written(findings: Findings, folder: Path) -> Findings:
-    findings = placed(findings, folder)
-    write_folder(findings, _report(findings), folder)
-    return findings
+def run_experiment(
+    kind: type[S],
+    given: Mapping[str, Any],
+    plan: Callable[[S], Study],
+    *,
+    out: Folder | None = None,
+    quiet: bool = False,
+    **how: Any,
+) -> Result:
+    """From settings as the user gave them to their result. `how` is for `run_study`."""
+    given = {key: value for key, value in given.items() if value is not None}
+    with masking(given):
+        settings = kind.parse(given)
+        receipt = None if out is None else Receipt(kind.__name__, given, Path(out))
+        if out is not None and receipt and (jobs := receipt.jobs_done()):
+            _say([f"{jobs} of {jobs} jobs are already done"], quiet)
+            return load(out)
+        with receipt.reading.watching() if receipt else nullcontext():
+            study = plan(settings)
+        recipe = Recipe.of({"domain": study.contents.domain, **given})
+        recipe = recipe._replace(settings=hidden().in_specs(recipe.settings))
+        return run_study(study, out=out, quiet=quiet, recipe=recipe, receipt=receipt, **how)
+
+
+@contextmanager
+def masking(settings: Any) -> Iterator[None]:
+    """Keep the secrets in some settings out of what is shown, stored and raised."""
+    with hiding(secrets := Secrets(settings)):
+        try:
+            yield
+        except InputError as error:
+            if secrets:
+                raise InputError(secrets.in_message(str(error))) from None
+            raise
 
 
 def run_study(
@@ -124,20 +184,39 @@ def run_study(
     cluster: str | None = None,
     job_timeout: float | None = None,
     quiet: bool = False,
+    recipe: Recipe | None = None,
+    receipt: Receipt | None = None,
 ) -> Result:
     """Run a study's jobs, resuming from `out` and saving there if it is given."""
-    jobs = study.jobs
+    watching = receipt.reading.watching if receipt else nullcontext
+    with watching():
+        jobs = study.jobs
     with ExitStack() as stack:
         largest = max(job.memory for job in jobs)
         pool = stack.enter_context(open_workers(workers, cluster, job_timeout, largest))
-        folder = Path(stack.enter_context(TemporaryDirectory()) if out is None else out)
-        check_ours(folder, study.contents)
+        folder = stack.enter_context(temporary_folder()) if out is None else Path(out)
+        stored.check_ours(folder, study.contents)
         stack.enter_context(claim(folder))
-        for note in () if quiet else study.notes:
-            print(printable(note), file=sys.stderr)
+        _say(study.notes, quiet)
         store = JobStore(folder / "jobs")
-        failures = run_jobs(jobs, store, pool, quiet)
-        while not failures and (more := study.more_jobs(store)):
-            failures = run_jobs(more, store, pool, quiet)
-        findings = seal(study.summarise(store), failures=[f._asdict() for f in failures])
-        return Result(findings if out is None else _written(findings, folder))
+        with watching():
+            failures = run_jobs(jobs, store, pool, quiet)
+            while not failures and (more := study.more_jobs(store)):
+                failures = run_jobs(more, store, pool, quiet)
+            findings = stored.masked(study.summarise(store), hidden())
+        more_keys = {"failures": [failure.stored for failure in failures], "versions": versions()}
+        result = Result(stored.seal(findings, **more_keys), recipe, failures)
+        if out is None:
+            return result
+        result = result._placed(folder)
+        if isinstance(out, DefaultFolder) and (kept := stored.set_aside(folder, result._findings)):
+            _say([f"The earlier result in {folder} is now in {kept}"], quiet)
+        written = result._write(folder)
+        if receipt and not failures:
+            receipt.issue(store, written)
+        return result
+
+
+def _say(lines: Sequence[str], quiet: bool) -> None:
+    for line in () if quiet else lines:
+        print(printable(line), file=sys.stderr)

@@ -3,30 +3,41 @@
 import os
 import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from mithridate.bandits.audit.api import plan_audit
 from mithridate.bandits.audit.settings import AuditSettings
 from mithridate.bandits.environments import BUILT_IN
-from mithridate.core.errors import InputError, nearest_hint
+from mithridate.core.errors import InputError, nearest_hint, printable
+from mithridate.core.masking import hidden, texts_in
 from mithridate.core.names import known
 from mithridate.experiments.config import dotted, read_toml
 from mithridate.experiments.jobs import Study
+from mithridate.experiments.paths import PLAYER_KEYS, moved
+from mithridate.experiments.recipe import refuse_gaps
+from mithridate.experiments.runner import distinct
 from mithridate.experiments.settings import Settings, as_list
-from mithridate.plugins.finding import names_code
+from mithridate.plugins.finding import names_code, running_no_code
 from mithridate.plugins.names import mixed_pieces, split_name
 from mithridate.populations.study.api import plan_population
 from mithridate.populations.study.settings import PopulationSettings
-from mithridate.result import Folder, Result, run_study
+from mithridate.result import Folder, Result, masking, run_experiment
 
 PRESETS = Path(__file__).parent / "presets"
-
-_SETTINGS: dict[str, type[Settings]] = {"bandits": AuditSettings, "populations": PopulationSettings}
-_CODE_KEYS = ("learner", "attack", "monitor", "collective", "practice", "world")
 _MODEL = re.compile(r",\s*model\s*=\s*([^,]*:[^,]*)")  # a log's own reward model
-_PATH_KEYS = ("data", "map", *_CODE_KEYS)
+
+
+class _Domain(NamedTuple):
+    settings: type[Settings]
+    plan: Callable[[Any], Study]
+
+
+_DOMAINS = {
+    "bandits": _Domain(AuditSettings, plan_audit),
+    "populations": _Domain(PopulationSettings, plan_population),
+}
 
 
 def run(
@@ -57,45 +68,75 @@ def run(
     Example:
         result = mithridate.run("advbandit-fig2", quick=True, learner="linucb")
     """
-    study = plan_experiment(experiment, {**settings, "seeds": seeds}, quick, quiet=quiet)
-    return run_study(
-        study, out=out, workers=workers, cluster=cluster, job_timeout=job_timeout, quiet=quiet
-    )
+    how = {"workers": workers, "cluster": cluster, "job_timeout": job_timeout, "out": out}
+    return run_file(experiment, {**settings, "seeds": seeds}, quick, quiet, **how)
 
 
-def plan_experiment(
-    experiment: Folder, settings: Mapping[str, Any], quick: bool, *, quiet: bool = False
-) -> Study:
-    """Plan a file's jobs. `settings` win over its `[quick]` table, which wins over its top."""
+def run_file(
+    experiment: Folder, settings: Mapping[str, Any], quick: bool, quiet: bool, **how: Any
+) -> Result:
     path = _locate(os.fspath(experiment))
+    own, changes = _read(path, settings, quick, quiet)
+    domain, given = _settings(path, own, changes)
+    if not quiet and (code := _code_named(own)):
+        print(printable(f"{path.name} runs the Python code it names: {code}"), file=sys.stderr)
+    return run_experiment(domain.settings, given, domain.plan, quiet=quiet, **how)
+
+
+def plan_experiment(experiment: Folder, settings: Mapping[str, Any], quick: bool) -> Study:
+    path = _locate(os.fspath(experiment))
+    domain, given = _settings(path, *_read(path, settings, quick, quiet=True))
+    return domain.plan(domain.settings.parse(given))
+
+
+def list_jobs(experiment: Folder, settings: Mapping[str, Any], quick: bool) -> list[str]:
+    """A dry run: the labels of the jobs that would start. It runs none of the user's code."""
+    path = _locate(os.fspath(experiment))
+    own, changes = _read(path, settings, quick, quiet=False)
+    if code := _code_named(own):
+        print(printable(f"{path.name} would run the Python code it names: {code}"), file=sys.stderr)
+    with masking([own, changes]), running_no_code():
+        jobs = distinct(plan_experiment(experiment, settings, quick).jobs)
+        return [hidden().in_specs(job.label) for job in jobs]
+
+
+def _read(
+    path: Path, settings: Mapping[str, Any], quick: bool, quiet: bool
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The file's settings that count, and the changes, which win over its `[quick]` table."""
     values = read_toml(path)
     lighter = values.pop("quick", {})
     if not isinstance(lighter, dict):
         raise InputError(f"{path}: quick must be a [quick] table of lighter settings")
-    changes = {key: value for key, value in settings.items() if value is not None}
-    values |= lighter if quick else {}
-    values = {key: value for key, value in values.items() if key not in changes}
-
-    # Traffic in memory and named learners are mappings too, and no tables of settings.
-    in_memory = {key: changes.pop(key) for key in ("data", "learner") if key in changes}
-    code = [name for key in _CODE_KEYS for name in _names(values.get(key)) if names_code(name)]
-    code = [name for name in code if not name.startswith("gym:") or name.count(":") > 1]
-    code += [name for spec in as_list(values.get("data", [])) for name in _MODEL.findall(str(spec))]
-    for key in values.keys() & _PATH_KEYS:
-        values[key] = _beside(path.parent, key, values[key])
-    parsed = _parse(_with_tables_gathered(values | changes) | in_memory)
     if quick and not lighter and not quiet:
-        print(f"{path.name} has no [quick] table, so it runs in full.", file=sys.stderr)
-    if code and not quiet:
-        print(f"{path.name} runs the Python code it names: {', '.join(code)}", file=sys.stderr)
-    return _plan(parsed)
+        print(printable(f"{path.name} has no [quick] table, so it runs in full."), file=sys.stderr)
+    values |= lighter if quick else {}
+    changes = {key: value for key, value in settings.items() if value is not None}
+    return {key: value for key, value in values.items() if key not in changes}, changes
 
 
-def _plan(settings: Settings) -> Study:
-    if isinstance(settings, AuditSettings):
-        return plan_audit(settings)
-    assert isinstance(settings, PopulationSettings)
-    return plan_population(settings)
+def _settings(
+    path: Path, own: Mapping[str, Any], changes: Mapping[str, Any]
+) -> tuple[_Domain, dict[str, Any]]:
+    refuse_gaps(own, path)
+    values = _with_tables_gathered({**moved(own, path.parent, Path()), **changes})
+    name = str(values.pop("domain", "bandits"))
+    if name not in _DOMAINS:
+        raise InputError(f"unknown domain {name!r}; {nearest_hint(name, _DOMAINS)}")
+    for key in sorted(values.keys() - _DOMAINS[name].settings.model_fields.keys()):
+        for other, domain in _DOMAINS.items():
+            if key in domain.settings.model_fields:
+                raise InputError(f'the setting {key!r} needs domain = "{other}"')
+    return _DOMAINS[name], values
+
+
+def _code_named(settings: Mapping[str, Any]) -> str:
+    specs = [split_name(text).spec for key in PLAYER_KEYS for text in texts_in(settings.get(key))]
+    names = [piece.partition(",")[0].strip() for spec in specs for piece in mixed_pieces(spec)]
+    # Gymnasium imports the module of `gym:module:ID`.
+    code = [n for n in names if names_code(n) and (not n.startswith("gym:") or n.count(":") > 1)]
+    models = [name for spec in texts_in(settings.get("data")) for name in _MODEL.findall(spec)]
+    return ", ".join([*code, *models])
 
 
 def catalogue() -> dict[str, dict[str, str]]:
@@ -120,9 +161,10 @@ def _locate(experiment: str) -> Path:
 
 def _with_tables_gathered(values: dict[str, Any]) -> dict[str, Any]:
     """Join `[parts]`, however it is nested, with each `parts.KEY`. The same for `[epsilon]`."""
-    gathered: dict[str, Any] = {}
+    tables = {key: value for key, value in values.items() if key.startswith(("parts", "epsilon"))}
+    gathered = {key: value for key, value in values.items() if key not in tables}
     by_column = {}
-    for key, value in dotted(values).items():
+    for key, value in dotted(tables).items():
         table, _, inner = key.partition(".")
         if table == "parts" and inner:
             gathered.setdefault("parts", {})[inner] = value
@@ -133,44 +175,3 @@ def _with_tables_gathered(values: dict[str, Any]) -> dict[str, Any]:
     if by_column:
         gathered["epsilon"] = [*as_list(gathered.get("epsilon", [])), by_column]
     return gathered
-
-
-def _parse(values: dict[str, Any]) -> Settings:
-    domain = str(values.pop("domain", "bandits"))
-    if domain not in _SETTINGS:
-        raise InputError(f"unknown domain {domain!r}; {nearest_hint(domain, _SETTINGS)}")
-    for key in sorted(values.keys() - _SETTINGS[domain].model_fields.keys()):
-        for other, settings in _SETTINGS.items():
-            if key in settings.model_fields:
-                raise InputError(f'the setting {key!r} needs domain = "{other}"')
-    return _SETTINGS[domain].parse(values)
-
-
-def _names(value: Any) -> list[str]:
-    """The SPECs of a setting, without their options."""
-    items = value if isinstance(value, list) else [value]
-    specs = [split_name(item).spec for item in items if isinstance(item, str)]
-    pieces = [piece for spec in specs for piece in mixed_pieces(spec)]
-    return [piece.partition(",")[0].strip() for piece in pieces]
-
-
-def _beside(folder: Path, key: str, value: Any) -> Any:
-    """Make the relative paths in a setting start from the experiment file's folder."""
-    if isinstance(value, list):
-        return [_beside(folder, key, item) for item in value]
-    if not isinstance(value, str) or folder == Path():
-        return value
-    if key in ("learner", "collective", "practice") and (named := split_name(value)).name:
-        return f"{named.name}={_beside(folder, key, named.spec)}"
-    if key in ("collective", "practice") and len(pieces := mixed_pieces(value)) > 1:
-        return "+".join(_beside(folder, key, piece) for piece in pieces)
-    source = value.partition(",")[0].strip()
-    if key == "data":
-        is_path = source not in BUILT_IN and "://" not in source
-    elif names_code(source):
-        is_path = ".py:" in source
-    else:
-        is_path = bool(Path(source).suffix) or Path(source).name != source
-    if not is_path or source.startswith("~") or Path(source).is_absolute():
-        return value
-    return f"{folder}{os.sep}{value.strip()}"

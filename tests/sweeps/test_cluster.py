@@ -92,14 +92,14 @@ def test_a_hung_job_never_blocks_the_cluster(sweep, scheduled):
     jobs = [Job("hangs", "bandits", {"n": 0}, hang), Job("ends", "bandits", {"n": 1}, dict)]
     with open_workers(None, address, timeout=8) as workers:
         failures = run_jobs(jobs, JobStore(sweep.folder / "jobs"), workers, quiet=True)
-    assert failures == [("hangs", "it ran past --job-timeout 8")]
+    assert [failure[:2] for failure in failures] == [("hangs", "it ran past --job-timeout 8")]
 
 
 def test_a_worker_is_sent_large_data_once_and_runs_an_edited_module_anew(
     sweep, scheduled, monkeypatch
 ):
     _, address = scheduled
-    sweep.spawn(f"dask worker {address} {LOOPBACK} --nthreads 1 --no-nanny")
+    worker = sweep.spawn(f"dask worker {address} {LOOPBACK} --nthreads 1 --no-nanny")
     monkeypatch.syspath_prepend(sweep.folder)
     monkeypatch.setattr(on_dask, "_PIECE_BYTES", 500_000)
     calls, run = [], on_dask.Client.run
@@ -112,9 +112,31 @@ def test_a_worker_is_sent_large_data_once_and_runs_an_edited_module_anew(
         found = mithridate.audit(traffic, learner="one_arm:One", cluster=address, **settings)
         assert found.frame["reward"][0] == 100 * (arm + 1)
         assert calls.count(on_dask._write) == 3 * (arm + 1)
-    del sys.modules["one_arm"]
+        assert not psutil.Process(worker.pid).children()
+    assert "one_arm" not in sys.modules
 
 
 def test_a_worker_with_other_code_refuses_the_job():
     call = Call.of(Job("any", "bandits", {}, dict))
-    assert "another version" in on_dask._on_worker(call, "other", "shelf", None)
+    assert "another version" in on_dask._on_worker(call, "other", "shelf", None).cause
+
+
+def test_another_worker_takes_the_job_of_one_that_leaves_as_it_is_sent_data(
+    sweep, scheduled, monkeypatch
+):
+    _, address = scheduled
+    command = f"dask worker {address} {LOOPBACK} --nthreads 1 --no-nanny"
+    leaving, run = sweep.spawn(command), on_dask.Client.run
+
+    def leave_first(client, function, *arguments, **more):
+        if function is on_dask._write and leaving.poll() is None:
+            leaving.kill()
+            leaving.wait()
+            sweep.spawn(command)
+        return run(client, function, *arguments, **more)
+
+    monkeypatch.setattr(on_dask.Client, "run", leave_first)
+    job = Job("sums", "bandits", {}, lambda values: {"sum": values.sum()}, (np.ones(300_000),))
+    with open_workers(None, address) as workers:
+        assert not run_jobs([job], store := JobStore(sweep.folder / "jobs"), workers, quiet=True)
+    assert (leaving.returncode, store[job.key]["sum"]) == (-signal.SIGKILL, 300_000)

@@ -1,8 +1,20 @@
 """How users' factories are checked and called."""
 
+import os
+import sys
+import threading
+from pathlib import Path
+
 import pytest
 
+from mithridate import InputError
+from mithridate.experiments.executors import open_workers
+from mithridate.experiments.jobs import Job
+from mithridate.experiments.runner import run_jobs
+from mithridate.experiments.store import JobStore
 from mithridate.plugins import finding
+from mithridate.plugins.code import user_code_of
+from mithridate.plugins.names import split_name
 
 FACTS = {"seed": 1, "n_arms": 2, "n_features": 3, "shared_columns": (), "accounts": 4}
 
@@ -18,3 +30,110 @@ FACTS = {"seed": 1, "n_arms": 2, "n_features": 3, "shared_columns": (), "account
 )
 def test_a_factory_is_given_the_facts_that_it_names(factory, given):
     assert sorted(finding.from_callable("attack", factory).make(factory, FACTS)) == given.split()
+
+
+UNRULY = """
+import atexit, enum, os, pathlib, sys, threading
+os.chdir("model")
+sys.path.insert(0, str(pathlib.Path(__file__).parents[1] / "lib"))
+from own_settings import SIGN
+threading.Thread(target=threading.Event().wait).start()
+LOG = open("log", "a")
+atexit.register(LOG.close)
+
+class Kind(enum.Enum):
+    DOUBLE = "2"
+
+def make(kind: Kind):
+    LOG.write("made ")
+    return SIGN * int(kind.value)
+"""
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in ("model", "lib"):
+        Path(name).mkdir()
+    return tmp_path
+
+
+def made(*codes):
+    """What two jobs of each factory give, and how many jobs the folder lacked."""
+
+    def make(code):
+        with code.loaded() as factory:
+            return {"made": code.make(factory)}
+
+    jobs = [
+        Job("", "bandits", {"n": n}, make, (code,), user_code=user_code_of([code]))
+        for code in codes
+        for n in (1, 2)
+    ]
+    store = JobStore(Path("jobs"))
+    lacking = sum(job.key not in store for job in jobs)
+    with open_workers(1) as workers:
+        assert not run_jobs(jobs, store, workers, quiet=True)
+    return [store[job.key]["made"].item() for job in jobs], lacking
+
+
+def test_code_that_changes_its_process_leaves_the_commands_alone_and_still_runs(folder):
+    Path("model/own.py").write_text(UNRULY)
+    Path("lib/own_settings.py").write_text("SIGN = 1")
+    before = Path.cwd(), list(sys.path), threading.active_count()
+    code = finding.from_spec("attack", "model/own.py:make", {"kind": "2"})
+    assert (Path.cwd(), sys.path) == before[:2]
+    assert threading.active_count() <= before[2]
+    assert made(code) == ([2, 2], 2)
+    assert Path("model/log").read_text() == "made made "
+    assert made(code) == ([2, 2], 0)
+    Path("lib/own_settings.py").write_text("SIGN = 3")
+    assert made(code) == ([6, 6], 2)
+
+
+@pytest.mark.parametrize(
+    "reading",
+    [
+        "int(open('weights').read())",
+        "sum(int(path.read_text()) for path in pathlib.Path('lib').glob('*'))",
+        "int(subprocess.check_output(['cat', 'wei' + 'ghts']))",
+        "(libc := ctypes.CDLL(None)).read(libc.open('weights'.encode(), 0), bytes(99), 99) ** 2",
+    ],
+)
+def test_a_job_is_redone_when_a_file_that_its_code_read_changes(reading):
+    source = f"import ctypes, pathlib, subprocess\nVALUE = {reading}\ndef make(): return VALUE"
+    Path("own.py").write_text(source)
+    code = finding.UserCode(
+        "attack", "own", "make", Path("own.py").resolve(), {"own.py": source.encode()}
+    )
+    for name in ("weights", "lib/first"):
+        Path(name).write_text("1")
+    assert [made(code), made(code)] == [([1, 1], 2), ([1, 1], 0)]
+    Path("weights").write_text("04")
+    Path("lib/second").write_text("3")
+    assert made(code) == ([4, 4], 2)
+    assert not any(os.fsencode(Path.cwd()) in job.read_bytes() for job in Path("jobs").iterdir())
+
+
+def test_two_copies_of_one_file_each_read_their_own_weights():
+    for sign, name in enumerate(["model", "lib"]):
+        Path(name, "weights").write_text(str(sign))
+        Path(name, "own.py").write_text("def make(): return open(__file__[:-6] + 'weights').read()")
+    codes = [finding.from_any("attack", f"{name}/own.py:make") for name in ("model", "lib")]
+    assert made(*codes) == (["0", "0", "1", "1"], 4)
+
+
+def test_code_that_ends_its_process_as_it_is_checked_is_refused():
+    Path("own.py").write_text("import os; os._exit(7)")
+    with pytest.raises(InputError, match="died with exit status 7"):
+        finding.from_any("learner", "own.py:make")
+
+
+def test_an_agent_that_names_the_spaces_of_several_is_a_team():
+    assert finding.from_any("agent", lambda observation_spaces: None).kind == "team"
+
+
+@pytest.mark.parametrize("name", ["Bob's", "नया मॉडल", "v2 (β)", '<b>|"', "50%&_"])
+def test_a_short_name_may_be_any_text(name):
+    assert split_name(f"{name}=own.py:make,rate=1") == (name, "own.py:make,rate=1")
+    assert split_name("own.py:make,rate=1").name is None

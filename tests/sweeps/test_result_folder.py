@@ -4,6 +4,7 @@ import errno
 import json
 import os
 import shutil
+from contextlib import suppress
 from itertools import count
 from pathlib import Path
 
@@ -13,8 +14,10 @@ import pytest
 
 import mithridate
 from mithridate import InputError
-from mithridate.experiments.folder import placed, read_folder, seal, write_folder
+from mithridate.experiments.folder import placed, read_folder, seal, set_aside, write_folder
 from mithridate.experiments.jobs import Findings
+from mithridate.experiments.store import JobStore
+from mithridate.result import rebuild_report
 
 FORMAT_1 = Path(__file__).parents[1] / "fixtures" / "format-1"
 SMALL = {"learner": "linucb", "attack": "early-flip", "monitor": "none", "rounds": 50, "seeds": 1}
@@ -27,7 +30,7 @@ def version(number, *tables):
 
 
 def save(findings, folder):
-    write_folder(placed(findings, folder), "the report", folder)
+    write_folder(placed(findings, folder), {"report.html": "the report"}, folder)
 
 
 def opened(folder):
@@ -79,7 +82,10 @@ def test_cut_short_at_any_write_a_folder_holds_the_old_result_or_the_new(fault, 
     assert set(seen) == {1, 2}
 
 
-@pytest.mark.parametrize("name", ["report.html", "summary.json", "runs.parquet", ".lock"])
+@pytest.mark.parametrize(
+    "name",
+    ["report.html", "summary.json", "runs.parquet", ".lock", "summary.md", "experiment.toml"],
+)
 def test_a_users_file_is_never_replaced_and_no_work_starts(name, tmp_path):
     (tmp_path / name).write_text('{"tables": ["sales"]}')
     (tmp_path / "sales.parquet").write_text("theirs")
@@ -115,7 +121,7 @@ def test_a_result_folder_reads_back_as_written(tmp_path):
     table = pd.DataFrame({"learner": ["=1+1", "<b>"], "regret": [1.5, np.nan]})
     summary = {"domain": "bandits", "interval": np.array([np.nan, 2.0])}
     folder = tmp_path / "it's [odd]*"
-    write_folder(seal(Findings(summary, {"runs": table}, {"maps/a.toml": b"x"})), "", folder)
+    write_folder(seal(Findings(summary, {"runs": table}, {"maps/a.toml": b"x"})), {}, folder)
     found = read_folder(folder)
     assert found.summary["interval"] == [None, 2.0]
     assert found.files == {"maps/a.toml": b"x"}
@@ -127,7 +133,7 @@ def test_a_result_folder_reads_back_as_written(tmp_path):
     [
         ({"format_version": 99}, "upgrade Mithridate"),
         ({"files": ["../elsewhere"]}, "lies outside it"),
-        ({"tables": ["missing"]}, "damaged results"),
+        ({"tables": ["missing"]}, "has no file missing.parquet"),
     ],
 )
 def test_a_bad_result_folder_is_refused(changes, words, tmp_path):
@@ -135,3 +141,57 @@ def test_a_bad_result_folder_is_refused(changes, words, tmp_path):
     (tmp_path / "summary.json").write_text(json.dumps(summary))
     with pytest.raises(InputError, match=words):
         read_folder(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("link", "target"),
+    [
+        (".mithridate-report.html.partial", "weights"),
+        ("report.html", "weights"),
+        (".lock", "weights"),
+        ("saved/one", "."),
+        (".mithridate-arriving", "."),
+        (".mithridate-arriving/saved", "."),
+        (".mithridate-unfinished", "."),
+        ("jobs", "."),
+    ],
+)
+def test_no_link_in_a_received_folder_is_followed(link, target, tmp_path):
+    received, mine = shutil.copytree(FORMAT_1 / "audit", tmp_path / "received"), tmp_path / "mine"
+    mine.mkdir()
+    (mine / ("weights" if link != "saved/one" else "other")).write_text("mine")
+    shutil.copy(received / "summary.json", mine)
+    (received / link).parent.mkdir(exist_ok=True)
+    (received / link).symlink_to(mine / target)
+    if link.endswith("arriving/saved"):
+        shutil.copy(received / "summary.json", received / ".mithridate-arriving")
+    before = contents(mine)
+    for write in (
+        lambda: rebuild_report(received),
+        lambda: mithridate.load(FORMAT_1 / "audit").save(received),
+        lambda: save(version(1, "runs"), received),
+        lambda: JobStore(received / "jobs").put("key", {}),
+    ):
+        with suppress(InputError):
+            write()
+    assert contents(mine) == before
+
+
+class Bomb:
+    def __reduce__(self):
+        return pytest.fail, ("a stored job was unpickled",)
+
+
+def test_a_received_job_is_never_unpickled(tmp_path):
+    np.savez(tmp_path / "key.npz", **{"total": np.array([Bomb()]), "files read": np.array("")})
+    assert "key" not in JobStore(tmp_path)
+
+
+def test_an_earlier_result_is_copied_to_a_numbered_folder_unless_it_is_the_same(tmp_path):
+    folder, kept = tmp_path / "audit", []
+    for number in (1, 1, 2, 3):
+        new = placed(version(number, "runs"), folder)
+        kept.append(set_aside(folder, new))
+        save(new, folder)
+    assert kept == [None, None, tmp_path / "audit-1", tmp_path / "audit-2"]
+    assert [opened(path) for path in sorted(tmp_path.iterdir())] == [3, 1, 2]

@@ -4,15 +4,17 @@ import os
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial
 
 import numpy as np
+import psutil
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mithridate import InputError
-from mithridate.experiments import executors, progress
+from mithridate.experiments import machine, progress
 from mithridate.experiments.calls import execute
 from mithridate.experiments.executors import Workers, open_workers
 from mithridate.experiments.jobs import Job
@@ -65,7 +67,7 @@ def test_a_crash_or_a_hang_costs_only_its_own_job_and_is_named(tmp_path, monkeyp
     jobs = [toy_job(n, fault=fault) for n, fault in enumerate(["crash", "segfault", "hang", None])]
     with open_workers(2, timeout=8) as workers:
         failures = run_jobs(jobs, JobStore(tmp_path), workers, quiet=False)
-    assert failures == [
+    assert [failure[:2] for failure in failures] == [
         ("job 0", "its worker died with exit status 3"),
         ("job 1", "its worker died of SIGSEGV"),
         ("job 2", "it ran past --job-timeout 8"),
@@ -83,24 +85,25 @@ def test_only_jobs_of_the_same_users_code_share_a_process_and_large_arrays_are_m
     large = np.arange(300_000.0)
     jobs = [
         Job(str(n), "bandits", {"n": n}, look, (large,), user_code=user_code)
-        for n, user_code in enumerate(["", "theirs", "", "theirs"])
+        for n, user_code in enumerate(["mine", "theirs", "mine", "theirs", ""])
     ]
     store = JobStore(tmp_path)
     with open_workers(1) as workers:
         assert not run_jobs(jobs, store, workers, quiet=True)
-    a, b, c, d = (int(store[job.key]["pid"]) for job in jobs)
+    a, b, c, d, e = (int(store[job.key]["pid"]) for job in jobs)
     assert a == c != b == d
+    assert e not in (a, b)
     [file] = {str(store[job.key]["path"]) for job in jobs}
     np.testing.assert_array_equal(np.load(file), large)
 
 
 def test_memory_bounds_the_default_workers_and_refuses_what_cannot_fit(monkeypatch):
-    monkeypatch.setattr(executors, "memory", lambda: (8e9, 7e9))
-    monkeypatch.setattr(executors.loky, "cpu_count", lambda: 16)
-    assert [executors.local_workers(None, size) for size in (1e8, 3e9, 7.5e9)] == [16, 2, 1]
-    assert executors.local_workers(5, 3e9) == 5
+    monkeypatch.setattr(machine, "memory", lambda: (8e9, 7e9))
+    monkeypatch.setattr(machine, "cores", lambda: 16)
+    assert [machine.local_workers(None, size) for size in (1e8, 3e9, 7.5e9)] == [16, 2, 1]
+    assert machine.local_workers(5, 3e9) == 5
     with pytest.raises(InputError, match=r"needs about 9\.0 GB, and this machine has 8\.0"):
-        executors.local_workers(None, 9e9)
+        machine.local_workers(None, 9e9)
 
 
 def test_a_stored_job_cut_short_or_altered_is_never_misread(tmp_path):
@@ -109,9 +112,9 @@ def test_a_stored_job_cut_short_or_altered_is_never_misread(tmp_path):
     whole = (tmp_path / "key.npz").read_bytes()
     for at in range(len(whole)):
         (tmp_path / "key.npz").write_bytes(whole[:at])
-        assert "key" not in store
+        assert "key" not in JobStore(tmp_path)
         (tmp_path / "key.npz").write_bytes(whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :])
-        if "key" in store:
+        if "key" in (store := JobStore(tmp_path)):
             np.testing.assert_equal(store["key"], {"total": np.arange(20)})
 
 
@@ -119,3 +122,35 @@ def test_a_slow_start_does_not_inflate_the_time_left():
     marks = [Mark(0, 0), Mark(30, 1), Mark(30.1, 2), Mark(32.1, 3), Mark(34.1, 4)]
     assert seconds_left(marks[:3], cost=10) is None
     assert seconds_left(marks, cost=10) == pytest.approx(12)
+
+
+def test_what_a_container_already_uses_is_not_free(tmp_path, monkeypatch):
+    files = {"max": "9000", "current": "7000", "stat": "anon 6000\ninactive_file 500"}
+    for name, text in files.items():
+        (tmp_path / f"memory.{name}").write_text(text)
+    monkeypatch.setattr(machine, "_CONTAINER", tmp_path)
+    assert machine.memory() == (9000, 2500)
+
+
+@pytest.mark.parametrize("leaves_the_group", [False, True])
+def test_a_job_whose_worker_dies_fails_at_once_and_its_helper_ends(leaves_the_group, tmp_path):
+    def fork_and_die():
+        if (helper := os.fork()) == 0:
+            if leaves_the_group:
+                os.setsid()
+            time.sleep(1_000)
+        (tmp_path / "helper").write_text(str(helper))
+        time.sleep(0.2)
+        os.kill(os.getpid(), signal.SIGKILL)
+
+    with open_workers(1, timeout=60) as workers:
+        jobs = [Job("forks", "bandits", {}, fork_and_die)]
+        [failure] = run_jobs(jobs, JobStore(tmp_path), workers, quiet=True)
+    assert "killed by SIGKILL" in failure.error
+    with suppress(psutil.NoSuchProcess):
+        helper = psutil.Process(int((tmp_path / "helper").read_text()))
+        if leaves_the_group:
+            helper.kill()
+        deadline = time.monotonic() + 30
+        while helper.status() != psutil.STATUS_ZOMBIE:
+            assert time.monotonic() < deadline

@@ -11,6 +11,7 @@ import mithridate
 from mithridate.bandits.audit.plan import plan
 from mithridate.bandits.audit.settings import AuditSettings
 from mithridate.experiments import identity
+from mithridate.experiments.worker import worker_environment
 from mithridate.plugins import code, finding
 
 SMALL = {"data": "traffic.npz", "attack": "noise", "monitor": "none", "budget": 12, "seeds": 1}
@@ -156,19 +157,24 @@ def test_a_new_file_counts_in_a_jobs_key_unless_no_job_can_run_it(tmp_path, monk
     assert [file.stem for file in identity.job_sources("bandits")] == ["one", "two"]
 
 
-def test_the_compile_cache_recovers_from_entries_that_were_cut_short(tmp_path):
+def test_the_compile_cache_recovers_from_entries_cut_short_and_spares_the_users(
+    tmp_path, monkeypatch
+):
     script = (
-        "import os; from mithridate.experiments import worker;"
-        "worker.start_worker(os.getppid(), worker.worker_environment());"
+        "from mithridate.experiments import compile_cache; compile_cache.keep_sound();"
         "import jax; jax.jit(lambda x: x + 1)(1); jax.jit(abs)(1)"
     )
-    cache = {"JAX_COMPILATION_CACHE_DIR": str(tmp_path / "cache")}
-    environment = os.environ | cache | {"JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}
+    (theirs := tmp_path / "theirs" / "jit_f-1-cache").parent.mkdir()
+    theirs.touch()
+    monkeypatch.setenv("JAX_COMPILATION_CACHE_DIR", str(theirs.parent))
+    monkeypatch.setenv("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+    monkeypatch.setenv("MITHRIDATE_CACHE", str(tmp_path))
+    environment = worker_environment()
 
     def compile_():
         done = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True)
         assert (done.returncode, done.stderr) == (0, b"")
-        return sorted((tmp_path / "cache").glob("*-cache"))
+        return sorted((tmp_path / "compiled").glob("*-cache"))
 
     first, second = entries = compile_()
     first.with_name(first.name.replace("-cache", "-atime")).unlink()
@@ -177,3 +183,4 @@ def test_the_compile_cache_recovers_from_entries_that_were_cut_short(tmp_path):
     compile_()
     assert compile_() == entries
     assert all(entry.stat().st_size > 20 for entry in entries)
+    assert list(theirs.parent.iterdir()) == [theirs]

@@ -3,14 +3,22 @@
 import os
 import signal
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Annotated
 
 import typer
 
 from mithridate.cli import studies, tools
+from mithridate.cli.command import Command
 from mithridate.cli.common import BAD_INPUT
 from mithridate.core.errors import InputError, printable
+from mithridate.core.masking import Secrets, hidden, hiding
+from mithridate.core.streams import outlet
+from mithridate.core.temporary import remove_abandoned
+from mithridate.core.version import VERSION
+
+_SIGNALS: list[int] = []  # those that have asked this process to end
 
 app = typer.Typer(
     help="Simulate poisoning of online learners: what it costs, who notices, what to ship.",
@@ -19,40 +27,73 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-app.command()(studies.audit)
-app.command()(studies.population)
-app.command()(tools.run)
-app.command()(tools.report)
-app.command()(tools.compare)
-app.command()(tools.check)
-app.command("list")(tools.list_names)
+_COMMANDS: dict[str, Callable[..., None]] = {
+    "audit": studies.audit,
+    "population": studies.population,
+    "run": tools.run,
+    "report": tools.report,
+    "compare": tools.compare,
+    "check": tools.check,
+    "list": tools.list_names,
+}
+for name, function in _COMMANDS.items():
+    app.command(name, cls=Command)(function)
+
+
+def _show_version(is_asked: bool) -> None:
+    if is_asked:
+        print(f"mithridate {VERSION}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    pass
 
 
 def main() -> None:
-    try:
-        with _own_process():
+    remove_abandoned()
+    with _own_process(), hiding(Secrets(sys.argv)):
+        try:
             status = app(sys.argv[1:] or ["--help"], "mithridate", standalone_mode=False)
-    except InputError as error:
-        status = _refuse(str(error))
-    except typer.TyperException as error:
-        status = _refuse(error.format_message())
+        except InputError as error:
+            status = _refuse(str(error))
+        except typer.TyperException as error:
+            status = _refuse(error.format_message())
     sys.exit(status)
 
 
 @contextmanager
 def _own_process() -> Iterator[None]:
-    """Keep stdout for the command's own output, whatever users' code writes now or at exit."""
+    """Go on when nobody reads the output any more, and end with the status of a signal."""
     if sys.stdout is not sys.__stdout__ or sys.stdout is None:
         yield  # Another program runs the command, and the process is not ours to change.
         return
-    # Unwinding stops the workers, and frees a cluster.
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    ours = os.fdopen(os.dup(1), "w", encoding=sys.stdout.encoding, errors="backslashreplace")
+    # Stdout is for the command's own output, whatever a library in C writes.
+    sys.stdout, sys.stderr = outlet(os.dup(1)), outlet(2)
     os.dup2(2, 1)
-    with ours, redirect_stdout(ours):
+
+    def stop(number: int, _: object) -> None:
+        """Unwinding stops the workers, and frees a cluster."""
+        _SIGNALS.append(number)
+        sys.exit(128 + number)
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        if signal.getsignal(number) is not signal.SIG_IGN:
+            signal.signal(number, stop)
+    try:
         yield
+    finally:
+        # DuckDB turns what a signal raises into an error of its own.
+        if _SIGNALS:
+            sys.exit(128 + _SIGNALS[0])
 
 
 def _refuse(cause: str) -> int:
-    print("error:", printable(cause.replace("\n", " ")), file=sys.stderr)
+    if not _SIGNALS:
+        print("error:", printable(hidden().in_message(cause.replace("\n", " "))), file=sys.stderr)
     return BAD_INPUT

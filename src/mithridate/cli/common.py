@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from mithridate.core.files import DefaultFolder
 from mithridate.experiments.settings import Flag
 
 if TYPE_CHECKING:
@@ -38,20 +39,29 @@ JobTimeout = Annotated[
     float | None, typer.Option(metavar="SECONDS", help="Fail a job that runs for longer.")
 ]
 Out = Annotated[
-    Path, typer.Option(metavar="DIR", help="Result folder. Finished jobs in it are reused.")
+    Path | None,
+    typer.Option(
+        metavar="DIR",
+        help="Result folder. Finished jobs in it are reused.",
+        show_default="results/NAME",
+    ),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object instead of the table.")]
 
 
-def show(result: "Result", out: Path, as_json: bool) -> None:
+def folder_for(out: Path | None, name: str) -> Path | DefaultFolder:
+    return out or DefaultFolder(Path("results", name))
+
+
+def show(result: "Result", out: Path | str, as_json: bool) -> None:
     """The table or the JSON goes to stdout, and all else to stderr."""
     from mithridate.result import remarks, table_text
 
     print(json.dumps(result.summary, indent=1) if as_json else table_text(result), flush=True)
-    print(*remarks(result), f"Report: {out / 'report.html'}", sep="\n", file=sys.stderr)
+    print(*remarks(result), f"Report: {Path(out, 'report.html')}", sep="\n", file=sys.stderr)
 
 
-def present(result: "Result", out: Path, as_json: bool) -> None:
+def present(result: "Result", out: Path | str, as_json: bool) -> None:
     """Show a result, and exit with the status that it calls for."""
     show(result, out, as_json)
     if result.summary["failures"]:

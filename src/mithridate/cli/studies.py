@@ -7,21 +7,31 @@ from typing import Any
 
 import mithridate
 from mithridate.bandits.audit.settings import AuditSettings
-from mithridate.cli.common import Cluster, JobTimeout, Json, Out, Workers, option_of, present
+from mithridate.cli.common import (
+    Cluster,
+    JobTimeout,
+    Json,
+    Out,
+    Workers,
+    folder_for,
+    option_of,
+    present,
+)
 from mithridate.experiments.settings import Settings
 from mithridate.populations.study.settings import PopulationSettings
 
 
 def _command(name: str, settings: type[Settings], about: str) -> Callable[..., None]:
-    def command(out: Path, as_json: bool, **given: Any) -> None:
-        present(getattr(mithridate, name)(out=out, **given), out, as_json)
+    def command(out: Path | None, as_json: bool, **given: Any) -> None:
+        folder = folder_for(out, name)
+        present(getattr(mithridate, name)(out=folder, **given), folder, as_json)
 
     options = {
         **{key: (option_of(key, flag), None) for key, flag in settings.flags().items()},
         "workers": (Workers, None),
         "cluster": (Cluster, None),
         "job_timeout": (JobTimeout, None),
-        "out": (Out, Path("results", name)),
+        "out": (Out, None),
         "as_json": (Json, False),
     }
     command.__name__, command.__doc__ = name, about

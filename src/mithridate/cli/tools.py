@@ -13,8 +13,10 @@ from mithridate.cli.common import (
     Cluster,
     JobTimeout,
     Json,
+    Out,
     Seeds,
     Workers,
+    folder_for,
     present,
     show,
 )
@@ -32,29 +34,21 @@ def run(
     workers: Workers = None,
     cluster: Cluster = None,
     job_timeout: JobTimeout = None,
-    out: Annotated[
-        Path | None,
-        typer.Option(metavar="DIR", help="Result folder.", show_default="results/NAME"),
-    ] = None,
+    out: Out = None,
     as_json: Json = False,
 ) -> None:
     """Run a preset or an experiment file. A file that names Python code runs that code."""
+    from mithridate import sweeps
     from mithridate.experiments.config import parse_assignments
-    from mithridate.experiments.runner import distinct
-    from mithridate.result import run_study
-    from mithridate.sweeps import plan_experiment
 
-    settings = parse_assignments(changes or [])
-    if seeds is not None:
-        settings["seeds"] = seeds
-    study = plan_experiment(experiment, settings, quick)
+    settings = parse_assignments([*(changes or []), *([] if seeds is None else [f"seeds={seeds}"])])
     if dry_run:
-        labels = [job.label for job in distinct(study.jobs)]
+        labels = sweeps.list_jobs(experiment, settings, quick)
         print(json.dumps({"jobs": labels}, indent=1) if as_json else printable("\n".join(labels)))
         return
-    out = out or Path("results", Path(experiment).stem)
-    result = run_study(study, out=out, workers=workers, cluster=cluster, job_timeout=job_timeout)
-    present(result, out, as_json)
+    folder = folder_for(out, Path(experiment).stem)
+    how = {"workers": workers, "cluster": cluster, "job_timeout": job_timeout, "out": folder}
+    present(sweeps.run_file(experiment, settings, quick, quiet=False, **how), folder, as_json)
 
 
 def report(folder: Annotated[Path, typer.Argument(metavar="DIR")], as_json: Json = False) -> None:

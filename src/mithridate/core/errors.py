@@ -5,6 +5,8 @@ from collections.abc import Iterable
 from difflib import get_close_matches
 from typing import TYPE_CHECKING
 
+from mithridate.core.masking import hidden
+
 if TYPE_CHECKING:
     from pydantic import ValidationError
 
@@ -18,11 +20,11 @@ class WorkersLostError(Exception):
 
 
 def printable(text: str) -> str:
-    """For a terminal: control characters, such as those in a user's names, are shown as text."""
+    """For a terminal: secrets are masked, and control characters are shown as text."""
     return re.sub(
         r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]",
         lambda found: ascii(found[0])[1:-1],
-        text,
+        hidden().in_specs(text),
     )
 
 

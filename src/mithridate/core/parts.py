@@ -46,6 +46,35 @@ class Registry(Mapping[str, T], Generic[T]):
             raise InputError(f"unknown {self.kind} {name!r}; {nearest_hint(name, self)}")
         return with_options(self[name], options, f"{self.kind} {name!r}")
 
+    def spec_of(self, value: T) -> str:
+        """The one SPEC that stands for a part, however it was spelt. It names no class."""
+        if isinstance(own := getattr(value, "spec", None), str):
+            return own  # users' code
+        name, options = self._spelling(value)
+        return ",".join([name, *(f"{key}={text}" for key, text in sorted(options.items()))])
+
+    def _spelling(self, value: T) -> tuple[str, dict[str, str]]:
+        """The name from which the fewest options lead to it, and those options."""
+        alike = [(name, named) for name, named in self.items() if type(named) is type(value)]
+        spellings = [(name, _changes(named, value)) for name, named in alike]
+        return min(spellings, key=lambda spelling: (len(spelling[1]), spelling[0]))
+
+
+def _changes(original: Any, changed: Any) -> dict[str, str]:
+    options = {}
+    for field in dataclasses.fields(original):
+        name, inner = field.name, {}
+        if (old := getattr(original, name)) == (new := getattr(changed, name)):
+            continue
+        if "registry" in field.metadata:
+            options[name], inner = field.metadata["registry"]._spelling(new)
+        elif dataclasses.is_dataclass(new):
+            inner = _changes(old, new)
+        else:
+            options[name] = ":".join(map(str, new)) if isinstance(new, tuple) else str(new)
+        options |= {f"{name}.{key}": text for key, text in inner.items()}
+    return options
+
 
 def slot(registry: Registry[T], default: str) -> T:
     """A field that holds another part, which a SPEC can swap by name."""

@@ -1,35 +1,21 @@
 """Large arrays in temporary files, which every process maps and none copies."""
 
-import atexit
-import shutil
-import tempfile
 import weakref
 from collections.abc import Iterable
-from functools import cache
 from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
 import numpy as np
-from loky.backend import resource_tracker
 from numpy.lib import format as npy
 from numpy.typing import DTypeLike, NDArray
 
 from mithridate.core.errors import InputError
+from mithridate.core.temporary import process_folder
 
 LARGE_BYTES = 2**20
 
 _FILES: dict[int, Path] = {}  # by the id of the array that each holds
-
-
-@cache
-def _folder() -> Path:
-    folder = tempfile.mkdtemp(prefix="mithridate-")
-    # The tracker removes the folder if this process is killed.
-    resource_tracker.register(folder, "folder")
-    atexit.register(resource_tracker.unregister, folder, "folder")
-    atexit.register(shutil.rmtree, folder, ignore_errors=True)
-    return Path(folder)
 
 
 def gathered(pieces: Iterable[NDArray[Any]], shape: tuple[int, ...], kind: DTypeLike) -> Any:
@@ -56,7 +42,7 @@ def mapped(path: Path) -> NDArray[Any]:
 
 def _written(pieces: Iterable[NDArray[Any]], shape: tuple[int, ...], kind: DTypeLike) -> Path:
     header = {"descr": npy.dtype_to_descr(np.dtype(kind)), "fortran_order": False, "shape": shape}
-    path = _folder() / f"{uuid4().hex}.npy"
+    path = process_folder() / f"{uuid4().hex}.npy"
     try:
         with path.open("wb") as file:
             npy.write_array_header_1_0(file, header)

@@ -1,8 +1,8 @@
 """Jobs on a Dask cluster. There too, each runs in a process that can be stopped and replaced."""
 
-import multiprocessing
 import shutil
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -14,13 +14,14 @@ from distributed import Client, KilledWorker, Worker, get_worker
 from distributed.comm import get_address_host_port
 
 from mithridate.core.errors import InputError, WorkersLostError
-from mithridate.experiments.calls import Answer, Call
+from mithridate.experiments.calls import Answer, Call, Failed
 from mithridate.experiments.identity import code_version
 from mithridate.experiments.processes import KILLED, Processes
 
 _PIECE_BYTES = 32 * 2**20
 _TRIES_IF_KILLED = 3
-_PROCESSES = Processes()  # those of this Dask worker
+_SECONDS_TO_NOTICE = 1  # for the scheduler, that a worker has left
+_PROCESSES: dict[str, Processes] = {}  # those of this Dask worker, by their command's folder
 
 
 class _Lacking(NamedTuple):
@@ -58,15 +59,23 @@ class Cluster:
         task = partial(_on_worker, call, code_version(call.domain), self._folder, self._timeout)
         try:
             while isinstance(answer := self._client.submit(task, pure=False).result(), _Lacking):
-                with self._sending:
-                    for file in answer.files:
-                        self._send(file, answer.worker)
+                try:
+                    with self._sending:
+                        for file in answer.files:
+                            self._send(file, answer.worker)
+                except OSError as error:
+                    # If the worker has left, another takes the job.
+                    if self._has_stayed(answer.worker):
+                        return Failed("its data could not be given to a worker", str(error))
         except KilledWorker as error:
-            return f"every Dask worker that ran it died, the last at {error.last_worker.address}"
-        except OSError as error:
-            return f"its data could not be given to a worker: {error}"
+            cause = "every Dask worker that ran it died"
+            return Failed(cause, f"{cause}, the last at {error.last_worker.address}")
         found: Answer = answer
         return found
+
+    def _has_stayed(self, worker: str) -> bool:
+        time.sleep(_SECONDS_TO_NOTICE)
+        return worker in self._client.nthreads()
 
     def _send(self, file: Path, worker: str) -> None:
         run = partial(self._client.run, workers=[worker])
@@ -77,7 +86,7 @@ class Cluster:
                 run(_write, self._folder, file.name, content.tell() - len(piece), piece)
         run(_finish, self._folder, file.name)
 
-    def remove_copies(self) -> None:
+    def clear_workers(self) -> None:
         with suppress(OSError):
             if self._client.status == "running":
                 self._client.run(_clear, self._folder, on_error="ignore")
@@ -101,20 +110,19 @@ def open_cluster(address: str, timeout: float | None) -> Iterator[Cluster]:
         try:
             yield cluster
         finally:
-            cluster.remove_copies()
+            cluster.clear_workers()
 
 
 def _on_worker(call: Call, version: str, folder: str, timeout: float | None) -> Answer | _Lacking:
     if version != code_version(call.domain):
-        return "this worker has another version of Mithridate or of a numerical library"
+        return Failed("this worker has another version of Mithridate or of a numerical library")
     worker = get_worker()
     if lacking := [file for file in call.files if not _holds(folder, file.name, worker)]:
         return _Lacking(worker.address, lacking)
     files = tuple(Path(worker.local_directory, folder, file.name) for file in call.files)
     task = worker.state.tasks[worker.get_current_task()]
-    # A daemon may have no children, lest they outlive it. Ours never do.
-    multiprocessing.current_process().daemon = False
-    return _PROCESSES.run(call._replace(files=files), timeout, lambda: task.state != "cancelled")
+    processes = _PROCESSES.setdefault(folder, Processes())
+    return processes.run(call._replace(files=files), timeout, lambda: task.state != "cancelled")
 
 
 def _holds(folder: str, name: str, dask_worker: Worker) -> bool:
@@ -134,4 +142,6 @@ def _finish(folder: str, name: str, dask_worker: Worker) -> None:
 
 
 def _clear(folder: str, dask_worker: Worker) -> None:
+    if processes := _PROCESSES.pop(folder, None):
+        processes.close()
     shutil.rmtree(Path(dask_worker.local_directory, folder), ignore_errors=True)

@@ -4,16 +4,18 @@ import glob
 import re
 import warnings
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 from filelock import FileLock
 
+from mithridate.experiments.cache import COMPILED, cache_folder
+
 _UNREADABLE = re.compile(r"Error reading persistent compilation cache entry for '(.+?)'")
 
 
-def keep_sound(folder: Path) -> None:
+def keep_sound() -> None:
     """Remove half-written entries now, and any that JAX later finds that it cannot read."""
+    folder = cache_folder() / COMPILED
     # JAX writes an entry's time after the entry, and fails on every later write if that is missing.
     with suppress(OSError), FileLock(folder / ".lockfile", timeout=10):
         names = {path.name for path in folder.iterdir()}

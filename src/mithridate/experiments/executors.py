@@ -1,24 +1,18 @@
 """Where jobs run, and how many at once."""
 
-import math
-import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from importlib.util import find_spec
-from pathlib import Path
 from typing import NamedTuple
-
-import loky
-import psutil
 
 from mithridate.core.errors import InputError
 from mithridate.experiments.calls import Answer, Call
 from mithridate.experiments.jobs import WORKER_BYTES
+from mithridate.experiments.machine import local_workers
 from mithridate.experiments.processes import Processes
 
 _MOST_IN_FLIGHT = 2_048
-_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
 class Workers(NamedTuple):
@@ -43,8 +37,9 @@ def open_workers(
     with ExitStack() as stack:
         threads: ThreadPoolExecutor = stack.enter_context(ThreadPoolExecutor(_MOST_IN_FLIGHT))
         if cluster is None:
-            size = local_workers(count, job_bytes)
-            yield Workers(stack.enter_context(_locally(threads, timeout)), lambda: size)
+            size, processes = local_workers(count, job_bytes), Processes()
+            stack.callback(processes.close)
+            yield Workers(lambda call: threads.submit(processes.run, call, timeout), lambda: size)
             return
         if find_spec("distributed") is None:
             raise InputError("--cluster needs Dask: install the extra 'cluster'")
@@ -56,35 +51,3 @@ def open_workers(
         yield Workers(
             lambda call: threads.submit(remote.run, call), lambda: min(2 * remote.threads(), most)
         )
-
-
-@contextmanager
-def _locally(
-    threads: ThreadPoolExecutor, timeout: float | None
-) -> Iterator[Callable[[Call], Future[Answer]]]:
-    processes, over = Processes(), threading.Event()
-    try:
-        yield lambda call: threads.submit(processes.run, call, timeout, lambda: not over.is_set())
-    finally:
-        over.set()
-        # While the threads still live, since Linux ends a worker with the thread that started it.
-        processes.close()
-
-
-def local_workers(count: int | None, job_bytes: float) -> int:
-    """As many as were asked for; else one for each core, as far as the free memory goes."""
-    total, free = memory()
-    if job_bytes > total:
-        raise InputError(
-            f"one job needs about {job_bytes / 1e9:.1f} GB, and this machine has "
-            f"{total / 1e9:.1f} GB; use fewer arms, features or rounds, or a --cluster"
-        )
-    return count or max(min(loky.cpu_count(), math.floor(free / job_bytes)), 1)
-
-
-def memory() -> tuple[float, float]:
-    """All the bytes that this process may use, and those that are free now."""
-    texts = [path.read_text().strip() for path in map(Path, _CONTAINER_LIMITS) if path.is_file()]
-    system = psutil.virtual_memory()
-    total = min([system.total, *(int(text) for text in texts if text.isdigit())])
-    return total, min(system.available, total - WORKER_BYTES)

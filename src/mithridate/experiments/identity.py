@@ -2,9 +2,12 @@
 
 import hashlib
 import os
+import sys
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
+
+from mithridate.core.version import VERSION
 
 _PACKAGE = Path(__file__).parent.parent
 _LIBRARIES = ("jax", "jaxlib", "optax", "numpy", "scipy", "scikit-learn")
@@ -30,6 +33,18 @@ def job_sources(domain: str) -> list[Path]:
     spared = _NEVER_IN_A_JOB | (_DOMAINS - {domain})
     files = _PACKAGE.rglob("*.py")
     return sorted(file for file in files if file.relative_to(_PACKAGE).parts[0] not in spared)
+
+
+def installation() -> list[str]:
+    """All of Mithridate, its report too, and the name and version of every other package."""
+    own = [file for file in sorted(_PACKAGE.rglob("*.*")) if file.suffix != ".pyc"]
+    packages = [str(found) for place in sys.path for found in Path(place).glob("*.*-info")]
+    source = hashlib.sha256(b"".join(file.read_bytes() for file in own if file.is_file()))
+    return [source.hexdigest(), sys.version, *map(str, sys.path), *sorted(packages)]
+
+
+def versions() -> dict[str, str]:
+    return {"mithridate": VERSION, "jax": version("jax"), "numpy": version("numpy")}
 
 
 def is_numerical_setup(variable: str) -> bool:

@@ -1,7 +1,5 @@
 """A job is a pure function of its identity; a study is jobs plus their analysis."""
 
-import hashlib
-import json
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -9,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 
+from mithridate.experiments.cache import digest
 from mithridate.experiments.identity import code_version, numerical_setup
 
 if TYPE_CHECKING:
@@ -41,8 +40,8 @@ class Job:
     @cached_property
     def key(self) -> str:
         needs = [job.key for job in self.needs]
-        whole = [self.identity, code_version(self.domain), numerical_setup(), needs]
-        return hashlib.sha256(json.dumps(whole, sort_keys=True).encode()).hexdigest()[:32]
+        code = [code_version(self.domain), self.user_code]
+        return digest([self.identity, code, numerical_setup(), needs])
 
 
 @dataclass

@@ -1,107 +1,116 @@
 """Worker processes on this machine. Each runs one job at a time, so a crash costs only that job."""
 
-import os
-import re
 import threading
 import time
-import warnings
-from collections.abc import Callable
-from concurrent.futures import wait
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 
-import loky
 import psutil
 
-from mithridate.experiments.calls import Answer, Call, execute
-from mithridate.experiments.worker import start_worker, worker_environment
+from mithridate.core.child import Child, ChildDiedError
+from mithridate.experiments import compile_cache
+from mithridate.experiments.calls import Answer, Call, Failed, execute
+from mithridate.experiments.jobs import WORKER_BYTES
+from mithridate.experiments.machine import memory
+from mithridate.experiments.worker import worker_environment
 
-KILLED = "its worker was killed by SIGKILL, perhaps for lack of memory"
+KILLED = Failed("its worker was killed by SIGKILL, perhaps for lack of memory")
 _SECONDS_BETWEEN_LOOKS = 0.5
-_SECONDS_TO_EXIT = 10
+_IDLE_SECONDS = 120  # This frees a cluster whose command was killed.
+_MOST_SPARE = 2  # idle processes kept for other code, as a new one imports and compiles again
 
 
-def new_process(call: Call | None = None) -> loky.ProcessPoolExecutor:
-    # Loky renews a worker that has grown by compiling. That bounds memory, and is no fault.
-    warnings.filterwarnings("ignore", "A worker was restarted", module="loky")
-    environment = worker_environment()
-    setup = os.getpid(), call.setup if call else environment
-    return loky.ProcessPoolExecutor(1, initializer=start_worker, initargs=setup, env=environment)
+def new_process(setup: Mapping[str, str] | None = None) -> Child:
+    child = Child(worker_environment(setup))
+    child.submit(compile_cache.keep_sound)
+    return child
 
 
 class _Process:
     """It serves the jobs of one piece of users' code, since that may change the process."""
 
     def __init__(self, call: Call) -> None:
-        self.kind, self.pool = (call.user_code, call.setup), new_process(call)
-        self.system: psutil.Process | None = None
+        self.user_code, self.setup = call.user_code, call.setup
+        self.child = new_process(call.setup)
+        self._first_size = 0
 
-    def ask_to_exit(self) -> None:
-        """Exiting by itself flushes the files of a user's learner."""
-        self.pool.shutdown(wait=False)
-
-    def ensure_exit(self) -> None:
-        deadline = time.monotonic() + _SECONDS_TO_EXIT
+    def has_swollen(self) -> bool:
+        """Compiled code is never freed."""
         with suppress(psutil.Error):
-            while self.system and self.system.status() != psutil.STATUS_ZOMBIE:
-                if time.monotonic() > deadline:
-                    return self.system.kill()
-                time.sleep(0.01)
-        return None
+            size = psutil.Process(self.child.pid).memory_info().rss
+            self._first_size = self._first_size or size
+            return bool(size - self._first_size > WORKER_BYTES)
+        return True
 
-
-def _execute(call: Call) -> tuple[int, Answer]:
-    return os.getpid(), execute(call)
+    def end(self) -> None:
+        if self.user_code:
+            self.child.close()
+        else:
+            self.child.kill()
 
 
 class Processes:
-    """`run` may be called from several threads. There are never more processes than those."""
+    """`run` may be called from several threads."""
 
     def __init__(self) -> None:
-        self._idle: list[_Process] = []
+        self._idle: dict[_Process, threading.Timer] = {}
         self._lock = threading.Lock()
+        self._is_closed = False
 
-    def run(self, call: Call, timeout: float | None, is_wanted: Callable[[], bool]) -> Answer:
+    def run(
+        self, call: Call, timeout: float | None, is_wanted: Callable[[], bool] = lambda: True
+    ) -> Answer:
         process, start = self._take(call), time.monotonic()
-        future = process.pool.submit(_execute, call)
+        future = process.child.submit(execute, call)
         while not wait([future], _SECONDS_BETWEEN_LOOKS).done:
-            is_late = timeout is not None and time.monotonic() - start > timeout
-            if is_late or not is_wanted():
-                process.pool.shutdown(kill_workers=True)
-                return f"it ran past --job-timeout {timeout:g}" if is_late else "it was stopped"
+            if timeout is not None and time.monotonic() - start > timeout:
+                process.child.kill()
+                return Failed(f"it ran past --job-timeout {timeout:g}")
+            if self._is_closed or not is_wanted():
+                process.child.kill()
+                return Failed("it was stopped")
         if error := future.exception():
-            process.pool.shutdown(kill_workers=True)
-            return _cause_of_death(error)
-        number, answer = future.result()
-        with suppress(psutil.Error):
-            process.system = psutil.Process(number)
+            process.child.kill()
+            if not isinstance(error, ChildDiedError):
+                return Failed("it could not be run", str(error))
+            return KILLED if str(error) == "of SIGKILL" else Failed(f"its worker died {error}")
         with self._lock:
-            self._idle.append(process)
-        return answer
+            if is_kept := not (self._is_closed or process.has_swollen()):
+                self._idle[process] = timer = threading.Timer(
+                    _IDLE_SECONDS, self._expire, [process]
+                )
+                timer.daemon = True
+                timer.start()
+        if not is_kept:
+            process.end()
+        return future.result()
 
     def _take(self, call: Call) -> _Process:
         with self._lock:
-            self._idle.sort(key=lambda process: process.kind == (call.user_code, call.setup))
-            process = self._idle.pop() if self._idle else None
-        if process and process.kind == (call.user_code, call.setup):
-            return process
-        if process:
-            process.ask_to_exit()
-            process.ensure_exit()
+            # One that has run nobody's code yet can serve anybody's.
+            for user_code in (call.user_code, ""):
+                for process in self._idle:
+                    if (process.user_code, process.setup) == (user_code, call.setup):
+                        self._idle.pop(process).cancel()
+                        process.user_code = call.user_code
+                        return process
+            most = _MOST_SPARE if memory().free > 4 * WORKER_BYTES else 0
+            surplus = list(self._idle)[:1] if len(self._idle) > most else []
+        for process in surplus:
+            self._expire(process)
         return _Process(call)
 
+    def _expire(self, process: _Process) -> None:
+        with self._lock:
+            timer = self._idle.pop(process, None)
+        if timer:
+            timer.cancel()
+            process.end()
+
     def close(self) -> None:
-        idle, self._idle = self._idle, []
-        for process in idle:
-            process.ask_to_exit()
-        for process in idle:
-            process.ensure_exit()
-
-
-def _cause_of_death(error: BaseException) -> str:
-    found = re.search(r"exit codes of the workers are \{(\w+)\((-?\d+)\)", str(error))
-    if not found:
-        return f"its worker died: {type(error).__name__}: {error}"
-    if found[1] == "SIGKILL":
-        return KILLED
-    how = f"of {found[1]}" if int(found[2]) < 0 else f"with exit status {found[2]}"
-    return f"its worker died {how}"
+        """Idle processes end now, and busy ones at their next look."""
+        with self._lock:
+            idle, self._is_closed = list(self._idle), True
+        with ThreadPoolExecutor() as threads:
+            list(threads.map(self._expire, idle))

@@ -6,7 +6,8 @@ from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, wait
 from typing import NamedTuple
 
 from mithridate.core.errors import WorkersLostError
-from mithridate.experiments.calls import Answer, Call
+from mithridate.core.masking import hidden
+from mithridate.experiments.calls import Answer, Call, Failed
 from mithridate.experiments.executors import Workers
 from mithridate.experiments.jobs import Job
 from mithridate.experiments.progress import JobProgress
@@ -17,8 +18,22 @@ SECONDS_BETWEEN_LOOKS = 1.0
 
 
 class Failure(NamedTuple):
+    """`error` is for the terminal, with the traceback if there is one. `cause` is for storing."""
+
     job: str
     error: str
+    cause: str
+
+    @classmethod
+    def of(cls, job: str, failed: Failed) -> "Failure":
+        masked = hidden().in_message
+        return cls(
+            hidden().in_specs(job), masked(failed.traceback or failed.cause), masked(failed.cause)
+        )
+
+    @property
+    def stored(self) -> dict[str, str]:
+        return {"job": self.job, "error": self.cause}
 
 
 def distinct(jobs: Sequence[Job]) -> list[Job]:
@@ -41,7 +56,7 @@ def run_jobs(jobs: Sequence[Job], store: JobStore, workers: Workers, quiet: bool
             queue.drain(progress)
         except WorkersLostError as error:
             advice = "Finished jobs are kept: run the same command again to go on."
-            queue.failures.append(Failure("every unfinished job", f"{error}. {advice}"))
+            queue.failures.append(Failure.of("every unfinished job", Failed(f"{error}. {advice}")))
         else:
             if queue.waiting:
                 progress.say(f"Jobs not run because they need a failed one: {queue.waiting}")
@@ -97,13 +112,15 @@ class _Queue:
         job = self._running.pop(future)
         if isinstance(error := future.exception(), CancelledError):
             raise WorkersLostError("the cluster dropped its jobs or its connection")
-        output = f"it could not be run: {error!r}" if error else future.result()
-        if isinstance(output, str):
-            self.failures.append(Failure(job.label, output))
-            last_line = output.rpartition("\n")[2]
+        answer = Failed("it could not be run", repr(error)) if error else future.result()
+        if isinstance(answer, Failed):
+            self.failures.append(failure := Failure.of(job.label, answer))
+            last_line = failure.cause.rpartition("\n")[2]
             progress.say(f"A job failed, and the rest go on ({job.label}): {last_line}")
         else:
-            self._store.put(job.key, output)
+            inherited = [self._store.files_read[need.key] for need in job.needs]
+            files_read = {p: mark for f in (answer.files_read, *inherited) for p, mark in f.items()}
+            self._store.put(job.key, answer.output, files_read)
             self._unfinished.remove(job.key)
         progress.finish(job)
         return job

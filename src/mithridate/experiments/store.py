@@ -1,29 +1,27 @@
 """Finished jobs on disk. Only the parent process writes here, and always atomically."""
 
 import io
+import os
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 
 import numpy as np
 from filelock import FileLock, Timeout
+from numpy.lib import format as npy
 
 from mithridate.core.errors import InputError
+from mithridate.core.files import write_atomically
+from mithridate.experiments.cache import digest, recall, remember
 from mithridate.experiments.jobs import Arrays
 
-
-def write_atomically(path: Path, content: bytes) -> None:
-    partial = path.with_name(f".mithridate-{path.name}.partial")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        partial.write_bytes(content)
-        partial.replace(path)
-    except OSError as error:
-        with suppress(OSError):
-            partial.unlink()
-        raise InputError(f"cannot write {path}: {error.strerror}") from None
+_MOST_HELD_BYTES = 200 * 2**20
+_LEAST_COMPRESSED_BYTES = 2**20  # for a smaller array, it would cost much of its job's time
+_FILES_READ = "files read"  # the member that names the record of them, which is empty for none
+_DAMAGE = (OSError, ValueError, EOFError, RuntimeError, MemoryError, zipfile.BadZipFile, zlib.error)
 
 
 @contextmanager
@@ -32,7 +30,7 @@ def claim(folder: Path) -> Iterator[None]:
     lock = FileLock(folder / ".lock", timeout=0)
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        if (folder / ".lock").exists() and (folder / ".lock").stat().st_size:
+        if os.path.lexists(lock.lock_file) and os.lstat(lock.lock_file).st_size:
             raise InputError(f"{folder} has a .lock of another program; choose another --out")
         lock.acquire()
     except Timeout:
@@ -48,28 +46,84 @@ def claim(folder: Path) -> Iterator[None]:
 
 
 class JobStore(Mapping[str, Arrays]):
-    """Outputs by job key. A missing or damaged file counts as a job not yet done."""
+    """Outputs by job key, for one command.
+
+    A job counts as not yet done if its file is missing or damaged, or if a file that its code read
+    has changed.
+    """
 
     def __init__(self, folder: Path) -> None:
+        if folder.is_symlink():
+            raise InputError(f"{folder} is a link, and jobs are never written through one")
         self.folder = folder
+        self.files_read: dict[str, Mapping[str, str]] = {}  # by each job known to be done
+        self._held: dict[str, Arrays] = {}
+        self._held_bytes = 0
+        self._recall = cache(recall)
 
-    def _path(self, key: str) -> Path:
+    def path(self, key: str) -> Path:
         return self.folder / f"{key}.npz"
 
-    def put(self, key: str, output: Arrays) -> None:
-        content = io.BytesIO()
-        np.savez_compressed(content, allow_pickle=False, **output)
-        write_atomically(self._path(key), content.getvalue())
+    def put(self, key: str, output: Arrays, files_read: Mapping[str, str] | None = None) -> None:
+        record = digest([str(Path.cwd()), files_read]) if files_read else ""
+        if files_read:
+            remember(record, files_read)
+        output = {name: np.asarray(values) for name, values in output.items()}
+        write_atomically(self.path(key), _archived({**output, _FILES_READ: np.array(record)}))
+        self.files_read[key] = files_read or {}
+        self._hold(key, output)
 
     def __getitem__(self, key: str) -> Arrays:
+        output = self._held.get(key) or self._load(key)
+        return {name: values.copy() for name, values in output.items()}
+
+    def __contains__(self, key: object) -> bool:
+        return key in self.files_read or super().__contains__(key)
+
+    def _load(self, key: str) -> Arrays:
         try:
-            with self._path(key).open("rb") as file, np.load(file) as archive:
-                return dict(archive)
-        except (OSError, ValueError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error):
+            if not self.path(key).is_file():
+                raise KeyError(key)
+            with zipfile.ZipFile(self.path(key)) as archive:
+                output = {
+                    name.removesuffix(".npy"): npy.read_array(io.BytesIO(archive.read(name)))
+                    for name in archive.namelist()
+                }
+        except _DAMAGE:
             raise KeyError(key) from None
+        name = str(output.pop(_FILES_READ))
+        if key not in self.files_read:
+            if not (record := self._recall(name) if name else {"files": {}}):
+                raise KeyError(key)
+            self.files_read[key] = record["files"]
+        self._hold(key, output)
+        return output
+
+    def _hold(self, key: str, output: Arrays) -> None:
+        """The analysis asks for each output several times."""
+        self._held[key] = output
+        self._held_bytes += _size(output)
+        while self._held and self._held_bytes > _MOST_HELD_BYTES:
+            self._held_bytes -= _size(self._held.pop(next(iter(self._held))))
 
     def __iter__(self) -> Iterator[str]:
         return (path.stem for path in self.folder.glob("*.npz") if path.stem in self)
 
     def __len__(self) -> int:
         return sum(1 for _ in self)
+
+
+def _size(output: Arrays) -> int:
+    return sum(values.nbytes for values in output.values())
+
+
+def _archived(arrays: Arrays) -> bytes:
+    """As `numpy.savez` would, but with quick compression of the large arrays."""
+    content = io.BytesIO()
+    with zipfile.ZipFile(content, "w") as archive:
+        for name, values in arrays.items():
+            npy.write_array(member := io.BytesIO(), values, allow_pickle=False)
+            is_large = values.nbytes >= _LEAST_COMPRESSED_BYTES
+            method = zipfile.ZIP_DEFLATED if is_large else zipfile.ZIP_STORED
+            archive.writestr(f"{name}.npy", member.getbuffer(), method, compresslevel=1)
+    return content.getvalue()

@@ -5,6 +5,7 @@ import importlib
 import importlib.util
 import inspect
 import linecache
+import os
 import re
 import sys
 import threading
@@ -13,13 +14,16 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 import cloudpickle
 
+from mithridate.core import opened
 from mithridate.core.errors import InputError, nearest_hint
-from mithridate.plugins.sources import Dependencies
+from mithridate.core.masking import MASK, is_secret
+from mithridate.core.temporary import temporary_folder
+from mithridate.plugins.options import converted
+from mithridate.plugins.sources import Dependencies, texts_in
 
 
 class _Contract(NamedTuple):
@@ -38,6 +42,7 @@ CONTRACTS = {
     "monitor": _Contract(_SIZES, ("score",), ("shared_columns",)),
     "model": _Contract(_SIZES, ("fit",)),
     "agent": _Contract(("seed", "observation_space", "action_space"), ("learn", "act")),
+    "team": _Contract(("seed", "observation_spaces", "action_spaces"), ("learn", "act")),
     "world": _Contract((), ("make",)),
 }
 
@@ -53,7 +58,8 @@ class UserCode:
     """A factory, with all that decides what it makes.
 
     `sources` holds the user's file and the local modules that it imports, so that a worker on
-    another machine can run it and a changed line changes the job.
+    another machine can run it and a changed line changes the job. `options` stay as they were
+    typed until the factory is loaded, since their types may be the user's own.
     """
 
     kind: str
@@ -65,14 +71,24 @@ class UserCode:
     pickled: bytes = b""
     pickled_hash: str = ""
     needs: Dependencies = Dependencies()
+    double_precision: bool = False  # whether the user's Python session has `jax_enable_x64` on
+
+    @property
+    def spec(self) -> str:
+        """For stored results: the factory, a hash of its source, and its options but the secret."""
+        source = _digest([self.identity()[key] for key in ("sources", "pickled")])[:12]
+        options = {key: MASK if is_secret(key) else text for key, text in self.options.items()}
+        name = f"{self.path.name if self.path else self.module}:{self.factory}@{source}"
+        return ",".join([name, *(f"{key}={text}" for key, text in sorted(options.items()))])
 
     def identity(self) -> dict[str, Any]:
         digests = {name: hashlib.sha256(text).hexdigest() for name, text in self.sources.items()}
         return {
-            "factory": [self.module, self.factory, repr(sorted(self.options.items()))],
+            "factory": [self.module, self.factory, _digest(sorted(self.options.items()))],
             "sources": digests,
             "pickled": self.pickled_hash,
             "versions": self.needs.marks,
+            "double_precision": self.double_precision,
         }
 
     @contextmanager
@@ -84,6 +100,9 @@ class UserCode:
                 "give every machine the same, and run the command again"
             )
         with _TURN, self._source_folder() as folder, _importing_from(folder, self.sources):
+            opened.mention(self._texts(), *([folder] if folder else []))
+            if self.double_precision:
+                importlib.import_module("jax").config.update("jax_enable_x64", True)
             if self.pickled:
                 yield cloudpickle.loads(self.pickled)
                 return
@@ -98,6 +117,10 @@ class UserCode:
                 raise InputError(f"{self.path or self.module} has no {self.factory!r}; {hint}")
             yield factory
 
+    def _texts(self) -> set[str]:
+        """Any of these could be the path of a file that the code reads."""
+        return {*map(str, self.options.values())}.union(*map(texts_in, self.sources.values()))
+
     @contextmanager
     def _source_folder(self) -> Iterator[Path | None]:
         """The user's own folder if it still holds these sources, and else a copy of them."""
@@ -106,24 +129,27 @@ class UserCode:
             return
         home = self.path.parent
         files = [(home / name, text) for name, text in self.sources.items()]
+        opened.ignore(path for path, _ in files)
         if all(path.is_file() and path.read_bytes() == text for path, text in files):
             yield home
             return
-        with TemporaryDirectory() as copy:
+        with temporary_folder() as copy:
             for name, text in self.sources.items():
-                path = Path(copy, name)
+                path = copy / name
                 path.parent.mkdir(parents=True, exist_ok=True)
                 path.write_bytes(text)
                 # The copy is gone by the time that a traceback looks for its lines.
                 lines = importlib.util.decode_source(text).splitlines(keepends=True)
                 linecache.cache[str(path)] = len(text), None, lines, str(path)
-            yield Path(copy)
+            yield copy
 
     def make(self, factory: Callable[..., Any], *facts: Mapping[str, Any]) -> Any:
         """Call the loaded factory with its options, and with those of the facts that it wants."""
         wanted = facts_wanted(self.kind, factory)
         given = {name: group[name] for group in facts for name in group if name in wanted}
-        product = factory(**given | dict(self.options))
+        product = factory(
+            **given | converted(self.options, factory, f"{self.kind} {self.factory!r}")
+        )
         for method in CONTRACTS[self.kind].methods:
             if not callable(getattr(product, method, None)):
                 raise InputError(
@@ -134,9 +160,16 @@ class UserCode:
 
 
 def user_code_of(players: Iterable[object]) -> str:
-    """Stands for the users' code among some players, whatever its options."""
-    own = [replace(one, options={}).identity() for one in players if isinstance(one, UserCode)]
-    return hashlib.sha256(repr(own).encode()).hexdigest() if own else ""
+    """Stands for the users' code among some players, whatever its options.
+
+    Its place counts, since two copies of one file may each open the files beside them.
+    """
+    own = [one for one in players if isinstance(one, UserCode)]
+    return _digest([(replace(one, options={}).identity(), one.path) for one in own]) if own else ""
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(repr(value).encode()).hexdigest()
 
 
 def facts_wanted(kind: str, factory: Callable[..., Any]) -> set[str]:
@@ -160,6 +193,7 @@ def _importing_from(folder: Path | None, sources: Mapping[str, bytes]) -> Iterat
     set_aside = {name: sys.modules.pop(name) for name in rivals & sys.modules.keys()}
     fresh, was_set = own - sys.modules.keys(), sys.dont_write_bytecode
     _IN_USE.append((folder, fresh))
+    places, working_folder = list(sys.path), Path.cwd()
     if folder:
         sys.path.insert(0, str(folder))
     importlib.invalidate_caches()
@@ -170,7 +204,9 @@ def _importing_from(folder: Path | None, sources: Mapping[str, bytes]) -> Iterat
     finally:
         sys.dont_write_bytecode = was_set
         if folder:
-            sys.path.remove(str(folder))
+            # The file is run afresh for the next job, and must find these as they were.
+            sys.path[:] = places
+            os.chdir(working_folder)
         _IN_USE.pop()
         for name in fresh:
             sys.modules.pop(name, None)

@@ -1,28 +1,31 @@
-"""Finding the factory that a user names, and checking it before any job runs."""
+"""Finding the factory that a user names. Only a child process runs it, even to check it."""
 
-import importlib
 import importlib.util
 import inspect
-import os
 import re
 import sys
 import traceback
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager, nullcontext
+from contextvars import ContextVar
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any, TypeVar
 
 import cloudpickle
-import pydantic
 
-from mithridate.core.errors import InputError, explain, nearest_hint
+from mithridate.core.child import Child, ChildDiedError
+from mithridate.core.errors import InputError, nearest_hint
 from mithridate.core.parts import split_spec
 from mithridate.plugins import sources as dependencies
-from mithridate.plugins.code import CONTRACTS, UserCode, facts_wanted
+from mithridate.plugins.code import CONTRACTS, UserCode, facts_wanted, named_parameters
+from mithridate.plugins.options import converted
 from mithridate.plugins.sources import Dependencies
 
-_NumberOrText = Annotated[int | float | str, pydantic.Field(union_mode="left_to_right")]
+T = TypeVar("T")
+
+_MAY_RUN = ContextVar("may_run", default=True)
+_KINDS: dict[str, str] = {}  # of the code that has passed its check
 
 
 def names_code(name: str) -> bool:
@@ -30,8 +33,36 @@ def names_code(name: str) -> bool:
 
 
 @contextmanager
+def running_no_code() -> Iterator[None]:
+    """For a dry run, in which users' code is found but taken on trust."""
+    before = _MAY_RUN.set(False)
+    try:
+        yield
+    finally:
+        _MAY_RUN.reset(before)
+
+
+def may_run_code() -> bool:
+    return _MAY_RUN.get()
+
+
+def in_child(function: Callable[..., T], *arguments: Any) -> T:
+    """Call a function that runs users' code. What it returns must hold no object of theirs."""
+    if not may_run_code():
+        raise InputError("this cannot be planned without running its code, and a dry run runs none")
+    try:
+        with Child() as child:
+            return child.submit(function, *arguments).result()
+    except ChildDiedError as death:
+        raise InputError(f"the process that checked your code died {death}") from None
+
+
+leaving_no_trace = nullcontext
+
+
+@contextmanager
 def blamed_on(culprit: str) -> Iterator[None]:
-    """Turn an exception of users' code, as the command checks it, into one line."""
+    """Turn an exception of users' code, as it is checked, into one line."""
     try:
         yield
     except InputError:
@@ -49,55 +80,30 @@ def from_any(kind: str, spec: str | Callable[..., Any]) -> UserCode:
 
 
 def from_spec(kind: str, name: str, options: Mapping[str, str]) -> UserCode:
-    """`FILE.py:FACTORY` or `package.module:FACTORY`. This runs the module, to check the factory."""
+    """`FILE.py:FACTORY` or `package.module:FACTORY`."""
     source, _, factory = name.rpartition(":")
     if name.endswith(".py") or not factory.isidentifier():
         raise InputError(f"{kind} {name!r} needs a factory's name, as in {source or name}:make")
-    if source.endswith(".py"):
-        path = Path(source).expanduser().resolve()
-        if not path.is_file():
-            raise InputError(f"no such file: {source}")
-        module = "_mithridate_" + kind + "_" + re.sub(r"\W", "_", path.stem)
-        try:
-            sources, needs = dependencies.of_file(path)
-        except OSError as error:
-            raise InputError(f"cannot read {error.filename}: {error.strerror}") from None
-        code = UserCode(kind, module, factory, path, sources, needs=needs)
-    else:
-        code = _from_module(kind, source, factory)
-    try:
-        with leaving_no_trace(), code.loaded() as function:
-            checked = _checked_options(kind, name, function, options)
-    except InputError:
-        raise
-    except (Exception, SystemExit) as error:
-        cause = traceback.format_exception_only(error)[-1].strip()
-        frames = [
-            f for f in traceback.extract_tb(error.__traceback__) if f.filename == str(code.path)
-        ]
-        in_file = getattr(error, "filename", None) == str(code.path)
-        line = frames[-1].lineno if frames else in_file and getattr(error, "lineno", None)
-        raise InputError(
-            f"cannot load {source}{f', line {line}' if line else ''}: {cause}"
-        ) from error
-    return replace(code, options=checked)
+    find = _from_file if source.endswith(".py") else _from_module
+    code = replace(find(kind, source, factory), options=dict(options), double_precision=_is_x64())
+    if not may_run_code():
+        return code
+    if (key := repr([kind, code.path, code.identity()])) not in _KINDS:
+        # The child is on this machine, so it need not compare versions.
+        _KINDS[key] = in_child(_load_and_check, replace(code, needs=Dependencies()), name)
+    return replace(code, kind=_KINDS[key])
 
 
-@contextmanager
-def leaving_no_trace() -> Iterator[None]:
-    """What a module prints or sets as it is checked must reach neither the output nor the jobs."""
-    variables, jax = dict(os.environ), sys.modules.get("jax")
-    options = dict(jax.config.values) if jax else {}
+def _from_file(kind: str, source: str, factory: str) -> UserCode:
+    path = Path(source).expanduser().resolve()
+    if not path.is_file():
+        raise InputError(f"no such file: {source}")
+    module = "_mithridate_" + kind + "_" + re.sub(r"\W", "_", path.stem)
     try:
-        with redirect_stdout(sys.stderr):
-            yield
-    finally:
-        for name in os.environ.keys() - variables.keys():
-            del os.environ[name]
-        os.environ.update(variables)
-        for name, value in options.items():
-            if jax and jax.config.values[name] != value:
-                jax.config.update(name, value)
+        sources, needs = dependencies.of_file(path)
+    except OSError as error:
+        raise InputError(f"cannot read {error.filename}: {error.strerror}") from None
+    return UserCode(kind, module, factory, path, sources, needs=needs)
 
 
 def _from_module(kind: str, module: str, factory: str) -> UserCode:
@@ -109,39 +115,50 @@ def _from_module(kind: str, module: str, factory: str) -> UserCode:
 
 def from_callable(kind: str, factory: Callable[..., Any]) -> UserCode:
     name = getattr(factory, "__name__", type(factory).__name__)
-    _checked_options(kind, name, factory, {})
+    kind = _check(kind, name, factory, {})
     try:
         pickled, (digest, needs) = cloudpickle.dumps(factory), dependencies.of_object(factory)
     except Exception as error:
         raise InputError(f"the factory {name} cannot be sent to a worker: {error}") from error
-    return UserCode(kind, "", name, pickled=pickled, pickled_hash=digest, needs=needs)
+    code = UserCode(kind, "", name, pickled=pickled, pickled_hash=digest, needs=needs)
+    return replace(code, double_precision=_is_x64())
 
 
-def _checked_options(
-    role: str, name: str, factory: Callable[..., Any], options: Mapping[str, str]
-) -> dict[str, Any]:
-    """Options converted to the type of the factory's annotation or default."""
-    signature, contract = inspect.signature(factory), CONTRACTS[role]
-    owner = f"{role} {name!r}"
+def _is_x64() -> bool:
+    return "jax" in sys.modules and bool(sys.modules["jax"].config.jax_enable_x64)
+
+
+def _load_and_check(code: UserCode, name: str) -> str:
+    try:
+        with code.loaded() as factory:
+            return _check(code.kind, name, factory, code.options)
+    except InputError:
+        raise
+    except (Exception, SystemExit) as error:
+        cause = traceback.format_exception_only(error)[-1].strip()
+        frames = [
+            f for f in traceback.extract_tb(error.__traceback__) if f.filename == str(code.path)
+        ]
+        in_file = getattr(error, "filename", None) == str(code.path)
+        line = frames[-1].lineno if frames else in_file and getattr(error, "lineno", None)
+        place = name.rpartition(":")[0] + (f", line {line}" if line else "")
+        raise InputError(f"cannot load {place}: {cause}") from error
+
+
+def _check(kind: str, name: str, factory: Callable[..., Any], options: Mapping[str, str]) -> str:
+    """That it can be called with these options. Returns its kind, as an agent may be a team."""
+    if kind == "agent" and "observation_spaces" in named_parameters(factory):
+        kind = "team"
+    signature, contract, owner = inspect.signature(factory), CONTRACTS[kind], f"{kind} {name!r}"
     named = [p for p in signature.parameters.values() if p.kind is not p.VAR_KEYWORD]
     free = [parameter.name for parameter in named if parameter.name not in contract.facts]
-    checked = {}
-    for key, text in options.items():
+    for key in options:
         if key not in free:
             raise InputError(f"{owner} has no option {key!r}; {nearest_hint(key, free)}")
-        parameter = inspect.signature(factory, eval_str=True).parameters[key]
-        kind: Any = parameter.annotation
-        if kind is parameter.empty:
-            kinds = {bool: bool, str: str, int: int | float, float: float}
-            kind = kinds.get(type(parameter.default), _NumberOrText)
-        try:
-            checked[key] = pydantic.TypeAdapter(kind).validate_python(text)
-        except pydantic.ValidationError as error:
-            raise InputError(f"{owner}: {explain(error).replace('the value', key)}") from None
-    offered = [*contract.facts, *contract.further_facts]
+    offered, values = [*contract.facts, *contract.further_facts], converted(options, factory, owner)
     try:
-        signature.bind(**dict.fromkeys(facts_wanted(role, factory) & {*offered}) | checked)
+        signature.bind(**dict.fromkeys(facts_wanted(kind, factory) & {*offered}) | values)
     except TypeError as error:
         given = f"{', '.join(offered)} and its options" if offered else "its options"
         raise InputError(f"{owner} can be given only {given}, by keyword: {error}") from None
-    return checked
+    return kind

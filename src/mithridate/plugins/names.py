@@ -1,5 +1,6 @@
 """How SPECs are named and joined, as in `v2=policy.py:make` and `implicit+agent.py:make`."""
 
+import os
 import re
 from collections.abc import Callable
 from pathlib import Path
@@ -7,7 +8,7 @@ from typing import Any, NamedTuple
 
 from mithridate.core.parts import split_spec
 
-_NAMED = re.compile(r"\s*(\w[\w .+-]*?)\s*=\s*(.+)", re.DOTALL)
+_NAMED = re.compile(r"\s*([^,=\s][^,=]*?)\s*=\s*(.+)", re.DOTALL)
 
 
 class Named(NamedTuple):
@@ -15,10 +16,10 @@ class Named(NamedTuple):
     spec: Any
 
 
-def split_name(spec: Any) -> Named:
+def split_name(spec: Any, folder: Path = Path()) -> Named:
     found = isinstance(spec, str) and _NAMED.fullmatch(spec)
     # A file's own path may hold an equals sign.
-    if not found or (".py:" in spec and Path(spec.partition(".py:")[0] + ".py").is_file()):
+    if not found or _starts_with_a_file(spec, folder):
         return Named(None, spec)
     return Named(found[1], found[2])
 
@@ -31,10 +32,14 @@ def spec_label(spec: str | Callable[..., Any]) -> str:
     return ",".join([name, *(f"{key}={value}" for key, value in options.items())])
 
 
-def mixed_pieces(spec: str) -> list[str]:
+def mixed_pieces(spec: str, folder: Path = Path()) -> list[str]:
     """The members of `A+B`. A file's own path may hold a plus, and so may a number such as 1e+3."""
-    path, mark, rest = spec.partition(".py:")
-    if not (mark and Path(f"{path}.py").is_file()):
-        path, mark, rest = "", "", spec
-    first, *others = re.split(r"\+(?!\d)", rest)
-    return [path + mark + first, *others]
+    start = spec.index(".py:") if _starts_with_a_file(spec, folder) else 0
+    if not (plus := re.compile(r"\+(?!\d)").search(spec, start)):
+        return [spec]
+    return [spec[: plus.start()], *mixed_pieces(spec[plus.end() :], folder)]
+
+
+def _starts_with_a_file(spec: str, folder: Path) -> bool:
+    path, mark, _ = spec.partition(".py:")
+    return bool(mark) and os.path.isfile(folder / f"{path}.py")  # noqa: PTH113 (any text may come)

@@ -7,13 +7,16 @@ import sys
 from collections.abc import Iterable, Iterator
 from functools import cache
 from hashlib import sha256
-from importlib.metadata import packages_distributions, version
+from importlib.machinery import ModuleSpec
+from importlib.metadata import PackageNotFoundError, packages_distributions, version
 from importlib.util import find_spec
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 import cloudpickle
+
+from mithridate.core import opened
 
 
 class Dependencies(NamedTuple):
@@ -24,7 +27,8 @@ class Dependencies(NamedTuple):
 
     @classmethod
     def of(cls, modules: Iterable[str]) -> "Dependencies":
-        names = tuple(sorted(set(modules)))
+        # One that is not found here is optional, or found where the code itself says to look.
+        names = tuple(sorted({name for name in modules if _spec(name.partition(".")[0])}))
         waiting, seen, marks = set(names), set(), set()
         while waiting:
             seen.add(module := waiting.pop())
@@ -48,7 +52,16 @@ def _marks(pieces: list[str]) -> tuple[set[str], set[str]]:
     if root := _own_root(pieces[0]):
         sources, imported = _local_sources(_files(root, pieces), root)
         return {f"{name} {sha256(text).hexdigest()}" for name, text in sources.items()}, imported
-    return {f"{name} {version(name)}" for name in _distributions().get(pieces[0], ())}, set()
+    return _versions(pieces[0]), set()
+
+
+def _versions(top: str) -> set[str]:
+    if not _spec(top):
+        return set()
+    try:
+        return {f"{top} {version(top)}"}
+    except PackageNotFoundError:  # It has another name, which takes far longer to find.
+        return {f"{name} {version(name)}" for name in _distributions().get(top, ())}
 
 
 def of_file(path: Path) -> tuple[dict[str, bytes], Dependencies]:
@@ -88,11 +101,16 @@ class _Describer(cloudpickle.Pickler):
         return type, (value.__name__, value.__bases__), members
 
 
-def _own_root(top: str) -> Path | None:
-    """The folder that a top-level name is imported from, unless an installer fills that folder."""
+def _spec(top: str) -> ModuleSpec | None:
+    """Where a top-level name is imported from, unless it is Python's own."""
     if top in {"__main__", *sys.stdlib_module_names} or not top.isidentifier():
         return None
-    spec = getattr(sys.modules[top], "__spec__", None) if top in sys.modules else find_spec(top)
+    return getattr(sys.modules[top], "__spec__", None) if top in sys.modules else find_spec(top)
+
+
+def _own_root(top: str) -> Path | None:
+    """The folder that a top-level name is imported from, unless an installer fills that folder."""
+    spec = _spec(top)
     places = [*(spec.submodule_search_locations or []), spec.origin] if spec else [None]
     root = Path(places[0]).parent if places[0] else None
     return None if root is None or root.name in ("site-packages", "dist-packages") else root
@@ -101,7 +119,10 @@ def _own_root(top: str) -> Path | None:
 def _files(root: Path, pieces: list[str]) -> list[Path]:
     """The files under `root` that importing a dotted name runs."""
     bases = [root.joinpath(*pieces[:end]) for end in range(1, len(pieces) + 1)]
-    return [f for base in bases for f in (Path(f"{base}.py"), base / "__init__.py") if f.is_file()]
+    files = [file for base in bases for file in (Path(f"{base}.py"), base / "__init__.py")]
+    for file in files:
+        opened.note(file)  # A new file here would take the place of an installed module.
+    return [file for file in files if file.is_file()]
 
 
 def _local_sources(waiting: list[Path], root: Path) -> tuple[dict[str, bytes], set[str]]:
@@ -120,12 +141,20 @@ def _local_sources(waiting: list[Path], root: Path) -> tuple[dict[str, bytes], s
     return dict(sorted(sources.items())), elsewhere
 
 
-def _imports(source: bytes, package: tuple[str, ...]) -> Iterator[list[str]]:
+def texts_in(source: bytes) -> set[str]:
+    constants = [node.value for node in _nodes(source) if isinstance(node, ast.Constant)]
+    return {value for value in constants if isinstance(value, str)}
+
+
+def _nodes(source: bytes) -> Iterable[ast.AST]:
     try:
-        tree = ast.parse(source)
+        return ast.walk(ast.parse(source))
     except (SyntaxError, ValueError):
-        return  # Running the file reports this, with its line.
-    for node in ast.walk(tree):
+        return ()  # Running the file reports this, with its line.
+
+
+def _imports(source: bytes, package: tuple[str, ...]) -> Iterator[list[str]]:
+    for node in _nodes(source):
         if isinstance(node, ast.Import):
             yield from (alias.name.split(".") for alias in node.names)
         elif isinstance(node, ast.ImportFrom):

@@ -1,0 +1,127 @@
+"""A Python process that calls functions for this one, and leaves nothing running behind it."""
+
+import atexit
+import gc
+import json
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import threading
+import traceback
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from typing import Any, Self, TypeVar
+
+import cloudpickle
+
+from mithridate.core.errors import InputError
+from mithridate.core.streams import outlet
+
+T = TypeVar("T")
+
+_START = (
+    "import json, sys; sys.path[:] = json.loads(sys.argv.pop());"
+    "from mithridate.core.child import serve; serve()"
+)
+# It leads the child's process group, and ends the group when its input closes. So that happens
+# even if this process is killed while the child's C code holds the GIL.
+GUARD = ["/bin/sh", "-c", "read line; kill -KILL 0"]
+_SECONDS_TO_EXIT = 10
+
+
+class ChildDiedError(Exception):
+    """Its text says how, as in "of SIGSEGV"."""
+
+
+class Child:
+    def __init__(self, environment: Mapping[str, str] | None = None) -> None:
+        pipe, self._guard = subprocess.PIPE, None
+        if os.name == "posix":
+            self._guard = subprocess.Popen(GUARD, stdin=pipe, process_group=0)
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", "-c", _START, json.dumps(list(map(str, sys.path)))],
+            stdin=pipe,
+            stdout=pipe,
+            env=environment,
+            process_group=self._guard.pid if self._guard else None,
+        )
+        self.pid, self._talker = self._process.pid, ThreadPoolExecutor(1)
+        self._watcher = threading.Thread(target=self._end_what_it_started, daemon=True)
+        self._watcher.start()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.kill()
+
+    def submit(self, function: Callable[..., T], *arguments: Any) -> Future[T]:
+        return self._talker.submit(self._exchange, cloudpickle.dumps((function, arguments)))
+
+    def _exchange(self, request: bytes) -> Any:
+        assert self._process.stdin and self._process.stdout
+        try:
+            pickle.dump(request, self._process.stdin)
+            self._process.stdin.flush()
+            value, error = pickle.load(self._process.stdout)
+        except (OSError, EOFError, pickle.UnpicklingError):
+            status = self._process.wait()
+            names = {-number: f"of {number.name}" for number in signal.Signals}
+            raise ChildDiedError(names.get(status, f"with exit status {status}")) from None
+        if error:
+            raise error
+        return value
+
+    def _end_what_it_started(self) -> None:
+        self._process.wait()
+        if self._guard:
+            self._guard.communicate(b"\n")
+
+    def close(self) -> None:
+        """Let an idle child exit by itself, which flushes the files of users' code."""
+        self.submit(sys.exit)
+        self._watcher.join(_SECONDS_TO_EXIT)
+        self.kill()
+
+    def kill(self) -> None:
+        self._process.kill()
+        self._watcher.join()
+        self._talker.shutdown()
+        with suppress(BrokenPipeError), self._process:
+            pass  # This closes its pipes.
+
+
+def serve() -> None:
+    """The child's life. Its standard input and output are the parent's line to it."""
+    requests, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    sys.stdout, sys.stderr = outlet(1), outlet(2)
+    if os.name == "posix":
+        # A fork that left the group would keep the line open, and hide this process's death.
+        os.register_at_fork(after_in_child=answers.close)
+    # Importing and tracing make many objects and little garbage.
+    gc.set_threshold(100_000)
+    with suppress(EOFError, SystemExit):
+        while True:
+            answer = _answer(pickle.load(requests))
+            sys.stdout.flush()
+            sys.stderr.flush()
+            cloudpickle.dump(answer, answers)
+            answers.flush()
+    if sum(not thread.daemon for thread in threading.enumerate()) > 1:
+        atexit._run_exitfuncs()  # Python would first wait for a thread of users' code.
+        os._exit(0)
+
+
+def _answer(request: bytes) -> tuple[Any, Exception | None]:
+    try:
+        function, arguments = pickle.loads(request)
+        return function(*arguments), None
+    except InputError as error:
+        return None, InputError(str(error))
+    except Exception:
+        return None, RuntimeError(f"in a child process:\n{traceback.format_exc()}")
