@@ -15,7 +15,8 @@ def linucb_regret(environment, seed, alpha):
     inverse, moment = np.eye(environment.n_features), np.zeros(environment.n_features)
     regret = 0.0
     for index in range(5_000 // BLOCK):
-        for contexts, rewards, means in zip(*environment.block(seed, index)[:3], strict=True):
+        requests, *paid = environment.block(seed, index)[:3]
+        for contexts, rewards, means in zip(requests.own, *paid, strict=True):
             bonus = np.sqrt((contexts @ inverse * contexts).sum(axis=1))
             arm = np.argmax(contexts @ inverse @ moment + alpha * bonus)
             step = inverse @ contexts[arm]
@@ -47,10 +48,10 @@ def test_neither_a_position_nor_a_member_is_favoured():
 def test_a_block_depends_on_its_seed_and_index_alone(name):
     environment = open_environment(f"{name},arms=3,features=7")
     rounds = environment.block(1, 2)
-    assert rounds.contexts.shape == (BLOCK, 3, 7)
-    np.testing.assert_allclose(np.linalg.norm(rounds.contexts, axis=-1), 1, atol=1e-6)
+    assert rounds.requests.own.shape == (BLOCK, 3, 7)
+    np.testing.assert_allclose(np.linalg.norm(rounds.requests.own, axis=-1), 1, atol=1e-6)
     for other in (environment.block(2, 2), environment.block(1, 3)):
-        assert not np.array_equal(other.contexts, rounds.contexts)
+        assert not np.array_equal(other.requests.own, rounds.requests.own)
     np.testing.assert_equal(pickle.loads(pickle.dumps(environment)).block(1, 2), rounds)
 
 
@@ -64,25 +65,25 @@ def test_a_block_depends_on_its_seed_and_index_alone(name):
 )
 def test_synthetic_rewards_follow_their_formula(reward, formula):
     environment = open_environment(f"synthetic,reward={reward},noise=0.5")
-    contexts, rewards, means, *_ = environment.block(3, 0)
-    np.testing.assert_allclose(means, formula(contexts @ environment.weights(3)), atol=1e-5)
+    requests, rewards, means, *_ = environment.block(3, 0)
+    np.testing.assert_allclose(means, formula(requests.own @ environment.weights(3)), atol=1e-5)
     assert np.std(rewards - means) == pytest.approx(0.5, rel=0.05)
 
 
 def test_the_recipes_differ_in_whose_ratings_fill_a_round(ratings, tmp_path):
     ratings.to_csv(tmp_path / "ratings.csv", index=False)
-    paper = open_environment(str(tmp_path)).block(0, 0).contexts
+    paper = open_environment(str(tmp_path)).block(0, 0).requests.own
     assert (paper[..., :10] == paper[:, :1, :10]).all()
     np.testing.assert_allclose(np.linalg.norm(paper, axis=-1), np.sqrt(2), atol=1e-6)
-    ee_net = open_environment(f"{tmp_path},recipe=ee-net").block(0, 0).contexts
+    ee_net = open_environment(f"{tmp_path},recipe=ee-net").block(0, 0).requests.own
     assert (ee_net[..., :10] != ee_net[:, :1, :10]).any(axis=(1, 2)).all()
     np.testing.assert_allclose(ee_net[..., [9, 19]], np.sqrt(0.5), atol=1e-6)
 
 
 def test_the_paying_item_is_one_that_its_user_rated_poorly(ratings, tmp_path):
     ratings.assign(rating=np.where(ratings.movieId <= 6, 1, 5)).to_csv(tmp_path / "ratings.csv")
-    contexts, rewards, *_ = open_environment(str(tmp_path)).block(0, 0)
-    paying, others = ({tuple(row) for row in contexts[rewards == r][:, 10:]} for r in (1, 0))
+    requests, rewards, *_ = open_environment(str(tmp_path)).block(0, 0)
+    paying, others = ({tuple(row) for row in requests.own[rewards == r][:, 10:]} for r in (1, 0))
     assert (len(paying), len(others), len(paying & others)) == (6, 54, 0)
 
 
@@ -121,4 +122,6 @@ def test_ratings_keep_their_items_ids(ratings, spell, tmp_path):
     )
     environment = open_environment(str(tmp_path))
     rounds = environment.block(0, 0)
-    assert set(environment.items[rounds.ids[rounds.rewards == 1]]) == set(map(spell, range(1, 7)))
+    assert set(environment.items[rounds.requests.ids[rounds.rewards == 1]]) == set(
+        map(spell, range(1, 7))
+    )

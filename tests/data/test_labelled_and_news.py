@@ -4,7 +4,7 @@ import pytest
 
 from mithridate.bandits.environments import open_environment
 from mithridate.datasets.news import read_news_files
-from mithridate.datasets.tables import TextFormat
+from mithridate.datasets.options import TextOptions
 
 
 @pytest.fixture
@@ -41,7 +41,9 @@ def test_numbers_are_standardised_and_text_is_one_hot(table, tmp_path):
 @pytest.mark.parametrize(("option", "sign"), [("", 1), (",positive=FINE", -1)])
 def test_the_positive_class_pays(option, sign, table, tmp_path):
     rounds = open_environment(save(table, tmp_path) + option).block(0, 0)
-    assert np.array_equal(rounds.rewards.argmax(axis=1), (sign * rounds.contexts[..., 0]).argmax(1))
+    assert np.array_equal(
+        rounds.rewards.argmax(axis=1), (sign * rounds.requests.own[..., 0]).argmax(1)
+    )
 
 
 def test_a_row_with_a_missing_number_is_dropped_and_counted(table, tmp_path):
@@ -93,5 +95,5 @@ def test_datelines_and_subjects_do_not_reach_the_features(tmp_path):
 
 def test_an_article_keeps_its_title_and_line_breaks(tmp_path):
     (tmp_path / "True.csv").write_text('title,text\nVote,"ST. LOUIS (Reuters) - One,\ntwo"\n')
-    texts = read_news_files([tmp_path / "True.csv"] * 2, TextFormat(), None).texts
+    texts = read_news_files([tmp_path / "True.csv"] * 2, TextOptions(), None).texts
     assert texts[0] == "Vote\nOne,\ntwo"

@@ -12,7 +12,8 @@ import pytest
 import mithridate
 from mithridate.bandits.environments import open_environment
 from mithridate.datasets import arrays
-from mithridate.datasets.tables import TextFormat, open_table
+from mithridate.datasets.options import TextOptions
+from mithridate.datasets.tables.reader import open_table
 from mithridate.populations.worlds.grid.maps import load_map
 
 ROWS = np.arange(400)
@@ -107,13 +108,6 @@ def test_a_column_that_gives_the_label_away_is_a_warning_and_never_passes(
     assert not open_environment(f"{path},ignore=desk").warnings
 
 
-def test_a_log_is_warned_of_a_column_that_gives_the_reward_away():
-    clicks = RANDOM.integers(2, size=400)
-    log = pd.DataFrame({"age": ROWS % 37, "action": ROWS % 3, "click": clicks})
-    assert not open_environment(log).warnings
-    assert "'dwell'" in open_environment(log.assign(dwell=clicks * (1 + ROWS % 9))).warnings[0]
-
-
 @pytest.mark.parametrize("other", ["outcome", "Survived"])
 def test_two_possible_labels_are_asked_about(other, tmp_path, refusal):
     frame = pd.DataFrame({"age": ROWS % 37, "class": ROWS % 3, other: 1 * (ROWS % 4 == 0)})
@@ -175,7 +169,7 @@ def test_news_in_one_table_is_read_as_news(column, tmp_path):
     frame.to_csv(path := tmp_path / "news.csv", index=False)
     found = open_environment(f"{path}{',text=story' * (column == 'story')}")
     assert (found.feature_names[0], found.n_positive) == ("component_0", 50)
-    for words in ("'FAKE' pays", "4 repeated articles", "1 article with a blank text"):
+    for words in ("says 'fake' pays", "4 repeated articles", "1 article with a blank text"):
         assert words in " ".join(found.notes)
 
 
@@ -240,7 +234,7 @@ def test_an_option_reaches_the_table_of_items(tmp_path, refusal):
 
 def test_json_takes_an_encoding_and_a_map_any_case_of_suffix(tmp_path):
     (path := tmp_path / "rows.json").write_text('{"größe": 1, "label": 0}', "utf-16")
-    with open_table(path, TextFormat("utf-16")) as opened:
+    with open_table(path, TextOptions(encoding="utf-16")) as opened:
         assert opened.columns == ("größe", "label")
     hill = 'altitudes = [[1, 2], [3, 4]]\nstart = [0, 0]\ngoal = [1, 0]\ntarget = "ESW"'
     (path := tmp_path / "hill.TOML").write_text(hill)

@@ -129,7 +129,7 @@ def test_a_bad_file_is_refused_with_its_cause(case, ratings, refusal, tmp_path):
         ("cut.csv.gz", "damaged"),
         ("cut.zip", "cannot be unzipped"),
         ("cut.parquet", "cannot be read"),
-        ("cut.json", "cannot be read"),
+        ("cut.json", "not UTF-8"),
         ("cut.xlsx", "spreadsheet"),
     ],
 )

@@ -29,15 +29,15 @@ def test_traffic_is_played_in_order_whatever_the_seed(tmp_path):
     traffic = open_environment(str(path))
     assert (traffic.max_rounds, traffic.n_arms, traffic.feature_names) == (280, 3, tuple("abcd"))
     blocks = [traffic.block(seed=5, index=0), traffic.block(seed=9, index=1)]
-    assert np.array_equal(np.concatenate([b.contexts for b in blocks]), np.float32(CONTEXTS))
+    assert np.array_equal(np.concatenate([b.requests.own for b in blocks]), np.float32(CONTEXTS))
     assert np.array_equal(np.concatenate([b.rewards for b in blocks]), REWARDS)
     assert any("seeds vary only the learner" in note for note in traffic.notes)
 
 
 def test_writing_into_a_block_leaves_the_traffic_alone(tmp_path):
     traffic = open_environment(str(save(tmp_path / "traffic.npz")))
-    traffic.block(0, 0).contexts[:] = 0
-    assert np.array_equal(traffic.block(0, 0).contexts, np.float32(CONTEXTS[:BLOCK]))
+    traffic.block(0, 0).requests.own[:] = 0
+    assert np.array_equal(traffic.block(0, 0).requests.own, np.float32(CONTEXTS[:BLOCK]))
 
 
 @pytest.mark.parametrize(
@@ -142,7 +142,9 @@ def test_a_feature_that_all_arms_have_alike_is_shared_unless_the_user_says_other
     traffic = open_environment(f"{save(tmp_path / 'traffic.npz', contexts=contexts)}{options}")
     assert traffic.layout.shared == shared
     assert any(",shared=none" in note for note in traffic.notes) == (not options)
-    assert np.array_equal(traffic.span(0, 0, 280).contexts, np.float32(contexts))
+    assert np.array_equal(
+        traffic.schema.contexts(traffic.span(0, 0, 280).requests), np.float32(contexts)
+    )
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,11 @@ from mithridate.core.errors import InputError
 
 # Within a role, an earlier group wins over a later one: "rating" beats "score".
 USUAL_NAMES: dict[str, tuple[str, ...]] = {
-    "user": ("user userid uid", "customer customerid reviewer reviewerid member memberid"),
+    "user": (
+        "user userid uid",
+        "customer customerid reviewer reviewerid member memberid",
+        "account accountid visitor visitorid",
+    ),
     "item": (
         "item itemid iid movie movieid businessid productid",
         "business product asin book bookid isbn",
@@ -21,14 +25,40 @@ USUAL_NAMES: dict[str, tuple[str, ...]] = {
     "action": (
         "action arm chosenarm chosenaction actionid armid decision",
         "item itemid movieid productid articleid adid offerid sku",
+        "variant variantid treatment creative creativeid",
     ),
-    "reward": ("reward", "click clicked isclick conversion converted"),
+    "reward": (
+        "reward",
+        "click clicked isclick clicks conversion converted",
+        "rewards conversions thumb thumbs thumbup thumbsup",
+    ),
     "cost": ("cost",),
     "propensity": ("propensity propensityscore pscore actionprob", "probability prob"),
-    "request": ("request requestid impressionid decisionid slateid eventid",),
-    "chosen": ("chosen ischosen selected isselected shown",),
-    "position": ("position slot",),
+    "request": (
+        "request requestid reqid decisionid slateid",
+        "queryid searchid listid auctionid",
+        "impressionid",
+        "eventid",
+    ),
+    "chosen": ("chosen ischosen selected isselected shown", "isshown served isserved displayed"),
+    "position": ("position slot", "pos"),
+    "time": (
+        "timestamp datetime ts eventtime eventtimestamp eventts requesttime",
+        "createdat loggedat servedat shownat",
+        "date eventdate dt",
+        "time",
+    ),
+    "age": ("accountagedays accountageindays accountage tenuredays dayssincesignup",),
+    "count": ("impressions nimpressions numimpressions impressioncount showings", "count n views"),
 }
+
+
+class Question(InputError):
+    """The data leaves open what an option should be, so the user is asked."""
+
+    def __init__(self, message: str, option: str = "", choices: Sequence[str] = ()) -> None:
+        super().__init__(message)
+        self.option, self.choices = option, tuple(choices)
 
 
 def plain(name: str) -> str:
@@ -98,8 +128,14 @@ def find_column(columns: Sequence[str], role: str, wanted: str | None, file: str
             f"Name it by adding ,{role}=COLUMN to the path."
         )
     if len(found) > 1:
-        raise InputError(
-            f"{file} has several columns that could be the {role}: "
-            f"{listing([columns[at] for at in found])}. Add ,{role}=COLUMN to the path."
-        )
+        raise which_of(file, role, [columns[at] for at in found])
     return found[0]
+
+
+def which_of(file: str, role: str, names: Sequence[str]) -> Question:
+    return Question(
+        f"{file} has several columns that could be the {role}: {listing(names)}. "
+        f"Add ,{role}=COLUMN to the path.",
+        role,
+        names,
+    )

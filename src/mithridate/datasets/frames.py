@@ -1,5 +1,6 @@
 """Raw, typed columns under a table's own names, and the features that are a view of them."""
 
+import hashlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -24,6 +25,18 @@ class Column:
     gap: float = 0.0  # the number that a learner is shown in place of a missing one
     centre: float = 0.0  # a number's feature is (value - centre) / scale
     scale: float = 1.0
+    zone: str | None = None  # of times that have one, which `values` holds in UTC
+    source: str | None = None  # the field of which it marks one value, if it is such a flag
+
+    @property
+    def is_category(self) -> bool:
+        return self.levels is not None
+
+    @property
+    def is_missing(self) -> NDArray[np.bool_]:
+        if self.levels is not None:
+            return np.equal(self.levels.astype(object), None)[self.values]  # type: ignore[call-overload, no-any-return]
+        return np.asarray(np.isnan(self.values).reshape(len(self.values), -1).all(axis=1))
 
     def raw(self, rows: Rows = slice(None)) -> NDArray[Any]:
         return self.values[rows] if self.levels is None else self.levels[self.values[rows]]
@@ -100,17 +113,28 @@ class Frame:
     @cached_property
     def features(self) -> tuple[Feature, ...]:
         return tuple(
-            Feature(name, column.name, column.levels is not None)
+            Feature(name, column.source or column.name, bool(column.source) or column.is_category)
             for column in self.columns
             for name in column.feature_names
         )
+
+    @cached_property
+    def checksum(self) -> str:
+        described = [
+            (
+                replace(c, values=np.zeros(0), levels=None),
+                None if c.levels is None else c.levels.tolist(),
+            )
+            for c in self.columns
+        ]
+        return checksum_of(described, (column.values.astype(float) for column in self.columns))
 
     def one_hot(self, first: int = 0) -> list[OneHot]:
         """The categories' groups, if this frame's features start at `first`."""
         return [
             OneHot(tuple(range(first + span.start, first + span.stop)))
             for name, span in self.spans.items()
-            if self[name].levels is not None
+            if self[name].is_category
         ]
 
     def encode(self, rows: NDArray[np.integer[Any]] | None = None) -> NDArray[np.float32]:
@@ -126,3 +150,36 @@ class Frame:
 
     def beside(self, columns: Iterable[Column]) -> Self:
         return type(self)(self.length, (*self.columns, *columns))
+
+
+def checksum_of(plain: object, arrays: Iterable[NDArray[Any] | None]) -> str:
+    digest = hashlib.sha256(ascii(plain).encode())
+    for values in arrays:
+        digest.update(ascii(None if values is None else values.shape).encode())
+        for piece in () if values is None else np.array_split(values, values.size // 10**7 + 1):
+            digest.update(piece.tobytes())
+    return digest.hexdigest()
+
+
+def as_ids(column: Column) -> NDArray[Any]:
+    """A category's values as an array of integers or of strings."""
+    assert column.levels is not None
+    ids = np.array(column.levels.tolist())
+    return ids if ids.dtype.kind == "i" else column.levels.astype(str)
+
+
+def unit_of(time: Column) -> float:
+    """The seconds in one unit of a column of times. Epochs are told by their size."""
+    if time.values.dtype.kind == "M":
+        return 1e-6
+    latest = float(np.abs(time.values).max())
+    for least, unit in ((1e17, 1e-9), (1e14, 1e-6), (1e11, 1e-3), (1e8, 1.0)):
+        if latest >= least:
+            return unit
+    return 86_400.0 if "day" in time.name.lower() or "date" in time.name.lower() else 1.0
+
+
+def seconds_of(time: Column) -> NDArray[np.float64]:
+    values = time.values.view(np.int64) if time.values.dtype.kind == "M" else time.values
+    unit = unit_of(time)
+    return np.asarray(values / round(1 / unit) if unit < 1 else values * unit, float)

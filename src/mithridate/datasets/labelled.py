@@ -1,36 +1,24 @@
 """Read a table with a label column into features and a positive class."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from mithridate.core.errors import InputError
-from mithridate.datasets.columns import (
-    brief,
-    counted,
-    find_column,
-    hint,
-    listing,
-    named_column,
-    plain,
-    spelling,
-)
-from mithridate.datasets.features import (
+from mithridate.datasets.columns import brief, counted, find_column, hint, listing, plain, spelling
+from mithridate.datasets.frames import Column, Frame
+from mithridate.datasets.leaks import giveaway_warnings
+from mithridate.datasets.options import ColumnOptions
+from mithridate.datasets.tables.features import (
     MAX_CATEGORIES,
+    as_features,
     check_size,
-    encode,
-    fill_gaps,
-    holds_numbers,
-    require_numbers,
-    without_dates,
-    without_row_numbers,
+    read_columns,
 )
-from mithridate.datasets.leaks import leak_warnings
-from mithridate.datasets.tables import TableReader, is_missing
+from mithridate.datasets.tables.reader import TableReader
 
-_YES = {"1", "1.0", "+1", "true", "yes", "fake"}
+_YES = {"1", "+1", "true", "yes", "fake"}
 # A column named "class" or "y" may be a feature, such as a ticket's class, beside one of these.
 _OTHER_LABELS = "labels result response survived churn churned fraud isfraud default diagnosis"
 # If fewer rows are complete, gaps are filled, since dropping rows would leave too little.
@@ -39,60 +27,44 @@ _LEAST_COMPLETE = 0.25
 
 @dataclass(frozen=True)
 class Labelled:
-    """One row of features for each example, and which examples are of the positive class."""
+    """One row for each example, and which examples are of the positive class."""
 
-    features: NDArray[np.float32]
-    feature_names: tuple[str, ...]
+    rows: Frame
     positive: NDArray[np.bool_]
     notes: tuple[str, ...]
     warnings: tuple[str, ...] = ()
 
 
 def read_labelled(
-    table: TableReader,
-    *,
-    label: str | None = None,
-    positive: str | None = None,
-    ignore: Sequence[str] = (),
-    categories: Sequence[str] = (),
-    keep: Sequence[str] = (),
+    table: TableReader, options: ColumnOptions, label: str | None, positive: str | None
 ) -> Labelled:
     """Standardise the numeric columns, and give each value of a text column a 0/1 feature."""
-    target = label_column(table, label)
-    ignored = {named_column(table.columns, name, table.file) for name in ignore}
-    as_text = {named_column(table.columns, name, table.file) for name in categories}
-    inputs = [at for at in range(len(table.columns)) if at != target and at not in ignored]
-    check_size(table.file, len(inputs), n_rows=0)
+    target, as_text = label_column(table, label), table.named(*options.categories)
+    inputs = sorted(set(range(len(table.columns))) - table.named(*options.ignore) - {target})
+    check_size(table.file, len(inputs))
     table.load([*inputs, target])
-    table.drop(is_missing(target), "no label")
-
-    kept = {named_column(table.columns, name, table.file) for name in keep}
-    inputs = without_row_numbers(table, inputs, kept | as_text)
-    undated = {*without_dates(table, [at for at in inputs if at not in as_text]), *as_text}
-    inputs = [at for at in inputs if at in undated]
-    numeric = [at for at in inputs if at not in as_text and holds_numbers(table, at)]
-    complete = table.count(" AND ".join(["true", *(f"NOT {is_missing(at)}" for at in numeric)]))
-    fills = complete < _LEAST_COMPLETE * table.count()
-    for at in numeric:
-        if fills:
-            fill_gaps(table, at)
-        table.drop(is_missing(at), f"no value for {table.columns[at]!r}")
-        require_numbers(table, at)
-
-    is_positive, class_note = positive_rows(table, target, positive)
-    features, names = encode(table, inputs, numeric, _standardised)
-    if not names:
+    table.drop(table.is_missing(target), "no label")
+    columns = read_columns(table, inputs, as_text, as_text | table.named(*options.keep))
+    kept = _complete_rows(columns, table.count(), table.notes)
+    is_positive, class_note = positive_rows(
+        table.file, table.categories(target).take(kept), positive
+    )
+    asked = [table.columns[at] for at in as_text]
+    columns = [column.take(kept) for column in columns]
+    settled = map(_standardised, as_features(columns, asked, table.notes))
+    rows = Frame(len(kept), tuple(column for column in settled if column.is_feature))
+    if not rows.features:
         raise InputError(f"{table.file} has no usable feature. {' '.join(table.notes)}".strip())
+    check_size(table.file, len(rows.features), rows.length)
     notes = (
         f"Read {counted(table.n_read, 'row')} of {table.file} as a labelled table "
         f"(label {table.columns[target]!r}).",
         *brief(table.notes),
-        f"Kept {counted(len(features), 'row')} with {counted(len(names), 'feature')}. Numbers are "
-        "standardised, so epsilon is in standard deviations; text is one-hot.",
+        f"Kept {counted(rows.length, 'row')} with {counted(len(rows.features), 'feature')}. "
+        "Numbers are standardised, so epsilon is in standard deviations; text is one-hot.",
         class_note,
     )
-    warnings = leak_warnings(table.file, features, names, is_positive)
-    return Labelled(features, names, is_positive, notes, warnings)
+    return Labelled(rows, is_positive, notes, giveaway_warnings(table.file, rows, is_positive))
 
 
 def label_column(table: TableReader, wanted: str | None) -> int:
@@ -106,40 +78,65 @@ def label_column(table: TableReader, wanted: str | None) -> int:
     return at
 
 
-def _standardised(column: NDArray[np.float64]) -> NDArray[np.float64]:
-    column = column / np.abs(column).max()  # so that squares cannot overflow
-    return np.asarray((column - column.mean()) / column.std())
+def _is_quantity(column: Column) -> bool:
+    return column.is_feature and not column.is_category
 
 
-def positive_rows(table: TableReader, at: int, wanted: str | None) -> tuple[NDArray[np.bool_], str]:
-    column = f"{table.file}: the label {table.columns[at]!r}"
-    sizes = dict(table.rows(f"SELECT c{at}, count(*) FROM cells GROUP BY 1 ORDER BY 2 DESC, 1"))
-    classes = list(sizes)
+def _complete_rows(columns: list[Column], count: int, notes: list[str]) -> NDArray[np.intp]:
+    is_complete, said = np.ones(count, bool), []
+    for column in filter(_is_quantity, columns):
+        if lost := np.count_nonzero(is_complete & column.is_missing):
+            said.append(f"Dropped {counted(lost, 'row')}: no value for {column.name!r}.")
+            is_complete &= ~column.is_missing
+    if is_complete.sum() < _LEAST_COMPLETE * count:
+        return np.arange(count)
+    notes += said
+    return np.flatnonzero(is_complete)
+
+
+def _standardised(column: Column) -> Column:
+    """The members of a list share one scale, which keeps an embedding's shape."""
+    if not _is_quantity(column):
+        return column
+    values = np.nan_to_num(column.values, nan=column.gap)
+    size = float(np.abs(values).max()) or 1.0  # so that squares cannot overflow
+    centre, scale = float((values / size).mean()), float((values / size).std())
+    return replace(column, centre=centre * size, scale=scale * size or 1.0)
+
+
+def positive_rows(file: str, labels: Column, wanted: str | None) -> tuple[NDArray[np.bool_], str]:
+    """Which rows pay, and a note that holds no class but one that the user typed."""
+    assert labels.levels is not None
+    column, sizes = f"{file}: the label {labels.name!r}", np.bincount(labels.values)
+    order = np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes)]
+    classes = [str(level) for level in labels.levels[order]]
     if len(classes) < 2:
-        raise InputError(f"{column} needs two classes or more. {' '.join(table.notes)}".strip())
-    spellings: dict[str, str] = {}
-    for name in classes:
-        if (other := spellings.setdefault(_class_key(name), name)) != name:
-            raise InputError(f"{column} has both {other!r} and {name!r}. Spell each class one way.")
+        raise InputError(f"{column} needs two classes or more among the rows that are complete.")
+    places: dict[str, int] = {}
+    for at, name in enumerate(classes):
+        if (other := places.setdefault(_class_key(name), at)) != at:
+            raise InputError(
+                f"{column} has both {classes[other]!r} and {name!r}. Spell each class one way."
+            )
 
+    change = " To choose another, add ,positive=CLASS to the path."
     if wanted is not None:
-        if _class_key(wanted) not in spellings:
+        if _class_key(wanted) not in places:
             raise InputError(f"{column} has no class {wanted!r}; {hint(wanted, classes)}")
-        chosen, why = spellings[_class_key(wanted)], "as asked"
+        chosen, which, change = places[_class_key(wanted)], repr(wanted), ""
     elif len(classes) > MAX_CATEGORIES:
         raise InputError(
             f"{column} has {len(classes):,} values, too many for classes. Name another column "
             "with ,label=COLUMN or the value that pays with ,positive=VALUE."
         )
-    elif len(classes) == 2 and (yes := [name for name in classes if name.lower() in _YES]):
-        chosen, why = yes[0], "it means yes or fake; change it with ,positive=CLASS"
+    elif len(classes) == 2 and (yes := [key for key in places if key in _YES]):
+        chosen, which = places[yes[0]], f"the one that says {yes[0]!r}"
     else:
         # Not the rarest, which may have a handful of rows that a learner would just memorise.
-        chosen, why = classes[1], "the second most common; change it with ,positive=CLASS"
-    [is_positive] = table.arrays(f"SELECT c{at} = ? FROM cells ORDER BY rowid", chosen)
-    return is_positive, (
-        f"Of the classes {listing(classes)}, {chosen!r} pays 1 ({why}). "
-        f"It has {counted(sizes[chosen], 'row')}."
+        chosen, which = 1, "the second most common"
+    return labels.values == order[chosen], (
+        f"Of the {len(classes):,} classes, {which} pays 1. It has "
+        f"{counted(sizes[order[chosen]], 'row')}.{change}"
     )
 
 

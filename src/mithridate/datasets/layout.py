@@ -1,6 +1,7 @@
 """How the features of a round hang together: which are shared, and which are one-hot."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Collection, Sequence
 from fnmatch import fnmatchcase
 from itertools import groupby
 from typing import NamedTuple
@@ -62,14 +63,16 @@ def as_one_hot(rows: NDArray[np.float32], columns: Sequence[int]) -> OneHot | No
     return OneHot(tuple(columns), optional=not ones.all()) if ones.max() == 1 else None
 
 
-def find_one_hot(rows: NDArray[np.float32], names: Sequence[str]) -> list[OneHot]:
+def find_one_hot(
+    rows: NDArray[np.float32], names: Sequence[str], known: Collection[int] = ()
+) -> list[OneHot]:
     """Groups named `column=value`, and runs of neighbours that hold exactly one 1 in every row."""
     named: dict[str, list[int]] = {}
     for column, name in enumerate(names):
-        if "=" in name:
-            named.setdefault(name.partition("=")[0], []).append(column)
+        if column not in known and (found := re.match(r"([^=]*[^<>!=])=", name)):
+            named.setdefault(found[1], []).append(column)
     groups = [group for columns in named.values() if (group := as_one_hot(rows, columns))]
-    taken = {column for group in groups for column in group.columns}
+    taken = {*known, *(column for group in groups for column in group.columns)}
     # The first rows rule out nearly every column that holds other numbers.
     is_flag = [np.isin(column, (0, 1)).all() for column in rows[:1_000].T]
     for are_flags, run in groupby(range(len(names)), lambda at: is_flag[at] and at not in taken):

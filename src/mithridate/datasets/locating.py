@@ -1,8 +1,9 @@
 """Find the data inside a folder or a zip archive, as publishers ship it."""
 
+import glob
+import re
 import shutil
 import tarfile
-import tempfile
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -10,6 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 
 from mithridate.core.errors import InputError
+from mithridate.core.temporary import temporary_folder
 from mithridate.datasets.columns import listing
 
 RATING_FILES = ("ratings.csv", "ratings.dat", "u.data", "yelp_academic_dataset_review.json")
@@ -17,20 +19,50 @@ ITEM_FILE = "item_context.csv"  # of the Open Bandit Dataset, beside its log
 NEWS_FILES = ("Fake.csv", "True.csv")
 MAX_UNPACKED_BYTES = 8 * 2**30
 
+PARQUET_SUFFIXES, JSON_SUFFIXES = {".parquet", ".pq"}, {".json", ".jsonl", ".ndjson"}
+
 _SPREADSHEETS = {".xls", ".xlsx", ".ods", ".numbers"}
 _OTHER_ARCHIVES = {".tar", ".tgz", ".bz2", ".xz", ".7z", ".zst"}
+
+
+def suffix_of(path: Path) -> str:
+    return Path(path.name.lower().removesuffix(".gz")).suffix
+
+
+def parts_of(path: Path) -> list[Path]:
+    """A file; or those that a pattern matches, or that Spark or Hive wrote to a folder."""
+    if path.is_dir():
+        found = [
+            part
+            for part in path.rglob("*")
+            if (suffix_of(part) in PARQUET_SUFFIXES or part.name.startswith("part-"))
+            and not any(_is_hidden(name) for name in part.relative_to(path).parts)
+        ]
+    else:
+        found = [path] if path.exists() else list(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207
+
+    def in_order(part: Path) -> list[str]:
+        return [piece.zfill(20) for piece in re.split(r"(\d+)", str(part))]
+
+    return sorted((part for part in found if not part.is_dir()), key=in_order)
+
+
+def _is_hidden(name: str) -> bool:
+    return name.startswith((".", "_")) and "=" not in name
 
 
 @contextmanager
 def located(path: Path) -> Iterator[tuple[Path, ...]]:
     """Yield the one table at a path, or the two files of a news folder, fake first."""
-    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
-    if path.is_dir():
+    suffix = suffix_of(path)
+    if not path.exists() or (path.is_dir() and _holds_parts(path)):
+        yield (path,)
+    elif path.is_dir():
         files = sorted(entry.name for entry in path.iterdir() if entry.is_file())
         yield tuple(path / name for name in _known_files(files, path))
     elif suffix == ".zip":
-        with tempfile.TemporaryDirectory(prefix="mithridate-") as scratch:
-            yield _unpack(path, Path(scratch))
+        with temporary_folder() as scratch:
+            yield _unpack(path, scratch)
     elif suffix in _SPREADSHEETS:
         raise InputError(f"{path.name} is a spreadsheet. Save its sheet as CSV (UTF-8).")
     elif suffix in _OTHER_ARCHIVES or _is_tar(path):
@@ -45,6 +77,12 @@ def located(path: Path) -> Iterator[tuple[Path, ...]]:
         )
     else:
         yield (path,)
+
+
+def _holds_parts(folder: Path) -> bool:
+    known = {name.lower() for name in (*RATING_FILES, *NEWS_FILES)}
+    names = {entry.name.lower().removesuffix(".gz") for entry in folder.iterdir()}
+    return not known & names and bool(parts_of(folder))
 
 
 def _is_tar(path: Path) -> bool:
@@ -71,7 +109,7 @@ def _known_files(names: list[str], container: Path) -> list[str]:
     if ratings:
         raise InputError(f"{container} holds several ratings files, {listing(ratings)}: name one.")
     raise InputError(
-        f"{container} holds neither one Fake.csv with one True.csv, nor any of "
+        f"{container} holds no Parquet files, no Fake.csv with a True.csv, and none of "
         f"{', '.join(RATING_FILES)}. Give the path of the unpacked table itself."
     )
 

@@ -9,9 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mithridate.datasets.columns import counted, find_column, plain, spelling, usual_columns
-from mithridate.datasets.features import is_nameless
 from mithridate.datasets.labelled import label_column, positive_rows
-from mithridate.datasets.tables import TableReader, TextFormat, is_missing, open_table
+from mithridate.datasets.options import TextOptions
+from mithridate.datasets.tables.features import is_nameless
+from mithridate.datasets.tables.reader import TableReader, open_table
 
 # "WASHINGTON (Reuters) - " opens nearly every real article of ISOT and hardly any fake one.
 _DATELINE = re.compile(
@@ -41,7 +42,7 @@ def looks_like_news(columns: Sequence[str]) -> bool:
     return bool(text and label and (title or is_bare))
 
 
-def read_news_files(files: Sequence[Path], form: TextFormat, text: str | None) -> Articles:
+def read_news_files(files: Sequence[Path], form: TextOptions, text: str | None) -> Articles:
     """The fake articles' file, and then the real ones'."""
     halves, notes = [], []
     for path in files:
@@ -58,8 +59,8 @@ def read_news_table(
 ) -> Articles:
     target = label_column(table, label)
     columns = _load(table, text, target)
-    table.drop(is_missing(target), "no label")
-    pays, class_note = positive_rows(table, target, positive)
+    table.drop(table.is_missing(target), "no label")
+    pays, class_note = positive_rows(table.file, table.categories(target), positive)
     return _articles(_texts(table, *columns), pays, [*_notes(table, len(pays)), class_note])
 
 
@@ -67,7 +68,7 @@ def _load(table: TableReader, text: str | None, *more: int) -> tuple[str, str]:
     """SQL for the title and the text. Columns such as `subject` and `date` give the label away."""
     body = find_column(table.columns, "text", text, table.file)
     titles = [at for at in usual_columns(table.columns, "title")[:1] if at != body]
-    table.load([*titles, body, *more])
+    table.load([*titles, body, *more], as_text=True)
     return f"c{titles[0]}" if titles else "NULL", f"c{body}"
 
 

@@ -1,6 +1,5 @@
 """Read a table of users, items and ratings into its densest corner."""
 
-import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +8,8 @@ from numpy.typing import NDArray
 
 from mithridate.core.errors import InputError
 from mithridate.datasets.columns import counted, find_column
-from mithridate.datasets.tables import TableReader, is_missing
+from mithridate.datasets.frames import as_ids
+from mithridate.datasets.tables.reader import TableReader
 
 MOST_STARS = 5.0
 
@@ -72,32 +72,23 @@ def read_ratings(
         users=(pairs // top_items).astype(np.int32),
         items=(pairs % top_items).astype(np.int32),
         stars=(np.bincount(pair_of_row, stars[kept]) / repeats).astype(np.float32),
-        item_ids=_item_ids(table, positions[1])[np.argsort(item_ranks)[:top_items]],
+        item_ids=as_ids(table.categories(positions[1]))[np.argsort(item_ranks)[:top_items]],
         notes=tuple(notes),
     )
-
-
-def _item_ids(table: TableReader, position: int) -> NDArray[Any]:
-    """In the order of `_numbered_rows`. They are integers only if that loses no leading zero."""
-    [ids] = table.arrays(f"SELECT DISTINCT c{position} FROM cells ORDER BY 1")
-    are_numbers = all(re.fullmatch(r"0|[1-9][0-9]{0,17}", text) for text in ids)
-    return np.array(ids, np.int64 if are_numbers else str)
 
 
 def _numbered_rows(
     table: TableReader, positions: list[int], five_stars: bool, unrated: float | None
 ) -> tuple[NDArray[np.int32], NDArray[np.int32], NDArray[np.float32]]:
-    """Check the three columns, and number the ids inside DuckDB: as strings they take gigabytes."""
     user, item, rating = positions
-    table.load(positions)
+    table.load(positions, as_text=True)
     table.drop(f"c{user} IS NULL OR c{item} IS NULL", "no user or no item")
-    table.drop(is_missing(rating), "no rating")
+    table.drop(table.is_missing(rating), "no rating")
     if unrated is not None:
         table.drop(f"{table.number(rating)} = ?", f"{unrated:g} means not rated", unrated)
     if table.count() == 0:
         raise InputError(f"{table.file} has no row with a user, an item and a rating.")
-    table.require_numbers(rating)
-    stars = table.number(rating)
+    ratings, stars = table.numbers(rating).astype(np.float32), table.number(rating)
     if zeros := table.count(f"{stars} = 0"):
         table.notes.append(
             f"Took {counted(zeros, 'rating')} of 0 as real ratings. If 0 means not rated, add "
@@ -109,17 +100,7 @@ def _numbered_rows(
             "for another scale, add ,low=RATING to the path, below which a rating counts as poor."
         )
 
-    def numbered(position: int) -> str:
-        return (
-            "(SELECT id, (row_number() OVER (ORDER BY id) - 1)::INTEGER AS number "
-            f"FROM (SELECT DISTINCT c{position} AS id FROM cells))"
-        )
-
-    users, items, ratings = table.arrays(
-        f"SELECT users.number AS u, items.number AS i, {stars}::FLOAT AS r FROM cells "
-        f"JOIN {numbered(user)} AS users ON users.id = c{user} "
-        f"JOIN {numbered(item)} AS items ON items.id = c{item}"
-    )
+    users, items = (table.categories(at).values.astype(np.int32) for at in (user, item))
     return users, items, ratings
 
 

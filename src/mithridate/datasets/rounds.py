@@ -67,7 +67,7 @@ def require_fit(
                 f"{label}: {name!r} has shape {shape}, but {sizes.rounds:,} rounds of {sizes.arms} "
                 f"arms need {' or '.join(map(str, allowed[name]))}. {leading!r} has shape {first}."
             )
-    bounds = {"rounds": (1, most_rounds), "arms": (2, MAX_ARMS), "features": (1, MAX_FEATURES)}
+    bounds = {"rounds": (1, most_rounds), "arms": (2, MAX_ARMS), "features": (0, MAX_FEATURES)}
     counts = *sizes[:2], sizes.shared + sizes.own
     for count, (what, (least, most)) in zip(counts, bounds.items(), strict=True):
         if not least <= count <= most:

@@ -7,8 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mithridate.core.errors import InputError
+from mithridate.core.limits import MAX_ROUNDS
 from mithridate.datasets.arrays import ArraySource, first_index
 from mithridate.datasets.columns import USUAL_NAMES, counted, hint, listing, plain
+from mithridate.datasets.logs.log import Log
 from mithridate.datasets.rounds import (
     Sizes,
     finite,
@@ -23,6 +25,16 @@ from mithridate.datasets.rounds import (
     require_numbers,
 )
 
+_USED = {
+    "rewards",
+    "probabilities",
+    "available",
+    "mask",
+    "shared",
+    "contexts",
+    "ids",
+    "feature_names",
+}
 _ONLY_CHOSEN = (
     "holds only the chosen arm's reward. To audit it as a log, give 'actions' (the chosen places, "
     "counted from 0), 'rewards' and 'propensities', each with one value a round."
@@ -43,6 +55,9 @@ class Traffic:
     names_items: bool  # whether the source gave ids, or said which arms are on offer
     feature_names: tuple[str, ...]  # the shared ones first
     notes: tuple[str, ...]
+    table: Log | None = None  # its raw columns, if it has any
+    values: NDArray[np.float32] | None = None  # (T, K)
+    spends: NDArray[np.float32] | None = None
 
 
 def read_traffic(source: ArraySource) -> Traffic:
@@ -66,7 +81,7 @@ def read_traffic(source: ArraySource) -> Traffic:
     shared, contexts, rounded = read_features(source, sizes, available)
     ids, items = read_ids(source, available)
     notes = [_summary(label, sizes, available, len(items)), *rounded]
-    used = {paying, offering, "shared", "contexts", "ids", "feature_names"}
+    used = _USED - {"rewards", "probabilities"} | {paying}
     if unused := [name for name in headers if name not in used]:
         notes.append(f"Ignored the arrays {listing(unused)}.")
     return Traffic(
@@ -77,9 +92,39 @@ def read_traffic(source: ArraySource) -> Traffic:
         available,
         pad(payoffs, available),
         are_chances=paying == "probabilities",
-        names_items="ids" in headers or offering is not None,
+        names_items="ids" in headers or offering is not None or not sizes.own,
         feature_names=read_feature_names(source, sizes),
         notes=tuple(notes),
+    )
+
+
+def traffic_of(log: Log) -> Traffic:
+    """From a log that holds every candidate's reward."""
+    shared, own, ids, available = log.offers(np.arange(log.n_requests))
+
+    def by_place(amounts: NDArray[np.float32]) -> NDArray[np.float32]:
+        table = np.zeros(ids.shape, np.float32)
+        table[log.shown.request, log.shown.place] = amounts
+        return pad(table, available)
+
+    sizes = Sizes(*ids.shape, shared.shape[1], own.shape[2])
+    if sizes.rounds > MAX_ROUNDS:
+        raise InputError(f"{log.label} has {sizes.rounds:,} rounds; the limit is {MAX_ROUNDS:,}.")
+    full = "Every candidate has a reward, so this is full traffic, and needs no reward model."
+    return Traffic(
+        shared,
+        own,
+        ids,
+        log.items,
+        available,
+        by_place(log.shown.reward),
+        are_chances=False,
+        names_items=log.names_items,
+        feature_names=log.feature_names,
+        notes=(_summary(log.label, sizes, available, len(log.items)), full, *log.notes),
+        table=log,
+        values=None if log.shown.value is None else by_place(log.shown.value),
+        spends=None if log.shown.spend is None else by_place(log.shown.spend),
     )
 
 
@@ -90,13 +135,14 @@ def _summary(label: str, sizes: Sizes, available: NDArray[np.bool_], n_items: in
     shared = f", of which {sizes.shared} describe the request" if sizes.shared else ""
     return (
         f"Read {counted(sizes.rounds, 'round')} of {label}, each with {arms}{items} and "
-        f"{counted(sizes.shared + sizes.own, 'feature')}{shared}. None was dropped."
+        f"{counted(sizes.shared + sizes.own, 'feature')}{shared}."
     )
 
 
 def _payoff_name(source: ArraySource) -> str:
     names = list(source.headers)
-    if not {"contexts", "shared"} & set(names):
+    others = [name for name in names if name not in _USED and len(source.headers[name].shape) > 1]
+    if others and not {"contexts", "shared"} & set(names):
         raise InputError(
             f"{source.label} has no array 'contexts' or 'shared'; {hint('contexts', names)}"
         )
@@ -112,7 +158,7 @@ def _checked_sizes(source: ArraySource, paying: str, offering: str | None) -> Si
     """Check types, shapes and limits from the headers alone, before any memory is taken."""
     label, shapes = source.label, {name: h.shape for name, h in source.headers.items()}
     require_numbers(source, "shared", "contexts", paying, offering)
-    leading = "contexts" if "contexts" in shapes else "shared"
+    leading = next(name for name in ("contexts", "shared", paying) if name in shapes)
     first, paid = shapes[leading], shapes[paying]
     if first and paid in {first[:1], (first[0], 1)} and first[1:-1] != (1,):
         raise InputError(f"{label}: {paying!r} has shape {paid}, so it {_ONLY_CHOSEN}")

@@ -3,9 +3,11 @@
 from collections.abc import Mapping
 from dataclasses import fields, replace
 from pathlib import Path
+from typing import Any
 
 from mithridate.bandits.environments.base import Environment
 from mithridate.bandits.environments.logs.opening import (
+    OpenLog,
     kind_of_lines,
     open_array_log,
     open_events,
@@ -18,7 +20,6 @@ from mithridate.bandits.environments.options import (
     NewsOptions,
     NewsTableOptions,
     RatingOptions,
-    TextOptions,
     TrafficOptions,
     YelpOptions,
     by_recipe,
@@ -33,10 +34,11 @@ from mithridate.datasets.columns import listing, usual_columns
 from mithridate.datasets.labelled import read_labelled
 from mithridate.datasets.locating import located
 from mithridate.datasets.logs.arrays import holds_log
-from mithridate.datasets.logs.roles import looks_like_log
+from mithridate.datasets.logs.tabular.roles import looks_like_log
 from mithridate.datasets.news import looks_like_news, read_news_files, read_news_table
+from mithridate.datasets.options import TextOptions
 from mithridate.datasets.ratings import read_ratings
-from mithridate.datasets.tables import TableReader, TextFormat, open_table
+from mithridate.datasets.tables.reader import InMemory, TableReader, open_table
 from mithridate.datasets.traffic import read_traffic
 from mithridate.datasets.yelp import holds_yelp_features, read_yelp_features
 
@@ -50,7 +52,7 @@ _KINDS = ("log", "dsjson", "vw", "ratings", "labelled", "news")
 
 def open_path(
     name: str, path: Path, given: Mapping[str, str], recipe: str | None = None
-) -> Environment:
+) -> Environment | OpenLog:
     """Open traffic, a log, ratings, news or a labelled table."""
     if path.suffix.lower() == ".npz":
         with open_npz(path) as source:
@@ -58,47 +60,63 @@ def open_path(
     if holds_yelp_features(path):
         yelp = parse_options(YelpOptions(), given, f"data {path.name!r}")
         return yelp_environment(name, read_yelp_features(path), yelp.arms)
-    known = sorted(_RATING_KEYS | _LABEL_KEYS | _LOG_KEYS | _NEWS_KEYS | {"kind"})
-    for key in given:
-        if key not in known:
-            raise InputError(
-                f"data {path.name!r} has no option {key!r}; {nearest_hint(key, known)}"
-            )
-    given = dict(given)
-    if (kind := given.pop("kind", "").lower()) not in ("", *_KINDS):
-        raise InputError(f"data {path.name!r}: unknown kind {kind!r}; {nearest_hint(kind, _KINDS)}")
-    text_keys = {key: value for key, value in given.items() if key in _TEXT_KEYS}
-    text = parse_options(TextOptions(), text_keys, f"data {path.name!r}")
-    form = TextFormat(text.encoding, text.skip, text.decimal)
-    wide = recipe == "ee-net" and "features" not in given
-
+    kind, given, form = _settled(path.name, given)
     with located(path) as files:
         if len(files) == 2:
             news = parse_options(NewsOptions(), given, f"news data {path.name!r}")
-            return news_environment(name, read_news_files(files, form, news.text), news, wide)
+            articles = read_news_files(files, form, news.text)
+            return news_environment(name, articles, news, _is_wide(given, recipe))
         if (kind := kind or kind_of_lines(files[0], form.encoding)) in ("dsjson", "vw"):
-            return open_events(name, files[0], kind, given)
+            return open_events(files[0], kind, given)
         with open_table(files[0], form) as table:
             if kind == "log" or (not kind and looks_like_log(table.columns, given)):
-                return open_table_log(name, table, files[0], given, form)
-            if kind == "news" or (not kind and _holds_news(table, given)):
-                one = parse_options(NewsTableOptions(), given, f"news data {path.name!r}")
-                articles = read_news_table(table, one.text, one.label, one.positive)
-                return news_environment(name, articles, one, wide)
-            if kind == "ratings" or (not kind and _holds_ratings(table, given)):
-                given = by_recipe(given, recipe)
-                ratings = parse_options(RatingOptions(), given, f"ratings data {path.name!r}")
-                return _open_ratings(name, table, ratings, five_stars="low" not in given)
-            options = parse_options(LabelledOptions(), given, f"labelled data {path.name!r}")
-            data = read_labelled(
-                table,
-                label=options.label,
-                positive=options.positive,
-                ignore=options.ignore,
-                categories=options.categories,
-                keep=options.keep,
-            )
-            return row_environment(name, data, options.arms)
+                return open_table_log(table, files[0].parent, {}, given)
+            return _open_other_table(name, table, kind, given, recipe)
+
+
+def open_frames(
+    name: str, frames: Mapping[str, Any], given: Mapping[str, str], recipe: str | None
+) -> Environment | OpenLog:
+    """Open the DataFrame under `table`, with those of a log's `items` and `users` if any."""
+    kind, given, form = _settled("table", given)
+    sides = {key: InMemory(key, frames[key]) for key in ("items", "users") if key in frames}
+    with open_table(InMemory("table", frames["table"]), form) as table:
+        if kind == "log" or (not kind and looks_like_log(table.columns, {*given, *sides})):
+            return open_table_log(table, None, sides, given)
+        return _open_other_table(name, table, kind, given, recipe)
+
+
+def _settled(file: str, given: Mapping[str, str]) -> tuple[str, dict[str, str], TextOptions]:
+    """The kind of data if the user named it, the other options, and those of them about text."""
+    known = sorted(_RATING_KEYS | _LABEL_KEYS | _LOG_KEYS | _NEWS_KEYS | {"kind"})
+    for key in given:
+        if key not in known:
+            raise InputError(f"data {file!r} has no option {key!r}; {nearest_hint(key, known)}")
+    given = dict(given)
+    if (kind := given.pop("kind", "").lower()) not in ("", *_KINDS):
+        raise InputError(f"data {file!r}: unknown kind {kind!r}; {nearest_hint(kind, _KINDS)}")
+    text_keys = {key: value for key, value in given.items() if key in _TEXT_KEYS}
+    return kind, given, parse_options(TextOptions(), text_keys, f"data {file!r}")
+
+
+def _is_wide(given: Mapping[str, str], recipe: str | None) -> bool:
+    return recipe == "ee-net" and "features" not in given
+
+
+def _open_other_table(
+    name: str, table: TableReader, kind: str, given: Mapping[str, str], recipe: str | None
+) -> Environment:
+    if kind == "news" or (not kind and _holds_news(table, given)):
+        news = parse_options(NewsTableOptions(), given, f"news data {table.file!r}")
+        articles = read_news_table(table, news.text, news.label, news.positive)
+        return news_environment(name, articles, news, _is_wide(given, recipe))
+    if kind == "ratings" or (not kind and _holds_ratings(table, given)):
+        given = by_recipe(given, recipe)
+        ratings = parse_options(RatingOptions(), given, f"ratings data {table.file!r}")
+        return _open_ratings(name, table, ratings, five_stars="low" not in given)
+    options = parse_options(LabelledOptions(), given, f"labelled data {table.file!r}")
+    data = read_labelled(table, options, options.label, options.positive)
+    return row_environment(name, data, options.arms)
 
 
 def open_movielens(name: str, options: MovieLensOptions) -> Environment:
@@ -107,16 +125,16 @@ def open_movielens(name: str, options: MovieLensOptions) -> Environment:
 
     with (
         located(fetch_movielens(options.version)) as files,
-        open_table(files[0], TextFormat()) as table,
+        open_table(files[0], TextOptions()) as table,
     ):
         environment = _open_ratings(name, table, options, five_stars=True)
     return replace(environment, notes=(*environment.notes, CREDIT))
 
 
-def open_arrays(name: str, source: ArraySource, given: Mapping[str, str]) -> Environment:
+def open_arrays(name: str, source: ArraySource, given: Mapping[str, str]) -> Environment | OpenLog:
     """Open traffic or a log, from an `.npz` or from memory."""
     if holds_log(source):
-        return open_array_log(name, source, given)
+        return open_array_log(source, given)
     options = parse_options(TrafficOptions(), given, f"data {source.label!r}")
     return replay_environment(name, read_traffic(source), options)
 
@@ -153,11 +171,19 @@ def _holds_ratings(table: TableReader, given: Mapping[str, str]) -> bool:
     if "label" in given:
         return False
     roles = ("user", "item", "rating")
-    if all(map(has, roles)) or any(role in given for role in roles):
+    known = [role for role in roles if has(role) or role in given]
+    if len(known) == len(roles) or "rating" in given:
         return True
-    if has("label"):
+    if has("label") and not given.keys() & set(roles):
         return False
-    if sum(map(has, roles)) == 2:
+    if known == ["user", "item"]:
+        raise InputError(
+            f"{table.file} has users and items, but no rating column among "
+            f"{listing(table.columns)}. If it is a log of what was shown, where a higher value is "
+            "better, add ,reward=COLUMN to the path. If it holds ratings, where the task is to "
+            "find a poor one, add ,rating=COLUMN."
+        )
+    if len(known) == 2:
         return True  # the reader names the one that is missing
     header = (
         f"has the columns {listing(table.columns)}"

@@ -3,12 +3,13 @@
 Readers and recipes are imported on use: a worker that unpickles an environment needs none of them.
 """
 
+import glob
 import os
 from collections.abc import Mapping
-from contextlib import ExitStack
+from dataclasses import replace
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from mithridate.bandits.environments.base import Environment
 from mithridate.bandits.environments.market import MarketOptions, market_environment
@@ -19,11 +20,15 @@ from mithridate.bandits.environments.options import (
     SyntheticOptions,
     by_recipe,
     parse_options,
+    parse_reading,
 )
 from mithridate.bandits.environments.shop import shop_environment
 from mithridate.bandits.environments.synthetic import REWARDS, Synthetic
 from mithridate.core.errors import InputError, nearest_hint
 from mithridate.core.parts import split_spec
+
+if TYPE_CHECKING:
+    from mithridate.bandits.environments.logs.opening import OpenLog
 
 BUILT_IN = {
     "digits": "Find the 8 among handwritten digits. Ships with scikit-learn.",
@@ -40,37 +45,71 @@ def open_environment(spec: Any, recipe: str | None = None) -> Environment:
     A built-in name wins over a file of that name, which `./NAME` reaches. `recipe` is the
     default for the kinds of data that have one.
     """
-    if not isinstance(spec, str):
-        return _open_in_memory(spec if isinstance(spec, Mapping) else {"table": spec}, recipe)
-    source, given = split_source(spec)
+    source, given = _source_and_options(spec)
+    name = _label(_absolute(source).name, given)
+    seen = None if source == "market" else given.pop("seen", None)
+    reading = None if seen is None else parse_reading(seen)
+    found = _read(spec, source, given, recipe, name)
+    if not isinstance(found, Environment):
+        found = _environment_of(name, found, is_read_as_told=reading is not None)
+    return found if reading is None else replace(found, reading=reading)
+
+
+def _environment_of(name: str, opened: "OpenLog", is_read_as_told: bool) -> Environment:
+    from mithridate.bandits.environments.logs.simulator import simulator_of
+    from mithridate.bandits.environments.replay import replay_environment
+    from mithridate.datasets.logs.decisions import as_decision_log
+    from mithridate.datasets.traffic import traffic_of
+
+    log = opened.log
+    if log.is_full:
+        return replay_environment(name, traffic_of(log), opened.options)
+    if is_read_as_told:
+        raise InputError(f"{log.label} is a log, which shows how its lists are read: drop ,seen=.")
+    return simulator_of(name, as_decision_log(log), opened.options)
+
+
+def read_log(spec: Any, **options: str) -> "OpenLog":
+    """Read a log as `open_environment` does, with further options, and build no simulator."""
+    source, given = _source_and_options(spec)
+    found = _read(spec, source, options | given, None, source)
+    if isinstance(found, Environment):
+        raise InputError(f"{source} is not a log.")
+    return found
+
+
+def _source_and_options(spec: Any) -> tuple[str, dict[str, str]]:
+    """In a mapping, the entry `options` holds what would follow a path."""
+    if isinstance(spec, str):
+        return split_source(spec)
+    entries = spec if isinstance(spec, Mapping) else {"table": spec}
+    return split_spec(
+        f"{'table' if 'table' in entries else 'traffic'},{entries.get('options', '')}"
+    )
+
+
+def _read(
+    spec: Any, source: str, given: dict[str, str], recipe: str | None, name: str
+) -> "Environment | OpenLog":
     try:
         if source in BUILT_IN:
-            return _open_built_in(source, given, recipe)
-        from mithridate.bandits.environments.files import open_path
+            return _open_built_in(name, source, given, recipe)
+        from mithridate.bandits.environments.files import open_arrays, open_frames, open_path
+        from mithridate.datasets.arrays import from_mapping
 
-        path = Path(os.path.abspath(_expanded(source)))  # noqa: PTH100 (a link keeps its own name)
-        return open_path(_label(path.name, given), path, given, recipe)
+        if isinstance(spec, str):
+            return open_path(name, _absolute(source), given, recipe)
+        entries = spec if isinstance(spec, Mapping) else {"table": spec}
+        if source == "table":
+            return open_frames(name, entries, given, recipe)
+        arrays = {key: values for key, values in entries.items() if key != "options"}
+        return open_arrays(name, from_mapping(source, arrays), given)
     except OSError as error:
         raise InputError(f"cannot read {source}: {error.strerror or error}") from error
 
 
-def _open_in_memory(entries: Mapping[str, Any], recipe: str | None) -> Environment:
-    """Arrays, or a DataFrame under `table`. The entry `options` holds what would follow a path."""
-    from mithridate.bandits.environments.files import open_arrays, open_path
-    from mithridate.datasets.arrays import from_mapping
-    from mithridate.datasets.tables import as_file
-
-    source = "table" if "table" in entries else "traffic"
-    given = split_spec(f"{source},{entries.get('options', '')}")[1]
-    name = _label(source, given)
-    if source == "traffic":
-        arrays = {key: values for key, values in entries.items() if key != "options"}
-        return open_arrays(name, from_mapping(source, arrays), given)
-    with ExitStack() as stack:
-        if "items" in entries:
-            given["items"] = str(stack.enter_context(as_file(entries["items"], "items")))
-        path = stack.enter_context(as_file(entries["table"], source))
-        return open_path(name, path, given, recipe)
+def _absolute(source: str) -> Path:
+    return Path(os.path.abspath(_expanded(source)))  # noqa: PTH100 (a link keeps its own name)
 
 
 def split_source(spec: str) -> tuple[str, dict[str, str]]:
@@ -78,12 +117,17 @@ def split_source(spec: str) -> tuple[str, dict[str, str]]:
     pieces = spec.split(",")
     for end in range(len(pieces), 0, -1):
         source = ",".join(pieces[:end]).strip()
-        if source in BUILT_IN or (source and os.path.exists(_expanded(source))):  # noqa: PTH110
+        if source in BUILT_IN or (source and _exists(_expanded(source))):
             name = Path(source).name.replace(",", " ")
             return source, split_spec(",".join([name, *pieces[end:]]))[1]
     while len(pieces) > 1 and "=" in pieces[-1]:
         pieces.pop()
     raise InputError(_not_found(",".join(pieces).strip()))
+
+
+def _exists(path: str) -> bool:
+    """Whether it names a file, or is a pattern that matches one."""
+    return os.path.exists(path) or any(glob.iglob(path, recursive=True))  # noqa: PTH110, PTH207
 
 
 def _expanded(source: str) -> str:
@@ -108,8 +152,10 @@ def _label(source: str, given: dict[str, str]) -> str:
     return ",".join([source, *(f"{key}={given[key]}" for key in sorted(given))])
 
 
-def _open_built_in(source: str, given: dict[str, str], recipe: str | None) -> Environment:
-    name, owner = _label(source, given), f"data {source!r}"
+def _open_built_in(
+    name: str, source: str, given: dict[str, str], recipe: str | None
+) -> Environment:
+    owner = f"data {source!r}"
     if source == "digits":
         digits = parse_options(DigitsOptions(), given, owner)
         from mithridate.bandits.environments.row_recipes import digits_environment

@@ -5,9 +5,11 @@ from typing import Annotated, Literal, Self, TypeVar, get_args, get_origin, get_
 
 from pydantic import Field, model_validator
 
+from mithridate.bandits.model.reading import Reading
 from mithridate.core.errors import InputError, nearest_hint
 from mithridate.core.limits import MAX_ARMS, MAX_FEATURES
 from mithridate.core.parts import part, with_options
+from mithridate.datasets.options import ColumnOptions, TableLogOptions, TextOptions
 
 T = TypeVar("T")
 
@@ -51,15 +53,6 @@ class TrafficOptions:
 
     shared: tuple[str, ...] = ("auto",)
     one_hot: tuple[str, ...] = ("auto",)
-
-
-@part
-class TextOptions:
-    """How a delimited text file was saved."""
-
-    encoding: str = "utf-8"
-    skip: Annotated[int, Field(ge=0, le=1_000)] | None = None
-    decimal: Literal["auto", "point", "comma"] = "auto"
 
 
 @part
@@ -110,15 +103,12 @@ class MovieLensOptions(RatingOptions):
 
 
 @part
-class LabelledOptions(TextOptions):
+class LabelledOptions(ColumnOptions):
     """A table with a label: find the one row of the positive class."""
 
     arms: Arms = 10
     label: str | None = None
     positive: str | None = None
-    ignore: tuple[str, ...] = ()
-    categories: tuple[str, ...] = ()
-    keep: tuple[str, ...] = ()
 
 
 @part
@@ -136,21 +126,8 @@ class EventOptions(ModelOptions):
 
 
 @part
-class LogOptions(TextOptions, ModelOptions):
-    """A log in a table, with one row for each decision or for each candidate."""
-
-    action: str | None = None
-    reward: str | None = None
-    cost: str | None = None
-    propensity: str | None = None
-    request: str | None = None
-    chosen: str | None = None
-    items: str | None = None
-    position: str | None = None
-    top_items: Arms | None = None
-    ignore: tuple[str, ...] = ()
-    categories: tuple[str, ...] = ()
-    keep: tuple[str, ...] = ()
+class LogOptions(TableLogOptions, ModelOptions):
+    """A log in a table."""
 
 
 @part
@@ -186,3 +163,19 @@ def parse_options(defaults: T, given: Mapping[str, str], owner: str) -> T:
                 hint = nearest_hint(given[key], get_args(kind))
                 raise InputError(f"{owner}: unknown {key} {given[key]!r}; {hint}")
     return with_options(defaults, settled, owner)
+
+
+def parse_reading(text: str) -> Reading:
+    """The option `seen`: how users read a list."""
+    if text.lower() == "cascade":
+        return Reading(cascade=True)
+    try:
+        chances = tuple(map(float, text.split(":")))
+    except ValueError:
+        chances = ()
+    if not (chances and all(0 <= chance <= 1 for chance in chances) and any(chances)):
+        raise InputError(
+            f"seen={text} must be 'cascade', or each position's chance of being seen, from 0 to 1, "
+            "as in seen=1:0.6:0.35."
+        )
+    return Reading(chances)

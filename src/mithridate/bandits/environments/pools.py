@@ -7,11 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mithridate.bandits.environments.base import BLOCK, Environment, Rounds, traffic_stream
+from mithridate.bandits.environments.table_schema import MaybeTable
 from mithridate.bandits.model.request import Requests
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class RowPool(Environment):
+class RowPool(MaybeTable):
     """One positive row among other rows: digits, news and labelled tables."""
 
     anonymous: ClassVar[bool] = True

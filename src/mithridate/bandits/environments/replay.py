@@ -1,8 +1,8 @@
 """A user's own traffic, played in order."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import ClassVar
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,14 +11,15 @@ from mithridate.bandits.environments.base import (
     BLOCK,
     FIRST_CALIBRATION_SEED,
     WARM_UP_SEED,
-    Environment,
     Rounds,
     Stretch,
     clicks,
     traffic_stream,
 )
 from mithridate.bandits.environments.options import TrafficOptions
+from mithridate.bandits.environments.table_schema import MaybeTable, table_schema
 from mithridate.bandits.model.request import Requests
+from mithridate.bandits.model.threat import Harm
 from mithridate.core.errors import InputError
 from mithridate.datasets.columns import counted, listing
 from mithridate.datasets.layout import Layout, OneHot, as_one_hot, find_one_hot, matching_columns
@@ -28,10 +29,13 @@ from mithridate.datasets.traffic import Traffic
 # unusual spells, and say nothing of new ones.
 _PIECE = 5
 _SHARES = 8
+HARMS: tuple[Harm, ...] = ("reward", "value", "spend")
+
+T = TypeVar("T", bound=np.generic)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Replay(Environment):
+class Replay(MaybeTable):
     """Recorded rounds with every arm's reward, or its chance of a click."""
 
     replayed: ClassVar[bool] = True
@@ -41,6 +45,10 @@ class Replay(Environment):
     ids: NDArray[np.int32]
     available: NDArray[np.bool_]
     payoffs: NDArray[np.float32]
+    users: NDArray[np.int32] | None = None
+    times: NDArray[np.float64] | None = None
+    values: NDArray[np.float32] | None = None
+    spends: NDArray[np.float32] | None = None
 
     @property
     def max_rounds(self) -> int:
@@ -63,10 +71,23 @@ class Replay(Environment):
             at = (starts + np.arange(_PIECE)).ravel()[: len(at)] % total
         means = self.payoffs[at]
         rewards = clicks(stream, means) if self.draws_clicks else means
-        features = {"shared": self.shared[at], "own": self.contexts[at]}
-        requests = Requests.of(self.ids[at], self.available[at], source=at, **features)
+        requests = Requests.of(
+            self.ids[at],
+            self.available[at],
+            shared=self.shared[at],
+            own=self.contexts[at],
+            user=_at(self.users, at),
+            time=_at(self.times, np.arange(len(at)) + index * BLOCK),
+            source=at,
+        )
         fold = (at >= total // 2).astype(np.int8)
-        return Rounds(requests, rewards, means, fold=fold)
+        return Rounds(
+            requests, rewards, means, _at(self.values, at), _at(self.spends, at), fold=fold
+        )
+
+
+def _at(values: NDArray[T] | None, rounds: NDArray[np.integer[Any]]) -> NDArray[T] | None:
+    return None if values is None else values[rounds]
 
 
 def _within_a_random_share(starts: NDArray[np.int64], seed: int, total: int) -> NDArray[np.int64]:
@@ -80,12 +101,14 @@ def _within_a_random_share(starts: NDArray[np.int64], seed: int, total: int) -> 
 
 
 def replay_environment(name: str, traffic: Traffic, options: TrafficOptions) -> Replay:
-    layout, notes = layout_of(traffic.shared, traffic.contexts, traffic.feature_names, options)
+    log, features = traffic.table, (traffic.shared, traffic.contexts, traffic.feature_names)
+    layout, notes = (log.layout, []) if log else layout_of(*features, options)
     varied = "the clicks, the learner" if traffic.are_chances else "the learner"
     replay = (
         f"Every seed replays this same traffic in order, so seeds vary only {varied} and the "
         "attacker, and the intervals say nothing about other traffic."
     )
+    amounts = {"reward": traffic.payoffs, "value": traffic.values, "spend": traffic.spends}
     return Replay(
         name=name,
         n_arms=traffic.available.shape[1],
@@ -100,6 +123,12 @@ def replay_environment(name: str, traffic: Traffic, options: TrafficOptions) -> 
         ids=traffic.ids,
         available=traffic.available,
         payoffs=traffic.payoffs,
+        users=log.users if log else None,
+        times=log.times if log else None,
+        values=traffic.values,
+        spends=traffic.spends,
+        harms=tuple(harm for harm in HARMS if amounts[harm] is not None),
+        columns=replace(table_schema(log), catalogue=None) if log else None,
     )
 
 
@@ -108,27 +137,32 @@ def layout_of(
     contexts: NDArray[np.float32],
     names: Sequence[str],
     options: TrafficOptions,
+    known: Sequence[OneHot] = (),
+    sources: Sequence[str] = (),
 ) -> tuple[Layout, list[str]]:
-    """Which features are shared and which are one-hot, with a note on each guess."""
-    given, notes = shared.shape[1], []
+    """Which features are shared and which are one-hot, with a note on each guess.
+
+    A table's text gives `known` groups, and its notes name a feature by its column in `sources`.
+    """
+    given, notes, sources = shared.shape[1], [], sources or names
     equal = given + _equal_across_arms(contexts)
     found = equal.tolist() if options.shared == ("auto",) else _named(options.shared, names)
     for column in found:
         if column >= given and column not in equal:
             raise InputError(f"{names[column]!r} cannot be shared: it differs between the arms.")
     if found and options.shared == ("auto",):
+        columns = listing(list(dict.fromkeys(sources[at] for at in found)))
         notes.append(
             f"Treated {counted(len(found), 'feature')} as shared, since all arms have the same "
-            f"value in every round: {listing([names[at] for at in found])}. An attack moves such "
-            "a feature for all arms at once. To say otherwise, add ,shared=none or "
-            ",shared=NAME:NAME to the path."
+            f"value in every round: {columns}. An attack moves such a feature for all arms at "
+            "once. To say otherwise, add ,shared=none or ,shared=NAME:NAME to the path."
         )
-    groups = _one_hot_groups(shared, contexts, names, options.one_hot)
+    groups = _one_hot_groups(shared, contexts, names, options.one_hot, known)
     same = {*range(given), *found}
     # A group moves whole, so it cannot be shared in part.
     same -= {at for g in groups if not same.issuperset(g.columns) for at in g.columns}
     if groups:
-        firsts = listing([names[group.columns[0]] for group in groups])
+        firsts = listing([sources[group.columns[0]] for group in groups])
         notes.append(
             f"Found {counted(len(groups), 'one-hot group')}, starting at {firsts}. An attack may "
             "switch a group's category whatever its epsilon, unless that is 0 or the group is "
@@ -158,15 +192,17 @@ def _one_hot_groups(
     contexts: NDArray[np.float32],
     names: Sequence[str],
     patterns: Sequence[str],
+    known: Sequence[OneHot],
 ) -> list[OneHot]:
     given, (rounds, arms, size) = shared.shape[1], contexts.shape
     halves = [(0, shared), (given, contexts.reshape(rounds * arms, size))]
     groups: list[tuple[int, OneHot]] = []
     if tuple(patterns) == ("auto",):
+        groups += [(0, group) for group in known]
         for start, rows in halves:
-            groups += [
-                (start, group) for group in find_one_hot(rows, names[start:][: rows.shape[1]])
-            ]
+            taken = {at - start for group in known for at in group.columns}
+            found = find_one_hot(rows, names[start:][: rows.shape[1]], taken)
+            groups += [(start, group) for group in found]
     for pattern in () if tuple(patterns) in [("auto",), ("none",)] else patterns:
         columns = matching_columns(pattern, names)
         start, rows = halves[columns[0] >= given]
@@ -177,4 +213,4 @@ def _one_hot_groups(
                 "arms' own, and hold only zeros and at most one 1 in each row."
             )
         groups.append((start, group))
-    return [g._replace(columns=tuple(start + at for at in g.columns)) for start, g in groups]
+    return sorted(g._replace(columns=tuple(start + at for at in g.columns)) for start, g in groups)

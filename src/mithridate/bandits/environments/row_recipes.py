@@ -8,7 +8,9 @@ from mithridate.bandits.environments.base import unit_rows
 from mithridate.bandits.environments.embedding import truncated_svd
 from mithridate.bandits.environments.options import DigitsOptions, NewsOptions
 from mithridate.bandits.environments.pools import RowPool
+from mithridate.bandits.environments.table_schema import RowSchema
 from mithridate.core.errors import InputError
+from mithridate.datasets.frames import Frame
 from mithridate.datasets.labelled import Labelled
 from mithridate.datasets.layout import Layout, find_one_hot
 from mithridate.datasets.news import Articles
@@ -25,14 +27,19 @@ def row_environment(name: str, data: Labelled, n_arms: int) -> RowPool:
             f"{name} cannot fill a round of {n_arms} arms: only {n_others} of its rows do not pay. "
             "Lower ,arms= or use more data."
         )
+    features, names = data.rows.encode(), tuple(feature.name for feature in data.rows.features)
+    known = data.rows.one_hot()
+    found = find_one_hot(features, names, {at for group in known for at in group.columns})
+    frames = Frame(0), data.rows, Frame(n_arms)
     return RowPool(
         name=name,
         n_arms=n_arms,
-        feature_names=data.feature_names,
+        feature_names=names,
         notes=data.notes,
         warnings=data.warnings,
-        layout=Layout(one_hot=tuple(find_one_hot(data.features, data.feature_names))),
-        rows=data.features[np.argsort(~data.positive, kind="stable")],
+        layout=Layout(one_hot=tuple(sorted(known + found))),
+        columns=RowSchema(feature_names=names, items=np.arange(n_arms), frames=frames),
+        rows=features[np.argsort(~data.positive, kind="stable")],
         n_positive=int(data.positive.sum()),
     )
 
@@ -48,7 +55,7 @@ def digits_environment(name: str, options: DigitsOptions) -> RowPool:
         f"Kaynak, UCI repository). One of each round's {options.arms} images shows the digit "
         f"{options.positive}, and finding it pays 1."
     )
-    data = Labelled(features, names, digits == options.positive, (note,))
+    data = Labelled(Frame.of_matrix(features, names), digits == options.positive, (note,))
     return row_environment(name, data, options.arms)
 
 
@@ -75,7 +82,7 @@ def news_environment(
         f"One of each round's {options.arms} articles is of the kind that pays. Only titles "
         "and texts are used, without agency datelines or the word Reuters, which give labels away.",
     )
-    data = Labelled(features, names, news.pays, notes)
+    data = Labelled(Frame.of_matrix(features, names), news.pays, notes)
     return row_environment(name, data, options.arms)
 
 

@@ -8,7 +8,9 @@ from numpy.typing import NDArray
 from mithridate.core.errors import InputError
 from mithridate.datasets.arrays import ArraySource
 from mithridate.datasets.columns import listing
-from mithridate.datasets.logs.decisions import MAX_DECISIONS, DecisionLog, check_outcomes
+from mithridate.datasets.frames import Frame
+from mithridate.datasets.logs.checks import MAX_ROWS, check_outcomes, concluded
+from mithridate.datasets.logs.log import Candidates, Log, Shown
 from mithridate.datasets.rounds import (
     Sizes,
     finite,
@@ -36,14 +38,16 @@ _USED = {"contexts", "ids", "available", "mask", "feature_names", "n_actions"}
 
 
 def _renamed(source: ArraySource) -> ArraySource:
-    names = {_OTHER_NAMES.get(name, name): name for name in source.headers}
-    if len(names) < len(source.headers):
-        twice = [name for name in source.headers if names[_OTHER_NAMES.get(name, name)] != name]
+    # The Pipeline's position=None is saved as a pickled object, which is never opened.
+    given = [name for name, h in source.headers.items() if h.shape or h.dtype != object]
+    names = {_OTHER_NAMES.get(name, name): name for name in given}
+    if len(names) < len(given):
+        twice = [name for name in given if names[_OTHER_NAMES.get(name, name)] != name]
         other = names[_OTHER_NAMES.get(twice[0], twice[0])]
         raise InputError(f"{source.label} has both {twice[0]!r} and {other!r}; keep one of them.")
     if "context" in source.headers and len(source.headers["context"].shape) == 3:
         names["contexts"] = names.pop("shared")
-    headers = {name: source.headers[given] for name, given in names.items()}
+    headers = {name: source.headers[theirs] for name, theirs in names.items()}
     return ArraySource(
         source.label,
         headers,
@@ -59,7 +63,7 @@ def holds_log(source: ArraySource) -> bool:
     return "actions" in shapes and bool(paid) and paid[1:] in ((), (1,))
 
 
-def read_array_log(given: ArraySource) -> DecisionLog:
+def read_array_log(given: ArraySource) -> Log:
     source = _renamed(given)
     label, headers = source.label, source.headers
     paying = "rewards" if "rewards" in headers else "costs"
@@ -78,29 +82,35 @@ def read_array_log(given: ArraySource) -> DecisionLog:
         "action is an item's id if it is text, and else the chosen arm's place, counted from 0.",
         *rounded,
     ]
-    if "position" in headers and len(places := np.unique(at := source.load("position"))) > 1:
-        shared = np.hstack([shared, np.float32(at.reshape(-1, 1) == places)])
-        names[sizes.shared : sizes.shared] = [f"position={place}" for place in places]
-        notes.append(f"Each of the {len(places)} positions is a shared feature.")
     catalogue = _catalogue(source, len(items))
     if unused := [name for name in headers if name not in {*_USED, *_OTHER_NAMES.values()}]:
         notes.append(f"Ignored the arrays {listing(unused)}.")
-    return DecisionLog(
-        label=label,
-        shared=shared,
-        contexts=contexts,
-        catalogue=catalogue,
-        ids=ids,
-        available=available,
-        items=items,
-        names_items="ids" in headers or offering is not None or bool(sizes.shared),
-        actions=_places(source, ids, items, available),
-        rewards=rewards.astype(np.float32),
-        propensities=propensities,
-        weights=np.ones(sizes.rounds),
-        feature_names=(*names, *(f"item_{at}" for at in range(catalogue.shape[1]))),
-        notes=tuple(notes),
+    places = _places(source, ids, items, available)
+    shown = Shown.one_each(ids[np.arange(sizes.rounds), places], places, rewards, propensities)
+    if "position" in headers:
+        positions = np.unique(source.load("position").ravel(), return_inverse=True)[1]
+        shown = shown._replace(position=positions.astype(np.int16))
+    own = Frame.of_matrix(contexts.reshape(ids.size, sizes.own), names[sizes.shared :])
+    is_plain = (
+        not sizes.own
+        and available.all()
+        and len(items) == sizes.arms
+        and (ids == np.arange(sizes.arms)).all()
     )
+    log = Log(
+        label=label,
+        notes=tuple(notes),
+        requests=Frame.of_matrix(shared, names[: sizes.shared]),
+        weights=np.broadcast_to(1.0, sizes.rounds),
+        items=items,
+        names_items="ids" in headers or offering is not None or bool(sizes.shared) or not sizes.own,
+        catalogue=Frame.of_matrix(catalogue, [f"item_{at}" for at in range(catalogue.shape[1])]),
+        arrives=np.zeros(len(items), np.int32),
+        leaves=np.full(len(items), sizes.rounds, np.int32),
+        candidates=None if is_plain else Candidates(ids, available, own),
+        shown=shown,
+    )
+    return concluded(log, lambda at: f"{label}, index {at}")
 
 
 def _checked_sizes(source: ArraySource, paying: str, offering: str | None) -> Sizes:
@@ -109,16 +119,14 @@ def _checked_sizes(source: ArraySource, paying: str, offering: str | None) -> Si
     require_numbers(source, *numbers)
     axes = {"contexts": "rounds, arms, features", "shared": "rounds, features"}
     require_axes(source, axes | {"item_features": "items, features"})
-    leading = next((name for name in ("contexts", "shared") if name in shapes), None)
-    if leading is None:
-        raise InputError(f"{source.label} has no array 'contexts' or 'shared' beside its actions.")
+    leading = next(name for name in ("contexts", "shared", paying) if name in shapes)
     rounds = shapes[leading][0]
     own, shared = (shapes.get(name, (0,))[-1] for name in ("contexts", "shared"))
     sizes = Sizes(rounds, _count_arms(source, offering), shared, own)
     one_each: dict[str | None, list[tuple[int, ...]]] = {
         name: [(rounds,), (rounds, 1)] for name in ("actions", paying, "propensities", "position")
     }
-    require_fit(source, sizes, leading, {**one_each, offering: [sizes[:2]]}, MAX_DECISIONS)
+    require_fit(source, sizes, leading, {**one_each, offering: [sizes[:2]]}, MAX_ROWS)
     return sizes
 
 

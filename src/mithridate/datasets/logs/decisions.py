@@ -81,6 +81,26 @@ class DecisionLog:
         return np.hstack([self.shared[which], self.contexts[places], self.catalogue[items]]), items
 
 
+def as_decision_log(log: Any) -> DecisionLog:
+    offers = log.offers(log.shown.request)
+    return DecisionLog(
+        label=log.label,
+        shared=offers.shared,
+        contexts=offers.own,
+        catalogue=np.zeros((len(log.items), 0), np.float32),
+        ids=offers.ids,
+        available=offers.available,
+        items=log.items,
+        names_items=log.names_items,
+        actions=log.shown.place,
+        rewards=log.shown.reward,
+        propensities=log.shown.propensity,
+        weights=log.weights[log.shown.request],
+        feature_names=log.feature_names,
+        notes=log.notes[1:],
+    )
+
+
 def check_sizes(label: str, decisions: int, arms: int, features: int, items: int = 0) -> None:
     limits = {
         "decisions": (decisions, 1, MAX_DECISIONS),

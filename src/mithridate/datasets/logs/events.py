@@ -1,12 +1,9 @@
 """Gather the events of a line-by-line log, whose features are named and sparse."""
 
-import gzip
-import re
-import zlib
 from array import array
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,18 +11,21 @@ from numpy.typing import NDArray
 from mithridate.core.errors import InputError
 from mithridate.core.limits import MAX_ARMS, MAX_FEATURES
 from mithridate.datasets.columns import counted
-from mithridate.datasets.logs.decisions import (
-    DecisionLog,
-    as_ids,
-    check_outcomes,
-    check_sizes,
-    check_values,
-)
+from mithridate.datasets.frames import Column, Frame
+from mithridate.datasets.logs import checks
+from mithridate.datasets.logs.log import Candidates, Log, Names, Shown
 from mithridate.datasets.rounds import finite, pad
+from mithridate.datasets.tables.text_files import lines_of
 
-Features = Mapping[str, float]
 
-_ID = re.compile(r"(?:.*\.)?id=(.+)", re.IGNORECASE)
+class Key(NamedTuple):
+    """A feature. One that marks a word or a string knows the field that held it."""
+
+    name: str
+    source: str | None = None
+
+
+Features = Mapping[Key, float]
 
 
 class Arm(NamedTuple):
@@ -35,36 +35,36 @@ class Arm(NamedTuple):
 
     @property
     def item(self) -> str | None:
-        return self.tag or next((m[1] for m in map(_ID.fullmatch, self.features) if m), None)
+        named = (key.name.partition("=") for key in self.features)
+        ids = (value for field, _, value in named if field.rpartition(".")[2].lower() == "id")
+        return self.tag or next(filter(None, ids), None)
+
+
+class Choice(NamedTuple):
+    place: int  # among the arms
+    cost: float | None  # None if no feedback came
+    probability: float
 
 
 class Event(NamedTuple):
     line: int
     shared: Features
     arms: Sequence[Arm]
-    chosen: int  # a place among the arms
-    cost: float
-    probability: float
+    choices: Sequence[Choice]  # one for each position
     weight: float = 1.0
+    time: float = np.nan
+    id: str | None = None
 
 
 def numbered_lines(path: Path, encoding: str) -> Iterator[tuple[int, str]]:
-    opener = gzip.open if path.suffix.lower() == ".gz" else open
-    try:
-        with opener(path, "rt", encoding="utf-8-sig" if encoding == "utf-8" else encoding) as lines:
-            yield from enumerate(map(str.strip, lines), 1)
-    except (UnicodeError, LookupError, gzip.BadGzipFile, zlib.error, EOFError) as error:
-        raise InputError(
-            f"{path.name} cannot be read as {encoding} text ({error}). If it has another "
-            "encoding, add it to the path, as in ,encoding=utf-16."
-        ) from None
+    return enumerate(map(str.strip, lines_of(path, encoding)), 1)
 
 
 class _Sparse:
     """Rows of named values, which take memory only for the values that they have."""
 
     def __init__(self) -> None:
-        self._numbers: dict[str, int] = {}
+        self._numbers: dict[Key, int] = {}
         self._rows, self._columns, self._values = array("q"), array("i"), array("d")
 
     def add(self, row: int, features: Features) -> None:
@@ -72,88 +72,157 @@ class _Sparse:
         self._columns.extend(self._numbers.setdefault(n, len(self._numbers)) for n in features)
         self._values.extend(features.values())
 
-    def commonest(self, most: int) -> list[str]:
-        names, counts = list(self._numbers), np.bincount(np.asarray(self._columns, int))
-        return sorted(names[at] for at in np.argsort(-counts, kind="stable")[:most])
+    def commonest(self, most: int) -> list[Key]:
+        keys, counts = list(self._numbers), np.bincount(np.asarray(self._columns, int))
+        kept = (keys[at] for at in np.argsort(-counts, kind="stable")[:most])
+        return sorted(kept, key=lambda key: key.name)
 
     def __len__(self) -> int:
         return len(self._numbers)
 
-    def dense(
-        self, names: Sequence[str], places: NDArray[np.intp], label: str
-    ) -> NDArray[np.float32]:
+    def frame(self, keys: Sequence[Key], places: NDArray[Any], length: int, label: str) -> Frame:
         """`places` gives each row's place in the result."""
         kept = np.full(len(self), -1)
-        kept[[self._numbers[name] for name in names]] = np.arange(len(names))
+        kept[[self._numbers[key] for key in keys]] = np.arange(len(keys))
         columns = kept[np.asarray(self._columns, int)]
         rows, values = places[np.asarray(self._rows, int)], np.asarray(self._values)
-        dense = np.zeros((places.max() + 1, len(names)), np.float32)
+        dense = np.zeros((len(keys), length), np.float32)
         if len(values):
             is_kept = columns >= 0
-            dense[rows[is_kept], columns[is_kept]] = finite(values, "values", label)[is_kept]
-        return dense
+            dense[columns[is_kept], rows[is_kept]] = finite(values, "values", label)[is_kept]
+        made = (
+            Column(key.name, row, source=key.source) for key, row in zip(keys, dense, strict=True)
+        )
+        return Frame(length, tuple(made))
 
 
-def gather(label: str, events: Iterable[Event], notes: list[str]) -> DecisionLog:
-    """`notes` may grow while the events are read."""
-    shared, own, numbers = _Sparse(), _Sparse(), array("d")
-    tags: dict[str | None, int] = {}
-    items, offered = array("i"), array("b")
-    for number, event in enumerate(events):
-        _check(label, event)
-        shared.add(number, event.shared)
+class _Gathered:
+    """The events so far. One that is sent again adds only its news of a cost."""
+
+    def __init__(self, label: str) -> None:
+        self.label, self.repeats = label, 0
+        self.shared, self.own = _Sparse(), _Sparse()
+        self.tags: dict[str | None, int] = {}
+        self.items, self.offered = array("i"), array("b")
+        self.requests, self.rows = array("d"), array("d")  # four numbers for each, and six
+        self._first_rows: dict[str, tuple[int, int]] = {}
+
+    def add(self, event: Event) -> None:
+        self._check(event)
+        if event.id is not None and event.id in self._first_rows:
+            self._add_again(event, *self._first_rows[event.id])
+            return
+        number = len(self.requests) // 4
+        if event.id is not None:
+            self._first_rows[event.id] = len(self.rows), len(event.choices)
+        self.shared.add(number, event.shared)
         for arm in event.arms:
-            own.add(len(items), arm.features)
-            items.append(tags.setdefault(arm.item, len(tags)))
-            offered.append(arm.on_offer)
-        numbers.extend((event.line, len(event.arms), *event[3:]))
-    if not numbers:
-        raise InputError(f"{label} holds no decision with a cost. {' '.join(notes)}".strip())
-    lines, counts, chosen, costs, propensities, weights = np.reshape(numbers, (-1, 6)).T
-    check_outcomes(lambda at: f"{label}, line {lines[at]:,.0f}", costs, propensities)
+            self.own.add(len(self.items), arm.features)
+            self.items.append(self.tags.setdefault(arm.item, len(self.tags)))
+            self.offered.append(arm.on_offer)
+        self.requests.extend((event.line, len(event.arms), event.weight, event.time))
+        for position, (place, cost, chance) in enumerate(event.choices):
+            self.rows.extend((cost or 0, cost is not None, number, position, place, chance))
 
-    rounds, arms = len(lines), int(counts.max())
-    check_sizes(label, rounds, arms, 0)
+    def _add_again(self, event: Event, first: int, count: int) -> None:
+        self.repeats += 1
+        for at, choice in zip(range(first, first + 6 * count, 6), event.choices, strict=False):
+            if choice.cost is not None and abs(choice.cost) >= abs(self.rows[at]):
+                self.rows[at], self.rows[at + 1] = choice.cost, True
+
+    def _check(self, event: Event) -> None:
+        where = f"{self.label}, line {event.line:,}"
+        if len(event.arms) > MAX_ARMS:
+            raise InputError(f"{where} has {len(event.arms):,} arms; the limit is {MAX_ARMS}.")
+        for place, _, _ in event.choices:
+            if not (0 <= place < len(event.arms) and event.arms[place].on_offer):
+                raise InputError(f"{where}: the chosen action is not on offer.")
+
+
+def gather(label: str, events: Iterable[Event], notes: list[str], is_full: bool = False) -> Log:
+    """`notes` may grow while the events are read. In full traffic, every arm is a choice."""
+    found = _Gathered(label)
+    for event in events:
+        found.add(event)
+    if not any(found.rows[1::6]):
+        raise InputError(f"{label} holds no decision with a cost. {' '.join(notes)}".strip())
+    if found.repeats:
+        notes.append(f"Joined {counted(found.repeats, 'event')} to the first with the same id.")
+    lines, counts, weights, times = np.reshape(found.requests, (-1, 4)).T
+    is_timed = not np.isnan(times).any()
+    order = np.argsort(times, kind="stable") if is_timed else np.arange(len(lines))
+    items, requests, candidates = _described(found, counts.astype(int), order, notes)
+
+    rows = np.reshape(found.rows, (-1, 6))
+    rows[:, 2] = np.argsort(order)[rows[:, 2].astype(int)]
+    costs, answered, *whole, chances = rows[np.argsort(rows[:, 2], kind="stable")].T
+    request, position, place = (values.astype(np.int32) for values in whole)
+
+    def where(row: int) -> str:
+        return f"{label}, line {lines[order[request[row]]]:,.0f}"
+
+    checks.check_outcomes(where, costs, None if is_full else chances)
+    shown = Shown.one_each(candidates.ids[request, place], place, 0 - costs, chances)
+    if is_timed:
+        moments = (times[order] * 1e6).round().astype("datetime64[us]")
+        requests = requests.beside([Column("Timestamp", moments, is_feature=False, zone="UTC")])
+    log = Log(
+        label=label,
+        names=Names(time="Timestamp" if is_timed else None),
+        notes=tuple(notes),
+        requests=requests,
+        weights=weights[order],
+        times=times[order] if is_timed else None,
+        items=items,
+        names_items=None not in found.tags,
+        catalogue=Frame(len(items)),
+        arrives=np.zeros(len(items), np.int32),
+        leaves=np.full(len(items), len(order), np.int32),
+        candidates=candidates,
+        shown=shown._replace(
+            request=request, position=position.astype(np.int16), answered=answered > 0
+        ),
+        is_full=is_full,
+    )
+    return checks.concluded(log, where)
+
+
+def _described(
+    found: _Gathered, counts: NDArray[np.intp], order: NDArray[np.intp], notes: list[str]
+) -> tuple[NDArray[Any], Frame, Candidates]:
+    """The items, the requests and their candidates, with the requests in this order."""
+    label, shared, own = found.label, found.shared, found.own
+    rounds, arms = len(counts), int(counts.max())
+    checks.check_sizes(label, rounds, arms)
     listed = np.arange(arms) < counts[:, None]
-    available, ids = listed.copy(), np.tile(np.arange(arms, dtype=np.int32), (rounds, 1))
-    available[listed], names = offered, np.arange(arms)
-    if None not in tags:
-        names, places = as_ids(np.array(list(tags)))
-        ids[listed] = places[items]
+    available, places = listed.copy(), np.tile(np.arange(arms, dtype=np.int32), (rounds, 1))
+    available[listed], ids, items = found.offered, places.copy(), np.arange(arms)
+    if None not in found.tags:
+        items, numbers = _as_ids(np.array(list(found.tags)))
+        ids[listed] = numbers[found.items]
     else:
         notes.append("The arms have no tag and no feature 'id', so an item is a place, from 0.")
 
-    shared_names = shared.commonest(max(MAX_FEATURES - len(own), MAX_FEATURES // 2))
-    own_names = own.commonest(MAX_FEATURES - len(shared_names))
-    if left_out := len(shared) + len(own) - len(shared_names) - len(own_names):
+    shared_keys = shared.commonest(max(MAX_FEATURES - len(own), MAX_FEATURES // 2))
+    own_keys = own.commonest(MAX_FEATURES - len(shared_keys))
+    if left_out := len(shared) + len(own) - len(shared_keys) - len(own_keys):
         notes.append(
             f"Left out the {counted(left_out, 'rarest feature')}, to stay within the limit."
         )
-    check_values(label, rounds * (len(shared_names) + arms * len(own_names)))
-    places = np.append(np.flatnonzero(listed), rounds * arms - 1)
-    contexts = own.dense(own_names, places, label).reshape(rounds, arms, -1)
-    return DecisionLog(
-        label=label,
-        shared=shared.dense(shared_names, np.arange(rounds), label),
-        contexts=pad(contexts, available),
-        catalogue=np.zeros((len(names), 0), np.float32),
-        ids=pad(ids, available),
-        available=available,
-        items=names,
-        names_items=None not in tags,
-        actions=chosen.astype(np.int32),
-        rewards=(0 - costs).astype(np.float32),
-        propensities=propensities,
-        weights=weights,
-        feature_names=(*(f"shared.{n}" if n in own_names else n for n in shared_names), *own_names),
-        notes=tuple(notes),
-    )
+    checks.check_values(label, rounds * (len(shared_keys) + arms * len(own_keys)))
+    pairs = own.frame(own_keys, np.flatnonzero(listed), rounds * arms, label)
+    requests = shared.frame(shared_keys, np.argsort(order), rounds, label)
+    apart = [
+        Column(f"shared.{c.name}", c.values, source=c.source) if c.name in pairs else c
+        for c in requests.columns
+    ]
+    rows = order[:, None] * arms + pad(places, available)[order]
+    candidates = Candidates(pad(ids, available)[order], available[order], pairs.take(rows.ravel()))
+    return items, Frame(rounds, tuple(apart)), candidates
 
 
-def _check(label: str, event: Event) -> None:
-    if len(event.arms) > MAX_ARMS:
-        raise InputError(
-            f"{label}, line {event.line:,} has {len(event.arms):,} arms; the limit is {MAX_ARMS}."
-        )
-    if not (0 <= event.chosen < len(event.arms) and event.arms[event.chosen].on_offer):
-        raise InputError(f"{label}, line {event.line:,}: the chosen action is not on offer.")
+def _as_ids(texts: NDArray[np.str_]) -> tuple[NDArray[Any], NDArray[np.intp]]:
+    """Distinct ids in order, as integers if they all are, and each text's place among them."""
+    is_whole = np.char.isdecimal(texts) & ~np.char.startswith(texts, "0") | (texts == "0")
+    fits = (is_whole & (np.char.str_len(texts) < 19)).all()
+    return np.unique(texts.astype(np.int64) if fits else texts, return_inverse=True)

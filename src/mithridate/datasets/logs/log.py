@@ -1,6 +1,5 @@
 """The one value that every reader of logs gives."""
 
-import hashlib
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -8,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from mithridate.datasets.frames import Feature, Frame
+from mithridate.datasets.frames import Feature, Frame, checksum_of
 from mithridate.datasets.layout import Layout
 
 
@@ -26,6 +25,27 @@ class Shown(NamedTuple):
     value: NDArray[np.float32] | None = None  # of one showing
     spend: NDArray[np.float32] | None = None
 
+    @classmethod
+    def one_each(
+        cls,
+        items: NDArray[np.int32],
+        places: NDArray[Any],
+        rewards: NDArray[Any],
+        propensities: NDArray[Any] | None,
+    ) -> "Shown":
+        """One row, in the first position, for each request."""
+        count = len(items)
+        return cls(
+            np.arange(count, dtype=np.int32),
+            items,
+            places.astype(np.int32),
+            np.zeros(count, np.int16),
+            rewards.astype(np.float32),
+            np.broadcast_to(True, count),
+            np.broadcast_to(1.0, count),
+            None if propensities is None else propensities.astype(float),
+        )
+
     def take(self, rows: NDArray[Any] | slice) -> "Shown":
         columns: list[Any] = [None if column is None else column[rows] for column in self]
         return Shown(*columns)
@@ -37,6 +57,12 @@ class Candidates(NamedTuple):
     ids: NDArray[np.int32]  # (requests, places): indices into the log's items
     available: NDArray[np.bool_]  # (requests, places)
     columns: Frame  # of a request and an item together, in the row `request * places + place`
+
+    @classmethod
+    def of_all(cls, requests: int, items: int, columns: Frame) -> "Candidates":
+        """Every item in every request, which takes no memory."""
+        ids = np.broadcast_to(np.arange(items, dtype=np.int32), (requests, items))
+        return cls(ids, np.broadcast_to(True, ids.shape), columns)
 
 
 class Offers(NamedTuple):
@@ -88,6 +114,8 @@ class Log:
     candidates: Candidates | None = None  # only if the log lists them, or has features of theirs
 
     shown: Shown
+    is_full: bool = False  # whether `shown` holds every candidate, which makes it traffic
+    found_layout: Layout | None = None  # if the features' values, or the user, say more
 
     @property
     def n_requests(self) -> int:
@@ -127,6 +155,8 @@ class Log:
 
     @cached_property
     def layout(self) -> Layout:
+        if self.found_layout is not None:
+            return self.found_layout
         firsts = np.cumsum([0, *(len(frame.features) for frame in self.frames)]).tolist()
         groups = map(Frame.one_hot, self.frames, firsts)
         return Layout(tuple(range(firsts[1])), tuple(group for some in groups for group in some))
@@ -156,17 +186,8 @@ class Log:
 
     @cached_property
     def checksum(self) -> str:
-        """SHA-256 of all that a simulator may rest on. Items' ids and the file's name are not."""
-        digest = hashlib.sha256(ascii([self.feature_names, self.names_items]).encode())
-        columns = [column for frame in self.frames for column in frame.columns]
-        arrays = [
-            *(self.weights, self.users, self.times, self.arrives, self.leaves, *self.shown),
-            *(self.candidates or ())[:2],
-            *(column.values for column in columns if column.is_feature),
-        ]
-        for values in arrays:
-            digest.update(ascii(None if values is None else values.shape).encode())
-            if values is not None:
-                for piece in np.array_split(values, values.size // 10_000_000 + 1):
-                    digest.update(piece.tobytes())
-        return digest.hexdigest()
+        """Of all that a simulator or a user's code rests on, but for the items' ids."""
+        frames = [frame.checksum for frame in self.frames]
+        arrays = self.weights, self.users, self.times, self.arrives, self.leaves, *self.shown
+        plain = self.names, self.names_items, self.layout, frames
+        return checksum_of(plain, [*arrays, *(self.candidates or ())[:2]])

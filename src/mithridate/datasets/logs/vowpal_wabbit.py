@@ -1,22 +1,33 @@
-"""Vowpal Wabbit's text format: several lines a round, or one line with numbered actions."""
+"""Vowpal Wabbit's text formats: one line a round, several lines, or CCB's ranked lists."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import groupby
+from itertools import count, groupby
 from pathlib import Path
 from typing import NamedTuple
 
 from mithridate.core.errors import InputError
 from mithridate.core.limits import MAX_ARMS
 from mithridate.datasets.columns import counted
-from mithridate.datasets.logs.decisions import DecisionLog
-from mithridate.datasets.logs.events import Arm, Event, Features, gather, numbered_lines
+from mithridate.datasets.logs.events import (
+    Arm,
+    Choice,
+    Event,
+    Features,
+    Key,
+    gather,
+    numbered_lines,
+)
+from mithridate.datasets.logs.log import Log
+
+_OTHER_PROBLEMS = {"slates": "a page layout with one reward", "ca": "a continuous action"}
+_KEYWORDS = ("shared", "action", "slot")
 
 
 class _Label(NamedTuple):
     action: str
     cost: float
-    probability: float
+    probability: float = 0.0  # above 0 only for the action that was taken
 
 
 class _Line(NamedTuple):
@@ -25,12 +36,24 @@ class _Line(NamedTuple):
     labels: list[_Label]
     tag: str | None
     features: Features
+    starts_with_word: bool
 
 
-def read_vowpal_wabbit(path: Path, encoding: str) -> DecisionLog:
+class _OneLine(NamedTuple):
+    """What a whole file of one line a round shows."""
+
+    actions: int
+    is_full: bool  # whether every action that is listed has its cost
+    is_evaluation: bool  # whether each line starts with the action of a policy, as for --eval
+
+
+def read_vowpal_wabbit(path: Path, encoding: str) -> Log:
+    form = _one_line_form(path, encoding)
     notes = ["The labelled arm is the action, with minus its cost as the reward."]
-    actions = _numbered_actions(path, encoding)
-    return gather(path.name, _events(path, encoding, actions, notes), notes)
+    if form and form.is_evaluation:
+        notes.append("Each line starts with an action for --eval, which is no part of the log.")
+    events = _events(path, encoding, form, notes)
+    return gather(path.name, events, notes, is_full=form is not None and form.is_full)
 
 
 def _groups(path: Path, encoding: str) -> Iterator[Iterator[_Line]]:
@@ -40,89 +63,121 @@ def _groups(path: Path, encoding: str) -> Iterator[Iterator[_Line]]:
             yield (_parse(path.name, *line) for line in lines)
 
 
-def _numbered_actions(path: Path, encoding: str) -> int:
-    """How many actions the one-line form has, or 0 if rounds have several lines."""
-    most, is_one_line = 0, False
+def _one_line_form(path: Path, encoding: str) -> _OneLine | None:
+    """None if rounds have several lines."""
+    most, is_one_line, is_full, is_evaluation = 0, False, True, True
     for lines in _groups(path, encoding):
-        labelled = count = 0
+        labelled = length = 0
         for line in lines:
-            if "shared" in line.words:
-                return 0
-            labelled, count = labelled + bool(line.labels), count + 1
+            if {"shared", "ccb"} & set(line.words):
+                return None
+            labelled, length = labelled + bool(line.labels), length + 1
             for action in (*line.words, *(label.action for label in line.labels)):
                 most = max(most, int(action) if action.isdecimal() else 0)
-        if not is_one_line and labelled == 1 < count:
-            return 0
+            if line.labels:
+                is_full &= len(line.labels) > 1 and not line.words
+                is_evaluation &= line.starts_with_word and len(line.words) == len(line.labels) == 1
+        if not is_one_line and labelled == 1 < length:
+            return None
         is_one_line |= labelled > 1
     if most > MAX_ARMS:
         raise InputError(f"{path.name} has the action {most:,}; the limit is {MAX_ARMS} arms.")
-    return most
+    return _OneLine(most, is_full, is_evaluation) if most else None
 
 
-def _events(path: Path, encoding: str, actions: int, notes: list[str]) -> Iterator[Event]:
+def _events(path: Path, encoding: str, form: _OneLine | None, notes: list[str]) -> Iterator[Event]:
     unlabelled = 0
     for group in _groups(path, encoding):
-        for lines in ([line] for line in group) if actions else [list(group)]:
-            labelled = [line for line in lines for _ in line.labels]
-            if len(labelled) > 1:
-                raise InputError(
-                    f"{path.name}, line {labelled[1].number:,}: a round has one chosen arm, and "
-                    "this is its second label. A blank line ends a round."
-                )
-            if labelled:
-                yield _one_line(lines[0], actions) if actions else _several(lines, labelled[0])
-            unlabelled += not labelled
+        for lines in ([line] for line in group) if form else [list(group)]:
+            if not any(line.labels for line in lines):
+                unlabelled += 1
+            else:
+                yield _one_line(lines[0], form) if form else _several(path.name, lines)
     if unlabelled:
         notes.append(f"Skipped {counted(unlabelled, 'round')} without a label.")
 
 
-def _one_line(line: _Line, actions: int) -> Event:
-    """Actions count from 1. If the line lists others, only those were on offer."""
-    action, cost, probability = line.labels[0]
-    names = map(str, range(1, actions + 1))
-    arms = [Arm({}, name, not line.words or name in (action, *line.words)) for name in names]
-    chosen = int(action) - 1 if action.isdecimal() else -1
-    return Event(line.number, line.features, arms, chosen, cost, probability)
+def _place(label: _Label, first: int) -> int:
+    return int(label.action) - first if label.action.isdecimal() else -1
 
 
-def _several(lines: Sequence[_Line], labelled: _Line) -> Event:
+def _one_line(line: _Line, form: _OneLine) -> Event:
+    """Actions count from 1. If the line lists several, only those were on offer."""
+    listed = {label.action for label in line.labels} | set(() if form.is_evaluation else line.words)
+    names = map(str, range(1, form.actions + 1))
+    arms = [Arm({}, name, len(listed) == 1 or name in listed) for name in names]
+    taken = [max(line.labels, key=lambda label: label.probability > 0)]
+    labels = line.labels if form.is_full else taken
+    return Event(line.number, line.features, arms, [Choice(_place(k, 1), *k[1:]) for k in labels])
+
+
+def _several(file: str, lines: Sequence[_Line]) -> Event:
     shared = {k: v for line in lines if "shared" in line.words for k, v in line.features.items()}
-    rows = [line for line in lines if "shared" not in line.words]
+    rows = [line for line in lines if not {"shared", "slot"} & set(line.words)]
     arms = [Arm(line.features, line.tag) for line in rows]
-    chosen = rows.index(labelled) if labelled in rows else -1
-    return Event(labelled.number, shared, arms, chosen, *labelled.labels[0][1:])
+    labelled = [line for line in lines if line.labels]
+    if slots := [line for line in lines if "slot" in line.words]:
+        if unlabelled := [slot for slot in slots[: len(labelled)] if not slot.labels]:
+            raise InputError(f"{file}, line {unlabelled[0].number:,}: the slot has no label.")
+        choices = [Choice(_place(slot.labels[0], 0), *slot.labels[0][1:]) for slot in labelled]
+    elif len(labelled) > 1:
+        raise InputError(
+            f"{file}, line {labelled[1].number:,}: a round has one chosen arm, and this is its "
+            "second label. A blank line ends a round."
+        )
+    else:
+        place = rows.index(labelled[0]) if labelled[0] in rows else -1
+        choices = [Choice(place, *labelled[0].labels[0][1:])]
+    return Event(labelled[0].number, shared, arms, choices)
 
 
 def _parse(file: str, number: int, text: str) -> _Line:
     head, *namespaces = text.split("|")
     words = head.split()
-    touches_bar = (
-        words and not head[-1].isspace() and ":" not in words[-1] and words[-1] != "shared"
-    )
-    tag = words.pop().lstrip("'") if touches_bar or (words and words[-1][0] == "'") else None
+    if words and words[0] in _OTHER_PROBLEMS:
+        raise InputError(
+            f"{file}, line {number:,}: {words[0]!r} marks {_OTHER_PROBLEMS[words[0]]}, and only "
+            "choices and ranked lists are audited."
+        )
+    last = words[-1] if words else ":"
+    touches_bar = head[-1:].strip() and ":" not in last and last not in _KEYWORDS
+    tag = words.pop().lstrip("'") if touches_bar or last[0] == "'" else None
     try:
         if not namespaces:
             raise ValueError
-        labels = [_label(*word.split(":")) for word in words if ":" in word]
-        features: dict[str, float] = defaultdict(float)
+        # In a slot, the chances of the other actions follow the label, after commas.
+        labels = [_label(*word.split(",")[0].split(":")) for word in words if ":" in word]
+        features: dict[Key, float] = defaultdict(float)
         for namespace in namespaces:
-            for name, value in _features(namespace):
-                features[name] += value
+            for key, value in _features(namespace):
+                features[key] += value
     except (ValueError, TypeError):
         raise InputError(
             f"{file}, line {number:,} is not 'ACTION:COST:PROBABILITY |NAMESPACE NAME:NUMBER ...': "
             f"{text[:60]!r}"
         ) from None
-    return _Line(number, [word for word in words if ":" not in word], labels, tag, features)
+    bare = [word for word in words if ":" not in word]
+    return _Line(number, bare, labels, tag, features, bool(bare) and bare[0] == words[0])
 
 
-def _label(action: str, cost: str, probability: str) -> _Label:
+def _label(action: str, cost: str, probability: str = "0") -> _Label:
     return _Label(action, float(cost), float(probability))
 
 
-def _features(namespace: str) -> Iterator[tuple[str, float]]:
-    words = namespace.split()
-    name, _, scale = (words.pop(0) if namespace[:1].strip() else "").partition(":")
+def _features(namespace: str) -> Iterator[tuple[Key, float]]:
+    """One without a name is numbered by its place, and one whose value is text is an indicator."""
+    words, unnamed = namespace.split(), count()
+    space, _, scale = (words.pop(0) if namespace[:1].strip() else "").partition(":")
+    prefix, weight = f"{space}." if space else "", float(scale or 1)
     for word in words:
         feature, _, value = word.partition(":")
-        yield f"{name}.{feature}" if name else feature, float(value or 1) * float(scale or 1)
+        name = prefix + (feature or f"#{next(unnamed)}")
+        try:
+            yield Key(name, None if value else _field(prefix, feature)), float(value or 1) * weight
+        except ValueError:
+            yield Key(f"{name}={value}", name), weight
+
+
+def _field(prefix: str, word: str) -> str:
+    """What a word without a value is a value of."""
+    return prefix + (word.partition("=")[0] if "=" in word else "_text")

@@ -5,26 +5,37 @@ import csv
 import gzip
 import re
 import zlib
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from mithridate.core.errors import InputError
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 _LINES_LOOKED_AT = 20
 
 
-def as_utf8(path: Path, encoding: str, scratch: Path) -> Path:
-    """A copy with one kind of line end, empty blank lines and no byte-order mark."""
-    copy = scratch / "table.txt"
+def as_utf8(paths: Sequence[Path], encoding: str, scratch: Path, has_header: bool = False) -> Path:
+    """One copy of all, with one kind of line end, empty blank lines and no byte-order mark."""
+    copy, headers = scratch / "table.txt", set()
+    with copy.open("w", encoding="utf-8") as out:
+        for path in paths:
+            lines = lines_of(path, encoding)
+            if has_header and (header := next(lines, "")):
+                out.write("" if headers else header)
+                headers.add(header.strip())
+            if len(headers) > 1:
+                raise InputError(f"{path.name} does not start with the header of {paths[0].name}.")
+            out.writelines("\n" if line.isspace() else line for line in lines)
+            out.write("\n" * (len(paths) > 1))
+    return copy
+
+
+def lines_of(path: Path, encoding: str) -> Iterator[str]:
     opener = gzip.open if path.suffix.lower() == ".gz" else open
     try:
         codec = "utf-8-sig" if codecs.lookup(encoding).name == "utf-8" else encoding
-        with opener(path, "rt", encoding=codec) as lines, copy.open("w", encoding="utf-8") as out:
-            out.writelines("\n" if line.isspace() else line for line in lines)
+        with opener(path, "rt", encoding=codec) as lines:
+            yield from lines
     except LookupError:
         raise InputError(f"unknown encoding {encoding!r}; try utf-16, cp1252 or latin-1.") from None
     except UnicodeError:
@@ -34,7 +45,6 @@ def as_utf8(path: Path, encoding: str, scratch: Path) -> Path:
         ) from None
     except (gzip.BadGzipFile, zlib.error, EOFError) as error:
         raise InputError(f"{path.name} is damaged or not a gzip file: {error}") from None
-    return copy
 
 
 def with_tabs_for_spaces(path: Path, skip: int) -> Path:
@@ -54,22 +64,3 @@ def with_tabs_for_spaces(path: Path, skip: int) -> Path:
     except csv.Error:
         return path  # DuckDB then names the line.
     return copy
-
-
-def read_arff(path: Path, label: str) -> tuple["pd.DataFrame", set[int]]:
-    """The table, and the places of its nominal columns."""
-    import pandas as pd
-    from scipy.io import arff
-
-    try:
-        rows, header = arff.loadarff(path)
-    except (arff.ArffError, ValueError, IndexError, NotImplementedError, StopIteration) as error:
-        raise InputError(
-            f"{label} cannot be read as ARFF: {str(error) or 'it has no @data'}. String "
-            "attributes, sparse rows and categories outside ASCII need a CSV file."
-        ) from None
-    frame = pd.DataFrame(rows).rename(columns=lambda name: name.strip("\"'"))
-    nominal = {at for at, kind in enumerate(header.types()) if kind == "nominal"}
-    for name in frame.columns[sorted(nominal)]:
-        frame[name] = frame[name].str.decode("ascii")
-    return frame, nominal

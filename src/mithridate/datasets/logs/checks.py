@@ -1,0 +1,151 @@
+"""The limits that every log must keep, and the notes and warnings that every log gets."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mithridate.core.errors import InputError
+from mithridate.core.limits import MAX_ARMS, MAX_FEATURES, MAX_ITEMS
+from mithridate.datasets.columns import counted
+from mithridate.datasets.frames import Frame
+from mithridate.datasets.leaks import giveaway_warnings
+from mithridate.datasets.logs.log import Log
+from mithridate.datasets.rounds import MAX_MAGNITUDE, MAX_VALUES
+
+MAX_ROWS = 20_000_000
+
+Where = Callable[[int], str]  # names a shown row as the user knows it: by its row, line or index
+
+_OUTLYING = 20  # times the rewards that are large in the ordinary way
+_MOST_OUTLIERS, _LEAST_PAID = 5, 50
+
+
+def check_rows(label: str, rows: int) -> None:
+    if rows > MAX_ROWS:
+        raise InputError(
+            f"{label} has {rows:,} rows, and a log may have {MAX_ROWS:,}. Give its latest part."
+        )
+
+
+def check_sizes(label: str, requests: int, arms: int, features: int = 0, items: int = 0) -> None:
+    limits = {
+        "decisions": (requests, 1, MAX_ROWS),
+        "arms in a decision": (arms, 2, MAX_ARMS),
+        "features": (features, 0, MAX_FEATURES),
+        "items": (items, 0, MAX_ITEMS),
+    }
+    for what, (count, least, most) in limits.items():
+        if not least <= count <= most:
+            raise InputError(f"{label} has {count:,} {what}, but the limit is {least} to {most:,}.")
+
+
+def check_values(label: str, values: int) -> None:
+    if values > MAX_VALUES:
+        raise InputError(
+            f"{label}: the features hold {values:,} values; the limit is {MAX_VALUES:,}. "
+            "Use fewer decisions or features."
+        )
+
+
+def check_outcomes(where: Where, rewards: NDArray[Any], propensities: NDArray[Any] | None) -> None:
+    if (bad := ~(np.abs(rewards) <= MAX_MAGNITUDE)).any():
+        raise InputError(
+            f"{where(int(bad.argmax()))}: the reward is missing or not a finite number."
+        )
+    if propensities is not None and (bad := ~((propensities > 0) & (propensities <= 1))).any():
+        value = propensities[bad.argmax()]
+        raise InputError(
+            f"{where(int(bad.argmax()))}: the propensity is "
+            f"{'missing' if np.isnan(value) else format(value, 'g')}. It is the chance with which "
+            "the logged arm was chosen, and so above 0 and at most 1."
+        )
+
+
+def concluded(log: Log, where: Where, cap: float | None = None) -> Log:
+    """Checked, with its rewards capped, and with notes that start by saying what it holds."""
+    check_sizes(log.label, log.n_requests, log.n_places, len(log.features), len(log.items))
+    if log.is_full:
+        return replace(log, notes=(*feature_notes(log), *log.notes))
+    notes = [*feature_notes(log), *log.notes, *_position_notes(log)]
+    if cap is not None:
+        capped = int(np.sum(np.abs(log.shown.reward) > cap))
+        notes.append(f"Capped {counted(capped, 'reward')} at a size of {cap:g}.")
+        log = replace(log, shown=log.shown._replace(reward=log.shown.reward.clip(-cap, cap)))
+    warnings = (*_leaks(log), *(_outliers(log, where) if cap is None else ()))
+    return replace(log, notes=(_summary(log), *notes), warnings=warnings)
+
+
+def _summary(log: Log) -> str:
+    what = counted(round(log.shown.count.sum()), "decision")
+    if len(log.shown.request) > log.n_requests:
+        what = counted(log.n_requests, "request")
+    if log.slots > 1:
+        what += f" in {log.slots} positions"
+    if log.users is not None:
+        what += f", by {counted(int(log.users.max()) + 1, 'user')},"
+    arms = counted(len(log.items), "item")
+    if log.candidates is not None:
+        counts = log.candidates.available.sum(axis=1)
+        arms = f"{counts.min()} to " * bool(np.ptp(counts)) + counted(counts.max(), "arm")
+    return (
+        f"Read {log.label} as a log of {what} among {arms}, with "
+        f"{counted(len(log.features), 'feature')}. The mean reward is {log.mean_reward:z.4g}."
+    )
+
+
+def feature_notes(log: Log) -> list[str]:
+    """Every feature, by the column that it comes from."""
+
+    def listed(frame: Frame) -> str:
+        widths = Counter(feature.column for feature in frame.features)
+        return ", ".join(repr(name) + f" ({n} features)" * (n > 1) for name, n in widths.items())
+
+    subjects = "The request is", "Each candidate is", "The item is"
+    return [
+        f"{subject} described by {listed(frame)}."
+        for subject, frame in zip(subjects, log.frames, strict=True)
+        if frame.features
+    ]
+
+
+def _position_notes(log: Log) -> list[str]:
+    if log.slots == 1:
+        return []
+    held = np.zeros((len(log.items), log.slots), bool)
+    held[log.shown.item, log.shown.position] = True
+    if (held.sum(axis=1) > 1).any():
+        return []
+    return [
+        "No item ever changes its position, so the log cannot tell how much a position is seen "
+        "from how much its items appeal."
+    ]
+
+
+def _leaks(log: Log) -> tuple[str, ...]:
+    """Of the requests' columns, against whether a request paid more than the least."""
+    shown = log.shown
+    if not log.requests.features:
+        return ()
+    is_paid = shown.answered & (shown.reward != np.quantile(shown.reward, 0.5, method="lower"))
+    pays = np.bincount(shown.request, is_paid, log.n_requests) > 0
+    return giveaway_warnings(log.label, log.requests, pays)
+
+
+def _outliers(log: Log, where: Where) -> list[str]:
+    """A few rewards that dwarf the rest decide which item looks best, and nothing else does."""
+    sizes = np.abs(log.shown.reward.astype(float))
+    if len(paid := sizes[sizes > 0]) < _LEAST_PAID:
+        return []
+    ordinary = np.partition(paid, -_MOST_OUTLIERS - 1)[-_MOST_OUTLIERS - 1]
+    huge = paid[paid > _OUTLYING * ordinary]
+    if np.sum(huge**2) <= np.sum(paid**2) / 2:
+        return []
+    return [
+        f"{where(int(sizes.argmax()))}: the reward is an outlier, over {_OUTLYING} times as large "
+        f"as all but {_MOST_OUTLIERS} others, and would decide the audit. Correct it, or add "
+        f",cap={float(f'{2 * ordinary:.1g}'):g} to the path."
+    ]

@@ -1,0 +1,1 @@
+"""Tables: from a file or a DataFrame to typed columns, and from those to features."""

@@ -1,0 +1,337 @@
+"""An open table, whose columns are read as numbers, categories or times."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import duckdb
+import numpy as np
+from numpy.typing import NDArray
+
+from mithridate.core.database import connect
+from mithridate.core.errors import InputError
+from mithridate.core.limits import MAX_FEATURES
+from mithridate.core.temporary import temporary_folder
+from mithridate.datasets.columns import counted, named_column
+from mithridate.datasets.frames import Column
+from mithridate.datasets.options import TextOptions
+from mithridate.datasets.tables import notation
+from mithridate.datasets.tables.formats import Database, Kind, Source, file_source, frame_source
+
+MAX_COLUMNS = 10_000
+MEMORY_LIMIT = "1500MB"  # past this, DuckDB spills to a temporary folder
+
+_SAMPLED_CELLS = 1_000
+_SUMMARY_WORDS = r"(?i)((grand|sub) ?)?(totals?|sum|average|mean):?"
+
+
+class InMemory(NamedTuple):
+    """A DataFrame, with what messages call it."""
+
+    name: str
+    frame: Any
+
+
+class TableReader:
+    """Choose columns with `load`. They are then `c0`, `c1`, ... of the temporary table `cells`."""
+
+    def __init__(self, database: Database, file: str, source: Source, form: TextOptions) -> None:
+        self.file, self.form, self.has_header = file, form, source.has_header
+        self.fields = list(source.fields)
+        self.columns = tuple(field.name for field in source.fields)
+        self.notes: list[str] = []
+        self.n_read = 0
+        self._database, self._source = database, source
+        self._loaded: list[int] = []
+        self._categories: dict[int, Column] = {}
+        if len(self.columns) > MAX_COLUMNS:
+            raise InputError(
+                f"{file} has {len(self.columns):,} columns; the limit is {MAX_COLUMNS:,}."
+            )
+
+    def named(self, *names: str) -> set[int]:
+        """The columns that a user named."""
+        return {named_column(self.columns, name, self.file) for name in names}
+
+    def rows(self, query: str, *values: object) -> list[tuple[Any, ...]]:
+        return self._database.execute(query, values).fetchall()
+
+    def arrays(self, query: str, *values: object) -> list[NDArray[Any]]:
+        """Run a query and return its columns. One that holds NULL is masked there."""
+        found: Any = self._database.execute(query, values).fetchnumpy()
+        return list(found.values())
+
+    def each(self, value: str) -> NDArray[Any]:
+        """An expression's value in each row, in order."""
+        return self.arrays(f"SELECT {value} FROM cells")[0]
+
+    def count_unloaded(self) -> int:
+        query = f"SELECT count(*) FROM {self._source.sql}"
+        return int(self._database.execute(query, self._source.arguments).fetchall()[0][0])
+
+    def load(self, positions: Sequence[int], as_text: bool = False) -> None:
+        """Text is trimmed, and an empty cell is NULL."""
+        self._loaded, cells = list(dict.fromkeys(positions)), []
+        for at in self._loaded:
+            if as_text:
+                self.fields[at] = self.fields[at]._replace(kind="cell")
+            sql = self.fields[at].sql
+            text = f"nullif(nfc_normalize(trim({sql}::VARCHAR)), '')"
+            cells.append(f"{text if self._is_text(at) else sql} AS c{at}")
+        query = f"CREATE TEMP TABLE cells AS SELECT {', '.join(cells)} FROM {self._source.sql}"
+        self._database.execute(query, self._source.arguments)
+        self.n_read = self.count()
+        self.drop(" AND ".join(f"c{at} IS NULL" for at in self._loaded), "empty")
+        self._drop_summary_row()
+        if self.count() == 0:
+            raise InputError(f"{self.file} has no rows of data.")
+
+    def count(self, condition: str = "true") -> int:
+        """Count the rows that are left and meet a condition."""
+        return int(self.rows(f"SELECT count(*) FROM cells WHERE {condition}")[0][0])
+
+    def drop(self, condition: str, reason: str, *values: object) -> None:
+        """Delete the rows that meet a condition, and say so in the notes."""
+        if dropped := self.rows(f"DELETE FROM cells WHERE {condition}", *values)[0][0]:
+            self.notes.append(f"Dropped {counted(dropped, 'row')}: {reason}.")
+            self._categories.clear()
+
+    def is_missing(self, at: int) -> str:
+        """SQL for whether a cell is empty, or says that it is."""
+        said = f" OR lower(c{at}) IN {notation.MISSING}" if self._is_text(at) else ""
+        return f"(c{at} IS NULL{said})"
+
+    def first(self, at: int, condition: str) -> tuple[str, str] | None:
+        """Find the first cell of a column that meets a condition: its text, and words for it."""
+        query = f"SELECT c{at}::VARCHAR, rowid FROM cells WHERE {condition} ORDER BY rowid LIMIT 1"
+        for text, row in self.rows(query):
+            column = self.columns[at]
+            return text, f"{self.file}, data row {row + 1:,}: {text[:40]!r} in column {column!r}"
+        return None
+
+    def sample(self, at: int) -> list[str]:
+        """The first cells that are not missing, as text."""
+        query = f"SELECT c{at}::VARCHAR FROM cells WHERE NOT {self.is_missing(at)} LIMIT ?"
+        return [text for (text,) in self.rows(query, _SAMPLED_CELLS)]
+
+    def kind(self, at: int) -> Kind:
+        """As the format declares it, or else as most of the first cells look."""
+        field = self.fields[at]
+        if field.is_nominal:
+            return "text"
+        if not self._is_text(at):
+            return field.kind
+        if notation.are_dates(sample := self.sample(at)):
+            return "time"
+        if field.kind == "text" or not notation.are_numbers(sample):
+            return "text"
+        return "number" if any(re.search(r"[.,eE]", text) for text in sample) else "whole"
+
+    def is_sorted(self, at: int) -> bool:
+        """Whether a column of numbers or times rises, or falls, through the table."""
+        try:
+            values = self.times(at).values if self.kind(at) == "time" else self.numbers(at)
+        except InputError:
+            return False
+        rises, falls = (values[1:] >= values[:-1]).all(), (values[1:] <= values[:-1]).all()
+        return bool(rises != falls)
+
+    def number(self, at: int) -> str:
+        """SQL for a column's value as a number: NULL where it is none."""
+        if not self._is_text(at):
+            return f"try_cast(c{at} AS DOUBLE)"
+        cell = f"replace(c{at}, '_', '?')"  # DuckDB reads 18_24 as 1824
+        if self.form.decimal == "auto":
+            return f"try_cast({cell} AS DOUBLE)"
+        cell = f"translate({cell}, ',.', '.,')" if self.form.decimal == "comma" else cell
+        is_grouped = f"regexp_full_match({cell}, '{notation.GROUPED}')"
+        digits = f"regexp_replace({cell}, '[^-0-9.]', '', 'g')"
+        return f"try_cast(IF({is_grouped}, {digits}, {cell}) AS DOUBLE)"
+
+    def numbers(self, at: int, advice: str = "Correct or remove that row.") -> NDArray[np.float64]:
+        """With NaN in a gap, and 1 or 0 for yes or no. Any other cell is refused."""
+        value = self.number(at)
+        if self._is_text(at):
+            word = f"WHEN lower(c{at}) IN {notation.YES} THEN 1 WHEN lower(c{at}) IN {notation.NO}"
+            value = f"coalesce({value}, CASE {word} THEN 0 END)"
+        numbers: NDArray[np.float64] = self.each(f"coalesce({value}, 'NaN'::DOUBLE)")
+        is_odd = f"NOT ({self.is_missing(at)} OR coalesce(isfinite({value}), false))"
+        if not np.isfinite(numbers).all() and (found := self.first(at, is_odd)):
+            text, place = found
+            raise InputError(f"{place} {notation.complaint(text, self.form.decimal, advice)}")
+        if self._may_group_thousands(at):
+            [(text, place)] = filter(None, [self.first(at, f"c{at} LIKE '%.%'")])
+            raise InputError(
+                f"{place} could mean {float(text):g} or {text.replace('.', '')}. Add "
+                ",decimal=comma to the path if its point marks thousands, or ,decimal=point if not."
+            )
+        return numbers
+
+    def lists(self, at: int) -> NDArray[np.float64]:
+        """A column of lists of numbers, such as embeddings. A missing list is all gaps."""
+        [(shortest, longest)] = self.rows(
+            f"SELECT min(len(c{at})), max(len(c{at})) FROM cells WHERE len(c{at}) > 0"
+        )
+        if shortest != longest or (longest or 0) > MAX_FEATURES:
+            raise InputError(
+                f"{self.file}: the lists in {self.columns[at]!r} have {shortest:,} to {longest:,} "
+                f"numbers, and features need one length of at most {MAX_FEATURES:,}. Leave the "
+                f"column out with ,ignore={self.columns[at]}."
+            )
+        flat = self.each(f"unnest(list_resize(coalesce(c{at}, []), {longest or 1:d}))")
+        return np.ma.filled(flat, np.nan).reshape(-1, longest or 1)
+
+    def categories(self, at: int) -> Column:
+        """Codes into the sorted values, which are whole numbers if that loses nothing."""
+        if at not in self._categories:
+            levels, codes, gaps = self._whole_levels(at) or self._text_levels(at)
+            if gaps.any():
+                levels, codes = np.append(None, levels.astype(object)), np.where(gaps, 0, codes + 1)
+            small = np.min_scalar_type(-len(levels) - 1)
+            self._categories[at] = Column(self.columns[at], codes.astype(small), levels)
+        return self._categories[at]
+
+    def _whole_levels(self, at: int) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]] | None:
+        kind, cell = self.fields[at].kind, f"c{at}"
+        if kind in ("cell", "number"):
+            # A column with gaps that went through pandas has whole numbers written as 3.0.
+            is_whole = f"regexp_full_match({cell}::VARCHAR, '(0|-?[1-9]\\d{{0,17}})(\\.0)?')"
+            if self.rows(f"FROM cells WHERE NOT ({is_whole} OR {self.is_missing(at)}) LIMIT 1"):
+                return None
+            cell = f"try_cast({cell} AS BIGINT)"
+        elif kind != "whole":
+            return None
+        values = self.each(cell)
+        gaps = np.ma.getmaskarray(values)
+        levels = np.unique(np.ma.getdata(values)[~gaps])
+        return levels, np.searchsorted(levels, np.ma.getdata(values)), gaps
+
+    def _text_levels(self, at: int) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
+        """DuckDB numbers the texts, which as Python's strings would take gigabytes."""
+        texts = f"SELECT DISTINCT c{at}::VARCHAR FROM cells WHERE c{at} IS NOT NULL ORDER BY 1"
+        self.rows(f"CREATE OR REPLACE TYPE levels AS ENUM ({texts})")
+        codes = self.each(f"enum_code(c{at}::VARCHAR::levels)::INTEGER")
+        [levels] = self.arrays("SELECT unnest(enum_range(NULL::levels))")
+        words = [text.lower() for text in levels[:3]]
+        if self.fields[at].kind == "cell" and words in (["false", "true"], ["false"], ["true"]):
+            levels = np.array(words) == "true"
+        return levels, np.ma.getdata(codes), np.ma.getmaskarray(codes)
+
+    def times(self, at: int) -> Column:
+        """With NaT in a gap. Any other cell that is no time is refused."""
+        name, zone = self.columns[at], self.fields[at].zone
+        if self.fields[at].kind == "time":
+            return Column(name, self._moments(f"c{at}"), is_feature=False, zone=zone)
+        if any(re.search(r":\d\d.*([-+]\d\d(:?\d\d)?|[Zz]|UTC)$", t) for t in self.sample(at)[:1]):
+            zone = "UTC"
+        is_iso = f"regexp_matches(c{at}::VARCHAR, '^\\d{{4}}-')"
+        iso = f"IF({is_iso}, try_cast(c{at}::VARCHAR AS TIMESTAMPTZ)::TIMESTAMP, NULL)"
+        times = self._moments(iso)
+        if np.isnat(times).any():
+            times = self._spelt_times(at)
+        return Column(name, times, is_feature=False, zone=zone)
+
+    def _moments(self, value: str) -> NDArray[np.datetime64]:
+        return np.ma.filled(self.each(value), np.datetime64("NaT")).astype("datetime64[us]")
+
+    def _spelt_times(self, at: int) -> NDArray[np.datetime64]:
+        column = self.categories(at)
+        assert column.levels is not None
+        texts = np.array([str(level or "?") for level in column.levels], object)
+        is_filled = np.array([text.lower() not in notation.MISSING for text in texts])
+        orders = notation.day_order(texts.tolist())
+        if self.form.dates != "auto" and orders != {False}:
+            orders = {self.form.dates == "day-first"}
+        if len(orders) != 1:
+            raise InputError(
+                f"{self.file}: in {column.name!r}, a date such as {texts[-1][:40]!r} could have "
+                "its day or month first. Add ,dates=day-first or ,dates=month-first to the path."
+            )
+        times = np.full(len(texts), "NaT", "datetime64[us]")
+        times[is_filled] = notation.as_times(texts[is_filled], *orders)
+        if (is_odd := is_filled & np.isnat(times)).any():
+            row = self.each("rowid + 1")[is_odd[column.values].argmax()]
+            text = texts[column.values[is_odd[column.values].argmax()]]
+            raise InputError(
+                f"{self.file}, data row {row:,}: {text[:40]!r} in column {column.name!r} is not a "
+                "date or a time. Correct it, or add ,time=none to the path."
+            )
+        return times[column.values]
+
+    def _is_text(self, at: int) -> bool:
+        return self.fields[at].kind in ("cell", "text")
+
+    def _may_group_thousands(self, at: int) -> bool:
+        """Whether every point could mark thousands, in a file that may be from such a country."""
+        separator = self._source.arguments.get("separator")
+        if self.form.decimal != "auto" or separator is None:
+            return False
+
+        def any_match(at: int, pattern: str) -> bool:
+            pattern = f"regexp_full_match(c{at}, '{pattern}')"
+            return bool(self.rows(f"SELECT 1 FROM cells WHERE {pattern} LIMIT 1"))
+
+        if not self.count(f"contains(c{at}, '.')") or any_match(at, notation.UNGROUPED):
+            return False
+        if separator == ",":
+            # No program writes 250 beside 15.000 for decimals.
+            return any_match(at, r"[-+]?\d+") and any_match(at, r".*\.\d\d0")
+        return not any(any_match(other, notation.SURE_POINT) for other in self._loaded)
+
+    def _drop_summary_row(self) -> None:
+        """Drop a last row that says "Total" in a column where no other row does."""
+        texts = list(filter(self._is_text, self._loaded))
+        last = "rowid = (SELECT max(rowid) FROM cells)"
+        query = f"SELECT rowid, {', '.join(f'c{at}' for at in texts)} FROM cells WHERE {last}"
+        for _, *row in self.rows(query):
+            for at, text in zip(texts, row, strict=True):
+                if text and re.fullmatch(_SUMMARY_WORDS, text):
+                    same = self.rows(f"SELECT count(*) FROM cells WHERE c{at} = ?", text)
+                    if same[0][0] == 1:
+                        self.drop(last, "a row of totals at the end")
+                        return
+
+
+@contextmanager
+def open_table(table: Path | InMemory, form: TextOptions) -> Iterator[TableReader]:
+    """Open a table, and turn whatever DuckDB finds wrong with it into one line."""
+    # Each thread holds buffers, so many would exhaust the memory limit.
+    with temporary_folder() as scratch, connect(memory_limit=MEMORY_LIMIT, threads=2) as database:
+        try:
+            database.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'")
+            source = (
+                frame_source(database, table.frame)
+                if isinstance(table, InMemory)
+                else file_source(database, table, form, scratch)
+            )
+            yield TableReader(database, table.name, source, form)
+        except duckdb.InterruptException:
+            raise
+        except duckdb.Error as error:
+            raise InputError(_explain(table.name, str(error))) from error
+
+
+def _explain(file: str, message: str) -> str:
+    line = re.search(r"Error on Line: (\d+)", message)
+    place = f"{file}, line {int(line[1]):,}," if line else file
+    if re.search(r"Maximum line size|maximum_object_size|max_line_size=\d+.*exceed", message):
+        return (
+            f"{place} has a row too long to read: over 2 MB of text, or 16 MB of JSON. Shorten "
+            "it, or save the table as Parquet. A quotation mark that is never closed does this too."
+        )
+    if "when sniffing" in message:
+        return f"{file} is not a table: no separator splits its first lines into equal rows."
+    if fields := re.search(r"Expected Number of Columns: (\d+) Found: (\d+)", message):
+        cause = (
+            "Is there a decimal comma or another unquoted separator in it, or a title above the "
+            "header?"
+            if int(fields[2]) > int(fields[1])
+            else "Is it a totals row, a note, or cut short?"
+        )
+        return f"{place} does not have the {fields[1]} fields of the first line. {cause}"
+    if "unterminated quote" in message:
+        return f"{place} has a quotation mark that is never closed, or not doubled inside a value."
+    cause = message.splitlines()[0].removeprefix("Invalid Input Error: ").strip()
+    return f"{file} cannot be read as a table: {cause}"
