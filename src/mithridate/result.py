@@ -26,6 +26,7 @@ from mithridate.experiments.runner import Failure, run_jobs
 from mithridate.experiments.settings import Settings
 from mithridate.experiments.store import JobStore, claim
 from mithridate.report import build_page
+from mithridate.report.export import exported
 from mithridate.report.html import render_html
 from mithridate.report.page import Page
 from mithridate.report.terminal import render_text
@@ -74,6 +75,20 @@ class Result:
         with claim(Path(folder)):
             self._placed(Path(folder))._write(Path(folder))
         return Path(folder, stored.REPORT)
+
+    def export(self, to: Folder, *, measure: str | None = None, chart: int | None = None) -> Path:
+        """Write a table of learners by attacks (.md, .tex, .csv) or a chart (.pdf, .svg, .png).
+
+        Args:
+            to: The file, whose ending decides its format.
+            measure: The figure in the table's cells, as a row of the JSON names it.
+            chart: Which of the report's charts, counted from 1.
+        """
+        path = Path(to)
+        write_atomically(
+            path, exported(self.summary, self._page, path.suffix.lower(), measure, chart)
+        )
+        return path
 
     @cached_property
     def _page(self) -> Page:

@@ -1,10 +1,17 @@
 """Help, lists of names, and bad usage."""
 
 import json
+import os
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
+from typer.main import get_command
 
-COMMANDS = ("audit", "population", "run", "report", "check", "list")
+from mithridate.cli import app
+
+COMMANDS = ("audit", "population", "run", "report", "export", "check", "list")
 
 
 def test_help_imports_no_numerical_library(cli, monkeypatch):
@@ -106,3 +113,64 @@ def test_every_listed_preset_can_be_planned(command):
         planned = command(f"run {preset} --quick --dry-run --seeds 1 --json")
         assert planned.status == 0, planned.err
         assert json.loads(planned.out)["jobs"]
+
+
+def test_no_flag_drops_a_value_when_it_is_given_twice(command):
+    for name, one in get_command(app).commands.items():
+        for option in one.params:
+            if option.param_type_name == "option" and not option.multiple:
+                words = [option.opts[0], *([] if option.is_flag else ["1"])]
+                assert "is given 2 times" in command(name, *words, *words).err
+
+
+def test_help_starts_with_the_flags_of_a_first_audit_and_groups_them_all(command):
+    first, rest = command("audit --help").out.split("Start here:")[1].split("\n\n", 1)
+    flags = [line.split()[0] for line in first.splitlines() if line.startswith("  --")]
+    assert flags == ["--data", "--learner", "--fail-over", "--out"]
+    assert "More options" not in rest + command("population --help").out
+    assert all(flag in rest for flag in ("--budget", "--workers", "--json"))
+
+
+@pytest.mark.parametrize(("line", "status"), [("list", 0), ("audit --seeds 0", 2)])
+def test_a_command_whose_reader_has_gone_ends_quietly_with_its_status(line, status):
+    reader, writer = os.pipe()
+    os.close(reader)
+    done = subprocess.run(
+        [sys.executable, "-m", "mithridate", *line.split()],
+        stdout=writer,
+        stderr=writer,
+        check=False,
+    )
+    os.close(writer)
+    assert done.returncode == status
+
+
+def test_the_next_command_removes_what_a_killed_one_left_and_nothing_else(
+    command, tmp_path, monkeypatch
+):
+    script = (
+        "from mithridate.core.temporary import process_folder as f; print(f(), flush=True); input()"
+    )
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    (tmp_path / "mithridate-notes").mkdir()
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, "-c", script], **pipes) as process:
+        folder = Path(process.stdout.readline().strip())
+        command("--version")
+        assert folder.exists()
+        process.kill()
+    command("--version")
+    assert [path.name for path in tmp_path.iterdir()] == ["mithridate-notes"]
+
+
+def test_ctrl_c_inside_a_query_ends_with_status_130():
+    script = (
+        "import duckdb, os, signal, threading; from mithridate import cli;"
+        "signal.signal(signal.SIGINT, signal.default_int_handler);"
+        "press = threading.Timer(0.5, os.kill, [os.getpid(), signal.SIGINT]).start;"
+        "query = 'select sum(range) from range(10000000000000)';"
+        "cli.app = lambda *_, **__: (press(), duckdb.sql(query).fetchall()); cli.main()"
+    )
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, check=False)
+    assert (done.returncode, done.stderr) == (130, b"")

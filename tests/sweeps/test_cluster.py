@@ -32,7 +32,8 @@ class One:
 
 
 @pytest.fixture
-def scheduled(sweep):
+def scheduled(sweep, monkeypatch):
+    monkeypatch.setenv("DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT", "8s")
     announcement = sweep.folder / "scheduler.json"
     scheduler = sweep.spawn(f"dask scheduler {LOOPBACK} --port 0 --scheduler-file", announcement)
     sweep.wait_for(lambda: announcement.exists() and announcement.read_text().endswith("}"))

@@ -32,6 +32,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "population": studies.population,
     "run": tools.run,
     "report": tools.report,
+    "export": tools.export,
     "compare": tools.compare,
     "check": tools.check,
     "list": tools.list_names,

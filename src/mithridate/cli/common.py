@@ -18,8 +18,9 @@ JOB_FAILED, BAD_INPUT, LOSS_EXCEEDED, NO_VERDICT = 1, 2, 3, 4
 
 def option_of(setting: str, flag: Flag) -> Any:
     """The annotation that gives Typer a setting's flag."""
+    name = (flag.name or setting).replace("_", "-")
     option = typer.Option(
-        "--" + (flag.name or setting).replace("_", "-"),
+        f"--{name}/--no-{name}" if flag.kind is bool else f"--{name}",
         metavar=flag.metavar or None,
         help=flag.help + (" Repeat for several." if flag.repeats else ""),
         show_default=flag.default or False,

@@ -1,6 +1,7 @@
 """`mithridate run`, `report`, `compare`, `check` and `list`."""
 
 import json
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -56,6 +57,35 @@ def report(folder: Annotated[Path, typer.Argument(metavar="DIR")], as_json: Json
     from mithridate.result import rebuild_report
 
     show(rebuild_report(folder), folder, as_json)
+
+
+def export(
+    folder: Annotated[Path, typer.Argument(metavar="DIR")],
+    to: Annotated[
+        Path,
+        typer.Option(
+            metavar="FILE", help="A table: .md, .tex or .csv. A chart: .pdf, .svg or .png."
+        ),
+    ],
+    measure: Annotated[
+        str | None,
+        typer.Option(
+            metavar="KEY",
+            help="The figure in the table's cells, as a row of the JSON names it.",
+            show_default="excess_regret, acc or return_drop",
+        ),
+    ] = None,
+    chart: Annotated[
+        int | None,
+        typer.Option(metavar="N", help="Which of the report's charts.", show_default="1"),
+    ] = None,
+) -> None:
+    """Write a table of learners by attacks, or a chart, for a paper."""
+    from mithridate.result import load, remarks
+
+    result = load(folder)
+    result.export(to, measure=measure, chart=chart)
+    print(*remarks(result), printable(f"Wrote {to}"), sep="\n", file=sys.stderr)
 
 
 _Which = Annotated[

@@ -35,6 +35,7 @@ class Reading:
     def __init__(self, ignored: Iterable[Path | str] = ()) -> None:
         self._ignored = {_whole(path) for path in ignored}
         self._read: dict[Path, str] = {}
+        self._times: dict[Path, int | None] = {}
         self._mentioned: set[Path] = set()
         self._written: set[Path] = set()
 
@@ -56,8 +57,11 @@ class Reading:
     def _add(self, path: Path, is_certain: bool) -> None:
         if is_certain:
             self._mentioned.discard(path)
-        if path not in self._read and not self._is_ignored(path):
-            self._read[path] = fingerprint(path)
+        if path in self._read:
+            if self._times[path] != _last_change(path):
+                self._read[path] = "read in two states"
+        elif not self._is_ignored(path):
+            self._times[path], self._read[path] = _last_change(path), fingerprint(path)
             if not is_certain:
                 self._mentioned.add(path)
 
@@ -119,6 +123,12 @@ def _content(path: Path) -> bytes:
             return hashlib.file_digest(file, "sha256").digest()
     except (OSError, ValueError):
         return b"unreadable"
+
+
+def _last_change(path: Path) -> int | None:
+    with suppress(OSError, ValueError):
+        return path.stat().st_ctime_ns
+    return None
 
 
 def _whole(path: Any) -> Path:
