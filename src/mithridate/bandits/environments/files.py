@@ -66,7 +66,9 @@ def open_path(
             news = parse_options(NewsOptions(), given, f"news data {path.name!r}")
             articles = read_news_files(files, form, news.text)
             return news_environment(name, articles, news, _is_wide(given, recipe))
-        if (kind := kind or kind_of_lines(files[0], form.encoding)) in ("dsjson", "vw"):
+        if kind in ("", "log"):
+            kind = kind_of_lines(files[0], form.encoding) or kind
+        if kind in ("dsjson", "vw"):
             return open_events(files[0], kind, given)
         with open_table(files[0], form) as table:
             if kind == "log" or (not kind and looks_like_log(table.columns, given)):
@@ -134,6 +136,7 @@ def open_movielens(name: str, options: MovieLensOptions) -> Environment:
 def open_arrays(name: str, source: ArraySource, given: Mapping[str, str]) -> Environment | OpenLog:
     """Open traffic or a log, from an `.npz` or from memory."""
     if holds_log(source):
+        given = {key: value for key, value in given.items() if (key, value) != ("kind", "log")}
         return open_array_log(source, given)
     options = parse_options(TrafficOptions(), given, f"data {source.label!r}")
     return replay_environment(name, read_traffic(source), options)

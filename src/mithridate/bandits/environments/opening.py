@@ -72,8 +72,8 @@ def _environment_of(name: str, opened: "OpenLog", is_read_as_told: bool) -> Envi
 def read_log(spec: Any, **options: str) -> "OpenLog":
     """Read a log as `open_environment` does, with further options, and build no simulator."""
     source, given = _source_and_options(spec)
-    found = _read(spec, source, options | given, None, source)
-    if isinstance(found, Environment):
+    is_built_in, given = source in BUILT_IN, {"kind": "log"} | options | given
+    if is_built_in or isinstance(found := _read(spec, source, given, None, source), Environment):
         raise InputError(f"{source} is not a log.")
     return found
 

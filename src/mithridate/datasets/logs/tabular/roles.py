@@ -2,6 +2,8 @@
 
 from collections.abc import Collection, Sequence
 
+import numpy as np
+
 from mithridate.core.errors import InputError
 from mithridate.core.limits import MAX_ARMS
 from mithridate.datasets.columns import Question, listing, plain, usual_columns, which_of
@@ -131,7 +133,11 @@ def _time_columns(finder: _Finder) -> list[int]:
 def _which_action(finder: _Finder) -> Question:
     table = finder.table
     texts = [at for at, name in enumerate(finder.free) if name and table.kind(at) == "text"]
-    choices = [table.columns[at] for at in texts if 2 <= len(finder.values(at)) <= MAX_ARMS]
+    sizes = {at: np.bincount(table.categories(at).values) for at in texts}
+    fitting = [at for at in texts if 2 <= len(sizes[at]) <= MAX_ARMS]
+    # An experiment gives its arms equal shares, so the most even column is the likeliest.
+    fitting.sort(key=lambda at: sizes[at].max() / max(sizes[at].min(), 1))
+    choices = [table.columns[at] for at in fitting]
     return Question(
         f"{table.file} does not say which column holds the action, the item that was shown"
         + (f": it could be {listing(choices)}" if choices else "")
