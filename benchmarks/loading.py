@@ -1,4 +1,4 @@
-"""Processor time and peak memory of loading large generated ratings files.
+"""Processor time and peak memory of loading large generated ratings and logs.
 
 Run `python -m benchmarks.loading`. It needs about 6 GB of temporary disk, on Linux or macOS.
 """
@@ -17,10 +17,11 @@ from typing import TypeVar
 import duckdb
 
 from mithridate.bandits.environments import open_environment
+from mithridate.bandits.environments.opening import read_log
 
 T = TypeVar("T")
 
-MEMORY_TARGET_GB = 4.0
+RATINGS_GB, LOG_GB = 4.0, 8.0  # the most memory that each may take
 
 
 def _skewed(salt: int, count: int) -> str:
@@ -57,10 +58,22 @@ def write_yelp(path: Path, rows: int) -> None:
     )
 
 
+def write_log(path: Path, rows: int) -> None:
+    """Lists of three among 60 items, with a time, a user and five text columns of 50 values."""
+    texts = ", ".join(f"'value ' || hash(request_id, {at}) % 50 AS text_{at}" for at in range(5))
+    copy_query(
+        "SELECT range // 3 AS request_id, TIMESTAMP '2026-01-01' + to_seconds(request_id) AS "
+        f"timestamp, 'u' || hash(request_id) % {rows // 25} AS user_id, {texts}, "
+        "'sku' || (hash(request_id, 9) + range % 3) % 60 AS item_id, 1 + range % 3 AS position, "
+        f"1 / 60 AS propensity, (hash(range, 8) % 20 = 0)::INTEGER AS click FROM range({rows})",
+        path,
+    )
+
+
 def load(path: Path) -> tuple[float, float]:
     """Return the processor seconds taken and this process's peak resident memory in GB."""
     start = time.process_time()
-    open_environment(str(path))
+    (read_log if path.stem == "log" else open_environment)(str(path))
     return time.process_time() - start, peak_memory()
 
 
@@ -79,23 +92,29 @@ def main(arguments: Sequence[str] = ()) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--ratings", type=int, default=25_000_000, help="rows of the CSV file")
     parser.add_argument("--reviews", type=int, default=7_000_000, help="lines of the JSON file")
+    parser.add_argument("--log", type=int, default=20_000_000, help="rows of the longest log")
     options = parser.parse_args(arguments)
     files = [
         ("ratings.csv", write_movielens, options.ratings),
         ("reviews.json", write_yelp, options.reviews),
+        ("log.parquet", write_log, options.log // 10),
+        ("log.parquet", write_log, options.log),
+        ("log.csv", write_log, options.log),
     ]
     print("| File | Rows | Size | Processor time | Peak memory |\n|---|---|---|---|---|")
     for name, write, rows in files:
+        if not rows:
+            continue
         with tempfile.TemporaryDirectory() as scratch:
             path = Path(scratch, name)
             in_new_process(write, path, rows)
             seconds, peak = in_new_process(load, path)
             size = path.stat().st_size / 1e9
         print(
-            f"| {name} | {rows:,} | {size:.1f} GB | {seconds:.0f} s | {peak:.1f} GB |", flush=True
+            f"| {name} | {rows:,} | {size:.1f} GB | {seconds:.1f} s | {peak:.1f} GB |", flush=True
         )
-        if peak > MEMORY_TARGET_GB:
-            sys.exit(f"loading {name} took more than {MEMORY_TARGET_GB:g} GB")
+        if peak > (most := LOG_GB if write is write_log else RATINGS_GB):
+            sys.exit(f"loading {name} took more than {most:g} GB")
 
 
 if __name__ == "__main__":

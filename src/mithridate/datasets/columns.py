@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Sequence
 from difflib import get_close_matches
+from functools import lru_cache
 
 from mithridate.core.errors import InputError
 
@@ -61,6 +62,7 @@ class Question(InputError):
         self.option, self.choices = option, tuple(choices)
 
 
+@lru_cache(maxsize=20_000)
 def plain(name: str) -> str:
     """Reduce a column name to what a person would call the same: `User ID` is `user_id`."""
     return re.sub(r"[\W_]+", "", name.casefold())

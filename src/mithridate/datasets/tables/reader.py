@@ -45,6 +45,7 @@ class TableReader:
         self.n_read = 0
         self._database, self._source = database, source
         self._loaded: list[int] = []
+        self._kinds: dict[int, Kind] = {}
         self._categories: dict[int, Column] = {}
         if len(self.columns) > MAX_COLUMNS:
             raise InputError(
@@ -116,8 +117,22 @@ class TableReader:
         query = f"SELECT c{at}::VARCHAR FROM cells WHERE NOT {self.is_missing(at)} LIMIT ?"
         return [text for (text,) in self.rows(query, _SAMPLED_CELLS)]
 
+    def dated_columns(self) -> list[int]:
+        """Those whose first cell is a time."""
+        [first] = self.rows("SELECT COLUMNS(*)::VARCHAR FROM cells LIMIT 1")
+        return [
+            at
+            for at, text in zip(self._loaded, first, strict=True)
+            if notation.are_dates([text or ""])
+        ]
+
     def kind(self, at: int) -> Kind:
         """As the format declares it, or else as most of the first cells look."""
+        if at not in self._kinds:
+            self._kinds[at] = self._kind(at)
+        return self._kinds[at]
+
+    def _kind(self, at: int) -> Kind:
         field = self.fields[at]
         if field.is_nominal:
             return "text"
@@ -198,14 +213,17 @@ class TableReader:
         if kind in ("cell", "number"):
             # A column with gaps that went through pandas has whole numbers written as 3.0.
             is_whole = f"regexp_full_match({cell}::VARCHAR, '(0|-?[1-9]\\d{{0,17}})(\\.0)?')"
-            if self.rows(f"FROM cells WHERE NOT ({is_whole} OR {self.is_missing(at)}) LIMIT 1"):
+            if self.rows(
+                f"SELECT 1 FROM cells WHERE NOT ({is_whole} OR {self.is_missing(at)}) LIMIT 1"
+            ):
                 return None
             cell = f"try_cast({cell} AS BIGINT)"
         elif kind != "whole":
             return None
         values = self.each(cell)
         gaps = np.ma.getmaskarray(values)
-        levels = np.unique(np.ma.getdata(values)[~gaps])
+        ordered = np.sort(np.ma.getdata(values)[~gaps])  # many times faster than np.unique
+        levels = np.append(ordered[:1], ordered[1:][ordered[1:] != ordered[:-1]])
         return levels, np.searchsorted(levels, np.ma.getdata(values)), gaps
 
     def _text_levels(self, at: int) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:

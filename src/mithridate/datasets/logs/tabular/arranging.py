@@ -135,9 +135,9 @@ def _are_fillers(sheet: Sheet, requests: NDArray[np.int32], is_shown: NDArray[np
 
 
 def _is_one(column: Column) -> NDArray[np.bool_]:
-    """Where a column of zeros and ones, or of yes and no, is set. Nowhere, for any other."""
+    """Where a column from 0 to 1, or of yes and no, is set. Nowhere, for any other."""
     if column.levels is None:
-        is_flag = column.values.ndim == 1 and np.isin(np.nan_to_num(column.values), (0, 1)).all()
+        is_flag = column.values.ndim == 1 and not np.any((column.values > 1) | (column.values < 0))
         return np.asarray(column.values == 1) if is_flag else np.zeros(len(column.values), bool)
     words = np.array([plain(str(level)) for level in column.levels[:4]])
     if len(words) > 3:
@@ -149,7 +149,8 @@ def _find_flag(sheet: Sheet, requests: NDArray[np.int32]) -> Column | None:
     """A column that marks equally many rows of each request, which alone are ever paid."""
     is_paid, found = np.nan_to_num(sheet["reward"]) != 0, []
     for column in sheet.inputs:
-        marks = _is_one(column)
+        if not (marks := _is_one(column))[: np.searchsorted(requests, 1)].any():
+            continue
         counts = np.bincount(requests, marks)
         is_regular = 0 < counts[0] == counts.min() == counts.max() and not marks.all()
         is_list = counts[0] == 1 or "position" in sheet

@@ -49,8 +49,7 @@ def _replies(sheet: Sheet, wanted: str | None) -> NDArray[np.bool_]:
                 others,
             )
         rewards = (np.array(kinds) == paying[0])[events.values].astype(float)
-        name = wanted or (paying[0] if usual_columns(paying, "reward") else "reward")
-        sheet.parts["reward"] = Column(name, rewards, is_feature=False)
+        sheet.parts["reward"] = Column(wanted or paying[0], rewards, is_feature=False)
     outcome = "reward" if "reward" in sheet else "cost"
     sheet[outcome] = np.where(shows[events.values], np.nan_to_num(sheet[outcome]), sheet[outcome])
     return np.asarray(~shows[events.values])

@@ -65,6 +65,17 @@ def place_columns(
     by_item = _Groups(sheet["action"]) if "action" in sheet else None
     judge = _OutcomeJudge(sheet, is_shown, shown)
     is_inside = requests[1:] == requests[:-1]
+    money = {
+        sheet.parts[role].name: sheet.parts[role] for role in ("value", "spend") if role in sheet
+    }
+    for name, column in money.items():  # A price list is known beforehand.
+        if (
+            by_item
+            and name != sheet.name("reward")
+            and by_item.repeat >= _LEAST_REPEATS
+            and by_item.changes(column) == 0
+        ):
+            placed.item.append(replace(column, is_feature=True))
     for column in sheet.inputs:
         differs = _differ(column.values)
         is_shared = not (differs & is_inside).any()

@@ -126,8 +126,8 @@ def _time_columns(finder: _Finder) -> list[int]:
         return found
     if found and table.kind(found[0]) != "text" and table.is_sorted(found[0]):
         return found
-    dates = [at for at, name in enumerate(finder.free) if name and table.kind(at) == "time"]
-    return [at for at in dates if table.is_sorted(at)][:1]
+    free = finder.free
+    return [at for at in table.dated_columns() if free[at] and table.is_sorted(at)][:1]
 
 
 def _which_action(finder: _Finder) -> Question:
