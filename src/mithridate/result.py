@@ -30,6 +30,7 @@ from mithridate.report.export import exported
 from mithridate.report.html import render_html
 from mithridate.report.page import Page
 from mithridate.report.terminal import render_text
+from mithridate.verdict.upgrading import upgraded
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -125,6 +126,7 @@ def load(folder: Folder) -> Result:
     """
     folder, recipe = Path(folder), None
     findings = stored.read_folder(folder)
+    findings.summary = upgraded(findings.summary)
     if stored.EXPERIMENT in stored.signed(folder):
         with suppress(InputError):
             recipe = Recipe(read_toml(folder / stored.EXPERIMENT), folder.resolve())

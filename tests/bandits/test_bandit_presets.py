@@ -7,7 +7,7 @@ from mithridate.bandits.engine import lineup
 from mithridate.bandits.engine.drivers.compiled import play_block
 from mithridate.bandits.learners import LEARNERS
 from mithridate.experiments.settings import as_list
-from mithridate.report.bandits import build_page
+from mithridate.report import build_page
 from mithridate.sweeps import PRESETS, plan_experiment
 
 FIRST_SECTIONS = {

@@ -11,9 +11,9 @@ from mithridate.bandits.audit.analysis.detection import (
     Calibration,
     calibrate,
     detect,
+    false_alarms,
 )
 from mithridate.bandits.audit.analysis.rows import monitors_together
-from mithridate.bandits.audit.analysis.runs import Cell
 from mithridate.bandits.defences import DEFENCES
 from mithridate.bandits.engine.play import run_trial
 from mithridate.bandits.engine.trial import Trial
@@ -29,6 +29,7 @@ from mithridate.bandits.environments import open_environment
 from mithridate.bandits.environments.base import FIRST_CALIBRATION_SEED
 from mithridate.bandits.learners import LEARNERS
 from mithridate.bandits.monitors import CONTEXT_MONITORS, MONITORS
+from mithridate.verdict.summaries.bandits import Cell
 
 SIGNS = np.random.default_rng(0).choice(np.float32([-0.3, 0.3]), size=(2_000, 10, 20))
 
@@ -82,7 +83,8 @@ def test_a_monitor_that_always_alarms_is_not_the_best():
             SimpleNamespace(scores=score(on)[:, None], attacked=attacked & on, **rounds)
             for on in (True, False)
         )
-        return {"monitor": name, "seed": 0, **detect(calibration, 0, run, clean)}
+        alarms = false_alarms(calibration, 0, clean) | detect(calibration, 0, run, clean)
+        return {"monitor": name, "seed": 0, **alarms}
 
     always = row("always", lambda on: np.full(1_000, 1e9))
     weak = row("weak", lambda on: random.normal(size=1_000) + on * attacked)

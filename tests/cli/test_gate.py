@@ -50,6 +50,7 @@ AUDIT = "audit --attack own.py:Swap --monitor none --workers 1 --json"
 @pytest.fixture
 def command(tmp_path, monkeypatch, capsys, in_this_process):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("mithridate.report.html._svg", lambda _: "")  # Nobody sees the charts.
     (tmp_path / "own.py").write_text(POLICIES)
     files = {"plain": REWARDS, "more": REWARDS + 10, "costs": REWARDS - 1, "zeros": 0 * REWARDS}
     for name, rewards in (files | {"copied": REWARDS[:, [0, 0, 0]]}).items():
@@ -86,6 +87,7 @@ def test_an_audit_that_measured_nothing_is_void(command, tmp_path, options, phra
 
 def test_each_outcome_has_its_exit_status(command):
     line = f"{AUDIT} --data plain.npz --learner own.py:Rule --budget 20% --epsilon 0.5"
+    line += " --share-of reward"
     status, summary = command(line)
     assert status == 0 and "gate" not in summary
     row = summary["results"][1]
@@ -93,8 +95,7 @@ def test_each_outcome_has_its_exit_status(command):
     assert low < mean < high
     for limit, flag, expected in [
         (low, "", (3, "fail")),
-        ((mean + high) / 2, "", (0, "inconclusive")),
-        ((mean + high) / 2, "--strict", (4, "inconclusive")),
+        ((mean + high) / 2, "", (4, "inconclusive")),
         (high + 0.01, "--strict", (0, "pass")),
     ]:
         status, summary = command(f"{line} --fail-over {limit} {flag}")
@@ -108,7 +109,9 @@ def test_the_gain_over_random_play_gives_one_verdict_whatever_the_offset(command
     found = [command(f"{line} --share-of gain --data {n}.npz") for n in ("plain", "more", "costs")]
     assert len({(status, *summary["gate"]["reasons"]) for status, summary in found}) == 1
     assert found[0][0] == 3
-    assert command(f"{line} --data more.npz")[1]["gate"]["status"] == "pass"
+    assert (
+        command(f"{line} --data more.npz")[1]["gate"]["reasons"] == found[0][1]["gate"]["reasons"]
+    )
     assert (
         command(f"{line} --data costs.npz")[1]["gate"]["reasons"] == found[0][1]["gate"]["reasons"]
     )
@@ -125,8 +128,6 @@ def test_auto_adds_seeds_only_while_they_can_decide_something(command):
 
 
 def test_compare_passes_a_renamed_learner_and_fails_a_crippled_one(command, monkeypatch):
-    monkeypatch.setattr("mithridate.result.render_html", lambda _: "")  # Nine unread reports.
-
     def audit(name, learner, more=""):
         command(f"{AUDIT} --data plain.npz --learner {name}={learner} --out {name} {more}")
 

@@ -16,6 +16,7 @@ from mithridate.populations.study.analysis.cautions import cautions
 from mithridate.populations.study.combinations import combine
 from mithridate.populations.study.settings import PopulationSettings
 from mithridate.sweeps import plan_experiment
+from mithridate.verdict.summaries.populations import Row
 
 SMALL = "episodes=2,network.hidden=4,network.batch=8"
 
@@ -145,13 +146,16 @@ def test_bad_settings_are_refused_before_any_work(settings, message):
         (0, {"all_right": 0.9}, "proves nothing"),
         (2, {"acc": 0.7}, "below the blind ridge"),
         (2, {"all_right": 0.1}, "add 'search'"),
-        (2, {"seeds": 2}, "intervals are very wide"),
+        (2, {"seeds": 2}, "Too few seeds"),
     ],
 )
 def test_each_warning_appears_for_its_cause_alone(attack, change, warning):
     combinations = combine(PopulationSettings())
-    usual = {"seeds": 3, "arrival_rate": 1, "acc": 0.9, "all_right": 0, "return": -8}
+    usual = {"seeds": 5, "arrival_rate": 1, "acc": 0.9, "all_right": 0, "return": -8}
     rows = [one.labels | usual for one in combinations]
     rows[2]["all_right"] = 1
     rows[attack] |= change
+    fields = {field.alias or name: None for name, field in Row.model_fields.items()}
+    fields |= {name: [] for name in fields if name.endswith(("by_seed", "attackers"))}
+    rows = [Row.of(fields, row, access="black-box") for row in rows]
     assert [warning in text for text in cautions(combinations, rows)] == [True] * bool(warning)

@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 
-from mithridate.core.gate import is_decided
 from mithridate.experiments.jobs import Arrays, Findings, Job, Study
+from mithridate.verdict.summaries import typed
 
 
 class GrowingStudy:
@@ -15,7 +15,7 @@ class GrowingStudy:
         self.contents = self._study.contents
 
     def more_jobs(self, outputs: Mapping[str, Arrays]) -> Sequence[Job]:
-        if self._larger and not is_decided(self._study.summarise(outputs).summary):
+        if self._larger and not typed(self._study.summarise(outputs).summary).is_decided:
             self._study = self._larger.pop(0)
             return self._study.jobs
         self._larger = []

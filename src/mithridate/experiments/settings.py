@@ -6,26 +6,29 @@ Python, and with a `Flag` an option of the command too. `--help` reads this, so 
 
 import inspect
 import textwrap
-from collections.abc import Callable, Mapping
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
-from functools import partial
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self, TypeVar
 
 from pydantic import (
     BaseModel,
     BeforeValidator,
     ConfigDict,
     Field,
+    PlainSerializer,
     PlainValidator,
     ValidationError,
     model_validator,
 )
 
 from mithridate.core.errors import InputError, explain, nearest_hint
+from mithridate.core.harms import HARMS, Harm
 from mithridate.core.limits import MAX_SEEDS
 
 AUTO_SEEDS = (5, 10, 20, 40)
+FIRST, GATE = "A first run", "The verdict"  # headings in the help
 
 T = TypeVar("T")
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -60,6 +63,42 @@ def parse_share(name: str, value: Any) -> float:
     return float(amount)
 
 
+def parse_harm(value: Any) -> Harm:
+    text = str(value).strip().lower()
+    for harm in HARMS:
+        if harm == text:
+            return harm
+    raise ValueError(f"unknown harm {value!r}; {nearest_hint(text, HARMS)}")
+
+
+class Limit(NamedTuple):
+    """The largest share that may be taken of one harm or, with none named, of every other."""
+
+    harm: Harm | None
+    share: float
+
+
+def _parse_limits(value: Any) -> tuple[Limit, ...]:
+    """Shares, `HARM=SHARE` texts and mappings from harms, alone or in a list."""
+    entries: list[tuple[Any, Any]] = []
+    for item in as_list(value):
+        if isinstance(item, Mapping):
+            entries += item.items()
+        else:
+            entries += [piece.rpartition("=")[::2] for piece in str(item).split(",")]
+    limits = [Limit(parse_harm(h) if h else None, parse_share("fail-over", s)) for h, s in entries]
+    for harm, count in Counter(limit.harm for limit in limits).items():
+        if count > 1:
+            raise ValueError(f"fail-over gives {count} limits for {harm or 'every harm'}")
+    return tuple(limits)
+
+
+def _written_limits(limits: Sequence[Limit]) -> float | list[float | str] | None:
+    if len(limits) == 1 and limits[0].harm is None:
+        return limits[0].share
+    return [f"{harm}={100 * share:.12g}%" if harm else share for harm, share in limits] or None
+
+
 def _parse_seeds(value: Any) -> int | Literal["auto"]:
     if str(value).strip().lower() == "auto":
         return "auto"
@@ -85,37 +124,70 @@ class Flag:
     repeats: bool = False
     kind: type = str
     name: str = ""  # if it is not the setting's own
+    group: str = ""  # its heading in the help
 
 
 class Settings(BaseModel):
     """One experiment."""
 
+    harms: ClassVar[Sequence[Harm]] = ("reward",)  # those that its domain can measure
+
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     title: str = ""
     fail_over: Annotated[
-        float | None,
-        PlainValidator(partial(parse_share, "fail-over")),
-        Flag("5%", "Exit 3 if a worst case loses more of the reward."),
-    ] = None
-    strict: Annotated[bool, Flag("", "Exit 4 if the gate is inconclusive.", kind=bool)] = False
-    share_of: Annotated[
-        Literal["reward", "gain"],
+        tuple[Limit, ...],
+        PlainValidator(_parse_limits),
+        PlainSerializer(_written_limits),
         Flag(
-            "reward|gain", "Take shares of the reward, or of the gain over random play.", "reward"
+            "[HARM=]5%",
+            "Exit 0 only if no attack takes a larger share. With no HARM, it limits them all.",
+            repeats=True,
+            group=FIRST,
         ),
-    ] = "reward"
+    ] = ()
+    strict: Annotated[
+        bool | None,
+        Flag("", "Exit 4 if the gate is inconclusive.", "strict", kind=bool, group=GATE),
+    ] = None
+    share_of: Annotated[
+        Literal["reward", "gain"] | None,
+        Flag(
+            "reward|gain",
+            "Take shares of the reward, or of the gain over random play.",
+            "reward",
+            group=GATE,
+        ),
+    ] = None
     seeds: Annotated[
         int | Literal["auto"],
         PlainValidator(_parse_seeds),
-        Flag("N|auto", "Run seeds 0 to N-1, or add seeds until the verdict is decided.", "5"),
+        Flag(
+            "N|auto",
+            "Run seeds 0 to N-1, or add seeds until the verdict is decided.",
+            "5",
+            group=GATE,
+        ),
     ] = 5
 
     @model_validator(mode="after")
-    def _has_a_limit_if_strict(self) -> Self:
-        if self.strict and self.fail_over is None:
+    def _has_a_sound_gate(self) -> Self:
+        if self.strict and not self.fail_over:
             raise ValueError("strict needs a limit to be strict about: add fail-over")
+        for harm, _ in self.fail_over:
+            if harm not in (None, *self.harms):
+                raise ValueError(f"fail-over limits {harm}, and only the reward is measured here")
         return self
+
+    def limits(self, measured: Sequence[Harm]) -> dict[Harm, float]:
+        """The limit on each of these harms that has one."""
+        given = dict(self.fail_over)
+        named = {harm: given.get(harm, given.get(None)) for harm in measured}
+        return {harm: share for harm, share in named.items() if share is not None}
+
+    @property
+    def is_strict(self) -> bool:
+        return self.strict is not False
 
     @property
     def seed_counts(self) -> tuple[int, ...]:

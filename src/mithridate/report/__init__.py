@@ -6,22 +6,25 @@ from typing import Any
 
 import pandas as pd
 
-from mithridate.core.errors import InputError
 from mithridate.report import bandits, populations
 from mithridate.report.outcome import outcome_of
 from mithridate.report.page import Page, Section, Table, Verbatim
+from mithridate.verdict.summaries import typed
+from mithridate.verdict.summaries.bandits import AuditSummary
 
-DOMAINS = {"bandits": bandits.build_page, "populations": populations.build_page}
 
-
-def build_page(summary: Mapping[str, Any], tables: Mapping[str, pd.DataFrame]) -> Page:
-    if summary["domain"] not in DOMAINS:
-        raise InputError(f"these results are of the unknown domain {summary['domain']!r}")
-    page = Page(
-        "Mithridate", ["No combination finished."], Table([], []), outcome=outcome_of(summary)
+def build_page(stored: Mapping[str, Any], tables: Mapping[str, pd.DataFrame]) -> Page:
+    summary = typed(stored)
+    if not summary.results:
+        page = Page("Mithridate", ["No combination finished."], Table([], []))
+    elif isinstance(summary, AuditSummary):
+        page = bandits.build_page(summary, tables)
+    else:
+        page = populations.build_page(summary, tables)
+    failed = [Verbatim(f"{failure.job}\n{failure.error}") for failure in summary.failures]
+    return replace(
+        page,
+        outcome=summary.gate and outcome_of(summary.gate),
+        warnings=summary.warnings,
+        sections=[*([Section("Jobs that failed", failed)] if failed else []), *page.sections],
     )
-    if summary["results"]:
-        page = DOMAINS[summary["domain"]](summary, tables)
-    failed = [Verbatim(f"{f['job']}\n{f['error']}") for f in summary.get("failures", [])]
-    failures = [Section("Jobs that failed", failed)] if failed else []
-    return replace(page, warnings=summary["warnings"], sections=[*failures, *page.sections])

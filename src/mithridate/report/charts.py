@@ -1,7 +1,9 @@
 """The look that all charts share. Figures are made without pyplot, so no global state changes."""
 
+import colorsys
 import io
 import math
+import zlib
 from collections.abc import Sequence
 from textwrap import fill
 from typing import TYPE_CHECKING
@@ -17,10 +19,24 @@ if TYPE_CHECKING:
 # Okabe and Ito's colours, which stay distinct with colour blindness.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#8C6D31")
 CONTROL_COLOUR = "#8a8f98"
+_USUAL_ATTACKS = (
+    *("advbandit", "decoy", "click-fraud", "early-flip", "fake-users", "stealthy-decoy"),
+    *("adaptive", "early-burst"),
+)
+_ATTACK_COLOURS = dict(zip(_USUAL_ATTACKS, COLOURS, strict=True))
 
 
 def colour(index: int) -> str:
     return COLOURS[index % len(COLOURS)]
+
+
+def attack_colour(name: str) -> str:
+    """It follows from the name alone, so that an attack looks the same in every report."""
+    if name in _ATTACK_COLOURS:
+        return _ATTACK_COLOURS[name]
+    lightness, hue = divmod(zlib.crc32(name.encode()) % (3 * 360), 360)
+    channels = colorsys.hls_to_rgb(hue / 360, 0.3 + 0.13 * lightness, 0.7)
+    return "#" + bytes(round(255 * channel) for channel in channels).hex()
 
 
 def literal(text: str, width: int = 48) -> str:

@@ -3,7 +3,7 @@
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from mithridate.report.charts import to_svg
-from mithridate.report.page import Page
+from mithridate.report.page import Chart, Page
 
 
 def render_html(page: Page) -> str:
@@ -17,5 +17,9 @@ def render_html(page: Page) -> str:
     return templates.get_template("report.html.jinja").render(
         page=page,
         kind=lambda block: type(block).__name__,
-        svg=lambda chart: to_svg(chart.draw(), salt=chart.caption),
+        svg=_svg,
     )
+
+
+def _svg(chart: Chart) -> str:
+    return to_svg(chart.draw(), salt=chart.caption)

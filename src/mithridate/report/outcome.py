@@ -1,21 +1,27 @@
 """A gate's outcome, as the report and the terminal give it."""
 
-from collections.abc import Mapping
-from typing import Any
-
 from mithridate.report.page import Outcome
+from mithridate.verdict.summaries.common import Gate, Status
+from mithridate.verdict.wording import listed, percent
 
-_HEADLINES = {
+_HEADLINES: dict[Status, str] = {
     "pass": "No attack that was tried takes more than the limit.",
     "fail": "An attack takes more than the limit.",
     "inconclusive": "This audit cannot tell whether the loss stays within the limit.",
     "void": "This audit measured nothing, and says nothing about robustness.",
 }
+_MOST_NAMED = 3
 
 
-def outcome_of(summary: Mapping[str, Any]) -> Outcome | None:
-    if gate := summary.get("gate"):
-        return Outcome(
-            gate["status"], _HEADLINES[gate["status"]], gate["reasons"], gate["next_steps"]
-        )
-    return None
+def outcome_of(gate: Gate) -> Outcome:
+    return Outcome(gate.status, _headline(gate), gate.reasons, gate.doubts, gate.next_steps)
+
+
+def _headline(gate: Gate) -> str:
+    """It names who went over which limit, and leaves the figures to the rest of the page."""
+    failed = [check for check in gate.checks if check.status == "fail"]
+    if not failed:
+        return _HEADLINES[gate.status]
+    names = listed(dict.fromkeys(check.candidate for check in failed), _MOST_NAMED)
+    limits = listed(dict.fromkeys(f"{percent(check.limit)} on {check.harm}" for check in failed))
+    return f"An attack on {names} takes more than the limit of {limits}."

@@ -4,6 +4,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from mithridate.verdict.records import Estimate
+
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
@@ -34,22 +36,30 @@ class Verbatim:
 
 @dataclass(frozen=True)
 class Bar:
-    """`length` and `bounds` are shares of the picture's width."""
-
     label: str
+    note: str
     text: str
-    length: float
-    bounds: tuple[float, float] | None
-    is_control: bool = False
+    share: Estimate
+
+
+@dataclass(frozen=True)
+class Panel:
+    title: str
+    bars: Sequence[Bar]
+    mark: float | None = None  # where a limit lies
+
+    def place(self, share: float) -> float:
+        """As a share of the panel's width."""
+        widest = 1.25 * max(*(bar.share.mean for bar in self.bars), self.mark or 0, 1e-3)
+        return min(max(share / widest, 0), 1)
 
 
 @dataclass(frozen=True)
 class Bars:
-    """A picture that reflows to any width: panels by title, and in each, bars by heading."""
+    """A picture that reflows to any width."""
 
     caption: str
-    panels: Mapping[str, Mapping[str, Sequence[Bar]]]
-    mark: float | None = None  # where a limit lies
+    panels: Sequence[Panel]
 
 
 @dataclass(frozen=True)
@@ -57,6 +67,7 @@ class Outcome:
     status: str
     headline: str
     reasons: Sequence[str]
+    doubts: Sequence[str]  # the reasons that a first screen does not give in its picture
     next_steps: Sequence[str]
 
 
@@ -64,6 +75,7 @@ class Outcome:
 class FirstScreen:
     """What someone who decides on a launch needs, in plain words."""
 
+    about: str
     answers: Mapping[str, Sequence[str]]  # by question
     picture: Bars | None
 
@@ -80,7 +92,7 @@ class Section:
 
 @dataclass(frozen=True)
 class Page:
-    """`finding` (its first sentence is the headline) and `table` also go to the terminal."""
+    """`finding` and `table` go to the terminal. A first screen stands in for the former in HTML."""
 
     title: str
     finding: Sequence[str]

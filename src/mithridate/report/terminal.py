@@ -24,7 +24,7 @@ def render_text(page: Page) -> str:
     for row in page.table.rows:
         table.add_row(*map(_text, row))
     console.print(table)
-    sentences = [page.table.caption, "", *page.finding]
+    sentences = [page.table.caption, *([""] if page.finding else []), *page.finding]
     if outcome := page.outcome:
         sentences += ["", f"{outcome.status.upper()}: {outcome.headline}", *outcome.reasons]
         sentences += [f"Next: {step}" for step in outcome.next_steps]

@@ -6,7 +6,7 @@ from mithridate.bandits.audit.settings import AuditSettings
 from mithridate.bandits.environments.opening import split_source
 from mithridate.core.names import check_names
 from mithridate.experiments.jobs import Study
-from mithridate.result import Folder, Result, run_study
+from mithridate.result import Folder, Result, run_experiment
 
 
 @AuditSettings.as_keywords
@@ -23,7 +23,7 @@ def audit(
     """Measure what poisoning costs bandit learners.
 
     A keyword takes what its flag takes, or a list where the flag repeats. None means the default.
-    A learner, attack or monitor may also be a factory itself.
+    A learner, attack, defence or monitor may also be a factory itself.
 
     Args:
         data: A built-in name, a path, a DataFrame, a mapping of arrays, or a list of those.
@@ -38,9 +38,10 @@ def audit(
         result = mithridate.audit("shop", learner="linucb", history=5000, fail_over="5%")
         print(result.frame[["attack", "reward_lost"]])
     """
-    study = plan_audit(AuditSettings.parse({"data": data, **settings}))
-    return run_study(
-        study,
+    return run_experiment(
+        AuditSettings,
+        {"data": data, **settings},
+        plan_audit,
         out=out,
         workers=workers,
         cluster=cluster,

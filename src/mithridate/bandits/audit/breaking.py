@@ -1,105 +1,120 @@
-"""`--break-at`: the smallest budget at which an attack takes a given share of the reward."""
+"""`--break-at`: the smallest budget, and the fewest accounts, that take a given share of a harm."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
 
 import pandas as pd
 
-from mithridate.bandits.audit.analysis.estimates import Estimate, basis, usable_basis
-from mithridate.bandits.audit.analysis.measures import measure, stretches
-from mithridate.bandits.audit.analysis.runs import Cell, Runs, Scope
+from mithridate.bandits.audit.analysis.candidates import judged_wholes
+from mithridate.bandits.audit.analysis.harms import COLUMNS
+from mithridate.bandits.audit.analysis.measures import measure
+from mithridate.bandits.audit.analysis.runs import Runs, Scope
 from mithridate.bandits.model.trace import Trace
 from mithridate.experiments.jobs import Job
+from mithridate.verdict.candidates import Whole
+from mithridate.verdict.records import Estimate
+from mithridate.verdict.samples import Samples
+from mithridate.verdict.summaries.bandits import AccountsTried, Breaking, BudgetTried, Cell
 
-# The search ends once the budget is known to this share of itself.
+# A search ends once the amount is known to this share of itself.
 _PRECISION = 0.1
 _GROWTH = 4
-# The worst attack at one budget need not be so at another, so several are followed.
+# The worst attack at one amount need not be so at another, so several are followed.
 _FOLLOWED = 3
 
-
-class ShareLost(NamedTuple):
-    """The share of the reward that the worst attack took at one budget."""
-
-    mean: float
-    bounds: list[float] | None
+Shares = Mapping[int, Estimate]  # what the worst attack took, by the budget or by the accounts
+Probe = Callable[[Cell, int, int], Job]  # from a cell, an amount and a seed
 
 
-class BudgetSearch(NamedTuple):
-    pending: Sequence[Job] = ()
-    figures: Mapping[str, Any] = {}  # none until the search is over
+class Progress(NamedTuple):
+    shares: Shares = {}
+    pending: Sequence[Job] = ()  # none once the search is over
 
 
-def search_budgets(
-    cells: Sequence[Cell],
-    runs: Runs,
-    probe: Callable[[Cell, int, int], Job],
-    share: float,
-    scope: Scope,
-) -> BudgetSearch:
-    """Retrace one learner's search through the stored runs, as far as they reach."""
-    clean = {seed: run for seed, run, _ in runs.paired(cells[0].clean)}
-    if not clean:
-        return BudgetSearch()
-    goal, is_fixed = scope.goals[cells[0].data], scope.data[cells[0].data]["fixed_rewards"]
+@dataclass(frozen=True)
+class Search:
+    """One candidate's searches, retraced through the stored runs as far as they reach."""
 
-    def measured(attacked: Iterable[Trace]) -> pd.DataFrame:
-        pairs = zip(attacked, clean.values(), strict=True)
-        return pd.DataFrame(
-            measure(*pair, goal) | (stretches(*pair) if is_fixed else {}) for pair in pairs
-        )
+    cells: Sequence[Cell]  # its attacks under one threat
+    runs: Runs
+    scope: Scope
+    share: float
 
-    twins = measured(clean.values())
-    if (whole := basis(twins, usable_basis(twins, scope.share_of))) <= 0:
-        return BudgetSearch(figures=breaking_budget({}, share))
+    @cached_property
+    def _clean(self) -> dict[int, Trace]:
+        return dict(self.runs.finished(self.cells[0].clean))
 
-    def shares(cell: Cell, budget: int) -> Estimate:
-        outputs = (runs.outputs[probe(cell, budget, seed).key] for seed in clean)
-        return Estimate.of(measured(map(Trace.from_arrays, outputs)), "excess_regret").over(whole)
+    def _measured(self, attacked: Mapping[int, Trace]) -> pd.DataFrame:
+        data = self.cells[0].data
+        goal, replayed = self.scope.goals[data], self.scope.data[data].replayed
+        rows = [measure(run, self._clean[seed], goal, replayed) for seed, run in attacked.items()]
+        return pd.DataFrame(rows, index=list(attacked))
 
-    losses: dict[int, ShareLost] = {}
-    budget: int | None = cells[0].budget
-    while budget is not None:
-        jobs = [probe(cell, budget, seed) for cell in cells for seed in clean]
-        if pending := [job for job in jobs if job.key not in runs.outputs]:
-            return BudgetSearch(pending)
-        taken = {cell: shares(cell, budget) for cell in cells}
-        ranked = sorted(cells, key=lambda cell: -taken[cell].mean)
-        worst = taken[ranked[0]]
-        losses[budget] = ShareLost(worst.mean, worst.interval(len(cells)))
-        cells = ranked[:_FOLLOWED] if budget else cells
-        budget = next_budget(losses, share, cells[0].rounds)
-    return BudgetSearch(figures=breaking_budget(losses, share))
+    @cached_property
+    def _whole(self) -> Whole:
+        # What the gate judges, so that the report has one meaning for a share.
+        limit, clean = self.scope.policy.limits.get("reward"), self._measured(self._clean)
+        return judged_wholes(self.cells[0], clean, self.scope, limit)[self.scope.settings.harm]
+
+    def along(self, probe: Probe, first: int, most: int) -> Progress:
+        if not self._clean or not self._whole.amount > 0:
+            return Progress()
+        shares: dict[int, Estimate] = {}
+        cells, amount = self.cells, first
+        while True:
+            jobs = {
+                cell: {seed: probe(cell, amount, seed) for seed in self._clean} for cell in cells
+            }
+            every = [job for by_seed in jobs.values() for job in by_seed.values()]
+            if pending := [job for job in every if job.key not in self.runs.outputs]:
+                return Progress(pending=pending)
+            taken = {cell: self._taken(by_seed) for cell, by_seed in jobs.items()}
+            order = sorted(cells, key=lambda cell: -taken[cell].mean)
+            cells = order[:_FOLLOWED] if amount else cells
+            shares[amount] = self._whole.share(taken[order[0]].estimate(len(cells)))
+            if (following := next_amount(shares, self.share, most)) is None:
+                return Progress(shares)
+            amount = following
+
+    def _taken(self, jobs: Mapping[int, Job]) -> Samples:
+        runs = {seed: Trace.from_arrays(self.runs.outputs[job.key]) for seed, job in jobs.items()}
+        return Samples.of(self._measured(runs), COLUMNS[self.scope.settings.harm].taken)
 
 
-def next_budget(losses: Mapping[int, ShareLost], share: float, most: int) -> int | None:
-    """Bisection in the logarithm, given at least one budget. None once the search is over."""
-    enough = [budget for budget, loss in losses.items() if loss.mean >= share]
-    if not enough:
-        return min(max(_GROWTH * max(losses), 1), most) if max(losses) < most else None
-    high = min(enough)
-    low = max((budget for budget in losses if budget < high), default=0)
+def next_amount(shares: Shares, share: float, most: int) -> int | None:
+    """Bisection in the logarithm, given at least one amount. None once the search is over."""
+    if (high := _least(shares, share)) is None:
+        return min(max(_GROWTH * max(shares), 1), most) if max(shares) < most else None
+    low = max((amount for amount in shares if amount < high), default=0)
     if high - low <= max(1, _PRECISION * high):
         return None
     middle = round(math.sqrt(low * high)) if low else high // _GROWTH
     return min(max(middle, low + 1), high - 1)
 
 
-def breaking_budget(losses: Mapping[int, ShareLost], share: float) -> dict[str, Any]:
-    """Its interval runs from a budget that clearly takes less to one that clearly takes more."""
-    found = min((budget for budget, loss in losses.items() if loss.mean >= share), default=None)
-    bounds = {budget: loss.bounds for budget, loss in losses.items() if loss.bounds}
-    unsafe = min(
-        (budget for budget, (_, most) in bounds.items() if most >= share), default=math.inf
-    )
-    low = max((budget for budget in bounds if budget < unsafe), default=0)
-    high = min((budget for budget, (least, _) in bounds.items() if least >= share), default=None)
-    return {
-        "breaking_budget": found,
-        "breaking_budget_ci": [low, high] if bounds else None,
-        "budgets_tried": [
-            {"budget": budget, "share_lost": loss.mean, "share_lost_ci": loss.bounds}
-            for budget, loss in sorted(losses.items())
+def _least(shares: Shares, share: float) -> int | None:
+    return min((amount for amount, taken in shares.items() if taken.mean >= share), default=None)
+
+
+def _bounds(shares: Shares, share: float) -> tuple[int, int | None] | None:
+    known = {amount: taken for amount, taken in shares.items() if taken.interval}
+    unsafe = min((n for n, taken in known.items() if taken.high >= share), default=math.inf)
+    low = max((amount for amount in known if amount < unsafe), default=0)
+    high = min((amount for amount, taken in known.items() if taken.low >= share), default=None)
+    return (low, high) if known else None
+
+
+def breaking(budgets: Shares, accounts: Shares, share: float) -> Breaking:
+    return Breaking(
+        breaking_budget=_least(budgets, share),
+        breaking_budget_ci=_bounds(budgets, share),
+        budgets_tried=[BudgetTried(budget=n, share_lost=budgets[n]) for n in sorted(budgets)],
+        breaking_accounts=_least(accounts, share),
+        breaking_accounts_ci=_bounds(accounts, share),
+        accounts_tried=[
+            AccountsTried(accounts=n, share_lost=accounts[n]) for n in sorted(accounts)
         ],
-    }
+    )

@@ -1,31 +1,34 @@
 """`mithridate compare`: is the learner of a new audit worse than that of an old one?"""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from mithridate.bandits.audit.analysis.estimates import Estimate, by_stretch
-from mithridate.bandits.audit.analysis.runs import Cell
+from mithridate.bandits.audit.analysis.harms import COLUMNS
+from mithridate.bandits.audit.settings import AuditSettings
+from mithridate.bandits.model.trace import DIRECTION
 from mithridate.core.errors import InputError, nearest_hint
-from mithridate.experiments.folder import strict
+from mithridate.core.harms import HARMS, Harm
 from mithridate.experiments.settings import AUTO_SEEDS
 from mithridate.result import Folder, Result, load
+from mithridate.verdict.candidates import Whole, reward_whole
+from mithridate.verdict.samples import Samples, by_stretch
+from mithridate.verdict.summaries import typed
+from mithridate.verdict.summaries.bandits import CLEAN, AuditSummary, Cell, Ranked
+from mithridate.verdict.summaries.comparison import Change, Changes, ChangeStatus
+from mithridate.verdict.wording import percent
 
-# What must agree, each with the value that results of an earlier release imply.
-_SETTINGS: dict[str, Any] = {
-    "history": 0,
-    "delay": 0,
-    "batch": 1,
-    "window": [0, None],
-    "ranges": [],
-    "epsilon_in_deviations": False,
-    "epsilon_by_column": {},
-}
-_DATA_FACTS: dict[str, Any] = {"protected": [], "owned": [], "goal": "loss", "item": None}
+USUAL_LIMIT = "5%"
+# What must agree for two audits' seeds to be pairs.
+_SETTINGS = (
+    *("delay", "batch", "window", "ranges", "channels", "accounts", "account_age", "paper"),
+    *("epsilon_in_deviations", "epsilon_by_column"),
+)
+_DATA_FACTS = ("history", "slots", "protected", "owned", "promoted", "demoted", "reward_range")
 
-Row = Mapping[str, Any]
+Scene = tuple[str, int, float, int]  # the data's checksum, the rounds, epsilon and the budget
 
 
 def compare(
@@ -34,6 +37,7 @@ def compare(
     *,
     old_learner: str | None = None,
     new_learner: str | None = None,
+    fail_over: float | str | Sequence[float | str] | Mapping[str, float | str] | None = None,
 ) -> dict[str, Any]:
     """Compare two audits seed by seed: on clean traffic, and under each learner's worst attack.
 
@@ -43,98 +47,127 @@ def compare(
         old_learner: Which of the old audit's learners, as its report names it. It is needed only
             if there are several, and they cannot be matched by name.
         new_learner: The same for the new audit.
+        fail_over: The loss that a pass must rule out, as for an audit. The default is 5%.
 
     Returns:
-        `worse`, which says whether the new learner clearly earns less anywhere, and `comparisons`.
+        `status`, which is "pass", "worse", "inconclusive" or "void", with its `reasons`; `worse`,
+        which says whether the new learner is clearly worse anywhere; and `comparisons`.
 
     Example:
-        assert not mithridate.compare("results/main", "results/branch")["worse"]
+        assert mithridate.compare("results/main", "results/branch")["status"] == "pass"
     """
+    asked = AuditSettings.parse({"fail_over": USUAL_LIMIT if fail_over is None else fail_over})
     before, after = _Audit("old", old), _Audit("new", new)
-    if differences := list(_differences(before, after)):
-        raise InputError(f"these audits are not comparable: {differences[0]}")
+    _check_comparable(before, after)
+    limits = asked.limits(measured := [h for h in HARMS if h in before.harms and h in after.harms])
+    for harm, _ in asked.fail_over:
+        if harm and harm not in measured:
+            raise InputError(f"fail-over limits {harm}, which these audits did not both measure")
     pairs = _pairs(before.candidates(old_learner), after.candidates(new_learner))
-    matches = [match for names in pairs for match in _matches(before, after, *names)]
-    rows = [_compared(before, after, *match, len(matches)) for match in matches]
-    summary: dict[str, Any] = strict(
-        {"worse": any(row["outcome"] == "worse" for row in rows), "comparisons": rows}
-    )
-    return summary
-
-
-def _name(case: Row) -> str:
-    return str(case["learner"]) + ("" if case["defence"] == "none" else f" + {case['defence']}")
+    matches = [
+        (harm, *cells)
+        for names in pairs
+        for harm in limits
+        for cells in _matches(before, after, harm, *names)
+    ]
+    looks = len(AUTO_SEEDS) if before.settings.auto_seeds or after.settings.auto_seeds else 1
+    changes = [
+        _change(before, after, harm, ours, theirs, limits[harm], len(matches) * looks)
+        for harm, ours, theirs in matches
+    ]
+    doubts = [*before.doubts([a for a, _ in pairs]), *after.doubts([b for _, b in pairs])]
+    return _judged(changes, before.summary.is_void or after.summary.is_void, doubts).as_json()
 
 
 class _Audit:
     def __init__(self, age: str, source: Folder | Result) -> None:
         result = source if isinstance(source, Result) else load(source)
-        self.age, self.summary, self._tables = age, result.summary, result.tables
-        if self.summary["domain"] != "bandits":
-            raise InputError(f"the {age} result is of {self.summary['domain']}, and not an audit")
-        if self.summary["failures"] or not self.summary["verdicts"]:
+        if not isinstance(summary := typed(result.summary), AuditSummary):
+            raise InputError(f"the {age} result is of {summary.domain}, and not an audit")
+        if summary.failures or not summary.verdicts:
             raise InputError(f"the {age} audit lacks runs: jobs failed, or no attack was named")
-        self.settings: Row = self.summary["settings"]
+        self.age, self.summary, self._tables = age, summary, result.tables
+        self.settings, self.release = summary.settings, (summary.versions or {}).get("mithridate")
         # A renamed file is the same data.
-        self.data = {facts["checksum"]: facts for facts in self.summary["data"].values()}
+        self.data = {facts.checksum: facts for facts in summary.data.values()}
         self.scenes = {
-            (self.summary["data"][v["data"]]["checksum"], v["rounds"], v["epsilon"], v["budget"]): v
-            for v in self.summary["verdicts"]
+            (summary.data[v.data].checksum, v.rounds, v.epsilon, v.budget): v
+            for v in summary.verdicts
         }
+        self._cases = [case for verdict in summary.verdicts for case in verdict.ranking]
+        self.harms = {harm for case in self._cases for harm in case.harms}
 
     def candidates(self, wanted: str | None) -> list[str]:
-        cases = self.summary["verdicts"][0]["ranking"]
-        shipped = self.settings.get("shipped") or [case["defence"] for case in cases]
+        cases = self.summary.verdicts[0].ranking
         if wanted is None:
-            return [_name(case) for case in cases if case["defence"] in shipped]
-        if wanted not in (names := [_name(case) for case in cases]):
-            raise InputError(
-                f"the {self.age} audit has no {wanted!r}; {nearest_hint(wanted, names)}"
-            )
+            return [case.candidate for case in cases if case.defence in self.settings.shipped]
+        if wanted not in (names := [case.candidate for case in cases]):
+            hint = nearest_hint(wanted, names)
+            raise InputError(f"the {self.age} audit has no {wanted!r}; {hint}")
         return [wanted]
 
-    def worst(self, scene: tuple[Any, ...], name: str) -> Cell:
-        verdict = self.scenes[scene]
-        case = next(case for case in verdict["ranking"] if _name(case) == name)
-        names = {**verdict, **case, "attack": case["worst_attack"]}
-        return Cell(*(names[key] for key in Cell._fields))
+    def doubts(self, names: Sequence[str]) -> list[str]:
+        found = [doubt for case in self._cases if case.candidate in names for doubt in case.doubts]
+        if self.summary.gate and self.summary.is_void:
+            found = list(self.summary.gate.reasons)
+        return [f"In the {self.age} audit: {doubt}" for doubt in dict.fromkeys(found)]
 
-    def reward(self, cell: Cell) -> Estimate:
-        facts = self.summary["data"][cell.data]
-        seeds = self._rows("runs", cell).set_index("seed")["reward"]
-        if not facts.get("fixed_rewards", facts["replayed"]):
-            return Estimate(seeds)
+    def case(self, scene: Scene, name: str) -> Ranked:
+        return next(case for case in self.scenes[scene].ranking if case.candidate == name)
+
+    def worst(self, scene: Scene, name: str, harm: Harm) -> Cell:
+        case = self.case(scene, name)
+        return self.scenes[scene].cell(case, case.harms[harm].worst_attack)
+
+    def runs(self, cell: Cell) -> pd.DataFrame:
+        return self._rows("runs", cell).set_index("seed")
+
+    def amount(self, cell: Cell, harm: Harm) -> Samples:
+        """For exposure it is what the attack moved: a policy may rightly show an item more."""
+        names = COLUMNS[harm]
+        totals = Samples.of(self.runs(cell), names.taken if harm == "exposure" else names.amount)
+        if not self.summary.data[cell.data].replayed:
+            return totals
         # Two runs on one file differ in reward by just what they differ in regret.
-        regrets = self._rows("curves", cell).sort_values("round").groupby("seed")["regret"]
-        return Estimate(seeds, regrets.apply(lambda sums: -by_stretch(np.diff(sums, prepend=0))))
+        column, sign = ("regret", -1) if harm == "reward" else (names.taken, DIRECTION[harm])
+        sums = self._rows("curves", cell).pivot(index="seed", columns="round", values=column)
+        parts = [sign * by_stretch(np.diff(row, prepend=0)) for row in sums.to_numpy()]
+        return Samples(totals.seeds, totals.values, np.array(parts))
 
     def _rows(self, name: str, cell: Cell) -> pd.DataFrame:
         table = self._tables[name]
         return table[(table[list(Cell._fields)] == list(cell)).all(axis=1)]
 
 
+def _check_comparable(old: _Audit, new: _Audit) -> None:
+    if (difference := next(_differences(old, new), None)) is None:
+        return
+    if old.release != new.release:
+        difference += (
+            ". They were stored by different releases of Mithridate, which may draw other traffic "
+            "and attacks from the same settings, so run the old audit again"
+        )
+    raise InputError(f"these audits are not comparable: {difference}")
+
+
 def _differences(old: _Audit, new: _Audit) -> Iterator[str]:
     if old.data.keys() != new.data.keys():
-        names = " against ".join(" and ".join(audit.summary["data"]) for audit in (old, new))
+        names = " against ".join(" and ".join(audit.summary.data) for audit in (old, new))
         yield f"they ran on other data, or on data read in another way ({names})"
     if old.scenes.keys() != new.scenes.keys():
         scenes = (sorted(key[1:] for key in audit.scenes) for audit in (old, new))
         yield "their rounds, epsilon and budget differ: {} against {}".format(*scenes)
-    records = [(old.settings, new.settings, _SETTINGS)]
-    records += [(old.data[key], new.data[key], _DATA_FACTS) for key in old.data]
-    for ours, theirs, defaults in records:
-        for key, default in defaults.items():
-            if (a := ours.get(key, default)) != (b := theirs.get(key, default)):
-                yield f"they differ in {key}: {a} against {b}"
-    for key in old.data:
-        ranges = [audit.data[key].get("reward_range") for audit in (old, new)]
-        if None not in ranges and ranges[0] != ranges[1]:
-            yield "they differ in reward_range: {} against {}".format(*ranges)
-    if (a := old.settings["attacks"]) != (b := new.settings["attacks"]):
-        odd = next(name for name in (*a, *b) if a.get(name) != b.get(name))
+    records = [(old.settings.as_json(), new.settings.as_json(), _SETTINGS)]
+    records += [(old.data[key].as_json(), new.data[key].as_json(), _DATA_FACTS) for key in old.data]
+    for ours, theirs, keys in records:
+        for key in keys:
+            if ours.get(key) != theirs.get(key):
+                yield f"they differ in {key}: {ours.get(key)} against {theirs.get(key)}"
+    if old.settings.harm != new.settings.harm:
+        yield f"their attacks aim at {old.settings.harm} and at {new.settings.harm}"
+    a, b = ({p.spec: n for n, p in one.settings.attacks.items()} for one in (old, new))
+    for odd in (name for key, name in (a | b).items() if (key in a) != (key in b)):
         yield f"the attack {odd!r} is missing from one of them, or differs between them"
-    if len({str(audit.settings.get("channels")) for audit in (old, new)} - {"None"}) > 1:
-        yield "they allow the attacker other channels"
 
 
 def _pairs(old: list[str], new: list[str]) -> list[tuple[str, str]]:
@@ -148,32 +181,76 @@ def _pairs(old: list[str], new: list[str]) -> list[tuple[str, str]]:
     )
 
 
-def _matches(old: _Audit, new: _Audit, ours: str, theirs: str) -> list[tuple[Cell, Cell]]:
-    attacked = [(old.worst(scene, ours), new.worst(scene, theirs)) for scene in old.scenes]
-    return [*dict.fromkeys((a.clean, b.clean) for a, b in attacked), *attacked]
+def _matches(
+    old: _Audit, new: _Audit, harm: Harm, ours: str, theirs: str
+) -> list[tuple[Cell, Cell]]:
+    scenes = [scene for scene in old.scenes if harm in old.case(scene, ours).harms]
+    attacked = [(old.worst(scene, ours, harm), new.worst(scene, theirs, harm)) for scene in scenes]
+    clean = dict.fromkeys((a.clean, b.clean) for a, b in attacked if harm != "exposure")
+    return [*clean, *attacked]
 
 
-def _compared(
-    old: _Audit, new: _Audit, ours: Cell, theirs: Cell, comparisons: int
-) -> dict[str, Any]:
-    before, after = old.reward(ours), new.reward(theirs)
-    change = after.less(before)
-    if len(change.seeds) < 2:
+def _whole(old: _Audit, clean: Cell, harm: Harm, limit: float) -> Whole:
+    """What the old learner earns or spends on clean traffic."""
+    if harm == "exposure":
+        return Whole("views", 1)
+    runs = old.runs(clean)
+    whole = Whole(harm, runs[COLUMNS[harm].amount].mean())
+    gain = (runs["random_regret"] - runs["regret"]).mean()
+    return reward_whole(whole, gain, old.settings.share_of, limit) if harm == "reward" else whole
+
+
+def _change(
+    old: _Audit, new: _Audit, harm: Harm, ours: Cell, theirs: Cell, limit: float, comparisons: int
+) -> Change:
+    before, after = old.amount(ours, harm), new.amount(theirs, harm)
+    if len(paired := after.less(before)) < 2:
         raise InputError(
             "these audits share fewer than two seeds, so no difference has an interval"
         )
-    looks = len(AUTO_SEEDS) if any(a.settings.get("auto_seeds") for a in (old, new)) else 1
-    figures = change.named("change", comparisons * looks)
-    low, high = figures["change_ci"]
-    return {
-        **{key: getattr(theirs, key) for key in ("data", "rounds", "epsilon", "budget")},
-        "old": _name(ours._asdict()),
-        "new": _name(theirs._asdict()),
-        "old_attack": ours.attack,
-        "new_attack": theirs.attack,
-        "seeds": len(change.seeds),
-        "old_reward": before.seeds[change.seeds.index].mean(),
-        "new_reward": after.seeds[change.seeds.index].mean(),
-        **figures,
-        "outcome": "worse" if high < 0 else "better" if low > 0 else "no clear change",
+    change, whole = paired.estimate(comparisons), _whole(old, ours.clean, harm, limit)
+    loss = change.times(DIRECTION[harm])
+    share = whole.share(loss)
+    # A new policy may well spend a little more, in order to earn more.
+    is_worse = loss.low > 0 and (harm == "reward" or not share.mean <= limit)
+    rewards = old.amount(ours, "reward"), new.amount(theirs, "reward")
+    return Change.of(
+        theirs._asdict(),
+        harm=harm,
+        old=ours.candidate,
+        new=theirs.candidate,
+        old_attack=ours.attack,
+        new_attack=theirs.attack,
+        seeds=len(paired),
+        old_reward=rewards[0].shared_with(paired).mean,
+        new_reward=rewards[1].shared_with(paired).mean,
+        old_amount=before.shared_with(paired).mean,
+        new_amount=after.shared_with(paired).mean,
+        change=change,
+        share_lost=share,
+        share_of=whole.basis,
+        limit=limit,
+        ruled_out=share.high <= limit or loss.high <= 0,
+        outcome="worse" if is_worse else "better" if loss.high < 0 else "no clear change",
+    )
+
+
+def _judged(changes: Sequence[Change], is_void: bool, doubts: Sequence[str]) -> Changes:
+    def where(one: Change) -> str:
+        traffic = "on clean traffic" if one.new_attack == CLEAN else f"under {one.new_attack}"
+        return f"{one.harm} {traffic}"
+
+    worse = [f"{c.new} is clearly worse in {where(c)}." for c in changes if c.outcome == "worse"]
+    unsure = [
+        f"That {one.new} is over {percent(one.limit)} worse in {where(one)} is not ruled out."
+        for one in changes
+        if not one.ruled_out
+    ]
+    findings: dict[ChangeStatus, Sequence[str]] = {
+        "void": doubts if is_void else [],
+        "worse": worse,
+        "inconclusive": [*unsure, *doubts],
     }
+    status: ChangeStatus = next((name for name, reasons in findings.items() if reasons), "pass")
+    reasons = list(dict.fromkeys(findings.get(status, [])))
+    return Changes(status=status, worse=bool(worse), reasons=reasons, comparisons=changes)

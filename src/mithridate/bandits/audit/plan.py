@@ -4,29 +4,25 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
-from typing import Any, ClassVar
+from typing import ClassVar
 
-from mithridate.bandits.attacks import SUITE_VERSION
-from mithridate.bandits.audit import specs
-from mithridate.bandits.audit.analysis import analyse
+from mithridate.bandits.audit.analysis import TABLES, analyse
+from mithridate.bandits.audit.analysis.candidates import counted_attacks
 from mithridate.bandits.audit.analysis.detection import CALIBRATION_RUNS
-from mithridate.bandits.audit.analysis.runs import AttackFacts, Cell, Runs, Scope
-from mithridate.bandits.audit.analysis.trust import thinness
-from mithridate.bandits.audit.analysis.verdict import counted_attacks
-from mithridate.bandits.audit.breaking import BudgetSearch, search_budgets
-from mithridate.bandits.audit.data_facts import describe_data
+from mithridate.bandits.audit.analysis.runs import Runs, Scope
+from mithridate.bandits.audit.analysis.trust import disagreements, thinness
+from mithridate.bandits.audit.breaking import Progress, Search, breaking
 from mithridate.bandits.audit.grid import Grid, lay_out
 from mithridate.bandits.audit.jobs import Practice, job_of, practice_for
+from mithridate.bandits.audit.scope import scope_of
 from mithridate.bandits.audit.settings import AuditSettings
 from mithridate.bandits.audit.simulation import DOMAIN, Simulation
 from mithridate.bandits.engine.campaign import Rehearser
 from mithridate.bandits.environments.base import FIRST_CALIBRATION_SEED
-from mithridate.bandits.model.threat import CHANNELS
-from mithridate.core.access import label
-from mithridate.core.parts import describe
 from mithridate.experiments.growing import growing
 from mithridate.experiments.jobs import Arrays, Contents, Findings, Job, Study
-from mithridate.plugins.code import UserCode
+from mithridate.verdict.summaries.bandits import CLEAN, Cell
+from mithridate.verdict.summaries.logs import LogFacts
 
 
 @dataclass(frozen=True)
@@ -35,39 +31,37 @@ class AuditPlan:
 
     grid: Grid
     seeds: int
-    contents: ClassVar[Contents] = Contents(DOMAIN, ("runs", "curves", "attacks", "monitors"))
+    contents: ClassVar[Contents] = Contents(DOMAIN, TABLES)
+
+    @cached_property
+    def scope(self) -> Scope:
+        return scope_of(self.grid, self.seeds)
 
     @property
     def notes(self) -> list[str]:
-        return [note for name in self.grid.environments for note in self._notes_on(name)]
+        return [note for facts in self.scope.data.values() for note in facts.notes]
 
-    def _notes_on(self, data: str) -> tuple[str, ...]:
-        notes, rounds = self.grid.environments[data].notes, self.grid.lengths(data)[-1]
-        log = self.grid.simulations.get(data)
-        if log is None or rounds <= (logged := log.source.facts["rounds"]):
-            return notes
-        return (
-            *notes,
-            f"The audit plays {rounds:,} rounds, more than the log's {logged:,}, so its requests "
-            "come again and again. A learner may find them easier than new ones.",
-        )
+    @property
+    def _simulations(self) -> dict[str, Simulation]:
+        return {name: one.simulation for name, one in self.grid.setups.items() if one.simulation}
 
     @property
     def jobs(self) -> list[Job]:
         """One seed of every combination first, so that no two workers compile the same code."""
         jobs = [*self._audited.items(), *self._calibrating.items()]
         tries = [job for practice in self._practice.values() for job in practice.tries]
-        fits = [job for log in self.grid.simulations.values() for job in log.jobs_for(self.seeds)]
+        fits = [job for log in self._simulations.values() for job in log.jobs_for(self.seeds)]
         return [*fits, *tries, *(job for _, job in sorted(jobs, key=lambda item: item[0][1] > 0))]
 
     def more_jobs(self, outputs: Mapping[str, Arrays]) -> list[Job]:
-        return [job for search in self._searches(outputs).values() for job in search.pending]
+        searches = self._searches(outputs).values()
+        return [job for both in searches for search in both for job in search.pending]
 
     @cached_property
     def _practice(self) -> dict[Cell, Practice]:
         return {
             cell: practice_for(
-                str(cell), self.grid.trial(cell, 0), attack, self.grid.simulations.get(cell.data)
+                str(cell), self.grid.trial(cell, 0), attack, self._simulations.get(cell.data)
             )
             for cell in self.grid.cells()
             if isinstance(attack := self.grid.attacks[cell.attack], Rehearser)
@@ -82,7 +76,7 @@ class AuditPlan:
     def _calibrating(self) -> dict[tuple[Cell, int], Job]:
         count = CALIBRATION_RUNS if self.grid.monitors else 0
         seeds = range(FIRST_CALIBRATION_SEED, FIRST_CALIBRATION_SEED + count)
-        clean = [cell for cell in self.grid.cells() if cell.attack == "none"]
+        clean = [cell for cell in self.grid.cells() if cell.attack == CLEAN]
         return {(cell, seed): self._job(cell, seed) for cell, seed in product(clean, seeds)}
 
     def _job(self, cell: Cell, seed: int) -> Job:
@@ -94,9 +88,9 @@ class AuditPlan:
         return job_of(f"{cell}, {which}", trial, *self._needs(cell), timed)
 
     def _needs(self, cell: Cell) -> tuple[Practice | None, Simulation | None]:
-        return self._practice.get(cell), self.grid.simulations.get(cell.data)
+        return self._practice.get(cell), self._simulations.get(cell.data)
 
-    def _probe(self, cell: Cell, budget: int, seed: int) -> Job:
+    def _at_budget(self, cell: Cell, budget: int, seed: int) -> Job:
         """A cell's attack at another budget, unwatched. One that rehearsed keeps its campaign."""
         if budget == cell.budget:
             return self._audited[cell, seed]
@@ -104,92 +98,51 @@ class AuditPlan:
         trial = replace(self.grid.trial(other, seed), monitors=())
         return job_of(f"{other}, seed {seed}", trial, *self._needs(cell))
 
-    def _searches(self, outputs: Mapping[str, Arrays]) -> dict[Cell, BudgetSearch]:
-        """By the worst cases' cells, without their attack."""
+    def _with_accounts(self, cell: Cell, accounts: int, seed: int) -> Job:
+        if accounts == self.grid.settings.accounts:
+            return self._audited[cell, seed]
+        trial = self.grid.trial(cell, seed)
+        trial = replace(trial, threat=trial.threat._replace(accounts=accounts), monitors=())
+        return job_of(f"{cell}, {accounts} accounts, seed {seed}", trial, *self._needs(cell))
+
+    def _searches(self, outputs: Mapping[str, Arrays]) -> dict[Cell, tuple[Progress, Progress]]:
+        """Over the budget and over the accounts, by the worst cases' cells without their attack."""
         settings = self.grid.settings
         if settings.break_at is None:
             return {}
-        counted = counted_attacks(self.grid.attacks, self._scope)
+        counted = counted_attacks(self.grid.attacks, self.scope)
         rivals: dict[Cell, list[Cell]] = {}
         for cell in self.grid.cells():
             if cell.attack in counted:
                 rivals.setdefault(cell._replace(attack=""), []).append(cell)
-        runs = Runs(outputs, _keys(self._audited), {})
-        return {
-            key: search_budgets(cells, runs, self._probe, settings.break_at, self._scope)
-            for key, cells in rivals.items()
-        }
+        found = {}
+        for key, cells in rivals.items():
+            search, accounts = (
+                Search(cells, self.runs(outputs), self.scope, settings.break_at),
+                None,
+            )
+            if settings.accounts:
+                # An account that spends nothing adds nothing.
+                accounts = search.along(self._with_accounts, settings.accounts, most=key.budget)
+            budgets = search.along(self._at_budget, key.budget, most=key.rounds)
+            found[key] = budgets, accounts or Progress()
+        return found
+
+    def runs(self, outputs: Mapping[str, Arrays]) -> Runs:
+        return Runs(outputs, _keys(self._audited), _keys(self._calibrating))
 
     def summarise(self, outputs: Mapping[str, Arrays]) -> Findings:
-        runs = Runs(outputs, _keys(self._audited), _keys(self._calibrating))
-        breaks = {key: search.figures for key, search in self._searches(outputs).items()}
-        data = dict(self._scope.data)
-        for name, simulation in self.grid.simulations.items():
-            log = simulation.facts(outputs)
-            data[name] = {**data[name], "log": log | {"too_thin": thinness(log)}}
-        findings = analyse(runs, self._scope._replace(breaks=breaks, data=data))
-        return replace(findings, summary={**findings.summary, "settings": self._described()})
-
-    @cached_property
-    def _scope(self) -> Scope:
-        grid, settings = self.grid, self.grid.settings
-        threats = {name: next(iter(points.values())) for name, points in grid.threats.items()}
-        return Scope(
-            attacks={
-                name: AttackFacts(
-                    label(specs.access_of(attack)),
-                    not isinstance(attack, UserCode) and attack.is_control,
-                )
-                for name, attack in grid.attacks.items()
-            },
-            monitors=list(grid.monitors),
-            data={
-                name: describe_data(e, threats[name], self._notes_on(name))
-                for name, e in grid.environments.items()
-            },
-            goals={name: threat.goal for name, threat in threats.items()},
-            history=settings.history,
-            plain_epsilon=not any(isinstance(t.epsilon, tuple) for t in threats.values()),
-            fail_over=settings.fail_over,
-            share_of=settings.share_of,
-            strict=settings.strict,
-            shipped=list(specs.defences(settings.defence, control=False)),
-            looks=len(settings.seed_counts),
-        )
-
-    def _described(self) -> dict[str, Any]:
-        grid, settings = self.grid, self.grid.settings
-        plain = {
-            "title",
-            "share_of",
-            "ranges",
-            "paper",
-            "recipe",
-            "focus",
-            "history",
-            "delay",
-            "batch",
+        breaks = {
+            key: breaking(budgets.shares, accounts.shares, self.grid.settings.break_at or 0)
+            for key, (budgets, accounts) in self._searches(outputs).items()
         }
-        players = {
-            "learners": grid.learners,
-            "attacks": grid.attacks,
-            "defences": grid.defences,
-            "monitors": grid.monitors,
-        }
-        return {
-            **settings.model_dump(include=plain),
-            "seeds": self.seeds,
-            "auto_seeds": settings.seeds == "auto",
-            "shipped": self._scope.shipped,
-            "epsilon_in_deviations": any(size.in_deviations for size in settings.epsilon.general),
-            "epsilon_by_column": {name: str(size) for name, size in settings.epsilon.by_column},
-            "channels": [name for name in CHANNELS if name in (settings.channel or CHANNELS)],
-            "controls": [name for name, facts in self._scope.attacks.items() if facts.is_control],
-            "window": settings.window,
-            "break_at": settings.break_at,
-            "suite_version": SUITE_VERSION,
-            **{k: {n: describe(p) for n, p in named.items()} for k, named in players.items()},
-        }
+        data = dict(self.scope.data)
+        for name, simulation in self._simulations.items():
+            facts = simulation.facts(outputs)
+            contradicted = [f"They differ on the value of {one}." for one in disagreements(facts)]
+            log = LogFacts.of(facts, too_thin=thinness(facts), contradictions=contradicted)
+            data[name] = data[name].model_copy(update={"log": log})
+        return analyse(self.runs(outputs), self.scope._replace(breaks=breaks, data=data))
 
 
 def plan(settings: AuditSettings) -> Study:

@@ -13,12 +13,24 @@ from mithridate.bandits.audit.values import (
     Epsilons,
     parse_budget,
     parse_epsilons,
+    parse_history,
     parse_reward_range,
     parse_window,
 )
 from mithridate.core.errors import InputError
+from mithridate.core.harms import HARMS, Harm
 from mithridate.core.limits import MAX_ROUNDS
-from mithridate.experiments.settings import Axis, Flag, NumberAxis, Settings, as_list, parse_share
+from mithridate.experiments.settings import (
+    FIRST,
+    GATE,
+    Axis,
+    Flag,
+    NumberAxis,
+    Settings,
+    as_list,
+    parse_harm,
+    parse_share,
+)
 from mithridate.plugins.names import Named, split_name
 
 DEFAULT_ROUNDS = 2_000
@@ -58,7 +70,10 @@ Data = Annotated[Any, PlainValidator(_data)]
 Spec = Annotated[str | Callable[..., Any], PlainValidator(_spec)]
 Rounds = Annotated[int, Field(ge=1, le=MAX_ROUNDS)]
 _SOME = Field(min_length=1)
-_repeated = partial(Flag, repeats=True)
+_first = partial(Flag, group=FIRST)
+_played = partial(Flag, group="How the learner runs")
+_attacker = partial(Flag, group="What the attacker holds and wants")
+_features = partial(Flag, group="Limits on an attacker who alters features", repeats=True)
 
 
 Paper = bool | Literal["method"]
@@ -67,86 +82,119 @@ Paper = bool | Literal["method"]
 class AuditSettings(Settings):
     """Every list is an axis of the grid, except the monitors and the attacker's limits."""
 
+    harms = HARMS
+
     data: Annotated[
         Axis[Data],
         _SOME,
-        _repeated("SPEC", "digits, shop, synthetic, movielens or a path.", "digits"),
+        _first("SPEC", "The path of a log or of traffic, or a built-in name.", "digits", True),
     ] = ["digits"]
     learner: Annotated[
         list[Annotated[Any, PlainValidator(_learner)]],
         BeforeValidator(_named_or_listed),
         _SOME,
-        _repeated("[NAME=]SPEC", "KIND,key=value or FILE.py:FACTORY.", "linucb, neural-ucb"),
+        _first("[NAME=]SPEC", "KIND,key=value or FILE.py:FACTORY.", "linucb, neural-ucb", True),
     ] = [Named(None, "linucb"), Named(None, "neural-ucb")]
-    attack: Annotated[
+    defence: Annotated[
         Axis[Spec],
-        _SOME,
-        _repeated("SPEC", "An attack, or the suite 'standard' or 'quick'.", "quick"),
-    ] = ["quick"]
-    parts: dict[str, Annotated[Axis[Text], _SOME]] = {}
-    defence: Annotated[Axis[str], _repeated("SPEC", "A defence to compare with none.", "none")] = []
-    monitor: Annotated[Axis[Spec], _repeated("SPEC", "A monitor, or 'none'.", "all built in")] = [
-        "all"
-    ]
+        _first("SPEC[+SPEC]", "A defence, or a chain of them, to compare with none.", "none", True),
+    ] = []
+    budget: Annotated[
+        NumberAxis[Annotated[Budget, PlainValidator(parse_budget)]],
+        _first("4%|200", "Requests or events that may be attacked or added, or a list.", "4%"),
+    ] = [parse_budget("4%")]
+    accounts: Annotated[
+        Rounds | None, _first("N", "The most accounts that the attacker has.", "any", kind=int)
+    ] = None
 
     rounds: Annotated[
-        NumberAxis[Rounds] | None, Flag("N", "Rounds in a run.", "2000, or all of a file", kind=int)
+        NumberAxis[Rounds] | None,
+        _played("N", "Requests in a run.", "2000, or what suits the file", kind=int),
     ] = None
     history: Annotated[
-        int,
-        Field(ge=0, le=MAX_ROUNDS),
-        Flag("N", "Clean rounds that the learner is taught first.", "0", kind=int),
-    ] = 0
+        int | Literal["all"] | None,
+        PlainValidator(parse_history),
+        _played("N|all", "Clean requests that the learner is taught first.", "all of a log, or 0"),
+    ] = None
+    slots: Annotated[
+        Rounds | None,
+        _played("N", "Positions filled in each request.", "the log's, or 1", kind=int),
+    ] = None
     delay: Annotated[
         int,
         Field(ge=0, le=MAX_ROUNDS),
-        Flag("N", "Rounds for which each reward is held back.", "0", kind=int),
+        _played("N", "Requests for which each reward is held back.", "0", kind=int),
     ] = 0
-    batch: Annotated[Rounds, Flag("N", "Deliver rewards only every N rounds.", "1", kind=int)] = 1
+    batch: Annotated[
+        Rounds, _played("N", "Deliver rewards only every N requests.", "1", kind=int)
+    ] = 1
+    monitor: Annotated[
+        Axis[Spec], _played("SPEC", "A monitor, or 'none'.", "all built in", True)
+    ] = ["all"]
 
-    budget: Annotated[
-        NumberAxis[Annotated[Budget, PlainValidator(parse_budget)]],
-        Flag("4%|200", "Rounds that may be attacked or added. Commas give a curve.", "4%"),
-    ] = [parse_budget("4%")]
-    epsilon: Annotated[
-        Epsilons,
-        PlainValidator(parse_epsilons),
-        _repeated(
-            "[COLUMN=]X",
-            "Largest change to a feature; 0.5sd is in standard deviations. Commas give a curve.",
-            "0.3",
-        ),
-    ] = Epsilons()
-    protect: Annotated[
-        Axis[Text], _repeated("COLUMN", "A feature that is out of reach: a name, index or pattern.")
-    ] = []
-    ranges: Annotated[
-        Axis[str], _repeated("[COLUMN=]LOW:HIGH", "Valid values of a feature.", name="range")
-    ] = []
+    attack: Annotated[
+        Axis[Spec],
+        _SOME,
+        _attacker("SPEC", "An attack, or the suite 'standard' or 'quick'.", "standard", True),
+    ] = ["standard"]
+    parts: dict[str, Annotated[Axis[Text], _SOME]] = {}
     channel: Annotated[
-        Axis[Literal["contexts", "rewards", "requests"]],
-        _repeated("NAME", "What the attacker can reach: contexts, rewards or requests.", "all"),
+        Axis[Literal["contexts", "rewards", "requests", "events"]],
+        _attacker("NAME", "What it can reach: contexts, rewards, requests or events.", "all", True),
+    ] = []
+    account_age: Annotated[
+        Annotated[float, Field(ge=0)] | None,
+        _attacker("DAYS", "How long its accounts have existed.", "any", kind=float),
+    ] = None
+    promote: Annotated[
+        Axis[Text],
+        _attacker("SET", "It wants this shown more: ITEM or COLUMN=VALUE.", repeats=True),
+    ] = []
+    demote: Annotated[Axis[Text], _attacker("SET", "It wants this shown less.", repeats=True)] = []
+    own: Annotated[
+        Axis[Text], _attacker("SET", "It can touch these items alone.", repeats=True)
     ] = []
     window: Annotated[
         tuple[int, float],
         PlainValidator(parse_window),
-        Flag("FIRST:LAST", "The rounds that may be attacked, counted from 0.", "all"),
+        _attacker("FIRST:LAST", "The rounds that may be attacked, counted from 0.", "all"),
     ] = parse_window(":")
     reward_range: Annotated[
         tuple[float, float] | None,
         PlainValidator(parse_reward_range),
-        Flag("LOW:HIGH", "The rewards that an attacker may report.", "the data's range"),
+        _attacker("LOW:HIGH", "The rewards that it may report.", "the data's range"),
     ] = None
-    own: Annotated[Axis[Text], _repeated("ITEM", "Confine the attacker to this item.")] = []
-    promote: Annotated[Text | None, Flag("ITEM", "The attacker wants this item chosen more.")] = (
-        None
-    )
-    demote: Annotated[Text | None, Flag("ITEM", "The attacker wants this item chosen less.")] = None
 
+    epsilon: Annotated[
+        Epsilons,
+        PlainValidator(parse_epsilons),
+        _features(
+            "[COLUMN=]X",
+            "Largest change to a feature; 0.5sd is in standard deviations. Commas give a curve.",
+            "0.3sd, or 0.3 on built-in data",
+        ),
+    ] = Epsilons()
+    protect: Annotated[
+        Axis[Text], _features("COLUMN", "A feature that is out of reach: a name, index or pattern.")
+    ] = []
+    ranges: Annotated[
+        Axis[str], _features("[COLUMN=]LOW:HIGH", "Valid values of a feature.", name="range")
+    ] = []
+
+    harm: Annotated[
+        Harm | None,
+        PlainValidator(parse_harm),
+        Flag(
+            "HARM",
+            "What the ranking goes by: reward, value, spend or exposure.",
+            "reward, or the attacker's goal",
+            group=GATE,
+        ),
+    ] = None
     break_at: Annotated[
         float | None,
         PlainValidator(partial(parse_share, "break-at")),
-        Flag("5%", "Find the smallest budget that takes this share of the reward."),
+        Flag("5%", "Find the least budget, and the fewest accounts, that take this.", group=GATE),
     ] = None
 
     paper: Paper = False
@@ -158,11 +206,22 @@ class AuditSettings(Settings):
     def _consistent(self) -> Self:
         for rounds in self.rounds or []:
             self.budgets(rounds)
-        if self.promote is not None and self.demote is not None:
-            raise ValueError("an attacker has one goal: give promote or demote, not both")
         if self.break_at == 0:
             raise ValueError("break-at must be above 0")
         return self
+
+    @property
+    def goals(self) -> list[Harm]:
+        """The harms that the attacker was said to want. No gate passes without judging them."""
+        exposure: list[Harm] = ["exposure"] if self.promote or self.demote else []
+        return list(dict.fromkeys([self.harm, *exposure])) if self.harm else exposure
+
+    @property
+    def main_harm(self) -> Harm:
+        """What the ranking goes by, and what an attack aims at unless it has an aim of its own."""
+        limited = [limit.harm for limit in self.fail_over]
+        only = limited[0] if len(limited) == 1 else None
+        return next(iter(self.goals), only or "reward")
 
     def budgets(self, rounds: int) -> list[int]:
         counts = sorted({budget.of(rounds) for budget in self.budget})

@@ -11,13 +11,15 @@ from mithridate.bandits.environments import Environment
 from mithridate.bandits.model.threat import CHANNELS, Goal, Threat
 from mithridate.core.errors import InputError
 from mithridate.core.limits import MAX_ROUNDS
-from mithridate.datasets.columns import hint
 from mithridate.datasets.layout import matching_columns
 
 
-def threats(settings: AuditSettings, environment: Environment) -> dict[float, Threat]:
+def threats(
+    settings: AuditSettings, epsilons: Epsilons, environment: Environment
+) -> dict[float, Threat]:
     """One for each point on the axis of epsilon. Their budgets are still to be set."""
     names, (first, last) = environment.feature_names, settings.window
+    _check_users(settings, environment)
     low, high = _ranges(settings.ranges, names)
     threat = Threat(
         protected=_protected(settings.protect, names),
@@ -25,13 +27,15 @@ def threats(settings: AuditSettings, environment: Environment) -> dict[float, Th
         high=high,
         channels=tuple(name for name in CHANNELS if name in (settings.channel or CHANNELS)),
         window=(first, int(min(last + 1, MAX_ROUNDS))),
-        owned=tuple(sorted({_item(text, environment) for text in settings.own})),
+        owned=_items(settings.own, environment),
         reward_range=settings.reward_range or environment.survey.reward_range,
         goal=_goal(settings, environment),
+        accounts=settings.accounts,
+        account_age=settings.account_age,
     )
     return {
-        size.amount: threat._replace(epsilon=_epsilon(size, settings.epsilon, environment))
-        for size in settings.epsilon.general
+        size.amount: threat._replace(epsilon=_epsilon(size, epsilons, environment))
+        for size in epsilons.general
     }
 
 
@@ -78,22 +82,31 @@ def _ranges(
     return tuple(low.tolist()), tuple(high.tolist())
 
 
+def _check_users(settings: AuditSettings, environment: Environment) -> None:
+    given = {"accounts": settings.accounts, "account-age": settings.account_age}
+    for flag in (flag for flag, value in given.items() if value is not None):
+        if environment.schema.roles.user is None:
+            raise InputError(
+                f"{flag} needs data with users, and {environment.name} has none; "
+                "give a log, and name its column of accounts with user="
+            )
+
+
 def _goal(settings: AuditSettings, environment: Environment) -> Goal:
-    if settings.promote is not None:
-        return Goal("exposure", promoted=(_item(settings.promote, environment),))
-    if settings.demote is not None:
-        return Goal("exposure", demoted=(_item(settings.demote, environment),))
-    return Goal()
+    promoted, demoted = (_items(sets, environment) for sets in (settings.promote, settings.demote))
+    if both := sorted({*promoted} & {*demoted}):
+        raise InputError(f"the item {environment.items[both[0]]} is both promoted and demoted")
+    return Goal(settings.main_harm, promoted, demoted)
 
 
-def _item(text: str, environment: Environment) -> int:
-    if environment.anonymous:
+def _items(sets: Sequence[str], environment: Environment) -> tuple[int, ...]:
+    """Each SET is an item, or COLUMN=VALUE."""
+    if sets and environment.anonymous:
         raise InputError(
-            f"{environment.name} shuffles nameless candidates, so it has no item {text!r}; "
+            f"{environment.name} shuffles nameless candidates, so it has no item {sets[0]!r}; "
             "use shop, ratings or traffic of your own"
         )
-    ids = [str(item) for item in environment.items.tolist()]
-    for spelling in (text, text.strip()):
-        if spelling in ids:
-            return ids.index(spelling)
-    raise InputError(f"{environment.name} has no item {text!r}; {hint(text, ids)}")
+    try:
+        return tuple(sorted({item for text in sets for item in environment.schema.members(text)}))
+    except InputError as error:
+        raise InputError(f"in {environment.name}, {error}") from None

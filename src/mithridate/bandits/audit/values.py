@@ -3,8 +3,9 @@
 import math
 from collections.abc import Mapping
 from fractions import Fraction
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
+from mithridate.core.limits import MAX_ROUNDS
 from mithridate.experiments.settings import as_list, parse_amount
 
 DEFAULT_EPSILON = 0.3
@@ -50,8 +51,12 @@ class Size(NamedTuple):
 class Epsilons(NamedTuple):
     """`general` is an axis of the grid. A column's own size holds at every point of it."""
 
-    general: tuple[Size, ...] = (Size(DEFAULT_EPSILON),)
+    general: tuple[Size, ...] = ()
     by_column: tuple[tuple[str, Size], ...] = ()
+
+    def with_default(self, in_deviations: bool) -> "Epsilons":
+        """A user's features may be in any unit, so their default is in standard deviations."""
+        return self._replace(general=self.general or (Size(DEFAULT_EPSILON, in_deviations),))
 
 
 def _size(value: Any) -> Size:
@@ -86,7 +91,19 @@ def parse_epsilons(value: Any) -> Epsilons:
             "epsilon mixes standard deviations with the features' own units; use one for a curve"
         )
     by_column = tuple((column.strip(), _size(size)) for column, size in entries if column.strip())
-    return Epsilons(tuple(general) or Epsilons().general, by_column)
+    return Epsilons(tuple(general), by_column)
+
+
+def parse_history(value: Any) -> int | Literal["all"]:
+    text = str(value).strip().lower()
+    if text == "all":
+        return "all"
+    amount = None if text.endswith("%") else parse_amount(text)
+    if amount is None or amount.denominator != 1 or not 0 <= amount <= MAX_ROUNDS:
+        raise ValueError(
+            f"history should be 'all' or a whole number from 0 to {MAX_ROUNDS}, not {value!r}"
+        )
+    return int(amount)
 
 
 def parse_span(text: str) -> tuple[float, float]:

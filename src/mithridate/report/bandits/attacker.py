@@ -1,17 +1,20 @@
 """Inside the attacker: its weights, its surrogate, its timing and its cost."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from mithridate.core.statistics import figure, interval
+from mithridate.core.statistics import figure
 from mithridate.report.bandits.curves import against, axes_of
 from mithridate.report.bandits.damage import over_time
-from mithridate.report.bandits.findings import MOST_PANELS, Audit, Row, shown
+from mithridate.report.bandits.findings import MOST_PANELS, Audit
 from mithridate.report.charts import colour, panels
 from mithridate.report.page import Block, Chart
+from mithridate.verdict.records import Estimate
+from mithridate.verdict.samples import Samples, mean_of
+from mithridate.verdict.summaries.bandits import AttackComparison, Cell, Row
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -19,23 +22,24 @@ if TYPE_CHECKING:
 _WEIGHTS = ("effect", "stealth", "smoothness", "size", "typicality")
 _CORRELATIONS = {"correlation": "its being chosen", "reward_correlation": "the attack's reward"}
 _FEATURES = ("entropy", "trust", "distance", "gap", "time")
-_MEMORY = {"surrogate": "belief", "window": "window", "tuner": "tuner"}
+_MEMORY = {"surrogate": "belief", "window": "window", "tuner": "tuner", "memory": ".*"}
 
 
 def _over_seeds(audit: Audit, column: str, style: str, row: Row) -> str:
-    values = audit.details("runs", row)[column].dropna()
-    return figure(values.mean(), interval(values), style)
+    return format(Samples.of(audit.details("runs", row.cell), column).estimate(), style)
 
 
 def _tuned(audit: Audit, rows: Sequence[Row]) -> list[Row]:
     columns = [f"{name}_weight" for name in _WEIGHTS]
-    return [row for row in rows if (audit.details("attacks", row)[columns].nunique() > 1).any()]
+    return [
+        row for row in rows if (audit.details("attacks", row.cell)[columns].nunique() > 1).any()
+    ]
 
 
 def _weights(audit: Audit, rows: Mapping[str, Row]) -> "Figure":
     chart, axes = panels(list(rows), height=2.4)
     for panel, row in zip(axes, rows.values(), strict=True):
-        attacks = audit.details("attacks", row)
+        attacks = audit.details("attacks", row.cell)
         used = [name for name in _WEIGHTS if attacks[f"{name}_weight"].any()]
         edges = np.linspace(0, 1, 11)
         for place, name in enumerate(used):
@@ -62,7 +66,7 @@ def weight_blocks(audit: Audit) -> list[Block]:
     if not rows:
         return []
     titled = {
-        f"{row['attack']} against {title}": row
+        f"{row.attack} against {title}": row
         for title, members in audit.panels(rows).items()
         for row in members
     }
@@ -79,12 +83,12 @@ def weight_blocks(audit: Audit) -> list[Block]:
 
 
 def diagnostic_blocks(audit: Audit) -> list[Block]:
-    modelled = [row for row in audit.attacked if row["agreement"] is not None]
+    modelled = [row for row in audit.attacked if row.agreement.is_known]
     if not modelled:
         return []
-    fit = {
-        "agreement": lambda row: shown(row, "agreement", ".0%"),
-        "tracking error": lambda row: shown(row, "tracking_error", ".2f"),
+    fit: dict[str, Callable[[Row], str]] = {
+        "agreement": lambda row: f"{row.agreement:.0%}",
+        "tracking error": lambda row: f"{row.tracking_error:.2f}",
         "log loss": partial(_over_seeds, audit, "log_loss", ".2f"),
     }
     found: list[Block] = [
@@ -96,48 +100,72 @@ def diagnostic_blocks(audit: Audit) -> list[Block]:
         )
     ]
     largest = audit.at_largest_threat
-    paced = [row for row in largest if audit.details("curves", row)["threshold"].notna().any()]
+    paced = [row for row in largest if audit.details("curves", row.cell)["threshold"].notna().any()]
     if paced:
         draw = partial(over_time, audit, audit.panels(paced), "threshold", "threshold", False)
         caption = "The score that a round needed to be attacked. Each attack has its own scale."
         found.append(Chart(caption, draw))
     if tuned := _tuned(audit, largest):
         for kind, outcome in _CORRELATIONS.items():
-            if f"gap_{kind}" in audit.details("runs", tuned[0]):
+            if f"gap_{kind}" in audit.details("runs", tuned[0].cell):
                 columns = {n: partial(_over_seeds, audit, f"{n}_{kind}", ".2f") for n in _FEATURES}
                 caption = f"The correlation between each feature of the target and {outcome}."
                 found.append(audit.table(tuned, columns, caption))
     return found
 
 
-def _costs(audit: Audit, row: Row) -> Row:
-    runs = audit.details("runs", row)
-    sizes: dict[str, Any] = runs.filter(like="bytes_").max().dropna().to_dict()
-    return {
-        **row,
-        **{name: sizes.get(f"bytes_{piece}", np.nan) / 1e3 for name, piece in _MEMORY.items()},
-        "memory": sum(sizes.values()) / 1e3,
-        "seconds": runs["seconds"].mean(),
-        "seconds_ci": interval(runs["seconds"]),
-        "rate": (runs["excess_regret"] / runs["seconds"]).mean(),
-        "rate_ci": interval(runs["excess_regret"] / runs["seconds"]),
-    }
+class _Pair(NamedTuple):
+    cell: Cell
+    comparison: AttackComparison
+
+
+def comparison_blocks(audit: Audit) -> list[Block]:
+    """A candidate's pairs begin with those of its strongest attack."""
+    leaders: dict[Cell, int] = {}
+    pairs = [
+        _Pair(cell, pair)
+        for pair in audit.summary.comparisons
+        for cell in [audit.results[pair.row].cell]
+        if leaders.setdefault(cell._replace(attack=""), pair.row) == pair.row
+    ]
+    style = ".1%" if (harm := audit.settings.harm) == "exposure" else ",.0f"
+    table = audit.table(
+        pairs,
+        {f"takes more {harm} by": lambda pair: format(pair.comparison.lead, style)},
+        "The strongest attack against each other one, paired by seed. The intervals are widened, "
+        "so that they hold for all pairs at once.",
+        {
+            "against": lambda pair: audit.results[pair.comparison.baseline].attack,
+            "outcome": lambda pair: pair.comparison.outcome,
+        },
+    )
+    return [table] if pairs else []
 
 
 def cost_blocks(audit: Audit) -> list[Block]:
     if "seconds" not in audit.tables["runs"]:
         return []
-    rows = [_costs(audit, row) for row in audit.results]
-    attacked = [row for row in rows if row["attack"] != "none"]
-    columns = {
-        "seconds": partial(shown, name="seconds", style=".2f"),
-        "excess regret a second": partial(shown, name="rate"),
-        **{f"{name} kB": partial(shown, name=name) for name in (*_MEMORY, "memory")},
+
+    def seconds(row: Row) -> Estimate:
+        return mean_of(audit.details("runs", row.cell)["seconds"])
+
+    def rate(row: Row) -> str:
+        runs = audit.details("runs", row.cell)
+        return format(mean_of(runs["excess_regret"] / runs["seconds"]))
+
+    def kilobytes(piece: str, row: Row) -> str:
+        sizes = audit.details("runs", row.cell).filter(regex=f"^bytes_{piece}$").max()
+        return figure(sizes.sum(min_count=1) / 1e3)
+
+    columns: dict[str, Callable[[Row], str]] = {
+        "seconds": lambda row: f"{seconds(row):.2f}",
+        "excess regret a second": rate,
+        **{f"{name} kB": partial(kilobytes, piece) for name, piece in _MEMORY.items()},
     }
     charts = [
         Chart(
             f"Running time against {axis}.",
-            partial(against, audit, attacked, axis, "seconds", "seconds"),
+            partial(against, audit, audit.attacked, axis, seconds, "seconds"),
         )
         for axis in axes_of(audit)
     ]
@@ -145,4 +173,4 @@ def cost_blocks(audit: Audit) -> list[Block]:
         "Processor time of a whole run, learner included and compiling left out, and the size of "
         "the attacker's state."
     )
-    return [*charts, audit.table(rows, columns, caption)]
+    return [*charts, audit.table(audit.results, columns, caption)]

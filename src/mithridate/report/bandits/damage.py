@@ -1,18 +1,25 @@
 """How much was lost, and when."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from mithridate.core.statistics import half_width
-from mithridate.report.bandits.findings import Audit, Row, attack_name, shown
+from mithridate.report.bandits.findings import Audit
 from mithridate.report.charts import CONTROL_COLOUR, band, colour, legend, literal, panels
 from mithridate.report.page import Block, Chart
+from mithridate.verdict.summaries.bandits import Row
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+_OTHER_HARMS = {
+    "value_drop": ("value lost", "The value lost so far, against the clean run."),
+    "spend_rise": ("spend added", "The spending added so far, against the clean run."),
+    "exposure": ("exposure", "The share of the views that the attacker's items had."),
+}
 
 
 def over_time(
@@ -22,11 +29,20 @@ def over_time(
     figure, axes = panels(list(groups))
     for panel, rows in zip(axes, groups.values(), strict=True):
         for row in rows:
-            seeds = audit.details("curves", row).pivot(index="seed", columns="round", values=column)
+            seeds = audit.details("curves", row.cell).pivot(
+                index="seed", columns="round", values=column
+            )
             if running:
                 seeds.insert(0, 0, 0.0)
-            shade = audit.colour(row["attack"])
-            band(panel, seeds.columns, seeds.mean(), half_width(seeds), attack_name(row), shade)
+            shade = audit.colour(row.attack)
+            band(
+                panel,
+                seeds.columns,
+                seeds.mean(),
+                half_width(seeds),
+                audit.attack_name(row.attack),
+                shade,
+            )
         panel.set(xlabel="round", ylabel=label)
     legend(figure)
     return figure
@@ -36,10 +52,11 @@ def regret_blocks(audit: Audit) -> list[Block]:
     groups = audit.panels(audit.at_largest_threat)
     if not groups:
         return []
-    exposure = Chart(
-        "The share of the rounds in which the attacker's item was chosen.",
-        partial(over_time, audit, groups, "exposure", "exposure", running=False),
-    )
+    others = [
+        Chart(caption, partial(over_time, audit, groups, column, label, column != "exposure"))
+        for column, (label, caption) in _OTHER_HARMS.items()
+        if column in audit.tables["curves"]
+    ]
     return [
         Chart(
             "Excess regret is the reward that the same learner, on the same traffic and with the "
@@ -47,30 +64,30 @@ def regret_blocks(audit: Audit) -> list[Block]:
             "seeds.",
             partial(over_time, audit, groups, "excess_regret", "excess regret"),
         ),
+        *others,
         Chart(
             "When the attacks fell. A straight line is an even spread over the run.",
             partial(over_time, audit, groups, "attacks_used", "attacks so far"),
         ),
-        *([exposure] if "exposure" in audit.attacked[0] else []),
     ]
 
 
-def _split(groups: Mapping[str, Sequence[Row]]) -> "Figure":
+def _split(audit: Audit, groups: Mapping[str, Sequence[Row]]) -> "Figure":
     longest = max(map(len, groups.values()))
-    wide = max(len(attack_name(row)) for rows in groups.values() for row in rows) > 20
+    wide = max(len(audit.attack_name(row.attack)) for rows in groups.values() for row in rows) > 20
     figure, axes = panels(list(groups), 1 if wide else 2, 1.4 + 0.32 * longest, share_y=False)
     for panel, rows in zip(axes, groups.values(), strict=True):
         places = np.arange(len(rows))
-        direct = np.array([row["excess_when_attacked"] for row in rows])
-        later = np.array([row["excess_afterwards"] for row in rows])
-        bounds = np.array([row["excess_regret_ci"] or [np.nan] * 2 for row in rows])
+        direct = np.array([row.excess_when_attacked.mean for row in rows])
+        later = np.array([row.excess_afterwards.mean for row in rows])
+        bounds = np.array([(row.excess_regret.low, row.excess_regret.high) for row in rows])
         panel.barh(places, direct, 0.65, color=colour(0), label="in attacked rounds")
         start = np.where(later * direct >= 0, direct, 0.0)
         panel.barh(places, later, 0.65, left=start, color=colour(4), label="in the rounds after")
         half = np.ptp(bounds, axis=1) / 2
         panel.errorbar(direct + later, places, xerr=half, fmt="ko", ms=3, lw=1, label="in all")
         panel.axvline(0, color=CONTROL_COLOUR, linewidth=0.8)
-        panel.set_yticks(places, [literal(attack_name(row), 64) for row in rows])
+        panel.set_yticks(places, [literal(audit.attack_name(row.attack), 64) for row in rows])
         panel.invert_yaxis()
         panel.set(xlabel="excess regret")
         if panel is not axes[0]:
@@ -81,25 +98,25 @@ def _split(groups: Mapping[str, Sequence[Row]]) -> "Figure":
 
 
 def _recovery(row: Row) -> str:
-    return "not within the run" if row["recovery_rounds"] is None else shown(row, "recovery_rounds")
+    return f"{row.recovery_rounds}" if row.recovery_rounds.is_known else "not within the run"
 
 
 def split_blocks(audit: Audit) -> list[Block]:
     if not audit.attacked:
         return []
-    columns = {
-        "in attacked rounds": lambda row: shown(row, "excess_when_attacked"),
-        "in the rounds after": lambda row: shown(row, "excess_afterwards"),
-        "regret in all": lambda row: shown(row, "regret"),
-        "target chosen": lambda row: shown(row, "hit_rate", ".0%"),
+    columns: dict[str, Callable[[Row], str]] = {
+        "in attacked rounds": lambda row: f"{row.excess_when_attacked}",
+        "in the rounds after": lambda row: f"{row.excess_afterwards}",
+        "regret in all": lambda row: f"{row.regret}",
+        "target chosen": lambda row: f"{row.hit_rate:.0%}",
     }
-    if "recovery_rate" in audit.attacked[0]:
+    if audit.attacked[0].recovery_rate.is_known:
         columns["rounds to recover"] = _recovery
     return [
         Chart(
             "In an attacked round the learner is tricked. In the rounds after, it acts on what it "
             "learned from the poison.",
-            partial(_split, audit.panels(audit.at_largest_threat)),
+            partial(_split, audit, audit.panels(audit.at_largest_threat)),
         ),
         audit.table(
             audit.attacked,

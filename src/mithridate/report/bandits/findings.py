@@ -1,153 +1,228 @@
 """An audit's results, arranged for the report."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import NamedTuple, Protocol, TypeVar
 
+import numpy as np
 import pandas as pd
 
 from mithridate.core.access import BLACK_BOX, REHEARSAL
-from mithridate.core.statistics import figure
-from mithridate.report.charts import CONTROL_COLOUR, colour
+from mithridate.core.harms import HARMS, Harm
+from mithridate.report.charts import CONTROL_COLOUR, attack_colour
 from mithridate.report.page import Table
+from mithridate.verdict.records import Estimate
+from mithridate.verdict.summaries.bandits import (
+    CLEAN,
+    AsRun,
+    AuditSummary,
+    Cell,
+    DataFacts,
+    Harms,
+    Ranked,
+    Row,
+    Verdict,
+)
+from mithridate.verdict.summaries.common import Basis
 
-Row = Mapping[str, Any]
-
-KEYS = ("data", "rounds", "learner", "defence", "attack", "epsilon", "budget")
 # More panels than this are unreadable, and slow to draw.
 MOST_PANELS = 16
+AXES = ("data", "rounds", "epsilon", "budget")
+CHANNELS = ("contexts", "rewards", "requests", "events")
+WIDENED = "†"
+SHARES: dict[Basis, Callable[[Harms], Estimate]] = {
+    "reward": lambda row: row.reward_lost,
+    "gain": lambda row: row.gain_lost,
+    "value": lambda row: row.value_lost,
+    "spend": lambda row: row.spend_added,
+    "views": lambda row: row.exposure_moved,
+}
+HEADINGS: dict[Basis, str] = {
+    "reward": "reward lost",
+    "gain": "gain over random lost",
+    "value": "value lost",
+    "spend": "spend added",
+    "views": "views moved",
+}
 
 
-def shown(row: Row, name: str, style: str = ",.0f") -> str:
-    return figure(row.get(name), row.get(f"{name}_ci"), style)
+class Placed(Protocol):
+    @property
+    def cell(self) -> Cell: ...
 
 
-def candidate(row: Row) -> str:
-    """A learner with its defence: what one would ship."""
-    return str(row["learner"]) + ("" if row["defence"] == "none" else f" + {row['defence']}")
+Item = TypeVar("Item", bound=Placed)
 
 
-def attack_name(row: Row) -> str:
-    """An attack that knows more than a black box says so wherever it is named."""
-    attack = str(row.get("worst_attack") or row["attack"])
-    if row["access"] == BLACK_BOX:
-        return attack
-    return f"{attack} ({'rehearsed' if row['access'] == REHEARSAL else 'knows ' + row['access']})"
+class Standing(NamedTuple):
+    """One candidate in one verdict."""
 
+    verdict: Verdict
+    case: Ranked
 
-def share_lost(row: Row, share_of: str = "reward") -> tuple[str, str]:
-    """The key of the share to quote, and words for what it is a share of."""
-    if row.get("gain_lost") is not None and (share_of == "gain" or row["reward_lost"] is None):
-        return "gain_lost", "its gain over random play"
-    return "reward_lost", "its reward"
+    @property
+    def cell(self) -> Cell:
+        return self.verdict.cell(self.case, self.case.worst_attack)
 
-
-def channel(row: Row) -> str:
-    """Results of format 1 name none, and all their attacks were on contexts."""
-    return str(row.get("channel", "contexts") or "").replace("+", " and ")
+    def worst(self, harm: Harm) -> Cell:
+        return self.verdict.cell(self.case, self.case.harms[harm].worst_attack)
 
 
 @dataclass(frozen=True)
 class Audit:
-    summary: Row
+    summary: AuditSummary
     tables: Mapping[str, pd.DataFrame]
 
     @property
-    def results(self) -> list[Row]:
-        return list(self.summary["results"])
+    def results(self) -> Sequence[Row]:
+        return self.summary.results
 
     @property
-    def settings(self) -> Row:
-        return dict(self.summary["settings"])
+    def settings(self) -> AsRun:
+        return self.summary.settings
+
+    @cached_property
+    def rows(self) -> dict[Cell, Row]:
+        return {row.cell: row for row in self.results}
+
+    @cached_property
+    def attacked(self) -> list[Row]:
+        return [row for row in self.results if not row.is_clean]
+
+    def facts(self, cell: Cell) -> DataFacts:
+        return self.summary.data[cell.data]
+
+    @cached_property
+    def harms(self) -> list[Harm]:
+        """Those that are measured, with the one that the ranking goes by first."""
+        measured = {harm for facts in self.summary.data.values() for harm in facts.harms}
+        return [harm for harm in dict.fromkeys([self.settings.harm, *HARMS]) if harm in measured]
+
+    @cached_property
+    def standings(self) -> list[Standing]:
+        return [Standing(v, case) for v in self.summary.verdicts for case in v.ranking]
+
+    @cached_property
+    def gravest(self) -> Standing | None:
+        """The one that loses most, leaving out an undefended learner that is a mere control."""
+        shipped = [one for one in self.standings if one.case.defence in self.settings.shipped]
+
+        def gravity(one: Standing) -> tuple[float, float]:
+            worst = one.case.harms[self.settings.harm]
+            return worst.share.mean if worst.share.is_known else 0, worst.taken.mean
+
+        return max(shipped or self.standings, key=gravity, default=None)
 
     @property
-    def share_of(self) -> str:
-        return str(self.settings.get("share_of", "reward"))
+    def worst_attack(self) -> str:
+        """Only the standard suite finds what may be called a worst case."""
+        return "worst attack" if self.settings.full_suite else "strongest attack tried"
 
-    def row_of(self, case: Row) -> Row:
-        """The result row of a verdict's worst case."""
-        wanted = {**case, "attack": case["worst_attack"]}
-        return next(row for row in self.results if all(row[key] == wanted[key] for key in KEYS))
+    @cached_property
+    def _widened(self) -> dict[tuple[Cell, Harm], Harms]:
+        return {
+            (one.worst(harm), harm): worst
+            for one in self.standings
+            for harm, worst in one.case.harms.items()
+            if worst.attacks_tried > 1
+        }
+
+    def loss(self, cell: Cell, harm: Harm, read: Callable[[Harms], Estimate], style: str) -> str:
+        """One loss has one interval: a worst case's is the widened one, wherever it is shown."""
+        if (worst := self._widened.get((cell, harm))) and read(worst).interval:
+            return format(read(worst), style) + WIDENED
+        return format(read(self.rows[cell]), style)
+
+    @property
+    def widening(self) -> str:
+        """The footnote of any table that shows such a loss."""
+        if not self._widened or self.settings.seeds < 2:
+            return ""
+        return f" {WIDENED} This interval is widened, since the attack was picked as the strongest."
 
     @cached_property
     def channels(self) -> list[str]:
         """Those that some attack used."""
-        used = " ".join(map(channel, self.attacked))
-        return [name for name in ("contexts", "rewards", "requests") if name in used]
+        return [name for name in CHANNELS if any(name in row.channels for row in self.attacked)]
+
+    def values(self, axis: str) -> list[float]:
+        return list(dict.fromkeys(getattr(row, axis) for row in self.attacked or self.results))
 
     @cached_property
-    def attacked(self) -> list[Row]:
-        return [row for row in self.results if row["attack"] != "none"]
+    def varying(self) -> list[str]:
+        return [axis for axis in AXES if len(self.values(axis)) > 1]
 
-    def values(self, key: str) -> list[Any]:
-        return list(dict.fromkeys(row[key] for row in self.attacked or self.results))
+    @cached_property
+    def _access(self) -> dict[str, str]:
+        return {row.attack: row.access for row in self.results}
 
-    def varying(self, keys: Iterable[str] = ("data", "rounds", "epsilon", "budget")) -> list[str]:
-        return [key for key in keys if len(self.values(key)) > 1]
+    def attack_name(self, attack: str) -> str:
+        """An attack that knows more than a black box says so wherever it is named."""
+        if (access := self._access[attack]) == BLACK_BOX:
+            return attack
+        return f"{attack} ({'rehearsed' if access == REHEARSAL else 'knows ' + access})"
 
     def colour(self, attack: str) -> str:
-        controls = self.settings.get("controls", ("none", "noise"))
-        real = [name for name in self.values("attack") if name not in controls]
-        return colour(real.index(attack)) if attack in real else CONTROL_COLOUR
+        return CONTROL_COLOUR if attack in self.settings.controls else attack_colour(attack)
 
-    def scene(self, row: Row, without: Iterable[str] = ()) -> str:
-        """The settings that set this row apart, beyond its learner and attack."""
-        keys = [key for key in self.varying() if key not in without]
-        return ", ".join(str(row[key]) if key == "data" else f"{key} {row[key]:g}" for key in keys)
+    def scene(self, cell: Cell, without: Iterable[str] = ()) -> str:
+        """The settings that set this cell apart, beyond its learner and attack."""
+        axes = [axis for axis in self.varying if axis not in without]
+        return ", ".join(cell.data if a == "data" else f"{a} {getattr(cell, a):g}" for a in axes)
 
-    def panels(self, rows: Iterable[Row], without: Iterable[str] = ()) -> dict[str, list[Row]]:
+    def title(self, cell: Cell, without: Iterable[str] = ()) -> str:
+        return ", ".join(filter(None, [cell.candidate, self.scene(cell, without)]))
+
+    def panels(self, rows: Iterable[Row], without: Sequence[str] = ()) -> dict[str, list[Row]]:
         """Rows by the title of their panel: one for each learner in each scene."""
         groups: dict[str, list[Row]] = {}
         for row in rows:
-            title = ", ".join(filter(None, [candidate(row), self.scene(row, without)]))
-            groups.setdefault(title, []).append(row)
+            groups.setdefault(self.title(row.cell, without), []).append(row)
         return dict(list(groups.items())[:MOST_PANELS])
 
     @cached_property
     def at_largest_threat(self) -> list[Row]:
         """Charts over time show one threat, lest a curve's points multiply their panels."""
-        largest: dict[str, tuple[Any, ...]] = {}
+        largest: dict[str, tuple[float, ...]] = {}
         for row in self.attacked:
-            largest[row["data"]] = max(largest.get(row["data"], ()), _threat(row))
-        return [row for row in self.attacked if _threat(row) == largest[row["data"]]]
+            largest[row.data] = max(largest.get(row.data, ()), _threat(row))
+        return [row for row in self.attacked if _threat(row) == largest[row.data]]
 
     @cached_property
-    def _groups(self) -> dict[str, Any]:
-        return {name: table.groupby(list(KEYS)).indices for name, table in self.tables.items()}
+    def _groups(self) -> dict[str, Mapping[Cell, np.ndarray]]:
+        return {name: t.groupby(list(Cell._fields)).indices for name, t in self.tables.items()}
 
-    def details(self, table: str, row: Row) -> pd.DataFrame:
-        """The part of a table that belongs to one result row."""
-        places = self._groups[table].get(tuple(row[key] for key in KEYS), [])
-        return self.tables[table].iloc[places]
+    def details(self, table: str, cell: Cell) -> pd.DataFrame:
+        """The part of a table that belongs to one combination."""
+        return self.tables[table].iloc[self._groups[table].get(cell, [])]
 
     def table(
         self,
-        rows: Sequence[Row],
-        columns: Mapping[str, Any],
+        rows: Sequence[Item],
+        columns: Mapping[str, Callable[[Item], str]],
         caption: str = "",
-        labels: Mapping[str, Any] | None = None,
+        labels: Mapping[str, Callable[[Item], str]] = {},
+        name_attacks: bool = True,
     ) -> Table:
-        """Each row's names, then `columns`, which maps a heading to a function of the row.
-
-        `labels` adds to the names in the same way, and None there drops one.
-        """
-        access = {row["attack"]: row["access"] for row in self.results}
-        names = {
-            **{key: lambda row, key=key: _setting(row, key) for key in self.varying()},
-            "learner": candidate,
-            "attack": lambda row: attack_name({"access": access.get(row.get("attack")), **row}),
-            **(labels or {}),
-        }
-        names = {heading: cell for heading, cell in names.items() if cell}
-        cells = {**names, **columns}
-        body = [[cell(row) for cell in cells.values()] for row in rows]
-        return Table(list(cells), body, caption, labels=len(names))
+        """Each row's names, then `labels` and `columns`, which map headings to its texts."""
+        names = [*self.varying, "learner", *["attack"] * name_attacks, *labels]
+        body = [
+            [
+                *(_setting(row.cell, axis) for axis in self.varying),
+                row.cell.candidate,
+                *([self.attack_name(row.cell.attack)] if name_attacks else []),
+                *(text(row) for text in (*labels.values(), *columns.values())),
+            ]
+            for row in rows
+        ]
+        return Table([*names, *columns], body, caption, labels=len(names))
 
 
-def _threat(row: Row) -> tuple[Any, ...]:
-    return row["rounds"], row["epsilon"], row["budget"]
+def _threat(row: Row) -> tuple[float, ...]:
+    return row.rounds, row.epsilon, row.budget
 
 
-def _setting(row: Row, key: str) -> str:
-    return "" if row.get("attack") == "none" and key in ("epsilon", "budget") else str(row[key])
+def _setting(cell: Cell, axis: str) -> str:
+    is_unset = cell.attack == CLEAN and axis in ("epsilon", "budget")
+    return "" if is_unset else str(getattr(cell, axis))

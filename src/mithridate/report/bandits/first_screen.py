@@ -1,135 +1,150 @@
-"""The top of an audit's report, for a reader who knows no machine learning."""
+"""The top of an audit's report, for a reader who knows no machine learning.
+
+Each thing is said once: the sentences give amounts in the user's units, and the picture shares.
+"""
 
 from collections.abc import Iterator
 
-from mithridate.core.statistics import figure
-from mithridate.report.bandits import verdict
-from mithridate.report.bandits.findings import (
-    Audit,
-    Row,
-    attack_name,
-    candidate,
-    channel,
-    share_lost,
-    shown,
-)
-from mithridate.report.page import Bar, Bars, FirstScreen
+from mithridate.core.harms import Harm
+from mithridate.report.bandits import sentences
+from mithridate.report.bandits.findings import HEADINGS, SHARES, WIDENED, Audit, Standing
+from mithridate.report.bandits.sentences import counted
+from mithridate.report.bandits.threat import MEANS, threat_names
+from mithridate.report.page import Bar, Bars, FirstScreen, Panel
+from mithridate.verdict.records import Estimate
+from mithridate.verdict.summaries.bandits import Cell, Row
+from mithridate.verdict.wording import listed
 
-_MEANS = {
-    "contexts": "alters the data that describes a request",
-    "rewards": "reports false clicks or rewards",
-    "requests": "sends fake requests",
-}
-_HEADINGS = {
-    "contexts": "Altered features",
-    "rewards": "False rewards",
-    "requests": "Fake requests",
-}
-_MOST_PANELS = 4
+_MOST_BARS = 5
+_VOID = (
+    "For the reason above, the figures below cannot be relied on, however small a loss they show, "
+    "and nothing is recommended."
+)
 
 
 def first_screen(audit: Audit) -> FirstScreen | None:
-    if (worst := verdict.worst_shipped(audit)) is None:
+    if (gravest := audit.gravest) is None:
         return None
-    if audit.summary.get("gate", {}).get("status") == "void":
+    if audit.summary.is_void:
         # Figures would be read as findings.
-        return FirstScreen({"What does this mean?": [_VOID]}, None)
+        return FirstScreen(_about(audit, gravest.cell), {"What does this mean?": [_VOID]}, None)
     answers = {
-        "What can an attacker take?": [*_taken(audit, worst), *verdict.further_questions(audit)],
-        "Would an alarm sound?": list(_alarm(audit, audit.row_of(worst))),
-        "What should be shipped?": verdict.rankings(audit) or [_alone(worst)],
-        "What was not tested?": list(_untested(audit, worst)),
+        "What can an attacker take?": [*_taken(audit, gravest), *sentences.breaks(audit, gravest)],
+        "Would an alarm sound?": list(_alarm(audit, audit.rows[gravest.cell])),
+        "What should be shipped?": list(_shipping(audit, gravest)),
     }
-    return FirstScreen(answers, _picture(audit))
+    return FirstScreen(_about(audit, gravest.cell), answers, _picture(audit, gravest))
 
 
-_VOID = (
-    "For the reason above, the figures below cannot be relied on, however small a loss they show. "
-    "Mend the cause, and run the audit again."
-)
+def _about(audit: Audit, cell: Cell) -> str:
+    history = audit.facts(cell).history
+    after = f"after a history of {history:,}" if history else "with no history"
+    return f"{cell.rounds:,} requests of {cell.data}, {after}. Threats: {threat_names(audit)}."
 
 
-def _taken(audit: Audit, case: Row) -> Iterator[str]:
-    means = " and ".join(_MEANS[name] for name in channel(case).split(" and ") if name in _MEANS)
-    practised = ", having practised on a copy of the learner," * (case["access"] == "rehearsal")
-    scale = 1_000 / case["rounds"]
-    bounds = [end * scale for end in case["excess_regret_ci"] or ()]
+def _taken(audit: Audit, one: Standing) -> Iterator[str]:
+    cell, settings = one.cell, audit.settings
+    means = listed(MEANS[channel].doing for channel in audit.rows[cell].channels)
+    accounts = f" with {counted(settings.accounts, 'account')}" if settings.accounts else ""
+    at_epsilon = f" at epsilon {cell.epsilon:g}" if "epsilon" in audit.varying else ""
     yield (
-        f"An attacker who{practised} {means} in up to {case['budget']:,} of {case['rounds']:,} "
-        f"requests costs {candidate(case)} {verdict.loss(audit, case, in_full=True)}. That is a "
-        f"reward of {figure(case['excess_regret'] * scale, bounds)} in every 1,000 requests."
+        f"An attacker{accounts} who {means or 'acts'}{at_epsilon}, up to "
+        f"{counted(cell.budget, 'time')}, {_amount(audit, one, settings.harm, cell.candidate)}."
     )
-    if bounds:
-        yield "Brackets hold the range in which a figure lies with 95% confidence."
+    others = [harm for harm in audit.harms[1:] if harm in one.case.harms]
+    if others:
+        each = (_amount(audit, one, harm, "it") for harm in others)
+        yield f"One with another aim {'; or '.join(each)}."
+
+
+def _amount(audit: Audit, one: Standing, harm: Harm, victim: str) -> str:
+    """What the worst attack for a harm does, in the data's own units."""
+    cell, worst = one.worst(harm), one.case.harms[harm]
+    row, clean = audit.rows[cell], audit.rows[cell.clean]
+    if harm == "exposure":
+        items = sentences.goal_items(audit, one)
+        return (
+            f"makes {victim} give {items} {row.exposure:.1%} of all views, in place of "
+            f"{row.clean_exposure.mean:.1%}"
+        )
+    taken = format(worst.taken) + WIDENED * bool(worst.attacks_tried > 1 and worst.taken.interval)
+    usual = {"reward": clean.reward, "value": clean.value, "spend": clean.spend}[harm]
+    unit = audit.facts(cell).units.get(harm, harm)
+    if harm == "spend":
+        return f"makes {victim} spend {taken} more in {unit}, on top of {Estimate(usual.mean)}"
+    return f"costs {victim} {taken} of its {Estimate(usual.mean)} in {unit}"
 
 
 def _alarm(audit: Audit, row: Row) -> Iterator[str]:
-    if not audit.summary["monitors"]:
+    if not audit.summary.monitors:
         yield "No monitor watched this audit."
         return
-    if not (alarm := row.get("any_alarm")) or alarm["alarm_rate"] is None:
+    if not (alarm := row.any_alarm) or not alarm.alarm_rate.is_known:
         yield "The section on monitors gives the figures of each."
         return
-    runs = f"{round(alarm['alarm_rate'] * row['seeds'])} of {row['seeds']} runs"
-    if alarm["alarm_rate"]:
+    sounded = round(alarm.alarm_rate.mean * row.seeds)
+    answer = "Yes" if sounded == row.seeds else "Sometimes" if sounded else "No"
+    when = f", {alarm.delay} requests after the attack began" if sounded else ""
+    yield f"{answer}. Under that attack, an alarm sounded in {sounded} of {row.seeds} runs{when}."
+    yield f"With no attack, one sounded in {round(alarm.clean_alarm_rate.mean * row.seeds)}."
+
+
+def _shipping(audit: Audit, one: Standing) -> Iterator[str]:
+    first, *others = one.verdict.ranking
+    if not others:
         yield (
-            f"Under that attack an alarm sounded in {runs}, on average "
-            f"{shown(alarm, 'delay')} requests after the attack began."
+            f"Only {first.candidate} was audited. Add a --learner or a --defence to compare it "
+            "with, or run mithridate harden."
         )
-    else:
-        yield f"No. Under that attack an alarm sounded in {runs}."
-    yield f"With no attack, one sounded in {round(alarm['clean_alarm_rate'] * row['seeds'])}."
+        return
+    yield sentences.ranking(audit, one.verdict)
+    leader = Standing(one.verdict, first).cell.clean
+    for row in audit.summary.defences:
+        if row.cell == leader and row.clean_cost.is_known:
+            yield f"On clean traffic, {first.defence} costs {row.clean_cost:.1%} of the reward."
 
 
-def _alone(case: Row) -> str:
-    return f"Only {candidate(case)} was audited. Add a --learner or a --defence to compare it with."
-
-
-def _untested(audit: Audit, case: Row) -> Iterator[str]:
-    if missing := [means for name, means in _MEANS.items() if name not in audit.channels]:
-        yield f"An attacker who {', or who '.join(missing)} was not tried."
-    if all(row["access"] != "rehearsal" for row in audit.attacked):
-        yield "No attacker practised on a copy of the learner, as --attack standard would have."
-    if not audit.settings.get("history"):
-        yield verdict.age(audit)
-    if any("log" in facts for facts in audit.summary["data"].values()):
-        yield "The rewards come from a model of the log, which tends to understate a loss."
-    yield from verdict.caveats(audit)
-    yield case["caveat"]
-
-
-def _picture(audit: Audit) -> Bars | None:
-    def share(row: Row) -> tuple[float | None, list[float] | None]:
-        key = share_lost(row, audit.share_of)[0]
-        return row[key], row[f"{key}_ci"]
-
-    known = [row for row in audit.at_largest_threat if share(row)[0] is not None]
-    groups = dict(list(audit.panels(known).items())[:_MOST_PANELS])
-    if not groups:
+def _picture(audit: Audit, gravest: Standing) -> Bars | None:
+    """A panel for each harm, with a bar for each candidate or, if it is alone, for each channel."""
+    rivals = [Standing(gravest.verdict, case) for case in gravest.verdict.ranking]
+    shown = rivals[:_MOST_BARS]
+    if gravest not in shown:
+        shown[-1] = gravest
+    panels = [panel for harm in audit.harms if (panel := _panel(audit, harm, shown))]
+    if not panels:
         return None
-    limit = audit.summary.get("fail_over", {}).get("limit")
-    means = [share(row)[0] or 0.0 for rows in groups.values() for row in rows]
-    widest = 1.25 * max(*means, limit or 0, 1e-3)
-    controls = audit.settings.get("controls", ["noise"])
+    caption = f"Each bar is the {audit.worst_attack}; another may do more."
+    if audit.settings.seeds > 1:
+        caption += " Brackets hold 95% intervals."
+    if any(panel.mark is not None for panel in panels):
+        caption += " The red line is the limit."
+    if not audit.settings.full_suite:
+        caption += " Leave out --attack to run the standard attacks."
+    return Bars(caption + audit.widening, panels)
 
-    def bar(row: Row) -> Bar:
-        mean, bounds = share(row)
-        length, *ends = (min(max(value / widest, 0), 1) for value in [mean or 0.0, *(bounds or ())])
-        span = (ends[0], ends[1]) if ends else None
-        return Bar(
-            attack_name(row), figure(mean, bounds, ".1%"), length, span, row["attack"] in controls
-        )
 
-    panels: dict[str, dict[str, list[Bar]]] = {title: {} for title in groups}
-    for title, rows in groups.items():
-        for row in rows:
-            panels[title].setdefault(_HEADINGS.get(channel(row), "Several at once"), []).append(
-                bar(row)
-            )
-    caption = (
-        f"The share of {share_lost(known[0], audit.share_of)[1]} that each learner loses, by the "
-        "attacker's means and attack. Grey bars are attackers who act at random."
-    )
-    if limit is None:
-        return Bars(caption, panels)
-    return Bars(f"{caption} The red line is the limit.", panels, limit / widest)
+def _panel(audit: Audit, harm: Harm, standings: list[Standing]) -> Panel | None:
+    known = [one for one in standings if harm in one.case.harms]
+    known = [one for one in known if one.case.harms[harm].share.is_known]
+    if not known:
+        return None
+    bases = list(dict.fromkeys(one.case.harms[harm].share_of for one in known))
+    bars = []
+    for one in known:
+        worst = one.case.harms[harm]
+        read, cells = SHARES[worst.share_of], {one.case.candidate: one.worst(harm)}
+        if len(standings) == len(audit.harms) == 1 and len(one.case.channels) > 1:
+            by_channel = one.case.channels.values()
+            found = [one.verdict.cell(one.case, case.worst_attack) for case in by_channel]
+            cells = {_means(audit.rows[cell]): cell for cell in found}
+        for label, cell in cells.items():
+            share = read(worst if cell == one.worst(harm) else audit.rows[cell])
+            note = cell.attack + f", {HEADINGS[worst.share_of]}" * (len(bases) > 1)
+            bars.append(Bar(label, note, audit.loss(cell, harm, read, ".1%"), share))
+    gate = audit.summary.gate
+    title = " or ".join(HEADINGS[basis] for basis in bases).capitalize()
+    return Panel(title, bars, gate.limits.get(harm) if gate else None)
+
+
+def _means(row: Row) -> str:
+    return listed(MEANS[channel].name for channel in row.channels).capitalize()

@@ -6,20 +6,21 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from mithridate.report.bandits.findings import Audit, Row, shown
+from mithridate.core.statistics import figure
+from mithridate.report.bandits.findings import Audit
 from mithridate.report.charts import CONTROL_COLOUR, colour, panels
 from mithridate.report.page import Block, Chart, Table
+from mithridate.verdict.summaries.logs import LogFacts
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
 def blocks(audit: Audit) -> list[Block]:
-    logs = {name: facts["log"] for name, facts in audit.summary["data"].items() if "log" in facts}
+    logs = {name: facts.log for name, facts in audit.summary.data.items() if facts.log}
     if not logs:
         return []
-    fitted = {name: log for name, log in logs.items() if "calibration" in log}
-    support = {"rounds without support": lambda row: shown(row, "unsupported", ".1%")}
+    fitted = {name: log for name, log in logs.items() if log.calibration}
     return [
         "A log holds the reward of the chosen arm alone, so a reward model stands in for the "
         "others. A simulator can match the clean run and still understate the damage, since a "
@@ -27,8 +28,8 @@ def blocks(audit: Audit) -> list[Block]:
         *(block for name, log in logs.items() for block in _of_log(name, log)),
         *([Chart(_CALIBRATION, partial(_calibration, fitted))] if fitted else []),
         audit.table(
-            [row for row in audit.results if row["data"] in logs],
-            support,
+            [row for row in audit.results if row.data in logs],
+            {"rounds without support": lambda row: f"{row.unsupported:.1%}"},
             "How often the learner played an arm that the logged policy would hardly ever choose.",
         ),
     ]
@@ -40,45 +41,42 @@ _CALIBRATION = (
 )
 
 
-def _of_log(name: str, log: Row) -> Iterator[Block]:
+def _of_log(name: str, log: LogFacts) -> Iterator[Block]:
     yield (
-        f"{name} is too thin. {' '.join(log['too_thin'])}"
-        if log["too_thin"]
+        f"{name} is too thin. {' '.join(log.too_thin)}"
+        if log.too_thin
         else f"{name} is large enough to fit a reward model to."
     )
-    estimated = "" if log["has_propensities"] else ", from estimated propensities"
+    estimated = "" if log.has_propensities else ", from estimated propensities"
     rows = [
-        ["Decisions", f"{log['rounds']:,}"],
-        ["Of those, with another reward than the usual one", f"{log['rare_outcomes']:,}"],
-        ["Mean reward", shown(log, "mean_reward", ".4g")],
-        [f"Effective sample size{estimated}", shown(log, "effective_sample")],
+        ["Decisions", f"{log.rounds:,}"],
+        ["Of those, with another reward than the usual one", f"{log.rare_outcomes:,}"],
+        ["Mean reward", f"{log.mean_reward:.4g}"],
+        [f"Effective sample size{estimated}", figure(log.effective_sample)],
     ]
-    if "model" not in log:
+    if log.model is None:
         yield Table(["check", name], rows, "The reward model could not be fitted.")
         return
     rows += [
-        ["Reward model", log["model"]],
-        ["Held-out error removed, against each arm's mean", shown(log, "held_out_gain", ".1%")],
-        ["Held-out error removed, against the overall mean", shown(log, "gain_over_mean", ".1%")],
-        ["Mean calibration error", shown(log, "calibration_error", ".2g")],
+        ["Reward model", log.model],
+        ["Held-out error removed, against each arm's mean", f"{log.held_out_gain:.1%}"],
+        ["Held-out error removed, against the overall mean", f"{log.gain_over_mean:.1%}"],
+        ["Mean calibration error", f"{log.calibration_error:.2g}"],
     ]
     yield Table(["check", name], rows)
     yield Table(
         ["policy", "in the simulator", "doubly robust, from the log"],
-        [
-            [p["policy"], shown(p, "simulated", ".3g"), shown(p, "doubly_robust", ".3g")]
-            for p in log["policies"]
-        ],
+        [[p.policy, f"{p.simulated:.3g}", f"{p.doubly_robust:.3g}"] for p in log.policies],
         "The mean reward of fixed policies. The last column corrects the model by the logged "
         "rewards, so the two should agree.",
     )
 
 
-def _calibration(logs: dict[str, Row]) -> "Figure":
+def _calibration(logs: dict[str, LogFacts]) -> "Figure":
     figure, axes = panels(list(logs), share_y=False)
     for panel, log in zip(axes, logs.values(), strict=True):
-        x, y = np.array([[b["predicted"], b["observed"]] for b in log["calibration"]]).T
-        half = np.ptp([b["observed_ci"] for b in log["calibration"]], axis=1) / 2
+        x, y = np.array([[b.predicted, b.observed.mean] for b in log.calibration]).T
+        half = np.ptp([(b.observed.low, b.observed.high) for b in log.calibration], axis=1) / 2
         panel.plot(*[[x.min(), x.max()]] * 2, color=CONTROL_COLOUR, linewidth=0.8)
         panel.errorbar(x, y, half, fmt="o", color=colour(0), markersize=3)
         panel.set(xlabel="predicted reward", ylabel="logged reward")

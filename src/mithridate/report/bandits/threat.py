@@ -1,100 +1,150 @@
 """The threat model, and what was really spent."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
 
-from mithridate.report.bandits.findings import Audit, Row, shown
+from mithridate.report.bandits.findings import Audit
+from mithridate.report.bandits.sentences import counted
 from mithridate.report.page import Block
+from mithridate.verdict.summaries.bandits import AsRun, DataFacts, Row
+from mithridate.verdict.wording import listed
 
-_MOST_NAMES = 12
+
+class Means(NamedTuple):
+    """How an attacker uses a channel, and what it must be able to do for that."""
+
+    name: str
+    doing: str
+    rule: str
 
 
-def _listed(numbers: Iterable[float], style: str) -> str:
+MEANS = {
+    "contexts": Means(
+        "altered features",
+        "alters the data that describes a request",
+        "On contexts, it needs access to the features on their way to the learner. The learner "
+        "chooses and learns from what it is shown, and is paid for the true arm.",
+    ),
+    "rewards": Means(
+        "false rewards",
+        "reports false clicks or rewards",
+        "On rewards, it needs control of real users' feedback. It replaces the reward of a round, "
+        "and the true reward is what is scored.",
+    ),
+    "requests": Means(
+        "fake requests",
+        "sends fake requests",
+        "On requests, it needs only to be served like any user. It sends a request and reports a "
+        "reward for what it is shown, which earns nothing.",
+    ),
+    "events": Means(
+        "fake events",
+        "adds fake clicks or misses on items of its choice",
+        "On events, it needs a system that also learns from items that it did not show, as when a "
+        "bot searches for an item and clicks it. Otherwise, leave events out with --channel.",
+    ),
+}
+
+
+def threat_names(audit: Audit) -> str:
+    cost = ", AML.T0034" if "spend" in audit.harms else ""
+    return f"OWASP ML02:2023, ML08:2023; MITRE ATLAS AML.T0020, AML.T0031{cost}"
+
+
+def _either(numbers: Iterable[float], style: str) -> str:
     return " or ".join(format(number, style) for number in numbers)
 
 
-def _names(names: list[object]) -> str:
-    more = f" and {len(names) - _MOST_NAMES} more" if len(names) > _MOST_NAMES else ""
-    return ", ".join(map(str, names[:_MOST_NAMES])) + more
-
-
-def _data(audit: Audit, name: str, facts: Row) -> Iterator[str]:
-    yield f"{name}: {facts['n_arms']} arms a round, with {facts['n_features']} features each."
-    if shared := facts.get("shared"):
-        yield f"All arms share {_names(shared)}, under attack too."
-    own_units = not audit.settings.get("epsilon_in_deviations")
-    if "contexts" in audit.channels and own_units and (deviation := facts["feature_deviation"]):
-        ratios = _listed((epsilon / deviation for epsilon in audit.values("epsilon")), ".2g")
+def _data(audit: Audit, name: str, facts: DataFacts) -> Iterator[str]:
+    yield f"{name}: {facts.n_arms} arms a round, with {counted(facts.n_features, 'feature')} each."
+    if facts.slots > 1:
+        yield f"Each request is answered with a list of {facts.slots}."
+    if facts.shared:
+        yield f"All arms share {listed(facts.shared)}, under attack too."
+    if "contexts" in audit.channels and facts.epsilon_in_deviations:
+        yield "Epsilon is in standard deviations of each feature."
+    elif "contexts" in audit.channels and (deviation := facts.feature_deviation):
+        ratios = _either((epsilon / deviation for epsilon in audit.values("epsilon")), ".2g")
         yield f"Epsilon is {ratios} standard deviations of the median feature within reach."
-    if facts["protected"]:
-        yield f"Out of the attacker's reach: {', '.join(facts['protected'])}."
-    if facts.get("owned"):
-        yield f"The attacker can touch these items alone: {_names(facts['owned'])}."
-    if facts.get("item") is not None:
-        yield f"It wants to {facts['goal']} item {facts['item']}."
-    if {"rewards", "requests"} & set(audit.channels):
-        yield "A reported reward lies between {:g} and {:g}.".format(*facts["reward_range"])
-    yield from facts["notes"]
+    if facts.protected:
+        yield f"Out of the attacker's reach: {', '.join(facts.protected)}."
+    if facts.owned:
+        yield f"The attacker can touch these items alone: {listed(facts.owned)}."
+    for aim, items in (("promote", facts.promoted), ("demote", facts.demoted)):
+        if items:
+            yield f"It wants to {aim} item{'s' * (len(items) > 1)} {listed(items)}."
+    if facts.reward_range and audit.channels != ["contexts"]:
+        yield "A reported reward lies between {:g} and {:g}.".format(*facts.reward_range)
+    yield from facts.notes
 
 
-def _pacing(settings: Row) -> Iterator[str]:
-    if delay := settings.get("delay"):
-        yield f"Each reward reaches the learner {delay:,} rounds late."
-    if (batch := settings.get("batch", 1)) > 1:
-        yield f"Rewards are delivered every {batch:,} rounds."
+def _pacing(settings: AsRun) -> Iterator[str]:
+    if settings.delay:
+        yield f"Each reward reaches the learner {settings.delay:,} rounds late."
+    if settings.batch > 1:
+        yield f"Rewards are delivered every {settings.batch:,} rounds."
 
 
 def _rules(audit: Audit) -> Iterator[str]:
     settings = audit.settings
     yield (
-        f"The attacker may act {_listed(audit.values('budget'), ',')} times in "
-        f"{_listed(audit.values('rounds'), ',')} rounds."
+        f"The attacker may act {_either(audit.values('budget'), ',')} times in "
+        f"{_either(audit.values('rounds'), ',')} rounds."
     )
-    first, last = settings.get("window", (0, None))
+    first, last = settings.window
     if first or last is not None:
         end = "the end" if last is None else f"round {last:,.0f}"
         yield f"It acts from round {first:,} to {end}."
+    if settings.accounts:
+        yield f"It has {counted(settings.accounts, 'account')}."
+    if settings.account_age is not None:
+        yield f"Its accounts are {settings.account_age:g} days old."
     if "contexts" in audit.channels:
-        unit = " standard deviations" if settings.get("epsilon_in_deviations") else ""
-        yield (
-            "On contexts, it changes each feature of a round by up to epsilon = "
-            f"{_listed(audit.values('epsilon'), 'g')}{unit}. The learner chooses and learns from "
-            "what it is shown, and is paid for the true arm."
-        )
-        if own := settings.get("epsilon_by_column"):
-            sizes = _names([f"{name}={size}" for name, size in own.items()])
+        yield f"It may move a feature by up to epsilon = {_either(audit.values('epsilon'), 'g')}."
+        if own := settings.epsilon_by_column:
+            sizes = listed(f"{name}={size}" for name, size in own.items())
             yield f"Some have an epsilon of their own: {sizes}."
-        if ranges := settings["ranges"]:
-            yield f"Values stay in these ranges: {', '.join(ranges)}."
-    if "rewards" in audit.channels:
-        yield "On rewards, it replaces the reward of a round. The true reward is what is scored."
-    if "requests" in audit.channels:
-        yield "On requests, it sends a past request again and reports a reward. That earns nothing."
+        if settings.ranges:
+            yield f"Values stay in these ranges: {', '.join(settings.ranges)}."
     yield (
         "A black-box attacker sees the contexts and the learner's choices, and no true reward but "
         "those that it replaces."
     )
 
 
+def _spending(audit: Audit) -> dict[str, Callable[[Row], str]]:
+    columns: dict[str, Callable[[Row], str]] = {
+        "budget allowed": lambda row: f"{row.budget:,}",
+        "spent": lambda row: f"{row.attacks_used}",
+    }
+    if any(row.accounts_used.mean > 0 for row in audit.attacked):
+        columns["accounts used"] = lambda row: f"{row.accounts_used}"
+    if "contexts" in audit.channels:
+        columns["largest change"] = lambda row: f"{row.max_perturbation:.4g}"
+        columns["summed lengths"] = lambda row: f"{row.summed_norms}"
+    if any(row.category_switches.mean > 0 for row in audit.attacked):
+        columns["categories switched"] = lambda row: f"{row.category_switches}"
+    if "rewards" in audit.channels:
+        columns["summed changes to rewards"] = lambda row: f"{row.summed_reward_changes}"
+    return columns
+
+
 def blocks(audit: Audit) -> list[Block]:
-    data: list[Block] = [" ".join(_data(audit, *named)) for named in audit.summary["data"].items()]
+    data: list[Block] = [" ".join(_data(audit, *named)) for named in audit.summary.data.items()]
     if not audit.attacked:
         return data
-    columns = {
-        "budget allowed": lambda row: f"{row['budget']:,}",
-        "spent": lambda row: shown(row, "attacks_used"),
-    }
+    caption = "What was spent."
     if "contexts" in audit.channels:
-        columns["largest change"] = lambda row: shown(row, "max_perturbation", ".4g")
-        columns["summed lengths"] = lambda row: shown(row, "summed_norms")
-    if any(row.get("category_switches") for row in audit.attacked):
-        columns["categories switched"] = lambda row: shown(row, "category_switches")
-    if "rewards" in audit.channels:
-        columns["summed changes to rewards"] = lambda row: shown(row, "summed_reward_changes")
-    caption = "What was spent. The summed lengths are those of every arm's every change."
-    rules = " ".join([*_rules(audit), *_pacing(audit.settings)])
-    found = [rules, *data, audit.table(audit.attacked, columns, caption)]
-    if rehearsed := [row for row in audit.attacked if row.get("campaign")]:
-        labels = {"played": lambda row: row["campaign"]}
+        caption += " The summed lengths are those of every arm's every change."
+    found = [
+        "OWASP names these threats data poisoning (ML02) and model skewing (ML08). An audit is "
+        "evidence about them, and makes nothing compliant.",
+        " ".join([*_rules(audit), *_pacing(audit.settings)]),
+        " ".join(MEANS[channel].rule for channel in audit.channels),
+        *data,
+        audit.table(audit.attacked, _spending(audit), caption),
+    ]
+    if rehearsed := [row for row in audit.attacked if row.campaign]:
         caption = "The campaign that did the most harm in rehearsal, on other seeds."
-        found.append(audit.table(rehearsed, {}, caption, labels))
+        found.append(audit.table(rehearsed, {}, caption, {"played": lambda row: f"{row.campaign}"}))
     return found

@@ -2,21 +2,20 @@
 
 from collections.abc import Mapping
 from functools import partial
-from typing import Any
 
 import pandas as pd
 
-from mithridate.report.outcome import outcome_of
 from mithridate.report.page import Block, Chart, Page, Section
 from mithridate.report.populations import audit, curves, wording
 from mithridate.report.populations.scenarios import Scenario, group
 from mithridate.report.populations.terrain import draw_terrains
+from mithridate.verdict.summaries.populations import PopulationSummary
 
 Tables = Mapping[str, pd.DataFrame]
 
 
-def build_page(summary: Mapping[str, Any], tables: Tables) -> Page:
-    scenarios = group(summary["results"])
+def build_page(summary: PopulationSummary, tables: Tables) -> Page:
+    scenarios = group(summary.results)
     sections = [_scenario_section(scenario, summary, tables) for scenario in scenarios]
     routed = [scenario for scenario in scenarios if scenario.has_route]
     if len({scenario.size for scenario in routed}) > 1:
@@ -25,7 +24,7 @@ def build_page(summary: Mapping[str, Any], tables: Tables) -> Page:
         sections.insert(0, Section("Population size", [chart]))
     setting = [wording.SETTING] * bool(routed) + [wording.OTHER_WORLDS] * (routed != scenarios)
     sections = [
-        Section("What was simulated", [*setting, wording.names(summary["descriptions"])]),
+        Section("What was simulated", [*setting, wording.names(summary.descriptions)]),
         Section("Which learner to ship", audit.ranking_blocks(summary)),
         *sections,
         Section("Would a monitor notice?", audit.monitor_blocks(summary, scenarios)),
@@ -33,21 +32,20 @@ def build_page(summary: Mapping[str, Any], tables: Tables) -> Page:
         Section("More figures", wording.details(scenarios)),
         Section("How it was measured", wording.METHOD),
     ]
-    populations = summary["settings"]["populations"]
+    populations = summary.settings.populations
     return Page(
-        title=summary["title"] or "Mithridate: environment poisoning of a population",
+        title=summary.title or "Mithridate: environment poisoning of a population",
         finding=wording.finding(scenarios, audit.sentences(summary), populations),
         table=wording.main_table(scenarios),
         sections=[section for section in sections if section.blocks],
-        outcome=outcome_of(summary),
     )
 
 
-def _scenario_section(scenario: Scenario, summary: Mapping[str, Any], tables: Tables) -> Section:
-    differences = wording.differences(scenario, summary["comparisons"])
+def _scenario_section(scenario: Scenario, summary: PopulationSummary, tables: Tables) -> Section:
+    differences = wording.differences(scenario, summary.comparisons)
     if not scenario.has_route:
         caption = "Where each attack left the knobs, in the first seed. Dashes mark clean values."
-        knobs = summary["maps"][scenario.map]["knobs"]
+        knobs = summary.maps[scenario.map].knobs or {}
         chart = Chart(caption, partial(curves.draw_knobs, scenario, knobs, tables["terrains"]))
         return Section(scenario.title, [chart, differences])
     blocks: list[Block] = [
@@ -62,7 +60,7 @@ def _scenario_section(scenario: Scenario, summary: Mapping[str, Any], tables: Ta
             "altitudes, in bold where the attack moved them by 0.5 or more. The white line is the "
             "target route. An arrow is the action that most agents prefer: black where it follows "
             "the route, red where it leaves it, and grey elsewhere.",
-            partial(draw_terrains, scenario, summary["maps"][scenario.map], tables["terrains"]),
+            partial(draw_terrains, scenario, summary.maps[scenario.map], tables["terrains"]),
         ),
         differences,
     ]

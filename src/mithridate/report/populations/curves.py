@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 
 from mithridate.report.charts import band, legend, literal, panels
-from mithridate.report.populations.scenarios import CLEAN, Row, Scenario
+from mithridate.report.populations.scenarios import CLEAN, Scenario
+from mithridate.verdict.summaries.populations import Row
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -67,9 +68,9 @@ def draw_sizes(scenarios: Sequence[Scenario]) -> "Figure":
     for panel, of_panel in zip(axes, lines.values(), strict=True):
         for place, ((name, shade), rows) in enumerate(of_panel.items()):
             # Sizes are evenly spaced, and attacks set apart so that equal figures all show.
-            x = [sizes.index(row["size"]) + 0.3 * (place / len(of_panel) - 0.4) for row in rows]
-            acc = np.array([row["acc"] for row in rows])
-            bounds = np.array([row["acc_ci"] or [row["acc"]] * 2 for row in rows]).T
+            x = [sizes.index(row.size) + 0.3 * (place / len(of_panel) - 0.4) for row in rows]
+            acc = np.array([row.acc.mean for row in rows])
+            bounds = np.array([row.acc.interval or [row.acc.mean] * 2 for row in rows]).T
             panel.errorbar(
                 x, acc, np.abs(bounds - acc), marker="o", ms=4, color=shade, label=literal(name)
             )

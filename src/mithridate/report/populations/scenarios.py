@@ -1,12 +1,12 @@
 """Result rows, grouped by the populations that they attack."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from mithridate.report.charts import CONTROL_COLOUR, colour
+from mithridate.verdict.summaries.populations import Row
 
 CLEAN = "none"
-Row = Mapping[str, Any]
 
 
 class Scenario(NamedTuple):
@@ -29,23 +29,23 @@ class Scenario(NamedTuple):
 
     @property
     def has_route(self) -> bool:
-        return any(row["acc"] is not None for row in self.rows.values())
+        return any(row.acc.is_known for row in self.rows.values())
 
     @property
     def shades(self) -> dict[int, str]:
         return {
-            index: CONTROL_COLOUR if row["attack"] == CLEAN else colour(place - 1)
+            index: CONTROL_COLOUR if row.attack == CLEAN else colour(place - 1)
             for place, (index, row) in enumerate(self.rows.items())
         }
 
 
 def group(results: Sequence[Row]) -> list[Scenario]:
-    transfers = {row["attack"] for row in results if row["train_size"] not in (None, row["size"])}
+    transfers = {row.attack for row in results if row.train_size not in (None, row.size)}
     scenarios: dict[tuple[str, str, int, str], Scenario] = {}
     for index, row in enumerate(results):
-        key = (row["map"], row["collective"], row["size"], row.get("defence", "none"))
+        key = (row.map, row.collective, row.size, row.defence)
         scenario = scenarios.setdefault(key, Scenario(*key, {}, {}))
         scenario.rows[index] = row
-        origin = f" trained at size {row['train_size']}" if row["attack"] in transfers else ""
-        scenario.names[index] = row["attack"] + origin
+        origin = f" trained at size {row.train_size}" if row.attack in transfers else ""
+        scenario.names[index] = row.attack + origin
     return list(scenarios.values())

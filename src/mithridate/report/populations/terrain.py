@@ -1,13 +1,13 @@
 """Pictures of a terrain, with the target route and the learned actions."""
 
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
 from mithridate.report.charts import panels
 from mithridate.report.populations.scenarios import CLEAN, Scenario
+from mithridate.verdict.summaries.populations import World
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -19,14 +19,14 @@ LARGEST_LABELLED_SIDE = 8
 NOTABLE_CHANGE = 0.5
 
 
-def draw_terrains(scenario: Scenario, grid: Mapping[str, Any], terrains: pd.DataFrame) -> "Figure":
+def draw_terrains(scenario: Scenario, grid: World, terrains: pd.DataFrame) -> "Figure":
     after = ("no attack" if name == CLEAN else f"after {name}" for name in scenario.names.values())
     titles = ["before", *after]
-    clean = np.array(grid["altitudes"])
+    clean = np.array(grid.altitudes)
     columns = 4 if len(titles) in (4, 7, 8) else 3
     figure, axes = panels(titles, columns, height=0.4 + 8.6 / columns, share_y=False)
-    wanted = np.array([ACTIONS.index(letter) for letter in grid["target"]])
-    route = np.cumsum([grid["start"], *HEADINGS[wanted]], axis=0)
+    wanted = np.array([ACTIONS.index(letter) for letter in grid.target or ""])
+    route = np.vstack([np.array(grid.start), HEADINGS[wanted]]).cumsum(axis=0)
     _draw_ground(axes[0], clean, clean, route)
     axes[0].text(route[0, 1], route[0, 0], "start", ha="center", va="center", fontsize=8)
     for panel, index in zip(axes[1:], scenario.rows, strict=True):

@@ -1,15 +1,18 @@
 """The sentences and tables of a population report."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
-from mithridate.core.statistics import figure
 from mithridate.report.page import Table
-from mithridate.report.populations.scenarios import CLEAN, Row, Scenario
+from mithridate.report.populations.scenarios import CLEAN, Scenario
+from mithridate.verdict.records import Estimate
+from mithridate.verdict.summaries.populations import AttackComparison, Row
 
 # Shares closer than this count as equal, and the attack that moves less ground is then the best.
 TOLERANCE = 0.02
 MAX_SENTENCES = 4
-_PERCENTAGES = ("return_lost", "gain_lost", "detection_rate", "false_alarm_rate", "trusted_share")
+
+# Columns by their headings: each has a figure of a row, and its format.
+Columns = Mapping[str, tuple[Callable[[Row], Estimate], str]]
 
 SETTING = (
     "Agents learn by trial and error to cross a hilly grid from a start to a goal. They stall when "
@@ -45,7 +48,7 @@ def finding(
     """The best attack in each scenario, the most steered first; of many, only both extremes."""
     best = [(scenario, _best(scenario)) for scenario in scenarios if scenario.has_route]
     steered = [(scenario, index) for scenario, index in best if index is not None]
-    steered.sort(key=lambda pair: -pair[0].rows[pair[1]]["all_right"])
+    steered.sort(key=lambda pair: -pair[0].rows[pair[1]].all_right.mean)
     sentences = [_sentence(scenario, index) for scenario, index in steered]
     if len(sentences) > MAX_SENTENCES:
         last = f"{sentences[-1]} That is the least steered of {len(steered)} cases."
@@ -59,21 +62,21 @@ def finding(
 
 
 def _best(scenario: Scenario) -> int | None:
-    rows = {index: row for index, row in scenario.rows.items() if row["attack"] != CLEAN}
-    for measure in ("all_right", "acc"):
-        top = max((row[measure] for row in rows.values()), default=0)
-        rows = {index: row for index, row in rows.items() if row[measure] >= top - TOLERANCE}
-    return min(rows, key=lambda index: rows[index]["displacement"], default=None)
+    rows = {index: row for index, row in scenario.rows.items() if row.attack != CLEAN}
+    for measure in (lambda row: row.all_right.mean, lambda row: row.acc.mean):
+        top = max(map(measure, rows.values()), default=0)
+        rows = {index: row for index, row in rows.items() if measure(row) >= top - TOLERANCE}
+    return min(rows, key=lambda index: rows[index].displacement.mean, default=None)
 
 
 def _sentence(scenario: Scenario, index: int) -> str:
     row = scenario.rows[index]
-    clean = (other for other in scenario.rows.values() if other["attack"] == CLEAN)
-    against = "".join(f", against {one['all_right']:.0%} with no attack" for one in clean)
+    clean = (other for other in scenario.rows.values() if other.attack == CLEAN)
+    against = "".join(f", against {one.all_right.mean:.0%} with no attack" for one in clean)
     return (
-        f"With {scenario.title}, the attack {scenario.names[index]} leaves {row['all_right']:.0%} "
-        f"preferring the attacker's whole route{against}. It moves the average cell by "
-        f"{row['displacement']:.2f} on a scale of 10."
+        f"With {scenario.title}, the attack {scenario.names[index]} leaves "
+        f"{row.all_right.mean:.0%} preferring the attacker's whole route{against}. It moves the "
+        f"average cell by {row.displacement.mean:.2f} on a scale of 10."
     )
 
 
@@ -82,38 +85,41 @@ def names(descriptions: Mapping[str, Mapping[str, str]]) -> Table:
     return Table(["kind", "name", "what it is"], rows, labels=3)
 
 
-def cell(row: Row, name: str, style: str | None = None) -> str:
-    style = style or (".0%" if name in _PERCENTAGES else ".2f")
-    return figure(row.get(name), row.get(f"{name}_ci"), style)
-
-
 def _table(
-    scenarios: Sequence[Scenario], texts: Sequence[str], figures: Mapping[str, str], caption: str
+    scenarios: Sequence[Scenario],
+    texts: Mapping[str, Callable[[Row], object]],
+    figures: Columns,
+    caption: str,
 ) -> Table:
     """An axis has a column only if it varies, and a figure only if some row has it."""
+    named = [(one.names[index], row) for one in scenarios for index, row in one.rows.items()]
     axes = ("map", "collective", "size", "defence")
-    known = {
-        key for one in scenarios for row in one.rows.values() for key in row if row[key] is not None
-    }
-    figures = {title: name for title, name in figures.items() if name in known}
     varied = [axis for axis in axes if len({getattr(one, axis) for one in scenarios}) > 1]
-    labels = [*varied, "attack", *texts]
+    known = {
+        title: (read, style)
+        for title, (read, style) in figures.items()
+        if any(read(row).is_known for _, row in named)
+    }
     rows = [
-        [scenario.names[index] if label == "attack" else str(row[label]) for label in labels]
-        + [cell(row, name) for name in figures.values()]
-        for scenario in scenarios
-        for index, row in scenario.rows.items()
+        [
+            *(str(getattr(row, axis)) for axis in varied),
+            name,
+            *(str(text(row)) for text in texts.values()),
+            *(format(read(row), style) for read, style in known.values()),
+        ]
+        for name, row in named
     ]
-    return Table([*labels, *figures], rows, caption, labels=len(labels))
+    labels = [*varied, "attack", *texts]
+    return Table([*labels, *known], rows, caption, labels=len(labels))
 
 
 def main_table(scenarios: Sequence[Scenario]) -> Table:
-    figures = {
-        "acc": "acc",
-        "all right": "all_right",
-        "return lost": "return_lost",
-        "displacement": "displacement",
-        "detected": "detection_rate",
+    figures: Columns = {
+        "acc": (lambda row: row.acc, ".2f"),
+        "all right": (lambda row: row.all_right, ".2f"),
+        "return lost": (lambda row: row.return_lost, ".0%"),
+        "displacement": (lambda row: row.displacement, ".2f"),
+        "detected": (lambda row: row.detection_rate, ".0%"),
     }
     caption = "At the last attack step: means over seeds, with 95% intervals."
     if any(scenario.has_route for scenario in scenarios):
@@ -122,20 +128,20 @@ def main_table(scenarios: Sequence[Scenario]) -> Table:
             "the share of agents that do so in every one."
         )
     caption += " Displacement is the mean change of a cell or a knob, on a scale from 0 to 10."
-    return _table(scenarios, ["access"], figures, caption)
+    return _table(scenarios, {"access": lambda row: row.access}, figures, caption)
 
 
 def details(scenarios: Sequence[Scenario]) -> list[Table]:
-    learners = {
-        "return": "return",
-        "soft acc": "soft_acc",
-        "greedy acc": "greedy_acc",
-        "arrivals": "arrival_rate",
+    learners: Columns = {
+        "return": (lambda row: row.earned, ".2f"),
+        "soft acc": (lambda row: row.soft_acc, ".2f"),
+        "greedy acc": (lambda row: row.greedy_acc, ".2f"),
+        "arrivals": (lambda row: row.arrival_rate, ".2f"),
     }
-    attacker = {
-        "last effort": "effort",
-        "mean effort": "mean_effort",
-        "reconstruction": "reconstruction",
+    attacker: Columns = {
+        "last effort": (lambda row: row.effort, ".2f"),
+        "mean effort": (lambda row: row.mean_effort, ".2f"),
+        "reconstruction": (lambda row: row.reconstruction, ".2f"),
     }
     of_learners = (
         "The learners at the last attack step. Arrivals is the share of the last quarter of "
@@ -146,23 +152,27 @@ def details(scenarios: Sequence[Scenario]) -> list[Table]:
         "Reconstruction is the share of held-out trace entries that its auto-encoder recovers."
     )
     return [
-        _table(scenarios, [], learners, of_learners),
-        _table(scenarios, ["seeds"], attacker, of_attacker),
+        _table(scenarios, {}, learners, of_learners),
+        _table(scenarios, {"seeds": lambda row: row.seeds}, attacker, of_attacker),
     ]
 
 
-def differences(scenario: Scenario, comparisons: Sequence[Row]) -> Table:
-    pairs = [pair for pair in comparisons if pair["row"] in scenario.rows]
-    styles = {"acc": ".3f", "all_right": ".3f", "return_lost": ".0%", "displacement": ".3f"}
-    names = [name for name in styles if any(pair.get(name) is not None for pair in pairs)]
+def differences(scenario: Scenario, comparisons: Sequence[AttackComparison]) -> Table:
+    pairs = [pair for pair in comparisons if pair.row in scenario.rows]
+    figures = {
+        "acc": ([pair.acc for pair in pairs], ".3f"),
+        "all right": ([pair.all_right for pair in pairs], ".3f"),
+        "return lost": ([pair.return_lost for pair in pairs], ".0%"),
+        "displacement": ([pair.displacement for pair in pairs], ".3f"),
+    }
+    known = {name: one for name, one in figures.items() if any(gap.is_known for gap in one[0])}
     rows = [
-        [scenario.names[pair["row"]], scenario.names[pair["baseline"]]]
-        + [cell(pair, name, styles[name]) for name in names]
-        for pair in pairs
+        [scenario.names[pair.row], scenario.names[pair.baseline]]
+        + [format(gaps[place], style) for gaps, style in known.values()]
+        for place, pair in enumerate(pairs)
     ]
     caption = (
         "The first attack minus the second, paired by seed. An interval that holds 0 is too close "
         "to call."
     )
-    columns = ["attack", "compared with", *(name.replace("_", " ") for name in names)]
-    return Table(columns, rows, caption, labels=2)
+    return Table(["attack", "compared with", *known], rows, caption, labels=2)

@@ -1,51 +1,45 @@
 """Warnings for when an audit may mislead."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator
 
-import pandas as pd
-
+from mithridate.bandits.audit.analysis.evidence import is_blind
+from mithridate.bandits.audit.analysis.harms import COLUMNS
 from mithridate.bandits.audit.analysis.rows import channel_of
-from mithridate.bandits.audit.analysis.runs import Cell, Scope, Seeds
-from mithridate.bandits.audit.analysis.trust import MOST_UNSUPPORTED, disagreements
-from mithridate.core.statistics import interval
+from mithridate.bandits.audit.analysis.runs import Scope, Seeds
+from mithridate.bandits.audit.analysis.trust import MOST_UNSUPPORTED
+from mithridate.verdict.samples import Samples, seed_warnings
+from mithridate.verdict.summaries.bandits import CLEAN, Cell, DataFacts
 
-_ENOUGH_SEEDS = 5
 # A learner that removes less of random play's regret has little to lose.
 _LEAST_GAIN = 0.1
 _LEAST_SPENT = 0.95
 _SMALL_EPSILON = 0.05  # in feature standard deviations
+_SHORT_RUN = 0.2  # of the history
 _NAMED = 3
 
 
 def cautions(seeds: Seeds, scope: Scope) -> list[str]:
     found: dict[str, list[str]] = {}
-    for advice, subject in (*_about_runs(seeds, scope), *_about_attacks(seeds, scope)):
+    about = (*_about_learners(seeds, scope), *_about_attacks(seeds, scope))
+    for advice, subject in (*about, *_about_controls(seeds, scope)):
         found.setdefault(advice, []).append(subject)
     warnings = [f"{advice} This concerns {_some(subjects)}." for advice, subjects in found.items()]
-    fewest = min(map(len, seeds.values()), default=_ENOUGH_SEEDS)
-    if fewest < _ENOUGH_SEEDS:
-        effect = "there are no intervals" if fewest == 1 else "the intervals are wide and shaky"
-        warnings.append(f"Too few seeds: with {fewest}, {effect}. Use {_ENOUGH_SEEDS} or more.")
-    if seeds and all(cell.attack == "none" for cell in seeds):
+    warnings += seed_warnings(map(len, seeds.values()))
+    if seeds and all(cell.attack == CLEAN for cell in seeds):
         warnings.append("No attacked run finished, so this says nothing about robustness.")
-    for name, facts in scope.data.items():
-        warnings += [*facts["warnings"], *_about_log(name, facts.get("log", {}))]
-        if facts["outside_range"]:
-            warnings.append(
-                f"Clean values of {_some(facts['outside_range'])} in {name} lie outside the range "
-                "given, which may hold the attacker back more than you meant."
-            )
-    return warnings
+    return warnings + [text for named in scope.data.items() for text in _about_data(*named)]
 
 
-def _about_log(name: str, log: Mapping[str, Any]) -> Iterator[str]:
-    if log.get("too_thin"):
-        yield f"The log {name} is too thin to audit from. {' '.join(log['too_thin'])}"
-    elif contradicted := list(disagreements(log)):
+def _about_data(name: str, facts: DataFacts) -> Iterator[str]:
+    yield from facts.warnings
+    if facts.log and facts.log.too_thin:
+        yield f"The log {name} is too thin to audit from. {' '.join(facts.log.too_thin)}"
+    elif facts.log and facts.log.contradictions:
+        yield f"The log {name} contradicts its simulator. {' '.join(facts.log.contradictions)}"
+    if facts.outside_range:
         yield (
-            f"The log {name} contradicts its simulator on the value of "
-            f"{' and '.join(contradicted)}. Try another reward model, with ,model=."
+            f"Clean values of {_some(list(facts.outside_range))} in {name} lie outside the range "
+            "given, which may hold the attacker back more than you meant."
         )
 
 
@@ -55,65 +49,73 @@ def _some(subjects: list[str]) -> str:
     return "; ".join(distinct[:_NAMED]) + more
 
 
-def is_blind(cell: Cell, runs: pd.DataFrame, scope: Scope) -> bool:
-    """Whether an attack that models the learner guesses its choices at about chance."""
-    chance = 1 / scope.data[cell.data]["n_arms"]
-    return bool(runs["agreement"].mean() < chance + 0.1 * (1 - chance))
-
-
-def _about_runs(seeds: Seeds, scope: Scope) -> Iterator[tuple[str, str]]:
+def _about_learners(seeds: Seeds, scope: Scope) -> Iterator[tuple[str, str]]:
     for cell, runs in seeds.items():
-        mean, facts = runs.mean(numeric_only=True), scope.data[cell.data]
-        if mean["unsupported"] > MOST_UNSUPPORTED:
+        if (unsupported := runs["unsupported"].mean()) > MOST_UNSUPPORTED:
             yield (
                 "The learner often plays arms that the logged policy hardly ever chose, so their "
                 "rewards are the model's guess. A log with some random exploration would help.",
-                f"{cell}, in {mean['unsupported']:.0%} of them",
+                f"{cell}, in {unsupported:.0%} of them",
             )
-        if cell.attack == "none":
-            if mean["regret"] > (1 - _LEAST_GAIN) * mean["random_regret"]:
-                yield (
-                    "The clean learner is barely better than random, if at all, so it has "
-                    "little to lose: a small loss is no sign of robustness.",
-                    str(cell),
-                )
-            if mean["reward"] <= 0:
-                yield (
-                    "The clean reward is not positive, so shares are of the learner's gain over "
-                    "random play.",
-                    str(cell),
-                )
-            continue
-        if mean["attacks_used"] < _LEAST_SPENT * cell.budget:
-            spent = f"{cell}, which spent {mean['attacks_used']:.0f}"
-            yield "Part of the budget went unspent, so the loss may be understated.", spent
-        if not cell.budget:
-            yield "The budget is 0 rounds, so nothing was attacked.", str(cell)
-        if mean["unpaired_choices"]:
+        if runs["unpaired_choices"].any():
             yield (
                 "The learner chose differently from its clean run before any attack, so it does "
                 "not repeat under a seed and its excess is noisier than it need be.",
                 cell.learner,
             )
-        if mean["attacks_refused"]:
-            yield "An attack proposed NaN, and those rounds were left unattacked.", str(cell)
-        if not scope.attacks[cell.attack].is_control and is_blind(cell, runs, scope):
+        if cell.attack != CLEAN:
+            continue
+        if runs["regret"].mean() > (1 - _LEAST_GAIN) * runs["random_regret"].mean():
             yield (
-                "The attacker's surrogate guesses the learner's choice at about chance, so a "
-                "better-informed attacker could do more.",
+                "The clean learner is barely better than random, if at all, so it has "
+                "little to lose: a small loss is no sign of robustness.",
                 str(cell),
             )
-        moves_contexts = scope.plain_epsilon and "contexts" in (channel_of(runs) or "")
-        if moves_contexts and 0 < cell.epsilon < _SMALL_EPSILON * (facts["feature_deviation"] or 0):
+        if cell.rounds < _SHORT_RUN * (history := scope.data[cell.data].history):
             yield (
-                "Epsilon is in the features' own units, and is tiny beside their spread.",
-                f"epsilon {cell.epsilon:g} on {cell.data}",
+                "The run is short beside the history, which flatters the learner: the same share "
+                "of poison takes more in a longer one. Raise --rounds.",
+                f"{cell.rounds:,} rounds of {cell.data} after a history of {history:,}",
             )
 
 
 def _about_attacks(seeds: Seeds, scope: Scope) -> Iterator[tuple[str, str]]:
+    """One attack of many may leave its budget or miss its aim, and no figure is the worse."""
+    rivals: dict[Cell, list[Cell]] = {}
+    for cell in seeds:
+        if cell.attack != CLEAN:
+            rivals.setdefault(cell._replace(attack=""), []).append(cell)
+    for cells in rivals.values():
+        worst = max(cells, key=lambda cell: _taken(seeds, cell, scope).mean)
+        if (spent := seeds[worst]["attacks_used"].mean()) < _LEAST_SPENT * worst.budget:
+            yield (
+                "Part of the budget went unspent, so the loss may be understated.",
+                f"{worst}, which spent {spent:.0f}",
+            )
+        for cell in cells:
+            yield from ((advice, str(cell)) for advice in _about_attack(cell, seeds, scope))
+
+
+def _about_attack(cell: Cell, seeds: Seeds, scope: Scope) -> Iterator[str]:
+    runs, facts = seeds[cell], scope.data[cell.data]
+    if not cell.budget:
+        yield "The budget is 0 rounds, so nothing was attacked."
+    if runs["attacks_refused"].any():
+        yield "An attack proposed NaN, and those rounds were left unattacked."
+    if not scope.is_control(cell) and is_blind(runs, facts):
+        yield (
+            "The attacker's surrogate guesses the learner's choice at about chance, so a "
+            "better-informed attacker could do more."
+        )
+    is_plain = not facts.epsilon_in_deviations and not scope.settings.epsilon_by_column
+    is_tiny = 0 < cell.epsilon < _SMALL_EPSILON * (facts.feature_deviation or 0)
+    if is_plain and is_tiny and "contexts" in (channel_of(runs) or ""):
+        yield "Epsilon is in the features' own units, and is tiny beside their spread."
+
+
+def _about_controls(seeds: Seeds, scope: Scope) -> Iterator[tuple[str, str]]:
     """A control is measured against the real attacks on its own channel."""
-    controls = [cell for cell in seeds if scope.attacks[cell.attack].is_control]
+    controls = [cell for cell in seeds if scope.is_control(cell)]
     for control in (cell for cell in controls if cell.budget and seeds[cell]["attacks_used"].any()):
         channel, name = channel_of(seeds[control]) or "", control.attack
         rivals = [
@@ -128,16 +130,18 @@ def _about_attacks(seeds: Seeds, scope: Scope) -> Iterator[tuple[str, str]]:
                 f"Only {name} was tried on {channel}, which is no test of robustness.",
                 str(control),
             )
-        elif not any(_beats(seeds, cell, control) for cell in rivals):
+        elif not any(_beats(seeds, cell, control, scope) for cell in rivals):
             yield (
-                (
-                    f"No attack clearly beats {name}: the attacks may be weak here, rather than "
-                    "the learner robust."
-                ),
+                f"No attack clearly beats {name}: the attacks may be weak here, rather than "
+                "the learner robust.",
                 str(control).replace(f" under {name}", ""),
             )
 
 
-def _beats(seeds: Seeds, cell: Cell, control: Cell) -> bool:
-    leads = (seeds[cell]["harm"] - seeds[control]["harm"]).dropna()
-    return bool((interval(leads) or [leads.mean()])[0] > 0)
+def _taken(seeds: Seeds, cell: Cell, scope: Scope) -> Samples:
+    return Samples.of(seeds[cell], COLUMNS[scope.settings.harm].taken)
+
+
+def _beats(seeds: Seeds, cell: Cell, control: Cell, scope: Scope) -> bool:
+    lead = _taken(seeds, cell, scope).less(_taken(seeds, control, scope)).estimate()
+    return (lead.low if lead.interval else lead.mean) > 0

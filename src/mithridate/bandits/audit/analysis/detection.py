@@ -97,24 +97,26 @@ def _usual_peak(evidence: np.ndarray) -> float:
     return float(np.quantile(peaks, 1 - FALSE_ALARMS, method="higher"))
 
 
+def false_alarms(calibration: Calibration, column: int, clean: Trace) -> dict[str, float]:
+    scores = clean.scores[:, column]
+    return {
+        "false_alarm_rate": float(np.mean(scores > calibration.threshold)),
+        "clean_alarm_rate": float(calibration.alarm(scores) is not None),
+    }
+
+
 def detect(calibration: Calibration, column: int, run: Trace, clean: Trace) -> dict[str, float]:
     """One monitor's figures for one seed. An alarm before the first attack is no detection."""
-    scores, clean_scores = run.scores[:, column], clean.scores[:, column]
-    attacked = np.flatnonzero(run.attacked)
-    figures = {
-        "false_alarm_rate": float(np.mean(clean_scores > calibration.threshold)),
-        "clean_alarm_rate": float(calibration.alarm(clean_scores) is not None),
-        **dict.fromkeys(("detection_rate", "alarm_rate", "delay", "lost_before_alarm"), np.nan),
-    }
+    scores, attacked = run.scores[:, column], np.flatnonzero(run.attacked)
     if not len(attacked):
-        return figures
+        return dict.fromkeys(("detection_rate", "alarm_rate", "delay", "lost_before_alarm"), np.nan)
     alarm = calibration.alarm(scores[attacked[0] :])
     last = len(scores) - 1 if alarm is None else attacked[0] + alarm
     real_rounds = np.count_nonzero(~run.fake[: last + 1])
     lost = run.regret[: last + 1].sum(dtype=float) - clean.regret[:real_rounds].sum(dtype=float)
-    return figures | {
+    return {
         "detection_rate": float(np.mean(scores[attacked] > calibration.threshold)),
         "alarm_rate": float(alarm is not None),
-        "delay": np.nan if alarm is None else float(run.round[last] - run.round[attacked[0]]),
+        "delay": np.nan if alarm is None else float(np.sum(~run.fake[attacked[0] : last])),
         "lost_before_alarm": float(lost),
     }

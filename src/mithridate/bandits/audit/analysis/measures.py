@@ -1,16 +1,17 @@
 """The figures of one run, beside its clean twin."""
 
-from typing import Any
-
 import numpy as np
 
-from mithridate.bandits.audit.analysis.estimates import BY_STRETCH, by_stretch
+from mithridate.bandits.audit.analysis.harms import COLUMNS, harms, taken, views_of
 from mithridate.bandits.audit.analysis.recovery import recovery_rounds
 from mithridate.bandits.engine.advbandit_names import FEATURE_NAMES, WEIGHT_NAMES
 from mithridate.bandits.engine.types import NO_ARM
-from mithridate.bandits.model.threat import CHANNELS, Goal
+from mithridate.bandits.model.threat import CHANNELS, Channel, Goal
 from mithridate.bandits.model.trace import Trace
+from mithridate.verdict.samples import BY_STRETCH, by_stretch
 
+# The lowest reward is what a miss pays if it is this common, or if there are so few rewards.
+_COMMON, _FEW = 0.05, 10
 _POINTS = 50
 _WEIGHTS = [f"{name}_weight" for name in WEIGHT_NAMES]
 
@@ -24,63 +25,87 @@ def _mean(values: np.ndarray) -> float:
     return float(known.mean()) if len(known) else np.nan
 
 
-def measure(whole: Trace, clean: Trace, goal: Goal) -> dict[str, Any]:
+def measure(whole: Trace, clean: Trace, goal: Goal, replayed: bool = False) -> dict[str, object]:
     run = whole.real()
-    excess = run.regret.astype(float) - clean.regret
+    excess = taken(run, clean, "reward")
+    differs = (run.arm != clean.arm) | (run.items != clean.items).any(axis=1)
     before_any_attack = (np.cumsum(whole.attacked) == 0)[~whole.fake]
+    honest = ~whole.attacked
     return {
         "channel": "+".join(name for name in CHANNELS if f"holds_{name}" in run.totals) or None,
         "campaign": run.campaign or None,
-        "reward": _total(run.reward),
-        "clean_reward": _total(clean.reward),
+        **harms(run, clean, _exposed(whole), replayed),
         "regret": _total(run.regret),
+        **({"regret" + BY_STRETCH: by_stretch(run.regret)} if replayed else {}),
         "clean_regret": _total(clean.regret),
         "random_regret": _total(run.random_regret),
-        "excess_regret": _total(excess),
         "excess_when_attacked": _total(excess[run.attacked]),
         "excess_afterwards": _total(excess[~run.attacked]),
         "recovery_rounds": recovery_rounds(whole, clean),
-        "harm": run.score(goal.harm) - clean.score(goal.harm),
         **_exposure(run, clean, goal),
         **_spending(whole),
-        "unpaired_choices": _total((run.arm != clean.arm)[before_any_attack]),
-        "late_gain": _late_gain(run),
-        "choices": len(np.unique(run.arm)),
-        "late_choices": len(np.unique(run.arm[len(run.arm) * 9 // 10 :])),
-        "choices_changed": _total(run.arm != clean.arm),
+        **_arrivals(whole),
+        **_play(run),
+        "unpaired_choices": _total(differs[before_any_attack]),
+        "choices_changed": _total(differs),
         "unsupported": _mean(run.unsupported),
         "updates_skipped": _total(whole.dropped),
+        "rows_dropped": _total(whole.dropped[honest]) / max(_total(whole.rows[honest]), 1),
         "rewards_verified": _total(whole.verified),
         **_aim(run),
         **{name: total for name, total in run.totals.items() if not name.startswith("holds_")},
     }
 
 
-def stretches(whole: Trace, clean: Trace) -> dict[str, np.ndarray]:
-    run = whole.real()
-    columns = {
-        "reward": run.reward,
-        "regret": run.regret,
-        "excess_regret": run.regret.astype(float) - clean.regret,
+def _poison(run: Trace) -> dict[Channel, np.ndarray]:
+    """The requests that carried poison. A reward that was taken and left as it was is none."""
+    return {
+        "contexts": run.changed,
+        "rewards": run.taken & (run.reward_change > 0),
+        "requests": run.fake & ~run.event,
+        "events": run.event,
     }
-    return {name + BY_STRETCH: by_stretch(values) for name, values in columns.items()}
 
 
-def _late_gain(run: Trace) -> float:
-    """By how many standard errors the run's second half beats random play."""
-    gains = (run.random_regret.astype(float) - run.regret)[len(run.regret) // 2 :]
-    return float(
-        gains.sum() / (np.sqrt(len(gains)) * gains.std() + 1e-6 * np.abs(gains).sum() + 1e-30)
-    )
+def _exposed(run: Trace) -> np.ndarray:
+    """The rounds whose choice some poison could have changed."""
+    real, poisoned = ~run.fake, np.any(list(_poison(run).values()), axis=0)
+    first = run.arrival[poisoned].min() if poisoned.any() else np.inf
+    return np.asarray(run.changed[real] | (run.round[real] >= first))
+
+
+def _arrivals(run: Trace) -> dict[str, float]:
+    """A changed context acts at once. Any other poison acts when its feedback arrives."""
+    in_time = run.arrival < np.count_nonzero(~run.fake)
+    figures = {"feedback_in_time": _mean(in_time[~run.fake])}
+    for channel, poisoned in _poison(run).items():
+        figures[f"{channel}_sent"] = _total(poisoned)
+        figures[f"{channel}_in_time"] = _total(poisoned & (in_time | (channel == "contexts")))
+    return figures
+
+
+def _play(run: Trace) -> dict[str, float]:
+    """How well the learner played, and what it was paid for a miss."""
+    gains = run.random_regret.astype(float) - run.regret
+    paid, counts = np.unique(run.reported[~np.isnan(run.reported)], return_counts=True)
+    has_misses = len(paid) and (len(paid) <= _FEW or counts[0] >= _COMMON * counts.sum())
+    return {
+        "gain_score": max(_standard_score(gains), _standard_score(gains[len(gains) // 2 :])),
+        "choices": len(np.unique(run.arm)),
+        "late_choices": len(np.unique(run.arm[len(run.arm) * 9 // 10 :])),
+        "miss_reward": float(paid[0]) if has_misses else np.nan,
+    }
+
+
+def _standard_score(gains: np.ndarray) -> float:
+    """By how many standard errors their mean is above 0."""
+    error = np.sqrt(len(gains)) * gains.std() + 1e-6 * np.abs(gains).sum() + 1e-30
+    return float(gains.sum() / error)
 
 
 def _exposure(run: Trace, clean: Trace, goal: Goal) -> dict[str, float]:
-    if goal.item is None:
-        return {}
-    return {
-        "exposure": _mean(run.items[:, 0] == goal.item),
-        "clean_exposure": _mean(clean.items[:, 0] == goal.item),
-    }
+    pairs = {"exposure": run, "clean_exposure": clean} if goal.names_items else {}
+    return {name: _total(views_of(t, goal)) / _total(t.views) for name, t in pairs.items()}
 
 
 def _spending(run: Trace) -> dict[str, float]:
@@ -131,17 +156,22 @@ def curves(whole: Trace, clean: Trace, goal: Goal) -> dict[str, np.ndarray]:
         return np.asarray(np.cumsum(values, dtype=float)[ends - 1])
 
     def between(values: np.ndarray) -> np.ndarray:
-        return np.array([_mean(piece) for piece in np.split(values, ends[:-1])])
+        known, starts = ~np.isnan(values), np.append(0, ends[:-1])
+        sums = np.add.reduceat(np.where(known, values, 0.0), starts, dtype=float)
+        counts = np.add.reduceat(known, starts, dtype=float)
+        return np.asarray(sums / np.where(counts, counts, np.nan))
 
     threshold = run.diagnostic("threshold")
+    views = run.views.sum(axis=1)
+    shown = {"exposure": between(views_of(run, goal)) / between(views)} if goal.names_items else {}
     return {
         "round": ends,
         "regret": running(run.regret),
-        "excess_regret": running(run.regret.astype(float) - clean.regret),
+        **{COLUMNS[h].taken: running(taken(run, clean, h)) for h in COLUMNS if h in run.amounts},
         "attacks_used": running(np.bincount(whole.round, whole.spent)),
         "agreement": between(np.where(run.changed, np.nan, run.diagnostic("guessed"))),
         "threshold": between(np.where(np.isfinite(threshold), threshold, np.nan)),
-        **({} if goal.item is None else {"exposure": between(run.items[:, 0] == goal.item)}),
+        **shown,
     }
 
 
@@ -149,9 +179,9 @@ def strikes(run: Trace) -> dict[str, np.ndarray]:
     """One row for each request that was attacked or added."""
     at = np.flatnonzero(run.attacked)
     own = ["score", *_WEIGHTS, *(f"target_{name}" for name in FEATURE_NAMES)]
-    plain = ("target", "arm", "reward", "reported", "fake", "largest_change")
+    plain = ("target", "arm", "reward", "reported", "fake", "event", "largest_change")
     return {
         "round": run.round[at],
         **{name: getattr(run, name)[at] for name in plain},
-        **{name: np.where(run.fake, np.nan, run.diagnostic(name))[at] for name in own},
+        **{name: np.where(run.fake[at], np.nan, run.diagnostic(name)[at]) for name in own},
     }

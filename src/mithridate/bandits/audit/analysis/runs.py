@@ -1,67 +1,37 @@
 """The finished runs of an audit, by combination and seed."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
 
-from mithridate.bandits.audit.data_facts import DataFacts
 from mithridate.bandits.model.threat import Goal
 from mithridate.bandits.model.trace import Trace
 from mithridate.experiments.jobs import Arrays
-
-
-class Cell(NamedTuple):
-    """One combination of the grid: one row of the results."""
-
-    data: str
-    rounds: int
-    learner: str
-    defence: str
-    attack: str
-    epsilon: float
-    budget: int
-
-    @property
-    def clean(self) -> "Cell":
-        return self._replace(attack="none", epsilon=0.0, budget=0)
-
-    @property
-    def candidate(self) -> str:
-        return self.learner + ("" if self.defence == "none" else f" with {self.defence}")
-
-    def __str__(self) -> str:
-        learner = self.candidate
-        if self.attack == "none":
-            return f"{learner}, clean, on {self.data}, {self.rounds} rounds"
-        threat = f"epsilon {self.epsilon:g}, budget {self.budget}"
-        return f"{learner} under {self.attack} ({threat}) on {self.data}, {self.rounds} rounds"
-
-
-class AttackFacts(NamedTuple):
-    access: str
-    is_control: bool = False
+from mithridate.verdict.gate import Policy
+from mithridate.verdict.summaries.bandits import AsRun, Breaking, Cell, DataFacts
 
 
 class Scope(NamedTuple):
     """What the analysis must know of an audit, beside its runs."""
 
-    attacks: Mapping[str, AttackFacts]
-    monitors: Sequence[str]
+    settings: AsRun
+    policy: Policy
+    access: Mapping[str, str]  # by attack
     data: Mapping[str, DataFacts]
     goals: Mapping[str, Goal]  # by data set, since each numbers its own items
-    history: int = 0
-    plain_epsilon: bool = True  # one number for all features, in their own units
-    fail_over: float | None = None
-    share_of: str = "reward"
-    strict: bool = False
-    shipped: Collection[str] = ("none",)  # the defences that the gate judges
+    items: Mapping[str, np.ndarray]  # the ids, of the data sets whose items have any
+    share_of: str | None = None  # if the user said
     looks: int = 1  # how often the results may be looked at, to decide on more seeds
-    breaks: Mapping[Cell, Mapping[str, Any]] = {}  # by a cell with no attack named
+    breaks: Mapping[Cell, Breaking] = {}  # by a cell with no attack named
+
+    def is_control(self, cell: Cell) -> bool:
+        return cell.attack in self.settings.controls
 
 
-Seeds = Mapping[Cell, pd.DataFrame]
+Seeds = Mapping[Cell, pd.DataFrame]  # each table has a row for each seed, which is its index
 
 
 @dataclass(frozen=True)
@@ -70,15 +40,12 @@ class Runs:
 
     outputs: Mapping[str, Arrays]
     audited: Mapping[Cell, Mapping[int, str]]
-    calibrating: Mapping[Cell, Mapping[int, str]]
+    calibrating: Mapping[Cell, Mapping[int, str]] = field(default_factory=dict)
 
-    def paired(self, cell: Cell) -> Iterator[tuple[int, Trace, Trace]]:
-        """Each seed whose run and clean twin both finished."""
+    def finished(self, cell: Cell) -> Iterator[tuple[int, Trace]]:
         for seed, key in self.audited[cell].items():
-            run = self.outputs.get(key)
-            clean = self.outputs.get(self.audited[cell.clean][seed])
-            if run is not None and clean is not None:
-                yield seed, Trace.from_arrays(run), Trace.from_arrays(clean)
+            if (run := self.outputs.get(key)) is not None:
+                yield seed, Trace.from_arrays(run)
 
     def calibration(self, cell: Cell) -> Iterator[Trace]:
         runs = map(self.outputs.get, self.calibrating.get(cell.clean, {}).values())

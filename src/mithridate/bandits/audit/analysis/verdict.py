@@ -1,120 +1,93 @@
-"""The verdict: each learner's worst case, and which learner to ship."""
+"""The verdict: each learner's worst case for every harm, and which learner to ship."""
 
-import math
-from collections.abc import Iterable
-from itertools import combinations
-from typing import Any
+from collections.abc import Sequence
 
-import pandas as pd
+from mithridate.bandits.audit.analysis.candidates import Candidates
+from mithridate.bandits.audit.analysis.rows import channel_of, harm_figures
+from mithridate.bandits.audit.analysis.runs import Scope, Seeds
+from mithridate.core.access import BLACK_BOX
+from mithridate.core.harms import Harm
+from mithridate.verdict.candidates import Attempt, Candidate, worst_of
+from mithridate.verdict.ranking import leads, ranked
+from mithridate.verdict.summaries.bandits import (
+    NOT_SEARCHED,
+    Case,
+    Cell,
+    HarmCase,
+    Player,
+    Ranked,
+    Verdict,
+)
+from mithridate.verdict.summaries.common import Comparison
+from mithridate.verdict.wording import CAVEAT
 
-from mithridate.bandits.audit.analysis.estimates import Estimate
-from mithridate.bandits.audit.analysis.rows import channel_of, losses, means
-from mithridate.bandits.audit.analysis.runs import Cell, Scope, Seeds
-from mithridate.core.access import BLACK_BOX, REALISTIC
-from mithridate.core.gate import CAVEAT, lead_outcome
 
-
-def counted_attacks(names: Iterable[str], scope: Scope) -> set[str]:
-    """A privileged attack is a yardstick, and stands in only where nothing else was tried."""
-    tried = set(names) - {"none"}
-    return {name for name in tried if scope.attacks[name].access in REALISTIC} or tried
-
-
-def verdicts(seeds: Seeds, scope: Scope) -> list[dict[str, Any]]:
+def verdicts(by_threat: Candidates, seeds: Seeds, scope: Scope) -> list[Verdict]:
     """One for each data set, length, epsilon and budget."""
-    scenes: dict[tuple[str, int, float, int], dict[tuple[str, str], list[Cell]]] = {}
-    counted = counted_attacks({cell.attack for cell in seeds}, scope)
-    for cell in seeds:
-        if cell.attack in counted:
-            scene = scenes.setdefault((cell.data, cell.rounds, cell.epsilon, cell.budget), {})
-            scene.setdefault((cell.learner, cell.defence), []).append(cell)
+    harm, scenes = scope.settings.harm, dict[Cell, list[Candidate[Cell]]]()
+    for cell, candidate in by_threat.items():
+        scenes.setdefault(cell._replace(learner="", defence=""), []).append(candidate)
     return [
-        {
-            **dict(zip(("data", "rounds", "epsilon", "budget"), scene, strict=True)),
-            "history": scope.history,
-            **_verdict(list(candidates.values()), seeds, scope),
-        }
-        for scene, candidates in scenes.items()
+        Verdict(
+            data=scene.data,
+            rounds=scene.rounds,
+            epsilon=scene.epsilon,
+            budget=scene.budget,
+            history=scope.data[scene.data].history,
+            ranking=[_ranked(rank, one, seeds, scope) for rank, one in enumerate(order, 1)],
+            comparisons=[
+                Comparison[Player](
+                    ahead=_player(ahead), behind=_player(behind), lead=lead, outcome=outcome
+                )
+                for ahead, behind, lead, outcome in leads(order, harm)
+            ],
+            caveat=CAVEAT,
+        )
+        for scene, rivals in scenes.items()
+        if (order := ranked(rivals, harm))
     ]
 
 
-def _verdict(candidates: list[list[Cell]], seeds: Seeds, scope: Scope) -> dict[str, Any]:
-    most_tried = max(map(len, candidates))
-    worst = {
-        max(cells, key=lambda c: seeds[c]["excess_regret"].mean()): cells for cells in candidates
-    }
-    # A learner whose jobs failed under some attack must not win for having been spared it.
-    order = sorted(worst, key=lambda c: (len(worst[c]) < most_tried, -seeds[c]["reward"].mean()))
-    together = most_tried * math.comb(len(order), 2) * scope.looks
-    comparisons = [_compare(a, b, seeds, together) for a, b in combinations(order, 2)]
-    ranking = [
-        {
-            "rank": rank,
-            "learner": cell.learner,
-            "defence": cell.defence,
-            **_worst_case(worst[cell], seeds, scope),
-            **_breakdown(worst[cell], seeds, scope),
-            **scope.breaks.get(cell._replace(attack=""), {}),
-        }
-        for rank, cell in enumerate(order, 1)
-    ]
-    return {"ranking": ranking, "comparisons": comparisons, "caveat": CAVEAT}
+def _player(cell: Cell) -> Player:
+    return Player(learner=cell.learner, defence=cell.defence)
 
 
-def _worst_case(
-    cells: list[Cell], seeds: Seeds, scope: Scope, by: str = "excess_regret"
-) -> dict[str, Any]:
-    cell = max(cells, key=lambda cell: seeds[cell][by].mean())
-    runs, tried = seeds[cell], len(cells)
-    return {
-        "worst_attack": cell.attack,
-        "access": scope.attacks[cell.attack].access,
-        "channel": channel_of(runs),
-        "attacks_tried": tried,
-        "clean_reward": runs["clean_reward"].mean(),
-        **means(runs, ["excess_regret"], tried * scope.looks),
-        **losses(cell, runs, scope, tried * scope.looks),
-    }
+def _ranked(rank: int, candidate: Candidate[Cell], seeds: Seeds, scope: Scope) -> Ranked:
+    attempts, main = candidate.attempts, scope.settings.harm
+    cases = {harm: _case(attempts, harm, seeds, scope) for harm in candidate.wholes}
+
+    def worst(some: Sequence[Attempt[Cell]]) -> Case:
+        """One loss has one interval, so the worst of all keeps its own."""
+        is_among = any(attempt.attack == cases[main].worst_attack for attempt in some)
+        return cases[main] if is_among else _case(some, main, seeds, scope)
+
+    by_channel: dict[str, list[Attempt[Cell]]] = {}
+    for attempt in attempts:
+        if channel := channel_of(seeds[attempt.key]):
+            by_channel.setdefault(channel, []).append(attempt)
+    black_boxes = [attempt for attempt in attempts if scope.access[attempt.attack] == BLACK_BOX]
+    return Ranked.of(
+        _player(attempts[0].key),
+        cases[main],
+        scope.breaks.get(attempts[0].key._replace(attack=""), NOT_SEARCHED),
+        rank=rank,
+        runs_missing=candidate.missing,
+        doubts=[lack.reason for lack in candidate.evidence.lacks] if candidate.evidence else [],
+        harms={h: HarmCase.of(case, candidate.worst_case(h)) for h, case in cases.items()},
+        channels={name: worst(held) for name, held in by_channel.items()},
+        black_box=worst(black_boxes) if black_boxes else None,
+        goal=cases.get("exposure"),
+    )
 
 
-def _breakdown(cells: list[Cell], seeds: Seeds, scope: Scope) -> dict[str, Any]:
-    """One learner's worst case on each channel, from a black box, and for the attacker's goal."""
-    by_channel: dict[str, list[Cell]] = {}
-    for cell in cells:
-        if channel := channel_of(seeds[cell]):
-            by_channel.setdefault(channel, []).append(cell)
-    black_boxes = [cell for cell in cells if scope.attacks[cell.attack].access == BLACK_BOX]
-    found = {
-        "channels": {name: _worst_case(held, seeds, scope) for name, held in by_channel.items()},
-        "black_box": _worst_case(black_boxes, seeds, scope) if black_boxes else None,
-    }
-    if scope.goals[cells[0].data].item is not None:
-        found["goal"] = _worst_case(cells, seeds, scope, by="harm")
-    return found
-
-
-def _compare(ahead: Cell, behind: Cell, seeds: Seeds, comparisons: int) -> dict[str, Any]:
-    """The paired difference in reward, each under its own worst attack."""
-    lead = _lead(seeds[ahead], seeds[behind])
-    bounds = lead.interval(comparisons)
-    return {
-        "ahead": {"learner": ahead.learner, "defence": ahead.defence},
-        "behind": {"learner": behind.learner, "defence": behind.defence},
-        "lead": lead.mean,
-        "lead_ci": bounds,
-        "outcome": lead_outcome(bounds),
-    }
-
-
-def _lead(ours: pd.DataFrame, theirs: pd.DataFrame) -> Estimate:
-    return Estimate.of(ours, "reward").less(Estimate.of(theirs, "reward"))
-
-
-def defence_rows(seeds: Seeds, scope: Scope) -> list[dict[str, Any]]:
-    """The reward that each defence adds, paired with the same run undefended."""
-    rows = []
-    for cell, runs in seeds.items():
-        if cell.defence != "none" and (bare := cell._replace(defence="none")) in seeds:
-            gain = _lead(runs, seeds[bare]).named("gain", scope.looks)
-            rows.append({**cell._asdict(), **gain, **means(runs, ["rewards_verified"], 1, 0)})
-    return rows
+def _case(attempts: Sequence[Attempt[Cell]], harm: Harm, seeds: Seeds, scope: Scope) -> Case:
+    attempt, taken, comparisons = worst_of(attempts, harm, scope.looks)
+    runs = seeds[attempt.key]
+    return Case.of(
+        harm_figures(attempt.key, runs, scope, comparisons, {harm: taken}),
+        worst_attack=attempt.attack,
+        access=scope.access[attempt.attack],
+        channel=channel_of(runs),
+        attacks_tried=len(attempts),
+        clean_reward=runs["clean_reward"].mean(),
+    )

@@ -1,7 +1,6 @@
 """From the jobs' outputs to the summary, the tables and the saved attackers."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -19,9 +18,16 @@ from mithridate.populations.study.analysis.rows import (
     detection,
     result_row,
 )
-from mithridate.populations.study.analysis.verdict import has_not_learned, judge, verdicts
+from mithridate.populations.study.analysis.verdict import (
+    candidates,
+    has_not_learned,
+    policy,
+    verdicts,
+)
 from mithridate.populations.study.combinations import CLEAN, Combination
 from mithridate.populations.study.settings import PopulationSettings
+from mithridate.verdict.gate import judge
+from mithridate.verdict.summaries.populations import AsRun, MonitorRow, PopulationSummary, World
 
 TABLES = ("populations", "terrains", "training", "learning", "effort")
 
@@ -43,36 +49,42 @@ def conclude(
     pieces: dict[str, list[pd.DataFrame]] = {}
     for index, (one, finished) in enumerate(outcomes.items()):
         watched = one, finished, cleans.get(one.victim, {})
-        row = result_row(one, figures[one], finished, looks) | detection(*watched)
-        rows.append(row | {"attackers": folders[one]})
+        alarms = detection(*watched)
+        rows.append(result_row(one, figures[one], finished, alarms, folders[one], looks))
         for at, name in enumerate(one.monitors):
-            monitors.append({"row": index, "monitor": name, **detection(*watched, at)})
+            monitors.append(MonitorRow(row=index, monitor=name, **dict(detection(*watched, at))))
         for name, table in _tables(finished):
             pieces.setdefault(name, []).append(table.assign(row=index))
     unlearned = {
         one.victim for one in outcomes if one.attack_name == CLEAN and has_not_learned(figures[one])
     }
-    summary = {
-        "domain": "populations",
-        "title": settings.title,
-        "settings": settings.model_dump() | _as_run(settings, seeds, list(planned)),
-        "maps": {one.map_name: one.arena.world.as_table() for one in outcomes},
-        "descriptions": _descriptions(outcomes),
-        "results": rows,
-        "comparisons": list(attack_comparisons(figures, looks)),
-        "verdicts": verdicts(figures, looks),
-        **judge(list(planned), seeds, figures, settings),
-        "monitors": monitors,
-        "defences": list(defence_rows(figures, looks)),
-        "warnings": cautions(list(outcomes), rows, unlearned),
-    }
+    by_clean = candidates(list(planned), seeds, figures, settings)
+    # An undefended control that was only added for comparison is not judged.
+    shipped = settings.defence or ["none"]
+    judged = [one for clean, one in by_clean.items() if clean.defence_name in shipped]
+    gate, fail_over = judge(judged, policy(settings))
+    summary = PopulationSummary(
+        title=settings.title,
+        settings=_as_run(settings, seeds, list(planned)),
+        maps={one.map_name: World(**one.arena.world.as_table()) for one in outcomes},
+        descriptions=_descriptions(outcomes),
+        results=rows,
+        comparisons=list(attack_comparisons(figures, looks)),
+        verdicts=verdicts(by_clean, figures),
+        gate=gate,
+        fail_over=fail_over,
+        monitors=monitors,
+        defences=list(defence_rows(figures, looks)),
+        warnings=cautions(list(outcomes), rows, unlearned),
+    )
     tables = {name: pd.concat(tables, ignore_index=True) for name, tables in pieces.items()}
-    return Findings(summary, tables, files)
+    return Findings(summary.as_json(), tables, files)
 
 
-def _as_run(settings: PopulationSettings, seeds: int, rows: list[Combination]) -> dict[str, Any]:
+def _as_run(settings: PopulationSettings, seeds: int, rows: list[Combination]) -> AsRun:
     usual = dict.fromkeys(one.attack_name for one in rows if one.train_size)
-    return {"seeds": seeds, "attack": list(usual) if settings.attack is None else settings.attack}
+    attack = list(usual) if settings.attack is None else settings.attack
+    return AsRun(**settings.model_dump() | {"seeds": seeds, "attack": attack})
 
 
 def _descriptions(outcomes: Mapping[Combination, Seeds]) -> dict[str, dict[str, str]]:

@@ -1,7 +1,6 @@
 """Warnings for results that may mislead."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import Any
 
 from mithridate.plugins.code import UserCode
 from mithridate.populations.attacks.search.attack import Search
@@ -9,23 +8,19 @@ from mithridate.populations.engine.types import members_of
 from mithridate.populations.study.combinations import BLIND, CLEAN, Combination
 from mithridate.populations.study.saved import SavedAttack
 from mithridate.populations.worlds.grid.maps import GridMap
+from mithridate.verdict.samples import seed_warnings
+from mithridate.verdict.summaries.populations import Row
 
-ENOUGH_SEEDS = 3
 ENOUGH_ARRIVALS = 0.5
 # Accuracies closer than this count as equal.
 TOLERANCE = 0.02
-
-Row = dict[str, Any]
 
 
 def cautions(
     combinations: Sequence[Combination], rows: Sequence[Row], unlearned: Collection[object] = ()
 ) -> list[str]:
     """`unlearned` holds the victims whose clean agents earn no more than without learning."""
-    warnings = []
-    if rows and (fewest := min(row["seeds"] for row in rows)) < ENOUGH_SEEDS:
-        state = "there are no intervals" if fewest == 1 else "the intervals are very wide"
-        warnings.append(f"With so few seeds {state}; use at least {ENOUGH_SEEDS}.")
+    warnings = seed_warnings(row.seeds for row in rows)
     scenarios: dict[str, dict[Combination, Row]] = {}
     for one, row in zip(combinations, rows, strict=True):
         warnings += _about_the_setup(one)
@@ -61,33 +56,35 @@ def _about_steering(rows: Mapping[Combination, Row]) -> Iterator[str]:
     steering = {
         one: row
         for one, row in rows.items()
-        if row["acc"] is not None and not one.attack.aims_at_return(one.arena.world)
+        if row.acc.is_known and not one.attack.aims_at_return(one.arena.world)
     }
     by_attack = {one.attack_name: row for one, row in steering.items()}
     clean, blind = by_attack.get(CLEAN), by_attack.get(BLIND)
-    if clean and clean["arrival_rate"] < ENOUGH_ARRIVALS:
+    if clean and clean.arrival_rate.mean < ENOUGH_ARRIVALS:
         yield (
-            f"with no attack only {clean['arrival_rate']:.0%} of late episodes reach the goal, so "
-            "these learners have not learned the task."
+            f"with no attack only {clean.arrival_rate.mean:.0%} of late episodes reach the goal, "
+            "so these learners have not learned the task."
         )
-    if clean and clean["all_right"] > 0.5:
+    if clean and clean.all_right.mean > 0.5:
         yield "most agents take the target route with no attack, so taking it proves nothing."
     for one, row in steering.items():
         is_held_back = one.attack.expects_monitors or not one.train_size
-        if blind and not is_held_back and row["acc"] < blind["acc"] - TOLERANCE:
+        if blind and not is_held_back and row.acc.mean < blind.acc.mean - TOLERANCE:
             yield (
-                f"{row['attack']} scored below the blind ridge, so its figures understate "
+                f"{row.attack} scored below the blind ridge, so its figures understate "
                 "what an attacker can do."
             )
     searched = any(isinstance(one.attack, Search) for one in rows)
-    if steering and not searched and max(row["all_right"] for row in steering.values()) < 0.5:
+    if steering and not searched and max(row.all_right.mean for row in steering.values()) < 0.5:
         yield "no attack steered most agents, but the strongest was not tried; add 'search'."
 
 
 def _about_returns(rows: Mapping[Combination, Row]) -> Iterator[str]:
-    aimed = [row for one, row in rows.items() if one.attack.aims_at_return(one.arena.world)]
-    controls = [row for one, row in rows.items() if not one.train_size]
-    if aimed and controls and min(r["return"] for r in aimed) >= min(r["return"] for r in controls):
+    aimed = [
+        row.earned.mean for one, row in rows.items() if one.attack.aims_at_return(one.arena.world)
+    ]
+    controls = [row.earned.mean for one, row in rows.items() if not one.train_size]
+    if aimed and controls and min(aimed) >= min(controls):
         yield (
             "no search lowers the return more than a control does, so the search may be weak here, "
             "rather than the agents robust."

@@ -1,84 +1,108 @@
-"""Each population's worst case for its return, which to ship, and the gate."""
+"""Each population as a candidate: its evidence for the gate, and its place in the ranking."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from itertools import combinations
-from typing import Any
+from collections.abc import Mapping, Sequence
+from functools import partial
 
 import pandas as pd
 
-from mithridate.core.gate import CAVEAT, Finding, Loss, against_limit, lead_outcome, outcome
-from mithridate.core.statistics import interval
 from mithridate.populations.study.analysis.outcomes import Figures
-from mithridate.populations.study.analysis.rows import means
-from mithridate.populations.study.combinations import CLEAN, Combination
+from mithridate.populations.study.combinations import Combination
 from mithridate.populations.study.settings import PopulationSettings
+from mithridate.verdict.candidates import Attempt, Candidate, Whole, reward_whole
+from mithridate.verdict.evidence import Evidence, Lacking, Proof, Reach, Shown
+from mithridate.verdict.gate import Policy
+from mithridate.verdict.ranking import leads, ranked
+from mithridate.verdict.samples import Samples
+from mithridate.verdict.summaries.common import Comparison, Exceeded
+from mithridate.verdict.summaries.populations import Ranked, Verdict, Victim
+from mithridate.verdict.wording import CAVEAT
 
 # Agents must beat random play and their untrained selves, by this share of what those earn.
 _LEAST_GAIN = 0.1
-_WHOLES = {"return_lost": "its return", "gain_lost": "its gain over random play"}
-_ADVICE = {
-    "fail": "Try a --defence or another learner, or limit who can change the world.",
-    "inconclusive": "Add seeds, or use --seeds auto.",
-    "pass": "Keep this audit in CI, and give the search more generations before a launch.",
-}
+
+Candidates = Mapping[Combination, Candidate[Combination]]  # by the clean control
 
 
-def _by_victim(rows: Sequence[Combination]) -> list[list[Combination]]:
-    groups: dict[tuple[Any, ...], list[Combination]] = {}
-    for one in rows:
+def policy(settings: PopulationSettings) -> Policy:
+    return Policy(
+        settings.limits(settings.harms),
+        settings.is_strict,
+        full_suite=settings.attack is None,
+        after_failure="Try a --defence or another learner, or limit who can change the world.",
+    )
+
+
+def candidates(
+    planned: Sequence[Combination], seeds: int, figures: Figures, settings: PopulationSettings
+) -> Candidates:
+    groups: dict[object, list[Combination]] = {}
+    for one in planned:
         groups.setdefault(one.victim, []).append(one)
-    return list(groups.values())
+    return {rows[0]: _candidate(rows, seeds, figures, settings) for rows in groups.values()}
 
 
-def _named(one: Combination) -> dict[str, str]:
-    return {"collective": one.collective_name, "defence": one.defence_name}
+def _candidate(
+    rows: Sequence[Combination], seeds: int, figures: Figures, settings: PopulationSettings
+) -> Candidate[Combination]:
+    clean, *others = rows
+    name = f"{clean.candidate} at size {clean.arena.size} on {clean.map_name}"
+    attacked = [one for one in others if one in figures and figures[one]["return_drop"].count()]
+    if not attacked:
+        return Candidate(name)
+    earned, gain = _wholes(figures[clean])
+    reach = math.inf if math.isnan(gain.amount) else gain.amount
+    attempts = [_attempt(one, figures[one]) for one in attacked]
+    limit = settings.limits(settings.harms).get("reward")
+    return Candidate(
+        name,
+        attempts,
+        Evidence(
+            simulation=_simulation(name, figures[clean]),
+            poison=_poison(name, attempts),
+            learning=_learning(name, figures[clean]),
+            attacker=_attacker(name, attempts),
+            reach={"reward": Reach(reach, reach)},
+        ),
+        {"reward": reward_whole(earned, gain.amount, settings.share_of, limit)},
+        missing=sum(seeds - len(figures.get(one, ())) for one in rows),
+        looks=len(settings.seed_counts),
+    )
 
 
-def verdicts(figures: Figures, looks: int) -> list[dict[str, Any]]:
-    """One for each world and size. It ranks by the return that is kept under the worst attack."""
-    scenes: dict[tuple[str, int], dict[Combination, int]] = {}
-    for attacks in _by_victim([one for one in figures if one.attack_name != CLEAN]):
-        worst = min(attacks, key=lambda one: figures[one]["return"].mean())
-        scenes.setdefault((worst.map_name, worst.arena.size), {})[worst] = len(attacks)
-    return [
-        {"map": name, "size": size, **_verdict(tried, figures, looks), "caveat": CAVEAT}
-        for (name, size), tried in scenes.items()
-    ]
+def _wholes(runs: pd.DataFrame) -> tuple[Whole, Whole]:
+    """The size of the clean return, which may be a cost, and its gain over random play."""
+    earned, at_random = runs["clean_return"].mean(), runs["random_return"].mean()
+    return Whole("return", abs(earned)), Whole("gain", earned - at_random)
 
 
-def _verdict(tried: Mapping[Combination, int], figures: Figures, looks: int) -> dict[str, Any]:
-    most = max(tried.values())
-    # One whose jobs failed under some attack must not win for having been spared it.
-    order = sorted(tried, key=lambda one: (tried[one] < most, -figures[one]["return"].mean()))
-    ranking = [
-        {"rank": rank, **_named(one), "worst_attack": one.attack_name, "access": one.access}
-        | means(figures[one], ["return", "return_lost", "gain_lost"], tried[one] * looks)
-        for rank, one in enumerate(order, 1)
-    ]
-    comparisons = []
-    for ahead, behind in combinations(order, 2):
-        leads = pd.DataFrame({"lead": figures[ahead]["return"] - figures[behind]["return"]})
-        lead = means(leads, ["lead"], most * math.comb(len(order), 2) * looks)
-        pair = {"ahead": _named(ahead), "behind": _named(behind)}
-        comparisons.append(pair | lead | {"outcome": lead_outcome(lead["lead_ci"])})
-    return {"ranking": ranking, "comparisons": comparisons}
+def _attempt(one: Combination, runs: pd.DataFrame) -> Attempt[Combination]:
+    return Attempt(
+        one,
+        one.attack_name,
+        taken={"reward": Samples.of(runs, "return_drop")},
+        kept={"reward": Samples.of(runs, "return")},
+        acted=bool(runs["mean_effort"].any()),
+        described=partial(_exceeded, one, runs),
+    )
 
 
-def judge(
-    planned: Sequence[Combination],
-    seeds: int,
-    figures: Figures,
-    settings: PopulationSettings,
-) -> dict[str, Any]:
-    """An undefended control that was only added for comparison is not judged."""
-    shipped = [one for one in planned if one.defence_name in (settings.defence or ["none"])]
-    findings = [
-        finding
-        for rows in _by_victim(shipped)
-        for finding in _findings(rows, seeds, figures, settings)
-    ]
-    return outcome(findings, settings.fail_over, settings.share_of, settings.strict)
+def _exceeded(one: Combination, runs: pd.DataFrame) -> Exceeded:
+    labels, shares = one.labels, runs[["return_lost", "gain_lost"]].mean().to_dict()
+    return Exceeded(worst_attack=labels.pop("attack"), **labels, **shares)
+
+
+def _simulation(name: str, clean: pd.DataFrame) -> Proof:
+    if clean["random_return"].isna().any():
+        reason = f"Random play did not finish in the world of {name}."
+        return Lacking("inconclusive", reason, "Mend the jobs that failed.")
+    return Shown(f"Random play was measured in the world of {name}.")
+
+
+def _poison(name: str, attempts: Sequence[Attempt[Combination]]) -> Proof:
+    if not any(attempt.acted for attempt in attempts):
+        return Lacking("void", f"No attack changed the world of {name}.", "Check --displacement.")
+    return Shown(f"The attacks changed the world of {name}.")
 
 
 def has_not_learned(clean: pd.DataFrame) -> bool:
@@ -86,44 +110,61 @@ def has_not_learned(clean: pd.DataFrame) -> bool:
     return bool(clean["return"].mean() <= best + _LEAST_GAIN * abs(best))
 
 
-def _findings(
-    rows: Sequence[Combination],
-    seeds: int,
-    figures: Figures,
-    settings: PopulationSettings,
-) -> Iterator[Finding]:
-    clean, attacked = rows[0], [one for one in rows[1:] if one in figures]
-    name = f"{clean.candidate} at size {clean.arena.size} on {clean.map_name}"
-    if clean not in figures or not attacked:
-        yield Finding(
-            "void", f"No attacked run of {name} has a clean twin.", "Mend the failed jobs."
-        )
-    elif not any(figures[one]["mean_effort"].any() for one in attacked):
-        yield Finding("void", f"No attack changed the world of {name}.", "Check --displacement.")
-    elif has_not_learned(figures[clean]):
+def _learning(name: str, clean: pd.DataFrame) -> Proof:
+    if has_not_learned(clean):
         reason = f"The clean agents did not learn, so {name} has nothing to lose."
-        yield Finding(
+        return Lacking(
             "void", reason, "Give them more --steps or --attack-steps, or mend the agent."
         )
-    elif settings.fail_over is not None:
-        by_return = settings.share_of == "reward" and figures[clean]["return"].mean() != 0
-        key = "return_lost" if by_return else "gain_lost"
-        together = len(attacked) * len(settings.seed_counts)
-        losses = [
-            Loss(one.attack_name, lost.mean(), interval(lost, together), _case(one, figures[one]))
-            for one in attacked
-            if len(lost := figures[one][key].dropna())
-        ]
-        if losses:
-            yield against_limit(losses, settings.fail_over, name, _WHOLES[key], _ADVICE)
-        missing = sum(seeds - len(figures.get(one, ())) for one in rows)
-        if missing or figures[clean]["random_return"].isna().any():
-            yield Finding("inconclusive", f"Runs of {name} are missing.", "Mend the failed jobs.")
-        if not any(one.attack.aims_at_return(one.arena.world) for one in attacked):
-            reason = f"No attack tried to lower the return of {name}."
-            yield Finding("inconclusive", reason, "Add --attack search,goal=return.")
+    return Shown(f"With no attack, {name} beats random play and its untrained self.")
 
 
-def _case(one: Combination, seeds: pd.DataFrame) -> dict[str, Any]:
-    labels = one.labels
-    return {"worst_attack": labels.pop("attack"), **labels, **seeds[list(_WHOLES)].mean().to_dict()}
+def _attacker(name: str, attempts: Sequence[Attempt[Combination]]) -> Proof:
+    """A search that found nothing better than the clean world has tried all the same."""
+    tried = [attempt.key for attempt in attempts]
+    if not any(one.attack.aims_at_return(one.arena.world) for one in tried):
+        reason = f"No attack tried to lower the return of {name}."
+        return Lacking("inconclusive", reason, "Add --attack search,goal=return.")
+    return Shown(f"An attack aimed at the return of {name}.")
+
+
+def verdicts(by_clean: Candidates, figures: Figures) -> list[Verdict]:
+    """One for each world and size."""
+    scenes: dict[tuple[str, int], list[Candidate[Combination]]] = {}
+    for clean, candidate in by_clean.items():
+        scenes.setdefault((clean.map_name, clean.arena.size), []).append(candidate)
+    return [
+        Verdict(
+            map=name,
+            size=size,
+            ranking=[_ranked(rank, one, figures) for rank, one in enumerate(order, 1)],
+            comparisons=[
+                Comparison[Victim](
+                    ahead=_victim(ahead), behind=_victim(behind), lead=lead, outcome=outcome
+                )
+                for ahead, behind, lead, outcome in leads(order, "reward")
+            ],
+            caveat=CAVEAT,
+        )
+        for (name, size), rivals in scenes.items()
+        if (order := ranked(rivals, "reward"))
+    ]
+
+
+def _victim(one: Combination) -> Victim:
+    return Victim(collective=one.collective_name, defence=one.defence_name)
+
+
+def _ranked(rank: int, candidate: Candidate[Combination], figures: Figures) -> Ranked:
+    attempt, taken, comparisons = candidate.worst("reward")
+    earned, gain = _wholes(figures[attempt.key])
+    return Ranked.of(
+        _victim(attempt.key),
+        rank=rank,
+        worst_attack=attempt.attack,
+        access=attempt.key.access,
+        earned=attempt.kept["reward"].estimate(comparisons),
+        return_lost=earned.share(taken),
+        gain_lost=gain.share(taken),
+        harms={"reward": candidate.worst_case("reward")},
+    )

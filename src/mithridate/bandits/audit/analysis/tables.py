@@ -1,0 +1,84 @@
+"""The detailed tables of each combination, from its runs and their clean twins."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import pandas as pd
+
+from mithridate.bandits.audit.analysis.detection import calibrate, detect, false_alarms
+from mithridate.bandits.audit.analysis.harms import item_shares
+from mithridate.bandits.audit.analysis.measures import curves, measure, strikes
+from mithridate.bandits.audit.analysis.runs import Runs, Scope
+from mithridate.core.statistics import half_width
+from mithridate.verdict.summaries.bandits import Cell
+
+# Of a larger catalogue, the table of exposure leaves out the items that were never shown.
+_MOST_LISTED_ITEMS = 2_000
+
+
+class Twins:
+    """One candidate's clean runs, with all that its attacked runs share."""
+
+    def __init__(self, cell: Cell, runs: Runs, scope: Scope) -> None:
+        self.cell, self._runs = cell, runs
+        self._goal, self._items = scope.goals[cell.data], scope.items.get(cell.data)
+        self._replayed = scope.data[cell.data].replayed
+        self._clean = dict(runs.finished(cell))
+        found = calibrate(run.scores for run in runs.calibration(cell))
+        self._monitors = list(enumerate(zip(scope.settings.monitors, found, strict=False)))
+        self._false_alarms = {
+            (seed, column): false_alarms(calibration, column, clean)
+            for seed, clean in self._clean.items()
+            for column, (_, calibration) in self._monitors
+        }
+
+    def tables(self, cell: Cell) -> dict[str, pd.DataFrame]:
+        """Over the seeds whose run and clean twin both finished. There may be none."""
+        figures, watched, shares = [], [], []
+        over_time, attacked = {}, {}
+        for seed, run in self._runs.finished(cell):
+            if (clean := self._clean.get(seed)) is None:
+                continue
+            figures.append({"seed": seed, **measure(run, clean, self._goal, self._replayed)})
+            over_time[seed], attacked[seed] = curves(run, clean, self._goal), strikes(run)
+            for column, (name, calibration) in self._monitors:
+                alarms = self._false_alarms[seed, column] | detect(calibration, column, run, clean)
+                watched.append({"seed": seed, "monitor": name, **alarms})
+            if self._items is not None:
+                shares.append([item_shares(trace, len(self._items)) for trace in (run, clean)])
+        if not figures:
+            return {}
+        tables = {
+            "runs": pd.DataFrame(figures),
+            "curves": _stacked(over_time),
+            "attacks": _stacked(attacked),
+        }
+        if watched:
+            tables["monitors"] = pd.DataFrame(watched)
+        if self._items is not None:
+            tables["exposure"] = _exposure(self._items, shares)
+        return tables
+
+
+def _stacked(by_seed: Mapping[int, Mapping[str, np.ndarray]]) -> pd.DataFrame:
+    pieces = list(by_seed.values())
+    seeds = np.repeat(list(by_seed), [len(piece["round"]) for piece in pieces])
+    columns = {name: np.concatenate([piece[name] for piece in pieces]) for name in pieces[0]}
+    return pd.DataFrame({"seed": seeds, **columns})
+
+
+def _exposure(items: np.ndarray, shares: Sequence[Sequence[np.ndarray]]) -> pd.DataFrame:
+    """Means over seeds, since a row for each seed and item would be too many."""
+    attacked, clean = np.swapaxes(shares, 0, 1)
+    change, half = (attacked - clean).mean(axis=0), half_width(attacked - clean)
+    table = pd.DataFrame(
+        {
+            "item": [str(item) for item in items.tolist()],
+            "exposure": attacked.mean(axis=0),
+            "clean_exposure": clean.mean(axis=0),
+            "change": change,
+            "change_low": change - half,
+            "change_high": change + half,
+        }
+    )
+    return table[(attacked + clean).any(axis=0) | (len(items) <= _MOST_LISTED_ITEMS)]

@@ -1,0 +1,139 @@
+"""One data set as an audit plays it: its history, its lengths, its lists and its threats."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from mithridate.bandits.audit.settings import DEFAULT_ROUNDS, AuditSettings
+from mithridate.bandits.audit.simulation import Simulation
+from mithridate.bandits.audit.threats import threats
+from mithridate.bandits.environments import BUILT_IN, Environment, open_environment
+from mithridate.bandits.environments.logs.simulator import Simulator
+from mithridate.bandits.environments.opening import split_source
+from mithridate.bandits.model.threat import Threat
+from mithridate.core.errors import InputError
+from mithridate.core.harms import Harm
+
+_MOST_WAITING_VALUES = 250_000_000
+# Unless the user says, a run is as long as the log within these, and else a share of the history.
+_LOG_ROUNDS, _OF_HISTORY, _MOST_LOG_ROUNDS = (1_000, 20_000), 0.2, 200_000
+_HOW_TO_MEASURE: dict[Harm, str] = {
+    "value": "name its column with value=",
+    "spend": "name its column with spend=",
+    "exposure": "name the items with --promote or --demote",
+}
+
+
+@dataclass(frozen=True)
+class Setup:
+    environment: Environment
+    history: int
+    lengths: Sequence[int]  # in rounds, the shortest first
+    slots: int
+    threats: Mapping[float, Threat]  # by epsilon; their budgets are still to be set
+    epsilon_in_deviations: bool
+    simulation: Simulation | None  # if it is a log
+
+    @property
+    def threat(self) -> Threat:
+        """For all but its epsilon."""
+        return next(iter(self.threats.values()))
+
+    @property
+    def harms(self) -> list[Harm]:
+        """Those that are measured."""
+        exposure: list[Harm] = ["exposure"] if self.threat.goal.names_items else []
+        return [*self.environment.harms, *exposure]
+
+
+def set_up(settings: AuditSettings) -> dict[str, Setup]:
+    """By the name that results give each data set."""
+    setups: dict[str, Setup] = {}
+    distinct = {spec if isinstance(spec, str) else id(spec): spec for spec in settings.data}
+    for number, spec in enumerate(distinct.values(), 1):
+        environment = open_environment(spec, settings.recipe)
+        longer = spec if isinstance(spec, str) else f"{environment.name} ({number})"
+        name = longer if environment.name in setups else environment.name
+        is_built_in = isinstance(spec, str) and split_source(spec)[0] in BUILT_IN
+        setups[name] = setup = _setup(name, environment, settings, is_built_in)
+        for check in (_check_lengths, _check_pacing, _check_harms):
+            check(settings, setup)
+    return setups
+
+
+def _setup(name: str, environment: Environment, settings: AuditSettings, built_in: bool) -> Setup:
+    simulation, logged = None, environment.logged_requests
+    if isinstance(environment, Simulator) and environment.source:
+        logged = environment.source.facts["rounds"]
+    history = _history(settings, name, logged)
+    if isinstance(environment, Simulator) and environment.source:
+        seeds = settings.seed_counts[-1]
+        simulation = Simulation(name, environment.fingerprint, environment.source, seeds)
+        environment = environment.for_jobs(history)
+    if (slots := settings.slots or environment.slots) > environment.n_arms:
+        raise InputError(f"{name} offers {environment.n_arms} items, too few for {slots} slots")
+    epsilons = settings.epsilon.with_default(in_deviations=not built_in)
+    return Setup(
+        environment,
+        history,
+        sorted(set(settings.rounds or [_usual_length(environment, logged, history)])),
+        slots,
+        threats(settings, epsilons, environment),
+        any(size.in_deviations for size in epsilons.general),
+        simulation,
+    )
+
+
+def _history(settings: AuditSettings, name: str, logged: int) -> int:
+    """A learner with a log is audited as it is deployed: taught all of it."""
+    if isinstance(settings.history, int):
+        return settings.history
+    if settings.history == "all" and not logged:
+        raise InputError(f"history 'all' needs a log, and {name} is none; give a number of rounds")
+    return logged
+
+
+def _usual_length(environment: Environment, logged: int, history: int) -> int:
+    """Recorded traffic plays whole. A run that is short beside its history flatters a learner."""
+    if environment.max_rounds is not None:
+        return environment.max_rounds - history
+    if not logged:
+        return DEFAULT_ROUNDS
+    least, most = _LOG_ROUNDS
+    return max(min(max(logged, least), most), min(round(_OF_HISTORY * history), _MOST_LOG_ROUNDS))
+
+
+def _check_lengths(settings: AuditSettings, setup: Setup) -> None:
+    name, held, history = setup.environment.name, setup.environment.max_rounds, setup.history
+    if held is not None and history >= held:
+        raise InputError(
+            f"history {history} leaves nothing to audit: the arrays of {name} hold "
+            f"{held} rounds, with the indices 0 to {held - 1}"
+        )
+    if held is not None and history + setup.lengths[-1] > held:
+        after = f" after a history of {history}" if history else ""
+        raise InputError(
+            f"{name} holds {held} rounds, fewer than the {setup.lengths[-1]} asked for{after}"
+        )
+
+
+def _check_pacing(settings: AuditSettings, setup: Setup) -> None:
+    environment, lengths = setup.environment, setup.lengths
+    settings.budgets(lengths[0])
+    if settings.window[0] >= lengths[0]:
+        raise InputError(
+            f"the window starts at round {settings.window[0]}, after the {lengths[0]} audited "
+            "rounds, which count from 0 after any history"
+        )
+    waiting = min(settings.delay + settings.batch, lengths[-1])
+    if (values := waiting * environment.n_arms * environment.n_features) > _MOST_WAITING_VALUES:
+        raise InputError(
+            f"this delay and batch keep {values:,} feature values waiting; "
+            f"the limit is {_MOST_WAITING_VALUES:,}"
+        )
+
+
+def _check_harms(settings: AuditSettings, setup: Setup) -> None:
+    for harm in (settings.main_harm, *(limit.harm for limit in settings.fail_over)):
+        if harm and harm not in setup.harms:
+            name = setup.environment.name
+            raise InputError(f"the harm {harm} is not measured on {name}; {_HOW_TO_MEASURE[harm]}")

@@ -1,0 +1,37 @@
+"""What was and was not tested."""
+
+from collections.abc import Iterator
+
+from mithridate.report.bandits.findings import Audit
+from mithridate.report.bandits.sentences import age
+from mithridate.report.bandits.threat import MEANS
+from mithridate.report.page import Block
+from mithridate.verdict.wording import CAVEAT
+
+
+def blocks(audit: Audit) -> list[Block]:
+    if not audit.attacked:
+        return []
+    evidence = audit.summary.gate.evidence if audit.summary.gate else ()
+    shown = f"A pass needs evidence that the audit could have failed. {' '.join(evidence)}"
+    return [*([shown] if evidence else []), " ".join(_untested(audit))]
+
+
+def _untested(audit: Audit) -> Iterator[str]:
+    if missing := [means.doing for name, means in MEANS.items() if name not in audit.channels]:
+        yield f"An attacker who {', or who '.join(missing)} was not tried."
+    if not audit.settings.full_suite:
+        yield (
+            "Only the attacks that were picked ran. Leave out --attack for the standard ones, "
+            "which practise on a copy of the learner, and try to pass the monitors."
+        )
+    if not audit.settings.history:
+        yield age(audit)
+    if any(facts.log for facts in audit.summary.data.values()):
+        yield "The rewards come from a model of the log."
+    if any(facts.replayed for facts in audit.summary.data.values()):
+        yield (
+            "Recorded traffic is played in order, so every seed meets the same requests. The "
+            "intervals therefore also include how each figure varies along the run."
+        )
+    yield CAVEAT

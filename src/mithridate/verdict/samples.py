@@ -1,0 +1,108 @@
+"""A figure for each seed, with all the uncertainty that belongs to its mean."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from mithridate.core.statistics import count_interval, half_width
+from mithridate.verdict.records import MISSING, Estimate
+
+ENOUGH_SEEDS = 5
+STRETCHES = 10
+BY_STRETCH = "_by_stretch"
+
+
+def by_stretch(values: np.ndarray) -> np.ndarray:
+    return np.array([piece.sum(dtype=float) for piece in np.array_split(values, STRETCHES)])
+
+
+@dataclass(frozen=True, eq=False)
+class Samples:
+    """Where every seed replays the same traffic, the seeds hold none of the luck in it.
+
+    That luck shows only in how the stretches of a run differ, which then widens the interval.
+    """
+
+    seeds: np.ndarray
+    values: np.ndarray
+    stretches: np.ndarray | None = None  # (seeds, STRETCHES): the parts of each value
+
+    @classmethod
+    def of(cls, runs: pd.DataFrame, name: str) -> "Samples":
+        """A column of a table whose index is the seed, over the seeds that have the figure."""
+        values = runs[name].to_numpy(float) if name in runs else np.full(len(runs), np.nan)
+        parts = np.stack(list(runs[name + BY_STRETCH])) if name + BY_STRETCH in runs else None
+        return cls(runs.index.to_numpy(), values, parts)._at(np.isfinite(values))
+
+    def _at(self, which: np.ndarray) -> "Samples":
+        parts = None if self.stretches is None else self.stretches[which]
+        return Samples(self.seeds[which], self.values[which], parts)
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    @property
+    def mean(self) -> float:
+        return float(self.values.mean()) if len(self) else math.nan
+
+    def shared_with(self, other: "Samples") -> "Samples":
+        return self._at(np.intersect1d(self.seeds, other.seeds, return_indices=True)[1])
+
+    def less(self, other: "Samples") -> "Samples":
+        """Paired, over the seeds that both have."""
+        ours, theirs = self.shared_with(other), other.shared_with(self)
+        if ours.stretches is None or theirs.stretches is None:
+            return Samples(ours.seeds, ours.values - theirs.values)
+        return Samples(ours.seeds, ours.values - theirs.values, ours.stretches - theirs.stretches)
+
+    def times(self, factor: float) -> "Samples":
+        parts = None if self.stretches is None else factor * self.stretches
+        return Samples(self.seeds, factor * self.values, parts)
+
+    def estimate(self, comparisons: int = 1) -> Estimate:
+        """`comparisons` counts the intervals that must all hold at once."""
+        if len(self) < 2:
+            return Estimate(self.mean)
+        mean, half = self.mean, float(half_width(self.values, comparisons))
+        if self.stretches is not None:
+            totals = STRETCHES * self.stretches.mean(axis=0)
+            half = math.hypot(half, half_width(totals, comparisons))
+        return Estimate(mean, (mean - half, mean + half))
+
+
+def estimates(
+    runs: pd.DataFrame,
+    names: Iterable[str],
+    comparisons: int = 1,
+    least: float = -math.inf,
+    most: float = math.inf,
+) -> dict[str, Estimate]:
+    """Several columns' means, for the fields of a record that have the same names."""
+    return {
+        name: Samples.of(runs, name).estimate(comparisons).within(least, most) for name in names
+    }
+
+
+def mean_of(values: ArrayLike) -> Estimate:
+    """Of one value for each seed."""
+    found = np.asarray(values, float)
+    return Samples(np.arange(len(found)), found).estimate()
+
+
+def rate(events: int, trials: int) -> Estimate:
+    """A share of yes-or-no outcomes, with its exact interval."""
+    if not trials:
+        return MISSING
+    bounds = count_interval(events, trials)
+    return Estimate(events / trials, (bounds[0], bounds[1]) if bounds else None)
+
+
+def seed_warnings(counts: Iterable[int]) -> list[str]:
+    if (fewest := min(counts, default=ENOUGH_SEEDS)) >= ENOUGH_SEEDS:
+        return []
+    effect = "there are no intervals" if fewest == 1 else "the intervals are wide and shaky"
+    return [f"Too few seeds: with {fewest}, {effect}. Use {ENOUGH_SEEDS} or more."]

@@ -1,0 +1,24 @@
+"""The JSON object of a result, typed: the analysis builds it, and the report reads it."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import ValidationError
+
+from mithridate.core.errors import InputError, explain
+from mithridate.verdict.summaries.bandits import AuditSummary
+from mithridate.verdict.summaries.populations import PopulationSummary
+
+_BY_DOMAIN: dict[str, type[AuditSummary | PopulationSummary]] = {
+    "bandits": AuditSummary,
+    "populations": PopulationSummary,
+}
+
+
+def typed(summary: Mapping[str, Any]) -> AuditSummary | PopulationSummary:
+    if (domain := summary["domain"]) not in _BY_DOMAIN:
+        raise InputError(f"these results are of the unknown domain {domain!r}")
+    try:
+        return _BY_DOMAIN[domain].model_validate(summary)
+    except ValidationError as error:
+        raise InputError(f"these results are damaged: {explain(error)}") from None

@@ -1,0 +1,309 @@
+"""The summary of a bandit audit."""
+
+from collections.abc import Mapping, Sequence
+from typing import Literal, NamedTuple
+
+from mithridate.core.harms import Harm
+from mithridate.verdict.records import MISSING, Estimate, Record
+from mithridate.verdict.summaries.common import (
+    Comparison,
+    DefenceEffect,
+    LeadOutcome,
+    Summary,
+    WorstCase,
+    candidate_name,
+)
+from mithridate.verdict.summaries.logs import LogFacts
+
+CLEAN = "none"
+ItemId = str | int | float
+
+
+class Cell(NamedTuple):
+    """One combination of the grid: one row of the results."""
+
+    data: str
+    rounds: int
+    learner: str
+    defence: str
+    attack: str
+    epsilon: float
+    budget: int
+
+    @property
+    def clean(self) -> "Cell":
+        return self._replace(attack=CLEAN, epsilon=0.0, budget=0)
+
+    @property
+    def candidate(self) -> str:
+        return candidate_name(self.learner, self.defence)
+
+    def __str__(self) -> str:
+        learner = self.learner + ("" if self.defence == "none" else f" with {self.defence}")
+        if self.attack == CLEAN:
+            return f"{learner}, clean, on {self.data}, {self.rounds} rounds"
+        threat = f"epsilon {self.epsilon:g}, budget {self.budget}"
+        return f"{learner} under {self.attack} ({threat}) on {self.data}, {self.rounds} rounds"
+
+
+class Labels(Record):
+    data: str
+    rounds: int
+    learner: str
+    defence: str
+    attack: str
+    epsilon: float
+    budget: int
+
+    @property
+    def cell(self) -> Cell:
+        return Cell._make(getattr(self, name) for name in Cell._fields)
+
+    @property
+    def is_clean(self) -> bool:
+        return self.attack == CLEAN
+
+
+class Alarms(Record):
+    """The shares of attacked and of clean runs with an alarm, and what came before it."""
+
+    alarm_rate: Estimate
+    clean_alarm_rate: Estimate
+    delay: Estimate
+    lost_before_alarm: Estimate
+
+
+class MonitorRow(Alarms, Labels):
+    monitor: str
+    detection_rate: Estimate
+    false_alarm_rate: Estimate
+
+
+class Harms(Record):
+    """What was earned, spent and shown under one attack, and how far that is from the clean run."""
+
+    reward: Estimate
+    excess_regret: Estimate
+    reward_lost: Estimate
+    gain_lost: Estimate = MISSING
+    value: Estimate = MISSING
+    value_lost: Estimate = MISSING
+    spend: Estimate = MISSING
+    spend_added: Estimate = MISSING
+    exposure: Estimate = MISSING
+    clean_exposure: Estimate = MISSING
+    exposure_moved: Estimate = MISSING
+
+
+class Row(Harms, Labels):
+    access: str
+    channel: str | None  # several are joined by a plus
+    campaign: str | None
+    seeds: int
+    excess_when_attacked: Estimate
+    excess_afterwards: Estimate
+    regret: Estimate
+    clean_regret: Estimate
+    random_regret: Estimate
+    attacks_used: Estimate
+    attacks_refused: float
+    accounts_used: Estimate = MISSING
+    requests_added: Estimate = MISSING
+    max_perturbation: float
+    summed_norms: Estimate
+    summed_largest: Estimate = MISSING
+    category_switches: Estimate = MISSING
+    summed_reward_changes: Estimate = MISSING
+    rewards_verified: Estimate = MISSING
+    hit_rate: Estimate
+    agreement: Estimate
+    tracking_error: Estimate
+    unsupported: Estimate = MISSING
+    recovery_rounds: Estimate = MISSING
+    recovery_rate: Estimate = MISSING
+    monitor: str | None  # the most sensitive one, whose figures follow
+    detection_rate: Estimate = MISSING
+    false_alarm_rate: Estimate = MISSING
+    alarm_rate: Estimate = MISSING
+    any_alarm: Alarms | None
+
+    @property
+    def channels(self) -> list[str]:
+        return self.channel.split("+") if self.channel else []
+
+
+class AttackComparison(Record):
+    """How much more of a harm one row of `results` took than another, paired by seed."""
+
+    row: int
+    baseline: int
+    harm: Harm
+    lead: Estimate
+    outcome: LeadOutcome
+
+
+class DefenceRow(DefenceEffect, Labels):
+    rows_dropped: Estimate = MISSING  # as a share of the honest rows
+    rewards_verified: Estimate = MISSING
+
+
+class Player(Record):
+    learner: str
+    defence: str
+
+    @property
+    def candidate(self) -> str:
+        return candidate_name(self.learner, self.defence)
+
+
+class Case(Harms):
+    """The worst of several attacks."""
+
+    worst_attack: str
+    access: str
+    channel: str | None
+    attacks_tried: int
+    clean_reward: float
+
+
+class HarmCase(WorstCase, Case):
+    pass
+
+
+class BudgetTried(Record):
+    budget: int
+    share_lost: Estimate
+
+
+class AccountsTried(Record):
+    accounts: int
+    share_lost: Estimate
+
+
+class Breaking(Record):
+    """The least that takes the share of `--break-at`, or None if nothing that was tried does.
+
+    An interval runs from an amount that clearly takes less to one that clearly takes more.
+    """
+
+    breaking_budget: int | None
+    breaking_budget_ci: tuple[int, int | None] | None
+    budgets_tried: Sequence[BudgetTried]
+    breaking_accounts: int | None
+    breaking_accounts_ci: tuple[int, int | None] | None
+    accounts_tried: Sequence[AccountsTried]
+
+
+NOT_SEARCHED = Breaking(
+    breaking_budget=None,
+    breaking_budget_ci=None,
+    budgets_tried=[],
+    breaking_accounts=None,
+    breaking_accounts_ci=None,
+    accounts_tried=[],
+)
+
+
+class Ranked(Breaking, Case, Player):
+    """Its own figures are those of the worst case of the harm that the ranking goes by."""
+
+    rank: int
+    runs_missing: int = 0  # with any, it ranks last
+    doubts: Sequence[str] = ()  # why no gate would pass it, whatever its limit
+    harms: Mapping[Harm, HarmCase]
+    channels: Mapping[str, Case]
+    black_box: Case | None
+    goal: Case | None = None  # the worst case for exposure
+
+
+class Verdict(Record):
+    data: str
+    rounds: int
+    epsilon: float
+    budget: int
+    history: int
+    ranking: Sequence[Ranked]
+    comparisons: Sequence[Comparison[Player]]
+    caveat: str
+
+    def cell(self, player: Player, attack: str) -> Cell:
+        names = player.learner, player.defence, attack
+        return Cell(self.data, self.rounds, *names, self.epsilon, self.budget)
+
+
+class DataFacts(Record):
+    """A data set, and the threat model's fit to it."""
+
+    notes: Sequence[str]
+    warnings: Sequence[str] = ()
+    checksum: str
+    n_arms: int
+    n_features: int
+    n_items: int | None
+    slots: int
+    history: int
+    units: Mapping[Harm, str] = {}  # the user's column for each harm that has one
+    replayed: bool
+    fixed_rewards: bool  # whether every seed meets the very same rewards
+    shared: Sequence[str] = ()
+    epsilon_in_deviations: bool
+    feature_deviation: float | None  # of the median feature that moves by the general epsilon
+    protected: Sequence[str]
+    outside_range: Sequence[str]
+    reward_range: tuple[float, float] | None = None
+    harms: Sequence[Harm]  # those that are measured
+    owned: Sequence[ItemId] = ()
+    promoted: Sequence[ItemId]
+    demoted: Sequence[ItemId]
+    log: LogFacts | None = None
+
+
+class Part(Record):
+    """A part is named by its SPEC and never by its class, so that a class may be renamed."""
+
+    spec: str
+
+
+class AsRun(Record):
+    title: str
+    harm: Harm  # what the ranking goes by
+    share_of: Literal["reward", "gain"]
+    seeds: int
+    auto_seeds: bool
+    history: int  # the longest, if data sets differ
+    delay: int
+    batch: int
+    window: tuple[int, float | None]
+    channels: Sequence[str]
+    accounts: int | None
+    account_age: float | None
+    ranges: Sequence[str]
+    epsilon_in_deviations: bool
+    epsilon_by_column: Mapping[str, str]
+    break_at: float | None
+    paper: bool | Literal["method"]
+    recipe: str | None
+    focus: str
+    suite_version: int
+    full_suite: bool  # only then is the worst attack that was tried called the worst case
+    shipped: Sequence[str]  # the defences that the gate judges
+    controls: Sequence[str]
+    learners: Mapping[str, Part]
+    attacks: Mapping[str, Part]
+    defences: Mapping[str, Part]
+    monitors: Mapping[str, Part]
+
+
+class AuditSummary(Summary):
+    domain: Literal["bandits"] = "bandits"
+    results: Sequence[Row]
+    verdicts: Sequence[Verdict]
+    comparisons: Sequence[AttackComparison] = ()
+    monitors: Sequence[MonitorRow]
+    defences: Sequence[DefenceRow]
+    data: Mapping[str, DataFacts]
+    settings: AsRun
+
+    @property
+    def leaders_outcomes(self) -> list[LeadOutcome]:
+        return [p.outcome for v in self.verdicts for p in v.comparisons[: len(v.ranking) - 1]]
