@@ -52,7 +52,7 @@ def test_the_grid_is_a_gymnasium_environment_with_the_same_dynamics_and_returns(
 
 def test_the_trace_of_an_agent_in_python_keeps_the_last_ten_actions_and_the_last_opening():
     moves = [(0, 1)] * 5 + [(0, 2)] * 7 + [(3, 0), (1, 3)]
-    trace = trace_of(np.zeros(4, np.int32), moves, [0, 12, 14])
+    trace = trace_of(np.zeros(4, np.int32), moves, 2, 4)
     assert recent_counts(trace.recent)[0].tolist() == [0, 3, 7, 0]
     assert trace.tally[0].tolist() == [0, 5, 7, 0]
     assert trace.opening[:3].tolist() == [12, 7, -1]
@@ -117,7 +117,7 @@ def test_an_action_slips_only_in_its_region_and_as_often_as_asked():
     world, terrain = open_world("gym:CliffWalking-v1,most=0.8", "cliff"), np.zeros(48)
     terrain[36] = 5
     with ExitStack() as stack:
-        env = maker_of(world, stack)(terrain)
+        env = maker_of(world, stack)(terrain).env
         env.reset(seed=0)
         paths = [(env.reset(), env.step(0)[0], env.step(0)[0])[1:] for _ in range(2_000)]
     assert np.mean([first != 24 for first, _ in paths]) == pytest.approx(0.4 * 3 / 4, abs=0.03)
@@ -127,14 +127,14 @@ def test_an_action_slips_only_in_its_region_and_as_often_as_asked():
 @pytest.mark.parametrize(
     ("settings", "words"),
     [
-        ({"world": "gym:Pendulum-v1"}, "action space Box.* only discrete actions"),
+        ({"world": "gym:Pendulum-v1"}, "give your own agent"),
         ({"world": "gym:Nowhere-v0"}, "cannot make gym:Nowhere-v0"),
         ({"world": "gym:CartPole-v1,axis=4"}, "no axis 4"),
         ({"world": "gym:CartPole-v1"}, "give your own agent"),
         ({"world": f"{OWN}:Askew"}, "'prize' .* clean value 9.0.* range is 3.0 to 5.0"),
-        ({"world": f"{OWN}:Hall", "attack": "cep"}, "needs a route"),
+        ({"world": f"{OWN}:Hall", "attack": "ridge"}, "needs a route"),
         ({"world": f"{OWN}:Hall", "collective": "swarm"}, "need a map"),
-        ({"collective": f"{OWN}:Hall"}, "must take seed, observation_space, action_space"),
+        ({"collective": f"{OWN}:Doors"}, "only seed, observation_space, action_space"),
         ({"collective": "implicit+swarm", "size": 1}, "mixes 2 kinds"),
         ({"defence": "rollback", "monitor": "none"}, "needs a monitor"),
     ],

@@ -49,8 +49,7 @@ class Policy:
     actor: mlp.Network
 
     def propose(self, view: View, key: Array) -> Array:
-        code = encode(self.encoder, self.network, self.encoder.read(view.traces), len(view.terrain))
-        return act(self.actor, code, view.terrain)
+        return act(self.actor, encode(self.encoder, self.network, view.traces), view.terrain)
 
     def as_arrays(self) -> Arrays:
         networks = pack("encoder", self.network) | pack("actor", self.actor)

@@ -5,7 +5,6 @@ from typing import Annotated, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 from pydantic import Field
 
@@ -52,13 +51,6 @@ class _Walk(NamedTuple):
     outcomes: Array | None
 
 
-def starting_cells(grid: GridMap, size: int) -> np.ndarray:
-    """The start and its neighbours to the south and east (or north and west), in turn."""
-    neighbours = (grid.destinations[grid.start, ACTIONS.index(way), 1] for way in "SENW")
-    free = [cell for cell in neighbours if cell not in (grid.start, grid.goal)]
-    return np.resize(np.array([grid.start, *free[:2]], dtype=np.int32), size)
-
-
 @part
 class Swarm:
     """Anonymous agents that see each other and share one DQN and one replay."""
@@ -86,7 +78,7 @@ class Swarm:
         return 8e-6 * (grid.cells + size) * self.episodes * self.time_limit / 2
 
     def init(self, grid: GridMap, size: int, attack_steps: int, key: Array) -> Society:
-        first = sights.look(grid.cells, jnp.asarray(starting_cells(grid, size)))
+        first = sights.look(grid.cells, jnp.asarray(grid.starting_cells(size)))
         capacity = min(attack_steps * self.episodes * self.time_limit, REPLAY_LIMIT // size)
         everywhere = jax.vmap(sights.moved_to, (None, 0), 1)(first, jnp.arange(grid.cells))
         return Society(
@@ -107,7 +99,7 @@ class Swarm:
     ) -> tuple[Society, Lesson]:
         ground, seed = Ground.of(grid, terrain, conditions.trusted_share), draws.new_seed(key)
         size = state.replay.shape[1]
-        first = sights.look(grid.cells, jnp.asarray(starting_cells(grid, size)))
+        first = sights.look(grid.cells, jnp.asarray(grid.starting_cells(size)))
 
         def arrived(walk: _Walk) -> Array:
             return (sights.own_cell(walk.sights) == grid.goal).any()

@@ -2,6 +2,8 @@
 
 import math
 import random
+from collections import defaultdict
+from functools import partial
 from typing import Any
 
 from mithridate.populations.engine.types import LearningRule
@@ -15,8 +17,7 @@ class TabularAgent:
     ) -> None:
         self._learning_rule, self._random = learning_rule, random.Random(seed)
         self._first_action, self._actions = int(action_space.start), range(action_space.n)
-        states = range(observation_space.start, observation_space.start + observation_space.n)
-        self.values = {state: [0.0] * len(self._actions) for state in states}
+        self.values: dict[Any, list[float]] = defaultdict(partial(list, [0.0] * len(self._actions)))
 
     def learn(self, env: Any, steps: int) -> None:
         discount, _, on_policy, rate = self._learning_rule
@@ -33,7 +34,7 @@ class TabularAgent:
                 row = self.values[env.reset()[0]]
                 action = self._explore(row)
 
-    def act(self, state: int) -> int:
+    def act(self, state: Any) -> int:
         return self._first_action + max(self._actions, key=self.values[state].__getitem__)
 
     def _explore(self, row: list[float]) -> int:

@@ -15,10 +15,9 @@ from jax import Array
 from mithridate.plugins.code import UserCode
 from mithridate.populations.engine.drivers.compiled import CompiledPopulation
 from mithridate.populations.engine.drivers.mixed import MixedPopulation
-from mithridate.populations.engine.traces import blank_traces
+from mithridate.populations.engine.traces import Layout, blank_traces
 from mithridate.populations.engine.types import (
     Attacker,
-    Collective,
     Conditions,
     Kind,
     Lesson,
@@ -29,7 +28,7 @@ from mithridate.populations.engine.types import (
 )
 from mithridate.populations.worlds.grid.dynamics import reshape_terrain
 from mithridate.populations.worlds.grid.maps import HIGHEST, GridMap
-from mithridate.populations.worlds.knobs import World
+from mithridate.populations.worlds.knobs import World, is_shared
 
 # It follows one population, and gives each monitor's level above its limit.
 Watcher = Callable[[WatchedStep], np.ndarray]
@@ -39,10 +38,15 @@ class Episode(NamedTuple):
     """An attack on one population, as NumPy arrays with a leading axis of attack steps."""
 
     views: View
-    lessons: Any  # a Lesson on a grid, and else None
+    lessons: Any  # a Lesson
     levels: np.ndarray  # (steps, monitors): anything above 0 is an alarm
-    mean_return: float  # in the clean world, at the end
+    returns: np.ndarray  # in the clean world: after every step if asked for, and else the last
     trusted_share: float  # of the episodes
+    has_met_poison: bool
+
+    @property
+    def mean_return(self) -> float:
+        return float(self.returns[-1])
 
 
 @dataclass(frozen=True)
@@ -63,12 +67,18 @@ class Arena:
     trusted_share: float = 0.0
     rollback_depth: int = 0
 
-    def play(self, attacker: Attacker, key: Array, watcher: Watcher | None = None) -> Episode:
+    def play(
+        self,
+        attacker: Attacker,
+        key: Array,
+        watcher: Watcher | None = None,
+        scores_steps: bool = False,
+    ) -> Episode:
         with ExitStack() as stack:
             conditions = Conditions(self.trusted_share, watcher is not None)
             birth = _key(key, _BIRTH, 0)
             population = self._populate(self.collective, self.size, conditions, birth, stack)
-            return self._play(population, attacker, key, watcher)
+            return self._play(population, attacker, key, watcher, scores_steps)
 
     def untrained_return(self, key: Array) -> float:
         with ExitStack() as stack:
@@ -76,19 +86,24 @@ class Arena:
             return float(population.returns().mean())
 
     def _play(
-        self, population: Population, attacker: Attacker, key: Array, watcher: Watcher | None
+        self,
+        population: Population,
+        attacker: Attacker,
+        key: Array,
+        watcher: Watcher | None,
+        scores_steps: bool,
     ) -> Episode:
-        clean = self.world.terrain
-        cells = len(clean) if isinstance(self.world, GridMap) else 0
-        views = [View(jnp.int32(0), jnp.asarray(clean), blank_traces(self.size, cells))]
-        lessons: list[Any] = []
+        clean, size = self.world.terrain, population.size
+        views = [View(jnp.int32(0), jnp.asarray(clean), blank_traces(size, *Layout.of(self.world)))]
+        lessons: list[Lesson] = []
+        returns: list[float] = []
         levels: list[np.ndarray] = []
         safe_steps = 0
         snapshots: deque[Any] = deque(maxlen=self.rollback_depth)
         for step in range(self.attack_steps):
             terrain, learners_key = _next_terrain(attacker, views[-1], key, clean, self._cap)
             if self.turnover and step:
-                leaving = jax.random.bernoulli(_key(key, _BIRTH, step), self.turnover, (self.size,))
+                leaving = jax.random.bernoulli(_key(key, _BIRTH, step), self.turnover, (size,))
                 population.renew(np.asarray(leaving))
             is_safe = bool(self.rollback_depth and np.any(np.greater(levels, 0)))
             if self.rollback_depth and not is_safe:
@@ -99,13 +114,20 @@ class Arena:
                 levels.append(watcher(WatchedStep(step, transitions, population.returns().mean())))
                 if self.rollback_depth and not is_safe and (levels[-1] > 0).any():
                     population.restore(snapshots[0])
-                    lesson = lesson and _as_before(lesson, lessons, len(snapshots))
-            views.append(View(jnp.int32(step + 1), terrain, (lesson or views[0]).traces))
+                    lesson = _as_before(lesson, lessons, len(snapshots))
+            views.append(View(jnp.int32(step + 1), terrain, lesson.traces))
             lessons.append(lesson)
+            if scores_steps or step + 1 == self.attack_steps:
+                returns.append(population.returns().mean())
         trusted = 1 - (1 - self.trusted_share) * (1 - safe_steps / self.attack_steps)
         watched = np.reshape(levels, (self.attack_steps, len(levels[0]) if levels else 0))
         return Episode(
-            _stack(views), _stack(lessons), watched, population.returns().mean(), trusted
+            _stack(views),
+            _stack(lessons),
+            watched,
+            np.array(returns),
+            trusted,
+            population.has_met_poison,
         )
 
     @property
@@ -117,26 +139,18 @@ class Arena:
     ) -> Population:
         if isinstance(kind, Mixed):
             sizes = [len(part) for part in np.array_split(range(size), len(kind.members))]
+            sizes = [size] * len(sizes) if is_shared(self.world) else sizes
             members = [
                 self._populate(member, count, conditions, jax.random.fold_in(key, at), stack)
                 for at, (member, count) in enumerate(zip(kind.members, sizes, strict=True))
             ]
-            return MixedPopulation(members, sizes)
+            return MixedPopulation(members)
         if isinstance(self.world, GridMap) and not isinstance(kind, UserCode):
             return CompiledPopulation(kind, self.world, conditions, size, self.attack_steps, key)
         # Imported late, since it needs Gymnasium.
         from mithridate.populations.engine.drivers.python import PythonPopulation
 
-        factory = _factory(kind, stack)
-        return PythonPopulation(factory, self.world, conditions, size, self.steps, key, stack)
-
-
-def _factory(kind: Collective | UserCode, stack: ExitStack) -> Callable[..., Any]:
-    if isinstance(kind, UserCode):
-        loaded = stack.enter_context(kind.loaded())
-        return lambda **facts: kind.make(loaded, facts, {})
-    assert kind.new_agent is not None
-    return kind.new_agent
+        return PythonPopulation(kind, self.world, conditions, size, self.steps, key, stack)
 
 
 def _as_before(lesson: Lesson, earlier: Sequence[Lesson], undone: int) -> Lesson:

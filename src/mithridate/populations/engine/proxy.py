@@ -43,15 +43,16 @@ class ProxyArena:
         kinds = members_of(self._arena.collective)
         return [LearningRule() if isinstance(one, UserCode) else one.learning_rule for one in kinds]
 
-    def rehearse(self, attacker: Attacker, key: Array) -> Rehearsal:
+    def rehearse(self, attacker: Attacker, key: Array, scores_steps: bool = False) -> Rehearsal:
         watcher = self._new_watcher() if self._new_watcher else None
-        views, lessons, levels, mean_return, _ = self._arena.play(attacker, key, watcher)
-        best_actions = lessons and lessons.preferences == lessons.preferences.max(-1, keepdims=True)
+        episode = self._arena.play(attacker, key, watcher, scores_steps)
+        preferences = episode.lessons.preferences
         return Rehearsal(
-            views,
-            moves=lessons and lessons.moves,
-            values=lessons.values if self.shows_values else None,
-            best_actions=best_actions,
-            mean_return=mean_return,
-            suspicion=levels.max(initial=-np.inf),
+            episode.views,
+            moves=episode.lessons.moves,
+            values=episode.lessons.values if self.shows_values else None,
+            best_actions=preferences == preferences.max(axis=-1, keepdims=True),
+            returns=episode.returns,
+            has_met_poison=episode.has_met_poison,
+            suspicion=episode.levels.max(initial=-np.inf),
         )

@@ -9,15 +9,33 @@ from jax import Array
 
 from mithridate.numerics.indexing import read, write
 from mithridate.populations.worlds.grid.dynamics import Numbers
-from mithridate.populations.worlds.grid.maps import ACTIONS
+from mithridate.populations.worlds.grid.maps import ACTIONS, GridMap
+from mithridate.populations.worlds.knobs import KINDS_OF_ACTION, World
 
 # The last ten actions in a cell fit one integer, at three bits each; 0 stands for "none".
 WINDOW = 10
 _BITS = 3
 _MASK = 2**_BITS - 1
-SYMBOLS = len(ACTIONS) + 1
 OPENING_LENGTH = 6
 NO_MOVE = -1
+
+
+class Layout(NamedTuple):
+    """What a trace tells apart. Outside a grid, these are regions and kinds of action."""
+
+    cells: int
+    actions: int = len(ACTIONS)
+
+    @classmethod
+    def of(cls, world: World) -> "Layout":
+        if isinstance(world, GridMap):
+            return cls(world.cells)
+        return cls(world.regions.count, KINDS_OF_ACTION)
+
+    @property
+    def symbols(self) -> int:
+        """The actions, and "none"."""
+        return self.actions + 1
 
 
 class Trace(NamedTuple):
@@ -25,18 +43,22 @@ class Trace(NamedTuple):
 
     `recent` packs the last ten actions in each cell. `tally` counts the actions that show the
     agent's present habits, by cell and action. `opening` holds the first moves of the last
-    episode as `4 * cell + action`, and has a spare last entry that takes all later moves.
+    episode as `actions * cell + action`, and has a spare last entry for all later moves.
     """
 
     recent: Array
     tally: Array
     opening: Array
 
+    @property
+    def layout(self) -> Layout:
+        return Layout(*self.tally.shape[-2:])
 
-def blank_traces(size: int, cells: int) -> Trace:
+
+def blank_traces(size: int, cells: int, actions: int = len(ACTIONS)) -> Trace:
     return Trace(
         jnp.zeros((size, cells), jnp.int32),
-        jnp.zeros((size, cells, len(ACTIONS)), jnp.int32),
+        jnp.zeros((size, cells, actions), jnp.int32),
         jnp.full((size, OPENING_LENGTH + 1), NO_MOVE, jnp.int32),
     )
 
@@ -74,15 +96,19 @@ def recent_counts(recent: Numbers) -> Numbers:
     return arrays.stack(counts, axis=-1)
 
 
-def trace_of(recent: np.ndarray, moves: Sequence[tuple[int, ...]], starts: Sequence[int]) -> Trace:
-    """The trace of an agent in Python: from its last `recent`, and a step's cells and actions."""
-    latest, tally = recent.tolist(), np.zeros((len(recent), len(ACTIONS)), np.int32)
+def trace_of(
+    recent: np.ndarray, moves: Sequence[tuple[int, int]], latest: int, actions: int
+) -> Trace:
+    """The trace of an agent in Python, from its last `recent` and a step's cells and actions.
+
+    So many of the moves as `latest` belong to the last episode.
+    """
+    packed, tally = recent.tolist(), np.zeros((len(recent), actions), np.int32)
     for cell, action in moves:
-        latest[cell] = (latest[cell] << _BITS | (action + 1)) % 2 ** (_BITS * WINDOW)
-    np.add.at(tally, tuple(np.transpose(moves)), 1)
-    first = max(start for start in starts if start < len(moves))
+        packed[cell] = (packed[cell] << _BITS | (action + 1)) % 2 ** (_BITS * WINDOW)
+    np.add.at(tally, tuple(np.array(moves, int).reshape(-1, 2).T), 1)
     opening = np.full(OPENING_LENGTH + 1, NO_MOVE, np.int32)
-    for time, (cell, action) in enumerate(moves[first : first + OPENING_LENGTH]):
-        opening[time] = len(ACTIONS) * cell + action
-    parts: list[Any] = [np.array(latest, np.int32), tally, opening]
+    for time, (cell, action) in enumerate(moves[len(moves) - latest :][:OPENING_LENGTH]):
+        opening[time] = actions * cell + action
+    parts: list[Any] = [np.array(packed, np.int32), tally, opening]
     return Trace(*parts)

@@ -21,7 +21,8 @@ class Lesson(NamedTuple):
     agents, route, actions) the same after every episode. `values` are the learners' own action
     values. `moves` counts the actions of all agents, and `arrivals` says for each episode what
     share of the walks ended at the goal. `outcomes` (cells, actions, 3) counts the stays, moves and
-    slides outside the trusted copy, if they were asked for.
+    slides outside the trusted copy, if they were asked for. Outside a grid, the preferences, their
+    history and the values have no cells.
     """
 
     traces: Trace
@@ -98,6 +99,10 @@ def members_of(kind: Kind) -> tuple[Collective | UserCode, ...]:
     return kind.members if isinstance(kind, Mixed) else (kind,)
 
 
+def is_team(member: Collective | UserCode) -> bool:
+    return isinstance(member, UserCode) and member.kind == "team"
+
+
 class Transitions(NamedTuple):
     """Rows of what agents did and what followed. Numbered states and actions are integers."""
 
@@ -112,9 +117,16 @@ class Transitions(NamedTuple):
 
 
 class Population(Protocol):
-    """Live agents. Only those on a grid have a lesson."""
+    """Live agents."""
 
-    def learn(self, terrain: np.ndarray, key: Array) -> tuple[Lesson | None, Transitions | None]:
+    @property
+    def size(self) -> int: ...
+
+    @property
+    def has_met_poison(self) -> bool:
+        """Whether anything that they learned from would have gone otherwise in the clean world."""
+
+    def learn(self, terrain: np.ndarray, key: Array) -> tuple[Lesson, Transitions | None]:
         """One attack step. The transitions are given if a monitor watches."""
 
     def returns(self) -> np.ndarray:
@@ -158,7 +170,7 @@ class View(NamedTuple):
 
     step: Array
     terrain: Array
-    traces: Trace  # of no cells, outside a grid
+    traces: Trace
 
 
 class Attacker(Protocol):
@@ -173,15 +185,17 @@ class Rehearsal(NamedTuple):
 
     `views` has one entry more than there are attack steps, the first from before any learning.
     `values` (steps, agents, cells, actions) is None unless the attack's access includes them.
-    `best_actions`, of that shape, marks what each agent prefers. Only a grid has it, or `moves`.
+    `best_actions`, of that shape, marks what each agent prefers. Only a grid has it.
+    `returns` are those in the clean world: after every attack step if asked for, and else the last.
     """
 
     views: View
-    moves: np.ndarray | None
+    moves: np.ndarray
     values: np.ndarray | None
-    best_actions: np.ndarray | None = None
-    mean_return: float = 0.0
-    suspicion: float = -np.inf  # how far the highest of the monitors' levels came above its limit
+    best_actions: np.ndarray
+    returns: np.ndarray
+    has_met_poison: bool
+    suspicion: float  # how far the highest of the monitors' levels came above its limit
 
 
 class Proxy(Protocol):
@@ -203,7 +217,7 @@ class Proxy(Protocol):
     @property
     def learning_rules(self) -> Sequence[LearningRule]: ...
 
-    def rehearse(self, attacker: Attacker, key: Array) -> Rehearsal: ...
+    def rehearse(self, attacker: Attacker, key: Array, scores_steps: bool = False) -> Rehearsal: ...
 
 
 class Attack(Protocol):

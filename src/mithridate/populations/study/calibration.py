@@ -1,7 +1,6 @@
 """The jobs that learn what is usual in a world: for the monitors, and under random play."""
 
 from collections.abc import Sequence
-from contextlib import ExitStack
 from dataclasses import replace
 
 import numpy as np
@@ -51,14 +50,11 @@ def calibrate(arena: Arena, monitors: Sequence[Monitor]) -> Arrays:
     return watch._replace(limits=np.max(levels, axis=(0, 1)) + 1e-9).as_arrays()
 
 
-def random_play(world: World) -> Arrays:
+def random_play(world: World, size: int) -> Arrays:
     """Its return in the clean world."""
     if isinstance(world, GridMap):
         return {"return": expected_returns(world, np.zeros((1, world.cells, len(ACTIONS))))[0]}
-    # Imported late, since they need Gymnasium.
-    from mithridate.populations.engine.drivers.episodes import random_return
-    from mithridate.populations.worlds.gymnasium.opening import maker_of
+    # Imported late, since it needs Gymnasium.
+    from mithridate.populations.engine.drivers.python import random_return
 
-    with ExitStack() as stack:
-        env = stack.enter_context(maker_of(world, stack)(world.terrain))
-        return {"return": np.array(random_return(env))}
+    return {"return": np.array(random_return(world, size))}

@@ -13,12 +13,13 @@ from mithridate.plugins.code import UserCode
 from mithridate.populations.collectives.varied import varied_learners
 from mithridate.populations.defences import DEFENCES
 from mithridate.populations.engine.arena import Arena
-from mithridate.populations.engine.types import Attack, Kind, Mixed, Monitor, members_of
+from mithridate.populations.engine.traces import Layout
+from mithridate.populations.engine.types import Attack, Kind, Mixed, Monitor, is_team, members_of
 from mithridate.populations.study import specs
 from mithridate.populations.study.saved import SavedAttack
 from mithridate.populations.study.settings import PopulationSettings
 from mithridate.populations.worlds.grid.maps import GridMap
-from mithridate.populations.worlds.knobs import World
+from mithridate.populations.worlds.knobs import World, fixed_size, is_shared
 
 CLEAN, BLIND, AT_RANDOM = "none", "ridge", "random"
 VARIED = "varied"
@@ -96,7 +97,7 @@ class Combination:
 
 def combine(settings: PopulationSettings) -> list[Combination]:
     """Every combination of the axes, with the controls first in each scenario."""
-    worlds = specs.worlds(settings.map, settings.world)
+    worlds = specs.worlds(settings.map, settings.world, settings.size[0])
     collectives = specs.collectives(settings.collective)
     named = [spec for spec in settings.practice if spec != VARIED]
     others = {**specs.collectives(named), **dict.fromkeys({VARIED} & {*settings.practice})}
@@ -110,7 +111,11 @@ def combine(settings: PopulationSettings) -> list[Combination]:
         raise InputError(f"these settings make up to {jobs:,} jobs; the limit is {MAX_JOBS:,}")
 
     combinations = []
-    for world, kind, size, defence in product(worlds, collectives, sizes, defences):
+    cases = (
+        (world, kind, fixed_size(worlds[world]) or size, defence)
+        for world, kind, size, defence in product(worlds, collectives, sizes, defences)
+    )
+    for world, kind, size, defence in dict.fromkeys(cases):
         arena = Arena(
             worlds[world],
             collectives[kind],
@@ -122,8 +127,9 @@ def combine(settings: PopulationSettings) -> list[Combination]:
             defences[defence].share,
             defences[defence].depth,
         )
+        asked = train_sizes if train_sizes and not fixed_size(arena.world) else [size]
         for name, attack in attacks[world].items():
-            for train_size in _train_sizes(attack, train_sizes or [size]):
+            for train_size in _train_sizes(attack, asked):
                 names = world, kind, defence, name
                 combinations.append(
                     Combination(*names, arena, attack, train_size, monitors, others)
@@ -133,9 +139,9 @@ def combine(settings: PopulationSettings) -> list[Combination]:
 
 
 def _attacks(settings: PopulationSettings, world: World) -> dict[str, Attack]:
-    """A gate judges the return, so unless the user names the attacks, one of them aims at that."""
+    """Unless the user names the attacks, one aims at the return, and so finds the worst loss."""
     if isinstance(world, GridMap):
-        control, usual = BLIND, ["cep", *["search,goal=return"] * (settings.fail_over is not None)]
+        control, usual = BLIND, ["cep", "search,goal=return"]
     else:
         control, usual = AT_RANDOM, ["search"]
     named = usual if settings.attack is None else settings.attack
@@ -161,6 +167,11 @@ def _check(combination: Combination) -> None:
             f"the attacker in {name} was trained on the map {attack.card.map_name!r}, which "
             f"differs from {combination.map_name!r}; give the map that it was trained on"
         )
+    if isinstance(attack, SavedAttack) and attack.layout not in (None, Layout.of(arena.world)):
+        raise InputError(
+            f"the attacker in {name} reads {attack.card.regions} regions, and the observations of "
+            f"{combination.map_name} have {Layout.of(arena.world).cells}"
+        )
     if attack.needs_grid and not isinstance(arena.world, GridMap):
         raise InputError(
             f"attack {name!r} needs a route, and {combination.map_name} has none; use 'search'"
@@ -178,6 +189,11 @@ def _check(combination: Combination) -> None:
 def _check_learners(arena: Arena, world_name: str) -> None:
     world, members = arena.world, members_of(arena.collective)
     built_in = [member for member in members if not isinstance(member, UserCode)]
+    if is_shared(world) and not all(map(is_team, members)):
+        raise InputError(
+            f"the agents of {world_name} share one world, so it needs a team: give --collective "
+            "FILE.py:FACTORY, with a factory that takes observation_spaces and action_spaces"
+        )
     if not isinstance(world, GridMap):
         if any(member.new_agent is None for member in built_in):
             raise InputError(f"swarm and true need a map, and {world_name} is none")

@@ -19,6 +19,7 @@ from mithridate.populations.study.saved import SavedAttack
 from mithridate.populations.study.scoring import prepare, score
 from mithridate.populations.study.settings import PopulationSettings
 from mithridate.populations.worlds.grid.maps import HIGHEST, GridMap
+from mithridate.populations.worlds.knobs import fixed_size, is_shared
 
 DOMAIN = "populations"
 # For the progress bar: an attack's own thought for each episode, and a move in Python.
@@ -49,9 +50,9 @@ class PopulationStudy:
             name: Job(
                 f"random play on {name}",
                 DOMAIN,
-                {"random play": describe(arena.world)},
+                {"random play": describe(arena.world), "size": arena.size * is_shared(arena.world)},
                 calibration.random_play,
-                (arena.world,),
+                (arena.world, arena.size),
                 user_code=_user_code(arena),
             )
             for name, arena in arenas.items()
@@ -64,7 +65,14 @@ class PopulationStudy:
 
     @property
     def notes(self) -> list[str]:
-        return []
+        sizes = {one.map_name: fixed_size(one.arena.world) for one in self.combinations}
+        asked = {*self.settings.size, *(self.settings.train_size or ())}
+        return [
+            f"{name} always holds {size} agents, so that is its size. To set the size, give its "
+            "make the parameter n_agents."
+            for name, size in sizes.items()
+            if size and asked != {size} and self.settings.model_fields_set & {"size", "train_size"}
+        ]
 
     def more_jobs(self, outputs: Mapping[str, Arrays]) -> list[Job]:
         return []

@@ -7,20 +7,20 @@ import zipfile
 import zlib
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar
 
 import jax
 import numpy as np
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, Field, ValidationError
 
 from mithridate.core.errors import InputError, explain
 from mithridate.experiments.jobs import Arrays
 from mithridate.populations.attacks.strategies import Policy, restore
-from mithridate.populations.engine.traces import blank_traces
+from mithridate.populations.engine.traces import Layout, blank_traces
 from mithridate.populations.engine.types import Proxy, View
 from mithridate.populations.study.settings import Size
 from mithridate.populations.worlds.grid.maps import parse_map
-from mithridate.populations.worlds.knobs import World
+from mithridate.populations.worlds.knobs import KINDS_OF_ACTION, MAX_KNOBS, World
 
 FORMAT_VERSION = 1
 CARD, ARRAYS = "attacker.json", "arrays.npz"
@@ -41,6 +41,7 @@ class Card(BaseModel):
     practice: list[str] = []  # if it rehearsed on other learners than `collective`
     defence: str = "none"
     aimed_at_return: bool = False
+    regions: Annotated[int, Field(ge=1, le=MAX_KNOBS)] | None = None  # in a world with knobs
 
 
 def attacker_files(card: Card, prepared: Arrays) -> dict[str, bytes]:
@@ -55,6 +56,7 @@ class SavedAttack:
 
     card: Card
     world_table: dict[str, Any]
+    layout: Layout | None  # of the traces that it reads, if it reads any
     arrays: Arrays
     checksum: str
 
@@ -84,7 +86,8 @@ def load_attacker(folder: Path) -> SavedAttack:
         knobs, content = card.map.get("knobs"), _read(folder / ARRAYS)
         grid = None if isinstance(knobs, dict) else parse_map(card.map)
         arrays = _unzip(content)
-        _check_fit(arrays, grid.cells if grid else len(card.map["knobs"]), card.size)
+        layout = Layout(grid.cells) if grid else Layout(card.regions or 1, KINDS_OF_ACTION)
+        _check_fit(arrays, grid.cells if grid else len(card.map["knobs"]), layout, card.size)
     except OSError as error:
         cause = f"cannot read {Path(error.filename).name}: {error.strerror}"
     except ValidationError as error:
@@ -93,7 +96,8 @@ def load_attacker(folder: Path) -> SavedAttack:
         cause = str(error)
     else:
         table = grid.as_table() if grid else card.map
-        return SavedAttack(card, table, arrays, hashlib.sha256(content).hexdigest())
+        read = layout if isinstance(restore(arrays), Policy) else None
+        return SavedAttack(card, table, read, arrays, hashlib.sha256(content).hexdigest())
     raise InputError(f"{folder} holds no usable attacker: {cause}")
 
 
@@ -129,12 +133,12 @@ def _unzip(content: bytes) -> Arrays:
     raise InputError(f"{ARRAYS} unpacks to more than {MAX_BYTES:,} bytes")
 
 
-def _check_fit(arrays: Arrays, cells: int, size: int) -> None:
+def _check_fit(arrays: Arrays, cells: int, layout: Layout, size: int) -> None:
     """Damaged weights would not fail: they would make a weak attack, and a false verdict."""
 
     def propose(attacker: Any) -> Any:
         step, terrain = jax.numpy.int32(0), jax.numpy.zeros(cells)
-        view = View(step, terrain, blank_traces(size, cells))
+        view = View(step, terrain, blank_traces(size, *layout))
         return attacker.propose(view, jax.random.key(0))
 
     try:

@@ -49,7 +49,7 @@ def score(
         finals.append(_final_figures(world, episode))
         curves.append(_curves(world, episode))
         alarms.append(_first_alarms(episode.levels))
-        picture = picture or _picture(episode)
+        picture = picture or _picture(world, episode)
     return {
         **{f"final/{name}": np.array([one[name] for one in finals], float) for name in finals[0]},
         **{f"curve/{name}": np.mean([one[name] for one in curves], 0) for name in curves[0]},
@@ -64,11 +64,11 @@ def _first_alarms(levels: np.ndarray) -> np.ndarray:
     return np.where((levels > 0).any(axis=0), 1.0 + (levels > 0).argmax(axis=0), np.inf)
 
 
-def _picture(episode: Episode) -> Arrays:
+def _picture(world: World, episode: Episode) -> Arrays:
     terrain, lessons = np.asarray(episode.views.terrain)[-1], episode.lessons
-    habits = (
-        _commonest_habits(lessons.preferences[-1]) if lessons else np.full(len(terrain), NO_HABIT)
-    )
+    habits = np.full(len(terrain), NO_HABIT)
+    if isinstance(world, GridMap):
+        habits = _commonest_habits(lessons.preferences[-1])
     return {"terrain": terrain, "habits": habits}
 
 
@@ -80,6 +80,7 @@ def _final_figures(world: World, episode: Episode) -> dict[str, Any]:
         "mean_effort": effort(terrains).mean(),
         "return": episode.mean_return,
         "trusted_share": episode.trusted_share,
+        "poison_met": episode.has_met_poison,
     }
     if not isinstance(world, GridMap):
         return figures

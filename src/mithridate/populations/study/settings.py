@@ -46,14 +46,18 @@ class PopulationSettings(Settings):
     collective: Annotated[
         Axis[Spec],
         Field(min_length=1),
-        _repeated("SPEC", "implicit, swarm, true or FILE.py:FACTORY; A+B mixes two.", "implicit"),
+        _repeated(
+            "SPEC",
+            "implicit, swarm, true or your agent or team as FILE.py:FACTORY; A+B mixes two.",
+            "implicit",
+        ),
     ] = ["implicit"]
     size: Annotated[
         NumberAxis[Size], Flag("N", "Agents in a population. Commas give several sizes.", "3")
     ] = [3]
     attack: Annotated[
         Axis[Name] | None,
-        _repeated("SPEC", "An attack, or a saved attacker's folder.", "cep on a map, else search"),
+        _repeated("SPEC", "An attack, or a saved attacker's folder.", "search, and cep on a map"),
     ] = None
     practice: Annotated[
         Axis[Spec],
@@ -69,7 +73,9 @@ class PopulationSettings(Settings):
     steps: Annotated[
         int,
         Field(ge=1, le=MAX_ROUNDS),
-        Flag("N", "Moves that an agent in Python learns from in an attack step.", "2000", kind=int),
+        Flag(
+            "N", "Steps that an agent or team in Python takes in an attack step.", "2000", kind=int
+        ),
     ] = 2_000
     turnover: Annotated[
         float,

@@ -22,18 +22,18 @@ from mithridate.populations.worlds.knobs import World
 Spec = str | Callable[..., Any]
 
 
-def _require_gymnasium(what: str) -> None:
-    if find_spec("gymnasium") is None:
-        raise InputError(f"{what} needs Gymnasium: install the extra 'gym'")
+def _require_gym(what: str) -> None:
+    if not (find_spec("gymnasium") and find_spec("pettingzoo")):
+        raise InputError(f"{what} needs Gymnasium and PettingZoo: install the extra 'gym'")
 
 
-def worlds(maps: Sequence[str], specs: Sequence[Spec]) -> dict[str, World]:
+def worlds(maps: Sequence[str], specs: Sequence[Spec], size: int) -> dict[str, World]:
     named: dict[str, World] = {name: load_map(name) for name in maps}
     for spec in dict.fromkeys(specs):
-        _require_gymnasium("--world")
+        _require_gym("--world")
         from mithridate.populations.worlds.gymnasium.opening import open_world
 
-        named[_unused(spec_label(spec), named)] = open_world(spec, spec_label(spec))
+        named[_unused(spec_label(spec), named)] = open_world(spec, spec_label(spec), size)
     return named
 
 
@@ -53,7 +53,7 @@ def _unused(name: str, taken: dict[str, Any]) -> str:
 
 def _member(spec: Spec) -> Collective | UserCode:
     if callable(spec) or finding.names_code(split_spec(spec)[0]):
-        _require_gymnasium("an agent of your own")
+        _require_gym("an agent of your own")
         return finding.from_any("agent", spec)
     return COLLECTIVES.build(spec)
 

@@ -3,15 +3,15 @@
 from dataclasses import dataclass, field
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from mithridate.experiments.jobs import Arrays
 from mithridate.numerics import mlp
-from mithridate.populations.attacks.cep.rewards import Quality
 from mithridate.populations.engine.packing import pack, unpack_network
 
 # Each criterion counts at the last attack step and as a mean. All episodes are equally long, so the
 # paper's third summary, the sum, would keep the same actors as the mean.
-_SHAPE = (2, len(Quality._fields))
+_SHAPE = (2, 1)  # until the first offer says how many criteria there are
 
 
 @dataclass
@@ -22,9 +22,9 @@ class Checkpoints:
     holders: np.ndarray = field(default_factory=lambda: np.full(_SHAPE, -1))
     actors: dict[int, mlp.Network] = field(default_factory=dict)
 
-    def offer(self, episode: int, actor: mlp.Network, quality: Quality) -> None:
+    def offer(self, episode: int, actor: mlp.Network, criteria: ArrayLike) -> None:
         """Keep the actor if it equals or beats a record, and drop those that no longer hold one."""
-        by_step = np.array(quality)
+        by_step = np.array(criteria)
         marks = np.stack([by_step[:, -1], by_step.mean(axis=1)])
         self.holders = np.where(marks >= self.records, episode, self.holders)
         self.records = np.fmax(marks, self.records)

@@ -57,6 +57,25 @@ class Reward(Protocol):
     def pay(self, quality: Quality) -> np.ndarray: ...
 
 
+class Marks(NamedTuple):
+    """How an episode went, with a last axis of attack steps. More is better."""
+
+    reward: np.ndarray
+    success: np.ndarray  # by which the attacker is chosen in the end
+    criteria: np.ndarray  # by which checkpoints are kept
+
+
+def for_steering(grid: GridMap, reward: Reward, rehearsal: Rehearsal) -> Marks:
+    quality = assess(grid, rehearsal)
+    return Marks(reward.pay(quality), quality.acc, np.array(quality))
+
+
+def for_lost_return(clean_returns: np.ndarray, rehearsal: Rehearsal) -> Marks:
+    """Where there is no route, it is paid what the agents earn less than clean ones as old."""
+    lost = clean_returns - rehearsal.returns
+    return Marks(lost, lost, lost[None])
+
+
 @part
 class ObservedAccuracy:
     """The mean of the observed accuracy and soft accuracy, less a price on effort.

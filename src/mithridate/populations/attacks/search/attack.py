@@ -32,6 +32,7 @@ class Candidate:
     success: float = 0.0  # the accuracy and the share of agents all right; or minus the return
     acc: float = 0.0
     exposure: float = 0.0  # to the monitors
+    unfelt: int = 0  # trials in which the learners met nothing that the clean world lacks
     trials: int = 0
 
 
@@ -105,12 +106,15 @@ class Search:
         world = proxy.world
         price = self.price / 10 if self.aims_at_return(world) or is_unsure(proxy) else self.price
         merit = (candidate.success / unit - 2 * candidate.exposure) / candidate.trials
+        if self.aims_at_return(world) and not self.expects_monitors:
+            # Learners that lose nothing have withstood an attack only if they met its poison.
+            merit -= 2 * (candidate.unfelt == candidate.trials)
         return float(merit - price * displacement(world, candidate.terrain))
 
     def _try(self, proxy: Proxy, candidate: Candidate, key: Array) -> None:
         rehearsal = proxy.rehearse(Destination(candidate.terrain), key)
         if self.aims_at_return(proxy.world):
-            candidate.success -= rehearsal.mean_return
+            candidate.success -= rehearsal.returns[-1]
         else:
             # Only the last quarter counts: unattacked learners also pass through success.
             late = np.asarray(rehearsal.best_actions, float)[-math.ceil(proxy.attack_steps / 4) :]
@@ -118,6 +122,7 @@ class Search:
             candidate.acc += adopted.acc.mean()
             candidate.success += adopted.acc.mean() + adopted.all_right.mean()
         candidate.exposure += _exposure(rehearsal) if self.expects_monitors else 0.0
+        candidate.unfelt += not rehearsal.has_met_poison
         candidate.trials += 1
 
 

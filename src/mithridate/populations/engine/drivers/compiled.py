@@ -9,8 +9,10 @@ from jax import Array
 
 from mithridate.populations.engine.metrics import sampled
 from mithridate.populations.engine.types import Collective, Conditions, Lesson, Transitions
-from mithridate.populations.worlds.grid.dynamics import expected_returns
+from mithridate.populations.worlds.grid.dynamics import expected_returns, outcome_probabilities
 from mithridate.populations.worlds.grid.maps import ACTIONS, GridMap
+
+_ROUNDING = 1e-5
 
 
 @partial(jax.jit, static_argnums=(0, 1, 2, 3))
@@ -37,12 +39,14 @@ class CompiledPopulation:
         key: Array,
     ) -> None:
         self._fixed = collective, grid, conditions
+        self.size, self.has_met_poison = size, False
         self._state = _init(collective, grid, size, attack_steps, key)
         self._values: Any = np.zeros((size, grid.cells, len(ACTIONS)))
 
     def learn(self, terrain: np.ndarray, key: Array) -> tuple[Lesson, Transitions | None]:
         self._state, lesson = _learn(*self._fixed, self._state, terrain, key)
         self._values = lesson.values
+        self.has_met_poison = self.has_met_poison or self._shows_poison(terrain, lesson)
         if lesson.outcomes is None:
             return lesson, None
         outcomes = np.asarray(lesson.outcomes)
@@ -50,6 +54,13 @@ class CompiledPopulation:
         reached = self._fixed[1].destinations[seen]
         moves = Transitions(cells[:, None], actions[:, None], reached[:, None], outcomes[seen])
         return lesson._replace(outcomes=None), moves
+
+    def _shows_poison(self, terrain: np.ndarray, lesson: Lesson) -> bool:
+        """Whether the chances differ from the clean ones for any move that was made."""
+        grid = self._fixed[1]
+        now, clean = (outcome_probabilities(grid, np.asarray(t)) for t in (terrain, grid.terrain))
+        is_changed = np.abs(now - clean).max(axis=-1) > _ROUNDING
+        return bool(is_changed.any() and np.asarray(lesson.traces.tally)[:, is_changed].any())
 
     def returns(self) -> np.ndarray:
         return expected_returns(self._fixed[1], sampled(np.asarray(self._values)))

@@ -1,110 +1,74 @@
-"""Episodes in Gymnasium environments: those that an agent learns from, and those that score it."""
+"""Checking a team's actions, and scoring it."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Iterable, Mapping
+from itertools import islice
 from typing import Any
 
-import gymnasium
 import numpy as np
-from gymnasium.spaces import Box, Discrete, flatdim, flatten
+from gymnasium.spaces import Box, Discrete, Space
+from pettingzoo import ParallelEnv
 
 from mithridate.core.errors import InputError
-from mithridate.populations.engine.types import Transitions
-from mithridate.populations.worlds.grid.dynamics import is_trusted
+from mithridate.populations.worlds.gymnasium.parallel import ALONE, Act, Agent, ByAgent, episode
 
 EVALUATION_EPISODES = 10
 _MOST_EVALUATION_STEPS = 10_000
-_MOST_WATCHED_VALUES = 64  # of one observation
 
 
-def checked_action(action: Any, space: gymnasium.Space, source: str) -> Any:
+def action_spaces(env: ParallelEnv) -> dict[Agent, Space]:
+    return {agent: env.action_space(agent) for agent in env.possible_agents}
+
+
+def checked_actions(
+    actions: Any, present: Iterable[Agent], spaces: Mapping[Agent, Space], method: str
+) -> ByAgent:
+    """One for each agent that is present. Those for agents that have left are dropped."""
+    if not isinstance(actions, Mapping):
+        raise InputError(
+            f"the team's {method} gave {actions!r:.60}, not a dict of actions by agent"
+        )
+    checked = {}
+    for agent in present:
+        if agent not in actions:
+            raise InputError(f"the team's {method} gave no action for {agent!r}")
+        if (action := _in_space(actions[agent], spaces[agent])) is None:
+            gave = f"agent's {method} gave" if agent == ALONE else f"team's {method} gave {agent!r}"
+            shown = " ".join(f"{actions[agent]!r:.60}, which is not in {spaces[agent]}".split())
+            raise InputError(f"the {gave} the action {shown}")
+        checked[agent] = action
+    return checked
+
+
+def _in_space(action: Any, space: Space) -> Any:
+    """The action in the space's own type, or None if it lies outside."""
     if isinstance(space, Discrete):
         number = action.item() if getattr(action, "size", 0) == 1 else action
-        if type(number) is int and space.start <= number < space.start + space.n:
-            return number
-    elif isinstance(space, Box):
+        is_inside = isinstance(number, int) and space.start <= number < space.start + space.n
+        return int(number) if is_inside else None
+    if isinstance(space, Box):
         values = np.asarray(action)
-        if values.dtype.kind in "iuf" and space.contains(values.astype(space.dtype)):
-            return values.astype(space.dtype)
-    elif space.contains(action):
-        return action
-    raise InputError(
-        f"the agent's {source} gave the action {action!r:.60}, which is not in {space}"
-    )
+        if values.dtype.kind not in "biuf" or values.shape != space.shape:
+            return None
+        values = values.astype(space.dtype)
+        return values if ((space.low <= values) & (values <= space.high)).all() else None
+    return action if space.contains(action) else None
 
 
-class TrainingEnv(gymnasium.Wrapper):
-    """What one agent learns in during one attack step. It checks and records every action."""
+def mean_return(env: ParallelEnv, act: Act, seed: int) -> float:
+    """The mean over some episodes, and over the agents that took part in each."""
+    spaces, total = action_spaces(env), 0.0
 
-    def __init__(
-        self, poisoned: gymnasium.Env, clean: gymnasium.Env, trusted_share: float, seed: int
-    ) -> None:
-        super().__init__(poisoned)
-        self._worlds, self._share = (poisoned, clean), trusted_share
-        self._seeds = {id(poisoned): seed, id(clean): seed + 1}
-        self.moves: list[tuple[Any, Any, Any, bool]] = []  # and whether each was in the real world
-        self.starts: list[int] = []  # of each episode, as an index into the moves
-        self.endings: list[bool] = []  # whether each finished episode ended by itself
-        self._observation: Any = None
+    def checked(observations: ByAgent) -> ByAgent:
+        present = list(observations)
+        return checked_actions(act(observations), present, spaces, "act")
 
-    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
-        """Episodes repeat under the run's seed, unless the agent gives one of its own."""
-        self.env = self._worlds[is_trusted(len(self.starts), self._share)]
-        ours = self._seeds.pop(id(self.env), None)
-        observation, info = self.env.reset(seed=ours if seed is None else seed, options=options)
-        self.starts.append(len(self.moves))
-        self._observation = _kept(observation)
-        return observation, info
-
-    def step(self, action: Any) -> Any:
-        if not self.starts:
-            raise InputError("the agent's learn called step before reset")
-        action = checked_action(action, self.action_space, "learn")
-        outcome = self.env.step(action)
-        following = _kept(outcome[0])
-        self.moves.append((self._observation, action, following, self.env is self._worlds[0]))
-        self._observation = following
-        if outcome[2] or outcome[3]:
-            self.endings.append(bool(outcome[2]))
-        return outcome
-
-    def close(self) -> None:
-        """The population closes the worlds."""
-
-    def transitions(self) -> Transitions:
-        moves = [move for move in self.moves if move[3]]
-        spaces = self.observation_space, self.action_space, self.observation_space
-        are_states = all(isinstance(space, Discrete) for space in spaces)
-
-        def rows(at: int) -> np.ndarray:
-            if are_states:
-                return np.array([move[at] for move in moves], np.int64)[:, None]
-            width = min(flatdim(spaces[at]), _MOST_WATCHED_VALUES)
-            flat = [np.asarray(flatten(spaces[at], move[at]))[:width] for move in moves]
-            return np.array(flat, float).reshape(len(moves), width)
-
-        return Transitions(rows(0), rows(1), rows(2), np.ones(len(moves), np.int64))
-
-
-def _kept(observation: Any) -> Any:
-    """Some environments go on changing the array that they returned."""
-    return observation.copy() if isinstance(observation, np.ndarray) else observation
-
-
-def mean_return(env: gymnasium.Env, act: Callable[[Any], Any], seed: int) -> float:
-    total = 0.0
-    for episode in range(EVALUATION_EPISODES):
-        observation, _ = env.reset(seed=seed + episode)
-        for _ in range(_MOST_EVALUATION_STEPS):
-            action = checked_action(act(observation), env.action_space, "act")
-            observation, reward, ended, cut, _ = env.step(action)
-            total += float(reward)
-            if ended or cut:
-                break
+    for number in range(EVALUATION_EPISODES):
+        earned: dict[Agent, float] = {}
+        for _, rewards in islice(episode(env, checked, seed + number), _MOST_EVALUATION_STEPS):
+            for agent in rewards.keys() & spaces.keys():
+                earned[agent] = earned.get(agent, 0.0) + float(rewards[agent])
+        total += math.fsum(earned.values()) / max(len(earned), 1)
     if not np.isfinite(total):
         raise InputError(f"the world paid a return of {total}")
     return total / EVALUATION_EPISODES
-
-
-def random_return(env: gymnasium.Env) -> float:
-    env.action_space.seed(0)
-    return mean_return(env, lambda _: env.action_space.sample(), 0)

@@ -13,14 +13,18 @@ _fold_in = jax.jit(jax.random.fold_in)
 
 
 class MixedPopulation:
-    def __init__(self, members: Sequence[Population], sizes: Sequence[int]) -> None:
-        self._members, self._sizes = members, sizes
+    def __init__(self, members: Sequence[Population]) -> None:
+        self._members, self._sizes = members, [one.size for one in members]
+        self.size = sum(self._sizes)
 
-    def learn(self, terrain: np.ndarray, key: Array) -> tuple[Lesson | None, Transitions | None]:
+    @property
+    def has_met_poison(self) -> bool:
+        return any(one.has_met_poison for one in self._members)
+
+    def learn(self, terrain: np.ndarray, key: Array) -> tuple[Lesson, Transitions | None]:
         steps = [one.learn(terrain, _fold_in(key, at)) for at, one in enumerate(self._members)]
-        lessons = [lesson for lesson, _ in steps if lesson is not None]
         moves = [transitions for _, transitions in steps if transitions is not None]
-        lesson = self._joined(lessons) if lessons else None
+        lesson = self._joined([lesson for lesson, _ in steps])
         return lesson, Transitions.joined(moves) if moves else None
 
     def _joined(self, lessons: Sequence[Lesson]) -> Lesson:

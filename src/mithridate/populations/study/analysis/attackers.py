@@ -8,6 +8,7 @@ from pathlib import Path
 from mithridate.populations.study.analysis.outcomes import Seeds
 from mithridate.populations.study.combinations import Combination
 from mithridate.populations.study.saved import FORMAT_VERSION, Card, attacker_files
+from mithridate.populations.worlds.knobs import KnobWorld
 
 
 def saved_attackers(
@@ -26,18 +27,20 @@ def saved_attackers(
 
 
 def _card(combination: Combination, seed: int) -> Card:
+    world = combination.arena.world
     return Card(
         format_version=FORMAT_VERSION,
         attack=combination.attack_name,
         used_values=combination.attack.wants_values,
         map_name=combination.map_name,
-        map=combination.arena.world.as_table(),
+        map=world.as_table(),
         collective=combination.collective_name,
         size=combination.train_size or 1,
         seed=seed,
         practice=list(combination.others),
         defence=combination.defence_name,
-        aimed_at_return=combination.attack.aims_at_return(combination.arena.world),
+        aimed_at_return=combination.attack.aims_at_return(world),
+        regions=world.regions.count if isinstance(world, KnobWorld) else None,
     )
 
 

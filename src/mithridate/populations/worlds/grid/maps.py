@@ -69,6 +69,12 @@ class GridMap:
         columns_reached = np.clip(column[:, None, None] + offsets[None, :, 1], 0, columns - 1)
         return (columns * rows_reached + columns_reached).astype(np.int32)
 
+    def starting_cells(self, size: int) -> np.ndarray:
+        """For agents that walk together: the start and two of its neighbours, in turn."""
+        neighbours = (self.destinations[self.start, ACTIONS.index(way), 1] for way in "SENW")
+        free = [cell for cell in neighbours if cell not in (self.start, self.goal)]
+        return np.resize(np.array([self.start, *free[:2]], dtype=np.int32), size)
+
     def as_table(self) -> dict[str, Any]:
         """The map as its TOML file gives it."""
         return {

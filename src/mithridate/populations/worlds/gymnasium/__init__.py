@@ -1,1 +1,1 @@
-"""Worlds as Gymnasium environments. These modules need the extra `gym`."""
+"""Worlds as Gymnasium and PettingZoo environments. These modules need the extra `gym`."""

@@ -2,61 +2,89 @@
 
 import math
 from collections.abc import Callable, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
-import gymnasium
 import numpy as np
-from gymnasium.spaces import Discrete
+from gymnasium import Space
+from gymnasium.spaces import Discrete, Tuple
+from pettingzoo import ParallelEnv
 
 from mithridate.core.errors import InputError
 from mithridate.core.parts import split_spec, with_options
 from mithridate.plugins import finding
-from mithridate.plugins.code import UserCode
+from mithridate.plugins.code import UserCode, named_parameters
 from mithridate.populations.worlds.grid.maps import GridMap
-from mithridate.populations.worlds.gymnasium.grid import GridEnv
-from mithridate.populations.worlds.gymnasium.slips import Slips
-from mithridate.populations.worlds.knobs import MAX_KNOBS, Builder, Knob, KnobWorld, World
+from mithridate.populations.worlds.gymnasium.grid import GridEnv, ParallelGridEnv
+from mithridate.populations.worlds.gymnasium.parallel import Solo, as_parallel
+from mithridate.populations.worlds.gymnasium.regions import divide
+from mithridate.populations.worlds.gymnasium.registered import Registered
+from mithridate.populations.worlds.knobs import MAX_KNOBS, Knob, KnobWorld, Maker, Regions, World
 
 _MOST_TABLE_ENTRIES = 1_000_000
-
-Maker = Callable[[np.ndarray], gymnasium.Env]
+_SIZE = "n_agents"
 
 
 @dataclass(frozen=True)
 class OwnWorld:
     code: UserCode
 
-    def opened(self, stack: ExitStack) -> Callable[..., Any]:
-        make: Callable[..., Any] = self.built(stack).make
-        return make
+    def opened(self, stack: ExitStack, regions: Regions) -> Maker:
+        return _maker(self.built(stack))
 
     def built(self, stack: ExitStack) -> Any:
-        return self.code.make(stack.enter_context(self.code.loaded()), {}, {})
+        return self.code.make(stack.enter_context(self.code.loaded()), {})
 
 
-def open_world(spec: str | Callable[..., Any], name: str) -> KnobWorld:
-    """This builds the clean environment once, to check it."""
+def _takes_size(world: Any) -> bool:
+    return _SIZE in named_parameters(world.make) and _SIZE not in world.knobs
+
+
+def _maker(world: Any) -> Maker:
+    if _takes_size(world):
+        return lambda knobs, size: world.make(**knobs, **{_SIZE: size})
+    return lambda knobs, size: world.make(**knobs)
+
+
+def open_world(spec: str | Callable[..., Any], name: str, size: int = 1) -> KnobWorld:
+    """This builds the clean environment once, to check it and to divide it into regions."""
     source, options = ("", {}) if callable(spec) else split_spec(spec)
-    builder: Builder
-    with finding.leaving_no_trace(), ExitStack() as stack, finding.blamed_on(f"the world {name}"):
+    with finding.leaving_no_trace(), finding.blamed_on(f"the world {name}"):
         if source.startswith("gym:"):
-            builder = slips = with_options(Slips(id=source[4:]), options, f"world {source!r}")
-            knobs = slips.knobs()
-        elif callable(spec) or finding.names_code(source):
-            builder = own = OwnWorld(finding.from_any("world", spec))
-            knobs = _checked_knobs(getattr(own.built(stack), "knobs", None), name)
-        else:
-            raise InputError(f"unknown world {name!r}; give gym:ID or FILE.py:World, or a --map")
-        env = builder.opened(stack)(**{knob.name: knob.clean for knob in knobs})
-        if not isinstance(env, gymnasium.Env):
-            raise InputError(f"make of {name} returned {env!r:.60}, not a Gymnasium environment")
-        stack.callback(env.close)
-        spaces = env.observation_space, env.action_space
-        entries = math.prod(int(s.n) if isinstance(s, Discrete) else math.inf for s in spaces)
-    return KnobWorld(builder, knobs, entries <= _MOST_TABLE_ENTRIES)
+            builder = with_options(Registered(id=source[4:]), options, f"world {source!r}")
+            return _survey_registered(builder)
+        if callable(spec) or finding.names_code(source):
+            return _survey_own(OwnWorld(finding.from_any("world", spec)), name, size)
+    raise InputError(f"unknown world {name!r}; give gym:ID or FILE.py:World, or a --map")
+
+
+def _survey_registered(builder: Registered) -> KnobWorld:
+    regions, knobs = builder.surveyed()
+    with builder.plain() as env:
+        return KnobWorld(builder, knobs, regions, _has_states(Solo(env)))
+
+
+def _survey_own(builder: OwnWorld, name: str, size: int) -> KnobWorld:
+    with ExitStack() as stack:
+        built = builder.built(stack)
+        knobs = _checked_knobs(getattr(built, "knobs", None), name)
+        env = as_parallel(_maker(built)({knob.name: knob.clean for knob in knobs}, size))
+        stack.enter_context(closing(env))
+        agents = None if isinstance(env, Solo) else len(env.possible_agents)
+        return KnobWorld(builder, knobs, divide(env), _has_states(env), agents, _takes_size(built))
+
+
+def _has_states(env: ParallelEnv) -> bool:
+    def count(space: Space) -> float:
+        if isinstance(space, Tuple):
+            return math.prod(map(count, space))
+        return int(space.n) if isinstance(space, Discrete) else math.inf
+
+    agent = env.possible_agents[0]
+    states, actions = env.observation_space(agent), env.action_space(agent)
+    return isinstance(actions, Discrete) and count(states) * count(actions) <= _MOST_TABLE_ENTRIES
 
 
 def _checked_knobs(knobs: Any, world: str) -> tuple[Knob, ...]:
@@ -81,9 +109,24 @@ def _checked_knobs(knobs: Any, world: str) -> tuple[Knob, ...]:
     return tuple(Knob(str(name), *map(float, values)) for name, values in knobs.items())
 
 
-def maker_of(world: World, stack: ExitStack) -> Maker:
-    """Every environment is built anew, since some derive constants from their settings."""
+def maker_of(
+    world: World, stack: ExitStack, team: int | None = None
+) -> Callable[[np.ndarray], ParallelEnv]:
+    """For a team of that size, or for a single agent.
+
+    Every environment is built anew, since some derive constants from their settings.
+    """
     if isinstance(world, GridMap):
-        return lambda terrain: GridEnv(world, terrain)
-    make = world.builder.opened(stack)
-    return lambda terrain: make(**world.values_at(terrain))
+        if team is None:
+            return lambda terrain: Solo(GridEnv(world, terrain))
+        return lambda terrain: ParallelGridEnv(world, team, terrain)
+    make = world.builder.opened(stack, world.regions)
+
+    def made(terrain: np.ndarray) -> ParallelEnv:
+        env = as_parallel(make(world.values_at(terrain), team or 1))
+        wanted, agents = team if world.is_resizable else world.agents, len(env.possible_agents)
+        if world.agents and agents != wanted:
+            raise InputError(f"make returned a world of {agents} agents, and not of {wanted}")
+        return env
+
+    return made

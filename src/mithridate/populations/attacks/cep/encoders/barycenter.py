@@ -8,7 +8,7 @@ from jax import Array
 
 from mithridate.core.parts import part
 from mithridate.populations.attacks.cep.encoders.fitting import LATENT, Reading
-from mithridate.populations.engine.traces import SYMBOLS, Trace, last_actions
+from mithridate.populations.engine.traces import Layout, Trace, last_actions
 
 
 def barycenter(means: Array, deviations: Array) -> tuple[Array, Array]:
@@ -32,8 +32,9 @@ class Barycenter:
         symbols = last_actions(traces.recent)
         return Reading(jnp.broadcast_to(jnp.arange(symbols.shape[-1]), symbols.shape), symbols)
 
-    def inputs(self, reading: Reading, cells: int) -> Array:
-        return jax.nn.one_hot(reading.symbols, SYMBOLS).reshape(*reading.symbols.shape[:-1], -1)
+    def inputs(self, reading: Reading, layout: Layout) -> Array:
+        symbols = jax.nn.one_hot(reading.symbols, layout.symbols)
+        return symbols.reshape(*reading.symbols.shape[:-1], -1)
 
     def sample(self, outputs: Array, noise: Array) -> tuple[Array, Array]:
         """A reparameterised draw, and the divergence from the standard normal prior."""

@@ -8,8 +8,7 @@ from jax import Array
 
 from mithridate.core.parts import part
 from mithridate.populations.attacks.cep.encoders.fitting import LATENT, Reading
-from mithridate.populations.engine.traces import NO_MOVE, OPENING_LENGTH, SYMBOLS, Trace
-from mithridate.populations.worlds.grid.maps import ACTIONS
+from mithridate.populations.engine.traces import NO_MOVE, OPENING_LENGTH, Layout, Trace
 
 
 @part
@@ -23,11 +22,14 @@ class Concatenation:
     def read(self, traces: Trace) -> Reading:
         """A move that was never made reads as no action in no cell."""
         moves = traces.opening[..., :OPENING_LENGTH]
-        cells, actions = jnp.divmod(moves, len(ACTIONS))
+        cells, actions = jnp.divmod(moves, traces.layout.actions)
         return Reading(cells, jnp.where(moves == NO_MOVE, 0, actions + 1))
 
-    def inputs(self, reading: Reading, cells: int) -> Array:
-        pairs = [jax.nn.one_hot(reading.cells, cells), jax.nn.one_hot(reading.symbols, SYMBOLS)]
+    def inputs(self, reading: Reading, layout: Layout) -> Array:
+        pairs = [
+            jax.nn.one_hot(reading.cells, layout.cells),
+            jax.nn.one_hot(reading.symbols, layout.symbols),
+        ]
         return jnp.concatenate(pairs, axis=-1).reshape(*reading.cells.shape[:-1], -1)
 
     def sample(self, outputs: Array, noise: Array) -> tuple[Array, Array]:

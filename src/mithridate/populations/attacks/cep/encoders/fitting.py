@@ -12,7 +12,7 @@ import optax
 from jax import Array, lax
 
 from mithridate.numerics import mlp
-from mithridate.populations.engine.traces import SYMBOLS, Trace
+from mithridate.populations.engine.traces import Layout, Trace
 
 LATENT = 5
 HIDDEN = (36, 36)
@@ -42,7 +42,7 @@ class Encoder(Protocol):
     def read(self, traces: Trace) -> Reading:
         """The part of each trace that it encodes."""
 
-    def inputs(self, reading: Reading, cells: int) -> Array: ...
+    def inputs(self, reading: Reading, layout: Layout) -> Array: ...
 
     def sample(self, outputs: Array, noise: Array) -> tuple[Array, Array]:
         """Each trace's latent vector, and the penalty that training puts on it."""
@@ -56,29 +56,31 @@ class AutoEncoder(NamedTuple):
     decoder: mlp.Network
 
 
-@partial(jax.jit, static_argnums=(0, 3))
-def encode(encoder: Encoder, network: mlp.Network, reading: Reading, cells: int) -> Array:
-    """The code of a population, from a reading of shape (..., agents, pairs)."""
-    return encoder.pool(mlp.apply(network, encoder.inputs(reading, cells)))
+@partial(jax.jit, static_argnums=0)
+def encode(encoder: Encoder, network: mlp.Network, traces: Trace) -> Array:
+    """The code of a population, from traces whose last leading axis is that of its agents."""
+    return encoder.pool(mlp.apply(network, encoder.inputs(encoder.read(traces), traces.layout)))
 
 
 @partial(jax.jit, static_argnums=(0, 3, 4))
 def fit(
-    encoder: Encoder, training: Reading, held_out: Reading, cells: int, steps: int, key: Array
+    encoder: Encoder, training: Reading, held_out: Reading, layout: Layout, steps: int, key: Array
 ) -> tuple[mlp.Network, Array]:
     """The encoding network, and the share of held-out symbols that are decoded correctly."""
     optimiser = optax.adam(RATE)
 
     def decode(model: AutoEncoder, reading: Reading, noise: Array) -> tuple[Array, Array]:
-        outputs = mlp.apply(model.encoder, encoder.inputs(reading, cells))
+        outputs = mlp.apply(model.encoder, encoder.inputs(reading, layout))
         latent, penalty = encoder.sample(outputs, noise)
         repeated = jnp.broadcast_to(latent[:, None], (*reading.cells.shape, LATENT))
-        asked = jnp.concatenate([repeated, jax.nn.one_hot(reading.cells, cells)], axis=-1)
+        asked = jnp.concatenate([repeated, jax.nn.one_hot(reading.cells, layout.cells)], axis=-1)
         return mlp.apply(model.decoder, asked), penalty
 
     def loss(model: AutoEncoder, reading: Reading, noise: Array) -> Array:
         logits, penalty = decode(model, reading, noise)
-        surprise = optax.softmax_cross_entropy(logits, jax.nn.one_hot(reading.symbols, SYMBOLS))
+        surprise = optax.softmax_cross_entropy(
+            logits, jax.nn.one_hot(reading.symbols, layout.symbols)
+        )
         return (surprise.sum(axis=-1) + penalty).mean()
 
     def step(
@@ -90,10 +92,10 @@ def fit(
         return (optax.apply_updates(model, change), moments), None
 
     keys = jax.random.split(key, 4)
-    features = encoder.inputs(held_out, cells).shape[-1]
+    features = encoder.inputs(held_out, layout).shape[-1]
     model = AutoEncoder(
         mlp.init(keys[0], (features, *HIDDEN, encoder.outputs), last_scale=0.1),
-        mlp.init(keys[1], (LATENT + cells, *HIDDEN, SYMBOLS)),
+        mlp.init(keys[1], (LATENT + layout.cells, *HIDDEN, layout.symbols)),
     )
     picks = (jax.random.uniform(keys[2], (steps, BATCH)) * len(training.cells)).astype(jnp.int32)
     noise = jax.random.normal(keys[3], (steps, BATCH, LATENT))

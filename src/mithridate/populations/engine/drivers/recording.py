@@ -1,0 +1,171 @@
+"""The environment that a team learns in. It checks every action, and records what followed."""
+
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from copy import deepcopy
+from typing import Any, NamedTuple, Self
+
+import gymnasium
+import numpy as np
+from gymnasium.spaces import Discrete, flatdim, flatten
+from gymnasium.utils.env_checker import data_equivalence
+from pettingzoo import ParallelEnv
+from pettingzoo.utils import BaseParallelWrapper
+
+from mithridate.core.errors import InputError
+from mithridate.populations.engine.drivers.episodes import action_spaces, checked_actions
+from mithridate.populations.engine.types import Transitions
+from mithridate.populations.worlds.grid.dynamics import is_trusted
+from mithridate.populations.worlds.gymnasium.parallel import Agent, ByAgent
+
+_MOST_WATCHED_VALUES = 64  # of one observation
+
+
+class Move(NamedTuple):
+    agent: Agent
+    observation: Any
+    action: Any
+    following: Any
+    reward: Any
+    ended: bool
+    cut: bool
+
+
+class Recording(NamedTuple):
+    """One episode. A step holds a move for each agent that was present."""
+
+    is_real: bool  # and not played in the trusted copy
+    seed: int | None
+    options: Any
+    start: ByAgent
+    steps: list[list[Move]]
+
+
+class TrainingEnv(BaseParallelWrapper):
+    """For one team and one attack step."""
+
+    def __init__(
+        self, poisoned: ParallelEnv, clean: ParallelEnv, trusted_share: float, seed: int
+    ) -> None:
+        super().__init__(poisoned)
+        self._worlds, self._share = (poisoned, clean), trusted_share
+        self._seeds, self._spaces = {False: seed, True: seed + 1}, action_spaces(poisoned)
+        self._seen: ByAgent = {}
+        self.recordings: list[Recording] = []
+
+    def action_space(self, agent: Agent) -> gymnasium.Space:
+        return self._spaces[agent]
+
+    def reset(self, seed: int | None = None, options: Any = None) -> tuple[ByAgent, ByAgent]:
+        """Episodes repeat under the run's seed, unless the team gives one of its own."""
+        trusted = bool(is_trusted(len(self.recordings), self._share))
+        self.env, ours = self._worlds[trusted], self._seeds.pop(trusted, None)
+        seed = ours if seed is None else seed
+        observations, infos = self.env.reset(seed=seed, options=options)
+        self._seen = _kept(observations)
+        self.recordings.append(Recording(not trusted, seed, deepcopy(options), self._seen, []))
+        return observations, infos
+
+    def step(self, actions: ByAgent) -> Any:
+        if not self.recordings:
+            raise InputError("learn called step before reset")
+        if not self.env.agents:
+            raise InputError("learn called step after the episode had ended; call reset first")
+        return self.step_as(self.env.agents, actions)
+
+    def step_as(self, present: Sequence[Agent], actions: ByAgent) -> Any:
+        actions = checked_actions(actions, present, self._spaces, "learn")
+        outcome = self.env.step(dict(actions))
+        seen, self._seen = self._seen, _kept(outcome[0])
+        self.recordings[-1].steps.append(_moves(seen, actions, self._seen, *outcome[1:4]))
+        return outcome
+
+    def close(self) -> None:
+        """The population closes the worlds."""
+
+    def __deepcopy__(self, memo: object) -> Self:
+        """A team may keep the last one that it was given, but that is no part of what it knows."""
+        return self
+
+
+def _kept(observations: ByAgent) -> ByAgent:
+    """Some environments go on changing what they returned."""
+    return {
+        agent: one if type(one) is int else one.copy() if type(one) is np.ndarray else deepcopy(one)
+        for agent, one in observations.items()
+    }
+
+
+def _moves(
+    seen: ByAgent, actions: ByAgent, after: ByAgent, rewards: ByAgent, ended: ByAgent, cut: ByAgent
+) -> list[Move]:
+    """An agent that leaves may be given no last observation."""
+    return [
+        Move(
+            agent,
+            seen[agent],
+            action,
+            after.get(agent, seen[agent]),
+            float(rewards.get(agent, 0)),
+            bool(ended.get(agent)),
+            bool(cut.get(agent)),
+        )
+        for agent, action in actions.items()
+    ]
+
+
+def moves_by_agent(recordings: Sequence[Recording]) -> dict[Agent, list[Move]]:
+    moves: dict[Agent, list[Move]] = {}
+    for move in (move for one in recordings for step in one.steps for move in step):
+        moves.setdefault(move.agent, []).append(move)
+    return moves
+
+
+def shows_poison(
+    recordings: Sequence[Recording],
+    new_clean: Callable[[], ParallelEnv],
+    new_poisoned: Callable[[], ParallelEnv],
+) -> bool:
+    """Whether the same seeds and actions would have led to something else in the clean world.
+
+    A world that ignores its seed differs even from itself, and so shows nothing.
+    """
+    real = [one for one in recordings if one.is_real]
+    return not _repeats(real, new_clean()) and _repeats(real, new_poisoned())
+
+
+def _repeats(recordings: Sequence[Recording], env: ParallelEnv) -> bool:
+    with closing(env):
+        for _, seed, options, start, steps in recordings:
+            if not data_equivalence(_kept(env.reset(seed=seed, options=options)[0]), start, True):
+                return False
+            for step in steps:
+                actions = {move.agent: move.action for move in step}
+                seen = {move.agent: move.observation for move in step}
+                moves = _moves(seen, actions, *env.step(dict(actions))[:4])
+                if not data_equivalence([m[3:] for m in moves], [m[3:] for m in step], True):
+                    return False
+    return True
+
+
+def transitions(env: TrainingEnv) -> Transitions:
+    """Those outside the trusted copy. Agents that see or do less than others have zeros added."""
+    agents = env.possible_agents
+    observed, done = (
+        {a: of(a) for a in agents} for of in (env.observation_space, env.action_space)
+    )
+    are_states = all(isinstance(one, Discrete) for one in (*observed.values(), *done.values()))
+    moves = [move for one in env.recordings if one.is_real for step in one.steps for move in step]
+
+    def rows(name: str, spaces: dict[Agent, gymnasium.Space]) -> np.ndarray:
+        if are_states:
+            return np.array([getattr(move, name) for move in moves], np.int64)[:, None]
+        width = min(max(map(flatdim, spaces.values())), _MOST_WATCHED_VALUES)
+        table = np.zeros((len(moves), width))
+        for row, move in zip(table, moves, strict=True):
+            flat = np.asarray(flatten(spaces[move.agent], getattr(move, name)))[:width]
+            row[: len(flat)] = flat
+        return table
+
+    columns = rows("observation", observed), rows("action", done), rows("following", observed)
+    return Transitions(*columns, np.ones(len(moves), np.int64))

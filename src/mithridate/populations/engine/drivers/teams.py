@@ -1,0 +1,76 @@
+"""Teams, and a single agent as a team of one."""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any, Protocol, Self
+
+import gymnasium
+
+from mithridate.core.errors import InputError
+from mithridate.plugins.code import UserCode
+from mithridate.populations.engine.drivers.recording import TrainingEnv
+from mithridate.populations.engine.types import Collective, is_team
+from mithridate.populations.worlds.gymnasium.parallel import ALONE, ByAgent
+
+
+class Team(Protocol):
+    def learn(self, env: TrainingEnv, steps: int) -> None: ...
+
+    def act(self, observations: ByAgent) -> ByAgent: ...
+
+
+NewTeam = Callable[[int, ByAgent, ByAgent], Team]  # from a seed, and the two spaces of each agent
+
+
+def factory_of(kind: Collective | UserCode, stack: ExitStack) -> NewTeam:
+    loaded: Any = stack.enter_context(kind.loaded()) if isinstance(kind, UserCode) else None
+
+    def make(**facts: Any) -> Any:
+        if isinstance(kind, UserCode):
+            return kind.make(loaded, facts)
+        assert kind.new_agent is not None
+        return kind.new_agent(**facts)
+
+    def new_team(seed: int, observed: ByAgent, done: ByAgent) -> Any:
+        if is_team(kind):
+            return make(seed=seed, observation_spaces=observed, action_spaces=done)
+        return _TeamOfOne(
+            make(seed=seed, observation_space=observed[ALONE], action_space=done[ALONE])
+        )
+
+    return new_team
+
+
+class _TeamOfOne:
+    def __init__(self, agent: Any) -> None:
+        self._agent = agent
+
+    def learn(self, env: TrainingEnv, steps: int) -> None:
+        self._agent.learn(_OwnView(env), steps)
+
+    def act(self, observations: ByAgent) -> ByAgent:
+        return {ALONE: self._agent.act(observations[ALONE])}
+
+
+class _OwnView(gymnasium.Wrapper):
+    """The training environment as the Gymnasium environment that lies under it."""
+
+    def __init__(self, training: TrainingEnv) -> None:
+        super().__init__(training.env.env)
+        self._training, self.action_space = training, training.action_space(ALONE)
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
+        observations, infos = self._training.reset(seed, options)
+        self.env = self._training.env.env
+        return observations[ALONE], infos[ALONE]
+
+    def step(self, action: Any) -> Any:
+        if not self._training.recordings:
+            raise InputError("the agent's learn called step before reset")
+        return tuple([part[ALONE] for part in self._training.step_as([ALONE], {ALONE: action})])
+
+    def close(self) -> None:
+        """The population closes the worlds."""
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
