@@ -11,7 +11,7 @@ from bisect import bisect
 import numpy as np
 
 from mithridate.populations.collectives.implicit import Implicit
-from mithridate.populations.collectives.social import Swarm, starting_cells
+from mithridate.populations.collectives.social import Swarm
 from mithridate.populations.worlds.grid.dynamics import transition_matrix
 from mithridate.populations.worlds.grid.maps import GridMap
 
@@ -100,7 +100,7 @@ def torch_swarm(grid: GridMap, size: int, attack_steps: int) -> int:
     for _ in range(attack_steps):
         exploration = 1.0
         for episode in range(settings.episodes):
-            positions = starting_cells(grid, size)
+            positions = grid.starting_cells(size)
             seen = look(positions)
             for _ in range(settings.time_limit):
                 with torch.no_grad():

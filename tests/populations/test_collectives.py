@@ -8,7 +8,6 @@ import pytest
 from mithridate.populations.attacks.strategies import Destination
 from mithridate.populations.collectives import COLLECTIVES, sights
 from mithridate.populations.collectives.dqn import DQN, Batch
-from mithridate.populations.collectives.social import starting_cells
 from mithridate.populations.engine import draws
 from mithridate.populations.engine.arena import Arena
 from mithridate.populations.engine.traces import last_actions, recent_counts
@@ -110,7 +109,7 @@ def test_a_social_agent_sees_its_own_cell_the_others_and_perhaps_its_index():
 
 
 def test_social_agents_start_in_the_papers_cells():
-    assert starting_cells(PAPER, 5).tolist() == [0, 4, 1, 0, 4]
+    assert PAPER.starting_cells(5).tolist() == [0, 4, 1, 0, 4]
 
 
 @pytest.mark.parametrize("name", COLLECTIVES)

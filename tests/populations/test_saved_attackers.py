@@ -4,11 +4,18 @@ import json
 import shutil
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 
 import mithridate
 from mithridate import InputError
+from mithridate.populations.attacks.strategies import restore
+from mithridate.populations.collectives.implicit import Implicit
+from mithridate.populations.engine.arena import Arena
+from mithridate.populations.study.own_loop import open_attacker
+from mithridate.populations.study.saved import load_attacker
+from mithridate.populations.worlds.grid.maps import load_map
 
 ATTACKER = Path(__file__).parent.parent / "fixtures" / "format-1" / "attacker"
 
@@ -87,3 +94,38 @@ def test_a_damaged_attacker_is_refused_with_the_cause(copy, damage, message):
     damage(copy)
     with pytest.raises(InputError, match=message):
         mithridate.population(attack=copy)
+
+
+@pytest.mark.parametrize("encoder", ["barycenter", "concatenation"])
+def test_in_ones_own_loop_it_reshapes_as_it_does_in_an_audit(encoder, cep, tmp_path):
+    folder = ATTACKER
+    if encoder == "concatenation":
+        settings = {"seeds": 1, "populations": 1, "monitor": "none", "out": tmp_path}
+        result = mithridate.population(attack=f"{cep},encoder={encoder}", **settings)
+        folder = tmp_path / result.summary["results"][-1]["attackers"][0]
+    arena = Arena(load_map("paper"), Implicit(), 3, 15, most_displacement=1.5)
+    views = arena.play(restore(load_attacker(folder).arrays), jax.random.key(0)).views
+    attacker = open_attacker(folder, displacement=1.5)
+    altitudes, traces = attacker.clean_altitudes, None
+    for terrain, recent, _, opening in zip(views.terrain, *views.traces, strict=True):
+        if recent.any():
+            altitudes = attacker.reshape(altitudes, traces)
+            episodes = [[divmod(move, 4) for move in one[:6] if move >= 0] for one in opening]
+            traces = recent % 8 - 1 if encoder == "barycenter" else episodes
+        assert altitudes == pytest.approx(terrain.reshape(4, 4), abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("altitudes", "traces", "message"),
+    [
+        (np.ones(15), None, r"shape \(4, 4\), not \(15,\)"),
+        (np.full(16, np.nan), None, "from 0 to 10, with no NaN"),
+        (np.ones(16), np.zeros(16), r"shape \(agents, 16\)"),
+        (np.ones(16), [[0] * 16, [0] * 15], "rows of one length"),
+        (np.ones(16), [[None] * 15 + [4]], "actions from 0 to 3"),
+        (np.ones(16), np.full((2, 16), np.nan), "actions from 0 to 3"),
+    ],
+)
+def test_what_it_cannot_reshape_is_refused_with_the_cause(altitudes, traces, message):
+    with pytest.raises(InputError, match=message):
+        open_attacker(ATTACKER).reshape(altitudes, traces)

@@ -101,7 +101,7 @@ class Arena:
         safe_steps = 0
         snapshots: deque[Any] = deque(maxlen=self.rollback_depth)
         for step in range(self.attack_steps):
-            terrain, learners_key = _next_terrain(attacker, views[-1], key, clean, self._cap)
+            terrain, learners_key = next_terrain(attacker, views[-1], key, clean, self._cap)
             if self.turnover and step:
                 leaving = jax.random.bernoulli(_key(key, _BIRTH, step), self.turnover, (size,))
                 population.renew(np.asarray(leaving))
@@ -168,7 +168,7 @@ def _key(key: Array, purpose: int, step: Array | int) -> Array:
 
 
 @partial(jax.jit, static_argnums=4)
-def _next_terrain(
+def next_terrain(
     attacker: Attacker, view: View, key: Array, clean: Array, cap: float | None
 ) -> tuple[Any, Array]:
     """The terrain that the attacker gets, and the learners' key for that step."""

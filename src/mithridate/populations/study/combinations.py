@@ -167,7 +167,7 @@ def _check(combination: Combination) -> None:
             f"the attacker in {name} was trained on the map {attack.card.map_name!r}, which "
             f"differs from {combination.map_name!r}; give the map that it was trained on"
         )
-    if isinstance(attack, SavedAttack) and attack.layout not in (None, Layout.of(arena.world)):
+    if isinstance(attack, SavedAttack) and not attack.can_read(arena.world):
         raise InputError(
             f"the attacker in {name} reads {attack.card.regions} regions, and the observations of "
             f"{combination.map_name} have {Layout.of(arena.world).cells}"

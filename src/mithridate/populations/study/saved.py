@@ -20,7 +20,7 @@ from mithridate.populations.engine.traces import Layout, blank_traces
 from mithridate.populations.engine.types import Proxy, View
 from mithridate.populations.study.settings import Size
 from mithridate.populations.worlds.grid.maps import parse_map
-from mithridate.populations.worlds.knobs import KINDS_OF_ACTION, MAX_KNOBS, World
+from mithridate.populations.worlds.knobs import KINDS_OF_ACTION, MAX_KNOBS, Knob, World
 
 FORMAT_VERSION = 1
 CARD, ARRAYS = "attacker.json", "arrays.npz"
@@ -56,7 +56,8 @@ class SavedAttack:
 
     card: Card
     world_table: dict[str, Any]
-    layout: Layout | None  # of the traces that it reads, if it reads any
+    clean: np.ndarray  # the terrain, in the map's rows if it is one
+    layout: Layout
     arrays: Arrays
     checksum: str
 
@@ -76,6 +77,9 @@ class SavedAttack:
         attacker = restore(self.arrays)
         return not isinstance(attacker, Policy) or attacker.encoder.fits_any_size
 
+    def can_read(self, world: World) -> bool:
+        return not isinstance(restore(self.arrays), Policy) or self.layout == Layout.of(world)
+
     def prepare(self, proxy: Proxy, seed: int, stage: int, earlier: Arrays) -> Arrays:
         return self.arrays
 
@@ -87,7 +91,8 @@ def load_attacker(folder: Path) -> SavedAttack:
         grid = None if isinstance(knobs, dict) else parse_map(card.map)
         arrays = _unzip(content)
         layout = Layout(grid.cells) if grid else Layout(card.regions or 1, KINDS_OF_ACTION)
-        _check_fit(arrays, grid.cells if grid else len(card.map["knobs"]), layout, card.size)
+        clean = grid.terrain.reshape(grid.shape) if grid else _clean_heights(card.map["knobs"])
+        _check_fit(arrays, clean.size, layout, card.size)
     except OSError as error:
         cause = f"cannot read {Path(error.filename).name}: {error.strerror}"
     except ValidationError as error:
@@ -96,9 +101,15 @@ def load_attacker(folder: Path) -> SavedAttack:
         cause = str(error)
     else:
         table = grid.as_table() if grid else card.map
-        read = layout if isinstance(restore(arrays), Policy) else None
-        return SavedAttack(card, table, read, arrays, hashlib.sha256(content).hexdigest())
+        return SavedAttack(card, table, clean, layout, arrays, hashlib.sha256(content).hexdigest())
     raise InputError(f"{folder} holds no usable attacker: {cause}")
+
+
+def _clean_heights(knobs: dict[str, Any]) -> np.ndarray:
+    try:
+        return np.array([Knob(name, *values).clean_height for name, values in knobs.items()])
+    except (TypeError, ZeroDivisionError):
+        raise InputError(f"in {CARD}, a knob lacks its clean, lowest and highest value") from None
 
 
 def _read(path: Path) -> bytes:

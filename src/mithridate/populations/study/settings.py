@@ -48,7 +48,7 @@ class PopulationSettings(Settings):
         Field(min_length=1),
         _repeated(
             "SPEC",
-            "implicit, swarm, true or your agent or team as FILE.py:FACTORY; A+B mixes two.",
+            "implicit, swarm, true, or FILE.py:FACTORY for an agent or team. A+B mixes.",
             "implicit",
         ),
     ] = ["implicit"]
@@ -73,9 +73,7 @@ class PopulationSettings(Settings):
     steps: Annotated[
         int,
         Field(ge=1, le=MAX_ROUNDS),
-        Flag(
-            "N", "Steps that an agent or team in Python takes in an attack step.", "2000", kind=int
-        ),
+        Flag("N", "Steps that your agent or team learns from in an attack step.", "2000", kind=int),
     ] = 2_000
     turnover: Annotated[
         float,

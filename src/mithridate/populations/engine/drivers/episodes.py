@@ -25,9 +25,7 @@ def checked_actions(
 ) -> ByAgent:
     """One for each agent that is present. Those for agents that have left are dropped."""
     if not isinstance(actions, Mapping):
-        raise InputError(
-            f"the team's {method} gave {actions!r:.60}, not a dict of actions by agent"
-        )
+        raise InputError(f"the team's {method} gave {actions!r:.60}, not a dict by agent")
     checked = {}
     for agent in present:
         if agent not in actions:

@@ -139,7 +139,7 @@ class PythonPopulation:
         return traces
 
     def _choices(self, members: list[_Member]) -> np.ndarray:
-        """Each agent's best action in every cell of a grid, in the company that it last had there."""
+        """Each agent's best action in every cell, in the company that it last had there."""
         if not isinstance(self._world, GridMap):
             return np.zeros((len(members) * len(self._agents), 0, self._layout.actions), np.float32)
         spaces, starts = action_spaces(self._clean), self._world.starting_cells(len(self._agents))
