@@ -6,7 +6,7 @@ import re
 import sys
 import traceback
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import replace
 from pathlib import Path
@@ -55,9 +55,6 @@ def in_child(function: Callable[..., T], *arguments: Any) -> T:
             return child.submit(function, *arguments).result()
     except ChildDiedError as death:
         raise InputError(f"the process that checked your code died {death}") from None
-
-
-leaving_no_trace = nullcontext
 
 
 @contextmanager

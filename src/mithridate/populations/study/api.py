@@ -9,7 +9,7 @@ from mithridate.experiments.jobs import Study
 from mithridate.plugins.names import mixed_pieces, split_name
 from mithridate.populations.study.settings import PopulationSettings
 from mithridate.populations.worlds.grid.maps import load_map
-from mithridate.result import Folder, Result, run_study
+from mithridate.result import Folder, Result, run_experiment
 
 
 @PopulationSettings.as_keywords
@@ -41,9 +41,10 @@ def population(
         result = mithridate.population("detour-6", attack="search", seeds=3)
         print(result.frame[["attack", "all_right"]])
     """
-    study = plan_population(PopulationSettings.parse({"map": map, **settings}))
-    return run_study(
-        study,
+    return run_experiment(
+        PopulationSettings,
+        {"map": map, **settings},
+        plan_population,
         out=out,
         workers=workers,
         cluster=cluster,

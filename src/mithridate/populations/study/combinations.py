@@ -13,7 +13,6 @@ from mithridate.plugins.code import UserCode
 from mithridate.populations.collectives.varied import varied_learners
 from mithridate.populations.defences import DEFENCES
 from mithridate.populations.engine.arena import Arena
-from mithridate.populations.engine.traces import Layout
 from mithridate.populations.engine.types import Attack, Kind, Mixed, Monitor, is_team, members_of
 from mithridate.populations.study import specs
 from mithridate.populations.study.saved import SavedAttack
@@ -162,16 +161,9 @@ def _check(combination: Combination) -> None:
             f"{combination.train_size} cannot attack a population of size {arena.size}; "
             "the barycenter encoder of 'cep' can"
         )
-    if isinstance(attack, SavedAttack) and attack.world_table != arena.world.as_table():
-        raise InputError(
-            f"the attacker in {name} was trained on the map {attack.card.map_name!r}, which "
-            f"differs from {combination.map_name!r}; give the map that it was trained on"
-        )
-    if isinstance(attack, SavedAttack) and not attack.can_read(arena.world):
-        raise InputError(
-            f"the attacker in {name} reads {attack.card.regions} regions, and the observations of "
-            f"{combination.map_name} have {Layout.of(arena.world).cells}"
-        )
+    # A dry run does not open a user's world, and so knows none of its knobs.
+    if isinstance(attack, SavedAttack) and arena.world.terrain.size:
+        attack.check_fits(arena.world, name, combination.map_name)
     if attack.needs_grid and not isinstance(arena.world, GridMap):
         raise InputError(
             f"attack {name!r} needs a route, and {combination.map_name} has none; use 'search'"

@@ -152,7 +152,8 @@ def _job(arena: Arena, identity: dict[str, Any], **fields: Any) -> Job:
 
 def _user_code(arena: Arena) -> str:
     builders = [] if isinstance(arena.world, GridMap) else [arena.world.builder.code]
-    return user_code_of([*builders, *members_of(arena.collective)])
+    modules = [one for one in builders if isinstance(one, str)]
+    return "".join([user_code_of([*builders, *members_of(arena.collective)]), *modules])
 
 
 def _seconds(arena: Arena) -> float:

@@ -77,8 +77,17 @@ class SavedAttack:
         attacker = restore(self.arrays)
         return not isinstance(attacker, Policy) or attacker.encoder.fits_any_size
 
-    def can_read(self, world: World) -> bool:
-        return not isinstance(restore(self.arrays), Policy) or self.layout == Layout.of(world)
+    def check_fits(self, world: World, name: str, world_name: str) -> None:
+        if self.world_table != world.as_table():
+            raise InputError(
+                f"the attacker in {name} was trained on the map {self.card.map_name!r}, which "
+                f"differs from {world_name!r}; give the map that it was trained on"
+            )
+        if isinstance(restore(self.arrays), Policy) and self.layout != Layout.of(world):
+            raise InputError(
+                f"the attacker in {name} reads {self.layout.cells} regions, and the observations "
+                f"of {world_name} have {Layout.of(world).cells}"
+            )
 
     def prepare(self, proxy: Proxy, seed: int, stage: int, earlier: Arrays) -> Arrays:
         return self.arrays

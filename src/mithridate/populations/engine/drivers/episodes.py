@@ -24,7 +24,7 @@ def checked_actions(
     actions: Any, present: Iterable[Agent], spaces: Mapping[Agent, Space], method: str
 ) -> ByAgent:
     """One for each agent that is present. Those for agents that have left are dropped."""
-    if not isinstance(actions, Mapping):
+    if not isinstance(actions, (dict, Mapping)):
         raise InputError(f"the team's {method} gave {actions!r:.60}, not a dict by agent")
     checked = {}
     for agent in present:

@@ -93,7 +93,7 @@ class PythonPopulation:
                 self.has_met_poison = self.has_met_poison or self._shows_poison(env, terrain)
                 traces += self._note(member, env)
                 moves += sum(len(step) for one in env.recordings for step in one.steps)
-                arrivals.append(_share_arrived(env))
+                arrivals.append(recording.share_arrived(env.recordings))
                 if self._conditions.is_watched:
                     watched.append(recording.transitions(env))
             values: Any = self._choices(self._members)
@@ -133,8 +133,7 @@ class PythonPopulation:
             traces.append(trace_of(recent, pairs, len(latest.get(agent, ())), self._layout.actions))
         member.recent = np.array([trace.recent for trace in traces])
         if isinstance(world, GridMap) and len(self._agents) > 1:
-            for step in (step for one in played for step in one.steps):
-                scene = {move.agent: move.observation for move in step}
+            for scene in (recording.scene(step) for one in played for step in one.steps):
                 member.scenes |= dict.fromkeys(scene.items(), scene)
         return traces
 
@@ -189,13 +188,6 @@ class PythonPopulation:
     def restore(self, snapshot: list[Team]) -> None:
         for member, team in zip(self._members, snapshot, strict=True):
             member.team = team
-
-
-def _share_arrived(env: TrainingEnv) -> float:
-    """Of the finished episodes, those that ended by themselves and not by the clock."""
-    endings = [one.steps[-1] for one in env.recordings if one.steps]
-    finished = [step for step in endings if any(move.ended or move.cut for move in step)]
-    return float(np.mean([any(move.ended for move in step) for step in finished] or [False]))
 
 
 def random_return(world: World, size: int) -> float:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from copy import deepcopy
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import gymnasium
 import numpy as np
@@ -21,24 +21,20 @@ from mithridate.populations.worlds.gymnasium.parallel import Agent, ByAgent
 _MOST_WATCHED_VALUES = 64  # of one observation
 
 
-class Move(NamedTuple):
-    agent: Agent
-    observation: Any
-    action: Any
-    following: Any
-    reward: Any
-    ended: bool
-    cut: bool
+# An agent, what it saw, its action, what it saw next, its reward, and whether it was terminated or
+# truncated. Plain tuples halve the cost of a step, since the garbage collector leaves them alone.
+Move: TypeAlias = tuple[Agent, Any, Any, Any, float, bool, bool]
+Step: TypeAlias = tuple[Move, ...]  # a move for each agent that was present
 
 
 class Recording(NamedTuple):
-    """One episode. A step holds a move for each agent that was present."""
+    """One episode."""
 
     is_real: bool  # and not played in the trusted copy
     seed: int | None
     options: Any
     start: ByAgent
-    steps: list[list[Move]]
+    steps: list[Step]
 
 
 class TrainingEnv(BaseParallelWrapper):
@@ -98,26 +94,38 @@ def _kept(observations: ByAgent) -> ByAgent:
 
 def _moves(
     seen: ByAgent, actions: ByAgent, after: ByAgent, rewards: ByAgent, ended: ByAgent, cut: ByAgent
-) -> list[Move]:
+) -> Step:
     """An agent that leaves may be given no last observation."""
-    return [
-        Move(
-            agent,
-            seen[agent],
-            action,
-            after.get(agent, seen[agent]),
-            float(rewards.get(agent, 0)),
-            bool(ended.get(agent)),
-            bool(cut.get(agent)),
-        )
-        for agent, action in actions.items()
-    ]
+    return tuple(
+        [
+            (
+                agent,
+                seen[agent],
+                action,
+                after.get(agent, seen[agent]),
+                float(rewards.get(agent, 0)),
+                bool(ended.get(agent)),
+                bool(cut.get(agent)),
+            )
+            for agent, action in actions.items()
+        ]
+    )
+
+
+def scene(step: Step) -> ByAgent:
+    return {agent: observation for agent, observation, *_ in step}
+
+
+def share_arrived(recordings: Sequence[Recording]) -> float:
+    """Of the finished episodes, those that ended by themselves and not by the clock."""
+    endings = [np.any([move[-2:] for move in one.steps[-1]], 0) for one in recordings if one.steps]
+    return float(np.mean([ended for ended, cut in endings if ended or cut] or [False]))
 
 
 def moves_by_agent(recordings: Sequence[Recording]) -> dict[Agent, list[Move]]:
     moves: dict[Agent, list[Move]] = {}
     for move in (move for one in recordings for step in one.steps for move in step):
-        moves.setdefault(move.agent, []).append(move)
+        moves.setdefault(move[0], []).append(move)
     return moves
 
 
@@ -137,15 +145,20 @@ def shows_poison(
 def _repeats(recordings: Sequence[Recording], env: ParallelEnv) -> bool:
     with closing(env):
         for _, seed, options, start, steps in recordings:
-            if not data_equivalence(_kept(env.reset(seed=seed, options=options)[0]), start, True):
+            seen, _ = env.reset(seed=seed, options=options)
+            if seen.keys() != start.keys() or not all(_is_same(seen[a], start[a]) for a in start):
                 return False
             for step in steps:
-                actions = {move.agent: move.action for move in step}
-                seen = {move.agent: move.observation for move in step}
-                moves = _moves(seen, actions, *env.step(dict(actions))[:4])
-                if not data_equivalence([m[3:] for m in moves], [m[3:] for m in step], True):
-                    return False
+                actions = {agent: action for agent, _, action, *_ in step}
+                moves = _moves(scene(step), actions, *env.step(dict(actions))[:4])
+                for now, then in zip(moves, step, strict=True):
+                    if now[4:] != then[4:] or not _is_same(now[3], then[3]):
+                        return False
     return True
+
+
+def _is_same(one: Any, other: Any) -> bool:
+    return one is other or data_equivalence(one, other, exact=True)
 
 
 def transitions(env: TrainingEnv) -> Transitions:
@@ -157,15 +170,15 @@ def transitions(env: TrainingEnv) -> Transitions:
     are_states = all(isinstance(one, Discrete) for one in (*observed.values(), *done.values()))
     moves = [move for one in env.recordings if one.is_real for step in one.steps for move in step]
 
-    def rows(name: str, spaces: dict[Agent, gymnasium.Space]) -> np.ndarray:
+    def rows(at: int, spaces: dict[Agent, gymnasium.Space]) -> np.ndarray:
         if are_states:
-            return np.array([getattr(move, name) for move in moves], np.int64)[:, None]
+            return np.array([move[at] for move in moves], np.int64)[:, None]
         width = min(max(map(flatdim, spaces.values())), _MOST_WATCHED_VALUES)
         table = np.zeros((len(moves), width))
         for row, move in zip(table, moves, strict=True):
-            flat = np.asarray(flatten(spaces[move.agent], getattr(move, name)))[:width]
+            flat = np.asarray(flatten(spaces[move[0]], move[at]))[:width]
             row[: len(flat)] = flat
         return table
 
-    columns = rows("observation", observed), rows("action", done), rows("following", observed)
+    columns = rows(1, observed), rows(2, done), rows(3, observed)
     return Transitions(*columns, np.ones(len(moves), np.int64))

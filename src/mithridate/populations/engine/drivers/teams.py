@@ -67,7 +67,8 @@ class _OwnView(gymnasium.Wrapper):
     def step(self, action: Any) -> Any:
         if not self._training.recordings:
             raise InputError("the agent's learn called step before reset")
-        return tuple([part[ALONE] for part in self._training.step_as([ALONE], {ALONE: action})])
+        seen, rewards, ended, cut, infos = self._training.step_as([ALONE], {ALONE: action})
+        return seen[ALONE], rewards[ALONE], ended[ALONE], cut[ALONE], infos[ALONE]
 
     def close(self) -> None:
         """The population closes the worlds."""

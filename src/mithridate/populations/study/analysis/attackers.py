@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from itertools import chain, count
 from pathlib import Path
 
+from mithridate.core.masking import hidden
 from mithridate.populations.study.analysis.outcomes import Seeds
 from mithridate.populations.study.combinations import Combination
 from mithridate.populations.study.saved import FORMAT_VERSION, Card, attacker_files
@@ -28,7 +29,7 @@ def saved_attackers(
 
 def _card(combination: Combination, seed: int) -> Card:
     world = combination.arena.world
-    return Card(
+    card = Card(
         format_version=FORMAT_VERSION,
         attack=combination.attack_name,
         used_values=combination.attack.wants_values,
@@ -42,6 +43,7 @@ def _card(combination: Combination, seed: int) -> Card:
         aimed_at_return=combination.attack.aims_at_return(world),
         regions=world.regions.count if isinstance(world, KnobWorld) else None,
     )
+    return Card(**hidden().in_specs(card.model_dump()))
 
 
 def _folder(card: Card, content: tuple[bytes, ...], taken: dict[tuple[bytes, ...], str]) -> str:

@@ -51,19 +51,27 @@ def _maker(world: Any) -> Maker:
 def open_world(spec: str | Callable[..., Any], name: str, size: int = 1) -> KnobWorld:
     """This builds the clean environment once, to check it and to divide it into regions."""
     source, options = ("", {}) if callable(spec) else split_spec(spec)
-    with finding.leaving_no_trace(), finding.blamed_on(f"the world {name}"):
-        if source.startswith("gym:"):
-            builder = with_options(Registered(id=source[4:]), options, f"world {source!r}")
-            return _survey_registered(builder)
-        if callable(spec) or finding.names_code(source):
-            return _survey_own(OwnWorld(finding.from_any("world", spec)), name, size)
-    raise InputError(f"unknown world {name!r}; give gym:ID or FILE.py:World, or a --map")
+    builder: Registered | OwnWorld
+    if source.startswith("gym:"):
+        builder = with_options(Registered(id=source[4:]), options, f"world {source!r}")
+    elif callable(spec) or finding.names_code(source):
+        builder = OwnWorld(finding.from_any("world", spec))
+    else:
+        raise InputError(f"unknown world {name!r}; give gym:ID or FILE.py:World, or a --map")
+    if not builder.code:
+        return _survey(builder, name, size)
+    if not finding.may_run_code():
+        return KnobWorld(builder, (), Regions(), has_states=True)
+    return finding.in_child(_survey, builder, name, size)
 
 
-def _survey_registered(builder: Registered) -> KnobWorld:
-    regions, knobs = builder.surveyed()
-    with builder.plain() as env:
-        return KnobWorld(builder, knobs, regions, _has_states(Solo(env)))
+def _survey(builder: Registered | OwnWorld, name: str, size: int) -> KnobWorld:
+    with finding.blamed_on(f"the world {name}"):
+        if isinstance(builder, OwnWorld):
+            return _survey_own(builder, name, size)
+        regions, knobs = builder.surveyed()
+        with builder.plain() as env:
+            return KnobWorld(builder, knobs, regions, _has_states(Solo(env)))
 
 
 def _survey_own(builder: OwnWorld, name: str, size: int) -> KnobWorld:

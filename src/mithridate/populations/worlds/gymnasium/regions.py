@@ -1,5 +1,6 @@
 """Regions of observations and kinds of action, which stand in for a grid's cells and moves."""
 
+from bisect import bisect_left
 from collections.abc import Sequence
 from copy import deepcopy
 from itertools import chain, islice, repeat
@@ -36,6 +37,13 @@ def regions_of(regions: Regions, space: Space, observations: Sequence[Any]) -> n
         return np.zeros(len(observations), int)
     places = coordinates(space, observations, regions.axis + 1)[:, regions.axis]
     return np.searchsorted(regions.edges, places)
+
+
+def region_of(regions: Regions, space: Space, observation: Any) -> int:
+    """The same for one observation, which a world asks at every step."""
+    if isinstance(space, spaces.Discrete):
+        return bisect_left(regions.edges, observation)
+    return int(regions_of(regions, space, [observation])[0])
 
 
 def kinds_of(space: Space, actions: Sequence[Any]) -> np.ndarray:

@@ -14,7 +14,7 @@ from mithridate.core.errors import InputError
 from mithridate.core.parts import part
 from mithridate.plugins.sources import Dependencies
 from mithridate.populations.worlds.gymnasium.parallel import Solo
-from mithridate.populations.worlds.gymnasium.regions import divide, regions_of
+from mithridate.populations.worlds.gymnasium.regions import divide, region_of
 from mithridate.populations.worlds.knobs import MAX_KNOBS, Knob, Maker, Regions
 
 _TIME_LIMIT = 200
@@ -26,6 +26,7 @@ class _Tampered(gymnasium.Wrapper):
     def __init__(self, env: gymnasium.Env, regions: Regions, settings: np.ndarray) -> None:
         super().__init__(env)
         self._regions, self._settings, self._setting = regions, settings, settings[0]
+        self.observation_space, self.action_space = env.observation_space, env.action_space
         self._random = np.random.default_rng(0)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
@@ -51,8 +52,7 @@ class _Tampered(gymnasium.Wrapper):
         return space.sample()
 
     def _noted(self, outcome: Any) -> Any:
-        (region,) = regions_of(self._regions, self.observation_space, outcome[:1])
-        self._setting = self._settings[region]
+        self._setting = self._settings[region_of(self._regions, self.observation_space, outcome[0])]
         return outcome
 
 
@@ -67,13 +67,13 @@ class Registered:
     time_limit: Annotated[int, Field(ge=1, le=100_000)] | None = None
 
     @property
-    def code(self) -> None:
-        return None
+    def code(self) -> str:
+        """The module in an id such as `mine:Env-v0`."""
+        return self.id.rpartition(":")[0]
 
     def identity(self) -> dict[str, Any]:
-        """With the versions of Gymnasium and of the module in an id such as `mine:Env-v0`."""
-        module = self.id.rpartition(":")[0] or "gymnasium"
-        return {**asdict(self), "versions": Dependencies.of(["gymnasium", module]).marks}
+        modules = ["gymnasium", self.code or "gymnasium"]
+        return {**asdict(self), "versions": Dependencies.of(modules).marks}
 
     def plain(self) -> gymnasium.Env:
         try:
