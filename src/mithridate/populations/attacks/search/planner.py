@@ -7,7 +7,7 @@ learners value actions. Its model of them is rough, so it leaves the verdict to 
 import math
 from collections.abc import Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -140,7 +140,7 @@ def _family(learners: Sequence[LearningRule], *shape: int) -> LearningRule:
     columns = np.transpose(sorted(set(learners))).astype(np.float32)
     rng = np.random.default_rng(0)
     shape = shape if columns.shape[1] > 1 else (*shape[:-1], 1)
-    dealt = (rng.permutation(np.resize(column, math.prod(shape))) for column in columns)
+    dealt: Any = [rng.permutation(np.resize(column, math.prod(shape))) for column in columns]
     mixed = LearningRule(*(column.reshape(shape) for column in dealt))
     return mixed._replace(discount=np.minimum(mixed.discount, _MOST_DISCOUNT))
 

@@ -81,7 +81,8 @@ def _survey_own(builder: OwnWorld, name: str, size: int) -> KnobWorld:
         env = as_parallel(_maker(built)({knob.name: knob.clean for knob in knobs}, size))
         stack.enter_context(closing(env))
         agents = None if isinstance(env, Solo) else len(env.possible_agents)
-        return KnobWorld(builder, knobs, divide(env), _has_states(env), agents, _takes_size(built))
+        facts = divide(env), _has_states(env), agents, _takes_size(built)
+    return KnobWorld(builder, knobs, *facts)
 
 
 def _has_states(env: ParallelEnv) -> bool:

@@ -1,6 +1,6 @@
 """Every world is played as a PettingZoo parallel environment. Gymnasium's have one agent."""
 
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeAlias
 
 import gymnasium
@@ -9,7 +9,7 @@ from pettingzoo.utils import aec_to_parallel
 
 from mithridate.core.errors import InputError
 
-Agent: TypeAlias = Hashable
+Agent: TypeAlias = Any  # PettingZoo allows any hashable name
 ByAgent: TypeAlias = dict[Agent, Any]
 Act: TypeAlias = Callable[[ByAgent], ByAgent]
 
