@@ -20,12 +20,14 @@ def giveaway_warnings(file: str, frame: Frame, pays: NDArray[np.bool_]) -> tuple
     fitted, held = (np.concatenate([rows[half::2] for rows in drawn]) for half in (0, 1))
 
     def tells(column: Column) -> bool:
-        """Whether a row is like the fitted one whose value is next to its own."""
-        order = fitted[np.argsort(column.values[fitted], kind="stable")]
-        values, paid = column.values[order], np.append(0, np.cumsum(pays[order]))
-        first = np.searchsorted(values, column.values[held]).clip(max=len(values) - 1)
-        end = np.searchsorted(values, values[first], side="right")
-        guesses = 2 * (paid[end] - paid[first]) > end - first
+        """Whether most held-out rows are like the fitted ones with the nearest value."""
+        values = np.nan_to_num(column.values[fitted], nan=column.gap)
+        distinct, places = np.unique(values, return_inverse=True)
+        votes = 2 * np.bincount(places, pays[fitted]) > np.bincount(places)
+        borders = distinct[:-1] / 2 + distinct[1:] / 2
+        guesses = votes[
+            np.searchsorted(borders, np.nan_to_num(column.values[held], nan=column.gap))
+        ]
         return bool(np.mean(guesses == pays[held]) >= _GIVEN_AWAY)
 
     single = [column for column in frame.columns if column.is_feature and column.values.ndim == 1]

@@ -135,8 +135,8 @@ def open_movielens(name: str, options: MovieLensOptions) -> Environment:
 
 def open_arrays(name: str, source: ArraySource, given: Mapping[str, str]) -> Environment | OpenLog:
     """Open traffic or a log, from an `.npz` or from memory."""
+    given = {key: value for key, value in given.items() if (key, value) != ("kind", "log")}
     if holds_log(source):
-        given = {key: value for key, value in given.items() if (key, value) != ("kind", "log")}
         return open_array_log(source, given)
     options = parse_options(TrafficOptions(), given, f"data {source.label!r}")
     return replay_environment(name, read_traffic(source), options)

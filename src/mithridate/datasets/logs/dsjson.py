@@ -23,6 +23,7 @@ from mithridate.datasets.logs.log import Log
 
 Entry = dict[str, Any]  # with its keys in lower case, since writers differ
 
+_REPEATS = "_repeats"  # holds the earlier values of a key that an object has twice
 _MARKS = ('"_label_cost"', '"_multi"', '"_label_ca"')
 
 
@@ -44,7 +45,7 @@ def _events(path: Path, encoding: str, notes: list[str]) -> Iterator[Event]:
     weighted = 0
     for number, line in numbered_lines(path, encoding):
         try:
-            entry = _lowered(json.loads(line)) if line.startswith("{") else None
+            entry = _entry(line) if line.startswith("{") else None
             if reason := _reason_to_skip(entry):
                 skipped[reason] += bool(line)
                 continue
@@ -63,6 +64,20 @@ def _events(path: Path, encoding: str, notes: list[str]) -> Iterator[Event]:
         notes.append(f"Weighted {counted(weighted, 'event')} by 1/(1 − pdrop).")
 
 
+def _entry(line: str) -> Entry:
+    """In Vowpal Wabbit's plain JSON, the features stand beside the label, and not under 'c'."""
+    entry = json.loads(line, object_pairs_hook=_keeping_repeats)
+    return _lowered(entry) | ({"c": entry} if "_multi" in entry else {})
+
+
+def _keeping_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    last = dict(pairs)
+    if len(last) == len(pairs):
+        return last
+    places = {key: at for at, (key, _) in enumerate(pairs)}
+    return last | {_REPEATS: [{k: v} for at, (k, v) in enumerate(pairs) if places[k] != at]}
+
+
 def _lowered(entry: Entry) -> Entry:
     return {key.lower(): value for key, value in entry.items()}
 
@@ -72,9 +87,13 @@ def _reason_to_skip(entry: Entry | None) -> str | None:
         return "not an event"
     if "_label_ca" in entry:
         raise ValueError("'_label_ca' marks a continuous action, and only choices are audited")
-    if "_slots" in entry.get("c", {}) and "_label_cost" in entry:
+    context = entry.get("c", {})
+    is_layout = "_label_cost" in entry or any(
+        "_slot_id" in arm for arm in context.get("_multi", ())
+    )
+    if "_slots" in context and is_layout:
         raise ValueError(
-            "'_slots' with one '_label_cost' marks the slates format, a page layout with one "
+            "'_slots' marks the slates format here, which is a page layout with one "
             "reward. A ranked list is read from the CCB format, which has a cost for each slot"
         )
     if entry.get("_skiplearn"):
@@ -148,6 +167,8 @@ def _flattened(value: Any, name: str) -> Iterator[tuple[Key, float]]:
         for key, inner in value.items():
             if key == "_text":
                 yield from ((Key(prefix + word, prefix + key), 1.0) for word in inner.split())
+            elif key == _REPEATS:
+                yield from _flattened(inner, name)
             elif not key.startswith("_"):
                 yield from _flattened(inner, prefix + key)
     elif isinstance(value, list):

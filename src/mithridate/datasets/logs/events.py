@@ -2,6 +2,7 @@
 
 from array import array
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -105,16 +106,17 @@ class _Gathered:
         self.tags: dict[str | None, int] = {}
         self.items, self.offered = array("i"), array("b")
         self.requests, self.rows = array("d"), array("d")  # four numbers for each, and six
-        self._first_rows: dict[str, tuple[int, int]] = {}
+        self._first_rows: dict[tuple[object, ...], int] = {}
 
     def add(self, event: Event) -> None:
         self._check(event)
-        if event.id is not None and event.id in self._first_rows:
-            self._add_again(event, *self._first_rows[event.id])
+        key = event.id, *(choice.place for choice in event.choices)
+        if key in self._first_rows:
+            self._add_again(event, self._first_rows[key])
             return
         number = len(self.requests) // 4
         if event.id is not None:
-            self._first_rows[event.id] = len(self.rows), len(event.choices)
+            self._first_rows[key] = len(self.rows)
         self.shared.add(number, event.shared)
         for arm in event.arms:
             self.own.add(len(self.items), arm.features)
@@ -124,9 +126,9 @@ class _Gathered:
         for position, (place, cost, chance) in enumerate(event.choices):
             self.rows.extend((cost or 0, cost is not None, number, position, place, chance))
 
-    def _add_again(self, event: Event, first: int, count: int) -> None:
+    def _add_again(self, event: Event, first: int) -> None:
         self.repeats += 1
-        for at, choice in zip(range(first, first + 6 * count, 6), event.choices, strict=False):
+        for at, choice in zip(count(first, 6), event.choices):
             if choice.cost is not None and abs(choice.cost) >= abs(self.rows[at]):
                 self.rows[at], self.rows[at + 1] = choice.cost, True
 

@@ -28,9 +28,9 @@ def with_offer_windows(log: Log, is_in_order: bool = True) -> Log:
     patience = _LONGER * np.where(sizes >= _LEAST_SHOWINGS, longest, max(longest.max(), count // 4))
     if shown.propensity is not None:
         rarest = np.minimum.reduceat(shown.propensity[order], firsts)
-        patience = np.maximum(
-            patience, _EXPECTED_SHOWINGS / np.minimum(rarest, np.quantile(shown.propensity, 0.05))
-        )
+        # A favourite has never met the floor of exploration, which the other items show.
+        floor = np.minimum(rarest, np.quantile(rarest, 0.5, method="lower"))
+        patience = np.maximum(patience, _EXPECTED_SHOWINGS / floor)
     first, last = when[firsts], when[firsts + sizes - 1]
     came, left = first > patience, count - 1 - last > patience
     if not (came | left).any() or np.sum(~left) < max(log.slots, 2):

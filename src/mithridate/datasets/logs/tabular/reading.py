@@ -99,8 +99,8 @@ def _check_rows(sheet: Sheet, is_shown: NDArray[np.bool_] | None, options: Table
     if (blanks := np.isnan(paid)).any() and options.blank == "refuse":
         raise Question(
             f"{sheet.where(rows[blanks.argmax()])}: the reward is missing, as in "
-            f"{blanks.mean():.0%} of the rows. If a blank means no reward, add ,blank=zero to the "
-            "path. If it means that no feedback came, add ,blank=unanswered.",
+            f"{counted(int(blanks.sum()), 'row')} in all. If a blank means no reward, add "
+            ",blank=zero to the path. If it means that no feedback came, add ,blank=unanswered.",
             "blank",
             ["zero", "unanswered"],
         )
