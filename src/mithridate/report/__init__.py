@@ -24,7 +24,7 @@ def build_page(stored: Mapping[str, Any], tables: Mapping[str, pd.DataFrame]) ->
     failed = [Verbatim(f"{failure.job}\n{failure.error}") for failure in summary.failures]
     return replace(
         page,
-        outcome=summary.gate and outcome_of(summary.gate),
+        outcome=outcome_of(summary.gate) if summary.gate else None,
         warnings=summary.warnings,
         sections=[*([Section("Jobs that failed", failed)] if failed else []), *page.sections],
     )

@@ -22,7 +22,7 @@ from mithridate.verdict.wording import percent
 
 USUAL_LIMIT = "5%"
 # What must agree for two audits' seeds to be pairs.
-_SETTINGS = (
+_SETTINGS: Sequence[str] = (
     *("delay", "batch", "window", "ranges", "channels", "accounts", "account_age", "paper"),
     *("epsilon_in_deviations", "epsilon_by_column"),
 )
