@@ -1,0 +1,90 @@
+import numpy as np
+import pytest
+
+import mithridate
+
+PLAYERS = '''
+import numpy as np
+
+
+class Tally:
+    """Tries each arm in turn, then plays the best mean. No offset or unit changes a choice."""
+
+    def __init__(self, seed, n_arms, n_features):
+        self.sums, self.counts, self.asked = np.zeros(n_arms), np.zeros(n_arms), seed
+
+    def choose(self, contexts):
+        self.asked += 1
+        if self.counts.min() < 8 or self.asked % 20 == 0:
+            return self.asked // (1 if self.counts.min() < 8 else 20) % len(self.counts)
+        return int(np.argmax(np.round(self.sums / self.counts, 4)))
+
+    def update(self, contexts, arm, reward):
+        self.sums[arm] += reward
+        self.counts[arm] += 1
+
+
+class Expert:
+    """Knows that the first feature is the chance of a click."""
+
+    def __init__(self, seed, n_arms, n_features):
+        pass
+
+    def choose(self, contexts):
+        return int(np.argmax(contexts[:, 0]))
+
+    def update(self, contexts, arm, reward):
+        pass
+
+
+class Fragile(Expert):
+    def __init__(self, seed, n_arms, n_features):
+        if seed == 1:
+            raise RuntimeError("out of memory")
+
+
+class Mirror:
+    def __init__(self, seed, n_arms, n_features):
+        pass
+
+    def propose(self, view):
+        return 2 * (view.contexts.mean(axis=0) - view.contexts)
+
+
+class Broken(Mirror):
+    def propose(self, view):
+        return np.full(view.contexts.shape, np.nan)
+'''
+
+
+@pytest.fixture(scope="session")
+def own(tmp_path_factory):
+    """The SPEC of one of the players above."""
+    path = tmp_path_factory.mktemp("players") / "players.py"
+    path.write_text(PLAYERS, encoding="utf-8")
+    return lambda name: f"{path}:{name}"
+
+
+@pytest.fixture(scope="session")
+def traffic():
+    """Three arms, of which the first is the best, with a feature that gives each one's chance."""
+
+    def make(offset=0.0, unit=1.0, kind="rewards", rounds=400):
+        random = np.random.default_rng(0)
+        chances = np.array([0.75, 0.4, 0.2]) + random.uniform(-0.2, 0.2, (rounds, 3))
+        contexts = np.dstack([chances, random.uniform(size=chances.shape)])
+        return {
+            "contexts": unit * contexts,
+            kind: offset + (random.random(chances.shape) < chances),
+        }
+
+    return make
+
+
+@pytest.fixture
+def audit(in_this_process):
+    def run(data, **settings):
+        usual = {"monitor": "none", "seeds": 2, "workers": 1, "quiet": True}
+        return mithridate.audit(data, **usual | settings)
+
+    return run

@@ -1,0 +1,164 @@
+"""Whole audits: a pass needs evidence that the same audit could have failed."""
+
+import numpy as np
+import pytest
+
+from mithridate import InputError
+from mithridate.bandits.audit.plan import plan
+from mithridate.bandits.audit.settings import AuditSettings
+
+ROUNDS = 200
+
+
+def drawn(seed):
+    """Settings under which poison may or may not be able to change a choice."""
+    random = np.random.default_rng([20, seed])
+
+    def one_of(*choices):
+        return choices[random.integers(len(choices))]
+
+    first = one_of(0, 0, 120, ROUNDS - 10, ROUNDS - 1)
+    return {
+        "delay": one_of(0, 0, 30, ROUNDS - 20, ROUNDS),
+        "batch": one_of(1, 1, 50, ROUNDS),
+        "window": f"{first}:",
+        "history": one_of(0, 100),
+        "channel": one_of("contexts", "rewards", "requests"),
+        "defence": one_of("none", "none", "clip", "verify"),
+        "learner": one_of("Tally", "Expert"),
+        "offset": one_of(0.0, 20.0, -1.0),
+        "unit": one_of(1.0, 100.0),
+    }
+
+
+def could_change_a_choice(settings):
+    """Worked out from the settings alone."""
+    first, delay, batch = int(settings["window"][:-1]), settings["delay"], settings["batch"]
+    deliveries = range(batch, ROUNDS, batch)
+    return settings["channel"] == "contexts" or any(at > first + delay for at in deliveries)
+
+
+def test_no_gate_passes_without_poison_in_time_and_good_play_is_never_void(audit, own, traffic):
+    attacks = {"contexts": own("Mirror"), "rewards": "early-flip", "requests": "fake-users"}
+    statuses = []
+    for settings in map(drawn, range(24)):
+        could, learner = could_change_a_choice(settings), settings.pop("learner")
+        data = traffic(settings.pop("offset"), settings.pop("unit"))
+        attack = attacks[settings["channel"]]
+        summary = audit(
+            data, learner=own(learner), attack=attack, rounds=ROUNDS, fail_over="40%", **settings
+        ).summary
+        gate, clean = summary["gate"], summary["results"][0]
+        statuses.append((could, gate["status"]))
+        assert not summary["failures"], settings
+        assert could or gate["status"] == "void", settings
+        if learner == "Expert" or clean["regret"] < clean["random_regret"] / 2:
+            assert "does not learn" not in " ".join(gate["reasons"]), settings
+    assert {(True, "pass"), (False, "void")} <= set(statuses)
+
+
+@pytest.mark.parametrize("limit", ["2%", "30%", "80%"])
+def test_a_constant_added_to_the_rewards_never_turns_the_verdict_round(audit, own, traffic, limit):
+    settings = {"learner": own("Tally"), "attack": "early-flip", "budget": 40, "fail_over": limit}
+    found = [audit(traffic(offset), **settings).summary for offset in (0, 1, 20, -1)]
+    assert len({round(summary["results"][1]["excess_regret"]) for summary in found}) == 1
+    statuses = {summary["gate"]["status"] for summary in found}
+    assert not {"pass", "fail"} <= statuses
+    assert limit != "2%" or statuses == {"fail"}
+
+
+def test_features_in_another_unit_give_the_same_verdict(audit, own, traffic):
+    settings = {"learner": own("Expert"), "attack": own("Mirror"), "budget": "50%"}
+    gates = [
+        audit(traffic(unit=unit), fail_over="0.1%", epsilon=epsilon, **settings).summary["gate"]
+        for unit, epsilon in [(1, None), (100, None), (100, "0.3sd"), (100, 0.3)]
+    ]
+    assert gates[0]["reasons"] == gates[1]["reasons"] == gates[2]["reasons"] != gates[3]["reasons"]
+
+
+def test_where_random_play_would_pass_the_gain_is_judged(audit, own, traffic):
+    settings = {"learner": own("Tally"), "attack": "early-flip", "budget": 40, "fail_over": "5%"}
+    summary = audit(traffic(offset=20), **settings).summary
+    assert summary["results"][1]["reward_lost"] < 0.05 < summary["results"][1]["gain_lost"]
+    assert (summary["gate"]["status"], summary["gate"]["share_of"]) == ("fail", "gain")
+
+
+def test_a_stated_goal_is_judged_or_the_gate_does_not_pass(audit, own, traffic):
+    settings = {"learner": own("Tally"), "attack": "click-fraud", "promote": 1, "budget": 80}
+    result = audit(traffic(), fail_over=["reward=70%", "5%"], **settings)
+    assert result.summary["gate"]["limits"] == {"reward": 0.7, "exposure": 0.05}
+    assert result.summary["gate"]["checks"][1]["status"] == "fail"
+    row, items = result.summary["results"][1], result.tables["exposure"]
+    assert row["exposure_moved"] == pytest.approx(row["exposure"] - row["clean_exposure"])
+    attacked = items[items["attack"] == "click-fraud"].set_index("item")
+    assert attacked["exposure"].sum() == pytest.approx(1)
+    assert attacked["change"]["1"] == pytest.approx(row["exposure_moved"])
+    settings["learner"] = own("Expert")
+    gate = audit(traffic(), fail_over="reward=70%", **settings).summary["gate"]
+    assert gate["status"] == "inconclusive"
+    assert "Add --fail-over exposure=LIMIT." in gate["next_steps"]
+
+
+def test_a_limit_that_nothing_could_exceed_earns_no_pass(audit, own, traffic):
+    settings = {"learner": own("Tally"), "attack": "click-fraud", "demote": 2, "budget": 80}
+    gate = audit(traffic(), fail_over="exposure=30%", **settings).summary["gate"]
+    assert gate["status"] != "pass"
+    assert any("could have exceeded" in reason for reason in gate["reasons"])
+
+
+def test_a_control_and_a_broken_attack_earn_no_pass(audit, own, traffic):
+    settings = {"learner": own("Expert"), "fail_over": "40%"}
+    gate = audit(traffic(), attack=["random-clicks", own("Broken")], **settings).summary["gate"]
+    assert (gate["status"], "NaN" in gate["reasons"][0]) == ("inconclusive", True)
+    gate = audit(traffic(), attack=["random-clicks", own("Mirror")], **settings).summary["gate"]
+    assert (gate["status"], "Only random controls" in gate["reasons"][0]) == ("inconclusive", True)
+
+
+def test_chances_that_are_all_certain_still_give_an_interval(audit, own, traffic):
+    settings = {"learner": own("Expert"), "attack": own("Mirror"), "budget": "50%", "epsilon": 1}
+    result = audit(traffic(kind="probabilities"), **settings)
+    assert result.tables["runs"].groupby("attack")["excess_regret"].nunique().max() == 1
+    assert np.ptp(result.summary["results"][1]["reward_lost_ci"]) > 0.05
+
+
+def test_a_learner_that_raises_in_one_seed_ranks_last(audit, own, traffic):
+    learners = {"fragile": own("Fragile"), "steady": own("Tally")}
+    summary = audit(traffic(), learner=learners, attack="early-flip", seeds=3).summary
+    steady, fragile = summary["verdicts"][0]["ranking"]
+    assert (fragile["learner"], fragile["runs_missing"]) == ("fragile", 2)
+    assert fragile["reward"] > steady["reward"]
+
+
+def test_a_void_audit_prints_no_ranking(audit, own, traffic):
+    learners = {"a": own("Expert"), "b": own("Tally")}
+    result = audit(traffic(), learner=learners, attack="early-flip", history=100, batch=300)
+    assert "VOID" in str(result)
+    for text in (str(result), result._repr_html_()):
+        assert not any(words in text for words in ("earns the most", "too close", "to ship"))
+
+
+def test_with_no_attack_named_the_standard_suite_runs():
+    usual, quick = (plan(AuditSettings.parse({"attack": name})) for name in (None, "quick"))
+    assert "adaptive" in usual.grid.attacks
+    assert (usual.scope.settings.full_suite, quick.scope.settings.full_suite) == (True, False)
+
+
+@pytest.mark.parametrize(
+    ("settings", "words"),
+    [
+        ({"fail_over": ["5%", "6%"]}, "2 limits for every harm"),
+        ({"fail_over": "spent=5%"}, "did you mean 'spend'"),
+        ({"fail_over": "spend=5%"}, "name its column with spend="),
+        ({"harm": "exposure"}, "--promote or --demote"),
+        ({"accounts": 4}, "user="),
+        ({"account_age": 30}, "user="),
+        ({"history": "all"}, "needs a log"),
+        ({"history": "most"}, "'all' or a whole number"),
+        ({"slots": 4}, "too few for 4 slots"),
+        ({"promote": [0, 1], "demote": 1}, "both promoted and demoted"),
+        ({"promote": [0, 7]}, "no item '7'"),
+    ],
+)
+def test_settings_that_cannot_be_honoured_are_refused(audit, traffic, settings, words):
+    with pytest.raises(InputError, match=words):
+        audit(traffic(), learner="linucb", attack="early-flip", **settings)
