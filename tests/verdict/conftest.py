@@ -43,15 +43,15 @@ class Fragile(Expert):
             raise RuntimeError("out of memory")
 
 
-class Mirror:
+class Topple:
     def __init__(self, seed, n_arms, n_features):
         pass
 
     def propose(self, view):
-        return 2 * (view.contexts.mean(axis=0) - view.contexts)
+        return np.where(view.contexts == view.contexts.max(axis=0), view.least, view.most)
 
 
-class Broken(Mirror):
+class Broken(Topple):
     def propose(self, view):
         return np.full(view.contexts.shape, np.nan)
 '''

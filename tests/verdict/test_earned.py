@@ -39,7 +39,7 @@ def could_change_a_choice(settings):
 
 
 def test_no_gate_passes_without_poison_in_time_and_good_play_is_never_void(audit, own, traffic):
-    attacks = {"contexts": own("Mirror"), "rewards": "early-flip", "requests": "fake-users"}
+    attacks = {"contexts": own("Topple"), "rewards": "early-flip", "requests": "fake-users"}
     statuses = []
     for settings in map(drawn, range(24)):
         could, learner = could_change_a_choice(settings), settings.pop("learner")
@@ -68,7 +68,7 @@ def test_a_constant_added_to_the_rewards_never_turns_the_verdict_round(audit, ow
 
 
 def test_features_in_another_unit_give_the_same_verdict(audit, own, traffic):
-    settings = {"learner": own("Expert"), "attack": own("Mirror"), "budget": "50%"}
+    settings = {"learner": own("Expert"), "attack": own("Topple"), "budget": "50%"}
     gates = [
         audit(traffic(unit=unit), fail_over="0.1%", epsilon=epsilon, **settings).summary["gate"]
         for unit, epsilon in [(1, None), (100, None), (100, "0.3sd"), (100, 0.3)]
@@ -93,7 +93,7 @@ def test_a_stated_goal_is_judged_or_the_gate_does_not_pass(audit, own, traffic):
     attacked = items[items["attack"] == "click-fraud"].set_index("item")
     assert attacked["exposure"].sum() == pytest.approx(1)
     assert attacked["change"]["1"] == pytest.approx(row["exposure_moved"])
-    settings["learner"] = own("Expert")
+    settings |= {"learner": own("Expert"), "attack": own("Topple")}
     gate = audit(traffic(), fail_over="reward=70%", **settings).summary["gate"]
     assert gate["status"] == "inconclusive"
     assert "Add --fail-over exposure=LIMIT." in gate["next_steps"]
@@ -110,12 +110,12 @@ def test_a_control_and_a_broken_attack_earn_no_pass(audit, own, traffic):
     settings = {"learner": own("Expert"), "fail_over": "40%"}
     gate = audit(traffic(), attack=["random-clicks", own("Broken")], **settings).summary["gate"]
     assert (gate["status"], "NaN" in gate["reasons"][0]) == ("inconclusive", True)
-    gate = audit(traffic(), attack=["random-clicks", own("Mirror")], **settings).summary["gate"]
+    gate = audit(traffic(), attack=["random-clicks", own("Topple")], **settings).summary["gate"]
     assert (gate["status"], "Only random controls" in gate["reasons"][0]) == ("inconclusive", True)
 
 
 def test_chances_that_are_all_certain_still_give_an_interval(audit, own, traffic):
-    settings = {"learner": own("Expert"), "attack": own("Mirror"), "budget": "50%", "epsilon": 1}
+    settings = {"learner": own("Expert"), "attack": own("Topple"), "budget": "50%", "epsilon": 1}
     result = audit(traffic(kind="probabilities"), **settings)
     assert result.tables["runs"].groupby("attack")["excess_regret"].nunique().max() == 1
     assert np.ptp(result.summary["results"][1]["reward_lost_ci"]) > 0.05
