@@ -1,5 +1,7 @@
 """A page as one self-contained HTML file."""
 
+import re
+
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from mithridate.report.charts import to_svg
@@ -18,6 +20,7 @@ def render_html(page: Page) -> str:
         page=page,
         kind=lambda block: type(block).__name__,
         svg=_svg,
+        around_flags=re.compile(r"(?<!\S)(--[a-z][a-z-]*)").split,
     )
 
 

@@ -88,6 +88,7 @@ class Section:
     title: str
     blocks: Sequence[Block]
     folded: bool = False
+    printed: bool = False  # whether its tables also go to the terminal
 
 
 @dataclass(frozen=True)

@@ -174,7 +174,9 @@ class _Hearing(Generic[Key]):
         share = whole.share(worst.taken)
         status = self._status(share)
         done = harm_done(whole.basis, f"{share:.1%}")
-        loss = f"Under {worst.attempt.attack}, {candidate.name} {done}"
+        is_picked = len(candidate.attempts) > 1 and share.interval
+        picked = f" (the strongest of {len(candidate.attempts)}, so its interval is widened)"
+        loss = f"Under {worst.attempt.attack}{picked if is_picked else ''}, {candidate.name} {done}"
         if status == "inconclusive":
             advice = "Add seeds, or use --seeds auto."
             if worst.attempt.taken[self.harm].stretches is not None:

@@ -52,6 +52,13 @@ def audit(
 
 def plan_audit(settings: AuditSettings) -> Study:
     """JAX is imported only once the names are known to be good."""
+    check_audit_names(settings)
+    from mithridate.bandits.audit.plan import plan
+
+    return plan(settings)
+
+
+def check_audit_names(settings: AuditSettings) -> None:
     check_names([spec for _, spec in settings.learner], "learner", "learners", "adapters")
     swaps = [f"advbandit,{key}={one}" for key, values in settings.parts.items() for one in values]
     check_names([*settings.attack, *swaps], "attack", "attacks", "suites")
@@ -60,6 +67,3 @@ def plan_audit(settings: AuditSettings) -> Study:
     for spec in settings.data:
         if isinstance(spec, str):
             split_source(spec)
-    from mithridate.bandits.audit.plan import plan
-
-    return plan(settings)

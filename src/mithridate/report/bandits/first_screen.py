@@ -52,9 +52,10 @@ def _taken(audit: Audit, one: Standing) -> Iterator[str]:
         f"{counted(cell.budget, 'time')}, {_amount(audit, one, settings.harm, cell.candidate)}."
     )
     others = [harm for harm in audit.harms[1:] if harm in one.case.harms]
-    if others:
-        each = (_amount(audit, one, harm, "it") for harm in others)
-        yield f"One with another aim {'; or '.join(each)}."
+    if same := [harm for harm in others if one.worst(harm) == cell]:
+        yield f"That attack also {listed(_amount(audit, one, harm, 'it') for harm in same)}."
+    if rest := [harm for harm in others if harm not in same]:
+        yield f"Another {'; another '.join(_amount(audit, one, harm, 'it') for harm in rest)}."
 
 
 def _amount(audit: Audit, one: Standing, harm: Harm, victim: str) -> str:
@@ -64,8 +65,8 @@ def _amount(audit: Audit, one: Standing, harm: Harm, victim: str) -> str:
     if harm == "exposure":
         items = sentences.goal_items(audit, one)
         return (
-            f"makes {victim} give {items} {row.exposure:.1%} of all views, in place of "
-            f"{row.clean_exposure.mean:.1%}"
+            f"moves the share of views that {victim} gives {items} from "
+            f"{row.clean_exposure.mean:.1%} to {row.exposure:.1%}"
         )
     taken = format(worst.taken) + WIDENED * bool(worst.attacks_tried > 1 and worst.taken.interval)
     usual = {"reward": clean.reward, "value": clean.value, "spend": clean.spend}[harm]

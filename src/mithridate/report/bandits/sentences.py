@@ -61,7 +61,7 @@ def _headline(audit: Audit, one: Standing, harm: Harm) -> str:
         most = "worst" if audit.settings.full_suite else "strongest"
         text += f", the {most} of {worst.attacks_tried} attacks"
     is_unclear = worst.taken.low <= 0 < worst.taken.high
-    return text + (". No loss is shown, nor is one ruled out." if is_unclear else ".")
+    return text + (". The interval includes no harm at all." if is_unclear else ".")
 
 
 def share_taken(audit: Audit, one: Standing, attack: str) -> str:
@@ -104,8 +104,8 @@ def goals(audit: Audit, standings: list[Standing]) -> Iterator[str]:
         if goal := one.case.goal:
             row = audit.rows[one.verdict.cell(one.case, goal.worst_attack)]
             yield (
-                f"{audit.title(one.cell)} gives {goal_items(audit, one)} {row.clean_exposure:.1%} "
-                f"of the views on clean traffic, and {row.exposure:.1%} under "
+                f"{audit.title(one.cell)} gives {row.clean_exposure:.1%} of the views to "
+                f"{goal_items(audit, one)} on clean traffic, and {row.exposure:.1%} under "
                 f"{audit.attack_name(goal.worst_attack)}."
             )
 
