@@ -141,6 +141,8 @@ OUTCOMES = {
     "only after a click": CLICKS * HALF * NOISE,
     "before every click": np.maximum(CLICKS, np.arange(600) % 9 == 0),
     "text after a click": np.where(CLICKS * HALF, "card", None),
+    "a time after a click": TIMES.where(CLICKS * HALF == 1),
+    "not -1 after a click": np.where(CLICKS * HALF, NOISE, -1),
     "follows the action": np.array([1, 6, 30])[ARMS] * RANDOM.lognormal(0, 0.3, 600),
 }
 
@@ -150,7 +152,7 @@ def test_a_later_outcome_is_no_feature_whatever_its_name(kind):
     table = by_decision(mystery=OUTCOMES[kind], propensity=1 / 3)
     assert_is_the_plain_log(log := read(table))
     assert any("Left out 'mystery' as a likely outcome" in note for note in log.notes)
-    assert "mystery" in read(table, "keep=mystery").requests.spans
+    assert "mystery" in read(table, "keep=mystery").requests
 
 
 def test_an_outcome_is_known_by_its_name_or_the_users_word_and_a_users_past_is_not():
@@ -178,6 +180,10 @@ def test_a_price_that_changes_describes_the_item_and_a_score_of_the_pair_is_left
     log = read(LISTS.assign(price=raised, match=RANDOM.random(1800)))
     assert log.catalogue["price"].raw().tolist() == [5.5, 7.5, 8.5, 9.5, 10.5, 11.5]
     assert "match" not in log.feature_names
+    assert "price" in read(LISTS.assign(price=LISTS.price + RANDOM.random(1800))).catalogue
+    raised = np.array([5, 7, 9])[ARMS] + np.arange(600) // 200
+    assert read(by_decision(price=raised)).catalogue["price"].raw().tolist() == [7, 9, 11]
+    assert "fee" in read(by_decision(fee=ARMS + 0.5), "spend=fee").catalogue.spans
 
 
 def test_a_column_that_tells_the_reward_in_another_way_blocks_a_pass():
@@ -235,7 +241,7 @@ COUNTS = pd.DataFrame(
 @pytest.mark.parametrize("options", ["", ",reward=ctr,count=impressions"])
 def test_a_row_of_counts_stands_for_that_many_showings(options):
     table = COUNTS.assign(ctr=COUNTS.clicks / COUNTS.impressions)
-    money = "" if options else "value=revenue,spend=dollars,ignore=ctr"
+    money = "" if options else "value=revenue,spend=dollars"
     log = read(table, money + options)
     assert log.shown.reward.tolist() == [1, 0, 0, 1, 0]
     assert log.shown.count.tolist() == log.weights.tolist() == [10, 90, 50, 8, 72]
@@ -243,6 +249,18 @@ def test_a_row_of_counts_stands_for_that_many_showings(options):
     if money:
         assert log.shown.value.tolist() == [2, 0, 0, 3, 0]
         assert log.shown.spend @ log.shown.count == pytest.approx(3.8)
+
+
+def test_other_totals_beside_counts_are_no_features():
+    shown = RANDOM.integers(100, 5000, 600)
+    table = by_decision(impressions=shown, click=shown // 50, baskets=RANDOM.binomial(shown, 0.01))
+    assert read(table.assign(hour=np.arange(600) % 24)).feature_names == ("f0", "f1", "hour")
+
+
+def test_a_candidates_column_is_an_outcome_only_if_it_is_known_for_no_other_row():
+    table = by_candidate(likes=RANDOM.integers(9, size=1800))
+    table["stay"] = table.chosen * RANDOM.random(1800)
+    assert read(table).feature_names == ("f0", "f1", "likes")
 
 
 def test_a_blank_reward_is_nothing_or_feedback_that_never_came():

@@ -35,7 +35,7 @@ class Column:
     @property
     def is_missing(self) -> NDArray[np.bool_]:
         if self.levels is not None:
-            return np.equal(self.levels.astype(object), None)[self.values]  # type: ignore[call-overload, no-any-return]
+            return np.isin(self.values, np.flatnonzero(self.levels == None))  # noqa: E711
         return np.asarray(np.isnan(self.values).reshape(len(self.values), -1).all(axis=1))
 
     def raw(self, rows: Rows = slice(None)) -> NDArray[Any]:
@@ -43,6 +43,13 @@ class Column:
 
     def take(self, rows: Rows) -> Self:
         return replace(self, values=self.values[rows])
+
+    def compacted(self) -> Self:
+        """A category with only the values that occur."""
+        assert self.levels is not None
+        occurs = np.bincount(self.values, minlength=len(self.levels)) > 0
+        codes = (np.cumsum(occurs) - 1).astype(self.values.dtype)
+        return replace(self, values=codes[self.values], levels=self.levels[occurs])
 
     @cached_property
     def feature_names(self) -> tuple[str, ...]:

@@ -42,6 +42,8 @@ def read_labelled(
     target, as_text = label_column(table, label), table.named(*options.categories)
     inputs = sorted(set(range(len(table.columns))) - table.named(*options.ignore) - {target})
     check_size(table.file, len(inputs))
+    if numeric := sum(table.fields[at].kind == "number" for at in inputs):
+        check_size(table.file, numeric, table.count_unloaded())
     table.load([*inputs, target])
     table.drop(table.is_missing(target), "no label")
     columns = read_columns(table, inputs, as_text, as_text | table.named(*options.keep))

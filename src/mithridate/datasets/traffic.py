@@ -107,7 +107,7 @@ def traffic_of(log: Log) -> Traffic:
         table[log.shown.request, log.shown.place] = amounts
         return pad(table, available)
 
-    sizes = Sizes(*ids.shape, shared.shape[1], own.shape[2])
+    sizes = Sizes(len(ids), log.n_places, shared.shape[1], own.shape[2])
     if sizes.rounds > MAX_ROUNDS:
         raise InputError(f"{log.label} has {sizes.rounds:,} rounds; the limit is {MAX_ROUNDS:,}.")
     full = "Every candidate has a reward, so this is full traffic, and needs no reward model."

@@ -195,10 +195,10 @@ def table_schema(log: Log, newcomers: int = 0) -> TableSchema:
         reward="reward" if names.is_cost else names.reward,
         **{role: getattr(names, role) for role in ("request", "user", "time", "age")},
     )
-    requests = log.requests[names.request] if names.request else None
-    logged = (
-        [] if requests is None else requests.values if requests.levels is None else requests.levels
-    )
+    request_ids: NDArray[Any] = np.zeros(0)
+    if names.request:
+        column = log.requests[names.request]
+        request_ids = column.values if column.levels is None else column.levels
     return TableSchema(
         feature_names=log.feature_names,
         items=log.items,
@@ -209,7 +209,7 @@ def table_schema(log: Log, newcomers: int = 0) -> TableSchema:
         frames=log.frames,
         user_ids=user_ids,
         new_users=IdStyle.of(user_ids.tolist()),
-        new_requests=IdStyle.of(np.asarray(logged).tolist()),
+        new_requests=IdStyle.of(request_ids.tolist()),
     )
 
 

@@ -66,17 +66,21 @@ def check_outcomes(where: Where, rewards: NDArray[Any], propensities: NDArray[An
 
 
 def concluded(log: Log, where: Where, cap: float | None = None) -> Log:
-    """Checked, with its rewards capped, and with notes that start by saying what it holds."""
+    """Checked, with its amounts capped, and with notes that start by saying what it holds."""
     check_sizes(log.label, log.n_requests, log.n_places, len(log.features), len(log.items))
     if log.is_full:
         return replace(log, notes=(*feature_notes(log), *log.notes))
     notes = [*feature_notes(log), *log.notes, *_position_notes(log)]
-    if cap is not None:
-        capped = int(np.sum(np.abs(log.shown.reward) > cap))
-        notes.append(f"Capped {counted(capped, 'reward')} at a size of {cap:g}.")
-        log = replace(log, shown=log.shown._replace(reward=log.shown.reward.clip(-cap, cap)))
-    warnings = (*_leaks(log), *(_outliers(log, where) if cap is None else ()))
-    return replace(log, notes=(_summary(log), *notes), warnings=warnings)
+    amounts = {name: getattr(log.shown, name) for name in ("reward", "value", "spend")}
+    amounts = {name: values for name, values in amounts.items() if values is not None}
+    if cap is None:
+        outliers = [text for name in amounts for text in _outliers(name, amounts[name], where)]
+    else:
+        count, outliers = sum(np.sum(np.abs(values) > cap) for values in amounts.values()), []
+        notes.append(f"Capped {counted(count, 'amount')} at a size of {cap:g}.")
+        capped = {name: values.clip(-cap, cap) for name, values in amounts.items()}
+        log = replace(log, shown=log.shown._replace(**capped))
+    return replace(log, notes=(_summary(log), *notes), warnings=(*_leaks(log), *outliers))
 
 
 def _summary(log: Log) -> str:
@@ -135,9 +139,9 @@ def _leaks(log: Log) -> tuple[str, ...]:
     return giveaway_warnings(log.label, log.requests, pays)
 
 
-def _outliers(log: Log, where: Where) -> list[str]:
-    """A few rewards that dwarf the rest decide which item looks best, and nothing else does."""
-    sizes = np.abs(log.shown.reward.astype(float))
+def _outliers(name: str, amounts: NDArray[np.float32], where: Where) -> list[str]:
+    """A few amounts that dwarf the rest decide which item looks best, and nothing else does."""
+    sizes = np.abs(amounts.astype(float))
     if len(paid := sizes[sizes > 0]) < _LEAST_PAID:
         return []
     ordinary = np.partition(paid, -_MOST_OUTLIERS - 1)[-_MOST_OUTLIERS - 1]
@@ -145,7 +149,7 @@ def _outliers(log: Log, where: Where) -> list[str]:
     if np.sum(huge**2) <= np.sum(paid**2) / 2:
         return []
     return [
-        f"{where(int(sizes.argmax()))}: the reward is an outlier, over {_OUTLYING} times as large "
+        f"{where(int(sizes.argmax()))}: the {name} is an outlier, over {_OUTLYING} times as large "
         f"as all but {_MOST_OUTLIERS} others, and would decide the audit. Correct it, or add "
         f",cap={float(f'{2 * ordinary:.1g}'):g} to the path."
     ]

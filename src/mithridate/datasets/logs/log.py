@@ -20,7 +20,7 @@ class Shown(NamedTuple):
     position: NDArray[np.int16]  # from 0
     reward: NDArray[np.float32]  # of one showing; 0 where no feedback came
     answered: NDArray[np.bool_]  # whether feedback came
-    count: NDArray[np.float64]  # how many showings, all alike, were seen
+    count: NDArray[np.float64]  # type: ignore[assignment]  # of showings, all alike
     propensity: NDArray[np.float64] | None = None  # of this item in this position
     value: NDArray[np.float32] | None = None  # of one showing
     spend: NDArray[np.float32] | None = None

@@ -203,7 +203,7 @@ class TableReader:
         if at not in self._categories:
             levels, codes, gaps = self._whole_levels(at) or self._text_levels(at)
             if gaps.any():
-                levels, codes = np.append(None, levels.astype(object)), np.where(gaps, 0, codes + 1)
+                levels, codes = np.append(np.array([None]), levels), np.where(gaps, 0, codes + 1)
             small = np.min_scalar_type(-len(levels) - 1)
             self._categories[at] = Column(self.columns[at], codes.astype(small), levels)
         return self._categories[at]

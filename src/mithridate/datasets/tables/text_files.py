@@ -16,7 +16,7 @@ _LINES_LOOKED_AT = 20
 
 def as_utf8(paths: Sequence[Path], encoding: str, scratch: Path, has_header: bool = False) -> Path:
     """One copy of all, with one kind of line end, empty blank lines and no byte-order mark."""
-    copy, headers = scratch / "table.txt", set()
+    copy, headers = scratch / "table.txt", set[str]()
     with copy.open("w", encoding="utf-8") as out:
         for path in paths:
             lines = lines_of(path, encoding)

@@ -1,8 +1,5 @@
 """Gather a log's rows into requests, in order of time, and tell which rows were shown."""
 
-from dataclasses import replace
-from typing import Any
-
 import numpy as np
 from numpy.typing import NDArray
 
@@ -10,7 +7,6 @@ from mithridate.core.errors import InputError
 from mithridate.core.limits import MAX_ARMS
 from mithridate.datasets.columns import Question, counted, listing, plain
 from mithridate.datasets.frames import Column
-from mithridate.datasets.logs.tabular.roles import is_total
 from mithridate.datasets.logs.tabular.sheet import Sheet, joint_key, starts_of
 from mithridate.datasets.options import TableLogOptions
 
@@ -27,42 +23,12 @@ def keep_position(sheet: Sheet, only: str) -> None:
     sheet.drop(positions.values != found.index(only), f"another position than {only}")
 
 
-def split_counts(sheet: Sheet) -> None:
-    """Make each row stand for showings that are alike: those that paid 1, or the others."""
-    sheet.require("count")
-    if (odd := sheet["count"] < 0).any():
-        raise InputError(f"{sheet.where(odd.argmax())}: the count is below 0.")
-    sheet.drop(sheet["count"] == 0, "no showings")
-    sheet.parts.pop("request", None)
-    counts, paid = sheet["count"], sheet["reward"]
-    are_totals = is_total(sheet.parts["reward"].name) or np.nanmax(np.abs(paid)) > 1
-    sheet.notes.append(
-        f"Each row stands for {sheet.name('count')!r} showings, and holds "
-        + ("their totals." if are_totals else "what one of them paid on average.")
-    )
-    for role in {"reward", "value", "spend"} & sheet.parts.keys() if are_totals else ():
-        sheet[role] = sheet[role] / counts
-    clicks = np.nan_to_num(sheet["reward"]) * counts
-    if not (
-        (abs(clicks - clicks.round()) < 0.05) & (clicks >= 0) & (clicks <= counts + 0.05)
-    ).all():
-        return
-    halves = np.column_stack([clicks.round(), counts - clicks.round()])
-    rows, missed = np.nonzero(halves)
-    sheet.take(rows)
-    if "value" in sheet:  # It is earned by the showings that paid, if any did.
-        rates = sheet["reward"]
-        sheet["value"] = sheet["value"] * np.where(rates > 0, (1 - missed) / rates.clip(1e-300), 1)
-    sheet["count"] = halves[rows, missed]
-    sheet["reward"] = np.where(np.isnan(sheet["reward"]), np.nan, 1.0 - missed)
-
-
-def into_requests(sheet: Sheet, options: TableLogOptions) -> NDArray[np.int32]:
-    """Sort the rows, and return each one's request."""
+def gather_requests(sheet: Sheet, is_named: bool) -> None:
+    """Sort the rows by request and position. `is_named` if the user named the request's column."""
     if "time" in sheet and (sheet["time"][1:] <= sheet["time"][:-1]).all():
         is_constant = sheet["time"][0] == sheet["time"][-1]
         sheet.take(np.arange(len(sheet))[:: 1 if is_constant else -1])
-    key = _request_key(sheet, is_named=options.request is not None)
+    key = _request_key(sheet, is_named)
     order = np.argsort(key, kind="stable")
     firsts = np.flatnonzero(starts := starts_of(key[order]))
     # Ties in time go by id, so that the order of the rows makes no difference.
@@ -72,7 +38,7 @@ def into_requests(sheet: Sheet, options: TableLogOptions) -> NDArray[np.int32]:
     requests[order] = ranks[np.cumsum(starts) - 1]
     order = np.argsort(joint_key([requests, sheet.key("position")], len(sheet)), kind="stable")
     sheet.take(order)
-    return requests[order]
+    sheet.requests = requests[order]
 
 
 def _request_key(sheet: Sheet, is_named: bool) -> NDArray[np.int64]:
@@ -92,21 +58,28 @@ def _repeats(key: NDArray[np.int64]) -> bool:
     return bool(len(key) >= _LEAST_ROWS_A_REQUEST * np.count_nonzero(starts_of(np.sort(key))))
 
 
-def shown_rows(
-    sheet: Sheet, requests: NDArray[np.int32], options: TableLogOptions
-) -> NDArray[np.bool_] | None:
-    """The rows that were shown, or None if every row is a candidate with a reward of its own."""
-    is_single = requests[-1] + 1 == len(sheet)
+def mark_shown_rows(sheet: Sheet, options: TableLogOptions) -> None:
+    is_shown = _are_shown(sheet, options)
+    sheet.is_full = is_shown is None
+    if is_shown is not None and not is_shown.all():
+        sheet.shown_rows = np.flatnonzero(is_shown)
+        if not (lengths := np.bincount(sheet.requests, is_shown)).all():
+            row = np.searchsorted(sheet.requests, lengths.argmin())
+            raise InputError(f"{sheet.where(row)}: its request has no chosen row.")
+
+
+def _are_shown(sheet: Sheet, options: TableLogOptions) -> NDArray[np.bool_] | None:
+    """None if every row is a candidate with a reward of its own."""
     if "chosen" in sheet:
         flags = np.nan_to_num(sheet["chosen"])
         if (odd := ~np.isin(flags, (0, 1))).any():
             raise InputError(f"{sheet.where(odd.argmax())}: a row is chosen (1) or not (0).")
         is_shown = np.asarray(flags == 1)
-        return is_shown if _are_fillers(sheet, requests, is_shown) else None
-    if is_single:
+        return is_shown if _are_fillers(sheet, is_shown) else None
+    if sheet.requests[-1] + 1 == len(sheet):
         sheet.require("position")
         return np.ones(len(sheet), bool)
-    if options.chosen is None and (flag := _find_flag(sheet, requests)) is not None:
+    if options.chosen is None and (flag := _find_flag(sheet)) is not None:
         sheet.inputs.remove(flag)
         sheet.parts["chosen"] = flag
         return _is_one(flag)
@@ -127,9 +100,9 @@ def shown_rows(
     return None
 
 
-def _are_fillers(sheet: Sheet, requests: NDArray[np.int32], is_shown: NDArray[np.bool_]) -> bool:
+def _are_fillers(sheet: Sheet, is_shown: NDArray[np.bool_]) -> bool:
     """Exports fill the other rows' rewards with blanks, zeros, or copies of the chosen row's."""
-    paid = sheet["reward"]
+    paid, requests = sheet["reward"], sheet.requests
     is_copy = (paid == paid[np.searchsorted(requests, requests)]).all()
     return bool(np.isnan(paid).any() or not paid[~is_shown].any() or is_copy)
 
@@ -145,9 +118,9 @@ def _is_one(column: Column) -> NDArray[np.bool_]:
     return np.asarray(np.isin(words, ("true", "yes", "y", "1"))[column.values])
 
 
-def _find_flag(sheet: Sheet, requests: NDArray[np.int32]) -> Column | None:
+def _find_flag(sheet: Sheet) -> Column | None:
     """A column that marks equally many rows of each request, which alone are ever paid."""
-    is_paid, found = np.nan_to_num(sheet["reward"]) != 0, []
+    is_paid, requests, found = np.nan_to_num(sheet["reward"]) != 0, sheet.requests, []
     for column in sheet.inputs:
         if not (marks := _is_one(column))[: np.searchsorted(requests, 1)].any():
             continue
@@ -159,16 +132,10 @@ def _find_flag(sheet: Sheet, requests: NDArray[np.int32]) -> Column | None:
     return found[0] if len(found) == 1 else None
 
 
-def positions_of(
-    sheet: Sheet, requests: NDArray[np.int32], is_shown: NDArray[np.bool_]
-) -> NDArray[np.int16]:
+def positions_of(sheet: Sheet) -> NDArray[np.int16]:
     """Of the rows shown, counted from 0."""
-    rows = np.flatnonzero(is_shown)
-    lengths = np.bincount(requests[rows], minlength=requests[-1] + 1)
-    if not lengths.all():
-        row = np.searchsorted(requests, lengths.argmin())
-        raise InputError(f"{sheet.where(row)}: its request has no chosen row.")
-    if "position" in sheet and (lengths.max() > 1 or is_shown.all()):
+    requests, rows = sheet.requests, np.arange(len(sheet))[sheet.shown_rows]
+    if "position" in sheet and (len(rows) > requests[-1] + 1 or not sheet.lists_candidates):
         positions = _ranks(sheet, rows)
     else:
         sheet.parts.pop("position", None)
@@ -189,7 +156,7 @@ def positions_of(
 
 
 def _ranks(sheet: Sheet, rows: NDArray[np.intp]) -> NDArray[np.int16]:
-    column = compacted(sheet.parts["position"].take(rows))
+    column = sheet.parts["position"].take(rows).compacted()
     assert column.levels is not None
     if (gaps := column.is_missing).any():
         raise InputError(f"{sheet.where(rows[gaps.argmax()])}: the position is missing.")
@@ -207,20 +174,11 @@ def _ranks(sheet: Sheet, rows: NDArray[np.intp]) -> NDArray[np.int16]:
     return np.asarray(np.argsort(order)[column.values], np.int16)
 
 
-def compacted(column: Column) -> Column:
-    """With only the values that occur."""
-    assert column.levels is not None
-    occurs = np.bincount(column.values, minlength=len(column.levels)) > 0
-    codes = (np.cumsum(occurs) - 1).astype(column.values.dtype)
-    return replace(column, values=codes[column.values], levels=column.levels[occurs])
-
-
-def keep_top_items(sheet: Sheet, requests: NDArray[Any], most: int) -> NDArray[np.int32]:
+def keep_top_items(sheet: Sheet, most: int) -> None:
     """Propensities become chances given that one of these items is shown."""
-    counts = np.bincount(sheet["action"], sheet.get("count"))
+    counts, before = np.bincount(sheet["action"], sheet.get("count")), sheet.requests[-1] + 1
     is_kept = np.isin(sheet["action"], np.argsort(-counts, kind="stable")[:most])
     sheet.drop(~is_kept, f"not among the {counted(most, 'most chosen item')}")
-    kept = np.cumsum(starts_of(requests[is_kept]), dtype=np.int32) - 1
+    sheet.requests = np.cumsum(starts_of(sheet.requests[is_kept]), dtype=np.int32) - 1
     if "propensity" in sheet:
-        sheet["propensity"] = sheet["propensity"] * (requests[-1] + 1) / (kept[-1] + 1)
-    return kept
+        sheet["propensity"] = sheet["propensity"] * before / (sheet.requests[-1] + 1)

@@ -14,7 +14,7 @@ from mithridate.core.errors import InputError
 from mithridate.datasets.columns import counted, named_column, plain, usual_columns
 from mithridate.datasets.frames import Column
 from mithridate.datasets.locating import ITEM_FILE
-from mithridate.datasets.logs.tabular.sheet import names_something
+from mithridate.datasets.logs.tabular.sheet import Sheet, names_something
 from mithridate.datasets.options import TableLogOptions
 from mithridate.datasets.tables.features import is_nameless, read_columns
 from mithridate.datasets.tables.reader import InMemory, TableReader, open_table
@@ -75,12 +75,10 @@ def _exists(path: Path) -> bool:
     return path.exists()
 
 
-def joined_columns(
-    side: Side, role: str, keys: Column, taken: set[str], notes: list[str]
-) -> list[Column]:
+def joined_columns(side: Side, role: str, keys: Column, sheet: Sheet) -> list[Column]:
     """Its columns, with a row for each row of `keys`. Only a user may be missing from it."""
     (table, options), noun = side, "item" if role == "action" else role
-    at = _key_column(table, role, keys.name)
+    at, notes = _key_column(table, role, keys.name), sheet.notes
     inputs = sorted(set(range(len(table.columns))) - table.named(*options.ignore) - {at})
     table.load([at, *inputs])
     listed = [str(key) for key in table.categories(at).raw()]
@@ -100,8 +98,9 @@ def joined_columns(
     columns = read_columns(table, inputs, as_text, kept | table.named(*options.keep))
     notes += [f"Joined {counted(len(columns), 'column')} from {table.file}.", *table.notes]
     if is_absent.any():
-        notes.append(f"{table.file} lacks the users of {counted(int(is_absent.sum()), 'request')}.")
+        notes.append(f"{table.file} lacks the users of {counted(is_absent.sum(), 'request')}.")
         columns = list(map(_with_a_last_gap, columns))
+    taken = {column.name for column in (*sheet.inputs, *sheet.parts.values())}
     return [
         replace(column.take(rows), name=f"{noun}." * (column.name in taken) + column.name)
         for column in columns

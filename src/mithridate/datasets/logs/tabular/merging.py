@@ -34,11 +34,11 @@ def _replies(sheet: Sheet, wanted: str | None) -> NDArray[np.bool_]:
     events = sheet.parts["event"]
     assert events.levels is not None
     kinds = [plain(str(level)) for level in events.levels]
-    shows = np.array([kind in SHOWINGS.split() for kind in kinds])
-    if not shows.any():
-        shows = np.array(kinds) == kinds[np.bincount(events.values).argmax()]
+    # If a mail is both sent and delivered, the commoner is its showing.
+    counts = np.bincount(events.values) + len(sheet) * np.isin(kinds, SHOWINGS.split())
+    shows = np.array(kinds) == kinds[counts.argmax()]
     others = sorted({kind for kind, is_shown in zip(kinds, shows, strict=True) if not is_shown})
-    if "reward" not in sheet and "cost" not in sheet:
+    if "reward" not in sheet:
         usual = [others[at] for at in usual_columns(others, "reward")] or others
         paying = [kind for kind in others if kind == plain(wanted)] if wanted else usual
         if len(paying) != 1:
@@ -50,15 +50,15 @@ def _replies(sheet: Sheet, wanted: str | None) -> NDArray[np.bool_]:
             )
         rewards = (np.array(kinds) == paying[0])[events.values].astype(float)
         sheet.parts["reward"] = Column(wanted or paying[0], rewards, is_feature=False)
-    outcome = "reward" if "reward" in sheet else "cost"
-    sheet[outcome] = np.where(shows[events.values], np.nan_to_num(sheet[outcome]), sheet[outcome])
+    sheet["reward"] = np.where(
+        shows[events.values], np.nan_to_num(sheet["reward"]), sheet["reward"]
+    )
     return np.asarray(~shows[events.values])
 
 
 def _refuse_reused_ids(sheet: Sheet, is_reply: NDArray[np.bool_]) -> None:
     """Ids that start again each day, or that name a session, would merge different requests."""
-    paid = sheet["reward" if "reward" in sheet else "cost"]
-    rows = np.flatnonzero(~is_reply & (np.nan_to_num(paid) == 0))
+    rows = np.flatnonzero(~is_reply & (np.nan_to_num(sheet["reward"]) == 0))
     key = sheet.key("request", "user")[rows]
     order = np.argsort(key, kind="stable")
     waits = np.abs(np.diff(seconds_of(sheet.parts["time"])[rows[order]]))[
@@ -98,7 +98,7 @@ def _join(sheet: Sheet, is_reply: NDArray[np.bool_]) -> None:
     heads = order[starts]
     if is_reply[heads].sum() > is_reply.sum() / 2:
         return  # Each row is a showing, and its type says what came of it.
-    for role in {"reward", "cost", "value", "spend", "chosen"} & sheet.parts.keys():
+    for role in {"reward", "value", "spend", "chosen"} & sheet.parts.keys():
         values = sheet[role].copy()
         most, least = (
             f.reduceat(values[order], np.flatnonzero(starts)) for f in (np.fmax, np.fmin)

@@ -2,12 +2,16 @@
 
 import re
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from mithridate.datasets.columns import listing
 from mithridate.datasets.frames import Column
+from mithridate.datasets.tables.features import MAX_CATEGORIES
+
+LIKELY = "as a likely outcome; if it is known beforehand, add ,keep=COLUMN"
 
 _EARNINGS = "revenue gmv sale profit earning ordervalue ordertotal orderamount purchasevalue"
 _EARNINGS += " purchaseamount conversionvalue"
@@ -17,12 +21,14 @@ _OTHER_OUTCOMES = (
     "visited open opened like liked thumb thumbup thumbsup addtocart addedtocart checkout bounce "
     "bounced refund refunded returned unsubscribe unsubscribed install installed signup signedup "
     "dwell dwelltime watchtime timeonpage timespent latency responsetime outputtoken tokensout "
-    "completiontoken feedback outcome success succeeded accepted resolved"
+    "completiontoken feedback outcome success succeeded accepted resolved ctr cvr"
+    " clickrate conversionrate"
 )
 _TRIMMINGS = r"^(is|has|did|was|total)_|_(ms|s|sec|secs|seconds|minutes|usd|eur|gbp|cents|flag)$"
 _NOTHING = ("none", "no", "false", "0")
 _CHANCE = 1e-6  # of seeing such a pattern in a column that has nothing to do with the reward
 _NEARLY_ALL = 0.98
+_SAMPLED = 100_000
 
 
 def _is_called(column: str, names: str) -> bool:
@@ -39,7 +45,7 @@ def money_role(column: Column, is_paid: NDArray[np.bool_]) -> str | None:
     """`value` or `spend`, for an outcome that is named as money. A customer's spend is earned."""
     if column.is_category or not _is_called(column.name, f"{_EARNINGS} {_SPENDING}"):
         return None
-    is_earned = _is_called(column.name, _EARNINGS) or _implies(_is_set(column), is_paid)
+    is_earned = _is_called(column.name, _EARNINGS) or _implies(is_set(column), is_paid)
     return "value" if is_earned else "spend"
 
 
@@ -48,19 +54,40 @@ def note_outcomes(notes: list[str], names: Sequence[str], why: str) -> None:
         notes.append(f"Left out {listing(names, len(names))} {why}.")
 
 
-def follows_reward(column: Column, is_paid: NDArray[np.bool_], any_paid: NDArray[np.bool_]) -> bool:
-    """Whether it is set only in requests that paid, as a purchase is; or in all rows that paid."""
+def commonest(values: NDArray[Any]) -> Any:
+    """Judged by a sample. NaN counts as a value."""
+    distinct, counts = np.unique(values[:: len(values) // _SAMPLED + 1], return_counts=True)
+    return distinct[counts.argmax()]
+
+
+def follows_reward(
+    column: Column,
+    is_rare: NDArray[np.bool_],
+    any_rare: NDArray[np.bool_],
+    is_answered: NDArray[np.bool_],
+) -> bool:
+    """Whether it comes only with a click, as a purchase does, or every click comes with it.
+
+    `is_rare` marks the rows whose reward is not the usual one, and `any_rare` their requests' rows.
+    """
     if column.values.ndim > 1:
         return False
-    is_set = _is_set(column)
-    return _implies(is_set, any_paid) or (is_set.mean() < 0.5 and _implies(is_paid, is_set))
+    usual = commonest(column.values)
+    is_unusual = ~np.isnan(column.values) if np.isnan(usual) else column.values != usual
+    if _implies(is_unusual, any_rare) or _implies(is_unusual, is_answered):
+        return True
+    marks = is_set(column)
+    return bool(marks.mean() < 0.5) and _implies(is_rare, marks)
 
 
-def _is_set(column: Column) -> NDArray[np.bool_]:
-    if column.levels is None:
-        return np.asarray(np.nan_to_num(column.values) != 0)
-    says = np.array([str(level).lower() not in _NOTHING for level in column.levels])
-    return np.asarray(says[column.values])
+def is_set(column: Column) -> NDArray[np.bool_]:
+    """Where it holds anything but a blank, a zero or a no."""
+    if column.levels is not None and len(column.levels) <= MAX_CATEGORIES:
+        says = np.array([str(level).lower() not in _NOTHING for level in column.levels])
+        return np.asarray(says[column.values])
+    if column.is_category or column.values.dtype.kind == "M" or column.values.ndim > 1:
+        return ~column.is_missing
+    return np.asarray(np.nan_to_num(column.values) != 0)
 
 
 def _implies(first: NDArray[np.bool_], second: NDArray[np.bool_]) -> bool:
@@ -80,18 +107,21 @@ def follows_action(
     """
     weights = 1 / propensities
     shares = np.bincount(items, weights) / len(items)
-    if column.is_category or column.values.ndim > 1 or not ((shares > 0.5) & (shares < 2)).all():
+    is_number = (
+        not column.is_category and column.values.dtype.kind != "M" and column.values.ndim == 1
+    )
+    if not is_number or not ((shares > 0.5) & (shares < 2)).all():
         return False
-    values = np.nan_to_num(column.values.astype(float))
-    effective = weights.sum() ** 2 / (weights**2).sum()
-    weighted, plain = (_explained(values, items, w) for w in (weights, np.ones(len(items))))
-    return bool(weighted > max(0.1 + 10 * len(shares) / effective, 0.7 * plain))
+    by_chance = 10 * len(shares) * (weights**2).sum() / weights.sum() ** 2
+    weighted, plain = explained(column.values, items, weights), explained(column.values, items)
+    return bool(weighted > max(0.1 + by_chance, 0.7 * plain))
 
 
-def _explained(
-    values: NDArray[np.float64], items: NDArray[np.int32], weights: NDArray[np.float64]
+def explained(
+    values: NDArray[Any], items: NDArray[np.int32], weights: NDArray[np.float64] | None = None
 ) -> float:
     """The share of the variance that lies between items."""
-    centred = values - np.average(values, weights=weights)
-    between = np.bincount(items, weights * centred) ** 2 / np.bincount(items, weights)
+    weights = np.ones(len(items)) if weights is None else weights
+    centred = np.nan_to_num(values) - np.average(np.nan_to_num(values), weights=weights)
+    between = np.bincount(items, weights * centred) ** 2 / np.bincount(items, weights).clip(1e-300)
     return float(between.sum() / max((weights * centred**2).sum(), 1e-300))

@@ -1,8 +1,9 @@
 """Tell what each remaining column describes: the request, the item, or the two together."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,7 +12,7 @@ from mithridate.datasets.columns import listing
 from mithridate.datasets.frames import Column
 from mithridate.datasets.logs.log import Shown
 from mithridate.datasets.logs.tabular import outcomes
-from mithridate.datasets.logs.tabular.sheet import Sheet, starts_of
+from mithridate.datasets.logs.tabular.sheet import Sheet
 from mithridate.datasets.tables.features import as_option, note_left_out
 
 # In the Open Bandit Dataset, this column belongs to the item that it ends with.
@@ -32,19 +33,28 @@ class Placed:
 
 
 class _Groups:
-    """Rows in order of some key, and within that of time."""
+    """The rows that share a code, such as an item's."""
 
-    def __init__(self, key: NDArray[np.integer]) -> None:
-        self.order = np.argsort(key, kind="stable")
-        self.groups = np.cumsum(starts_of(key[self.order]), dtype=np.int32)
-        self.repeat = len(key) / self.groups[-1]
+    def __init__(self, codes: NDArray[np.integer]) -> None:
+        self._codes = codes
+        self._one_row = np.zeros(int(codes.max()) + 1, np.intp)
+        self._one_row[codes] = np.arange(len(codes))
+        self.repeat = len(codes) / np.count_nonzero(np.bincount(codes))
+
+    def fix(self, column: Column) -> bool:
+        """Whether each group has one value."""
+        values = column.values
+        return np.array_equal(values, values[self._one_row][self._codes], equal_nan=True)
 
     def changes(self, column: Column, lag: int = 1) -> float:
         """How often a value differs from the one `lag` rows before it in its group."""
-        is_inside = self.groups[lag:] == self.groups[:-lag]
-        return float(
-            np.sum(_differ(column.values[self.order], lag) & is_inside) / max(is_inside.sum(), 1)
-        )
+        codes = self._codes[self._order]
+        is_inside = codes[lag:] == codes[:-lag]
+        return float(np.mean(_differ(column.values[self._order], lag)[is_inside]))
+
+    @cached_property
+    def _order(self) -> NDArray[np.intp]:
+        return np.argsort(self._codes, kind="stable")
 
 
 def _differ(values: NDArray[np.generic], lag: int = 1) -> NDArray[np.bool_]:
@@ -53,52 +63,38 @@ def _differ(values: NDArray[np.generic], lag: int = 1) -> NDArray[np.bool_]:
     return np.asarray(differs if differs.ndim == 1 else differs.any(axis=1))
 
 
-def place_columns(
-    sheet: Sheet,
-    requests: NDArray[np.int32],
-    is_shown: NDArray[np.bool_] | None,
-    shown: Shown,
-    asked: Collection[str],
-) -> Placed:
-    placed, unknown, changing = Placed(), [], []
-    lists_candidates = is_shown is None or not is_shown.all()
-    by_item = _Groups(sheet["action"]) if "action" in sheet else None
-    judge = _OutcomeJudge(sheet, is_shown, shown)
-    is_inside = requests[1:] == requests[:-1]
-    money = {
-        sheet.parts[role].name: sheet.parts[role] for role in ("value", "spend") if role in sheet
-    }
-    for name, column in money.items():  # A price list is known beforehand.
-        if (
-            by_item
-            and name != sheet.name("reward")
-            and by_item.repeat >= _LEAST_REPEATS
-            and by_item.changes(column) == 0
-        ):
-            placed.item.append(replace(column, is_feature=True))
+def place_columns(sheet: Sheet, shown: Shown) -> Placed:
+    placed, judge = Placed(), _Judge(sheet, shown)
+    unknown, changing = [], []
     for column in sheet.inputs:
-        differs = _differ(column.values)
-        is_shared = not (differs & is_inside).any()
-        changes = by_item.changes(column) if by_item and differs.any() else 1.0
-        is_repeated = by_item is not None and (by_item.repeat >= _LEAST_REPEATS or not is_shared)
-        if AFFINITY.fullmatch(column.name) and not lists_candidates:
+        is_shared, is_asked_for = judge.is_shared(column), sheet.is_asked_for(column.name)
+        if AFFINITY.fullmatch(column.name) and not sheet.lists_candidates:
             placed.pair.append(column)
-        elif changes == 0 and is_repeated:
+        elif judge.is_fixed_for_items(column):
             placed.item.append(column)
-        elif column.name not in asked and judge.is_later(column):
+        elif not is_asked_for and judge.is_later(column):
             placed.later[column.name] = judge.money_role(column)
-        elif lists_candidates and not is_shared:
-            placed.pair.append(column)
-        elif by_item and is_repeated and _steps(column, by_item, changes, float(differs.mean())):
+        elif sheet.lists_candidates:
+            (placed.request if is_shared else placed.pair).append(column)
+        elif judge.changes_for_items(column):
             changing.append(column.name)
             placed.item.append(column)
-        elif is_shared and (column.name in asked or not judge.follows_action(column)):
-            placed.request.append(column)
-        elif is_shared:
+        elif not is_shared:
+            unknown.append(column.name)
+        elif not is_asked_for and judge.follows_action(column):
             placed.later[column.name] = judge.money_role(column)
         else:
-            unknown.append(column.name)
-    _note_later(sheet.notes, placed.later)
+            placed.request.append(column)
+    # A list of prices is known beforehand, though it be what the business spends or earns.
+    money = {c.name: c for role, c in sheet.parts.items() if role in ("value", "spend")}
+    money.pop(str(sheet.name("reward")), None)
+    placed.item += [
+        replace(c, is_feature=True) for c in money.values() if judge.is_fixed_for_items(c)
+    ]
+
+    uses = [f",{role}={as_option(name)}" for name, role in placed.later.items() if role]
+    advice = f". To measure money, add {' or '.join(uses)} to the path" if uses else ""
+    outcomes.note_outcomes(sheet.notes, list(placed.later), outcomes.LIKELY + advice)
     reason = "they vary within a request and an item, and are unknown for items that were not shown"
     note_left_out(sheet.notes, unknown, reason)
     if changing:
@@ -108,60 +104,72 @@ def place_columns(
     return placed
 
 
-def _steps(column: Column, by_item: _Groups, changes: float, changes_overall: float) -> bool:
-    """Whether each item keeps a value for long, and then another, as with a price.
+class _Judge:
+    """Answers questions about one column at a time."""
 
-    A request's column that the logged policy follows is also steady within an item. But there an
-    odd value is a blip, and two rows apart differ no more often than neighbours do.
-    """
-    return changes < 0.2 * changes_overall and by_item.changes(column, 2) > 1.6 * changes
+    def __init__(self, sheet: Sheet, shown: Shown) -> None:
+        self._sheet, self._shown = sheet, shown
+        self._is_inside = sheet.requests[1:] == sheet.requests[:-1]
+        self._by_item = _Groups(sheet["action"]) if "action" in sheet else None
+        self._is_rare = shown.answered & (
+            shown.reward != outcomes.commonest(shown.reward[shown.answered])
+        )
+        self._any_rare = (np.bincount(shown.request, self._is_rare) > 0)[shown.request]
 
+    def is_shared(self, column: Column) -> bool:
+        return not (_differ(column.values) & self._is_inside).any()
 
-def _note_later(notes: list[str], later: dict[str, str | None]) -> None:
-    uses = [f",{role}={as_option(name)}" for name, role in later.items() if role]
-    advice = f". To measure money, add {' or '.join(uses)} to the path" if uses else ""
-    outcomes.note_outcomes(
-        notes,
-        list(later),
-        f"as a likely outcome; if it is known beforehand, add ,keep=COLUMN{advice}",
-    )
+    def is_fixed_for_items(self, column: Column) -> bool:
+        items = self._by_item
+        if items is None or not _differ(column.values).any() or not items.fix(column):
+            return False
+        return items.repeat >= _LEAST_REPEATS or not self.is_shared(column)
 
+    def changes_for_items(self, column: Column) -> bool:
+        """Whether it describes the item, and moves now and then, as a price does.
 
-class _OutcomeJudge:
-    def __init__(self, sheet: Sheet, is_shown: NDArray[np.bool_] | None, shown: Shown) -> None:
-        self._is_shown, self._shown = is_shown, shown
-        self._rows = slice(None) if is_shown is None or is_shown.all() else np.flatnonzero(is_shown)
-        self._is_paid = shown.reward != 0
-        self._any_paid = (np.bincount(shown.request, self._is_paid) > 0)[shown.request]
-        self._by_user = _Groups(sheet["user"]) if "user" in sheet else None
-        self._is_single = len(sheet) == shown.request[-1] + 1
+        A request's column that the logged policy follows is also steady within an item. But there
+        an odd value is a blip, and two rows apart differ no more often than neighbours do.
+        """
+        items, some = self._by_item, column.take(slice(_MOST_COMPARED))
+        if items is None or items.repeat < _LEAST_REPEATS:
+            return False
+        if not self.is_shared(column):
+            if column.is_category or column.values.dtype.kind == "M" or column.values.ndim > 1:
+                return items.changes(column) < 0.2 * _differ(column.values).mean()
+            return outcomes.explained(some.values, self._shown.item[:_MOST_COMPARED]) > 0.5
+        if (
+            self._is_inside.any()
+            or (changes := items.changes(column)) > 0.2 * _differ(column.values).mean()
+        ):
+            return False
+        return items.changes(column, 2) > 1.6 * changes
 
     def is_later(self, column: Column) -> bool:
         """By its name or its values. What never changes for a user was known beforehand."""
-        if not (outcomes.names_an_outcome(column.name) or self._follows_reward(column)):
-            return False
-        users = self._by_user
-        is_steady = users and users.repeat >= _LEAST_REPEATS and users.changes(column) == 0
-        return not is_steady
-
-    def _follows_reward(self, column: Column) -> bool:
-        if self._is_shown is None:  # Every reward is known, and a feature may well tell them.
-            return False
-        if not self._is_shown.all() and np.array_equal(~column.is_missing, self._is_shown):
-            return True
-        return outcomes.follows_reward(column.take(self._rows), self._is_paid, self._any_paid)
+        sheet, shown = self._sheet, column.take(self._sheet.shown_rows)
+        is_set = outcomes.is_set(column)
+        if sheet.lists_candidates and not sheet.is_full and not self.is_shared(column):
+            return bool(is_set.any() and is_set.sum() == is_set[sheet.shown_rows].sum())
+        if not outcomes.names_an_outcome(column.name):
+            marks = self._is_rare, self._any_rare, self._shown.answered
+            # In full traffic every reward is known, and a feature may well tell them.
+            if sheet.is_full or not outcomes.follows_reward(shown, *marks):
+                return False
+        users = _Groups(sheet["user"]) if "user" in sheet else None
+        return not (users and users.repeat >= _LEAST_REPEATS and users.fix(column))
 
     def follows_action(self, column: Column) -> bool:
         shown, some = self._shown, slice(_MOST_COMPARED)
-        if not self._is_single or shown.propensity is None:
+        if self._is_inside.any() or shown.propensity is None:
             return False
         return outcomes.follows_action(column.take(some), shown.item[some], shown.propensity[some])
 
     def money_role(self, column: Column) -> str | None:
-        return outcomes.money_role(column.take(self._rows), self._is_paid)
+        return outcomes.money_role(column.take(self._sheet.shown_rows), self._shown.reward != 0)
 
 
-def affinities(columns: list[Column], items: NDArray[np.generic]) -> Column:
+def affinities(columns: Sequence[Column], items: NDArray[np.generic]) -> Column:
     """One column with a row for each request and item."""
     by_item = {found[1]: c.values for c in columns if (found := AFFINITY.fullmatch(c.name))}
     values = np.zeros((len(columns[0].values), len(items)), np.float32)

@@ -13,12 +13,12 @@ from mithridate.datasets.tables.reader import TableReader
 
 Roles = dict[str, int]  # each part's column, by its place
 
-ROLES = ("request", "user", "time", "event", "action", "chosen", "position", "reward", "cost")
-ROLES += ("propensity", "count", "value", "spend", "age")
+ROLES = ["request", "user", "time", "event", "action", "chosen", "position", "reward", "cost"]
+ROLES += ["propensity", "count", "value", "spend"]
 SHOWINGS = "impression impressions imp view viewed show shown served display displayed exposure"
 SHOWINGS += " decision sent send delivered"
 
-_ONLY_OF_LOGS = {*ROLES, "items", "users", "outcomes", "blank"} - {"user"}
+_ONLY_OF_LOGS = {*ROLES, "items", "users", "outcomes", "blank", "age"} - {"user"}
 _EVENT_NAMES = "event eventtype eventname type action actiontype interaction interactiontype"
 # Beside a propensity, these can hardly be anything but the action.
 _OTHER_ACTIONS = "model route offer option choice policyaction"
@@ -54,6 +54,10 @@ class _Finder:
             self.said["reward"] = None  # It may name a type of event.
         named = {role: name for role, name in self.said.items() if name not in (None, "none")}
         self.roles: Roles = {role: table.named(str(name)).pop() for role, name in named.items()}
+        if ignored := [
+            role for role, at in self.roles.items() if at in table.named(*options.ignore)
+        ]:
+            raise InputError(f"{table.file}: the {ignored[0]}'s column cannot also be ignored.")
         self._spoken_for = table.named(*options.ignore, *options.outcomes)
         self._features = table.named(*options.categories, *options.keep)
 
@@ -74,7 +78,7 @@ class _Finder:
         if role in self.roles or self.said[role]:
             return
         found = usual_columns(self.free, role) if found is None else found
-        found = [at for at in found if at not in self._features or role in ("user", "age")]
+        found = [at for at in found if at not in self._features or role == "user"]
         if len(found) > 1:
             raise which_of(self.table.file, role, [self.table.columns[at] for at in found])
         if found:
@@ -99,7 +103,7 @@ def find_roles(table: TableReader, options: TableLogOptions) -> Roles:
     finder = _Finder(table, options)
     kinds = {at: set(map(plain, finder.values(at))) for at in finder.called(_EVENT_NAMES)}
     finder.take("event", [at for at in kinds if len(kinds[at]) > 1 and _are_events(kinds[at])])
-    for role in ("request", "user", "chosen", "position", "propensity", "action", "age"):
+    for role in ("request", "user", "chosen", "position", "propensity", "action"):
         finder.take(role)
     finder.take("time", _time_columns(finder))
     if "propensity" in finder.roles and "chosen" not in finder.roles:
@@ -195,7 +199,7 @@ def _count_columns(finder: _Finder) -> list[int]:
             return found
     elif plain(name) not in ("count", "n"):
         return []
-    if table.named(name) <= table.named(*finder.options.keep):
+    if found[0] in table.named(*finder.options.keep):
         return []
     raise Question(
         f"{table.file}: {name!r} may be the number of showings that each row stands for. If it is, "

@@ -1,7 +1,7 @@
 """A log's rows while they are being tidied."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -26,19 +26,39 @@ _SLIP_RARITY = 10
 @dataclass
 class Sheet:
     file: str
+    options: TableLogOptions
     notes: list[str]
     numbers: NDArray[np.int32]  # of each row in the file, counted from 1 below the header
     parts: dict[str, Column]  # by role
     inputs: list[Column]  # the columns that may be features
+    is_cost: bool = False  # whether the file holds minus the reward
+
+    # These are set once the rows are arranged.
+    requests: NDArray[np.int32] = field(init=False)  # of each row, numbered in order of time
+    shown_rows: NDArray[np.intp] | slice = field(default_factory=lambda: slice(None))
+    is_full: bool = False  # whether every row is a candidate with a reward of its own
 
     @classmethod
     def of(cls, table: TableReader, roles: Roles, options: TableLogOptions) -> Self:
-        parts = {role: _part(table, role, at) for role, at in roles.items() if role != "age"}
-        numbers = table.each("(rowid + 1)::INTEGER")
-        sheet = cls(table.file, table.notes, numbers, parts, _inputs(table, roles, options))
+        parts = {role: _part(table, role, at) for role, at in roles.items()}
+        if is_cost := "cost" in parts:
+            parts["reward"] = replace(cost := parts.pop("cost"), values=0.0 - cost.values)
         if "action" in parts:
-            parts["action"] = without_slips(parts["action"], sheet.notes)
-        return sheet
+            parts["action"] = without_slips(parts["action"], table.notes)
+        numbers, inputs = table.each("(rowid + 1)::INTEGER"), _inputs(table, roles, options)
+        return cls(table.file, options, table.notes, numbers, parts, inputs, is_cost)
+
+    @property
+    def lists_candidates(self) -> bool:
+        return self.is_full or not isinstance(self.shown_rows, slice)
+
+    def shown(self, role: str) -> NDArray[Any]:
+        return self[role][self.shown_rows]
+
+    def is_asked_for(self, column: str) -> bool:
+        """Whether the user wants it as a feature, whatever it looks like."""
+        named = (*self.options.keep, *self.options.categories)
+        return column in named or (plain(column) or None) in map(plain, named)
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -61,6 +81,9 @@ class Sheet:
     def where(self, row: int | np.integer[Any]) -> str:
         return f"{self.file}, data row {self.numbers[row]:,}"
 
+    def where_shown(self, row: int) -> str:
+        return self.where(np.arange(len(self))[self.shown_rows][row])
+
     def take(self, rows: NDArray[np.integer[Any]]) -> None:
         if len(rows) == len(self) and (rows[1:] > rows[:-1]).all():
             return
@@ -72,7 +95,7 @@ class Sheet:
 
     def drop(self, rows: NDArray[np.bool_], reason: str) -> None:
         if rows.any():
-            self.notes.append(f"Dropped {counted(int(rows.sum()), 'row')}: {reason}.")
+            self.notes.append(f"Dropped {counted(rows.sum(), 'row')}: {reason}.")
             self.take(np.flatnonzero(~rows))
 
     def require(self, *roles: str) -> None:
@@ -119,7 +142,7 @@ def _part(table: TableReader, role: str, at: int) -> Column:
 def _inputs(table: TableReader, roles: Roles, options: TableLogOptions) -> list[Column]:
     as_text, outcomes = table.named(*options.categories), table.named(*options.outcomes)
     asked = as_text | table.named(*options.keep)
-    taken = {at for role, at in roles.items() if role != "age"}
+    taken = set(roles.values())
     note_outcomes(
         table.notes, [table.columns[at] for at in sorted(outcomes - taken)], "as later outcomes"
     )
@@ -133,7 +156,7 @@ def _inputs(table: TableReader, roles: Roles, options: TableLogOptions) -> list[
     note_left_out(table.notes, [table.columns[at] for at in unfit], reason)
     others = [at for at in others if at not in unfit]
     as_text |= {at for at in others if names_something(table.columns[at])}
-    return read_columns(table, others, as_text, asked | {roles.get("age", -1)})
+    return read_columns(table, others, as_text, asked)
 
 
 def names_something(column: str) -> bool:
