@@ -130,6 +130,16 @@ def test_another_way_of_saving_gives_the_same_log(way, clean, tmp_path):
     assert np.array_equal(log.shown_features(rows)[:, order], expected)
 
 
+def test_a_spreadsheets_dates_are_days_and_its_titles_are_named(tmp_path):
+    serial = 46_000 + (LISTS.timestamp - LISTS.timestamp[0]) / pd.Timedelta("1D")
+    np.testing.assert_allclose(np.diff(read(LISTS.assign(timestamp=serial)).times), 37 * 60)
+    for title in ("Clicks in March", "Request,,,,,Item,,,,,,"):
+        (path := tmp_path / "log.csv").write_text(f"{title}\n{written(LISTS)}")
+        with pytest.raises(InputError, match=",skip=LINES"):
+            read_log(str(path))
+        assert read_log(f"{path},skip=1").log.n_requests == 900
+
+
 def test_dates_that_could_be_read_two_ways_are_asked_about(tmp_path):
     (path := tmp_path / "log.csv").write_text(written(LISTS[:400], date_format="%d/%m/%Y %H:%M"))
     with pytest.raises(InputError, match=",dates=day-first or ,dates=month-first"):
@@ -254,7 +264,11 @@ def test_a_row_of_counts_stands_for_that_many_showings(options):
 def test_other_totals_beside_counts_are_no_features():
     shown = RANDOM.integers(100, 5000, 600)
     table = by_decision(impressions=shown, click=shown // 50, baskets=RANDOM.binomial(shown, 0.01))
-    assert read(table.assign(hour=np.arange(600) % 24)).feature_names == ("f0", "f1", "hour")
+    log = read(table.assign(hour=np.arange(600) % 24), "count=impressions")
+    assert log.feature_names == ("f0", "f1", "hour")
+    assert log.mean_reward == pytest.approx(0.02, abs=0.001)
+    stars = read(by_decision(n=shown, click=1 + ARMS + HALF), "count=n")
+    assert np.array_equal(stars.shown.reward, 1 + ARMS + HALF)
 
 
 def test_a_candidates_column_is_an_outcome_only_if_it_is_known_for_no_other_row():
@@ -340,6 +354,8 @@ BARE = by_decision().drop(columns="propensity")
         (BARE.set_axis(["user_id", "f", "item_id", "response"], axis=1), "is a log.*,reward="),
         (by_decision(click=np.where(CLICKS, 1, np.nan)), ",blank=zero.*,blank=unanswered"),
         (by_decision(n=1 + HALF), ",count=n"),
+        (by_decision(views=50 + ARMS, click=1 + ARMS + HALF), ",count=views"),
+        (by_decision(impressions=50 + ARMS).rename(columns={"click": "clicks"}), ",count=none"),
         (by_candidate(propensity=0.25).drop(columns="chosen").fillna(0), ",chosen=COLUMN"),
         (by_decision(timestamp=TIMES, request_id=np.arange(600) % 50), "lie hours apart"),
         (LISTS.assign(position=1), "second item in that position"),

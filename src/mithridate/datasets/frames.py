@@ -1,6 +1,7 @@
 """Raw, typed columns under a table's own names, and the features that are a view of them."""
 
 import hashlib
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -183,7 +184,8 @@ def unit_of(time: Column) -> float:
     for least, unit in ((1e17, 1e-9), (1e14, 1e-6), (1e11, 1e-3), (1e8, 1.0)):
         if latest >= least:
             return unit
-    return 86_400.0 if "day" in time.name.lower() or "date" in time.name.lower() else 1.0
+    is_serial = time.values.min() >= 30_000 and latest <= 60_000  # a spreadsheet's days since 1900
+    return 86_400.0 if is_serial or re.search("day|date", time.name, re.IGNORECASE) else 1.0
 
 
 def seconds_of(time: Column) -> NDArray[np.float64]:

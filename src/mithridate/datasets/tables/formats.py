@@ -247,11 +247,12 @@ def _delimited(database: Database, copy: Path, name: str, skip: int | None) -> S
     if not (first := database.execute(query, arguments | {"header": False}).fetchall()):
         raise InputError(f"{name} is empty.")
     names: Sequence[str] = [(cell or "").strip() for cell in first[0]]
-    if sum(map(bool, names)) < 2:
+    filled = np.flatnonzero(np.array(names, bool))
+    if len(filled) < 2 or 2 * len(filled) <= filled[-1]:  # or a title over each group of columns
         raise InputError(
-            f"{name} starts with {listing([''.join(names)])}, which is not a header of columns "
-            "split by commas, semicolons, tabs, bars or spaces. If a title stands above the "
-            "header, delete it or add ,skip=LINES to the path."
+            f"{name} starts with {listing([' '.join(filter(None, names))])}, which is not a header "
+            "of columns split by commas, semicolons, tabs, bars or spaces. If a title stands above "
+            "the header, delete it or add ,skip=LINES to the path."
         )
     has_header = has_header or not any(map(notation.is_number, names))
     is_movielens = re.fullmatch(r"ratings\.dat|u\.data|u\w\.(base|test)", bare) and width == 4

@@ -1,6 +1,9 @@
 """Rows that each stand for many showings, such as impressions and clicks by day."""
 
+from typing import Any
+
 import numpy as np
+from numpy.typing import NDArray
 
 from mithridate.core.errors import InputError
 from mithridate.datasets.frames import Column
@@ -18,7 +21,8 @@ def split_counts(sheet: Sheet) -> None:
         raise InputError(f"{sheet.where(odd.argmax())}: the count is below 0.")
     sheet.drop(sheet["count"] == 0, "no showings")
     sheet.parts.pop("request", None)
-    are_totals = is_total(sheet.parts["reward"].name) or (np.abs(sheet["reward"]) > 1).any()
+    paid = np.nan_to_num(sheet["reward"])
+    are_totals = is_total(sheet.parts["reward"].name) or _grows_with(np.abs(paid), sheet["count"])
     sheet.notes.append(
         f"Each row stands for {sheet.name('count')!r} showings, and holds "
         + ("their totals." if are_totals else "what one of them paid on average.")
@@ -36,9 +40,13 @@ def _is_tally(sheet: Sheet, column: Column) -> bool:
     values, counts = column.values, sheet["count"]
     if column.is_category or values.dtype.kind != "i" or sheet.is_asked_for(column.name):
         return False
-    if (values > counts).any() or not (np.ptp(values) and np.ptp(counts)):
+    return bool((values <= counts).all()) and _grows_with(values, counts)
+
+
+def _grows_with(values: NDArray[Any], counts: NDArray[np.float64]) -> bool:
+    if values.max() <= 1 or not (np.ptp(values) and np.ptp(counts)):
         return False
-    return bool(np.corrcoef(values, counts)[0, 1] > 0.3 + 2 / np.sqrt(len(counts)))
+    return bool(np.corrcoef(values, counts)[0, 1] > 0.2 + 2 / np.sqrt(len(counts)))
 
 
 def _split_clicks(sheet: Sheet) -> None:

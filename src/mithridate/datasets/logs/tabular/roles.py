@@ -1,5 +1,6 @@
 """Tell a log from other tables, and find which column plays which part in it."""
 
+import re
 from collections.abc import Collection, Sequence
 
 import numpy as np
@@ -18,6 +19,7 @@ ROLES += ["propensity", "count", "value", "spend"]
 SHOWINGS = "impression impressions imp view viewed show shown served display displayed exposure"
 SHOWINGS += " decision sent send delivered"
 
+_SURE_REWARDS = "reward cost click clicked isclick conversion converted"
 _ONLY_OF_LOGS = {*ROLES, "items", "users", "outcomes", "blank", "age"} - {"user"}
 _EVENT_NAMES = "event eventtype eventname type action actiontype interaction interactiontype"
 # Beside a propensity, these can hardly be anything but the action.
@@ -35,12 +37,14 @@ def looks_like_log(columns: Sequence[str], options: Collection[str]) -> bool:
         return True
     if has("propensity") and (has("action", "chosen") or names & set(_OTHER_ACTIONS.split())):
         return True
-    if {"label", "rating"} & set(options) or (has("user") and has("rating")):
+    is_rated = has("rating") and (has("user") or "user" in options)
+    if {"label", "rating", "item"} & set(options) or is_rated:
         return False
+    # Beside a label, an item's id and its `clicks` may well describe a labelled row.
+    if has("label") and not names & set(_SURE_REWARDS.split()):
+        return has("action") and not has("item")
     if has("reward", "cost"):
         return has("action", "request", "chosen")
-    if has("label"):  # an item's id alone may well describe a labelled row
-        return has("action") and not has("item")
     return has("action") and has("request", "user") and bool(names & set(_EVENT_NAMES.split()))
 
 
@@ -192,14 +196,18 @@ def _count_columns(finder: _Finder) -> list[int]:
     found = [at for at in usual_columns(finder.free, "count") if table.kind(at) != "text"]
     if not found or finder.said["count"]:
         return []
-    paid, name = table.number(reward), table.columns[found[0]]
-    if is_total(table.columns[reward]) or table.count(f"{paid} > 1"):
-        exceeds = table.count(f"{paid} > {table.number(found[0])} OR {paid} <> round({paid})")
-        if not exceeds:
-            return found
-    elif plain(name) not in ("count", "n"):
-        return []
+    paid, name, is_plural = (
+        table.number(reward),
+        table.columns[found[0]],
+        is_total(table.columns[reward]),
+    )
     if found[0] in table.named(*finder.options.keep):
+        return []
+    if table.count(f"{paid} > 1"):
+        exceeds = f"{paid} > {table.number(found[0])} OR {paid} <> round({paid})"
+        if is_plural and not table.count(exceeds):
+            return found
+    elif not is_plural and plain(name) not in ("count", "n"):
         return []
     raise Question(
         f"{table.file}: {name!r} may be the number of showings that each row stands for. If it is, "
@@ -210,4 +218,4 @@ def _count_columns(finder: _Finder) -> list[int]:
 
 
 def is_total(column: str) -> bool:
-    return plain(column).endswith(("s", "count", "total", "sum"))
+    return bool(re.search(r"([^s]s|count|sum)$|total", plain(column)))
