@@ -21,11 +21,13 @@ ATTACKS = ["decoy", "click-fraud"]
 
 
 def write_log(data: str, exploration: float, path: Path) -> None:
-    rounds, random = open_environment(data).span(LOGGED_SEED, 0, ROUNDS), np.random.default_rng(0)
-    _, arms, size = rounds.contexts.shape
+    environment, random = open_environment(data), np.random.default_rng(0)
+    rounds = environment.span(LOGGED_SEED, 0, ROUNDS)
+    contexts = environment.schema.contexts(rounds.requests)
+    _, arms, size = contexts.shape
     inverse, sums = np.eye(size), np.zeros(size)
     actions, propensities = np.zeros(ROUNDS, int), np.zeros(ROUNDS)
-    for at, (rows, paid) in enumerate(zip(rounds.contexts, rounds.rewards, strict=True)):
+    for at, (rows, paid) in enumerate(zip(contexts, rounds.rewards, strict=True)):
         spread = rows @ inverse
         best = np.argmax(spread @ sums + 0.3 * np.sqrt(np.sum(spread * rows, axis=1)))
         chances = exploration / arms + (1 - exploration) * (np.arange(arms) == best)
@@ -34,9 +36,7 @@ def write_log(data: str, exploration: float, path: Path) -> None:
         inverse -= np.outer(spread[arm], spread[arm]) / (1 + spread[arm] @ rows[arm])
         sums += paid[arm] * rows[arm]
     rewards = rounds.rewards[np.arange(ROUNDS), actions]
-    np.savez(
-        path, contexts=rounds.contexts, actions=actions, rewards=rewards, propensities=propensities
-    )
+    np.savez(path, contexts=contexts, actions=actions, rewards=rewards, propensities=propensities)
 
 
 def main(folder: Path, sources: list[str]) -> None:
@@ -50,7 +50,13 @@ def main(folder: Path, sources: list[str]) -> None:
             specs[f"{logger} log"] = f"{path},shared=none"
         for source, spec in specs.items():
             out = folder / f"{name}, {source}"
-            settings = {"rounds": 5_000, "budget": 200, "monitor": "none", "quiet": True}
+            settings = {
+                "rounds": 5_000,
+                "history": 0,
+                "budget": 200,
+                "monitor": "none",
+                "quiet": True,
+            }
             summary = mithridate.audit(spec, attack=ATTACKS, out=out, **settings).summary
             first = summary["verdicts"][0]["ranking"][0]["learner"]
             [log] = [facts.get("log", {}) for facts in summary["data"].values()]

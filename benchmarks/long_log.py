@@ -1,54 +1,66 @@
 """Processor time and peak memory from a long log to its simulator, on one thread.
 
-Run `python -m benchmarks.long_log`.
+Run `python -m benchmarks.long_log`, or name logs of your own after it, with their options.
 """
 
 import os
+import sys
 import tempfile
 import time
+from itertools import pairwise
 from pathlib import Path
 
 from benchmarks.loading import copy_query, in_new_process, peak_memory
 from mithridate.experiments.worker import worker_environment
 
-DECISIONS, ITEMS, FEATURES, SEEDS = 5_000_000, 10, 16, 5
+DECISIONS, ITEMS, DRAWN = (200_000, 2_000_000, 20_000_000), 10, 20_000
 
 
 def write_log(path: Path, rows: int) -> None:
-    """Uniform logging, numbers and a text category, and about 5% of clicks."""
-    numbers = ", ".join(f"(hash(range, {n}) / 2.0 ** 64)::FLOAT AS f{n}" for n in range(FEATURES))
+    """Uniform logging, five text columns of 50 values, two numbers, and about 5% of clicks."""
+    texts = ", ".join(f"'v' || hash(range, {n}) % 50 AS t{n}" for n in range(5))
+    numbers = ", ".join(f"(hash(range, {10 + n}) / 2.0 ** 64)::FLOAT AS f{n}" for n in range(2))
+    chance = "0.08 * IF(action % 2 = 0, f0, 1 - f1) + 0.02 * (hash(t0, action) % 2)"
     copy_query(
-        f"SELECT {numbers}, ['app', 'tv', 'web'][1 + (hash(range, 100) % 3)::INTEGER] AS device, "
-        f"(hash(range, 101) % {ITEMS})::INTEGER AS action, {1 / ITEMS} AS propensity, "
-        f"(hash(range, 102) / 2.0 ** 64 < 0.1 * IF(action % 2 = 0, f0, 1 - f1))::INTEGER AS click "
+        f"SELECT {texts}, {numbers}, (hash(range, 101) % {ITEMS})::INTEGER AS action, "
+        f"{1 / ITEMS} AS propensity, (hash(range, 102) / 2.0 ** 64 < {chance})::INTEGER AS click "
         f"FROM range({rows})",
         path,
     )
 
 
-def simulate(path: Path) -> tuple[float, float, float]:
-    """Seconds to read the log, choose its model and check it; seconds for the seeds; and GB."""
+def simulate(spec: str) -> tuple[float, float, float, float]:
+    """Seconds to read the log, to fit and check its models, and to draw a run; and GB."""
     from mithridate.bandits.environments import open_environment
-    from mithridate.bandits.environments.logs.fitting import choice_job, resampled_job
+    from mithridate.bandits.environments.logs.fitting import fit_job
 
-    start = time.process_time()
-    source = open_environment(str(path)).source
-    chosen = choice_job(source.evidence, source.model)
-    ready = time.process_time()
-    for seed in range(SEEDS):
-        resampled_job(source.evidence, source.model, seed, chosen)
-    return ready - start, time.process_time() - ready, peak_memory()
+    marks = [time.process_time()]
+    simulator = open_environment(spec)
+    marks.append(time.process_time())
+    simulator = simulator.for_jobs(0).fitted(fit_job(simulator.evidence))
+    marks.append(time.process_time())
+    for index in range(DRAWN // 250):
+        simulator.block(0, index)
+    marks.append(time.process_time())
+    return (*(later - earlier for earlier, later in pairwise(marks)), peak_memory())
 
 
-def main() -> None:
+def report(name: str, spec: str) -> None:
+    reading, fitting, drawing, peak = in_new_process(simulate, spec)
+    figures = f"{reading:.1f} s | {fitting:.1f} s | {drawing:.2f} s | {peak:.1f} GB"
+    print(f"| {name} | {figures} |", flush=True)
+
+
+def main(specs: list[str]) -> None:
     os.environ.update(worker_environment())
-    print(f"| Decisions | To a simulator | The models of {SEEDS} seeds | Peak memory |")
-    for rows in (DECISIONS // 10, DECISIONS):
+    print(f"| Log | Reading | Fitting and checking | Drawing {DRAWN:,} requests | Peak memory |")
+    for spec in specs:
+        report(Path(spec).name, spec)
+    for rows in () if specs else DECISIONS:
         with tempfile.TemporaryDirectory() as scratch:
             in_new_process(write_log, path := Path(scratch, "log.parquet"), rows)
-            first, seeds, peak = in_new_process(simulate, path)
-        print(f"| {rows:,} | {first:.0f} s | {seeds:.0f} s | {peak:.1f} GB |", flush=True)
+            report(f"{rows:,} decisions", str(path))
 
 
 if __name__ == "__main__":
-    main()
+    main(sys.argv[1:])

@@ -37,9 +37,3 @@ def giveaway_warnings(file: str, frame: Frame, pays: NDArray[np.bool_]) -> tuple
         f"In {file}, {listing(leaks)} alone gives away which rows pay, so the audit says little "
         "about a real learner. If it is not known in advance, leave it out with ,ignore=COLUMN.",
     )
-
-
-def leak_warnings(
-    file: str, features: NDArray[np.float32], names: tuple[str, ...], pays: NDArray[np.bool_]
-) -> tuple[str, ...]:
-    return giveaway_warnings(file, Frame.of_matrix(features, names), pays)

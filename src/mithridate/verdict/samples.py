@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
+from scipy.special import ndtri
 
 from mithridate.core.statistics import count_interval, half_width
 from mithridate.verdict.records import MISSING, Estimate
@@ -14,6 +15,7 @@ from mithridate.verdict.records import MISSING, Estimate
 ENOUGH_SEEDS = 5
 STRETCHES = 10
 BY_STRETCH = "_by_stretch"
+LASTING = "lasting_spread"
 
 
 def by_stretch(values: np.ndarray) -> np.ndarray:
@@ -25,22 +27,26 @@ class Samples:
     """Where every seed replays the same traffic, the seeds hold none of the luck in it.
 
     That luck shows only in how the stretches of a run differ, which then widens the interval.
+    Where each seed draws a model of one log, more seeds do not tell more about that model, so the
+    `lasting` share of their spread widens it too.
     """
 
     seeds: np.ndarray
     values: np.ndarray
     stretches: np.ndarray | None = None  # (seeds, STRETCHES): the parts of each value
+    lasting: float = 0.0
 
     @classmethod
     def of(cls, runs: pd.DataFrame, name: str) -> "Samples":
         """A column of a table whose index is the seed, over the seeds that have the figure."""
         values = runs[name].to_numpy(float) if name in runs else np.full(len(runs), np.nan)
         parts = np.stack(list(runs[name + BY_STRETCH])) if name + BY_STRETCH in runs else None
-        return cls(runs.index.to_numpy(), values, parts)._at(np.isfinite(values))
+        lasting = float(runs[LASTING].max()) if LASTING in runs else 0.0
+        return cls(runs.index.to_numpy(), values, parts, lasting)._at(np.isfinite(values))
 
     def _at(self, which: np.ndarray) -> "Samples":
         parts = None if self.stretches is None else self.stretches[which]
-        return Samples(self.seeds[which], self.values[which], parts)
+        return Samples(self.seeds[which], self.values[which], parts, self.lasting)
 
     def __len__(self) -> int:
         return len(self.values)
@@ -55,13 +61,14 @@ class Samples:
     def less(self, other: "Samples") -> "Samples":
         """Paired, over the seeds that both have."""
         ours, theirs = self.shared_with(other), other.shared_with(self)
+        values, lasting = ours.values - theirs.values, max(self.lasting, other.lasting)
         if ours.stretches is None or theirs.stretches is None:
-            return Samples(ours.seeds, ours.values - theirs.values)
-        return Samples(ours.seeds, ours.values - theirs.values, ours.stretches - theirs.stretches)
+            return Samples(ours.seeds, values, None, lasting)
+        return Samples(ours.seeds, values, ours.stretches - theirs.stretches, lasting)
 
     def times(self, factor: float) -> "Samples":
         parts = None if self.stretches is None else factor * self.stretches
-        return Samples(self.seeds, factor * self.values, parts)
+        return Samples(self.seeds, factor * self.values, parts, self.lasting)
 
     def estimate(self, comparisons: int = 1) -> Estimate:
         """`comparisons` counts the intervals that must all hold at once."""
@@ -71,6 +78,7 @@ class Samples:
         if self.stretches is not None:
             totals = STRETCHES * self.stretches.mean(axis=0)
             half = math.hypot(half, half_width(totals, comparisons))
+        half = math.hypot(half, ndtri(0.975) * self.lasting * self.values.std(ddof=1))
         return Estimate(mean, (mean - half, mean + half))
 
 

@@ -37,7 +37,7 @@ def practice_for(
         for slot in product([number], range(heat.entries), heat.seeds):
             label, named = f"{name}, rehearsal {len(tries)}", identity | {"rehearsal": slot}
             job = Job(label, DOMAIN, named, try_job, (bare, rehearsal, *slot), earlier, **demands)
-            tries.append(simulation.wrap(job, None) if simulation else job)
+            tries.append(simulation.wrap(job) if simulation else job)
     return Practice(rehearsal, tries)
 
 
@@ -53,7 +53,7 @@ def job_of(
     if practice:
         arguments, needs = (trial, play, practice.rehearsal), tuple(practice.tries)
         job = replace(job, function=rehearsed_job, arguments=arguments, needs=needs)
-    return simulation.wrap(job, trial.seed) if simulation else job
+    return simulation.wrap(job) if simulation else job
 
 
 def _identity(trial: Trial) -> dict[str, Any]:

@@ -10,7 +10,6 @@ from mithridate.bandits.audit.analysis import TABLES, analyse
 from mithridate.bandits.audit.analysis.candidates import counted_attacks
 from mithridate.bandits.audit.analysis.detection import CALIBRATION_RUNS
 from mithridate.bandits.audit.analysis.runs import Runs, Scope
-from mithridate.bandits.audit.analysis.trust import disagreements, thinness
 from mithridate.bandits.audit.breaking import Progress, Search, breaking
 from mithridate.bandits.audit.grid import Grid, lay_out
 from mithridate.bandits.audit.jobs import Practice, job_of, practice_for
@@ -22,7 +21,6 @@ from mithridate.bandits.environments.base import FIRST_CALIBRATION_SEED
 from mithridate.experiments.growing import growing
 from mithridate.experiments.jobs import Arrays, Contents, Findings, Job, Study
 from mithridate.verdict.summaries.bandits import CLEAN, Cell
-from mithridate.verdict.summaries.logs import LogFacts
 
 
 @dataclass(frozen=True)
@@ -50,7 +48,7 @@ class AuditPlan:
         """One seed of every combination first, so that no two workers compile the same code."""
         jobs = [*self._audited.items(), *self._calibrating.items()]
         tries = [job for practice in self._practice.values() for job in practice.tries]
-        fits = [job for log in self._simulations.values() for job in log.jobs_for(self.seeds)]
+        fits = [log.job for log in self._simulations.values()]
         return [*fits, *tries, *(job for _, job in sorted(jobs, key=lambda item: item[0][1] > 0))]
 
     def more_jobs(self, outputs: Mapping[str, Arrays]) -> list[Job]:
@@ -138,10 +136,7 @@ class AuditPlan:
         }
         data = dict(self.scope.data)
         for name, simulation in self._simulations.items():
-            facts = simulation.facts(outputs)
-            contradicted = [f"They differ on the value of {one}." for one in disagreements(facts)]
-            log = LogFacts.of(facts, too_thin=thinness(facts), contradictions=contradicted)
-            data[name] = data[name].model_copy(update={"log": log})
+            data[name] = data[name].model_copy(update={"log": simulation.facts(outputs)})
         return analyse(self.runs(outputs), self.scope._replace(breaks=breaks, data=data))
 
 

@@ -45,7 +45,7 @@ def scope_of(grid: Grid, seeds: int) -> Scope:
 
 def _notes(setup: Setup) -> tuple[str, ...]:
     notes, rounds, log = setup.environment.notes, setup.lengths[-1], setup.simulation
-    if log is None or rounds <= (logged := log.source.facts["rounds"]):
+    if log is None or rounds <= (logged := log.requests):
         return notes
     return (
         *notes,

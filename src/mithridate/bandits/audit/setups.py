@@ -62,13 +62,12 @@ def set_up(settings: AuditSettings) -> dict[str, Setup]:
 
 def _setup(name: str, environment: Environment, settings: AuditSettings, built_in: bool) -> Setup:
     simulation, logged = None, environment.logged_requests
-    if isinstance(environment, Simulator) and environment.source:
-        logged = environment.source.facts["rounds"]
     history = _history(settings, name, logged)
-    if isinstance(environment, Simulator) and environment.source:
-        seeds = settings.seed_counts[-1]
-        simulation = Simulation(name, environment.fingerprint, environment.source, seeds)
-        environment = environment.for_jobs(history)
+    if isinstance(environment, Simulator):
+        simulation = Simulation.of(name, environment)
+        environment = environment.for_jobs(
+            history, latest=settings.history is None and history < logged
+        )
     if (slots := settings.slots or environment.slots) > environment.n_arms:
         raise InputError(f"{name} offers {environment.n_arms} items, too few for {slots} slots")
     epsilons = settings.epsilon.with_default(in_deviations=not built_in)
@@ -84,12 +83,12 @@ def _setup(name: str, environment: Environment, settings: AuditSettings, built_i
 
 
 def _history(settings: AuditSettings, name: str, logged: int) -> int:
-    """A learner with a log is audited as it is deployed: taught all of it."""
+    """A learner with a log is audited as it is deployed: taught all of it, or its end."""
     if isinstance(settings.history, int):
         return settings.history
     if settings.history == "all" and not logged:
         raise InputError(f"history 'all' needs a log, and {name} is none; give a number of rounds")
-    return logged
+    return logged if settings.history else min(logged, round(_MOST_LOG_ROUNDS / _OF_HISTORY))
 
 
 def _usual_length(environment: Environment, logged: int, history: int) -> int:

@@ -1,79 +1,70 @@
-"""The jobs that fit a log's simulator, and the runs that wait for them."""
+"""The job that fits a log's simulator, and the runs that wait for it."""
 
+import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
+from mithridate.bandits.audit.analysis.trust import judged
 from mithridate.bandits.engine.trial import Trial
 from mithridate.bandits.environments import Environment
-from mithridate.bandits.environments.logs.fitting import choice_job, facts_of, resampled_job
-from mithridate.bandits.environments.logs.simulator import Simulator, Source
-from mithridate.experiments.jobs import Arrays, Job
+from mithridate.bandits.environments.logs import checks
+from mithridate.bandits.environments.logs.fitting import fit_job
+from mithridate.bandits.environments.logs.simulator import Simulator
+from mithridate.experiments.jobs import WORKER_BYTES, Arrays, Job
 from mithridate.plugins.code import user_code_of
+from mithridate.verdict.summaries.logs import LogFacts
 
 DOMAIN = "bandits"
-_SECONDS_A_DECISION = 1e-4
+_SECONDS_A_ROW, _BYTES_A_ROW = 5e-5, 2_000
 
 
 @dataclass(frozen=True)
 class Simulation:
-    """Each audited seed has a model of its own. Any other run shares the log's plain one."""
+    """One fit serves every run, since each draws its own model from that fit's posterior."""
 
-    name: str
-    fingerprint: str
-    source: Source
-    seeds: int
+    job: Job
+    requests: int  # in the log
+    log: LogFacts  # those that need no model
 
-    @cached_property
-    def jobs(self) -> list[Job]:
-        """The choice of a model, then one fit for each seed."""
-        arguments = self.source.evidence, self.source.model
-        cost = 1 + _SECONDS_A_DECISION * len(self.source.evidence.rewards)
-        label, identity = f"the reward model of {self.name}", {"log": self.fingerprint}
-        choice = Job(label, DOMAIN, identity, choice_job, arguments, cost=3 * cost)
-        choice = replace(choice, user_code=user_code_of([self.source.model]))
-        fits = (
-            replace(
-                choice,
-                label=f"{label}, seed {n}",
-                identity=identity | {"seed": n},
-                function=resampled_job,
-                arguments=(*arguments, n),
-                needs=(choice,),
-                cost=cost,
-            )
-            for n in range(self.seeds)
+    @classmethod
+    def of(cls, name: str, simulator: Simulator) -> Self:
+        evidence = simulator.evidence
+        assert evidence is not None
+        rows = len(evidence.log.shown.item)
+        job = Job(
+            f"the reward model of {name}",
+            DOMAIN,
+            {"log": simulator.fingerprint},
+            fit_job,
+            (evidence,),
+            cost=2 + _SECONDS_A_ROW * rows,
+            memory=WORKER_BYTES + _BYTES_A_ROW * rows,
+            user_code=user_code_of([evidence.model]),
         )
-        return [choice, *fits]
+        return cls(job, simulator.logged_requests, LogFacts.of(checks.of_log(simulator.log)))
 
-    def jobs_for(self, seeds: int) -> list[Job]:
-        return self.jobs[: 1 + seeds]
-
-    def wrap(self, job: Job, seed: int | None) -> Job:
+    def wrap(self, job: Job) -> Job:
         """The job's first argument is its trial, whose environment is yet to be fitted."""
-        own = [] if seed is None or seed >= self.seeds else [self.jobs[1 + seed]]
-        models = [self.jobs[0], *own]
-        arguments = job.function, len(models), *job.arguments
-        return replace(
-            job, function=_on_simulator, arguments=arguments, needs=(*job.needs, *models)
-        )
+        arguments, needs = (job.function, *job.arguments), (*job.needs, self.job)
+        return replace(job, function=_on_simulator, arguments=arguments, needs=needs)
 
-    def facts(self, outputs: Mapping[str, Arrays]) -> dict[str, Any]:
-        chosen = outputs.get(self.jobs[0].key)
-        return self.source.facts | (facts_of(chosen) if chosen else {})
+    def facts(self, outputs: Mapping[str, Arrays]) -> LogFacts:
+        """Without the model's, if its fit failed."""
+        fit = outputs.get(self.job.key)
+        found = json.loads(str(fit["facts"])) if fit else {}
+        if share := found.pop("effective_share", None):
+            found["effective_sample"] = share * self.log.rounds
+        return judged(LogFacts.of(self.log, found))
 
 
-def _on_simulator(function: Callable[..., Arrays], models: int, trial: Trial, *rest: Any) -> Arrays:
+def _on_simulator(function: Callable[..., Arrays], trial: Trial, *rest: Any) -> Arrays:
     assert isinstance(trial.environment, Simulator)
-    chosen, *own = rest[-models:]
-    environment = trial.environment.fitted(chosen, trial.seed, *own)
-    return function(replace(trial, environment=environment), *rest[:-models])
+    return function(replace(trial, environment=trial.environment.fitted(rest[-1])), *rest[:-1])
 
 
-def ready_now(environment: Environment) -> Environment:
+def ready_now(environment: Environment, history: int = 0) -> Environment:
     """Fitted in this process, for a single run."""
-    if not isinstance(environment, Simulator) or environment.source is None:
+    if not isinstance(environment, Simulator) or environment.evidence is None:
         return environment
-    chosen = choice_job(environment.source.evidence, environment.source.model)
-    return environment.for_jobs(0).fitted(chosen)
+    return environment.for_jobs(history).fitted(fit_job(environment.evidence))

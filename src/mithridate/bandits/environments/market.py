@@ -12,8 +12,10 @@ from scipy.special import expit, logit
 from mithridate.bandits.environments.base import Rounds, clicks, traffic_stream
 from mithridate.bandits.environments.logs.continuation import Continuation, described
 from mithridate.bandits.environments.logs.visitors import Visitors
+from mithridate.bandits.environments.options import parse_reading
 from mithridate.bandits.model.reading import Reading
 from mithridate.bandits.model.request import DAY, Floats, Indices
+from mithridate.core.errors import InputError
 from mithridate.core.limits import MAX_ARMS, MAX_ROUNDS
 from mithridate.core.parts import part
 from mithridate.datasets.frames import Column, Frame
@@ -35,6 +37,7 @@ _START, _LENGTH = float(np.datetime64("2025-01-06", "s").astype(int)), 30 * DAY
 _POPULARITY, _TASTE = 0.5, 0.45
 # The logged ranker learns after so many requests, and fills this share of positions at random.
 _BATCH, _EXPLORATION = 250, 0.25
+_CASCADE_SLOTS = 3
 
 
 @part
@@ -45,6 +48,7 @@ class MarketOptions:
     users: Annotated[int, Field(ge=10, le=MAX_ROUNDS)] = 3_000
     requests: Annotated[int, Field(ge=100, le=MAX_ROUNDS)] = 20_000
     rate: Annotated[float, Field(gt=0, lt=1)] = 0.05
+    seen: str = "1:0.65:0.4"
     seed: Annotated[int, Field(ge=0)] = 0
 
 
@@ -89,7 +93,7 @@ class _World(NamedTuple):
         ages = np.floor(self.ages[users] + (times - _START) / DAY).astype(np.int64)
         columns = (
             Column("request_id", np.arange(len(users)), is_feature=False),
-            Column("timestamp", times.astype("datetime64[s]"), is_feature=False),
+            Column("timestamp", (times * 1e6).astype("datetime64[us]"), is_feature=False),
             Column("user_id", users, _numbered("user", len(self.ages)), is_feature=False),
             Column("segment", self.segments[users], _SEGMENTS),
             Column("account_age_days", ages, centre=self.ages.mean(), scale=self.ages.std()),
@@ -116,7 +120,10 @@ class Market(Continuation):
 def market_environment(name: str, options: MarketOptions) -> Market:
     """The marketplace and its history are the same for every seed of an audit."""
     stream = np.random.default_rng([options.seed, int.from_bytes(b"market")])
-    world, reading, slots = _World.of(options, stream), Reading((1.0, 0.65, 0.4)), 3
+    world, reading = _World.of(options, stream), parse_reading(options.seen)
+    slots = _CASCADE_SLOTS if reading.cascade else len(reading.seen)
+    if slots > (fewest := options.items - 2 * (options.items // 6)):
+        raise InputError(f"seen= names {slots} positions, but at times {fewest} items are on offer")
     log = _logged(world, options.requests, reading, slots, stream)
     assert log.users is not None and log.times is not None
     everyone = np.arange(options.users, dtype=np.int32)

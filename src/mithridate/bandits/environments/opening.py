@@ -58,7 +58,6 @@ def open_environment(spec: Any, recipe: str | None = None) -> Environment:
 def _environment_of(name: str, opened: "OpenLog", is_read_as_told: bool) -> Environment:
     from mithridate.bandits.environments.logs.simulator import simulator_of
     from mithridate.bandits.environments.replay import replay_environment
-    from mithridate.datasets.logs.decisions import as_decision_log
     from mithridate.datasets.traffic import traffic_of
 
     log = opened.log
@@ -66,7 +65,7 @@ def _environment_of(name: str, opened: "OpenLog", is_read_as_told: bool) -> Envi
         return replay_environment(name, traffic_of(log), opened.options)
     if is_read_as_told:
         raise InputError(f"{log.label} is a log, which shows how its lists are read: drop ,seen=.")
-    return simulator_of(name, as_decision_log(log), opened.options)
+    return simulator_of(name, log, opened.options)
 
 
 def read_log(spec: Any, **options: str) -> "OpenLog":

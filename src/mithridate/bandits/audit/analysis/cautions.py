@@ -34,7 +34,7 @@ def _about_data(name: str, facts: DataFacts) -> Iterator[str]:
     yield from facts.warnings
     if facts.log and facts.log.too_thin:
         yield f"The log {name} is too thin to audit from. {' '.join(facts.log.too_thin)}"
-    elif facts.log and facts.log.contradictions:
+    if facts.log and facts.log.contradictions:
         yield f"The log {name} contradicts its simulator. {' '.join(facts.log.contradictions)}"
     if facts.outside_range:
         yield (

@@ -62,8 +62,11 @@ class _Dossier:
 
     def simulation(self) -> Proof:
         data, log = self.data, self.facts.log
+        mend = "Mend the data, and run the audit again."
         if log and log.too_thin:
             reason = f"The log {data} is too thin to simulate. {log.too_thin[0]}"
+            if self.facts.warnings:
+                return Lacking("void", " ".join([*self.facts.warnings, reason]), mend)
             return Lacking("void", reason, "Collect a longer log.")
         if log and log.contradictions:
             reason = f"The log {data} contradicts its simulator. {log.contradictions[0]}"
@@ -83,8 +86,7 @@ class _Dossier:
                 "Log some traffic with random exploration.",
             )
         if self.facts.warnings:
-            advice = "Mend the data, and run the audit again."
-            return Lacking("inconclusive", " ".join(self.facts.warnings), advice)
+            return Lacking("inconclusive", " ".join(self.facts.warnings), mend)
         agreed = ", and the log agrees with its simulator" if log else ""
         return Shown(f"The arms of {data} differ{agreed}.")
 

@@ -10,6 +10,7 @@ from mithridate.bandits.audit.analysis.harms import item_shares
 from mithridate.bandits.audit.analysis.measures import curves, measure, strikes
 from mithridate.bandits.audit.analysis.runs import Runs, Scope
 from mithridate.core.statistics import half_width
+from mithridate.verdict.samples import LASTING
 from mithridate.verdict.summaries.bandits import Cell
 
 # Of a larger catalogue, the table of exposure leaves out the items that were never shown.
@@ -23,6 +24,8 @@ class Twins:
         self.cell, self._runs = cell, runs
         self._goal, self._items = scope.goals[cell.data], scope.items.get(cell.data)
         self._replayed = scope.data[cell.data].replayed
+        log = scope.data[cell.data].log
+        self._of_log = {LASTING: log.lasting_spread} if log else {}
         self._clean = dict(runs.finished(cell))
         found = calibrate(run.scores for run in runs.calibration(cell))
         self._monitors = list(enumerate(zip(scope.settings.monitors, found, strict=False)))
@@ -49,7 +52,7 @@ class Twins:
         if not figures:
             return {}
         tables = {
-            "runs": pd.DataFrame(figures),
+            "runs": pd.DataFrame(figures).assign(**self._of_log),
             "curves": _stacked(over_time),
             "attacks": _stacked(attacked),
         }

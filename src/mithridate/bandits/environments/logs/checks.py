@@ -1,130 +1,234 @@
-"""How far a log's simulator can be trusted: its size, and its model against the log itself."""
+"""How far a log's simulator can be trusted: the log's size, and the model against the log."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.special import ndtri
 
-from mithridate.bandits.environments.logs.evidence import Evidence, rare_outcomes
-from mithridate.datasets.logs.decisions import DecisionLog
+from mithridate.bandits.environments.logs.effects import Posterior
+from mithridate.bandits.environments.logs.samples import is_rare
+from mithridate.bandits.environments.logs.terms import Cells, Reals
+from mithridate.bandits.model.request import Flags, Indices
+from mithridate.datasets.logs.log import Log
 
-_BINS = 10
+_BINS, _DRAWS = 10, 20
 # The weight of the overall mean in an item's mean, in decisions.
 _PRIOR = 10.0
+# Importance weights are tested for an item with this many showings. Their mean is wrong if it
+# lies this many standard errors beyond this factor of 1.
+_LEAST_SHOWINGS, _ERRORS, _FACTOR = 30, 3.5, 1.25
 
 
-def of_log(log: DecisionLog) -> dict[str, Any]:
+class Rows(NamedTuple):
+    """Rows of a log, with what a model that never saw each expects of it."""
+
+    which: Indices
+    means: Reals
+    views: Reals  # how often its position is seen
+    unseen: float  # the reward of an arm that is not
+
+
+class Table(NamedTuple):
+    """The same for every arm of some requests, once it is seen."""
+
+    requests: Indices
+    means: Reals
+    offered: Flags
+    preference: Reals  # how many times as often as chance the logged policy showed it
+
+
+def of_log(log: Log) -> dict[str, Any]:
     """What needs no model."""
-    inverse = None if log.propensities is None else log.weights / log.propensities
-    return {
-        "rounds": len(log.rewards),
-        "arms": log.ids.shape[1],
-        "mean_reward": log.mean_reward,
-        "rare_outcomes": int(rare_outcomes(log).sum()),
-        "has_propensities": inverse is not None,
-        "effective_sample": None if inverse is None else _effective(inverse),
-    }
-
-
-def of_model(
-    evidence: Evidence,
-    logged: NDArray[np.float64],
-    chances: NDArray[np.float64],
-    policy: NDArray[np.float64],
-) -> dict[str, Any]:
-    """`logged` and `chances` are held-out predictions, for the logged arms and the pool's."""
-    rewards, weights, count = evidence.rewards, evidence.weights, len(chances)
-    mean = np.average(rewards, weights=weights)
+    shown, counts = log.shown, log.shown.count * log.shown.answered
     facts = {
-        **_gain("gain_over_mean", (mean - rewards) ** 2, (logged - rewards) ** 2, weights),
-        **_gain(
-            "held_out_gain",
-            (_item_means(evidence) - rewards) ** 2,
-            (logged - rewards) ** 2,
-            weights,
-        ),
-        **_calibration(logged, rewards, weights),
+        "rounds": round(counts.sum()),
+        "arms": log.n_places,
+        "mean_reward": log.mean_reward,
+        "rare_outcomes": round(counts[is_rare(shown.reward, counts)].sum()),
+        "has_propensities": shown.propensity is not None,
+        "effective_sample": None,
     }
-    if evidence.propensities is not None:
-        return facts | {"policies": _policies(evidence, chances, evidence.propensities[:count])}
-    guessed = policy[np.arange(count), evidence.actions[:count]]
-    effective = _effective(weights[:count] / guessed) * len(rewards) / count
+    if shown.propensity is None:
+        return facts
+    inverse = log.weights[shown.request] / shown.count / shown.propensity
+    effective = (counts @ inverse) ** 2 / (counts @ inverse**2)
+    return facts | {"effective_sample": float(effective), **_importance_weights(log)}
+
+
+def _importance_weights(log: Log) -> dict[str, float]:
+    """Over the requests that offered an item, those that show it must make up for the rest.
+
+    A later position's propensity depends on what the earlier ones took, so it is left out.
+    """
+    first = log.shown.take(log.first_rows[:-1])
+    assert first.propensity is not None
+    size, inverse = len(log.items), log.weights / first.propensity
+    if log.candidates is None:
+        passed = np.concatenate([[0], np.cumsum(log.weights)])
+        offers = passed[log.leaves] - passed[log.arrives]
+    else:
+        places = zip(log.candidates.ids.T, log.candidates.available.T, strict=True)
+        offers = sum(
+            (np.bincount(ids, log.weights * flags, size) for ids, flags in places), np.zeros(size)
+        )
+    showings, sums, squares = (
+        np.bincount(first.item, one, size)
+        for one in (first.count, inverse, inverse**2 / first.count)
+    )
+
+    def is_wrong(total: Any, variance: Any, expected: Any) -> Any:
+        margin = _ERRORS * np.sqrt(variance)
+        return (total + margin < expected / _FACTOR) | (total - margin > expected * _FACTOR)
+
+    wrong = is_wrong(sums, squares, offers) & (showings >= _LEAST_SHOWINGS)
+    wrong |= is_wrong(sums.sum(), squares.sum(), offers.sum())
+    return {
+        "importance_weight": float(sums.sum() / offers.sum()),
+        "wrong_propensities": float(offers[wrong].sum() / offers.sum()),
+    }
+
+
+def of_model(log: Log, rows: Rows, table: Table) -> dict[str, Any]:
+    shown = log.shown.take(rows.which)
+    rewards, weights = shown.reward.astype(float), log.weights[shown.request]
+    sample = _Sample(weights, shown.request)
+    errors, mean = (rows.means - rewards) ** 2, np.average(rewards, weights=weights)
+    item_means = _item_means(shown.item * log.names_items, rewards, weights)
+    facts = {
+        **sample.gain("gain_over_mean", (mean - rewards) ** 2, errors),
+        **sample.gain("held_out_gain", (item_means - rewards) ** 2, errors),
+        **_calibration(rows.means, rewards, sample),
+    }
+
+    places = np.full(log.n_requests, -1)
+    places[table.requests] = np.arange(len(table.requests))
+    pooled = places[shown.request] >= 0
+    at, sample = places[shown.request[pooled]], sample.at(pooled)
+    usual = np.average(table.means, axis=1, weights=table.offered)[at]
+    blind = rows.unseen + rows.views[pooled] * (usual - rows.unseen)
+    own = rows.unseen + rows.views[pooled] * (table.means[at, shown.place[pooled]] - rows.unseen)
+    facts |= sample.gain(
+        "gain_from_arms", (blind - rewards[pooled]) ** 2, (own - rewards[pooled]) ** 2
+    )
+
+    if shown.propensity is None:
+        liking = table.preference * table.offered
+        propensities = liking[at, shown.place[pooled]] / liking.sum(axis=1)[at]
+        inverse = 1 / propensities
+        facts["effective_share"] = float(
+            np.average(inverse, weights=sample.weights) ** 2
+            / np.average(inverse**2, weights=sample.weights)
+        )
+    else:
+        is_first = rows.which == log.first_rows[shown.request]
+        propensities = np.where(is_first, shown.propensity, np.inf)[pooled]
+    misses, noise = (rewards - rows.means)[pooled], _noise(rows.means, rewards, weights)[pooled]
+    logged = _Logged(
+        at, shown.place[pooled], sample.weights / propensities, rows.views[pooled], misses, noise
+    )
     return facts | {
-        "policies": _policies(evidence, chances, guessed),
-        "effective_sample": effective,
+        "policies": _policies(table, logged, _Sample(log.weights[table.requests], table.requests))
     }
 
 
-def _effective(weights: NDArray[np.float64]) -> float:
-    """Kish's effective sample size."""
-    return float(weights.sum() ** 2 / np.sum(weights**2))
+def gap_uncertainty(posterior: Posterior, cells: Cells, offered: Flags) -> float:
+    """How far the gaps between a request's arms vary between draws, as a share of their size."""
+    stream = np.random.default_rng(0)
+    chances = np.array([posterior.draw(stream).chances(cells) for _ in range(_DRAWS)], float)
+    gaps = (chances - np.mean(chances, axis=2, where=offered, keepdims=True))[:, offered]
+    return float(np.sqrt(gaps.var(axis=0).mean() / max(np.mean(gaps**2), 1e-300)))
 
 
-def _mean(
-    values: NDArray[Any], weights: NDArray[Any], comparisons: int = 1
-) -> tuple[float, list[float]]:
-    """A weighted mean over decisions, with its 95% interval."""
-    mean = float(np.average(values, weights=weights))
-    error = np.sqrt(np.sum((weights * (values - mean)) ** 2)) / weights.sum()
-    half = float(ndtri(1 - 0.025 / comparisons) * error)
-    return mean, [mean - half, mean + half]
+class _Sample(NamedTuple):
+    """Weighted rows, of which those of one request may share their luck."""
+
+    weights: Reals
+    requests: Indices
+
+    def at(self, rows: Indices | Flags) -> "_Sample":
+        return _Sample(self.weights[rows], self.requests[rows])
+
+    def mean(self, values: Reals) -> tuple[float, list[float]]:
+        """With its 95% interval."""
+        mean = float(np.average(values, weights=self.weights))
+        by_request = np.bincount(self.requests, self.weights * (values - mean))
+        half = float(ndtri(0.975) * np.linalg.norm(by_request) / self.weights.sum())
+        return mean, [mean - half, mean + half]
+
+    def gain(self, name: str, plain: Reals, ours: Reals) -> dict[str, Any]:
+        """The share of a plain guess's squared error that the model removes."""
+        scale = np.average(plain, weights=self.weights)
+        gains = (plain - ours) / scale if scale > 0 else 0 * plain
+        mean, bounds = self.mean(gains.round(9))
+        return {name: mean, f"{name}_ci": bounds}
 
 
-def _item_means(evidence: Evidence) -> NDArray[np.float64]:
-    """The mean reward of each decision's item, without that decision."""
-    items, weights = evidence.items * bool(evidence.n_items), evidence.weights
-    paid, prior = weights * evidence.rewards, _PRIOR * weights.mean()
+class _Logged(NamedTuple):
+    """The rows of a table's requests."""
+
+    at: Indices  # the table's row
+    place: Indices
+    inverse: Reals  # its weight over its propensity
+    views: Reals
+    misses: Reals  # its reward less the model's mean
+    noise: Reals  # the variance that is usual for that
+
+
+def _item_means(items: Indices, rewards: Reals, weights: Reals) -> Reals:
+    """The mean reward of each row's item, without that row."""
+    paid, prior = weights * rewards, _PRIOR * weights.mean()
     totals = np.bincount(items, paid)[items] - paid + prior * paid.sum() / weights.sum()
     return np.asarray(totals / (np.bincount(items, weights)[items] - weights + prior))
 
 
-def _gain(
-    name: str, plain: NDArray[Any], ours: NDArray[Any], weights: NDArray[Any]
-) -> dict[str, Any]:
-    """The share of a plain guess's squared error that the model removes."""
-    scale = np.average(plain, weights=weights)
-    gain, bounds = _mean((plain - ours) / scale, weights) if scale > 0 else (0.0, [0.0, 0.0])
-    return {name: gain, f"{name}_ci": bounds}
+def _bins(means: Reals) -> list[Indices]:
+    # Ties are broken at random, as a log's order may follow its rewards.
+    order = np.lexsort([np.random.default_rng(0).random(len(means)), means])
+    return list(np.array_split(order, min(_BINS, len(means))))
 
 
-def _calibration(
-    logged: NDArray[Any], rewards: NDArray[Any], weights: NDArray[Any]
-) -> dict[str, Any]:
+def _noise(means: Reals, rewards: Reals, weights: Reals) -> Reals:
+    noise = np.zeros(len(means))
+    for rows in _bins(means):
+        noise[rows] = np.average((rewards - means)[rows] ** 2, weights=weights[rows])
+    return noise
+
+
+def _calibration(means: Reals, rewards: Reals, sample: _Sample) -> dict[str, Any]:
     bins, gaps = [], []
-    for rows in np.array_split(np.argsort(logged, kind="stable"), min(_BINS, len(logged))):
-        observed, bounds = _mean(rewards[rows], weights[rows])
-        predicted = float(np.average(logged[rows], weights=weights[rows]))
+    for rows in _bins(means):
+        (observed, bounds), weights = sample.at(rows).mean(rewards[rows]), sample.weights[rows]
+        predicted = float(np.average(means[rows], weights=weights))
         bins.append({"predicted": predicted, "observed": observed, "observed_ci": bounds})
-        gaps.append(abs(observed - predicted) * weights[rows].sum() / weights.sum())
+        gaps.append(abs(observed - predicted) * weights.sum() / sample.weights.sum())
     return {"calibration": bins, "calibration_error": float(sum(gaps))}
 
 
-def _policies(
-    evidence: Evidence, chances: NDArray[np.float64], propensities: NDArray[np.float64]
-) -> list[dict[str, Any]]:
+def _policies(table: Table, logged: _Logged, requests: _Sample) -> list[dict[str, Any]]:
     """The simulator's value of fixed policies, beside their doubly robust estimates."""
-    offered, count = evidence.pool.available, len(chances)
-    played, weights = (np.arange(count), evidence.actions[:count]), evidence.weights[:count]
-    places = np.eye(offered.shape[1])
+    means, offered = table.means, table.offered
+    best = np.where(offered, means, -np.inf).argmax(axis=1)
+    worst = np.where(offered, means, np.inf).argmin(axis=1)
+    each = np.arange(len(means))
+    # Each policy's value in each request, and its chance of doing what each row did.
     policies = {
-        "random play": offered / offered.sum(axis=1, keepdims=True),
-        "the model's best arm": places[np.where(offered, chances, -np.inf).argmax(axis=1)],
-        "the model's worst arm": places[np.where(offered, chances, np.inf).argmin(axis=1)],
+        "random play": (
+            np.average(means, axis=1, weights=offered),
+            1 / offered.sum(axis=1)[logged.at],
+        ),
+        "the model's best arm": (means[each, best], best[logged.at] == logged.place),
+        "the model's worst arm": (means[each, worst], worst[logged.at] == logged.place),
     }
     rows = []
-    for name, policy in policies.items():
-        values = np.sum(policy * chances, axis=1)
-        misses = policy[played] / propensities * (evidence.rewards[:count] - chances[played])
-        simulated, bounds = _mean(values, weights)
-        robust, robust_bounds = _mean(values + misses, weights, len(policies))
-        rows.append(
-            {
-                "policy": name,
-                "simulated": simulated,
-                "simulated_ci": bounds,
-                "doubly_robust": robust,
-                "doubly_robust_ci": robust_bounds,
-            }
-        )
+    for name, (values, agreement) in policies.items():
+        simulated, bounds = requests.mean(values)
+        row = {"policy": name, "simulated": simulated, "simulated_ci": bounds}
+        weights = agreement * logged.inverse
+        if total := weights @ logged.views:
+            robust = simulated + float(weights @ logged.misses / total)
+            # A few rows with no click among them would seem to have no noise.
+            variance = max(weights**2 @ logged.misses**2, weights**2 @ logged.noise)
+            half = float(ndtri(1 - 0.025 / len(policies)) * np.sqrt(variance) / total)
+            row |= {"doubly_robust": robust, "doubly_robust_ci": [robust - half, robust + half]}
+        rows.append(row)
     return rows

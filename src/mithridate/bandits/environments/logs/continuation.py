@@ -9,6 +9,7 @@ import numpy as np
 from mithridate.bandits.environments.base import BLOCK, Environment
 from mithridate.bandits.environments.logs.samples import rows_of
 from mithridate.bandits.environments.logs.visitors import Visitors
+from mithridate.bandits.environments.table_schema import table_schema
 from mithridate.bandits.model.feedback import Feedback
 from mithridate.bandits.model.request import DAY, NO_ARM, NO_USER, Flags, Indices, Requests
 from mithridate.bandits.model.schema import Schema
@@ -35,14 +36,7 @@ class Continuation(Environment):
 
     @cached_property
     def schema(self) -> Schema:
-        log = self.log
-        return Schema(
-            feature_names=self.feature_names,
-            items=self.items,
-            shared=self.layout.shared,
-            catalogue=log.catalogue.encode(),
-            n_users=self.newcomers + (0 if log.users is None else int(log.users.max()) + 1),
-        )
+        return table_schema(self.log, self.newcomers)
 
     @property
     def logged_requests(self) -> int:

@@ -1,174 +1,217 @@
-"""Fit a log's reward model, as jobs. No request's chances come from a model that saw its reward."""
+"""Fit and check a log's models, as one job."""
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
 
 import numpy as np
-from numpy.typing import NDArray
-from scipy.special import expit, logit
 
-from mithridate.bandits.environments.logs import checks, models
-from mithridate.bandits.environments.logs.evidence import Evidence
-from mithridate.bandits.environments.logs.models import MODELS, Task
-from mithridate.bandits.environments.logs.support import logging_policy, unsupported
-from mithridate.core.errors import InputError
+from mithridate.bandits.environments.logs import checks
+from mithridate.bandits.environments.logs.amounts import Amount
+from mithridate.bandits.environments.logs.continuation import offered_in
+from mithridate.bandits.environments.logs.effects import Posterior
+from mithridate.bandits.environments.logs.flexible import MODELS, Flexible, Maker
+from mithridate.bandits.environments.logs.payouts import Payouts
+from mithridate.bandits.environments.logs.regression import Observations
+from mithridate.bandits.environments.logs.selection import Selected, select
+from mithridate.bandits.environments.logs.support import LEAST_SUPPORT, preference
+from mithridate.bandits.environments.logs.terms import Cells, Reals, name_of, possible_terms
+from mithridate.bandits.environments.logs.visitors import Activity, Visitors
+from mithridate.bandits.model.request import Flags, Floats, Indices
+from mithridate.datasets.logs.log import Log
 from mithridate.experiments.jobs import Arrays
 from mithridate.plugins.code import UserCode
 
+LINEAR = "linear"
 _FOLDS = 5
-# With fewer rare outcomes to learn from, a model predicts their mean.
-_LEAST_EVENTS = 20
-_ISOTONIC_EVENTS = 1_000
-_MOST_COMPARED = 100_000
-_BINS, _QUANTILES = 20, 200
-_RESAMPLING_STREAM = int.from_bytes(b"resample")
-
-Maker = Callable[[Task], Any]
+# A flexible model predicts every arm of its pool beforehand, so that pool is smaller.
+_MOST_SCORED = 500_000
+# By this many standard errors must a flexible model lower the held-out loss.
+_CLEAR_GAIN = 2.0
+# Lists are read as a cascade if none has two clicks, though this many should.
+_MISSING_PAIRS = 10
 
 
-class Predictions(NamedTuple):
-    logged: NDArray[np.float64]  # of each decision's chosen arm
-    pool: NDArray[np.float64]  # of every arm of the pool's requests
+class Evidence(NamedTuple):
+    """All that the job needs."""
+
+    log: Log  # a sample
+    pool: Indices  # those of its requests that may come again, in a random order
+    activity: Activity | None
+    model: str | UserCode
 
 
-def choice_job(evidence: Evidence, model: str | UserCode) -> Arrays:
-    """Choose a model by its held-out loss, fit it to the log as it is, and check it."""
-    losses = {}
+@dataclass(frozen=True, eq=False)
+class Fit:
+    """All that a run needs. Its tables have a row for each of the first requests of the pool."""
+
+    reward: Posterior
+    cascade: bool
+    amounts: dict[str, Amount]
+    payouts: Payouts
+    visitors: Visitors
+    unsupported: Indices  # packed bits
+    scores: Floats | None
+
+    def as_arrays(self) -> Arrays:
+        arrays = self.reward.as_arrays("reward")
+        for name, amount in self.amounts.items():
+            arrays |= amount.as_arrays(name)
+        plain = {"cascade": self.cascade, "unsupported": self.unsupported, "scores": self.scores}
+        plain |= self.payouts._asdict() | self.visitors._asdict()
+        return arrays | {name: np.asarray(one) for name, one in plain.items() if one is not None}
+
+    @classmethod
+    def from_arrays(cls, arrays: Arrays) -> Self:
+        return cls(
+            Posterior.from_arrays(arrays, "reward"),
+            bool(arrays["cascade"]),
+            {
+                name: Amount.from_arrays(arrays, name)
+                for name in ("value", "spend")
+                if name in arrays
+            },
+            Payouts._make(arrays[name] for name in Payouts._fields),
+            Visitors(arrays["odds"], int(arrays["n_strangers"])),
+            arrays["unsupported"],
+            arrays.get("scores"),
+        )
+
+
+class _Rewards(NamedTuple):
+    """A regression of the rewards, and for each fold one that never saw it."""
+
+    seen: Observations
+    selected: Selected
+    blind: list[Posterior]
+    held_out: Reals  # each row's chance, in the position that it had
+
+    @classmethod
+    def fitted(cls, seen: Observations, folds: Indices) -> Self:
+        selected, blind = select(seen, possible_terms(seen.cells)), []
+        held_out = np.zeros(len(folds))
+        for fold in range(_FOLDS):
+            rows = np.flatnonzero(folds == fold)
+            blind.append(selected.blind_to(rows))
+            held_out[rows] = (
+                blind[-1].expected(seen.cells.at(rows)) * blind[-1].seen[seen.positions[rows]]
+            )
+        return cls(seen, selected, blind, np.minimum(held_out, 1))
+
+    def table(self, pool: Cells, folds: Indices) -> Reals:
+        """The held-out chances of the pool's cells."""
+        chances = np.zeros(pool.shape)
+        for fold, model in enumerate(self.blind):
+            chances[folds == fold] = model.expected(pool.at(np.flatnonzero(folds == fold)))
+        return chances
+
+
+def fit_job(evidence: Evidence) -> Arrays:
+    """The arrays of a `Fit`, and under `facts` the results of its checks, as JSON."""
+    log, pool, activity, model = evidence
+    shown, folds, cascade = log.shown, _folds(log), _is_cascade(log)
+    rows = np.flatnonzero(shown.answered & ~(cascade & _is_past_a_click(log)))
+    paid, row_folds = shown.reward[rows].astype(float), folds[shown.request[rows]]
+    low, span = paid.min(), np.ptp(paid) or 1.0
+    seen = Observations.of(log, rows, (paid - low) / span)
+    seen = seen if cascade else seen._replace(positions=shown.position[rows].astype(int))
+    rewards, terms = _Rewards.fitted(seen, row_folds), possible_terms(seen.cells)
+
     if model == "auto":
-        few = evidence.first(_MOST_COMPARED)
-        for name, make in MODELS.items():
-            errors = _cross_fit(few, make, few.weights, 0, pooled=0).logged - few.rewards
-            losses[name] = float(np.average(errors**2, weights=few.weights))
-        model = min(losses, key=losses.__getitem__)
-    with _maker(model, evidence) as make:
-        found = _cross_fit(evidence, make, evidence.weights, 0, len(evidence.pool.ids))
-    policy, payouts = logging_policy(evidence), _payouts(evidence, found.logged)
-    chances = np.clip(found.pool, *payouts.mean(axis=1)[[0, -1]])
-    name = model if isinstance(model, str) else model.factory
-    facts = {"model": name, "losses": losses} | checks.of_model(
-        evidence, found.logged, chances, policy
+        gains = {
+            name: Flexible(make, seen, row_folds, paid).gain(rewards.held_out)
+            for name, make in MODELS.items()
+        }
+        model = max(gains, key=gains.__getitem__) if max(gains.values()) > _CLEAR_GAIN else LINEAR
+    pool = pool if model == LINEAR else pool[: _MOST_SCORED // log.n_places]
+    cells = Cells.offered(log, pool, None if log.times is None else log.times[pool])
+    if model != LINEAR:
+        with _maker(model, log) as make:
+            of_rows, of_pool = Flexible(make, seen, row_folds, paid).scores(cells, folds[pool])
+        cells = replace(cells, score=of_pool)
+        rewards = _Rewards.fitted(
+            seen._replace(cells=replace(seen.cells, score=of_rows)), row_folds
+        )
+
+    posterior, liking = rewards.selected.posterior(), preference(cells, terms)
+    table = checks.Table(
+        pool, low + span * rewards.table(cells, folds[pool]), offered_in(log, pool), liking
     )
-    return {
-        "chances": chances.astype(np.float32),
-        "payouts": payouts.astype(np.float32),
-        "unsupported": unsupported(policy, evidence.pool.available),
-        "facts": np.array(json.dumps(facts)),
+    items = shown.item[rows] * log.names_items
+    fit = Fit(
+        posterior,
+        cascade,
+        {
+            name: Amount.fitted(log, amounts, terms, needs_view=name == "value")
+            for name, amounts in (("value", shown.value), ("spend", shown.spend))
+            if amounts is not None
+        },
+        Payouts.of(paid, seen.weights, items, rewards.held_out, _reach(cells, table)),
+        Visitors.of(log.weights[pool], None if log.users is None else log.users[pool], activity),
+        np.packbits(liking < LEAST_SUPPORT, axis=1),
+        cells.score,
+    )
+    views, few = posterior.seen[seen.positions], np.arange(min(len(pool), 500))
+    facts = checks.of_model(
+        log, checks.Rows(rows, low + span * rewards.held_out, views, low), table
+    )
+    chosen = [*posterior.joint[1:], *posterior.separate]
+    facts |= {
+        "model": model if isinstance(model, str) else model.factory,
+        "terms": list(dict.fromkeys(name_of(term, log) for term in chosen)),
+        "seen": (posterior.seen / posterior.seen.max()).tolist(),
+        "cascade": cascade,
+        "gap_uncertainty": checks.gap_uncertainty(posterior, cells.at(few), table.offered[few]),
     }
-
-
-def resampled_job(evidence: Evidence, model: str | UserCode, seed: int, chosen: Arrays) -> Arrays:
-    """One seed's own log and model: a Bayesian bootstrap, which reweighs every decision."""
-    random = np.random.default_rng([seed, _RESAMPLING_STREAM])
-    weights = evidence.weights * random.exponential(size=len(evidence.weights))
-    pooled = len(evidence.pool.ids)
-    with _maker(facts_of(chosen)["model"] if model == "auto" else model, evidence) as make:
-        found = _cross_fit(evidence, make, weights, seed, pooled)
-    chances = np.clip(found.pool, *chosen["payouts"].mean(axis=1)[[0, -1]])
-    return {"chances": chances.astype(np.float32), "weights": weights[:pooled]}
-
-
-def facts_of(chosen: Arrays) -> dict[str, Any]:
-    facts: dict[str, Any] = json.loads(str(chosen["facts"]))
-    return facts
+    return fit.as_arrays() | {"facts": np.array(json.dumps(facts))}
 
 
 @contextmanager
-def _maker(model: str | UserCode, evidence: Evidence) -> Iterator[Maker]:
+def _maker(model: str | UserCode, log: Log) -> Iterator[Maker]:
     if isinstance(model, str):
         yield MODELS[model]
         return
-    sizes = {"n_arms": evidence.pool.ids.shape[1], "n_features": evidence.rows.shape[1]}
+    facts = {"seed": 0, "n_arms": log.n_places, "n_features": len(log.features) + (log.slots > 1)}
     with model.loaded() as factory:
-        yield lambda task: model.make(factory, {"seed": task.seed, **sizes}, {})
+        yield lambda task: model.make(factory, facts)
 
 
-def _cross_fit(
-    evidence: Evidence, make: Maker, weights: NDArray[np.float64], seed: int, pooled: int
-) -> Predictions:
-    """Each fold is predicted by a model of the others, and calibrated on theirs."""
-    is_binary = len(evidence.outcomes) == 2
-    low, high = evidence.outcomes if is_binary else (0.0, 1.0)
-    targets = (evidence.rewards - low) / (high - low)
-    rows, pool = evidence.inputs(evidence.rows, evidence.items), evidence.pool
-    folds = np.arange(len(rows)) % _FOLDS
-    raw = Predictions(np.zeros(len(rows)), np.zeros((pooled, pool.ids.shape[1])))
-    for fold in np.unique(folds):
-        held, others = folds == fold, folds != fold
-        task = Task(is_binary, evidence.n_items, rows.shape[1] - 1, int(others.sum()), seed)
-        predict = _predictor(make, task, rows[others], targets[others], weights[others])
-        raw.logged[held] = predict(rows[held])
-        for part in _batches(np.flatnonzero(held[:pooled]), pool.ids.shape[1] * rows.shape[1]):
-            inputs = evidence.inputs(pool.rows(part), pool.ids[part]).reshape(-1, rows.shape[1])
-            raw.pool[part] = predict(inputs).reshape(len(part), -1)
-    if not all(np.isfinite(values).all() for values in raw):
-        raise InputError("the reward model predicted NaN or an infinity")
-    found = Predictions(*map(np.copy, raw))
-    for fold in np.unique(folds):
-        held, others = folds == fold, folds != fold
-        bend = _calibration(raw.logged[others], targets[others], weights[others], is_binary)
-        found.logged[held] = bend(raw.logged[held])
-        found.pool[held[:pooled]] = bend(raw.pool[held[:pooled]])
-    return Predictions(*(low + (high - low) * values for values in found))
+def _folds(log: Log) -> Indices:
+    """By request. All of a user's share one, since they may share that user's luck."""
+    groups = np.arange(log.n_requests) if log.users is None else log.users
+    _, firsts, groups = np.unique(groups, return_index=True, return_inverse=True)
+    # By first appearance, so that it does not matter how the users' ids are spelt.
+    return np.asarray(
+        np.random.default_rng(0).permutation(len(firsts))[firsts.argsort().argsort()][groups]
+        % _FOLDS
+    )
 
 
-def _batches(requests: NDArray[np.intp], width: int) -> list[NDArray[np.intp]]:
-    return np.array_split(requests, len(requests) * width // 5_000_000 + 1) if len(requests) else []
-
-
-def _is_learnable(targets: NDArray[np.float64], events: int = _LEAST_EVENTS) -> bool:
-    commonest = np.unique(targets, return_counts=True)[1].max(initial=0)
-    return bool(len(targets) - commonest >= events)
-
-
-def _predictor(
-    make: Maker, task: Task, rows: NDArray[np.float32], targets: Any, weights: Any
-) -> Callable[[Any], NDArray[np.float64]]:
-    if not _is_learnable(targets):
-        mean = np.average(targets, weights=weights) if len(targets) else 0.0
-        return lambda inputs: np.full(len(inputs), mean)
-    model = models.fit(make(task), rows, targets, weights, task.seed)
-    return lambda inputs: models.predicted(model, inputs)
-
-
-def _calibration(raw: Any, targets: Any, weights: Any, is_binary: bool) -> Callable[[Any], Any]:
-    """Isotonic regression. With few events, Platt's scaling for clicks, or else a straight line."""
-    from sklearn.isotonic import IsotonicRegression
-    from sklearn.linear_model import LinearRegression, LogisticRegression
-
-    if not _is_learnable(targets):
-        return np.asarray
-    if _is_learnable(targets, _ISOTONIC_EVENTS):
-        steps = IsotonicRegression(out_of_bounds="clip").fit(raw, targets, weights)
-        return lambda values: np.interp(values, steps.X_thresholds_, steps.y_thresholds_)
-
-    def link(values: Any) -> Any:
-        floor = 0.02 * min(rate, 1 - rate)
-        return logit(np.clip(values, floor, 1 - floor)) if is_binary else values
-
-    rate = float(np.average(targets, weights=weights))
-    line = LogisticRegression(C=100) if is_binary else LinearRegression()
-    line.fit(link(raw)[:, None], targets, sample_weight=weights / weights.mean())
-    slope, intercept = float(line.coef_.item()), float(np.ravel(line.intercept_)[0])
-    if slope <= 0:
-        return lambda values: np.full(values.shape, rate)
-    return lambda values: (expit if is_binary else np.asarray)(slope * link(values) + intercept)
-
-
-def _payouts(evidence: Evidence, predictions: NDArray[np.float64]) -> NDArray[np.float64]:
-    """Rows of rewards to draw from, by rising mean: those logged at about the same prediction."""
-    if evidence.outcomes:
-        return np.array(evidence.outcomes)[:, None]
-    count = max(min(_BINS, len(predictions) // _QUANTILES), 1)
-    levels = (np.arange(_QUANTILES) + 0.5) / _QUANTILES
-    rows = [
-        np.quantile(
-            evidence.rewards[at], levels, weights=evidence.weights[at], method="inverted_cdf"
-        )
-        for at in np.array_split(np.argsort(predictions), count)
+def _is_cascade(log: Log) -> bool:
+    shown = log.shown
+    if (
+        not np.isin(shown.reward, (0, 1)).all()
+        or np.bincount(shown.request, shown.reward).max() > 1
+    ):
+        return False
+    rates = (np.bincount(shown.position, shown.reward) / np.bincount(shown.position).clip(1))[
+        shown.position
     ]
-    # The extremes let a prediction lie beyond the mean of any bin.
-    ends = np.outer([evidence.rewards.min(), evidence.rewards.max()], np.ones(_QUANTILES))
-    table = np.vstack([ends[0], *rows, ends[1]])
-    return np.asarray(table[np.argsort(table.mean(axis=1), kind="stable")])
+    pairs = (np.sum(np.bincount(shown.request, rates) ** 2) - rates @ rates) / 2
+    return bool(pairs >= _MISSING_PAIRS)
+
+
+def _is_past_a_click(log: Log) -> Flags:
+    before = np.cumsum(log.shown.reward > 0) - (log.shown.reward > 0)
+    return np.asarray(before > before[log.first_rows[log.shown.request]])
+
+
+def _reach(cells: Cells, table: checks.Table) -> Reals:
+    """The least and the greatest mean that is predicted for each item."""
+    items = np.broadcast_to(cells.item * cells.log.names_items, cells.shape)[table.offered]
+    reach = np.outer([np.inf, -np.inf], np.ones(len(cells.log.items)))
+    np.minimum.at(reach[0], items, table.means[table.offered])
+    np.maximum.at(reach[1], items, table.means[table.offered])
+    return reach

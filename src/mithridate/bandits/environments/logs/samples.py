@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mithridate.bandits.model.request import Flags, Indices
+from mithridate.datasets.frames import Column, Frame
 from mithridate.datasets.logs.log import Candidates, Log
 
 _MOST_ROWS, _MOST_VALUES = 400_000, 40_000_000
@@ -29,7 +30,7 @@ def cut(log: Log, requests: Indices) -> Log:
         candidates = Candidates(*offer, candidates.columns.take(pairs.ravel()))
     return replace(
         log,
-        requests=log.requests.take(requests),
+        requests=Frame(len(requests), tuple(_taken(one, requests) for one in log.requests.columns)),
         weights=log.weights[requests],
         users=None if log.users is None else log.users[requests],
         times=None if log.times is None else log.times[requests],
@@ -38,6 +39,14 @@ def cut(log: Log, requests: Indices) -> Log:
         candidates=candidates,
         shown=log.shown.take(rows)._replace(request=owners.astype(np.int32)),
     )
+
+
+def _taken(column: Column, rows: Indices) -> Column:
+    """A column of ids keeps only those that it still holds."""
+    if column.is_feature or column.levels is None or len(column.levels) <= len(rows):
+        return column.take(rows)
+    held, codes = np.unique(column.values[rows], return_inverse=True)
+    return replace(column, values=codes, levels=column.levels[held])
 
 
 def is_rare(values: NDArray[np.floating], counts: NDArray[np.float64]) -> Flags:

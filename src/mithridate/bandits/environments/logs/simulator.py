@@ -1,155 +1,183 @@
-"""The environment of a log: its requests, drawn at random, with rewards from a fitted model."""
+"""The environment of a log: its users go on coming, and rewards are drawn from a fitted model."""
 
 import hashlib
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
-from mithridate.bandits.environments.base import BLOCK, Environment, Rounds, traffic_stream
-from mithridate.bandits.environments.logs import checks
-from mithridate.bandits.environments.logs.evidence import Evidence, evidence_of, rare_outcomes
-from mithridate.bandits.environments.logs.models import MODELS
+from mithridate.bandits.environments.base import BLOCK, Rounds, traffic_stream
+from mithridate.bandits.environments.logs.continuation import Continuation, described, offered_in
+from mithridate.bandits.environments.logs.effects import Model
+from mithridate.bandits.environments.logs.fitting import LINEAR, Evidence, Fit
+from mithridate.bandits.environments.logs.flexible import MODELS
+from mithridate.bandits.environments.logs.samples import cut, history_of, sample_of
+from mithridate.bandits.environments.logs.terms import Cells
+from mithridate.bandits.environments.logs.visitors import Activity, Visitors
 from mithridate.bandits.environments.options import ModelOptions
-from mithridate.bandits.environments.replay import layout_of
-from mithridate.bandits.model import request
-from mithridate.bandits.model.feedback import Feedback
+from mithridate.bandits.model.reading import Reading
+from mithridate.bandits.model.request import Floats, Indices
 from mithridate.core.errors import InputError, nearest_hint
-from mithridate.datasets.leaks import leak_warnings
-from mithridate.datasets.logs.decisions import DecisionLog, Requests, check_values
+from mithridate.datasets.logs.log import Log
 from mithridate.experiments.jobs import Arrays
 from mithridate.plugins import finding
 from mithridate.plugins.code import UserCode
 
-
-class Source(NamedTuple):
-    """What fitting needs. It stays with the parent, since a run needs none of it."""
-
-    log: DecisionLog
-    evidence: Evidence
-    model: str | UserCode
-    facts: dict[str, Any]
+_MOST_POOLED, _MOST_POOLED_ARMS, _MOST_POOLED_VALUES = 200_000, 6_000_000, 25_000_000
+_MOST_TAUGHT_VALUES = 250_000_000
+# Rewards are as they were in this last share of the log.
+_RECENT = 0.2
 
 
-class Resample(NamedTuple):
-    """How often each of the pool's requests comes, and what its arms pay on average."""
+class Draw(NamedTuple):
+    """The truth of one seed."""
 
-    odds: NDArray[np.float64]  # cumulative
-    chances: NDArray[np.float32]
+    reward: Model
+    amounts: dict[str, Callable[[Cells, Floats], Floats]]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Simulator(Environment):
-    """Until it is `fitted`, its arms pay nothing."""
+class Simulator(Continuation):
+    """Each seed draws its truth from a posterior. Until it is `fitted`, its arms pay nothing."""
 
-    fingerprint: str
-    pool: Requests
-    source: Source | None
-    payouts: NDArray[np.float32]  # rows of rewards to draw from, by rising mean
-    unsupported: NDArray[np.bool_]
-    usual: Resample  # as the log has it
-    resampled: dict[int, Resample] = field(default_factory=dict)  # by seed
-    history: tuple[Requests, NDArray[np.int32], NDArray[np.float32]] | None = None
+    evidence: Evidence | None  # it stays with the parent, since a run needs none of it
+    answer_rate: float
+    recent: float  # the time from which the log is recent
+    fit: Fit | None = None
+    _draws: dict[int, Draw] = field(default_factory=dict, init=False)
 
-    @cached_property
-    def checksum(self) -> str:
-        """The fitted models follow from the log, so they are no part of it."""
-        return self.fingerprint
-
-    def for_jobs(self, history: int) -> Self:
-        """Without the whole log, but with its first decisions. A weighted one counts many times."""
-        assert self.source is not None
-        log = self.source.log
-        ends = np.round(np.cumsum(log.weights))
-        if history > ends[-1]:
+    def for_jobs(self, history: int, latest: bool = False) -> Self:
+        """With no more of the log than its pool, and its first or latest requests as history."""
+        log = self.log
+        if history > self.logged_requests:
             raise InputError(
-                f"history {history} is more than the {ends[-1]:.0f} decisions of {self.name}"
+                f"history {history} is more than the {self.logged_requests} requests of {self.name}"
             )
-        own = self.n_features - log.shared.shape[1]
-        check_values(f"the history of {self.name}", history * (self.n_features + self.n_arms * own))
-        first = np.searchsorted(ends, np.arange(history), side="right")
-        past = log.requests(first), log.actions[first], log.rewards[first]
-        return replace(self, source=None, history=past)
-
-    def fitted(self, chosen: Arrays, seed: int = 0, own: Arrays | None = None) -> Self:
-        """With the output of the job that chose its model, and of a seed's own fit if any."""
+        if (values := history * _values_a_request(log)) > _MOST_TAUGHT_VALUES:
+            raise InputError(
+                f"the history of {self.name} holds {values:,} values, and the limit is "
+                f"{_MOST_TAUGHT_VALUES:,}. Give a shorter --history."
+            )
+        past = history_of(log, history, latest)
+        kept = np.union1d(past, self.pool)
+        small, past = cut(log, kept), np.searchsorted(kept, past)
+        taught = small.shown.take(np.isin(small.shown.request, past))
+        shown = taught._replace(propensity=None, value=None, spend=None)
         return replace(
             self,
-            payouts=chosen["payouts"],
-            unsupported=chosen["unsupported"],
-            usual=self.usual._replace(chances=chosen["chances"]),
-            resampled={seed: Resample(np.cumsum(own["weights"]), own["chances"])} if own else {},
+            fingerprint=f"{self.fingerprint}{', latest' * latest}",
+            log=replace(small, shown=shown),
+            past=past,
+            pool=np.searchsorted(kept, self.pool),
+            evidence=None,
         )
 
-    def logged(self, first: int, count: int) -> Feedback:
-        assert self.history is not None
-        (requests, actions, rewards), span = self.history, slice(first, first + count)
-        offer = requests.ids[span], requests.available[span]
-        asked = request.Requests.of(*offer, own=requests.rows(span))
-        return Feedback.of(asked, actions[span, None], rewards[span, None])
+    @property
+    def logged_requests(self) -> int:
+        return len(self.past) if self.evidence is None else round(self.log.weights.sum())
+
+    def fitted(self, arrays: Arrays) -> Self:
+        """With the output of its `fit_job`."""
+        fit = Fit.from_arrays(arrays)
+        return replace(self, fit=fit, visitors=fit.visitors)
+
+    def reading_of(self, seed: int) -> Reading:
+        if self.fit is None:
+            return self.reading
+        return Reading(tuple(self._draw(self.fit, seed).reward.seen.tolist()), self.fit.cascade)
 
     def block(self, seed: int, index: int) -> Rounds:
-        stream, (odds, chances) = traffic_stream(seed, index), self.resampled.get(seed, self.usual)
-        drawn = np.searchsorted(odds, stream.random(BLOCK) * odds[-1])
-        means, pool = chances[drawn], self.pool
-        # A draw from one of the two nearest rows, weighted so that its mean is the prediction.
-        level = np.interp(means, self.payouts.mean(axis=1), np.arange(len(self.payouts)))
-        rows = np.minimum(level + stream.random(means.shape), len(self.payouts) - 1).astype(int)
-        rewards = self.payouts[rows, stream.integers(self.payouts.shape[1], size=means.shape)]
-        offer = pool.ids[drawn], pool.available[drawn]
-        asked = request.Requests.of(*offer, own=pool.rows(drawn))
-        return Rounds(asked, rewards, means, unsupported=self.unsupported[drawn])
+        stream, fit = traffic_stream(seed, index), self.fit
+        requests, places = self.arrivals(stream, index)
+        if fit is None:
+            return Rounds(requests, *np.zeros((2, *requests.ids.shape), np.float32))
+        time = None if self.log.times is None else stream.uniform(self.recent, self.end, BLOCK)
+        score = None if fit.scores is None else fit.scores[places]
+        cells, truth = Cells.offered(self.log, requests.source, time, score), self._draw(fit, seed)
+        chances = truth.reward.chances(cells)
+        amounts = {name: means(cells, chances) for name, means in truth.amounts.items()}
+        rewards, means = fit.payouts.draw(stream, chances, cells.item * self.log.names_items)
+        unsupported = np.unpackbits(fit.unsupported[places], axis=1, count=self.n_arms).view(bool)
+        answered = stream.random(means.shape) < self.answer_rate if self.answer_rate < 1 else None
+        columns = rewards, means, amounts.get("value"), amounts.get("spend"), answered, unsupported
+        offered = requests.available
+        if not offered.all():
+            first = np.arange(BLOCK), offered.argmax(axis=1)
+            columns = [
+                one if one is None else np.where(offered, one, one[first][:, None])
+                for one in columns
+            ]
+        return Rounds(requests, *columns)
+
+    def _draw(self, fit: Fit, seed: int) -> Draw:
+        if seed not in self._draws:
+            stream = traffic_stream(seed)
+            reward = fit.reward.draw(stream)
+            if self.drawn_range[0] != 0:
+                # An unseen arm would pay 0, which is not this log's least reward.
+                reward = reward._replace(seen=np.ones(1), scale=reward.scale * reward.seen.mean())
+            amounts = {name: amount.draw(stream) for name, amount in fit.amounts.items()}
+            self._draws[seed] = Draw(reward, amounts)
+        return self._draws[seed]
 
 
-def simulator_of(name: str, log: DecisionLog, options: ModelOptions) -> Simulator:
-    evidence, model = evidence_of(log), _model(options.model)
-    pool, count = evidence.pool, len(evidence.pool.ids)
-    layout, guesses = layout_of(pool.shared, pool.contexts, log.feature_names, options)
-    notes = [log.summary, *log.notes, *guesses]
-    if log.propensities is None:
+def simulator_of(name: str, log: Log, options: ModelOptions) -> Simulator:
+    model, (sample, sources), activity = _model(options.model), sample_of(log), Activity.of(log)
+    pool, shown, notes = _pool(sample), log.shown, list(log.notes)
+    if shown.propensity is None:
         notes.append("The log gives no propensities, so the checks estimate them from its choices.")
-    if count < len(log.rewards):
-        notes.append(
-            f"The reward model is fitted to {len(evidence.rewards):,} of the decisions, and the "
-            f"simulator draws its requests from {count:,} of those."
-        )
-    shared_names = log.feature_names[: log.shared.shape[1]]
+    if len(sample.shown.item) < round(shown.count.sum()):
+        notes.append(f"The reward model is fitted to {len(sample.shown.item):,} of the decisions.")
+    first, recent, end = (
+        [np.nan] * 3
+        if log.times is None
+        else np.quantile(log.times, [0, 1 - _RECENT, 1], weights=log.weights, method="inverted_cdf")
+    )
     recipe = model if isinstance(model, str) else model.identity()
+    paid = shown.reward[shown.answered]
     return Simulator(
+        **described(log),
         name=name,
-        n_arms=log.ids.shape[1],
-        feature_names=log.feature_names,
         notes=tuple(notes),
-        warnings=leak_warnings(log.label, log.shared, shared_names, rare_outcomes(log)),
-        layout=layout,
-        item_ids=log.items,
-        fixed_items=log.names_items or bool(layout.shared),
-        draws_clicks=True,
-        drawn_range=(float(log.rewards.min()), float(log.rewards.max())),
-        fingerprint=_fingerprint(log, [recipe, layout]),
-        pool=pool,
-        source=Source(log, evidence, model, checks.of_log(log)),
-        payouts=np.zeros((1, 1), np.float32),
-        unsupported=np.zeros(pool.ids.shape, bool),
-        usual=Resample(np.cumsum(evidence.weights[:count]), np.zeros(pool.ids.shape, np.float32)),
+        warnings=log.warnings,
+        drawn_range=(float(paid.min()), float(paid.max())),
+        fingerprint=hashlib.sha256(ascii([log.checksum, recipe]).encode()).hexdigest(),
+        log=log,
+        past=np.zeros(0, int),
+        pool=sources[pool],
+        visitors=Visitors.of(sample.weights[pool]),
+        newcomers=activity.most_strangers if activity else 0,
+        end=end,
+        pace=(end - first) / log.weights.sum(),
+        recent=recent,
+        answer_rate=float(np.average(shown.answered, weights=shown.count)),
+        evidence=Evidence(sample, pool, activity, model),
     )
 
 
 def _model(text: str) -> str | UserCode:
     if finding.names_code(text):
         return finding.from_spec("model", text, {})
-    if text not in ("auto", *MODELS):
-        raise InputError(f"unknown reward model {text!r}; {nearest_hint(text, ['auto', *MODELS])}")
+    if text not in (names := ["auto", LINEAR, *MODELS]):
+        raise InputError(f"unknown reward model {text!r}; {nearest_hint(text, names)}")
     return text
 
 
-def _fingerprint(log: DecisionLog, more: object) -> str:
-    digest = hashlib.sha256(ascii([log.feature_names, log.names_items, more]).encode())
-    for name in vars(log):
-        if isinstance(values := getattr(log, name), np.ndarray) and name != "items":
-            digest.update(ascii((name, values.shape)).encode())
-            for piece in np.array_split(values, values.size // 10_000_000 + 1):
-                digest.update(piece.tobytes())
-    return digest.hexdigest()
+def _values_a_request(log: Log) -> int:
+    return 1 + len(log.requests.columns) + log.n_places * len(log.frames[1].features)
+
+
+def _pool(sample: Log) -> Indices:
+    """Requests in a random order, but none that has lost most of its candidates."""
+    most = min(
+        _MOST_POOLED,
+        _MOST_POOLED_ARMS // sample.n_places,
+        _MOST_POOLED_VALUES // _values_a_request(sample),
+    )
+    order = np.random.default_rng(0).permutation(sample.n_requests)
+    if sample.candidates is not None:
+        left = offered_in(sample, order, sample.on_offer_at_end).sum(axis=1)
+        share = left / sample.candidates.available.sum(axis=1)[order]
+        order = order[share >= share.max() / 2]
+    return order[:most]

@@ -1,40 +1,49 @@
-"""Where a log has support: which arms its policy would have chosen now and then."""
+"""Where a log has support: which arms its policy would have shown now and then."""
+
+from collections.abc import Sequence
 
 import numpy as np
-from numpy.typing import NDArray
 
-from mithridate.bandits.environments.logs import models
-from mithridate.bandits.environments.logs.evidence import Evidence
-from mithridate.bandits.environments.logs.models import MODELS, Task
+from mithridate.bandits.environments.logs.continuation import offered_in
+from mithridate.bandits.environments.logs.regression import Observations
+from mithridate.bandits.environments.logs.selection import select
+from mithridate.bandits.environments.logs.terms import Cells, Reals, Term
 
 # An arm has no support if the logged policy chose it less than this share as often as chance would.
-_LEAST_SUPPORT = 0.05
-_LEAST_REQUESTS, _MOST_VALUES = 100, 10_000_000
+LEAST_SUPPORT = 0.05
+_ROWS, _ROWS_AN_ITEM, _MOST_ROWS = 15_000, 200, 100_000
+# The least likely arms get this many showings for free, so that bad luck is no lack of support.
+_BENEFIT = 4
 
 
-def logging_policy(evidence: Evidence) -> NDArray[np.float64]:
-    """Each arm's chance under the logged policy, for the pool's requests.
+def preference(pool: Cells, terms: Sequence[Term]) -> Reals:
+    """How many times as often as chance the logged policy showed each arm, over the whole log.
 
-    A log gives it for the chosen arm at most, so a classifier learns it from the choices.
+    A log gives propensities for what it showed at most. So these are the odds of a regression
+    that tells shown arms from arms that were drawn at random.
     """
-    pool, size = evidence.pool, evidence.rows.shape[1] + 1
-    (count, arms), offered = pool.ids.shape, pool.available
-    policy = offered.astype(float)
-    if count >= _LEAST_REQUESTS and offered.sum() >= count + _LEAST_REQUESTS:
-        most = max(_MOST_VALUES // (arms * size), _LEAST_REQUESTS)
-        is_chosen = np.arange(arms) == evidence.actions[:count, None]
-        for half in (0, 1):
-            seen = np.arange(half, count, 2)[:most]
-            rows = evidence.inputs(pool.rows(seen), pool.ids[seen])[offered[seen]]
-            weights = np.repeat(evidence.weights[seen], offered[seen].sum(axis=1))
-            model = MODELS["trees"](Task(True, evidence.n_items, size - 1, len(rows), 0))
-            models.fit(model, rows, is_chosen[seen][offered[seen]], weights, 0)
-            held = np.arange(1 - half, count, 2)
-            for part in np.array_split(held, len(held) // most + 1):
-                rows = evidence.inputs(pool.rows(part), pool.ids[part]).reshape(-1, size)
-                policy[part] *= models.predicted(model, rows).reshape(-1, arms) + 1e-12
-    return np.asarray(policy / policy.sum(axis=1, keepdims=True))
+    from sklearn.isotonic import IsotonicRegression
 
-
-def unsupported(policy: NDArray[np.float64], offered: NDArray[np.bool_]) -> NDArray[np.bool_]:
-    return np.asarray(policy * offered.sum(axis=1, keepdims=True) < _LEAST_SUPPORT)
+    log, stream = pool.log, np.random.default_rng(0)
+    count = min(_ROWS + _ROWS_AN_ITEM * len(log.items), _MOST_ROWS)
+    weights = log.weights[log.shown.request]
+    if len(weights) <= count:
+        rows = np.arange(len(weights))
+    else:
+        rows = stream.choice(len(weights), count, p=weights / weights.sum())
+        weights = np.ones(len(weights))
+    requests, weights = log.shown.request[rows], weights[rows] / weights[rows].mean()
+    offered = offered_in(log, requests)
+    others = (stream.random(offered.shape, np.float32) + offered).argmax(axis=1)
+    requests, places = np.tile(requests, 2), np.concatenate([log.shown.place[rows], others])
+    items = places if log.candidates is None else log.candidates.ids[requests, places]
+    cells, was_shown = Cells(log, requests, places, items, None), np.repeat([1.0, 0.0], len(rows))
+    seen = Observations(cells, was_shown, np.tile(weights, 2), np.zeros(len(requests), int))
+    lasting = [term for term in terms if not {"time", "user"} & {factor.side for factor in term}]
+    model = select(seen, lasting).posterior()
+    # A policy that explores has a floor, which a sum of effects would fall through.
+    guesses = model.expected(cells)
+    steps = IsotonicRegression(y_max=1 - 1e-4)
+    steps.fit([guesses.min(), *guesses], [1, *was_shown], [_BENEFIT, *seen.weights])
+    chances = np.interp(model.expected(pool), steps.X_thresholds_, steps.y_thresholds_)
+    return np.asarray(chances / (1 - chances))

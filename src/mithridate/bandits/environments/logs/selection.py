@@ -1,0 +1,119 @@
+"""Find the terms that a log supports: try those that its residuals hint at, and keep the useful."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from mithridate.bandits.environments.logs.effects import Posterior
+from mithridate.bandits.environments.logs.regression import SPARSE_COST, Observations, Regression
+from mithridate.bandits.environments.logs.terms import Term, is_item, size_of, width_of
+from mithridate.bandits.model.request import Indices
+
+# Limits on the effects with one covariance, on those of one such term, and of a separate one.
+_MOST_JOINT, _LARGEST_JOINT, _LARGEST_SEPARATE = 1_500, 1_000, 2_000_000
+# Limits on the work: multiplications for one curvature, and entries that are held or screened.
+_MOST_PRODUCTS, _MOST_ENTRIES, _MOST_SCREENED = 4e10, 25_000_000, 100_000_000
+_MOST_TRIED = 8
+# The scores at which a term is tried, and at which a separate one is kept.
+_HINT, _CLEAR = 2.0, 4.0
+# The log Bayes factor that a term needs if it was one of many to be screened.
+_LEAST_EVIDENCE = 2.0
+_LOOSENING = 25
+
+
+class Selected(NamedTuple):
+    """A regression, with the variances of its separate terms."""
+
+    regression: Regression
+    separate: dict[Term, float]
+
+    def posterior(self) -> Posterior:
+        return self.regression.posterior()
+
+    def blind_to(self, rows: Indices) -> Posterior:
+        return self.regression.blind_to(rows, self.separate)
+
+
+def select(seen: Observations, terms: Sequence[Term]) -> Selected:
+    """Single factors first, and then crossings, twice, since a strong one hides weaker ones."""
+    fit, count = Regression.of(seen), len(seen.targets)
+    joint = [term for term in terms if size_of(term) <= _LARGEST_JOINT and not _has_user(term)]
+    alone, crossed = ([term for term in joint if len(term) == n] for n in (1, 2))
+    tried: set[Term] = set()
+    for group in (alone, crossed, [*alone, *crossed]):
+        untried = _affordable([term for term in group if term not in tried], count)
+        if added := list(_promising(fit, untried)):
+            tried.update(added)
+            fit = _pruned(fit.with_terms(added).settled())
+    # A logging policy changes with time, so whatever is shrunk out of a trend lands on the items.
+    if trends := [term for term in fit.variances if [one.side for one in term] == ["time"]]:
+        loose = {term: _LOOSENING * fit.variances[term] for term in trends}
+        fit = replace(fit, variances=fit.variances | loose).at_mode()
+    separate: dict[Term, float] = {}
+    for term in _affordable([term for term in terms if _may_be_separate(term)], count):
+        if term not in tried:
+            score, variance = fit.spread(term)
+            if score > (0 if _is_items(term) else _CLEAR):
+                # The estimate is of a chance's relative variance, as of a log-normal one.
+                separate[term] = float(np.log1p(variance))
+                fit = fit.with_separate(separate)
+    return Selected(fit, separate)
+
+
+def _has_user(term: Term) -> bool:
+    return any(factor.side == "user" for factor in term)
+
+
+def _is_items(term: Term) -> bool:
+    return len(term) == 1 and is_item(term[0])
+
+
+def _may_be_separate(term: Term) -> bool:
+    is_large = size_of(term) > _MOST_JOINT // 10 or _has_user(term)
+    are_levels = all(factor.kind == "levels" for factor in term)
+    return is_large and are_levels and size_of(term) <= _LARGEST_SEPARATE
+
+
+def _is_expected(term: Term) -> bool:
+    """Whether to try it with no hint. A logging policy's habits can hide these from the screen."""
+    if len(term) == 1:
+        return term[0].side in ("item", "score") and term[0].kind != "curve"
+    return is_item(term[0]) and (term[1].side, term[1].kind) == ("request", "levels")
+
+
+def _affordable(terms: Sequence[Term], count: int) -> list[Term]:
+    narrow = [term for term in terms if count * width_of(term) <= _MOST_ENTRIES]
+    work = np.cumsum([count * width_of(term) for term in narrow])
+    return narrow[: np.searchsorted(work, _MOST_SCREENED, side="right")]
+
+
+def _promising(fit: Regression, terms: Sequence[Term]) -> Iterator[Term]:
+    scores = {term: max(fit.spread(term).score, _HINT * _is_expected(term)) for term in terms}
+    ranked = sorted(terms, key=lambda term: (not _is_items(term), -scores[term]))
+    size, width = (sum(map(measure, fit.variances)) for measure in (size_of, width_of))
+    count, left = len(fit.seen.targets), _MOST_TRIED
+    for term in ranked:
+        larger, wider = size + size_of(term), width + width_of(term)
+        products = count * min(SPARSE_COST * wider**2, larger**2)
+        fits = (
+            larger <= _MOST_JOINT and products <= _MOST_PRODUCTS and count * wider <= _MOST_ENTRIES
+        )
+        if fits and scores[term] >= _HINT and (left > 0 or _is_expected(term)):
+            size, width, left = larger, wider, left - 1
+            yield term
+
+
+def _pruned(fit: Regression) -> Regression:
+    """Terms go a few at a time, since two that say the same both look needless."""
+    while True:
+        margins = {
+            term: fit.evidence(term) - _LEAST_EVIDENCE * (not _is_expected(term))
+            for term in fit.variances
+            if term and not _is_items(term)
+        }
+        weak = sorted((term for term in margins if margins[term] < 0), key=margins.__getitem__)
+        if not weak:
+            return fit
+        fit = fit.without_terms(weak[: len(weak) // 3 + 1]).with_variances(steps=2)
