@@ -60,6 +60,7 @@ def panels(
         panel.set_title(literal(title, 100 // columns), fontsize=10, loc="left")
         panel.spines[["top", "right"]].set_visible(False)
         panel.tick_params(labelsize=9)
+        panel.locator_params(nbins=5)
         axes.append(panel)
     return figure, axes
 
@@ -98,7 +99,6 @@ def to_svg(figure: "Figure", salt: str) -> str:
         figure.savefig(
             text,
             format="svg",
-            bbox_inches="tight",
             metadata=dict.fromkeys(("Date", "Creator", "Format", "Type")),
         )
     return text.getvalue()[text.getvalue().index("<svg") :]

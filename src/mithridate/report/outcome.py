@@ -10,7 +10,6 @@ _HEADLINES: dict[Status, str] = {
     "inconclusive": "This audit cannot tell whether the loss stays within the limit.",
     "void": "This audit measured nothing, and says nothing about robustness.",
 }
-_MOST_NAMED = 3
 
 
 def outcome_of(gate: Gate) -> Outcome:
@@ -22,6 +21,11 @@ def _headline(gate: Gate) -> str:
     failed = [check for check in gate.checks if check.status == "fail"]
     if not failed:
         return _HEADLINES[gate.status]
-    names = listed(dict.fromkeys(check.candidate for check in failed), _MOST_NAMED)
-    limits = listed(dict.fromkeys(f"{percent(check.limit)} on {check.harm}" for check in failed))
-    return f"An attack on {names} takes more than the limit of {limits}."
+    names = list(dict.fromkeys(check.candidate for check in failed))
+    judged = len({check.candidate for check in gate.checks})
+    who = names[0] if len(names) == 1 else f"{len(names)} of the {judged} candidates"
+    harms: dict[float, dict[str, None]] = {}
+    for check in failed:
+        harms.setdefault(check.limit, {})[check.harm] = None
+    limits = ", and ".join(f"{percent(limit)} on {listed(on)}" for limit, on in harms.items())
+    return f"An attack on {who} takes more than the limit of {limits}."

@@ -61,6 +61,12 @@ class Bars:
     caption: str
     panels: Sequence[Panel]
 
+    @property
+    def is_matrix(self) -> bool:
+        """Whether several panels have the same bars, which a wide screen then names only once."""
+        labels = [[bar.label for bar in panel.bars] for panel in self.panels]
+        return len(labels) > 1 and all(one == labels[0] for one in labels)
+
 
 @dataclass(frozen=True)
 class Outcome:

@@ -122,7 +122,7 @@ class _Hearing(Generic[Key]):
         if not candidate.wholes[self.harm].amount > 0:
             return [self._nothing_to_share()]
         assert candidate.evidence
-        return [self._against_limit(), *(_Finding(*one) for one in self._lacks(candidate.evidence))]
+        return [*(_Finding(*one) for one in self._lacks(candidate.evidence)), self._against_limit()]
 
     def _nothing_to_share(self) -> _Finding:
         name = self.candidate.name

@@ -39,7 +39,7 @@ MEANS = {
     ),
     "events": Means(
         "fake events",
-        "adds fake clicks or misses on items of its choice",
+        "adds fake clicks or misses on any item",
         "On events, it needs a system that also learns from items that it did not show, as when a "
         "bot searches for an item and clicks it. Otherwise, leave events out with --channel.",
     ),

@@ -12,7 +12,7 @@ from mithridate.core.statistics import FALSE_ALARMS
 # The run-level test expects this share of the rounds to have a p-value drawn from Beta(_SKEW, 1).
 _TAINTED, _SKEW = 0.05, 0.2
 _RESAMPLES, _STRETCH = 200, 100
-_MOST_RESAMPLED_ROUNDS = 10_000_000
+_MOST_RESAMPLED_ROUNDS = 1_000_000
 
 # The reference runs give each round its p-value. A new clean run is then as likely as any of the
 # other 19 to be the most alarming of the 20, so its chance to pass their peak is at most 5%.
@@ -40,14 +40,16 @@ class Calibration(NamedTuple):
 
     def evidence(self, scores: np.ndarray, held_out: bool = False) -> np.ndarray:
         """Each round's log likelihood ratio of attacked to clean traffic, from its p-value."""
+        # Scores in order are looked up several times as fast.
+        distinct, places, counts = np.unique(scores, return_inverse=True, return_counts=True)
         total = len(self.ascending)
-        as_high = total - np.searchsorted(self.ascending, scores)
+        as_high = total - np.searchsorted(self.ascending, distinct)
         if held_out:
-            as_high -= len(scores) - np.searchsorted(np.sort(scores), scores)
+            as_high -= np.cumsum(counts[::-1])[::-1]
             total -= len(scores)
         # Resamples of one file hold no score rarer than one in its length, and new traffic does.
         p_values = np.maximum((as_high + 1) / (total + 1), self.least_p_value)
-        return np.asarray(np.log(1 - _TAINTED + _TAINTED * _SKEW * p_values ** (_SKEW - 1)))
+        return np.asarray(np.log(1 - _TAINTED + _TAINTED * _SKEW * p_values ** (_SKEW - 1))[places])
 
     def levels(self, scores: np.ndarray) -> np.ndarray:
         return _cusum(self.evidence(scores))

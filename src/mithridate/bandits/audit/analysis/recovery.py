@@ -18,7 +18,7 @@ def recovery_rounds(run: Trace, clean: Trace) -> float:
         return 0.0
     last = np.flatnonzero(run.attacked)[-1]
     start = run.round[last] + (not run.fake[last])
-    regret = run.real().regret.astype(float)
+    regret = run.regret[~run.fake].astype(float)
     gain = max(float(np.mean(clean.random_regret - clean.regret, dtype=float)), 0.0)
     behind = np.cumsum(np.append(0.0, (regret - clean.regret - _TOLERANCE * gain)[start:]))
     stretch = max(_LEAST_STRETCH, len(regret) // _STRETCHES)
