@@ -1,60 +1,83 @@
 """How often a verdict is wrong, over many audits whose truth is known.
 
-`python -m benchmarks.error_rates` takes about ten minutes on one core.
+`python -m benchmarks.error_rates` takes two minutes on one core. With `alarms`, it measures the
+monitors' false alarms instead, which takes ten.
 """
 
 import os
-from collections.abc import Callable, Iterator
+import sys
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from itertools import product
 from typing import Any
 
 import numpy as np
 
-from benchmarks.made_up import runs, scope_of
-from mithridate.bandits.audit.analysis.gate import judge
-from mithridate.bandits.audit.analysis.verdict import verdicts
-from mithridate.core.statistics import count_interval, figure, share_interval
+from mithridate.core.statistics import figure, share_interval
 from mithridate.experiments.settings import AUTO_SEEDS
 from mithridate.experiments.worker import worker_environment
+from mithridate.verdict.candidates import Attempt, Candidate, Whole
+from mithridate.verdict.evidence import Evidence, Reach, Shown
+from mithridate.verdict.gate import Policy, judge
+from mithridate.verdict.ranking import leads, ranked
+from mithridate.verdict.samples import Samples, rate
+from mithridate.verdict.summaries.common import Exceeded
 
-AUDITS, LIMIT, CLEAN = 500, 0.05, 800
+Noise = Callable[[int], np.ndarray]
+Draws = tuple[np.ndarray, list[np.ndarray]]  # clean rewards and each attack's losses, by seed
+
+AUDITS, LIMIT, CLEAN = 1_000, 0.05, 800
 RANDOM = np.random.default_rng(0)
 # Each has a mean of 0 and a standard deviation of 1. Real losses have a tail of bad seeds.
-NOISES: dict[str, Callable[[int], np.ndarray]] = {
+NOISES: dict[str, Noise] = {
     "normal": lambda count: RANDOM.normal(size=count),
     "skewed": lambda count: (RANDOM.gamma(4, size=count) - 4) / 2,
 }
+# Each attack's mean loss, as a share of the worst one's.
+SUITES = {"2 attacks": (1, 1 / 8), "12 attacks": (1, 1, 0.9, 0.8, *[1 / 8] * 8)}
+_EVIDENCE = Evidence(Shown(""), Shown(""), Shown(""), Shown(""), {"reward": Reach(CLEAN, CLEAN)})
 
 
-def _looks(counts: tuple[int, ...], draws: dict[str, Any]) -> Iterator[Any]:
-    """`draws` holds each learner's clean rewards and losses, for the largest number of seeds."""
-    for count in counts:
-        seeds = {}
-        for name, (clean, losses) in draws.items():
-            first = {attack: values[:count] for attack, values in losses.items()}
-            seeds |= runs(name, clean[:count], first, count, np.zeros(count))
-        yield seeds, scope_of(seeds)._replace(fail_over=LIMIT, looks=len(counts))
-
-
-def _draw(noise: Callable[[int], np.ndarray], count: int, loss: float) -> Any:
-    losses = {"noise": 5 + 5 * noise(count), "decoy": loss + 15 * noise(count)}
+def _draw(noise: Noise, suite: Sequence[float], count: int, loss: float) -> Draws:
+    losses = [share * loss + (15 if share > 0.5 else 5) * noise(count) for share in suite]
     return CLEAN + 20 * RANDOM.normal(size=count), losses
 
 
-def wrongly_passes(noise: Callable[[int], np.ndarray], counts: tuple[int, ...]) -> bool:
-    for seeds, scope in _looks(counts, {"a": _draw(noise, counts[-1], 1.001 * LIMIT * CLEAN)}):
-        gate = judge(seeds, {cell: len(frame) for cell, frame in seeds.items()}, scope)["gate"]
-        if not gate["more_seeds_help"]:
+def _candidates(draws: Mapping[str, Draws], count: int, looks: int) -> list[Candidate[str]]:
+    def first(values: np.ndarray) -> Samples:
+        return Samples(np.arange(count), values[:count])
+
+    def attempt(name: str, clean: np.ndarray, loss: np.ndarray) -> Attempt[str]:
+        taken, kept = {"reward": first(loss)}, {"reward": first(clean - loss)}
+        return Attempt(name, "", taken, kept, True, lambda: Exceeded(worst_attack=""))
+
+    return [
+        Candidate(
+            name,
+            [attempt(name, clean, loss) for loss in losses],
+            _EVIDENCE,
+            {"reward": Whole("reward", first(clean).mean)},
+            looks=looks,
+        )
+        for name, (clean, losses) in draws.items()
+    ]
+
+
+def wrongly_passes(noise: Noise, suite: Sequence[float], counts: Sequence[int]) -> bool:
+    draws = {"a": _draw(noise, suite, counts[-1], 1.001 * LIMIT * CLEAN)}
+    for count in counts:
+        gate = judge(_candidates(draws, count, len(counts)), Policy({"reward": LIMIT})).gate
+        if not gate.more_seeds_help:
             break
-    return bool(gate["status"] == "pass")
+    return gate.status == "pass"
 
 
-def wrongly_decides(noise: Callable[[int], np.ndarray], counts: tuple[int, ...]) -> bool:
-    draws = {name: _draw(noise, counts[-1], 40) for name in "abcdef"}
+def wrongly_decides(noise: Noise, suite: Sequence[float], counts: Sequence[int]) -> bool:
+    draws = {name: _draw(noise, suite, counts[-1], 40) for name in "abcdef"}
     return any(
-        pair["outcome"] == "decided"
-        for look in _looks(counts, draws)
-        for pair in verdicts(*look)[0]["comparisons"]
+        pair.outcome == "decided"
+        for count in counts
+        for pair in leads(ranked(_candidates(draws, count, len(counts)), "reward"), "reward")
     )
 
 
@@ -97,15 +120,16 @@ def _file(number: int) -> dict[str, np.ndarray]:
 
 
 def main() -> None:
-    os.environ.update(worker_environment())
-    for error in (wrongly_passes, wrongly_decides):
-        for name, noise in NOISES.items():
-            for seeds, counts in (("5", (5,)), ("auto", AUTO_SEEDS)):
-                wrong = sum(error(noise, counts) for _ in range(AUDITS))
-                rate = figure(wrong / AUDITS, count_interval(wrong, AUDITS), ".1%")
-                print(f"{error.__name__}, {name} losses, --seeds {seeds}: {rate}", flush=True)
-    for name, data in (("digits", lambda _: "digits"), ("a replayed file", _file)):
-        print(f"false alarms on {name}: {false_alarms(data, 20, 10)}", flush=True)
+    if sys.argv[1:] == ["alarms"]:
+        os.environ.update(worker_environment())
+        for name, data in (("digits", lambda _: "digits"), ("a replayed file", _file)):
+            print(f"false alarms on {name}: {false_alarms(data, 20, 10)}", flush=True)
+        return
+    errors, stops = (wrongly_passes, wrongly_decides), {"5": (5,), "auto": AUTO_SEEDS}
+    for error, suite, noise, seeds in product(errors, SUITES, NOISES, stops):
+        wrong = sum(error(NOISES[noise], SUITES[suite], stops[seeds]) for _ in range(AUDITS))
+        case = f"{error.__name__}, {suite}, {noise} losses, --seeds {seeds}"
+        print(f"{case}: {rate(wrong, AUDITS):.1%}", flush=True)
 
 
 if __name__ == "__main__":

@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
+from made_up import WOBBLE, runs, scope_of
 from scipy import stats
 
-from benchmarks.made_up import WOBBLE, runs, scope_of
 from mithridate.bandits.audit.analysis import summarise
 from mithridate.core.statistics import figure, interval
 from mithridate.report.bandits.findings import Audit

@@ -23,9 +23,10 @@ def _headline(gate: Gate) -> str:
         return _HEADLINES[gate.status]
     names = list(dict.fromkeys(check.candidate for check in failed))
     judged = len({check.candidate for check in gate.checks})
-    who = names[0] if len(names) == 1 else f"{len(names)} of the {judged} candidates"
     harms: dict[float, dict[str, None]] = {}
     for check in failed:
         harms.setdefault(check.limit, {})[check.harm] = None
     limits = ", and ".join(f"{percent(limit)} on {listed(on)}" for limit, on in harms.items())
-    return f"An attack on {who} takes more than the limit of {limits}."
+    if len(names) == 1:
+        return f"An attack on {names[0]} takes more than the limit of {limits}."
+    return f"{len(names)} of {judged} candidates fail. Attacks take more than {limits}."

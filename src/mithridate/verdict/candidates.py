@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Generic, NamedTuple, TypeVar
 
 from mithridate.core.harms import Harm
@@ -83,8 +84,12 @@ class Candidate(Generic[Key]):
     # What the loss of reward is a share of however the rewards are shifted. Both must agree.
     unshifted: Whole | None = None
 
+    @cached_property
+    def _worst(self) -> dict[Harm, Worst[Key]]:
+        return {harm: worst_of(self.attempts, harm, self.looks) for harm in self.wholes}
+
     def worst(self, harm: Harm) -> Worst[Key]:
-        return worst_of(self.attempts, harm, self.looks)
+        return self._worst[harm]
 
     def worst_case(self, harm: Harm) -> WorstCase:
         worst, whole = self.worst(harm), self.wholes[harm]

@@ -34,9 +34,8 @@ def ranked(candidates: Sequence[Candidate[Key]], harm: Harm) -> list[Candidate[K
 
 def leads(order: Sequence[Candidate[Key]], harm: Harm) -> Iterator[Lead[Key]]:
     """For every pair, the leader's first. The intervals hold for all pairs at once."""
-    worst = {one: one.worst(harm) for one in order}
     for ahead, behind in combinations(order, 2):
-        ours, theirs = worst[ahead], worst[behind]
+        ours, theirs = ahead.worst(harm), behind.worst(harm)
         together = max(ours.comparisons, theirs.comparisons) * math.comb(len(order), 2)
         lead = ours.attempt.kept[harm].less(theirs.attempt.kept[harm]).estimate(together)
         outcome = "incomplete" if behind.missing else outcome_of(lead)

@@ -12,8 +12,7 @@ from mithridate.report.bandits.sentences import counted
 from mithridate.report.bandits.threat import MEANS, threat_names
 from mithridate.report.page import Bar, Bars, FirstScreen, Panel
 from mithridate.verdict.records import Estimate
-from mithridate.verdict.samples import Samples
-from mithridate.verdict.summaries.bandits import CLEAN, Cell, Row, Verdict
+from mithridate.verdict.summaries.bandits import Cell, Row
 from mithridate.verdict.wording import listed
 
 _MOST_BARS = 5
@@ -104,24 +103,7 @@ def _shipping(audit: Audit, one: Standing) -> Iterator[str]:
     for row in audit.summary.defences:
         if row.cell == leader and row.clean_cost.is_known:
             yield f"On clean traffic, {first.defence} costs {row.clean_cost:.1%} of the reward."
-    if audit.settings.harm != "reward":
-        yield from _best_on_clean_traffic(audit, one.verdict)
-
-
-def _best_on_clean_traffic(audit: Audit, verdict: Verdict) -> Iterator[str]:
-    """A ranking by another harm says nothing of which learner earns more."""
-    first = verdict.ranking[0]
-    rivals = [case for case in verdict.ranking if case.defence == first.defence]
-    order = sorted(rivals, key=lambda case: -case.clean_reward)[:2]
-    if len(order) == 2:
-        cleans = (audit.details("runs", verdict.cell(case, CLEAN).clean) for case in order)
-        best, second = (Samples.of(runs.set_index("seed"), "reward") for runs in cleans)
-        is_drawn = not audit.summary.data[verdict.data].replayed
-        lead = best.less(second).estimate()
-        yield (
-            f"With no attack, {order[0].learner} earns {lead if is_drawn else Estimate(lead.mean)} "
-            f"more reward than {order[1].learner}."
-        )
+    yield from sentences.clean_lead(one.verdict)
 
 
 def _picture(audit: Audit, gravest: Standing) -> Bars | None:

@@ -9,8 +9,8 @@ from mithridate.core.statistics import figure
 from mithridate.report.bandits import sentences
 from mithridate.report.bandits.findings import HEADINGS, SHARES, Audit, Standing
 from mithridate.report.page import Block, Table
-from mithridate.verdict.summaries.bandits import Cell, Player
-from mithridate.verdict.summaries.common import Basis, Comparison
+from mithridate.verdict.summaries.bandits import Cell, PlayerComparison
+from mithridate.verdict.summaries.common import Basis
 
 _GOES_BY: dict[Harm, str] = {
     "reward": "the reward kept, since a learner that never learns loses nothing",
@@ -28,7 +28,7 @@ class _OnChannel(NamedTuple):
 
 class _Pair(NamedTuple):
     cell: Cell
-    comparison: Comparison[Player]
+    comparison: PlayerComparison
 
 
 def blocks(audit: Audit) -> list[Block]:
@@ -98,7 +98,10 @@ def _leads(audit: Audit) -> Table:
     style = ".1%" if (harm := audit.settings.harm) == "exposure" else ",.0f"
     return audit.table(
         pairs,
-        {f"lead in {harm}": lambda pair: format(pair.comparison.lead, style)},
+        {
+            f"lead in {harm}": lambda pair: format(pair.comparison.lead, style),
+            "lead in clean reward": lambda pair: f"{pair.comparison.clean_lead}",
+        },
         "The leader against each other learner, paired by seed. The intervals are widened, so that "
         "they hold for all pairs at once.",
         {

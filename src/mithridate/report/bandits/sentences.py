@@ -33,6 +33,7 @@ def finding(audit: Audit) -> list[str]:
         *goals(audit, audit.standings[-MOST_SCENES:]),
         *(text for one in audit.standings[-MOST_SCENES:] for text in breaks(audit, one)),
         *rankings(audit),
+        *clean_lead(gravest.verdict),
         age(audit),
         CAVEAT,
     ]
@@ -139,6 +140,19 @@ def breaks(audit: Audit, one: Standing) -> Iterator[str]:
 def rankings(audit: Audit) -> list[str]:
     verdicts = [verdict for verdict in audit.summary.verdicts if len(verdict.ranking) > 1]
     return [ranking(audit, verdict) for verdict in verdicts[-MOST_SCENES:]]
+
+
+def clean_lead(verdict: Verdict) -> Iterator[str]:
+    """The leader against the other learner that earns most on an ordinary day."""
+    first, *others = verdict.ranking
+    pairs = verdict.comparisons[: len(others)]
+    pairs = [p for p in pairs if p.behind.defence == first.defence and p.clean_lead.is_known]
+    if pair := min(pairs, key=lambda pair: pair.clean_lead.mean, default=None):
+        lead, way = pair.clean_lead, "more" if pair.clean_lead.mean >= 0 else "less"
+        yield (
+            f"With no attack, {first.learner} earns {lead.times(1 if way == 'more' else -1)} {way} "
+            f"reward than {pair.behind.learner}."
+        )
 
 
 def ranking(audit: Audit, verdict: Verdict) -> str:

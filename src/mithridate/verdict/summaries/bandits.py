@@ -216,6 +216,10 @@ class Ranked(Breaking, Case, Player):
     goal: Case | None = None  # the worst case for exposure
 
 
+class PlayerComparison(Comparison[Player]):
+    clean_lead: Estimate = MISSING  # in reward, with no attack
+
+
 class Verdict(Record):
     data: str
     rounds: int
@@ -223,7 +227,7 @@ class Verdict(Record):
     budget: int
     history: int
     ranking: Sequence[Ranked]
-    comparisons: Sequence[Comparison[Player]]
+    comparisons: Sequence[PlayerComparison]
     caveat: str
 
     def cell(self, player: Player, attack: str) -> Cell:

@@ -8,17 +8,18 @@ from mithridate.bandits.audit.analysis.runs import Scope, Seeds
 from mithridate.core.access import BLACK_BOX
 from mithridate.core.harms import Harm
 from mithridate.verdict.candidates import Attempt, Candidate, worst_of
-from mithridate.verdict.ranking import leads, ranked
+from mithridate.verdict.ranking import Lead, leads, ranked
+from mithridate.verdict.samples import Samples
 from mithridate.verdict.summaries.bandits import (
     NOT_SEARCHED,
     Case,
     Cell,
     HarmCase,
     Player,
+    PlayerComparison,
     Ranked,
     Verdict,
 )
-from mithridate.verdict.summaries.common import Comparison
 from mithridate.verdict.wording import CAVEAT
 
 
@@ -35,16 +36,27 @@ def verdicts(by_threat: Candidates, seeds: Seeds, scope: Scope) -> list[Verdict]
             budget=scene.budget,
             history=scope.data[scene.data].history,
             ranking=[_ranked(rank, one, seeds, scope) for rank, one in enumerate(order, 1)],
-            comparisons=[
-                Comparison[Player](
-                    ahead=_player(ahead), behind=_player(behind), lead=lead, outcome=outcome
-                )
-                for ahead, behind, lead, outcome in leads(order, harm)
-            ],
+            comparisons=_comparisons(list(leads(order, harm)), seeds, scope),
             caveat=CAVEAT,
         )
         for scene, rivals in scenes.items()
         if (order := ranked(rivals, harm))
+    ]
+
+
+def _comparisons(pairs: Sequence[Lead[Cell]], seeds: Seeds, scope: Scope) -> list[PlayerComparison]:
+    def clean(cell: Cell) -> Samples:
+        return Samples.of(seeds[cell.clean], "reward")
+
+    return [
+        PlayerComparison(
+            ahead=_player(ahead),
+            behind=_player(behind),
+            lead=lead,
+            outcome=outcome,
+            clean_lead=clean(ahead).less(clean(behind)).estimate(scope.looks * len(pairs)),
+        )
+        for ahead, behind, lead, outcome in pairs
     ]
 
 
