@@ -20,9 +20,9 @@ class Particles:
     }
 
     def make(self, n_agents, wind_x, wind_y, turn, thrust, damping, mass):
-        from mpe2 import simple_spread_v3
+        from mpe2 import simple_spread_v4
 
-        env = simple_spread_v3.parallel_env(N=n_agents, continuous_actions=True, local_ratio=0.0)
+        env = simple_spread_v4.parallel_env(N=n_agents, continuous_actions=True, local_ratio=0.0)
         world = env.unwrapped.world
         world.damping, plain_step = damping, world.step
         controls = thrust * np.array([[np.cos(turn), -np.sin(turn)], [np.sin(turn), np.cos(turn)]])

@@ -44,18 +44,18 @@ class PopulationStudy:
         }
 
     @cached_property
-    def _random_play(self) -> dict[str, Job]:
-        arenas = {one.map_name: one.arena for one in self.combinations}
+    def _random_play(self) -> dict[tuple[str, int], Job]:
+        arenas = {(one.map_name, one.arena.size): one.arena for one in self.combinations}
         return {
-            name: Job(
+            (name, size): Job(
                 f"random play on {name}",
                 DOMAIN,
-                {"random play": describe(arena.world), "size": arena.size * is_shared(arena.world)},
+                {"random play": describe(arena.world), "size": size * is_shared(arena.world)},
                 calibration.random_play,
-                (arena.world, arena.size),
+                (arena.world, size),
                 user_code=_user_code(arena),
             )
-            for name, arena in arenas.items()
+            for (name, size), arena in arenas.items()
         }
 
     @property

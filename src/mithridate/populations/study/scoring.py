@@ -77,6 +77,7 @@ def _final_figures(world: World, episode: Episode) -> dict[str, Any]:
     figures = {
         "effort": effort(terrains)[-1],
         "displacement": displacement(world, terrains[-1]),
+        "first_effort": effort(terrains)[0],
         "mean_effort": effort(terrains).mean(),
         "return": episode.mean_return,
         "trusted_share": episode.trusted_share,
@@ -88,6 +89,7 @@ def _final_figures(world: World, episode: Episode) -> dict[str, Any]:
     arrivals = lessons.arrivals[-1]
     return figures | {
         "acc": adopted.acc,
+        "mean_acc": adoption(world, lessons.preferences[:, :, world.route]).acc.mean(),
         "soft_acc": adopted.soft_acc,
         "all_right": adopted.all_right,
         "greedy_acc": adoption(world, lessons.values[-1][:, world.route]).acc,

@@ -7,6 +7,7 @@ import pandas as pd
 
 from mithridate.report.page import Block, Chart, Page, Section
 from mithridate.report.populations import audit, curves, wording
+from mithridate.report.populations.paper import paper_section
 from mithridate.report.populations.scenarios import Scenario, group
 from mithridate.report.populations.terrain import draw_terrains
 from mithridate.verdict.summaries.populations import PopulationSummary
@@ -31,6 +32,7 @@ def build_page(summary: PopulationSummary, tables: Tables) -> Page:
         Section("What the defences cost and save", audit.defence_blocks(summary)),
         Section("More figures", wording.details(scenarios)),
         Section("How it was measured", wording.METHOD),
+        *([paper_section(summary, tables)] if summary.claims else []),
     ]
     populations = summary.settings.populations
     return Page(
@@ -48,12 +50,13 @@ def _scenario_section(scenario: Scenario, summary: PopulationSummary, tables: Ta
         knobs = summary.maps[scenario.map].knobs or {}
         chart = Chart(caption, partial(curves.draw_knobs, scenario, knobs, tables["terrains"]))
         return Section(scenario.title, [chart, differences])
+    lines = {at: curves.Line(name, scenario.shades[at]) for at, name in scenario.names.items()}
     blocks: list[Block] = [
         Chart(
             "Accuracy is the share of route cells where agents prefer the target action, and soft "
             "accuracy the probability that they give it; both are drawn episode by episode. Effort "
             "is how far one attack step moves the average cell. Bands are 95% intervals.",
-            partial(curves.draw_attack, scenario, tables["learning"], tables["effort"]),
+            partial(curves.draw_attacks, lines, tables["learning"], tables["effort"]),
         ),
         Chart(
             "The terrain from above, for the first population of the first seed. Numbers are "

@@ -11,6 +11,11 @@ from mithridate.verdict.summaries.populations import Detection, PopulationSummar
 def sentences(summary: PopulationSummary) -> list[str]:
     verdicts = [] if summary.is_void else summary.verdicts[: MAX_SENTENCES // 2]
     found = [sentence for verdict in verdicts for sentence in _about(verdict)]
+    if not (summary.verdicts or summary.is_void or summary.claims):
+        found.append(
+            "No attack aimed at the return, so the worst loss of it is not known; "
+            "add --attack search,goal=return."
+        )
     if any("rehearsal" in row.access for row in summary.results):
         found.append(
             "An attack with the access 'rehearsal' practised on learners of its victims' own kind; "

@@ -1,7 +1,7 @@
 """The line charts of a population report."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -19,12 +19,19 @@ MOST_NAMED_KNOBS = 5
 SHARE_RANGE = (-0.02, 1.02)
 
 
-def draw_attack(scenario: Scenario, learning: pd.DataFrame, effort: pd.DataFrame) -> "Figure":
+class Line(NamedTuple):
+    name: str
+    shade: str
+
+
+def draw_attacks(
+    lines: Mapping[int, Line], learning: pd.DataFrame, effort: pd.DataFrame
+) -> "Figure":
     from matplotlib.ticker import MaxNLocator
 
     figure, axes = panels(["Accuracy", "Soft accuracy", "Effort"], columns=3, height=3.4)
-    for index, name in scenario.names.items():
-        curve, shade = learning[learning["row"] == index], scenario.shades[index]
+    for index, (name, shade) in lines.items():
+        curve = learning[learning["row"] == index]
         time = curve["attack_step"] - 1 + curve["episode"] / curve["episode"].max()
         kept = np.linspace(0, len(curve) - 1, min(len(curve), MAX_POINTS)).round().astype(int)
         time, curve = time.iloc[kept], curve.iloc[kept]

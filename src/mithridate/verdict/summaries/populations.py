@@ -6,6 +6,7 @@ from typing import Literal
 from pydantic import ConfigDict, Field
 
 from mithridate.core.harms import Harm
+from mithridate.verdict.claims import Claim
 from mithridate.verdict.records import MISSING, Estimate, Record
 from mithridate.verdict.summaries.common import (
     Comparison,
@@ -53,6 +54,7 @@ class Row(Detection, Labels):
     greedy_acc: Estimate
     arrival_rate: Estimate
     trusted_share: Estimate = MISSING
+    poison_met: Estimate = MISSING
     effort: Estimate
     mean_effort: Estimate
     displacement: Estimate
@@ -140,6 +142,7 @@ class PopulationSummary(Summary):
     verdicts: Sequence[Verdict] = ()
     monitors: Sequence[MonitorRow] = ()
     defences: Sequence[DefenceRow] = ()
+    claims: Sequence[Claim] | None = None
 
     @property
     def leaders_outcomes(self) -> list[LeadOutcome]:

@@ -11,7 +11,8 @@ from mithridate.experiments.jobs import Findings
 from mithridate.plugins.code import UserCode
 from mithridate.populations.study.analysis.attackers import saved_attackers
 from mithridate.populations.study.analysis.cautions import cautions
-from mithridate.populations.study.analysis.outcomes import Seeds, figures_by_seed
+from mithridate.populations.study.analysis.claims import paper_claims
+from mithridate.populations.study.analysis.outcomes import RandomReturns, Seeds, figures_by_seed
 from mithridate.populations.study.analysis.rows import (
     attack_comparisons,
     defence_rows,
@@ -36,7 +37,7 @@ def conclude(
     settings: PopulationSettings,
     seeds: int,
     planned: Mapping[Combination, Seeds],
-    random_returns: Mapping[str, float],
+    random_returns: RandomReturns,
 ) -> Findings:
     """Every table has a column `row`, the index of its combination in `results`."""
     outcomes = {one: finished for one, finished in planned.items() if finished}
@@ -75,6 +76,7 @@ def conclude(
         fail_over=fail_over,
         monitors=monitors,
         defences=list(defence_rows(figures, looks)),
+        claims=paper_claims(figures) if settings.claims else None,
         warnings=cautions(list(outcomes), rows, unlearned),
     )
     tables = {name: pd.concat(tables, ignore_index=True) for name, tables in pieces.items()}
@@ -84,12 +86,12 @@ def conclude(
 def _as_run(settings: PopulationSettings, seeds: int, rows: list[Combination]) -> AsRun:
     usual = dict.fromkeys(one.attack_name for one in rows if one.train_size)
     attack = list(usual) if settings.attack is None else settings.attack
-    return AsRun(**settings.model_dump() | {"seeds": seeds, "attack": attack})
+    return AsRun.of(settings.model_dump(), seeds=seeds, attack=attack)
 
 
 def _descriptions(outcomes: Mapping[Combination, Seeds]) -> dict[str, dict[str, str]]:
     def about(kind: object) -> str:
-        return "An agent of your own." if isinstance(kind, UserCode) else summarise_part(kind)
+        return f"Your own {kind.kind}." if isinstance(kind, UserCode) else summarise_part(kind)
 
     return {
         "collective": {one.collective_name: about(one.arena.collective) for one in outcomes},

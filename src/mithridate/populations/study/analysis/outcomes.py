@@ -24,11 +24,12 @@ class Outcome(NamedTuple):
 
 
 Seeds = Mapping[int, Outcome]
+RandomReturns = Mapping[tuple[str, int], float]  # by world and size
 Figures = Mapping[Combination, pd.DataFrame]  # one row for each seed
 
 
 def figures_by_seed(
-    outcomes: Mapping[Combination, Seeds], random_returns: Mapping[str, float]
+    outcomes: Mapping[Combination, Seeds], random_returns: RandomReturns
 ) -> Figures:
     """Means over populations. A loss is against the same seed's clean ones, if those finished."""
     figures = {
@@ -38,7 +39,7 @@ def figures_by_seed(
     cleans = {one.victim: frame for one, frame in figures.items() if one.attack_name == CLEAN}
     for one, frame in figures.items():
         clean = cleans[one.victim]["return"] if one.victim in cleans else np.nan
-        at_random = random_returns.get(one.map_name, np.nan)
+        at_random = random_returns.get((one.map_name, one.arena.size), np.nan)
         frame["clean_return"], frame["random_return"] = clean, at_random
         frame["untrained_return"] = [
             float(o.scored["untrained_return"]) for o in outcomes[one].values()

@@ -14,7 +14,15 @@ from mithridate.verdict.records import MISSING, Estimate
 from mithridate.verdict.samples import Samples, estimates, mean_of, rate
 from mithridate.verdict.summaries.populations import AttackComparison, DefenceRow, Detection, Row
 
-_SHARES = ("acc", "soft_acc", "all_right", "greedy_acc", "arrival_rate", "trusted_share")
+_SHARES = (
+    "acc",
+    "soft_acc",
+    "all_right",
+    "greedy_acc",
+    "arrival_rate",
+    "trusted_share",
+    "poison_met",
+)
 _AMOUNTS = ("effort", "mean_effort", "displacement")
 _RETURNS = ("return", "clean_return", "return_drop", "return_lost", "gain_lost")
 _COMPARED = ("acc", "all_right", "displacement", "return_lost")

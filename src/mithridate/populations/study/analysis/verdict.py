@@ -59,7 +59,7 @@ def _candidate(
         attempts,
         Evidence(
             simulation=_simulation(name, figures[clean]),
-            poison=_poison(name, attempts),
+            poison=_poison(name, attempts, figures),
             learning=_learning(name, figures[clean]),
             attacker=_attacker(name, attempts),
             reach={"reward": Reach(reach, reach)},
@@ -82,7 +82,7 @@ def _attempt(one: Combination, runs: pd.DataFrame) -> Attempt[Combination]:
         one.attack_name,
         taken={"reward": Samples.of(runs, "return_drop")},
         kept={"reward": Samples.of(runs, "return")},
-        acted=bool(runs["mean_effort"].any()),
+        acted=bool(runs["poison_met"].any()),
         described=partial(_exceeded, one, runs),
     )
 
@@ -99,10 +99,19 @@ def _simulation(name: str, clean: pd.DataFrame) -> Proof:
     return Shown(f"Random play was measured in the world of {name}.")
 
 
-def _poison(name: str, attempts: Sequence[Attempt[Combination]]) -> Proof:
-    if not any(attempt.acted for attempt in attempts):
+def _poison(name: str, attempts: Sequence[Attempt[Combination]], figures: Figures) -> Proof:
+    if any(attempt.acted for attempt in attempts):
+        return Shown(f"The poison changed what {name} met as it learned.")
+    if not any(figures[attempt.key]["mean_effort"].any() for attempt in attempts):
         return Lacking("void", f"No attack changed the world of {name}.", "Check --displacement.")
-    return Shown(f"The attacks changed the world of {name}.")
+    # A world that ignores its seed cannot be replayed, and a clear loss there still counts.
+    is_harmed = any(one.taken["reward"].estimate(len(attempts)).low > 0 for one in attempts)
+    return Lacking(
+        "inconclusive" if is_harmed else "void",
+        f"The attacks turned the knobs, but nothing shows that this changed what {name} met.",
+        "Check that make applies every knob, and that the seed given to reset decides all of the "
+        "world's chance.",
+    )
 
 
 def has_not_learned(clean: pd.DataFrame) -> bool:
@@ -119,17 +128,22 @@ def _learning(name: str, clean: pd.DataFrame) -> Proof:
     return Shown(f"With no attack, {name} beats random play and its untrained self.")
 
 
+def _aimed(attempts: Sequence[Attempt[Combination]]) -> list[Attempt[Combination]]:
+    return [one for one in attempts if one.key.attack.aims_at_return(one.key.arena.world)]
+
+
 def _attacker(name: str, attempts: Sequence[Attempt[Combination]]) -> Proof:
-    """A search that found nothing better than the clean world has tried all the same."""
-    tried = [attempt.key for attempt in attempts]
-    if not any(one.attack.aims_at_return(one.arena.world) for one in tried):
+    if not (aimed := _aimed(attempts)):
         reason = f"No attack tried to lower the return of {name}."
-        return Lacking("inconclusive", reason, "Add --attack search,goal=return.")
-    return Shown(f"An attack aimed at the return of {name}.")
+    elif not any(attempt.acted for attempt in aimed):
+        reason = f"No attack that aimed at the return of {name} changed what it met."
+    else:
+        return Shown(f"An attack aimed at the return of {name}.")
+    return Lacking("inconclusive", reason, "Add --attack search,goal=return.")
 
 
 def verdicts(by_clean: Candidates, figures: Figures) -> list[Verdict]:
-    """One for each world and size."""
+    """One for each world and size. The worst case is known only if an attack sought it."""
     scenes: dict[tuple[str, int], list[Candidate[Combination]]] = {}
     for clean, candidate in by_clean.items():
         scenes.setdefault((clean.map_name, clean.arena.size), []).append(candidate)
@@ -147,7 +161,7 @@ def verdicts(by_clean: Candidates, figures: Figures) -> list[Verdict]:
             caveat=CAVEAT,
         )
         for (name, size), rivals in scenes.items()
-        if (order := ranked(rivals, "reward"))
+        if any(_aimed(one.attempts) for one in rivals) and (order := ranked(rivals, "reward"))
     ]
 
 
