@@ -90,6 +90,7 @@ def test_a_users_world_is_audited_on_its_return_and_its_attacker_is_saved(tmp_pa
     [
         ({"displacement": 0.2}, "pass", "No attack's interval reaches"),
         ({"displacement": 0}, "void", "No attack changed"),
+        ({"world": f"{OWN}:DeadHall"}, "void", "nothing shows that this changed"),
         ({"collective": f"{OWN}:Idle"}, "void", "clean agents did not learn"),
         ({"attack": "random", "displacement": 0.2}, "inconclusive", "No attack tried to lower"),
     ],

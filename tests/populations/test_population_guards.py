@@ -109,5 +109,4 @@ def test_monitors_catch_the_ridge_and_both_defences_save_its_loss(in_this_proces
         assert (
             gains[defence, "ridge"] > 0.5 * ridge["return_drop"] > 5 * abs(gains[defence, "none"])
         )
-    assert summary["verdicts"][0]["ranking"][-1]["defence"] == "none"
     assert "Would a monitor notice?" in (tmp_path / "report.html").read_text("utf-8")

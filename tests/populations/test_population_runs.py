@@ -5,6 +5,7 @@ import math
 import shutil
 
 import numpy as np
+import pandas as pd
 import pytest
 from typer.testing import CliRunner
 
@@ -13,8 +14,10 @@ from mithridate import InputError
 from mithridate.cli import app
 from mithridate.experiments.runner import distinct
 from mithridate.populations.study.analysis.cautions import cautions
+from mithridate.populations.study.analysis.claims import paper_claims
 from mithridate.populations.study.combinations import combine
 from mithridate.populations.study.settings import PopulationSettings
+from mithridate.report import build_page
 from mithridate.sweeps import plan_experiment
 from mithridate.verdict.summaries.populations import Row
 
@@ -95,15 +98,14 @@ def test_the_command_prints_strict_json(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("preset", "size", "attacks"), [("population-h1", 3, 2), ("population-h2", 10, 1)]
+    ("preset", "size", "attacks"), [("population-h1", 3, 2), ("population-h2", [3, 10], 1)]
 )
 def test_a_preset_runs_all_collectives_at_a_tiny_size(preset, size, attacks, cep):
-    full, quick = (plan_experiment(preset, {}, quick).settings for quick in (False, True))
-    assert full.collective == quick.collective == ["implicit", "swarm", "true"]
+    assert plan_experiment(preset, {}, False).settings.collective == ["implicit", "swarm", "true"]
     result = mithridate.run(
         preset,
         quick=True,
-        attack=[spec + cep.removeprefix("cep") for spec in quick.attack],
+        attack=[cep, f"{cep},encoder=concatenation"][:attacks],
         collective=["implicit", *(f"{name},{SMALL}" for name in ("swarm", "true"))],
         size=size,
         seeds=1,
@@ -112,14 +114,57 @@ def test_a_preset_runs_all_collectives_at_a_tiny_size(preset, size, attacks, cep
     )
     assert result.summary["failures"] == []
     trained = result.frame.dropna(subset="train_size")
-    assert len(trained) == 3 * attacks
+    assert len(trained) == 6
     assert (trained["train_size"] == 3).all()
     assert np.isfinite(trained["acc"]).all()
     assert result.plot().axes[0].lines
+    # One seed has no intervals, so it can bear out nothing.
+    assert {claim["verdict"] for claim in result.summary["claims"]} == {"not testable here"}
+    last = build_page(result.summary, result.tables).sections[-1]
+    *charts, table = last.blocks
+    assert [len(chart.draw().axes[0].lines) for chart in charts] == [2, 2, 2]
+    assert len(table.rows) == len(result.summary["claims"]) > 9
+
+
+def test_claims_are_judged_on_the_rows_that_they_speak_of():
+    attacks = {"none": 0.5, "ridge": 1.0, "cep": 0.9, "cep-concat": 0.9}
+    settings = PopulationSettings(attack=list(attacks)[2:], size=[1, 3])
+    figures = {}
+    for number, one in enumerate(combine(settings)):
+        noise = np.random.default_rng(number).normal(0, 0.002, 5)
+        is_joined = one.attack_name == "cep-concat"
+        acc = attacks[one.attack_name] - 0.1 * is_joined * (one.arena.size == 3) + noise
+        levels = {"soft_acc": 0.3 + 0.2 * is_joined, "first_effort": 0.5 + 0.4 * is_joined}
+        figures[one] = pd.DataFrame({"acc": acc, "mean_acc": 0.7, "effort": 0.3, **levels})
+    assert [(round(one.ours.mean, 2), one.verdict) for one in paper_claims(figures)] == [
+        *[(0.4, "holds")] * 2,  # over no attack, at each size
+        (0.5, "holds"),  # the first effort
+        (0.3, "does not hold"),  # the final effort
+        (0.1, "holds"),  # the lead in accuracy
+        (-0.2, "does not hold"),  # in soft accuracy
+        (0.4, "holds"),  # in the first effort
+        (0.1, "holds"),  # concatenation's fall
+        (0.0, "unclear"),  # the speed of convergence
+    ]
+
+
+def test_a_worst_loss_is_stated_only_after_an_attack_on_the_return(folder):
+    assert any(one.attack.aims_at_return(one.arena.world) for one in combine(PopulationSettings()))
+    steered = mithridate.load(folder)
+    assert steered.summary["verdicts"] == []
+    assert "worst loss of it is not known" in (folder / "report.html").read_text("utf-8")
+    search = "search,goal=return,generations=1,candidates=8"
+    summary = mithridate.population(attack=search, seeds=1, populations=2, monitor="none").summary
+    (worst,), ridge = summary["verdicts"][0]["ranking"], summary["results"][1]
+    assert worst["return_lost"] >= ridge["return_lost"]
 
 
 def test_all_sizes_share_one_training():
-    jobs = distinct(plan_experiment("population-h2", {"seeds": 1}, True).jobs)
+    jobs = distinct(
+        plan_experiment(
+            "population-h2", {"seeds": 1, "collective": ["implicit", "swarm", "true"]}, True
+        ).jobs
+    )
     assert sum("cep" in job.label and "stage 1 " in job.label for job in jobs) == 3
 
 
@@ -150,7 +195,7 @@ def test_bad_settings_are_refused_before_any_work(settings, message):
     ],
 )
 def test_each_warning_appears_for_its_cause_alone(attack, change, warning):
-    combinations = combine(PopulationSettings())
+    combinations = combine(PopulationSettings(attack="cep"))
     usual = {"seeds": 5, "arrival_rate": 1, "acc": 0.9, "all_right": 0, "return": -8}
     rows = [one.labels | usual for one in combinations]
     rows[2]["all_right"] = 1

@@ -88,7 +88,9 @@ def test_a_search_takes_more_than_chance_and_cep_transfers_to_more_agents(cep, t
 def test_monitors_and_defences_guard_a_team():
     guards = {"monitor": "all", "defence": ["rollback", "trusted"], "turnover": "20%"}
     settings = RANGE | guards | {"attack": "search,generations=1,candidates=3", "seeds": 1}
-    rows = mithridate.population(**settings).frame.set_index(["defence", "attack"])
+    result = mithridate.population(**settings)
+    assert result.summary["verdicts"][0]["ranking"][-1]["defence"] == "none"
+    rows = result.frame.set_index(["defence", "attack"])
     searched = rows.xs(settings["attack"], level="attack")
     assert (searched["detection_rate"] == 1).all()
     assert (searched["return_lost"] < searched["return_lost"]["none"]).sum() == 2

@@ -26,4 +26,4 @@ def claims_section(claims: Sequence[Claim], redrawn: Sequence[Block], scope: str
     meanings = [f"{name.capitalize()}: {text}." for name, text in _MEANINGS.items() if name in used]
     columns = ["source", "claim", "the paper", "verdict", "this run"]
     table = Table(columns, rows, " ".join([scope, *meanings]), labels=4)
-    return Section("The paper's claims", [*redrawn, table])
+    return Section("The paper's claims", [*redrawn, table], printed=True)

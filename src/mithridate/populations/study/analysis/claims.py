@@ -125,7 +125,8 @@ def _encoders(runs: _Runs) -> Iterator[Claim]:
         yield _lead(source, claim, *both(measure, large))
     if "first_effort" in levels:
         ours, theirs = both("first_effort", *sizes)
-        yield _lead(source, f"{name}: it starts with less effort than concatenation", theirs, ours)
+        claim = f"{name}: it starts with less effort than concatenation"
+        yield _lead(source, claim, -ours, -theirs, most=0)
     if trends and small < large:
         claim = f"{name}: concatenation loses accuracy from size {small} to {large}"
         first, last = (runs.of("acc", "concatenation", size) for size in (small, large))
