@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mithridate.bandits.environments.layouts import layout_of
 from mithridate.bandits.environments.options import (
     EventOptions,
     LogOptions,
     ModelOptions,
     parse_options,
 )
-from mithridate.bandits.environments.replay import layout_of
 from mithridate.core.errors import InputError
 from mithridate.datasets.arrays import ArraySource
 from mithridate.datasets.locating import JSON_SUFFIXES, suffix_of
