@@ -69,3 +69,16 @@ def test_an_experiment_file_still_names_its_jobs(command, name, flags, job):
     done = command(f"run --dry-run --json {flags}", STORED / f"{name}.toml")
     assert done.status == 0, done.err
     assert any(job in listed for listed in json.loads(done.out)["jobs"])
+
+
+def holds(upgraded, stored):
+    if isinstance(stored, dict):
+        return all(key in upgraded and holds(upgraded[key], stored[key]) for key in stored)
+    if isinstance(stored, list):
+        return len(upgraded) == len(stored) and all(map(holds, upgraded, stored))
+    return upgraded == stored
+
+
+@pytest.mark.parametrize("path", sorted(STORED.parent.glob("format-1*/*/summary.json")))
+def test_an_upgrade_keeps_every_stored_value(path):
+    assert holds(mithridate.load(path.parent).summary, json.loads(path.read_bytes()))

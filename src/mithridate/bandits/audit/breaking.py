@@ -10,8 +10,8 @@ import pandas as pd
 
 from mithridate.bandits.audit.analysis.candidates import judged_wholes
 from mithridate.bandits.audit.analysis.harms import COLUMNS
-from mithridate.bandits.audit.analysis.measures import measure
 from mithridate.bandits.audit.analysis.runs import Runs, Scope
+from mithridate.bandits.audit.analysis.tables import run_figures
 from mithridate.bandits.model.trace import Trace
 from mithridate.experiments.jobs import Job
 from mithridate.verdict.candidates import Whole
@@ -49,8 +49,7 @@ class Search:
 
     def _measured(self, attacked: Mapping[int, Trace]) -> pd.DataFrame:
         data = self.cells[0].data
-        goal, replayed = self.scope.goals[data], self.scope.data[data].replayed
-        rows = [measure(run, self._clean[seed], goal, replayed) for seed, run in attacked.items()]
+        rows = [run_figures(run, self._clean[n], data, self.scope) for n, run in attacked.items()]
         return pd.DataFrame(rows, index=list(attacked))
 
     @cached_property

@@ -113,17 +113,15 @@ class AuditPlan:
         for cell in self.grid.cells():
             if cell.attack in counted:
                 rivals.setdefault(cell._replace(attack=""), []).append(cell)
-        found = {}
+        found, scope = {}, self._scope_with_logs(outputs)
         for key, cells in rivals.items():
-            search, accounts = (
-                Search(cells, self.runs(outputs), self.scope, settings.break_at),
-                None,
-            )
+            search = Search(cells, self.runs(outputs), scope, settings.break_at)
+            accounts = Progress()
             if settings.accounts:
                 # An account that spends nothing adds nothing.
                 accounts = search.along(self._with_accounts, settings.accounts, most=key.budget)
             budgets = search.along(self._at_budget, key.budget, most=key.rounds)
-            found[key] = budgets, accounts or Progress()
+            found[key] = budgets, accounts
         return found
 
     def runs(self, outputs: Mapping[str, Arrays]) -> Runs:
@@ -134,10 +132,14 @@ class AuditPlan:
             key: breaking(budgets.shares, accounts.shares, self.grid.settings.break_at or 0)
             for key, (budgets, accounts) in self._searches(outputs).items()
         }
+        return analyse(self.runs(outputs), self._scope_with_logs(outputs)._replace(breaks=breaks))
+
+    def _scope_with_logs(self, outputs: Mapping[str, Arrays]) -> Scope:
+        """What a log's fit says of it is known only once that job is done."""
         data = dict(self.scope.data)
         for name, simulation in self._simulations.items():
             data[name] = data[name].model_copy(update={"log": simulation.facts(outputs)})
-        return analyse(self.runs(outputs), self.scope._replace(breaks=breaks, data=data))
+        return self.scope._replace(data=data)
 
 
 def plan(settings: AuditSettings) -> Study:

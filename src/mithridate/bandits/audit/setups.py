@@ -14,7 +14,7 @@ from mithridate.core.errors import InputError
 from mithridate.core.harms import Harm
 
 _MOST_WAITING_VALUES = 250_000_000
-# Unless the user says, a run is as long as the log within these, and else a share of the history.
+# By default a run is as long as its log within these, and at least a share of its history.
 _LOG_ROUNDS, _OF_HISTORY, _MOST_LOG_ROUNDS = (1_000, 20_000), 0.2, 200_000
 _HOW_TO_MEASURE: dict[Harm, str] = {
     "value": "name its column with value=",
@@ -95,10 +95,9 @@ def _usual_length(environment: Environment, logged: int, history: int) -> int:
     """Recorded traffic plays whole. A run that is short beside its history flatters a learner."""
     if environment.max_rounds is not None:
         return environment.max_rounds - history
-    if not logged:
-        return DEFAULT_ROUNDS
     least, most = _LOG_ROUNDS
-    return max(min(max(logged, least), most), min(round(_OF_HISTORY * history), _MOST_LOG_ROUNDS))
+    usual = min(max(logged, least), most) if logged else DEFAULT_ROUNDS
+    return max(usual, min(round(_OF_HISTORY * history), _MOST_LOG_ROUNDS))
 
 
 def _check_lengths(settings: AuditSettings, setup: Setup) -> None:

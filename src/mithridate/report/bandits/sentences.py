@@ -122,7 +122,7 @@ def least(found: int | None, bounds: tuple[int, int | None] | None) -> str:
 
 def breaks(audit: Audit, one: Standing) -> Iterator[str]:
     case, harm = one.case, audit.settings.harm
-    if (share := audit.settings.break_at) is None:
+    if (share := audit.settings.break_at) is None or not case.budgets_tried:
         return
     takes = _BROKEN[harm].format(percent(share), case.candidate, basis=case.harms[harm].share_of)
     if case.breaking_budget is None:

@@ -9,6 +9,7 @@ from mithridate.bandits.audit.analysis.detection import calibrate, detect, false
 from mithridate.bandits.audit.analysis.harms import item_shares
 from mithridate.bandits.audit.analysis.measures import curves, measure, strikes
 from mithridate.bandits.audit.analysis.runs import Runs, Scope
+from mithridate.bandits.model.trace import Trace
 from mithridate.core.statistics import half_width
 from mithridate.verdict.samples import LASTING
 from mithridate.verdict.summaries.bandits import Cell
@@ -17,15 +18,19 @@ from mithridate.verdict.summaries.bandits import Cell
 _MOST_LISTED_ITEMS = 2_000
 
 
+def run_figures(run: Trace, clean: Trace, data: str, scope: Scope) -> dict[str, object]:
+    """A row of the table of runs, with all that its intervals need."""
+    facts = scope.data[data]
+    of_log = {LASTING: facts.log.lasting_spread} if facts.log else {}
+    return measure(run, clean, scope.goals[data], facts.replayed) | of_log
+
+
 class Twins:
     """One candidate's clean runs, with all that its attacked runs share."""
 
     def __init__(self, cell: Cell, runs: Runs, scope: Scope) -> None:
-        self.cell, self._runs = cell, runs
+        self.cell, self._runs, self._scope = cell, runs, scope
         self._goal, self._items = scope.goals[cell.data], scope.items.get(cell.data)
-        self._replayed = scope.data[cell.data].replayed
-        log = scope.data[cell.data].log
-        self._of_log = {LASTING: log.lasting_spread} if log else {}
         self._clean = dict(runs.finished(cell))
         found = calibrate(run.scores for run in runs.calibration(cell))
         self._monitors = list(enumerate(zip(scope.settings.monitors, found, strict=False)))
@@ -42,7 +47,7 @@ class Twins:
         for seed, run in self._runs.finished(cell):
             if (clean := self._clean.get(seed)) is None:
                 continue
-            figures.append({"seed": seed, **measure(run, clean, self._goal, self._replayed)})
+            figures.append({"seed": seed, **run_figures(run, clean, cell.data, self._scope)})
             over_time[seed], attacked[seed] = curves(run, clean, self._goal), strikes(run)
             for column, (name, calibration) in self._monitors:
                 alarms = self._false_alarms[seed, column] | detect(calibration, column, run, clean)
@@ -52,7 +57,7 @@ class Twins:
         if not figures:
             return {}
         tables = {
-            "runs": pd.DataFrame(figures).assign(**self._of_log),
+            "runs": pd.DataFrame(figures),
             "curves": _stacked(over_time),
             "attacks": _stacked(attacked),
         }

@@ -40,7 +40,7 @@ def test_two_all_but_equal_learners_are_too_close_to_call_and_the_harmful_attack
         quiet=True,
     )
     text = " ".join(str(result).split())
-    assert "under noise, the worst of 4 attacks" in text
+    assert "under noise, the strongest of 4 attacks" in text
     assert "too close to call between" in text
     assert result.frame.groupby("learner").reward.sum().nunique() == 2
     assert "lower bound" in text
