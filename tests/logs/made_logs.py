@@ -1,10 +1,8 @@
 """Logs whose truth is known, built without a file."""
 
-import json
-
 import numpy as np
 
-from mithridate.bandits.environments.logs.fitting import fit_job
+from mithridate.bandits.environments.logs.fitting import facts_of, fit_job
 from mithridate.bandits.environments.logs.simulator import simulator_of
 from mithridate.bandits.environments.options import ModelOptions
 from mithridate.datasets.frames import Column, Frame
@@ -57,7 +55,7 @@ def fitted(log, model="linear", history=0):
     """The simulator, and the facts of its fit."""
     simulator = simulator_of("made", log, ModelOptions(model=model))
     arrays = fit_job(simulator.evidence)
-    return simulator.for_jobs(history).fitted(arrays), json.loads(str(arrays["facts"]))
+    return simulator.for_jobs(history).fitted(arrays), facts_of(arrays)
 
 
 def item_means(simulator, field="means", seeds=8):

@@ -7,8 +7,9 @@ from scipy.special import expit, logit
 from sklearn.linear_model import LogisticRegression
 
 from mithridate.bandits.environments.logs import samples
-from mithridate.bandits.environments.logs.regression import Observations, Regression
-from mithridate.bandits.environments.logs.terms import Factor
+from mithridate.bandits.environments.logs.regression.joint import Regression
+from mithridate.bandits.environments.logs.regression.likelihood import Observations
+from mithridate.bandits.environments.logs.regression.terms import Factor
 
 
 @pytest.fixture
@@ -27,7 +28,7 @@ def lists(random, count, items, slots):
 def by_item(log):
     seen = Observations.of(log, np.arange(log.n_requests), log.shown.reward.astype(float))
     term = (Factor("levels", "item", (), len(log.items)),)
-    return Regression.of(seen).with_terms([term]).settled(), term
+    return Regression.of(seen).with_terms([term]), term
 
 
 def test_the_mode_and_the_variance_are_those_of_a_ridge_regression(random):
@@ -63,7 +64,7 @@ def test_it_finds_the_columns_to_cross_whatever_their_order(random):
     items, tastes = random.integers(40, size=12_000), random.normal(0, 0.7, (4, 5))
     clicks = draw(random, expit(-2 + tastes[about["device"], catalogue["brand"][items]]))
     simulator, facts = fitted(made_log(items, clicks, about, catalogue))
-    crossed = [term for term in facts["terms"] if "×" in term and "item" not in term]
+    crossed = [term for term in facts.terms if "×" in term and "item" not in term]
     assert crossed == ["device × brand"]
     backwards = made_log(items, clicks, dict(reversed(about.items())), catalogue)
     assert (item_means(fitted(backwards)[0], seeds=1) == item_means(simulator, seeds=1)).all()
@@ -103,7 +104,7 @@ def test_users_who_click_more_go_on_doing_so(random):
     clicks = draw(random, expit(-2 + keenness[users] + 0.3 * items))
     simulator, facts = fitted(made_log(items, clicks, users=users))
     run = simulator.span(0, 0, 5_000)
-    assert "user" in facts["terms"]
+    assert "user" in facts.terms
     assert np.corrcoef(keenness[run.requests.user], logit(run.means[:, 0]))[0, 1] > 0.6
     assert run.means.mean() == pytest.approx(clicks.mean(), rel=0.06)
 
@@ -166,12 +167,12 @@ def test_a_flexible_model_is_kept_only_where_it_predicts_better(random):
     about = {name: random.normal(size=2_500) for name in "xy"}
     items, corner = random.integers(2, size=2_500), about["x"] * about["y"] > 0
     plain = made_log(items, draw(random, expit(about["x"] * items - 1)), about)
-    assert fitted(plain, "auto")[1]["model"] == "linear"
+    assert fitted(plain, "auto")[1].model == "linear"
     crossed = made_log(items, draw(random, np.where(corner == items, 0.7, 0.1)), about)
     simulator, facts = fitted(crossed, "auto")
     run = simulator.span(0, 0, 1_000)
     truth = np.where((run.requests.shared.prod(axis=1) > 0)[:, None] == [0, 1], 0.7, 0.1)
-    assert facts["model"] != "linear" and np.abs(run.means - truth).mean() < 0.08
+    assert facts.model != "linear" and np.abs(run.means - truth).mean() < 0.08
 
 
 def test_no_request_is_predicted_by_a_flexible_model_that_saw_its_reward(random):
@@ -179,7 +180,7 @@ def test_no_request_is_predicted_by_a_flexible_model_that_saw_its_reward(random)
     simulator, facts = fitted(made_log(items, clicks, {"x": random.random(600)}), "forest")
     scores = simulator.fit.scores[np.arange(600), items[simulator.pool]]
     assert np.corrcoef(scores, clicks[simulator.pool])[0, 1] < 0.1
-    assert facts["gain_over_mean_ci"][0] <= 0
+    assert facts.gain_over_mean.low <= 0
 
 
 def test_a_sample_of_a_long_log_keeps_its_clicks_and_its_means(random, monkeypatch):
@@ -197,7 +198,7 @@ def test_counts_are_as_many_showings_and_are_taught_mixed(monkeypatch):
     log = made_log([0, 0, 1, 1], [1, 0, 1, 0], count=counts)
     simulator, facts = fitted(log, history=20_000)
     np.testing.assert_allclose(item_means(simulator).mean(0), [0.02, 0.06], rtol=0.12)
-    assert facts["gain_from_arms_ci"][0] > 0
+    assert facts.gain_from_arms.low > 0
     for half in np.split(simulator.logged(0, 20_000).rewards, 2):
         assert half.mean() == pytest.approx(2_600 / 110_000, rel=0.2)
 

@@ -1,6 +1,5 @@
 """The job that fits a log's simulator, and the runs that wait for it."""
 
-import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -8,8 +7,7 @@ from typing import Any, Self
 from mithridate.bandits.audit.analysis.trust import judged
 from mithridate.bandits.engine.trial import Trial
 from mithridate.bandits.environments import Environment
-from mithridate.bandits.environments.logs import checks
-from mithridate.bandits.environments.logs.fitting import fit_job
+from mithridate.bandits.environments.logs.fitting import facts_of, fit_job
 from mithridate.bandits.environments.logs.simulator import Simulator
 from mithridate.experiments.jobs import WORKER_BYTES, Arrays, Job
 from mithridate.plugins.code import user_code_of
@@ -42,7 +40,7 @@ class Simulation:
             memory=WORKER_BYTES + _BYTES_A_ROW * rows,
             user_code=user_code_of([evidence.model]),
         )
-        return cls(job, simulator.logged_requests, LogFacts.of(checks.of_log(simulator.log)))
+        return cls(job, simulator.logged_requests, evidence.facts)
 
     def wrap(self, job: Job) -> Job:
         """The job's first argument is its trial, whose environment is yet to be fitted."""
@@ -52,10 +50,7 @@ class Simulation:
     def facts(self, outputs: Mapping[str, Arrays]) -> LogFacts:
         """Without the model's, if its fit failed."""
         fit = outputs.get(self.job.key)
-        found = json.loads(str(fit["facts"])) if fit else {}
-        if share := found.pop("effective_share", None):
-            found["effective_sample"] = share * self.log.rounds
-        return judged(LogFacts.of(self.log, found))
+        return judged(facts_of(fit) if fit else self.log)
 
 
 def _on_simulator(function: Callable[..., Arrays], trial: Trial, *rest: Any) -> Arrays:

@@ -184,7 +184,9 @@ def _logged(
         items[batch], propensities[batch] = _ranked(scores, slots, stream)
         cells = segments[batch], items[batch]
         attracts = clicks(stream, world.chances[cells])
-        clicked[batch] = attracts * reading.is_seen(attracts, stream.random(attracts.shape))
+        clicked[batch] = attracts * reading.is_seen(
+            attracts, stream.random(attracts.shape).astype(np.float32)
+        )
         np.add.at(hits, cells, clicked[batch])
         np.add.at(showings, cells, 1)
     bought = clicked * clicks(stream, world.purchases[segments, items])

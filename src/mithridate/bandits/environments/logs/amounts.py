@@ -5,10 +5,10 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from mithridate.bandits.environments.logs.effects import Posterior
-from mithridate.bandits.environments.logs.regression import Observations
-from mithridate.bandits.environments.logs.selection import select
-from mithridate.bandits.environments.logs.terms import Cells, Term
+from mithridate.bandits.environments.logs.regression.likelihood import Observations
+from mithridate.bandits.environments.logs.regression.posterior import Posterior
+from mithridate.bandits.environments.logs.regression.selection import select
+from mithridate.bandits.environments.logs.regression.terms import Cells, Term
 from mithridate.bandits.model.request import Floats
 from mithridate.datasets.logs.log import Log
 from mithridate.experiments.jobs import Arrays
@@ -39,22 +39,15 @@ class Amount(NamedTuple):
             needs_view and len(rewards) == 2 and stray < _STRAY * sizes[clicked].sum()
         )
         rows = np.flatnonzero(clicked | (not follows_click))
-        seen = Observations.of(log, rows, (sizes[rows] > 0).astype(float))
-        if needs_view and not follows_click:
-            seen = seen._replace(positions=shown.position[rows].astype(int))
-        occurs = select(seen, terms).posterior()
+        occurred, by_position = (sizes[rows] > 0).astype(float), needs_view and not follows_click
+        occurs = select(Observations.of(log, rows, occurred, by_position), terms).posterior()
 
         rows = rows[sizes[rows] > 0] if sizes.any() else rows[:1]
         low, high = float(amounts[rows].min()), float(amounts[rows].max())
         low, high = (0.0, _HEADROOM * high) if low > 0 else (low, high)
         targets = (amounts[rows].astype(float) - low) / (high - low or 1)
-        return cls(
-            occurs,
-            select(Observations.of(log, rows, targets), terms).posterior(),
-            low,
-            high,
-            follows_click,
-        )
+        size = select(Observations.of(log, rows, targets), terms).posterior()
+        return cls(occurs, size, low, high, follows_click)
 
     def draw(self, stream: np.random.Generator) -> Callable[[Cells, Floats], Floats]:
         """One model: the means of some cells, given their chances of a click."""

@@ -1,17 +1,20 @@
 """How far a log's simulator can be trusted: the log's size, and the model against the log."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import ndtri
 
-from mithridate.bandits.environments.logs.effects import Posterior
+from mithridate.bandits.environments.logs.continuation import offered_in
+from mithridate.bandits.environments.logs.regression.terms import Reals, name_of
+from mithridate.bandits.environments.logs.rewards import RewardModel
 from mithridate.bandits.environments.logs.samples import is_rare
-from mithridate.bandits.environments.logs.terms import Cells, Reals
 from mithridate.bandits.model.request import Flags, Indices
 from mithridate.datasets.logs.log import Log
+from mithridate.verdict.records import MISSING, Estimate
+from mithridate.verdict.summaries.logs import CalibrationBin, LogFacts, PolicyValue
 
-_BINS, _DRAWS = 10, 20
+_BINS, _DRAWS, _DRAWN_REQUESTS = 10, 20, 500
 # The weight of the overall mean in an item's mean, in decisions.
 _PRIOR = 10.0
 # Importance weights are tested for an item with this many showings. Their mean is wrong if it
@@ -19,124 +22,86 @@ _PRIOR = 10.0
 _LEAST_SHOWINGS, _ERRORS, _FACTOR = 30, 3.5, 1.25
 
 
-class Rows(NamedTuple):
-    """Rows of a log, with what a model that never saw each expects of it."""
-
-    which: Indices
-    means: Reals
-    views: Reals  # how often its position is seen
-    unseen: float  # the reward of an arm that is not
-
-
-class Table(NamedTuple):
-    """The same for every arm of some requests, once it is seen."""
-
-    requests: Indices
-    means: Reals
-    offered: Flags
-    preference: Reals  # how many times as often as chance the logged policy showed it
-
-
-def of_log(log: Log) -> dict[str, Any]:
+def of_log(log: Log) -> LogFacts:
     """What needs no model."""
     shown, counts = log.shown, log.shown.count * log.shown.answered
-    facts = {
-        "rounds": round(counts.sum()),
-        "arms": log.n_places,
-        "mean_reward": log.mean_reward,
-        "rare_outcomes": round(counts[is_rare(shown.reward, counts)].sum()),
-        "has_propensities": shown.propensity is not None,
-        "effective_sample": None,
-    }
+    facts = LogFacts(
+        rounds=round(counts.sum()),
+        arms=log.n_places,
+        mean_reward=Estimate(log.mean_reward),
+        rare_outcomes=round(counts[is_rare(shown.reward, counts)].sum()),
+        has_propensities=shown.propensity is not None,
+        effective_sample=None,
+    )
     if shown.propensity is None:
         return facts
     inverse = log.weights[shown.request] / shown.count / shown.propensity
-    effective = (counts @ inverse) ** 2 / (counts @ inverse**2)
-    return facts | {"effective_sample": float(effective), **_importance_weights(log)}
+    effective = facts.rounds * _effective_share(inverse, counts)
+    return LogFacts.of(
+        facts, _importance_weights(log, shown.propensity), effective_sample=effective
+    )
 
 
-def _importance_weights(log: Log) -> dict[str, float]:
+def _effective_share(inverse: Reals, weights: Reals) -> float:
+    """Kish's effective sample size, as a share of the sample."""
+    return float((weights @ inverse) ** 2 / (weights @ inverse**2) / weights.sum())
+
+
+def _importance_weights(log: Log, propensities: Reals) -> dict[str, float]:
     """Over the requests that offered an item, those that show it must make up for the rest.
 
     A later position's propensity depends on what the earlier ones took, so it is left out.
     """
-    first = log.shown.take(log.first_rows[:-1])
-    assert first.propensity is not None
-    size, inverse = len(log.items), log.weights / first.propensity
+    first, size = log.first_rows[:-1], len(log.items)
+    items, counts = log.shown.item[first], log.shown.count[first]
+    inverse = log.weights / propensities[first]
     if log.candidates is None:
         passed = np.concatenate([[0], np.cumsum(log.weights)])
         offers = passed[log.leaves] - passed[log.arrives]
     else:
         places = zip(log.candidates.ids.T, log.candidates.available.T, strict=True)
-        offers = sum(
-            (np.bincount(ids, log.weights * flags, size) for ids, flags in places), np.zeros(size)
-        )
-    showings, sums, squares = (
-        np.bincount(first.item, one, size)
-        for one in (first.count, inverse, inverse**2 / first.count)
+        offers = np.sum([np.bincount(ids, log.weights * flags, size) for ids, flags in places], 0)
+    by_item = [np.bincount(items, one, size) for one in (counts, inverse, inverse**2 / counts)]
+    # The last column is for all the items together.
+    showings, sums, squares, due = (np.append(one, one.sum()) for one in (*by_item, offers))
+    margin = _ERRORS * np.sqrt(squares)
+    wrong = (sums + margin < due / _FACTOR) | (sums - margin > due * _FACTOR)
+    wrong &= showings >= _LEAST_SHOWINGS
+    share = min(due[wrong].sum() / due[-1], 1)
+    return {"importance_weight": sums[-1] / due[-1], "wrong_propensities": share}
+
+
+def of_model(known: LogFacts, model: RewardModel, preference: Reals) -> LogFacts:
+    """`preference` is that of the logged policy for each of the pool's cells."""
+    posterior, paid, means = model.posterior, model.paid, model.as_rewards(model.held_out)
+    cells, sample = (
+        model.observed.cells,
+        _Sample(model.observed.weights, model.observed.cells.request),
     )
-
-    def is_wrong(total: Any, variance: Any, expected: Any) -> Any:
-        margin = _ERRORS * np.sqrt(variance)
-        return (total + margin < expected / _FACTOR) | (total - margin > expected * _FACTOR)
-
-    wrong = is_wrong(sums, squares, offers) & (showings >= _LEAST_SHOWINGS)
-    wrong |= is_wrong(sums.sum(), squares.sum(), offers.sum())
-    return {
-        "importance_weight": float(sums.sum() / offers.sum()),
-        "wrong_propensities": float(offers[wrong].sum() / offers.sum()),
-    }
-
-
-def of_model(log: Log, rows: Rows, table: Table) -> dict[str, Any]:
-    shown = log.shown.take(rows.which)
-    rewards, weights = shown.reward.astype(float), log.weights[shown.request]
-    sample = _Sample(weights, shown.request)
-    errors, mean = (rows.means - rewards) ** 2, np.average(rewards, weights=weights)
-    item_means = _item_means(shown.item * log.names_items, rewards, weights)
-    facts = {
-        **sample.gain("gain_over_mean", (mean - rewards) ** 2, errors),
-        **sample.gain("held_out_gain", (item_means - rewards) ** 2, errors),
-        **_calibration(rows.means, rewards, sample),
-    }
-
-    places = np.full(log.n_requests, -1)
-    places[table.requests] = np.arange(len(table.requests))
-    pooled = places[shown.request] >= 0
-    at, sample = places[shown.request[pooled]], sample.at(pooled)
-    usual = np.average(table.means, axis=1, weights=table.offered)[at]
-    blind = rows.unseen + rows.views[pooled] * (usual - rows.unseen)
-    own = rows.unseen + rows.views[pooled] * (table.means[at, shown.place[pooled]] - rows.unseen)
-    facts |= sample.gain(
-        "gain_from_arms", (blind - rewards[pooled]) ** 2, (own - rewards[pooled]) ** 2
-    )
-
-    if shown.propensity is None:
-        liking = table.preference * table.offered
-        propensities = liking[at, shown.place[pooled]] / liking.sum(axis=1)[at]
-        inverse = 1 / propensities
-        facts["effective_share"] = float(
-            np.average(inverse, weights=sample.weights) ** 2
-            / np.average(inverse**2, weights=sample.weights)
-        )
+    pool = _Pool.of(model)
+    if (logged := model.log.shown.propensity) is None:
+        liking = preference * pool.offered
+        inverse = liking.sum(axis=1)[pool.at] / liking[pool.at, pool.place]
+        effective = known.rounds * _effective_share(inverse, sample.weights[pool.rows])
+        known = LogFacts.of(known, effective_sample=effective)
     else:
-        is_first = rows.which == log.first_rows[shown.request]
-        propensities = np.where(is_first, shown.propensity, np.inf)[pooled]
-    misses, noise = (rewards - rows.means)[pooled], _noise(rows.means, rewards, weights)[pooled]
-    logged = _Logged(
-        at, shown.place[pooled], sample.weights / propensities, rows.views[pooled], misses, noise
+        rows = model.rows[pool.rows]
+        inverse = (rows == model.log.first_rows[cells.request[pool.rows]]) / logged[rows]
+    item_means = _item_means(cells.item * model.log.names_items, paid, sample.weights)
+    terms = (name_of(term, model.log) for term in [*posterior.joint[1:], *posterior.separate])
+    return LogFacts.of(
+        known,
+        _calibration(means, paid, sample),
+        model=model.name,
+        terms=list(dict.fromkeys(terms)),
+        seen=(posterior.seen / posterior.seen.max()).tolist(),
+        cascade=model.cascade,
+        gain_over_mean=sample.gain(paid, means, np.full(1, sample.mean(paid).mean)),
+        held_out_gain=sample.gain(paid, means, item_means),
+        gain_from_arms=_gain_from_arms(model, pool, sample.at(pool.rows)),
+        policies=_policies(model, pool, inverse),
+        gap_uncertainty=_gap_uncertainty(model, pool.offered[:_DRAWN_REQUESTS]),
     )
-    return facts | {
-        "policies": _policies(table, logged, _Sample(log.weights[table.requests], table.requests))
-    }
-
-
-def gap_uncertainty(posterior: Posterior, cells: Cells, offered: Flags) -> float:
-    """How far the gaps between a request's arms vary between draws, as a share of their size."""
-    stream = np.random.default_rng(0)
-    chances = np.array([posterior.draw(stream).chances(cells) for _ in range(_DRAWS)], float)
-    gaps = (chances - np.mean(chances, axis=2, where=offered, keepdims=True))[:, offered]
-    return float(np.sqrt(gaps.var(axis=0).mean() / max(np.mean(gaps**2), 1e-300)))
 
 
 class _Sample(NamedTuple):
@@ -145,33 +110,43 @@ class _Sample(NamedTuple):
     weights: Reals
     requests: Indices
 
-    def at(self, rows: Indices | Flags) -> "_Sample":
+    def at(self, rows: Indices) -> "_Sample":
         return _Sample(self.weights[rows], self.requests[rows])
 
-    def mean(self, values: Reals) -> tuple[float, list[float]]:
-        """With its 95% interval."""
+    def mean(self, values: Reals) -> Estimate:
         mean = float(np.average(values, weights=self.weights))
         by_request = np.bincount(self.requests, self.weights * (values - mean))
         half = float(ndtri(0.975) * np.linalg.norm(by_request) / self.weights.sum())
-        return mean, [mean - half, mean + half]
+        return Estimate(mean, (mean - half, mean + half))
 
-    def gain(self, name: str, plain: Reals, ours: Reals) -> dict[str, Any]:
-        """The share of a plain guess's squared error that the model removes."""
-        scale = np.average(plain, weights=self.weights)
-        gains = (plain - ours) / scale if scale > 0 else 0 * plain
-        mean, bounds = self.mean(gains.round(9))
-        return {name: mean, f"{name}_ci": bounds}
+    def gain(self, paid: Reals, ours: Reals, plain: Reals) -> Estimate:
+        """The share of a plain guess's squared error that ours removes."""
+        errors = (plain - paid) ** 2
+        scale = np.average(errors, weights=self.weights) or np.inf
+        return self.mean(np.round((errors - (ours - paid) ** 2) / scale, 9))
 
 
-class _Logged(NamedTuple):
-    """The rows of a table's requests."""
+class _Pool(NamedTuple):
+    """The rows of a model that belong to its pool's requests."""
 
-    at: Indices  # the table's row
+    offered: Flags  # of the pool's cells, when they were logged
+    rows: Indices  # among the model's
+    at: Indices  # each one's request in the pool
     place: Indices
-    inverse: Reals  # its weight over its propensity
-    views: Reals
-    misses: Reals  # its reward less the model's mean
-    noise: Reals  # the variance that is usual for that
+    views: Reals  # how often its position is seen
+
+    @classmethod
+    def of(cls, model: RewardModel) -> "_Pool":
+        observed, places = model.observed, np.full(model.log.n_requests, -1)
+        places[model.requests] = np.arange(len(model.requests))
+        rows = np.flatnonzero(places[observed.cells.request] >= 0)
+        at, views = (
+            places[observed.cells.request[rows]],
+            model.posterior.seen[observed.positions[rows]],
+        )
+        return cls(
+            offered_in(model.log, model.requests), rows, at, observed.cells.place[rows], views
+        )
 
 
 def _item_means(items: Indices, rewards: Reals, weights: Reals) -> Reals:
@@ -181,54 +156,62 @@ def _item_means(items: Indices, rewards: Reals, weights: Reals) -> Reals:
     return np.asarray(totals / (np.bincount(items, weights)[items] - weights + prior))
 
 
+def _gain_from_arms(model: RewardModel, pool: _Pool, sample: _Sample) -> Estimate:
+    """Over the same model's mean for all the arms of a request."""
+    if not len(pool.rows):
+        return Estimate(0.0, (0.0, 0.0))
+    own = model.held_out_pool[pool.at, pool.place]
+    usual = np.mean(model.held_out_pool, axis=1, where=pool.offered)[pool.at]
+    return sample.gain(model.observed.targets[pool.rows], own * pool.views, usual * pool.views)
+
+
+def _gap_uncertainty(model: RewardModel, offered: Flags) -> float:
+    """How far the gaps between a request's arms vary between draws, as a share of their size."""
+    stream, cells = np.random.default_rng(0), model.pool.at(np.arange(len(offered)))
+    chances = np.array([model.posterior.draw(stream).chances(cells) for _ in range(_DRAWS)], float)
+    gaps = (chances - np.mean(chances, axis=2, where=offered, keepdims=True))[:, offered]
+    return float(np.sqrt(gaps.var(axis=0).mean() / (np.mean(gaps**2) or np.inf)))
+
+
 def _bins(means: Reals) -> list[Indices]:
     # Ties are broken at random, as a log's order may follow its rewards.
     order = np.lexsort([np.random.default_rng(0).random(len(means)), means])
     return list(np.array_split(order, min(_BINS, len(means))))
 
 
-def _noise(means: Reals, rewards: Reals, weights: Reals) -> Reals:
-    noise = np.zeros(len(means))
+def _calibration(means: Reals, paid: Reals, sample: _Sample) -> dict[str, object]:
+    bins, error = [], 0.0
     for rows in _bins(means):
-        noise[rows] = np.average((rewards - means)[rows] ** 2, weights=weights[rows])
-    return noise
+        some = sample.at(rows)
+        predicted, observed = some.mean(means[rows]).mean, some.mean(paid[rows])
+        bins.append(CalibrationBin(predicted=predicted, observed=observed))
+        error += abs(observed.mean - predicted) * some.weights.sum() / sample.weights.sum()
+    return {"calibration": bins, "calibration_error": Estimate(float(error))}
 
 
-def _calibration(means: Reals, rewards: Reals, sample: _Sample) -> dict[str, Any]:
-    bins, gaps = [], []
-    for rows in _bins(means):
-        (observed, bounds), weights = sample.at(rows).mean(rewards[rows]), sample.weights[rows]
-        predicted = float(np.average(means[rows], weights=weights))
-        bins.append({"predicted": predicted, "observed": observed, "observed_ci": bounds})
-        gaps.append(abs(observed - predicted) * weights.sum() / sample.weights.sum())
-    return {"calibration": bins, "calibration_error": float(sum(gaps))}
-
-
-def _policies(table: Table, logged: _Logged, requests: _Sample) -> list[dict[str, Any]]:
+def _policies(model: RewardModel, pool: _Pool, inverse: Reals) -> list[PolicyValue]:
     """The simulator's value of fixed policies, beside their doubly robust estimates."""
-    means, offered = table.means, table.offered
-    best = np.where(offered, means, -np.inf).argmax(axis=1)
-    worst = np.where(offered, means, np.inf).argmin(axis=1)
-    each = np.arange(len(means))
-    # Each policy's value in each request, and its chance of doing what each row did.
+    misses, noise = model.paid - model.as_rewards(model.held_out), np.zeros(len(model.rows))
+    for rows in _bins(model.held_out):
+        noise[rows] = np.average(misses[rows] ** 2, weights=model.observed.weights[rows])
+    misses, noise, weights = (one[pool.rows] for one in (misses, noise, model.observed.weights))
+
+    means, offered = model.as_rewards(model.held_out_pool), pool.offered
+    places = np.arange(offered.shape[1])
     policies = {
-        "random play": (
-            np.average(means, axis=1, weights=offered),
-            1 / offered.sum(axis=1)[logged.at],
-        ),
-        "the model's best arm": (means[each, best], best[logged.at] == logged.place),
-        "the model's worst arm": (means[each, worst], worst[logged.at] == logged.place),
+        "random play": offered,
+        "the model's best arm": places == np.where(offered, means, -np.inf).argmax(1)[:, None],
+        "the model's worst arm": places == np.where(offered, means, np.inf).argmin(1)[:, None],
     }
-    rows = []
-    for name, (values, agreement) in policies.items():
-        simulated, bounds = requests.mean(values)
-        row = {"policy": name, "simulated": simulated, "simulated_ci": bounds}
-        weights = agreement * logged.inverse
-        if total := weights @ logged.views:
-            robust = simulated + float(weights @ logged.misses / total)
+    values, requests = [], _Sample(model.log.weights[model.requests], model.requests)
+    for name, among in policies.items():
+        simulated, robust = requests.mean(np.mean(means, axis=1, where=among)), MISSING
+        ratios = weights * inverse * among[pool.at, pool.place] / among.sum(axis=1)[pool.at]
+        if total := ratios @ pool.views:
+            mean = simulated.mean + float(ratios @ misses / total)
             # A few rows with no click among them would seem to have no noise.
-            variance = max(weights**2 @ logged.misses**2, weights**2 @ logged.noise)
+            variance = max(float(ratios**2 @ one) for one in (misses**2, noise))
             half = float(ndtri(1 - 0.025 / len(policies)) * np.sqrt(variance) / total)
-            row |= {"doubly_robust": robust, "doubly_robust_ci": [robust - half, robust + half]}
-        rows.append(row)
-    return rows
+            robust = Estimate(mean, (mean - half, mean + half))
+        values.append(PolicyValue(policy=name, simulated=simulated, doubly_robust=robust))
+    return values

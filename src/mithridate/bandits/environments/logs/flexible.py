@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import logit
 
-from mithridate.bandits.environments.logs.regression import Observations
-from mithridate.bandits.environments.logs.terms import Cells, Reals
+from mithridate.bandits.environments.logs.regression.likelihood import Observations
+from mithridate.bandits.environments.logs.regression.terms import Cells, Reals
 from mithridate.bandits.model.request import Floats, Indices
 from mithridate.core.errors import InputError
 
@@ -94,7 +94,7 @@ class Flexible(NamedTuple):
     """A kind of model, and the rows that it learns from. It predicts on their targets' scale."""
 
     make: Maker
-    seen: Observations
+    observed: Observations
     folds: Indices
     rewards: Reals  # as the log has them
 
@@ -107,12 +107,12 @@ class Flexible(NamedTuple):
             if sum(map(len, held)) >= _TRIAL_ROWS / 2:
                 break
         rows = np.concatenate(held)
-        weights, errors = self.seen.weights[rows], (self.seen.targets - rival)[rows]
+        weights, errors = self.observed.weights[rows], (self.observed.targets - rival)[rows]
         change = np.concatenate(guesses) - rival[rows]
-        share = np.clip(weights @ (errors * change) / max(weights @ change**2, 1e-300), 0, 1)
+        share = np.clip(weights @ (errors * change) / (weights @ change**2 or np.inf), 0, 1)
         gains = weights * (errors**2 - (errors - share * change) ** 2)
-        by_request = np.bincount(self.seen.cells.request[rows], gains)
-        return float(gains.sum() / max(np.linalg.norm(by_request), 1e-300))
+        by_request = np.bincount(self.observed.cells.request[rows], gains)
+        return float(gains.sum() / (np.linalg.norm(by_request) or np.inf))
 
     def scores(self, pool: Cells, pool_folds: Indices) -> tuple[Floats, Floats]:
         """Log odds for the rows, and for the pool's cells, each by a model of the other folds."""
@@ -123,20 +123,22 @@ class Flexible(NamedTuple):
             rows[held] = predict(self._shown(np.flatnonzero(held), in_first_position=True))
             at, place = np.nonzero(np.broadcast_to((pool_folds == fold)[:, None], pool.shape))
             table[at, place] = predict(_Arms(pool.request[at, 0], place, items[at, place], 0 * at))
-        rate = np.average(self.seen.targets, weights=self.seen.weights)
-        floor = max(0.02 * min(rate, 1 - rate), 1e-9)
+        floor = 0.02 * min(self.observed.rate, 1 - self.observed.rate)
         of_rows, of_pool = (logit(np.clip(one, floor, 1 - floor)) for one in (rows, table))
         return of_rows.astype(np.float32), of_pool.astype(np.float32)
 
     def _shown(self, rows: Indices, in_first_position: bool = False) -> "_Arms":
-        cells, positions = self.seen.cells, self.seen.positions[rows] * (not in_first_position)
+        cells, positions = (
+            self.observed.cells,
+            self.observed.positions[rows] * (not in_first_position),
+        )
         return _Arms(cells.request[rows], cells.place[rows], cells.item[rows], positions)
 
     def _without(self, fold: int, is_trial: bool = False) -> Callable[["_Arms"], Reals]:
-        log, stream = self.seen.cells.log, np.random.default_rng(0)
+        log, stream = self.observed.cells.log, np.random.default_rng(0)
         most = min(_MOST_VALUES // (len(log.features) + 2), _TRIAL_ROWS if is_trial else np.inf)
-        rows, weights = _thinned(self.seen, np.flatnonzero(self.folds != fold), most, stream)
-        targets = self.seen.targets[rows]
+        rows, weights = _thinned(self.observed, np.flatnonzero(self.folds != fold), most, stream)
+        targets = self.observed.targets[rows]
         values, counts = np.unique(targets, return_counts=True)
         if len(rows) - counts.max(initial=0) < _LEAST_EVENTS:
             mean = np.average(targets, weights=weights) if len(rows) else 0.0
@@ -155,7 +157,7 @@ class Flexible(NamedTuple):
 
     def _inputs(self, arms: "_Arms") -> Iterator[Floats]:
         """An arm's features, its position if the log has several, and its item's number or 0."""
-        log = self.seen.cells.log
+        log = self.observed.cells.log
         step = _BATCH_VALUES // (len(log.features) + 2)
         for first in range(0, len(arms.item), step):
             request, place, item, position = (one[first : first + step] for one in arms)
@@ -173,16 +175,16 @@ class _Arms(NamedTuple):
 
 
 def _thinned(
-    seen: Observations, rows: Indices, most: float, stream: np.random.Generator
+    observed: Observations, rows: Indices, most: float, stream: np.random.Generator
 ) -> tuple[Indices, Reals]:
     """About so many rows at most, with their weights. Those far from the mean are thinned last."""
     if len(rows) <= most:
-        return rows, seen.weights[rows]
-    distances = np.abs(seen.targets[rows] - seen.targets[rows].mean())
+        return rows, observed.weights[rows]
+    distances = np.abs(observed.targets[rows] - observed.targets[rows].mean())
     worth = distances + distances.mean() + 1e-12
     chances = np.minimum(most * worth / worth.sum(), 1)
     kept = stream.random(len(rows)) < chances
-    return rows[kept], seen.weights[rows[kept]] / chances[kept]
+    return rows[kept], observed.weights[rows[kept]] / chances[kept]
 
 
 def _predicted(model: Any, rows: NDArray[Any]) -> Reals:

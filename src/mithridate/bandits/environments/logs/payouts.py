@@ -4,8 +4,9 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from mithridate.bandits.environments.logs.regression.terms import Reals
+from mithridate.bandits.environments.logs.rewards import RewardModel
 from mithridate.bandits.environments.logs.samples import is_rare
-from mithridate.bandits.environments.logs.terms import Reals
 from mithridate.bandits.model.request import Floats, Indices
 
 _QUANTILES, _ROWS_A_LADDER, _MOST_LADDERS = 50, 200, 10
@@ -25,17 +26,17 @@ class Payouts(NamedTuple):
     rungs: Floats  # (ladders, 4, quantiles)
 
     @classmethod
-    def of(
-        cls, rewards: Reals, weights: Reals, items: Indices, chances: Reals, reach: Reals
-    ) -> Self:
-        """`reach` has two rows: the least and the greatest mean that is predicted for each item."""
-        owners = np.zeros(reach.shape[1], int)
+    def of(cls, model: RewardModel) -> Self:
+        """An item has ladders of its own if its rewards are many, or span all its predictions."""
+        log, rewards, chances = model.log, model.paid, model.held_out
+        items, weights = model.observed.cells.item * log.names_items, model.observed.weights
+        owners = np.zeros(len(log.items), int)
         if len(ends := np.unique(rewards)) <= 2:
             return cls(
                 owners, np.zeros(1), ends[[0, 0, -1, -1]].reshape(1, 4, 1).astype(np.float32)
             )
         order, rare = np.lexsort([chances, items]), is_rare(rewards, weights)
-        groups = [np.argsort(chances, kind="stable")]
+        groups, reach = [np.argsort(chances, kind="stable")], _reach(model)
         for rows in np.split(order, np.flatnonzero(np.diff(items[order])) + 1):
             item, paid = items[rows[0]], rewards[rows]
             covers = paid.min() <= reach[0, item] and reach[1, item] <= paid.max()
@@ -69,6 +70,16 @@ class Payouts(NamedTuple):
         climbed = (means[..., None] - heights[..., :-1]) / np.maximum(np.diff(heights), 1e-30)
         rung = np.sum(luck[..., None] < np.minimum(climbed, 1), axis=-1)
         return self.rungs[ladders, rung, stream.integers(_QUANTILES, size=means.shape)], means
+
+
+def _reach(model: RewardModel) -> Reals:
+    """The least and the greatest mean that is predicted for each item."""
+    items = np.broadcast_to(model.pool.item * model.log.names_items, model.pool.shape).ravel()
+    means = model.as_rewards(model.held_out_pool).ravel()
+    reach = np.outer([np.inf, -np.inf], np.ones(len(model.log.items)))
+    np.minimum.at(reach[0], items, means)
+    np.maximum.at(reach[1], items, means)
+    return reach
 
 
 def _rungs(rewards: Reals, weights: Reals, all_rewards: Reals) -> list[Reals]:

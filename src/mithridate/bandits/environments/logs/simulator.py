@@ -8,18 +8,21 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from mithridate.bandits.environments.base import BLOCK, Rounds, traffic_stream
+from mithridate.bandits.environments.logs import checks
 from mithridate.bandits.environments.logs.continuation import Continuation, described, offered_in
-from mithridate.bandits.environments.logs.effects import Model
-from mithridate.bandits.environments.logs.fitting import LINEAR, Evidence, Fit
+from mithridate.bandits.environments.logs.fitting import Evidence, Fit
 from mithridate.bandits.environments.logs.flexible import MODELS
+from mithridate.bandits.environments.logs.regression.posterior import Model
+from mithridate.bandits.environments.logs.regression.terms import Cells
+from mithridate.bandits.environments.logs.rewards import LINEAR
 from mithridate.bandits.environments.logs.samples import cut, history_of, sample_of
-from mithridate.bandits.environments.logs.terms import Cells
 from mithridate.bandits.environments.logs.visitors import Activity, Visitors
 from mithridate.bandits.environments.options import ModelOptions
 from mithridate.bandits.model.reading import Reading
 from mithridate.bandits.model.request import Floats, Indices
 from mithridate.core.errors import InputError, nearest_hint
 from mithridate.datasets.logs.log import Log
+from mithridate.datasets.rounds import pad
 from mithridate.experiments.jobs import Arrays
 from mithridate.plugins import finding
 from mithridate.plugins.code import UserCode
@@ -100,15 +103,8 @@ class Simulator(Continuation):
         rewards, means = fit.payouts.draw(stream, chances, cells.item * self.log.names_items)
         unsupported = np.unpackbits(fit.unsupported[places], axis=1, count=self.n_arms).view(bool)
         answered = stream.random(means.shape) < self.answer_rate if self.answer_rate < 1 else None
-        columns = rewards, means, amounts.get("value"), amounts.get("spend"), answered, unsupported
-        offered = requests.available
-        if not offered.all():
-            first = np.arange(BLOCK), offered.argmax(axis=1)
-            columns = [
-                one if one is None else np.where(offered, one, one[first][:, None])
-                for one in columns
-            ]
-        return Rounds(requests, *columns)
+        values, spends = amounts.get("value"), amounts.get("spend")
+        return _padded(Rounds(requests, rewards, means, values, spends, answered, unsupported))
 
     def _draw(self, fit: Fit, seed: int) -> Draw:
         if seed not in self._draws:
@@ -120,6 +116,15 @@ class Simulator(Continuation):
             amounts = {name: amount.draw(stream) for name, amount in fit.amounts.items()}
             self._draws[seed] = Draw(reward, amounts)
         return self._draws[seed]
+
+
+def _padded(rounds: Rounds) -> Rounds:
+    """A place that is not on offer gets the truth of the one that it copies."""
+    offered = rounds.requests.available
+    if offered.all():
+        return rounds
+    truth = (None if column is None else pad(column, offered) for column in rounds[1:])
+    return rounds._make([rounds.requests, *truth])
 
 
 def simulator_of(name: str, log: Log, options: ModelOptions) -> Simulator:
@@ -152,7 +157,7 @@ def simulator_of(name: str, log: Log, options: ModelOptions) -> Simulator:
         pace=(end - first) / log.weights.sum(),
         recent=recent,
         answer_rate=float(np.average(shown.answered, weights=shown.count)),
-        evidence=Evidence(sample, pool, activity, model),
+        evidence=Evidence(sample, pool, activity, checks.of_log(log), model),
     )
 
 

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from mithridate.bandits.environments.logs.continuation import offered_in
-from mithridate.bandits.environments.logs.regression import Observations
-from mithridate.bandits.environments.logs.selection import select
-from mithridate.bandits.environments.logs.terms import Cells, Reals, Term
+from mithridate.bandits.environments.logs.regression.likelihood import Observations
+from mithridate.bandits.environments.logs.regression.selection import select
+from mithridate.bandits.environments.logs.regression.terms import Cells, Reals, Term
 
 # An arm has no support if the logged policy chose it less than this share as often as chance would.
 LEAST_SUPPORT = 0.05
@@ -38,12 +38,12 @@ def preference(pool: Cells, terms: Sequence[Term]) -> Reals:
     requests, places = np.tile(requests, 2), np.concatenate([log.shown.place[rows], others])
     items = places if log.candidates is None else log.candidates.ids[requests, places]
     cells, was_shown = Cells(log, requests, places, items, None), np.repeat([1.0, 0.0], len(rows))
-    seen = Observations(cells, was_shown, np.tile(weights, 2), np.zeros(len(requests), int))
+    observed = Observations(cells, was_shown, np.tile(weights, 2), np.zeros(len(requests), int))
     lasting = [term for term in terms if not {"time", "user"} & {factor.side for factor in term}]
-    model = select(seen, lasting).posterior()
+    model = select(observed, lasting).posterior()
     # A policy that explores has a floor, which a sum of effects would fall through.
     guesses = model.expected(cells)
     steps = IsotonicRegression(y_max=1 - 1e-4)
-    steps.fit([guesses.min(), *guesses], [1, *was_shown], [_BENEFIT, *seen.weights])
+    steps.fit([guesses.min(), *guesses], [1, *was_shown], [_BENEFIT, *observed.weights])
     chances = np.interp(model.expected(pool), steps.X_thresholds_, steps.y_thresholds_)
     return np.asarray(chances / (1 - chances))

@@ -1,8 +1,9 @@
 """The terms of a reward model: a log's columns, alone or crossed, as sparse features."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
+from itertools import accumulate
 from typing import Any, Literal, NamedTuple, Self, TypeAlias
 
 import numpy as np
@@ -21,8 +22,8 @@ _KNOTS, _TIME_KNOTS, _DRIFT_KNOTS = 8, 24, 4
 class Entries(NamedTuple):
     """Sparse features: along the last axis, those of a cell that may not be 0, and their values."""
 
-    index: Indices
-    value: Reals
+    features: Indices
+    values: Reals
 
 
 class Factor(NamedTuple):
@@ -74,10 +75,10 @@ class Cells:
     _known: dict[Factor, Entries] = field(default_factory=dict, init=False)
 
     @classmethod
-    def shown(cls, log: Log, rows: Indices, score: Floats | None = None) -> Self:
+    def shown(cls, log: Log, rows: Indices) -> Self:
         request = log.shown.request[rows]
         time = None if log.times is None else log.times[request]
-        return cls(log, request, log.shown.place[rows], log.shown.item[rows], time, score)
+        return cls(log, request, log.shown.place[rows], log.shown.item[rows], time)
 
     @classmethod
     def offered(
@@ -91,18 +92,16 @@ class Cells:
 
     def at(self, which: Indices) -> Self:
         """Some of them, along the first axis."""
-        arrays = self.request, self.place, self.item, self.time, self.score
-        is_broadcast = [one is None or len(one) < len(self.request) for one in arrays]
-        taken: list[Any] = [
-            one if whole else one[which] for one, whole in zip(arrays, is_broadcast, strict=True)
-        ]
+        arrays: list[Any] = [self.request, self.place, self.item, self.time, self.score]
+        count = len(self.request)
+        taken = (one if one is None or len(one) < count else one[which] for one in arrays)
         return type(self)(self.log, *taken)
 
     @property
     def shape(self) -> tuple[int, ...]:
         return np.broadcast_shapes(self.request.shape, self.item.shape)
 
-    def values(self, side: Side, columns: tuple[int, ...]) -> NDArray[np.number]:
+    def values(self, side: Side, columns: tuple[int, ...]) -> NDArray[Any]:
         """Codes or numbers, with one column after another along a new last axis."""
         if not columns:
             user = None if self.log.users is None else self.log.users[self.request]
@@ -110,7 +109,7 @@ class Cells:
             assert own is not None
             return own[..., None]
         if side == "pair":
-            rows = self.request.astype(np.int64) * self.log.n_places + self.place
+            rows: Indices = self.request.astype(np.int64) * self.log.n_places + self.place
         else:
             rows = self.request if side == "request" else self.item
         return _values(_frames(self.log)[side], columns, rows)
@@ -126,9 +125,14 @@ class Cells:
         if len(term) == 1:
             return self._known[term[0]]
         first, second = (self._known[factor] for factor in term)
-        index = first.index[..., :, None].astype(int) * term[1].size + second.index[..., None, :]
-        value = first.value[..., :, None] * second.value[..., None, :]
-        return Entries(*(one.reshape(*one.shape[:-2], width_of(term)) for one in (index, value)))
+        index = (
+            first.features[..., :, None].astype(int) * term[1].size + second.features[..., None, :]
+        )
+        value = first.values[..., :, None] * second.values[..., None, :]
+        width = width_of(term)
+        return Entries(
+            index.reshape(*index.shape[:-2], width), value.reshape(*value.shape[:-2], width)
+        )
 
     def total(self, term: Term, coefficients: Reals) -> Reals:
         """What a term adds in each cell."""
@@ -140,6 +144,12 @@ class Cells:
 
 def size_of(term: Term) -> int:
     return math.prod(factor.size for factor in term)
+
+
+def spans_of(terms: Collection[Term]) -> dict[Term, slice]:
+    """Where each one's effects lie among all."""
+    ends = accumulate(map(size_of, terms))
+    return {term: slice(end - size_of(term), end) for term, end in zip(terms, ends, strict=True)}
 
 
 def width_of(term: Term) -> int:
@@ -195,7 +205,7 @@ def _frames(log: Log) -> dict[Side, Frame]:
     return dict(zip(("request", "pair", "item"), log.frames, strict=True))
 
 
-def _values(frame: Frame, columns: tuple[int, ...], rows: Indices) -> NDArray[np.number]:
+def _values(frame: Frame, columns: tuple[int, ...], rows: Indices) -> NDArray[Any]:
     parts = []
     for column in (frame.columns[at] for at in columns):
         values = column.values[rows] if column.values.ndim == 2 else column.values[rows][..., None]
@@ -219,7 +229,7 @@ def _of_frame(side: Side, frame: Frame) -> Iterator[Factor]:
             yield from _curve(side, (at,), _values(frame, (at,), every))
 
 
-def _lines(side: Side, columns: tuple[int, ...], values: NDArray[np.number]) -> Factor:
+def _lines(side: Side, columns: tuple[int, ...], values: NDArray[Any]) -> Factor:
     scaling = []
     for numbers in values.T:
         # Prices and counts act by their ratios.
@@ -231,7 +241,7 @@ def _lines(side: Side, columns: tuple[int, ...], values: NDArray[np.number]) -> 
 
 
 def _curve(
-    side: Side, columns: tuple[int, ...], values: NDArray[np.number], most: int = _KNOTS
+    side: Side, columns: tuple[int, ...], values: NDArray[Any], most: int = _KNOTS
 ) -> list[Factor]:
     """None, if the values are all equal."""
     levels = np.linspace(0, 1, most)

@@ -1,4 +1,4 @@
-"""A fitted regression: the posterior of its effects, and one model that is drawn from it."""
+"""The posterior of a regression's effects, and one model that is drawn from it."""
 
 import json
 from dataclasses import dataclass
@@ -7,7 +7,13 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy.special import expit
 
-from mithridate.bandits.environments.logs.terms import Cells, Factor, Reals, Term, size_of
+from mithridate.bandits.environments.logs.regression.terms import (
+    Cells,
+    Factor,
+    Reals,
+    Term,
+    spans_of,
+)
 from mithridate.bandits.model.request import Floats
 from mithridate.experiments.jobs import Arrays
 
@@ -64,8 +70,10 @@ class Posterior:
         return np.broadcast_to(mean_chance(centre, variance), cells.shape)
 
     def _split(self, joint: Reals) -> tuple[dict[Term, Reals], Reals]:
-        *effects, positions = np.split(joint, np.cumsum([size_of(term) for term in self.joint]))
-        return dict(zip(self.joint, effects, strict=True)), positions
+        spans = spans_of(self.joint)
+        return {term: joint[span] for term, span in spans.items()}, joint[
+            spans[self.joint[-1]].stop :
+        ]
 
     def as_arrays(self, name: str) -> Arrays:
         return {

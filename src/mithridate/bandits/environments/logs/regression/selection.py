@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mithridate.bandits.environments.logs.effects import Posterior
-from mithridate.bandits.environments.logs.regression import SPARSE_COST, Observations, Regression
-from mithridate.bandits.environments.logs.terms import Term, is_item, size_of, width_of
-from mithridate.bandits.model.request import Indices
+from mithridate.bandits.environments.logs.regression.joint import Regression
+from mithridate.bandits.environments.logs.regression.likelihood import SPARSE_COST, Observations
+from mithridate.bandits.environments.logs.regression.separate import WithSeparate
+from mithridate.bandits.environments.logs.regression.terms import Term, is_item, size_of, width_of
 
 # Limits on the effects with one covariance, on those of one such term, and of a separate one.
 _MOST_JOINT, _LARGEST_JOINT, _LARGEST_SEPARATE = 1_500, 1_000, 2_000_000
@@ -23,43 +23,53 @@ _LEAST_EVIDENCE = 2.0
 _LOOSENING = 25
 
 
-class Selected(NamedTuple):
-    """A regression, with the variances of its separate terms."""
+class _Spread(NamedTuple):
+    """What a regression's residuals say of the effects of a term that it lacks."""
 
-    regression: Regression
-    separate: dict[Term, float]
-
-    def posterior(self) -> Posterior:
-        return self.regression.posterior()
-
-    def blind_to(self, rows: Indices) -> Posterior:
-        return self.regression.blind_to(rows, self.separate)
+    score: float  # in standard errors above what chance would give
+    variance: float  # of the chances, beside their mean
 
 
-def select(seen: Observations, terms: Sequence[Term]) -> Selected:
-    """Single factors first, and then crossings, twice, since a strong one hides weaker ones."""
-    fit, count = Regression.of(seen), len(seen.targets)
+def select(observed: Observations, terms: Sequence[Term]) -> WithSeparate:
+    """Single factors first, then crossings, and then both, since a strong term hides weak ones."""
+    fit, count = Regression.of(observed), len(observed.targets)
     joint = [term for term in terms if size_of(term) <= _LARGEST_JOINT and not _has_user(term)]
     alone, crossed = ([term for term in joint if len(term) == n] for n in (1, 2))
     tried: set[Term] = set()
-    for group in (alone, crossed, [*alone, *crossed]):
+    for group in (alone, crossed, joint):
         untried = _affordable([term for term in group if term not in tried], count)
         if added := list(_promising(fit, untried)):
             tried.update(added)
-            fit = _pruned(fit.with_terms(added).settled())
+            fit = _pruned(fit.with_terms(added))
     # A logging policy changes with time, so whatever is shrunk out of a trend lands on the items.
-    if trends := [term for term in fit.variances if [one.side for one in term] == ["time"]]:
-        loose = {term: _LOOSENING * fit.variances[term] for term in trends}
-        fit = replace(fit, variances=fit.variances | loose).at_mode()
-    separate: dict[Term, float] = {}
-    for term in _affordable([term for term in terms if _may_be_separate(term)], count):
-        if term not in tried:
-            score, variance = fit.spread(term)
-            if score > (0 if _is_items(term) else _CLEAR):
-                # The estimate is of a chance's relative variance, as of a log-normal one.
-                separate[term] = float(np.log1p(variance))
-                fit = fit.with_separate(separate)
-    return Selected(fit, separate)
+    trends = [term for term in fit.variances if [one.side for one in term] == ["time"]]
+    loose = {term: _LOOSENING * fit.variances[term] for term in trends}
+    whole = WithSeparate(replace(fit, variances=fit.variances | loose).at_mode(), {}, {})
+    for term in _affordable(
+        [one for one in terms if _may_be_separate(one) and one not in tried], count
+    ):
+        score, variance = _spread(whole.joint, term)
+        if score > (0 if _is_items(term) else _CLEAR):
+            # As if the chances were log-normal.
+            whole = whole.fitted(whole.joint, whole.variances | {term: float(np.log1p(variance))})
+    return whole
+
+
+def _spread(fit: Regression, term: Term) -> _Spread:
+    """From the products of the residuals of distinct rows that share an effect."""
+    (slope, curvature), (features, values) = fit.residuals, fit.observed.cells.entries(term)
+    slopes, curvatures = slope[:, None] * values, curvature[:, None] * values**2
+    features = np.broadcast_to(features, slopes.shape).ravel()
+    total, own, information, own_information = (
+        np.bincount(features, one.ravel()) for one in (slopes, slopes**2, curvatures, curvatures**2)
+    )
+    products = total**2 - fit.likelihood.clustering * own
+    pairs = np.maximum(information**2 - own_information, 0)
+    weights = (1 + information * fit.observed.usual_variance(term)) ** -2
+    if weights @ pairs < 1e-9:
+        return _Spread(0.0, 0.0)
+    score = weights @ products / np.sqrt(2 * weights**2 @ pairs)
+    return _Spread(float(score), float(weights @ products / (weights @ pairs)))
 
 
 def _has_user(term: Term) -> bool:
@@ -90,10 +100,10 @@ def _affordable(terms: Sequence[Term], count: int) -> list[Term]:
 
 
 def _promising(fit: Regression, terms: Sequence[Term]) -> Iterator[Term]:
-    scores = {term: max(fit.spread(term).score, _HINT * _is_expected(term)) for term in terms}
+    scores = {term: max(_spread(fit, term).score, _HINT * _is_expected(term)) for term in terms}
     ranked = sorted(terms, key=lambda term: (not _is_items(term), -scores[term]))
     size, width = (sum(map(measure, fit.variances)) for measure in (size_of, width_of))
-    count, left = len(fit.seen.targets), _MOST_TRIED
+    count, left = len(fit.observed.targets), _MOST_TRIED
     for term in ranked:
         larger, wider = size + size_of(term), width + width_of(term)
         products = count * min(SPARSE_COST * wider**2, larger**2)
@@ -116,4 +126,4 @@ def _pruned(fit: Regression) -> Regression:
         weak = sorted((term for term in margins if margins[term] < 0), key=margins.__getitem__)
         if not weak:
             return fit
-        fit = fit.without_terms(weak[: len(weak) // 3 + 1]).with_variances(steps=2)
+        fit = fit.without_terms(weak[: len(weak) // 3 + 1])

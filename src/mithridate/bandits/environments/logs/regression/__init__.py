@@ -1,0 +1,1 @@
+"""A logistic regression that pools sparse evidence, chooses its terms, and has a posterior."""
