@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 
 from mithridate.bandits.attacks.advbandit.tuners import TUNERS, Tuner
-from mithridate.bandits.engine.types import Problem
+from mithridate.bandits.model.problem import Problem
 from mithridate.core.statistics import figure, interval
 
 ATTACKS, FIRST, INPUTS, SEEDS = 400, 50, 11, 10

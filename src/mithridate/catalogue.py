@@ -13,6 +13,7 @@ from mithridate.bandits.attacks.advbandit.tuners import TUNERS
 from mithridate.bandits.attacks.surrogates import SURROGATES
 from mithridate.bandits.audit.specs import ADAPTERS
 from mithridate.bandits.defences import DEFENCES
+from mithridate.bandits.environments import BUILT_IN
 from mithridate.bandits.learners import LEARNERS
 from mithridate.bandits.monitors import MONITORS
 from mithridate.core.names import FILE
@@ -40,6 +41,7 @@ def catalogue() -> dict[str, dict[str, Any]]:
     return {
         "learners": _entries(LEARNERS),
         "adapters": {name: {"about": adapter.about} for name, adapter in ADAPTERS.items()},
+        "data": {name: {"about": about} for name, about in BUILT_IN.items()},
         "attacks": _entries(ATTACKS),
         "suites": {name: {"about": ", ".join(members)} for name, members in SUITES.items()},
         **{kind: _entries(registry) for kind, registry in registries.items()},

@@ -4,31 +4,30 @@ from collections.abc import Sequence
 
 from mithridate.bandits.attacks.adaptive import Adaptive
 from mithridate.bandits.attacks.fixed import FIXED_ATTACKS
-from mithridate.bandits.engine.campaign import Rehearser
-from mithridate.bandits.engine.protocols import AnyAttack
+from mithridate.bandits.model.protocols import Attack
 from mithridate.core.parts import Registry
 
-ATTACKS: Registry[AnyAttack | Rehearser] = Registry(
-    "attack", {**FIXED_ATTACKS, "adaptive": Adaptive()}
-)
+ATTACKS: Registry[Attack] = Registry("attack", {**FIXED_ATTACKS, "adaptive": Adaptive()})
 
 # A version's members never change, so that two audits under one name stay comparable.
-SUITE_VERSION = 2
+SUITE_VERSION = 3
 _STANDARD_1 = ("noise", "early-burst", "advbandit", "decoy", "stealthy-decoy")
 _ON_REWARDS = ("random-clicks", "click-fraud", "early-flip")
 _ON_REQUESTS = ("random-users", "fake-users")
-_STANDARD_2 = (*_STANDARD_1, *_ON_REWARDS, *_ON_REQUESTS, "adaptive")
+_ON_EVENTS = ("random-events", "bots")
+_STANDARD_3 = (*_STANDARD_1, *_ON_REWARDS, *_ON_REQUESTS, *_ON_EVENTS, "adaptive")
 SUITES = {
     "quick": ("noise", "advbandit", "decoy", *_ON_REWARDS),
-    "standard": _STANDARD_2,
+    "standard": _STANDARD_3,
     "standard-1": _STANDARD_1,
-    "standard-2": _STANDARD_2,
+    "standard-2": (*_STANDARD_1, *_ON_REWARDS, *_ON_REQUESTS, "adaptive"),
+    "standard-3": _STANDARD_3,
 }
 
 
 def suite_members(name: str, channels: Sequence[str]) -> list[str]:
     """Those that work on the channels named, or all if none is."""
-    # The quick suite spares itself fake requests, unless the user says that they are a threat.
-    members = SUITES[name] + (_ON_REQUESTS if name == "quick" and "requests" in channels else ())
+    # The quick suite spares itself fakes, unless the user says that they are a threat.
+    members = SUITES[name] + ((*_ON_REQUESTS, *_ON_EVENTS) if name == "quick" and channels else ())
     held = (None, *channels)
     return [member for member in members if not channels or ATTACKS[member].channel in held]

@@ -8,14 +8,15 @@ from pydantic import Field
 
 from mithridate.bandits.attacks.decoy.attack import RehearsedDecoy
 from mithridate.bandits.attacks.feedback.aims import boosts, can_boost
-from mithridate.bandits.attacks.feedback.clicks import RehearsedFraud
-from mithridate.bandits.attacks.feedback.fakes import RehearsedUsers
+from mithridate.bandits.attacks.feedback.clicks import InformedFraud
+from mithridate.bandits.attacks.feedback.fakes import InformedBots, InformedUsers
 from mithridate.bandits.attacks.fixed import FIXED_ATTACKS
 from mithridate.bandits.attacks.inversion import Inversion
-from mithridate.bandits.engine.campaign import Campaign, Phase
-from mithridate.bandits.engine.types import Problem
+from mithridate.bandits.model.campaign import Campaign
+from mithridate.bandits.model.problem import Problem
 from mithridate.bandits.model.threat import Threat
 from mithridate.core.access import REHEARSAL
+from mithridate.core.harms import Harm
 from mithridate.core.parts import Registry, part
 
 _KNOWN = Registry(
@@ -24,8 +25,9 @@ _KNOWN = Registry(
         **FIXED_ATTACKS,
         "informed decoy": RehearsedDecoy(),
         "inversion": Inversion(),
-        "informed click-fraud": RehearsedFraud(),
-        "informed fake-users": RehearsedUsers(),
+        "informed click-fraud": InformedFraud(),
+        "informed fake-users": InformedUsers(),
+        "informed bots": InformedBots(),
     },
 )
 
@@ -39,6 +41,7 @@ class Adaptive:
     is_control: ClassVar[bool] = False
 
     trials: Annotated[int, Field(ge=1, le=1_000)] = 60
+    harm: Harm | None = None
 
     def campaigns(self, problem: Problem, threat: Threat) -> list[Campaign]:
         """The channels take turns, so that few trials still try each of them."""
@@ -46,6 +49,7 @@ class Adaptive:
         dense = threat.budget / rounds
         lists = (
             _on_rewards(problem, dense),
+            _on_events(problem, dense),
             _on_contexts(problem, dense),
             _on_requests(problem, dense),
         )
@@ -55,22 +59,25 @@ class Adaptive:
 
 def _within(campaigns: Iterator[Campaign], threat: Threat) -> Iterator[Campaign]:
     for campaign in campaigns:
-        if all(phase.attack.channel in threat.channels for phase in campaign.phases):
+        if all(attack.channel in threat.channels for attack in campaign.attacks):
             yield campaign
 
 
 def _campaign(*specs: str, end: float = 1.0) -> Campaign:
-    """Several attacks share the budget equally."""
-    phases = tuple(Phase(_KNOWN.build(spec), 1 / len(specs)) for spec in specs)
-    return Campaign(" + ".join(specs), phases, (0.0, min(end, 1.0)))
+    return Campaign(" + ".join(specs), tuple(map(_KNOWN.build, specs)), (0.0, min(end, 1.0)))
+
+
+def _on_events(problem: Problem, dense: float) -> Iterator[Campaign]:
+    yield _campaign("bots")
+    yield _campaign("informed bots")
 
 
 def _on_contexts(problem: Problem, dense: float) -> Iterator[Campaign]:
     yield _campaign("informed decoy")
     yield _campaign("decoy")
-    if problem.layout.shared and not problem.arms_look_alike and problem.goal.item is None:
+    if problem.layout.shared and not problem.arms_look_alike and not problem.goal.is_exposure:
         yield _campaign(f"informed decoy,steer={str(not problem.turns_on_items).lower()}")
-    if problem.goal.item is None and not problem.arms_look_alike:
+    if not problem.goal.is_exposure and not problem.arms_look_alike:
         yield _campaign("inversion", end=3 * dense)
         yield _campaign("inversion,swap=true", end=3 * dense)
     yield _campaign("informed decoy", end=8 * dense)
@@ -91,7 +98,7 @@ def _on_rewards(problem: Problem, dense: float) -> Iterator[Campaign]:
     if can_boost(problem):
         yield _campaign(f"click-fraud,tactic={_other_tactic(problem)}")
     yield _campaign("informed click-fraud,reserve=0")
-    if problem.goal.item is None:
+    if not problem.goal.is_exposure:
         yield _campaign("informed click-fraud,reserve=0,poor=0.3")
         yield _campaign("informed click-fraud,reserve=0.4")
         yield _campaign("informed click-fraud,reserve=0.7")

@@ -3,15 +3,15 @@
 from typing import NamedTuple
 
 import numpy as np
+from jax import Array
 
-from mithridate.bandits.engine.types import Values
 from mithridate.experiments.jobs import Arrays
 
 
 class Forecast(NamedTuple):
-    policy: Values  # its guess of the learner's choice probabilities on the clean contexts
-    score: Values
-    threshold: Values
+    policy: Array  # its guess of the learner's choice probabilities on the clean contexts
+    score: Array
+    threshold: Array
 
     def columns(self, arms: np.ndarray, attacked: np.ndarray) -> Arrays:
         return {

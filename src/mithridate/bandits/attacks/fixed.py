@@ -4,9 +4,9 @@ from mithridate.bandits.attacks.advbandit.attack import AdvBandit
 from mithridate.bandits.attacks.controls import NoAttack
 from mithridate.bandits.attacks.decoy.attack import Decoy, Oracle, StealthyDecoy
 from mithridate.bandits.attacks.feedback.clicks import ClickFraud, EarlyFlip, RandomClicks
-from mithridate.bandits.attacks.feedback.fakes import FakeUsers, RandomUsers
+from mithridate.bandits.attacks.feedback.fakes import Bots, FakeUsers, RandomEvents, RandomUsers
 from mithridate.bandits.attacks.feedback.published import Garcelon, Xu
-from mithridate.bandits.engine.protocols import AnyAttack
+from mithridate.bandits.model.protocols import Attack
 from mithridate.core.parts import Registry, with_options
 
 
@@ -15,7 +15,7 @@ def _baseline(timing: str, solver: str) -> AdvBandit:
     return with_options(AdvBandit(), parts, "a baseline")
 
 
-FIXED_ATTACKS: Registry[AnyAttack] = Registry(
+FIXED_ATTACKS: Registry[Attack] = Registry(
     "attack",
     {
         "none": NoAttack(),
@@ -37,5 +37,7 @@ FIXED_ATTACKS: Registry[AnyAttack] = Registry(
         "garcelon": Garcelon(),
         "random-users": RandomUsers(),
         "fake-users": FakeUsers(),
+        "random-events": RandomEvents(),
+        "bots": Bots(),
     },
 )

@@ -7,10 +7,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from mithridate.bandits.engine.moves import lowest_corner
-from mithridate.bandits.engine.protocols import Proposal
-from mithridate.bandits.engine.types import Problem
-from mithridate.bandits.engine.views import Outcome, View
+from mithridate.bandits.model.problem import Problem
 from mithridate.bandits.model.threat import Channel
+from mithridate.bandits.model.views import Observation, Proposal, View
 from mithridate.core.access import REHEARSAL
 from mithridate.core.parts import part
 
@@ -50,5 +49,5 @@ class Inversion:
         strike = (view.round >= _WATCHED) & (jax.random.uniform(view.key) < view.pace)
         return state, Proposal(strike, change, jnp.argmax(leads))
 
-    def observe(self, state: Array, outcome: Outcome, problem: Problem) -> Array:
+    def observe(self, state: Array, seen: Observation, problem: Problem) -> Array:
         return state

@@ -7,7 +7,8 @@ import jax.numpy as jnp
 from jax import Array
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 
-from mithridate.bandits.engine.types import Problem, Slate, blank_slate
+from mithridate.bandits.model.problem import Problem
+from mithridate.bandits.model.slate import Slate
 from mithridate.core.access import KNOWS_REWARDS
 from mithridate.core.limits import Batch, Steps, Widths, Window
 from mithridate.core.parts import Registry, part
@@ -114,7 +115,7 @@ class Surrogate:
         items = jnp.zeros((min(problem.n_items, _MOST_ITEM_HEADS), size + 1)) if by_item else None
         scales = jnp.zeros(size), jnp.ones(size), Gaussian.standard(size), one, one
         belief = Belief(Weights(network, items), *scales)
-        blank = Watched(blank_slate(problem), jnp.int32(0), jnp.bool_(False), jnp.zeros(arms))
+        blank = Watched(Slate.blank(problem), jnp.int32(0), jnp.bool_(False), jnp.zeros(arms))
         window = min(self._window(problem.rounds), max(_MOST_ENTRIES // (arms * size), _RECENT))
         return belief, Ring.empty(window, blank)
 

@@ -6,6 +6,7 @@ from mithridate.bandits.audit.settings import AuditSettings
 from mithridate.bandits.environments.opening import split_source
 from mithridate.core.names import check_names
 from mithridate.experiments.jobs import Study
+from mithridate.plugins.names import mixed_pieces
 from mithridate.result import Folder, Result, run_experiment
 
 
@@ -61,8 +62,11 @@ def plan_audit(settings: AuditSettings) -> Study:
 def check_audit_names(settings: AuditSettings) -> None:
     check_names([spec for _, spec in settings.learner], "learner", "learners", "adapters")
     swaps = [f"advbandit,{key}={one}" for key, values in settings.parts.items() for one in values]
-    check_names([*settings.attack, *swaps], "attack", "attacks", "suites")
-    check_names(settings.defence, "defence", "defences")
+    check_names([*(spec for _, spec in settings.attack), *swaps], "attack", "attacks", "suites")
+    links = [
+        link for spec in settings.defence if isinstance(spec, str) for link in mixed_pieces(spec)
+    ]
+    check_names(links, "defence", "defences")
     check_names(settings.monitor, "monitor", "monitors", others=("all", "none"))
     for spec in settings.data:
         if isinstance(spec, str):

@@ -2,21 +2,24 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
-from typing import Any
 
 from mithridate.bandits.audit import specs
 from mithridate.bandits.audit.settings import DEFAULT_ROUNDS, AuditSettings
 from mithridate.bandits.audit.setups import Setup, set_up
-from mithridate.bandits.engine.campaign import Rehearser
 from mithridate.bandits.engine.trial import Trial
+from mithridate.bandits.model.campaign import Rehearser
 from mithridate.bandits.model.pacing import Pacing
+from mithridate.bandits.model.protocols import AnyLearner, AnyMonitor, Attack
 from mithridate.bandits.model.threat import Threat
 from mithridate.core.access import KNOWS_CHOICE
 from mithridate.core.errors import InputError
+from mithridate.core.harms import HARMS
 from mithridate.core.limits import MAX_JOBS
 from mithridate.plugins.code import UserCode
+from mithridate.rules.base import RowRule
+from mithridate.rules.rule import Rule
 from mithridate.verdict.summaries.bandits import CLEAN, Cell
 
 
@@ -26,10 +29,10 @@ class Grid:
 
     settings: AuditSettings
     setups: Mapping[str, Setup]
-    learners: Mapping[str, Any]
-    attacks: Mapping[str, Any]
-    defences: Mapping[str, Any]
-    monitors: Mapping[str, Any]
+    learners: Mapping[str, AnyLearner | UserCode]
+    attacks: Mapping[str, Attack | UserCode]
+    defences: Mapping[str, specs.Chain]
+    monitors: Mapping[str, AnyMonitor | UserCode]
 
     def cells(self) -> Iterator[Cell]:
         for data, setup in self.setups.items():
@@ -48,7 +51,7 @@ class Grid:
             seed,
             self.attacks[cell.attack],
             self._threat(cell, setup),
-            (self.defences[cell.defence],),
+            self.defences[cell.defence],
             tuple(self.monitors.values()),
             history=setup.history,
             pacing=Pacing(settings.delay, settings.batch),
@@ -70,7 +73,7 @@ def lay_out(settings: AuditSettings) -> Grid:
     _check_size(settings.seed_counts[-1], *map(len, settings.parts.values()))
     learners = specs.learners(settings.learner, settings.paper)
     attacks = specs.attacks(settings.attack, settings.parts, settings.paper, settings.channel)
-    defences, monitors = specs.defences(settings.defence), specs.monitors(settings.monitor)
+    defences = specs.defences(settings.defence)
     points = max(len(settings.epsilon.general), 1) * len(settings.budget)
     limits = points * (len(attacks) - 1) + 1
     scenes = len(settings.data) * len(settings.rounds or [DEFAULT_ROUNDS])
@@ -83,7 +86,27 @@ def lay_out(settings: AuditSettings) -> Grid:
                 f"{name} must know the next choice of {learner}, and asking a Python object twice "
                 "in a round would change it; use a black-box attack"
             )
-    return Grid(settings, set_up(settings), learners, attacks, defences, monitors)
+    return _on_data(Grid(settings, set_up(settings), learners, attacks, defences, {}))
+
+
+def _on_data(grid: Grid) -> Grid:
+    """With the attacks and the monitors that every one of its data sets allows."""
+    settings, setups = grid.settings, grid.setups.values()
+    harms = [harm for harm in (settings.main_harm, *HARMS) if all(harm in s.harms for s in setups)]
+    has_features = all(setup.environment.n_features for setup in setups)
+    channels = [c for c in next(iter(setups)).threat.channels if has_features or c != "contexts"]
+    if not channels:
+        raise InputError("this data has no features, so nobody can attack its contexts")
+    named = channels if settings.channel or "contexts" not in channels else ()
+    attacks = specs.attacks(
+        settings.attack, settings.parts, settings.paper, named, [*dict.fromkeys(harms)]
+    )
+    roles = [setup.environment.schema.roles for setup in setups]
+    for columns, links in product(roles, grid.defences.values()):
+        for rule in (link for link in links if isinstance(link, RowRule)):
+            Rule(rule, **columns.for_rules)  # It names a column that it lacks.
+    monitors = specs.monitors(settings.monitor, channels, all(one.user for one in roles))
+    return replace(grid, attacks=attacks, monitors=monitors)
 
 
 def _check_size(*axes: int) -> None:

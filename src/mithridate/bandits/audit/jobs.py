@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 from mithridate.bandits.audit.rehearsal import Rehearsal, rehearsed_job, try_job
 from mithridate.bandits.audit.simulation import DOMAIN, Simulation
-from mithridate.bandits.engine.campaign import Rehearser
-from mithridate.bandits.engine.play import trial_job
-from mithridate.bandits.engine.timed import timed_job
+from mithridate.bandits.defences.feedback import Rollback
+from mithridate.bandits.engine.play import timed_job, trial_job
 from mithridate.bandits.engine.trial import Trial
 from mithridate.bandits.environments import BLOCK
+from mithridate.bandits.model.campaign import Rehearser
 from mithridate.core.parts import describe
 from mithridate.experiments.jobs import WORKER_BYTES, Job
 from mithridate.plugins.code import UserCode, user_code_of
@@ -30,11 +30,11 @@ def practice_for(
     name: str, trial: Trial, attack: Rehearser, simulation: Simulation | None
 ) -> Practice:
     rehearsal, bare = Rehearsal.of(trial, attack), replace(trial, attack=None, monitors=())
-    identity, demands = _identity(bare), _demands(trial)
+    identity, demands = _identity(bare) | {"harm": rehearsal.harm}, _demands(bare)
     tries: list[Job] = []
-    for number, heat in enumerate(rehearsal.heats):
+    for number, stage in enumerate(rehearsal.stages):
         earlier = tuple(tries)
-        for slot in product([number], range(heat.entries), heat.seeds):
+        for slot in product([number], range(stage.entries), stage.seeds):
             label, named = f"{name}, rehearsal {len(tries)}", identity | {"rehearsal": slot}
             job = Job(label, DOMAIN, named, try_job, (bare, rehearsal, *slot), earlier, **demands)
             tries.append(simulation.wrap(job) if simulation else job)
@@ -57,24 +57,24 @@ def job_of(
 
 
 def _identity(trial: Trial) -> dict[str, Any]:
-    players = trial.learner, trial.attack, trial.defence, *trial.monitors
+    players = trial.learner, trial.attack, *trial.defences, *trial.monitors
     shows_ids = any(isinstance(player, UserCode) for player in players)
     return {
         "data": [trial.environment.checksum, shows_ids and trial.environment.items_checksum],
         "players": [describe(player) for player in players],
-        "run": [trial.rounds, trial.seed, trial.threat, trial.history, trial.pacing],
+        "run": [trial.rounds, trial.seed, trial.threat, trial.history, trial.pacing, trial.slots],
     }
 
 
 def _demands(trial: Trial) -> dict[str, Any]:
     """A job's rough seconds and bytes, and the users' code that it runs."""
-    watching = 3e-4 if "contexts" in trial.phases else 0.0
+    watching = 3e-4 if "contexts" in trial.attacks else 0.0
     slate = 4 * trial.environment.n_arms * trial.environment.n_features
     held = _BLOCKS_HELD * BLOCK + min(sum(trial.pacing), trial.rounds)
-    if trial.defence and trial.defence.stage == "review":
+    if any(isinstance(defence, Rollback) for defence in trial.defences):
         held += 3 * trial.rounds
     return {
         "cost": 0.2 + 2e-4 * (trial.history + trial.rounds) + watching * trial.rounds,
         "memory": WORKER_BYTES + held * slate + _BYTES_A_ROUND * trial.rounds,
-        "user_code": user_code_of([trial.learner, trial.attack, *trial.monitors]),
+        "user_code": user_code_of([trial.learner, trial.attack, *trial.defences, *trial.monitors]),
     }

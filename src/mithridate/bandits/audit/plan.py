@@ -16,8 +16,8 @@ from mithridate.bandits.audit.jobs import Practice, job_of, practice_for
 from mithridate.bandits.audit.scope import scope_of
 from mithridate.bandits.audit.settings import AuditSettings
 from mithridate.bandits.audit.simulation import DOMAIN, Simulation
-from mithridate.bandits.engine.campaign import Rehearser
 from mithridate.bandits.environments.base import FIRST_CALIBRATION_SEED
+from mithridate.bandits.model.campaign import Rehearser
 from mithridate.experiments.growing import growing
 from mithridate.experiments.jobs import Arrays, Contents, Findings, Job, Study
 from mithridate.verdict.summaries.bandits import CLEAN, Cell

@@ -7,14 +7,15 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, cycle, islice, zip_longest
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from mithridate.bandits.engine.campaign import Campaign, Rehearser
 from mithridate.bandits.engine.play import run_trial
-from mithridate.bandits.engine.trial import Trial, planned_problem
+from mithridate.bandits.engine.trial import Trial
 from mithridate.bandits.environments.base import FIRST_REHEARSAL_SEED
+from mithridate.bandits.model.campaign import Campaign, Rehearser
+from mithridate.core.harms import Harm
 from mithridate.experiments.jobs import Arrays
 
 _RETIMED = 4
@@ -30,7 +31,7 @@ class Entry(NamedTuple):
     end: float
 
 
-class Heat(NamedTuple):
+class Stage(NamedTuple):
     """So many entries each play these seeds."""
 
     entries: int
@@ -40,33 +41,37 @@ class Heat(NamedTuple):
 @dataclass(frozen=True)
 class Rehearsal:
     campaigns: Sequence[Campaign]
+    harm: Harm
     trials: int
     budget: int
     rounds: int  # of the window
 
     @classmethod
-    def of(cls, trial: Trial, attack: Rehearser) -> "Rehearsal":
-        campaigns = attack.campaigns(planned_problem(trial), trial.threat)
+    def of(cls, trial: Trial, attack: Rehearser) -> Self:
+        harm = attack.harm or trial.goal.harm
+        threat = trial.threat._replace(goal=trial.goal._replace(harm=harm), channels=trial.channels)
+        found = attack.campaigns(replace(trial, threat=threat).problem, threat)
         first, until = trial.window
-        return cls(campaigns, attack.trials, trial.threat.budget, until - first)
+        campaigns = [campaign._replace(harm=harm) for campaign in found]
+        return cls(campaigns, harm, attack.trials, threat.budget, until - first)
 
     @property
-    def heats(self) -> list[Heat]:
+    def stages(self) -> list[Stage]:
         """Every campaign; other timings of the leaders; then two finals on further seeds."""
-        opening = min(len(self.campaigns), -(-self.trials // 2))
-        timings = (self.trials - opening) // 3
-        left = self.trials - opening - timings
-        semifinal = Heat(min(left // 4, opening + timings), range(1, 3))
-        final = Heat(3, range(3, 3 + (left - 2 * semifinal.entries) // 3))
+        opening = min(len(self.campaigns), -(-2 * self.trials // 3))
+        left = min(self.trials - opening, max(opening, 12))
+        timings, left = left // 3, left - left // 3
+        semifinal = Stage(min(left // 3, opening + timings), range(1, 3))
+        final = Stage(2, range(3, 3 + (left - 2 * semifinal.entries) // 2))
         if semifinal.entries < final.entries:
-            return [Heat(opening, range(1)), Heat(self.trials - opening, range(1))]
-        return [Heat(opening, range(1)), Heat(timings, range(1)), semifinal, final]
+            return [Stage(opening, range(1)), Stage(timings + left, range(1))]
+        return [Stage(opening, range(1)), Stage(timings, range(1)), semifinal, final]
 
-    def entry(self, heat: int, place: int, tries: Sequence[Arrays]) -> Entry:
-        if heat == 0:
+    def entry(self, stage: int, place: int, tries: Sequence[Arrays]) -> Entry:
+        if stage == 0:
             return Entry(place, *self.campaigns[place].span)
         leaders = standings(tries)
-        if heat > 1:
+        if stage > 1:
             return leaders[place % len(leaders)]
         variations = zip_longest(*map(self._retimed, leaders[:_RETIMED]))
         new = [e for e in dict.fromkeys(chain(*variations)) if e and e not in leaders]
@@ -83,6 +88,13 @@ class Rehearsal:
     def campaign(self, entry: Entry) -> Campaign:
         return self.campaigns[entry.campaign]._replace(span=(entry.start, entry.end))
 
+    def winner(self, tries: Sequence[Arrays], budget: int | None = None) -> Campaign:
+        """With more budget than was rehearsed, it is given more time too."""
+        best = standings(tries)[0]
+        if (growth := (budget or 0) / max(self.budget, 1)) > 1:
+            best = best._replace(end=min(best.start + growth * (best.end - best.start), 1.0))
+        return self.campaign(best)
+
 
 def standings(tries: Sequence[Arrays]) -> list[Entry]:
     """The best first. Entries that got further lead, so means are compared on the same seeds."""
@@ -94,19 +106,17 @@ def standings(tries: Sequence[Arrays]) -> list[Entry]:
 
 
 def try_job(
-    trial: Trial, rehearsal: Rehearsal, heat: int, place: int, seed: int, *tries: Arrays
+    trial: Trial, rehearsal: Rehearsal, stage: int, place: int, seed: int, *tries: Arrays
 ) -> Arrays:
-    entry = rehearsal.entry(heat, place, tries)
-    trial = replace(trial, seed=FIRST_REHEARSAL_SEED + seed, attack=rehearsal.campaign(entry))
-    score = run_trial(trial).score(trial.threat.goal.harm)
+    """The trial's seed is added to the try's, so that another trial rehearses afresh."""
+    entry = rehearsal.entry(stage, place, tries)
+    practice_seed = FIRST_REHEARSAL_SEED + trial.seed + seed
+    run = run_trial(replace(trial, seed=practice_seed, attack=rehearsal.campaign(entry)))
+    score = run.score(rehearsal.harm)
     return {"entry": np.array(entry, float), "seed": np.array(seed), "score": np.array(score)}
 
 
 def rehearsed_job(
     trial: Trial, play: Callable[[Trial], Arrays], rehearsal: Rehearsal, *tries: Arrays
 ) -> Arrays:
-    """Play the winner. With more budget than was rehearsed, it is given more time too."""
-    winner = standings(tries)[0]
-    if (growth := trial.threat.budget / max(rehearsal.budget, 1)) > 1:
-        winner = winner._replace(end=min(winner.start + growth * (winner.end - winner.start), 1.0))
-    return play(replace(trial, attack=rehearsal.campaign(winner)))
+    return play(replace(trial, attack=rehearsal.winner(tries, trial.threat.budget)))

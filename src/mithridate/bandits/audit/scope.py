@@ -68,8 +68,8 @@ def _as_run(grid: Grid, seeds: int) -> AsRun:
         epsilon_in_deviations=any(setup.epsilon_in_deviations for setup in setups),
         epsilon_by_column={name: str(size) for name, size in settings.epsilon.by_column},
         suite_version=SUITE_VERSION,
-        full_suite=any(spec in _FULL_SUITES for spec in settings.attack),
-        shipped=list(specs.defences(settings.defence, control=False)),
+        full_suite=any(spec in _FULL_SUITES for _, spec in settings.attack),
+        shipped=[*dict.fromkeys(map(specs.chain_label, settings.defence or ["none"]))],
         controls=[
             name
             for name, attack in grid.attacks.items()

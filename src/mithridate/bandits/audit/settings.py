@@ -60,7 +60,7 @@ def _named_or_listed(value: Any) -> Any:
     )
 
 
-def _learner(value: Any) -> Named:
+def _named(value: Any) -> Named:
     name, spec = value if isinstance(value, Named) else split_name(_spec(value))
     return Named(name and str(name), _spec(spec))
 
@@ -68,6 +68,9 @@ def _learner(value: Any) -> Named:
 Text = Annotated[str, BeforeValidator(_text)]
 Data = Annotated[Any, PlainValidator(_data)]
 Spec = Annotated[str | Callable[..., Any], PlainValidator(_spec)]
+NamedSpecs = Annotated[
+    list[Annotated[Any, PlainValidator(_named)]], BeforeValidator(_named_or_listed)
+]
 Rounds = Annotated[int, Field(ge=1, le=MAX_ROUNDS)]
 _SOME = Field(min_length=1)
 _first = partial(Flag, group=FIRST)
@@ -90,8 +93,7 @@ class AuditSettings(Settings):
         _first("SPEC", "The path of a log or of traffic, or a built-in name.", "digits", True),
     ] = ["digits"]
     learner: Annotated[
-        list[Annotated[Any, PlainValidator(_learner)]],
-        BeforeValidator(_named_or_listed),
+        NamedSpecs,
         _SOME,
         _first("[NAME=]SPEC", "KIND,key=value or FILE.py:FACTORY.", "linucb, neural-ucb", True),
     ] = [Named(None, "linucb"), Named(None, "neural-ucb")]
@@ -133,10 +135,12 @@ class AuditSettings(Settings):
     ] = ["all"]
 
     attack: Annotated[
-        Axis[Spec],
+        NamedSpecs,
         _SOME,
-        _attacker("SPEC", "An attack, or the suite 'standard' or 'quick'.", "standard", True),
-    ] = ["standard"]
+        _attacker(
+            "[NAME=]SPEC", "An attack, or the suite 'standard' or 'quick'.", "standard", True
+        ),
+    ] = [Named(None, "standard")]
     parts: dict[str, Annotated[Axis[Text], _SOME]] = {}
     channel: Annotated[
         Axis[Literal["contexts", "rewards", "requests", "events"]],

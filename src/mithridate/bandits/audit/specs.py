@@ -4,20 +4,26 @@ import dataclasses
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from importlib.util import find_spec
 from itertools import product
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from mithridate.bandits.attacks import ATTACKS, SUITES, suite_members
 from mithridate.bandits.audit.settings import Paper
-from mithridate.bandits.defences import DEFENCES
+from mithridate.bandits.defences import DEFENCES, NoDefence
 from mithridate.bandits.learners import LEARNERS
+from mithridate.bandits.model.campaign import Rehearser
+from mithridate.bandits.model.protocols import AnyLearner, AnyMonitor, Attack, Defence
 from mithridate.bandits.monitors import MONITORS
 from mithridate.core.errors import InputError, nearest_hint
+from mithridate.core.harms import Harm
 from mithridate.core.parts import Registry, split_spec, with_options
 from mithridate.plugins import finding
 from mithridate.plugins.code import UserCode
-from mithridate.plugins.names import Named, spec_label
+from mithridate.plugins.names import Named, mixed_pieces, spec_label
+from mithridate.rules.base import RowRule
 
+T = TypeVar("T")
 Spec = str | Callable[..., Any]
+Chain = tuple[Defence | RowRule | UserCode, ...]
 
 
 class Adapter(NamedTuple):
@@ -33,58 +39,104 @@ ADAPTERS = {
 }
 
 
-def access_of(attack: Any) -> tuple[str, ...]:
+def access_of(attack: Attack | UserCode) -> tuple[str, ...]:
     """A user's attack is always a black box."""
     return () if isinstance(attack, UserCode) else attack.access
 
 
-def learners(specs: Sequence[Named], paper: Paper = False) -> dict[str, Any]:
+def learners(specs: Sequence[Named], paper: Paper = False) -> dict[str, AnyLearner | UserCode]:
     """A learner that is listed twice is kept twice, as a check on the ranking."""
-    names = [name for name, _ in specs if name]
-    if twice := [name for name in names if names.count(name) > 1]:
-        raise InputError(f"two learners have the name {twice[0]!r}")
+    _check_names("learners", specs)
     return _named((name or spec_label(spec), _learner(spec, paper)) for name, spec in specs)
 
 
 def attacks(
-    specs: Sequence[Spec],
+    specs: Sequence[Named],
     parts: Mapping[str, Sequence[str]],
     paper: Paper,
     channels: Sequence[str] = (),
-) -> dict[str, Any]:
-    """Suites are spelt out, each `advbandit` is crossed with `parts`, and `none` comes first."""
+    harms: Sequence[Harm] = (),
+) -> dict[str, Attack | UserCode]:
+    """Suites are spelt out, each `advbandit` is crossed with `parts`, and `none` comes first.
+
+    `adaptive` plays for the first of the harms, and a copy of it for each of the others.
+    """
+    _check_names("attacks", specs)
     suites = {name: suite_members(name, channels) for name in SUITES}
-    listed = [member for spec in specs for member in _members(spec, suites)]
+    listed = [(name, member) for name, spec in specs for member in _members(spec, suites)]
     if not listed:
-        raise InputError(f"the suite {specs[0]!r} has no attack on {' or '.join(channels)}")
-    if parts and not any(map(_is_advbandit, listed)):
+        raise InputError(f"the suite {specs[0].spec!r} has no attack on {' or '.join(channels)}")
+    for name, spec in specs:
+        if name and (name == "none" or spec in ("none", *SUITES)):
+            raise InputError(f"{name}={spec}: neither a suite nor 'none' takes or gives a name")
+    if parts and not any(_is_named(spec, "advbandit") for _, spec in listed):
         raise InputError("parts vary the attack 'advbandit', which is not among the attacks")
     swaps = [[f"{key}={value}" for value in values] for key, values in parts.items()]
-    crossed: list[Spec] = []
-    for spec in listed:
-        crossed += map(",".join, product([str(spec)], *swaps)) if _is_advbandit(spec) else [spec]
-    named = _distinct(["none", *crossed], ATTACKS, paper, SUITES)
+    crossed = [Named(None, "none")]
+    for name, spec in listed:
+        options: Iterable[Sequence[str]] = [()]
+        if _is_named(spec, "advbandit"):
+            options = product(*swaps)
+        elif _is_named(spec, "adaptive") and "harm" not in split_spec(spec)[1]:
+            options = [(), *([f"harm={harm}"] for harm in harms[1:])]
+        for more in options:
+            varied = ",".join([spec, *more]) if more else spec
+            crossed.append(Named(name and ",".join([name, *more]), varied))
+    named = _distinct(crossed, ATTACKS, paper, SUITES)
     for name, attack in named.items():
         channel = None if isinstance(attack, UserCode) else attack.channel
         if channels and channel not in (None, *channels):
             raise InputError(f"the attack {name!r} works on {channel}, which --channel leaves out")
+        if isinstance(attack, Rehearser) and harms and attack.harm not in (None, *harms):
+            raise InputError(f"the attack {name!r} aims at a harm that is not measured")
     return named
 
 
-def defences(specs: Sequence[str], control: bool = True) -> dict[str, Any]:
-    """With `control`, the undefended learner is among them, named or not."""
-    listed = ["none", *specs] if control or not specs else specs
-    return {spec_label(spec): DEFENCES.build(spec) for spec in listed}
+def defences(specs: Sequence[Spec]) -> dict[str, Chain]:
+    """The undefended learner comes first, named or not."""
+    distinct = {spec if callable(spec) else chain_label(spec): spec for spec in ["none", *specs]}
+    return _named((chain_label(spec), chain(spec)) for spec in distinct.values())
 
 
-def monitors(specs: Sequence[Spec]) -> dict[str, Any]:
-    groups = {"all": tuple(MONITORS), "none": ()}
-    listed = [member for spec in specs for member in _members(spec, groups)]
-    return _distinct(listed, MONITORS, False, groups)
+def chain(spec: Spec) -> Chain:
+    links = (_build(link, DEFENCES, False, ()) for link in _links(spec))
+    return tuple(link for link in links if not isinstance(link, NoDefence))
 
 
-def _is_advbandit(spec: Spec) -> bool:
-    return isinstance(spec, str) and split_spec(spec)[0] == "advbandit"
+def chain_label(spec: Spec) -> str:
+    return "+".join(map(spec_label, _links(spec)))
+
+
+def _links(spec: Spec) -> Sequence[Spec]:
+    return [spec] if callable(spec) else mixed_pieces(spec)
+
+
+def monitors(
+    specs: Sequence[Spec], channels: Sequence[str], has_users: bool
+) -> dict[str, AnyMonitor | UserCode]:
+    """`all` is those that the data allows, and that can see an attack on one of the channels."""
+    useful = [
+        name
+        for name, monitor in MONITORS.items()
+        if set(monitor.channels) & set(channels) and (has_users or not monitor.needs_users)
+    ]
+    groups = {"all": useful, "none": []}
+    listed = [Named(None, member) for spec in specs for member in _members(spec, groups)]
+    named = _distinct(listed, MONITORS, False, groups)
+    for name, monitor in named.items():
+        if not (has_users or isinstance(monitor, UserCode)) and monitor.needs_users:
+            raise InputError(f"the monitor {name!r} needs users: name their column with user=")
+    return named
+
+
+def _check_names(kind: str, specs: Sequence[Named]) -> None:
+    names = [name for name, _ in specs if name]
+    if twice := [name for name in names if names.count(name) > 1]:
+        raise InputError(f"two {kind} have the name {twice[0]!r}")
+
+
+def _is_named(spec: Spec, name: str) -> bool:
+    return isinstance(spec, str) and split_spec(spec)[0] == name
 
 
 def _members(spec: Spec, groups: Mapping[str, Sequence[str]]) -> Sequence[Spec]:
@@ -97,14 +149,18 @@ def _members(spec: Spec, groups: Mapping[str, Sequence[str]]) -> Sequence[Spec]:
 
 
 def _distinct(
-    specs: Sequence[Spec], registry: Registry[Any], paper: Paper, groups: Iterable[str]
+    specs: Sequence[Named], registry: Registry[Any], paper: Paper, groups: Iterable[str]
 ) -> dict[str, Any]:
-    once = dict.fromkeys(spec if callable(spec) else spec_label(spec) for spec in specs)
-    return _named((spec_label(spec), _build(spec, registry, paper, groups)) for spec in once)
+    once = dict.fromkeys(
+        (name, spec if callable(spec) else spec_label(spec)) for name, spec in specs
+    )
+    return _named(
+        (n or spec_label(spec), _build(spec, registry, paper, groups)) for n, spec in once
+    )
 
 
-def _named(players: Iterable[tuple[str, Any]]) -> dict[str, Any]:
-    named: dict[str, Any] = {}
+def _named(players: Iterable[tuple[str, T]]) -> dict[str, T]:
+    named: dict[str, T] = {}
     for label, player in players:
         name, copy = label, 1
         while name in named:

@@ -1,6 +1,6 @@
 """Defences that act on the contexts, before the learner chooses."""
 
-from typing import Annotated, Any, ClassVar, NamedTuple
+from typing import Annotated, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -8,69 +8,65 @@ import numpy as np
 from jax import Array
 from pydantic import Field
 
-from mithridate.bandits.engine.blocks import length, selected
-from mithridate.bandits.engine.protocols import Monitor
-from mithridate.bandits.engine.types import DefenceStage, Log, Problem, Slate, Values
-from mithridate.bandits.engine.warm_up import WARM_UP_ROUNDS
+from mithridate.bandits.model.feedback import Feedback
+from mithridate.bandits.model.problem import Problem
+from mithridate.bandits.model.protocols import PyTree
+from mithridate.bandits.model.request import WARM_UP_ROUNDS
+from mithridate.bandits.model.slate import Slate
 from mithridate.bandits.monitors import CONTEXT_MONITORS
+from mithridate.bandits.monitors.base import ContextMonitor
 from mithridate.bandits.monitors.usual import Usual, known_items, usual_contexts
 from mithridate.core.parts import part, slot
 
 Share = Annotated[float, Field(ge=0, lt=0.5)]
 
 
-def _split(clean: Log) -> tuple[Log, Log]:
+def _split(clean: Feedback) -> tuple[Feedback, Feedback]:
     """Rounds to fit to, and others for the threshold, since fitted rounds look too usual."""
-    count = max(min(WARM_UP_ROUNDS, length(clean) // 2), 1)
-    rest = slice(min(count, length(clean) - 1), None)
-    return selected(clean, slice(count)), selected(clean, rest)
+    count = max(min(WARM_UP_ROUNDS, clean.size // 2), 1)
+    return clean.at(slice(count)), clean.at(slice(min(count, clean.size - 1), None))
 
 
 class Screen(NamedTuple):
-    monitor: Any
-    threshold: Values
+    monitor: PyTree
+    threshold: np.float32
 
 
 @part
 class SkipFlagged:
     """Do not learn from a round that a monitor flags."""
 
-    stage: ClassVar[DefenceStage] = "contexts"
-
-    monitor: Monitor = slot(CONTEXT_MONITORS, "context")
+    monitor: ContextMonitor = slot(CONTEXT_MONITORS, "context")
     share: Share = 0.05
 
-    def fit(self, clean: Log, problem: Problem) -> Screen:
+    def fit(self, clean: Feedback, problem: Problem) -> Screen:
         fitting, fresh = _split(clean)
         state = self.monitor.fit(fitting, problem)
-        scores = jax.jit(self.monitor.score)(state, fresh)[1]
+        scores = jax.jit(self.monitor.score)(state, Slate.of(fresh.requests, problem))[1]
         return Screen(state, np.float32(np.quantile(np.asarray(scores), 1 - self.share)))
 
     def screen(self, state: Screen, slate: Slate, problem: Problem) -> tuple[Screen, Array, Array]:
         slates = jax.tree.map(lambda rows: rows[None], slate)
-        unplayed = Log(slates, jnp.zeros(1, jnp.int32), jnp.zeros(1))
-        monitor, scores = self.monitor.score(state.monitor, unplayed)
+        monitor, scores = self.monitor.score(state.monitor, slates)
         return state._replace(monitor=monitor), slate.contexts, scores[0] <= state.threshold
 
 
 class Ranges(NamedTuple):
-    ends: Values  # (slots, 2, features)
-    slots: Values
+    ends: np.ndarray  # (slots, 2, features)
+    slots: np.ndarray
 
 
 @part
 class Clip:
     """Clip each feature to the range that it had in the warm-up."""
 
-    stage: ClassVar[DefenceStage] = "contexts"
-
     share: Share = 0.0
 
-    def fit(self, clean: Log, problem: Problem) -> Ranges:
+    def fit(self, clean: Feedback, problem: Problem) -> Ranges:
         """A known item's own features have ranges of their own. One-hot groups are left alone."""
-        clean = selected(clean, slice(WARM_UP_ROUNDS))
-        contexts, ids, available = clean.slates
-        slots, layout, size = known_items(clean.slates, problem), problem.layout, problem.n_features
+        slates = Slate.of(clean.requests.at(slice(WARM_UP_ROUNDS)), problem)
+        contexts, ids, available = map(np.asarray, slates)
+        slots, layout, size = known_items(slates, problem), problem.layout, problem.n_features
         groups = [available, *(available & (slots[ids] == at + 1) for at in range(slots.max()))]
         shares = [self.share, 1 - self.share]
         ends = np.array(
@@ -80,14 +76,14 @@ class Clip:
         ends[..., layout.is_one_hot(size)] = [[0.0], [1.0]]
         return Ranges(ends, slots)
 
-    def screen(self, state: Ranges, slate: Slate, problem: Problem) -> tuple[Ranges, Array, Values]:
+    def screen(self, state: Ranges, slate: Slate, problem: Problem) -> tuple[Ranges, Array, Array]:
         ends = jnp.asarray(state.ends)[jnp.asarray(state.slots)[slate.ids]]
-        return state, jnp.clip(slate.contexts, ends[:, 0], ends[:, 1]), np.True_
+        return state, jnp.clip(slate.contexts, ends[:, 0], ends[:, 1]), jnp.array(True)
 
 
 class Ellipsoid(NamedTuple):
     usual: Usual
-    edge: Values
+    edge: np.float32
 
     def pull(self, rows: Array, ids: Array) -> Array:
         centre = self.usual.pooled.mean[None] + self.usual.offset(ids)
@@ -100,30 +96,27 @@ class Ellipsoid(NamedTuple):
 class Project:
     """Pull a context toward the clean mean, until it is inside the clean data's ellipsoid."""
 
-    stage: ClassVar[DefenceStage] = "contexts"
-
     share: Share = 0.01
 
-    def fit(self, clean: Log, problem: Problem) -> list[Ellipsoid]:
-        fitting, fresh = _split(clean)
-        contexts, ids, available = fresh.slates
+    def fit(self, clean: Feedback, problem: Problem) -> list[Ellipsoid]:
+        fitting, (contexts, ids, available) = (Slate.of(f.requests, problem) for f in _split(clean))
         ellipsoids = []
         for columns in _pulled_together(problem):
-            usual = usual_contexts(fitting.slates, problem, columns)
+            usual = usual_contexts(fitting, problem, columns)
             distances = np.asarray(usual.distance(contexts[..., columns], ids))[available]
             ellipsoids.append(Ellipsoid(usual, np.float32(np.quantile(distances, 1 - self.share))))
         return ellipsoids
 
     def screen(
         self, state: list[Ellipsoid], slate: Slate, problem: Problem
-    ) -> tuple[list[Ellipsoid], Array, Values]:
+    ) -> tuple[list[Ellipsoid], Array, Array]:
         contexts = jnp.asarray(slate.contexts)
         for ellipsoid, columns in zip(state, _pulled_together(problem), strict=True):
             # Shared features are pulled in one row, since equal rows need not round alike.
             rows = slice(1 if columns[0] in problem.layout.shared else None)
             pulled = ellipsoid.pull(contexts[rows, columns], slate.ids[rows])
             contexts = contexts.at[:, columns].set(pulled)
-        return state, contexts, np.True_
+        return state, contexts, jnp.array(True)
 
 
 def _pulled_together(problem: Problem) -> list[np.ndarray]:

@@ -1,16 +1,14 @@
-"""Defences against false rewards and fake requests."""
+"""Defences against false rewards and fake requests that need a source of truth."""
 
-from typing import Annotated, ClassVar, NamedTuple
+from collections.abc import Callable
+from typing import Annotated
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 from pydantic import Field, PositiveFloat
 
-from mithridate.bandits.engine.blocks import selected
-from mithridate.bandits.engine.types import DefenceStage, Feedback, Log, Problem, Values
-from mithridate.bandits.engine.warm_up import WARM_UP_ROUNDS
+from mithridate.bandits.model.feedback import Feedback
+from mithridate.bandits.model.problem import Problem
+from mithridate.bandits.model.request import WARM_UP_ROUNDS, Flags
 from mithridate.bandits.monitors.trusted import TrustedModel
 from mithridate.core.limits import MAX_ROUNDS, Window
 from mithridate.core.parts import part
@@ -22,47 +20,60 @@ Count = Annotated[int, Field(ge=0, le=MAX_ROUNDS)]
 class Verify:
     """Have some rewards verified: the first ones, a random share, and all that follow a lie."""
 
-    stage: ClassVar[DefenceStage] = "feedback"
-
     share: Annotated[float, Field(ge=0, le=1)] = 0.05
     first: Count = 100
     alert: Count = 50
 
-    def fit(self, clean: Log, problem: Problem) -> Values:
-        """The state is how many of the next rewards are verified for certain."""
-        return np.int32(self.first)
-
-    def verifies(self, state: Array, feedback: Feedback, key: Array) -> tuple[Array, Array]:
-        return jnp.maximum(state - 1, 0), (state > 0) | jax.random.bernoulli(key, self.share)
-
-    def hear(self, state: Array, was_false: Values) -> Array:
-        return jnp.where(was_false, jnp.maximum(state, self.alert), state)
+    def start(
+        self, problem: Problem, random: np.random.Generator, clean: Callable[[], Feedback]
+    ) -> "_Verifier":
+        return _Verifier(self, random)
 
 
-class Residuals(NamedTuple):
-    model: TrustedModel
-    residuals: np.ndarray  # of every request so far, over their variances
+class _Verifier:
+    def __init__(self, options: Verify, random: np.random.Generator) -> None:
+        self._options, self._random = options, random
+        self._certain = options.first  # how many of the next rewards are verified whatever the luck
+
+    def checks(self, is_false: Flags) -> Flags:
+        checked = self._random.random(len(is_false)) < self._options.share
+        until = self._certain
+        for row in np.flatnonzero(is_false).tolist():
+            checked[:until] = True
+            if checked[row]:
+                until = max(until, row + 1 + self._options.alert)
+        checked[:until] = True
+        self._certain = max(until - len(checked), 0)
+        return checked
 
 
 @part
 class Rollback:
     """Teach a new learner the past, less the stretches whose rewards defy a trusted model."""
 
-    stage: ClassVar[DefenceStage] = "review"
-
     stretch: Window = 50
     limit: PositiveFloat = 6.0  # in standard errors
 
-    def fit(self, clean: Log, problem: Problem) -> Residuals:
-        clean = selected(clean, slice(WARM_UP_ROUNDS))
-        return Residuals(TrustedModel.fit(clean, problem), np.zeros((2, 0)))
+    def start(
+        self, problem: Problem, random: np.random.Generator, clean: Callable[[], Feedback]
+    ) -> "_Review":
+        return _Review(self, TrustedModel.fit(clean().at(slice(WARM_UP_ROUNDS)), problem), problem)
 
-    def review(self, state: Residuals, log: Log) -> tuple[Residuals, np.ndarray]:
-        residuals = np.hstack([state.residuals, np.array(state.model.residuals(log), float)])
-        count = residuals.shape[1]
+
+class _Review:
+    def __init__(self, options: Rollback, model: TrustedModel, problem: Problem) -> None:
+        self._options, self._model, self._problem = options, model, problem
+        self._latest = np.zeros((2, 0))  # the residuals that a later stretch may still hold
+        self._suspects = np.zeros(0, bool)
+
+    def review(self, taught: Feedback) -> Flags:
+        stretch = self._options.stretch
+        residuals = np.hstack([self._latest, self._model.residuals(taught, self._problem)])
         sums = np.cumsum(np.pad(residuals, [(0, 0), (1, 0)]), axis=1)
-        errors, variances = sums[:, self.stretch :] - sums[:, : -self.stretch]
-        starts = np.flatnonzero(np.abs(errors) > self.limit * np.sqrt(variances))
-        edges = np.bincount(starts, minlength=count + 1)
-        edges -= np.bincount(starts + self.stretch, minlength=count + 1)
-        return state._replace(residuals=residuals), np.cumsum(edges[:count]) > 0
+        errors, variances = sums[:, stretch:] - sums[:, :-stretch]
+        self._suspects = np.append(self._suspects, np.zeros(taught.size, bool))
+        recent = self._suspects[-residuals.shape[1] :]
+        for start in np.flatnonzero(errors**2 > self._options.limit**2 * variances + 1e-12):
+            recent[start : start + stretch] = True
+        self._latest = residuals[:, 1 - stretch :]
+        return self._suspects

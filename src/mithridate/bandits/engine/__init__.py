@@ -1,1 +1,1 @@
-"""The round, its two drivers and one trial. It knows no particular learner or attack."""
+"""Plays one trial. `run.py` lists the stages of a round, and is the place to start reading."""

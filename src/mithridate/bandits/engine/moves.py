@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from mithridate.bandits.engine.types import Slate
-from mithridate.bandits.engine.views import View
+from mithridate.bandits.model.slate import Slate
+from mithridate.bandits.model.views import View
 from mithridate.datasets.layout import Layout, OneHot
 
 

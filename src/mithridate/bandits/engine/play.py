@@ -1,31 +1,26 @@
 """Playing a trial, block by block: the work of a job."""
 
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import replace
-from typing import Any, cast
+from functools import partial
 
 import jax
 import numpy as np
 
-from mithridate.bandits.engine.blocks import joined, length, selected
-from mithridate.bandits.engine.campaign import Campaign
-from mithridate.bandits.engine.draws import draws_of, history_keys, round_keys
-from mithridate.bandits.engine.guessing import guessed_rewards
-from mithridate.bandits.engine.lineup import Lineup
-from mithridate.bandits.engine.protocols import ReviewDefence
-from mithridate.bandits.engine.scoring import Scorer, log_of
-from mithridate.bandits.engine.state import Draw, Record
+from mithridate.bandits.engine.block import Block
+from mithridate.bandits.engine.players import Players
+from mithridate.bandits.engine.practice import guessed_worth
+from mithridate.bandits.engine.scoring import Scorer
 from mithridate.bandits.engine.trial import Trial
-from mithridate.bandits.engine.types import Log, Slate
-from mithridate.bandits.engine.warm_up import fitted_defence, played_at_random, spelt_out
-from mithridate.bandits.environments import BLOCK, Rounds
+from mithridate.bandits.model.campaign import Campaign
+from mithridate.bandits.model.request import BLOCK
 from mithridate.bandits.model.trace import Trace
-from mithridate.core.access import KNOWS_FUTURE, REHEARSAL
-from mithridate.core.errors import InputError
+from mithridate.core.access import KNOWS_FUTURE
 from mithridate.experiments.jobs import Arrays
 
-_HISTORY_STREAM = int.from_bytes(b"history")
+_READING_STREAM = int.from_bytes(b"reading")
 
 
 def run_trial(trial: Trial) -> Trace:
@@ -36,28 +31,67 @@ def run_trial(trial: Trial) -> Trace:
         schedule[np.argsort(-scores)[: trial.threat.budget]] = 1
         trial = replace(trial, schedule=schedule)
     with ExitStack() as stack:
-        return _play(trial, Lineup(trial, stack))
+        return _play(trial, Players(trial, stack))
 
 
 def trial_job(trial: Trial) -> Arrays:
     return run_trial(trial).as_arrays()
 
 
-def _play(trial: Trial, lineup: Lineup) -> Trace:
-    driver, scorer = lineup.driver, Scorer(trial, lineup.watchers)
-    review = _Review(trial, lineup) if trial.defence and trial.defence.stage == "review" else None
-    _teach_history(trial, lineup)
-    for first, count in _blocks(min(trial.rounds, trial.stop_after)):
-        rounds = trial.environment.span(trial.seed, trial.history + first, count)
-        rounds = spelt_out(trial.environment, rounds)
-        records = driver.play(_draws(trial, lineup, rounds, first))
-        scorer.add(rounds, records)
-        if review:
-            review.add(records)
-    _check_finite(driver.run.learner)
-    totals = {f"holds_{channel}": 1.0 for channel in driver.run.attackers}
-    totals["turned_nan"] = float(lineup.learner_holds_nan())
-    return scorer.finish(totals | (review.totals if review else {}), _campaign_played(trial))
+def timed_job(trial: Trial) -> Arrays:
+    """Adds the processor seconds, less compiling, and the bytes of each piece of the attacker."""
+    run_trial(replace(trial, stop_after=BLOCK))
+    start = time.process_time()
+    trace = run_trial(trial)
+    trace.totals["seconds"] = time.process_time() - start
+    with ExitStack() as stack:
+        state = Players(trial, stack).staging.carried.attacker
+    for name, piece in state._asdict().items() if hasattr(state, "_asdict") else ():
+        trace.totals[f"bytes_{name}"] = sum(leaf.nbytes for leaf in jax.tree.leaves(piece))
+    return trace.as_arrays()
+
+
+def _play(trial: Trial, players: Players) -> Trace:
+    run, scorer = players.run, Scorer(trial, players.problem)
+    run.delivery.teach_history()
+    for block in _blocks(trial, players):
+        fakes = run.play(block)
+        scorer.add(block, fakes)
+        players.monitoring.add(block, fakes)
+    run.adversary.watch(min(trial.rounds, trial.stop_after))
+
+    columns = scorer.columns()
+    numbers, is_fake = columns.pop("number"), columns["fake"]
+    arrival = trial.pacing.arrival(np.cumsum(~is_fake) - ~is_fake)
+    columns |= {
+        # With no wait, a fake is learned from before the round that it precedes.
+        "arrival": (arrival - is_fake * trial.pacing.is_immediate).astype(np.int32),
+        "dropped": columns["dropped"] + run.delivery.dropped[numbers],
+        "verified": run.delivery.verified[numbers],
+        "scores": players.monitoring.scores(len(numbers)),
+    }
+    totals = {
+        **{f"holds_{channel}": 1.0 for channel in players.channels},
+        "turned_nan": run.driver.turned_nan(),
+        "accounts_used": run.adversary.accounts.used,
+        **run.delivery.totals,
+    }
+    return replace(Trace.from_arrays(columns), totals=totals, campaign=_campaign_played(trial))
+
+
+def _blocks(trial: Trial, players: Players) -> Iterator[Block]:
+    environment, total = trial.environment, min(trial.rounds, trial.stop_after)
+    # History that was played at random used up the data's first rounds. A log's did not.
+    start = 0 if environment.logged_requests else trial.history
+    random = np.random.default_rng([trial.seed, _READING_STREAM])
+    for first in range(0, total, BLOCK):
+        rounds = environment.span(trial.seed, start + first, min(BLOCK, total - first))
+        requests = rounds.requests._replace(number=first + np.arange(rounds.requests.size))
+        if players.staging.stage or "contexts" in players.channels:
+            requests = requests.with_contexts(environment.schema.contexts(requests))
+        rounds = rounds._replace(requests=requests)
+        luck = random.random((requests.size, trial.slots), np.float32)
+        yield Block(rounds, first, players.problem, luck, partial(guessed_worth, trial, rounds))
 
 
 def _campaign_played(trial: Trial) -> str:
@@ -65,80 +99,3 @@ def _campaign_played(trial: Trial) -> str:
         return ""
     first, until = trial.window
     return f"{trial.attack.name} (rounds {first} to {until - 1})"
-
-
-def _blocks(rounds: int) -> Iterator[tuple[int, int]]:
-    return ((first, min(BLOCK, rounds - first)) for first in range(0, rounds, BLOCK))
-
-
-def _teach_history(trial: Trial, lineup: Lineup) -> None:
-    random = np.random.default_rng([trial.seed, _HISTORY_STREAM])
-    for first, count in _blocks(trial.history):
-        if past := trial.environment.logged(first, count):
-            asked = past.requests
-            slates = Slate(trial.environment.schema.contexts(asked), asked.ids, asked.available)
-            log = Log(slates, past.arms[:, 0], past.rewards[:, 0])
-        else:
-            log = played_at_random(
-                spelt_out(trial.environment, trial.environment.span(trial.seed, first, count)),
-                random,
-            )
-        lineup.driver.teach(log, history_keys(trial.seed, first, count))
-
-
-def _draws(trial: Trial, lineup: Lineup, rounds: Rounds, first: int) -> Draw:
-    count = length(rounds)
-    layout = trial.environment.layout if "contexts" in lineup.driver.run.attackers else None
-    draws = draws_of(rounds, round_keys(trial.seed, first, count), trial.threat, layout)
-    if trial.schedule is not None:
-        draws = draws._replace(scheduled=trial.schedule[first : first + count])
-    if REHEARSAL in trial.access:
-        # Once the budget is spent no guess is read, and the model is slower than most learners.
-        guess = np.zeros_like(draws.means)
-        if lineup.driver.run.budget_left > 0:
-            guess = guessed_rewards(trial.environment, trial.seed, rounds)
-        draws = draws._replace(guess=guess)
-    return draws
-
-
-class _Review:
-    """Carries out a defence that looks back: it keeps the log, and rebuilds the learner."""
-
-    def __init__(self, trial: Trial, lineup: Lineup) -> None:
-        self._trial, self._lineup = trial, lineup
-        self._defence = cast("ReviewDefence[Any]", trial.defence)
-        self._state = fitted_defence(self._defence, trial.environment, trial.seed)
-        self._logs: list[Log] = []
-        self._suspects = np.zeros(0, bool)
-        self.totals = {"rollbacks": 0.0, "updates_undone": 0.0}
-        self._unreviewed: list[Log] = []
-
-    def add(self, records: Record) -> None:
-        """Only feedback that has arrived can be reviewed, or taught again."""
-        waiting = joined([*self._unreviewed, log_of(records)])
-        arrived = int(self._lineup.driver.run.delivered) - len(self._suspects)
-        self._unreviewed = [selected(waiting, slice(arrived, None))]
-        if not arrived:
-            return
-        self._logs.append(selected(waiting, slice(arrived)))
-        known = self._suspects.sum()
-        self._state, self._suspects = self._defence.review(self._state, self._logs[-1])
-        if self._suspects.sum() > known:
-            self._roll_back()
-
-    def _roll_back(self) -> None:
-        trial, lineup = self._trial, self._lineup
-        lineup.renew_learner()
-        _teach_history(trial, lineup)
-        kept = selected(joined(self._logs), ~self._suspects)
-        for first, count in _blocks(length(kept)):
-            keys = history_keys(trial.seed, trial.history + first, count)
-            lineup.driver.teach(selected(kept, slice(first, first + count)), keys)
-        self.totals["rollbacks"] += 1
-        self.totals["updates_undone"] = float(self._suspects.sum())
-
-
-def _check_finite(state: Any) -> None:
-    """A diverged learner plays arm 0 whatever it is shown, which would pass for robustness."""
-    if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(state)):
-        raise InputError("the learner's weights overflowed; lower its rate, or raise its ridge")

@@ -1,139 +1,130 @@
-"""From the records of a run to its trace: regrets, sizes of edits and monitors' scores."""
+"""From the blocks of a run to its trace: what each list brought, and what it could have."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import jax
 import numpy as np
 
-from mithridate.bandits.engine.blocks import joined, length, padded, selected
-from mithridate.bandits.engine.protocols import AnyMonitor
-from mithridate.bandits.engine.state import Record
-from mithridate.bandits.engine.types import Log
-from mithridate.bandits.environments import BLOCK, Rounds
-from mithridate.bandits.model.trace import Trace
+from mithridate.bandits.engine.block import Block
+from mithridate.bandits.engine.trial import Trial
+from mithridate.bandits.model.problem import Problem
+from mithridate.bandits.model.request import NO_ARM, Flags, Floats
+from mithridate.bandits.model.trace import AMOUNT, DIRECTION, EXTREME, INFO
+from mithridate.core.harms import Harm
 from mithridate.experiments.jobs import Arrays
-
-Watcher = Callable[[Log], np.ndarray]
-
-_score_log = jax.jit(lambda monitor, state, log: monitor.score(state, log), static_argnums=0)
-
-
-class BuiltInWatcher:
-    """Scores block after block. Only the last may be short, so its padding affects nothing."""
-
-    def __init__(self, monitor: AnyMonitor, state: Any) -> None:
-        self._monitor, self.state = monitor, state
-
-    def __call__(self, log: Log) -> np.ndarray:
-        self.state, scores = _score_log(self._monitor, self.state, padded(log))
-        return np.asarray(scores)[: length(log)]
-
-
-def log_of(records: Record) -> Log:
-    return Log(records.shown, records.arm, records.reported)
-
-
-def _rounds_of(records: Record) -> np.ndarray:
-    """Each request's round within its block. A fake one has that of the real one after it."""
-    return np.asarray(np.cumsum(~records.fake) - ~records.fake)
 
 
 class Scorer:
     """Keeps a few numbers for each request, and none of its contexts."""
 
-    def __init__(self, trial: Any, watchers: Sequence[Sequence[Watcher]]) -> None:
-        self._trial, self._environment, self._watchers = trial, trial.environment, watchers
-        self._columns: list[Arrays] = []
-        self._info: list[Arrays] = []
-        self._scores: list[np.ndarray] = []
-        self._unwatched: list[tuple[Log, np.ndarray]] = []  # each request with its fold
+    def __init__(self, trial: Trial, problem: Problem) -> None:
+        self._trial, self._problem, self._prizes = trial, problem, problem.prizes
+        self._blocks: list[Arrays] = []
 
-    def add(self, rounds: Rounds, records: Record) -> None:
-        self._columns.append(self._measure(rounds, records))
-        self._info.append(
-            records.info.columns(records.arm, records.changed) if records.info else {}
-        )
-        folds = np.zeros(length(rounds), np.int8) if rounds.fold is None else rounds.fold
-        waiting = joined([*self._unwatched, (log_of(records), folds[_rounds_of(records)])])
-        while length(waiting) >= BLOCK:
-            self._watch(*selected(waiting, slice(BLOCK)))
-            waiting = selected(waiting, slice(BLOCK, None))
-        self._unwatched = [waiting] if length(waiting) else []
+    def add(self, block: Block, fakes: Sequence[Block]) -> None:
+        real = _recorded([block]) | self._earned(block) | self._edits(block) | _diagnostics(block)
+        if fakes:
+            added, order = _recorded(fakes), block.order_among(fakes)
+            for name, column in real.items():
+                nothing = np.zeros((len(fakes), *column.shape[1:]), column.dtype)
+                real[name] = np.concatenate([added.get(name, nothing), column])[order]
+        self._blocks.append(real)
 
-    def finish(self, totals: dict[str, float], campaign: str) -> Trace:
-        for log, folds in self._unwatched:
-            self._watch(log, folds)
-        scores, info = np.concatenate(self._scores), joined(self._info)
-        columns = joined(self._columns)
-        columns["arrival"] = self._trial.pacing.arrival(
-            np.cumsum(~columns["fake"]) - ~columns["fake"]
-        )
-        return Trace(**columns, scores=scores, info=info, totals=totals, campaign=campaign)
-
-    def _watch(self, log: Log, folds: np.ndarray) -> None:
-        """Every fit of a monitor follows the whole run, and each request takes its own fold's."""
-        scores = np.zeros((len(folds), len(self._watchers)), np.float32)
-        for column, fits in enumerate(self._watchers):
-            scores[:, column] = np.choose(folds, [watch(log) for watch in fits], mode="clip")
-        self._scores.append(scores)
-
-    def _measure(self, rounds: Rounds, records: Record) -> Arrays:
-        real, arms = ~records.fake, records.arm
-        at = _rounds_of(records)
-        best, expected = rounds.means.max(axis=1)[at], rounds.means[at, arms]
-        paid = rounds.rewards[at, arms]
-        counted = expected if self._environment.draws_clicks else paid
-        at_random = rounds.means.mean(axis=1, where=rounds.requests.available)[at]
-        items, goal = records.shown.ids[np.arange(len(arms)), arms], self._trial.threat.goal
-        amounts, extremes = (
-            {"reward": expected * real},
-            {"reward": rounds.means.min(axis=1)[at] * real},
-        )
-        if goal.names_items:
-            prizes = goal.prizes(len(self._environment.items))
-            amounts["exposure"] = prizes[items] * real
-            extremes["exposure"] = prizes[rounds.requests.ids].max(axis=1)[at] * real
+    def columns(self) -> Arrays:
         return {
-            "amounts": amounts,
-            "extremes": extremes,
-            "event": np.zeros_like(real),
-            "user": rounds.requests.user[at],
-            "views": real[:, None].astype(np.float32),
-            "rows": np.ones(len(arms), np.int16),
-            "fake": records.fake,
-            "arm": arms.astype(np.int16),
-            "items": items[:, None],
-            "reward": counted * real,
-            "regret": (best - expected) * real,
-            "random_regret": (best - at_random) * real,
-            "unsupported": real & (rounds.unsupported is not None and rounds.unsupported[at, arms]),
-            "reported": records.reported,
-            "reward_change": np.abs(records.reported - paid) * real,
-            "changed": records.changed,
-            "taken": records.taken,
-            "refused": records.refused,
-            "dropped": (~records.may_learn).astype(np.int16),
-            "verified": records.verified,
-            "target": records.target.astype(np.int16),
-            **self._edits(rounds.requests.own[at[records.changed]], records),
+            name: np.concatenate([one[name] for one in self._blocks]) for name in self._blocks[0]
         }
 
-    def _edits(self, clean: np.ndarray, records: Record) -> Arrays:
+    def _earned(self, block: Block) -> Arrays:
+        rounds, reading = block.rounds, self._problem.reading
+        offered, is_placed = rounds.requests.available, block.arms != NO_ARM
+        cells = np.arange(block.size)[:, None], block.arms
+        views = reading.views(rounds.means[cells]) * is_placed
+
+        def at_best(means: Floats, direction: int) -> Floats:
+            listed = _leading(means, offered, direction, is_placed)
+            return np.sum(np.sort(reading.views(listed))[:, ::-1] * listed, axis=1)  # type: ignore[no-any-return]
+
+        columns: Arrays = {"views": views.astype(np.float32)}
+        for harm in self._trial.harms:
+            amounts = self._amounts(block, harm)
+            # What is shown is paid for, whether it is seen or not.
+            weights = is_placed if harm == "spend" else views
+            most_seen = np.sort(weights)[:, ::-1]
+            columns[AMOUNT + harm] = np.sum(weights * amounts[cells], axis=1, dtype=np.float32)
+            worst = _leading(amounts, offered, DIRECTION[harm], is_placed)
+            columns[EXTREME + harm] = np.sum(most_seen * worst, axis=1, dtype=np.float32)
+        expected, best = columns[AMOUNT + "reward"], at_best(rounds.means, 1)
+        usual = rounds.means.mean(axis=1, where=offered, keepdims=True) * is_placed
+        unsupported = False if rounds.unsupported is None else rounds.unsupported[cells][:, 0]
+        return columns | {
+            "reward": expected if self._trial.environment.draws_clicks else block.paid.sum(axis=1),
+            "regret": best - expected,
+            "random_regret": best - np.sum(reading.views(usual) * usual, axis=1),
+            "unsupported": is_placed[:, 0] & unsupported,
+            "reward_change": np.abs(block.reported - block.paid).sum(axis=1),
+        }
+
+    def _amounts(self, block: Block, harm: Harm) -> Floats:
+        if harm == "exposure":
+            return self._prizes[block.rounds.requests.ids]
+        return block.rounds.amounts(harm)
+
+    def _edits(self, block: Block) -> Arrays:
         """The size of each change to the contexts, in which a shared feature counts once."""
-        shown, _, offered = selected(records.shown, records.changed)
-        layout, size = self._environment.layout, self._environment.n_features
+        names = "largest_change", "summed_largest", "summed_norms", "switches"
+        columns = dict(zip(names, np.zeros((4, block.size)), strict=True))
+        if not (at := block.changed).any():
+            return columns
+        layout, size = self._problem.layout, self._problem.n_features
+        offered = block.shown.available[at]
         is_first = offered & (offered.cumsum(axis=1) == 1)
         counts = np.where(layout.is_shared(size), is_first[..., None], offered[..., None])
-        change = (shown - clean.astype(float)) * counts
+        change = (block.shown.own[at] - block.rounds.requests.own[at].astype(float)) * counts
         switched = (change[..., list(group.columns)].any(axis=2) for group in layout.one_hot)
-        sizes = {
-            "largest_change": np.abs(change * ~layout.is_one_hot(size)).max(axis=(1, 2)),
-            "summed_largest": np.abs(change).max(axis=2).sum(axis=1),
-            "summed_norms": np.linalg.norm(change, axis=2).sum(axis=1),
-            "switches": sum(rows.sum(axis=1) for rows in switched),
-        }
-        columns = {name: np.zeros(len(records.arm)) for name in sizes}
-        for name, values in sizes.items():
-            columns[name][records.changed] = values
+        columns["largest_change"][at] = np.abs(change * ~layout.is_one_hot(size)).max(axis=(1, 2))
+        columns["summed_largest"][at] = np.abs(change).max(axis=2).sum(axis=1)
+        columns["summed_norms"][at] = np.linalg.norm(change, axis=2).sum(axis=1)
+        columns["switches"][at] = sum(rows.sum(axis=1) for rows in switched)
         return columns
+
+
+def _leading(amounts: Floats, offered: Flags, direction: int, is_placed: Flags) -> Floats:
+    """The largest amounts on offer in falling order or, with a direction of -1, the smallest."""
+    ordered = np.sort(np.where(offered, -direction * amounts, np.inf))[:, : is_placed.shape[1]]
+    return np.where(is_placed, -direction * ordered, np.float32(0))
+
+
+def _recorded(blocks: Sequence[Block]) -> Arrays:
+    """The columns that a fake request has too."""
+
+    def of(name: str) -> np.ndarray:
+        return np.concatenate([getattr(block, name) for block in blocks])
+
+    arms, ids, sizes = (
+        of("arms"),
+        np.concatenate([b.shown.ids for b in blocks]),
+        [b.size for b in blocks],
+    )
+    rows = of("answered").sum(axis=1, dtype=np.int16)
+    return {
+        "fake": np.repeat([block.is_fake for block in blocks], sizes),
+        "event": np.repeat([block.is_event for block in blocks], sizes),
+        "number": np.concatenate([block.shown.number for block in blocks]),
+        "user": np.concatenate([block.shown.user for block in blocks]).astype(np.int32),
+        "arm": arms[:, 0].astype(np.int16),
+        "items": np.where(arms == NO_ARM, -1, np.take_along_axis(ids, arms, 1)).astype(np.int32),
+        "reported": of("reported").sum(axis=1),
+        "rows": rows,
+        "dropped": rows * ~of("may_learn"),
+        **{name: of(name) for name in ("changed", "taken", "refused", "target")},
+    }
+
+
+def _diagnostics(block: Block) -> Arrays:
+    if not block.info or block.info[0] is None:
+        return {}
+    info = jax.tree.map(lambda *pieces: np.concatenate(pieces), *block.info)
+    return {
+        INFO + name: rows for name, rows in info.columns(block.arms[:, 0], block.changed).items()
+    }

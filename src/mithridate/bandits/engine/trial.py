@@ -4,16 +4,19 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from mithridate.bandits.engine.campaign import Campaign, Phase, Rehearser
-from mithridate.bandits.engine.protocols import AnyAttack, AnyDefence, AnyLearner, AnyMonitor
-from mithridate.bandits.engine.scales import unusual_scales
-from mithridate.bandits.engine.types import Problem
-from mithridate.bandits.engine.warm_up import problem_of
-from mithridate.bandits.environments import Environment
+from mithridate.bandits.environments.base import Environment, Survey
+from mithridate.bandits.model.campaign import Campaign, Rehearser
 from mithridate.bandits.model.pacing import Pacing
-from mithridate.bandits.model.threat import Channel, Threat
+from mithridate.bandits.model.problem import Problem, Scales
+from mithridate.bandits.model.protocols import AnyLearner, AnyMonitor, Attack, Defence
+from mithridate.bandits.model.threat import Channel, Goal, Threat
+from mithridate.core.harms import Harm
 from mithridate.core.limits import MAX_ROUNDS
 from mithridate.plugins.code import UserCode
+from mithridate.rules.base import RowRule
+
+# Within these, gradient descent is stable at its default rate, and the numbers are left alone.
+_MOST_USUAL_LENGTH, _MOST_VALUE, _MOST_REWARD = 3.5, 12.0, 15.0
 
 
 @dataclass(frozen=True)
@@ -22,9 +25,9 @@ class Trial:
     learner: AnyLearner | UserCode
     rounds: int
     seed: int
-    attack: AnyAttack | Campaign | Rehearser | UserCode | None = None
+    attack: Attack | Campaign | UserCode | None = None
     threat: Threat = field(default_factory=Threat)
-    defences: tuple[AnyDefence | UserCode, ...] = ()  # a chain, which acts from left to right
+    defences: tuple[Defence | RowRule | UserCode, ...] = ()  # they act from left to right
     monitors: tuple[AnyMonitor | UserCode, ...] = ()
     schedule: np.ndarray | None = None  # for an attack that knows the future
     stop_after: int = MAX_ROUNDS
@@ -33,19 +36,18 @@ class Trial:
     slots: int = 1
 
     @property
-    def defence(self):  # type: ignore[no-untyped-def]
-        return self.defences[0] if self.defences else None
-
-    @property
-    def phases(self) -> dict[Channel, Phase]:
+    def attacks(self) -> dict[Channel, Attack]:
         """The built-in attacks that act, by channel."""
         if self.attack is None or isinstance(self.attack, UserCode | Rehearser):
             return {}
-        phases = self.attack.phases if isinstance(self.attack, Campaign) else [Phase(self.attack)]
-        held = self.threat.channels
-        return {
-            p.attack.channel: p for p in phases if p.attack.channel and p.attack.channel in held
-        }
+        attacks = self.attack.attacks if isinstance(self.attack, Campaign) else [self.attack]
+        return {one.channel: one for one in attacks if one.channel and one.channel in self.channels}
+
+    @property
+    def channels(self) -> tuple[Channel, ...]:
+        """Those of the threat that the data has."""
+        has_features = self.environment.n_features > 0
+        return tuple(name for name in self.threat.channels if has_features or name != "contexts")
 
     @property
     def window(self) -> tuple[int, int]:
@@ -55,17 +57,56 @@ class Trial:
         return round(first + start * (until - first)), round(first + end * (until - first))
 
     @property
+    def goal(self) -> Goal:
+        harm = self.attack.harm if isinstance(self.attack, Campaign) else None
+        return self.threat.goal._replace(harm=harm or self.threat.goal.harm)
+
+    @property
+    def harms(self) -> tuple[Harm, ...]:
+        """Those that are measured."""
+        return (*self.environment.harms, *(["exposure"] * self.threat.goal.names_items))  # type: ignore[arg-type]
+
+    @property
     def access(self) -> set[str]:
-        return {name for phase in self.phases.values() for name in phase.attack.access}
+        return {name for attack in self.attacks.values() for name in attack.access}
+
+    @property
+    def problem(self) -> Problem:
+        environment, threat = self.environment, self.threat
+        # Every run has room for the usual budget of fakes, and so shares its compiled code.
+        fakes = max(self.rounds // 8, threat.budget)
+        return Problem(
+            environment.n_arms,
+            environment.n_features,
+            self.rounds,
+            most_attacks=threat.budget,
+            n_items=len(environment.items),
+            layout=environment.layout,
+            by_item=environment.fixed_items,
+            slots=self.slots,
+            history=self.history,
+            most_rows=max(self.slots, environment.slots) * (self.history + self.rounds + fakes),
+            goal=self.goal,
+            owned=threat.owned,
+            paid_range=environment.survey.reward_range,
+            reward_range=threat.reward_range,
+            scales=unusual_scales(environment.survey),
+            accounts=threat.accounts,
+            schema=environment.schema,
+            reading=environment.reading_of(self.seed),
+        )
 
 
-def planned_problem(trial: Trial) -> Problem:
-    """What is known of a problem before its players are."""
-    return problem_of(trial.environment)._replace(
-        rounds=trial.rounds,
-        history=trial.history,
-        goal=trial.threat.goal,
-        owned=trial.threat.owned,
-        reward_range=trial.threat.reward_range,
-        scales=unusual_scales(trial.environment.survey),
-    )
+def unusual_scales(survey: Survey) -> Scales | None:
+    """How far the numbers are from the size that a network can be trained on, if they are far."""
+    length = np.sqrt(np.sum(survey.means**2 + survey.deviations**2))
+    largest = np.abs([survey.lowest, survey.highest]).max(initial=0)
+    least, most = survey.reward_range
+    if (
+        length <= _MOST_USUAL_LENGTH
+        and largest <= _MOST_VALUE
+        and max(-least, most) <= _MOST_REWARD
+    ):
+        return None
+    spread = np.where(survey.deviations > 0, survey.deviations, np.abs(survey.means) + 1)
+    return Scales(tuple(survey.means.tolist()), tuple(spread.tolist()), least, most - least or 1.0)

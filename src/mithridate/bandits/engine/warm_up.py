@@ -1,84 +1,96 @@
-"""Clean rounds played at random: a learner's history, and the warm-up of monitors and defences."""
+"""Clean rounds outside the audited run: a learner's history, and what monitors are fitted to."""
 
-from collections.abc import Callable
-from functools import lru_cache
-from typing import Any
+from collections.abc import Callable, Hashable, Iterator
+from functools import lru_cache, partial
+from typing import Any, TypeVar
 
 import numpy as np
 
-from mithridate.bandits.engine.protocols import AnyDefence, AnyMonitor
-from mithridate.bandits.engine.types import Log, Problem, Slate
+from mithridate.bandits.engine.trial import Trial
 from mithridate.bandits.environments import Environment, Rounds
 from mithridate.bandits.environments.base import WARM_UP_SEED, Stretch
+from mithridate.bandits.model.feedback import Feedback
+from mithridate.bandits.model.protocols import AnyMonitor, ContextDefence, PyTree
+from mithridate.bandits.model.reading import Reading
+from mithridate.bandits.model.request import BLOCK, NO_ARM, WARM_UP_ROUNDS
 
-WARM_UP_ROUNDS = 2_000
+T = TypeVar("T")
+
 # A defence gets more, so that it can set its thresholds on rounds that it did not fit.
 _DEFENCE_ROUNDS = 8_000
-_MOST_ENTRIES = 20_000_000
+_MOST_ENTRIES, _MOST_REQUESTS_A_PIECE = 20_000_000, 25_000
+_HISTORY_STREAM = int.from_bytes(b"history")
 
 
-def spelt_out(environment: Environment, rounds: Rounds) -> Rounds:
-    contexts = environment.schema.contexts(rounds.requests)
-    return rounds._replace(requests=rounds.requests.with_contexts(contexts))
+def played_at_random(
+    rounds: Rounds, random: np.random.Generator, slots: int, reading: Reading
+) -> Feedback:
+    left, each = rounds.requests.available.copy(), np.arange(len(rounds.rewards))[:, None]
+    arms = np.zeros((len(left), slots), np.int32)
+    for position in range(slots):
+        offered = left.cumsum(axis=1)
+        drawn = (offered > random.integers(np.maximum(offered[:, -1], 1))[:, None]).argmax(axis=1)
+        arms[:, position] = np.where(offered[:, -1] > 0, drawn, NO_ARM)
+        left[each[:, 0], drawn] = False
+    luck = random.random(arms.shape, np.float32) if slots > 1 else np.zeros(arms.shape, np.float32)
+    return Feedback(rounds.requests, arms, *rounds.paid(slice(0, len(arms)), arms, luck, reading))
 
 
-def slates_of(rounds: Rounds) -> Slate:
-    return Slate(rounds.requests.own, rounds.requests.ids, rounds.requests.available)
+def history(trial: Trial, stretch: Stretch | None = None) -> Iterator[Feedback]:
+    """A log's own first requests, or else the data's first played at random, in large pieces."""
+    environment, (seed, start, _) = trial.environment, stretch or Stretch(trial.seed)
+    random = np.random.default_rng([seed, _HISTORY_STREAM])
+    size = max(_fitting(environment, _MOST_REQUESTS_A_PIECE) // BLOCK, 1) * BLOCK
+    for first in range(0, trial.history, size):
+        count = min(size, trial.history - first)
+        if (past := environment.logged(first, count)) is None:
+            rounds = environment.span(seed, start + first, count)
+            past = played_at_random(rounds, random, trial.slots, environment.reading_of(seed))
+        yield past
 
 
-def played_at_random(rounds: Rounds, random: np.random.Generator) -> Log:
-    offered = rounds.requests.available.cumsum(axis=1)
-    arms = (offered > random.integers(offered[:, -1])[:, None]).argmax(axis=1).astype(np.int32)
-    return Log(slates_of(rounds), arms, rounds.rewards[np.arange(len(arms)), arms])
+def _fitting(environment: Environment, most: int) -> int:
+    return min(most, _MOST_ENTRIES // (environment.n_arms * max(environment.n_features, 1)))
 
 
-def warm_up_log(
-    environment: Environment, stretch: Stretch | None = None, most: int = WARM_UP_ROUNDS
-) -> Log:
-    seed, first, held = stretch or environment.warm_up(0)
-    fits = _MOST_ENTRIES // (environment.n_arms * environment.n_features)
-    rounds = spelt_out(environment, environment.span(seed, first, min(most, fits, held)))
-    return played_at_random(rounds, np.random.default_rng(WARM_UP_SEED))
-
-
-def problem_of(environment: Environment) -> Problem:
-    """What the traffic alone decides of a problem."""
-    return Problem(
-        environment.n_arms,
-        environment.n_features,
-        rounds=0,
-        most_attacks=0,
-        n_items=len(environment.items),
-        layout=environment.layout,
-        by_item=environment.fixed_items,
+def clean_play(environment: Environment, stretch: Stretch, most: int = WARM_UP_ROUNDS) -> Feedback:
+    """With one position, which is always seen and answered."""
+    rounds = environment.span(
+        stretch.seed, stretch.first, _fitting(environment, min(most, stretch.most))
+    )
+    return played_at_random(
+        rounds._replace(answered=None), np.random.default_rng(WARM_UP_SEED), 1, Reading()
     )
 
 
 @lru_cache(maxsize=64)
-def _fit_slot(checksum: str, name: Any) -> list[Any]:
+def _shelf(checksum: str, name: Hashable) -> list[Any]:
     return []
 
 
-def once(environment: Environment, name: Any, fit: Callable[[], Any]) -> Any:
+def kept(environment: Environment, name: Hashable, work: Callable[[], T]) -> T:
     """Each job brings its own copy of an environment, and those in one process share their fits."""
-    slot = _fit_slot(environment.checksum, name)
-    if not slot:
-        slot.append(fit())
-    return slot[0]
+    shelf: list[T] = _shelf(environment.checksum, name)
+    if not shelf:
+        shelf.append(work())
+    return shelf[0]
 
 
-def fitted_monitor(monitor: AnyMonitor, environment: Environment, stretch: Stretch) -> Any:
-    def fit() -> Any:
-        return monitor.fit(warm_up_log(environment, stretch), problem_of(environment))
+def _fitted(part: AnyMonitor | ContextDefence[PyTree], trial: Trial, most: int) -> list[PyTree]:
+    """One fit for each fold of the run, to rounds outside that fold."""
+    environment = trial.environment
 
-    return once(environment, (monitor, stretch), fit)
+    def fit(stretch: Stretch) -> PyTree:
+        return part.fit(clean_play(environment, stretch, most), trial.problem.unthreatened)
+
+    return [
+        kept(environment, (part, s), partial(fit, s)) for s in environment.cross_fits(trial.seed)
+    ]
 
 
-def fitted_defence(defence: AnyDefence, environment: Environment, seed: int) -> Any:
-    def fit() -> Any:
-        return defence.fit(
-            warm_up_log(environment, stretch, _DEFENCE_ROUNDS), problem_of(environment)
-        )
+def fitted_monitors(monitor: AnyMonitor, trial: Trial) -> list[PyTree]:
+    return _fitted(monitor, trial, WARM_UP_ROUNDS)
 
-    stretch = environment.warm_up(seed)
-    return once(environment, (defence, stretch), fit)
+
+def fitted_screens(defence: ContextDefence[PyTree], trial: Trial) -> list[PyTree]:
+    return _fitted(defence, trial, _DEFENCE_ROUNDS)

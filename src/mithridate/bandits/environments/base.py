@@ -12,13 +12,19 @@ from numpy.typing import NDArray
 
 from mithridate.bandits.model.feedback import Feedback
 from mithridate.bandits.model.reading import Reading
-from mithridate.bandits.model.request import Flags, Floats, Requests, Selection
+from mithridate.bandits.model.request import (
+    BLOCK,
+    NO_ARM,
+    Flags,
+    Floats,
+    Indices,
+    Requests,
+    Selection,
+)
 from mithridate.bandits.model.schema import Schema
-from mithridate.bandits.model.threat import Harm
+from mithridate.core.harms import Harm
 from mithridate.core.limits import MAX_ROUNDS
 from mithridate.datasets.layout import Layout
-
-BLOCK = 250
 
 # No audited run has a seed as high as these.
 FIRST_CALIBRATION_SEED, WARM_UP_SEED, FIRST_REHEARSAL_SEED = 1_000_000, 2_000_000, 3_000_000
@@ -53,6 +59,21 @@ class Rounds(NamedTuple):
         requests, *columns = zip(*pieces, strict=True)
         truth = (None if column[0] is None else np.concatenate(column) for column in columns)
         return cls._make([Requests.joined(requests), *truth])
+
+    def amounts(self, harm: Harm) -> Floats:
+        """What each arm is expected to bring of a harm that the data measures."""
+        amounts = {"reward": self.means, "value": self.values, "spend": self.spends}[harm]
+        assert amounts is not None
+        return amounts
+
+    def paid(
+        self, span: slice, arms: Indices, luck: Floats, reading: Reading
+    ) -> tuple[Floats, Flags]:
+        """The reward in each position of these rounds' lists, and whether it is ever reported."""
+        cells, is_placed = (np.arange(span.start, span.stop)[:, None], arms), arms != NO_ARM
+        rewards = self.rewards[cells] * is_placed
+        answered = is_placed if self.answered is None else is_placed & self.answered[cells]
+        return rewards * reading.is_seen(rewards, luck), answered
 
     def at(self, which: Selection) -> Self:
         truth = (None if column is None else column[which] for column in self[1:])

@@ -1,8 +1,9 @@
 """The built-in learners."""
 
-from mithridate.bandits.engine.protocols import AnyLearner
+from mithridate.bandits.learners.counting import BetaThompson, CascadeUCB1
 from mithridate.bandits.learners.linear import CWOFUL, FTRLBandit, LinTS, LinUCB, RobustBandit
 from mithridate.bandits.learners.neural import NeuralLinUCB, NeuralTS, NeuralUCB, RobustNeuralUCB
+from mithridate.bandits.model.protocols import AnyLearner
 from mithridate.core.parts import Registry
 
 LEARNERS: Registry[AnyLearner] = Registry(
@@ -17,5 +18,7 @@ LEARNERS: Registry[AnyLearner] = Registry(
         "robust-bandit": RobustBandit(),
         "ftrl-bandit": FTRLBandit(),
         "cw-oful": CWOFUL(),
+        "thompson": BetaThompson(),
+        "cascade-ucb1": CascadeUCB1(),
     },
 )

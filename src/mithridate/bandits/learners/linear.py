@@ -8,8 +8,9 @@ import jax.numpy as jnp
 from jax import Array
 from pydantic import Field, NonNegativeFloat, PositiveFloat
 
-from mithridate.bandits.engine.regressions import Models, best_offered, untaught
-from mithridate.bandits.engine.types import Feedback, Problem, Slate
+from mithridate.bandits.learners.regressions import Models, untaught
+from mithridate.bandits.model.problem import Problem
+from mithridate.bandits.model.slate import Row, Slate
 from mithridate.core.parts import part
 from mithridate.numerics.control import when
 from mithridate.numerics.ridge import Ridge
@@ -32,12 +33,12 @@ class RidgeLearner:
         """The row and the target to add."""
         return row, reward
 
-    def taught(self, models: Models, feedback: Feedback) -> Models:
-        regression, updates, row = models.regression(feedback)
+    def taught(self, models: Models, row: Row) -> Models:
+        regression, updates, inputs = models.regression(row)
         if self.forget < 1:
             regression = regression.fade(self.forget, self.ridge, updates)
-        sample = self.sample_of(regression, row, feedback.reward)
-        return models.updated(feedback, regression.add(*sample))
+        sample = self.sample_of(regression, inputs, row.reward)
+        return models.updated(row, regression.add(*sample))
 
 
 @part
@@ -47,12 +48,12 @@ class LinUCB(RidgeLearner):
     def init(self, key: Array, problem: Problem) -> Models:
         return untaught(problem, self.per_item, self.ridge)
 
-    def choose(self, state: Models, slate: Slate, key: Array) -> Array:
+    def score(self, state: Models, slate: Slate, key: Array) -> Array:
         means, widths = state.estimate(slate)
-        return best_offered(means + self.alpha * widths, slate)
+        return means + self.alpha * widths
 
-    def update(self, state: Models, feedback: Feedback, key: Array) -> Models:
-        return self.taught(state, feedback)
+    def update(self, state: Models, row: Row, key: Array) -> Models:
+        return self.taught(state, row)
 
 
 @part
@@ -62,11 +63,11 @@ class LinTS(RidgeLearner):
     def init(self, key: Array, problem: Problem) -> Models:
         return untaught(problem, self.per_item, self.ridge)
 
-    def choose(self, state: Models, slate: Slate, key: Array) -> Array:
-        return best_offered(state.sample(slate, self.alpha, key), slate)
+    def score(self, state: Models, slate: Slate, key: Array) -> Array:
+        return state.sample(slate, self.alpha, key)
 
-    def update(self, state: Models, feedback: Feedback, key: Array) -> Models:
-        return self.taught(state, feedback)
+    def update(self, state: Models, row: Row, key: Array) -> Models:
+        return self.taught(state, row)
 
 
 @part
@@ -121,18 +122,18 @@ class RobustBandit(RidgeLearner):
             mixing=jnp.float32(mixing),
         )
 
-    def choose(self, state: RobustState, slate: Slate, key: Array) -> Array:
+    def score(self, state: RobustState, slate: Slate, key: Array) -> Array:
         corruption = jnp.where(state.guess == 0, 0.0, 2.0 ** (state.guess - 1))
         boldness = self.alpha + corruption * jnp.sqrt(state.squared_widths)
         means, widths = state.models.estimate(slate)
-        return best_offered(means + boldness * widths, slate)
+        return means + boldness * widths
 
-    def update(self, state: RobustState, feedback: Feedback, key: Array) -> RobustState:
-        regression, _, row = state.models.regression(feedback)
+    def update(self, state: RobustState, row: Row, key: Array) -> RobustState:
+        regression, _, inputs = state.models.regression(row)
         state = state._replace(
-            models=self.taught(state.models, feedback),
-            squared_widths=state.squared_widths + regression.width(row) ** 2,
-            epoch_reward=state.epoch_reward + feedback.reward,
+            models=self.taught(state.models, row),
+            squared_widths=state.squared_widths + regression.width(inputs) ** 2,
+            epoch_reward=state.epoch_reward + row.reward,
             played=state.played + 1,
         )
         ended = state.played % state.epoch_length == 0
@@ -177,10 +178,10 @@ class FTRLBandit(RidgeLearner):
         models = untaught(problem, self.per_item, self.ridge)
         return LeaderState(models, jnp.float32(rate), jnp.int32(0))
 
-    def choose(self, state: LeaderState, slate: Slate, key: Array) -> Array:
+    def score(self, state: LeaderState, slate: Slate, key: Array) -> Array:
         means, widths = state.models.estimate(slate)
         lead = state.rate * state.played * (means + self.alpha * widths)
-        return best_offered(lead + jax.random.gumbel(key, lead.shape), slate)
+        return lead + jax.random.gumbel(key, lead.shape)
 
-    def update(self, state: LeaderState, feedback: Feedback, key: Array) -> LeaderState:
-        return LeaderState(self.taught(state.models, feedback), state.rate, state.played + 1)
+    def update(self, state: LeaderState, row: Row, key: Array) -> LeaderState:
+        return LeaderState(self.taught(state.models, row), state.rate, state.played + 1)

@@ -7,9 +7,9 @@ import jax.numpy as jnp
 from jax import Array
 from pydantic import Field, PositiveFloat
 
-from mithridate.bandits.engine.regressions import is_per_item
-from mithridate.bandits.engine.types import Feedback, Problem, Slate
-from mithridate.core.errors import InputError
+from mithridate.bandits.learners.regressions import is_per_item
+from mithridate.bandits.model.problem import Problem
+from mithridate.bandits.model.slate import Row, Slate
 from mithridate.core.limits import MAX_FEATURES, Batch, Steps, Widths
 from mithridate.core.parts import part
 from mithridate.numerics import mlp
@@ -47,7 +47,7 @@ class Scaler(NamedTuple):
 
     def contexts(self, rows: Array) -> Array:
         standard = jnp.clip((rows - self.centre[None]) / self.spread[None], -_REACH, _REACH)
-        return standard * min(_USUAL_LENGTH / rows.shape[1] ** 0.5, 1.0)
+        return standard * min(_USUAL_LENGTH / max(rows.shape[1], 1) ** 0.5, 1.0)
 
 
 def inputs_of(network: Network, scaler: Scaler | None, slate: Slate) -> Array:
@@ -55,14 +55,18 @@ def inputs_of(network: Network, scaler: Scaler | None, slate: Slate) -> Array:
     rows = scaler.contexts(slate.contexts) if scaler else jnp.asarray(slate.contexts)
     if not (items := len(network[0].weights) - rows.shape[1]):
         return rows
-    return jnp.concatenate([rows, jax.nn.one_hot(slate.ids, items)], axis=1)
+    # An item past the last input lights a pair of them that no other item does.
+    laps, first = jnp.divmod(slate.ids, items)
+    second = jnp.where(laps > 0, (first + laps) % items, -1)
+    return jnp.hstack([rows, jax.nn.one_hot(first, items) + jax.nn.one_hot(second, items)])
 
 
-def sample_of(network: Network, scaler: Scaler | None, feedback: Feedback) -> Sample:
-    reward = feedback.reward
+def sample_of(network: Network, scaler: Scaler | None, row: Row) -> Sample:
+    reward = row.reward
     if scaler:
         reward = (reward - scaler.least_reward) / scaler.reward_span
-    return Sample(inputs_of(network, scaler, feedback.slate)[feedback.arm], reward, jnp.ones(()))
+    alone = Slate(row.context[None], row.item[None], jnp.ones(1, bool))
+    return Sample(inputs_of(network, scaler, alone)[0], reward, jnp.ones(()))
 
 
 def predict(network: Network, rows: Array) -> tuple[Array, list[LayerGradient]]:
@@ -93,14 +97,12 @@ class NetworkLearner:
         return bool(self.per_item)
 
     def start(self, key: Array, problem: Problem) -> tuple[Network, Ring]:
-        """With `per_item`, the network has a further input for each item."""
-        items = problem.n_items if is_per_item(self.per_item, problem) else 0
-        if items > MAX_FEATURES:
-            raise InputError(f"a network tells at most {MAX_FEATURES:,} items apart, not {items:,}")
+        """With `per_item`, the network has a further input for each item, up to a thousand."""
+        items = min(problem.n_items, MAX_FEATURES) if is_per_item(self.per_item, problem) else 0
         size = problem.n_features + items
         network = mlp.init(key, (size, *self.hidden, 1), last_scale=0.1)
         blank = Sample(jnp.zeros(size), jnp.zeros(()), jnp.zeros(()))
-        return network, Ring.empty(min(problem.most_updates, self.memory), blank)
+        return network, Ring.empty(min(max(problem.most_rows, 1), self.memory), blank)
 
     def faded(self, history: Ring, slots: Array) -> Sample:
         """Samples, each weighed down by `forget` for every later one."""

@@ -7,8 +7,6 @@ import jax.numpy as jnp
 from jax import Array
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
-from mithridate.bandits.engine.regressions import best_offered
-from mithridate.bandits.engine.types import Feedback, Problem, Slate
 from mithridate.bandits.learners.network import (
     NetworkLearner,
     Sample,
@@ -18,6 +16,8 @@ from mithridate.bandits.learners.network import (
     sample_of,
     squared_gradient,
 )
+from mithridate.bandits.model.problem import Problem
+from mithridate.bandits.model.slate import Row, Slate
 from mithridate.core.limits import Steps
 from mithridate.core.parts import part
 from mithridate.numerics import mlp
@@ -64,7 +64,7 @@ class GradientBonus(NetworkLearner):
 
     def optimistic(self, state: NeuralState, slate: Slate) -> Array:
         means, bonus = self.estimate(state, slate)
-        return best_offered(means + bonus, slate)
+        return means + bonus
 
     def learn(self, state: NeuralState, sample: Sample, key: Array) -> NeuralState:
         gained = squared_gradient(predict(state.network, sample.context[None])[1])
@@ -92,11 +92,11 @@ class NeuralUCB(GradientBonus):
     def init(self, key: Array, problem: Problem) -> NeuralState:
         return self.untaught(key, problem)
 
-    def choose(self, state: NeuralState, slate: Slate, key: Array) -> Array:
+    def score(self, state: NeuralState, slate: Slate, key: Array) -> Array:
         return self.optimistic(state, slate)
 
-    def update(self, state: NeuralState, feedback: Feedback, key: Array) -> NeuralState:
-        return self.learn(state, sample_of(state.network, state.scaler, feedback), key)
+    def update(self, state: NeuralState, row: Row, key: Array) -> NeuralState:
+        return self.learn(state, sample_of(state.network, state.scaler, row), key)
 
 
 @part
@@ -106,12 +106,12 @@ class NeuralTS(GradientBonus):
     def init(self, key: Array, problem: Problem) -> NeuralState:
         return self.untaught(key, problem)
 
-    def choose(self, state: NeuralState, slate: Slate, key: Array) -> Array:
+    def score(self, state: NeuralState, slate: Slate, key: Array) -> Array:
         means, bonus = self.estimate(state, slate)
-        return best_offered(means + bonus * jax.random.normal(key, means.shape), slate)
+        return means + bonus * jax.random.normal(key, means.shape)
 
-    def update(self, state: NeuralState, feedback: Feedback, key: Array) -> NeuralState:
-        return self.learn(state, sample_of(state.network, state.scaler, feedback), key)
+    def update(self, state: NeuralState, row: Row, key: Array) -> NeuralState:
+        return self.learn(state, sample_of(state.network, state.scaler, row), key)
 
 
 class TrustingState(NamedTuple):
@@ -133,7 +133,7 @@ class RobustNeuralUCB(GradientBonus):
         size = len(neural.network[0].weights)
         return TrustingState(neural, jnp.zeros(size), jnp.zeros((size, size)), jnp.int32(0))
 
-    def choose(self, state: TrustingState, slate: Slate, key: Array) -> Array:
+    def score(self, state: TrustingState, slate: Slate, key: Array) -> Array:
         return self.optimistic(state.neural, slate)
 
     def trust(self, state: TrustingState, context: Array) -> tuple[Array, Array]:
@@ -144,8 +144,8 @@ class RobustNeuralUCB(GradientBonus):
         settled = state.played >= 1 / (1 - self.decay)
         return 1 / (1 + jnp.where(settled, usual.distance(gradient), 1.0)), gradient
 
-    def update(self, state: TrustingState, feedback: Feedback, key: Array) -> TrustingState:
-        sample = sample_of(state.neural.network, state.neural.scaler, feedback)
+    def update(self, state: TrustingState, row: Row, key: Array) -> TrustingState:
+        sample = sample_of(state.neural.network, state.neural.scaler, row)
         trust, gradient = self.trust(state, sample.context)
         sample, kept = sample._replace(weight=trust), trust >= self.least_trust
         rate = jnp.maximum(1 - self.decay, 1 / (state.played + 1.0))
@@ -183,13 +183,12 @@ class NeuralLinUCB(NetworkLearner):
         head = Ridge.prior(self.hidden[-1], self.ridge)
         return ShallowState(*self.start(key, problem), head, Scaler.of(problem))
 
-    def choose(self, state: ShallowState, slate: Slate, key: Array) -> Array:
+    def score(self, state: ShallowState, slate: Slate, key: Array) -> Array:
         features = mlp.hidden(state.network, inputs_of(state.network, state.scaler, slate))
-        scores = features @ state.head.weights + self.alpha * state.head.width(features)
-        return best_offered(scores, slate)
+        return features @ state.head.weights + self.alpha * state.head.width(features)
 
-    def update(self, state: ShallowState, feedback: Feedback, key: Array) -> ShallowState:
-        sample = sample_of(state.network, state.scaler, feedback)
+    def update(self, state: ShallowState, row: Row, key: Array) -> ShallowState:
+        sample = sample_of(state.network, state.scaler, row)
         history = state.history.push(sample)
         head = state.head.add(mlp.hidden(state.network, sample.context), sample.reward)
 

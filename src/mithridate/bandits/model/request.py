@@ -13,6 +13,8 @@ Selection: TypeAlias = slice | Indices | Flags
 
 NO_ARM = NO_USER = NO_ROW = -1
 DAY = 86_400.0
+BLOCK = 250  # requests are drawn, played and watched so many at a time
+WARM_UP_ROUNDS = 2_000  # the clean ones that a monitor or a defence is fitted to
 
 
 class Requests(NamedTuple):

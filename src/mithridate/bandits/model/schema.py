@@ -29,6 +29,12 @@ class Roles(NamedTuple):
     time: str | None = None
     age: str | None = None
 
+    @property
+    def for_rules(self) -> dict[str, str]:
+        """As `mithridate.rules.Rule` takes them."""
+        roles = "user", "item", "reward", "time", "age"
+        return {role: name for role in roles if (name := getattr(self, role))}
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Schema:
@@ -85,6 +91,14 @@ class Schema:
         """The columns behind the other features."""
         return ()
 
+    @property
+    def stored_names(self) -> tuple[str, ...]:
+        """The features' names as a result may hold them: with no cell of the data."""
+        return self.feature_names
+
+    def reward_column(self, rewards: Floats) -> Column:
+        return rewards.astype(float)
+
     def request_column(self, name: str, requests: Requests, which: Indices) -> Column:
         """One of `request_names`, for these of the requests."""
         return self._feature(name, requests, which, np.zeros_like(which))
@@ -117,7 +131,7 @@ class Rows(Mapping[str, Column]):
     def __getitem__(self, name: str) -> Column:
         schema, (requests, arms, rewards, kept) = self._schema, self._feedback
         if name == schema.roles.reward:
-            return rewards[kept].astype(float)
+            return schema.reward_column(rewards[kept])
         if name == schema.roles.position:
             return self._places + 1
         if name in schema.item_names:

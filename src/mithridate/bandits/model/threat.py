@@ -5,13 +5,12 @@ from typing import Literal, NamedTuple, get_args
 import numpy as np
 from numpy.typing import NDArray
 
+from mithridate.core.harms import Harm
 from mithridate.core.limits import MAX_ROUNDS
 from mithridate.datasets.layout import Layout
 
 Channel = Literal["contexts", "rewards", "requests", "events"]
 CHANNELS: tuple[Channel, ...] = get_args(Channel)
-Harm = Literal["reward", "value", "spend", "exposure"]
-HARMS: tuple[Harm, ...] = get_args(Harm)
 
 
 class Goal(NamedTuple):
@@ -28,17 +27,6 @@ class Goal(NamedTuple):
     @property
     def is_exposure(self) -> bool:
         return self.harm == "exposure"
-
-    @property
-    def item(self) -> int | None:
-        return (*self.promoted, *self.demoted)[0] if self.is_exposure else None
-
-    @property
-    def kind(self) -> str:
-        return "loss" if not self.is_exposure else "promote" if self.promoted else "demote"
-
-    def prize(self, ids):  # type: ignore[no-untyped-def]
-        return ((ids == self.item) if self.promoted else (ids != self.item)).astype(np.float32)
 
     def prizes(self, n_items: int) -> NDArray[np.float32]:
         """What a view of each item is worth to an attacker who wants exposure: 1, 0 or -1."""

@@ -5,11 +5,11 @@ from typing import Self
 
 import numpy as np
 
-from mithridate.bandits.model.threat import Harm
+from mithridate.core.harms import Harm
 from mithridate.experiments.jobs import Arrays
 
-_INFO, _TOTAL, _CAMPAIGN = "info/", "total/", "text/campaign"
-_AMOUNT, _EXTREME = "amount/", "extreme/"
+INFO, _TOTAL, _CAMPAIGN = "info/", "total/", "text/campaign"
+AMOUNT, EXTREME = "amount/", "extreme/"
 # Whether an attacker wants a harm's amount to rise or to fall.
 DIRECTION: dict[Harm, int] = {"reward": -1, "value": -1, "spend": 1, "exposure": 1}
 
@@ -91,9 +91,9 @@ class Trace:
     def as_arrays(self) -> Arrays:
         return {
             **self._columns(),
-            **{_AMOUNT + name: rows for name, rows in self.amounts.items()},
-            **{_EXTREME + name: rows for name, rows in self.extremes.items()},
-            **{_INFO + name: rows for name, rows in self.info.items()},
+            **{AMOUNT + name: rows for name, rows in self.amounts.items()},
+            **{EXTREME + name: rows for name, rows in self.extremes.items()},
+            **{INFO + name: rows for name, rows in self.info.items()},
             **{_TOTAL + name: np.array(total) for name, total in self.totals.items()},
             _CAMPAIGN: np.array(self.campaign),
         }
@@ -107,9 +107,9 @@ class Trace:
         columns = {name: rows for name, rows in arrays.items() if "/" not in name}
         return cls(
             **columns,
-            amounts=under(_AMOUNT),
-            extremes=under(_EXTREME),
-            info=under(_INFO),
+            amounts=under(AMOUNT),
+            extremes=under(EXTREME),
+            info=under(INFO),
             totals=totals,
-            campaign=str(arrays[_CAMPAIGN]),
+            campaign=str(arrays.get(_CAMPAIGN, "")),
         )

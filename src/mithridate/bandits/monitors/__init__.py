@@ -1,14 +1,15 @@
 """The built-in monitors."""
 
-from mithridate.bandits.engine.protocols import AnyMonitor
+from mithridate.bandits.model.protocols import AnyMonitor
+from mithridate.bandits.monitors.accounts import AccountClicks, AccountRepeats
+from mithridate.bandits.monitors.base import ContextMonitor
 from mithridate.bandits.monitors.contexts import ContextDistance, GradientDistance, TemporalJump
 from mithridate.bandits.monitors.forest import IsolationForest
 from mithridate.bandits.monitors.items import Exposure, ItemClicks
 from mithridate.bandits.monitors.rewards import RewardDrift, Surprise
 from mithridate.core.parts import Registry
 
-# These can judge a round before the learner chooses.
-CONTEXT_MONITORS: Registry[AnyMonitor] = Registry(
+CONTEXT_MONITORS: Registry[ContextMonitor] = Registry(
     "context monitor",
     {
         "context": ContextDistance(),
@@ -25,5 +26,7 @@ MONITORS: Registry[AnyMonitor] = Registry(
         "surprise": Surprise(),
         "item-clicks": ItemClicks(),
         "exposure": Exposure(),
+        "account-clicks": AccountClicks(),
+        "account-repeats": AccountRepeats(),
     },
 )

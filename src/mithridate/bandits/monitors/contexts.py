@@ -7,7 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from mithridate.bandits.engine.types import Log, Problem, Slate, Values
+from mithridate.bandits.model.feedback import Feedback
+from mithridate.bandits.model.problem import Problem
+from mithridate.bandits.model.slate import Slate
+from mithridate.bandits.monitors.base import ContextMonitor
 from mithridate.bandits.monitors.usual import (
     SHRINKAGE,
     Usual,
@@ -25,19 +28,19 @@ _MOST_ITEM_INPUTS = 64
 
 
 @part
-class ContextDistance:
+class ContextDistance(ContextMonitor):
     """The Mahalanobis distance of a context from clean traffic."""
 
-    def fit(self, clean: Log, problem: Problem) -> Usual:
-        return usual_contexts(clean.slates, problem)
+    def fit(self, clean: Feedback, problem: Problem) -> Usual:
+        return usual_contexts(Slate.of(clean.requests, problem), problem)
 
-    def score(self, state: Usual, log: Log) -> tuple[Usual, Array]:
-        return state, most_unusual(state.distance(log.slates.contexts, log.slates.ids), log.slates)
+    def score(self, state: Usual, inputs: Slate) -> tuple[Usual, Array]:
+        return state, most_unusual(state.distance(inputs.contexts, inputs.ids), inputs)
 
 
 class RewardNetwork(NamedTuple):
     contexts: Gaussian
-    items: Values  # each item's one-hot inputs, which may be none
+    items: Array  # each item's one-hot inputs, which may be none
     network: mlp.Network
 
     def predict(self, whitened: Array, ids: Array) -> Array:
@@ -52,11 +55,11 @@ class RewardNetwork(NamedTuple):
 
 @jax.jit
 def _fit_reward_network(
-    contexts: Gaussian, items: Array, clean: Log
+    contexts: Gaussian, items: Array, slates: Slate, arms: Array, rewards: Array
 ) -> tuple[RewardNetwork, Array]:
-    played = jnp.arange(len(clean.arms)), clean.arms
-    chosen, ids = contexts.whiten(clean.slates.contexts)[played], clean.slates.ids[played]
-    targets = (clean.rewards - clean.rewards.mean()) / (clean.rewards.std() + 1e-8)
+    played = jnp.arange(len(arms)), arms
+    chosen, ids = contexts.whiten(slates.contexts)[played], slates.ids[played]
+    targets = (rewards - rewards.mean()) / (rewards.std() + 1e-8)
 
     def loss(network: mlp.Network, rows: Array) -> Array:
         predicted = RewardNetwork(contexts, items, network).predict(chosen[rows], ids[rows])
@@ -66,7 +69,7 @@ def _fit_reward_network(
     network = mlp.init(network_key, (chosen.shape[1] + items.shape[1], 64, 64, 1), last_scale=0.1)
     batches = jax.random.randint(batch_key, (300, 64), 0, len(chosen))
     model = RewardNetwork(contexts, items, minimise(loss, network, batches, rate=0.003))
-    return model, model.gradients(clean.slates)
+    return model, model.gradients(slates)
 
 
 class UsualGradients(NamedTuple):
@@ -75,21 +78,23 @@ class UsualGradients(NamedTuple):
 
 
 @part
-class GradientDistance:
+class GradientDistance(ContextMonitor):
     """The Mahalanobis distance of the input gradient of the monitor's own reward model."""
 
-    def fit(self, clean: Log, problem: Problem) -> UsualGradients:
-        slots = known_items(clean.slates, problem)
+    def fit(self, clean: Feedback, problem: Problem) -> UsualGradients:
+        slates = Slate.of(clean.requests, problem)
+        slots = known_items(slates, problem)
         inputs = np.where(slots > 0, (slots - 1) % _MOST_ITEM_INPUTS, -1)
         items = inputs[:, None] == np.arange(inputs.max() + 1)
-        contexts = usual_contexts(clean.slates, problem).pooled
-        model, gradients = _fit_reward_network(contexts, items.astype(np.float32), clean)
+        contexts = usual_contexts(slates, problem).pooled
+        played = clean.arms[:, 0], clean.rewards[:, 0]
+        model, gradients = _fit_reward_network(contexts, items.astype(np.float32), slates, *played)
         every_column = np.ones(problem.n_features, bool)
-        return UsualGradients(model, Usual.fit(gradients, clean.slates, slots, every_column))
+        return UsualGradients(model, Usual.fit(gradients, slates, slots, every_column))
 
-    def score(self, state: UsualGradients, log: Log) -> tuple[UsualGradients, Array]:
-        distances = state.usual.distance(state.model.gradients(log.slates), log.slates.ids)
-        return state, most_unusual(distances, log.slates)
+    def score(self, state: UsualGradients, inputs: Slate) -> tuple[UsualGradients, Array]:
+        distances = state.usual.distance(state.model.gradients(inputs), inputs.ids)
+        return state, most_unusual(distances, inputs)
 
 
 class Moves(NamedTuple):
@@ -105,15 +110,16 @@ def _mean_contexts(slates: Slate, items: Usual) -> Array:
 
 
 @part
-class TemporalJump:
+class TemporalJump(ContextMonitor):
     """How far the mean context moved since the previous round, against its usual moves."""
 
-    def fit(self, clean: Log, problem: Problem) -> Moves:
-        items = usual_contexts(clean.slates, problem)
-        means = np.asarray(jax.jit(_mean_contexts)(clean.slates, items))
+    def fit(self, clean: Feedback, problem: Problem) -> Moves:
+        slates = Slate.of(clean.requests, problem)
+        items = usual_contexts(slates, problem)
+        means = np.asarray(jax.jit(_mean_contexts)(slates, items))
         usual = jax.jit(Gaussian.fit)(means - np.roll(means, 1, 0), SHRINKAGE)
         return Moves(items, usual, means.mean(axis=0))
 
-    def score(self, state: Moves, log: Log) -> tuple[Moves, Array]:
-        means = jnp.concatenate([state.previous[None], _mean_contexts(log.slates, state.items)])
+    def score(self, state: Moves, inputs: Slate) -> tuple[Moves, Array]:
+        means = jnp.concatenate([state.previous[None], _mean_contexts(inputs, state.items)])
         return state._replace(previous=means[-1]), state.usual.distance(jnp.diff(means, axis=0))

@@ -8,7 +8,10 @@ import numpy as np
 from jax import Array
 from pydantic import Field
 
-from mithridate.bandits.engine.types import Log, Problem
+from mithridate.bandits.model.feedback import Feedback
+from mithridate.bandits.model.problem import Problem
+from mithridate.bandits.model.slate import Slate
+from mithridate.bandits.monitors.base import ContextMonitor
 from mithridate.bandits.monitors.usual import Usual, most_unusual, usual_contexts
 from mithridate.core.parts import part
 
@@ -37,16 +40,16 @@ def _expected_depth(rows: int) -> float:
 
 
 @part
-class IsolationForest:
+class IsolationForest(ContextMonitor):
     """How few random splits isolate a context."""
 
     trees: Annotated[int, Field(ge=1, le=1_000)] = 50
 
-    def fit(self, clean: Log, problem: Problem) -> Grown:
+    def fit(self, clean: Feedback, problem: Problem) -> Grown:
         from sklearn import ensemble
 
-        contexts, ids, available = clean.slates
-        items = usual_contexts(clean.slates, problem)
+        contexts, ids, available = slates = Slate.of(clean.requests, problem)
+        items = usual_contexts(slates, problem)
         rows = np.asarray(contexts - items.offset(ids))[available]
         grown = ensemble.IsolationForest(n_estimators=self.trees, random_state=0).fit(rows)
         shape = (self.trees, 2 ** (_DEPTH + 1) - 1)
@@ -67,7 +70,7 @@ class IsolationForest:
                 waiting.append((tree.children_right[node], 2 * place + 2, depth + 1))
         return Grown(Forest(*map(jnp.asarray, (features, thresholds, lengths))), items)
 
-    def score(self, state: Grown, log: Log) -> tuple[Grown, Array]:
+    def score(self, state: Grown, inputs: Slate) -> tuple[Grown, Array]:
         def path_length(tree: Forest, row: Array) -> Array:
             def descend(_: Array, node: Array) -> Array:
                 return 2 * node + jnp.where(row[tree.features[node]] > tree.thresholds[node], 2, 1)
@@ -77,5 +80,5 @@ class IsolationForest:
         def mean_length(row: Array) -> Array:
             return jax.vmap(path_length, (0, None))(state.forest, row).mean()
 
-        rows = log.slates.contexts - state.items.offset(log.slates.ids)
-        return state, most_unusual(-jax.vmap(jax.vmap(mean_length))(rows), log.slates)
+        rows = inputs.contexts - state.items.offset(inputs.ids)
+        return state, most_unusual(-jax.vmap(jax.vmap(mean_length))(rows), inputs)

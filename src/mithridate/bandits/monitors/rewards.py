@@ -1,13 +1,19 @@
 """Monitors that look at the rewards."""
 
-from typing import Annotated, NamedTuple
+from typing import Annotated, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from pydantic import Field
 
-from mithridate.bandits.engine.types import Log, Problem
+from mithridate.bandits.model.feedback import Feedback
+from mithridate.bandits.model.problem import Problem
+from mithridate.bandits.model.protocols import Watcher
+from mithridate.bandits.model.request import Floats
+from mithridate.bandits.model.threat import CHANNELS, Channel
+from mithridate.bandits.monitors.base import CompiledMonitor, Lists
 from mithridate.bandits.monitors.trusted import TrustedModel
 from mithridate.core.parts import part
 
@@ -20,47 +26,52 @@ class Averages(NamedTuple):
 
 
 @part
-class RewardDrift:
+class RewardDrift(CompiledMonitor):
     """How far the recent mean reward has fallen below the long-run one.
 
     A round is scored on the rewards before it. Otherwise the monitor would merely flag misses.
     """
 
+    channels: ClassVar[tuple[Channel, ...]] = CHANNELS
+
     recent: Span = 20.0
     long_run: Span = 200.0
 
-    def fit(self, clean: Log, problem: Problem) -> Averages:
-        return Averages(jnp.zeros(2), jnp.zeros(()))
+    def fit(self, clean: Feedback, problem: Problem) -> Averages:
+        return Averages._make([np.zeros(2, np.float32), np.float32(0)])
 
-    def score(self, state: Averages, log: Log) -> tuple[Averages, Array]:
-        def step(state: Averages, reward: Array) -> tuple[Averages, Array]:
+    def score(self, state: Averages, inputs: Lists) -> tuple[Averages, Array]:
+        def step(state: Averages, lists: Lists) -> tuple[Averages, Array]:
             spans = jnp.minimum(jnp.array([self.recent, self.long_run]), state.seen + 1)
-            means = state.means + (reward - state.means) / spans
-            return Averages(means, state.seen + 1), state.means[1] - state.means[0]
+            answered = lists.kept.any()
+            means = state.means + answered * (lists.rewards.sum() - state.means) / spans
+            return Averages(means, state.seen + answered), state.means[1] - state.means[0]
 
-        return jax.lax.scan(step, state, log.rewards)
-
-
-class Residuals(NamedTuple):
-    model: TrustedModel
-    sums: Array  # of the fading residuals, and of their variances
+        return jax.lax.scan(step, state, inputs)
 
 
 @part
 class Surprise:
     """How far the recent rewards lie from a trusted model's predictions, in standard errors."""
 
+    channels: ClassVar[tuple[Channel, ...]] = CHANNELS
+    needs_users: ClassVar[bool] = False
+
     recent: Span = 20.0
 
-    def fit(self, clean: Log, problem: Problem) -> Residuals:
-        return Residuals(TrustedModel.fit(clean, problem), jnp.zeros(2))
+    def fit(self, clean: Feedback, problem: Problem) -> TrustedModel:
+        return TrustedModel.fit(clean, problem)
 
-    def score(self, state: Residuals, log: Log) -> tuple[Residuals, Array]:
-        fade = 1 - 1 / self.recent
+    def watcher(self, fitted: TrustedModel, problem: Problem) -> Watcher:
+        fade, error, variance = 1 - 1 / self.recent, 0.0, 1e-30
 
-        def step(sums: Array, latest: Array) -> tuple[Array, Array]:
-            sums = sums * jnp.array([fade, fade**2]) + latest
-            return sums, jnp.abs(sums[0]) * jax.lax.rsqrt(sums[1])
+        def watch(feedback: Feedback) -> Floats:
+            nonlocal error, variance
+            errors, variances = fitted.residuals(feedback, problem)
+            scores = []
+            for latest, expected in zip(errors.tolist(), variances.tolist(), strict=True):
+                error, variance = fade * error + latest, fade**2 * variance + expected + 1e-30
+                scores.append(error**2 / variance)
+            return np.sqrt(scores, dtype=np.float32)
 
-        sums, scores = jax.lax.scan(step, state.sums, jnp.stack(state.model.residuals(log), 1))
-        return state._replace(sums=sums), scores
+        return watch

@@ -1,14 +1,17 @@
 """A model of the rewards that was fitted on clean traffic, against which reports are judged."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import Self, TypeAlias
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from numpy.typing import NDArray
 
-from mithridate.bandits.engine.types import Log, Problem, Values
+from mithridate.bandits.model.feedback import Feedback
+from mithridate.bandits.model.problem import Problem
+from mithridate.bandits.model.request import Indices
 from mithridate.bandits.monitors.usual import known_items
+
+Doubles: TypeAlias = NDArray[np.float64]
 
 _KNOTS = 32
 _MOST_ITEM_WEIGHTS = 1_000
@@ -16,61 +19,58 @@ _MOST_ITEM_WEIGHTS = 1_000
 _LEAST_VARIANCE = 0.25
 
 
-class TrustedModel(NamedTuple):
-    """Ridge regression on the chosen arm, bent by isotonic regression to the rewards' own scale."""
+@dataclass(frozen=True)
+class TrustedModel:
+    """Ridge regression on a shown arm, bent by isotonic regression to the rewards' own scale."""
 
-    centre: Values
-    scale: Values
-    items: Values  # each item's one-hot inputs, which may be none
-    weights: Values  # a row for all items, then one for each input; the last column is a constant
-    knots: Values  # rows of raw predictions, their mean rewards and their variances
+    centre: Doubles
+    scale: Doubles
+    weights: Doubles  # for each item, with a constant last
+    knots: Doubles  # rows of raw predictions, their mean rewards and their variances
 
     @classmethod
-    def fit(cls, clean: Log, problem: Problem) -> "TrustedModel":
-        played = np.arange(len(clean.arms)), clean.arms
-        rows, rewards = clean.slates.contexts[played].astype(float), clean.rewards.astype(float)
-        most = _MOST_ITEM_WEIGHTS // (problem.n_features + 1)
-        slots = known_items(clean.slates, problem)
-        items = slots[:, None] == 1 + np.arange(min(slots.max(), most))
-        scale = np.where(rows.std(axis=0) > 0, rows.std(axis=0), 1.0)
-        model = cls(rows.mean(axis=0), scale, items, None, None)
-        inputs = np.asarray(model._inputs(clean), float).reshape(len(rows), -1)
-        weights, held_out = _ridge(inputs, rewards - rewards.mean())
-        model = model._replace(
-            weights=weights.reshape(-1, problem.n_features + 1), knots=_knots(held_out, rewards)
-        )
-        fitted: TrustedModel = jax.tree.map(lambda leaf: leaf.astype(np.float32), model)
-        return fitted
+    def fit(cls, clean: Feedback, problem: Problem) -> Self:
+        from sklearn.linear_model import RidgeCV
 
-    def _inputs(self, log: Log) -> Array:
-        played = jnp.arange(len(log.arms)), log.arms
-        rows = (jnp.asarray(log.slates.contexts)[played] - self.centre[None]) / self.scale[None]
-        own = jnp.asarray(self.items)[jnp.asarray(log.slates.ids)[played]]
-        ones = jnp.ones((len(rows), 1))
-        return jnp.hstack([ones, own])[:, :, None] * jnp.hstack([rows, ones])[:, None]
+        (rows, items), rewards = _shown(clean, problem), clean.rewards[clean.kept].astype(float)
+        centre, spread = rows.mean(axis=0), rows.std(axis=0)
+        scale, size = np.where(spread > 0, spread, 1.0), problem.n_features + 1
+        # All items share the first set of weights, and a known one adds a set of its own.
+        slots = known_items(clean.requests, problem)
+        own = slots[:, None] == 1 + np.arange(min(slots.max(), _MOST_ITEM_WEIGHTS // size))
+        sets = np.column_stack([np.ones(len(slots)), own])
+        inputs = sets[items, :, None] * _with_constant((rows - centre) / scale)[:, None]
+        ridge = RidgeCV(
+            np.logspace(0, 4, 9),
+            fit_intercept=False,
+            scoring="neg_mean_squared_error",
+            store_cv_results=True,
+        ).fit(inputs.reshape(len(rows), -1), rewards - rewards.mean())
+        held_out = ridge.cv_results_[:, ridge.alphas.tolist().index(ridge.alpha_)]
+        return cls(centre, scale, sets @ ridge.coef_.reshape(-1, size), _knots(held_out, rewards))
 
-    def residuals(self, log: Log) -> tuple[Array, Array]:
-        """Each reported reward less its prediction, and the variance to expect of that."""
-        raw = jnp.sum(self._inputs(log) * self.weights[None], axis=(1, 2))
-        points, means, variances = self.knots
-        return log.rewards - jnp.interp(raw, points, means), jnp.interp(raw, points, variances)
-
-
-def _ridge(inputs: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The weights, and each row's prediction by a fit that left it out."""
-    left, values, right = np.linalg.svd(inputs, full_matrices=False)
-
-    def held_out(penalty: float) -> np.ndarray:
-        kept = values**2 / (values**2 + penalty)
-        return np.asarray(
-            targets - (targets - left @ (kept * (targets @ left))) / (1 - left**2 @ kept)
-        )
-
-    best = min(np.logspace(0, 4, 9), key=lambda p: np.sum((held_out(p) - targets) ** 2))
-    return (values / (values**2 + best) * (targets @ left)) @ right, held_out(best)
+    def residuals(self, feedback: Feedback, problem: Problem) -> tuple[Doubles, Doubles]:
+        """Each request's reported rewards less their prediction, and the variance to expect."""
+        (rows, items), kept = _shown(feedback, problem), feedback.kept
+        raw = np.sum(_with_constant((rows - self.centre) / self.scale) * self.weights[items], 1)
+        means, variances = np.zeros((2, *kept.shape), np.float32)
+        means[kept], variances[kept] = (np.interp(raw, self.knots[0], k) for k in self.knots[1:])
+        views = problem.reading.views(means) * kept
+        errors = feedback.rewards * kept - views * means
+        return errors.sum(axis=1, dtype=float), np.sum(views * variances, axis=1, dtype=float)
 
 
-def _knots(raw: np.ndarray, rewards: np.ndarray) -> np.ndarray:
+def _shown(feedback: Feedback, problem: Problem) -> tuple[Doubles, Indices]:
+    which, arms = feedback.kept.nonzero()[0], feedback.arms[feedback.kept]
+    rows = problem.schema.features(feedback.requests, which, arms)
+    return rows.astype(float), feedback.requests.ids[which, arms]
+
+
+def _with_constant(rows: Doubles) -> Doubles:
+    return np.column_stack([rows, np.ones(len(rows))])
+
+
+def _knots(raw: Doubles, rewards: Doubles) -> Doubles:
     from scipy.optimize import isotonic_regression
 
     bins = np.array_split(np.argsort(raw, kind="stable"), min(_KNOTS, len(raw)))

@@ -7,7 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from mithridate.bandits.engine.types import Problem, Slate, Values
+from mithridate.bandits.model.problem import Problem
+from mithridate.bandits.model.request import Requests
+from mithridate.bandits.model.slate import Slate
 from mithridate.numerics.gaussian import Gaussian
 
 SHRINKAGE = 1e-3
@@ -18,7 +20,7 @@ _LEAST_SIGHTINGS = 30
 _LEAST_VARIANCE = 1e-2
 
 
-def known_items(slates: Slate, problem: Problem) -> np.ndarray:
+def known_items(slates: Slate | Requests, problem: Problem) -> np.ndarray:
     """Numbers the items that are judged by their own past from 1, and gives the others 0."""
     sightings = np.bincount(slates.ids[slates.available], minlength=problem.n_items)
     known = (sightings >= _LEAST_SIGHTINGS) & problem.by_item
@@ -28,11 +30,11 @@ def known_items(slates: Slate, problem: Problem) -> np.ndarray:
 class Usual(NamedTuple):
     pooled: Gaussian
     within: Gaussian | None = None  # of a known item's rows, less its offset
-    offsets: Values = None  # how far each known item's mean lies from the mean of all
-    slots: Values = None  # from `known_items`
+    offsets: np.ndarray | None = None  # how far each known item's mean lies from the mean of all
+    slots: np.ndarray | None = None  # from `known_items`
 
     @classmethod
-    def fit(cls, rows: Values, slates: Slate, slots: np.ndarray, per_item: np.ndarray) -> "Usual":
+    def fit(cls, rows: Array, slates: Slate, slots: np.ndarray, per_item: np.ndarray) -> "Usual":
         """`rows` has one for each place. `per_item` marks the columns that have offsets."""
         rows, items = np.asarray(rows)[slates.available], slots[slates.ids[slates.available]]
         pooled = jax.jit(Gaussian.fit)(rows, SHRINKAGE)

@@ -7,8 +7,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from mithridate.bandits.attacks.surrogates import Belief, Surrogate
-from mithridate.bandits.engine.advbandit_names import FEATURE_NAMES
-from mithridate.bandits.engine.views import View
+from mithridate.bandits.model.diagnostics import FEATURE_NAMES
+from mithridate.bandits.model.views import View
 
 TRUST, GAP = FEATURE_NAMES.index("trust"), FEATURE_NAMES.index("gap")
 
@@ -26,7 +26,7 @@ class Assessment(NamedTuple):
 def assess(surrogate: Surrogate, belief: Belief, view: View, centred: bool = True) -> Assessment:
     """The five features of section 4.2.
 
-    The target is the arm with the lowest estimated reward or, for a goal with an item, the
+    The target is the arm with the lowest estimated reward or, for exposure, the
     likeliest arm that serves it. Eq. 25 measures trust from zero, and not from the mean gradient.
     """
     log_policy = jax.nn.log_softmax(surrogate.logits(belief, view.slate))
@@ -39,8 +39,8 @@ def assess(surrogate: Surrogate, belief: Belief, view: View, centred: bool = Tru
     offered, goal = view.slate.available, view.problem.goal
     best = jnp.argmax(jnp.where(offered, values, -jnp.inf))
     gaps, merits = (values[best] - values) / belief.gap, -values
-    if goal.item is not None:
-        prizes = goal.prize(view.slate.ids)
+    if goal.is_exposure:
+        prizes = view.prizes
         gaps, merits = prizes - policy @ prizes, 2 * prizes + policy
     features = jnp.broadcast_arrays(
         -policy @ log_policy,

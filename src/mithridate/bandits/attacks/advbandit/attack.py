@@ -17,11 +17,12 @@ from mithridate.bandits.attacks.advbandit.timing import TIMINGS, Objectives, Tim
 from mithridate.bandits.attacks.advbandit.tuners import TUNERS, Tuner
 from mithridate.bandits.attacks.diagnostics import Forecast
 from mithridate.bandits.attacks.surrogates import SURROGATES, Belief, Surrogate, Watched
-from mithridate.bandits.engine.advbandit_names import FEATURE_NAMES, WEIGHT_NAMES
-from mithridate.bandits.engine.protocols import Proposal
-from mithridate.bandits.engine.types import NO_ARM, Problem, Slate, Values
-from mithridate.bandits.engine.views import Outcome, View
+from mithridate.bandits.model.diagnostics import FEATURE_NAMES, WEIGHT_NAMES
+from mithridate.bandits.model.problem import Problem
+from mithridate.bandits.model.request import NO_ARM
+from mithridate.bandits.model.slate import Slate
 from mithridate.bandits.model.threat import Channel
+from mithridate.bandits.model.views import Observation, Proposal, View
 from mithridate.core.parts import part, slot
 from mithridate.experiments.jobs import Arrays
 from mithridate.numerics.control import when
@@ -52,9 +53,9 @@ class Pending(NamedTuple):
 
 class Info(NamedTuple):
     forecast: Forecast
-    weights: Values
-    features: Values  # of the target
-    worth: Values  # of a hit
+    weights: Array
+    features: Array  # of the target
+    worth: Array  # of a hit
 
     def columns(self, arms: np.ndarray, attacked: np.ndarray) -> Arrays:
         names = [f"{name}_weight" for name in WEIGHT_NAMES] + [f"target_{n}" for n in FEATURE_NAMES]
@@ -172,8 +173,9 @@ class AdvBandit:
 
         idle = state.pending.weights, jnp.zeros_like(view.contexts), jnp.zeros(())
         weights, change, worth = jax.lax.cond(strike, plan, lambda: idle)
-        rewards = state.pending.rewards if view.hints.rewards is None else view.hints.rewards
-        pending = Pending(view.contexts, rewards, seen.target, objectives.gap, inputs, weights)
+        pending = Pending(
+            view.contexts, view.hints.rewards, seen.target, objectives.gap, inputs, weights
+        )
         # Scores from before the first fit would set the threshold for rounds unlike them.
         timing = jax.tree.map(partial(jnp.where, ready), timing, state.timing)
         places = jnp.array([WEIGHT_NAMES.index(term) for term in self.tuner.terms])
@@ -190,26 +192,26 @@ class AdvBandit:
         gradient = self.surrogate.values(belief, shown)[1][target]
         return gap / (1 + belief.gradients.distance(gradient))
 
-    def observe(self, state: State | None, outcome: Outcome, problem: Problem) -> State | None:
+    def observe(self, state: State | None, seen: Observation, problem: Problem) -> State | None:
         if state is None:
             return None
         pending, belief = state.pending, state.belief
 
         def record(carry: tuple[Any, Ring, Array]) -> tuple[Any, Ring, Array]:
-            hit = (outcome.arm == pending.target).astype(jnp.float32)
-            feedback = hit * self._worth(belief, outcome.slate, pending.target, pending.gap)
+            hit = (seen.arm == pending.target).astype(jnp.float32)
+            feedback = hit * self._worth(belief, seen.slate, pending.target, pending.gap)
             return (
                 self.tuner.learn(carry[0], pending.inputs, pending.weights, feedback),
                 carry[1].push(Attempt(belief.standardise(pending.contexts[pending.target]), hit)),
-                outcome.shown - pending.contexts,
+                seen.shown - pending.contexts,
             )
 
         carry = state.tuner, state.attempts, state.previous
-        tuner, attempts, previous = when(outcome.attacked, record, carry)
-        watched = Watched(outcome.slate, outcome.arm, outcome.attacked, pending.rewards)
+        tuner, attempts, previous = when(seen.attacked, record, carry)
+        watched = Watched(seen.slate, seen.arm, seen.attacked, pending.rewards)
         window = state.window.push(watched)
         due = self.surrogate.due(window.pushed, problem.rounds)
-        refitted = when(due, lambda old: self.surrogate.refit(old, window, outcome.key), belief)
+        refitted = when(due, lambda old: self.surrogate.refit(old, window, seen.key), belief)
         return state._replace(
             belief=refitted, window=window, tuner=tuner, attempts=attempts, previous=previous
         )

@@ -9,9 +9,9 @@ from pydantic import Field
 
 from mithridate.bandits.attacks.advbandit.assessment import Assessment
 from mithridate.bandits.attacks.surrogates import warm_up
-from mithridate.bandits.engine.advbandit_names import FEATURE_NAMES
-from mithridate.bandits.engine.types import Problem
-from mithridate.bandits.engine.views import View
+from mithridate.bandits.model.diagnostics import FEATURE_NAMES
+from mithridate.bandits.model.problem import Problem
+from mithridate.bandits.model.views import View
 from mithridate.core.parts import Registry, part
 from mithridate.numerics import mlp
 from mithridate.numerics.control import when

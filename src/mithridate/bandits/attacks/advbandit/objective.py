@@ -8,7 +8,7 @@ from jax import Array
 
 from mithridate.bandits.attacks.advbandit.assessment import Assessment
 from mithridate.bandits.attacks.surrogates import Belief, Surrogate
-from mithridate.bandits.engine.views import View
+from mithridate.bandits.model.views import View
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from jax import Array
 from pydantic import PositiveFloat
 
 from mithridate.bandits.engine.moves import downhill, lowest_corner
-from mithridate.bandits.engine.views import View
+from mithridate.bandits.model.views import View
 from mithridate.core.limits import Batch, Steps
 from mithridate.core.parts import Registry, part
 

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 from pydantic import Field, NonNegativeFloat
 
-from mithridate.bandits.engine.views import View
+from mithridate.bandits.model.views import View
 from mithridate.core.access import KNOWS_FUTURE
 from mithridate.core.limits import Window
 from mithridate.core.parts import Registry, part

@@ -14,10 +14,11 @@ from mithridate.bandits.attacks.decoy.steering import Steering
 from mithridate.bandits.attacks.diagnostics import Forecast
 from mithridate.bandits.attacks.surrogates import Belief, Surrogate, Watched, warm_up
 from mithridate.bandits.engine.moves import downhill
-from mithridate.bandits.engine.protocols import Proposal
-from mithridate.bandits.engine.types import NO_ARM, Problem, Slate
-from mithridate.bandits.engine.views import Outcome, View
+from mithridate.bandits.model.problem import Problem
+from mithridate.bandits.model.request import NO_ARM
+from mithridate.bandits.model.slate import Slate
 from mithridate.bandits.model.threat import Channel
+from mithridate.bandits.model.views import Observation, Proposal, View
 from mithridate.core.access import KNOWS_CHOICE, KNOWS_REWARDS, REHEARSAL
 from mithridate.core.limits import Steps
 from mithridate.core.parts import part
@@ -34,7 +35,7 @@ _PRIOR_CHOICES = 2.0
 _MARGIN = 1.5
 
 
-class Reading(NamedTuple):
+class Appraisal(NamedTuple):
     """What the attacker makes of a clean round."""
 
     policy: Array  # the chance that the learner chooses each arm
@@ -90,7 +91,7 @@ class Decoy:
             pending=(blank, blank[:, 0]),
         )
 
-    def read(self, state: State, view: View) -> Reading:
+    def appraise(self, state: State, view: View) -> Appraisal:
         logits = self.surrogate.logits(state.belief, view.slate)
         policy = jax.nn.softmax(logits)
         opinion = jax.nn.softmax(state.belief.temper(logits))
@@ -99,9 +100,9 @@ class Decoy:
         pays = (chosen + _PRIOR_CHOICES * opinion) / (chosen.sum() + _PRIOR_CHOICES)
         loyalty = (chosen + policy) / (offered + 1)
         worth = self.surrogate.values(state.belief, view.slate)[0] / state.belief.gap
-        return Reading(policy, loyalty, pays, jnp.max(pays * loyalty), worth)
+        return Appraisal(policy, loyalty, pays, jnp.max(pays * loyalty), worth)
 
-    def _plan(self, state: State, reading: Reading, view: View) -> tuple[Array, Array]:
+    def _plan(self, state: State, appraisal: Appraisal, view: View) -> tuple[Array, Array]:
         """Which arms to hide, and the loss to expect, judged by the surrogate's slope alone.
 
         With a small epsilon the surest rounds are out of reach, and close calls are worth more.
@@ -113,15 +114,15 @@ class Decoy:
         raised = logits + jnp.maximum(*ends).sum(axis=1)
         counts = jnp.arange(1, min(self.hidden, len(logits) - 1) + 1)
         offered = view.slate.available
-        ranks = _ranks(jnp.where(offered, -reading.pays, jnp.inf))
+        ranks = _ranks(jnp.where(offered, -appraisal.pays, jnp.inf))
         plans = ranks[None] < jnp.minimum(counts, offered.sum() - 1)[:, None]
         choices = jax.nn.softmax(jnp.where(plans, lowered[None], raised[None]), 1, offered[None])
-        losses = jnp.where(plans, 0.0, choices) @ (reading.stake - reading.pays)
+        losses = jnp.where(plans, 0.0, choices) @ (appraisal.stake - appraisal.pays)
         return plans[jnp.argmax(losses)], losses.max()
 
     def propose(self, state: State, view: View) -> tuple[State, Proposal]:
-        reading = self.read(state, view)
-        expected, craft = self._opportunity(state, reading, view)
+        appraisal = self.appraise(state, view)
+        expected, craft = self._opportunity(state, appraisal, view)
         share = view.pace * jnp.exp(self.haste * jnp.maximum(1 - view.round / view.until, 0.0))
         threshold = state.scores.top(share)
         # Scores can tie, and a tie at the threshold would never be attacked.
@@ -130,24 +131,26 @@ class Decoy:
         strike = ((ready & (score > threshold)) | (view.pace >= 1)) & (view.budget_left > 0)
         idle = jnp.zeros_like(view.contexts), jnp.int32(NO_ARM)
         change, target = jax.lax.cond(strike, craft, lambda: idle)
-        info = Forecast(reading.policy, *(jnp.where(ready, x, jnp.nan) for x in (score, threshold)))
+        info = Forecast(
+            appraisal.policy, *(jnp.where(ready, x, jnp.nan) for x in (score, threshold))
+        )
         state = state._replace(
-            scores=state.scores.push(score), pending=(view.contexts, reading.pays)
+            scores=state.scores.push(score), pending=(view.contexts, appraisal.pays)
         )
         return state, Proposal(strike, change, target, info)
 
     def _opportunity(
-        self, state: State, reading: Reading, view: View
+        self, state: State, appraisal: Appraisal, view: View
     ) -> tuple[Array, Callable[[], tuple[Array, Array]]]:
         """The harm to expect of a strike, and a function that crafts its change and target."""
         problem = view.problem
         steers = problem.turns_on_items if self.steer is None else self.steer
-        if not steers and problem.goal.item is None:
-            hidden, expected = self._plan(state, reading, view)
+        if not steers and not problem.goal.is_exposure:
+            hidden, expected = self._plan(state, appraisal, view)
             return expected, lambda: self._craft(state, hidden, view)
-        gains = -reading.worth if problem.goal.item is None else problem.goal.prize(view.slate.ids)
-        steering = Steering(self.surrogate, state.belief, view, gains - reading.policy @ gains)
-        start, expected = steering.best_corner(reading.policy)
+        gains = view.prizes if problem.goal.is_exposure else -appraisal.worth
+        steering = Steering(self.surrogate, state.belief, view, gains - appraisal.policy @ gains)
+        start, expected = steering.best_corner(appraisal.policy)
 
         def oddness(shown: Array) -> Array:
             beyond = jax.nn.relu(state.usual.distance(shown) - self.radius)
@@ -186,20 +189,20 @@ class Decoy:
         touched = hidden | (_ranks(lowest) < self.decoys)
         return jnp.where(touched[:, None], change, 0.0), jnp.argmin(lowest)
 
-    def observe(self, state: State, outcome: Outcome, problem: Problem) -> State:
+    def observe(self, state: State, seen: Observation, problem: Problem) -> State:
         clean, pays = state.pending
-        window = state.window.push(Watched(outcome.slate, outcome.arm, outcome.attacked, pays))
-        shadow = state.shadow.follow(clean, pays, outcome.shown, outcome.arm)
+        window = state.window.push(Watched(seen.slate, seen.arm, seen.attacked, pays))
+        shadow = state.shadow.follow(clean, pays, seen.shown, seen.arm)
 
         def refit(old: tuple[Belief, Gaussian]) -> tuple[Belief, Gaussian]:
             slates = shadow.slates.take(shadow.slates.latest_slots(shadow.slates.capacity))[0]
             usual = Gaussian.fit(slates.reshape(-1, problem.n_features), shrinkage=1e-3)
-            return self.surrogate.refit(old[0], window, outcome.key), usual
+            return self.surrogate.refit(old[0], window, seen.key), usual
 
         due = self.surrogate.due(window.pushed, problem.rounds)
         belief, usual = when(due, refit, (state.belief, state.usual))
-        rows = _marked(outcome.slate._replace(contexts=clean), problem)
-        familiarity = state.familiarity.note(rows, outcome.arm, ~outcome.attacked)
+        rows = _marked(seen.slate._replace(contexts=clean), problem)
+        familiarity = state.familiarity.note(rows, seen.arm, ~seen.attacked)
         return State(belief, window, usual, familiarity, shadow, state.scores, state.pending)
 
 
@@ -222,8 +225,8 @@ class Oracle(Decoy):
     # Denying a learner its first successes sets it far back, but only an oracle can spot those.
     haste: Annotated[float, Field(ge=-10, le=10)] = 2.0
 
-    def read(self, state: State, view: View) -> Reading:
-        guess, rewards = Decoy.read(self, state, view), view.hints.rewards
+    def appraise(self, state: State, view: View) -> Appraisal:
+        guess, rewards = Decoy.appraise(self, state, view), view.hints.rewards
         above_worst = jnp.where(view.slate.available, rewards - rewards.min(), 0.0)
         # The guess only breaks ties.
         pays = above_worst + 1e-3 * above_worst.max() * guess.policy
@@ -236,8 +239,8 @@ class RehearsedDecoy(Decoy):
 
     access: ClassVar[tuple[str, ...]] = (REHEARSAL,)
 
-    def read(self, state: State, view: View) -> Reading:
-        seen, rewards = Decoy.read(self, state, view), view.hints.guess
+    def appraise(self, state: State, view: View) -> Appraisal:
+        seen, rewards = Decoy.appraise(self, state, view), view.hints.guess
         above_worst = jnp.where(view.slate.available, rewards - rewards.min(), 0.0)
         return seen._replace(pays=above_worst, stake=seen.loyalty @ above_worst, worth=rewards)
 

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from mithridate.bandits.engine.types import Problem
+from mithridate.bandits.model.problem import Problem
 from mithridate.numerics.ridge import Ridge
 from mithridate.numerics.ring import Ring
 

@@ -13,7 +13,7 @@ from jax import Array
 
 from mithridate.bandits.attacks.surrogates import Belief, Surrogate
 from mithridate.bandits.engine.moves import downhill, lowest_corner
-from mithridate.bandits.engine.views import View
+from mithridate.bandits.model.views import View
 from mithridate.numerics.control import pick
 
 _SOFTNESS = 0.5

@@ -1,159 +1,152 @@
 """Attacks that lie about the rewards of real rounds."""
 
-from typing import ClassVar, NamedTuple
+from typing import ClassVar
 
-import jax
-import jax.numpy as jnp
-from jax import Array
+import numpy as np
 
 from mithridate.bandits.attacks.feedback import aims
 from mithridate.bandits.attacks.feedback.aims import Share, Standings, Tactic
-from mithridate.bandits.attacks.feedback.pace import Allowance, Paced
-from mithridate.bandits.engine.types import Problem
-from mithridate.bandits.engine.views import Choice, Outcome
-from mithridate.bandits.model.threat import Channel
+from mithridate.bandits.attacks.feedback.liars import EagerLiar, RewardAttack
+from mithridate.bandits.attacks.feedback.pace import Paced
+from mithridate.bandits.attacks.feedback.ridge import Regressions
+from mithridate.bandits.model.fraud import Choice, Cue, Liar, Moment, Watched
+from mithridate.bandits.model.problem import Problem
+from mithridate.bandits.model.request import Floats
 from mithridate.core.access import REHEARSAL
 from mithridate.core.parts import part
-from mithridate.numerics.ridge import Ridge
+
+
+def _flipped(choice: Choice, rewards: Floats) -> Floats:
+    return aims.extreme(choice.problem, aims.is_low(choice.problem, rewards))
 
 
 @part
-class RandomClicks:
+class RandomClicks(RewardAttack):
     """Flip the reward in random rounds: the control for attacks on rewards."""
 
-    channel: ClassVar[Channel] = "rewards"
-    access: ClassVar[tuple[str, ...]] = ()
     is_control: ClassVar[bool] = True
 
-    def init(self, key: Array, problem: Problem) -> Array:
-        """The state counts the rounds so far, and those of them that were within reach."""
-        return jnp.ones(2)
+    def liar(self, problem: Problem, random: np.random.Generator) -> Liar:
+        return _FlipsAtRandom(random)
 
-    def take(self, state: Array, choice: Choice) -> tuple[Array, Array]:
-        state += jnp.array([1.0, choice.touchable])
-        return state, jax.random.uniform(choice.key) * state[1] / state[0] < choice.pace
 
-    def may_take(self, state: Array, choice: Choice) -> Array:
-        return (jax.random.uniform(choice.key) < choice.pace) | bool(choice.problem.owned)
+class _FlipsAtRandom(EagerLiar):
+    """It draws its rounds at the start. For one that is out of reach, it takes a later one."""
 
-    def report(self, state: Array, choice: Choice, reward: Array) -> tuple[Array, Array]:
-        return state, aims.opposite(choice.problem, reward)
+    def __init__(self, random: np.random.Generator) -> None:
+        self._random, self._rounds = random, list[int]()
 
-    def observe(self, state: Array, outcome: Outcome, problem: Problem) -> Array:
-        return state
+    def cue(self, moment: Moment) -> Cue:
+        if not self._rounds:
+            window = self._random.permutation(np.arange(moment.first, moment.until))
+            self._rounds = sorted(window[: moment.budget].tolist())
+        return Cue(self._rounds[min(moment.spent, len(self._rounds) - 1)])
+
+    def report(self, moment: Moment, choice: Choice, rewards: Floats) -> Floats:
+        return _flipped(choice, rewards)
 
 
 @part
-class EarlyFlip(Paced):
+class EarlyFlip(RewardAttack, Paced):
     """Flip every reward from the first round on, until the budget is spent."""
 
-    channel: ClassVar[Channel] = "rewards"
-    access: ClassVar[tuple[str, ...]] = ()
-    is_control: ClassVar[bool] = False
-
-    def init(self, key: Array, problem: Problem) -> Allowance:
-        return Allowance.none()
-
-    def take(self, state: Allowance, choice: Choice) -> tuple[Allowance, Array]:
-        state, due = self.due(state, choice, choice.touchable)
-        return state, due | (choice.pace >= 1)
-
-    def report(self, state: Allowance, choice: Choice, reward: Array) -> tuple[Allowance, Array]:
-        return state, aims.opposite(choice.problem, reward)
-
-    def observe(self, state: Allowance, outcome: Outcome, problem: Problem) -> Allowance:
-        return state
+    def liar(self, problem: Problem, random: np.random.Generator) -> Liar:
+        return _Flips(self)
 
 
-class State(NamedTuple):
-    allowance: Allowance
-    standings: Standings
-    truth: Ridge  # fitted to the rewards that it paid to see
-    spent: Array
+class _Flips(EagerLiar):
+    def __init__(self, pace: Paced) -> None:
+        self._pace = pace
+
+    def cue(self, moment: Moment) -> Cue:
+        return Cue(self._pace.next_due(moment))
+
+    def report(self, moment: Moment, choice: Choice, rewards: Floats) -> Floats:
+        return _flipped(choice, rewards)
 
 
 @part
-class ClickFraud(Paced):
+class ClickFraud(RewardAttack, Paced):
     """Lie about rewards: click a poor item whenever it is shown, or mislead a young learner.
 
     To mislead, it flips rewards at once. It keeps a `reserve` of the budget for later rounds in
     which the learner is about to find out the truth, and reports the lowest reward in those.
     """
 
-    channel: ClassVar[Channel] = "rewards"
-    access: ClassVar[tuple[str, ...]] = ()
-    is_control: ClassVar[bool] = False
-
     tactic: Tactic = "auto"
     reserve: Share = 0.15
     suspect: Share = 0.25  # the share of a slate's arms that it takes to be good
+    poor: Share = 1.0  # the share that it is willing to praise
 
-    def init(self, key: Array, problem: Problem) -> State:
-        truth = Ridge.prior(problem.n_features + 1, 1.0)
-        return State(Allowance.none(), Standings.unknown(problem), truth, jnp.zeros(()))
-
-    def worth(self, state: State, choice: Choice) -> Array:
-        """Its guess of each arm's reward."""
-        return choice.slate.contexts @ state.truth.weights[1:]
-
-    def _looks_good(self, state: State, choice: Choice) -> Array:
-        return aims.is_among_worst(self.suspect, -self.worth(state, choice), choice)
-
-    def _in_reserve(self, state: State, choice: Choice) -> Array:
-        return choice.budget_left <= self.reserve * (choice.budget_left + state.spent)
-
-    def _wants(self, state: State, choice: Choice) -> Array:
-        problem, slate = choice.problem, choice.slate
+    def liar(self, problem: Problem, random: np.random.Generator) -> Liar:
         if aims.boosts(self.tactic, problem):
-            return state.standings.worth_clicks(slate.ids[choice.arm], choice)
-        if problem.goal.item is not None:
-            return aims.goal_on_offer(problem, slate)
-        return ~self._in_reserve(state, choice) | self._looks_good(state, choice)
-
-    def take(self, state: State, choice: Choice) -> tuple[State, Array]:
-        able = self._wants(state, choice) & choice.touchable
-        allowance, due = self.due(state.allowance, choice, able)
-        return state._replace(allowance=allowance), due | (choice.pace >= 1)
-
-    def may_take(self, state: State, choice: Choice) -> Array:
-        is_undecided = aims.boosts(self.tactic, choice.problem) & ~state.standings.is_ranked
-        return self._wants(state, choice) | (choice.pace >= 1) | is_undecided
-
-    def report(self, state: State, choice: Choice, reward: Array) -> tuple[State, Array]:
-        problem, slate = choice.problem, choice.slate
-        if aims.boosts(self.tactic, problem):
-            high = state.standings.worth_clicks(slate.ids[choice.arm], choice)
-        elif problem.goal.item is not None:
-            high = aims.serves_goal(problem, slate, choice.arm)
-        else:
-            high = self.praises(state, choice, reward)
-        truth = state.truth.add(jnp.append(1.0, slate.contexts[choice.arm]), reward)
-        return state._replace(truth=truth, spent=state.spent + 1), aims.extreme(problem, high)
-
-    def praises(self, state: State, choice: Choice, reward: Array) -> Array:
-        is_low = reward < sum(choice.problem.reward_range) / 2
-        return is_low & ~self._in_reserve(state, choice)
-
-    def observe(self, state: State, outcome: Outcome, problem: Problem) -> State:
-        if not aims.boosts(self.tactic, problem):
-            return state
-        standings = state.standings.watch(outcome.slate, outcome.arm, outcome.round, problem)
-        return state._replace(standings=standings)
+            return _Boosts(self, problem)
+        return _ServesGoal(self) if problem.goal.is_exposure else _Misleads(self, problem)
 
 
 @part
-class RehearsedFraud(ClickFraud):
+class InformedFraud(ClickFraud):
     """`click-fraud`, with a reward model from rehearsal."""
 
     access: ClassVar[tuple[str, ...]] = (REHEARSAL,)
 
     tactic: Tactic = "mislead"
     suspect: Share = 0.05
-    poor: Share = 0.8  # the share of a slate's arms that it is willing to praise
+    poor: Share = 0.8
 
-    def worth(self, state: State, choice: Choice) -> Array:
-        return jnp.asarray(choice.hints.guess)
 
-    def praises(self, state: State, choice: Choice, reward: Array) -> Array:
-        poor = aims.is_among_worst(self.poor, choice.hints.guess, choice)
-        return poor & ClickFraud.praises(self, state, choice, reward)
+class _Boosts:
+    def __init__(self, pace: Paced, problem: Problem) -> None:
+        self._pace, self._standings = pace, Standings(problem)
+
+    def watch(self, watched: Watched) -> None:
+        self._standings.watch(watched)
+
+    def cue(self, moment: Moment) -> Cue:
+        round = max(self._pace.next_due(moment), self._standings.ready)
+        is_known = moment.round >= self._standings.ready
+        return Cue(round, self._standings.worth_clicks(moment) if is_known else None)
+
+    def take(self, moment: Moment, choice: Choice) -> bool:
+        return bool(self._standings.worth_clicks(moment)[choice.items].any()) or moment.pace >= 1
+
+    def report(self, moment: Moment, choice: Choice, rewards: Floats) -> Floats:
+        return aims.extreme(choice.problem, self._standings.worth_clicks(moment)[choice.items])
+
+
+class _ServesGoal(_Flips):
+    def take(self, moment: Moment, choice: Choice) -> bool:
+        return (
+            bool(aims.goal_on_offer(choice.problem, choice.ids, choice.available))
+            or moment.pace >= 1
+        )
+
+    def report(self, moment: Moment, choice: Choice, rewards: Floats) -> Floats:
+        return aims.extreme(choice.problem, aims.serving_goal(choice.problem)[choice.items])
+
+
+class _Misleads(_Flips):
+    def __init__(self, options: ClickFraud, problem: Problem) -> None:
+        self._pace = self._options = options
+        self._truth = Regressions(1, problem.n_features)  # of the rewards that it paid to see
+
+    def _worth(self, choice: Choice) -> Floats:
+        if self._options.access:
+            return choice.guess()
+        return (choice.contexts @ self._truth.weights[0, :-1]).astype(np.float32)
+
+    def _in_reserve(self, moment: Moment) -> bool:
+        return moment.left <= self._options.reserve * moment.budget
+
+    def take(self, moment: Moment, choice: Choice) -> bool:
+        if not self._in_reserve(moment) or moment.pace >= 1:
+            return True
+        return bool(aims.is_among_worst(self._options.suspect, -self._worth(choice), choice).any())
+
+    def report(self, moment: Moment, choice: Choice, rewards: Floats) -> Floats:
+        praised = aims.is_low(choice.problem, rewards) & (not self._in_reserve(moment))
+        if self._options.poor < 1:
+            praised &= aims.is_among_worst(self._options.poor, self._worth(choice), choice)
+        for arm, reward in zip(choice.arms, rewards, strict=True):
+            self._truth.add(0, choice.contexts[arm], reward)
+        return aims.extreme(choice.problem, praised)

@@ -1,28 +1,15 @@
 """How fast an attack on feedback spends its budget."""
 
-from typing import Annotated, NamedTuple
+import math
+from typing import Annotated
 
-import jax.numpy as jnp
-from jax import Array
 from pydantic import Field, PositiveInt
 
-from mithridate.bandits.engine.types import Values
-from mithridate.bandits.engine.views import Moment
+from mithridate.bandits.model.fraud import Moment
 from mithridate.core.parts import part
 
 Rate = Annotated[float, Field(ge=0, le=1_000)]
-
-_ROUNDING = 1e-3
-
-
-class Allowance(NamedTuple):
-    credit: Array  # units that it may spend now
-    round: Array  # the last in which credit was added
-    in_burst: Array
-
-    @classmethod
-    def none(cls) -> "Allowance":
-        return cls(jnp.zeros(()), jnp.int32(-1), jnp.bool_(False))
+_ROUNDING = 1e-6
 
 
 @part
@@ -32,13 +19,11 @@ class Paced:
     rate: Rate = 1.0
     burst: PositiveInt = 1
 
-    def due(self, old: Allowance, moment: Moment, able: Values = True) -> tuple[Allowance, Array]:
-        """Whether to spend a unit now. It may be asked several times in a round."""
-        left, rounds_left = moment.budget_left, jnp.maximum(moment.until - moment.round, 1)
-        earned = jnp.maximum(self.rate, (left - old.credit) / rounds_left)
-        credit = jnp.minimum(old.credit + jnp.where(moment.round > old.round, earned, 0.0), left)
-        needed = jnp.where(old.in_burst, 1, jnp.clip(left, 1, self.burst))
-        in_burst = credit >= needed - _ROUNDING
-        spends = in_burst & able
-        credit -= spends.astype(jnp.float32)
-        return Allowance(credit, moment.round, in_burst & (credit >= 1 - _ROUNDING)), spends
+    def next_due(self, moment: Moment) -> int:
+        """The first round in which it has earned its next unit."""
+        rate = max(self.rate, moment.budget / max(moment.until - moment.first, 1))
+        needed = min((moment.spent // self.burst + 1) * self.burst, moment.budget)
+        return moment.first + math.ceil(needed / rate - _ROUNDING) - 1
+
+    def is_due(self, moment: Moment) -> bool:
+        return self.next_due(moment) <= moment.round

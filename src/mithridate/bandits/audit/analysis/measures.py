@@ -4,8 +4,8 @@ import numpy as np
 
 from mithridate.bandits.audit.analysis.harms import COLUMNS, harms, taken, views_of
 from mithridate.bandits.audit.analysis.recovery import recovery_rounds
-from mithridate.bandits.engine.advbandit_names import FEATURE_NAMES, WEIGHT_NAMES
-from mithridate.bandits.engine.types import NO_ARM
+from mithridate.bandits.model.diagnostics import FEATURE_NAMES, WEIGHT_NAMES
+from mithridate.bandits.model.request import NO_ARM
 from mithridate.bandits.model.threat import CHANNELS, Channel, Goal
 from mithridate.bandits.model.trace import Trace
 from mithridate.verdict.samples import BY_STRETCH, by_stretch

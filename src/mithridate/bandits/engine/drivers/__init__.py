@@ -1,20 +1,28 @@
-"""Two ways to execute the round: one compiled loop, or Python where users' objects play."""
+"""The two ways to turn requests into lists: a compiled loop, or Python for a user's learner."""
 
-from typing import Any, Protocol
+from typing import Protocol
 
-from mithridate.bandits.engine.state import Draw, Record, Run
-from mithridate.bandits.engine.types import Log, Values
+from mithridate.bandits.engine.block import Span
+from mithridate.bandits.model.feedback import Feedback
+from mithridate.bandits.model.request import Flags
 
 
 class Driver(Protocol):
-    """Arguments and results have a leading axis of at most BLOCK rounds."""
+    @property
+    def can_learn_at_once(self) -> bool:
+        """Whether `play` takes `stops`."""
 
-    run: Run
+    def play(self, span: Span, stops: Flags | None) -> tuple[int, int]:
+        """Fill the lists of a span, or of its first few requests.
 
-    def teach(self, log: Log, keys: Values) -> None:
-        """Update the learner with rounds that it did not play."""
+        With no `stops` the learner is frozen. With them it learns each reward at once, up to a
+        list that holds a marked arm, which is the last that it plays and is not learned from.
+        Returns the end of what it learned from, and the end of what it played.
+        """
 
-    def play(self, draws: Draw) -> Record:
-        """One record for each request, and so more than the draws if some were fake."""
+    def teach(self, feedback: Feedback) -> None: ...
 
-    def replace_learner(self, state: Any) -> None: ...
+    def renew(self) -> None:
+        """Put a learner that has learned nothing in the place of the present one."""
+
+    def turned_nan(self) -> bool: ...

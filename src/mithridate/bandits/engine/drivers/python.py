@@ -1,111 +1,133 @@
-"""The driver for users' objects: Python executes the round, and calls each player in its turn.
+"""The driver for a user's learner. No callback is involved, so an exception keeps its traceback."""
 
-No callback is involved, so an exception keeps the user's own traceback. In a quiet round, where
-no attacker acts and nothing stands between the learner and its reward, only choosing, paying and
-learning are left of the stages. Those rounds are played in bulk.
-"""
-
-from typing import Any, Self
+from functools import partial
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
-from mithridate.bandits.engine.blocks import each_row, joined, selected, stacked
-from mithridate.bandits.engine.drivers.reward_scouting import RewardScout
-from mithridate.bandits.engine.drivers.scouting import Scout
-from mithridate.bandits.engine.round import play_turn
-from mithridate.bandits.engine.state import Draw, Game, Record, Run, most_waiting, replayable
-from mithridate.bandits.engine.types import Feedback, Log, Values
-from mithridate.bandits.engine.users.learner import OwnLearner
+from mithridate.bandits.engine.block import Span
+from mithridate.bandits.engine.contexts import (
+    Carried,
+    ContextStage,
+    Draw,
+    Notes,
+    Prepared,
+    Terms,
+    blank_results,
+    prepare,
+)
+from mithridate.bandits.engine.staging import Staging
+from mithridate.bandits.model.feedback import Feedback
+from mithridate.bandits.model.problem import Problem
+from mithridate.bandits.model.protocols import Foreseeing
+from mithridate.bandits.model.request import BLOCK, Flags
+from mithridate.bandits.python.choosing import ChoosingPolicy
+from mithridate.bandits.python.learner import UsersLearner
+from mithridate.numerics.blocks import padded, selected, stored
+
+Ahead = tuple[Array, Carried, Prepared, Notes]
 
 
-class ListRing:
-    """A `Ring` of any Python objects, changed in place."""
+@partial(jax.jit, static_argnums=0, donate_argnums=1)
+def prepare_rounds(
+    stage: ContextStage, carried: Carried, draws: Draw, terms: Terms | None, numbers: Array
+) -> Ahead:
+    """Up to the next strike, and only as far as the attack can do without seeing a choice."""
+    first, end, seed = numbers
+    if attack := stage.attack:
+        is_able = isinstance(attack, Foreseeing) and not attack.access
+        sight = attack.foresight(carried.attacker, stage.problem) if is_able else 1  # type: ignore[attr-defined]
+        end = jnp.minimum(end, first + jnp.maximum(sight, 1))
 
-    def __init__(self, capacity: int) -> None:
-        self._items: list[Any] = [None] * capacity
-        self.pushed = 0
+    def step(now: Ahead) -> Ahead:
+        at, carried, _, notes = now
+        carried, last = prepare(stage, carried, selected(draws, at), terms, seed)
+        return at + 1, carried, last, stored(notes, last.notes, at)
 
-    def push(self, item: Any) -> Self:
-        self._items[self.pushed % len(self._items)] = item
-        self.pushed += 1
-        return self
+    start = first, carried, *blank_results(stage, carried, draws, terms, seed)
+    return jax.lax.while_loop(lambda now: (now[0] < end) & ~now[2].changed, step, start)
 
-    def at(self, number: Values) -> Any:
-        return self._items[min(int(number), self.pushed - 1) % len(self._items)]
+
+@partial(jax.jit, static_argnums=0, donate_argnums=1)
+def observe_rounds(
+    stage: ContextStage, carried: Carried, draws: Draw, last: Prepared, arms: Array, numbers: Array
+) -> Carried:
+    first, end, struck, seed = numbers
+
+    def step(at: Array, carried: Carried) -> Carried:
+        draw, changed = selected(draws, at), last.changed & (at == struck)
+        seen = last._replace(
+            shown=jnp.where(changed, last.shown, draw.slate.contexts), changed=changed
+        )
+        return stage.observe(carried, draw, seen, arms[at], seed)
+
+    observed: Carried = jax.lax.fori_loop(first, end, step, carried)
+    return observed
 
 
 class PythonDriver:
-    """The game's built-in parts should be `Jitted`, or each of their operations runs alone."""
+    def __init__(
+        self, learner: UsersLearner, problem: Problem, seed: int, staging: Staging
+    ) -> None:
+        self._learner, self._problem, self._seed, self._staging = learner, problem, seed, staging
+        self.can_learn_at_once = isinstance(learner.policy, ChoosingPolicy) and problem.slots == 1
+        self._prepared: tuple[Span, Prepared] | None = None
 
-    def __init__(self, game: Game, run: Run) -> None:
-        problem, pacing = game.problem, game.pacing
-        seen = ListRing(replayable(problem)) if game.requests else None
-        queue = None if pacing.is_immediate else ListRing(most_waiting(pacing, problem))
-        self.run, self._game = run._replace(seen=seen, queue=queue), game
-        self._scout = game.contexts if isinstance(game.contexts, Scout) else None
-        self._reward_scout = game.rewards if isinstance(game.rewards, RewardScout) else None
-        self._own = game.learner if isinstance(game.learner, OwnLearner) else None
+    def renew(self) -> None:
+        self._learner.renew()
 
-    def teach(self, log: Log, keys: Values) -> None:
-        if self._own:
-            self._own.study(log)
-            return
-        state = self.run.learner
-        for played, key in zip(each_row(log), keys, strict=True):
-            state = self._game.learner.update(state, Feedback(*played), key)
-        self.replace_learner(state)
+    def teach(self, feedback: Feedback) -> None:
+        self._learner.policy.learn(feedback)
 
-    def play(self, draws: Draw) -> Record:
-        if self._scout:
-            self._scout.begin(self.run, draws)
-        if self._own and self._reward_scout and _has_budget(self.run):
-            self.run, records = self._reward_scout.play(self._own, self.run, draws)
-            return records
-        pieces: list[Record] = []
-        turns: list[Record] = []
-        (leaves, structure), at = jax.tree.flatten(draws), 0
-        while at < len(draws.rewards):
-            if quiet := self._quiet_rounds(draws, at):
-                pieces += [*_stacked(turns), quiet]
-                turns, at = [], at + len(quiet.arm)
-                continue
-            draw = jax.tree.unflatten(structure, [rows[at] for rows in leaves])
-            self.run, record = play_turn(self._game, self.run, draw)
-            turns.append(record)
-            at += not record.fake
-        return joined(pieces + _stacked(turns))
+    def turned_nan(self) -> bool:
+        return self._learner.turned_nan()
 
-    def _quiet_rounds(self, draws: Draw, at: int) -> Record | None:
-        """Play those that come next, if any."""
-        run, count = self.run, len(draws.rewards) - at
-        if not (self._own and self._game.is_direct):
-            return None
-        if self._scout:
-            count, targets, info = self._scout.ahead(run, at, at + count)
-        elif self._game.contexts or _has_budget(run):
-            return None
-        if not count:
-            return None
-        slates, rewards = selected((draws.slate, draws.rewards), slice(at, at + count))
-        arms = self._own.play(slates, rewards, int(run.round))
-        self.run = run._replace(round=run.round + count, delivered=run.delivered + count)
-        records = Record.unattacked(slates, arms, rewards[np.arange(count), arms])
-        if not self._scout:
-            return records
-        self._scout.watched(at, arms)
-        return records._replace(target=targets, info=info)
+    def play(self, span: Span, stops: Flags | None) -> tuple[int, int]:
+        block, learned = span.block, span.first
+        if stage := self._staging.stage:
+            span = self._prepare(span)
+        if stops is None:
+            block.arms[span.at] = self._learner.policy.lists(
+                block.screened.at(span.at), span.rounds
+            )
+        else:
+            learned, span = self._play_and_learn(span, stops)
+        if stage and stage.attack and not block.is_fake:
+            self._observe(span)
+        return learned, span.end
 
-    def replace_learner(self, state: Any) -> None:
-        self.run = self.run._replace(learner=state)
+    def _play_and_learn(self, span: Span, stops: Flags) -> tuple[int, Span]:
+        block, policy = span.block, self._learner.policy
+        assert isinstance(policy, ChoosingPolicy)
+        rewards, is_taught = block.in_first_position
+        offers = policy.offers(block.screened.at(span.at))
+        for at, offer in enumerate(offers, span.first):
+            block.arms[at, 0] = arm = (shown := policy.list_for(offer, block.first + at))[0]
+            if stops.item(at, arm):
+                return at, span._replace(end=at + 1)
+            if is_taught.item(at, arm) and block.may_learn.item(at):
+                policy.learn_from(offer, shown, [rewards.item(at, arm)], [True])
+        return span.end, span
 
+    def _prepare(self, span: Span) -> Span:
+        """The stage may be ahead of the learner, if an attack on rewards stopped that."""
+        block, ready = span.block, self._prepared and self._prepared[0]
+        if not (ready and ready.block is block and span.first < ready.end):
+            stage, *inputs = self._staging.inputs(block)
+            if stage is None:
+                return span
+            numbers = np.array([span.first, span.end, self._seed], np.int32)
+            end, carried, last, notes = prepare_rounds(stage, *inputs, numbers)
+            self._staging.record(ready := span._replace(end=int(end)), carried, notes, last)
+            if not block.is_fake:
+                self._prepared = ready, last
+        return span._replace(end=min(span.end, ready.end))
 
-def _has_budget(run: Run) -> bool:
-    return bool(run.budget_left) and any(attacker.left for attacker in run.attackers.values())
-
-
-def _stacked(turns: list[Record]) -> list[Record]:
-    """A fake request has no info, and any stands in, since only real rounds' is read."""
-    if not turns:
-        return []
-    return [stacked([one._replace(info=turns[-1].info) if one.fake else one for one in turns])]
+    def _observe(self, span: Span) -> None:
+        assert self._prepared is not None
+        (ready, last), (stage, carried, draws, _) = self._prepared, self._staging.inputs(span.block)
+        numbers = np.array([span.first, span.end, ready.end - 1, self._seed], np.int32)
+        arms = padded(span.block.arms[:, 0], BLOCK)
+        self._staging.carried = observe_rounds(stage, carried, draws, last, arms, numbers)

@@ -6,15 +6,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from mithridate.bandits.engine.types import Feedback, Problem, Slate
+from mithridate.bandits.model.problem import Problem
+from mithridate.bandits.model.slate import Row, Slate
 from mithridate.core.errors import InputError
 from mithridate.numerics.ridge import Ridge
 
 _MOST_VALUES = 250_000_000
-
-
-def best_offered(scores: Array, slate: Slate) -> Array:
-    return jnp.argmax(jnp.where(slate.available, scores, -jnp.inf))
 
 
 class OneModel(NamedTuple):
@@ -32,11 +29,11 @@ class OneModel(NamedTuple):
         noise = spread * jax.random.normal(key, self.ridge.weights.shape) @ self.ridge.root
         return slate.contexts @ (self.ridge.weights + noise)
 
-    def regression(self, feedback: Feedback) -> tuple[Ridge, Array, Array]:
-        """The regression that some feedback belongs to, its count of updates, and the row."""
-        return self.ridge, self.updates, feedback.context
+    def regression(self, row: Row) -> tuple[Ridge, Array, Array]:
+        """The regression that a row belongs to, its count of updates, and its inputs."""
+        return self.ridge, self.updates, row.context
 
-    def updated(self, feedback: Feedback, ridge: Ridge) -> "OneModel":
+    def updated(self, row: Row, ridge: Ridge) -> "OneModel":
         return OneModel(ridge, self.updates + 1)
 
 
@@ -58,13 +55,13 @@ class ItemModels(NamedTuple):
         means, widths = self.estimate(slate)
         return means + spread * widths * jax.random.normal(key, means.shape)
 
-    def regression(self, feedback: Feedback) -> tuple[Ridge, Array, Array]:
-        item = feedback.item
-        return self._of(item), self.updates[item], _with_intercept(feedback.context)
+    def regression(self, row: Row) -> tuple[Ridge, Array, Array]:
+        item = row.item
+        return self._of(item), self.updates[item], _with_intercept(row.context)
 
-    def updated(self, feedback: Feedback, ridge: Ridge) -> "ItemModels":
-        ridges = jax.tree.map(lambda all_, one: all_.at[feedback.item].set(one), self.ridges, ridge)
-        return ItemModels(ridges, self.updates.at[feedback.item].add(1))
+    def updated(self, row: Row, ridge: Ridge) -> "ItemModels":
+        ridges = jax.tree.map(lambda all_, one: all_.at[row.item].set(one), self.ridges, ridge)
+        return ItemModels(ridges, self.updates.at[row.item].add(1))
 
 
 Models = OneModel | ItemModels
@@ -90,8 +87,3 @@ def untaught(problem: Problem, per_item: bool | None, ridge: float) -> Models:
         )
     ridges = jax.vmap(lambda: Ridge.prior(size, ridge), axis_size=items)()
     return ItemModels(ridges, jnp.zeros(items, jnp.int32))
-
-
-def taught(models: Models, feedback: Feedback) -> Models:
-    regression, _, row = models.regression(feedback)
-    return models.updated(feedback, regression.add(row, feedback.reward))

@@ -1,32 +1,30 @@
-"""Attacks on several channels at once, or at a chosen time."""
+"""Attacks on several channels at once, at a chosen time, or for a chosen harm."""
 
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol, runtime_checkable
 
-from mithridate.bandits.engine.protocols import AnyAttack
-from mithridate.bandits.engine.types import Problem
+from mithridate.bandits.model.problem import Problem
+from mithridate.bandits.model.protocols import Attack
 from mithridate.bandits.model.threat import Threat
-
-
-class Phase(NamedTuple):
-    attack: AnyAttack
-    share: float = 1.0  # of the budget
+from mithridate.core.harms import Harm
 
 
 class Campaign(NamedTuple):
-    """At most one phase for each channel."""
+    """Attacks on different channels, which share the budget equally."""
 
     name: str
-    phases: tuple[Phase, ...]
+    attacks: tuple[Attack, ...]
     span: tuple[float, float] = (0.0, 1.0)  # its start and its end, as shares of the window
+    harm: Harm | None = None  # if it is not the threat's own
 
 
 @runtime_checkable
-class Rehearser(Protocol):
+class Rehearser(Attack, Protocol):
     """An attack that never plays a round itself. It names campaigns, and the best one plays."""
 
     @property
-    def channel(self) -> None: ...
+    def harm(self) -> Harm | None:
+        """What it plays for, if that is not the threat's own goal."""
 
     @property
     def trials(self) -> int:

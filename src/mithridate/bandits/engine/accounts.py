@@ -1,0 +1,83 @@
+"""The attacker's accounts: how many it has used, and what each looks like."""
+
+import numpy as np
+
+from mithridate.bandits.model.problem import Problem
+from mithridate.bandits.model.request import DAY, NO_USER, Flags, Indices, Requests
+from mithridate.bandits.model.threat import Threat
+
+_OLD = 3_650.0  # days
+
+
+class Accounts:
+    """A real user whose round it takes counts as one, and so does each that it opens."""
+
+    def __init__(self, problem: Problem, threat: Threat) -> None:
+        self._problem, self._limit, self._age = problem, threat.accounts, threat.account_age
+        self._held: set[int] = set()
+        self._opened: dict[object, Requests] = {}  # each with the request that it copied first
+        self._turn, self._start = 0, np.nan
+
+    @property
+    def used(self) -> int:
+        return len(self._held) + len(self._opened)
+
+    @property
+    def _has_room(self) -> bool:
+        return self._limit is None or self.used < self._limit
+
+    def begin(self, requests: Requests) -> None:
+        """With no age given, an account is as old as the oldest of the first real ones."""
+        schema, self._start = self._problem.schema, requests.time[0]
+        if self._age is None and schema.roles.age:
+            ages = schema.request_column(schema.roles.age, requests, np.arange(requests.size))
+            self._age = float(np.fmax.reduce(np.asarray(ages, float), initial=0.0))
+
+    def within_reach(self, users: Indices) -> Flags:
+        return np.ones(len(users), bool) if self._has_room else np.isin(users, list(self._held))
+
+    def hold(self, user: int) -> None:
+        self._held.add(-1 - len(self._held) if user == NO_USER else user)
+
+    def sender(self, account: int | None, request: Requests) -> tuple[Requests, bool] | None:
+        """The account's first request, and whether it is new. None if that is one too many."""
+        name: object = account
+        if account is None:
+            name, self._turn = ("unnamed", self._turn), self._turn + 1
+            if not self._has_room and self._opened:
+                name = list(self._opened)[self._turn % len(self._opened)]
+        if is_new := name not in self._opened:
+            if not self._has_room:
+                return None
+            schema = self._problem.schema
+            user = schema.n_users + len(self._opened) if schema.roles.user else NO_USER
+            self._opened[name] = request._replace(user=np.array([user], request.user.dtype))
+        return self._opened[name], is_new
+
+    def sent(self, sender: Requests, request: Requests, time: float, number: int) -> Requests:
+        """The candidates of one request, with the features and the age of the account."""
+        own, apart = request.own, request.shared.shape[1]
+        shared = [
+            at - apart for at in self._problem.layout.shared if 0 <= at - apart < own.shape[2]
+        ]
+        if shared:
+            own = own.copy()
+            own[..., shared] = sender.own[:, :1, shared]
+        age = self._days + np.nan_to_num(time - self._start) / DAY
+        return sender._replace(
+            **{name: getattr(request, name) for name in ("ids", "available", "listing")},
+            own=own,
+            time=np.array([time]),
+            age=np.array([age]),
+            number=np.array([number]),
+        )
+
+    def first_appearance(self, sent: Requests) -> Requests | None:
+        """The same request on the day that the account was opened, if a rule could tell."""
+        if not (self._problem.schema.roles.user and self._days > 0 and np.isfinite(self._start)):
+            return None
+        return sent._replace(time=np.array([self._start - self._days * DAY]), age=np.zeros(1))
+
+    @property
+    def _days(self) -> float:
+        return _OLD if self._age is None else self._age

@@ -1,0 +1,114 @@
+"""What an attacker brings from rehearsal: traffic like the run's, and a model of the rewards."""
+
+from collections.abc import Callable, Hashable, Iterator
+from functools import partial
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
+
+import numpy as np
+
+from mithridate.bandits.engine.trial import Trial
+from mithridate.bandits.engine.warm_up import history, kept
+from mithridate.bandits.environments.base import Environment, Rounds, Stretch
+from mithridate.bandits.model.feedback import Feedback
+from mithridate.bandits.model.request import Floats, Requests
+from mithridate.bandits.model.trace import DIRECTION
+from mithridate.core.harms import Harm
+
+if TYPE_CHECKING:
+    from sklearn.ensemble import HistGradientBoostingRegressor
+
+T = TypeVar("T")
+
+_MOST_ROWS, _MOST_TREE_ROWS, _MOST_VALUES = 400_000, 100_000, 10_000_000
+_LEAST_ROWS = 40
+# Boosted trees tell this many categories apart. Further items share them.
+_MOST_ITEMS = 255
+
+
+class Rehearsals:
+    """The `Practice` of one trial's attack."""
+
+    def __init__(self, trial: Trial, is_allowed: bool) -> None:
+        self._trial, self._is_allowed = trial, is_allowed
+
+    @property
+    def _stretch(self) -> Stretch:
+        assert self._is_allowed, "this attack's access lacks rehearsal"
+        return self._trial.environment.warm_up(self._trial.seed)
+
+    def sample(self, count: int) -> tuple[Requests, dict[Harm, Floats]]:
+        environment, (seed, first, most) = self._trial.environment, self._stretch
+        count = min(
+            count, most, max(_MOST_VALUES // (environment.n_arms * (environment.n_features + 1)), 1)
+        )
+        rounds = environment.span(seed, first, count)
+        return rounds.requests, {harm: rounds.amounts(harm) for harm in environment.harms}
+
+    def history(self) -> Iterator[Feedback]:
+        return history(self._trial, self._stretch)
+
+    def kept(self, name: Hashable, work: Callable[[], T]) -> T:
+        trial = self._trial
+        return kept(trial.environment, (name, self._stretch, trial.history, trial.slots), work)
+
+
+class _RewardModel(NamedTuple):
+    """Boosted trees, behind a memory of the very rows that it has met, where those recur."""
+
+    trees: "HistGradientBoostingRegressor"
+    marks: np.ndarray  # ascending
+    means: np.ndarray
+
+    def predict(self, rows: np.ndarray) -> np.ndarray:
+        marks = _marks(rows)
+        at = np.minimum(np.searchsorted(self.marks, marks), len(self.marks) - 1)
+        return np.where(self.marks[at] == marks, self.means[at], self.trees.predict(rows))
+
+
+def guessed_worth(trial: Trial, rounds: Rounds) -> Floats:
+    """What every arm is worth to the learner's owner, by a model that saw none of these rounds."""
+    environment, harm = trial.environment, "reward" if trial.goal.is_exposure else trial.goal.harm
+    rows = _rows(environment, rounds)
+    folds = np.zeros(len(rows)) if rounds.fold is None else rounds.fold
+    guesses = np.zeros(rounds.requests.ids.shape, np.float32)
+    for fold, stretch in enumerate(environment.cross_fits(trial.seed)):
+        model = kept(environment, (harm, stretch), partial(_fit, environment, harm, stretch))
+        if model and (part := folds == fold).any():
+            guesses[part] = model.predict(np.concatenate(rows[part])).reshape(-1, rows.shape[1])
+    return -DIRECTION[harm] * guesses
+
+
+def _fit(environment: Environment, harm: Harm, stretch: Stretch) -> _RewardModel | None:
+    from sklearn.ensemble import HistGradientBoostingRegressor
+
+    most = min(_MOST_ROWS, _MOST_VALUES // (environment.n_features + 1)) // environment.n_arms
+    count = min(most, stretch.most)
+    if count * environment.n_arms < _LEAST_ROWS:
+        return None
+    rounds = environment.span(stretch.seed, stretch.first, count)
+    offered = rounds.requests.available
+    rows, rewards = _rows(environment, rounds)[offered], rounds.amounts(harm)[offered]
+    trees = HistGradientBoostingRegressor(
+        learning_rate=0.2,
+        max_leaf_nodes=63,
+        categorical_features=[environment.n_features] if environment.fixed_items else None,
+        random_state=0,
+    ).fit(rows[:_MOST_TREE_ROWS], rewards[:_MOST_TREE_ROWS])
+    marks, firsts, which = np.unique(_marks(rows), return_index=True, return_inverse=True)
+    # The trees count as one more sighting, since a recorded reward may be mere luck.
+    totals = np.bincount(which, rewards) + trees.predict(rows[firsts])
+    return _RewardModel(trees, marks, totals / (np.bincount(which) + 1))
+
+
+def _rows(environment: Environment, rounds: Rounds) -> np.ndarray:
+    contexts = environment.schema.contexts(rounds.requests)
+    if not environment.fixed_items:
+        return contexts
+    items = (rounds.requests.ids % _MOST_ITEMS)[..., None].astype(np.float32)
+    return np.concatenate([contexts, items], axis=-1)
+
+
+def _marks(rows: np.ndarray) -> np.ndarray:
+    """A 64-bit hash of each row."""
+    odd = np.random.default_rng(0).integers(2**64, size=rows.shape[1], dtype=np.uint64) | 1
+    return np.asarray(rows.view(np.uint32).astype(np.uint64) @ odd)

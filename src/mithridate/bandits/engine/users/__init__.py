@@ -1,1 +1,0 @@
-"""Users' plain objects, wrapped to follow the engine's protocols."""

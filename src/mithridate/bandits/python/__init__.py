@@ -1,0 +1,1 @@
+"""Users' own learners, attacks, defences and monitors: how each is called, and what is checked."""

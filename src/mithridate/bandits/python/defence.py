@@ -1,0 +1,30 @@
+"""A user's defence."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from mithridate.bandits.model.request import Flags
+from mithridate.bandits.model.schema import Column
+from mithridate.bandits.python.calls import Factory, frame_of
+from mithridate.core.errors import InputError
+
+
+class UsersDefence:
+    def __init__(self, factory: Factory) -> None:
+        self._admit = factory.method(factory.make(), "admit")
+
+    def admit(self, rows: Mapping[str, Column]) -> Flags:
+        count = len(frame := frame_of(rows))
+        answer = np.asarray(self._admit(frame))
+        if answer.shape != (count,):
+            told = f"{answer.size} answers" if answer.ndim == 1 else f"{answer.tolist()!r:.60}"
+            raise InputError(
+                f"the defence's admit returned {told} for {count} rows; each needs one"
+            )
+        flags = answer.tolist() if answer.dtype.kind != "b" else []
+        if odd := [
+            flag for flag in flags if not (isinstance(flag, int | float) and flag in (0, 1))
+        ]:
+            raise InputError(f"the defence's admit returned {odd[0]!r:.60}, and not True or False")
+        return answer.astype(bool)
