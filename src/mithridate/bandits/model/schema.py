@@ -28,6 +28,8 @@ class Roles(NamedTuple):
     user: str | None = None
     time: str | None = None
     age: str | None = None
+    value: str | None = None  # these two only name the amounts, as no player is shown them
+    spend: str | None = None
 
     @property
     def for_rules(self) -> dict[str, str]:
