@@ -1,35 +1,46 @@
 """How near a log's simulator comes to the marketplace that wrote the log.
 
-    python -m benchmarks.market_fidelity table
+    python -m benchmarks.market_fidelity table [PATH/market.py]
     python -m benchmarks.market_fidelity coverage
 
+PATH/market.py is another generator, whose `Market` then stands in for the built-in one.
 The policies are vectorised, so that hundreds of runs take minutes.
 """
 
+import runpy
 import sys
 from collections import Counter
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
-from mithridate.bandits.audit.simulation import Simulation
 from mithridate.bandits.environments import Environment, open_environment
-from mithridate.bandits.environments.logs.fitting import fit_job
+from mithridate.bandits.environments.base import Rounds
+from mithridate.bandits.environments.logs.fitting import facts_of, fit_job
 from mithridate.bandits.environments.logs.samples import cut
-from mithridate.bandits.environments.logs.simulator import simulator_of
+from mithridate.bandits.environments.logs.simulator import Simulator, simulator_of
 from mithridate.bandits.environments.market import Market
 from mithridate.bandits.environments.options import ModelOptions
+from mithridate.bandits.model.reading import Reading
+from mithridate.bandits.model.request import Requests
 from mithridate.verdict.samples import Samples
 
 REQUESTS, BATCH, FALSE_CLICKS = 20_000, 250, 200
-MARKETS, TRUE_SEEDS, SEEDS = 30, 20, 5
+MARKETS, TRUE_SEEDS, SEEDS = 24, 20, 5
 RIVALS = "greedy", "defended"
 TABLE = [
     "seed=200,items=60,users=12000,requests=100000,rate=0.03",
     "seed=201,items=60,users=12000,requests=100000,rate=0.03",
     "seed=202,items=30,users=5000,requests=60000,rate=0.05",
     "seed=203,items=120,users=30000,requests=200000,rate=0.02",
+]
+OTHER_TABLE = [
+    ({"seed": 0}, 100_000),
+    ({"seed": 1}, 100_000),
+    ({"seed": 11, "items": 30, "users": 5_000}, 60_000),
+    ({"seed": 12, "items": 100, "users": 30_000}, 200_000),
 ]
 
 
@@ -53,9 +64,12 @@ class OncePerItem:
         return admitted
 
 
-def segments_of(environment: Environment, requests) -> np.ndarray:
-    names = [name.startswith("segment=") for name in environment.feature_names]
-    return requests.shared[:, np.flatnonzero(names)].argmax(axis=1)
+def segment_columns(environment: Environment) -> np.ndarray:
+    return np.flatnonzero([name.startswith("segment=") for name in environment.feature_names])
+
+
+def segments_of(environment: Environment, requests: Requests) -> np.ndarray:
+    return requests.shared[:, segment_columns(environment)].argmax(axis=1)
 
 
 def play(environment: Environment, seed: int, greedy=False, defended=False, target=None) -> Run:
@@ -100,12 +114,15 @@ def play(environment: Environment, seed: int, greedy=False, defended=False, targ
     return Run(*totals)
 
 
-def simulated(market: Market) -> tuple[Environment, float]:
-    """From the market's log alone, with the share of the seeds' spread that is the model's."""
-    simulator = simulator_of("log", cut(market.log, market.past), ModelOptions())
-    simulation, arrays = Simulation.of("log", simulator), fit_job(simulator.evidence)
-    lasting = simulation.facts({simulation.job.key: arrays}).lasting_spread
-    return simulator.for_jobs(market.logged_requests).fitted(arrays), lasting
+def own_log(market: Market) -> Simulator:
+    return simulator_of("log", cut(market.log, market.past), ModelOptions())
+
+
+def simulated(simulator: Simulator) -> tuple[Environment, float]:
+    """Fitted, with the share of the seeds' spread that is taken to be the model's."""
+    arrays = fit_job(simulator.evidence)
+    lasting = facts_of(arrays).lasting_spread
+    return simulator.for_jobs(simulator.logged_requests).fitted(arrays), lasting
 
 
 def least_clicked(market: Market) -> int:
@@ -120,17 +137,59 @@ def runs(environment: Environment, seeds: int, **options) -> np.ndarray:
     return np.transpose([play(environment, seed, **options) for seed in range(seeds)])
 
 
-def table() -> None:
-    print("| Market | | Clean clicks | Revenue | Thompson's lead | Cost of `OncePerItem` |")
-    for options in TABLE:
+class OtherMarket:
+    """The truth of another generator's marketplace, with the history of its log's simulator."""
+
+    def __init__(self, market, simulator: Environment):
+        self.market, self.simulator = market, simulator
+        self.items = pd.Index(market.items["item_id"]).get_indexer(simulator.items)
+        self.users = pd.Index(simulator.schema.user_ids)
+
+    def __getattr__(self, name):
+        return getattr(self.simulator, name)
+
+    def reading_of(self, seed: int) -> Reading:
+        return Reading(tuple(self.market.seen))
+
+    def block(self, seed: int, index: int) -> Rounds:
+        market, random = self.market, np.random.default_rng([seed, index])
+        users = random.choice(len(market.activity), BATCH, p=market.activity)
+        cells = market.segment[users, None], self.items
+        means, values = (
+            market.clicks,
+            market.clicks * market.buys * market.items["price"].to_numpy(),
+        )
+        known = self.users.get_indexer(np.char.add("u", users.astype(str)))
+        offered = np.tile(np.isinf(market.leaves)[self.items], (BATCH, 1))
+        segments = np.zeros((BATCH, self.n_features))
+        segments[:, segment_columns(self)] = np.eye(4)[market.segment[users]]
+        user = np.where(known < 0, len(self.users) + users, known)
+        requests = Requests.of(np.tile(self.items, (BATCH, 1)), offered, shared=segments, user=user)
+        return Rounds(
+            requests, random.random(offered.shape) < means[cells], means[cells], values[cells]
+        )
+
+
+def markets(generator: str | None):
+    """Each one's name, its truth and its simulator."""
+    for options in () if generator else TABLE:
         market = open_environment(f"market,{options}")
-        for source, one in {"Truth": market, "From the log": simulated(market)[0]}.items():
+        yield options, market, simulated(own_log(market))[0]
+    for options, requests in OTHER_TABLE if generator else ():
+        market = runpy.run_path(generator)["Market"](**options)
+        log = open_environment({"table": market.log(requests), "options": "value=revenue"})
+        simulator = simulated(log)[0]
+        yield f"{options}, {requests} requests", OtherMarket(market, simulator), simulator
+
+
+def table(generator: str | None = None) -> None:
+    print("| Market | | Clean clicks | Revenue | Thompson's lead | Cost of `OncePerItem` |")
+    for name, truth, simulator in markets(generator):
+        for source, one in {"Truth": truth, "From the log": simulator}.items():
             clicks, revenue = runs(one, TRUE_SEEDS).mean(axis=1)
             greedy, defended = (runs(one, TRUE_SEEDS, **{k: True})[0].mean() for k in RIVALS)
             shares = f"{clicks / greedy - 1:.1%} | {1 - defended / clicks:.1%}"
-            print(
-                f"| {options} | {source} | {clicks:,.0f} | {revenue:,.0f} | {shares} |", flush=True
-            )
+            print(f"| {name} | {source} | {clicks:,.0f} | {revenue:,.0f} | {shares} |", flush=True)
 
 
 def shares_lost(environment: Environment, seeds: int, target: int) -> np.ndarray:
@@ -146,7 +205,7 @@ def coverage() -> None:
         market = open_environment(
             f"market,seed={seed},{sizes},rate={random.uniform(0.02, 0.08):.3f}"
         )
-        (simulator, lasting), target = simulated(market), least_clicked(market)
+        (simulator, lasting), target = simulated(own_log(market)), least_clicked(market)
         truth = shares_lost(market, TRUE_SEEDS, target).mean()
         found = Samples(np.arange(SEEDS), shares_lost(simulator, SEEDS, target))
         estimates = replace(found, lasting=lasting).estimate(), found.estimate()
@@ -157,4 +216,4 @@ def coverage() -> None:
 
 
 if __name__ == "__main__":
-    {"table": table, "coverage": coverage}[sys.argv[1]]()
+    {"table": table, "coverage": coverage}[sys.argv[1]](*sys.argv[2:])

@@ -124,7 +124,7 @@ def _padded(rounds: Rounds) -> Rounds:
     if offered.all():
         return rounds
     truth = (None if column is None else pad(column, offered) for column in rounds[1:])
-    return rounds._make([rounds.requests, *truth])
+    return Rounds._make([rounds.requests, *truth])
 
 
 def simulator_of(name: str, log: Log, options: ModelOptions) -> Simulator:

@@ -85,7 +85,7 @@ class Likelihood:
             (features, values), columns = observed.cells.entries(term), slice(*ends[at : at + 2])
             index[:, columns], value[:, columns] = span.start + features, values
         index[:, -1] = span.stop + observed.positions
-        starts = np.arange(0, index.size + 1, ends[-1], np.int32)
+        starts = np.arange(0, index.size + 1, ends[-1], dtype=np.int32)
         return cls(observed, sparse.csr_array((value.ravel(), index.ravel(), starts)))
 
     def with_terms(self, terms: Collection[Term]) -> Self:

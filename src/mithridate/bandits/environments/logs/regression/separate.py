@@ -58,7 +58,7 @@ class WithSeparate(NamedTuple):
 
     def blind_to(self, rows: Flags) -> Posterior:
         """The best guess of the same terms, fitted without these rows. It has no draws."""
-        others = replace(self.joint.likelihood, counted=1.0 - rows)
+        others = replace(self.joint.likelihood, counted=np.where(rows, 0.0, 1.0))
         joint, _, effects = self.fitted(
             replace(self.joint, likelihood=others).at_mode(), self.variances
         )
