@@ -183,6 +183,12 @@ def test_no_request_is_predicted_by_a_flexible_model_that_saw_its_reward(random)
     assert facts.gain_over_mean.low <= 0
 
 
+def test_a_log_of_one_user_still_has_folds(random):
+    items = random.integers(2, size=600)
+    log = made_log(items, draw(random, 0.2 + 0.5 * items), users=np.zeros(600, int))
+    assert fitted(log)[1].gain_over_mean.low > 0.1
+
+
 def test_a_sample_of_a_long_log_keeps_its_clicks_and_its_means(random, monkeypatch):
     monkeypatch.setattr(samples, "_MOST_ROWS", 4_000)
     items = random.integers(2, size=40_000)

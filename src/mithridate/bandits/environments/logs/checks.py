@@ -74,10 +74,8 @@ def _importance_weights(log: Log, propensities: Reals) -> dict[str, float]:
 def of_model(known: LogFacts, model: RewardModel, preference: Reals) -> LogFacts:
     """`preference` is that of the logged policy for each of the pool's cells."""
     posterior, paid, means = model.posterior, model.paid, model.as_rewards(model.held_out)
-    cells, sample = (
-        model.observed.cells,
-        _Sample(model.observed.weights, model.observed.cells.request),
-    )
+    cells = model.observed.cells
+    sample = _Sample(model.observed.weights, model.groups[cells.request])
     pool = _Pool.of(model)
     if (logged := model.log.shown.propensity) is None:
         liking = preference * pool.offered
@@ -105,18 +103,18 @@ def of_model(known: LogFacts, model: RewardModel, preference: Reals) -> LogFacts
 
 
 class _Sample(NamedTuple):
-    """Weighted rows, of which those of one request may share their luck."""
+    """Weighted rows, of which those of one group may share their luck."""
 
     weights: Reals
-    requests: Indices
+    groups: Indices
 
     def at(self, rows: Indices) -> "_Sample":
-        return _Sample(self.weights[rows], self.requests[rows])
+        return _Sample(self.weights[rows], self.groups[rows])
 
     def mean(self, values: Reals) -> Estimate:
         mean = float(np.average(values, weights=self.weights))
-        by_request = np.bincount(self.requests, self.weights * (values - mean))
-        half = float(ndtri(0.975) * np.linalg.norm(by_request) / self.weights.sum())
+        by_group = np.bincount(self.groups, self.weights * (values - mean))
+        half = float(ndtri(0.975) * np.linalg.norm(by_group) / self.weights.sum())
         return Estimate(mean, (mean - half, mean + half))
 
     def gain(self, paid: Reals, ours: Reals, plain: Reals) -> Estimate:
@@ -203,7 +201,7 @@ def _policies(model: RewardModel, pool: _Pool, inverse: Reals) -> list[PolicyVal
         "the model's best arm": places == np.where(offered, means, -np.inf).argmax(1)[:, None],
         "the model's worst arm": places == np.where(offered, means, np.inf).argmin(1)[:, None],
     }
-    values, requests = [], _Sample(model.log.weights[model.requests], model.requests)
+    values, requests = [], _Sample(model.log.weights[model.requests], model.groups[model.requests])
     for name, among in policies.items():
         simulated, robust = requests.mean(np.mean(means, axis=1, where=among)), MISSING
         ratios = weights * inverse * among[pool.at, pool.place] / among.sum(axis=1)[pool.at]

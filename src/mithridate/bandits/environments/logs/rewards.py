@@ -20,6 +20,8 @@ from mithridate.plugins.code import UserCode
 
 LINEAR = "linear"
 _FOLDS = 5
+# A user with over this share of the requests, such as all guests under one id, is split up.
+_LARGEST_GROUP = 0.05
 # A flexible model predicts every arm of its pool beforehand, so that pool is smaller.
 _MOST_SCORED = 500_000
 # By this many standard errors must a flexible model lower the held-out loss.
@@ -116,14 +118,21 @@ class RewardModel:
         return [self._regression.blind_to(folds == fold) for fold in range(_FOLDS)]
 
     @cached_property
+    def groups(self) -> Indices:
+        """By request: its user, whose requests may share their luck, or else the request itself.
+
+        They are numbered as they first appear, so that it does not matter how ids are spelt.
+        """
+        users, alone = self.log.users, -1 - np.arange(self.log.n_requests)
+        if users is not None:
+            is_crowd = np.bincount(users)[users] > _LARGEST_GROUP * len(users)
+            alone = np.where(is_crowd, alone, users)
+        _, firsts, groups = np.unique(alone, return_index=True, return_inverse=True)
+        return np.asarray(firsts.argsort().argsort()[groups])
+
+    @cached_property
     def _folds(self) -> Indices:
-        """By request. All of a user's share one, since they may share that user's luck."""
-        log = self.log
-        users = np.arange(log.n_requests) if log.users is None else log.users
-        _, firsts, groups = np.unique(users, return_index=True, return_inverse=True)
-        # By first appearance, so that it does not matter how the users' ids are spelt.
-        ranks = firsts.argsort().argsort()
-        return np.random.default_rng(0).permutation(len(ranks))[ranks[groups]] % _FOLDS
+        return np.random.default_rng(0).permutation(self.groups.max() + 1)[self.groups] % _FOLDS
 
 
 @contextmanager
