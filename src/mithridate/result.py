@@ -28,8 +28,11 @@ from mithridate.experiments.store import JobStore, claim
 from mithridate.report import build_page
 from mithridate.report.export import exported
 from mithridate.report.html import render_html
+from mithridate.report.junit import render_junit
+from mithridate.report.markdown import render_markdown
 from mithridate.report.page import Page
 from mithridate.report.terminal import render_text
+from mithridate.verdict.summaries import typed
 from mithridate.verdict.upgrading import upgraded
 
 if TYPE_CHECKING:
@@ -101,7 +104,11 @@ class Result:
         return placed
 
     def _write(self, folder: Path) -> list[str]:
-        documents = {stored.REPORT: render_html(self._page)}
+        documents = {
+            stored.REPORT: render_html(self._page),
+            stored.MARKDOWN: render_markdown(self._page),
+            stored.JUNIT: render_junit(typed(self.summary)),
+        }
         if self._recipe:
             documents[stored.EXPERIMENT] = self._recipe.as_toml(folder)
         return stored.write_folder(self._findings, documents, folder)

@@ -55,7 +55,8 @@ def test_json_is_one_strict_object_and_the_same_as_the_summary_file(first_run):
 
 def test_fail_over_exits_3_only_when_the_loss_is_larger(out, command):
     lost = mithridate.load(out).summary["results"][1]["reward_lost"]
-    assert command(AUDIT, "--fail-over", 1.01 * lost).status == 0
+    assert command(AUDIT, "--fail-over", 1.01 * lost).status == 4
+    assert command(AUDIT, "--fail-over", 1.01 * lost, "--no-strict").status == 0
     failed = command(AUDIT, "--fail-over", f"{99 * lost}%", "--json")
     assert failed.status == 3
     [case] = json.loads(failed.out)["fail_over"]["exceeded_by"]
@@ -64,7 +65,7 @@ def test_fail_over_exits_3_only_when_the_loss_is_larger(out, command):
 
 
 def test_one_seed_has_no_intervals(out, command):
-    rows = json.loads(command(AUDIT, "--seeds", 1, "--json").out)["results"]
+    rows = json.loads(command(AUDIT.replace("seeds 2", "seeds 1"), "--json").out)["results"]
     assert {value for row in rows for key, value in row.items() if key.endswith("_ci")} == {None}
 
 

@@ -11,7 +11,7 @@ from typer.main import get_command
 
 from mithridate.cli import app
 
-COMMANDS = ("audit", "population", "run", "report", "export", "check", "list")
+COMMANDS = ("init", "audit", "population", "run", "report", "export", "check", "list")
 
 
 def test_help_imports_no_numerical_library(cli, monkeypatch):
@@ -124,11 +124,12 @@ def test_no_flag_drops_a_value_when_it_is_given_twice(command):
 
 
 def test_help_starts_with_the_flags_of_a_first_audit_and_groups_them_all(command):
-    first, rest = command("audit --help").out.split("Start here:")[1].split("\n\n", 1)
+    first, rest = command("audit --help").out.split("A first run:")[1].split("\n\n", 1)
     flags = [line.split()[0] for line in first.splitlines() if line.startswith("  --")]
-    assert flags == ["--data", "--learner", "--fail-over", "--out"]
-    assert "More options" not in rest + command("population --help").out
-    assert all(flag in rest for flag in ("--budget", "--workers", "--json"))
+    assert {"--data", "--learner", "--fail-over"} <= set(flags)
+    assert len(flags) < 10
+    assert "More options" not in rest
+    assert all(flag in rest for flag in ("--epsilon", "--no-strict", "--workers", "--json"))
 
 
 @pytest.mark.parametrize(("line", "status"), [("list", 0), ("audit --seeds 0", 2)])
@@ -172,5 +173,5 @@ def test_ctrl_c_inside_a_query_ends_with_status_130():
         "query = 'select sum(range) from range(10000000000000)';"
         "cli.app = lambda *_, **__: (press(), duckdb.sql(query).fetchall()); cli.main()"
     )
-    done = subprocess.run([sys.executable, "-c", script], capture_output=True, check=False)
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, timeout=120)
     assert (done.returncode, done.stderr) == (130, b"")

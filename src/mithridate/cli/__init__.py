@@ -1,8 +1,10 @@
 """The command line. Each command imports its work late, so that `--help` is quick."""
 
+import atexit
 import os
 import signal
 import sys
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Annotated
@@ -18,6 +20,7 @@ from mithridate.core.streams import outlet
 from mithridate.core.temporary import remove_abandoned
 from mithridate.core.version import VERSION
 
+_SECONDS_TO_STOP = 10
 _SIGNALS: list[int] = []  # those that have asked this process to end
 
 app = typer.Typer(
@@ -28,9 +31,10 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 _COMMANDS: dict[str, Callable[..., None]] = {
+    "init": tools.init,
+    "run": tools.run,
     "audit": studies.audit,
     "population": studies.population,
-    "run": tools.run,
     "report": tools.report,
     "export": tools.export,
     "compare": tools.compare,
@@ -79,8 +83,11 @@ def _own_process() -> Iterator[None]:
     os.dup2(2, 1)
 
     def stop(number: int, _: object) -> None:
-        """Unwinding stops the workers, and frees a cluster."""
+        """Unwinding stops the workers, and frees a cluster. A library may swallow that, though."""
         _SIGNALS.append(number)
+        last_resort = threading.Timer(_SECONDS_TO_STOP, os._exit, [128 + number])
+        last_resort.daemon = True
+        last_resort.start()
         sys.exit(128 + number)
 
     for number in (signal.SIGINT, signal.SIGTERM):
@@ -89,9 +96,11 @@ def _own_process() -> Iterator[None]:
     try:
         yield
     finally:
-        # DuckDB turns what a signal raises into an error of its own.
+        # DuckDB turns what a signal raises into an error of its own, and may go on with its query,
+        # for which an ordinary exit would wait.
         if _SIGNALS:
-            sys.exit(128 + _SIGNALS[0])
+            atexit._run_exitfuncs()
+            os._exit(128 + _SIGNALS[0])
 
 
 def _refuse(cause: str) -> int:

@@ -5,20 +5,9 @@ from typing import Any
 
 from typer.core import TyperCommand
 
+from mithridate.cli.common import RUNNING
 from mithridate.core.errors import InputError
-
-_FIRST, _REST = "Start here", "More options"
-_GROUPS = {
-    _FIRST: "data learner map world collective tune max-cost fail-over out",
-    "What the attacker can do": "channel budget accounts account-age own promote demote window "
-    "epsilon protect range reward-range displacement attack-steps practice train-size",
-    "How the learner runs": "history rounds slots batch delay size steps turnover",
-    "What is tried": "attack defence monitor seeds trials populations",
-    "How it is judged": "harm share-of strict break-at",
-    _REST: "",
-    "Running and output": "workers cluster job-timeout json help",
-}
-_FEW = 12  # options, which read best as one list
+from mithridate.experiments.settings import FIRST
 
 
 class Command(TyperCommand):
@@ -34,13 +23,13 @@ class Command(TyperCommand):
         return super().parse_args(ctx, args)
 
     def format_options(self, ctx: Any, formatter: Any) -> None:
-        options = {max(one.opts, key=len).removeprefix("--"): one for one in self.get_params(ctx)}
-        if len(options) <= _FEW:
+        groups: dict[str, list[Any]] = {FIRST: []}
+        for option in self.get_params(ctx):
+            title = RUNNING if option.name == "help" else getattr(option, "rich_help_panel", "")
+            groups.setdefault(title or "More options", []).append(option.get_help_record(ctx))
+        if not groups[FIRST]:
             return super().format_options(ctx, formatter)
-        groups = {title: names.split() for title, names in _GROUPS.items()}
-        groups[_REST] = [name for name in options if not any(name in g for g in groups.values())]
-        for title, names in groups.items():
-            if records := [options[name].get_help_record(ctx) for name in names if name in options]:
-                with formatter.section(title):
-                    formatter.write_dl(records)
+        for title, records in groups.items():
+            with formatter.section(title):
+                formatter.write_dl(records)
         return None

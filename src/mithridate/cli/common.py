@@ -2,6 +2,7 @@
 
 import json
 import sys
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -13,7 +14,8 @@ from mithridate.experiments.settings import Flag
 if TYPE_CHECKING:
     from mithridate.result import Result
 
-JOB_FAILED, BAD_INPUT, LOSS_EXCEEDED, NO_VERDICT = 1, 2, 3, 4
+JOB_FAILED, BAD_INPUT = 1, 2
+RUNNING = "Running and output"  # a heading in the help
 
 
 def option_of(setting: str, flag: Flag) -> Any:
@@ -24,30 +26,31 @@ def option_of(setting: str, flag: Flag) -> Any:
         metavar=flag.metavar or None,
         help=flag.help + (" Repeat for several." if flag.repeats else ""),
         show_default=flag.default or False,
+        rich_help_panel=flag.group,
     )
     return Annotated[(list[str] if flag.repeats else flag.kind) | None, option]
 
 
 Seeds = Annotated[str | None, typer.Option(metavar="N|auto", help="In place of the file's seeds.")]
+_running = partial(typer.Option, rich_help_panel=RUNNING)
 Workers = Annotated[
-    int | None,
-    typer.Option(metavar="N", help="Worker processes.", show_default="by cores and memory"),
+    int | None, _running(metavar="N", help="Worker processes.", show_default="by cores and memory")
 ]
 Cluster = Annotated[
-    str | None, typer.Option(metavar="ADDRESS", help="Run the jobs on this Dask scheduler.")
+    str | None, _running(metavar="ADDRESS", help="Run the jobs on this Dask scheduler.")
 ]
 JobTimeout = Annotated[
-    float | None, typer.Option(metavar="SECONDS", help="Fail a job that runs for longer.")
+    float | None, _running(metavar="SECONDS", help="Fail a job that runs for longer.")
 ]
 Out = Annotated[
     Path | None,
-    typer.Option(
+    _running(
         metavar="DIR",
         help="Result folder. Finished jobs in it are reused.",
         show_default="results/NAME",
     ),
 ]
-Json = Annotated[bool, typer.Option("--json", help="Print one JSON object instead of the table.")]
+Json = Annotated[bool, _running("--json", help="Print one JSON object instead of the table.")]
 
 
 def folder_for(out: Path | None, name: str) -> Path | DefaultFolder:
@@ -64,13 +67,7 @@ def show(result: "Result", out: Path | str, as_json: bool) -> None:
 
 def present(result: "Result", out: Path | str, as_json: bool) -> None:
     """Show a result, and exit with the status that it calls for."""
+    from mithridate.verdict.summaries import typed
+
     show(result, out, as_json)
-    if result.summary["failures"]:
-        raise typer.Exit(JOB_FAILED)
-    gate = result.summary.get("gate", {})
-    if gate.get("limit") is None:
-        return
-    if gate["status"] == "fail":
-        raise typer.Exit(LOSS_EXCEEDED)
-    if gate["status"] == "void" or (gate["status"] == "inconclusive" and gate["strict"]):
-        raise typer.Exit(NO_VERDICT)
+    raise typer.Exit(typed(result.summary).exit_status)

@@ -1,6 +1,7 @@
 """`mithridate run`, `report`, `compare`, `check` and `list`."""
 
 import json
+import shlex
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -10,7 +11,6 @@ import typer
 import mithridate
 from mithridate.cli.common import (
     JOB_FAILED,
-    LOSS_EXCEEDED,
     Cluster,
     JobTimeout,
     Json,
@@ -22,6 +22,21 @@ from mithridate.cli.common import (
     show,
 )
 from mithridate.core.errors import printable
+
+
+def init(
+    log: Annotated[str, typer.Argument(metavar="LOG", help="Its path, with any options of data.")],
+    out: Annotated[
+        Path, typer.Option(metavar="DIR", help="Where to write.", show_default="this folder")
+    ] = Path(),
+) -> None:
+    """Read a log, and write audit.toml and a working policy.py in its names."""
+    from mithridate.starter import start
+
+    files, questions = start(log, out)
+    lines = [f"Wrote {' and '.join(map(str, files))}.", *(f"Question: {q}" for q in questions)]
+    lines.append(f"Next: mithridate run {shlex.quote(str(files[0]))}")
+    print(*map(printable, lines), sep="\n")
 
 
 def run(
@@ -98,15 +113,24 @@ def compare(
     new: Annotated[Path, typer.Argument(metavar="NEW_DIR")],
     old_learner: _Which = None,
     new_learner: _Which = None,
+    fail_over: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="[HARM=]5%",
+            help="The loss against the old learner that must be ruled out. Repeat for several.",
+            show_default="5%",
+        ),
+    ] = None,
     as_json: Json = False,
 ) -> None:
-    """Compare two audits, and exit 3 if the new learner is worse."""
+    """Compare two audits. Exit 3 if the new learner is worse, and 4 if it may be."""
     from mithridate.report.comparison import comparison_text
+    from mithridate.verdict.summaries.comparison import Changes
 
-    found = mithridate.compare(old, new, old_learner=old_learner, new_learner=new_learner)
+    learners = {"old_learner": old_learner, "new_learner": new_learner}
+    found = mithridate.compare(old, new, fail_over=fail_over, **learners)
     print(json.dumps(found, indent=1) if as_json else printable(comparison_text(found)))
-    if found["worse"]:
-        raise typer.Exit(LOSS_EXCEEDED)
+    raise typer.Exit(Changes.model_validate(found).exit_status)
 
 
 def check(

@@ -13,4 +13,8 @@ def connect(**settings: str | int | bool) -> Iterator[duckdb.DuckDBPyConnection]
     with temporary_folder() as folder:
         safe = {"autoinstall_known_extensions": False, "temp_directory": str(folder)}
         with duckdb.connect(config={**safe, **settings}) as connection:  # type: ignore[dict-item]
-            yield connection
+            try:
+                yield connection
+            except BaseException:
+                connection.interrupt()  # After Ctrl-C, closing would wait for the query.
+                raise

@@ -1,11 +1,73 @@
-"""Plain text and tables as Markdown, in which a user's names stay text."""
+"""A page's summary, and tables, as Markdown in which a user's names stay text."""
 
 import html
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from mithridate.core.errors import printable
-from mithridate.report.page import Table
+from mithridate.report.page import FirstScreen, Page, Table
+
+# A comment on a pull request may have 65,536 characters.
+_MOST_ITEMS, _MOST_ROWS, _MOST_CHARACTERS = 5, 30, 600
+
+
+def render_markdown(page: Page) -> str:
+    """What the report's first screen says, with the main table folded under it."""
+    outcome, screen = page.outcome, page.first_screen
+    blocks = [f"## Mithridate: {outcome.status}" if outcome else "## Mithridate"]
+    if outcome:
+        reasons = outcome.doubts if screen and screen.picture else outcome.reasons
+        blocks += [f"**{_short(outcome.headline)}**", _list(reasons)]
+    blocks += _first_screen(screen) if screen else map(_short, page.finding[:_MOST_ITEMS])
+    if outcome:
+        blocks += ["**What next?**", _list(outcome.next_steps)]
+    if page.warnings:
+        blocks += ["**Warnings**", _list(page.warnings)]
+    if page.table.rows:
+        blocks += ["<details><summary>Every attack</summary>", _cut(page.table), "</details>"]
+    return "\n\n".join(block.strip() for block in blocks if block) + "\n\n"
+
+
+def _first_screen(screen: FirstScreen) -> Iterator[str]:
+    yield _short(screen.about)
+    if screen.picture:
+        rows = [
+            (
+                panel.title,
+                bar.label,
+                bar.note,
+                bar.text,
+                f"{panel.mark:.1%}" if panel.mark is not None else "",
+            )
+            for panel in screen.picture.panels
+            for bar in panel.bars
+        ]
+        yield _cut(
+            Table(
+                ("Harm", "Case", "Attack", "Share", "Limit"),
+                rows,
+                "Brackets hold 95% intervals.",
+                labels=3,
+            )
+        )
+    for question, sentences in screen.answers.items():
+        yield f"**{text(question)}** {' '.join(map(_short, sentences[:_MOST_ITEMS]))}"
+
+
+def _short(words: str) -> str:
+    return text(words if len(words) <= _MOST_CHARACTERS else f"{words[:_MOST_CHARACTERS]}…")
+
+
+def _list(items: Sequence[str]) -> str:
+    more = [f"And {len(items) - _MOST_ITEMS} more, in the report."] * (len(items) > _MOST_ITEMS)
+    return "\n".join(f"- {_short(item)}" for item in [*items[:_MOST_ITEMS], *more])
+
+
+def _cut(cells: Table) -> str:
+    left_out = len(cells.rows) - _MOST_ROWS
+    more = f" The report has {left_out:,} more rows." if left_out > 0 else ""
+    return table(replace(cells, rows=cells.rows[:_MOST_ROWS], caption=cells.caption + more))
 
 
 def text(words: str) -> str:

@@ -1,0 +1,164 @@
+"""A result folder holds no secret, runs again, and is reused only while it is up to date."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import mithridate
+from mithridate import InputError
+from mithridate.core.masking import Secrets, is_secret
+from mithridate.experiments import calls
+from mithridate.experiments.paths import moved
+from mithridate.result import run_study
+
+pytestmark = pytest.mark.usefixtures("in_this_process")
+
+POLICY = """
+import pathlib
+HERE = pathlib.Path(__file__).parent
+
+class Fixed:
+    def __init__(self, seed, api_key=""):
+        self.arm = int((HERE / "arm").read_text())
+        if seed and api_key == "hunter2":
+            open(HERE / f"missing-{api_key}")  # a private remark
+    def choose(self, contexts):
+        return self.arm
+    def update(self, contexts, arm, reward):
+        pass
+"""
+AUDIT = "audit --data study/traffic.npz --attack early-flip --monitor none --seeds 2 --json"
+LEARNER = "--learner study/policy.py:Fixed"
+
+
+@pytest.fixture(autouse=True)
+def study(tmp_path):
+    (folder := tmp_path / "study").mkdir()
+    (folder / "policy.py").write_text(POLICY)
+    (folder / "arm").write_text("0")
+    save_traffic(folder, 1)
+    return folder
+
+
+def save_traffic(folder, scale):
+    contexts = np.random.default_rng(0).normal(size=(50, 3, 2))
+    np.savez(folder / "traffic.npz", contexts=contexts, rewards=np.tile([scale, 2, 3], (50, 1)))
+
+
+def test_a_folder_holds_no_secret_no_source_line_and_no_path_of_this_machine(command, tmp_path):
+    done = command(f"{AUDIT} {LEARNER},api_key=hunter2 {LEARNER},api-key=sesame+77 --out out")
+    assert done.status == 1
+    assert "# a private remark" in done.err
+    result = mithridate.load("out")
+    assert result.frame["learner"].nunique() == 2
+    assert {failure["error"] for failure in result.summary["failures"]} == {
+        "policy.py, line 9: FileNotFoundError: [Errno 2] No such file or directory: 'missing-***'"
+    }
+    files = [path.read_text("latin-1") for path in Path("out").rglob("*.*")]
+    stored = "".join([done.out, *files, *map(pd.DataFrame.to_csv, result.tables.values())])
+    assert not [word for word in ("hunter2", "sesame") if word in stored + done.err]
+    assert not [word for word in ("private remark", str(tmp_path)) if word in stored]
+    refused = command("run out/experiment.toml")
+    assert (refused.status, "lacks the value of api_key" in refused.err) == (2, True)
+
+
+def test_an_error_about_a_spec_hides_its_secret(command):
+    assert "hunter2" not in command(f"{AUDIT} {LEARNER},token=hunter2,oops").err
+    with pytest.raises(InputError, match=r"password=\*\*\*,oops") as refused:
+        mithridate.audit(learner="study/policy.py:Fixed,password=hunter2,oops")
+    assert refused.value.__suppress_context__
+
+
+def test_which_options_are_secrets():
+    secret = "key api_key apiKey APIKEY token hf_token accessToken client_secret db.password passwd"
+    assert all(map(is_secret, secret.split()))
+    assert not any(map(is_secret, ["monkey", "max_tokens", "keyword", "tokenizer", "alpha"]))
+    chain = "own.py:make,key=a1+clip,size=1"
+    assert Secrets(chain).in_specs(["own.py:make,key=a1", "size=1"]) == [
+        "own.py:make,key=***",
+        "size=1",
+    ]
+
+
+def test_the_stored_experiment_gives_the_same_numbers_wherever_it_is_saved(command, monkeypatch):
+    first = json.loads(
+        command(f"{AUDIT} --budget 10,20% --learner", 'Bob\'s "x"=study/policy.py:Fixed').out
+    )
+    assert first["versions"]["numpy"] == np.__version__
+    assert command("--version").out == f"mithridate {first['versions']['mithridate']}\n"
+    mithridate.load("results/audit").save("a/deeper/copy")
+    assert json.loads(command("run a/deeper/copy/experiment.toml --json").out) == first
+    monkeypatch.chdir("a")
+    again = mithridate.run("deeper/copy/experiment.toml", quiet=True).frame
+    assert again["reward"].tolist() == [row["reward"] for row in first["results"]]
+
+
+def test_what_only_a_session_held_is_named_as_a_gap(study):
+    traffic = dict(np.load(study / "traffic.npz"))
+    settings = {"attack": "early-flip", "monitor": "none", "seeds": np.int64(1), "quiet": True}
+    first = mithridate.audit(traffic, learner={"a,b=c": f"{study}/policy.py:Fixed"}, **settings)
+    experiment = first.save(study / "out").with_name("experiment.toml")
+    with pytest.raises(InputError, match="lacks the value of data"):
+        mithridate.run(experiment)
+    assert mithridate.run(experiment, data=traffic, quiet=True).summary == first.summary
+
+
+def test_every_kind_of_path_starts_from_the_files_folder(study, tmp_path):
+    (study / "a,b.csv").touch()
+    settings = {
+        "data": ["a,b.csv,model=policy.py:make,items=traffic.npz,seen=1:0.6", "shop,arms=3"],
+        "defence": "repeats+policy.py:Rule,most=1e+3+policy.py:Other",
+        "attack": ["x=policy.py:Attack", "noise,size=0.5", "saved/one", "package.module:make"],
+    }
+    assert moved(settings, study, tmp_path) == {
+        "data": [
+            "study/a,b.csv,model=study/policy.py:make,items=study/traffic.npz,seen=1:0.6",
+            "shop,arms=3",
+        ],
+        "defence": "repeats+study/policy.py:Rule,most=1e+3+study/policy.py:Other",
+        "attack": [
+            "x=study/policy.py:Attack",
+            "noise,size=0.5",
+            "study/saved/one",
+            "package.module:make",
+        ],
+    }
+
+
+def test_a_repeated_command_does_nothing_until_something_changes(command, study, monkeypatch):
+    plans, plan = [], run_study
+    monkeypatch.setattr(
+        "mithridate.result.run_study", lambda *a, **k: plans.append(1) or plan(*a, **k)
+    )
+
+    def run(*more):
+        plans.clear()
+        calls._READINGS.clear()  # as in a new worker
+        return json.loads(command(f"{AUDIT} {LEARNER}", *more).out)["results"][0]["reward"], bool(
+            plans
+        )
+
+    assert [run(), run()] == [(50, True), (50, False)]
+    save_traffic(study, 4)
+    assert [run(), run()] == [(200, True), (200, False)]
+    (study / "arm").write_text("1")
+    assert [run(), run()] == [(100, True), (100, False)]
+    (study / "policy.py").write_text(POLICY.replace("return self.arm", "return 2"))
+    assert run() == (150, True)
+    Path("results/audit/report.html").unlink()
+    assert [run(), run("--rounds", 25)] == [(150, True), (75, True)]
+    earlier = [mithridate.load(f"results/audit-{n}").frame["reward"][0] for n in (1, 2, 3, 4)]
+    assert earlier == [50, 200, 100, 150]
+
+
+def test_a_dry_run_runs_no_code(command, study):
+    (study / "policy.py").write_text("open('ran', 'w')")
+    (study / "theirs.toml").write_text(
+        'data = "traffic.npz"\nlearner = "policy.py:make,token=hunter2"\n'
+        'attack = "policy.py:make"\nmonitor = "policy.py:make"'
+    )
+    listed = command("run study/theirs.toml --dry-run")
+    assert (listed.status, "token=***" in listed.out, Path("ran").exists()) == (0, True, False)
