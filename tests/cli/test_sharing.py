@@ -2,6 +2,7 @@
 
 import json
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import pandas as pd
@@ -10,8 +11,11 @@ import pytest
 import mithridate
 from mithridate import InputError
 from mithridate.core.masking import Secrets, is_secret
+from mithridate.core.temporary import remove_abandoned
 from mithridate.experiments import calls
 from mithridate.experiments.paths import moved
+from mithridate.experiments.receipt import Receipt
+from mithridate.experiments.store import JobStore
 from mithridate.result import run_study
 
 pytestmark = pytest.mark.usefixtures("in_this_process")
@@ -162,3 +166,21 @@ def test_a_dry_run_runs_no_code(command, study):
     )
     listed = command("run study/theirs.toml --dry-run")
     assert (listed.status, "token=***" in listed.out, Path("ran").exists()) == (0, True, False)
+
+
+def test_a_table_that_only_duckdb_opens_is_read_again_only_once_it_has_changed(tmp_path):
+    def read(receipt):
+        with receipt.reading.watching():
+            remove_abandoned()
+        receipt.issue(store, [])
+
+    (part := tmp_path / "log" / "day=1" / "part.parquet").parent.mkdir(parents=True)
+    part.write_text("1")
+    store, given = JobStore(tmp_path / "jobs"), {"data": f"{tmp_path}/log,reward=click"}
+    store.put("key", {})
+    for change in (lambda: part.write_text("2"), part.with_name("more.parquet").touch):
+        read(Receipt("audit", given, tmp_path))
+        with TemporaryDirectory():
+            assert Receipt("audit", given, tmp_path).jobs_done() == 1
+        change()
+        assert Receipt("audit", given, tmp_path).jobs_done() == 0

@@ -8,9 +8,9 @@ import hashlib
 import os
 import sys
 import sysconfig
-import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from functools import cache
 from importlib.util import source_from_cache
 from pathlib import Path
@@ -26,7 +26,7 @@ _EVENTS = {
 _IMPORTERS = ("importlib", "_frozen_importlib", "pkg_resources")
 
 _WATCHING: list["Reading"] = []
-_OWN_READ = threading.local()
+_IS_UNWATCHED = ContextVar("is_unwatched", default=False)
 
 
 class Reading:
@@ -103,12 +103,19 @@ def mention(texts: Iterable[Any], *folders: Path) -> None:
                     reading._add(_whole(file), is_certain=False)
 
 
-def fingerprint(path: Path) -> str:
-    _OWN_READ.is_on = True
+@contextmanager
+def unwatched() -> Iterator[None]:
+    """For reading that decides no result."""
+    before = _IS_UNWATCHED.set(True)
     try:
-        return hashlib.sha256(_content(path)).hexdigest()[:32]
+        yield
     finally:
-        _OWN_READ.is_on = False
+        _IS_UNWATCHED.reset(before)
+
+
+@unwatched()
+def fingerprint(path: Path) -> str:
+    return hashlib.sha256(_content(path)).hexdigest()[:32]
 
 
 def _content(path: Path) -> bytes:
@@ -140,7 +147,7 @@ def _whole(path: Any) -> Path:
 @cache
 def _listen() -> None:
     def hook(event: str, arguments: tuple[Any, ...]) -> None:
-        if event in _EVENTS and _WATCHING and not getattr(_OWN_READ, "is_on", False):
+        if event in _EVENTS and _WATCHING and not _IS_UNWATCHED.get():
             # What is no path, such as a descriptor, is the caller's affair.
             with suppress(OSError, TypeError, ValueError):
                 _on(event, arguments, sys._getframe(1).f_globals.get("__name__", ""))

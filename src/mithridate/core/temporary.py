@@ -12,6 +12,8 @@ from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
+from mithridate.core.opened import unwatched
+
 _PREFIX = "mithridate-"
 _LOCK = ".mithridate-owner"
 
@@ -42,6 +44,7 @@ def process_folder() -> Path:
     return folder
 
 
+@unwatched()
 def remove_abandoned() -> None:
     for mark in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*/{_LOCK}-held"):
         from filelock import FileLock  # only here, as `--help` need not wait for it

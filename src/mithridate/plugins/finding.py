@@ -52,7 +52,9 @@ def in_child(function: Callable[..., T], *arguments: Any) -> T:
         raise InputError("this cannot be planned without running its code, and a dry run runs none")
     try:
         with Child() as child:
-            return child.submit(function, *arguments).result()
+            value = child.submit(function, *arguments).result()
+            child.close()
+            return value
     except ChildDiedError as death:
         raise InputError(f"the process that checked your code died {death}") from None
 
