@@ -49,6 +49,12 @@ def lines_of(form, name, options=""):
     return lambda folder: write(folder / name, (form(*row) for row in ROWS)) + options
 
 
+def in_parts(folder):
+    for part in range(12):
+        write(folder / f"hour{part}.json", (event(*row) for row in ROWS[50 * part :][:50]))
+    return f"{folder}/hour*.json"
+
+
 def counted_from_0(user, arm, click):
     entry = json.loads(event(user, arm, click))
     entry["_label_Cost"] = entry.pop("_label_cost")
@@ -98,6 +104,7 @@ FORMS = {
     "flagged candidates": lambda _: by_candidate().fillna(0).rename(columns={"chosen": "won"}),
     "dsjson": lines_of(event, "log.json"),
     "dsjson from 0": lines_of(counted_from_0, "log.json"),
+    "dsjson in parts": in_parts,
     "plain json": lines_of(plain_json, "log.json"),
     "several lines": lines_of(several_lines, "log.vw"),
     "one line": lines_of(one_line, "log.txt", ",kind=vw"),

@@ -34,6 +34,11 @@ class Column:
         return self.levels is not None
 
     @property
+    def is_number(self) -> bool:
+        """Whether it holds one quantity in each row, and no time or list."""
+        return self.levels is None and self.values.ndim == 1 and self.values.dtype.kind != "M"
+
+    @property
     def is_missing(self) -> NDArray[np.bool_]:
         if self.levels is not None:
             return np.isin(self.values, np.flatnonzero(self.levels == None))  # noqa: E711

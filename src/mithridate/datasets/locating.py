@@ -55,6 +55,8 @@ def _is_hidden(name: str) -> bool:
 def located(path: Path) -> Iterator[tuple[Path, ...]]:
     """Yield the one table at a path, or the two files of a news folder, fake first."""
     suffix = suffix_of(path)
+    if not (path.exists() or parts_of(path)):
+        raise InputError(f"{path.name} matches only folders. End the pattern with /*.parquet.")
     if not path.exists() or (path.is_dir() and _holds_parts(path)):
         yield (path,)
     elif path.is_dir():

@@ -43,7 +43,7 @@ class TableSchema(Schema):
 
     @property
     def numeric_names(self) -> tuple[str, ...]:
-        return tuple(c.name for c in self._features() if not c.is_category and c.values.ndim == 1)
+        return tuple(c.name for c in self._features() if c.is_number)
 
     @property
     def category_names(self) -> tuple[str, ...]:

@@ -2,7 +2,7 @@
 
 from array import array
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import count
+from itertools import chain, count
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,6 +13,7 @@ from mithridate.core.errors import InputError
 from mithridate.core.limits import MAX_ARMS, MAX_FEATURES
 from mithridate.datasets.columns import counted
 from mithridate.datasets.frames import Column, Frame
+from mithridate.datasets.locating import parts_of
 from mithridate.datasets.logs import checks
 from mithridate.datasets.logs.log import Candidates, Log, Names, Shown
 from mithridate.datasets.rounds import finite, pad
@@ -58,7 +59,9 @@ class Event(NamedTuple):
 
 
 def numbered_lines(path: Path, encoding: str) -> Iterator[tuple[int, str]]:
-    return enumerate(map(str.strip, lines_of(path, encoding)), 1)
+    """The parts of a log follow one another, with a blank line between them."""
+    lines = (line for part in parts_of(path) for line in chain(lines_of(part, encoding), [""]))
+    return enumerate(map(str.strip, lines), 1)
 
 
 class _Sparse:

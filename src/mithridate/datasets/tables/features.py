@@ -105,7 +105,7 @@ def _numbers_rows(column: Column) -> bool:
     In a table sorted by its outcome, a row number would give that away.
     """
     values = column.values
-    if column.is_category or values.dtype.kind not in "if" or values.ndim > 1:
+    if not column.is_number:
         return False
     for some in (values[:1_000], values):
         is_whole = ((some >= 0) & (some == some.round())).all()

@@ -16,7 +16,7 @@ from mithridate.bandits.environments.options import (
 )
 from mithridate.core.errors import InputError
 from mithridate.datasets.arrays import ArraySource
-from mithridate.datasets.locating import JSON_SUFFIXES, suffix_of
+from mithridate.datasets.locating import JSON_SUFFIXES, parts_of, suffix_of
 from mithridate.datasets.logs.arrays import read_array_log
 from mithridate.datasets.logs.dsjson import looks_like_dsjson, read_dsjson
 from mithridate.datasets.logs.log import Log
@@ -39,9 +39,9 @@ class OpenLog(NamedTuple):
 
 def kind_of_lines(path: Path, encoding: str) -> str:
     """`dsjson` or `vw`, or nothing if the file is a table."""
-    if (suffix := suffix_of(path)) in (".vw", ".ldf"):
+    if (suffix := suffix_of(parts_of(path)[0])) in (".vw", ".ldf"):
         return "vw"
-    is_json = suffix in JSON_SUFFIXES and path.is_file()
+    is_json = suffix in JSON_SUFFIXES
     return (
         "dsjson" if suffix == ".dsjson" or (is_json and looks_like_dsjson(path, encoding)) else ""
     )

@@ -110,7 +110,7 @@ def _are_fillers(sheet: Sheet, is_shown: NDArray[np.bool_]) -> bool:
 def _is_one(column: Column) -> NDArray[np.bool_]:
     """Where a column from 0 to 1, or of yes and no, is set. Nowhere, for any other."""
     if column.levels is None:
-        is_flag = column.values.ndim == 1 and not np.any((column.values > 1) | (column.values < 0))
+        is_flag = column.is_number and not np.any((column.values > 1) | (column.values < 0))
         return np.asarray(column.values == 1) if is_flag else np.zeros(len(column.values), bool)
     words = np.array([plain(str(level)) for level in column.levels[:4]])
     if len(words) > 3:

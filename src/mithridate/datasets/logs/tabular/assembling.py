@@ -163,7 +163,7 @@ def _names(sheet: Sheet, requests: Frame) -> Names:
 
 def _age_column(sheet: Sheet, requests: Frame) -> str | None:
     """It is a feature like any other, and may come from the table of users."""
-    names = [c.name for c in requests.columns if c.values.dtype.kind in "if" and not c.is_category]
+    names = [c.name for c in requests.columns if c.is_number]
     if (named := sheet.options.age) is None:
         return next((names[at] for at in usual_columns(names, "age")), None)
     if named == "none":

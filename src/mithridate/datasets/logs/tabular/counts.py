@@ -38,9 +38,11 @@ def split_counts(sheet: Sheet) -> None:
 def _is_tally(sheet: Sheet, column: Column) -> bool:
     """Whether it counts something else that came of the showings, and so grows with them."""
     values, counts = column.values, sheet["count"]
-    if column.is_category or values.dtype.kind != "i" or sheet.is_asked_for(column.name):
+    if not column.is_number or sheet.is_asked_for(column.name):
         return False
-    return bool((values <= counts).all()) and _grows_with(values, counts)
+    return bool(((values <= counts) & (values == values.round())).all()) and _grows_with(
+        values, counts
+    )
 
 
 def _grows_with(values: NDArray[Any], counts: NDArray[np.float64]) -> bool:

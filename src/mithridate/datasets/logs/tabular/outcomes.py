@@ -43,7 +43,7 @@ def names_an_outcome(column: str) -> bool:
 
 def money_role(column: Column, is_paid: NDArray[np.bool_]) -> str | None:
     """`value` or `spend`, for an outcome that is named as money. A customer's spend is earned."""
-    if column.is_category or not _is_called(column.name, f"{_EARNINGS} {_SPENDING}"):
+    if not column.is_number or not _is_called(column.name, f"{_EARNINGS} {_SPENDING}"):
         return None
     is_earned = _is_called(column.name, _EARNINGS) or _implies(is_set(column), is_paid)
     return "value" if is_earned else "spend"
@@ -85,7 +85,7 @@ def is_set(column: Column) -> NDArray[np.bool_]:
     if column.levels is not None and len(column.levels) <= MAX_CATEGORIES:
         says = np.array([str(level).lower() not in _NOTHING for level in column.levels])
         return np.asarray(says[column.values])
-    if column.is_category or column.values.dtype.kind == "M" or column.values.ndim > 1:
+    if not column.is_number:
         return ~column.is_missing
     return np.asarray(np.nan_to_num(column.values) != 0)
 
@@ -107,10 +107,7 @@ def follows_action(
     """
     weights = 1 / propensities
     shares = np.bincount(items, weights) / len(items)
-    is_number = (
-        not column.is_category and column.values.dtype.kind != "M" and column.values.ndim == 1
-    )
-    if not is_number or not ((shares > 0.5) & (shares < 2)).all():
+    if not column.is_number or not ((shares > 0.5) & (shares < 2)).all():
         return False
     by_chance = 10 * len(shares) * (weights**2).sum() / weights.sum() ** 2
     weighted, plain = explained(column.values, items, weights), explained(column.values, items)

@@ -135,7 +135,7 @@ class _Judge:
         if items is None or items.repeat < _LEAST_REPEATS:
             return False
         if not self.is_shared(column):
-            if column.is_category or column.values.dtype.kind == "M" or column.values.ndim > 1:
+            if not column.is_number:
                 return items.changes(column) < 0.2 * _differ(column.values).mean()
             return outcomes.explained(some.values, self._shown.item[:_MOST_COMPARED]) > 0.5
         if (

@@ -83,6 +83,7 @@ class _Finder:
             return
         found = usual_columns(self.free, role) if found is None else found
         found = [at for at in found if at not in self._features or role == "user"]
+        found = [at for at in found if role == "reward" or self.table.sample(at)]  # not all blank
         if len(found) > 1:
             raise which_of(self.table.file, role, [self.table.columns[at] for at in found])
         if found:

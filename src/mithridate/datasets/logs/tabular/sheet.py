@@ -101,7 +101,8 @@ class Sheet:
     def require(self, *roles: str) -> None:
         for role in filter(self.__contains__, roles):
             if (gaps := self.parts[role].is_missing).any():
-                raise InputError(f"{self.where(gaps.argmax())}: the {role} is missing.")
+                advice = f" Fill it in, or add ,{role}=none to the path." * (role != "action")
+                raise InputError(f"{self.where(gaps.argmax())}: the {role} is missing.{advice}")
 
     def key(self, *roles: str) -> NDArray[np.int64]:
         """A number that is equal in rows that agree in these roles, as far as the log has them."""
