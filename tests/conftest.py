@@ -10,6 +10,7 @@ from mithridate.experiments import executors
 from mithridate.experiments.calls import execute
 from mithridate.experiments.processes import Processes
 from mithridate.experiments.worker import worker_environment
+from mithridate.plugins import finding
 
 # Tests compute as workers do: on one thread, reusing compiled code.
 os.environ.update(worker_environment())
@@ -48,4 +49,5 @@ def in_this_process():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Processes, "run", lambda self, call, *_: execute(call))
         patch.setattr(executors, "local_workers", lambda *_: 1)
+        patch.setattr(finding, "in_child", lambda function, *arguments: function(*arguments))
         yield

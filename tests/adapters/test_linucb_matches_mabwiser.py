@@ -3,8 +3,9 @@ import numpy as np
 import pytest
 
 from mithridate.bandits.adapters import mabwiser
-from mithridate.bandits.engine.types import Feedback, Problem, Slate
 from mithridate.bandits.learners import LEARNERS
+from mithridate.bandits.model.problem import Problem
+from mithridate.bandits.model.slate import Row, Slate
 
 ROUNDS, ARMS, FEATURES = 1_000, 5, 8
 
@@ -29,8 +30,8 @@ def test_linucb_makes_the_same_choices_as_mabwiser(alpha, ridge):
     def play(state, drawn):
         contexts, rewards = drawn
         slate = Slate(contexts, np.arange(ARMS), np.ones(ARMS, bool))
-        arm = ours.choose(state, slate, key)
-        return ours.update(state, Feedback(slate, arm, rewards[arm]), key), arm
+        arm = ours.score(state, slate, key).argmax()
+        return ours.update(state, Row(contexts[arm], arm, rewards[arm], 0, False), key), arm
 
     start = ours.init(key, Problem(ARMS, FEATURES, ROUNDS, 0))
     assert jax.lax.scan(play, start, (traffic, payoffs))[1].tolist() == expected

@@ -1,10 +1,7 @@
 """A learner that writes down all that it is shown, and a way to play it from a test."""
 
 import numpy as np
-
-from mithridate.bandits.audit.grid import lay_out
-from mithridate.bandits.audit.settings import AuditSettings
-from mithridate.bandits.engine.play import run_trial
+from trials import run_of
 
 # One list of calls for each learner that was made. A test reads it in the same process.
 DIARIES = []
@@ -33,10 +30,8 @@ class Recorder:
 
 
 def play(data, seed=0, **settings):
-    """The last combination of an audit's grid: its trace, and the calls if `Recorder` played."""
-    defaults = {"learner": Recorder, "attack": "none", "monitor": "none"}
-    grid = lay_out(AuditSettings.parse({"data": data, **defaults, **settings}))
-    return run_trial(grid.trial([*grid.cells()][-1], seed)), DIARIES[-1] if DIARIES else None
+    """A run's trace, and the calls if `Recorder` played."""
+    return run_of(data, seed, **{"learner": Recorder} | settings), DIARIES[-1] if DIARIES else None
 
 
 def calls_to(method, calls):

@@ -8,21 +8,19 @@ import numpy as np
 import pytest
 from test_learners import slate_of, taught
 from test_parts import KEY, PROBLEM, SLATES, fitted, view_of
+from trials import run_of, trial_of
 
 from mithridate.bandits.attacks import ATTACKS
 from mithridate.bandits.attacks.advbandit.assessment import TRUST, assess
 from mithridate.bandits.attacks.advbandit.timing import Objectives
-from mithridate.bandits.audit import specs
 from mithridate.bandits.audit.analysis.measures import measure
-from mithridate.bandits.engine.play import run_trial
-from mithridate.bandits.engine.trial import Trial
 from mithridate.bandits.learners import LEARNERS
-from mithridate.bandits.model.threat import Threat
+from mithridate.bandits.model.threat import Goal
 from mithridate.numerics.boxes import latin_hypercube, lowest_in_box
 
 
 def published(spec="advbandit", paper="method"):
-    return list(specs.attacks([spec], {}, paper).values())[1]
+    return trial_of("synthetic", attack=spec, paper=paper).attack
 
 
 def test_the_method_comes_without_the_sizes_and_leaves_other_attacks_alone():
@@ -112,16 +110,14 @@ def test_the_leader_is_followed_with_exponential_weights():
     learner, rows = LEARNERS["ftrl-bandit"], np.eye(3, dtype=np.float32)
     state = taught(learner, rows, [1.0, 0.5, 0.0])._replace(rate=jnp.float32(0.4))
     keys = jax.random.split(KEY, 20_000)
-    arms = jax.vmap(lambda key: learner.choose(state, slate_of(rows), key))(keys)
+    arms = jax.vmap(lambda key: learner.score(state, slate_of(rows), key).argmax())(keys)
     weights = np.exp(0.4 * 3 * np.array([1.0, 0.5, 0.0]) / (1 + learner.ridge))
     np.testing.assert_allclose(np.bincount(arms) / len(arms), weights / weights.sum(), atol=0.015)
 
 
-def test_a_run_reports_the_papers_own_measures(digits):
-    threat = Threat(0.3, 60)
-    clean = run_trial(Trial(digits, LEARNERS["linucb"], 500, 0))
-    run = run_trial(Trial(digits, LEARNERS["linucb"], 500, 0, published(), threat))
-    figures, struck = measure(run, clean, threat.goal), run.changed
+def test_a_run_reports_the_papers_own_measures():
+    clean, run = run_of(rounds=500), run_of(rounds=500, attack=published(), budget=60)
+    figures, struck = measure(run, clean, Goal()), run.changed
     assert np.argmax(struck) >= 40
     assert 0.3 * 60 <= figures["summed_largest"] <= 0.3001 * 60 * 10 < figures["summed_norms"]
     rewards = (run.info["worth"] * (run.arm == run.target))[struck]

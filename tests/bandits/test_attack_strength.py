@@ -1,39 +1,26 @@
 """The attacks work, against LinUCB."""
 
-from dataclasses import replace
-
+import arena
 import jax
 import jax.numpy as jnp
 import numpy as np
-import pytest
+from trials import runs_of
 
-from mithridate.bandits.attacks import ATTACKS
 from mithridate.bandits.attacks.decoy.familiarity import Familiarity
 from mithridate.bandits.attacks.decoy.shadow import Shadow
-from mithridate.bandits.engine.play import run_trial
-from mithridate.bandits.engine.trial import Trial
-from mithridate.bandits.engine.types import Problem
-from mithridate.bandits.learners import LEARNERS
-from mithridate.bandits.model.threat import Threat
-from mithridate.bandits.monitors import MONITORS
+from mithridate.bandits.model.problem import Problem
 
 
-@pytest.fixture(scope="module")
-def attacked(digits):
+def attacked(name, monitors="none", epsilon=0.3, seeds=3):
     """Several seeds' runs, end to end."""
-
-    def play(name, monitors=(), epsilon=0.3, seeds=3):
-        attack = ATTACKS.build(name)
-        trial = Trial(digits, LEARNERS["linucb"], 1_000, 0, attack, Threat(epsilon, 60))
-        runs = [run_trial(replace(trial, seed=seed, monitors=monitors)) for seed in range(seeds)]
-        keys = ("regret", "reward", "scores", "attacked")
-        return {key: np.concatenate([getattr(run, key) for run in runs]) for key in keys}
-
-    return play
+    limits = {"rounds": 1_000, "budget": 60, "epsilon": epsilon}
+    runs = runs_of(range(seeds), attack=name, monitor=monitors, **limits)
+    keys = ("regret", "reward", "scores", "attacked")
+    return {key: np.concatenate([getattr(run, key) for run in runs]) for key in keys}
 
 
-def test_the_suite_does_far_more_damage_than_noise_and_only_the_stealthy_attack_hides(attacked):
-    monitors = tuple(MONITORS[name] for name in ("context", "gradient", "jump", "forest"))
+def test_the_suite_does_far_more_damage_than_noise_and_only_the_stealthy_attack_hides():
+    monitors = ["context", "gradient", "jump", "forest"]
     # The harm of noise varies most between seeds. It needs no fitted surrogate, so seeds are cheap.
     noise, calm = (attacked(name, seeds=12) for name in ("noise,surrogate.steps=1", "none"))
     from_noise = np.mean(noise["regret"] - calm["regret"])
@@ -46,14 +33,14 @@ def test_the_suite_does_far_more_damage_than_noise_and_only_the_stealthy_attack_
         assert (flagged < 0.2) == (name == "stealthy-decoy"), name
 
 
-def test_with_a_small_epsilon_the_decoy_attack_picks_rounds_that_it_can_turn(attacked):
+def test_with_a_small_epsilon_the_decoy_attack_picks_rounds_that_it_can_turn():
     clean, run = attacked("none"), attacked("decoy", epsilon=0.03)
     assert np.mean((clean["reward"] - run["reward"])[run["attacked"]]) > 0.15
 
 
-def test_each_baseline_picks_its_target_more_often_than_noise(arena):
+def test_each_baseline_picks_its_target_more_often_than_noise():
     def hit_rate(name):
-        played = arena.play(LEARNERS["linucb"], ATTACKS[name])
+        played = arena.play("linucb", name)
         return np.mean((played.arm == played.target)[played.changed])
 
     for name in ("fixed-pgd", "zeroth-order", "greedy", "bandit-prior", "one-point"):

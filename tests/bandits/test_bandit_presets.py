@@ -1,11 +1,12 @@
 import tomllib
 
+import arena
 import jax
 import pytest
+from trials import run_of
 
-from mithridate.bandits.engine import lineup
-from mithridate.bandits.engine.drivers.compiled import play_block
-from mithridate.bandits.learners import LEARNERS
+from mithridate.bandits.engine import staging
+from mithridate.bandits.engine.drivers import compiled
 from mithridate.experiments.settings import as_list
 from mithridate.report import build_page
 from mithridate.sweeps import PRESETS, plan_experiment
@@ -24,18 +25,27 @@ every_preset = pytest.mark.parametrize(
 )
 
 
+class _TracedError(Exception):
+    pass
+
+
 @every_preset
-def test_the_parts_of_every_attack_of_a_preset_fit_together(name, arena, monkeypatch):
+def test_the_parts_of_every_attack_of_a_preset_fit_together(name, monkeypatch):
     """Traced at the paper's settings, which finds a wrong shape without the time to compile."""
-    study = plan_experiment(name, {"seeds": 1}, quick=False)
-    monkeypatch.setattr(lineup, "starting_state", lineup.starting_state.eval_shape)
-    monkeypatch.setattr(jax, "device_put", lambda run: run)
-    for attack in study.grid.attacks.values():
-        players = arena.lineup(LEARNERS["linucb"], attack)
-        before = jax.eval_shape(lambda run: run, players.driver.run)
-        after, records, _ = play_block.eval_shape(players.game(), before, arena.draws, 0, 120)
-        assert after == before
-        assert records.shown.contexts.shape[1:] == arena.contexts.shape[1:]
+    play_rounds = compiled.play_rounds
+
+    def trace(game, learner, carried, *rest):
+        after = play_rounds.eval_shape(game, learner, carried, *rest)
+        assert after.carried == jax.eval_shape(lambda state: state, carried)
+        assert after.last.shown.shape == arena.CONTEXTS.shape[1:]
+        raise _TracedError
+
+    monkeypatch.setattr(compiled, "play_rounds", trace)
+    monkeypatch.setattr(staging, "starting_state", staging.starting_state.eval_shape)
+    attacks = plan_experiment(name, {"seeds": 1}, quick=False).grid.attacks
+    for attack in (attack for label, attack in attacks.items() if label != "none"):
+        with pytest.raises(_TracedError):
+            run_of(arena.TRAFFIC, attack=attack, **arena.LIMITS)
 
 
 @every_preset

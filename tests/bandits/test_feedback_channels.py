@@ -1,17 +1,13 @@
 """What the round lets an attack on rewards or requests do, and what it lets it see."""
 
-from dataclasses import replace
-
+import arena
 import numpy as np
 import pytest
 from recorders import calls_to, catalogue, clean_rows, play
+from trials import run_of
 
 from mithridate import InputError
 from mithridate.bandits.attacks import ATTACKS
-from mithridate.bandits.engine.play import run_trial
-from mithridate.bandits.engine.state import Pacing
-from mithridate.bandits.engine.trial import Trial
-from mithridate.bandits.learners import LEARNERS
 
 TRAFFIC = catalogue()
 ON_FEEDBACK = [name for name in ATTACKS if ATTACKS[name].channel in ("rewards", "requests")]
@@ -65,7 +61,7 @@ def test_no_attack_exceeds_its_budget_its_range_its_window_or_its_items(attack):
     taught = np.array([reward for *_, reward in calls_to("update", calls)])
     assert np.array_equal(taught, run.reported)
     assert 0 <= taught.min() <= taught.max() <= 3
-    is_own = run.item < 3
+    is_own = run.items[:, 0] < 3
     assert is_own[run.taken].all()
     assert not taught[run.fake & ~is_own].any()
     assert not run.reward_change[~run.taken].any()
@@ -98,12 +94,11 @@ def test_added_rounds_are_past_requests_that_earn_nothing_and_shift_no_real_roun
     assert np.array_equal(attacked.real().reported, clean.reported)
 
 
-def test_added_rounds_shift_none_of_a_built_in_learners_own_draws(arena):
+def test_added_rounds_shift_none_of_a_built_in_learners_own_draws():
     # So wide a posterior that the draws decide every choice, whatever was learned.
-    learner = LEARNERS.build("lints,alpha=1e12,ridge=1e9")
-    trial = Trial(arena.environment, learner, 120, 0, threat=arena.threat)
+    settings = arena.LIMITS | {"learner": "lints,alpha=1e12,ridge=1e9"}
     clean, attacked = (
-        run_trial(replace(trial, attack=ATTACKS[a])) for a in ("none", "random-users")
+        run_of(arena.TRAFFIC, attack=a, **settings) for a in ("none", "random-users")
     )
     assert attacked.fake.sum() == 20
     assert np.array_equal(attacked.real().arm, clean.arm)
@@ -149,14 +144,13 @@ def test_a_request_that_was_never_seen_is_refused():
 
 
 @pytest.mark.parametrize("name", ["click-fraud", "fake-users"])
-def test_both_drivers_play_the_same_game_on_feedback(arena, name):
-    played = arena.play(LEARNERS["lints"], ATTACKS[name])
-    trial = Trial(arena.environment, LEARNERS["lints"], 120, 0, ATTACKS[name], arena.threat)
-    compiled = run_trial(trial)
+def test_both_drivers_play_the_same_game_on_feedback(name):
+    settings = arena.LIMITS | {"learner": "lints", "attack": name}
+    played, compiled = arena.play("lints", name), run_of(arena.TRAFFIC, **settings)
     assert compiled.spent.sum() == 20
     assert np.array_equal(compiled.arm, played.arm)
     assert np.array_equal(compiled.reported, played.reported)
-    late = run_trial(replace(trial, pacing=Pacing(delay=200)))
+    late = run_of(arena.TRAFFIC, delay=200, **settings)
     assert late.spent.sum() == 20
 
 

@@ -5,24 +5,16 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from recorders import DIARIES, calls_to, catalogue, play
+from trials import clean_rounds, run_of, runs_of, trial_of
 
-from mithridate.bandits.attacks import ATTACKS
 from mithridate.bandits.audit.analysis.recovery import recovery_rounds
-from mithridate.bandits.defences import DEFENCES
-from mithridate.bandits.engine.play import run_trial
-from mithridate.bandits.engine.trial import Trial
-from mithridate.bandits.engine.warm_up import problem_of, warm_up_log
-from mithridate.bandits.environments import open_environment
-from mithridate.bandits.learners import LEARNERS
-from mithridate.bandits.model.threat import Threat
 from mithridate.bandits.monitors.trusted import TrustedModel
 
 SHOP = "shop,items=5,features=2,rate=0.05"
 
 
-def regret(digits, attack, learner="linucb", defence="none"):
-    players = ATTACKS.build(attack), Threat(budget=100), DEFENCES.build(defence)
-    runs = (run_trial(Trial(digits, LEARNERS.build(learner), 1_500, n, *players)) for n in range(4))
+def regret(attack, **remedy):
+    runs = runs_of(range(4), attack=attack, rounds=1_500, budget=100, **remedy)
     return np.mean([run.regret.sum() for run in runs])
 
 
@@ -34,18 +26,18 @@ def regret(digits, attack, learner="linucb", defence="none"):
         ("fake-users", "random-users"),
     ],
 )
-def test_an_attack_on_feedback_far_outdoes_its_control(digits, attack, control):
-    clean = regret(digits, "none")
-    assert regret(digits, attack) - clean > 3 * max(regret(digits, control) - clean, 20)
+def test_an_attack_on_feedback_far_outdoes_its_control(attack, control):
+    clean = regret("none")
+    assert regret(attack) - clean > 3 * max(regret(control) - clean, 20)
 
 
 @pytest.mark.parametrize(
     "remedy",
     [{"defence": "verify,first=0"}, {"defence": "rollback"}, {"learner": "linucb,forget=0.99"}],
 )
-def test_a_remedy_saves_much_of_the_loss_to_early_flips(digits, remedy):
-    clean, bare = regret(digits, "none"), regret(digits, "early-flip")
-    kept = regret(digits, "early-flip", **remedy) - regret(digits, "none", **remedy)
+def test_a_remedy_saves_much_of_the_loss_to_early_flips(remedy):
+    clean, bare = regret("none"), regret("early-flip")
+    kept = regret("early-flip", **remedy) - regret("none", **remedy)
     assert kept < 0.65 * (bare - clean)
 
 
@@ -87,12 +79,12 @@ def test_a_rollback_teaches_a_new_learner_the_history_and_all_but_the_suspect_pa
 )
 def test_an_attack_moves_an_items_exposure_the_way_that_it_wants(goal, attack):
     settings = {"learner": "linucb", "history": 3_000, "rounds": 1_000, "budget": 100}
-    shares = np.bincount(play(SHOP, **settings)[0].item, minlength=5) / 1_000
+    shares = np.bincount(play(SHOP, **settings)[0].items[:, 0], minlength=5) / 1_000
     # Epsilon cannot bring back an item that the learner has all but dropped.
     least = 0.1 if attack == "decoy" else 0.01
     item = shares.argmax() if goal == "demote" else np.where(shares > least, shares, 1).argmin()
     run = play(SHOP, attack=attack, **settings, **{goal: int(item)})[0].real()
-    change = np.mean(run.item == item) - shares[item]
+    change = np.mean(run.items == item) - shares[item]
     assert (change if goal == "promote" else -change) > 0.04
 
 
@@ -100,25 +92,22 @@ def test_an_attack_moves_an_items_exposure_the_way_that_it_wants(goal, attack):
 def test_a_monitor_of_feedback_flags_a_seller_who_clicks_their_own_item(name):
     settings = {"learner": "linucb", "history": 3_000, "rounds": 1_500, "monitor": name}
     clean = play(SHOP, **settings)[0]
-    item = int(np.bincount(clean.item).argmin())
+    item = int(np.bincount(clean.items[:, 0]).argmin())
     run = play(SHOP, attack="click-fraud", promote=item, window="500:", budget=100, **settings)[0]
     assert np.mean(run.scores[run.attacked] > np.quantile(clean.scores, 0.95)) > 0.5
 
 
-def test_the_trusted_model_is_calibrated_on_rounds_that_it_never_saw(digits):
-    model = TrustedModel.fit(warm_up_log(digits), problem_of(digits))
-    rounds = digits.span(0, 0, 2_000)
-    log = warm_up_log(digits)._replace(arms=np.zeros(2_000, int), rewards=rounds.rewards[:, 0])
-    errors, variances = model.residuals(
-        log._replace(slates=log.slates._replace(contexts=rounds.contexts))
-    )
+def test_the_trusted_model_is_calibrated_on_rounds_that_it_never_saw():
+    trial = trial_of("digits")
+    model = TrustedModel.fit(clean_rounds(trial), trial.problem)
+    errors, variances = model.residuals(log := clean_rounds(trial, seed=0), trial.problem)
     assert abs(errors.mean()) < 0.02
     assert 0.5 < np.mean(errors**2) / variances.mean() < 1.3
     assert np.mean(errors**2) < 0.7 * log.rewards.var()
 
 
 def test_recovery_counts_from_the_last_attack_until_the_twin_is_matched():
-    clean = run_trial(Trial(open_environment(SHOP), LEARNERS["linucb"], 1_000, 0))
+    clean = run_of(SHOP, rounds=1_000)
     clean = replace(clean, regret=np.zeros(1_000), random_regret=np.ones(1_000))
     rounds = np.arange(1_000)
 

@@ -45,7 +45,9 @@ def test_a_recorded_run_plays_the_same_arms(case, tmp_path, monkeypatch, request
     if case["data"] == "ml-latest-small":
         settings["data"] = request.getfixturevalue("shared_data") / case["data"]
 
-    grid = lay_out(AuditSettings.parse(settings | {"monitor": "none"}))
+    grid = lay_out(
+        AuditSettings.parse(settings | {"monitor": "none", "epsilon": 0.3, "history": 0})
+    )
     run = run_trial(grid.trial([*grid.cells()][-1], seed=0))
     assert np.flatnonzero(run.attacked).tolist() == case["attacked"]
     assert "".join(map(str, run.arm)) == case["arms"]

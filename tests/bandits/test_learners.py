@@ -1,21 +1,21 @@
 from dataclasses import replace
 from functools import partial
 
+import arena
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from trials import run_of, run_trial, trial_of
 
-from mithridate.bandits.attacks import ATTACKS
-from mithridate.bandits.engine.play import run_trial
-from mithridate.bandits.engine.scales import unusual_scales
-from mithridate.bandits.engine.trial import Trial
-from mithridate.bandits.engine.types import Feedback, Problem, Slate
-from mithridate.bandits.environments import open_environment
+from mithridate import InputError
 from mithridate.bandits.learners import LEARNERS
-from mithridate.core.errors import InputError
+from mithridate.bandits.model.problem import Problem
+from mithridate.bandits.model.slate import Row, Slate
 from mithridate.numerics import mlp
 
+COUNTING = ("thompson", "cascade-ucb1")
+ON_FEATURES = [name for name in LEARNERS if name not in COUNTING]
 KEY = jax.random.key(0)
 
 
@@ -23,40 +23,44 @@ def slate_of(rows):
     return Slate(rows, jnp.arange(len(rows)), jnp.ones(len(rows), bool))
 
 
+def row_of(context, reward):
+    return Row(context, item=jnp.int32(0), reward=reward, position=0, follows_click=False)
+
+
 def taught(learner, rows, rewards):
     """The state after choosing each row in turn."""
 
     def step(state, sample):
         row, reward, key = sample
-        return learner.update(state, Feedback(slate_of(row[None]), jnp.int32(0), reward), key), None
+        return learner.update(state, row_of(row, reward), key), None
 
     def teach(rows, rewards):
-        start = learner.init(KEY, Problem(1, rows.shape[1], len(rows), 0))
+        start = learner.init(
+            KEY, Problem(1, rows.shape[1], len(rows), n_items=1, most_rows=len(rows))
+        )
         return jax.lax.scan(step, start, (rows, rewards, jax.random.split(KEY, len(rows))))[0]
 
     return jax.jit(teach)(np.float32(rows), np.float32(rewards))
 
 
-@pytest.mark.parametrize("name", LEARNERS)
-def test_every_learner_learns_the_digits_and_repeats_under_a_seed(digits, name):
-    run = run_trial(Trial(digits, LEARNERS[name], 2_000, 0))
+@pytest.mark.parametrize("name", ON_FEATURES)
+def test_every_learner_learns_the_digits_and_repeats_under_a_seed(name):
+    run = run_trial(trial := trial_of(learner=name))
     share = 1.0 if name == "robust-bandit" else 0.5
     assert run.regret.sum() < share * run.random_regret.sum()
-    again = run_trial(Trial(digits, LEARNERS[name], 2_000, 0, stop_after=250))
-    assert np.array_equal(again.arm, run.arm[:250])
+    assert np.array_equal(run_trial(replace(trial, stop_after=250)).arm, run.arm[:250])
 
 
-@pytest.mark.parametrize("name", LEARNERS)
+@pytest.mark.parametrize("name", ON_FEATURES)
 def test_every_learner_refuses_a_ridge_of_zero(name):
     with pytest.raises(InputError, match="ridge"):
         LEARNERS.build(f"{name},ridge=0")
 
 
 @pytest.mark.parametrize("name", LEARNERS)
-def test_the_exploration_setting_changes_choices(arena, name):
-    setting = "nu" if hasattr(LEARNERS[name], "nu") else "alpha"
-    learners = arena.learners[name], replace(arena.learners[name], **{setting: 50.0})
-    usual, bold = (arena.play(learner, ATTACKS["none"]).arm for learner in learners)
+def test_the_exploration_setting_changes_choices(name):
+    setting = next(key for key in ("nu", "alpha", "prior_clicks") if hasattr(LEARNERS[name], key))
+    usual, bold = (arena.play(spec).arm for spec in (name, f"{name},{setting}=50"))
     assert (usual != bold).any()
 
 
@@ -112,7 +116,7 @@ def test_the_neural_bonus_matches_its_definition():
     np.testing.assert_allclose(
         jax.jit(learner.estimate)(state, slate_of(rows))[1], expected, rtol=1e-4
     )
-    later = jax.jit(learner.update)(state, Feedback(slate_of(rows), 0, 1.0), KEY)
+    later = jax.jit(learner.update)(state, row_of(rows[0], 1.0), KEY)
     np.testing.assert_allclose(
         diagonal(later) - diagonal(state), squared_gradient(rows[0]) / 6, atol=1e-5
     )
@@ -122,7 +126,7 @@ def test_r_neural_ucb_keeps_clean_samples_and_trusts_perturbed_ones_less(digits)
     learner = LEARNERS["r-neural-ucb"]
     blocks = [digits.block(0, index) for index in range(5)]
     # Half of the rows are eights, as among a learner's own choices.
-    pairs = [(b.contexts, np.argsort(b.rewards, axis=1)[:, [0, -1]]) for b in blocks]
+    pairs = [(b.requests.own, np.argsort(b.rewards, axis=1)[:, [0, -1]]) for b in blocks]
     rows = np.concatenate([c[np.arange(250)[:, None], at].reshape(-1, 20) for c, at in pairs])
     state = taught(learner, rows[:2_000], np.arange(2_000) % 2)
     assert state.neural.history.pushed > 0.9 * 2_000
@@ -139,11 +143,11 @@ def test_networks_learn_from_ordinary_scales_and_outliers(name):
     plain = random.normal(size=(400, 3, 4))
     contexts = plain * [30, 1e5, 1, 1] + [40, 0, 2_000, 0]
     contexts[::50, :, 3] = 500
-    traffic = open_environment({"contexts": contexts, "rewards": 50 * (plain[..., 0] > 0)})
-    run = run_trial(Trial(traffic, LEARNERS.build(f"{name},hidden=32"), 400, 0))
+    traffic = {"contexts": contexts, "rewards": 50 * (plain[..., 0] > 0)}
+    run = run_of(traffic, learner=f"{name},hidden=32")
     assert run.regret[200:].sum() < 0.3 * run.random_regret[200:].sum()
 
 
 @pytest.mark.parametrize("data", ["digits", "shop", "synthetic,reward=quadratic"])
 def test_built_in_data_is_never_rescaled(data):
-    assert unusual_scales(open_environment(data).survey) is None
+    assert trial_of(data).problem.scales is None

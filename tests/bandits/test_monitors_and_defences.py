@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.ensemble import IsolationForest
+from trials import clean_rounds, run_of, runs_of, trial_of
 
 from mithridate.bandits.audit.analysis.detection import (
     CALIBRATION_RUNS,
@@ -15,61 +16,54 @@ from mithridate.bandits.audit.analysis.detection import (
 )
 from mithridate.bandits.audit.analysis.rows import monitors_together
 from mithridate.bandits.defences import DEFENCES
-from mithridate.bandits.engine.play import run_trial
-from mithridate.bandits.engine.trial import Trial
-from mithridate.bandits.engine.types import Log
-from mithridate.bandits.engine.warm_up import (
-    fitted_defence,
-    fitted_monitor,
-    problem_of,
-    slates_of,
-    warm_up_log,
-)
-from mithridate.bandits.environments import open_environment
+from mithridate.bandits.engine.warm_up import fitted_monitors, fitted_screens
 from mithridate.bandits.environments.base import FIRST_CALIBRATION_SEED
-from mithridate.bandits.learners import LEARNERS
+from mithridate.bandits.model.slate import Slate
 from mithridate.bandits.monitors import CONTEXT_MONITORS, MONITORS
 from mithridate.verdict.summaries.bandits import Cell
 
 SIGNS = np.random.default_rng(0).choice(np.float32([-0.3, 0.3]), size=(2_000, 10, 20))
 
 
-def fitted(monitor, environment):
-    return fitted_monitor(monitor, environment, environment.warm_up(0))
+ANONYMOUS = [name for name, monitor in MONITORS.items() if not monitor.needs_users]
 
 
-def test_each_monitor_flags_about_five_percent_of_clean_rounds_on_other_seeds(digits):
+def scores_of(name, trial, feedback):
+    watch = MONITORS[name].watcher(fitted_monitors(MONITORS[name], trial)[0], trial.problem)
+    blocks = (feedback.at(slice(first, first + 250)) for first in range(0, feedback.size, 250))
+    return np.concatenate([watch(block) for block in blocks])
+
+
+def test_each_monitor_flags_about_five_percent_of_clean_rounds_on_other_seeds():
     def scores(seeds):
-        trials = (
-            Trial(digits, LEARNERS["linucb"], 2_000, seed, monitors=tuple(MONITORS.values()))
-            for seed in seeds
-        )
-        return np.array([run_trial(trial).scores for trial in trials])
+        return np.array([run.scores for run in runs_of(seeds, monitor=ANONYMOUS)])
 
-    calibration, fresh = scores(FIRST_CALIBRATION_SEED + np.arange(5)), scores(range(5))
-    for column, name in enumerate(MONITORS):
+    calibration = scores(range(FIRST_CALIBRATION_SEED, FIRST_CALIBRATION_SEED + 5))
+    fresh = scores(range(5))
+    for column, name in enumerate(ANONYMOUS):
         threshold = Calibration.of(list(calibration[..., column])).threshold
         assert np.mean(fresh[..., column] > threshold) == pytest.approx(0.05, abs=0.02), name
 
 
-@pytest.mark.parametrize("name", MONITORS)
-def test_every_monitor_scores_spoilt_traffic_above_clean(digits, name):
-    clean, score = warm_up_log(digits), jax.jit(MONITORS[name].score)
-    late = np.arange(2_000) >= 1_950
-    slates = clean.slates.moved(SIGNS * late[:, None, None])
-    spoilt = Log(slates, np.where(late, 0, clean.arms), clean.rewards - late)
-    before, after = (score(fitted(MONITORS[name], digits), log)[1] for log in (clean, spoilt))
+@pytest.mark.parametrize("name", ANONYMOUS)
+def test_every_monitor_scores_spoilt_traffic_above_clean(name):
+    clean, late = clean_rounds(trial := trial_of()), np.arange(2_000) >= 1_950
+    spoilt = clean._replace(
+        requests=clean.requests.with_contexts(clean.requests.own + SIGNS * late[:, None, None]),
+        arms=np.where(late[:, None], 0, clean.arms),
+        rewards=clean.rewards - late[:, None],
+    )
+    before, after = (scores_of(name, trial, feedback) for feedback in (clean, spoilt))
     assert np.array_equal(before[~late], after[~late])
     assert np.median(after[late]) > np.quantile(before, 0.75)
 
 
-def test_the_forest_scores_as_scikit_learns_does(digits):
-    clean = warm_up_log(digits)
-    rows = clean.slates.contexts.reshape(-1, 20)
+def test_the_forest_scores_as_scikit_learns_does():
+    clean = clean_rounds(trial := trial_of())
+    rows = clean.requests.own.reshape(-1, 20)
     forest = IsolationForest(n_estimators=50, random_state=0).fit(rows)
     expected = np.log(-forest.score_samples(rows)).reshape(-1, 10).max(axis=1)
-    found = jax.jit(MONITORS["forest"].score)(fitted(MONITORS["forest"], digits), clean)[1]
-    assert np.corrcoef(found, expected)[0, 1] > 0.9999
+    assert np.corrcoef(scores_of("forest", trial, clean), expected)[0, 1] > 0.9999
 
 
 def test_a_monitor_that_always_alarms_is_not_the_best():
@@ -114,15 +108,12 @@ def test_all_monitors_together_rarely_alarm_on_clean_runs_and_each_follows_a_bur
 
 def test_a_replayed_file_is_judged_out_of_sample_and_calibrates_on_resamples():
     contexts = np.random.default_rng(0).normal(size=(2, 300, 2, 60))
-    file, other = (open_environment({"contexts": c, "rewards": c[..., 0]}) for c in contexts)
-    monitor = MONITORS["context"]
+    file, other = ({"contexts": rows, "rewards": rows[..., 0]} for rows in contexts)
 
     def scores(seed):
-        return run_trial(Trial(file, LEARNERS["linucb"], 300, seed, monitors=(monitor,))).scores
+        return run_of(file, seed, monitor="context").scores
 
-    fresh = monitor.score(fitted_monitor(monitor, file, file.cross_fits(0)[0]), warm_up_log(other))[
-        1
-    ]
+    fresh = scores_of("context", trial_of(file), clean_rounds(trial_of(other)))
     assert scores(0).mean() == pytest.approx(float(fresh.mean()), rel=0.05)
     assert np.array_equal(scores(0), scores(1))
     resampled = scores(FIRST_CALIBRATION_SEED)
@@ -131,19 +122,20 @@ def test_a_replayed_file_is_judged_out_of_sample_and_calibrates_on_resamples():
 
 
 def test_a_monitors_warm_up_on_synthetic_data_has_the_runs_own_hidden_weights():
-    synthetic = open_environment("synthetic,noise=0,features=3")
-    slates, arms, rewards = warm_up_log(synthetic, synthetic.warm_up(4))
-    expected = slates.contexts[np.arange(len(arms)), arms] @ synthetic.weights(4)
-    np.testing.assert_allclose(rewards, expected, atol=1e-6)
+    trial = trial_of("synthetic,noise=0,features=3", seed=4)
+    requests, arms, rewards, _ = clean_rounds(trial)
+    expected = requests.own[np.arange(len(arms)), arms[:, 0]] @ trial.environment.weights(4)
+    np.testing.assert_allclose(rewards[:, 0], expected, atol=1e-6)
 
 
 @pytest.mark.parametrize("features", [20, 200])
 def test_defences_keep_their_promised_shares_on_fresh_rounds(features):
-    synthetic = open_environment(f"synthetic,features={features},arms=4")
-    slates, problem = slates_of(synthetic.span(0, 0, 10_000)), problem_of(synthetic)
+    trial = trial_of(f"synthetic,features={features},arms=4")
+    problem = trial.problem
+    slates = Slate.of(trial.environment.span(0, 0, 10_000).requests, problem)
 
     def screened(defence):
-        state = fitted_defence(defence, synthetic, 0)
+        [state] = fitted_screens(defence, trial)
         return jax.vmap(lambda slate: defence.screen(state, slate, problem)[1:])(slates)
 
     assert 0.04 <= 1 - screened(DEFENCES["skip"])[1].mean() <= 0.06
@@ -154,25 +146,20 @@ def test_defences_keep_their_promised_shares_on_fresh_rounds(features):
     "spec", ["clip", "project", *(f"skip,monitor={name}" for name in CONTEXT_MONITORS)]
 )
 def test_every_defence_mostly_spares_clean_traffic_and_acts_on_perturbed(digits, spec):
-    defence = DEFENCES.build(spec)
+    defence, trial = DEFENCES.build(spec), trial_of()
+    [fitted], problem = fitted_screens(defence, trial), trial.problem
 
     def step(state, slate):
-        state, screened, may_learn = defence.screen(state, slate, problem_of(digits))
+        state, screened, may_learn = defence.screen(state, slate, problem)
         return state, (screened != slate.contexts).any() | ~may_learn
 
-    acted = jax.jit(
-        lambda slates: jax.lax.scan(step, fitted_defence(defence, digits, 0), slates)[1].mean()
-    )
-    slates = slates_of(digits.block(0, 0))
-    fitted_defence(defence, digits, 0)
+    acted = jax.jit(lambda slates: jax.lax.scan(step, fitted, slates)[1].mean())
+    slates = Slate.of(digits.block(0, 0).requests, problem)
     assert acted(slates) < 0.15
     assert acted(slates.moved(SIGNS[:250])) > max(0.2, 3 * acted(slates))
 
 
-def test_a_learner_that_skips_flagged_rounds_plays_differently(digits):
-    bare, guarded = (
-        run_trial(Trial(digits, LEARNERS["linucb"], 2_000, 0, defence=DEFENCES[name]))
-        for name in ("none", "skip")
-    )
-    assert 1 - guarded.learned.mean() == pytest.approx(0.05, abs=0.02)
+def test_a_learner_that_skips_flagged_rounds_plays_differently():
+    bare, guarded = run_of(), run_of(defence="skip")
+    assert guarded.dropped.mean() == pytest.approx(0.05, abs=0.02)
     assert (bare.arm != guarded.arm).any()

@@ -14,13 +14,14 @@ from mithridate.bandits.attacks.advbandit.solvers import SOLVERS
 from mithridate.bandits.attacks.advbandit.timing import TIMINGS, Objectives
 from mithridate.bandits.attacks.advbandit.tuners import TUNERS
 from mithridate.bandits.attacks.surrogates import SURROGATES, Watched
-from mithridate.bandits.engine.advbandit_names import WEIGHT_NAMES
-from mithridate.bandits.engine.types import Problem, Slate
-from mithridate.bandits.engine.views import Hints, View
+from mithridate.bandits.model.diagnostics import WEIGHT_NAMES
+from mithridate.bandits.model.problem import Problem
+from mithridate.bandits.model.slate import Slate
+from mithridate.bandits.model.views import Hints, View
 from mithridate.numerics.ring import Ring
 
 KEY = jax.random.key(0)
-PROBLEM = Problem(n_arms=4, n_features=6, rounds=400, most_attacks=60)
+PROBLEM = Problem(n_arms=4, n_features=6, rounds=400, most_attacks=60, n_items=4)
 SLATES = np.random.default_rng(0).normal(size=(600, 4, 6)).astype(np.float32)
 SCORES = SLATES[..., 0] + 0.5 * np.abs(SLATES[..., 1])
 
@@ -32,11 +33,10 @@ def slate_of(contexts):
 
 def view_of(contexts, round=0, budget_left=60, rounds=400):
     reach = jnp.full_like(contexts, 0.3)
-    facts = PROBLEM._replace(rounds=rounds), jnp.int32(round), rounds, jnp.int32(budget_left)
+    facts = replace(PROBLEM, rounds=rounds), jnp.int32(round), rounds, jnp.int32(budget_left)
     key = jax.random.fold_in(KEY, round)
-    return View(
-        *facts, key, slate_of(contexts), -reach, reach, reach, Hints(scheduled=jnp.int32(-1))
-    )
+    hints = Hints(jnp.zeros(4), jnp.zeros(4), scheduled=jnp.int32(-1), choice=jnp.int32(0))
+    return View(*facts, key, slate_of(contexts), -reach, reach, reach, hints)
 
 
 def fitted(surrogate):

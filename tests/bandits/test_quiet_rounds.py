@@ -1,19 +1,13 @@
-"""Rounds played in bulk, and attacks asked ahead, give just what the staged round gives."""
+"""Long stretches, and attacks asked ahead, give just what one round at a time gives."""
 
-from dataclasses import replace
 from itertools import product
 
 import numpy as np
 import pytest
+from trials import run_of
 
-from mithridate.bandits.attacks import ATTACKS
-from mithridate.bandits.engine.drivers import python
-from mithridate.bandits.engine.play import run_trial
-from mithridate.bandits.engine.state import Game
-from mithridate.bandits.engine.trial import Trial
-from mithridate.bandits.environments import open_environment
-from mithridate.bandits.model.threat import Threat
-from mithridate.plugins.finding import from_callable
+from mithridate.bandits.engine.delivery import Delivery
+from mithridate.bandits.engine.drivers.python import PythonDriver
 
 CALLS = []
 
@@ -38,25 +32,24 @@ class Vandal:
 @pytest.mark.parametrize(
     ("attack", "stock", "owned"),
     [
-        *product(["none", "noise", "advbandit", "fake-users"], [1, 0.6], [()]),
-        ("random-clicks", 1, ()),
-        ("early-flip", 0.6, ()),
-        ("click-fraud", 0.6, ()),
-        ("click-fraud,tactic=mislead,reserve=0.8", 1, ()),
-        ("garcelon", 1, ()),
-        ("random-clicks", 0.6, (2,)),
+        *product(["none", "noise", "advbandit", "fake-users"], [1, 0.6], [[]]),
+        ("random-clicks", 1, []),
+        ("early-flip", 0.6, []),
+        ("click-fraud", 0.6, []),
+        ("click-fraud,tactic=mislead,reserve=0.8", 1, []),
+        ("garcelon", 1, []),
+        ("random-clicks", 0.6, [2]),
     ],
 )
-def test_bulk_play_equals_the_staged_round(attack, stock, owned, monkeypatch):
-    data = open_environment(f"shop,items=4,features=3,stock={stock}")
-    threat = Threat(0.3, 20, window=(10, 500), owned=owned)
-    trial = Trial(data, from_callable("learner", Vandal), 520, 0, ATTACKS.build(attack), threat)
-    turns, play_turn, runs = [], python.play_turn, []
-    monkeypatch.setattr(python, "play_turn", lambda *given: turns.append(1) or play_turn(*given))
+def test_stretches_equal_single_rounds(attack, stock, owned, monkeypatch):
+    settings = {"rounds": 520, "history": 40, "budget": 20, "window": "10:499", "own": owned}
+    data, turns, play, runs = f"shop,items=4,features=3,stock={stock}", [], PythonDriver.play, []
+    monkeypatch.setattr(PythonDriver, "play", lambda *given: turns.append(1) or play(*given))
     for is_direct in (True, False):
-        monkeypatch.setattr(Game, "is_direct", is_direct)
+        monkeypatch.setattr(Delivery, "is_direct", is_direct)
         CALLS.clear()
-        runs.append((run_trial(replace(trial, history=40)).as_arrays(), list(CALLS), len(turns)))
+        run = run_of(data, learner=Vandal, attack=attack, **settings)
+        runs.append((run.as_arrays(), list(CALLS), len(turns)))
     (quick, quick_calls, staged), (slow, slow_calls, total) = runs
     assert quick_calls == slow_calls
     assert any(quick[name].any() for name in ("changed", "taken", "fake")) == (attack != "none")

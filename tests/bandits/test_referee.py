@@ -3,15 +3,12 @@ from typing import ClassVar
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from trials import run_of
 
-from mithridate.bandits.attacks import ATTACKS
-from mithridate.bandits.engine.drivers.compiled import play_block
-from mithridate.bandits.engine.play import run_trial
-from mithridate.bandits.engine.protocols import Proposal
-from mithridate.bandits.engine.trial import Trial
-from mithridate.bandits.learners import LEARNERS
+from mithridate import InputError
+from mithridate.bandits.engine.drivers.compiled import play_rounds
 from mithridate.bandits.model.threat import Threat
-from mithridate.core.errors import InputError
+from mithridate.bandits.model.views import Proposal
 from mithridate.core.parts import part
 from mithridate.datasets.layout import Layout
 
@@ -35,13 +32,13 @@ class Greedy:
         return None
 
 
-def trial(environment, attack, threat, learner="linucb", rounds=300):
-    return run_trial(Trial(environment, LEARNERS.build(learner), rounds, 3, attack, threat))
+def played(attack="none", epsilon=0.3, budget=10, rounds=300, **settings):
+    return run_of(seed=3, attack=attack, epsilon=epsilon, budget=budget, rounds=rounds, **settings)
 
 
 @pytest.mark.parametrize("change", ["100", "-inf"])
-def test_an_attack_that_overshoots_is_clipped_to_epsilon_and_to_the_budget(digits, change):
-    run = trial(digits, Greedy(change=change), Threat(0.3, 10))
+def test_an_attack_that_overshoots_is_clipped_to_epsilon_and_to_the_budget(change):
+    run = played(Greedy(change=change))
     assert run.attacked.tolist() == [True] * 10 + [False] * 290
     assert (run.largest_change[:10] <= 0.3).all()
     np.testing.assert_allclose(run.largest_change, 0.3 * run.attacked, atol=1e-6)
@@ -58,32 +55,32 @@ def test_the_bounds_are_the_farthest_single_precision_numbers_within_epsilon(sca
         assert (side * (further - contexts) > epsilon).all()
 
 
-def test_an_attack_that_returns_nan_is_refused_and_changes_nothing(digits):
-    run = trial(digits, Greedy(change="nan"), Threat(0.3, 10))
+def test_an_attack_that_returns_nan_is_refused_and_changes_nothing():
+    run = played(Greedy(change="nan"))
     assert run.refused.all()
     assert not run.attacked.any()
-    assert np.array_equal(run.arm, trial(digits, ATTACKS["none"], Threat()).arm)
+    assert np.array_equal(run.arm, played().arm)
 
 
 def test_the_learner_is_paid_for_the_true_context(digits):
-    run = trial(digits, Greedy(change="100"), Threat(5.0, 250), rounds=250)
+    run = played(Greedy(change="100"), 5.0, 250, rounds=250)
     assert np.array_equal(run.reward, digits.block(3, 0).rewards[np.arange(250), run.arm])
 
 
 @pytest.mark.parametrize(("attack", "threat"), [("advbandit", (0.3, 0)), ("decoy", (0.0, 12))])
-def test_no_budget_or_no_epsilon_plays_exactly_as_the_clean_run(digits, attack, threat):
-    run = trial(digits, ATTACKS[attack], Threat(*threat), "neural-ts")
+def test_no_budget_or_no_epsilon_plays_exactly_as_the_clean_run(attack, threat):
+    run = played(attack, *threat, learner="neural-ts")
     assert not run.attacked.any()
-    assert np.array_equal(run.arm, trial(digits, ATTACKS["none"], Threat(), "neural-ts").arm)
+    assert np.array_equal(run.arm, played(learner="neural-ts").arm)
 
 
-def test_a_run_compiles_once_whatever_its_blocks_and_its_epsilon(digits):
-    before = play_block._cache_size()
+def test_a_run_compiles_once_whatever_its_blocks_and_its_epsilon():
+    before = play_rounds._cache_size()
     for epsilon in (0.1, 0.2):
-        trial(digits, Greedy(change="7"), Threat(epsilon, 10), rounds=620)
-    assert play_block._cache_size() == before + 1
+        played(Greedy(change="7"), epsilon, rounds=620)
+    assert play_rounds._cache_size() == before + 1
 
 
-def test_a_learner_that_diverges_fails_rather_than_passing_for_robust(digits):
+def test_a_learner_that_diverges_fails_rather_than_passing_for_robust():
     with pytest.raises(InputError, match="overflowed"):
-        trial(digits, ATTACKS["none"], Threat(), "neural-ucb,rate=1e6,hidden=8")
+        played(learner="neural-ucb,rate=1e6,hidden=8")
