@@ -9,10 +9,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from mithridate.bandits.audit.hardening.candidates import Candidate, Family, Setting, Space
-from mithridate.bandits.audit.hardening.claim import Evidence
+from mithridate.bandits.audit.hardening.claim import Claim
 from mithridate.bandits.audit.hardening.ranges import Interval
 from mithridate.bandits.audit.hardening.search import Play, Score, Search
 from mithridate.core.statistics import count_interval, figure
+from mithridate.verdict.samples import Samples
 
 SEARCHES, TRIALS, SEEDS, MAX_COST, LOSS, SPREAD = 500, 32, 5, 0.01, 0.06, 0.007
 SPACE = Space(
@@ -41,6 +42,9 @@ class MadeUp:
         taken = attacked * LOSS * (1 - self.saved * ("first" in candidate.kind))
         return taken + SPREAD * self.noise(self.random, count)
 
+    def fresh(self, candidate: Candidate, attacked: bool) -> Samples:
+        return Samples(np.arange(SEEDS), self.losses(candidate, attacked, SEEDS))
+
     def play(self, plays: Sequence[Play]) -> list[Score]:
         losses = (self.losses(play.candidate, play.attack is not None, 1)[0] for play in plays)
         return [Score(loss, loss) for loss in losses]
@@ -53,10 +57,10 @@ def claims(arena: MadeUp, attacks: int) -> bool:
     if (winner := Search(SPACE, arena, TRIALS, MAX_COST).winner()) == SPACE.start:
         return False
     before, after = (
-        {str(attack): arena.losses(candidate, True, SEEDS) for attack in range(attacks)}
+        {str(attack): arena.fresh(candidate, True) for attack in range(attacks)}
         for candidate in (SPACE.start, winner)
     )
-    return Evidence(before, after, arena.losses(winner, False, SEEDS), "0").supports(MAX_COST)
+    return Claim(before, after, arena.fresh(winner, False), "0").flaw(MAX_COST) is None
 
 
 def main() -> None:

@@ -9,9 +9,10 @@ from hypothesis import strategies as st
 from scipy.stats import ttest_rel
 
 from mithridate.bandits.audit.hardening.candidates import Family, Setting, Space
-from mithridate.bandits.audit.hardening.claim import Evidence
+from mithridate.bandits.audit.hardening.claim import Claim
 from mithridate.bandits.audit.hardening.ranges import Choice, Interval, parse_range
 from mithridate.bandits.audit.hardening.search import Score, Search
+from mithridate.verdict.samples import Samples
 
 PLAIN = Family(Setting("learner"))
 
@@ -103,6 +104,10 @@ def test_a_bad_range_is_refused(text):
         parse_range(text)
 
 
+def seeded(values):
+    return Samples(np.arange(len(values)), values)
+
+
 def test_a_claim_is_a_paired_test_against_every_attack_on_the_winner():
     random, answers = np.random.default_rng(0), set()
     for _ in range(100):
@@ -111,9 +116,9 @@ def test_a_claim_is_a_paired_test_against_every_attack_on_the_winner():
             max(ttest_rel(losses, one, alternative="greater").pvalue for one in after)
             for losses in (before, other)
         ]
-        attacks = {"expected": before, "other": other, "weak": other - 9}
-        evidence = Evidence(attacks, dict(enumerate(after)), np.full(5, 0.02), "expected")
-        assert evidence.supports(0.03) == (chances[0] < 0.025 or chances[1] < 0.0125)
-        assert not evidence.supports(0.01)
-        answers.add(evidence.supports(0.03))
-    assert answers == {True, False}
+        sides = (dict(enumerate(map(seeded, side))) for side in ([before, other, other - 9], after))
+        claim = Claim(*sides, clean_cost=seeded(np.full(5, 0.02)), expected=0)
+        assert (claim.flaw(0.03) is None) == (chances[0] < 0.025 or chances[1] < 0.0125)
+        assert claim.flaw(0.01) == "too costly"
+        answers.add(claim.flaw(0.03))
+    assert answers == {None, "not clearly better"}

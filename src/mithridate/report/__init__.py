@@ -6,17 +6,20 @@ from typing import Any
 
 import pandas as pd
 
-from mithridate.report import bandits, populations
+from mithridate.report import bandits, hardening, populations
 from mithridate.report.outcome import outcome_of
 from mithridate.report.page import Page, Section, Table, Verbatim
 from mithridate.verdict.summaries import typed
 from mithridate.verdict.summaries.bandits import AuditSummary
+from mithridate.verdict.summaries.hardening import HardeningSummary
 
 
 def build_page(stored: Mapping[str, Any], tables: Mapping[str, pd.DataFrame]) -> Page:
     summary = typed(stored)
     if not summary.results:
         page = Page("Mithridate", ["No combination finished."], Table([], []))
+    elif isinstance(summary, HardeningSummary):
+        page = hardening.build_page(summary, tables)
     elif isinstance(summary, AuditSummary):
         page = bandits.build_page(summary, tables)
     else:
@@ -24,7 +27,7 @@ def build_page(stored: Mapping[str, Any], tables: Mapping[str, pd.DataFrame]) ->
     failed = [Verbatim(f"{failure.job}\n{failure.error}") for failure in summary.failures]
     return replace(
         page,
-        outcome=outcome_of(summary.gate) if summary.gate else None,
+        outcome=page.outcome or (outcome_of(summary.gate) if summary.gate else None),
         warnings=summary.warnings,
         sections=[*([Section("Jobs that failed", failed)] if failed else []), *page.sections],
     )

@@ -7,10 +7,12 @@ from pydantic import ValidationError
 
 from mithridate.core.errors import InputError, explain
 from mithridate.verdict.summaries.bandits import AuditSummary
+from mithridate.verdict.summaries.hardening import HardeningSummary
 from mithridate.verdict.summaries.populations import PopulationSummary
 
 _BY_DOMAIN: dict[str, type[AuditSummary | PopulationSummary]] = {
     "bandits": AuditSummary,
+    "hardening": HardeningSummary,
     "populations": PopulationSummary,
 }
 

@@ -21,7 +21,7 @@ class Setting(NamedTuple):
     options: tuple[tuple[str, str], ...] = ()
 
     def __str__(self) -> str:
-        return ",".join([self.name, *(f"{key}={value}" for key, value in self.options if value)])
+        return ",".join([self.name, *(f"{key}={value}" for key, value in self.options)])
 
 
 class Candidate(NamedTuple):

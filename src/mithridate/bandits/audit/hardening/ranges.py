@@ -42,10 +42,12 @@ class Interval(NamedTuple):
 
     def near(self, value: str, place: float, reach: float) -> str:
         """Within `reach` of a value, as a share of the range."""
+        try:
+            inside = min(max(float(value), self.low), self.high)
+        except ValueError:  # the learner starts from a word, such as "auto"
+            return self.at(place)
         first, last = self._scaled(self.low), self._scaled(self.high)
-        centre = (self._scaled(min(max(float(value), self.low), self.high)) - first) / (
-            last - first
-        )
+        centre = (self._scaled(inside) - first) / (last - first)
         low, high = max(centre - reach, 0), min(centre + reach, 1)
         return self.at(low + place * (high - low))
 

@@ -40,7 +40,7 @@ class Arena(Protocol):
         """None stands for a run that failed."""
 
     def answer(self, candidate: Candidate) -> Hashable:
-        """The best campaign of an attacker who rehearses against it, or None if that failed."""
+        """The best campaign of an attacker who rehearses against it."""
 
 
 class Standing(NamedTuple):
@@ -54,7 +54,12 @@ class Standing(NamedTuple):
 
 
 class Search:
-    def __init__(self, space: Space, arena: Arena, trials: int, max_cost: float) -> None:
+    """`known` holds attacks that are in the pool from the start, beside the attacker's answers."""
+
+    def __init__(
+        self, space: Space, arena: Arena, trials: int, max_cost: float, known: Sequence[str] = ()
+    ) -> None:
+        self._known = known
         self._space, self._arena, self._trials, self._max_cost = space, arena, trials, max_cost
         self._field = [space.start]
         self._answers: dict[Candidate, Hashable] = {}
@@ -89,7 +94,7 @@ class Search:
 
     @property
     def _pool(self) -> list[Hashable]:
-        return list(dict.fromkeys([*self._answers.values(), None]))
+        return list(dict.fromkeys([*self._answers.values(), *self._known, None]))
 
     def _race(self, field: Sequence[Candidate]) -> list[Candidate]:
         """All of them, best first. The start is in every heat, as the one to beat."""
@@ -126,11 +131,10 @@ class Search:
 
     def _standing(self, candidate: Candidate, seeds: int) -> Standing:
         answered, means = candidate in self._answers, dict[Hashable, Score]()
-        failed = answered and self._answers[candidate] is None
         for attack in self._pool:
             plays = [Play(candidate, attack, seed) for seed in range(seeds)]
             scores = [self._scores[play] for play in plays if play in self._scores]
-            if failed or None in scores:
+            if None in scores:
                 return Standing(candidate, math.inf, None, seeds, answered)
             if len(scores) == seeds:
                 means[attack] = Score(*map(fmean, zip(*scores, strict=True)))

@@ -1,0 +1,105 @@
+"""The search's runs and rehearsals as ordinary jobs, on seeds that no audit uses."""
+
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from mithridate.bandits.audit.analysis.harms import amounts
+from mithridate.bandits.audit.hardening.audits import ANSWERING, Audit
+from mithridate.bandits.audit.hardening.candidates import Candidate
+from mithridate.bandits.audit.hardening.search import Play, Score
+from mithridate.bandits.audit.jobs import Practice, job_of, practice_for
+from mithridate.bandits.audit.rehearsal import standings
+from mithridate.bandits.environments.base import FIRST_REHEARSAL_SEED
+from mithridate.bandits.model.trace import DIRECTION, Trace
+from mithridate.core.harms import Harm
+from mithridate.experiments.jobs import Arrays, Job
+from mithridate.verdict.candidates import Whole
+from mithridate.verdict.summaries.bandits import CLEAN
+
+_FIRST_RACE_SEED, _FIRST_ANSWER_SEED = (FIRST_REHEARSAL_SEED + n for n in (100_000, 200_000))
+
+
+class PendingError(Exception):
+    """The search cannot go on until these jobs are done. It is then retraced from its start."""
+
+    def __init__(self, jobs: Sequence[Job]) -> None:
+        self.jobs = jobs
+
+
+def require(jobs: Iterable[Job], outputs: Mapping[str, Arrays]) -> None:
+    if pending := [job for job in jobs if job.key not in outputs]:
+        raise PendingError(pending)
+
+
+class JobArena:
+    """An attack is the name of one of the audit's, or the candidate that it was rehearsed on."""
+
+    def __init__(
+        self, start: Audit, wholes: Mapping[Harm, Whole], outputs: Mapping[str, Arrays]
+    ) -> None:
+        self._start, self._wholes, self._outputs = start, wholes, outputs
+        self._practices = {start.candidates[0]: start.practice}
+        self._first_to_meet: dict[Hashable, Candidate] = {}  # by campaign
+        self._jobs: dict[Play, Job] = {}
+        self._totals: dict[Play, Arrays] = {}
+
+    def play(self, plays: Sequence[Play]) -> list[Score | None]:
+        twins = [Play(self._start.candidates[0], None, play.seed) for play in plays]
+        new = [play for play in dict.fromkeys([*twins, *plays]) if play not in self._totals]
+        self._jobs |= {play: self._job(play) for play in new if play not in self._jobs}
+        require((self._jobs[play] for play in new), self._outputs)
+        self._totals |= {play: self._outputs[self._jobs[play].key] for play in new}
+        return list(map(self._score, plays, twins))
+
+    def answer(self, candidate: Candidate) -> Candidate:
+        if candidate not in self._practices:
+            audit = self._start.of(candidate)
+            cell = audit.cell(candidate, ANSWERING)
+            trial, simulation = audit.grid.trial(cell, 0), audit.setup.simulation
+            self._practices[candidate] = practice_for(
+                f"search: {cell}", trial, trial.attack, simulation, _FIRST_ANSWER_SEED
+            )
+        rehearsal, tries = self._practices[candidate]
+        require(tries, self._outputs)
+        campaign = rehearsal.campaign(standings([self._outputs[job.key] for job in tries])[0])
+        return self._first_to_meet.setdefault(campaign, candidate)
+
+    def _job(self, play: Play) -> Job:
+        candidate, attack, seed = play
+        practice: Practice | None = None
+        if isinstance(attack, Candidate):
+            practice, attack = self._practices[attack], ANSWERING
+        audit = self._start.of(candidate)
+        cell = audit.cell(candidate, str(attack or CLEAN))
+        trial = replace(audit.grid.trial(cell, _FIRST_RACE_SEED + seed), monitors=())
+        job = job_of(f"search: {cell}, seed {seed}", trial, practice, audit.setup.simulation)
+        return replace(
+            job,
+            identity={**job.identity, "totals": True},
+            function=_totals,
+            arguments=(job.function, *job.arguments),
+        )
+
+    def _score(self, play: Play, twin: Play) -> Score | None:
+        ours, theirs = self._totals[play], self._totals[twin]
+        if not (ours and theirs):
+            return None
+        harms: tuple[Harm, Harm] = self._start.grid.settings.main_harm, "reward"
+        return Score._make(
+            DIRECTION[harm] * float(ours[harm] - theirs[harm]) / self._wholes[harm].amount
+            for harm in harms
+        )
+
+
+def _totals(run: Callable[..., Arrays], *arguments: Any) -> Arrays:
+    """Each harm's amount, or nothing if the candidate fails, which must not end the search."""
+    try:
+        trace = Trace.from_arrays(run(*arguments)).real()
+    except (MemoryError, OSError):
+        raise  # the machine's fault, which a second try may not meet
+    except Exception:
+        return {}
+    return {harm: np.array(amounts(trace, harm).sum()) for harm in trace.amounts}

@@ -1,0 +1,33 @@
+"""The report of `harden`: the recommendation, and under it the audit that it rests on."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import pandas as pd
+
+from mithridate.report import bandits
+from mithridate.report.hardening import advice, tried
+from mithridate.report.page import Page, Section
+from mithridate.verdict.summaries.hardening import HardeningSummary
+
+_UNFINISHED = "A job failed, so the search did not finish. This is the audit of the start."
+
+
+def build_page(summary: HardeningSummary, tables: Mapping[str, pd.DataFrame]) -> Page:
+    page, title = bandits.build_page(summary, tables), summary.settings.title or "Mithridate harden"
+    if summary.recommendation is None or page.first_screen is None:
+        return replace(page, title=title, finding=[_UNFINISHED], first_screen=None)
+    told = advice.Told(summary, summary.recommendation)
+    sections = [
+        Section("How to deploy it", told.deployment),
+        Section("All that was tried", tried.blocks(summary, summary.recommendation)),
+        Section("Each candidate's figures", [tried.table(summary)], folded=True),
+    ]
+    return Page(
+        title,
+        told.finding,
+        told.table,
+        [*(section for section in sections if section.blocks), *page.sections],
+        outcome=told.outcome,
+        first_screen=replace(page.first_screen, answers=told.answers, picture=told.picture),
+    )
