@@ -8,6 +8,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from mithridate.bandits.audit.api import plan_audit
+from mithridate.bandits.audit.hardening.api import plan_hardening
+from mithridate.bandits.audit.hardening.settings import HardenSettings
 from mithridate.bandits.audit.settings import AuditSettings
 from mithridate.bandits.environments import BUILT_IN
 from mithridate.core.errors import InputError, nearest_hint, printable
@@ -36,6 +38,7 @@ class _Domain(NamedTuple):
 
 _DOMAINS = {
     "bandits": _Domain(AuditSettings, plan_audit),
+    "hardening": _Domain(HardenSettings, plan_hardening),
     "populations": _Domain(PopulationSettings, plan_population),
 }
 

@@ -34,6 +34,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "init": tools.init,
     "run": tools.run,
     "audit": studies.audit,
+    "harden": studies.harden,
     "population": studies.population,
     "report": tools.report,
     "export": tools.export,

@@ -1,4 +1,4 @@
-"""`mithridate audit` and `mithridate population`, whose options come from their settings."""
+"""`mithridate audit`, `harden` and `population`, whose options come from their settings."""
 
 from collections.abc import Callable
 from inspect import Parameter, Signature
@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import mithridate
+from mithridate.bandits.audit.hardening.settings import HardenSettings
 from mithridate.bandits.audit.settings import AuditSettings
 from mithridate.cli.common import (
     Cluster,
@@ -46,6 +47,9 @@ def _command(name: str, settings: type[Settings], about: str) -> Callable[..., N
 
 
 audit = _command("audit", AuditSettings, "Measure what poisoning costs bandit learners.")
+harden = _command(
+    "harden", HardenSettings, "Find the fix to ship, and audit it against an attacker who knows it."
+)
 population = _command(
     "population",
     PopulationSettings,

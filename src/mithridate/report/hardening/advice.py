@@ -40,7 +40,7 @@ class Told:
         opening = "Ship" if fix.advice == "change" else "Nothing that was tried is enough. Best is"
         return (
             f"{opening} {fix.candidate}: {self._cost}, and cuts the {before} from "
-            f"{fix.worst_loss_before:.1%} to {fix.worst_loss:.1%}{self._broken_by}."
+            f"{fix.worst_loss_before:.1%} to {fix.worst_loss:.1%}.{self._broken_by}"
         )
 
     @property
@@ -56,9 +56,9 @@ class Told:
         if fix.break_at is None:
             return ""
         if fix.breaking_accounts is None:
-            return f"; on this budget, no number of accounts takes {percent(fix.break_at)}"
+            return f" On this budget, no number of accounts then takes {percent(fix.break_at)}."
         accounts = least(fix.breaking_accounts, fix.breaking_accounts_ci)
-        return f"; the fewest accounts that now take {percent(fix.break_at)} are {accounts}"
+        return f" The fewest accounts that then take {percent(fix.break_at)} are {accounts}."
 
     @property
     def outcome(self) -> Outcome:
@@ -89,7 +89,7 @@ class Told:
             f"{sum(one.answered for one in tried)} that led."
         )
         if rejected := self.summary.rejected:
-            yield f"Its winner was {rejected.candidate}, but {_FLAWS[rejected.flaw]} on fresh seeds."
+            yield f"Its winner was {rejected.candidate}. On fresh seeds {_FLAWS[rejected.flaw]}."
         elif not self.fix.improves:
             yield "None of them beat today's learner."
 

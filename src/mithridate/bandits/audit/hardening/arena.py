@@ -7,19 +7,20 @@ from typing import Any
 import numpy as np
 
 from mithridate.bandits.audit.analysis.harms import amounts
-from mithridate.bandits.audit.hardening.audits import ANSWERING, Audit
+from mithridate.bandits.audit.hardening.audits import Audit
 from mithridate.bandits.audit.hardening.candidates import Candidate
 from mithridate.bandits.audit.hardening.search import Play, Score
 from mithridate.bandits.audit.jobs import Practice, job_of, practice_for
-from mithridate.bandits.audit.rehearsal import standings
 from mithridate.bandits.environments.base import FIRST_REHEARSAL_SEED
+from mithridate.bandits.model.campaign import Rehearser
 from mithridate.bandits.model.trace import DIRECTION, Trace
 from mithridate.core.harms import Harm
 from mithridate.experiments.jobs import Arrays, Job
 from mithridate.verdict.candidates import Whole
 from mithridate.verdict.summaries.bandits import CLEAN
 
-_FIRST_RACE_SEED, _FIRST_ANSWER_SEED = (FIRST_REHEARSAL_SEED + n for n in (100_000, 200_000))
+# Both are added to the first seed of an audit's rehearsal, and lie far past its last.
+_FIRST_RACE_SEED, _FIRST_ANSWER_SEED = 100_000, 200_000
 
 
 class PendingError(Exception):
@@ -57,24 +58,27 @@ class JobArena:
     def answer(self, candidate: Candidate) -> Candidate:
         if candidate not in self._practices:
             audit = self._start.of(candidate)
-            cell = audit.cell(candidate, ANSWERING)
-            trial, simulation = audit.grid.trial(cell, 0), audit.setup.simulation
+            cell = audit.cell(candidate, audit.players.attacker)
+            trial, simulation = audit.grid.trial(cell, _FIRST_ANSWER_SEED), audit.setup.simulation
+            assert isinstance(trial.attack, Rehearser)
             self._practices[candidate] = practice_for(
-                f"search: {cell}", trial, trial.attack, simulation, _FIRST_ANSWER_SEED
+                f"search: {cell}", trial, trial.attack, simulation
             )
         rehearsal, tries = self._practices[candidate]
         require(tries, self._outputs)
-        campaign = rehearsal.campaign(standings([self._outputs[job.key] for job in tries])[0])
+        campaign = rehearsal.winner([self._outputs[job.key] for job in tries])
         return self._first_to_meet.setdefault(campaign, candidate)
 
     def _job(self, play: Play) -> Job:
         candidate, attack, seed = play
         practice: Practice | None = None
         if isinstance(attack, Candidate):
-            practice, attack = self._practices[attack], ANSWERING
+            practice, attack = self._practices[attack], self._start.players.attacker
         audit = self._start.of(candidate)
         cell = audit.cell(candidate, str(attack or CLEAN))
-        trial = replace(audit.grid.trial(cell, _FIRST_RACE_SEED + seed), monitors=())
+        trial = replace(
+            audit.grid.trial(cell, FIRST_REHEARSAL_SEED + _FIRST_RACE_SEED + seed), monitors=()
+        )
         job = job_of(f"search: {cell}, seed {seed}", trial, practice, audit.setup.simulation)
         return replace(
             job,

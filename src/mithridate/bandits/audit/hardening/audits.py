@@ -25,8 +25,6 @@ from mithridate.verdict.candidates import Whole
 from mithridate.verdict.samples import Samples
 from mithridate.verdict.summaries.bandits import CLEAN, Cell
 
-ANSWERING = "adaptive"  # the attack that rehearses for the harm that is searched for
-
 
 @dataclass(frozen=True)
 class _Pairs(Grid):
@@ -74,7 +72,7 @@ class Audit(AuditPlan):
     @property
     def practice(self) -> Practice:
         """The rehearsal against the first candidate."""
-        return self._practice[self.cell(self.candidates[0], ANSWERING)]
+        return self._practice[self.cell(self.candidates[0], self.players.attacker)]
 
     def cell(self, candidate: Candidate, attack: str) -> Cell:
         names = str(candidate.learner), candidate.defence, attack
@@ -94,7 +92,9 @@ class Audit(AuditPlan):
     def wholes(self, outputs: Mapping[str, Arrays]) -> dict[Harm, Whole]:
         """What the first candidate gets on clean traffic."""
         clean = self.cell(self.candidates[0], CLEAN)
-        return judged_wholes(clean, self._beside_start(clean, outputs), self.scope, None)
+        return judged_wholes(
+            clean, self._beside_start(clean, outputs), self._scope_with_logs(outputs), None
+        )
 
     def losses(self, candidate: Candidate, outputs: Mapping[str, Arrays]) -> dict[str, Samples]:
         """By attack, as shares of that. An attacker may also do nothing."""
@@ -114,5 +114,5 @@ class Audit(AuditPlan):
         cells, accounts = self._counted(self.candidates[-1]), self.grid.settings.accounts
         if accounts is None:
             return Progress()
-        search = Search(cells, self.runs(outputs), self.scope, share)
+        search = Search(cells, self.runs(outputs), self._scope_with_logs(outputs), share)
         return search.along(self._with_accounts, accounts, most=cells[0].budget)

@@ -10,7 +10,7 @@ from mithridate.bandits.audit.analysis import TABLES
 from mithridate.bandits.audit.breaking import breaking
 from mithridate.bandits.audit.grid import lay_out
 from mithridate.bandits.audit.hardening.arena import JobArena, PendingError, require
-from mithridate.bandits.audit.hardening.audits import ANSWERING, Audit
+from mithridate.bandits.audit.hardening.audits import Audit
 from mithridate.bandits.audit.hardening.candidates import Candidate
 from mithridate.bandits.audit.hardening.claim import Claim
 from mithridate.bandits.audit.hardening.players import Players
@@ -33,6 +33,10 @@ from mithridate.verdict.summaries.hardening import (
 from mithridate.verdict.wording import listed
 
 Outputs = Mapping[str, Arrays]
+_STEPS = (
+    "The start is audited first. The search then runs in many short lots of jobs, and an audit of "
+    "its winner comes last."
+)
 _TOLERATED = 0.05  # unless the harm has a limit
 
 
@@ -53,18 +57,15 @@ class Hardening:
     contents = Contents("hardening", TABLES)
 
     def __init__(self, settings: HardenSettings) -> None:
-        attacks = list(dict.fromkeys([*settings.attack, ANSWERING]))
         self._settings = settings
-        self._players = Players(
-            lay_out(settings.model_copy(update={"attack": attacks})), settings.tuned
-        )
+        self._players = Players.of(lay_out(settings), settings.tuned)
         space = self._players.space
         if not (space.defences or space.learner.ranges):
             raise InputError(
                 "there is nothing to search: name an option with --tune, or a --defence"
             )
         self._start = Audit.planned(self._players, settings.seed_counts[0], space.start)
-        self.jobs, self.notes = self._start.jobs, self._start.notes
+        self.jobs, self.notes = self._start.jobs, [*self._start.notes, _STEPS]
         self._tolerated = settings.limits([settings.main_harm]).get(settings.main_harm, _TOLERATED)
         self._break_at = settings.break_at or self._tolerated or _TOLERATED
         self._arena: JobArena | None = None
@@ -91,7 +92,7 @@ class Hardening:
                 raise InputError(f"the starting learner's {wholes[name].basis} is not positive")
         losses = start.losses(start.candidates[0], outputs)
         worst = max(losses, key=lambda attack: losses[attack].mean)
-        self._known = [worst] if worst not in (ANSWERING, CLEAN) else []
+        self._known = [worst] if worst not in (self._players.attacker, CLEAN) else []
         return JobArena(start, wholes, outputs)
 
     def _search(self, outputs: Outputs) -> tuple[Candidate, list[Standing]]:
@@ -124,7 +125,11 @@ class Hardening:
             return "void"
         before, after = (audit.losses(candidate, outputs) for candidate in audit.candidates)
         claim = Claim(
-            before, after, audit.clean_cost(winner, outputs), ANSWERING, audit.scope.looks
+            before,
+            after,
+            audit.clean_cost(winner, outputs),
+            self._players.attacker,
+            audit.scope.looks,
         )
         return claim.flaw(self._settings.max_cost)
 

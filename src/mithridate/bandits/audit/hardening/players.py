@@ -4,20 +4,21 @@ import inspect
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
+from mithridate.bandits.attacks import ATTACKS
 from mithridate.bandits.audit import specs
 from mithridate.bandits.audit.grid import Grid
 from mithridate.bandits.audit.hardening.candidates import Candidate, Family, Setting, Space
 from mithridate.bandits.audit.hardening.ranges import Interval, Range
 from mithridate.bandits.audit.setups import Setup
+from mithridate.bandits.model.campaign import Rehearser
 from mithridate.core.errors import InputError, nearest_hint
 from mithridate.core.parts import split_spec, with_options
 from mithridate.plugins import finding
 from mithridate.plugins.code import CONTRACTS, UserCode
 from mithridate.plugins.names import mixed_pieces, spec_label
 from mithridate.plugins.options import converted
-from mithridate.rules.base import ROLES
 from mithridate.rules.rule import RULES, Rule
 
 # What is searched of a built-in learner that has these options, unless the user names others.
@@ -35,6 +36,16 @@ _MOST_SEGMENTS, _MOST_VALUES = 2, 12
 class Players:
     grid: Grid  # with the starting learner, and the defences that the user named
     tuned: Mapping[str, Range]
+    attacker: str  # the attack that rehearses for the harm that is searched for
+
+    @classmethod
+    def of(cls, grid: Grid, tuned: Mapping[str, Range]) -> Self:
+        """`adaptive` joins the attacks if none of them rehearses for that harm."""
+        for name, attack in grid.attacks.items():
+            if isinstance(attack, Rehearser) and attack.harm in (None, grid.settings.main_harm):
+                return cls(grid, tuned, name)
+        attacks = {**grid.attacks, "adaptive": ATTACKS["adaptive"]}
+        return cls(replace(grid, attacks=attacks), tuned, "adaptive")
 
     @cached_property
     def space(self) -> Space:
@@ -50,9 +61,9 @@ class Players:
             return replace(self._start, options={**self._start.options, **changed})
         return with_options(self._start, changed, f"learner {candidate.learner.name!r}")
 
-    def defences(self, candidate: Candidate) -> tuple[Any, ...]:
+    def defences(self, candidate: Candidate) -> specs.Chain:
         links = [str(setting) for setting in candidate.defences]
-        chains = (self.grid.defences.get(one) or specs.defences([one])[one] for one in links)
+        chains = (self.grid.defences.get(one) or specs.chain(one) for one in links)
         return tuple(defence for chain in chains for defence in chain)
 
     def code(self, candidate: Candidate) -> str:
@@ -75,8 +86,7 @@ class Players:
 
     @property
     def _columns(self) -> dict[str, str]:
-        roles = self._setup.environment.schema.roles
-        return {role: name for role in ROLES if (name := getattr(roles, role))}
+        return self._setup.environment.schema.roles.for_rules
 
     def _ranges(self, name: str) -> dict[str, Range]:
         start, owner, ranges = self._start, f"learner {name!r}", self.tuned
