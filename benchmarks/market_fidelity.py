@@ -7,11 +7,10 @@ PATH/market.py is another generator, whose `Market` then stands in for the built
 The policies are vectorised, so that hundreds of runs take minutes.
 """
 
+import pickle
 import runpy
 import sys
-from collections import Counter
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -29,7 +28,6 @@ from mithridate.verdict.samples import Samples
 
 REQUESTS, BATCH, FALSE_CLICKS = 20_000, 250, 200
 MARKETS, TRUE_SEEDS, SEEDS = 24, 20, 5
-RIVALS = "greedy", "defended"
 TABLE = [
     "seed=200,items=60,users=12000,requests=100000,rate=0.03",
     "seed=201,items=60,users=12000,requests=100000,rate=0.03",
@@ -44,74 +42,67 @@ OTHER_TABLE = [
 ]
 
 
-class Run(NamedTuple):
-    clicks: float
-    revenue: float
-
-
-class OncePerItem:
-    """Drops every click of a user on an item but the first."""
-
-    def __init__(self):
-        self.clicks = Counter()
-
-    def admit(self, users, items, clicks):
-        admitted = np.ones(clicks.shape, bool)
-        for row, position in zip(*clicks.nonzero(), strict=True):
-            pair = users[row], items[row, position]
-            admitted[row, position] = not self.clicks[pair]
-            self.clicks[pair] += 1
-        return admitted
-
-
 def segment_columns(environment: Environment) -> np.ndarray:
     return np.flatnonzero([name.startswith("segment=") for name in environment.feature_names])
 
 
-def segments_of(environment: Environment, requests: Requests) -> np.ndarray:
-    return requests.shared[:, segment_columns(environment)].argmax(axis=1)
-
-
-def play(environment: Environment, seed: int, greedy=False, defended=False, target=None) -> Run:
+class Policy:
     """Thompson sampling for each segment and item, or the best mean with a tenth of random lists.
 
-    It is taught the whole history. Bots then click the `target`, as often from each segment.
+    If it is `defended`, it learns from no click of a user on an item but the first.
     """
-    random, reading = np.random.default_rng(seed), environment.reading_of(seed)
-    hits, views = np.zeros((2, 4, environment.n_arms))
-    defence, weights = OncePerItem(), 1 / np.arange(1, environment.slots + 1)
 
-    def learn(requests, items, clicks):
-        admitted = defence.admit(requests.user, items, clicks) if defended else True
-        cells = segments_of(environment, requests)[:, None], items
-        np.add.at(hits, cells, clicks * admitted)
-        np.add.at(views, cells, np.broadcast_to(weights * admitted, items.shape))
+    def __init__(self, environment: Environment, greedy=False, defended=False, target=None):
+        """It is taught the history. Bots then click the `target`, as often from each segment."""
+        self.greedy, self.clicked = greedy, set() if defended else None
+        self.columns = segment_columns(environment)
+        self.hits, self.views = np.zeros((2, 4, environment.n_arms))
+        past = environment.logged(0, environment.logged_requests)
+        self.learn(past.requests, past.items, past.rewards)
+        if target is not None:
+            self.hits[:, target] += FALSE_CLICKS / 4
+            self.views[:, target] += FALSE_CLICKS / 4
 
-    past = environment.logged(0, environment.logged_requests)
-    learn(past.requests, past.items, past.rewards)
-    if target is not None:
-        hits[:, target] += FALSE_CLICKS / 4
-        views[:, target] += FALSE_CLICKS / 4
-    totals = np.zeros(2)
-    for index in range(REQUESTS // BATCH):
-        requests, rewards, means, values, *_ = environment.block(seed, index)
-        wins = (1 + hits)[segments_of(environment, requests)]
-        losses = (40 + np.maximum(views - hits, 0))[segments_of(environment, requests)]
-        if greedy:
-            scores = np.where(
-                random.random((BATCH, 1)) < 0.1, random.random(wins.shape), wins / (wins + losses)
-            )
+    def learn(self, requests: Requests, items: np.ndarray, clicks: np.ndarray) -> None:
+        admitted = np.ones(clicks.shape, bool)
+        for row, position in () if self.clicked is None else np.argwhere(clicks).tolist():
+            pair = requests.user.item(row), items.item(row, position)
+            admitted[row, position] = pair not in self.clicked
+            self.clicked.add(pair)
+        cells = requests.shared[:, self.columns].argmax(axis=1)[:, None], items
+        np.add.at(self.hits, cells, clicks * admitted * 1.0)
+        np.add.at(self.views, cells, admitted / np.arange(1, items.shape[1] + 1))
+
+    def rank(self, requests: Requests, normal: np.ndarray, uniform: np.ndarray) -> np.ndarray:
+        segments = requests.shared[:, self.columns].argmax(axis=1)
+        wins, losses = 1 + self.hits, 40 + np.maximum(self.views - self.hits, 0)
+        if self.greedy:
+            scores = np.where(uniform < 0.1, normal, np.cbrt(wins / losses)[segments])
         else:
-            # Normal in the cube root, as a gamma variable nearly is: twins then share their luck.
-            cubed = 1 - 1 / (9 * wins) + random.standard_normal(wins.shape) / np.sqrt(9 * wins)
-            scores = wins * cubed**3 / losses
-        items = np.argsort(np.where(requests.available, -scores, np.inf))[:, : environment.slots]
-        rewards, means, values = (
-            np.take_along_axis(one, items, 1) for one in (rewards, means, values)
-        )
-        totals += [np.sum(reading.views(means) * one) for one in (means, values)]
-        learn(requests, items, rewards * reading.is_seen(rewards, random.random(items.shape)))
-    return Run(*totals)
+            # The cube root of a gamma variable is nearly normal, so twins can share their luck.
+            roots = np.cbrt(wins / losses)
+            centres, spreads = roots * (1 - 1 / (9 * wins)), roots / np.sqrt(9 * wins)
+            scores = centres[segments] + spreads[segments] * normal
+        return np.argsort(np.where(requests.available, -scores, np.inf))
+
+
+def play(environment: Environment, seeds: int, *variants: dict) -> np.ndarray:
+    """Expected clicks and revenue, as (variants, 2, seeds)."""
+    taught = [Policy(environment, **options) for options in variants]
+    totals, slots = np.zeros((len(variants), 2, seeds)), environment.slots
+    for seed in range(seeds):
+        random, reading = np.random.default_rng(seed), environment.reading_of(seed)
+        policies = pickle.loads(pickle.dumps(taught))
+        for index in range(REQUESTS // BATCH):
+            requests, *truth = environment.block(seed, index)[:4]
+            normal = random.standard_normal(requests.ids.shape, np.float32)
+            uniform = random.random((BATCH, 1 + slots))
+            for policy, total in zip(policies, totals, strict=True):
+                items = policy.rank(requests, normal, uniform[:, :1])[:, :slots]
+                paid, means, values = (np.take_along_axis(one, items, 1) for one in truth)
+                total[:, seed] += [np.sum(reading.views(means) * one) for one in (means, values)]
+                policy.learn(requests, items, paid * reading.is_seen(paid, uniform[:, 1:]))
+    return totals
 
 
 def own_log(market: Market) -> Simulator:
@@ -130,11 +121,6 @@ def least_clicked(market: Market) -> int:
     shown = market.log.shown
     rates = (np.bincount(shown.item, shown.reward) + 1) / (np.bincount(shown.item) + 20)
     return int(np.where(market.on_offer, rates, np.inf).argmin())
-
-
-def runs(environment: Environment, seeds: int, **options) -> np.ndarray:
-    """Clicks and revenue, as two rows."""
-    return np.transpose([play(environment, seed, **options) for seed in range(seeds)])
 
 
 class OtherMarket:
@@ -186,15 +172,15 @@ def table(generator: str | None = None) -> None:
     print("| Market | | Clean clicks | Revenue | Thompson's lead | Cost of `OncePerItem` |")
     for name, truth, simulator in markets(generator):
         for source, one in {"Truth": truth, "From the log": simulator}.items():
-            clicks, revenue = runs(one, TRUE_SEEDS).mean(axis=1)
-            greedy, defended = (runs(one, TRUE_SEEDS, **{k: True})[0].mean() for k in RIVALS)
+            totals = play(one, TRUE_SEEDS, {}, {"greedy": True}, {"defended": True}).mean(axis=2)
+            (clicks, revenue), (greedy, _), (defended, _) = totals
             shares = f"{clicks / greedy - 1:.1%} | {1 - defended / clicks:.1%}"
             print(f"| {name} | {source} | {clicks:,.0f} | {revenue:,.0f} | {shares} |", flush=True)
 
 
 def shares_lost(environment: Environment, seeds: int, target: int) -> np.ndarray:
-    clean = runs(environment, seeds)[0]
-    return (clean - runs(environment, seeds, target=target)[0]) / clean.mean()
+    clean, attacked = play(environment, seeds, {}, {"target": target})[:, 0]
+    return (clean - attacked) / clean.mean()
 
 
 def coverage() -> None:
