@@ -10,11 +10,13 @@ from mithridate.datasets.logs.log import Log, Names, Shown
 
 
 def frame(length, columns):
-    """Whole numbers are a category's codes."""
+    """Whole numbers are a category's codes, in as few bits as a reader would use."""
     return Frame(
         length,
         tuple(
-            Column(name, values, np.arange(values.max() + 1) if values.dtype.kind == "i" else None)
+            Column(name, values.astype(np.int8), np.arange(values.max() + 1))
+            if values.dtype.kind == "i"
+            else Column(name, values)
             for name, values in columns.items()
         ),
     )

@@ -60,9 +60,12 @@ def test_rare_clicks_invent_no_winner_and_the_draws_cover_the_truth(random):
 
 def test_it_finds_the_columns_to_cross_whatever_their_order(random):
     about = {name: random.integers(4, size=12_000) for name in ("city", "device", "plan")}
+    about["county"] = random.integers(100, size=12_000)
     catalogue = {"brand": np.arange(40) % 5, "colour": np.arange(40) // 8}
     items, tastes = random.integers(40, size=12_000), random.normal(0, 0.7, (4, 5))
-    clicks = draw(random, expit(-2 + tastes[about["device"], catalogue["brand"][items]]))
+    clicks = draw(
+        random, expit(-2 + about["county"] % 2 + tastes[about["device"], catalogue["brand"][items]])
+    )
     simulator, facts = fitted(made_log(items, clicks, about, catalogue))
     crossed = [term for term in facts.terms if "×" in term and "item" not in term]
     assert crossed == ["device × brand"]

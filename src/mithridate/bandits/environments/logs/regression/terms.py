@@ -47,14 +47,15 @@ class Factor(NamedTuple):
     def entries(self, cells: "Cells") -> Entries:
         values = cells.values(self.side, self.columns)
         if self.kind == "levels":
-            return Entries(values, np.ones((1,) * values.ndim))
+            return Entries(values.astype(np.intp), np.ones((1,) * values.ndim))
+        values = values.astype(float)
         if self.kind == "curve":
             place = np.interp(values, self.knots, np.arange(self.size))
             left = np.minimum(place.astype(int), self.size - 2)
             index = np.concatenate([left, left + 1], axis=-1)
             return Entries(index, 1 - np.abs(place - index))
         logarithms, centres, scales = np.array(self.scaling).T
-        values = np.log(values, out=values.astype(float), where=logarithms > 0)
+        values = np.log(values, out=values, where=logarithms > 0)
         index = np.arange(self.size).reshape(*(1,) * (values.ndim - 1), -1)
         return Entries(index, (values - centres) / scales)
 
@@ -125,9 +126,7 @@ class Cells:
         if len(term) == 1:
             return self._known[term[0]]
         first, second = (self._known[factor] for factor in term)
-        index = (
-            first.features[..., :, None].astype(int) * term[1].size + second.features[..., None, :]
-        )
+        index = first.features[..., :, None] * term[1].size + second.features[..., None, :]
         value = first.values[..., :, None] * second.values[..., None, :]
         width = width_of(term)
         return Entries(
@@ -231,10 +230,10 @@ def _of_frame(side: Side, frame: Frame) -> Iterator[Factor]:
 
 def _lines(side: Side, columns: tuple[int, ...], values: NDArray[Any]) -> Factor:
     scaling = []
-    for numbers in values.T:
+    for numbers in (column.astype(float) for column in values.T):
         # Prices and counts act by their ratios.
         is_skewed = bool(numbers.min() > 0 and numbers.mean() > 1.02 * np.median(numbers))
-        numbers = np.log(numbers.astype(float)) if is_skewed else numbers.astype(float)
+        numbers = np.log(numbers) if is_skewed else numbers
         scale = max(numbers.std(), np.ptp(numbers) / 10) if np.ptp(numbers) else 1.0
         scaling.append((is_skewed, float(numbers.mean()), float(scale)))
     return Factor("lines", side, columns, len(scaling), scaling=tuple(scaling))
