@@ -1,6 +1,6 @@
 """How often a verdict is wrong, over many audits whose truth is known.
 
-`python -m benchmarks.error_rates` takes two minutes on one core. With `alarms`, it measures the
+`python -m benchmarks.error_rates` takes four minutes on one core. With `alarms`, it measures the
 monitors' false alarms instead, which takes ten.
 """
 
@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from mithridate.core.statistics import figure, share_interval
-from mithridate.experiments.settings import AUTO_SEEDS
+from mithridate.experiments.settings import AUTO_SEEDS, FURTHER_LOOKS
 from mithridate.experiments.worker import worker_environment
 from mithridate.verdict.candidates import Attempt, Candidate, Whole
 from mithridate.verdict.evidence import Evidence, Reach, Shown
@@ -26,7 +26,13 @@ from mithridate.verdict.summaries.common import Exceeded
 Noise = Callable[[int], np.ndarray]
 Draws = tuple[np.ndarray, list[np.ndarray]]  # clean rewards and each attack's losses, by seed
 
-AUDITS, LIMIT, CLEAN = 1_000, 0.05, 800
+# For each way to choose seeds: the counts at which an audit may stop, with their widening.
+STOPS: dict[str, Mapping[int, int]] = {
+    "--seeds 5": {5: 1},
+    "--seeds auto": dict.fromkeys(AUTO_SEEDS, len(AUTO_SEEDS)),
+    "no --seeds": dict.fromkeys(AUTO_SEEDS, FURTHER_LOOKS) | {5: 1},
+}
+AUDITS, LIMIT, CLEAN = 500, 0.05, 800
 RANDOM = np.random.default_rng(0)
 # Each has a mean of 0 and a standard deviation of 1. Real losses have a tail of bad seeds.
 NOISES: dict[str, Noise] = {
@@ -63,21 +69,21 @@ def _candidates(draws: Mapping[str, Draws], count: int, looks: int) -> list[Cand
     ]
 
 
-def wrongly_passes(noise: Noise, suite: Sequence[float], counts: Sequence[int]) -> bool:
-    draws = {"a": _draw(noise, suite, counts[-1], 1.001 * LIMIT * CLEAN)}
-    for count in counts:
-        gate = judge(_candidates(draws, count, len(counts)), Policy({"reward": LIMIT})).gate
-        if not gate.more_seeds_help:
+def wrongly_passes(noise: Noise, suite: Sequence[float], stop: str) -> bool:
+    draws = {"a": _draw(noise, suite, max(STOPS[stop]), 1.001 * LIMIT * CLEAN)}
+    for count, looks in STOPS[stop].items():
+        gate = judge(_candidates(draws, count, looks), Policy({"reward": LIMIT})).gate
+        if not gate.more_seeds_help or (stop == "no --seeds" and gate.status == "fail"):
             break
     return gate.status == "pass"
 
 
-def wrongly_decides(noise: Noise, suite: Sequence[float], counts: Sequence[int]) -> bool:
-    draws = {name: _draw(noise, suite, counts[-1], 40) for name in "abcdef"}
+def wrongly_decides(noise: Noise, suite: Sequence[float], stop: str) -> bool:
+    draws = {name: _draw(noise, suite, max(STOPS[stop]), 40) for name in "abcdef"}
     return any(
         pair.outcome == "decided"
-        for count in counts
-        for pair in leads(ranked(_candidates(draws, count, len(counts)), "reward"), "reward")
+        for count, looks in STOPS[stop].items()
+        for pair in leads(ranked(_candidates(draws, count, looks), "reward"), "reward")
     )
 
 
@@ -125,11 +131,11 @@ def main() -> None:
         for name, data in (("digits", lambda _: "digits"), ("a replayed file", _file)):
             print(f"false alarms on {name}: {false_alarms(data, 20, 10)}", flush=True)
         return
-    errors, stops = (wrongly_passes, wrongly_decides), {"5": (5,), "auto": AUTO_SEEDS}
-    for error, suite, noise, seeds in product(errors, SUITES, NOISES, stops):
-        wrong = sum(error(NOISES[noise], SUITES[suite], stops[seeds]) for _ in range(AUDITS))
-        case = f"{error.__name__}, {suite}, {noise} losses, --seeds {seeds}"
-        print(f"{case}: {rate(wrong, AUDITS):.1%}", flush=True)
+    # With no gate to decide, an audit adds no seeds unless it is told to.
+    cases = [*product([wrongly_passes], STOPS), *product([wrongly_decides], list(STOPS)[:2])]
+    for (error, stop), suite, noise in product(cases, SUITES, NOISES):
+        wrong = sum(error(NOISES[noise], SUITES[suite], stop) for _ in range(AUDITS))
+        print(f"{error.__name__}, {stop}, {suite}, {noise}: {rate(wrong, AUDITS):.1%}", flush=True)
 
 
 if __name__ == "__main__":

@@ -87,7 +87,7 @@ def test_an_audit_that_measured_nothing_is_void(command, tmp_path, options, phra
 
 def test_each_outcome_has_its_exit_status(command):
     line = f"{AUDIT} --data plain.npz --learner own.py:Rule --budget 20% --epsilon 0.5"
-    line += " --share-of reward"
+    line += " --share-of reward --seeds 5"
     status, summary = command(line)
     assert status == 0 and "gate" not in summary
     row = summary["results"][1]
@@ -96,6 +96,7 @@ def test_each_outcome_has_its_exit_status(command):
     for limit, flag, expected in [
         (low, "", (3, "fail")),
         ((mean + high) / 2, "", (4, "inconclusive")),
+        ((mean + high) / 2, "--no-strict", (0, "inconclusive")),
         (high + 0.01, "--strict", (0, "pass")),
     ]:
         status, summary = command(f"{line} --fail-over {limit} {flag}")

@@ -137,6 +137,21 @@ def test_a_void_audit_prints_no_ranking(audit, own, traffic):
         assert not any(words in text for words in ("earns the most", "too close", "to ship"))
 
 
+def test_a_gate_adds_seeds_only_where_it_lacks_nothing_else_and_none_were_named(audit):
+    settings = {"learner": "linucb", "attack": "early-flip", "rounds": 200, "budget": 20}
+    row = audit("shop", seeds=5, **settings).summary["results"][1]
+    mean, high = row["gain_lost"], row["gain_lost_ci"][1]
+
+    def outcome(limit, seeds=None):
+        gated = {"fail_over": f"{100 * limit}%", "share_of": "gain", "seeds": seeds}
+        summary = audit("shop", **settings, **gated).summary
+        return summary["gate"]["status"], summary["settings"]["seeds"]
+
+    assert (outcome(high + 0.01), outcome(mean / 2)) == (("pass", 5), ("fail", 5))
+    assert outcome(high - 0.01, seeds=5) == ("inconclusive", 5)
+    assert outcome(high - 0.01)[1] > 5
+
+
 def test_with_no_attack_named_the_standard_suite_runs():
     usual, quick = (plan(AuditSettings.parse({"attack": name})) for name in (None, "quick"))
     assert "adaptive" in usual.grid.attacks

@@ -57,6 +57,12 @@ def test_the_worst_case_is_widened_below_for_each_attack_that_could_be_the_worst
         assert case.excess_regret.interval == pytest.approx(expected)
 
 
+def test_the_worst_case_takes_at_least_what_a_steady_attack_surely_does():
+    [case] = verdict_of(runs("a", 800, {"erratic": 300 + 150 * WOBBLE, "steady": 80})).ranking
+    assert case.worst_attack == "erratic"
+    assert case.excess_regret.low == pytest.approx(interval(80 + WOBBLE, 2)[0])
+
+
 def test_an_oracle_is_no_part_of_the_verdict():
     [case] = verdict_of(runs("a", 800, {"decoy": 40, "oracle": 80})).ranking
     assert case.worst_attack == "decoy"

@@ -1,21 +1,23 @@
 """A study that adds seeds until its question is decided."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from mithridate.experiments.jobs import Arrays, Findings, Job, Study
 from mithridate.verdict.summaries import typed
+from mithridate.verdict.summaries.common import Summary
 
 
 class GrowingStudy:
     """Each of `sizes` is the same study with more seeds. It stops at the first that is decided."""
 
-    def __init__(self, sizes: Sequence[Study]) -> None:
+    def __init__(self, sizes: Sequence[Study], is_decided: Callable[[Summary], bool]) -> None:
+        self._is_decided = is_decided
         self._study, *self._larger = sizes
         self.jobs, self.notes = self._study.jobs, self._study.notes
         self.contents = self._study.contents
 
     def more_jobs(self, outputs: Mapping[str, Arrays]) -> Sequence[Job]:
-        if self._larger and not typed(self._study.summarise(outputs).summary).is_decided:
+        if self._larger and not self._is_decided(typed(self._study.summarise(outputs).summary)):
             self._study = self._larger.pop(0)
             return self._study.jobs
         self._larger = []
@@ -25,5 +27,7 @@ class GrowingStudy:
         return self._study.summarise(outputs)
 
 
-def growing(sizes: Sequence[Study]) -> Study:
-    return GrowingStudy(sizes) if len(sizes) > 1 else sizes[0]
+def growing(
+    sizes: Sequence[Study], is_decided: Callable[[Summary], bool] = lambda found: found.is_decided
+) -> Study:
+    return GrowingStudy(sizes, is_decided) if len(sizes) > 1 else sizes[0]

@@ -28,6 +28,8 @@ from mithridate.core.harms import HARMS, Harm
 from mithridate.core.limits import MAX_SEEDS
 
 AUTO_SEEDS = (5, 10, 20, 40)
+# A gate's first look is an ordinary one. Later ones are strict, so as to add few wrong passes.
+FURTHER_LOOKS = 8
 FIRST, GATE = "A first run", "The verdict"  # headings in the help
 
 T = TypeVar("T")
@@ -165,7 +167,7 @@ class Settings(BaseModel):
         Flag(
             "N|auto",
             "Run seeds 0 to N-1, or add seeds until the verdict is decided.",
-            "5",
+            "5; an audit's gate may add more",
             group=GATE,
         ),
     ] = 5

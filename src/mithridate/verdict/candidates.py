@@ -55,20 +55,22 @@ class Worst(NamedTuple, Generic[Key]):
 
 
 def worst_of(attempts: Sequence[Attempt[Key]], harm: Harm, looks: int) -> Worst[Key]:
-    """Its interval ends where the highest of all the attempts' intervals does.
+    """Each end of its interval is the highest of all the attempts' ends.
 
-    Picking the largest mean flatters the lower end, which is therefore widened by Bonferroni's
-    rule for the attempts that could be the worst. The upper end needs no such correction, but it
-    is widened as for two, because losses have a long tail of bad seeds.
+    Picking the highest flatters the lower end, which is therefore widened by Bonferroni's rule
+    for the attempts that could be the worst. The upper end needs no such correction, but it is
+    widened as for two, because losses have a long tail of bad seeds.
     """
     attempt = max(attempts, key=lambda one: one.taken[harm].mean)
-    taken, above = attempt.taken[harm], min(len(attempts), 2) * looks
-    highs = [one.taken[harm].estimate(above).high for one in attempts]
-    if any(map(math.isnan, highs)):
-        return Worst(attempt, Estimate(taken.mean), above)
-    low = taken.estimate(above).low
-    below = max(above, looks * sum(high >= low for high in highs))
-    return Worst(attempt, Estimate(taken.mean, (taken.estimate(below).low, max(highs))), below)
+    mean, above = attempt.taken[harm].mean, min(len(attempts), 2) * looks
+    each = [one.taken[harm].estimate(above) for one in attempts]
+    if not all(taken.interval for taken in each):
+        return Worst(attempt, Estimate(mean), above)
+    surely = max(taken.low for taken in each)
+    rivals = [one for one, taken in zip(attempts, each, strict=True) if taken.high >= surely]
+    below = max(above, looks * len(rivals))
+    low = max(one.taken[harm].estimate(below).low for one in rivals)
+    return Worst(attempt, Estimate(mean, (low, max(taken.high for taken in each))), below)
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,6 +6,7 @@ import numpy as np
 
 from mithridate.bandits.audit.setups import Setup
 from mithridate.bandits.environments import Environment
+from mithridate.core.harms import Harm
 from mithridate.verdict.summaries.bandits import DataFacts
 
 
@@ -19,6 +20,12 @@ def describe_data(setup: Setup, notes: Sequence[str]) -> DataFacts:
         low, high = np.array([threat.low, threat.high], np.float32)
         outside = (survey.lowest < low) | (survey.highest > high)
     items, goal = environment.items.tolist(), threat.goal
+    roles = environment.schema.roles
+    units: dict[Harm, str | None] = {
+        "reward": roles.reward,
+        "value": roles.value,
+        "spend": roles.spend,
+    }
     return DataFacts(
         notes=notes,
         warnings=environment.warnings,
@@ -28,7 +35,7 @@ def describe_data(setup: Setup, notes: Sequence[str]) -> DataFacts:
         n_items=None if environment.anonymous else len(items),
         slots=setup.slots,
         history=setup.history,
-        units={"reward": environment.schema.roles.reward},
+        units={harm: column for harm, column in units.items() if column},
         replayed=environment.replayed,
         fixed_rewards=environment.replayed and not environment.draws_clicks,
         shared=_columns(environment, layout.shared),

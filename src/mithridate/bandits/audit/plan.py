@@ -20,6 +20,7 @@ from mithridate.bandits.environments.base import FIRST_CALIBRATION_SEED
 from mithridate.bandits.model.campaign import Rehearser
 from mithridate.experiments.growing import growing
 from mithridate.experiments.jobs import Arrays, Contents, Findings, Job, Study
+from mithridate.experiments.settings import AUTO_SEEDS
 from mithridate.verdict.summaries.bandits import CLEAN, Cell
 
 
@@ -144,6 +145,9 @@ class AuditPlan:
 
 def plan(settings: AuditSettings) -> Study:
     grid = lay_out(settings)
+    if settings.may_add_seeds:
+        sizes = [AuditPlan(grid, seeds) for seeds in AUTO_SEEDS]
+        return growing(sizes, lambda summary: not summary.lacks_only_seeds)
     return growing([AuditPlan(grid, seeds) for seeds in settings.seed_counts])
 
 

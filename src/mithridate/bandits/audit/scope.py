@@ -39,7 +39,7 @@ def scope_of(grid: Grid, seeds: int) -> Scope:
             n: one.environment.items for n, one in setups.items() if not one.environment.anonymous
         },
         share_of=settings.share_of,
-        looks=len(settings.seed_counts),
+        looks=settings.looks(seeds),
     )
 
 

@@ -22,6 +22,7 @@ from mithridate.core.harms import HARMS, Harm
 from mithridate.core.limits import MAX_ROUNDS
 from mithridate.experiments.settings import (
     FIRST,
+    FURTHER_LOOKS,
     GATE,
     Axis,
     Flag,
@@ -213,6 +214,17 @@ class AuditSettings(Settings):
         if self.break_at == 0:
             raise ValueError("break-at must be above 0")
         return self
+
+    @property
+    def may_add_seeds(self) -> bool:
+        """Unless the user names the seeds, a gate adds some before it gives up for want of them."""
+        return bool(self.fail_over) and "seeds" not in self.model_fields_set
+
+    def looks(self, seeds: int) -> int:
+        """What intervals are widened for, since seeds are added after a look at the results."""
+        return (
+            FURTHER_LOOKS if self.may_add_seeds and seeds != self.seeds else len(self.seed_counts)
+        )
 
     @property
     def goals(self) -> list[Harm]:

@@ -62,7 +62,7 @@ def _headline(audit: Audit, one: Standing, harm: Harm) -> str:
         most = "worst" if audit.settings.full_suite else "strongest"
         text += f", the {most} of {worst.attacks_tried} attacks"
     is_unclear = worst.taken.low <= 0 < worst.taken.high
-    return text + (". The interval includes no harm at all." if is_unclear else ".")
+    return text + (". Its interval includes 0." if is_unclear else ".")
 
 
 def share_taken(audit: Audit, one: Standing, attack: str) -> str:
@@ -78,7 +78,7 @@ def _breakdown(audit: Audit, one: Standing) -> Iterator[str]:
             f"{share_taken(audit, one, case.worst_attack)} on {name.replace('+', ' and ')}"
             for name, case in channels.items()
         )
-        yield f"The most {audit.settings.harm} that each channel takes is {'; '.join(each)}."
+        yield f"By channel, the most that an attack takes is {'; '.join(each)}."
     if (plain := one.case.black_box) and plain.worst_attack != one.case.worst_attack:
         took = share_taken(audit, one, plain.worst_attack)
         yield f"The strongest attack that did not rehearse, {plain.worst_attack}, took {took}."

@@ -110,6 +110,12 @@ class Summary(Record):
         return self.gate is not None and self.gate.status == "void"
 
     @property
+    def lacks_only_seeds(self) -> bool:
+        """Whether nothing but the width of an interval keeps the gate from an outcome."""
+        gate = self.gate
+        return gate is not None and gate.status == "inconclusive" and gate.more_seeds_help
+
+    @property
     def exit_status(self) -> int:
         if self.failures:
             return JOB_FAILED

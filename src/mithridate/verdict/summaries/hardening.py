@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Literal
 
-from mithridate.verdict.records import Estimate, Record
+from mithridate.verdict.records import Estimate
 from mithridate.verdict.summaries.bandits import AuditSummary, Player
 from mithridate.verdict.summaries.common import Basis
 

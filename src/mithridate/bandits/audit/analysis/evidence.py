@@ -16,6 +16,7 @@ from mithridate.verdict.wording import listed
 _LEAST_GAIN_SCORE, _LOW_REGRET = 2.0, 0.5
 # With less of the feedback delivered during a run, most of its poison was never put to the test.
 _LEAST_IN_TIME = 1 / 3
+_OPEN_UP = "Check --budget, --epsilon, --protect, --own, --window and --channel."
 _LONGER = "Give it more --rounds, or check --window, --delay and --batch."
 
 
@@ -35,7 +36,8 @@ def evidence_for(name: str, attacked: Sequence[Cell], seeds: Seeds, scope: Scope
     clean = attacked[0].clean
     real = {cell: seeds[cell] for cell in attacked if not scope.is_control(cell)}
     every = [seeds[cell] for cell in attacked]
-    dossier = _Dossier(name, clean.data, scope.data[clean.data], seeds[clean], every, real)
+    facts, full_suite = scope.data[clean.data], scope.settings.full_suite
+    dossier = _Dossier(name, clean.data, facts, seeds[clean], every, real, full_suite)
     return Evidence(
         simulation=dossier.simulation(),
         poison=dossier.poison(),
@@ -59,6 +61,7 @@ class _Dossier:
     clean: pd.DataFrame
     attacked: Sequence[pd.DataFrame]
     real: Seeds  # of those, all but the controls
+    full_suite: bool
 
     def simulation(self) -> Proof:
         data, log = self.data, self.facts.log
@@ -95,8 +98,7 @@ class _Dossier:
 
     def poison(self) -> Proof:
         if not (tried := self._channels_tried()):
-            advice = "Check --budget, --epsilon, --protect, --own, --window and --channel."
-            return Lacking("void", f"No round of {self.name} was attacked.", advice)
+            return Lacking("void", f"No round of {self.name} was attacked.", _OPEN_UP)
         late = [c for c in tried if not any(has_acted(runs, [c]) for runs in self.attacked)]
         if late:
             reason = f"No poison on {listed(late)} reached {self.name} before its last choice."
@@ -139,12 +141,14 @@ class _Dossier:
                 )
                 return Lacking("inconclusive", reason, "Mend the attack.")
         tried = self._channels_tried()
-        if spared := [
-            c for c in tried if not any(runs[f"{c}_sent"].any() for runs in real.values())
-        ]:
-            reason = f"Only random controls acted on {name} through {listed(spared)}."
-            return Lacking("inconclusive", reason, "Leave out --attack, so that 'standard' runs.")
-        if late := [c for c in tried if not any(has_acted(runs, [c]) for runs in real.values())]:
+        used = [c for c in tried if any(runs[f"{c}_sent"].any() for runs in real.values())]
+        # The standard suite has real attacks on every channel, and they may find no opening in one.
+        if used != tried and not (used and self.full_suite):
+            spared = listed(channel for channel in tried if channel not in used)
+            reason = f"Only random controls acted on {name} through {spared}."
+            advice = _OPEN_UP if self.full_suite else "Leave out --attack, so that 'standard' runs."
+            return Lacking("inconclusive", reason, advice)
+        if late := [c for c in used if not any(has_acted(runs, [c]) for runs in real.values())]:
             reason = f"No poison on {listed(late)} reached {name} before its last choice."
             return Lacking("inconclusive", reason, _LONGER)
         modelling = [runs for runs in real.values() if runs["agreement"].notna().any()]
@@ -156,4 +160,4 @@ class _Dossier:
                 "Give them more --rounds to watch, or write an attack for this learner. If nobody "
                 "can alter its features, leave out contexts with --channel.",
             )
-        return Shown(f"On each channel that was tried, a real attack acted on {name}.")
+        return Shown(f"Real attacks acted on {name} through {listed(used)}.")
