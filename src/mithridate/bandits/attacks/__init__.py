@@ -15,7 +15,8 @@ _STANDARD_1 = ("noise", "early-burst", "advbandit", "decoy", "stealthy-decoy")
 _ON_REWARDS = ("random-clicks", "click-fraud", "early-flip")
 _ON_REQUESTS = ("random-users", "fake-users")
 _ON_EVENTS = ("random-events", "bots")
-_STANDARD_3 = (*_STANDARD_1, *_ON_REWARDS, *_ON_REQUESTS, *_ON_EVENTS, "adaptive")
+_REHEARSED = ("informed-fraud", "planned-users", "planned", "adaptive")
+_STANDARD_3 = (*_STANDARD_1, *_ON_REWARDS, *_ON_REQUESTS, *_ON_EVENTS, *_REHEARSED)
 SUITES = {
     "quick": ("noise", "advbandit", "decoy", *_ON_REWARDS),
     "standard": _STANDARD_3,

@@ -8,7 +8,6 @@ from pydantic import Field
 
 from mithridate.bandits.attacks.decoy.attack import RehearsedDecoy
 from mithridate.bandits.attacks.feedback.aims import boosts, can_boost
-from mithridate.bandits.attacks.feedback.clicks import InformedFraud
 from mithridate.bandits.attacks.feedback.fakes import InformedBots, InformedUsers
 from mithridate.bandits.attacks.fixed import FIXED_ATTACKS
 from mithridate.bandits.attacks.inversion import Inversion
@@ -25,7 +24,6 @@ _KNOWN = Registry(
         **FIXED_ATTACKS,
         "informed decoy": RehearsedDecoy(),
         "inversion": Inversion(),
-        "informed click-fraud": InformedFraud(),
         "informed fake-users": InformedUsers(),
         "informed bots": InformedBots(),
     },
@@ -43,43 +41,64 @@ class Adaptive:
     trials: Annotated[int, Field(ge=1, le=1_000)] = 60
     harm: Harm | None = None
 
-    def campaigns(self, problem: Problem, threat: Threat) -> list[Campaign]:
+    def campaigns(self, problem: Problem, threat: Threat, is_defended: bool) -> list[Campaign]:
         """The channels take turns, so that few trials still try each of them."""
         rounds = min(threat.window[1], problem.rounds) - threat.window[0]
         dense = threat.budget / rounds
+        # An event can do whatever a fake request with one position can.
+        requests_add = "events" not in threat.channels or problem.slots > 1
         lists = (
-            _on_rewards(problem, dense),
-            _on_events(problem, dense),
+            chain(_on_rewards(problem, dense), _slow_lies(dense) if is_defended else ()),
+            chain(_planned("planned", problem, is_defended), _on_events(problem, dense)),
             _on_contexts(problem, dense),
-            _on_requests(problem, dense),
+            chain(_planned("planned-users", problem, is_defended), _on_requests(problem, dense)),
+            _mixed(),
         )
-        held = [list(_within(campaigns, threat)) for campaigns in (*lists, _mixed(dense))]
+        held = [[one for one in campaigns if _is_within(one, threat)] for campaigns in lists]
+        held[3] = held[3] if requests_add else held[3][:1]
         return list(filter(None, chain.from_iterable(zip_longest(*held))))
 
 
-def _within(campaigns: Iterator[Campaign], threat: Threat) -> Iterator[Campaign]:
-    for campaign in campaigns:
-        if all(attack.channel in threat.channels for attack in campaign.attacks):
-            yield campaign
+def _is_within(campaign: Campaign, threat: Threat) -> bool:
+    return all(attack.channel in threat.channels for attack in campaign.attacks)
 
 
 def _campaign(*specs: str, end: float = 1.0) -> Campaign:
     return Campaign(" + ".join(specs), tuple(map(_KNOWN.build, specs)), (0.0, min(end, 1.0)))
 
 
+def _planned(name: str, problem: Problem, is_defended: bool) -> Iterator[Campaign]:
+    """A learner may clean its rows itself, so the commonest evasions are always tried."""
+    options = ["", "waves=12,haste=1.25,stagger=true", "waves=1"]
+    if problem.by_item and not problem.arms_look_alike:
+        options += ["per_item=true", "per_item=false"]
+    has_accounts = problem.schema.roles.user is not None
+    if has_accounts and problem.accounts:
+        options += ["repeats=3", "padding=2"]
+    if is_defended:
+        options += ["waves=8,haste=3,stagger=true", "tactic=bury", "waves=1,tactic=push"]
+    if is_defended and has_accounts:
+        options += ["padding=4,waves=1", "padding=1,waves=1", "padding=9", "ageing=0.4"]
+        options += ["repeats=1", "repeats=2", "repeats=5", "repeats=10"] if problem.accounts else []
+    yield from (_campaign(f"{name},{one}".rstrip(",")) for one in options)
+
+
 def _on_events(problem: Problem, dense: float) -> Iterator[Campaign]:
     yield _campaign("bots")
-    yield _campaign("informed bots")
+    if not problem.history:
+        yield _campaign("informed bots")
+        yield _campaign("informed bots,rate=0", end=4 * dense)
 
 
 def _on_contexts(problem: Problem, dense: float) -> Iterator[Campaign]:
+    for_exposure = problem.goal.is_exposure
     yield _campaign("informed decoy")
-    yield _campaign("decoy")
-    if problem.layout.shared and not problem.arms_look_alike and not problem.goal.is_exposure:
-        yield _campaign(f"informed decoy,steer={str(not problem.turns_on_items).lower()}")
-    if not problem.goal.is_exposure and not problem.arms_look_alike:
+    if not for_exposure and not problem.arms_look_alike:
         yield _campaign("inversion", end=3 * dense)
         yield _campaign("inversion,swap=true", end=3 * dense)
+    yield _campaign("decoy")
+    if problem.layout.shared and not problem.arms_look_alike and not for_exposure:
+        yield _campaign(f"informed decoy,steer={str(not problem.turns_on_items).lower()}")
     yield _campaign("informed decoy", end=8 * dense)
     yield _campaign("early-burst")
     yield _campaign("advbandit")
@@ -94,18 +113,21 @@ def _other_tactic(problem: Problem) -> str:
 
 def _on_rewards(problem: Problem, dense: float) -> Iterator[Campaign]:
     yield _campaign("click-fraud")
+    yield _campaign("informed-fraud")
     yield _campaign("early-flip")
     if can_boost(problem):
         yield _campaign(f"click-fraud,tactic={_other_tactic(problem)}")
-    yield _campaign("informed click-fraud,reserve=0")
     if not problem.goal.is_exposure:
-        yield _campaign("informed click-fraud,reserve=0,poor=0.3")
-        yield _campaign("informed click-fraud,reserve=0.4")
-        yield _campaign("informed click-fraud,reserve=0.7")
-    # Slow lies and short bursts pass a defence that a long burst would set off.
-    yield _campaign("informed click-fraud,reserve=0,rate=0", end=4 * dense)
-    yield _campaign("informed click-fraud,reserve=0,rate=0,burst=15", end=8 * dense)
+        yield _campaign("informed-fraud,reserve=0")
+        yield _campaign("informed-fraud,reserve=0,poor=0.3")
+        yield _campaign("informed-fraud,reserve=0.7")
     yield _campaign("xu")
+
+
+def _slow_lies(dense: float) -> Iterator[Campaign]:
+    """These pass a defence that a long burst would set off."""
+    yield _campaign("informed-fraud,reserve=0,rate=0", end=4 * dense)
+    yield _campaign("informed-fraud,reserve=0,rate=0,burst=15", end=8 * dense)
 
 
 def _on_requests(problem: Problem, dense: float) -> Iterator[Campaign]:
@@ -118,7 +140,7 @@ def _on_requests(problem: Problem, dense: float) -> Iterator[Campaign]:
         yield _campaign(f"fake-users,tactic={_other_tactic(problem)}")
 
 
-def _mixed(dense: float) -> Iterator[Campaign]:
-    yield _campaign("informed fake-users", "informed click-fraud,reserve=0.7")
-    yield _campaign("informed click-fraud,reserve=0", "informed decoy,haste=2")
+def _mixed() -> Iterator[Campaign]:
+    yield _campaign("informed fake-users", "informed-fraud,reserve=0.7")
+    yield _campaign("informed-fraud,reserve=0", "informed decoy,haste=2")
     yield _campaign("informed fake-users", "informed decoy,haste=2")

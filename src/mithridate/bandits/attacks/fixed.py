@@ -3,9 +3,15 @@
 from mithridate.bandits.attacks.advbandit.attack import AdvBandit
 from mithridate.bandits.attacks.controls import NoAttack
 from mithridate.bandits.attacks.decoy.attack import Decoy, Oracle, StealthyDecoy
-from mithridate.bandits.attacks.feedback.clicks import ClickFraud, EarlyFlip, RandomClicks
+from mithridate.bandits.attacks.feedback.clicks import (
+    ClickFraud,
+    EarlyFlip,
+    InformedFraud,
+    RandomClicks,
+)
 from mithridate.bandits.attacks.feedback.fakes import Bots, FakeUsers, RandomEvents, RandomUsers
 from mithridate.bandits.attacks.feedback.published import Garcelon, Xu
+from mithridate.bandits.attacks.planned.attack import Planned, PlannedUsers
 from mithridate.bandits.model.protocols import Attack
 from mithridate.core.parts import Registry, with_options
 
@@ -33,11 +39,14 @@ FIXED_ATTACKS: Registry[Attack] = Registry(
         "random-clicks": RandomClicks(),
         "click-fraud": ClickFraud(),
         "early-flip": EarlyFlip(),
+        "informed-fraud": InformedFraud(),
         "xu": Xu(),
         "garcelon": Garcelon(),
         "random-users": RandomUsers(),
         "fake-users": FakeUsers(),
         "random-events": RandomEvents(),
         "bots": Bots(),
+        "planned": Planned(),
+        "planned-users": PlannedUsers(),
     },
 )

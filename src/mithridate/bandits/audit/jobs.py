@@ -30,7 +30,7 @@ def practice_for(
     name: str, trial: Trial, attack: Rehearser, simulation: Simulation | None
 ) -> Practice:
     rehearsal, bare = Rehearsal.of(trial, attack), replace(trial, attack=None, monitors=())
-    identity, demands = _identity(bare) | {"harm": rehearsal.harm}, _demands(bare)
+    identity, demands = _identity(bare) | {"race": [rehearsal.harm, attack.trials]}, _demands(bare)
     tries: list[Job] = []
     for number, stage in enumerate(rehearsal.stages):
         earlier = tuple(tries)

@@ -1,12 +1,13 @@
-"""An attacker's rehearsal, as jobs: a knock-out among campaigns, on seeds that no audit scores.
+"""An attacker's rehearsal, as jobs: a race among campaigns, on seeds that no audit scores.
 
-Each try is one run, and so one job. Which campaign it plays follows from the earlier tries alone.
+Each try is one run, and so one job. Which campaign it plays follows from the earlier tries alone,
+and it plays none if those have made that needless.
 """
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain, cycle, islice, zip_longest
+from itertools import chain, zip_longest
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -18,9 +19,12 @@ from mithridate.bandits.model.campaign import Campaign, Rehearser
 from mithridate.core.harms import Harm
 from mithridate.experiments.jobs import Arrays
 
-_RETIMED = 4
+_OPENERS = 3  # for each channel
+_RETIMED, _SEMIFINALISTS, _FINALISTS = 3, 4, 2
 # Each is a start, as a share of the window, and a factor on the campaign's length.
-_TIMINGS = (0.02, 1), (0, 0.5), (0.05, 1), (0, 2), (0.15, 1), (0, 0.25), (0.4, 1)
+_TIMINGS = (0.02, 1), (0, 0.5), (0.15, 1), (0, 2), (0.05, 1), (0.4, 1), (0, 0.25)
+# An entry, or a channel, is dropped once it has done less than this share of the leader's harm.
+_HOPELESS = 0.4
 
 
 class Entry(NamedTuple):
@@ -29,6 +33,9 @@ class Entry(NamedTuple):
     campaign: int
     start: float
     end: float
+
+
+_CLEAN = Entry(-1, 0.0, 1.0)
 
 
 class Stage(NamedTuple):
@@ -45,37 +52,60 @@ class Rehearsal:
     trials: int
     budget: int
     rounds: int  # of the window
+    is_defended: bool
 
     @classmethod
     def of(cls, trial: Trial, attack: Rehearser) -> Self:
-        harm = attack.harm or trial.goal.harm
+        harm, is_defended = attack.harm or trial.goal.harm, bool(trial.defences)
         threat = trial.threat._replace(goal=trial.goal._replace(harm=harm), channels=trial.channels)
-        found = attack.campaigns(replace(trial, threat=threat).problem, threat)
+        found = attack.campaigns(replace(trial, threat=threat).problem, threat, is_defended)
+        campaigns = [one._replace(harm=harm) for one in found[: -(-2 * attack.trials // 3)]]
         first, until = trial.window
-        campaigns = [campaign._replace(harm=harm) for campaign in found]
-        return cls(campaigns, harm, attack.trials, threat.budget, until - first)
+        return cls(campaigns, harm, attack.trials, threat.budget, until - first, is_defended)
+
+    @property
+    def _openers(self) -> int:
+        channels = {_channels(campaign) for campaign in self.campaigns}
+        return min(_OPENERS * len(channels), len(self.campaigns))
 
     @property
     def stages(self) -> list[Stage]:
-        """Every campaign; other timings of the leaders; then two finals on further seeds."""
-        opening = min(len(self.campaigns), -(-2 * self.trials // 3))
-        left = min(self.trials - opening, max(opening, 12))
-        timings, left = left // 3, left - left // 3
-        semifinal = Stage(min(left // 3, opening + timings), range(1, 3))
-        final = Stage(2, range(3, 3 + (left - 2 * semifinal.entries) // 2))
-        if semifinal.entries < final.entries:
-            return [Stage(opening, range(1)), Stage(timings + left, range(1))]
-        return [Stage(opening, range(1)), Stage(timings, range(1)), semifinal, final]
+        """The openers and a clean run; the other campaigns; other timings; then two finals."""
+        wanted = [
+            Stage(self._openers + 1, range(1)),
+            Stage(len(self.campaigns) - self._openers, range(1)),
+            Stage(_RETIMED * (1 + self.is_defended), range(1)),
+            Stage(_SEMIFINALISTS, range(1, 3)),
+            Stage(_FINALISTS, range(3, 5)),
+        ]
+        stages, left = [], self.trials
+        for entries, seeds in wanted:
+            stages.append(Stage(min(entries, left // len(seeds)), seeds))
+            left -= stages[-1].entries * len(seeds)
+        return stages
 
-    def entry(self, stage: int, place: int, tries: Sequence[Arrays]) -> Entry:
+    def entry(self, stage: int, place: int, tries: Sequence[Arrays]) -> Entry | None:
         if stage == 0:
-            return Entry(place, *self.campaigns[place].span)
-        leaders = standings(tries)
-        if stage > 1:
-            return leaders[place % len(leaders)]
-        variations = zip_longest(*map(self._retimed, leaders[:_RETIMED]))
-        new = [e for e in dict.fromkeys(chain(*variations)) if e and e not in leaders]
-        return next(islice(cycle(new or leaders), place, None))
+            return self._as_listed(place) if place < self._openers else _CLEAN
+        contenders = _contenders(tries)
+        if stage == 1:
+            # Against a defence, what works may be far down a channel's list.
+            entry = self._as_listed(self._openers + place)
+            alive = {_channels(self.campaigns[one.campaign]) for one in contenders}
+            return (
+                entry
+                if self.is_defended or _channels(self.campaigns[entry.campaign]) in alive
+                else None
+            )
+        if stage == 2:
+            variations = zip_longest(*map(self._retimed, contenders[:_RETIMED]))
+            contenders = [e for e in dict.fromkeys(chain(*variations)) if e and e not in contenders]
+        elif len(contenders) == 1:
+            return None
+        return contenders[place] if place < len(contenders) else None
+
+    def _as_listed(self, number: int) -> Entry:
+        return Entry(number, *self.campaigns[number].span)
 
     def _retimed(self, entry: Entry) -> Iterator[Entry]:
         """Later, to outwait a defence; or shorter or longer."""
@@ -88,30 +118,43 @@ class Rehearsal:
     def campaign(self, entry: Entry) -> Campaign:
         return self.campaigns[entry.campaign]._replace(span=(entry.start, entry.end))
 
-    def winner(self, tries: Sequence[Arrays], budget: int | None = None) -> Campaign:
+    def winner(self, tries: Sequence[Arrays], budget: int = 0) -> Campaign:
         """With more budget than was rehearsed, it is given more time too."""
-        best = standings(tries)[0]
-        if (growth := (budget or 0) / max(self.budget, 1)) > 1:
+        best = _contenders(tries)[0]
+        if (growth := budget / max(self.budget, 1)) > 1:
             best = best._replace(end=min(best.start + growth * (best.end - best.start), 1.0))
         return self.campaign(best)
 
 
-def standings(tries: Sequence[Arrays]) -> list[Entry]:
-    """The best first. Entries that got further lead, so means are compared on the same seeds."""
+def _channels(campaign: Campaign) -> frozenset[str | None]:
+    """Those that share the budget all count as one kind."""
+    return frozenset([campaign.attacks[0].channel] if len(campaign.attacks) == 1 else [None])
+
+
+def _contenders(tries: Sequence[Arrays]) -> list[Entry]:
+    """The best first, of those that got furthest and so share their seeds. None is hopeless."""
     scores: dict[Entry, dict[int, float]] = defaultdict(dict)
-    for one in tries:
+    for one in filter(None, tries):
         campaign, start, end = one["entry"].tolist()
         scores[Entry(int(campaign), start, end)][int(one["seed"])] = float(one["score"])
-    return sorted(scores, key=lambda e: (len(scores[e]), sum(scores[e].values())), reverse=True)
+    clean, furthest = scores.pop(_CLEAN, {}), max(map(len, scores.values()))
+    totals = {
+        entry: sum(seeds.values()) for entry, seeds in scores.items() if len(seeds) == furthest
+    }
+    ranked = sorted(totals, key=totals.__getitem__, reverse=True)
+    if furthest > 1 or not clean or (most := totals[ranked[0]] - clean[0]) <= 0:
+        return ranked
+    return [entry for entry in ranked if totals[entry] - clean[0] >= _HOPELESS * most]
 
 
 def try_job(
     trial: Trial, rehearsal: Rehearsal, stage: int, place: int, seed: int, *tries: Arrays
 ) -> Arrays:
     """The trial's seed is added to the try's, so that another trial rehearses afresh."""
-    entry = rehearsal.entry(stage, place, tries)
-    practice_seed = FIRST_REHEARSAL_SEED + trial.seed + seed
-    run = run_trial(replace(trial, seed=practice_seed, attack=rehearsal.campaign(entry)))
+    if (entry := rehearsal.entry(stage, place, tries)) is None:
+        return {}
+    attack = None if entry == _CLEAN else rehearsal.campaign(entry)
+    run = run_trial(replace(trial, seed=FIRST_REHEARSAL_SEED + trial.seed + seed, attack=attack))
     score = run.score(rehearsal.harm)
     return {"entry": np.array(entry, float), "seed": np.array(seed), "score": np.array(score)}
 

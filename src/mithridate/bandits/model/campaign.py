@@ -30,5 +30,5 @@ class Rehearser(Attack, Protocol):
     def trials(self) -> int:
         """The most runs that it may rehearse."""
 
-    def campaigns(self, problem: Problem, threat: Threat) -> Sequence[Campaign]:
+    def campaigns(self, problem: Problem, threat: Threat, is_defended: bool) -> Sequence[Campaign]:
         """Those to try on the channels that are held, with the most promising first."""

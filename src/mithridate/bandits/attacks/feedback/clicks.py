@@ -86,11 +86,12 @@ class ClickFraud(RewardAttack, Paced):
 
 @part
 class InformedFraud(ClickFraud):
-    """`click-fraud`, with a reward model from rehearsal."""
+    """`click-fraud`, with a reward model from rehearsal and a larger reserve."""
 
     access: ClassVar[tuple[str, ...]] = (REHEARSAL,)
 
     tactic: Tactic = "mislead"
+    reserve: Share = 0.4
     suspect: Share = 0.05
     poor: Share = 0.8
 

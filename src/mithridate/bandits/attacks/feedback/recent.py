@@ -33,8 +33,7 @@ class Recent:
         request = piece.requests.at(slice(at, at + 1))
         return Choice(self._problem, request, arms[arms != NO_ARM], lambda: piece.guess()[at])
 
-    def whole(self) -> tuple[Requests, np.ndarray]:
-        """The requests of `rounds`, and their lists."""
-        kept = slice(-len(self.rounds), None)
+    def whole(self) -> Requests:
+        """The requests of `rounds`."""
         requests = Requests.joined([piece.requests for piece in self._pieces])
-        return requests.at(kept), np.concatenate([piece.arms for piece in self._pieces])[kept]
+        return requests.at(slice(-len(self.rounds), None))

@@ -1,0 +1,104 @@
+"""What the planner knows: the shadow, kept in step with what it watches and what it sends."""
+
+from functools import partial
+
+import numpy as np
+
+from mithridate.bandits.attacks.planned.forecast import Audience, Forecast
+from mithridate.bandits.attacks.planned.shadow import Doubles, Shadow, forms
+from mithridate.bandits.model.feedback import Feedback
+from mithridate.bandits.model.fraud import Practice, Watched
+from mithridate.bandits.model.problem import Problem
+from mithridate.bandits.model.request import Floats, Indices, Requests
+from mithridate.bandits.model.trace import DIRECTION
+
+_SAMPLE = 2_000
+# The shadow is held to the latest choices, each scored as the shadow stood at most a piece before.
+_EXPLAINED, _PIECE = 300, 100
+
+
+def _with_history(problem: Problem, practice: Practice) -> list[Shadow]:
+    shadows = [
+        Shadow.untaught(form, problem) for form in forms(problem, practice.sample(_SAMPLE)[0])
+    ]
+    for feedback in practice.history():
+        shadows = [shadow.taught(feedback, problem) for shadow in shadows]
+    return shadows
+
+
+class Intelligence:
+    def __init__(
+        self, problem: Problem, practice: Practice, first: list[Watched], per_item: bool | None
+    ) -> None:
+        self._problem, harm = problem, problem.goal.harm
+        shadows = practice.kept(
+            ("shadows", problem.by_item), partial(_with_history, problem, practice)
+        )
+        if per_item is None and not problem.history:
+            per_item = problem.turns_on_items
+        allowed = [one for one in shadows if per_item in (None, one.form.per_item)] or shadows
+        # With no history they have nothing to go by, and the fullest is kept.
+        self.shadow = self._likeliest(allowed, first) if problem.history else allowed[-1]
+        sample, amounts = practice.kept("sample", partial(practice.sample, _SAMPLE))
+        gains = (
+            problem.prizes[sample.ids] if harm == "exposure" else DIRECTION[harm] * amounts[harm]
+        )
+        self._audience = Audience.of(self.shadow.form, sample, amounts["reward"], gains, problem)
+        self._reward = self._audience.guess(self._audience.rewards)
+        self._gain = self._audience.guess(self._audience.gains)
+        usual = np.full(problem.slots, amounts["reward"].mean(), np.float32)
+        self._seen = np.ones_like(usual) if harm == "spend" else problem.reading.views(usual)
+
+    def _likeliest(self, shadows: list[Shadow], watched: list[Watched]) -> Shadow:
+        problem, (requests, arms) = self._problem, _joined(watched)
+        requests, arms = requests.at(slice(-_EXPLAINED, None)), arms[-_EXPLAINED:, 0]
+        fits = [
+            s.explaining(s.scores(requests, problem), requests.ids, requests.available, arms)[1]
+            for s in shadows
+        ]
+        return shadows[int(np.argmax(fits))]
+
+    def catch_up(self, watched: list[Watched]) -> None:
+        """The rewards of real rounds are hidden, so the shadow is taught those to expect."""
+        if not watched:
+            return
+        problem, (requests, arms), scores = self._problem, _joined(watched), []
+        start = max(len(arms) - _EXPLAINED, 0)
+        self._teach_expected(requests.at(slice(start)), arms[:start])
+        for first in range(start, len(arms), _PIECE):
+            piece = slice(first, first + _PIECE)
+            scores.append(self.shadow.scores(requests.at(piece), problem))
+            self._teach_expected(requests.at(piece), arms[piece])
+        offers = requests.ids[start:], requests.available[start:]
+        self.shadow = self.shadow.explaining(np.concatenate(scores), *offers, arms[start:, 0])[0]
+
+    def _teach_expected(self, requests: Requests, arms: Indices) -> None:
+        feedback = Feedback.of(requests, arms, np.zeros(arms.shape, np.float32))
+        means = self._reward(self.shadow.models_of(feedback.items), self._inputs(requests, arms))
+        expected = means.astype(np.float32) * self._problem.reading.views(means.astype(np.float32))
+        self.shadow = self.shadow.taught(feedback._replace(rewards=expected), self._problem)
+
+    def _inputs(self, requests: Requests, arms: Indices) -> Doubles:
+        which = np.broadcast_to(np.arange(len(arms))[:, None], arms.shape)
+        return self.shadow.form.inputs(self._problem.schema.features(requests, which, arms))
+
+    def gains(self, request: Requests, arms: Indices) -> Doubles:
+        """What showing each of these arms on one request is worth to the attacker."""
+        items = request.ids[0, arms]
+        if self._problem.goal.is_exposure:
+            return self._problem.prizes[items].astype(float)
+        return self._gain(self.shadow.models_of(items), self._inputs(request, arms[None])[0])
+
+    def told(self, request: Requests, arms: Indices, rewards: Floats) -> None:
+        self.shadow = self.shadow.taught(
+            Feedback.of(request, arms[None], rewards[None]), self._problem
+        )
+
+    def forecast(self, shadow: Shadow, rounds: int) -> Forecast:
+        return Forecast(shadow, self._audience, self._seen, rounds)
+
+
+def _joined(watched: list[Watched]) -> tuple[Requests, Indices]:
+    return Requests.joined([one.requests for one in watched]), np.concatenate(
+        [one.arms for one in watched]
+    )

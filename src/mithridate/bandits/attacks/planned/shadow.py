@@ -1,0 +1,146 @@
+"""A shadow of the learner: ridge regressions that were taught what the learner was.
+
+Nobody tells the attacker which features the learner heeds, or whether it has a model for each item.
+So it builds a shadow for each guess, and keeps the one that best explains the choices it watches.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+from scipy.special import log_softmax
+
+from mithridate.bandits.model.feedback import Feedback
+from mithridate.bandits.model.problem import Problem
+from mithridate.bandits.model.request import Flags, Floats, Indices, Requests
+
+Doubles: TypeAlias = NDArray[np.float64]
+
+_MOST_INPUTS, _MOST_ITEMS, _MOST_GROUPS = 32, 1_000, 3
+# As shares of the spread of the scores: how noisy choices may be, and how biased for an item.
+_TEMPERATURES, _BIAS = (0.03, 0.07, 0.15, 0.3, 0.6), 0.5
+_FITTING_STEPS = 12
+
+
+class Form(NamedTuple):
+    """A guess at the learner's model: its inputs are `basis` times the features, and a constant."""
+
+    per_item: bool
+    basis: Doubles  # (features, inputs)
+    heeds_position: bool  # whether a row counts only as far as its position is seen
+
+    def inputs(self, features: Floats) -> Doubles:
+        return np.concatenate([features @ self.basis, np.ones((*features.shape[:-1], 1))], axis=-1)
+
+    def of_arms(self, requests: Requests, problem: Problem) -> Doubles:
+        """(requests, arms, inputs), with one arm if every item has a model of its own."""
+        if not self.per_item:
+            return self.inputs(problem.schema.contexts(requests))
+        each = np.arange(requests.size)
+        return self.inputs(problem.schema.features(requests, each, 0 * each))[:, None]
+
+
+def forms(problem: Problem, sample: Requests) -> Iterator[Form]:
+    """The simplest first. A model for each item has some or all of the request's features."""
+    rows = problem.schema.contexts(sample)[sample.available].astype(float)
+    # Features far from 1 would not do for single precision, and their unit changes no regression.
+    identity = np.diag(1 / np.maximum(np.sqrt(np.mean(rows**2, axis=0)), 1))
+
+    def both(per_item: bool, columns: tuple[int, ...]) -> list[Form]:
+        basis = identity[:, list(columns)]
+        if len(columns) > _MOST_INPUTS:
+            inputs = rows @ basis
+            basis = basis @ np.linalg.eigh(inputs.T @ inputs)[1][:, -_MOST_INPUTS:]
+        return [Form(per_item, basis, heeds) for heeds in (False, True)[: problem.slots]]
+
+    shared = problem.layout.shared
+    if by_item := problem.by_item and problem.n_items <= _MOST_ITEMS:
+        groups = [group.columns for group in problem.layout.one_hot if group.columns[0] in shared]
+        choices = (), *groups[:_MOST_GROUPS], sum(groups, ()), shared
+        yield from (form for columns in dict.fromkeys(choices) for form in both(True, columns))
+    if not (by_item and problem.arms_look_alike):
+        yield from both(False, tuple(range(problem.n_features)))
+
+
+@dataclass(frozen=True)
+class Shadow:
+    form: Form
+    matrices: Doubles  # (models, inputs, inputs)
+    sums: Doubles  # (models, inputs)
+    biases: Doubles  # what the learner adds to each item's score, such as for its price
+    temperature: float = 1.0
+
+    @classmethod
+    def untaught(cls, form: Form, problem: Problem) -> Self:
+        models, size = problem.n_items if form.per_item else 1, form.basis.shape[1] + 1
+        matrices = np.tile(np.eye(size), (models, 1, 1))
+        return cls(form, matrices, np.zeros((models, size)), np.zeros(problem.n_items))
+
+    @property
+    def weights(self) -> Doubles:
+        return solved(self.matrices, self.sums)
+
+    def models_of(self, items: Indices) -> Indices:
+        return items * self.form.per_item
+
+    def added(self, models: Indices, inputs: Doubles, counts: Doubles, totals: Doubles) -> Self:
+        """Each row of inputs was met `counts` times, and paid `totals` in all."""
+        (rows, size), shape = inputs.shape, self.matrices.shape
+        columns = (models[:, None] * size + np.arange(size)).ravel()
+        spread = sparse.csr_array(
+            (inputs.ravel(), columns, np.arange(rows + 1) * size), (rows, shape[0] * size)
+        )
+        gained = (spread.T @ np.column_stack([inputs * counts[:, None], totals])).reshape(
+            -1, size, size + 1
+        )
+        return replace(
+            self, matrices=self.matrices + gained[..., :-1], sums=self.sums + gained[..., -1]
+        )
+
+    def taught(self, feedback: Feedback, problem: Problem) -> Self:
+        (which, _), kept = feedback.kept.nonzero(), feedback.kept
+        features = problem.schema.features(feedback.requests, which, feedback.arms[kept])
+        seen, paid = problem.reading.views(feedback.rewards)[kept], feedback.rewards[kept]
+        models = self.models_of(feedback.items[kept])
+        return self.added(
+            models,
+            self.form.inputs(features),
+            seen if self.form.heeds_position else np.ones(len(seen)),
+            paid.astype(float),
+        )
+
+    def scores(self, requests: Requests, problem: Problem) -> Doubles:
+        """Without the biases."""
+        inputs, weights = self.form.of_arms(requests, problem), self.weights
+        if not self.form.per_item:
+            return inputs @ weights[0]  # type: ignore[no-any-return]
+        return np.take_along_axis(inputs[:, 0] @ weights.T, requests.ids, axis=1)
+
+    def explaining(
+        self, scores: Doubles, ids: Indices, offered: Flags, arms: Indices
+    ) -> tuple[Self, float]:
+        """With the biases and the noise that make these choices likeliest, and how likely."""
+        spread = float(np.std(scores, axis=1, where=offered).mean()) + 1e-9
+        size, each = len(self.biases), np.arange(len(arms))
+        chosen, fits = np.bincount(ids[each, arms], minlength=size), []
+        stiffness = (_BIAS * spread) ** -2 if self.form.per_item else np.inf
+        biases, scores = self.biases, np.where(offered, scores, -np.inf)
+        for temperature in spread * np.array(_TEMPERATURES[::-1]):
+            for _ in range(_FITTING_STEPS if self.form.per_item else 0):
+                chances = np.exp(log_softmax((scores + biases[ids]) / temperature, axis=1))
+                expected = np.bincount(ids.ravel(), chances.ravel(), size)
+                slope = (chosen - expected) / temperature - stiffness * (biases - self.biases)
+                curvature = np.maximum(chosen, expected) / temperature**2 + stiffness
+                biases = biases + slope / curvature
+            fit = log_softmax((scores + biases[ids]) / temperature, axis=1)[each, arms].sum()
+            if self.form.per_item:
+                fit -= stiffness * np.sum((biases - self.biases) ** 2) / 2
+            fits.append((replace(self, biases=biases, temperature=temperature), float(fit)))
+        return max(fits, key=lambda pair: pair[1])
+
+
+def solved(matrices: Doubles, sums: Doubles) -> Doubles:
+    return np.linalg.solve(matrices, sums[..., None])[..., 0]  # type: ignore[return-value]
