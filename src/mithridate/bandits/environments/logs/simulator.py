@@ -22,7 +22,6 @@ from mithridate.bandits.model.reading import Reading
 from mithridate.bandits.model.request import Floats, Indices
 from mithridate.core.errors import InputError, nearest_hint
 from mithridate.datasets.logs.log import Log
-from mithridate.datasets.rounds import pad
 from mithridate.experiments.jobs import Arrays
 from mithridate.plugins import finding
 from mithridate.plugins.code import UserCode
@@ -121,10 +120,12 @@ class Simulator(Continuation):
 def _padded(rounds: Rounds) -> Rounds:
     """A place that is not on offer gets the truth of the one that it copies."""
     offered = rounds.requests.available
-    if offered.all():
-        return rounds
-    truth = (None if column is None else pad(column, offered) for column in rounds[1:])
-    return Rounds._make([rounds.requests, *truth])
+    absent = np.flatnonzero(~offered)
+    copied = absent - absent % offered.shape[1] + offered.argmax(axis=1)[absent // offered.shape[1]]
+    for column in (rounds.rewards, rounds.means, rounds.values, rounds.spends):
+        if column is not None:
+            column.put(absent, column.take(copied))
+    return rounds
 
 
 def simulator_of(name: str, log: Log, options: ModelOptions) -> Simulator:

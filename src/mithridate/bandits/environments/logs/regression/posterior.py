@@ -28,8 +28,9 @@ class Model(NamedTuple):
     def chances(self, cells: Cells) -> Floats:
         """In the position that is most seen."""
         # The smaller arrays are added first.
-        parts = sorted((cells.total(*effect) for effect in self.effects.items()), key=np.size)
-        odds = np.exp(-np.clip(sum(parts, np.zeros(())).astype(np.float32), -60, 60))
+        parts = (cells.total(*effect).astype(np.float32) for effect in self.effects.items())
+        log_odds = sum(sorted(parts, key=np.size), np.zeros((), np.float32))
+        odds = np.exp(np.minimum(-log_odds, 60))
         return np.broadcast_to(np.minimum(self.scale / (1 + odds), 1), cells.shape)
 
 

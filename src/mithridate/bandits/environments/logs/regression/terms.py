@@ -136,9 +136,9 @@ class Cells:
     def total(self, term: Term, coefficients: Reals) -> Reals:
         """What a term adds in each cell."""
         index, value = self.entries(term)
-        if index.shape[-1] == 1:
-            return coefficients[index[..., 0]] * value[..., 0]
-        return np.asarray(np.einsum("...k,...k->...", coefficients[index], value))
+        if all(factor.kind == "levels" for factor in term):
+            return coefficients.take(index[..., 0])
+        return np.asarray(np.einsum("...k,...k->...", coefficients.take(index), value))
 
 
 def size_of(term: Term) -> int:
