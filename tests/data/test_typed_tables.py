@@ -67,6 +67,14 @@ def test_declared_text_of_digits_is_no_quantity_and_nan_is_a_gap(tmp_path):
     assert "Filled 25 gaps in 'x' with its median." in log.notes
 
 
+def test_parquet_drops_its_empty_rows_and_names_a_bad_one(tmp_path, refusal):
+    blank = "SELECT NULL AS taste, NULL AS action, NULL AS click"
+    path = copied(f"{blank} UNION ALL SELECT taste, action, click FROM log", tmp_path / "a.parquet")
+    assert read(path).checksum == read(LOG).checksum
+    query = "SELECT IF(day = 1, 'inf'::DOUBLE, taste) AS x, action, click FROM log"
+    assert "data row 26: 'inf' in column 'x'" in refusal(copied(query, tmp_path / "c.parquet"))
+
+
 def test_a_dataframes_columns_keep_their_values():
     rows = np.arange(6_000)
     frame = pd.DataFrame(

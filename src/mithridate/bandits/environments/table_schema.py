@@ -193,7 +193,10 @@ def table_schema(log: Log, newcomers: int = 0) -> TableSchema:
         item=names.item,
         position=names.position or "position",
         reward="reward" if names.is_cost else names.reward,
-        **{role: getattr(names, role) for role in ("request", "user", "time", "age")},
+        **{
+            role: getattr(names, role)
+            for role in ("request", "user", "time", "age", "value", "spend")
+        },
     )
     request_ids: NDArray[Any] = np.zeros(0)
     if names.request:

@@ -48,6 +48,7 @@ class Source(NamedTuple):
     sql: str
     arguments: dict[str, Any]
     has_header: bool = True
+    is_columnar: bool = False  # whether one column can be read without the others
 
 
 def file_source(database: Database, path: Path, form: TextOptions, scratch: Path) -> Source:
@@ -95,9 +96,10 @@ def _renamed(sql: str, count: int) -> str:
 
 
 def _parquet(database: Database, parts: Sequence[Path], is_partitioned: bool) -> Source:
-    sql = f"read_parquet($paths, hive_partitioning = {is_partitioned}, union_by_name = true)"
-    arguments = {"paths": list(map(_literal, parts))}
-    columns = database.execute(f"FROM {sql} LIMIT 0", arguments).description
+    database.execute("SET VARIABLE paths = ?", [list(map(_literal, parts))])
+    how = f"hive_partitioning = {is_partitioned}, union_by_name = true"
+    sql = f"read_parquet(getvariable('paths'), {how})"
+    columns = database.execute(f"FROM {sql} LIMIT 0").description
     # Parquet has no type for a category of numbers, so pandas names those in the metadata.
     query = "SELECT decode(value) FROM parquet_kv_metadata(?) WHERE key = 'pandas'::BLOB"
     nominal = {
@@ -111,7 +113,7 @@ def _parquet(database: Database, parts: Sequence[Path], is_partitioned: bool) ->
         for at, (name, kind, *_) in enumerate(columns)
         for field in _typed(name, f"s{at}", kind)
     ]
-    return Source(fields, _renamed(sql, len(columns)), arguments)
+    return Source(fields, _renamed(sql, len(columns)), {}, is_columnar=True)
 
 
 def frame_source(database: Database, frame: Any) -> Source:

@@ -24,6 +24,7 @@ MAX_COLUMNS = 10_000
 MEMORY_LIMIT = "1500MB"  # past this, DuckDB spills to a temporary folder
 
 _SAMPLED_CELLS = 1_000
+_MOST_VIEWED = 100
 _SUMMARY_WORDS = r"(?i)((grand|sub) ?)?(totals?|sum|average|mean):?"
 
 
@@ -45,6 +46,7 @@ class TableReader:
         self.n_read = 0
         self._database, self._source = database, source
         self._loaded: list[int] = []
+        self._is_view = False
         self._kinds: dict[int, Kind] = {}
         self._categories: dict[int, Column] = {}
         if len(self.columns) > MAX_COLUMNS:
@@ -81,11 +83,15 @@ class TableReader:
             sql = self.fields[at].sql
             text = f"nullif(nfc_normalize(trim({sql}::VARCHAR)), '')"
             cells.append(f"{text if self._is_text(at) else sql} AS c{at}")
-        query = f"CREATE TEMP TABLE cells AS SELECT {', '.join(cells)} FROM {self._source.sql}"
-        self._database.execute(query, self._source.arguments)
+        query = f"SELECT {', '.join(cells)} FROM {self._source.sql}"
+        # A copy costs memory or disk, and saves time only if each query would bind many columns.
+        self._is_view = self._source.is_columnar and not as_text and len(cells) <= _MOST_VIEWED
+        made = "VIEW" if self._is_view else "TABLE"
+        self._database.execute(f"CREATE TEMP {made} cells AS {query}", self._source.arguments)
         self.n_read = self.count()
         self.drop(" AND ".join(f"c{at} IS NULL" for at in self._loaded), "empty")
-        self._drop_summary_row()
+        if not self._source.is_columnar:
+            self._drop_summary_row()
         if self.count() == 0:
             raise InputError(f"{self.file} has no rows of data.")
 
@@ -95,9 +101,24 @@ class TableReader:
 
     def drop(self, condition: str, reason: str, *values: object) -> None:
         """Delete the rows that meet a condition, and say so in the notes."""
-        if dropped := self.rows(f"DELETE FROM cells WHERE {condition}", *values)[0][0]:
+        if dropped := self.rows(f"SELECT count(*) FROM cells WHERE {condition}", *values)[0][0]:
+            self._copy()
+            self.rows(f"DELETE FROM cells WHERE {condition}", *values)
             self.notes.append(f"Dropped {counted(dropped, 'row')}: {reason}.")
             self._categories.clear()
+
+    def _copy(self) -> None:
+        """Only a table has a `rowid`, and can lose rows."""
+        if self._is_view:
+            self.rows("CREATE TEMP TABLE copy AS FROM cells")
+            self.rows("DROP VIEW cells; ALTER TABLE copy RENAME TO cells")
+            self._is_view = False
+
+    def row_numbers(self) -> NDArray[np.int32]:
+        """Of the rows that are left, counted from 1 below the header."""
+        if self._is_view:
+            return np.arange(1, self.n_read + 1, dtype=np.int32)
+        return self.each("(rowid + 1)::INTEGER")
 
     def is_missing(self, at: int) -> str:
         """SQL for whether a cell is empty, or says that it is."""
@@ -106,11 +127,12 @@ class TableReader:
 
     def first(self, at: int, condition: str) -> tuple[str, str] | None:
         """Find the first cell of a column that meets a condition: its text, and words for it."""
+        if not self.count(condition):
+            return None
+        self._copy()
         query = f"SELECT c{at}::VARCHAR, rowid FROM cells WHERE {condition} ORDER BY rowid LIMIT 1"
-        for text, row in self.rows(query):
-            column = self.columns[at]
-            return text, f"{self.file}, data row {row + 1:,}: {text[:40]!r} in column {column!r}"
-        return None
+        [(text, row)], column = self.rows(query), self.columns[at]
+        return text, f"{self.file}, data row {row + 1:,}: {text[:40]!r} in column {column!r}"
 
     def sample(self, at: int) -> list[str]:
         """The first cells that are not missing, as text."""
@@ -222,20 +244,22 @@ class TableReader:
             return None
         values = self.each(cell)
         gaps = np.ma.getmaskarray(values)
-        ordered = np.sort(np.ma.getdata(values)[~gaps])  # many times faster than np.unique
+        ordered = np.sort(np.ma.compressed(values))  # many times faster than np.unique
         levels = np.append(ordered[:1], ordered[1:][ordered[1:] != ordered[:-1]])
         return levels, np.searchsorted(levels, np.ma.getdata(values)), gaps
 
     def _text_levels(self, at: int) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
-        """DuckDB numbers the texts, which as Python's strings would take gigabytes."""
-        texts = f"SELECT DISTINCT c{at}::VARCHAR FROM cells WHERE c{at} IS NOT NULL ORDER BY 1"
-        self.rows(f"CREATE OR REPLACE TYPE levels AS ENUM ({texts})")
-        codes = self.each(f"enum_code(c{at}::VARCHAR::levels)::INTEGER")
-        [levels] = self.arrays("SELECT unnest(enum_range(NULL::levels))")
+        """Rows are matched by their hashes, since as Python's strings they would take gigabytes."""
+        texts = f"SELECT DISTINCT c{at}::VARCHAR AS text FROM cells WHERE c{at} IS NOT NULL"
+        levels, hashes = self.arrays(f"SELECT text, hash(text) FROM ({texts}) ORDER BY 1")
+        # The hash of NULL comes last, and so its code is the number of levels.
+        hashes = np.append(hashes, self.arrays("SELECT hash(NULL::VARCHAR)")[0])
+        order = np.argsort(hashes).astype(np.int32)
+        codes = order[np.searchsorted(hashes[order], self.each(f"hash(c{at}::VARCHAR)"))]
         words = [text.lower() for text in levels[:3]]
         if self.fields[at].kind == "cell" and words in (["false", "true"], ["false"], ["true"]):
             levels = np.array(words) == "true"
-        return levels, np.ma.getdata(codes), np.ma.getmaskarray(codes)
+        return levels, codes, codes == len(levels)
 
     def times(self, at: int) -> Column:
         """With NaT in a gap. Any other cell that is no time is refused."""
@@ -270,7 +294,7 @@ class TableReader:
         times = np.full(len(texts), "NaT", "datetime64[us]")
         times[is_filled] = notation.as_times(texts[is_filled], *orders)
         if (is_odd := is_filled & np.isnat(times)).any():
-            row = self.each("rowid + 1")[is_odd[column.values].argmax()]
+            row = self.row_numbers()[is_odd[column.values].argmax()]
             text = texts[column.values[is_odd[column.values].argmax()]]
             raise InputError(
                 f"{self.file}, data row {row:,}: {text[:40]!r} in column {column.name!r} is not a "

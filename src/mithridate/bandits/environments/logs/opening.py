@@ -25,7 +25,7 @@ from mithridate.datasets.logs.tabular.reading import read_table_log
 from mithridate.datasets.logs.vowpal_wabbit import read_vowpal_wabbit
 from mithridate.datasets.tables.reader import InMemory, TableReader
 
-_SURVEYED_VALUES = 2_000_000
+_SURVEYED_VALUES = 1_000_000
 
 
 class OpenLog(NamedTuple):

@@ -45,7 +45,7 @@ class Sheet:
             parts["reward"] = replace(cost := parts.pop("cost"), values=0.0 - cost.values)
         if "action" in parts:
             parts["action"] = without_slips(parts["action"], table.notes)
-        numbers, inputs = table.each("(rowid + 1)::INTEGER"), _inputs(table, roles, options)
+        numbers, inputs = table.row_numbers(), _inputs(table, roles, options)
         return cls(table.file, options, table.notes, numbers, parts, inputs, is_cost)
 
     @property
@@ -113,11 +113,13 @@ def joint_key(arrays: Iterable[NDArray[Any]], length: int) -> NDArray[np.int64]:
     """Rows sort by it as they do by the arrays, the first array first."""
     key, span = np.zeros(length, np.int64), 1
     for values in arrays:
-        is_code = values.dtype.kind == "i" and 0 <= values.min() <= values.max() < 2**31
+        is_code = values.dtype.kind == "i" and 0 <= values.min() <= values.max() < 2**40
         codes = values if is_code else np.unique(values, return_inverse=True)[1]
-        if span * (int(codes.max()) + 1) >= 2**63:
+        if span * (size := int(codes.max()) + 1) >= 2**63:
             key, span = np.unique(key, return_inverse=True)[1], length
-        key, span = key * (int(codes.max()) + 1) + codes, span * (int(codes.max()) + 1)
+        key *= size
+        key += codes
+        span *= size
     return key
 
 
