@@ -84,6 +84,13 @@ def test_a_changed_feature_is_decoded_and_the_others_keep_every_digit(log):
     pd.testing.assert_frame_equal(rows, expected, check_exact=True)
 
 
+def test_a_cost_keeps_its_name_and_its_sign():
+    costs = TABLE.assign(delay=TABLE.click * 2.5).drop(columns="click")
+    log = read_log({"table": costs, "options": "cost=delay"}).log
+    rows = rows_of(table_schema(log), requests_of(log), rewards=log.shown.reward)
+    assert np.array_equal(rows.delay, costs.delay)
+
+
 def test_a_set_is_an_item_or_a_columns_value(log):
     members = table_schema(log).members
     assert [members(text) for text in ("sku2", "sku=sku2", "Seller=bob", "price>=5=6")] == [

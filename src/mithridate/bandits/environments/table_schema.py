@@ -25,6 +25,7 @@ class TableSchema(Schema):
     """The three frames are a log's: of its requests, of their candidates, and of its items."""
 
     frames: tuple[Frame, Frame, Frame]
+    is_cost: bool = False  # whether the reward's column holds minus the reward
     user_ids: NDArray[Any] = field(default_factory=lambda: np.zeros(0, int))
     new_users: IdStyle = field(default_factory=IdStyle)
     new_requests: IdStyle = field(default_factory=IdStyle)
@@ -61,6 +62,9 @@ class TableSchema(Schema):
             masked = f"{feature.column}=#{seen[feature.column]}"
             names.append(masked if feature.is_level else feature.name)
         return tuple(names)
+
+    def reward_column(self, rewards: Floats) -> schema.Column:
+        return 0.0 - rewards.astype(float) if self.is_cost else rewards.astype(float)
 
     def request_column(self, name: str, requests: Requests, which: Indices) -> schema.Column:
         if name == self.roles.user:
@@ -192,7 +196,7 @@ def table_schema(log: Log, newcomers: int = 0) -> TableSchema:
     roles = Roles(
         item=names.item,
         position=names.position or "position",
-        reward="reward" if names.is_cost else names.reward,
+        reward=names.reward,
         **{
             role: getattr(names, role)
             for role in ("request", "user", "time", "age", "value", "spend")
@@ -210,6 +214,7 @@ def table_schema(log: Log, newcomers: int = 0) -> TableSchema:
         roles=roles,
         n_users=len(user_ids) + newcomers,
         frames=log.frames,
+        is_cost=names.is_cost,
         user_ids=user_ids,
         new_users=IdStyle.of(user_ids.tolist()),
         new_requests=IdStyle.of(request_ids.tolist()),
