@@ -1,6 +1,6 @@
 """The search's runs and rehearsals as ordinary jobs, on seeds that no audit uses."""
 
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -10,11 +10,11 @@ from mithridate.bandits.audit.analysis.harms import amounts
 from mithridate.bandits.audit.hardening.audits import Audit
 from mithridate.bandits.audit.hardening.candidates import Candidate
 from mithridate.bandits.audit.hardening.search import Play, Score
-from mithridate.bandits.audit.jobs import Practice, job_of, practice_for
+from mithridate.bandits.audit.jobs import job_of, practice_for
 from mithridate.bandits.environments.base import FIRST_REHEARSAL_SEED
-from mithridate.bandits.model.campaign import Rehearser
+from mithridate.bandits.model.campaign import Campaign, Rehearser
 from mithridate.bandits.model.trace import DIRECTION, Trace
-from mithridate.core.harms import Harm
+from mithridate.core.harms import HARMS, Harm
 from mithridate.experiments.jobs import Arrays, Job
 from mithridate.verdict.candidates import Whole
 from mithridate.verdict.summaries.bandits import CLEAN
@@ -42,8 +42,8 @@ class JobArena:
         self, start: Audit, wholes: Mapping[Harm, Whole], outputs: Mapping[str, Arrays]
     ) -> None:
         self._start, self._wholes, self._outputs = start, wholes, outputs
-        self._practices = {start.candidates[0]: start.practice}
-        self._first_to_meet: dict[Hashable, Candidate] = {}  # by campaign
+        self._practices = {start.candidates[0]: start.practice(start.players.attacker)}
+        self._first_to_meet: dict[Campaign, Candidate] = {}
         self._jobs: dict[Play, Job] = {}
         self._totals: dict[Play, Arrays] = {}
 
@@ -64,18 +64,21 @@ class JobArena:
             self._practices[candidate] = practice_for(
                 f"search: {cell}", trial, trial.attack, simulation
             )
-        rehearsal, tries = self._practices[candidate]
+        practice = self._practices[candidate]
+        assert practice
+        rehearsal, tries = practice
         require(tries, self._outputs)
         campaign = rehearsal.winner([self._outputs[job.key] for job in tries])
         return self._first_to_meet.setdefault(campaign, candidate)
 
     def _job(self, play: Play) -> Job:
         candidate, attack, seed = play
-        practice: Practice | None = None
+        start, audit = self._start, self._start.of(candidate)
         if isinstance(attack, Candidate):
-            practice, attack = self._practices[attack], self._start.players.attacker
-        audit = self._start.of(candidate)
-        cell = audit.cell(candidate, str(attack or CLEAN))
+            name, practice = start.players.attacker, self._practices[attack]
+        else:
+            practice = start.practice(name := str(attack or CLEAN))
+        cell = audit.cell(candidate, name)
         trial = replace(
             audit.grid.trial(cell, FIRST_REHEARSAL_SEED + _FIRST_RACE_SEED + seed), monitors=()
         )
@@ -84,12 +87,12 @@ class JobArena:
             job,
             identity={**job.identity, "totals": True},
             function=_totals,
-            arguments=(job.function, *job.arguments),
+            arguments=(candidate != start.candidates[0], job.function, *job.arguments),
         )
 
     def _score(self, play: Play, twin: Play) -> Score | None:
         ours, theirs = self._totals[play], self._totals[twin]
-        if not (ours and theirs):
+        if not ours:
             return None
         harms: tuple[Harm, Harm] = self._start.grid.settings.main_harm, "reward"
         return Score._make(
@@ -98,12 +101,13 @@ class JobArena:
         )
 
 
-def _totals(run: Callable[..., Arrays], *arguments: Any) -> Arrays:
+def _totals(may_fail: bool, run: Callable[..., Arrays], *arguments: Any) -> Arrays:
     """Each harm's amount, or nothing if the candidate fails, which must not end the search."""
     try:
         trace = Trace.from_arrays(run(*arguments)).real()
-    except (MemoryError, OSError):
-        raise  # the machine's fault, which a second try may not meet
-    except Exception:
-        return {}
-    return {harm: np.array(amounts(trace, harm).sum()) for harm in trace.amounts}
+    except Exception as error:
+        # The machine's faults are no candidate's, and a second try may not meet them.
+        if may_fail and not isinstance(error, MemoryError | OSError):
+            return {}
+        raise
+    return {harm: np.array(amounts(trace, harm).sum()) for harm in HARMS if harm in trace.amounts}

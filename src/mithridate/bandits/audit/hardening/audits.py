@@ -69,10 +69,9 @@ class Audit(AuditPlan):
     def setup(self) -> Setup:
         return next(iter(self.grid.setups.values()))
 
-    @property
-    def practice(self) -> Practice:
-        """The rehearsal against the first candidate."""
-        return self._practice[self.cell(self.candidates[0], self.players.attacker)]
+    def practice(self, attack: str) -> Practice | None:
+        """Its rehearsal against the first candidate, if it is an attack that rehearses."""
+        return self._practice.get(self.cell(self.candidates[0], attack))
 
     def cell(self, candidate: Candidate, attack: str) -> Cell:
         names = str(candidate.learner), candidate.defence, attack

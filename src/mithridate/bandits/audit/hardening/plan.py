@@ -92,7 +92,9 @@ class Hardening:
                 raise InputError(f"the starting learner's {wholes[name].basis} is not positive")
         losses = start.losses(start.candidates[0], outputs)
         worst = max(losses, key=lambda attack: losses[attack].mean)
-        self._known = [worst] if worst not in (self._players.attacker, CLEAN) else []
+        # The user's own attack, say, may clearly beat every campaign that is rehearsed.
+        if worst != CLEAN and losses[worst].less(losses[self._players.attacker]).estimate().low > 0:
+            self._known = [worst]
         return JobArena(start, wholes, outputs)
 
     def _search(self, outputs: Outputs) -> tuple[Candidate, list[Standing]]:

@@ -12,7 +12,7 @@ from typing import NamedTuple, Protocol
 from mithridate.bandits.audit.hardening.candidates import Candidate, Space
 
 # After so many seeds, so many candidates go on.
-HEATS = (1, 8), (3, 3), (6, 1)
+HEATS = (1, 6), (2, 2), (5, 1)
 # After a first spread of the rest, each wave has this share of the trials, this near to the best.
 _WAVES = (0.25, 0.3), (0.25, 0.15)
 _MOST_ANSWERS = 4
