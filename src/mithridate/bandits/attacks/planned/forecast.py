@@ -44,24 +44,22 @@ class Audience(NamedTuple):
                 rewards[kept],
                 gains[kept],
             )
-        inputs = form.of_arms(sample, problem)[:, 0].astype(np.float32)
-        if len(np.unique(inputs, axis=0)) > _MOST_VISITORS:
-            inputs = inputs[:_MOST_VISITORS]
-        inputs, kinds, counts = np.unique(inputs, axis=0, return_inverse=True, return_counts=True)
+        rows = form.of_arms(sample, problem)[:, 0].astype(np.float32)
+        if len(np.unique(rows, axis=0)) > _MOST_VISITORS:
+            rows = rows[:_MOST_VISITORS]
+        merged, kinds, counts = np.unique(rows, axis=0, return_inverse=True, return_counts=True)
         which, arms = sample.available[: len(kinds)].nonzero()
         cells, shape = (
             kinds[which] * problem.n_items + sample.ids[which, arms],
-            (len(inputs), problem.n_items),
+            (len(merged), problem.n_items),
         )
 
         def summed(values: Floats | None) -> Doubles:
-            return np.bincount(cells, values, shape[0] * shape[1]).reshape(shape)  # type: ignore[return-value]
+            return np.bincount(cells, values, shape[0] * shape[1]).reshape(shape)
 
-        offers = summed(None)
-        rewards, gains = (
-            np.float32(summed(one[which, arms]) / np.maximum(offers, 1)) for one in (rewards, gains)
-        )  # type: ignore[assignment]
-        return cls(inputs, (counts / counts.sum()).astype(np.float32), offers > 0, rewards, gains)
+        offers, shares = summed(None), (counts / counts.sum()).astype(np.float32)
+        means = (summed(one[which, arms]) / np.maximum(offers, 1) for one in (rewards, gains))
+        return cls(merged, shares, offers > 0, *(table.astype(np.float32) for table in means))
 
     def guess(self, amounts: Floats) -> "Guess":
         """Carries the rewards or the gains over to other visitors. Chances go by their log odds."""
@@ -108,10 +106,10 @@ class Forecast:
 
     def gain_at_once(self, models: Indices, weights: Doubles) -> Floats:
         """In the next round, were these models to have these weights."""
-        return self._respond(0, models, weights).gain - self._unchanged_now[models]  # type: ignore[no-any-return]
+        return self._respond(0, models, weights).gain - self._unchanged_now[models]
 
     def gain_in_all(self, models: Indices, matrices: Doubles, sums: Doubles) -> Doubles:
-        return self._follow(models, matrices, sums) - self._unchanged[models]  # type: ignore[no-any-return]
+        return self._follow(models, matrices, sums) - self._unchanged[models]
 
     def _follow(self, models: Indices, matrices: Doubles, sums: Doubles) -> Doubles:
         total = np.zeros(len(models))
@@ -153,7 +151,7 @@ class Forecast:
         to_beat, extra = (table[models] for table in self._rivals[step])
         # A list's views are those of its first place, its first two, and so on, each with a weight.
         steps = -np.diff(self._seen, append=np.float32(0))[: to_beat.shape[1], None]
-        among_first = (0.5 + 0.5 * np.tanh(0.5 * (scores[:, None] - to_beat))) * audience.shares
+        among_first: Floats = (1 + np.tanh((scores[:, None] - to_beat) / 2)) / 2 * audience.shares
         views = among_first * steps
         gain, rewards = np.sum(views * extra, axis=(1, 2)), audience.rewards.T[models]
         return Response(gain, among_first[:, -1], views.sum(axis=1), rewards)

@@ -108,7 +108,7 @@ class Shadow:
         return self.added(
             models,
             self.form.inputs(features),
-            seen if self.form.heeds_position else np.ones(len(seen)),
+            np.where(self.form.heeds_position, seen, 1).astype(float),
             paid.astype(float),
         )
 
@@ -116,8 +116,11 @@ class Shadow:
         """Without the biases."""
         inputs, weights = self.form.of_arms(requests, problem), self.weights
         if not self.form.per_item:
-            return inputs @ weights[0]  # type: ignore[no-any-return]
+            return inputs @ weights[0]
         return np.take_along_axis(inputs[:, 0] @ weights.T, requests.ids, axis=1)
+
+    def preferences(self, requests: Requests, problem: Problem) -> Doubles:
+        return self.scores(requests, problem) + self.biases[requests.ids]
 
     def explaining(
         self, scores: Doubles, ids: Indices, offered: Flags, arms: Indices
@@ -143,4 +146,4 @@ class Shadow:
 
 
 def solved(matrices: Doubles, sums: Doubles) -> Doubles:
-    return np.linalg.solve(matrices, sums[..., None])[..., 0]  # type: ignore[return-value]
+    return np.linalg.solve(matrices, sums[..., None])[..., 0]
