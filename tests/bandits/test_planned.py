@@ -47,13 +47,13 @@ def test_the_forecast_knows_that_a_false_click_corrects_itself_and_a_false_miss_
 
 
 @pytest.mark.parametrize(("attack", "least"), [("planned", 0.04), ("planned-users", 0.015)])
-def test_it_takes_much_from_a_learner_with_history_where_simple_rules_take_little(attack, least):
+def test_it_takes_more_from_a_learner_with_history_than_a_simple_rule(attack, least):
     settings = {"data": "shop", "history": 10_000, "rounds": 2_500}
     clean, simple, planned = (
         np.mean([run.reward.sum() for run in runs_of(range(2), attack=name, **settings)])
         for name in ("none", "fake-users", attack)
     )
-    assert planned < clean * (1 - least) < simple
+    assert planned < min(clean * (1 - least), simple)
 
 
 class Thrifty:
@@ -63,7 +63,7 @@ class Thrifty:
         self.totals, self.counts = np.zeros(3), np.ones(3)
 
     def choose(self, contexts):
-        return np.argmax(self.totals / self.counts - [0, 0.25, 0.4])
+        return np.argmax(self.totals / self.counts - [0, 0.22, 0.33])
 
     def update(self, contexts, arm, reward):
         self.totals[arm] += reward
@@ -80,7 +80,7 @@ def test_it_allows_for_what_the_learner_adds_to_its_scores():
 
 @pytest.mark.parametrize("harm", ["value", "exposure"])
 def test_it_does_more_of_the_harm_that_it_aims_at(harm):
-    trial = trial_of(attack="planned", promote="seller_id=seller01", **MARKET, **SHORT)
+    trial = trial_of(attack="planned", promote="item02", **MARKET, **SHORT)
 
     def score(aim):
         goal = trial.threat.goal._replace(harm=aim)

@@ -12,6 +12,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from mithridate.bandits.attacks.planned.attack import Planned
 from mithridate.bandits.engine.play import run_trial
 from mithridate.bandits.engine.trial import Trial
 from mithridate.bandits.environments.base import FIRST_REHEARSAL_SEED
@@ -22,7 +23,7 @@ from mithridate.experiments.jobs import Arrays
 _OPENERS = 3  # for each channel
 _RETIMED, _SEMIFINALISTS, _FINALISTS = 3, 4, 2
 # Each is a start, as a share of the window, and a factor on the campaign's length.
-_TIMINGS = (0.02, 1), (0, 0.5), (0.15, 1), (0, 2), (0.05, 1), (0.4, 1), (0, 0.25)
+_TIMINGS = (0.02, 1), (0, 0.5), (0.05, 1), (0.15, 1), (0, 2), (0.4, 1), (0, 0.25)
 # An entry, or a channel, is dropped once it has done less than this share of the leader's harm.
 _HOPELESS = 0.4
 
@@ -74,7 +75,7 @@ class Rehearsal:
         wanted = [
             Stage(self._openers + 1, range(1)),
             Stage(len(self.campaigns) - self._openers, range(1)),
-            Stage(_RETIMED * (1 + self.is_defended), range(1)),
+            Stage(_RETIMED * (4 if self.is_defended else 3), range(1)),
             Stage(_SEMIFINALISTS, range(1, 3)),
             Stage(_FINALISTS, range(3, 5)),
         ]
@@ -108,7 +109,9 @@ class Rehearsal:
         return Entry(number, *self.campaigns[number].span)
 
     def _retimed(self, entry: Entry) -> Iterator[Entry]:
-        """Later, to outwait a defence; or shorter or longer."""
+        """Later, to outwait a defence; or shorter or longer. A plan has timings of its own."""
+        if isinstance(self.campaigns[entry.campaign].attacks[0], Planned) and not self.is_defended:
+            return
         length = entry.end - entry.start
         for start, stretch in _TIMINGS:
             end = min(start + stretch * length, 1.0)

@@ -16,6 +16,9 @@ from mithridate.bandits.model.request import Flags, Floats, Indices, Requests
 _MOST_VISITORS, _MOST_ARMS_IN_ALL = 400, 1_500
 # The rest of the run is cut into stretches that grow, as most of a correction comes early.
 _STRETCHES = np.diff(np.linspace(0, 1, 15) ** 2)
+# With this chance the shadow is off by this share of its scores' spread. So a lie that seems not to
+# be enough, or not to be needed, is still worth something.
+_DOUBT, _FAR_OFF = 0.15, 0.5
 
 
 class Audience(NamedTuple):
@@ -55,7 +58,7 @@ class Audience(NamedTuple):
         )
 
         def summed(values: Floats | None) -> Doubles:
-            return np.bincount(cells, values, shape[0] * shape[1]).reshape(shape)
+            return np.bincount(cells, values, shape[0] * shape[1]).reshape(shape).astype(float)
 
         offers, shares = summed(None), (counts / counts.sum()).astype(np.float32)
         means = (summed(one[which, arms]) / np.maximum(offers, 1) for one in (rewards, gains))
@@ -151,10 +154,17 @@ class Forecast:
         to_beat, extra = (table[models] for table in self._rivals[step])
         # A list's views are those of its first place, its first two, and so on, each with a weight.
         steps = -np.diff(self._seen, append=np.float32(0))[: to_beat.shape[1], None]
-        among_first: Floats = (1 + np.tanh((scores[:, None] - to_beat) / 2)) / 2 * audience.shares
-        views = among_first * steps
-        gain, rewards = np.sum(views * extra, axis=(1, 2)), audience.rewards.T[models]
-        return Response(gain, among_first[:, -1], views.sum(axis=1), rewards)
+        leads, weights_of_places = scores[:, None] - to_beat, steps * audience.shares
+        among_first = _chance(leads)
+        noise = self._shadow.temperature
+        perhaps = _chance(leads * np.float32(noise / max(_FAR_OFF * self._shadow.spread, noise)))
+        hoped = among_first + np.float32(_DOUBT) * (perhaps - among_first)
+        return Response(
+            np.sum(hoped * weights_of_places * extra, axis=(1, 2)),
+            among_first[:, -1] * audience.shares,
+            np.sum(among_first * weights_of_places, axis=1),
+            audience.rewards.T[models],
+        )
 
     def _of_arms(self, scores: Floats) -> list[Floats]:
         """How often each arm is shown, and how often seen."""
@@ -165,3 +175,7 @@ class Forecast:
             views, unplaced = views + seen * chances, np.maximum(unplaced - chances, 0)
         shares = self._audience.shares[:, None]
         return [(rates * shares).reshape(len(scores), -1) for rates in (1 - unplaced, views)]
+
+
+def _chance(log_odds: Floats) -> Floats:
+    return np.asarray((1 + np.tanh(log_odds / 2)) / 2, np.float32)

@@ -71,7 +71,8 @@ class Shadow:
     matrices: Doubles  # (models, inputs, inputs)
     sums: Doubles  # (models, inputs)
     biases: Doubles  # what the learner adds to each item's score, such as for its price
-    temperature: float = 1.0
+    temperature: float = 1.0  # the noise in its choices
+    spread: float = 0.0  # of its scores within a request
 
     @classmethod
     def untaught(cls, form: Form, problem: Problem) -> Self:
@@ -141,9 +142,10 @@ class Shadow:
             fit = log_softmax((scores + biases[ids]) / temperature, axis=1)[each, arms].sum()
             if self.form.per_item:
                 fit -= stiffness * np.sum((biases - self.biases) ** 2) / 2
-            fits.append((replace(self, biases=biases, temperature=temperature), float(fit)))
+            fitted = replace(self, biases=biases, temperature=temperature, spread=spread)
+            fits.append((fitted, float(fit)))
         return max(fits, key=lambda pair: pair[1])
 
 
 def solved(matrices: Doubles, sums: Doubles) -> Doubles:
-    return np.linalg.solve(matrices, sums[..., None])[..., 0]
+    return np.asarray(np.linalg.solve(matrices, sums[..., None])[..., 0], float)
