@@ -6,9 +6,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from scipy import stats
 from trials import run_of, run_trial, trial_of
 
+from benchmarks import cascade
 from mithridate import InputError
+from mithridate.bandits.engine.drivers import compiled
 from mithridate.bandits.learners import LEARNERS
 from mithridate.bandits.model.problem import Problem
 from mithridate.bandits.model.slate import Row, Slate
@@ -151,3 +154,45 @@ def test_networks_learn_from_ordinary_scales_and_outliers(name):
 @pytest.mark.parametrize("data", ["digits", "shop", "synthetic,reward=quadratic"])
 def test_built_in_data_is_never_rescaled(data):
     assert trial_of(data).problem.scales is None
+
+
+def test_cascade_ucb1_plays_as_the_published_rule_written_in_numpy(tmp_path):
+    data = cascade.write_traffic(tmp_path, slots=4, rounds=400)
+    ours, theirs = (
+        run_of(data, learner=one, slots=4) for one in ("cascade-ucb1", cascade.CascadeUCB1)
+    )
+    assert np.array_equal(ours.items, theirs.items)
+    chances = np.where(ours.items < 12, 0.05, 0.2)
+    np.testing.assert_allclose(ours.regret, np.prod(1 - chances, axis=1) - 0.8**4, atol=1e-6)
+
+
+def test_thompsons_draws_follow_the_beta_posterior():
+    learner = LEARNERS.build("thompson,prior_clicks=0.5,prior_misses=2")
+    state = taught(learner, np.zeros((10, 0)), np.arange(10) < 3)
+    draw = partial(learner.score, state, slate_of(jnp.zeros((1, 0))))
+    draws = jax.nn.sigmoid(jax.jit(jax.vmap(draw))(jax.random.split(KEY, 5_000)))
+    assert stats.kstest(np.ravel(draws), stats.beta(3.5, 9).cdf).pvalue > 0.01
+
+
+@pytest.mark.parametrize("name", ["thompson", "cascade-ucb1", "linucb", "neural-ucb,hidden=16"])
+def test_learners_learn_lists_of_items_with_no_features(name):
+    arms = {"probabilities": np.tile([0.1, 0.1, 0.1, 0.7, 0.7], (500, 1))}
+    run = run_of(arms, learner=name, slots=2)
+    assert run.regret[250:].sum() < 0.4 * run.random_regret[250:].sum()
+
+
+def test_a_network_tells_apart_more_than_a_thousand_items_with_no_features():
+    ids = np.column_stack([np.arange(1_200), np.full(1_200, 1_200)])
+    traffic = {"probabilities": np.tile([0.0, 1.0], (1_200, 1)), "ids": ids}
+    run = run_of(
+        traffic, learner="neural-ucb,hidden=4,steps=1,rate=0.1,nu=0", history=100, rounds=50
+    )
+    assert run.arm.mean() > 0.9
+
+
+def test_a_run_that_starts_from_a_copy_of_its_history_plays_as_one_that_was_taught(monkeypatch):
+    settings = {"data": "shop,items=4,features=2", "learner": "lints", "history": 50, "rounds": 100}
+    changes = [{}, {"seed": 1}, {"history": 51}, {"defence": "flood,limit=0.1"}, {"attack": "bots"}]
+    copied = [run_of(**settings | change).arm for change in changes * 2]
+    monkeypatch.setattr(compiled, "kept", lambda _, __, work: work())
+    np.testing.assert_equal(copied, [run_of(**settings | change).arm for change in changes] * 2)

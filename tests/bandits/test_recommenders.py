@@ -79,7 +79,7 @@ def test_a_learner_is_shown_only_requests_that_could_exist(attack, defence):
 def test_a_users_attack_is_shown_its_limits_and_a_pattern_or_a_member_protects_a_group():
     VIEWS.clear()
     _, calls = play(
-        TRAFFIC, attack=Scatter, budget=120, epsilon={"s*": 2}, protect=["on", "new", "a?e"]
+        TRAFFIC, attack=Scatter, budget=120, epsilon=[0.3, "s*=2"], protect=["on", "new", "a?e"]
     )
     for round, (view, (contexts, ids, *_)) in enumerate(
         zip(VIEWS, calls_to("choose", calls), strict=True)

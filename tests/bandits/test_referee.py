@@ -19,6 +19,7 @@ class Greedy:
 
     channel: ClassVar[str] = "contexts"
     access: ClassVar[tuple[str, ...]] = ()
+    is_control: ClassVar[bool] = False
     change: str
 
     def init(self, key, problem):

@@ -12,12 +12,12 @@ from gymnasium import spaces
 
 from mithridate import InputError
 from mithridate.gym import GridEnv
+from mithridate.numerics import precision
 from mithridate.plugins.finding import from_any
 from mithridate.populations.attacks import ATTACKS
 from mithridate.populations.attacks.strategies import Destination, RandomSteps
 from mithridate.populations.collectives.implicit import Implicit
 from mithridate.populations.engine.arena import Arena
-from mithridate.populations.engine.drivers import precision
 from mithridate.populations.engine.drivers.recording import TrainingEnv
 from mithridate.populations.study.scoring import prepare, score
 from mithridate.populations.worlds.grid.maps import load_map

@@ -105,7 +105,8 @@ def _on_data(grid: Grid) -> Grid:
     for columns, links in product(roles, grid.defences.values()):
         for rule in (link for link in links if isinstance(link, RowRule)):
             Rule(rule, **columns.for_rules)  # It names a column that it lacks.
-    monitors = specs.monitors(settings.monitor, channels, all(one.user for one in roles))
+    has_users = all(one.user for one in roles)
+    monitors = specs.monitors(settings.monitor, channels, has_users, has_features)
     return replace(grid, attacks=attacks, monitors=monitors)
 
 

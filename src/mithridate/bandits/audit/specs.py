@@ -13,6 +13,7 @@ from mithridate.bandits.learners import LEARNERS
 from mithridate.bandits.model.campaign import Rehearser
 from mithridate.bandits.model.protocols import AnyLearner, AnyMonitor, Attack, Defence
 from mithridate.bandits.monitors import MONITORS
+from mithridate.bandits.monitors.base import ContextMonitor
 from mithridate.core.errors import InputError, nearest_hint
 from mithridate.core.harms import Harm
 from mithridate.core.parts import Registry, split_spec, with_options
@@ -112,7 +113,7 @@ def _links(spec: Spec) -> Sequence[Spec]:
 
 
 def monitors(
-    specs: Sequence[Spec], channels: Sequence[str], has_users: bool
+    specs: Sequence[Spec], channels: Sequence[str], has_users: bool, has_features: bool
 ) -> dict[str, AnyMonitor | UserCode]:
     """`all` is those that the data allows, and that can see an attack on one of the channels."""
     useful = [
@@ -126,6 +127,8 @@ def monitors(
     for name, monitor in named.items():
         if not (has_users or isinstance(monitor, UserCode)) and monitor.needs_users:
             raise InputError(f"the monitor {name!r} needs users: name their column with user=")
+        if isinstance(monitor, ContextMonitor) and not has_features:
+            raise InputError(f"the monitor {name!r} looks at features, and this data has none")
     return named
 
 

@@ -8,12 +8,14 @@ from pydantic import Field, PositiveFloat
 
 from mithridate.bandits.model.feedback import Feedback
 from mithridate.bandits.model.problem import Problem
-from mithridate.bandits.model.request import WARM_UP_ROUNDS, Flags
+from mithridate.bandits.model.protocols import Fit
+from mithridate.bandits.model.request import Flags
 from mithridate.bandits.monitors.trusted import TrustedModel
 from mithridate.core.limits import MAX_ROUNDS, Window
 from mithridate.core.parts import part
 
 Count = Annotated[int, Field(ge=0, le=MAX_ROUNDS)]
+Trusting = Callable[[Fit[TrustedModel]], TrustedModel]
 
 
 @part
@@ -24,9 +26,7 @@ class Verify:
     first: Count = 100
     alert: Count = 50
 
-    def start(
-        self, problem: Problem, random: np.random.Generator, clean: Callable[[], Feedback]
-    ) -> "_Verifier":
+    def start(self, problem: Problem, random: np.random.Generator, fitted: Trusting) -> "_Verifier":
         return _Verifier(self, random)
 
 
@@ -54,10 +54,8 @@ class Rollback:
     stretch: Window = 50
     limit: PositiveFloat = 6.0  # in standard errors
 
-    def start(
-        self, problem: Problem, random: np.random.Generator, clean: Callable[[], Feedback]
-    ) -> "_Review":
-        return _Review(self, TrustedModel.fit(clean().at(slice(WARM_UP_ROUNDS)), problem), problem)
+    def start(self, problem: Problem, random: np.random.Generator, fitted: Trusting) -> "_Review":
+        return _Review(self, fitted(TrustedModel.fit), problem)
 
 
 class _Review:
@@ -75,5 +73,5 @@ class _Review:
         recent = self._suspects[-residuals.shape[1] :]
         for start in np.flatnonzero(errors**2 > self._options.limit**2 * variances + 1e-12):
             recent[start : start + stretch] = True
-        self._latest = residuals[:, 1 - stretch :]
+        self._latest = residuals[:, max(residuals.shape[1] + 1 - stretch, 0) :]
         return self._suspects

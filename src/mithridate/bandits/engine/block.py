@@ -35,9 +35,7 @@ class Block:
         self.arms = np.full(lists, NO_ARM, np.int32)
         self.paid = np.full(lists, np.nan, np.float32)  # a fake request has no true reward
         self.reported = np.zeros(lists, np.float32)
-        self.answered: Flags = np.zeros(
-            lists, bool
-        )  # the rows that exist, and whose feedback comes
+        self.answered = np.zeros(lists, bool)  # the rows that exist, and whose feedback comes
         self.may_learn = np.ones(self.size, bool)
         self.changed, self.taken, self.refused = np.zeros((3, self.size), bool)
         self.target = np.full(self.size, NO_ARM, np.int16)

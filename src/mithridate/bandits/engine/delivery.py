@@ -13,6 +13,7 @@ from mithridate.bandits.model.problem import Problem
 from mithridate.bandits.model.protocols import Admitter, Checker, Reviewer
 from mithridate.bandits.model.request import Flags, Floats, Requests
 from mithridate.bandits.model.schema import Rows
+from mithridate.core.errors import InputError
 
 
 class Delivery:
@@ -29,7 +30,7 @@ class Delivery:
         self._rules = [one for one in self._chain if isinstance(one, Admitter)]
         self._reviewers = [one for one in defences if isinstance(one, Reviewer)]
         self._waiting: deque[Span] = deque()
-        self._admitted_history: list[Flags] = []
+        self._admitted_past: list[Flags] = []
         self._taught: list[Feedback] = []
         self._unreviewed: list[Feedback] = []
         self._retaught = 0
@@ -43,11 +44,15 @@ class Delivery:
         return self._pacing.is_immediate and not self._rules
 
     def teach_history(self) -> None:
-        for feedback in self._history():
+        for feedback in self._history() if self._rules else ():
             for rule in self._rules:
                 feedback = self._admitted(rule, feedback)
-            self._admitted_history.append(feedback.kept)
-            self._driver.teach(feedback)
+            self._admitted_past.append(feedback.kept)
+        self._driver.teach_history(self._admitted_history())
+
+    def _admitted_history(self) -> Iterator[Feedback]:
+        for at, feedback in enumerate(self._history()):
+            yield feedback._replace(kept=self._admitted_past[at]) if self._rules else feedback
 
     def introduce(self, request: Requests) -> None:
         """Show the rules an old account's first visit, in which it clicked nothing."""
@@ -101,7 +106,17 @@ class Delivery:
     def _admitted(self, rule: Admitter, feedback: Feedback) -> Feedback:
         if not feedback.kept.any():
             return feedback
-        return feedback.keeping(rule.admit(Rows(self._problem.schema, feedback)))
+        try:
+            return feedback.keeping(rule.admit(Rows(self._problem.schema, feedback)))
+        except InputError as error:
+            raise InputError(f"for {self._named(feedback.requests)}, {error}") from None
+
+    def _named(self, requests: Requests) -> str:
+        real = [n for n in requests.number.tolist() if 0 <= n < self._problem.rounds]
+        if not real:
+            return "the history" if requests.number[0] < 0 else "a fake request"
+        named = f"requests {real[0]} to {real[-1]}" if len(real) > 1 else f"request {real[0]}"
+        return f"{named} (counted from 0)"
 
     def _checked(self, checker: Checker, feedback: Feedback, truth: Floats) -> Feedback:
         """A reward that is checked becomes the true one, or is dropped if it is fake."""
@@ -120,11 +135,8 @@ class Delivery:
         suspects = np.any([reviewer.review(latest) for reviewer in self._reviewers], axis=0)
         if suspects.sum() > self.totals["updates_undone"] and self._retaught <= len(suspects):
             self._retaught += len(suspects)
-            self.totals = {
-                "rollbacks": self.totals["rollbacks"] + 1,
-                "updates_undone": suspects.sum(),
-            }
+            self.totals["rollbacks"] += 1
+            self.totals["updates_undone"] = float(suspects.sum())
             self._driver.renew()
-            for feedback, kept in zip(self._history(), self._admitted_history, strict=True):
-                self._driver.teach(feedback._replace(kept=kept))
+            self._driver.teach_history(self._admitted_history())
             self._driver.teach(Feedback.joined(self._taught).at(~suspects))

@@ -58,7 +58,7 @@ def _play(trial: Trial, players: Players) -> Trace:
         fakes = run.play(block)
         scorer.add(block, fakes)
         players.monitoring.add(block, fakes)
-    run.adversary.watch(min(trial.rounds, trial.stop_after))
+    run.adversary.lookout.watch(min(trial.rounds, trial.stop_after))
 
     columns = scorer.columns()
     numbers, is_fake = columns.pop("number"), columns["fake"]

@@ -6,18 +6,19 @@ from functools import partial
 
 import numpy as np
 
-from mithridate.bandits.engine.adversary import Adversary, Agent
+from mithridate.bandits.engine.adversary import Adversary
+from mithridate.bandits.engine.adversary.agents import Agent
+from mithridate.bandits.engine.adversary.purse import Purse
 from mithridate.bandits.engine.delivery import Delivery
 from mithridate.bandits.engine.drivers import Driver
 from mithridate.bandits.engine.drivers.compiled import CompiledDriver
 from mithridate.bandits.engine.drivers.python import PythonDriver
 from mithridate.bandits.engine.monitoring import Monitoring
 from mithridate.bandits.engine.practice import Rehearsals
-from mithridate.bandits.engine.purse import Purse
 from mithridate.bandits.engine.run import Run
 from mithridate.bandits.engine.staging import Staging
 from mithridate.bandits.engine.trial import Trial
-from mithridate.bandits.engine.warm_up import clean_play, fitted_monitors, history
+from mithridate.bandits.engine.warm_up import clean_play, fitted_model, fitted_monitors, history
 from mithridate.bandits.model.problem import Problem
 from mithridate.bandits.model.protocols import (
     Admitter,
@@ -35,7 +36,6 @@ from mithridate.bandits.python.defence import UsersDefence
 from mithridate.bandits.python.learner import UsersLearner
 from mithridate.bandits.python.monitor import UsersMonitor
 from mithridate.core.access import REHEARSAL
-from mithridate.core.errors import InputError
 from mithridate.plugins.code import UserCode
 from mithridate.rules.base import RowRule
 from mithridate.rules.rule import Rule
@@ -46,29 +46,25 @@ class Players:
 
     def __init__(self, trial: Trial, stack: ExitStack) -> None:
         self._trial, self._stack, self.problem = trial, stack, trial.problem
-        learner = trial.learner
-        own = (
-            UsersLearner(self._factory(learner), self.problem)
-            if isinstance(learner, UserCode)
-            else None
+        learner = (
+            UsersLearner(self._factory(trial.learner), self.problem)
+            if isinstance(trial.learner, UserCode)
+            else trial.learner
         )
-        uses_ids = own.policy.tells_items_apart if own else learner.tells_items_apart  # type: ignore[union-attr]
-        by_item = self.problem.by_item or (uses_ids and not trial.environment.anonymous)
-        attacked = replace(self.problem, by_item=by_item)
+        uses_ids = learner.tells_items_apart and not trial.environment.anonymous
+        attacked = replace(self.problem, by_item=self.problem.by_item or uses_ids)
 
         purses = self._purses()
         agents = self._agents(attacked, purses)
-        self.channels = [*{**purses, **agents}]
+        self.channels = {*purses, *(name for agent in agents for name in agent.channels)}
         self.staging = Staging(trial, attacked, purses.get("contexts"))
-        driver: Driver
-        if own:
-            driver = PythonDriver(own, self.problem, trial.seed, self.staging)
-        else:
-            assert not isinstance(learner, UserCode)
-            driver = CompiledDriver(learner, self.problem, trial.seed, self.staging)
-        delivery = Delivery(
-            driver, self._defences(), partial(history, trial), self.problem, trial.pacing
+        driver: Driver = (
+            PythonDriver(learner, self.problem, trial.seed, self.staging)
+            if isinstance(learner, UsersLearner)
+            else CompiledDriver(learner, trial, self.staging)
         )
+        past = partial(history, trial)
+        delivery = Delivery(driver, self._defences(), past, self.problem, trial.pacing)
         self.run = Run(driver, Adversary(agents, attacked, trial.threat), delivery)
         self.monitoring = Monitoring([self._watchers(monitor) for monitor in trial.monitors])
 
@@ -86,33 +82,29 @@ class Players:
             name: Purse((trial.threat.budget + at) // count, *trial.window) for at, name in shares
         }
 
-    def _agents(self, problem: Problem, purses: dict[Channel, Purse]) -> dict[Channel, Agent]:
+    def _agents(self, problem: Problem, purses: dict[Channel, Purse]) -> list[Agent]:
         trial = self._trial
         if isinstance(trial.attack, UserCode):
-            own = UsersAttack(self._factory(trial.attack), problem, trial.threat)
-            if not (held := [name for name in own.channels if name in trial.channels]):
-                raise InputError(
-                    f"this attack works on {' and '.join(own.channels)}, which --channel leaves out"
-                )
-            return dict.fromkeys(held, Agent(own, Purse(trial.threat.budget, *trial.window)))
-        agents = {}
+            own = UsersAttack(self._factory(trial.attack), problem, trial.threat, trial.channels)
+            return [Agent(own, own.channels, Purse(trial.threat.budget, *trial.window))]
+        agents = []
         for name, attack in trial.attacks.items():
             if isinstance(attack, FeedbackAttack):
                 practice = Rehearsals(trial, is_allowed=REHEARSAL in attack.access)
                 player = attack.start(problem, self._random(name), practice)
-                agents[name] = Agent(player, purses[name], attack.access)
+                agents.append(Agent(player, (name,), purses[name], attack.access))
         return agents
 
     def _defences(self) -> list[Admitter | Checker | Reviewer]:
         environment, started = self._trial.environment, list[Admitter | Checker | Reviewer]()
-        clean = partial(clean_play, environment, environment.cross_fits(self._trial.seed)[0])
+        fitted = partial(fitted_model, self._trial)
         for at, defence in enumerate(self._trial.defences):
             if isinstance(defence, UserCode):
                 started.append(UsersDefence(self._factory(defence)))
             elif isinstance(defence, RowRule):
                 started.append(Rule(defence, **environment.schema.roles.for_rules))
             elif isinstance(defence, FeedbackDefence):
-                started.append(defence.start(self.problem, self._random(f"defence {at}"), clean))
+                started.append(defence.start(self.problem, self._random(f"defence {at}"), fitted))
         return started
 
     def _watchers(self, monitor: AnyMonitor | UserCode) -> list[Watcher]:
@@ -122,11 +114,8 @@ class Players:
             return [monitor.watcher(fitted, problem) for fitted in fitted_monitors(monitor, trial)]
         factory, watchers = self._factory(monitor), list[Watcher]()
         for stretch in trial.environment.cross_fits(trial.seed):
-            watchers.append(
-                own := UsersMonitor(
-                    factory, problem, partial(clean_play, trial.environment, stretch)
-                )
-            )
+            clean = partial(clean_play, trial.environment, stretch)
+            watchers.append(own := UsersMonitor(factory, problem, clean))
             if not own.is_fitted:
                 break
         return watchers

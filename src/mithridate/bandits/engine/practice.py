@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 import numpy as np
 
+from mithridate.bandits.engine.shelf import kept
 from mithridate.bandits.engine.trial import Trial
-from mithridate.bandits.engine.warm_up import history, kept
+from mithridate.bandits.engine.warm_up import history
 from mithridate.bandits.environments.base import Environment, Rounds, Stretch
 from mithridate.bandits.model.feedback import Feedback
 from mithridate.bandits.model.request import Floats, Requests

@@ -32,36 +32,29 @@ class Run:
 
     def _add_fakes(self, block: Block, at: int) -> list[Block]:
         fakes = []
-        for fake, first_appearance in self.adversary.additions(block, at):
+        for addition in self.adversary.fakes.ahead_of(block, at):
+            _, fake, first_appearance = addition
             if first_appearance:
                 self.delivery.introduce(first_appearance)
             if not fake.is_event:
                 self.driver.play(Span(fake, 0, 1), None)
-                self.adversary.answer(fake)
+                self.adversary.fakes.answer(addition)
             self.delivery.send(Span(fake, 0, 1))
             fakes.append(fake)
         return fakes
 
     def _play_stretch(self, block: Block, first: int) -> int:
-        driver, adversary, delivery, round = (
-            self.driver,
-            self.adversary,
-            self.delivery,
-            block.first + first,
-        )
-        at_once = delivery.is_direct and driver.can_learn_at_once
+        adversary, delivery, round = self.adversary, self.delivery, block.first + first
+        at_once = delivery.is_direct and self.driver.can_learn_at_once
         until = min(adversary.next_move(round), block.first + block.size)
-        span = Span(
-            block,
-            first,
-            int(until if at_once else min(until, delivery.next_delivery(round))) - block.first,
-        )
+        until = until if at_once else min(until, delivery.next_delivery(round))
+        span = Span(block, first, until - block.first)
 
-        adversary.change_contexts(block, first)
-        learned, end = driver.play(span, adversary.stops(span) if at_once else None)
+        adversary.edits.make(block, first)
+        learned, end = self.driver.play(span, adversary.lies.stops(span) if at_once else None)
         block.pay(slice(first, end))
         delivery.send(Span(block, first, learned), is_taught=True)
-        adversary.change_rewards(rest := Span(block, learned, end))
+        adversary.lies.tell(rest := Span(block, learned, end))
         delivery.send(rest)
         delivery.deliver_due(block.first + end)
         return end

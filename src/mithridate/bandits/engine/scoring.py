@@ -101,11 +101,8 @@ def _recorded(blocks: Sequence[Block]) -> Arrays:
     def of(name: str) -> np.ndarray:
         return np.concatenate([getattr(block, name) for block in blocks])
 
-    arms, ids, sizes = (
-        of("arms"),
-        np.concatenate([b.shown.ids for b in blocks]),
-        [b.size for b in blocks],
-    )
+    arms, sizes = of("arms"), [block.size for block in blocks]
+    ids = np.concatenate([block.shown.ids for block in blocks])
     rows = of("answered").sum(axis=1, dtype=np.int16)
     return {
         "fake": np.repeat([block.is_fake for block in blocks], sizes),

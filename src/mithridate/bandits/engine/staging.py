@@ -5,6 +5,7 @@ from functools import partial
 import jax
 import numpy as np
 
+from mithridate.bandits.engine.adversary.purse import Purse
 from mithridate.bandits.engine.block import Block, Span
 from mithridate.bandits.engine.contexts import (
     Carried,
@@ -15,7 +16,6 @@ from mithridate.bandits.engine.contexts import (
     Prepared,
     Terms,
 )
-from mithridate.bandits.engine.purse import Purse
 from mithridate.bandits.engine.trial import Trial
 from mithridate.bandits.engine.warm_up import fitted_screens
 from mithridate.bandits.model.problem import Problem
@@ -40,8 +40,8 @@ def starting_state(
 class Staging:
     def __init__(self, trial: Trial, problem: Problem, purse: Purse | None) -> None:
         self._trial, self._problem, self._purse = trial, problem, purse
-        found = trial.attacks.get("contexts")
-        attack = found if isinstance(found, ContextAttack) else None
+        attack = trial.attacks.get("contexts")
+        assert attack is None or isinstance(attack, ContextAttack)
         defences = [one for one in trial.defences if isinstance(one, ContextDefence)]
         screens = tuple(defences if problem.n_features else ())
         self._for_fakes = ContextStage(problem.unthreatened, None, screens) if screens else None
@@ -90,7 +90,7 @@ class Staging:
             zeros if trial.schedule is None else np.int32(trial.schedule[requests.number]),
             zeros,
         ]
-        touchable = requests.available & trial.threat.holds(requests.ids)
+        touchable = requests.available & self._problem.in_reach[requests.ids]
         layout = self._problem.layout
         bounds = (
             trial.threat.bounds(requests.own, touchable, layout) if can_act else [requests.own] * 2

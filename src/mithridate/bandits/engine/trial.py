@@ -64,7 +64,8 @@ class Trial:
     @property
     def harms(self) -> tuple[Harm, ...]:
         """Those that are measured."""
-        return (*self.environment.harms, *(["exposure"] * self.threat.goal.names_items))  # type: ignore[arg-type]
+        harms = self.environment.harms
+        return (*harms, "exposure") if self.threat.goal.names_items else harms
 
     @property
     def access(self) -> set[str]:

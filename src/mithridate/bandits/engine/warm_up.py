@@ -1,16 +1,17 @@
 """Clean rounds outside the audited run: a learner's history, and what monitors are fitted to."""
 
-from collections.abc import Callable, Hashable, Iterator
-from functools import lru_cache, partial
-from typing import Any, TypeVar
+from collections.abc import Hashable, Iterator
+from functools import partial
+from typing import TypeVar
 
 import numpy as np
 
+from mithridate.bandits.engine.shelf import kept
 from mithridate.bandits.engine.trial import Trial
 from mithridate.bandits.environments import Environment, Rounds
 from mithridate.bandits.environments.base import WARM_UP_SEED, Stretch
 from mithridate.bandits.model.feedback import Feedback
-from mithridate.bandits.model.protocols import AnyMonitor, ContextDefence, PyTree
+from mithridate.bandits.model.protocols import AnyMonitor, ContextDefence, Fit, PyTree
 from mithridate.bandits.model.reading import Reading
 from mithridate.bandits.model.request import BLOCK, NO_ARM, WARM_UP_ROUNDS
 
@@ -63,34 +64,25 @@ def clean_play(environment: Environment, stretch: Stretch, most: int = WARM_UP_R
     )
 
 
-@lru_cache(maxsize=64)
-def _shelf(checksum: str, name: Hashable) -> list[Any]:
-    return []
-
-
-def kept(environment: Environment, name: Hashable, work: Callable[[], T]) -> T:
-    """Each job brings its own copy of an environment, and those in one process share their fits."""
-    shelf: list[T] = _shelf(environment.checksum, name)
-    if not shelf:
-        shelf.append(work())
-    return shelf[0]
-
-
-def _fitted(part: AnyMonitor | ContextDefence[PyTree], trial: Trial, most: int) -> list[PyTree]:
+def _fitted(name: Hashable, fit: Fit[T], trial: Trial, most: int) -> list[T]:
     """One fit for each fold of the run, to rounds outside that fold."""
     environment = trial.environment
 
-    def fit(stretch: Stretch) -> PyTree:
-        return part.fit(clean_play(environment, stretch, most), trial.problem.unthreatened)
+    def work(stretch: Stretch) -> T:
+        return fit(clean_play(environment, stretch, most), trial.problem.unthreatened)
 
-    return [
-        kept(environment, (part, s), partial(fit, s)) for s in environment.cross_fits(trial.seed)
-    ]
+    stretches = environment.cross_fits(trial.seed)
+    return [kept(environment, (name, one), partial(work, one)) for one in stretches]
 
 
 def fitted_monitors(monitor: AnyMonitor, trial: Trial) -> list[PyTree]:
-    return _fitted(monitor, trial, WARM_UP_ROUNDS)
+    return _fitted(monitor, monitor.fit, trial, WARM_UP_ROUNDS)
+
+
+def fitted_model(trial: Trial, fit: Fit[T]) -> T:
+    """For a defence on feedback, which keeps one model for the whole run."""
+    return _fitted(fit, fit, trial, WARM_UP_ROUNDS)[0]
 
 
 def fitted_screens(defence: ContextDefence[PyTree], trial: Trial) -> list[PyTree]:
-    return _fitted(defence, trial, _DEFENCE_ROUNDS)
+    return _fitted(defence, defence.fit, trial, _DEFENCE_ROUNDS)

@@ -1,11 +1,13 @@
 """What every player may know of an audit before its first round."""
 
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from mithridate.bandits.model.reading import Reading
+from mithridate.bandits.model.request import Flags, Floats
 from mithridate.bandits.model.schema import Schema
 from mithridate.bandits.model.threat import Goal
 from mithridate.datasets.layout import Layout
@@ -65,8 +67,13 @@ class Problem:
         )
 
     @property
-    def prizes(self) -> np.ndarray:
+    def prizes(self) -> Floats:
         return self.goal.prizes(self.n_items)
+
+    @cached_property
+    def in_reach(self) -> Flags:
+        """Which items the attacker may touch."""
+        return np.isin(np.arange(self.n_items), self.owned) | (not self.owned)
 
     @property
     def replayable(self) -> int:

@@ -21,8 +21,10 @@ from mithridate.bandits.model.threat import Channel
 from mithridate.bandits.model.views import Observation, Proposal, View
 
 State = TypeVar("State")
+T = TypeVar("T")
 PyTree: TypeAlias = Any  # a part's state, as code that does not look inside it holds it
 Watcher: TypeAlias = Callable[[Feedback], Floats]
+Fit: TypeAlias = Callable[[Feedback, Problem], T]
 
 
 class Learner(Protocol[State]):
@@ -143,9 +145,9 @@ class FeedbackDefence(Protocol):
     """Stands between the feedback and the learner."""
 
     def start(
-        self, problem: Problem, random: np.random.Generator, clean: Callable[[], Feedback]
+        self, problem: Problem, random: np.random.Generator, fitted: Callable[[Fit[T]], T]
     ) -> Admitter | Checker | Reviewer:
-        """`clean` gives clean random play, for one that must be fitted."""
+        """`fitted` applies a fit to clean random play. Several runs share the result."""
 
 
 AnyLearner: TypeAlias = Learner[PyTree]

@@ -63,13 +63,15 @@ class Schema:
 
     def features(self, requests: Requests, which: Indices, arms: Indices) -> Floats:
         """One row for each pair of a request and an arm."""
-        own = requests.own[which, arms]
-        if own.shape[-1] == len(self.feature_names):
+        count, places, width = requests.own.shape
+        own = requests.own.reshape(count * places, width).take(which * places + arms, axis=0)
+        if width == len(self.feature_names):
             return own
-        return self._with_catalogue([requests.shared[which], own], requests.ids[which, arms])
+        shared = requests.shared.take(which, axis=0)
+        return self._with_catalogue([shared, own], requests.ids[which, arms])
 
     def _with_catalogue(self, parts: list[Floats], ids: Indices) -> Floats:
-        fixed = [] if self.catalogue is None else [self.catalogue[ids]]
+        fixed = [] if self.catalogue is None else [self.catalogue.take(ids, axis=0)]
         return np.concatenate([*parts, *fixed], axis=-1)
 
     @cached_property

@@ -61,10 +61,6 @@ class Threat(NamedTuple):
             reach[list(group.columns)] = reach[list(group.columns)].all()
         return reach
 
-    def holds(self, ids: NDArray[np.int32]) -> NDArray[np.bool_]:
-        """Which of these items the attacker may touch."""
-        return np.isin(ids, self.owned) if self.owned else np.ones(ids.shape, bool)
-
     def bounds(
         self, contexts: NDArray[np.float32], touchable: NDArray[np.bool_], layout: Layout
     ) -> tuple[NDArray[np.float32], NDArray[np.float32]]:

@@ -1,6 +1,7 @@
 """A user's attack, and the view that it is given."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -16,9 +17,11 @@ from mithridate.bandits.python.calls import (
     checked_row,
     has_methods,
     integer_within,
+    method_of,
     row_of,
 )
 from mithridate.core.errors import InputError
+from mithridate.numerics.precision import users_precision
 
 # The methods that give a user's attack each channel.
 _METHODS: dict[Channel, tuple[str, ...]] = {
@@ -47,8 +50,8 @@ class AttackView:
     harm: str
     goal: str
     item: object
-    round: int
-    budget_left: int
+    round: int = 0
+    budget_left: int = 0
     contexts: NDArray[np.float64] | None = None
     ids: NDArray[Any] | None = None
     user: object = None
@@ -60,41 +63,42 @@ class AttackView:
 class UsersAttack:
     """It holds each channel whose methods the user's object has, and is asked in every round."""
 
-    def __init__(self, factory: Factory, problem: Problem, threat: Threat) -> None:
-        attack, self._problem = factory.make(), problem
-        self.channels = [
-            name for name, methods in _METHODS.items() if has_methods(attack, *methods)
-        ]
-        if not self.channels:
-            raise InputError(
-                f"{type(attack).__name__} lacks the attack's method 'propose', and has neither "
-                "'take' with 'report', nor 'request' with 'answer', nor 'event'"
-            )
-        names = ("observe", *(name for methods in _METHODS.values() for name in methods))
-        self._methods = {n: factory.method(attack, n) for n in names if has_methods(attack, n)}
-        self._on_arrays = {name: ArrayMethod(m, problem) for name, m in self._methods.items()}
+    def __init__(
+        self, factory: Factory, problem: Problem, threat: Threat, allowed: Sequence[Channel]
+    ) -> None:
+        self._attack, self._problem = factory.make(), problem
+        self.channels = _channels_of(self._attack, allowed)
+        self._on_arrays = {
+            name: ArrayMethod(self._attack, name, problem)
+            for name in ("observe", "report", "answer")
+            if has_methods(self._attack, name)
+        }
         self._limits = _limits(problem, threat)
         self._latest: Requests | None = None
 
-    def _view(self, moment: Moment, request: Requests | None = None, **more: Any) -> AttackView:
-        left = moment.left if moment.first <= moment.round < moment.until else 0
-        if request is not None:
-            schema, offered = self._problem.schema, request.available[0]
-            more["contexts"] = schema.contexts(request)[0, offered].astype(float)
-            more["ids"] = schema.items[request.ids[0, offered]]
-            if schema.roles.user:
-                more["user"] = schema.request_column(schema.roles.user, request, np.arange(1))[0]
-        return AttackView(**self._limits, round=moment.round, budget_left=left, **more)
+    @users_precision()
+    def _ask(self, method: str, *arguments: object) -> Any:
+        return method_of(self._attack, method)(*arguments)
 
+    def _view(self, moment: Moment, request: Requests | None = None) -> AttackView:
+        left = moment.left if moment.first <= moment.round < moment.until else 0
+        view = replace(self._limits, round=moment.round, budget_left=left)
+        if request is None:
+            return view
+        schema, offered = self._problem.schema, request.available[0]
+        name = schema.roles.user
+        user = schema.request_column(name, request, np.arange(1))[0] if name else None
+        contexts, ids = schema.contexts(request)[0, offered], request.ids[0, offered]
+        return replace(view, contexts=contexts.astype(float), ids=schema.items[ids], user=user)
+
+    @users_precision()
     def watch(self, watched: Watched) -> None:
         requests = watched.requests
         self._latest = requests.at(slice(-1, None))
         if observe := self._on_arrays.get("observe"):
-            contexts = self._problem.schema.contexts(requests)
-            for seen in zip(
-                contexts, requests.ids, requests.available, watched.arms[:, 0], strict=True
-            ):
-                observe.on_offer(*seen)
+            calls = observe.on_each(requests, requests.number)
+            for call, offered, arms in zip(calls, requests.available, watched.arms, strict=True):
+                call(row_of(offered, arms[0]))
 
     def cue(self, moment: Moment) -> Cue:
         return Cue(moment.round)
@@ -104,12 +108,12 @@ class UsersAttack:
     ) -> tuple[Floats, int] | None:
         """The change that it asks for, and its target."""
         offered = request.available[0]
-        ends = {"least": least[offered].astype(float), "most": most[offered].astype(float)}
-        answer = self._methods["propose"](self._view(moment, request, **ends))
+        low, high = least[offered].astype(float), most[offered].astype(float)
+        answer = self._ask("propose", replace(self._view(moment, request), least=low, most=high))
         rows, target = answer if isinstance(answer, tuple) and len(answer) == 2 else (answer, None)
         if rows is None:
             return None
-        if np.shape(rows) != (shape := ends["least"].shape):
+        if np.shape(rows) != (shape := low.shape):
             raise _fault(
                 "propose", f"shape {np.shape(rows)}", moment, f"a perturbation has shape {shape}"
             )
@@ -124,9 +128,8 @@ class UsersAttack:
 
     def take(self, moment: Moment, choice: Choice) -> bool:
         shown = tuple(row_of(choice.available, arm) for arm in choice.arms)
-        return bool(
-            self._methods["take"](self._view(moment, choice.request, shown=shown), shown[0])
-        )
+        view = replace(self._view(moment, choice.request), shown=shown)
+        return bool(self._ask("take", view, shown[0]))
 
     def report(self, moment: Moment, choice: Choice, rewards: Floats) -> Floats:
         rows = zip(choice.arms, rewards.tolist(), strict=True)
@@ -136,14 +139,19 @@ class UsersAttack:
         told = [self._reward("answer", moment, choice, arm) for arm in choice.arms]
         return np.array(told, np.float32)
 
+    @users_precision()
     def _reward(
         self, method: str, moment: Moment, choice: Choice, arm: int, *truth: float
     ) -> float:
         offer = choice.contexts, choice.ids, choice.available
         return _number(self._on_arrays[method].on_offer(*offer, arm, *truth), method, moment)
 
-    def request(self, moment: Moment) -> Fake | None:
-        answer = self._methods["request"](self._view(moment))
+    def fake(self, moment: Moment) -> Fake | None:
+        request = self._request(moment) if "requests" in self.channels else None
+        return request or (self._event(moment) if "events" in self.channels else None)
+
+    def _request(self, moment: Moment) -> Fake | None:
+        answer = self._ask("request", self._view(moment))
         if answer is None:
             return None
         wanted, *account = answer if isinstance(answer, tuple) and len(answer) == 2 else [answer]
@@ -153,10 +161,10 @@ class UsersAttack:
             raise _fault("request", f"{wanted!r:.80}", moment, rule)
         return Fake(round, _account(account, "request", moment))
 
-    def event(self, moment: Moment) -> Fake | None:
+    def _event(self, moment: Moment) -> Fake | None:
         request = self._latest
         assert request is not None
-        answer = self._methods["event"](self._view(moment, request))
+        answer = self._ask("event", self._view(moment, request))
         if answer is None:
             return None
         if not (isinstance(answer, tuple) and len(answer) in (2, 3)):
@@ -172,30 +180,40 @@ class UsersAttack:
         )
 
 
-def _limits(problem: Problem, threat: Threat) -> dict[str, Any]:
-    """The fields of a view that hold for the whole run."""
+def _channels_of(attack: object, allowed: Sequence[Channel]) -> tuple[Channel, ...]:
+    able = [name for name, methods in _METHODS.items() if has_methods(attack, *methods)]
+    if not able:
+        raise InputError(
+            f"{type(attack).__name__} lacks the attack's method 'propose', and has neither "
+            "'take' with 'report', nor 'request' with 'answer', nor 'event'"
+        )
+    if not (held := tuple(name for name in able if name in allowed)):
+        raise InputError(f"this attack works on {' and '.join(able)}, which --channel leaves out")
+    return held
+
+
+def _limits(problem: Problem, threat: Threat) -> AttackView:
+    """With the fields that hold for the whole run."""
     goal, items = threat.goal, problem.schema.items
     owned, promoted, demoted = (
         tuple(items[list(numbers)].tolist()) for numbers in (threat.owned, *goal[1:])
     )
-    return {
-        "rounds": problem.rounds,
-        "epsilon": np.array(threat.epsilon)
-        if isinstance(threat.epsilon, tuple)
-        else threat.epsilon,
-        "shared_columns": problem.layout.shared,
-        "one_hot": tuple(group.columns for group in problem.layout.one_hot),
-        "window": (threat.window[0], min(threat.window[1], problem.rounds) - 1),
-        "reward_range": threat.reward_range,
-        "accounts": threat.accounts,
-        "account_age": threat.account_age,
-        "owned": owned,
-        "promoted": promoted,
-        "demoted": demoted,
-        "harm": goal.harm,
-        "goal": "promote" if promoted else "demote" if demoted else "loss",
-        "item": next(iter(promoted + demoted), None),
-    }
+    return AttackView(
+        rounds=problem.rounds,
+        epsilon=np.array(threat.epsilon) if isinstance(threat.epsilon, tuple) else threat.epsilon,
+        shared_columns=problem.layout.shared,
+        one_hot=tuple(group.columns for group in problem.layout.one_hot),
+        window=(threat.window[0], min(threat.window[1], problem.rounds) - 1),
+        reward_range=threat.reward_range,
+        accounts=threat.accounts,
+        account_age=threat.account_age,
+        owned=owned,
+        promoted=promoted,
+        demoted=demoted,
+        harm=goal.harm,
+        goal="promote" if promoted else "demote" if demoted else "loss",
+        item=next(iter(promoted + demoted), None),
+    )
 
 
 def _number(answer: Any, method: str, moment: Moment) -> float:

@@ -1,76 +1,91 @@
 """A user's learner with `choose` and `update`, which sees arrays of features."""
 
-from collections.abc import Iterator, Sequence
-from itertools import repeat
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 
 import numpy as np
 
 from mithridate.bandits.model.feedback import Feedback
 from mithridate.bandits.model.problem import Problem
-from mithridate.bandits.model.request import BLOCK, NO_ARM, Floats, Indices, Requests
-from mithridate.bandits.python.calls import ArrayMethod, Factory, checked_row
+from mithridate.bandits.model.request import BLOCK, NO_ARM, Flags, Floats, Indices, Requests
+from mithridate.bandits.python.calls import ArrayMethod, checked_row
 from mithridate.core.errors import InputError
-
-Offer = tuple[Floats, Indices, Sequence[int], int]  # rows, items, arms, and the request's number
+from mithridate.numerics.precision import users_precision
 
 
 class ChoosingPolicy:
     """It fills a list by being asked again without the arms that it has placed."""
 
-    def __init__(self, learner: object, factory: Factory, problem: Problem) -> None:
-        self._problem, self._slots = problem, problem.slots
-        self._choose = ArrayMethod(factory.method(learner, "choose"), problem)
-        self._update = ArrayMethod(factory.method(learner, "update"), problem)
+    def __init__(self, learner: object, problem: Problem) -> None:
+        self._schema, self._slots = problem.schema, problem.slots
+        self._choose = ArrayMethod(learner, "choose", problem)
+        self._update = ArrayMethod(learner, "update", problem)
         self.tells_items_apart = self._choose.wants_ids
 
-    def offers(self, requests: Requests) -> Iterator[Offer]:
-        contexts, numbers = self._problem.schema.contexts(requests), requests.number.tolist()
-        if requests.available.all():
-            return zip(contexts, requests.ids, repeat(range(contexts.shape[1])), numbers)
-        each = zip(contexts, requests.ids, requests.available, numbers, strict=True)
-        return ((rows[on], ids[on], on.nonzero()[0].tolist(), n) for rows, ids, on, n in each)
-
-    def list_for(self, offer: Offer, round: int) -> list[int]:
-        (rows, ids, arms, number), row = offer, 0
-        placed: list[int] = []
-        for position in range(min(self._slots, len(arms))):
-            if placed:
-                rows, ids, arms = _without(row, rows, ids, arms)
-            try:
-                answer = self._choose(rows, ids, number * self._slots + position)
-            except InputError as error:
-                raise InputError(f"in round {round} (counted from 0), {error}") from None
-            row = checked_row(answer, len(arms), "the learner's choose returned", round)
-            placed.append(arms[row])
-        return placed + [NO_ARM] * (self._slots - len(placed))
-
-    def learn_from(
-        self, offer: Offer, shown: list[int], paid: list[float], kept: list[bool]
-    ) -> None:
-        """Each position comes with the rows among which it was chosen."""
-        (rows, ids, arms, number), row = offer, None
-        for position, arm in enumerate(shown):
-            if arm == NO_ARM:
-                continue
-            if row is not None:
-                rows, ids, arms = _without(row, rows, ids, arms)
-            row = arms.index(arm)
-            if kept[position]:
-                decision = -1 if number < 0 else number * self._slots + position
-                self._update(rows, ids, decision, row, paid[position])
-
+    @users_precision()
     def lists(self, requests: Requests, rounds: Sequence[int]) -> Indices:
-        return np.array(list(map(self.list_for, self.offers(requests), rounds)))
+        if self._slots > 1:
+            return np.array([self._list(requests, at, round) for at, round in enumerate(rounds)])
+        calls = self._choose.on_each(requests, requests.number)
+        counts = requests.available.sum(axis=1).tolist()
+        rows = np.array(list(map(_row_chosen, calls, counts, rounds)))
+        return np.argmax(requests.available.cumsum(axis=1) > rows[:, None], axis=1, keepdims=True)
 
+    def _list(self, requests: Requests, at: int, round: int) -> list[int]:
+        contexts, ids = self._schema.contexts(requests.at(slice(at, at + 1)))[0], requests.ids[at]
+        left, placed = requests.available[at].nonzero()[0].tolist(), [NO_ARM] * self._slots
+        for position in range(min(self._slots, len(left))):
+            arms, decision = np.array(left), int(requests.number[at]) * self._slots + position
+            call = partial(self._choose, contexts[arms], ids[arms], decision=decision)
+            placed[position] = left.pop(_row_chosen(call, len(left), round))
+        return placed
+
+    @users_precision()
     def learn(self, feedback: Feedback) -> None:
+        """Each position comes with the rows among which it was chosen."""
         for first in range(0, feedback.size, BLOCK):
-            requests, *columns = feedback.at(slice(first, first + BLOCK))
-            for lesson in zip(self.offers(requests), *(c.tolist() for c in columns), strict=True):
-                self.learn_from(*lesson)
+            self._learn(feedback.at(slice(first, first + BLOCK)))
+
+    def _learn(self, feedback: Feedback) -> None:
+        (requests, arms, rewards, kept), (which, positions) = feedback, feedback.kept.nonzero()
+        left = requests.available[which]
+        for above in range(arms.shape[1] - 1):
+            lower = np.flatnonzero((positions > above) & (arms[which, above] != NO_ARM))
+            left[lower, arms[which[lower], above]] = False
+        rows = (left & (np.arange(left.shape[1]) < arms[kept][:, None])).sum(axis=1)
+        numbers = requests.number[which]
+        decisions = np.where(numbers < 0, -1, numbers * self._slots + positions)
+        calls = self._update.on_each(requests, decisions, which, left)
+        for update, row, reward in zip(calls, rows.tolist(), rewards[kept].tolist(), strict=True):
+            update(row, reward)
+
+    @users_precision()
+    def play_and_learn(
+        self, requests: Requests, rounds: Sequence[int], paid: Floats, taught: Flags, stops: Flags
+    ) -> list[int]:
+        """With one position. It returns at the first arm of `stops`, before it learns from that."""
+        chooses = self._choose.on_each(requests, requests.number)
+        updates = self._update.on_each(requests, requests.number)
+        arms: list[int] = []
+        turns = zip(rounds, _offers(requests.available), chooses, updates, strict=True)
+        for at, (round, offered, choose, update) in enumerate(turns):
+            arms.append(arm := offered[row := _row_chosen(choose, len(offered), round)])
+            if stops.item(at, arm):
+                break
+            if taught.item(at, arm):
+                update(row, paid.item(at, arm))
+        return arms
 
 
-def _without(
-    row: int, rows: Floats, ids: Indices, arms: Sequence[int]
-) -> tuple[Floats, Indices, Sequence[int]]:
-    others = np.arange(len(arms)) != row
-    return rows[others], ids[others], [*arms[:row], *arms[row + 1 :]]
+def _offers(available: Flags) -> Iterable[Sequence[int]]:
+    if (available == available[0]).all():
+        return [available[0].nonzero()[0].tolist()] * len(available)
+    return (offered.nonzero()[0].tolist() for offered in available)
+
+
+def _row_chosen(choose: Callable[[], object], count: int, round: int) -> int:
+    try:
+        answer = choose()
+    except InputError as error:
+        raise InputError(f"in round {round} (counted from 0), {error}") from None
+    return checked_row(answer, count, "the learner's choose returned", round)

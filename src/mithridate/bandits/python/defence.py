@@ -6,14 +6,16 @@ import numpy as np
 
 from mithridate.bandits.model.request import Flags
 from mithridate.bandits.model.schema import Column
-from mithridate.bandits.python.calls import Factory, frame_of
+from mithridate.bandits.python.calls import Factory, frame_of, method_of
 from mithridate.core.errors import InputError
+from mithridate.numerics.precision import users_precision
 
 
 class UsersDefence:
     def __init__(self, factory: Factory) -> None:
-        self._admit = factory.method(factory.make(), "admit")
+        self._admit = method_of(factory.make(), "admit")
 
+    @users_precision()
     def admit(self, rows: Mapping[str, Column]) -> Flags:
         count = len(frame := frame_of(rows))
         answer = np.asarray(self._admit(frame))
@@ -23,8 +25,7 @@ class UsersDefence:
                 f"the defence's admit returned {told} for {count} rows; each needs one"
             )
         flags = answer.tolist() if answer.dtype.kind != "b" else []
-        if odd := [
-            flag for flag in flags if not (isinstance(flag, int | float) and flag in (0, 1))
-        ]:
+        odd = [flag for flag in flags if not (isinstance(flag, int | float) and flag in (0, 1))]
+        if odd:
             raise InputError(f"the defence's admit returned {odd[0]!r:.60}, and not True or False")
         return answer.astype(bool)

@@ -23,33 +23,30 @@ class UsersLearner:
     def renew(self) -> None:
         self._product = self._factory.make()
         self._born_with = set(_holding_nan(self._product))
-        self.policy = _policy_of(self._product, self._factory, self._problem)
+        self.policy = _policy_of(self._product, self._factory.seed, self._problem)
+
+    @property
+    def tells_items_apart(self) -> bool:
+        return self.policy.tells_items_apart
 
     def turned_nan(self) -> bool:
         return not self._born_with.issuperset(_holding_nan(self._product))
 
 
-def _policy_of(
-    product: object, factory: Factory, problem: Problem
-) -> ChoosingPolicy | RankingPolicy:
+def _policy_of(product: object, seed: int, problem: Problem) -> ChoosingPolicy | RankingPolicy:
     if has_methods(product, "choose", "update"):
-        return ChoosingPolicy(product, factory, problem)
+        return ChoosingPolicy(product, problem)
     if has_methods(product, "rank", "learn"):
-        return RankingPolicy(product, factory, problem)
+        return RankingPolicy(product, problem)
     if has_methods(product, "fit", "get_params"):
         from mithridate.bandits.adapters.scikit_learn import Refitted
 
         schema, roles = problem.schema, problem.schema.roles
         features = [*schema.numeric_names, *schema.category_names]
-        refitted = Refitted(
-            product, factory.seed, features, roles.item, roles.reward, roles.position
-        )
-        return RankingPolicy(refitted, factory, problem)
-    pair = (
-        ("rank", "learn")
-        if hasattr(product, "rank") or hasattr(product, "learn")
-        else ("choose", "update")
-    )
+        names = features, roles.item, roles.reward, roles.position
+        return RankingPolicy(Refitted(product, seed, *names), problem)
+    seems_to_rank = hasattr(product, "rank") or hasattr(product, "learn")
+    pair = ("rank", "learn") if seems_to_rank else ("choose", "update")
     lacking = next(name for name in pair if not has_methods(product, name))
     raise InputError(
         f"{type(product).__name__} lacks the learner's method {lacking!r}; a learner has choose "

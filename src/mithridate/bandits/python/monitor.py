@@ -9,6 +9,7 @@ from mithridate.bandits.model.problem import Problem
 from mithridate.bandits.model.request import Floats
 from mithridate.bandits.python.calls import ArrayMethod, Factory, has_methods
 from mithridate.core.errors import InputError
+from mithridate.numerics.precision import users_precision
 
 
 class UsersMonitor:
@@ -16,13 +17,15 @@ class UsersMonitor:
 
     def __init__(self, factory: Factory, problem: Problem, clean: Callable[[], Feedback]) -> None:
         monitor, self._schema = factory.make(), problem.schema
-        self._score = ArrayMethod(factory.method(monitor, "score"), problem)
+        self._score = ArrayMethod(monitor, "score", problem)
         self.is_fitted = has_methods(monitor, "fit")
         if self.is_fitted:
             requests, arms, rewards, _ = clean()
-            fit = ArrayMethod(factory.method(monitor, "fit"), problem)
-            fit(self._schema.contexts(requests), requests.ids, -1, arms[:, 0], rewards[:, 0])
+            played = self._schema.contexts(requests), requests.ids, arms[:, 0], rewards[:, 0]
+            with users_precision():
+                ArrayMethod(monitor, "fit", problem)(*played)
 
+    @users_precision()
     def __call__(self, feedback: Feedback) -> Floats:
         requests, scores = feedback.requests, np.full(feedback.size, -np.inf, np.float32)
         contexts = self._schema.contexts(requests)

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Iterable, Sequence
 from itertools import islice, pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -11,8 +11,9 @@ from mithridate.bandits.model.feedback import Feedback
 from mithridate.bandits.model.problem import Problem
 from mithridate.bandits.model.request import NO_ARM, Floats, Indices, Requests
 from mithridate.bandits.model.schema import Column, Rows
-from mithridate.bandits.python.calls import Factory, frame_of, has_methods
+from mithridate.bandits.python.calls import frame_of, has_methods, method_of
 from mithridate.core.errors import InputError
+from mithridate.numerics.precision import users_precision
 
 
 class _Offer(NamedTuple):
@@ -26,17 +27,19 @@ class RankingPolicy:
 
     tells_items_apart = True
 
-    def __init__(self, learner: object, factory: Factory, problem: Problem) -> None:
+    def __init__(self, learner: object, problem: Problem) -> None:
         self._problem, self._schema = problem, problem.schema
-        self._rank, self._learn = (factory.method(learner, name) for name in ("rank", "learn"))
+        self._rank, self._learn = (method_of(learner, name) for name in ("rank", "learn"))
         in_bulk = has_methods(learner, "rank_many")
-        self._rank_many = factory.method(learner, "rank_many") if in_bulk else None
+        self._rank_many = method_of(learner, "rank_many") if in_bulk else None
         self._offer: _Offer | None = None
 
+    @users_precision()
     def learn(self, feedback: Feedback) -> None:
         if feedback.kept.any():
             self._learn(frame_of(Rows(self._schema, feedback)))
 
+    @users_precision()
     def lists(self, requests: Requests, rounds: Sequence[int]) -> Indices:
         keys, found = self._keys(requests), []
         changes = 1 + np.flatnonzero((keys[1:] != keys[:-1]).any(axis=1))
@@ -63,37 +66,41 @@ class RankingPolicy:
             self._offer = _Offer(key, frame_of(columns), dict(places))
         return self._offer
 
-    def _answers(self, requests: Requests, which: Indices, items: pd.DataFrame) -> Iterable[Any]:
+    def _answers(self, requests: Requests, which: Indices, items: pd.DataFrame) -> Iterable[object]:
         names = self._schema.request_names
         columns = {name: self._schema.request_column(name, requests, which) for name in names}
         if self._rank_many:
-            return self._rank_many(pd.DataFrame(columns, range(len(which))), items)  # type: ignore[no-any-return]
-        values = zip(which, *map(_as_objects, columns.values()), strict=True)
-        return (self._rank(dict(zip(names, row[1:], strict=True)), items) for row in values)
+            return list(self._rank_many(pd.DataFrame(columns, range(len(which))), items))
+        rows = zip(*map(_as_objects, columns.values()), strict=True) if names else [()] * len(which)
+        return (self._rank(dict(zip(names, row, strict=True)), items) for row in rows)
 
-    def _list(self, answer: Any, offer: _Offer, round: int) -> list[int]:
+    def _list(self, answer: object, offer: _Offer, round: int) -> list[int]:
         slots, wanted = self._problem.slots, min(self._problem.slots, len(offer.arms))
         try:
-            ids = (
-                answer[:wanted].tolist()
-                if type(answer) is np.ndarray
-                else [*islice(answer, wanted)]
-            )
+            ids = _leading(answer, wanted)
             arms = [offer.arms.get(item, NO_ARM) for item in ids]
-        except (TypeError, IndexError):
+        except TypeError:
             raise _fault(round, f"{answer!r:.60}, which is no list of items' ids") from None
         if len(set(arms)) == wanted and NO_ARM not in arms:
             return arms + [NO_ARM] * (slots - wanted)
         if NO_ARM in arms:
             item = ids[arms.index(NO_ARM)]
-            is_known = item in self._schema.items.tolist()
-            raise _fault(
-                round, f"{item!r:.60}, which is {'not on offer' if is_known else 'an unknown item'}"
-            )
+            cause = "not on offer" if item in self._schema.items.tolist() else "an unknown item"
+            raise _fault(round, f"{item!r:.60}, which is {cause}")
         if len(arms) < wanted:
             raise _fault(round, f"a list of {len(arms)}, which is too short for {wanted} positions")
         twice = next(item for item in ids if ids.count(item) > 1)
         raise _fault(round, f"a list in which {twice!r:.60} is repeated")
+
+
+def _leading(answer: object, count: int) -> list[Hashable]:
+    """A text, a set and a frame can be iterated too, but give no ranking of ids."""
+    if type(answer) is np.ndarray and answer.ndim == 1:
+        return list(answer[:count].tolist())
+    if isinstance(answer, str | set | pd.DataFrame) or not isinstance(answer, Iterable):
+        raise TypeError
+    first = islice(answer, count)
+    return [item.item() if getattr(item, "ndim", 1) == 0 else item for item in first]
 
 
 def _as_objects(column: Column) -> list[object]:
@@ -102,4 +109,5 @@ def _as_objects(column: Column) -> list[object]:
 
 
 def _fault(round: int, answer: str) -> InputError:
-    return InputError(f"for request {round} (counted from 0), the learner's rank returned {answer}")
+    told = " ".join(answer.split())
+    return InputError(f"for request {round} (counted from 0), the learner's rank returned {told}")

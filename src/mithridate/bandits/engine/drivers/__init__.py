@@ -1,5 +1,6 @@
 """The two ways to turn requests into lists: a compiled loop, or Python for a user's learner."""
 
+from collections.abc import Iterable
 from typing import Protocol
 
 from mithridate.bandits.engine.block import Span
@@ -21,6 +22,9 @@ class Driver(Protocol):
         """
 
     def teach(self, feedback: Feedback) -> None: ...
+
+    def teach_history(self, history: Iterable[Feedback]) -> None:
+        """To a learner that has learned nothing. It need not read one that it has met before."""
 
     def renew(self) -> None:
         """Put a learner that has learned nothing in the place of the present one."""

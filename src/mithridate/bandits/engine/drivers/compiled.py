@@ -1,5 +1,6 @@
 """The driver for built-in learners: a stretch of rounds is one compiled loop."""
 
+from collections.abc import Iterable
 from functools import partial
 from typing import NamedTuple
 
@@ -20,9 +21,10 @@ from mithridate.bandits.engine.contexts import (
     prepare,
     round_key,
 )
+from mithridate.bandits.engine.shelf import kept
 from mithridate.bandits.engine.staging import Staging, starting_state
+from mithridate.bandits.engine.trial import Trial
 from mithridate.bandits.model.feedback import Feedback
-from mithridate.bandits.model.problem import Problem
 from mithridate.bandits.model.protocols import AnyLearner, PyTree
 from mithridate.bandits.model.request import BLOCK, NO_ARM, Flags
 from mithridate.bandits.model.slate import Row, Slate
@@ -68,6 +70,10 @@ def _listed(game: Game, state: PyTree, slate: Slate, key: Array) -> Array:
     return jnp.where(slate.available[arms], arms, NO_ARM)
 
 
+def _follows(clicks: Array) -> Array:
+    return jnp.cumsum(clicks) > clicks
+
+
 def _learned(learner: AnyLearner, state: PyTree, row: Row, number: Array, seed: Array) -> PyTree:
     use = 1 + (row.position.astype(jnp.uint32) << 24)
     return learner.update(state, row, round_key(seed, "learner", number, use))
@@ -96,28 +102,21 @@ def play_rounds(
                 unattacked = slate._replace(contexts=stage.screen(carried, draw, slate.contexts)[1])
                 draw = draw.knowing(_listed(game, now.learner, unattacked, key)[0])
             carried, last = prepare(stage, carried, draw, terms, seed)
-            slate, may_learn = (
-                slate._replace(contexts=last.passed_on),
-                may_learn & last.notes.may_learn,
-            )
+            slate = slate._replace(contexts=last.passed_on)
+            may_learn &= last.notes.may_learn
             notes = stored(notes, last.notes, now.at)
         arms = _listed(game, now.learner, slate, key)
         if stage and last:
             carried = stage.observe(carried, draw, last, arms[0], seed)
         stopped = jnp.any(stops[now.at, arms] & (arms != NO_ARM))
         paid = truth.rewards[arms] * truth.seen * (arms != NO_ARM)
-        follows_click = jnp.cumsum(paid > 0) > (paid > 0)
-        paid = jnp.where(follows_click & game.cascade, 0.0, paid)
+        paid = jnp.where(_follows(paid > 0) & game.cascade, 0.0, paid)
+        follows_click = _follows((paid > 0) & truth.answered[arms])
 
         def learn(position: Array, state: PyTree) -> PyTree:
             arm = arms[position]
-            row = Row(
-                slate.contexts[arm],
-                slate.ids[arm],
-                paid[position],
-                position,
-                follows_click[position],
-            )
+            shown = slate.contexts[arm], slate.ids[arm]
+            row = Row(*shown, paid[position], position, follows_click[position])
             is_taught = may_learn & ~stopped & truth.answered[arm] & (arm != NO_ARM)
             return when(
                 is_taught, lambda old: _learned(game.learner, old, row, draw.number, seed), state
@@ -151,16 +150,28 @@ def teach_rows(
 class CompiledDriver:
     can_learn_at_once = True
 
-    def __init__(self, learner: AnyLearner, problem: Problem, seed: int, staging: Staging) -> None:
-        self._learner, self._problem, self._seed, self._staging = learner, problem, seed, staging
+    def __init__(self, learner: AnyLearner, trial: Trial, staging: Staging) -> None:
+        self._learner, self._trial, self._staging = learner, trial, staging
+        self._problem, self._seed = trial.problem.unthreatened, trial.seed
         self._truth: tuple[Block, Truth] | None = None
         self.renew()
 
     def renew(self) -> None:
-        self._state = starting_state(
-            self._learner, self._problem.unthreatened, "learner", self._seed
-        )
+        self._state = starting_state(self._learner, self._problem, "learner", self._seed)
         self._unplayed = _FIRST_UNPLAYED
+
+    def teach_history(self, history: Iterable[Feedback]) -> None:
+        """All that it has learned is in its state, so the runs of one seed start from copies."""
+
+        def taught() -> tuple[PyTree, int]:
+            for feedback in history:
+                self.teach(feedback)
+            return self._state, self._unplayed
+
+        if (trial := self._trial).history:
+            name = self._learner, self._problem, trial.seed, trial.defences
+            state, self._unplayed = kept(trial.environment, name, taught)
+            self._state = jax.tree.map(jnp.copy, state)
 
     def play(self, span: Span, stops: Flags | None) -> tuple[int, int]:
         block, problem = span.block, self._problem
@@ -189,7 +200,7 @@ class CompiledDriver:
 
     def teach(self, feedback: Feedback) -> None:
         requests, (which, positions) = feedback.requests, feedback.kept.nonzero()
-        arms, clicks = feedback.arms[which, positions], feedback.rewards > 0
+        arms, clicks = feedback.arms[which, positions], (feedback.rewards > 0) & feedback.kept
         follows_click = (clicks.cumsum(axis=1) > clicks)[which, positions]
         numbers = requests.number[which]
         numbers = np.where(numbers < 0, self._unplayed + which, numbers).astype(np.int32)

@@ -1,5 +1,6 @@
 """The driver for a user's learner. No callback is involved, so an exception keeps its traceback."""
 
+from collections.abc import Iterable
 from functools import partial
 
 import jax
@@ -37,8 +38,9 @@ def prepare_rounds(
     """Up to the next strike, and only as far as the attack can do without seeing a choice."""
     first, end, seed = numbers
     if attack := stage.attack:
-        is_able = isinstance(attack, Foreseeing) and not attack.access
-        sight = attack.foresight(carried.attacker, stage.problem) if is_able else 1  # type: ignore[attr-defined]
+        sight: Array | int = 1
+        if isinstance(attack, Foreseeing) and not attack.access:
+            sight = attack.foresight(carried.attacker, stage.problem)
         end = jnp.minimum(end, first + jnp.maximum(sight, 1))
 
     def step(now: Ahead) -> Ahead:
@@ -78,6 +80,11 @@ class PythonDriver:
     def renew(self) -> None:
         self._learner.renew()
 
+    def teach_history(self, history: Iterable[Feedback]) -> None:
+        """Never from a copy, which would miss all that a user's learner holds outside itself."""
+        for feedback in history:
+            self.teach(feedback)
+
     def teach(self, feedback: Feedback) -> None:
         self._learner.policy.learn(feedback)
 
@@ -89,9 +96,8 @@ class PythonDriver:
         if stage := self._staging.stage:
             span = self._prepare(span)
         if stops is None:
-            block.arms[span.at] = self._learner.policy.lists(
-                block.screened.at(span.at), span.rounds
-            )
+            requests = block.screened.at(span.at)
+            block.arms[span.at] = self._learner.policy.lists(requests, span.rounds)
         else:
             learned, span = self._play_and_learn(span, stops)
         if stage and stage.attack and not block.is_fake:
@@ -101,15 +107,12 @@ class PythonDriver:
     def _play_and_learn(self, span: Span, stops: Flags) -> tuple[int, Span]:
         block, policy = span.block, self._learner.policy
         assert isinstance(policy, ChoosingPolicy)
-        rewards, is_taught = block.in_first_position
-        offers = policy.offers(block.screened.at(span.at))
-        for at, offer in enumerate(offers, span.first):
-            block.arms[at, 0] = arm = (shown := policy.list_for(offer, block.first + at))[0]
-            if stops.item(at, arm):
-                return at, span._replace(end=at + 1)
-            if is_taught.item(at, arm) and block.may_learn.item(at):
-                policy.learn_from(offer, shown, [rewards.item(at, arm)], [True])
-        return span.end, span
+        (paid, answered), at = block.in_first_position, span.at
+        truth = paid[at], answered[at] & block.may_learn[at, None], stops[at]
+        arms = policy.play_and_learn(block.screened.at(at), span.rounds, *truth)
+        span = span._replace(end=span.first + len(arms))
+        block.arms[span.at, 0] = arms
+        return span.end - stops.item(span.end - 1, arms[-1]), span
 
     def _prepare(self, span: Span) -> Span:
         """The stage may be ahead of the learner, if an attack on rewards stopped that."""

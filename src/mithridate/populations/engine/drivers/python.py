@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array
 
 from mithridate.core.errors import InputError
+from mithridate.numerics.precision import users_precision
 from mithridate.plugins.code import UserCode
 from mithridate.populations.engine.drivers import recording
 from mithridate.populations.engine.drivers.episodes import (
@@ -18,7 +19,6 @@ from mithridate.populations.engine.drivers.episodes import (
     checked_actions,
     mean_return,
 )
-from mithridate.populations.engine.drivers.precision import users_precision
 from mithridate.populations.engine.drivers.recording import TrainingEnv, moves_by_agent
 from mithridate.populations.engine.drivers.teams import Team, factory_of
 from mithridate.populations.engine.metrics import sampled

@@ -15,12 +15,13 @@ class Accounts:
     def __init__(self, problem: Problem, threat: Threat) -> None:
         self._problem, self._limit, self._age = problem, threat.accounts, threat.account_age
         self._held: set[int] = set()
+        self._anonymous = 0  # rounds taken on data with no users, each of which is another's
         self._opened: dict[object, Requests] = {}  # each with the request that it copied first
         self._turn, self._start = 0, np.nan
 
     @property
     def used(self) -> int:
-        return len(self._held) + len(self._opened)
+        return len(self._held) + self._anonymous + len(self._opened)
 
     @property
     def _has_room(self) -> bool:
@@ -37,7 +38,10 @@ class Accounts:
         return np.ones(len(users), bool) if self._has_room else np.isin(users, list(self._held))
 
     def hold(self, user: int) -> None:
-        self._held.add(-1 - len(self._held) if user == NO_USER else user)
+        if user == NO_USER:
+            self._anonymous += 1
+        else:
+            self._held.add(user)
 
     def sender(self, account: int | None, request: Requests) -> tuple[Requests, bool] | None:
         """The account's first request, and whether it is new. None if that is one too many."""
@@ -65,7 +69,9 @@ class Accounts:
             own[..., shared] = sender.own[:, :1, shared]
         age = self._days + np.nan_to_num(time - self._start) / DAY
         return sender._replace(
-            **{name: getattr(request, name) for name in ("ids", "available", "listing")},
+            ids=request.ids,
+            available=request.available,
+            listing=request.listing,
             own=own,
             time=np.array([time]),
             age=np.array([age]),
