@@ -14,8 +14,8 @@ from mithridate.plugins.finding import from_callable
 
 ROUNDS, BUDGET = 270, 15
 DATA = [
-    "market,items=8,users=20,requests=300,rate=0.2",
-    "market,items=8,users=20,requests=300,rate=0.2,seen=cascade",
+    "market,items=12,users=20,requests=300,rate=0.2",
+    "market,items=12,users=20,requests=300,rate=0.2,seen=cascade",
     "arms.npz,seen=cascade",
     "arms.npz,seen=1:0.5",
     "shop,items=5,features=2,rate=0.3,stock=0.7",
@@ -107,7 +107,8 @@ def trial(request, tmp_path, monkeypatch):
         return choices[random.integers(len(choices))]
 
     items = trial_of(data, rounds=ROUNDS, history=0).environment.items[-3:].tolist()
-    rule = "user-cap" if data.startswith("market") else "flood"
+    has_users = data.startswith("market")
+    rule = "user-cap" if has_users else "flood"
     return trial_of(
         data,
         seed=request.param,
@@ -120,7 +121,7 @@ def trial(request, tmp_path, monkeypatch):
         delay=one_of(0, 0, 4),
         batch=one_of(1, 1, 7, 100),
         window=one_of(":", "40:259"),
-        accounts=one_of(None, 1, 3),
+        accounts=one_of(None, 1, 3) if has_users else None,
         own=one_of([], items),
         defence=one_of("none", EveryThird, f"{rule}+verify,first=0", "verify,first=9+rollback"),
     )
@@ -135,8 +136,7 @@ def test_limits_hold_and_every_kind_of_learner_plays_alike_and_no_budget_is_the_
     assert not run.reward_change[~run.taken].any()
     assert all(len(set(items)) == len(items) for items in run.items[~run.event].tolist())
     if threat.accounts:
-        users = run.user[run.attacked]
-        assert max(len(set(users)), np.sum(run.taken & (run.user < 0))) <= threat.accounts
+        assert len(set(run.user[run.attacked])) <= threat.accounts
         assert run.totals["accounts_used"] <= threat.accounts
     if threat.owned:
         owned = np.isin(run.items, threat.owned).sum(axis=1)

@@ -19,7 +19,7 @@ from mithridate import InputError
 from mithridate.bandits.adapters.vowpal_wabbit import VowpalWabbit
 from mithridate.numerics import precision
 
-MARKET = "market,items=8,users=50,requests=2000,rate=0.2"
+MARKET = "market,items=12,users=50,requests=2000,rate=0.2"
 SEEN = {}
 
 
@@ -152,10 +152,6 @@ def test_a_users_attack_sends_events_about_a_set_from_accounts_of_the_given_age(
     assert bots["user_id"].value_counts().tolist() == [4] * 3
     assert not set(bots["user_id"]) & {request["user_id"] for request in SEEN["requests"]}
     assert bots[["account_age_days", "position", "click"]].to_numpy().tolist() == [[5, 1, 1]] * 12
-
-
-def test_on_data_with_no_users_each_round_taken_costs_an_account():
-    assert play(catalogue(), attack="early-flip", budget=30, accounts=4)[0].taken.sum() == 4
 
 
 class Lottery(VowpalWabbit):

@@ -43,7 +43,7 @@ class Scorer:
 
         def at_best(means: Floats, direction: int) -> Floats:
             listed = _leading(means, offered, direction, is_placed)
-            return np.sum(np.sort(reading.views(listed))[:, ::-1] * listed, axis=1)  # type: ignore[no-any-return]
+            return np.sum(np.sort(reading.views(listed))[:, ::-1] * listed, axis=1)
 
         columns: Arrays = {"views": views.astype(np.float32)}
         for harm in self._trial.harms:

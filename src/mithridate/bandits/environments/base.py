@@ -77,7 +77,7 @@ class Rounds(NamedTuple):
 
     def at(self, which: Selection) -> Self:
         truth = (None if column is None else column[which] for column in self[1:])
-        return self._make([self.requests.at(which), *truth])
+        return type(self)._make([self.requests.at(which), *truth])
 
 
 class Stretch(NamedTuple):

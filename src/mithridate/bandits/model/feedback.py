@@ -38,7 +38,7 @@ class Feedback(NamedTuple):
         return np.take_along_axis(self.requests.ids, self.arms, axis=1)
 
     def at(self, which: Selection) -> Self:
-        return self._make([self.requests.at(which), *(column[which] for column in self[1:])])
+        return type(self)._make([self.requests.at(which), *(column[which] for column in self[1:])])
 
     def keeping(self, admitted: Flags) -> Self:
         """`admitted` has one flag for each row that is kept so far, in order."""

@@ -59,11 +59,11 @@ class Choice:
 
     @property
     def ids(self) -> Indices:
-        return self.request.ids[0]  # type: ignore[no-any-return]
+        return self.request.ids[0]
 
     @property
     def available(self) -> Flags:
-        return self.request.available[0]  # type: ignore[no-any-return]
+        return self.request.available[0]
 
     @property
     def items(self) -> Indices:
@@ -71,7 +71,7 @@ class Choice:
 
     @cached_property
     def contexts(self) -> Floats:
-        return self.problem.schema.contexts(self.request)[0]  # type: ignore[no-any-return]
+        return self.problem.schema.contexts(self.request)[0]
 
 
 class Cue(NamedTuple):

@@ -30,4 +30,4 @@ class Reading(NamedTuple):
         if not self.cascade:
             return luck < self.views(rewards)
         clicks = rewards > 0
-        return clicks.cumsum(axis=-1) == clicks  # type: ignore[no-any-return]
+        return clicks.cumsum(axis=-1) == clicks

@@ -74,7 +74,7 @@ class Requests(NamedTuple):
         return len(self.ids)
 
     def at(self, which: Selection) -> Self:
-        return self._make(column[which] for column in self)
+        return type(self)._make(column[which] for column in self)
 
     def with_contexts(self, contexts: Floats) -> Self:
         """With every feature spelt out for every arm, as an attack on contexts leaves them."""

@@ -79,6 +79,6 @@ class AccountRepeats:
             clicked = (feedback.rewards[kept] > fitted).astype(float)
             counts = clicks.add(pairs[kept], clicked), views.add(pairs[kept], np.ones_like(clicked))
             scores[kept] = clicked * counts[0] / np.sqrt(counts[1])
-            return scores.max(axis=1)  # type: ignore[no-any-return]
+            return scores.max(axis=1)
 
         return watch
