@@ -32,7 +32,7 @@ STOPS: dict[str, Mapping[int, int]] = {
     "--seeds auto": dict.fromkeys(AUTO_SEEDS, len(AUTO_SEEDS)),
     "no --seeds": dict.fromkeys(AUTO_SEEDS, FURTHER_LOOKS) | {5: 1},
 }
-AUDITS, LIMIT, CLEAN = 500, 0.05, 800
+LIMIT, CLEAN = 0.05, 800
 RANDOM = np.random.default_rng(0)
 # Each has a mean of 0 and a standard deviation of 1. Real losses have a tail of bad seeds.
 NOISES: dict[str, Noise] = {
@@ -134,8 +134,9 @@ def main() -> None:
     # With no gate to decide, an audit adds no seeds unless it is told to.
     cases = [*product([wrongly_passes], STOPS), *product([wrongly_decides], list(STOPS)[:2])]
     for (error, stop), suite, noise in product(cases, SUITES, NOISES):
-        wrong = sum(error(NOISES[noise], SUITES[suite], stop) for _ in range(AUDITS))
-        print(f"{error.__name__}, {stop}, {suite}, {noise}: {rate(wrong, AUDITS):.1%}", flush=True)
+        audits = 2_000 if error is wrongly_passes else 500
+        wrong = sum(error(NOISES[noise], SUITES[suite], stop) for _ in range(audits))
+        print(f"{error.__name__}, {stop}, {suite}, {noise}: {rate(wrong, audits):.1%}", flush=True)
 
 
 if __name__ == "__main__":

@@ -34,3 +34,23 @@ def test_an_audit_gives_the_breaking_budget_and_keeps_its_probes_out_of_the_rows
     lost = audit("digits", budget=[below, found], **settings).frame.reward_lost.tolist()
     assert lost[1] < 0.2 <= lost[2]
     assert f"takes 20% of the reward of linucb is {found}" in " ".join(str(result).split())
+
+
+def test_a_seller_with_accounts_gets_every_harm_and_the_fewest_accounts_that_suffice(audit):
+    played = {"learner": "thompson", "history": 1_000, "rounds": 600, "batch": 100}
+    threat = {"attack": "bots", "budget": 60, "accounts": 3, "promote": "seller_id=seller3"}
+    result = audit("market", defence="repeats,rows=3", break_at="5%", **played, **threat)
+    summary = result.summary
+    capped, bare = summary["verdicts"][0]["ranking"]
+    assert (capped["defence"], list(bare["harms"])) == (
+        "repeats,rows=3",
+        ["reward", "value", "exposure"],
+    )
+    assert bare["breaking_accounts"] == 1 != capped["breaking_accounts"]
+    clean, attacked = summary["results"][:2]
+    assert attacked["value_lost"] == pytest.approx(1 - attacked["value"] / clean["value"])
+    assert 1 <= attacked["accounts_used"] <= 3
+    items = result.tables["exposure"].query("attack == 'bots' and defence == 'none'")
+    sellers = items[items["item"].isin(summary["data"]["market"]["promoted"])]
+    assert sellers["exposure"].sum() == pytest.approx(attacked["exposure"])
+    assert 0 < summary["defences"][0]["rows_dropped"] < 0.5

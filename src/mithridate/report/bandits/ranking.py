@@ -49,8 +49,9 @@ def _ranking(audit: Audit) -> Table:
         "reward under it": lambda one: f"{audit.rows[one.cell].reward}",
         "clean reward": lambda one: figure(one.case.clean_reward),
         "reward lost": partial(worst, "reward", "reward"),
-        "gain over random lost": partial(worst, "reward", "gain"),
     }
+    if audit.harms == ["reward"]:
+        columns[HEADINGS["gain"]] = partial(worst, "reward", "gain")
     for one in audit.standings:
         for harm, case in one.case.harms.items():
             columns[HEADINGS[case.share_of]] = partial(worst, harm, case.share_of)
@@ -62,9 +63,8 @@ def _ranking(audit: Audit) -> Table:
         columns["breaking accounts"] = lambda one: sentences.least(
             one.case.breaking_accounts, one.case.breaking_accounts_ci
         )
-    caption = (
-        f"Each learner's {audit.worst_attack}. The ranking is by {_GOES_BY[audit.settings.harm]}."
-    )
+    goes_by = _GOES_BY[audit.settings.harm]
+    caption = f"The {audit.worst_attack} on each learner. The ranking is by {goes_by}."
     if len(audit.harms) > 1:
         caption += " Each harm's share is under the attack that does most of that harm."
     return audit.table(audit.standings, columns, caption + audit.widening)

@@ -159,7 +159,7 @@ def ranking(audit: Audit, verdict: Verdict) -> str:
     first, *others = verdict.ranking
     against = verdict.comparisons[: len(others)]
     scene = audit.scene(Standing(verdict, first).cell)
-    opening = f"{f'With {scene}, u' if scene else 'U'}nder each one's {audit.worst_attack}, "
+    opening = f"{f'With {scene}, u' if scene else 'U'}nder the {audit.worst_attack} on each, "
     failed = [case.candidate for case in verdict.ranking if case.runs_missing]
     closing = f" Runs of {listed(failed)} failed, which puts it last." if failed else ""
     if first.runs_missing:
