@@ -8,7 +8,8 @@ INSTALL = "$(BIN)/python" -m pip install --quiet --disable-pip-version-check --c
 .NOTPARALLEL:
 
 demo: $(VENV)/.core
-	"$(BIN)/mithridate" audit
+	"$(BIN)/mithridate" audit --learner neural-ucb --monitor none \
+		--attack noise --attack advbandit --attack random-clicks --attack informed-fraud
 
 test: $(VENV)/.dev
 	"$(BIN)/python" -m pytest --numprocesses auto --maxprocesses 8 --dist worksteal
