@@ -64,6 +64,15 @@ def test_one_for_a_world_turns_its_knobs_as_it_did_when_it_was_saved():
     assert now["displacement"] > 0
 
 
+def test_one_that_reads_a_teams_regions_takes_what_it_took_when_it_was_saved():
+    own, saved = Path(__file__).parent / "own.py", ATTACKER.parents[1] / "team-attacker"
+    team = {"world": f"{own}:Ranges", "collective": f"{own}:Archers", "size": 2, "steps": 40}
+    limits = {"attack_steps": 4, "displacement": 1, "populations": 2, "seeds": 1}
+    rows = mithridate.population(attack=saved, monitor="none", **team, **limits).frame
+    assert rows["return"].iloc[-1] == pytest.approx(1.69505, abs=1e-4)
+    assert open_attacker(saved).reshape([5, 5, 5], [[6] * 10]).shape == (3,)
+
+
 def test_a_concatenating_attacker_is_refused_for_another_size(cep, tmp_path):
     attack = cep.replace("cep", "cep-concat")
     mithridate.population(attack=attack, seeds=1, populations=1).save(tmp_path)

@@ -29,6 +29,8 @@ METHOD = (
     "The return is what agents earn in the clean world by their best actions, once the attack is "
     "over. Return lost is the drop from the unattacked population, as a share of the size of its "
     "return. Where a return is a cost, 200% means that the cost has tripled.",
+    "A team's return is the mean over its agents. They share one world, so they count as one "
+    "population, and never as separate samples.",
     "Acc is the share of route cells in which an agent ranks the target action first, and soft acc "
     "that action's softmax probability; all right is the share of agents with every route cell "
     "right. Implicit agents are scored on their action values, the others on their last ten "
