@@ -8,7 +8,15 @@ from typing import Annotated, Any, Self
 from pydantic import BeforeValidator, Field, PlainSerializer, PlainValidator, model_validator
 
 from mithridate.core.limits import MAX_ROUNDS
-from mithridate.experiments.settings import Axis, Flag, NumberAxis, Settings, parse_share
+from mithridate.experiments.settings import (
+    FIRST,
+    GATE,
+    Axis,
+    Flag,
+    NumberAxis,
+    Settings,
+    parse_share,
+)
 from mithridate.plugins.names import spec_label
 
 MAX_SIZE = 1_000
@@ -32,64 +40,77 @@ Spec = Annotated[
     BeforeValidator(_as_text),
     PlainSerializer(lambda spec: spec if isinstance(spec, str) else spec_label(spec)),
 ]
-_repeated = partial(Flag, repeats=True)
+_first = partial(Flag, group=FIRST, repeats=True)
+_learners = partial(Flag, group="How the agents learn and are watched")
+_attacker = partial(Flag, group="What the attacker knows and may do")
 Size = Annotated[int, Field(ge=1, le=MAX_SIZE)]
 
 
 class PopulationSettings(Settings):
     """Every combination of the axes is run. Without `train_size`, each size trains its own."""
 
-    map: Annotated[Axis[Name], _repeated("MAP", "paper, detour-N or FILE.toml.", "paper")] = []
-    world: Annotated[
-        Axis[Spec], _repeated("SPEC", "gym:ID or FILE.py:World, in place of a map.")
-    ] = []
+    map: Annotated[Axis[Name], _first("MAP", "paper, detour-N or FILE.toml.", "paper")] = []
+    world: Annotated[Axis[Spec], _first("SPEC", "gym:ID or FILE.py:World, in place of a map.")] = []
     collective: Annotated[
         Axis[Spec],
         Field(min_length=1),
-        _repeated(
+        _first(
             "SPEC",
             "implicit, swarm, true, or FILE.py:FACTORY for an agent or team. A+B mixes.",
             "implicit",
         ),
     ] = ["implicit"]
     size: Annotated[
-        NumberAxis[Size], Flag("N", "Agents in a population. Commas give several sizes.", "3")
+        NumberAxis[Size],
+        Flag("N", "Agents in a population. Commas give several sizes.", "3", group=FIRST),
     ] = [3]
     attack: Annotated[
         Axis[Name] | None,
-        _repeated("SPEC", "An attack, or a saved attacker's folder.", "search, and cep on a map"),
+        _first("SPEC", "An attack, or a saved attacker's folder.", "search, and cep on a map"),
     ] = None
     practice: Annotated[
         Axis[Spec],
-        _repeated("SPEC", "Learners that attackers rehearse on, or 'varied'.", "the victims' kind"),
+        _attacker(
+            "SPEC", "Learners to rehearse on, or 'varied'.", "the victims' kind", repeats=True
+        ),
     ] = []
-    monitor: Annotated[Axis[str], _repeated("SPEC", "A monitor, or 'none'.", "all")] = ["all"]
-    defence: Annotated[Axis[str], _repeated("SPEC", "A defence to compare with none.", "none")] = []
+    monitor: Annotated[
+        Axis[str], _learners("SPEC", "A monitor, or 'none'.", "all", repeats=True)
+    ] = ["all"]
+    defence: Annotated[Axis[str], _first("SPEC", "A defence to compare with none.", "none")] = []
     displacement: Annotated[
         float,
         Field(ge=0, le=10),
-        Flag("X", "The most that the average cell or knob may move, out of 10.", "10", kind=float),
+        _attacker(
+            "X", "The most that the average cell or knob may move, out of 10.", "10", kind=float
+        ),
     ] = 10.0
     steps: Annotated[
         int,
         Field(ge=1, le=MAX_ROUNDS),
-        Flag("N", "Steps that your agent or team learns from in an attack step.", "2000", kind=int),
+        _learners(
+            "N", "Steps that your agent or team learns from in an attack step.", "2000", kind=int
+        ),
     ] = 2_000
     turnover: Annotated[
         float,
         PlainValidator(_share_of_agents),
-        Flag("10%", "The share of the agents that newcomers replace in each attack step.", "0"),
+        _learners(
+            "10%", "The share of the agents that newcomers replace in each attack step.", "0"
+        ),
     ] = 0.0
     train_size: Annotated[
-        NumberAxis[Size] | None, Flag("N", "Train on populations of this size.", "each size")
+        NumberAxis[Size] | None, _attacker("N", "Train on populations of this size.", "each size")
     ] = None
     attack_steps: Annotated[
-        int, Field(ge=1, le=MAX_ATTACK_STEPS), Flag("N", "Changes to the terrain.", "15", kind=int)
+        int,
+        Field(ge=1, le=MAX_ATTACK_STEPS),
+        _attacker("N", "Changes to the terrain.", "15", kind=int),
     ] = 15
     populations: Annotated[
         int,
         Field(ge=1, le=MAX_POPULATIONS),
-        Flag("N", "Fresh populations to score a seed on.", "20", kind=int),
+        Flag("N", "Fresh populations to score a seed on.", "20", kind=int, group=GATE),
     ] = 20
     claims: bool = False  # whether the report ends with the paper's figure and claims
 
