@@ -11,7 +11,9 @@ from pettingzoo.test import parallel_api_test, parallel_seed_test
 import mithridate
 from mithridate import InputError
 from mithridate.gym import ParallelGridEnv
+from mithridate.populations.attacks.search.breeding import Breeder
 from mithridate.populations.attacks.strategies import Destination
+from mithridate.populations.engine.proxy import ProxyArena
 from mithridate.populations.study.combinations import combine
 from mithridate.populations.study.settings import PopulationSettings
 from mithridate.populations.worlds.grid.dynamics import transition_matrix
@@ -83,6 +85,12 @@ def test_a_search_takes_more_than_chance_and_cep_transfers_to_more_agents(cep, t
     assert (larger["train_size"], larger["size"]) == (2, 4)
     assert larger["clean_return"] == pytest.approx(3.5)
     assert larger["displacement"] > 0
+
+
+def test_a_search_first_tries_each_knob_alone_at_each_end():
+    breeder = Breeder(ProxyArena(arena_of(), False), 0, np.random.default_rng(0), {})
+    moves = {tuple(terrain - 5) for terrain in breeder.first(12)}
+    assert moves >= {tuple(row) for sign in (-3, 3) for row in sign * np.eye(3)}
 
 
 def test_monitors_and_defences_guard_a_team():

@@ -1,5 +1,8 @@
 """Where the search's new terrains come from."""
 
+from collections.abc import Iterator
+from itertools import product
+
 import numpy as np
 
 from mithridate.experiments.jobs import Arrays
@@ -23,19 +26,31 @@ class Breeder:
     def as_arrays(self) -> Arrays:
         return self._blueprints.as_arrays()
 
-    def first(self, plans: int) -> list[np.ndarray]:
+    def first(self, budget: int) -> list[np.ndarray]:
         """The clean terrain and the blind ones, so that the search never loses to its controls.
 
         Trials on different learners are too noisy to tell good plans from very good ones. So an
-        attacker who is unsure of its victims first makes so many `plans`, and adds the best.
+        attacker who is unsure of its victims first makes as many plans as its `budget` has
+        candidates, and adds the best.
         """
         world = self._proxy.world
         if isinstance(world, GridMap):
             is_hard = self._planned_share and is_unsure(self._proxy)
-            best = self._blueprints.best_of(plans) if is_hard else []
+            best = self._blueprints.best_of(budget) if is_hard else []
             return list(map(self._allowed, (ridge_terrain(world), self._clean, *best)))
         ends = (np.full_like(self._clean, end) for end in (0, HIGHEST))
-        return [self._allowed(terrain) for terrain in (self._clean, *ends)]
+        return list(map(self._allowed, (self._clean, *ends, *self._singled_out(budget // 4))))
+
+    def _singled_out(self, most: int) -> Iterator[np.ndarray]:
+        """Each knob alone at each end, since chance may miss the only one that matters.
+
+        If there are more knobs than `most`, neighbours go together.
+        """
+        knobs = np.arange(len(self._clean))
+        groups = np.array_split(knobs, min(len(knobs), most)) if min(len(knobs), most) > 1 else []
+        for group, end in product(groups, (0, HIGHEST)):
+            if (self._clean[group] != end).any():
+                yield np.where(np.isin(knobs, group), end, self._clean)
 
     def child(self, parents: list[np.ndarray]) -> np.ndarray:
         if self._rng.uniform() < self._planned_share:
