@@ -31,7 +31,7 @@ def test_traffic_is_played_in_order_whatever_the_seed(tmp_path):
     blocks = [traffic.block(seed=5, index=0), traffic.block(seed=9, index=1)]
     assert np.array_equal(np.concatenate([b.requests.own for b in blocks]), np.float32(CONTEXTS))
     assert np.array_equal(np.concatenate([b.rewards for b in blocks]), REWARDS)
-    assert any("seeds vary only the learner" in note for note in traffic.notes)
+    assert any("replays this same traffic" in note for note in traffic.notes)
 
 
 def test_writing_into_a_block_leaves_the_traffic_alone(tmp_path):

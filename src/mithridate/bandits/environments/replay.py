@@ -100,10 +100,9 @@ def _within_a_random_share(starts: NDArray[np.int64], seed: int, total: int) -> 
 def replay_environment(name: str, traffic: Traffic, options: TrafficOptions) -> Replay:
     log, features = traffic.table, (traffic.shared, traffic.contexts, traffic.feature_names)
     layout, notes = (log.layout, []) if log else layout_of(*features, options)
-    varied = "the clicks, the learner" if traffic.are_chances else "the learner"
     replay = (
-        f"Every seed replays this same traffic in order, so seeds vary only {varied} and the "
-        "attacker, and the intervals say nothing about other traffic."
+        "Every seed replays this same traffic in order, so the intervals also include how each "
+        "figure varies along the run."
     )
     amounts = {"reward": traffic.payoffs, "value": traffic.values, "spend": traffic.spends}
     return Replay(

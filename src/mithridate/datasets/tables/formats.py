@@ -262,3 +262,28 @@ def _delimited(database: Database, copy: Path, name: str, skip: int | None) -> S
         names = _MOVIELENS_COLUMNS if is_movielens else [str(at + 1) for at in range(width)]
     fields = list(map(Field, names, columns))
     return Source(fields, f"{sql})", arguments | {"header": has_header}, has_header)
+
+
+def explain(file: str, message: str) -> str:
+    """One line in place of DuckDB's message."""
+    line = re.search(r"Error on Line: (\d+)", message)
+    place = f"{file}, line {int(line[1]):,}," if line else file
+    if re.search(r"Maximum line size|maximum_object_size|max_line_size=\d+.*exceed", message):
+        return (
+            f"{place} has a row too long to read: over 2 MB of text, or 16 MB of JSON. Shorten "
+            "it, or save the table as Parquet. A quotation mark that is never closed does this too."
+        )
+    if "when sniffing" in message:
+        return f"{file} is not a table: no separator splits its first lines into equal rows."
+    if fields := re.search(r"Expected Number of Columns: (\d+) Found: (\d+)", message):
+        cause = (
+            "Is there a decimal comma or another unquoted separator in it, or a title above the "
+            "header?"
+            if int(fields[2]) > int(fields[1])
+            else "Is it a totals row, a note, or cut short?"
+        )
+        return f"{place} does not have the {fields[1]} fields of the first line. {cause}"
+    if "unterminated quote" in message:
+        return f"{place} has a quotation mark that is never closed, or not doubled inside a value."
+    cause = message.splitlines()[0].removeprefix("Invalid Input Error: ").strip()
+    return f"{file} cannot be read as a table: {cause}"

@@ -123,7 +123,7 @@ class _Judge:
         items = self._by_item
         if items is None or not _differ(column.values).any() or not items.fix(column):
             return False
-        return items.repeat >= _LEAST_REPEATS or not self.is_shared(column)
+        return bool(items.repeat >= _LEAST_REPEATS or not self.is_shared(column))
 
     def changes_for_items(self, column: Column) -> bool:
         """Whether it describes the item, and moves now and then, as a price does.
@@ -136,7 +136,7 @@ class _Judge:
             return False
         if not self.is_shared(column):
             if not column.is_number:
-                return items.changes(column) < 0.2 * _differ(column.values).mean()
+                return items.changes(column) < 0.2 * float(_differ(column.values).mean())
             return outcomes.explained(some.values, self._shown.item[:_MOST_COMPARED]) > 0.5
         if (
             self._is_inside.any()

@@ -58,7 +58,7 @@ class Sheet:
     def is_asked_for(self, column: str) -> bool:
         """Whether the user wants it as a feature, whatever it looks like."""
         named = (*self.options.keep, *self.options.categories)
-        return column in named or (plain(column) or None) in map(plain, named)
+        return column in named or plain(column) in filter(None, map(plain, named))
 
     def __len__(self) -> int:
         return len(self.numbers)
