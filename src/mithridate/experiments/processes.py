@@ -27,6 +27,10 @@ def new_process(setup: Mapping[str, str] | None = None) -> Child:
     return child
 
 
+def _has_room() -> bool:
+    return memory().free > 4 * WORKER_BYTES
+
+
 class _Process:
     """It serves the jobs of one piece of users' code, since that may change the process."""
 
@@ -40,7 +44,7 @@ class _Process:
         with suppress(psutil.Error):
             size = psutil.Process(self.child.pid).memory_info().rss
             self._first_size = self._first_size or size
-            return bool(size - self._first_size > WORKER_BYTES)
+            return bool(size - self._first_size > (4 if _has_room() else 1) * WORKER_BYTES)
         return True
 
     def end(self) -> None:
@@ -95,7 +99,7 @@ class Processes:
                         self._idle.pop(process).cancel()
                         process.user_code = call.user_code
                         return process
-            most = _MOST_SPARE if memory().free > 4 * WORKER_BYTES else 0
+            most = _MOST_SPARE if _has_room() else 0
             surplus = list(self._idle)[:1] if len(self._idle) > most else []
         for process in surplus:
             self._expire(process)
