@@ -55,6 +55,7 @@ def main(folder: Path, sources: list[str]) -> None:
                 "history": 0,
                 "budget": 200,
                 "monitor": "none",
+                "workers": 1,
                 "quiet": True,
             }
             summary = mithridate.audit(spec, attack=ATTACKS, out=out, **settings).summary
