@@ -9,7 +9,7 @@ from forms import ARMS, CLICKS, USERS, arrays, write
 from made_logs import item_means
 
 import mithridate
-from mithridate.bandits.audit.simulation import Simulation, ready_now
+from mithridate.bandits.audit.simulation import Simulation
 from mithridate.bandits.environments import open_environment
 from mithridate.bandits.environments.logs import simulator as simulating
 from mithridate.bandits.environments.logs.fitting import fit_job
@@ -124,7 +124,8 @@ def test_a_job_is_sent_only_the_pool_and_the_history(monkeypatch):
             zip(rows.user_id, rows.click, strict=True)
         )
     # Nobody came twice in the log, so nobody does in a run.
-    assert len(set(ready_now(whole).span(0, 0, 1_000).requests.user)) == 1_000
+    fitted = whole.for_jobs(0).fitted(fit_job(whole.evidence))
+    assert len(set(fitted.span(0, 0, 1_000).requests.user)) == 1_000
 
 
 def test_a_classifier_of_several_grades_predicts_their_mean(tmp_path):

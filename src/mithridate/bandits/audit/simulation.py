@@ -6,7 +6,6 @@ from typing import Any, Self
 
 from mithridate.bandits.audit.analysis.trust import judged
 from mithridate.bandits.engine.trial import Trial
-from mithridate.bandits.environments import Environment
 from mithridate.bandits.environments.logs.fitting import facts_of, fit_job
 from mithridate.bandits.environments.logs.simulator import Simulator
 from mithridate.experiments.jobs import WORKER_BYTES, Arrays, Job
@@ -56,10 +55,3 @@ class Simulation:
 def _on_simulator(function: Callable[..., Arrays], trial: Trial, *rest: Any) -> Arrays:
     assert isinstance(trial.environment, Simulator)
     return function(replace(trial, environment=trial.environment.fitted(rest[-1])), *rest[:-1])
-
-
-def ready_now(environment: Environment, history: int = 0) -> Environment:
-    """Fitted in this process, for a single run."""
-    if not isinstance(environment, Simulator) or environment.evidence is None:
-        return environment
-    return environment.for_jobs(history).fitted(fit_job(environment.evidence))

@@ -82,7 +82,10 @@ class Simulator(Continuation):
     def fitted(self, arrays: Arrays) -> Self:
         """With the output of its `fit_job`."""
         fit = Fit.from_arrays(arrays)
-        return replace(self, fit=fit, visitors=fit.visitors)
+        fitted = replace(self, fit=fit, visitors=fit.visitors)
+        # Neither depends on the fit, and the parent has worked them out.
+        vars(fitted).update(schema=self.schema, survey=self.survey)
+        return fitted
 
     def reading_of(self, seed: int) -> Reading:
         if self.fit is None:
