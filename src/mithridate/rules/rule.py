@@ -51,7 +51,9 @@ class Rule:
     def __init__(self, spec: str | RowRule, **columns: str) -> None:
         for role in columns.keys() - ROLES:
             raise InputError(f"a rule has no column for {role!r}; {nearest_hint(role, ROLES)}")
-        self._parts = [spec] if isinstance(spec, RowRule) else _parse(spec)
+        self._parts = (
+            [spec] if isinstance(spec, RowRule) else [*map(RULES.build, split_chain(spec))]
+        )
         self._reads = [_reads(part, columns) for part in self._parts]
         self._columns = {role: name for reads in self._reads for role, name in reads.items()}
         self._memories = [part.start() for part in self._parts]
@@ -119,9 +121,9 @@ def _name(part: RowRule) -> str:
     return next(name for name, known in RULES.items() if type(known) is type(part))
 
 
-def _parse(spec: str) -> list[RowRule]:
-    # A plus before a digit belongs to a number, such as 1e+3.
-    return [RULES.build(link) for link in re.split(r"\+(?!\d)", spec)]
+def split_chain(spec: str) -> list[str]:
+    """A plus before a digit belongs to a number, such as 1e+3."""
+    return re.split(r"\+(?!\d)", spec)
 
 
 def _reads(part: RowRule, columns: Mapping[str, str]) -> dict[str, str]:

@@ -4,13 +4,15 @@ import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+from mithridate.core.parts import split_spec
 from mithridate.report.bandits.findings import HEADINGS
 from mithridate.report.bandits.sentences import least
 from mithridate.report.outcome import outcome_of
 from mithridate.report.page import Bar, Bars, Block, Outcome, Panel, Table, Verbatim
+from mithridate.rules.rule import RULES, split_chain
 from mithridate.verdict.records import Estimate
 from mithridate.verdict.summaries.hardening import Audited, Flaw, HardeningSummary, Recommendation
-from mithridate.verdict.wording import percent
+from mithridate.verdict.wording import listed, percent
 
 _FLAWS: dict[Flaw, str] = {
     "void": "its audit was void",
@@ -158,5 +160,11 @@ class Told:
                 "pipeline, keep its memory with rule.save(path) and Rule.load(path).",
                 Verbatim(fix.code),
             ]
+        links = [split_spec(link)[0] for link in split_chain(fix.defence)]
+        if others := [name for name in links if name not in (*RULES, "none")]:
+            blocks.append(
+                f"Only the built-in rules on rows can be imported. Put {listed(others)} into your "
+                "pipeline yourself, in the order of the chain."
+            )
         flags = ["--learner", fix.learner, *["--defence", fix.defence] * (fix.defence != "none")]
         return [*blocks, "To audit it again, use these flags.", Verbatim(shlex.join(flags))]

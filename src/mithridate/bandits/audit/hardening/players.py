@@ -67,12 +67,13 @@ class Players:
         return tuple(defence for chain in chains for defence in chain)
 
     def code(self, candidate: Candidate) -> str:
-        """The lines that deploy a chain of built-in rules, or nothing if it is not one."""
-        if not all(split_spec(link)[0] in RULES for link in mixed_pieces(candidate.defence)):
+        """The lines that deploy the built-in rules in its chain, if it has any."""
+        links = mixed_pieces(candidate.defence)
+        if not (rules := "+".join(link for link in links if split_spec(link)[0] in RULES)):
             return ""
         return (
             "from mithridate.rules import Rule\n\n"
-            f"rule = {Rule(candidate.defence, **self._columns)!r}\n"
+            f"rule = {Rule(rules, **self._columns)!r}\n"
             "rows = rows[rule.admit(rows)]  # first the history, then each new batch"
         )
 
