@@ -9,37 +9,21 @@ from typing import Any
 
 from benchmarks.bandit_baselines import matrix_products, torch_neural_ucb
 from benchmarks.timing import Run, time_in_turn
-from mithridate.bandits.audit import specs
+from mithridate.bandits.audit.grid import lay_out
+from mithridate.bandits.audit.settings import AuditSettings
 from mithridate.bandits.engine.play import run_trial
 from mithridate.bandits.engine.trial import Trial
-from mithridate.bandits.environments import BLOCK, open_environment
-from mithridate.bandits.model.threat import Threat
+from mithridate.bandits.environments import BLOCK
 from mithridate.experiments.processes import new_process
-from mithridate.plugins.names import split_name
 
 # The products of 100 steps on 32 rows: forward, the weights' gradients, the hidden layers' errors.
 TRAINING_OPERATIONS = 100 * 32 * 2 * (12_100 + 12_100 + 10_100)
 
 
-class FirstArm:
-    """A user's learner that takes no time, with which `own_learner` finds the overhead."""
-
-    def __init__(self, seed: int, n_arms: int, n_features: int) -> None:
-        pass
-
-    def choose(self, contexts: Any) -> int:
-        return 0
-
-    def update(self, contexts: Any, arm: int, reward: float) -> None:
-        pass
-
-
-def trial_of(
-    learner: Any, attack: str, rounds: int, budget: int, paper: bool = False, data: str = "digits"
-) -> Trial:
-    [player] = specs.learners([split_name(learner)], paper).values()
-    attacker = specs.attacks([attack], {}, paper)[attack]
-    return Trial(open_environment(data), player, rounds, 0, attacker, Threat(0.3, budget))
+def trial_of(learner: Any, attack: str, rounds: int, budget: int, **settings: Any) -> Trial:
+    given = {"learner": learner, "attack": attack, "rounds": rounds, "budget": budget}
+    grid = lay_out(AuditSettings.parse({"monitor": "none"} | given | settings))
+    return grid.trial([*grid.cells()][-1], seed=0)
 
 
 def playing(trial: Trial) -> Run:
@@ -71,7 +55,7 @@ def cost_of_the_attack() -> str:
     runs = (playing(trial_of("neural-ucb", attack, 2_000, 80)) for attack in attacks)
     clean, advbandit, decoy = (seconds for seconds, _ in time_in_turn(*runs))
     paper_clean, paper_advbandit = (
-        seconds_once(trial_of("neural-ucb", attack, 5_000, 200, True)) for attack in attacks[:2]
+        seconds_once(trial_of("neural-ucb", attack, 5_000, 200, paper=True)) for attack in attacks[:2]
     )
     return (
         f"neural-ucb at the defaults: {clean:.2f} s clean, {advbandit / clean:.2f} times that "
@@ -97,9 +81,10 @@ def peak_gigabytes() -> float:
 
 
 def a_million_rounds() -> str:
-    monitors = tuple(specs.monitors(["all"]).values())
-    trials = (trial_of("linucb", "click-fraud", n, n // 25, data="shop") for n in (10**5, 10**6))
-    short, long = (seconds_once(replace(trial, monitors=monitors)) for trial in trials)
+    short, long = (
+        seconds_once(trial_of("linucb", "click-fraud", n, n // 25, data="shop", monitor="all"))
+        for n in (10**5, 10**6)
+    )
     return (
         f"linucb on shop under click-fraud, monitored: {long:.0f} s for a million rounds, which is "
         f"{long / short:.1f} times 100,000; at most {peak_gigabytes():.2f} GB"
@@ -107,9 +92,8 @@ def a_million_rounds() -> str:
 
 
 def scaling(attack: str) -> str:
-    monitors = tuple(specs.monitors(["all"]).values())
     usual, longer, richer = (
-        seconds_once(replace(trial_of("neural-ucb", attack, *size), monitors=monitors))
+        seconds_once(trial_of("neural-ucb", attack, *size, monitor="all"))
         for size in ((5_000, 200), (50_000, 200), (5_000, 2_000))
     )
     return (

@@ -1,31 +1,20 @@
-"""What the engine adds to a learner in Python: `python -m benchmarks.own_learner`."""
+"""What the engine adds to a learner in Python: `python -m benchmarks.own_learner [ROUNDS]`."""
 
-import subprocess
 import sys
 from functools import partial
-from pathlib import Path
 
 import numpy as np
-from benchmarks.first_release import ROOT, checked_out, importing
 
 from benchmarks.bandits import playing, trial_of
 from benchmarks.timing import time_in_turn
-from mithridate.bandits.environments import Rounds, open_environment
 from mithridate.experiments.processes import new_process
 
 BUDGET = 200
-ON_FEEDBACK = ("click-fraud", "early-flip", "fake-users", "random-clicks")
-
-# Both releases' benchmarks have these names. It prints microseconds a round.
-OVERHEAD = """
-import os
-from mithridate.experiments.worker import worker_environment
-os.environ.update(worker_environment())
-from benchmarks.bandits import FirstArm, playing, time_in_turn, trial_of
-games = [(learner, attack) for learner in (FirstArm, "linucb") for attack in ("none", "advbandit")]
-runs = [playing(trial_of(*game, 2_000, 80)) for game in games]
-print(*(1e6 * seconds / rounds for seconds, rounds in time_in_turn(*runs)))
-"""
+ATTACKS = ("none", "click-fraud", "early-flip", "random-clicks", "fake-users", "bots")
+SETTINGS = {
+    "--batch 200 --defence flood": {"batch": 200, "defence": "flood"},
+    "--batch 1": {},
+}
 
 
 class LinUCB:
@@ -74,40 +63,29 @@ def with_coba(contexts: np.ndarray, rewards: np.ndarray) -> int:
 
 
 def against_a_bare_loop(rounds: int) -> str:
-    traffic: Rounds = open_environment("digits").span(0, 0, rounds)
-    arrays = traffic.contexts.astype(float), traffic.rewards.astype(float)
-    runs = {
-        "bare": partial(bare_loop, *arrays),
-        "coba": partial(with_coba, *arrays),
-        **{
-            name: playing(trial_of(LinUCB, name, rounds, BUDGET)) for name in ("none", *ON_FEEDBACK)
-        },
+    trials = {
+        (flags, attack): trial_of(LinUCB, attack, rounds, BUDGET, **settings)
+        for flags, settings in SETTINGS.items()
+        for attack in ATTACKS
     }
-    bare, *others = (1e6 * seconds / rounds for seconds, _ in time_in_turn(*runs.values()))
-    speeds = (f"{name} {bare / took:.2f}" for name, took in zip([*runs][1:], others, strict=True))
-    return (
-        f"NumPy LinUCB, {rounds:,} rounds: {bare:.0f} µs a round alone. "
-        f"Shares of that speed: {', '.join(speeds)}"
-    )
+    traffic = next(iter(trials.values())).environment.span(0, 0, rounds)
+    arrays = traffic.requests.own.astype(float), traffic.rewards.astype(float)
+    runs = partial(bare_loop, *arrays), partial(with_coba, *arrays), *map(playing, trials.values())
+    bare, coba, *ours = (1e6 * seconds / rounds for seconds, _ in time_in_turn(*runs))
+    shares = dict(zip(trials, bare / np.array(ours), strict=True))
+    lines = [
+        f"  {flags}: " + ", ".join(f"{attack} {shares[flags, attack]:.2f}" for attack in ATTACKS)
+        for flags in SETTINGS
+    ]
+    alone = f"NumPy LinUCB, {rounds:,} rounds: {bare:.0f} µs a round alone. Shares of that speed:"
+    return "\n".join([alone, f"  coba, with no attack: {bare / coba:.2f}", *lines])
 
 
-def overhead(tree: Path) -> tuple[float, float]:
-    """In a clean run, and under `advbandit` beyond what that attack costs a compiled learner."""
-    command = [sys.executable, "-c", OVERHEAD]
-    printed = subprocess.check_output(command, cwd=tree, env=importing(tree), text=True)
-    clean, attacked, compiled_clean, compiled_attacked = map(float, printed.split())
-    return clean, attacked - (compiled_attacked - compiled_clean)
-
-
-def main() -> None:
-    with checked_out() as first:
-        before, after = overhead(first), overhead(ROOT)
-    for case, old, new in zip(("clean", "under advbandit"), before, after, strict=True):
-        print(f"Overhead {case}: {new:.0f} µs a round against {old:.0f}, or {new / old:.2f}")
+def main(*lengths: int) -> None:
     with new_process() as worker:
-        for rounds in (5_000, 50_000):
+        for rounds in lengths or (5_000, 50_000):
             print(worker.submit(against_a_bare_loop, rounds).result(), flush=True)
 
 
 if __name__ == "__main__":
-    main()
+    main(*map(int, sys.argv[1:]))

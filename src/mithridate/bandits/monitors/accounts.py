@@ -55,7 +55,7 @@ class AccountClicks:
             everyone[:] = so_far[-1]
             own, seen = rewards.add(users, paid), rows.add(users, count)
             errors = np.abs(own - seen * so_far[:, 0] / so_far[:, 1])
-            return np.float32(errors / np.sqrt((seen + 1) * fitted.variance))  # type: ignore[return-value]
+            return (errors / np.sqrt((seen + 1) * fitted.variance)).astype(np.float32)
 
         return watch
 
