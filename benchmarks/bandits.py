@@ -55,7 +55,8 @@ def cost_of_the_attack() -> str:
     runs = (playing(trial_of("neural-ucb", attack, 2_000, 80)) for attack in attacks)
     clean, advbandit, decoy = (seconds for seconds, _ in time_in_turn(*runs))
     paper_clean, paper_advbandit = (
-        seconds_once(trial_of("neural-ucb", attack, 5_000, 200, paper=True)) for attack in attacks[:2]
+        seconds_once(trial_of("neural-ucb", attack, 5_000, 200, paper=True))
+        for attack in attacks[:2]
     )
     return (
         f"neural-ucb at the defaults: {clean:.2f} s clean, {advbandit / clean:.2f} times that "

@@ -6,6 +6,6 @@ import jax
 from jax import Array
 
 
-def stream(seed: int, name: str) -> Array:
+def stream(seed: int | Array, name: str) -> Array:
     """The key of one named stream. Fold the round or step into it for that step's draws."""
     return jax.random.fold_in(jax.random.key(seed), zlib.crc32(name.encode()))

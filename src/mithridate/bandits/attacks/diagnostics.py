@@ -14,9 +14,10 @@ class Forecast(NamedTuple):
     threshold: Array
 
     def columns(self, arms: np.ndarray, attacked: np.ndarray) -> Arrays:
+        policy, score, threshold = map(np.asarray, self)
         return {
-            "guessed": (self.policy.argmax(axis=1) == arms).astype(np.float32),
-            "chance": self.policy[np.arange(len(arms)), arms],
-            "score": self.score,
-            "threshold": self.threshold,
+            "guessed": (policy.argmax(axis=1) == arms).astype(np.float32),
+            "chance": policy[np.arange(len(arms)), arms],
+            "score": score,
+            "threshold": threshold,
         }

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from importlib.util import find_spec
 from itertools import product
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeGuard, TypeVar
 
 from mithridate.bandits.attacks import ATTACKS, SUITES, suite_members
 from mithridate.bandits.audit.settings import Paper
@@ -81,7 +81,7 @@ def attacks(
         elif _is_named(spec, "adaptive") and "harm" not in split_spec(spec)[1]:
             options = [(), *([f"harm={harm}"] for harm in harms[1:])]
         for more in options:
-            varied = ",".join([spec, *more]) if more else spec
+            varied = ",".join([str(spec), *more]) if more else spec
             crossed.append(Named(name and ",".join([name, *more]), varied))
     named = _distinct(crossed, ATTACKS, paper, SUITES)
     for name, attack in named.items():
@@ -138,7 +138,7 @@ def _check_names(kind: str, specs: Sequence[Named]) -> None:
         raise InputError(f"two {kind} have the name {twice[0]!r}")
 
 
-def _is_named(spec: Spec, name: str) -> bool:
+def _is_named(spec: Spec, name: str) -> TypeGuard[str]:
     return isinstance(spec, str) and split_spec(spec)[0] == name
 
 

@@ -1,6 +1,5 @@
 """Defences against false rewards and fake requests that need a source of truth."""
 
-from collections.abc import Callable
 from typing import Annotated
 
 import numpy as np
@@ -8,14 +7,13 @@ from pydantic import Field, PositiveFloat
 
 from mithridate.bandits.model.feedback import Feedback
 from mithridate.bandits.model.problem import Problem
-from mithridate.bandits.model.protocols import Fit
+from mithridate.bandits.model.protocols import Fitter
 from mithridate.bandits.model.request import Flags
 from mithridate.bandits.monitors.trusted import TrustedModel
 from mithridate.core.limits import MAX_ROUNDS, Window
 from mithridate.core.parts import part
 
 Count = Annotated[int, Field(ge=0, le=MAX_ROUNDS)]
-Trusting = Callable[[Fit[TrustedModel]], TrustedModel]
 
 
 @part
@@ -26,7 +24,7 @@ class Verify:
     first: Count = 100
     alert: Count = 50
 
-    def start(self, problem: Problem, random: np.random.Generator, fitted: Trusting) -> "_Verifier":
+    def start(self, problem: Problem, random: np.random.Generator, fitted: Fitter) -> "_Verifier":
         return _Verifier(self, random)
 
 
@@ -54,7 +52,7 @@ class Rollback:
     stretch: Window = 50
     limit: PositiveFloat = 6.0  # in standard errors
 
-    def start(self, problem: Problem, random: np.random.Generator, fitted: Trusting) -> "_Review":
+    def start(self, problem: Problem, random: np.random.Generator, fitted: Fitter) -> "_Review":
         return _Review(self, fitted(TrustedModel.fit), problem)
 
 

@@ -51,9 +51,9 @@ class Scorer:
             # What is shown is paid for, whether it is seen or not.
             weights = is_placed if harm == "spend" else views
             most_seen = np.sort(weights)[:, ::-1]
-            columns[AMOUNT + harm] = np.sum(weights * amounts[cells], axis=1, dtype=np.float32)
+            columns[AMOUNT + harm] = _total(weights * amounts[cells])
             worst = _leading(amounts, offered, DIRECTION[harm], is_placed)
-            columns[EXTREME + harm] = np.sum(most_seen * worst, axis=1, dtype=np.float32)
+            columns[EXTREME + harm] = _total(most_seen * worst)
         expected, best = columns[AMOUNT + "reward"], at_best(rounds.means, 1)
         usual = rounds.means.mean(axis=1, where=offered, keepdims=True) * is_placed
         unsupported = False if rounds.unsupported is None else rounds.unsupported[cells][:, 0]
@@ -87,6 +87,10 @@ class Scorer:
         columns["summed_norms"][at] = np.linalg.norm(change, axis=2).sum(axis=1)
         columns["switches"][at] = sum(rows.sum(axis=1) for rows in switched)
         return columns
+
+
+def _total(positions: Floats) -> Floats:
+    return np.asarray(positions.sum(axis=1), np.float32)
 
 
 def _leading(amounts: Floats, offered: Flags, direction: int, is_placed: Flags) -> Floats:

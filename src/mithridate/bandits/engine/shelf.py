@@ -1,6 +1,6 @@
 """Work that the jobs of one process share, though each brings its own copy of the environment."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from typing import TypeVar, cast
 
 import jax
@@ -10,10 +10,10 @@ from mithridate.bandits.environments import Environment
 T = TypeVar("T")
 
 _MOST_ENTRIES, _MOST_BYTES = 256, 300_000_000
-_SHELF: dict[Hashable, tuple[object, int]] = {}  # with its size, and the latest used last
+_SHELF: dict[object, tuple[object, int]] = {}  # with its size, and the latest used last
 
 
-def kept(environment: Environment, name: Hashable, work: Callable[[], T]) -> T:
+def kept(environment: Environment, name: object, work: Callable[[], T]) -> T:
     key = environment.checksum, name
     if (entry := _SHELF.pop(key, None)) is None:
         result = work()

@@ -1,6 +1,6 @@
 """Clean rounds outside the audited run: a learner's history, and what monitors are fitted to."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import TypeVar
 
@@ -11,11 +11,13 @@ from mithridate.bandits.engine.trial import Trial
 from mithridate.bandits.environments import Environment, Rounds
 from mithridate.bandits.environments.base import WARM_UP_SEED, Stretch
 from mithridate.bandits.model.feedback import Feedback
-from mithridate.bandits.model.protocols import AnyMonitor, ContextDefence, Fit, PyTree
+from mithridate.bandits.model.problem import Problem
+from mithridate.bandits.model.protocols import AnyMonitor, ContextDefence, PyTree
 from mithridate.bandits.model.reading import Reading
 from mithridate.bandits.model.request import BLOCK, NO_ARM, WARM_UP_ROUNDS
 
 T = TypeVar("T")
+Fit = Callable[[Feedback, Problem], T]
 
 # A defence gets more, so that it can set its thresholds on rounds that it did not fit.
 _DEFENCE_ROUNDS = 8_000
@@ -64,7 +66,7 @@ def clean_play(environment: Environment, stretch: Stretch, most: int = WARM_UP_R
     )
 
 
-def _fitted(name: Hashable, fit: Fit[T], trial: Trial, most: int) -> list[T]:
+def _fitted(name: object, fit: Fit[T], trial: Trial, most: int) -> list[T]:
     """One fit for each fold of the run, to rounds outside that fold."""
     environment = trial.environment
 

@@ -24,7 +24,6 @@ State = TypeVar("State")
 T = TypeVar("T")
 PyTree: TypeAlias = Any  # a part's state, as code that does not look inside it holds it
 Watcher: TypeAlias = Callable[[Feedback], Floats]
-Fit: TypeAlias = Callable[[Feedback, Problem], T]
 
 
 class Learner(Protocol[State]):
@@ -140,14 +139,19 @@ class Reviewer(Protocol):
         """Given the requests since the last review, which of all so far are suspect."""
 
 
+class Fitter(Protocol):
+    def __call__(self, fit: Callable[[Feedback, Problem], T]) -> T:
+        """Applies a fit to clean random play. Several runs share the result."""
+
+
 @runtime_checkable
 class FeedbackDefence(Protocol):
     """Stands between the feedback and the learner."""
 
     def start(
-        self, problem: Problem, random: np.random.Generator, fitted: Callable[[Fit[T]], T]
+        self, problem: Problem, random: np.random.Generator, fitted: Fitter
     ) -> Admitter | Checker | Reviewer:
-        """`fitted` applies a fit to clean random play. Several runs share the result."""
+        """Its state for one run."""
 
 
 AnyLearner: TypeAlias = Learner[PyTree]

@@ -204,7 +204,7 @@ class CompiledDriver:
         follows_click = (clicks.cumsum(axis=1) > clicks)[which, positions]
         numbers = requests.number[which]
         numbers = np.where(numbers < 0, self._unplayed + which, numbers).astype(np.int32)
-        self._unplayed += np.count_nonzero(requests.number < 0)
+        self._unplayed += int(np.sum(requests.number < 0))
         for first in range(0, len(which), BLOCK):
             at = slice(first, first + BLOCK)
             rows = [
