@@ -195,7 +195,7 @@ class CompiledDriver:
         seen = self._problem.reading.is_seen(np.zeros_like(block.luck), block.luck)
         truth = padded(Truth._make([rewards, answered, seen]), size)
         if not block.is_fake:
-            self._truth = block, jax.device_put(truth)
+            self._truth = block, (truth := jax.device_put(truth))
         return truth
 
     def teach(self, feedback: Feedback) -> None:
