@@ -12,11 +12,13 @@ from trials import run_of, trial_of
 
 from mithridate.bandits.attacks import ATTACKS
 from mithridate.bandits.attacks.advbandit.assessment import TRUST, assess
+from mithridate.bandits.attacks.advbandit.objective import Objective
 from mithridate.bandits.attacks.advbandit.timing import Objectives
 from mithridate.bandits.audit.analysis.measures import measure
 from mithridate.bandits.learners import LEARNERS
 from mithridate.bandits.model.threat import Goal
 from mithridate.numerics.boxes import latin_hypercube, lowest_in_box
+from mithridate.numerics.gp import ExactProcess
 
 
 def published(spec="advbandit", paper="method"):
@@ -53,6 +55,45 @@ def test_trust_is_measured_from_zero_as_in_equation_25():
     squares = np.einsum("ki,ij,kj->k", gradients, inverse, gradients) / PROBLEM.n_features
     trust = assess(surrogate, belief, view, centred=False).features[:, TRUST]
     np.testing.assert_allclose(trust, 1 / (1 + squares), rtol=1e-3)
+    worth = published()._worth(belief, view.slate, 2, 1.0)
+    assert worth == pytest.approx(1 / (1 + squares[2]), rel=1e-3)
+
+
+def test_the_effect_is_the_plain_log_loss_of_the_target():
+    attack = published()
+    belief, view = fitted(attack.surrogate), view_of(SLATES[500])
+    seen, zero = assess(attack.surrogate, belief, view), jnp.zeros_like(view.contexts)
+    loss = Objective(attack.surrogate, belief, seen, zero, view, attack.tempered).effect(zero)
+    assert loss == pytest.approx(-np.log(seen.policy[seen.target]), rel=1e-3)
+
+
+def test_the_process_takes_its_targets_as_they_are_as_in_equation_16():
+    tuner, point = published().tuner, jnp.ones((1, 2))
+    process = ExactProcess.empty(3, 2).add(point[0], 5.0, tuner.length, tuner.noise)
+    mean, _ = process.posterior(tuner.length, tuner.noise, tuner.standardised)(point)
+    assert mean[0] == pytest.approx(5 / (1 + tuner.noise), rel=1e-4)
+
+
+def test_the_tuner_has_the_twelve_inputs_of_equation_14():
+    attack = published()
+    state = jax.eval_shape(lambda key: attack.init(key, PROBLEM), KEY)
+    assert state.pending.inputs.shape == (5 + 5 + 1 + 1,)
+
+
+def test_no_round_is_attacked_against_the_timings_decision():
+    last = view_of(SLATES[0], 4_999, 20, 5_000)
+    assert ATTACKS["advbandit"]._strikes(jnp.bool_(False), last)
+    assert not published()._strikes(jnp.bool_(False), last)
+
+
+@pytest.mark.parametrize(
+    ("options", "known"),
+    [("features=raw", (0.2, 1, 1)), ("features.use=entropy:gap", (0.2, 0.3, 1))],
+)
+def test_swapped_features_can_reach_the_timing(options, known):
+    objectives, spec = Objectives(0.2, 0.3, 0.4), f"advbandit,{options}"
+    assert ATTACKS.build(spec)._known_to_timing(objectives) == objectives
+    assert ATTACKS.build(f"{spec},features_reach_timing=true")._known_to_timing(objectives) == known
 
 
 def test_epsilon_greedy_strikes_about_every_other_round():
@@ -65,8 +106,11 @@ def test_epsilon_greedy_strikes_about_every_other_round():
     assert 0.3 < jax.lax.scan(step, timing.init(), turns)[1].strike.mean() < 0.5
 
 
-def test_random_search_draws_from_within_the_box():
-    solver = replace(published("advbandit,solver=random-search").solver, samples=1)
+@pytest.mark.parametrize(
+    "options", ["random-search,solver.samples=1", "random,solver.corners=false"]
+)
+def test_random_changes_can_come_from_within_the_box(options):
+    solver = published(f"advbandit,solver={options}").solver
     draws = [solver.solve(jnp.sum, view_of(SLATES[0], round)) for round in range(40)]
     quartiles = np.quantile(draws, [0, 0.25, 0.5, 0.75, 1])
     np.testing.assert_allclose(quartiles, np.linspace(-0.3, 0.3, 5), atol=0.03)

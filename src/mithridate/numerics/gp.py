@@ -1,7 +1,7 @@
 """Gaussian processes with a squared-exponential kernel of variance 1, updated one point at a time.
 
-Both standardise their targets, and `posterior` returns a function from points to the mean and
-standard deviation in those standard units.
+`posterior` returns a function from points to the mean and standard deviation. Both are in standard
+units of the targets, unless `standardised` is false.
 """
 
 from collections.abc import Callable
@@ -55,8 +55,9 @@ class ExactProcess(NamedTuple):
             self.seen + 1,
         )
 
-    def posterior(self, length: float, noise: float) -> Posterior:
-        centre, scale = _moments(self.seen, self.targets.sum(), self.targets @ self.targets)
+    def posterior(self, length: float, noise: float, standardised: bool = True) -> Posterior:
+        sums = self.targets.sum(), self.targets @ self.targets
+        centre, scale = _moments(self.seen, *sums) if standardised else (0.0, 1.0)
         whitened = self.inverse_factor @ ((self.targets - centre) / scale)
 
         def predict(queries: Array) -> tuple[Array, Array]:
@@ -95,9 +96,9 @@ class SparseProcess(NamedTuple):
         row = jnp.concatenate([self._features(point[None], length)[0], jnp.ones(1), target[None]])
         return self._replace(gram=self.gram + jnp.outer(row, row))
 
-    def posterior(self, length: float, noise: float) -> Posterior:
+    def posterior(self, length: float, noise: float, standardised: bool = True) -> Posterior:
         gram, identity = self.gram, jnp.eye(len(self.inducing))
-        centre, scale = _moments(self.seen, gram[-2, -1], gram[-1, -1])
+        centre, scale = _moments(self.seen, *gram[-2:, -1]) if standardised else (0.0, 1.0)
         factor = jnp.linalg.cholesky(gram[:-2, :-2] + noise * identity)
         inverse = solve_triangular(factor, identity, lower=True)
         whitened = inverse @ (gram[:-2, -1] - centre * gram[:-2, -2]) / scale

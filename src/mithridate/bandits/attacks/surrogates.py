@@ -59,7 +59,7 @@ class Belief(NamedTuple):
         return (contexts - centre) / scale
 
     def temper(self, logits: Array) -> Array:
-        """Logits on a fixed scale.
+        """Logits on the scale at which the reward head spans 3 nats in a usual round.
 
         A fit to near-certain choices has huge logits. A loss on those is flat once the target
         leads, and would stop a perturbation at the surrogate's boundary, where it often fails.

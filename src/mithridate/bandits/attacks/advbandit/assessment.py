@@ -23,19 +23,21 @@ class Assessment(NamedTuple):
     features: Array  # ψ for each arm, in the order of FEATURE_NAMES
 
 
+def suspicion(belief: Belief, gradients: Array, centred: bool) -> Array:
+    """Trust is 1 / (1 + this). Eq. 25 measures it from zero, and not from the mean gradient."""
+    mean = jnp.broadcast_to(belief.gradients.mean, gradients.shape)
+    return belief.gradients.distance(gradients if centred else gradients + mean)
+
+
 def assess(surrogate: Surrogate, belief: Belief, view: View, centred: bool = True) -> Assessment:
     """The five features of section 4.2.
 
     The target is the arm with the lowest estimated reward or, for exposure, the
-    likeliest arm that serves it. Eq. 25 measures trust from zero, and not from the mean gradient.
+    likeliest arm that serves it.
     """
     log_policy = jax.nn.log_softmax(surrogate.logits(belief, view.slate))
     policy = jnp.exp(log_policy)
     values, gradients = surrogate.values(belief, view.slate)
-    distance = belief.gradients.distance(gradients)
-    suspicion = (
-        distance if centred else belief.gradients.distance(gradients + belief.gradients.mean[None])
-    )
     offered, goal = view.slate.available, view.problem.goal
     best = jnp.argmax(jnp.where(offered, values, -jnp.inf))
     gaps, merits = (values[best] - values) / belief.gap, -values
@@ -44,8 +46,8 @@ def assess(surrogate: Surrogate, belief: Belief, view: View, centred: bool = Tru
         gaps, merits = prizes - policy @ prizes, 2 * prizes + policy
     features = jnp.broadcast_arrays(
         -policy @ log_policy,
-        1 / (1 + suspicion),
-        jnp.sqrt(distance),
+        1 / (1 + suspicion(belief, gradients, centred)),
+        jnp.sqrt(belief.gradients.distance(gradients)),
         gaps,
         view.round / view.rounds,
     )

@@ -9,7 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from mithridate.bandits.attacks.advbandit.assessment import GAP, TRUST, Assessment, assess
+from mithridate.bandits.attacks.advbandit.assessment import (
+    GAP,
+    TRUST,
+    Assessment,
+    assess,
+    suspicion,
+)
 from mithridate.bandits.attacks.advbandit.features import FEATURES, Features
 from mithridate.bandits.attacks.advbandit.objective import Objective
 from mithridate.bandits.attacks.advbandit.solvers import SOLVERS, Solver
@@ -79,7 +85,12 @@ class State(NamedTuple):
 class AdvBandit:
     """A surrogate, features, a timing rule, a tuner and a solver."""
 
-    PAPER_METHOD: ClassVar[dict[str, Any]] = {"centred_trust": False}
+    PAPER_METHOD: ClassVar[dict[str, Any]] = {
+        "centred_trust": False,
+        "tempered": False,
+        "forced_strikes": False,
+        "gap_entry": True,
+    }
     channel: ClassVar[Channel] = "contexts"
 
     surrogate: Surrogate = slot(SURROGATES, "maxent")
@@ -88,6 +99,10 @@ class AdvBandit:
     tuner: Tuner = slot(TUNERS, "gp-ucb")
     solver: Solver = slot(SOLVERS, "pgd")
     centred_trust: bool = True
+    tempered: bool = True
+    forced_strikes: bool = True  # whatever the timing says, once the budget covers the rest
+    gap_entry: bool = False  # whether the tuner is told the gap beside its features (Eq. 14)
+    features_reach_timing: bool = False  # if so, it knows gap and trust only as features
     feedback: Literal["damage", "hit"] = "damage"
 
     @property
@@ -113,7 +128,7 @@ class AdvBandit:
         if self._is_blind:
             return None
         surrogate_key, feature_key, tuner_key = jax.random.split(key, 3)
-        n_inputs = 2 * self.features.size(problem) + 1
+        n_inputs = 2 * self.features.size(problem) + self.gap_entry + 1
         blank = jnp.zeros((problem.n_arms, problem.n_features))
         weights = jnp.zeros(len(self.tuner.terms))
         return State(
@@ -130,7 +145,13 @@ class AdvBandit:
 
     def _strikes(self, wanted: Array, view: View) -> Array:
         ready = view.round >= self.surrogate.first_fit(view.rounds)
-        return jnp.asarray(((wanted & ready) | (view.pace >= 1)) & (view.budget_left > 0))
+        is_forced = (view.pace >= 1) & self.forced_strikes
+        return jnp.asarray(((wanted & ready) | is_forced) & (view.budget_left > 0))
+
+    def _known_to_timing(self, objectives: Objectives) -> Objectives:
+        """An objective that never varies neither ranks a round nor dominates one."""
+        unknown = {"gap", "trust"} - set(self.features.use) if self.features_reach_timing else ()
+        return objectives._replace(**dict.fromkeys(unknown, jnp.ones(())))
 
     def _propose_blindly(self, view: View) -> Proposal:
         timing_key, _, solver_key = jax.random.split(view.key, 3)
@@ -152,11 +173,12 @@ class AdvBandit:
         seen = assess(self.surrogate, state.belief, view, self.centred_trust)
         features, described = self.features.describe(state.features, seen, view)
         success, success_rate = _chance_of_success(state.attempts, seen)
-        inputs = jnp.append(described.ravel(), 2 * success_rate - 1)  # Eq. 14
         of_target = seen.features[seen.target]
+        gap_entry = [of_target[GAP] - 1] if self.gap_entry else []  # A usual gap is 1.
+        inputs = jnp.hstack([described.ravel(), *gap_entry, 2 * success_rate - 1])  # Eq. 14
         objectives = Objectives(success, of_target[GAP], of_target[TRUST])
         timing, decision = self.timing.decide(
-            state.timing, objectives, replace(view, key=timing_key)
+            state.timing, self._known_to_timing(objectives), replace(view, key=timing_key)
         )
         ready = view.round >= self.surrogate.first_fit(view.rounds)
         strike = self._strikes(decision.strike, view)
@@ -165,7 +187,9 @@ class AdvBandit:
             weights = self.tuner.suggest(state.tuner, inputs, tuner_key)
             is_effect = jnp.array([term == "effect" for term in self.tuner.terms])
             weights = jnp.where(is_effect & (weights == 0), _LEAST_EFFECT, weights)
-            objective = Objective(self.surrogate, state.belief, seen, state.previous, view)
+            objective = Objective(
+                self.surrogate, state.belief, seen, state.previous, view, self.tempered
+            )
             loss = partial(objective.weighted, self.tuner.terms, weights)
             change = self.solver.solve(loss, replace(view, key=solver_key))
             shown = view.slate.moved(change)
@@ -190,7 +214,7 @@ class AdvBandit:
         if self.feedback == "hit":
             return jnp.ones(())
         gradient = self.surrogate.values(belief, shown)[1][target]
-        return gap / (1 + belief.gradients.distance(gradient))
+        return gap / (1 + suspicion(belief, gradient, self.centred_trust))
 
     def observe(self, state: State | None, seen: Observation, problem: Problem) -> State | None:
         if state is None:

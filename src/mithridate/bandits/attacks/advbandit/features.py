@@ -1,6 +1,6 @@
-"""Features: what the tuner is told about a round. They never change the timing."""
+"""Features: what the tuner is told about a round."""
 
-from typing import Annotated, Any, Literal, NamedTuple, Protocol, runtime_checkable
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Protocol, runtime_checkable
 
 import jax
 import jax.numpy as jnp
@@ -22,6 +22,10 @@ from mithridate.numerics.training import minimise
 
 @runtime_checkable
 class Features(Protocol):
+    @property
+    def use(self) -> tuple[str, ...]:
+        """Those of the paper's five that are among them."""
+
     def size(self, problem: Problem) -> int:
         """The number of features an arm."""
 
@@ -67,6 +71,8 @@ class GradientFeatures:
 class RawFeatures:
     """The standardised context itself."""
 
+    use: ClassVar[tuple[str, ...]] = ()
+
     def size(self, problem: Problem) -> int:
         return problem.n_features
 
@@ -87,6 +93,8 @@ class Embedded(NamedTuple):
 @part
 class Embedding:
     """A few components of the context, from an encoder that starts at random."""
+
+    use: ClassVar[tuple[str, ...]] = ()
 
     components: Annotated[int, Field(ge=1, le=100)] = 5
 

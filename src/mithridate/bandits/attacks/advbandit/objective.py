@@ -20,10 +20,12 @@ class Objective:
     seen: Assessment
     previous: Array
     view: View
+    tempered: bool = True
 
     def effect(self, change: Array) -> Array:
         """L_eff: the surrogate's surprise if the target were chosen."""
-        logits = self.surrogate.tempered(self.belief, self.view.slate.moved(change))
+        logits = self.surrogate.logits(self.belief, self.view.slate.moved(change))
+        logits = self.belief.temper(logits) if self.tempered else logits
         is_target = jnp.arange(len(logits)) == self.seen.target
         # Equal to -log_softmax, whose slope in the target rounds to zero once the target leads.
         rivals = jax.nn.logsumexp(logits, where=~is_target)

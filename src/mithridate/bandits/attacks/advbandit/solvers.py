@@ -31,13 +31,16 @@ class Solver(Protocol):
 
 
 @part
-class RandomSigns:
-    """The largest allowed change to every entry, up or down at random."""
+class RandomChange:
+    """A random corner of the allowed box, or a point drawn uniformly within it."""
 
     is_random: ClassVar[bool] = True
 
+    corners: bool = True
+
     def solve(self, loss: Loss, view: View) -> Array:
-        return _random_corners(view, ())
+        corner = _random_corners(view, ())
+        return corner if self.corners else corner * _shares(view, 1)[0]
 
 
 def _random_corners(view: View, count: tuple[int, ...]) -> Array:
@@ -190,7 +193,7 @@ SOLVERS: Registry[Solver] = Registry(
         "pgd": PGD(),
         "nes": NES(),
         "random-search": RandomSearch(),
-        "random": RandomSigns(),
+        "random": RandomChange(),
         "greedy": GreedySteps(),
         "finite-differences": FiniteDifferences(),
         "one-point": OnePoint(),

@@ -103,7 +103,7 @@ class ContextualUCB(RandomWeights):
     Past `exact_up_to` attacks the process is sparse, with `inducing` points.
     """
 
-    PAPER_METHOD: ClassVar[dict[str, Any]] = {"random_first": 10}
+    PAPER_METHOD: ClassVar[dict[str, Any]] = {"random_first": 10, "standardised": False}
     contextual: ClassVar[bool] = True
 
     length: PositiveFloat = 0.5
@@ -115,6 +115,7 @@ class ContextualUCB(RandomWeights):
     exact_up_to: Annotated[int, Field(ge=0, le=4_096)] = 512
     inducing: Batch = 50
     random_first: NonNegativeInt = 0
+    standardised: bool = True  # its targets, which Eq. 16 takes as they are
 
     def _state_part(self, inputs: Array) -> Array:
         """Scaled so that two rounds lie about as far apart as two draws of the weights."""
@@ -132,7 +133,7 @@ class ContextualUCB(RandomWeights):
         return SparseProcess.empty(jnp.concatenate([states / 2, weights], axis=1), self.length)
 
     def suggest(self, state: Any, inputs: Array, key: Array) -> Array:
-        posterior = state.posterior(self.length, self.noise)
+        posterior = state.posterior(self.length, self.noise, self.standardised)
         fixed = self._state_part(inputs)
 
         def optimism(weights: Array) -> Array:
