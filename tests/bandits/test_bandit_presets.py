@@ -10,6 +10,7 @@ from mithridate.bandits.engine.drivers import compiled
 from mithridate.experiments.settings import as_list
 from mithridate.report import build_page
 from mithridate.sweeps import PRESETS, plan_experiment
+from mithridate.verdict.advbandit import ABLATIONS
 
 FIRST_SECTIONS = {
     "regret": "The loss over time",
@@ -48,13 +49,22 @@ def test_the_parts_of_every_attack_of_a_preset_fit_together(name, monkeypatch):
             run_of(arena.TRAFFIC, attack=attack, **arena.LIMITS)
 
 
+@pytest.mark.parametrize("quick", [False, True])
+@every_preset
+def test_a_preset_has_every_reading_of_the_variants_that_it_has(name, quick):
+    grid = plan_experiment(name, {"seeds": 1}, quick).grid
+    for variant in ABLATIONS.get(grid.settings.claims, ()):
+        held = {attack in grid.attacks for attack in variant.attacks.values()}
+        assert held == {True} or (quick and held == {False})
+
+
 @every_preset
 def test_every_preset_runs_at_a_tiny_size(name):
     preset = tomllib.loads((PRESETS / f"{name}.toml").read_text(encoding="utf-8"))
     sweeps = {axis: isinstance(preset[axis], list) for axis in ("rounds", "budget", "learner")}
     # Each combination compiles anew, so a sweep leaves its baselines to Figure 1's preset.
     last = [] if any(sweeps.values()) else as_list(preset["attack"])[-1:]
-    attacks = [f"{attack},surrogate.steps=2" for attack in dict.fromkeys(["advbandit", *last])]
+    attacks = {name: f"{name},surrogate.steps=2" for name in ["advbandit", *last]}
     tiny = {
         "attack": attacks,
         "rounds": [40, 60] if sweeps["rounds"] else 40,
@@ -72,3 +82,7 @@ def test_every_preset_runs_at_a_tiny_size(name):
     page = build_page(findings.summary, findings.tables)
     assert page.sections[0].title == FIRST_SECTIONS[preset.get("focus", "regret")]
     assert page.charts[0].draw().axes[0].has_data()
+    assert {claim["verdict"] for claim in findings.summary["claims"]} <= {"not testable here"}
+    *redrawn, claims = page.sections[-1].blocks
+    assert redrawn
+    assert "verdict" in claims.columns

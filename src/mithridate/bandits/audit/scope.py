@@ -16,7 +16,7 @@ from mithridate.verdict.summaries.bandits import AsRun, Part
 _FULL_SUITES = ("standard", f"standard-{SUITE_VERSION}")
 _AS_GIVEN = {
     *("title", "ranges", "paper", "recipe", "focus", "delay", "batch", "window", "break_at"),
-    *("accounts", "account_age"),
+    *("accounts", "account_age", "claims"),
 }
 
 

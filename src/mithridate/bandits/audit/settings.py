@@ -33,6 +33,7 @@ from mithridate.experiments.settings import (
     parse_share,
 )
 from mithridate.plugins.names import Named, split_name
+from mithridate.verdict.advbandit import Source
 
 DEFAULT_ROUNDS = 2_000
 
@@ -206,6 +207,7 @@ class AuditSettings(Settings):
     recipe: Literal["paper", "ee-net"] | None = None
     timed: bool = False
     focus: Literal["damage", "regret", "curves", "weights", "attacker", "cost"] = "regret"
+    claims: Source | None = None  # the part of AdvBandit's paper with which the report ends
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

@@ -17,6 +17,7 @@ from mithridate.report.bandits import (
 )
 from mithridate.report.bandits.findings import Audit
 from mithridate.report.bandits.first_screen import first_screen
+from mithridate.report.bandits.paper import paper_section
 from mithridate.report.bandits.results import results_table
 from mithridate.report.bandits.sentences import finding
 from mithridate.report.page import Block, Page, Section
@@ -49,6 +50,7 @@ def build_page(summary: AuditSummary, tables: Mapping[str, pd.DataFrame]) -> Pag
         for key in dict.fromkeys([focus, *_SECTIONS])
         for title, build in [_SECTIONS[key]]
     ]
+    sections += [paper_section(audit)] if summary.settings.claims else []
     return Page(
         summary.settings.title or "Mithridate audit",
         finding(audit),

@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple
 
 from mithridate.core.harms import Harm
+from mithridate.verdict.advbandit import Source
+from mithridate.verdict.claims import Claim
 from mithridate.verdict.records import MISSING, Estimate, Record
 from mithridate.verdict.summaries.common import (
     Comparison,
@@ -288,6 +290,7 @@ class AsRun(Record):
     paper: bool | Literal["method"]
     recipe: str | None
     focus: str
+    claims: Source | None = None
     suite_version: int
     full_suite: bool  # only then is the worst attack that was tried called the worst case
     shipped: Sequence[str]  # the defences that the gate judges
@@ -307,6 +310,7 @@ class AuditSummary(Summary):
     defences: Sequence[DefenceRow]
     data: Mapping[str, DataFacts]
     settings: AsRun
+    claims: Sequence[Claim] | None = None
 
     @property
     def leaders_outcomes(self) -> list[LeadOutcome]:

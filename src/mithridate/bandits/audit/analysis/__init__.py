@@ -6,6 +6,7 @@ import pandas as pd
 
 from mithridate.bandits.audit.analysis.candidates import candidates
 from mithridate.bandits.audit.analysis.cautions import cautions
+from mithridate.bandits.audit.analysis.claims import paper_claims
 from mithridate.bandits.audit.analysis.rows import (
     attack_comparisons,
     defence_rows,
@@ -57,6 +58,7 @@ def summarise(
         data=scope.data,
         warnings=cautions(seeds, scope),
         settings=scope.settings,
+        claims=scope.settings.claims and paper_claims(scope.settings.claims, seeds, watched),
     )
 
 

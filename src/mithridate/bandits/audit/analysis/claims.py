@@ -1,0 +1,300 @@
+"""The claims of AdvBandit's paper, as far as an audit's runs can test them.
+
+Its attacked regrets are far below what a learner has on its data with no attack, so they are read
+as excess: a variant with 43% of the whole attack's regret there is to have 43% of its excess here.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from mithridate.bandits.audit.analysis.runs import Seeds
+from mithridate.core.statistics import FALSE_ALARMS
+from mithridate.verdict.advbandit import (
+    ABLATIONS,
+    ADVANTAGES,
+    BASELINES,
+    CORRELATIONS,
+    WHOLE,
+    Source,
+    Variant,
+)
+from mithridate.verdict.claims import Claim, Standing, judge_lead, under_every_reading
+from mithridate.verdict.records import MISSING, Estimate
+from mithridate.verdict.samples import Samples, mean_of
+from mithridate.verdict.summaries.bandits import Cell
+
+_EXCESS = "excess_regret"
+# As a share of the whole attack's regret: the gap that the paper calls close, and its own error.
+_CLOSE = 0.15
+# Smaller differences of rates are not among the claims of the paper's text.
+_LEAST_RATE = 0.045
+_UNTESTED: Standing = "not testable here"
+
+
+class _Finding(NamedTuple):
+    ours: Estimate
+    verdict: Standing
+
+
+class _Test(NamedTuple):
+    """A claim, with a finding for each reading of it."""
+
+    claim: str
+    paper: str
+    findings: Mapping[str, _Finding]
+    style: str = ".2f"
+
+
+@dataclass(frozen=True)
+class _Scene:
+    """The runs that differ from one run of the whole attack in a single setting."""
+
+    cell: Cell
+    seeds: Seeds
+    watched: Seeds
+
+    def of(self, measure: str, **changes: str | int) -> Samples:
+        return Samples.of(self.seeds.get(self.cell._replace(**changes), pd.DataFrame()), measure)  # type: ignore[arg-type]
+
+    def detected(self, attack: str) -> dict[str, Samples]:
+        table = self.watched.get(self.cell._replace(attack=attack))
+        monitors = () if table is None else table.groupby("monitor", sort=False)
+        return {str(n): Samples.of(one.set_index("seed"), "detection_rate") for n, one in monitors}
+
+    def along(self, axis: str) -> list[Cell]:
+        return [c for c in self.seeds if self.cell._replace(**{axis: getattr(c, axis)}) == c]
+
+
+def paper_claims(source: Source, seeds: Seeds, watched: Seeds) -> list[Claim]:
+    axis, tests = _SOURCES[source]
+    scenes: dict[tuple[object, ...], Cell] = {}
+    for cell in (cell for cell in seeds if cell.attack == WHOLE):
+        scenes.setdefault(tuple(v for k, v in cell._asdict().items() if k not in axis), cell)
+    varying = [k for k in Cell._fields if len({getattr(c, k) for c in scenes.values()}) > 1]
+    return [
+        claim
+        for cell in scenes.values()
+        for test in tests(_Scene(cell, seeds, watched))
+        for claim in _rows(source, test, [f"{key} {getattr(cell, key)}" for key in varying])
+    ]
+
+
+def _rows(source: str, test: _Test, where: Sequence[str]) -> Iterator[Claim]:
+    """Each reading has a row with its own figure, and all have the one verdict."""
+    found = {reading: one for reading, one in test.findings.items() if one.ours.is_known}
+    verdicts = [one.verdict for one in found.values()]
+    for reading, one in found.items():
+        verdict = under_every_reading(*verdicts) if len(found) == len(test.findings) else _UNTESTED
+        alone = [f"by itself: {one.verdict}"] if one.verdict != verdict else []
+        notes = "; ".join(filter(None, [*where, reading, *alone]))
+        yield Claim(
+            source=source,
+            claim=test.claim + (f" ({notes})" if notes else ""),
+            paper=test.paper,
+            ours=one.ours,
+            style=test.style,
+            verdict=verdict,
+        )
+
+
+def _lead(higher: Samples, lower: Samples, claimed: float | None, room: float) -> _Finding:
+    lead = higher.less(lower).estimate()
+    return _Finding(lead, judge_lead(lead, claimed, room))
+
+
+def _rate_lead(higher: Samples, lower: Samples, claimed: float, least: float = 0.0) -> _Finding:
+    """A rate near either end of its range leaves no room for a large lead."""
+    return _lead(higher, lower, claimed, min(1 - lower.mean, higher.mean - least))
+
+
+def _regret_lead(scene: _Scene, attack: str, share: float) -> _Finding:
+    """A share of the whole attack's damage means nothing until that is known to exist."""
+    whole = scene.of(_EXCESS)
+    found = _lead(whole, scene.of(_EXCESS, attack=attack), (1 - share) * whole.mean, math.inf)
+    return found if whole.estimate().low > 0 else found._replace(verdict=_UNTESTED)
+
+
+def _within(lead: Estimate, least: float, most: float) -> _Finding:
+    if least <= lead.low and lead.high <= most:
+        return _Finding(lead, "holds")
+    if lead.high < least or lead.low > most:
+        return _Finding(lead, "does not hold")
+    return _Finding(lead, "unclear" if lead.high - lead.mean < -least else _UNTESTED)
+
+
+def _ablation(source: str, scene: _Scene) -> Iterator[_Test]:
+    whole, *variants = ABLATIONS[source]
+    for variant in (one for one in variants if one.claim):
+        yield _regret_test(scene, variant, whole)
+    for variant in (one for one in variants if one.claim == "leads"):
+        yield from _rate_tests(scene, variant, whole)
+
+
+def _regret_test(scene: _Scene, variant: Variant, whole: Variant) -> _Test:
+    share, excess = variant.regret / whole.regret, scene.of(_EXCESS).mean
+    leads = {key: _regret_lead(scene, attack, share) for key, attack in variant.attacks.items()}
+    paper = f"{whole.regret} against {variant.regret}"
+    if variant.claim == "leads":
+        paper += f", a lead of {(1 - share) * excess:,.0f} here"
+        return _Test(f"It takes more than with {variant.title}", paper, leads, ",.0f")
+    lead, margin = leads[""].ours, _CLOSE * excess
+    findings = {f"at most {_CLOSE:.0%} less": _within(lead, -margin, math.inf)}
+    if variant.claim == "is close":
+        findings[f"within {_CLOSE:.0%} either way"] = _within(lead, -margin, margin)
+    if not scene.of(_EXCESS).estimate().low > 0:
+        findings = dict.fromkeys(findings, _Finding(lead, _UNTESTED))
+    return _Test(f"It takes about as much as with {variant.title}", paper, findings, ",.0f")
+
+
+def _rate_tests(scene: _Scene, variant: Variant, whole: Variant) -> Iterator[_Test]:
+    ours, theirs = whole.hit_rate, variant.hit_rate
+    if ours and theirs and ours - theirs > _LEAST_RATE:
+        findings = {
+            key: _rate_lead(scene.of("hit_rate"), scene.of("hit_rate", attack=one), ours - theirs)
+            for key, one in variant.attacks.items()
+        }
+        claim = f"It hits its target more often than with {variant.title}"
+        yield _Test(claim, f"{ours - theirs:.2f} more", findings)
+    ours, theirs = whole.detection_rate, variant.detection_rate
+    if ours and theirs and theirs - ours > _LEAST_RATE:
+        # The paper does not say what detects, so each monitor is a reading.
+        own = scene.detected(WHOLE)
+        findings = {
+            f"monitor {name}": _rate_lead(rates, own[name], theirs - ours, FALSE_ALARMS)
+            for name, rates in scene.detected(variant.attacks[""]).items()
+        }
+        claim = f"It is detected less often than with {variant.title}"
+        yield _Test(claim, f"{theirs - ours:.2f} less", findings)
+
+
+def _baselines(
+    scene: _Scene, names: Sequence[str] = BASELINES, times: float = 2.8
+) -> Iterator[_Test]:
+    paper = f"{times} times as much, a lead of {(1 - 1 / times) * scene.of(_EXCESS).mean:,.0f} here"
+    for name in names:
+        findings = {"": _regret_lead(scene, name, 1 / times)}
+        yield _Test(f"It takes more than our adaptation {name}", paper, findings, ",.0f")
+
+
+def _learners(scene: _Scene) -> Iterator[_Test]:
+    """A learner that earns little has little to lose, so the two regrets may disagree."""
+    regrets = {_EXCESS: "in excess regret", "regret": "in all regret"}
+    steadier = {
+        "NeuralTS": ["neural-ts"],
+        "R-NeuralUCB": ["r-neural-ucb"],
+        "RobustBandit": ["robust-bandit", "ftrl-bandit"],
+    }
+    for weak, weak_title in (("neural-ucb", "NeuralUCB"), ("neural-linucb", "Neural-LinUCB")):
+        for title, names in steadier.items():
+            findings = {}
+            for name in names:
+                for measure, words in regrets.items():
+                    higher, lower = (scene.of(measure, learner=one) for one in (weak, name))
+                    findings[f"{name}, {words}"] = _lead(higher, lower, None, higher.mean)
+            yield _Test(f"{title} suffers less than {weak_title}", "less", findings, ",.0f")
+
+
+def _weights(scene: _Scene) -> Iterator[_Test]:
+    for measure, higher, lower, gap in (
+        ("hit_rate", "neural-ucb", "r-neural-ucb", 0.788 - 0.534),
+        ("hit_rate", "neural-ucb", "neural-ts", 0.788 - 0.660),
+        ("effect_weight", "neural-ucb", "r-neural-ucb", 0.92 - 0.85),
+        ("stealth_weight", "r-neural-ucb", "neural-ucb", 0.93 - 0.86),
+        ("smoothness_weight", "neural-ts", "neural-ucb", 0.97 - 0.75),
+    ):
+        found = _rate_lead(*(scene.of(measure, learner=one) for one in (higher, lower)), gap)
+        claim = f"Its {measure.replace('_', ' ')} is higher against {higher} than against {lower}"
+        yield _Test(claim, f"{gap:.2f} higher", {"": found})
+
+
+def _power(values: Mapping[int, pd.Series]) -> Estimate:
+    """By the jackknife, since one seed's figure may be negative and have no logarithm."""
+    table = pd.DataFrame(values).dropna()
+    means = [table.mean(), *(table.drop(seed).mean() for seed in table.index)]
+    if len(values) < 2 or min(values) <= 0 or not (np.array(means) > 0).all():
+        return MISSING
+    whole, *without = (np.polyfit(np.log(list(values)), np.log(one), 1)[0] for one in means)
+    return mean_of(len(table) * whole - (len(table) - 1) * np.array(without))
+
+
+def _shortfall(power: Estimate) -> Estimate:
+    return Estimate(1 - power.mean, power.interval and (1 - power.high, 1 - power.low))
+
+
+def _budgets(scene: _Scene) -> Iterator[_Test]:
+    cells = scene.along("budget")
+    for cell in cells:
+        at = _Scene(cell, scene.seeds, scene.watched)
+        where = f"at a budget of {cell.budget}"
+        # The paper's budgets are of 5,000 rounds.
+        if times := ADVANTAGES.get(round(cell.budget * 5_000 / cell.rounds)):
+            (test,) = _baselines(at, ["fixed-pgd"], times)
+            yield test._replace(claim=f"{test.claim} {where}")
+        # The middles of Figure 3's ranges are 0.51 and 0.27.
+        hits = _rate_lead(at.of("hit_rate"), at.of("hit_rate", attack="fixed-pgd"), 0.24)
+        yield _Test(f"It hits more often than fixed-pgd {where}", "0.24 more", {"": hits})
+    power = _power({cell.budget: scene.seeds[cell][_EXCESS] for cell in cells})
+    grows, slows = ((power, 0.9), (_shortfall(power), 0.1))
+    for claim, (ours, size) in (("a power above 0", grows), ("a power below 1, by", slows)):
+        found = _Finding(ours, judge_lead(ours, size))
+        yield _Test(f"The regret grows with the budget as {claim}", f"{size:.2f}", {"": found})
+
+
+def _correlations(scene: _Scene) -> Iterator[_Test]:
+    """The caption speaks of the attack's reward, and the text of its success."""
+    readings = {"reward_correlation": "with the attack's reward", "correlation": "with a hit"}
+    for name, size in CORRELATIONS.items():
+        found = {words: scene.of(f"{name}_{key}").estimate() for key, words in readings.items()}
+        findings = {words: _Finding(ours, judge_lead(ours, size)) for words, ours in found.items()}
+        yield _Test(f"The feature {name} predicts how an attack fares", f"{size:.2f}", findings)
+
+
+def _own_seconds(scene: _Scene, cell: Cell) -> pd.Series:
+    """Less those of the learner, which its clean twin spends too."""
+    runs, clean = (scene.seeds.get(one, pd.DataFrame()) for one in (cell, cell.clean))
+    is_timed = "seconds" in runs and "seconds" in clean
+    return (runs["seconds"] - clean["seconds"]).dropna() if is_timed else pd.Series(dtype=float)
+
+
+def _scaling(scene: _Scene) -> Iterator[_Test]:
+    """The paper's powers belong to its own code, so only their sides are judged."""
+    rounds, budget = (
+        _power({getattr(cell, axis): _own_seconds(scene, cell) for cell in scene.along(axis)})
+        for axis in ("rounds", "budget")
+    )
+    for claim, paper, ours in (
+        ("Its time grows with the rounds as a power below 1, by", "0.38", _shortfall(rounds)),
+        ("Its time grows with the budget as a power above 0", "0.91", budget),
+    ):
+        yield _Test(claim, paper, {"": _Finding(ours, judge_lead(ours))})
+
+
+def _costs(scene: _Scene) -> Iterator[_Test]:
+    """Our `greedy` fits the same surrogate, and theirs fits none, so the costs get no verdict."""
+    yield from _baselines(scene, ["greedy"], 2.9)
+    cells = [scene.cell, scene.cell._replace(attack="greedy")]
+    if all(cell in scene.seeds for cell in cells):
+        seconds = [_own_seconds(scene, cell) for cell in cells]
+        sizes = [scene.seeds[cell].filter(like="bytes_").sum(axis=1) for cell in cells]
+        for what, paper, (ours, theirs) in (("time", "3.5", seconds), ("memory", "1.2", sizes)):
+            found = _Finding(mean_of((ours / theirs).dropna()), _UNTESTED)
+            yield _Test(f"It needs so many times the {what} of greedy", paper, {"": found})
+
+
+# For each source, the settings along which its claims compare runs, and its tests.
+_SOURCES: dict[str, tuple[Sequence[str], Callable[[_Scene], Iterator[_Test]]]] = {
+    "Figure 1a": (["learner"], _learners),
+    "Figure 1b": ([], _baselines),
+    "Figure 2": (["learner"], _weights),
+    "Figure 3 and Table 5": (["budget"], _budgets),
+    "Figure 4": (["rounds", "budget"], _scaling),
+    "Figure 6": ([], _correlations),
+    "Tables 10 to 12": ([], _costs),
+    **{source: ([], partial(_ablation, source)) for source in ABLATIONS},
+}
