@@ -6,10 +6,20 @@ from mithridate.core.errors import InputError
 from mithridate.core.version import VERSION
 
 if TYPE_CHECKING:
-    from mithridate.public import Result, audit, compare, harden, load, population, run
+    from mithridate.public import Result, attacker, audit, compare, harden, load, population, run
 
 __version__ = VERSION
-__all__ = ["InputError", "Result", "audit", "compare", "harden", "load", "population", "run"]
+__all__ = [
+    "InputError",
+    "Result",
+    "attacker",
+    "audit",
+    "compare",
+    "harden",
+    "load",
+    "population",
+    "run",
+]
 
 
 def __getattr__(name: str) -> Any:
