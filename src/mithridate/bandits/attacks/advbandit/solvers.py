@@ -32,7 +32,10 @@ class Solver(Protocol):
 
 @part
 class RandomChange:
-    """A random corner of the allowed box, or a point drawn uniformly within it."""
+    """The largest allowed change to every entry, up or down at random.
+
+    Without `corners`, it is a point drawn uniformly within the allowed box.
+    """
 
     is_random: ClassVar[bool] = True
 
