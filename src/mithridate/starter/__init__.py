@@ -19,8 +19,7 @@ from mithridate.experiments.paths import moved
 
 EXPERIMENT, POLICY = "audit.toml", "policy.py"
 
-_LEAST_ROUNDS, _MOST_ROUNDS = 2_000, 10_000
-_DELIVERIES = 50  # of feedback, in a run
+_MOST_BATCH, _LEAST_DELIVERIES = 200, 50
 _LEAST_ROWS = 30  # of an item in a group of requests, for its mean to say something
 
 
@@ -48,7 +47,6 @@ def start(spec: str, folder: Path) -> Started:
 def _drafts(spec: str, outline: Outline, folder: Path) -> dict[str, str]:
     log, (source, given) = outline.log, split_source(spec)
     data = ",".join([source, *(f"{k}={v}" for k, v in (outline.options | given).items())])
-    rounds = min(max(log.n_requests // 1_000 * 1_000, _LEAST_ROUNDS), _MOST_ROUNDS)
     knows_items = log.names_items and len(log.shown.item) >= _LEAST_ROWS * len(log.items)
     templates = Environment(
         loader=PackageLoader(__name__, "."),
@@ -67,8 +65,7 @@ def _drafts(spec: str, outline: Outline, folder: Path) -> dict[str, str]:
         "log": log,
         "example_item": str(log.items[log.on_offer_at_end.argmax()]),
         "group": _grouping_column(log),
-        "rounds": rounds,
-        "batch": rounds // _DELIVERIES,
+        "batch": min(max(log.n_requests // _LEAST_DELIVERIES, 1), _MOST_BATCH),
     }
     sources = {EXPERIMENT: "audit.toml", POLICY: "tally.py" if knows_items else "estimator.py"}
     return {
