@@ -7,7 +7,6 @@ the command takes the long way, on which each job is still reused or not by itse
 import glob
 import os
 import re
-import sys
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
 from pathlib import Path
@@ -18,6 +17,7 @@ from mithridate.core.child import GUARD
 from mithridate.experiments.cache import cache_folder, digest, recall, remember
 from mithridate.experiments.identity import installation, numerical_setup
 from mithridate.experiments.store import JobStore
+from mithridate.plugins.finding import session_is_x64
 
 _MOST_FILES = 10_000
 
@@ -49,13 +49,13 @@ def _digest_of(command: str, given: Mapping[str, Any]) -> str | None:
     if len(named) > _MOST_FILES:
         return None
     variables = {name: text for name, text in os.environ.items() if name.startswith("MITHRIDATE_")}
-    is_x64 = "jax" in sys.modules and sys.modules["jax"].config.jax_enable_x64
     try:
         settings = _plain(given)
     except TypeError:
         return None
     files = {path: opened.fingerprint(Path(path)) for path in named}
-    return digest([command, settings, files, installation(), numerical_setup(), variables, is_x64])
+    setup = [installation(), numerical_setup(), variables, session_is_x64()]
+    return digest([command, settings, files, setup])
 
 
 def _plain(value: Any) -> Any:

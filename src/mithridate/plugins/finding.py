@@ -84,7 +84,9 @@ def from_spec(kind: str, name: str, options: Mapping[str, str]) -> UserCode:
     if name.endswith(".py") or not factory.isidentifier():
         raise InputError(f"{kind} {name!r} needs a factory's name, as in {source or name}:make")
     find = _from_file if source.endswith(".py") else _from_module
-    code = replace(find(kind, source, factory), options=dict(options), double_precision=_is_x64())
+    code = replace(
+        find(kind, source, factory), options=dict(options), double_precision=session_is_x64()
+    )
     if not may_run_code():
         return code
     if (key := repr([kind, code.path, code.identity()])) not in _KINDS:
@@ -120,11 +122,12 @@ def from_callable(kind: str, factory: Callable[..., Any]) -> UserCode:
     except Exception as error:
         raise InputError(f"the factory {name} cannot be sent to a worker: {error}") from error
     code = UserCode(kind, "", name, pickled=pickled, pickled_hash=digest, needs=needs)
-    return replace(code, double_precision=_is_x64())
+    return replace(code, double_precision=session_is_x64())
 
 
-def _is_x64() -> bool:
-    return "jax" in sys.modules and bool(sys.modules["jax"].config.jax_enable_x64)
+def session_is_x64() -> bool:
+    jax = sys.modules.get("jax")
+    return bool(jax and jax.config.jax_enable_x64)
 
 
 def _load_and_check(code: UserCode, name: str) -> str:
