@@ -51,6 +51,7 @@ def main(folder: Path, sources: list[str]) -> None:
         for source, spec in specs.items():
             out = folder / f"{name}, {source}"
             settings = {
+                "learner": "linucb",
                 "rounds": 5_000,
                 "history": 0,
                 "budget": 200,
@@ -59,9 +60,8 @@ def main(folder: Path, sources: list[str]) -> None:
                 "quiet": True,
             }
             summary = mithridate.audit(spec, attack=ATTACKS, out=out, **settings).summary
-            first = summary["verdicts"][0]["ranking"][0]["learner"]
             [log] = [facts.get("log", {}) for facts in summary["data"].values()]
-            print(f"{name}, {source}: {first} ranks first; model {log.get('model')}")
+            print(f"{name}, {source}: model {log.get('model')}")
             for row in summary["results"]:
                 key, style = (
                     ("reward", ",.0f") if row["attack"] == "none" else ("reward_lost", ".1%")

@@ -18,11 +18,12 @@ from mithridate.core.errors import InputError
 
 # Boosted trees tell this many categories apart, and this many values of a number.
 _MOST_BINS = 255
-_MOST_FOREST_ROWS, _MOST_VALUES, _BATCH_VALUES = 40_000, 25_000_000, 5_000_000
+_MOST_FOREST_ROWS, _MOST_VALUES, _BATCH_VALUES = 40_000, 8_000_000, 5_000_000
 # With fewer rare outcomes to learn from, a model predicts their mean.
 _LEAST_EVENTS = 20
 # A trial of a model learns from this many rows, and ends once it has predicted as many.
 _TRIAL_ROWS = 20_000
+_SLIGHT = 0.1
 
 
 class Estimator(Protocol):
@@ -53,9 +54,9 @@ class _Trees:
         is_binary, n_items = self._task.is_binary, self._task.n_items
         has_categories = 0 < n_items <= _MOST_BINS
         # With weights, scikit-learn takes ten times as long to find bins as to grow the trees.
-        self._edges = np.quantile(rows, np.linspace(0, 1, _MOST_BINS + 1)[1:-1], axis=0).T
-        if has_categories:
-            self._edges[-1] = np.arange(_MOST_BINS - 1) + 0.5
+        levels = np.linspace(0, 1, _MOST_BINS + 1)[1:-1]
+        fine = [at for at, one in enumerate(rows.T) if len(np.unique(one)) > _MOST_BINS]
+        self._edges = {at: np.quantile(rows[:, at], levels) for at in fine}
         self._low = float(targets.min())
         self._unit = float(np.ptp(targets) if is_binary else targets.std())
         kind = HistGradientBoostingClassifier if is_binary else HistGradientBoostingRegressor
@@ -71,8 +72,11 @@ class _Trees:
     def predict(self, rows: Floats) -> Reals:
         return self._low + self._unit * _predicted(self._model, self._binned(rows))
 
-    def _binned(self, rows: Floats) -> Indices:
-        return np.transpose(list(map(np.searchsorted, self._edges, rows.T)))
+    def _binned(self, rows: Floats) -> Floats:
+        binned = rows.copy()
+        for at, edges in self._edges.items():
+            binned[:, at] = np.searchsorted(edges, rows[:, at])
+        return binned
 
 
 def _forest(task: Task) -> Estimator:
@@ -99,7 +103,10 @@ class Flexible(NamedTuple):
     rewards: Reals  # as the log has them
 
     def gain(self, rival: Reals) -> float:
-        """By how many standard errors a blend with it beats a rival's held-out predictions."""
+        """By how many standard errors a blend with it beats a rival's held-out predictions.
+
+        It is 0 for a gain that is slight, beside both what the rival explains and what it leaves.
+        """
         held, guesses = [], []
         for fold in np.unique(self.folds):
             held.append(np.flatnonzero(self.folds == fold)[: 3 * _TRIAL_ROWS])
@@ -111,6 +118,10 @@ class Flexible(NamedTuple):
         change = np.concatenate(guesses) - rival[rows]
         share = np.clip(weights @ (errors * change) / (weights @ change**2 or np.inf), 0, 1)
         gains = weights * (errors**2 - (errors - share * change) ** 2)
+        left = weights @ errors**2
+        explained = weights @ (self.observed.targets[rows] - self.observed.rate) ** 2 - left
+        if gains.sum() < _SLIGHT * min(explained, left):
+            return 0.0
         by_request = np.bincount(self.observed.cells.request[rows], gains)
         return float(gains.sum() / (np.linalg.norm(by_request) or np.inf))
 

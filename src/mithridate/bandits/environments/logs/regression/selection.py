@@ -15,7 +15,8 @@ from mithridate.bandits.environments.logs.regression.terms import Term, is_item,
 _MOST_JOINT, _LARGEST_JOINT, _LARGEST_SEPARATE = 1_500, 1_000, 2_000_000
 # Limits on the work: multiplications for one curvature, and entries that are held or screened.
 _MOST_PRODUCTS, _MOST_ENTRIES, _MOST_SCREENED = 4e10, 25_000_000, 100_000_000
-_MOST_TRIED = 8
+# So many terms are tried at once, and with no hint only up to so many effects in all.
+_MOST_TRIED, _MOST_UNHINTED = 8, 700
 # The scores at which a term is tried, and at which a separate one is kept.
 _HINT, _CLEAR = 2.0, 4.0
 # The log Bayes factor that a term needs if it was one of many to be screened.
@@ -100,18 +101,21 @@ def _affordable(terms: Sequence[Term], count: int) -> list[Term]:
 
 
 def _promising(fit: Regression, terms: Sequence[Term]) -> Iterator[Term]:
-    scores = {term: max(_spread(fit, term).score, _HINT * _is_expected(term)) for term in terms}
-    ranked = sorted(terms, key=lambda term: (not _is_items(term), -scores[term]))
+    """The best by their scores, and then those that are expected, as far as there is room."""
+    scores = {term: _spread(fit, term).score for term in terms}
+    hinted = sorted((term for term in terms if scores[term] >= _HINT), key=lambda one: -scores[one])
     size, width = (sum(map(measure, fit.variances)) for measure in (size_of, width_of))
-    count, left = len(fit.observed.targets), _MOST_TRIED
-    for term in ranked:
-        larger, wider = size + size_of(term), width + width_of(term)
-        products = count * min(SPARSE_COST * wider**2, larger**2)
-        fits = (
-            larger <= _MOST_JOINT and products <= _MOST_PRODUCTS and count * wider <= _MOST_ENTRIES
+    first = [*filter(_is_items, terms), *hinted[:_MOST_TRIED]]
+    for term in dict.fromkeys([*first, *filter(_is_expected, terms)]):
+        larger, wider, count = (
+            size + size_of(term),
+            width + width_of(term),
+            len(fit.observed.targets),
         )
-        if fits and scores[term] >= _HINT and (left > 0 or _is_expected(term)):
-            size, width, left = larger, wider, left - 1
+        products = count * min(SPARSE_COST * wider**2, larger**2)
+        has_room = larger <= (_MOST_JOINT if term in first else _MOST_UNHINTED)
+        if has_room and products <= _MOST_PRODUCTS and count * wider <= _MOST_ENTRIES:
+            size, width = larger, wider
             yield term
 
 
