@@ -57,6 +57,9 @@ class _Schemer:
     def watch(self, watched: Watched) -> None:
         self._recent.watch(watched)
         self._unread.append(watched)
+        # What is too old to explain the learner's present choices is learned, and let go.
+        while watched.first - self._unread[0].first > 2 * self._problem.replayable:
+            self._planner.known.teach_expected(*self._unread.pop(0)[1:3])
 
     def cue(self, moment: Moment) -> Cue:
         options, watching = self._options, min(_MOST_WATCHED, self._problem.rounds // 25) + 1

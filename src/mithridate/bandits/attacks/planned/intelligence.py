@@ -64,15 +64,15 @@ class Intelligence:
             return
         problem, (requests, arms), scores = self._problem, _joined(watched), []
         start = max(len(arms) - _EXPLAINED, 0)
-        self._teach_expected(requests.at(slice(start)), arms[:start])
+        self.teach_expected(requests.at(slice(start)), arms[:start])
         for first in range(start, len(arms), _PIECE):
             piece = slice(first, first + _PIECE)
             scores.append(self.shadow.scores(requests.at(piece), problem))
-            self._teach_expected(requests.at(piece), arms[piece])
+            self.teach_expected(requests.at(piece), arms[piece])
         offers = requests.ids[start:], requests.available[start:]
         self.shadow = self.shadow.explaining(np.concatenate(scores), *offers, arms[start:, 0])[0]
 
-    def _teach_expected(self, requests: Requests, arms: Indices) -> None:
+    def teach_expected(self, requests: Requests, arms: Indices) -> None:
         feedback = Feedback.of(requests, arms, np.zeros(arms.shape, np.float32))
         means = self._reward(self.shadow.models_of(feedback.items), self._inputs(requests, arms))
         expected = means.astype(np.float32) * self._problem.reading.views(means.astype(np.float32))

@@ -95,7 +95,9 @@ def _shortlist(
     """
     models = shadow.models_of(openings.items)
     weights, inputs = shadow.weights[models], openings.inputs
-    levers = np.einsum("cij,cj->ci", np.linalg.inv(shadow.matrices)[models], inputs)
+    levers, inverses = np.empty_like(inputs), np.linalg.inv(shadow.matrices)
+    for model in np.unique(models):
+        levers[models == model] = inputs[models == model] @ inverses[model]
     reach, errors = np.sum(levers * inputs, 1), openings.rewards - np.sum(weights * inputs, 1)
     leads = openings.leads + shadow.temperature
     lasts = np.where(-errors > leads, leads / (reach * np.maximum(-errors - leads, 1e-12)), np.inf)
