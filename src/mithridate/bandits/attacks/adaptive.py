@@ -78,7 +78,7 @@ def _planned(name: str, problem: Problem, is_defended: bool) -> Iterator[Campaig
     if is_defended:
         options += ["waves=8,haste=3,stagger=true", "tactic=bury", "waves=1,tactic=push"]
     if is_defended and has_accounts:
-        options += ["padding=4,waves=1", "padding=1,waves=1", "padding=9", "ageing=0.4"]
+        options += [*(f"padding={misses},waves=1" for misses in (4, 1, 3, 9)), "ageing=0.4"]
         options += ["repeats=1", "repeats=2", "repeats=5", "repeats=10"] if problem.accounts else []
     yield from (_campaign(f"{name},{one}".rstrip(",")) for one in options)
 

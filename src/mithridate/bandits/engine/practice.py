@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _MOST_ROWS, _MOST_TREE_ROWS, _MOST_VALUES = 400_000, 100_000, 10_000_000
-_LEAST_ROWS = 40
+_LEAST_ROWS, _MODELS = 40, 8
 # Boosted trees tell this many categories apart. Further items share them.
 _MOST_ITEMS = 255
 
@@ -42,7 +42,10 @@ class Rehearsals:
         count = min(
             count, most, max(_MOST_VALUES // (environment.n_arms * (environment.n_features + 1)), 1)
         )
-        rounds = environment.span(seed, first, count)
+        # Each seed of a log draws its own model, and a plan should hold for their mean.
+        seeds = range(seed, seed + (_MODELS if environment.logged_requests else 1))
+        rounds = Rounds.joined([environment.span(s, first, -(-count // len(seeds))) for s in seeds])
+        rounds = rounds.at(np.arange(len(rounds.means)).reshape(len(seeds), -1).T.ravel())
         return rounds.requests, {harm: rounds.amounts(harm) for harm in environment.harms}
 
     def history(self) -> Iterator[Feedback]:
