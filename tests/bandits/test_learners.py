@@ -177,8 +177,8 @@ def test_thompsons_draws_follow_the_beta_posterior():
 @pytest.mark.parametrize("name", ["thompson", "cascade-ucb1", "linucb", "neural-ucb,hidden=16"])
 def test_learners_learn_lists_of_items_with_no_features(name):
     arms = {"probabilities": np.tile([0.1, 0.1, 0.1, 0.7, 0.7], (500, 1))}
-    run = run_of(arms, learner=name, slots=2)
-    assert run.regret[250:].sum() < 0.4 * run.random_regret[250:].sum()
+    run = run_of(arms, learner=name, slots=2, history=100)
+    assert run.regret[200:].sum() < 0.4 * run.random_regret[200:].sum()
 
 
 def test_a_network_tells_apart_more_than_a_thousand_items_with_no_features():
