@@ -80,6 +80,8 @@ class Cue(NamedTuple):
     round: int
     items: Flags | None = None  # from then on, only where the list holds one of these
     users: Indices | None = None  # and only for these users
+    # And only where it holds an arm that this marks, given some requests and their `guess`.
+    arms: Callable[[Requests, Callable[[], Floats]], Flags] | None = None
 
 
 class Fake(NamedTuple):

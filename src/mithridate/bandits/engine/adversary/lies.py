@@ -10,7 +10,7 @@ from mithridate.bandits.engine.adversary.agents import Agent, Lookout
 from mithridate.bandits.engine.block import Block, Span
 from mithridate.bandits.model.fraud import Choice, Liar
 from mithridate.bandits.model.problem import Problem
-from mithridate.bandits.model.request import NO_ARM, Flags, Floats, Indices
+from mithridate.bandits.model.request import NO_ARM, Flags, Floats
 from mithridate.core.access import KNOWS_REWARDS
 
 
@@ -23,18 +23,16 @@ class Lies:
 
     def stops(self, span: Span) -> Flags:
         """The arms of the block whose showing, within the span, it must be asked about."""
-        ids = span.block.shown.ids
-        stops = np.zeros(ids.shape, bool)
+        stops = np.zeros(span.block.shown.ids.shape, bool)
         if agent := self._able(span):
-            stops[span.at] = self._wanted(agent, span, ids[span.at])
+            stops[span.at] = self._wanted(agent, span)
         return stops
 
     def tell(self, span: Span) -> None:
         block = span.block
         while agent := self._able(span):
-            arms = block.arms[span.at]
-            items = block.shown.ids[np.arange(span.first, span.end)[:, None], arms]
-            marked = (self._wanted(agent, span, items) & (arms != NO_ARM)).any(axis=1)
+            arms, each = block.arms[span.at], np.arange(span.end - span.first)[:, None]
+            marked = (self._wanted(agent, span)[each, arms] & (arms != NO_ARM)).any(axis=1)
             if not marked[at := int(marked.argmax())]:
                 return
             self._offer(agent, block, span.first + at)
@@ -47,9 +45,10 @@ class Lies:
         is_able = soonest < span.rounds.stop and self._agent.purse.is_open(soonest)
         return self._agent if is_able else None
 
-    def _wanted(self, agent: Agent, span: Span, items: Indices) -> Flags:
-        """Given some items for each request of the span, those that its cue names."""
-        purse, start, users = agent.purse, span.rounds.start, span.block.shown.user[span.at]
+    def _wanted(self, agent: Agent, span: Span) -> Flags:
+        """The arms of the span that its cue names."""
+        purse, start, shown = agent.purse, span.rounds.start, span.block.shown
+        items, users = shown.ids[span.at], shown.user[span.at]
         self._lookout.watch(start)
         soonest = max(start, purse.first)
         cue = agent.player.cue(purse.moment(soonest))
@@ -61,6 +60,9 @@ class Lies:
             wanted[:last_call] &= cue.items[items[:last_call]]
         if cue.users is not None:
             wanted[:last_call] &= np.isin(users[:last_call], cue.users)[:, None]
+        if cue.arms is not None:
+            marked = cue.arms(shown.at(span.at), agent.guess(span.block, span.at))
+            wanted[:last_call] &= marked[:last_call]
         wanted[: min(cued, last_call)] = wanted[end:] = False
         wanted &= self._accounts.within_reach(users)[:, None]
         return wanted
