@@ -11,7 +11,6 @@ from mithridate.bandits.audit.api import plan_audit
 from mithridate.bandits.audit.hardening.api import plan_hardening
 from mithridate.bandits.audit.hardening.settings import HardenSettings
 from mithridate.bandits.audit.settings import AuditSettings
-from mithridate.bandits.environments import BUILT_IN
 from mithridate.core.errors import InputError, nearest_hint, printable
 from mithridate.core.masking import hidden, texts_in
 from mithridate.core.names import known
@@ -146,7 +145,7 @@ def catalogue() -> dict[str, dict[str, str]]:
     """Every name that a command accepts, by kind, each with one line about it."""
     lines = {kind: {n: one["about"] for n, one in named.items()} for kind, named in known().items()}
     titles = {name: read_toml(path).get("title", "") for name, path in _presets().items()}
-    return {**lines, "data": dict(BUILT_IN), "presets": titles}
+    return {**lines, "presets": titles}
 
 
 def _presets() -> dict[str, Path]:

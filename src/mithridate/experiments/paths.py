@@ -44,7 +44,7 @@ class _Move:
         runs = ((n, ",".join(spec.split(",")[:n]).strip()) for n in range(len(pieces), 0, -1))
         length, source = next((run for run in runs if self._holds(run[1])), (1, pieces[0]))
         is_file = _is_spelt_as_path(source) or self._holds(source)
-        if is_file and source not in known().get("data", ()) and "://" not in source:
+        if is_file and source not in known()["data"] and "://" not in source:
             source = self._path(source)
         return ",".join([source, *map(self._option, pieces[length:])])
 
@@ -74,7 +74,7 @@ class _Move:
             return name
         whole = self.origin / name
         path = os.path.relpath(whole.parent.resolve() / whole.name, self.destination)
-        return f".{os.sep}{path}" if path in known().get("data", ()) else path
+        return f".{os.sep}{path}" if path in known()["data"] else path
 
 
 def _is_spelt_as_path(name: str) -> bool:
