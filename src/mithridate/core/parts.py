@@ -46,14 +46,14 @@ class Registry(Mapping[str, T], Generic[T]):
             raise InputError(f"unknown {self.kind} {name!r}; {nearest_hint(name, self)}")
         return with_options(self[name], options, f"{self.kind} {name!r}")
 
-    def spec_of(self, value: T) -> str:
+    def spec_of(self, value: object) -> str:
         """The one SPEC that stands for a part, however it was spelt. It names no class."""
         if isinstance(own := getattr(value, "spec", None), str):
             return own  # users' code
         name, options = self._spelling(value)
         return ",".join([name, *(f"{key}={text}" for key, text in sorted(options.items()))])
 
-    def _spelling(self, value: T) -> tuple[str, dict[str, str]]:
+    def _spelling(self, value: object) -> tuple[str, dict[str, str]]:
         """The name from which the fewest options lead to it, and those options."""
         alike = [(name, named) for name, named in self.items() if type(named) is type(value)]
         spellings = [(name, _changes(named, value)) for name, named in alike]

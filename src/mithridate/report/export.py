@@ -141,9 +141,9 @@ def _as_csv(matrix: _Matrix) -> str:
     header = [f"{name}{end}" for name in matrix.columns for end in ("", " low", " high")]
     rows = [[*labels, *(x for figure in row for x in figure)] for labels, row in matrix.rows]
     content = io.StringIO()
-    csv.writer(content).writerows(
-        map(_no_formula, row) for row in [[*matrix.label_names, *header], *rows]
-    )
+    writer = csv.writer(content)
+    writer.writerow(map(_no_formula, [*matrix.label_names, *header]))
+    writer.writerows(map(_no_formula, row) for row in rows)
     return content.getvalue()
 
 

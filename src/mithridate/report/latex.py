@@ -49,7 +49,7 @@ def text(words: str) -> str:
 def _character(sign: str) -> str:
     if sign.isascii() and sign.isprintable():
         return _SPECIAL.get(sign, sign)
-    letter, *accents = unicodedata.normalize("NFD", sign)
+    letter, *accents = list(unicodedata.normalize("NFD", sign))
     if letter.isascii() and letter.isalpha() and len(accents) == 1 and accents[0] in _ACCENTS:
         return f"\\{_ACCENTS[accents[0]]}{{{letter}}}"
     return f"\\anychar{{{sign if sign.isprintable() else ''}}}{{{ord(sign):04X}}}"
@@ -65,7 +65,8 @@ def _figure(cell: str) -> str:
 
 def _column_groups(cells: Table) -> Iterator[list[int]]:
     widths = [max(map(len, column)) + 2 for column in zip(cells.columns, *cells.rows, strict=True)]
-    labels, group = list(range(cells.labels)), []
+    labels = list(range(cells.labels))
+    group: list[int] = []
     for column in range(cells.labels, len(widths)):
         if group and sum(widths[at] for at in (*labels, *group, column)) > _LINE_CHARACTERS:
             yield [*labels, *group]
