@@ -70,7 +70,7 @@ def _draw(summary: HardeningSummary, fix: Recommendation) -> "Figure":
         panel.annotate(
             names[one.candidate],
             (one.clean_cost or 0, one.worst_loss or 0),
-            xytext=(-14, -16),
+            xytext=(-24, 14),
             textcoords="offset points",
             ha="right",
             arrowprops={"arrowstyle": "-"},

@@ -81,11 +81,11 @@ class Search:
         return leader
 
     def standings(self) -> list[Standing]:
-        """Of all that was tried, each over the most seeds on which it met the first campaign."""
+        """Of all that was tried, from every run that each has played."""
         first, found = self._answers[self._space.start], []
         for candidate in self._field:
             seeds = max(n for n, _ in HEATS if Play(candidate, first, n - 1) in self._scores)
-            found.append(self._standing(candidate, seeds))
+            found.append(self._standing(candidate, seeds, least=1))
         return found
 
     def _answer(self, candidate: Candidate) -> None:
@@ -129,14 +129,15 @@ class Search:
         surcharge = excess / _COST_SLACK + _BURDEN * len(candidate.defences)
         return standing.worst_loss + at_stake * surcharge
 
-    def _standing(self, candidate: Candidate, seeds: int) -> Standing:
+    def _standing(self, candidate: Candidate, seeds: int, least: int | None = None) -> Standing:
+        """An attack counts once it has been played on all these seeds, or on `least` of them."""
         answered, means = candidate in self._answers, dict[Hashable, Score]()
         for attack in self._pool:
             plays = [Play(candidate, attack, seed) for seed in range(seeds)]
             scores = [self._scores[play] for play in plays if play in self._scores]
             if None in scores:
                 return Standing(candidate, math.inf, None, seeds, answered)
-            if len(scores) == seeds:
+            if len(scores) >= (least or seeds):
                 means[attack] = Score(*map(fmean, zip(*scores, strict=True)))
         worst = max(score.loss for score in means.values())
         return Standing(candidate, worst, means[None].reward_lost, seeds, answered)
