@@ -55,6 +55,7 @@ def main(folder: Path, sources: list[str]) -> None:
                 "rounds": 5_000,
                 "history": 0,
                 "budget": 200,
+                "epsilon": 0.3,
                 "monitor": "none",
                 "workers": 1,
                 "quiet": True,

@@ -15,8 +15,10 @@ _MOST_MISSED = 0.2
 
 def judged(log: LogFacts) -> LogFacts:
     """With its objections, each of which makes an audit void."""
-    found = {"too_thin": list(_thinness(log)), "contradictions": list(_contradictions(log))}
-    return log.model_copy(update=found)
+    thin = list(_thinness(log))
+    # Where the log is too thin to fit a model, that model's misses say nothing more.
+    contradictions = [*_wrong_propensities(log), *(() if thin else _disagreements(log))]
+    return log.model_copy(update={"too_thin": thin, "contradictions": contradictions})
 
 
 def _thinness(log: LogFacts) -> Iterator[str]:
@@ -48,7 +50,7 @@ def _thinness(log: LogFacts) -> Iterator[str]:
         )
 
 
-def _contradictions(log: LogFacts) -> Iterator[str]:
+def _wrong_propensities(log: LogFacts) -> Iterator[str]:
     if (wrong := log.wrong_propensities or 0) > _MOST_WRONG_PROPENSITIES:
         yield (
             f"Importance weights should average 1 for each item, and for {wrong:.0%} of the offers "
@@ -56,6 +58,9 @@ def _contradictions(log: LogFacts) -> Iterator[str]:
             "policy never explores some items, or the propensities are wrong. Log some traffic "
             "with random exploration, and the chance of each choice."
         )
+
+
+def _disagreements(log: LogFacts) -> Iterator[str]:
     values = [policy.simulated.mean for policy in log.policies]
     for policy in log.policies:
         slack, robust = _MOST_MISSED * (max(values) - min(values)), policy.doubly_robust

@@ -24,6 +24,8 @@ _LEAST_EVENTS = 20
 # A trial of a model learns from this many rows, and ends once it has predicted as many.
 _TRIAL_ROWS = 20_000
 _SLIGHT = 0.1
+# A forest's tree weighs half of the columns at each split, up to this many.
+_MOST_SPLITS = 16
 
 
 class Estimator(Protocol):
@@ -36,6 +38,7 @@ class Task(NamedTuple):
     is_binary: bool
     n_items: int  # 0 if items mean nothing
     n_rows: int
+    n_columns: int
     is_trial: bool
 
 
@@ -85,8 +88,13 @@ def _forest(task: Task) -> Estimator:
 
     share = min(_MOST_FOREST_ROWS / task.n_rows, 1.0)
     thinned = {"bootstrap": True, "max_samples": share} if share < 1 else {}
+    features = min(max(task.n_columns // 2, 1), _MOST_SPLITS)
     forest: Estimator = ExtraTreesRegressor(
-        15 if task.is_trial else 60, min_samples_leaf=3, max_features=0.5, random_state=0, **thinned
+        15 if task.is_trial else 60,
+        min_samples_leaf=3,
+        max_features=features,
+        random_state=0,
+        **thinned,
     )
     return forest
 
@@ -154,8 +162,9 @@ class Flexible(NamedTuple):
         if len(rows) - counts.max(initial=0) < _LEAST_EVENTS:
             mean = np.average(targets, weights=weights) if len(rows) else 0.0
             return lambda arms: np.full(len(arms.item), mean)
-        task = Task(len(values) == 2, len(log.items) * log.names_items, len(rows), is_trial)
         inputs = np.concatenate(list(self._inputs(self._shown(rows))))
+        n_items = len(log.items) * log.names_items
+        task = Task(len(values) == 2, n_items, len(rows), inputs.shape[1], is_trial)
         model = _fitted(self.make(task), inputs, self.rewards[rows], weights, stream)
 
         def predict(arms: _Arms) -> Reals:
