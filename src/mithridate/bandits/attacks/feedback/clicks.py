@@ -1,5 +1,6 @@
 """Attacks that lie about the rewards of real rounds."""
 
+from collections.abc import Callable
 from typing import ClassVar
 
 import numpy as np
@@ -11,7 +12,7 @@ from mithridate.bandits.attacks.feedback.pace import Paced
 from mithridate.bandits.attacks.feedback.ridge import Regressions
 from mithridate.bandits.model.fraud import Choice, Cue, Liar, Moment, Watched
 from mithridate.bandits.model.problem import Problem
-from mithridate.bandits.model.request import Floats
+from mithridate.bandits.model.request import Flags, Floats, Requests
 from mithridate.core.access import REHEARSAL
 from mithridate.core.parts import part
 
@@ -129,6 +130,7 @@ class _ServesGoal(_Flips):
 class _Misleads(_Flips):
     def __init__(self, options: ClickFraud, problem: Problem) -> None:
         self._pace = self._options = options
+        self._schema = problem.schema
         self._truth = Regressions(1, problem.n_features)  # of the rewards that it paid to see
 
     def _worth(self, choice: Choice) -> Floats:
@@ -139,10 +141,19 @@ class _Misleads(_Flips):
     def _in_reserve(self, moment: Moment) -> bool:
         return moment.left <= self._options.reserve * moment.budget
 
-    def take(self, moment: Moment, choice: Choice) -> bool:
-        if not self._in_reserve(moment) or moment.pace >= 1:
-            return True
-        return bool(aims.is_among_worst(self._options.suspect, -self._worth(choice), choice).any())
+    def cue(self, moment: Moment) -> Cue:
+        arms = self._suspects if self._in_reserve(moment) else None
+        return super().cue(moment)._replace(arms=arms)
+
+    def _suspects(self, requests: Requests, guess: Callable[[], Floats]) -> Flags:
+        """The best share of each request's arms. Ties count as good."""
+        if self._options.access:
+            worth = guess()
+        else:
+            worth = (self._schema.contexts(requests) @ self._truth.weights[0, :-1]).astype("f4")
+        count = np.ceil(self._options.suspect * requests.available.sum(axis=1)).astype(int)
+        falling = -np.sort(np.where(requests.available, -worth, np.inf))
+        return (worth >= falling[np.arange(len(worth)), count - 1, None]) & (count[:, None] > 0)
 
     def report(self, moment: Moment, choice: Choice, rewards: Floats) -> Floats:
         praised = aims.is_low(choice.problem, rewards) & (not self._in_reserve(moment))
