@@ -152,6 +152,18 @@ def test_a_gate_adds_seeds_only_where_it_lacks_nothing_else_and_none_were_named(
     assert outcome(high - 0.01)[1] > 5
 
 
+@pytest.mark.parametrize(
+    ("settings", "learners"),
+    [
+        ({"data": "market"}, ["linucb", "thompson"]),
+        ({"data": "market", "learner": "neural-ucb"}, ["neural-ucb"]),
+        ({"data": "shop"}, ["linucb", "neural-ucb"]),
+    ],
+)
+def test_no_network_is_taught_a_whole_log_unless_it_was_named(settings, learners):
+    assert list(plan(AuditSettings.parse(settings)).grid.learners) == learners
+
+
 def test_with_no_attack_named_the_standard_suite_runs():
     usual, quick = (plan(AuditSettings.parse({"attack": name})) for name in (None, "quick"))
     assert "adaptive" in usual.grid.attacks

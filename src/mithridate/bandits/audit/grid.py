@@ -1,7 +1,7 @@
 """The grid of an audit: every name and file checked, and the trial behind each combination."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import product
 
@@ -18,6 +18,7 @@ from mithridate.core.errors import InputError
 from mithridate.core.harms import HARMS
 from mithridate.core.limits import MAX_JOBS
 from mithridate.plugins.code import UserCode
+from mithridate.plugins.names import Named
 from mithridate.rules.base import RowRule
 from mithridate.rules.rule import Rule
 from mithridate.verdict.summaries.bandits import CLEAN, Cell
@@ -86,7 +87,20 @@ def lay_out(settings: AuditSettings) -> Grid:
                 f"{name} must know the next choice of {learner}, and asking a Python object twice "
                 "in a round would change it; use a black-box attack"
             )
-    return _on_data(Grid(settings, set_up(settings), learners, attacks, defences, {}))
+    setups = set_up(settings)
+    learners = specs.learners(_learners_for(settings, setups.values()), settings.paper)
+    return _on_data(Grid(settings, setups, learners, attacks, defences, {}))
+
+
+def _learners_for(settings: AuditSettings, setups: Iterable[Setup]) -> list[Named]:
+    """A network takes hours over a log's history, so by default Thompson sampling stands in."""
+    logs = [one.environment for one in setups if one.simulation or one.environment.logged_requests]
+    if "learner" in settings.model_fields_set or not logs:
+        return settings.learner
+    # `thompson` counts clicks, so any other reward needs the linear kind.
+    are_clicks = all(0 <= end <= 1 for log in logs for end in log.survey.reward_range)
+    sampler = Named(None, "thompson" if are_clicks else "lints")
+    return [sampler if one.spec == "neural-ucb" else one for one in settings.learner]
 
 
 def _on_data(grid: Grid) -> Grid:

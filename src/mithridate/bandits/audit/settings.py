@@ -97,7 +97,12 @@ class AuditSettings(Settings):
     learner: Annotated[
         NamedSpecs,
         _SOME,
-        _first("[NAME=]SPEC", "KIND,key=value or FILE.py:FACTORY.", "linucb, neural-ucb", True),
+        _first(
+            "[NAME=]SPEC",
+            "KIND,key=value or FILE.py:FACTORY.",
+            "linucb, and neural-ucb or on a log thompson",
+            True,
+        ),
     ] = [Named(None, "linucb"), Named(None, "neural-ucb")]
     defence: Annotated[
         Axis[Spec],
