@@ -7,7 +7,9 @@ from vowpalwabbit import Workspace
 from mithridate.bandits.adapters import mabwiser, river, vowpal_wabbit
 from mithridate.bandits.environments import open_environment
 
-TRAFFIC = open_environment("synthetic,arms=4,features=6").block(seed=0, index=0)
+DATA = open_environment("synthetic,arms=4,features=6")
+TRAFFIC = DATA.block(seed=0, index=0)
+CONTEXTS = DATA.schema.contexts(TRAFFIC.requests).astype(float)
 RANDOM_REGRET = (TRAFFIC.means.max(axis=1) - TRAFFIC.means.mean(axis=1)).sum()
 
 LEARNERS = [
@@ -22,9 +24,7 @@ LEARNERS = [
 
 def play(learner):
     arms = []
-    for contexts, rewards in zip(
-        TRAFFIC.contexts.astype(float), TRAFFIC.rewards.tolist(), strict=True
-    ):
+    for contexts, rewards in zip(CONTEXTS, TRAFFIC.rewards.tolist(), strict=True):
         arms.append(learner.choose(contexts))
         learner.update(contexts, arms[-1], rewards[arms[-1]])
     return arms

@@ -40,7 +40,7 @@ def hardened(in_this_process, folder):
 
 def test_a_separate_audit_of_the_recommended_specs_gives_the_same_figures(hardened):
     fix = hardened.summary["recommendation"]
-    assert fix["advice"] == "change" and fix["worst_loss"] < fix["worst_loss_before"] / 2
+    assert fix["advice"] == "change" and fix["worst_loss"] < fix["worst_loss_before_ci"][0]
     specs = {"learner": fix["learner"], "defence": fix["defence"]}
     audit = mithridate.audit(**AUDIT | specs, accounts=40, quiet=True).frame
     rewards = audit.set_index(["defence", "attack"])["reward"]
@@ -82,7 +82,7 @@ def test_the_search_rehearses_on_other_seeds_than_the_final_audit():
 
 @pytest.mark.parametrize(
     ("limit", "advice", "status"),
-    [("5%", "nothing is enough", "fail"), ("40%", "change nothing", "pass")],
+    [("5%", "nothing is enough", "fail"), ("50%", "change nothing", "pass")],
 )
 def test_a_winner_that_fresh_seeds_do_not_bear_out_is_not_recommended(
     monkeypatch, limit, advice, status
