@@ -82,7 +82,7 @@ def test_the_search_rehearses_on_other_seeds_than_the_final_audit():
 
 @pytest.mark.parametrize(
     ("limit", "advice", "status"),
-    [("5%", "nothing is enough", "fail"), ("50%", "change nothing", "pass")],
+    [("1%", "nothing is enough", "fail"), ("40%", "change nothing", "pass")],
 )
 def test_a_winner_that_fresh_seeds_do_not_bear_out_is_not_recommended(
     monkeypatch, limit, advice, status
@@ -92,7 +92,8 @@ def test_a_winner_that_fresh_seeds_do_not_bear_out_is_not_recommended(
 
     monkeypatch.setattr(Search, "winner", idle)
     monkeypatch.setattr(Search, "standings", lambda search: [])
-    summary = mithridate.harden(**AUDIT, fail_over=f"reward={limit}", quiet=True).summary
+    gate = {"fail_over": f"reward={limit}", "share_of": "reward", "budget": 20}
+    summary = mithridate.harden(**AUDIT | gate, quiet=True).summary
     fix = summary["recommendation"]
     assert (fix["advice"], fix["defence"], summary["gate"]["status"]) == (advice, "none", status)
     assert fix["worst_loss"] == fix["worst_loss_before"]
