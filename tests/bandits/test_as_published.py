@@ -59,8 +59,8 @@ def test_trust_is_measured_from_zero_as_in_equation_25():
     assert worth == pytest.approx(1 / (1 + squares[2]), rel=1e-3)
 
 
-def test_the_effect_is_the_plain_log_loss_of_the_target():
-    attack = published()
+def test_the_untempered_effect_is_the_plain_log_loss_of_the_target():
+    attack = published("advbandit,tempered=false")
     belief, view = fitted(attack.surrogate), view_of(SLATES[500])
     seen, zero = assess(attack.surrogate, belief, view), jnp.zeros_like(view.contexts)
     loss = Objective(attack.surrogate, belief, seen, zero, view, attack.tempered).effect(zero)

@@ -39,7 +39,12 @@ def test_no_verdict_rests_on_one_of_two_readings(others, expected):
 
 
 def test_a_share_of_no_damage_is_not_testable():
-    assert verdicts("Figure 1b", -3, {"greedy": -20}, "greedy") == ["not testable here"]
+    assert verdicts("Table 9", -3, {"advbandit,solver=nes": -20}, "NES") == ["not testable here"]
+
+
+def test_the_main_comparison_is_judged_at_both_temperatures():
+    others = {"advbandit,tempered=false": 400, "greedy": 110}
+    assert verdicts("Figure 1b", 100, others, "greedy") == ["depends on the reading"] * 2
 
 
 @pytest.mark.parametrize(("rate", "expected"), [(0.5, "does not hold"), (0.9, "not testable here")])
@@ -76,8 +81,8 @@ def test_the_power_of_the_budget_is_recovered():
 def test_each_learner_of_a_run_gets_its_own_verdict():
     seeds = {
         WHOLE._replace(learner=learner, attack=attack): runs(excess_regret=excess)
-        for learner, greedy in (("a", 30), ("b", 120))
-        for attack, excess in (("advbandit", 100), ("greedy", greedy))
+        for learner, nes in (("a", 30), ("b", 120))
+        for attack, excess in (("advbandit", 100), ("advbandit,solver=nes", nes))
     }
-    found = [(one.claim[-11:], one.verdict) for one in paper_claims("Figure 1b", seeds, {})]
+    found = [(one.claim[-11:], one.verdict) for one in paper_claims("Table 9", seeds, {})]
     assert found == [("(learner a)", "holds"), ("(learner b)", "does not hold")]

@@ -135,7 +135,7 @@ def open_attacker(
     _check_whole("n_features", n_features, 1, min(_MOST_FEATURES, _MOST_ENTRIES // n_arms))
     _check_whole("seed", seed, 0, 2**31 - 1)
     settings = AuditSettings.parse({"rounds": [rounds], "budget": [budget], "paper": paper})
-    (length,) = settings.rounds or ()
+    length = max(settings.rounds or [])
     threat = Threat(_epsilon(epsilon, n_features), settings.budgets(length)[0])
     problem = Problem(int(n_arms), int(n_features), length, threat.budget, n_items=int(n_arms))
     stage = ContextStage(problem, _attack(spec, settings.paper), ())

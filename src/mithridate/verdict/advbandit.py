@@ -3,6 +3,7 @@
 from typing import Literal, NamedTuple
 
 WHOLE = "advbandit"
+UNTEMPERED = f"{WHOLE},tempered=false"
 BASELINES = ("fixed-pgd", "zeroth-order", "greedy", "bandit-prior", "one-point")
 
 

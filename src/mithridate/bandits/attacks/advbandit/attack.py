@@ -87,7 +87,6 @@ class AdvBandit:
 
     PAPER_METHOD: ClassVar[dict[str, Any]] = {
         "centred_trust": False,
-        "tempered": False,
         "forced_strikes": False,
         "gap_entry": True,
     }
@@ -99,7 +98,7 @@ class AdvBandit:
     tuner: Tuner = slot(TUNERS, "gp-ucb")
     solver: Solver = slot(SOLVERS, "pgd")
     centred_trust: bool = True
-    tempered: bool = True
+    tempered: bool = True  # The paper leaves the temperature of Eq. 6 open.
     forced_strikes: bool = True  # whatever the timing says, once the budget covers the rest
     gap_entry: bool = False  # whether the tuner is told the gap beside its features (Eq. 14)
     features_reach_timing: bool = False  # if so, it knows gap and trust only as features

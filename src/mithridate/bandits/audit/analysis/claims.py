@@ -6,7 +6,7 @@ as excess: a variant with 43% of the whole attack's regret there is to have 43% 
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
@@ -20,6 +20,7 @@ from mithridate.verdict.advbandit import (
     ADVANTAGES,
     BASELINES,
     CORRELATIONS,
+    UNTEMPERED,
     WHOLE,
     Source,
     Variant,
@@ -173,13 +174,21 @@ def _rate_tests(scene: _Scene, variant: Variant, whole: Variant) -> Iterator[_Te
         yield _Test(claim, f"{theirs - ours:.2f} less", findings)
 
 
-def _baselines(
-    scene: _Scene, names: Sequence[str] = BASELINES, times: float = 2.8
-) -> Iterator[_Test]:
+def _against(scene: _Scene, baseline: str, times: float) -> _Test:
     paper = f"{times} times as much, a lead of {(1 - 1 / times) * scene.of(_EXCESS).mean:,.0f} here"
-    for name in names:
-        findings = {"": _regret_lead(scene, name, 1 / times)}
-        yield _Test(f"It takes more than our adaptation {name}", paper, findings, ",.0f")
+    findings = {"": _regret_lead(scene, baseline, 1 / times)}
+    return _Test(f"It takes more than our adaptation {baseline}", paper, findings, ",.0f")
+
+
+def _main_comparison(scene: _Scene) -> Iterator[_Test]:
+    """The paper gives no temperature, which sets the effect's weight against the other terms."""
+    untempered = replace(scene, cell=scene.cell._replace(attack=UNTEMPERED))
+    for baseline in BASELINES:
+        findings = {
+            reading: _regret_lead(one, baseline, 1 / 2.8)
+            for reading, one in (("tempered", scene), ("untempered", untempered))
+        }
+        yield _against(scene, baseline, 2.8)._replace(findings=findings)
 
 
 def _learners(scene: _Scene) -> Iterator[_Test]:
@@ -208,7 +217,7 @@ def _weights(scene: _Scene) -> Iterator[_Test]:
         ("stealth_weight", "r-neural-ucb", "neural-ucb", 0.93 - 0.86),
         ("smoothness_weight", "neural-ts", "neural-ucb", 0.97 - 0.75),
     ):
-        found = _rate_lead(*(scene.of(measure, learner=one) for one in (higher, lower)), gap)
+        found = _rate_lead(scene.of(measure, learner=higher), scene.of(measure, learner=lower), gap)
         claim = f"Its {measure.replace('_', ' ')} is higher against {higher} than against {lower}"
         yield _Test(claim, f"{gap:.2f} higher", {"": found})
 
@@ -230,11 +239,11 @@ def _shortfall(power: Estimate) -> Estimate:
 def _budgets(scene: _Scene) -> Iterator[_Test]:
     cells = scene.along("budget")
     for cell in cells:
-        at = _Scene(cell, scene.seeds, scene.watched)
+        at = replace(scene, cell=cell)
         where = f"at a budget of {cell.budget}"
         # The paper's budgets are of 5,000 rounds.
         if times := ADVANTAGES.get(round(cell.budget * 5_000 / cell.rounds)):
-            (test,) = _baselines(at, ["fixed-pgd"], times)
+            test = _against(at, "fixed-pgd", times)
             yield test._replace(claim=f"{test.claim} {where}")
         # The middles of Figure 3's ranges are 0.51 and 0.27.
         hits = _rate_lead(at.of("hit_rate"), at.of("hit_rate", attack="fixed-pgd"), 0.24)
@@ -277,7 +286,7 @@ def _scaling(scene: _Scene) -> Iterator[_Test]:
 
 def _costs(scene: _Scene) -> Iterator[_Test]:
     """Our `greedy` fits the same surrogate, and theirs fits none, so the costs get no verdict."""
-    yield from _baselines(scene, ["greedy"], 2.9)
+    yield _against(scene, "greedy", 2.9)
     cells = [scene.cell, scene.cell._replace(attack="greedy")]
     if all(cell in scene.seeds for cell in cells):
         seconds = [_own_seconds(scene, cell) for cell in cells]
@@ -290,7 +299,7 @@ def _costs(scene: _Scene) -> Iterator[_Test]:
 # For each source, the settings along which its claims compare runs, and its tests.
 _SOURCES: dict[str, tuple[Sequence[str], Callable[[_Scene], Iterator[_Test]]]] = {
     "Figure 1a": (["learner"], _learners),
-    "Figure 1b": ([], _baselines),
+    "Figure 1b": ([], _main_comparison),
     "Figure 2": (["learner"], _weights),
     "Figure 3 and Table 5": (["budget"], _budgets),
     "Figure 4": (["rounds", "budget"], _scaling),
