@@ -11,6 +11,7 @@ from mithridate.bandits.audit.api import plan_audit
 from mithridate.bandits.audit.hardening.api import plan_hardening
 from mithridate.bandits.audit.hardening.settings import HardenSettings
 from mithridate.bandits.audit.settings import AuditSettings
+from mithridate.bandits.benchmark.api import BenchmarkSettings, plan_benchmark
 from mithridate.core.errors import InputError, nearest_hint, printable
 from mithridate.core.masking import hidden, texts_in
 from mithridate.core.names import known
@@ -37,6 +38,7 @@ class _Domain(NamedTuple):
 
 _DOMAINS = {
     "bandits": _Domain(AuditSettings, plan_audit),
+    "benchmark": _Domain(BenchmarkSettings, plan_benchmark),
     "hardening": _Domain(HardenSettings, plan_hardening),
     "populations": _Domain(PopulationSettings, plan_population),
 }

@@ -12,6 +12,7 @@ from typing import Annotated
 import typer
 
 from mithridate.cli import studies, tools
+from mithridate.cli.benchmark import benchmark
 from mithridate.cli.command import Command
 from mithridate.cli.common import BAD_INPUT
 from mithridate.core.errors import InputError, printable
@@ -36,6 +37,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "audit": studies.audit,
     "harden": studies.harden,
     "population": studies.population,
+    "benchmark": benchmark,
     "report": tools.report,
     "export": tools.export,
     "compare": tools.compare,

@@ -6,17 +6,20 @@ from typing import Any
 
 import pandas as pd
 
-from mithridate.report import bandits, hardening, populations
+from mithridate.report import bandits, benchmark, hardening, populations
 from mithridate.report.outcome import outcome_of
 from mithridate.report.page import Page, Section, Table, Verbatim
 from mithridate.verdict.summaries import typed
 from mithridate.verdict.summaries.bandits import AuditSummary
+from mithridate.verdict.summaries.benchmark import BenchmarkSummary
 from mithridate.verdict.summaries.hardening import HardeningSummary
 
 
 def build_page(stored: Mapping[str, Any], tables: Mapping[str, pd.DataFrame]) -> Page:
     summary = typed(stored)
-    if not summary.results:
+    if isinstance(summary, BenchmarkSummary):
+        page = benchmark.build_page(summary)
+    elif not summary.results:
         page = Page("Mithridate", ["No combination finished."], Table([], []))
     elif isinstance(summary, HardeningSummary):
         page = hardening.build_page(summary, tables)

@@ -15,7 +15,7 @@ Row = Mapping[str, Any]
 _TABLES, _FIGURES = (".md", ".tex", ".csv"), (".pdf", ".svg", ".png")
 _USUAL = ("excess_regret", "acc", "return_drop")
 _THREATS = ("epsilon", "budget", "train_size")  # which a clean run does not have
-_AXES = ("defence", "data", "map", "size", "rounds", *_THREATS)
+_AXES = ("defence", "track", "data", "map", "size", "rounds", *_THREATS)
 _SHARES = ("_lost", "_rate", "_share", "exposure", "spend_added", "agreement", "unsupported")
 
 

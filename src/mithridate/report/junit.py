@@ -8,11 +8,9 @@ from xml.etree import ElementTree
 
 from mithridate.core.errors import printable
 from mithridate.core.harms import Harm
-from mithridate.verdict.summaries.bandits import AuditSummary
+from mithridate.verdict.summaries import AnySummary
 from mithridate.verdict.summaries.common import Check, Gate, Status
-from mithridate.verdict.summaries.populations import PopulationSummary
 
-AnySummary = AuditSummary | PopulationSummary
 Outcome = Literal["failure", "error", "skipped"] | None
 
 

@@ -1,0 +1,1 @@
+"""Numbered benchmarks: fixed audits whose reference results ship in the package."""
