@@ -70,8 +70,8 @@ def _survey(builder: Registered | OwnWorld, name: str, size: int) -> KnobWorld:
         if isinstance(builder, OwnWorld):
             return _survey_own(builder, name, size)
         regions, knobs = builder.surveyed()
-        with builder.plain() as env:
-            return KnobWorld(builder, knobs, regions, _has_states(Solo(env)))
+        with closing(Solo(builder.plain())) as env:
+            return KnobWorld(builder, knobs, regions, _has_states(env))
 
 
 def _survey_own(builder: OwnWorld, name: str, size: int) -> KnobWorld:
