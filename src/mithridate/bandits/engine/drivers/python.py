@@ -108,7 +108,7 @@ class PythonDriver:
         block, policy = span.block, self._learner.policy
         assert isinstance(policy, ChoosingPolicy)
         # Rows are made ready many rounds ahead, which is wasted past a certain stop.
-        if len(certain := stops[span.at].all(axis=1).nonzero()[0]):
+        if len(certain := np.flatnonzero(stops[span.at].all(axis=1))):
             span = span._replace(end=span.first + int(certain[0]) + 1)
         (paid, answered), at = block.in_first_position, span.at
         truth = paid[at], answered[at] & block.may_learn[at, None], stops[at]
