@@ -12,6 +12,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import duckdb
 import pytest
 
 import mithridate
@@ -23,7 +24,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 FILE_NAME = re.compile(r"# ([\w-]+\.\w+)\n")
-BUILT_IN_DATA = r"(?:digits|shop|synthetic)\b"
+BUILT_IN_DATA = r"(?:digits|market|shop|synthetic)\b"
 
 
 def blocks(page):
@@ -78,6 +79,12 @@ def long_commands(page):
     return [shlex.split(line, comments=True) for line in lines]
 
 
+def save_a_log(name):
+    """DuckDB takes the format from the name."""
+    columns = "range % 3 as item, (hash(range) % 4 = 0)::int as click"
+    duckdb.sql(f"copy (select {columns} from range(3000)) to '{name}'")
+
+
 class ReadyForWorkersError(Exception):
     pass
 
@@ -92,6 +99,10 @@ def test_the_long_commands_reach_their_first_job(page, tmp_path, monkeypatch):
     for _, code in (block for one in (*PAGES, page) for block in blocks(one)):
         saved_as_file(code)
     for arguments in long_commands(page):
+        if arguments[0] == "init":
+            save_a_log(arguments[1])
+            app(arguments, "mithridate", standalone_mode=False)
+            continue
         with pytest.raises(ReadyForWorkersError):
             app(arguments, "mithridate", standalone_mode=False)
 

@@ -1,6 +1,5 @@
 """A job is reused exactly when nothing that decides it has changed."""
 
-import os
 import subprocess
 import sys
 
