@@ -36,7 +36,6 @@ $(VENV)/.dev: pyproject.toml constraints.txt $(VENV)/.created
 	$(INSTALL) --editable '.[dev]'
 	@touch "$@" "$(VENV)/.core"
 
-# The first release, which the benchmarks run beside this one, imports jaxtyping.
 $(VENV)/.bench: $(VENV)/.dev
-	$(INSTALL) torch==2.13.0 coba==8.1.0 jaxtyping
+	$(INSTALL) torch==2.13.0 coba==8.1.0
 	@touch "$@"
