@@ -100,6 +100,7 @@ def test_the_long_commands_reach_their_first_job(page, tmp_path, monkeypatch):
         saved_as_file(code)
     for arguments in long_commands(page):
         if arguments[0] == "init":
+            Path("policy.py").unlink(missing_ok=True)  # another page's
             save_a_log(arguments[1])
             app(arguments, "mithridate", standalone_mode=False)
             continue
