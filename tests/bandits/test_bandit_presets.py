@@ -64,7 +64,11 @@ def test_every_preset_runs_at_a_tiny_size(name):
     sweeps = {axis: isinstance(preset[axis], list) for axis in ("rounds", "budget", "learner")}
     # Each combination compiles anew, so a sweep leaves its baselines to Figure 1's preset.
     last = [] if any(sweeps.values()) else as_list(preset["attack"])[-1:]
-    attacks = {name: f"{name},surrogate.steps=2" for name in ["advbandit", *last]}
+    # The paper's attacker watches a whole window first, so that must be shorter than the run.
+    attacks = {
+        name: f"{name.replace('window=400', 'window=10')},surrogate.steps=2"
+        for name in ["advbandit", *last]
+    }
     tiny = {
         "attack": attacks,
         "rounds": [40, 60] if sweeps["rounds"] else 40,
