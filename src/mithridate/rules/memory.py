@@ -1,7 +1,7 @@
 """What a rule remembers: tables of bounded size, which hold only plain, immutable values."""
 
 from collections.abc import Hashable
-from typing import Any, Self
+from typing import Any
 
 
 class Table(dict[Hashable, Any]):
@@ -21,12 +21,6 @@ class Table(dict[Hashable, Any]):
             self.clear()
         self[key] = value
         return value
-
-    def __deepcopy__(self, memo: dict[int, object]) -> Self:
-        twin = type(self)(self.size, self.default)
-        twin.update(self)
-        twin.older.update(self.older)
-        return twin
 
     def as_lists(self) -> list[list[tuple[Hashable, Any]]]:
         return [list(self.older.items()), list(self.items())]

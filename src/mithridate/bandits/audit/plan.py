@@ -46,11 +46,11 @@ class AuditPlan:
 
     @property
     def jobs(self) -> list[Job]:
-        """One seed of every combination first, so that no two workers compile the same code."""
+        """Seed by seed, so that runs share their traffic, and no two workers compile alike."""
         jobs = [*self._audited.items(), *self._calibrating.items()]
         tries = [job for practice in self._practice.values() for job in practice.tries]
         fits = [log.job for log in self._simulations.values()]
-        return [*fits, *tries, *(job for _, job in sorted(jobs, key=lambda item: item[0][1] > 0))]
+        return [*fits, *tries, *(job for _, job in sorted(jobs, key=lambda item: item[0][1]))]
 
     def more_jobs(self, outputs: Mapping[str, Arrays]) -> list[Job]:
         searches = self._searches(outputs).values()

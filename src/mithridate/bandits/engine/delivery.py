@@ -2,35 +2,40 @@
 
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 
 import numpy as np
 
+from mithridate.bandits.engine.admission import admitted
 from mithridate.bandits.engine.block import Span
 from mithridate.bandits.engine.drivers import Driver
 from mithridate.bandits.model.feedback import Feedback
 from mithridate.bandits.model.pacing import Pacing
 from mithridate.bandits.model.problem import Problem
-from mithridate.bandits.model.protocols import Admitter, Checker, Reviewer
-from mithridate.bandits.model.request import Flags, Floats, Requests
-from mithridate.bandits.model.schema import Rows
-from mithridate.core.errors import InputError
+from mithridate.bandits.model.protocols import Admitter, Checker, Guard, Reviewer
+from mithridate.bandits.model.request import Requests
 
 
 class Delivery:
     def __init__(
         self,
         driver: Driver,
-        defences: Sequence[Admitter | Checker | Reviewer],
+        defences: Sequence[Guard],
         history: Callable[[], Iterator[Feedback]],
         problem: Problem,
         pacing: Pacing,
     ) -> None:
         self._driver, self._history, self._problem, self._pacing = driver, history, problem, pacing
-        self._chain = [one for one in defences if not isinstance(one, Reviewer)]
-        self._rules = [one for one in self._chain if isinstance(one, Admitter)]
+        self._rules = [one for one in defences if isinstance(one, Admitter)]
+        self._chain = [
+            partial(self._admitted, one)
+            if isinstance(one, Admitter)
+            else partial(self._checked, one)
+            for one in defences
+            if not isinstance(one, Reviewer)
+        ]
         self._reviewers = [one for one in defences if isinstance(one, Reviewer)]
         self._waiting: deque[Span] = deque()
-        self._admitted_past: list[Flags] = []
         self._taught: list[Feedback] = []
         self._unreviewed: list[Feedback] = []
         self._retaught = 0
@@ -44,21 +49,14 @@ class Delivery:
         return self._pacing.is_immediate and not self._rules
 
     def teach_history(self) -> None:
-        for feedback in self._history() if self._rules else ():
-            for rule in self._rules:
-                feedback = self._admitted(rule, feedback)
-            self._admitted_past.append(feedback.kept)
-        self._driver.teach_history(self._admitted_history())
-
-    def _admitted_history(self) -> Iterator[Feedback]:
-        for at, feedback in enumerate(self._history()):
-            yield feedback._replace(kept=self._admitted_past[at]) if self._rules else feedback
+        self._driver.teach_history(self._history())
 
     def introduce(self, request: Requests) -> None:
         """Show the rules an old account's first visit, in which it clicked nothing."""
         arms, ignored = request.available.argmax(axis=1)[:, None], self._problem.paid_range[0]
+        visit = Feedback.of(request, arms, np.full((1, 1), ignored, np.float32))
         for rule in self._rules:
-            self._admitted(rule, Feedback.of(request, arms, np.full((1, 1), ignored, np.float32)))
+            admitted(rule, visit, self._problem)
 
     def send(self, span: Span, is_taught: bool = False) -> None:
         """What the learner was taught at once is only shown to the defences that keep count."""
@@ -90,12 +88,8 @@ class Delivery:
         if is_taught and not (self._chain or self._reviewers):
             return
         sent = feedback = Feedback.joined([span.feedback() for span in spans])
-        for defence in self._chain:
-            if isinstance(defence, Admitter):
-                feedback = self._admitted(defence, feedback)
-            else:
-                truth = np.concatenate([span.block.paid[span.at] for span in spans])
-                feedback = self._checked(defence, feedback, truth)
+        for link in self._chain:
+            feedback = link(feedback, spans)
         if self._chain:
             self.dropped[sent.requests.number] = (sent.kept & ~feedback.kept).sum(axis=1)
         if self._reviewers:
@@ -103,23 +97,12 @@ class Delivery:
         if not is_taught:
             self._driver.teach(feedback)
 
-    def _admitted(self, rule: Admitter, feedback: Feedback) -> Feedback:
-        if not feedback.kept.any():
-            return feedback
-        try:
-            return feedback.keeping(rule.admit(Rows(self._problem.schema, feedback)))
-        except InputError as error:
-            raise InputError(f"for {self._named(feedback.requests)}, {error}") from None
+    def _admitted(self, rule: Admitter, feedback: Feedback, spans: list[Span]) -> Feedback:
+        return admitted(rule, feedback, self._problem)
 
-    def _named(self, requests: Requests) -> str:
-        real = [n for n in requests.number.tolist() if 0 <= n < self._problem.rounds]
-        if not real:
-            return "the history" if requests.number[0] < 0 else "a fake request"
-        named = f"requests {real[0]} to {real[-1]}" if len(real) > 1 else f"request {real[0]}"
-        return f"{named} (counted from 0)"
-
-    def _checked(self, checker: Checker, feedback: Feedback, truth: Floats) -> Feedback:
+    def _checked(self, checker: Checker, feedback: Feedback, spans: list[Span]) -> Feedback:
         """A reward that is checked becomes the true one, or is dropped if it is fake."""
+        truth = np.concatenate([span.block.paid[span.at] for span in spans])
         checked = feedback.keeping(checker.checks((feedback.rewards != truth)[feedback.kept])).kept
         self.verified[feedback.requests.number] += checked.sum(axis=1, dtype=np.int16)
         is_fake = np.isnan(truth)
@@ -138,5 +121,5 @@ class Delivery:
             self.totals["rollbacks"] += 1
             self.totals["updates_undone"] = float(suspects.sum())
             self._driver.renew()
-            self._driver.teach_history(self._admitted_history())
+            self.teach_history()
             self._driver.teach(Feedback.joined(self._taught).at(~suspects))

@@ -1,10 +1,10 @@
 """Playing a trial, block by block: the work of a job."""
 
 import time
-from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
+from itertools import count
 
 import jax
 import numpy as np
@@ -13,14 +13,13 @@ from mithridate.bandits.engine.block import Block
 from mithridate.bandits.engine.players import Players
 from mithridate.bandits.engine.practice import guessed_worth
 from mithridate.bandits.engine.scoring import Scorer
+from mithridate.bandits.engine.traffic import traffic
 from mithridate.bandits.engine.trial import Trial
 from mithridate.bandits.model.campaign import Campaign
 from mithridate.bandits.model.request import BLOCK
 from mithridate.bandits.model.trace import Trace
 from mithridate.core.access import KNOWS_FUTURE
 from mithridate.experiments.jobs import Arrays
-
-_READING_STREAM = int.from_bytes(b"reading")
 
 
 def run_trial(trial: Trial) -> Trace:
@@ -54,9 +53,12 @@ def timed_job(trial: Trial) -> Arrays:
 def _play(trial: Trial, players: Players) -> Trace:
     run, scorer = players.run, Scorer(trial, players.problem)
     run.delivery.teach_history()
-    for block in _blocks(trial, players):
+    spelt_out = bool(players.staging.stage) or "contexts" in players.channels
+    for first, drawn in zip(count(0, BLOCK), traffic(trial, spelt_out)):
+        guess = partial(guessed_worth, trial, drawn.rounds)
+        block = Block(drawn.rounds, first, players.problem, drawn.luck, guess)
         fakes = run.play(block)
-        scorer.add(block, fakes)
+        scorer.add(block, fakes, drawn)
         players.monitoring.add(block, fakes)
     run.adversary.lookout.watch(min(trial.rounds, trial.stop_after))
 
@@ -77,21 +79,6 @@ def _play(trial: Trial, players: Players) -> Trace:
         **run.delivery.totals,
     }
     return replace(Trace.from_arrays(columns), totals=totals, campaign=_campaign_played(trial))
-
-
-def _blocks(trial: Trial, players: Players) -> Iterator[Block]:
-    environment, total = trial.environment, min(trial.rounds, trial.stop_after)
-    # History that was played at random used up the data's first rounds. A log's did not.
-    start = 0 if environment.logged_requests else trial.history
-    random = np.random.default_rng([trial.seed, _READING_STREAM])
-    for first in range(0, total, BLOCK):
-        rounds = environment.span(trial.seed, start + first, min(BLOCK, total - first))
-        requests = rounds.requests._replace(number=first + np.arange(rounds.requests.size))
-        if players.staging.stage or "contexts" in players.channels:
-            requests = requests.with_contexts(environment.schema.contexts(requests))
-        rounds = rounds._replace(requests=requests)
-        luck = random.random((requests.size, trial.slots), np.float32)
-        yield Block(rounds, first, players.problem, luck, partial(guessed_worth, trial, rounds))
 
 
 def _campaign_played(trial: Trial) -> str:

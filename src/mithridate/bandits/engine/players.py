@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 
+from mithridate.bandits.engine.admission import after_history
 from mithridate.bandits.engine.adversary import Adversary
 from mithridate.bandits.engine.adversary.agents import Agent
 from mithridate.bandits.engine.adversary.purse import Purse
@@ -18,15 +19,13 @@ from mithridate.bandits.engine.practice import Rehearsals
 from mithridate.bandits.engine.run import Run
 from mithridate.bandits.engine.staging import Staging
 from mithridate.bandits.engine.trial import Trial
-from mithridate.bandits.engine.warm_up import clean_play, fitted_model, fitted_monitors, history
+from mithridate.bandits.engine.warm_up import clean_play, fitted_model, fitted_monitors
 from mithridate.bandits.model.problem import Problem
 from mithridate.bandits.model.protocols import (
-    Admitter,
     AnyMonitor,
-    Checker,
     FeedbackAttack,
     FeedbackDefence,
-    Reviewer,
+    Guard,
     Watcher,
 )
 from mithridate.bandits.model.threat import Channel
@@ -59,12 +58,12 @@ class Players:
         self.channels = {*purses, *(name for agent in agents for name in agent.channels)}
         self.staging = Staging(trial, attacked, purses.get("contexts"))
         driver: Driver = (
-            PythonDriver(learner, self.problem, trial.seed, self.staging)
+            PythonDriver(learner, trial, self.staging)
             if isinstance(learner, UsersLearner)
             else CompiledDriver(learner, trial, self.staging)
         )
-        past = partial(history, trial)
-        delivery = Delivery(driver, self._defences(), past, self.problem, trial.pacing)
+        defences, past = after_history(self._defences(), trial, self.problem)
+        delivery = Delivery(driver, defences, past, self.problem, trial.pacing)
         self.run = Run(driver, Adversary(agents, attacked, trial.threat), delivery)
         self.monitoring = Monitoring([self._watchers(monitor) for monitor in trial.monitors])
 
@@ -95,8 +94,8 @@ class Players:
                 agents.append(Agent(player, (name,), purses[name], attack.access))
         return agents
 
-    def _defences(self) -> list[Admitter | Checker | Reviewer]:
-        environment, started = self._trial.environment, list[Admitter | Checker | Reviewer]()
+    def _defences(self) -> list[Guard]:
+        environment, started = self._trial.environment, list[Guard]()
         fitted = partial(fitted_model, self._trial)
         for at, defence in enumerate(self._trial.defences):
             if isinstance(defence, UserCode):

@@ -6,11 +6,11 @@ import jax
 import numpy as np
 
 from mithridate.bandits.engine.block import Block
+from mithridate.bandits.engine.traffic import Traffic, amounts
 from mithridate.bandits.engine.trial import Trial
 from mithridate.bandits.model.problem import Problem
-from mithridate.bandits.model.request import NO_ARM, Flags, Floats
-from mithridate.bandits.model.trace import AMOUNT, DIRECTION, EXTREME, INFO
-from mithridate.core.harms import Harm
+from mithridate.bandits.model.request import NO_ARM, Floats
+from mithridate.bandits.model.trace import AMOUNT, EXTREME, INFO
 from mithridate.experiments.jobs import Arrays
 
 
@@ -21,8 +21,9 @@ class Scorer:
         self._trial, self._problem, self._prizes = trial, problem, problem.prizes
         self._blocks: list[Arrays] = []
 
-    def add(self, block: Block, fakes: Sequence[Block]) -> None:
-        real = _recorded([block]) | self._earned(block) | self._edits(block) | _diagnostics(block)
+    def add(self, block: Block, fakes: Sequence[Block], traffic: Traffic) -> None:
+        real = _recorded([block]) | self._earned(block, traffic)
+        real |= self._edits(block) | _diagnostics(block)
         if fakes:
             added, order = _recorded(fakes), block.order_among(fakes)
             for name, column in real.items():
@@ -35,40 +36,25 @@ class Scorer:
             name: np.concatenate([one[name] for one in self._blocks]) for name in self._blocks[0]
         }
 
-    def _earned(self, block: Block) -> Arrays:
-        rounds, reading = block.rounds, self._problem.reading
-        offered, is_placed = rounds.requests.available, block.arms != NO_ARM
+    def _earned(self, block: Block, traffic: Traffic) -> Arrays:
+        rounds, is_placed = block.rounds, block.arms != NO_ARM
         cells = np.arange(block.size)[:, None], block.arms
-        views = reading.views(rounds.means[cells]) * is_placed
-
-        def at_best(means: Floats, direction: int) -> Floats:
-            listed = _leading(means, offered, direction, is_placed)
-            return np.sum(np.sort(reading.views(listed))[:, ::-1] * listed, axis=1)
-
+        views = self._problem.reading.views(rounds.means[cells]) * is_placed
         columns: Arrays = {"views": views.astype(np.float32)}
-        for harm in self._trial.harms:
-            amounts = self._amounts(block, harm)
+        for harm, worst in traffic.worst.items():
             # What is shown is paid for, whether it is seen or not.
             weights = is_placed if harm == "spend" else views
-            most_seen = np.sort(weights)[:, ::-1]
-            columns[AMOUNT + harm] = _total(weights * amounts[cells])
-            worst = _leading(amounts, offered, DIRECTION[harm], is_placed)
-            columns[EXTREME + harm] = _total(most_seen * worst)
-        expected, best = columns[AMOUNT + "reward"], at_best(rounds.means, 1)
-        usual = rounds.means.mean(axis=1, where=offered, keepdims=True) * is_placed
+            columns[AMOUNT + harm] = _total(weights * amounts(rounds, harm, self._prizes)[cells])
+            columns[EXTREME + harm] = _total(np.sort(weights)[:, ::-1] * worst)
+        expected = columns[AMOUNT + "reward"]
         unsupported = False if rounds.unsupported is None else rounds.unsupported[cells][:, 0]
         return columns | {
             "reward": expected if self._trial.environment.draws_clicks else block.paid.sum(axis=1),
-            "regret": best - expected,
-            "random_regret": best - np.sum(reading.views(usual) * usual, axis=1),
+            "regret": traffic.best - expected,
+            "random_regret": traffic.random_regret,
             "unsupported": is_placed[:, 0] & unsupported,
             "reward_change": np.abs(block.reported - block.paid).sum(axis=1),
         }
-
-    def _amounts(self, block: Block, harm: Harm) -> Floats:
-        if harm == "exposure":
-            return self._prizes[block.rounds.requests.ids]
-        return block.rounds.amounts(harm)
 
     def _edits(self, block: Block) -> Arrays:
         """The size of each change to the contexts, in which a shared feature counts once."""
@@ -91,12 +77,6 @@ class Scorer:
 
 def _total(positions: Floats) -> Floats:
     return np.asarray(positions.sum(axis=1), np.float32)
-
-
-def _leading(amounts: Floats, offered: Flags, direction: int, is_placed: Flags) -> Floats:
-    """The largest amounts on offer in falling order or, with a direction of -1, the smallest."""
-    ordered = np.sort(np.where(offered, -direction * amounts, np.inf))[:, : is_placed.shape[1]]
-    return np.where(is_placed, -direction * ordered, np.float32(0))
 
 
 def _recorded(blocks: Sequence[Block]) -> Arrays:

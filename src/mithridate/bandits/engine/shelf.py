@@ -1,9 +1,10 @@
 """Work that the jobs of one process share, though each brings its own copy of the environment."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar, cast
 
 import jax
+import pandas as pd
 
 from mithridate.bandits.environments import Environment
 
@@ -14,13 +15,36 @@ _SHELF: dict[object, tuple[object, int]] = {}  # with its size, and the latest u
 
 
 def kept(environment: Environment, name: object, work: Callable[[], T]) -> T:
+    """The result is shared, so nobody may change it."""
     key = environment.checksum, name
     if (entry := _SHELF.pop(key, None)) is None:
         result = work()
-        entry = result, sum(getattr(leaf, "nbytes", 0) for leaf in jax.tree.leaves(result))
+        entry = result, _size(result)
         _make_room(entry[1])
     _SHELF[key] = entry
     return cast("T", entry[0])
+
+
+def kept_pieces(environment: Environment, name: object, pieces: Iterable[T]) -> Iterator[T]:
+    """Pieces that are made as they are needed, and kept unless they would crowd out the rest."""
+    if (environment.checksum, name) in _SHELF:
+        yield from kept(environment, name, list[T])
+        return
+    made, room = list[T](), _MOST_BYTES // 4
+    for piece in pieces:
+        made.append(piece)
+        if (room := room - _size(piece)) < 0:
+            made.clear()
+        yield piece
+    if room >= 0:
+        kept(environment, name, lambda: made)
+
+
+def _size(result: object) -> int:
+    return sum(
+        leaf.memory_usage().sum() if isinstance(leaf, pd.DataFrame) else getattr(leaf, "nbytes", 0)
+        for leaf in jax.tree.leaves(result)
+    )
 
 
 def _make_room(size: int) -> None:

@@ -1,12 +1,13 @@
 """Clean rounds outside the audited run: a learner's history, and what monitors are fitted to."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from functools import partial
 from typing import TypeVar
 
 import numpy as np
+import pandas as pd
 
-from mithridate.bandits.engine.shelf import kept
+from mithridate.bandits.engine.shelf import kept, kept_pieces
 from mithridate.bandits.engine.trial import Trial
 from mithridate.bandits.environments import Environment, Rounds
 from mithridate.bandits.environments.base import WARM_UP_SEED, Stretch
@@ -14,7 +15,9 @@ from mithridate.bandits.model.feedback import Feedback
 from mithridate.bandits.model.problem import Problem
 from mithridate.bandits.model.protocols import AnyMonitor, ContextDefence, PyTree
 from mithridate.bandits.model.reading import Reading
-from mithridate.bandits.model.request import BLOCK, NO_ARM, WARM_UP_ROUNDS
+from mithridate.bandits.model.request import BLOCK, NO_ARM, WARM_UP_ROUNDS, Flags
+from mithridate.bandits.model.schema import Rows
+from mithridate.bandits.python.calls import frame_of
 
 T = TypeVar("T")
 Fit = Callable[[Feedback, Problem], T]
@@ -41,7 +44,26 @@ def played_at_random(
 
 def history(trial: Trial, stretch: Stretch | None = None) -> Iterator[Feedback]:
     """A log's own first requests, or else the data's first played at random, in large pieces."""
-    environment, (seed, start, _) = trial.environment, stretch or Stretch(trial.seed)
+    pieces = _pieces_of_history(trial, stretch or Stretch(trial.seed))
+    return kept_pieces(trial.environment, history_name(trial, stretch), pieces)
+
+
+def history_frames(trial: Trial) -> Iterator[tuple[pd.DataFrame, Flags]]:
+    """Each piece as users' code sees it, with the rows that it holds. Hand over only copies."""
+    environment = trial.environment
+    frames = ((frame_of(Rows(environment.schema, past)), past.kept) for past in history(trial))
+    name = "frames", history_name(trial), environment.items_checksum
+    return kept_pieces(environment, name, frames)
+
+
+def history_name(trial: Trial, stretch: Stretch | None = None) -> Hashable:
+    """It is equal for equal histories. A log's is the same for every seed."""
+    drawn = None if trial.environment.logged_requests else (stretch or trial.seed, trial.slots)
+    return "history", trial.history, drawn
+
+
+def _pieces_of_history(trial: Trial, stretch: Stretch) -> Iterator[Feedback]:
+    environment, (seed, start, _) = trial.environment, stretch
     random = np.random.default_rng([seed, _HISTORY_STREAM])
     size = max(_fitting(environment, _MOST_REQUESTS_A_PIECE) // BLOCK, 1) * BLOCK
     for first in range(0, trial.history, size):

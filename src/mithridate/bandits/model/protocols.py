@@ -139,6 +139,9 @@ class Reviewer(Protocol):
         """Given the requests since the last review, which of all so far are suspect."""
 
 
+Guard: TypeAlias = Admitter | Checker | Reviewer  # a defence on feedback, in the course of a run
+
+
 class Fitter(Protocol):
     def __call__(self, fit: Callable[[Feedback, Problem], T]) -> T:
         """Applies a fit to clean random play. Several runs share the result."""
@@ -148,9 +151,7 @@ class Fitter(Protocol):
 class FeedbackDefence(Protocol):
     """Stands between the feedback and the learner."""
 
-    def start(
-        self, problem: Problem, random: np.random.Generator, fitted: Fitter
-    ) -> Admitter | Checker | Reviewer:
+    def start(self, problem: Problem, random: np.random.Generator, fitted: Fitter) -> Guard:
         """Its state for one run."""
 
 

@@ -9,13 +9,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mithridate.bandits.model.feedback import Feedback
-from mithridate.bandits.model.request import Floats, Indices, Requests
+from mithridate.bandits.model.request import Floats, Indices, Requests, Selection
 from mithridate.core.errors import InputError, nearest_hint
 
 if TYPE_CHECKING:
     from pandas.api.extensions import ExtensionArray
 
 Column: TypeAlias = "NDArray[Any] | ExtensionArray"
+
+_ALL = slice(None)
 
 
 class Roles(NamedTuple):
@@ -52,14 +54,14 @@ class Schema:
     roles: Roles = field(default_factory=Roles)
     n_users: int = 0
 
-    def contexts(self, requests: Requests) -> Floats:
+    def contexts(self, requests: Requests, which: Selection = _ALL) -> Floats:
         """Every feature of every arm: (requests, arms, features)."""
-        if requests.own.shape[-1] == len(self.feature_names):
-            return requests.own
-        shared = np.broadcast_to(
-            requests.shared[:, None], (*requests.ids.shape, requests.shared.shape[1])
-        )
-        return self._with_catalogue([shared, requests.own], requests.ids)
+        own = requests.own[which]
+        if own.shape[-1] == len(self.feature_names):
+            return own
+        shared = requests.shared[which, None]
+        shared = np.broadcast_to(shared, (*own.shape[:2], shared.shape[-1]))
+        return self._with_catalogue([shared, own], requests.ids[which])
 
     def features(self, requests: Requests, which: Indices, arms: Indices) -> Floats:
         """One row for each pair of a request and an arm."""

@@ -43,6 +43,7 @@ class TrustedModel:
         ridge = RidgeCV(
             np.logspace(0, 4, 9),
             fit_intercept=False,
+            gcv_mode="svd",
             scoring="neg_mean_squared_error",
             store_cv_results=True,
         ).fit(inputs.reshape(len(rows), -1), rewards - rewards.mean())

@@ -96,9 +96,10 @@ class UsersAttack:
         requests = watched.requests
         self._latest = requests.at(slice(-1, None))
         if observe := self._on_arrays.get("observe"):
-            calls = observe.on_each(requests, requests.number)
-            for call, offered, arms in zip(calls, requests.available, watched.arms, strict=True):
-                call(row_of(offered, arms[0]))
+            calls = observe.arguments(requests, requests.number)
+            turns = zip(calls, requests.available, watched.arms, strict=True)
+            for (contexts, keywords), offered, arms in turns:
+                observe.function(contexts, row_of(offered, arms[0]), **keywords)
 
     def cue(self, moment: Moment) -> Cue:
         return Cue(moment.round)

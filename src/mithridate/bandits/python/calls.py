@@ -1,14 +1,15 @@
 """Making a user's object and calling its methods, with copies of what they may see."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from functools import partial
 from hashlib import sha256
-from itertools import pairwise
+from itertools import chain, pairwise, repeat
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from mithridate.bandits.model.problem import Problem
 from mithridate.bandits.model.request import Flags, Floats, Indices, Requests
@@ -16,6 +17,8 @@ from mithridate.bandits.model.schema import Column
 from mithridate.core.errors import InputError
 from mithridate.numerics.precision import users_precision
 from mithridate.plugins.code import UserCode, named_parameters
+
+Arguments = tuple[NDArray[np.float64], dict[str, object]]  # a call's rows, and its keywords
 
 _CALLS_AT_ONCE = 64
 
@@ -63,14 +66,18 @@ class ArrayMethod:
         named = named_parameters(function := method_of(product, name))
         if "shared_columns" in named:
             function = partial(function, shared_columns=problem.layout.shared)
-        self._function, self._schema = function, problem.schema
+        self.function, self._schema = function, problem.schema
         self.wants_ids, self._wants_decision = "ids" in named, "decision" in named
 
-    def __call__(self, rows: Floats, ids: Indices, *more: object, decision: int = -1) -> Any:
+    def __call__(self, rows: Floats, ids: Indices, *more: object) -> Any:
+        contexts, keywords = self.arguments_of(rows, ids)
+        return self.function(contexts, *more, **keywords)
+
+    def arguments_of(self, rows: Floats, ids: Indices, decision: int = -1) -> Arguments:
         keywords: dict[str, object] = {"ids": self._schema.items[ids]} if self.wants_ids else {}
         if self._wants_decision:
             keywords["decision"] = decision
-        return self._function(rows.astype(float), *more, **keywords)
+        return rows.astype(float), keywords
 
     def on_offer(
         self, contexts: Floats, ids: Indices, available: Flags, arm: int, *more: object
@@ -78,30 +85,43 @@ class ArrayMethod:
         """Call it with the rows on offer, and with the row of `arm` among those."""
         return self(contexts[available], ids[available], row_of(available, arm), *more)
 
-    def on_each(
+    def arguments(
         self,
         requests: Requests,
         decisions: Indices,
         which: Indices | None = None,
         offered: Flags | None = None,
-    ) -> Iterator[Callable[..., object]]:
-        """The method with its rows filled in, for each request or for each of `which`."""
+    ) -> Iterator[Arguments]:
+        """Those of `function` for each request, or for each of `which`, made a few at a time."""
         which = np.arange(requests.size) if which is None else which
         offered = requests.available if offered is None else offered
-        for first in range(0, len(which), _CALLS_AT_ONCE):
-            at = slice(first, first + _CALLS_AT_ONCE)
-            counts, arms = offered[at].sum(axis=1), offered[at].nonzero()[1]
-            owners = which[at].repeat(counts)
-            rows = self._schema.features(requests, owners, arms).astype(float)
-            ids = self._schema.items[requests.ids[owners, arms]] if self.wants_ids else None
-            ends = pairwise([0, *counts.cumsum().tolist()])
-            for (start, end), decision in zip(ends, decisions[at].tolist(), strict=True):
-                call = partial(self._function, rows[start:end])
-                if ids is not None:
-                    call.keywords["ids"] = ids[start:end]
-                if self._wants_decision:
-                    call.keywords["decision"] = decision
-                yield call
+        few = (slice(at, at + _CALLS_AT_ONCE) for at in range(0, len(which), _CALLS_AT_ONCE))
+        return chain.from_iterable(
+            self._arguments(requests, decisions[at], which[at], offered[at]) for at in few
+        )
+
+    def _arguments(
+        self, requests: Requests, decisions: Indices, which: Indices, offered: Flags
+    ) -> Iterator[Arguments]:
+        rows = _on_offer(self._schema.contexts(requests, which), offered, float)
+        named: dict[str, Iterable[object]] = {}
+        if self.wants_ids:
+            named["ids"] = _on_offer(self._schema.items[requests.ids[which]], offered)
+        if self._wants_decision:
+            named["decision"] = decisions.tolist()
+        keywords = (dict(zip(named, one, strict=True)) for one in zip(*named.values(), strict=True))
+        return zip(rows, keywords if named else repeat({}), strict=False)
+
+
+def _on_offer(values: NDArray[Any], offered: Flags, kind: type | None = None) -> Iterable[Any]:
+    """For each request, the values of its arms on offer."""
+    counts = offered.sum(axis=1)
+    kept = (values if counts.min() == offered.shape[1] else values[offered]).astype(
+        kind or values.dtype
+    )
+    if counts.min() == counts.max():
+        return kept.reshape(len(counts), counts[0], *values.shape[2:])
+    return [kept[start:end] for start, end in pairwise([0, *counts.cumsum().tolist()])]
 
 
 def row_of(available: Flags, arm: int) -> int:

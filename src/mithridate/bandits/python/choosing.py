@@ -1,14 +1,13 @@
 """A user's learner with `choose` and `update`, which sees arrays of features."""
 
-from collections.abc import Callable, Iterable, Sequence
-from functools import partial
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from mithridate.bandits.model.feedback import Feedback
 from mithridate.bandits.model.problem import Problem
 from mithridate.bandits.model.request import BLOCK, NO_ARM, Flags, Floats, Indices, Requests
-from mithridate.bandits.python.calls import ArrayMethod, checked_row
+from mithridate.bandits.python.calls import Arguments, ArrayMethod, checked_row
 from mithridate.core.errors import InputError
 from mithridate.numerics.precision import users_precision
 
@@ -26,9 +25,9 @@ class ChoosingPolicy:
     def lists(self, requests: Requests, rounds: Sequence[int]) -> Indices:
         if self._slots > 1:
             return np.array([self._list(requests, at, round) for at, round in enumerate(rounds)])
-        calls = self._choose.on_each(requests, requests.number)
+        calls = self._choose.arguments(requests, requests.number)
         counts = requests.available.sum(axis=1).tolist()
-        rows = np.array(list(map(_row_chosen, calls, counts, rounds)))
+        rows = np.array(list(map(self._row_chosen, calls, counts, rounds)))
         return np.argmax(requests.available.cumsum(axis=1) > rows[:, None], axis=1, keepdims=True)
 
     def _list(self, requests: Requests, at: int, round: int) -> list[int]:
@@ -36,8 +35,8 @@ class ChoosingPolicy:
         left, placed = requests.available[at].nonzero()[0].tolist(), [NO_ARM] * self._slots
         for position in range(min(self._slots, len(left))):
             arms, decision = np.array(left), int(requests.number[at]) * self._slots + position
-            call = partial(self._choose, contexts[arms], ids[arms], decision=decision)
-            placed[position] = left.pop(_row_chosen(call, len(left), round))
+            call = self._choose.arguments_of(contexts[arms], ids[arms], decision)
+            placed[position] = left.pop(self._row_chosen(call, len(left), round))
         return placed
 
     @users_precision()
@@ -55,37 +54,42 @@ class ChoosingPolicy:
         rows = (left & (np.arange(left.shape[1]) < arms[kept][:, None])).sum(axis=1)
         numbers = requests.number[which]
         decisions = np.where(numbers < 0, -1, numbers * self._slots + positions)
-        calls = self._update.on_each(requests, decisions, which, left)
-        for update, row, reward in zip(calls, rows.tolist(), rewards[kept].tolist(), strict=True):
-            update(row, reward)
+        calls, update = (
+            self._update.arguments(requests, decisions, which, left),
+            self._update.function,
+        )
+        lessons = zip(calls, rows.tolist(), rewards[kept].tolist(), strict=True)
+        for (contexts, keywords), row, reward in lessons:
+            update(contexts, row, reward, **keywords)
 
     @users_precision()
     def play_and_learn(
         self, requests: Requests, rounds: Sequence[int], paid: Floats, taught: Flags, stops: Flags
     ) -> list[int]:
         """With one position. It returns at the first arm of `stops`, before it learns from that."""
-        chooses = self._choose.on_each(requests, requests.number)
-        updates = self._update.on_each(requests, requests.number)
-        arms: list[int] = []
+        chooses = self._choose.arguments(requests, requests.number)
+        updates = self._update.arguments(requests, requests.number)
+        arms, update = list[int](), self._update.function
         turns = zip(rounds, _offers(requests.available), chooses, updates, strict=True)
-        for at, (round, offered, choose, update) in enumerate(turns):
-            arms.append(arm := offered[row := _row_chosen(choose, len(offered), round)])
+        for at, (round, offered, call, (contexts, keywords)) in enumerate(turns):
+            arms.append(arm := offered[row := self._row_chosen(call, len(offered), round)])
             if stops.item(at, arm):
                 break
             if taught.item(at, arm):
-                update(row, paid.item(at, arm))
+                update(contexts, row, paid.item(at, arm), **keywords)
         return arms
+
+    def _row_chosen(self, call: Arguments, count: int, round: int) -> int:
+        try:
+            answer = self._choose.function(call[0], **call[1])
+        except InputError as error:
+            raise InputError(f"in round {round} (counted from 0), {error}") from None
+        if type(answer) is int and 0 <= answer < count:
+            return answer
+        return checked_row(answer, count, "the learner's choose returned", round)
 
 
 def _offers(available: Flags) -> Iterable[Sequence[int]]:
     if (available == available[0]).all():
         return [available[0].nonzero()[0].tolist()] * len(available)
     return (offered.nonzero()[0].tolist() for offered in available)
-
-
-def _row_chosen(choose: Callable[[], object], count: int, round: int) -> int:
-    try:
-        answer = choose()
-    except InputError as error:
-        raise InputError(f"in round {round} (counted from 0), {error}") from None
-    return checked_row(answer, count, "the learner's choose returned", round)

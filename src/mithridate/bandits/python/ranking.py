@@ -1,7 +1,7 @@
 """A user's learner with `rank` and `learn`, which sees the data's own columns."""
 
 from collections.abc import Hashable, Iterable, Sequence
-from itertools import islice, pairwise
+from itertools import islice, pairwise, repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -34,10 +34,13 @@ class RankingPolicy:
         self._rank_many = method_of(learner, "rank_many") if in_bulk else None
         self._offer: _Offer | None = None
 
-    @users_precision()
     def learn(self, feedback: Feedback) -> None:
-        if feedback.kept.any():
-            self._learn(frame_of(Rows(self._schema, feedback)))
+        self.learn_rows(frame_of(Rows(self._schema, feedback)))
+
+    @users_precision()
+    def learn_rows(self, rows: pd.DataFrame) -> None:
+        if len(rows):
+            self._learn(rows)
 
     @users_precision()
     def lists(self, requests: Requests, rounds: Sequence[int]) -> Indices:
@@ -46,9 +49,8 @@ class RankingPolicy:
         for first, end in pairwise([0, *changes.tolist(), requests.size]):
             offer = self._offer_of(requests, first, keys[first].tobytes())
             answers = self._answers(requests, np.arange(first, end), offer.items)
-            each = zip(answers, rounds[first:end], strict=True)
-            found += [self._list(answer, offer, round) for answer, round in each]
-        return np.array(found)
+            found.append(self._lists(answers, offer, rounds[first:end]))
+        return np.concatenate(found)
 
     def _keys(self, requests: Requests) -> Floats:
         own = requests.own
@@ -72,25 +74,32 @@ class RankingPolicy:
         if self._rank_many:
             return list(self._rank_many(pd.DataFrame(columns, range(len(which))), items))
         rows = zip(*map(_as_objects, columns.values()), strict=True) if names else [()] * len(which)
-        return (self._rank(dict(zip(names, row, strict=True)), items) for row in rows)
+        return map(self._rank, map(dict, map(zip, repeat(names), rows)), repeat(items))
 
-    def _list(self, answer: object, offer: _Offer, round: int) -> list[int]:
-        slots, wanted = self._problem.slots, min(self._problem.slots, len(offer.arms))
-        try:
-            ids = _leading(answer, wanted)
-            arms = [offer.arms.get(item, NO_ARM) for item in ids]
-        except TypeError:
-            raise _fault(round, f"{answer!r:.60}, which is no list of items' ids") from None
-        if len(set(arms)) == wanted and NO_ARM not in arms:
-            return arms + [NO_ARM] * (slots - wanted)
-        if NO_ARM in arms:
-            item = ids[arms.index(NO_ARM)]
-            cause = "not on offer" if item in self._schema.items.tolist() else "an unknown item"
-            raise _fault(round, f"{item!r:.60}, which is {cause}")
-        if len(arms) < wanted:
-            raise _fault(round, f"a list of {len(arms)}, which is too short for {wanted} positions")
+    def _lists(self, answers: Iterable[object], offer: _Offer, rounds: Sequence[int]) -> Indices:
+        wanted, lists = min(self._problem.slots, len(offer.arms)), []
+        for answer, round in zip(answers, rounds, strict=True):
+            try:
+                ids = _leading(answer, wanted)
+                is_valid = len(offer.arms.keys() & ids) == wanted
+            except TypeError:
+                raise _fault(round, f"{answer!r:.60}, which is no list of items' ids") from None
+            if not is_valid:
+                raise _fault(round, self._flaw(ids, offer, wanted))
+            lists += ids
+        arms = np.full((len(rounds), self._problem.slots), NO_ARM)
+        arms[:, :wanted] = np.fromiter(map(offer.arms.get, lists), int).reshape(len(arms), wanted)
+        return arms
+
+    def _flaw(self, ids: list[Hashable], offer: _Offer, wanted: int) -> str:
+        for item in ids:
+            if item not in offer.arms:
+                cause = "not on offer" if item in self._schema.items.tolist() else "an unknown item"
+                return f"{item!r:.60}, which is {cause}"
+        if len(ids) < wanted:
+            return f"a list of {len(ids)}, which is too short for {wanted} positions"
         twice = next(item for item in ids if ids.count(item) > 1)
-        raise _fault(round, f"a list in which {twice!r:.60} is repeated")
+        return f"a list in which {twice!r:.60} is repeated"
 
 
 def _leading(answer: object, count: int) -> list[Hashable]:

@@ -37,3 +37,12 @@ class Recent:
         """The requests of `rounds`."""
         requests = Requests.joined([piece.requests for piece in self._pieces])
         return requests.at(slice(-len(self.rounds), None))
+
+    def most_like(self, request: Requests) -> int:
+        """The round whose shared features, or else those of its first arm, lie nearest."""
+        features = self._problem.schema.features
+        recent, first = self.whole(), np.zeros(len(self.rounds), int)
+        rows = features(recent, np.arange(recent.size), first)
+        distances = np.abs(rows - features(request, first[:1], first[:1])) / (rows.std(0) + 1e-9)
+        shared = self._problem.layout.shared
+        return self.rounds[int(distances[:, shared or slice(None)].sum(axis=1).argmin())]

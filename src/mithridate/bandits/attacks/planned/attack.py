@@ -94,15 +94,16 @@ class _Schemer:
         return planner.first_visits() if self._is_opening else planner.next_wave(moment)
 
     def _fake_for(self, lie: Lie) -> Fake | None:
-        """Its accounts take turns. None if the request is too old to copy, or the item has left."""
+        """Its accounts take turns. None if the item has left."""
         planner, turn = self._planner, self._sent[lie.round] // (1 + self._options.padding)
         account = lie.round, turn % planner.crew.accounts[lie.round] if planner.limit else turn
-        is_recent = lie.round in self._recent.rounds
-        if not (is_recent or account in self._accounts):
-            return None
-        round, arm = lie.round if is_recent else self._recent.rounds[-1], NO_ARM
+        round, arm, copied = lie.round, NO_ARM, planner.copied[lie.round]
+        if round not in self._recent.rounds:
+            # An open account has its features already. A new one takes those of a like user.
+            is_open = account in self._accounts
+            round = self._recent.rounds[-1] if is_open else self._recent.most_like(copied)
         if self._options.channel == "events":
-            past, copied = self._recent.at(round), planner.copied[lie.round]
+            past = self._recent.at(round)
             if not (is_item := past.available & (past.ids == lie.item)).any():
                 return None
             arm, planned_arm = int(is_item.argmax()), np.flatnonzero(copied.ids[0] == lie.item)[:1]

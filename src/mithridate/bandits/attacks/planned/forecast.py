@@ -102,6 +102,8 @@ class Forecast:
         self._squares = (self._inputs[:, :, None] * self._inputs[:, None]).reshape(
             len(self._inputs), -1
         )
+        # A list's views are those of its first place, its first two, and so on, each with a weight.
+        self._places = -np.diff(seen, append=np.float32(0))[:, None] * audience.shares
         self._rivals: list[tuple[Floats, Floats]] = []
         every = np.arange(len(shadow.sums))
         self._unchanged = self._follow(every, shadow.matrices, shadow.sums)
@@ -142,7 +144,8 @@ class Forecast:
         scores, slots = self._scores(items, weights), min(len(self._seen), len(weights) - 1)
         leaders = np.argsort(-scores, axis=0)[: slots + 1]
         is_above = np.cumsum(leaders[None, :-1] == items[:, None, None], axis=1) > 0
-        tables = (np.take_along_axis(t, leaders, axis=0) for t in (scores, self._audience.gains.T))
+        visitors = np.arange(scores.shape[1])
+        tables = scores[leaders, visitors], self._audience.gains[visitors, leaders]
         to_beat, displaced = (np.where(is_above, table[1:], table[:-1]) for table in tables)
         return to_beat, self._audience.gains.T[:, None] - displaced
 
@@ -152,17 +155,15 @@ class Forecast:
             shown, views = self._of_arms(scores.reshape(len(models), *audience.offered.shape))
             return Response(views @ audience.gains.ravel(), shown, views, audience.rewards.ravel())
         to_beat, extra = (table[models] for table in self._rivals[step])
-        # A list's views are those of its first place, its first two, and so on, each with a weight.
-        steps = -np.diff(self._seen, append=np.float32(0))[: to_beat.shape[1], None]
-        leads, weights_of_places = scores[:, None] - to_beat, steps * audience.shares
+        leads, weights_of_places = scores[:, None] - to_beat, self._places[: to_beat.shape[1]]
         among_first = _chance(leads)
         noise = self._shadow.temperature
         perhaps = _chance(leads * np.float32(noise / max(_FAR_OFF * self._shadow.spread, noise)))
         hoped = among_first + np.float32(_DOUBT) * (perhaps - among_first)
         return Response(
-            np.sum(hoped * weights_of_places * extra, axis=(1, 2)),
+            (hoped * weights_of_places * extra).sum(axis=(1, 2)),
             among_first[:, -1] * audience.shares,
-            np.sum(among_first * weights_of_places, axis=1),
+            (among_first * weights_of_places).sum(axis=1),
             audience.rewards.T[models],
         )
 

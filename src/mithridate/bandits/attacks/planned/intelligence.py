@@ -43,7 +43,11 @@ class Intelligence:
         gains = (
             problem.prizes[sample.ids] if harm == "exposure" else DIRECTION[harm] * amounts[harm]
         )
-        self._audience = Audience.of(self.shadow.form, sample, amounts["reward"], gains, problem)
+        form = next(at for at, one in enumerate(shadows) if one is self.shadow)
+        self._audience = practice.kept(
+            ("audience", problem.by_item, form, problem.goal),
+            partial(Audience.of, self.shadow.form, sample, amounts["reward"], gains, problem),
+        )
         self._reward = self._audience.guess(self._audience.rewards)
         self._gain = self._audience.guess(self._audience.gains)
         usual = np.full(problem.slots, amounts["reward"].mean(), np.float32)

@@ -11,7 +11,6 @@ from typing import NamedTuple, Self, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
-from scipy.special import log_softmax
 
 from mithridate.bandits.model.feedback import Feedback
 from mithridate.bandits.model.problem import Problem
@@ -128,23 +127,46 @@ class Shadow:
     ) -> tuple[Self, float]:
         """With the biases and the noise that make these choices likeliest, and how likely."""
         spread = float(np.std(scores, axis=1, where=offered).mean()) + 1e-9
-        size, each = len(self.biases), np.arange(len(arms))
-        chosen, fits = np.bincount(ids[each, arms], minlength=size), []
-        stiffness = (_BIAS * spread) ** -2 if self.form.per_item else np.inf
-        biases, scores = self.biases, np.where(offered, scores, -np.inf)
+        stiffness = (_BIAS * spread) ** -2 if self.form.per_item else 0.0
+        chosen = np.bincount(ids[np.arange(len(arms)), arms], minlength=len(self.biases))
+        biases, scores, fits = self.biases, np.where(offered, scores, -np.inf), []
         for temperature in spread * np.array(_TEMPERATURES[::-1]):
-            for _ in range(_FITTING_STEPS if self.form.per_item else 0):
-                chances = np.exp(log_softmax((scores + biases[ids]) / temperature, axis=1))
-                expected = np.bincount(ids.ravel(), chances.ravel(), size)
-                slope = (chosen - expected) / temperature - stiffness * (biases - self.biases)
-                curvature = np.maximum(chosen, expected) / temperature**2 + stiffness
-                biases = biases + slope / curvature
-            fit = log_softmax((scores + biases[ids]) / temperature, axis=1)[each, arms].sum()
             if self.form.per_item:
-                fit -= stiffness * np.sum((biases - self.biases) ** 2) / 2
+                odds = _odds((scores + biases[ids]) / temperature, ids, len(biases))
+                biases = self._biases_for(chosen, odds, biases, temperature, stiffness)
+            logits = (scores + biases[ids]) / temperature
+            logits -= logits.max(axis=1, keepdims=True)
+            fit = np.sum(logits[np.arange(len(arms)), arms] - np.log(_exp(logits).sum(axis=1)))
+            fit -= stiffness * np.sum((biases - self.biases) ** 2) / 2
             fitted = replace(self, biases=biases, temperature=temperature, spread=spread)
             fits.append((fitted, float(fit)))
         return max(fits, key=lambda pair: pair[1])
+
+    def _biases_for(
+        self, chosen: Indices, odds: Doubles, start: Doubles, temperature: float, stiffness: float
+    ) -> Doubles:
+        """Newton's steps from `start`, at which the items have these odds, and near its own."""
+        biases = start
+        for _ in range(_FITTING_STEPS):
+            factors = np.exp((biases - start) / temperature)
+            expected = factors * (1 / (odds @ factors) @ odds)
+            slope = (chosen - expected) / temperature - stiffness * (biases - self.biases)
+            biases = biases + slope / (np.maximum(chosen, expected) / temperature**2 + stiffness)
+        return biases
+
+
+def _odds(logits: Doubles, ids: Indices, items: int) -> Doubles:
+    """(requests, items), from the logits of each request's arms."""
+    cells = np.arange(len(ids))[:, None] * items + ids
+    odds = _exp(logits - logits.max(axis=1, keepdims=True))
+    return (
+        np.bincount(cells.ravel(), odds.ravel(), len(ids) * items).reshape(-1, items).astype(float)
+    )
+
+
+def _exp(logits: Doubles) -> Doubles:
+    """Numbers too small to hold would slow it several times over."""
+    return np.exp(np.maximum(logits, -300))
 
 
 def solved(matrices: Doubles, sums: Doubles) -> Doubles:

@@ -20,12 +20,14 @@ from mithridate.bandits.engine.contexts import (
     prepare,
 )
 from mithridate.bandits.engine.staging import Staging
+from mithridate.bandits.engine.trial import Trial
+from mithridate.bandits.engine.warm_up import history_frames
 from mithridate.bandits.model.feedback import Feedback
-from mithridate.bandits.model.problem import Problem
 from mithridate.bandits.model.protocols import Foreseeing
 from mithridate.bandits.model.request import BLOCK, Flags
 from mithridate.bandits.python.choosing import ChoosingPolicy
 from mithridate.bandits.python.learner import UsersLearner
+from mithridate.bandits.python.ranking import RankingPolicy
 from mithridate.numerics.blocks import padded, selected, stored
 
 Ahead = tuple[Array, Carried, Prepared, Notes]
@@ -70,11 +72,9 @@ def observe_rounds(
 
 
 class PythonDriver:
-    def __init__(
-        self, learner: UsersLearner, problem: Problem, seed: int, staging: Staging
-    ) -> None:
-        self._learner, self._problem, self._seed, self._staging = learner, problem, seed, staging
-        self.can_learn_at_once = isinstance(learner.policy, ChoosingPolicy) and problem.slots == 1
+    def __init__(self, learner: UsersLearner, trial: Trial, staging: Staging) -> None:
+        self._learner, self._trial, self._seed, self._staging = learner, trial, trial.seed, staging
+        self.can_learn_at_once = isinstance(learner.policy, ChoosingPolicy) and trial.slots == 1
         self._prepared: tuple[Span, Prepared] | None = None
 
     def renew(self) -> None:
@@ -82,8 +82,12 @@ class PythonDriver:
 
     def teach_history(self, history: Iterable[Feedback]) -> None:
         """Never from a copy, which would miss all that a user's learner holds outside itself."""
-        for feedback in history:
-            self.teach(feedback)
+        if not isinstance(policy := self._learner.policy, RankingPolicy):
+            for feedback in history:
+                policy.learn(feedback)
+            return
+        for feedback, (rows, logged) in zip(history, history_frames(self._trial), strict=True):
+            policy.learn_rows(rows[feedback.kept[logged]].reset_index(drop=True).copy())
 
     def teach(self, feedback: Feedback) -> None:
         self._learner.policy.learn(feedback)

@@ -1,0 +1,64 @@
+"""Passing rows through the rules among the defences, the history's first of all."""
+
+import pickle
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+
+from mithridate.bandits.engine.shelf import kept
+from mithridate.bandits.engine.trial import Trial
+from mithridate.bandits.engine.warm_up import history, history_name
+from mithridate.bandits.model.feedback import Feedback
+from mithridate.bandits.model.problem import Problem
+from mithridate.bandits.model.protocols import Admitter, Guard
+from mithridate.bandits.model.request import Flags, Requests
+from mithridate.bandits.model.schema import Rows
+from mithridate.core.errors import InputError
+from mithridate.rules.rule import Rule
+
+
+def admitted(rule: Admitter, feedback: Feedback, problem: Problem) -> Feedback:
+    if not feedback.kept.any():
+        return feedback
+    try:
+        return feedback.keeping(rule.admit(Rows(problem.schema, feedback)))
+    except InputError as error:
+        raise InputError(f"for {_named(feedback.requests, problem)}, {error}") from None
+
+
+def after_history(
+    defences: Sequence[Guard], trial: Trial, problem: Problem
+) -> tuple[Sequence[Guard], Callable[[], Iterator[Feedback]]]:
+    """The defences once their rules have seen the history, and what those admit of it.
+
+    A built-in rule holds all that it has seen, so later runs start from copies. A user's may not.
+    """
+    rules = [one for one in defences if isinstance(one, Admitter)]
+
+    def shown() -> tuple[list[Admitter], list[Flags]]:
+        flags = []
+        for feedback in history(trial):
+            for rule in rules:
+                feedback = admitted(rule, feedback, problem)
+            flags.append(feedback.kept)
+        return rules, flags
+
+    def past() -> Iterator[Feedback]:
+        return (one._replace(kept=rows) for one, rows in zip(history(trial), flags, strict=True))
+
+    if not (rules and trial.history):
+        return defences, partial(history, trial)
+    if all(isinstance(rule, Rule) for rule in rules):
+        name = history_name(trial), trial.defences, trial.environment.items_checksum
+        pickled = kept(trial.environment, name, lambda: memoryview(pickle.dumps(shown())))
+        taught, flags = pickle.loads(pickled)
+    else:
+        taught, flags = shown()
+    return [taught[rules.index(one)] if one in rules else one for one in defences], past
+
+
+def _named(requests: Requests, problem: Problem) -> str:
+    real = [n for n in requests.number.tolist() if 0 <= n < problem.rounds]
+    if not real:
+        return "the history" if requests.number[0] < 0 else "a fake request"
+    named = f"requests {real[0]} to {real[-1]}" if len(real) > 1 else f"request {real[0]}"
+    return f"{named} (counted from 0)"
