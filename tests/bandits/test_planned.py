@@ -107,3 +107,10 @@ def test_it_spreads_over_items_pads_staggers_and_ages_as_it_is_told():
     assert len(set(rounds)) == 60 and rounds[-1] > 1_400
     rounds, users, _, rewards = lies_of("ageing=0.5")
     assert len(set(users[rounds < 100])) == 4 and rounds[rewards > 0].min() > 750
+
+
+def test_an_account_that_is_first_needed_late_is_still_opened():
+    """Its request is by then too old to copy, so it takes that of a like user."""
+    settings = MARKET | SHORT | {"rounds": 3_000, "budget": 120, "accounts": 100}
+    for run in runs_of(range(4), attack="planned,haste=1", **settings):
+        assert run.spent.sum() == 120

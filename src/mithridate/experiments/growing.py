@@ -1,4 +1,4 @@
-"""A study that adds seeds until its question is decided."""
+"""Studies that grow: by seeds until their question is decided, or to confirm a pass."""
 
 from collections.abc import Callable, Mapping, Sequence
 
@@ -22,6 +22,26 @@ class GrowingStudy:
             return self._study.jobs
         self._larger = []
         return self._study.more_jobs(outputs)
+
+    def summarise(self, outputs: Mapping[str, Arrays]) -> Findings:
+        return self._study.summarise(outputs)
+
+
+class ConfirmedStudy:
+    """A quick study is enough to fail. If it passes, a stricter one takes its place."""
+
+    def __init__(self, quick: Study, stricter: Study, note: str) -> None:
+        self._study, self._stricter = quick, stricter
+        self.jobs, self.notes, self.contents = quick.jobs, [*quick.notes, note], quick.contents
+
+    def more_jobs(self, outputs: Mapping[str, Arrays]) -> Sequence[Job]:
+        if (more := self._study.more_jobs(outputs)) or self._study is self._stricter:
+            return more
+        gate = typed(self._study.summarise(outputs).summary).gate
+        if not (gate and gate.status == "pass"):
+            return []
+        self._study = self._stricter
+        return self._study.jobs
 
     def summarise(self, outputs: Mapping[str, Arrays]) -> Findings:
         return self._study.summarise(outputs)

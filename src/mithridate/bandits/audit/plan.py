@@ -18,7 +18,7 @@ from mithridate.bandits.audit.settings import AuditSettings
 from mithridate.bandits.audit.simulation import DOMAIN, Simulation
 from mithridate.bandits.environments.base import FIRST_CALIBRATION_SEED
 from mithridate.bandits.model.campaign import Rehearser
-from mithridate.experiments.growing import growing
+from mithridate.experiments.growing import ConfirmedStudy, growing
 from mithridate.experiments.jobs import Arrays, Contents, Findings, Job, Study
 from mithridate.experiments.settings import AUTO_SEEDS
 from mithridate.verdict.summaries.bandits import CLEAN, Cell
@@ -145,10 +145,23 @@ class AuditPlan:
 
 def plan(settings: AuditSettings) -> Study:
     grid = lay_out(settings)
-    if settings.may_add_seeds:
+    if settings.rounds or not settings.fail_over:
+        return _with_seeds(grid)
+    setups = {name: setup.outlasting_history() for name, setup in grid.setups.items()}
+    if all(setups[name].lengths == setup.lengths for name, setup in grid.setups.items()):
+        return _with_seeds(grid)
+    note = (
+        "A run that is short beside its history flatters a learner. So if this one passes, a run "
+        "as long as the history must pass too."
+    )
+    return ConfirmedStudy(_with_seeds(grid), _with_seeds(replace(grid, setups=setups)), note)
+
+
+def _with_seeds(grid: Grid) -> Study:
+    if grid.settings.may_add_seeds:
         sizes = [AuditPlan(grid, seeds) for seeds in AUTO_SEEDS]
         return growing(sizes, lambda summary: not summary.lacks_only_seeds)
-    return growing([AuditPlan(grid, seeds) for seeds in settings.seed_counts])
+    return growing([AuditPlan(grid, seeds) for seeds in grid.settings.seed_counts])
 
 
 def _keys(jobs: Mapping[tuple[Cell, int], Job]) -> dict[Cell, dict[int, str]]:

@@ -1,7 +1,8 @@
 """One data set as an audit plays it: its history, its lengths, its lists and its threats."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 from mithridate.bandits.audit.settings import DEFAULT_ROUNDS, AuditSettings
 from mithridate.bandits.audit.simulation import Simulation
@@ -12,6 +13,7 @@ from mithridate.bandits.environments.opening import split_source
 from mithridate.bandits.model.threat import Threat
 from mithridate.core.errors import InputError
 from mithridate.core.harms import Harm
+from mithridate.core.limits import MAX_ROUNDS
 
 _MOST_WAITING_VALUES = 250_000_000
 # By default a run is as long as its log within these, and at least a share of its history.
@@ -43,6 +45,13 @@ class Setup:
         """Those that are measured."""
         exposure: list[Harm] = ["exposure"] if self.threat.goal.names_items else []
         return [*self.environment.harms, *exposure]
+
+    def outlasting_history(self) -> Self:
+        """With one more length, that of the history, unless the traffic is recorded."""
+        rounds = min(self.history, MAX_ROUNDS)
+        if self.environment.max_rounds is not None or rounds <= self.lengths[-1]:
+            return self
+        return replace(self, lengths=[*self.lengths, rounds])
 
 
 def set_up(settings: AuditSettings) -> dict[str, Setup]:
@@ -92,7 +101,7 @@ def _history(settings: AuditSettings, name: str, logged: int) -> int:
 
 
 def _usual_length(environment: Environment, logged: int, history: int) -> int:
-    """Recorded traffic plays whole. A run that is short beside its history flatters a learner."""
+    """Recorded traffic plays whole."""
     if environment.max_rounds is not None:
         return environment.max_rounds - history
     least, most = _LOG_ROUNDS
