@@ -18,15 +18,20 @@ DECISIONS, ITEMS, DRAWN = (200_000, 2_000_000, 20_000_000), 10, 20_000
 
 def write_log(path: Path, rows: int) -> None:
     """Uniform logging, five text columns of 50 values, two numbers, and about 5% of clicks."""
-    texts = ", ".join(f"'v' || hash(range, {n}) % 50 AS t{n}" for n in range(5))
-    numbers = ", ".join(f"(hash(range, {10 + n}) / 2.0 ** 64)::FLOAT AS f{n}" for n in range(2))
-    chance = "0.08 * IF(action % 2 = 0, f0, 1 - f1) + 0.02 * (hash(t0, action) % 2)"
+    texts = ", ".join(f"'v' || {_drawn(n)} % 50 AS t{n}" for n in range(5))
+    numbers = ", ".join(f"({_drawn(5 + n)} / 2.0 ** 64)::FLOAT AS f{n}" for n in range(2))
+    chance = "0.08 * IF(action % 2 = 0, f0, 1 - f1) + 0.02 * (hash(t0 || action) % 2)"
     copy_query(
-        f"SELECT {texts}, {numbers}, (hash(range, 101) % {ITEMS})::INTEGER AS action, "
-        f"{1 / ITEMS} AS propensity, (hash(range, 102) / 2.0 ** 64 < {chance})::INTEGER AS click "
+        f"SELECT {texts}, {numbers}, ({_drawn(7)} % {ITEMS})::INTEGER AS action, "
+        f"{1 / ITEMS} AS propensity, ({_drawn(8)} / 2.0 ** 64 < {chance})::INTEGER AS click "
         f"FROM range({rows})",
         path,
     )
+
+
+def _drawn(column: int) -> str:
+    """DuckDB joins the hashes of two arguments by XOR, which would tie the columns together."""
+    return f"hash(range * 16 + {column})"
 
 
 def simulate(spec: str) -> tuple[float, float, float, float]:
