@@ -1,7 +1,7 @@
 """The grid of an audit: every name and file checked, and the trial behind each combination."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 
@@ -120,8 +120,16 @@ def _on_data(grid: Grid) -> Grid:
         for rule in (link for link in links if isinstance(link, RowRule)):
             Rule(rule, **columns.for_rules)  # It names a column that it lacks.
     has_users = all(one.user for one in roles)
-    monitors = specs.monitors(settings.monitor, channels, has_users, has_features)
+    monitors = specs.monitors(settings.monitor, _used(attacks, channels), has_users, has_features)
     return replace(grid, attacks=attacks, monitors=monitors)
+
+
+def _used(attacks: Mapping[str, Attack | UserCode], held: Sequence[str]) -> Sequence[str]:
+    """The channels on which these may act. A user's attack, or one that rehearses, may use any."""
+    if any(isinstance(attack, UserCode | Rehearser) for attack in attacks.values()):
+        return held
+    named = {attack.channel for attack in attacks.values() if not isinstance(attack, UserCode)}
+    return [channel for channel in held if channel in named] or held
 
 
 def _check_size(*axes: int) -> None:
