@@ -51,7 +51,7 @@ def main(folder: Path, sources: list[str]) -> None:
         for source, spec in specs.items():
             out = folder / f"{name}, {source}"
             settings = {
-                "learner": "linucb",
+                "learner": ["linucb", "neural-ucb"],
                 "rounds": 5_000,
                 "history": 0,
                 "budget": 200,
