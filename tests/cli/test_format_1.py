@@ -8,10 +8,13 @@ import pandas as pd
 import pytest
 
 import mithridate
+from mithridate.rules import Rule
 
 STORED = Path(__file__).parent.parent / "fixtures" / "format-1"
 # The same format, with the keys for logs, feedback, gates and worlds.
 EXTENDED = STORED.with_name("format-1-extended")
+# And with those for lists, accounts and harms, a search for a fix, and a benchmark's entry.
+STUDIES = STORED.with_name("format-1-studies")
 
 
 @pytest.mark.parametrize(
@@ -21,6 +24,8 @@ EXTENDED = STORED.with_name("format-1-extended")
         (STORED / "population", "populations", "acc", 12),
         (EXTENDED / "log-audit", "runs", "exposure", 12),
         (EXTENDED / "world", "populations", "displacement", 18),
+        (STUDIES / "lists", "runs", "excess_regret", 8),
+        (STUDIES / "hardening", "runs", "accounts_used", 20),
     ],
 )
 def test_a_result_folder_opens_whole(folder, table, figure, rows, tmp_path):
@@ -47,6 +52,9 @@ def test_a_result_folder_opens_whole(folder, table, figure, rows, tmp_path):
         (STORED / "population", "A stored population study"),
         (EXTENDED / "log-audit", "Can the simulator be trusted?"),
         (EXTENDED / "world", "A stored study of a world"),
+        (STUDIES / "lists", "thompson + flood"),
+        (STUDIES / "hardening", "Ship thompson + flood,limit=3.29,window=334"),
+        (STUDIES / "benchmark", "lints,alpha=0.2"),
     ],
 )
 def test_its_report_is_rebuilt(command, folder, title):
@@ -69,6 +77,20 @@ def test_an_experiment_file_still_names_its_jobs(command, name, flags, job):
     done = command(f"run --dry-run --json {flags}", STORED / f"{name}.toml")
     assert done.status == 0, done.err
     assert any(job in listed for listed in json.loads(done.out)["jobs"])
+
+
+@pytest.mark.parametrize("name", ["lists", "hardening", "benchmark"])
+def test_the_experiment_file_of_a_result_still_names_its_jobs(command, name):
+    done = command("run --dry-run --json", STUDIES / name / "experiment.toml")
+    assert done.status == 0, done.err
+    assert len(json.loads(done.out)["jobs"]) >= 10
+
+
+def test_a_saved_rule_goes_on_where_it_stopped():
+    """The account `a` is old enough, and has had its two rows with the hat. `c` is new."""
+    rows = {"user": ["a", "a", "c"], "item": ["hat", "bag", "bag"], "click": [1, 0, 0]}
+    rows = pd.DataFrame(rows).assign(time=200_010, segment="s")
+    assert Rule.load(STUDIES / "rule.json").admit(rows).tolist() == [False, True, False]
 
 
 def holds(upgraded, stored):
