@@ -9,7 +9,7 @@ INSTALL = "$(BIN)/python" -m pip install --quiet --disable-pip-version-check --c
 
 demo: $(VENV)/.core
 	"$(BIN)/mithridate" audit --learner neural-ucb --monitor none \
-		--attack noise --attack advbandit --attack random-clicks --attack informed-fraud
+		--attack noise --attack advbandit --attack random-clicks --attack informed-fraud,reserve=0.7
 
 test: $(VENV)/.dev
 	"$(BIN)/python" -m pytest --numprocesses auto --maxprocesses 8 --dist worksteal
