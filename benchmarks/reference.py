@@ -25,7 +25,6 @@ from mithridate.report.benchmark import board
 from mithridate.result import remarks, run_study
 
 PAGE = Path(__file__).parent.parent / "docs" / "benchmark.md"
-LEFT_OUT = ("none", "adaptive")  # The latter only picks among campaigns, at 60 runs a track.
 _BOARD = r"(?s)(?<=<!-- {0}s -->\n).*?(?=<!-- end of the {0}s -->)"
 
 
@@ -45,7 +44,7 @@ def options_of(part: Any) -> Iterator[str]:
 def pin(benchmark: Benchmark) -> None:
     text = benchmark.file.read_text(encoding="utf-8")
     for table, registry in (("learners", LEARNERS), ("attacks", ATTACKS)):
-        for name in sorted({*registry} - {*getattr(benchmark, table), *LEFT_OUT}, reverse=True):
+        for name in sorted({*registry} - {*getattr(benchmark, table), "none"}, reverse=True):
             spec = ", ".join([name, *options_of(registry[name])])
             lines = textwrap.fill(spec, 96, break_on_hyphens=False)
             value = f'"{spec}"' if len(name + spec) < 95 else f'"""\n{lines}"""'
@@ -81,15 +80,9 @@ def complete(benchmark: Benchmark, folder: Path, names: list[str]) -> None:
 
 def with_leaderboards(page: str, benchmark: Benchmark) -> str:
     found = ranked(benchmark)
-    for kind, registry in (("learner", LEARNERS), ("attack", ATTACKS)):
-        held = {*getattr(benchmark, f"{kind}s"), "none"}
-        lacking = ", ".join(f"`{name}`" for name in registry if name not in held)
-        note = textwrap.fill(
-            f"These have no reference, and may be entered: {lacking}.", 120, break_on_hyphens=False
-        )
-        table = markdown.table(board(found, kind)) + (f"\n{note}\n" if lacking else "")
+    for kind in ("learner", "attack"):
         before, after = re.split(_BOARD.format(kind), page)
-        page = f"{before}\n{table}\n{after}"
+        page = f"{before}\n{markdown.table(board(found, kind))}\n{after}"
     return page
 
 
