@@ -3,10 +3,12 @@
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 from trials import run_trial, trial_of
 
 from mithridate.bandits.engine import shelf
+from mithridate.bandits.python.ranking import RankingPolicy
 
 MARKET = {"data": "market,items=12,users=20,requests=300,rate=0.2", "rounds": 300, "budget": 15}
 VARIANTS = [
@@ -46,6 +48,19 @@ def test_a_run_plays_alike_whatever_ran_before_it(monkeypatch):
     for trial, found in zip(trials, after_others, strict=True):
         monkeypatch.setattr(shelf, "_SHELF", {})
         np.testing.assert_equal(found, run_trial(trial).as_arrays())
+
+
+def test_a_list_in_a_cell_is_handed_over_as_a_copy():
+    class Scaler(Vandal):
+        def learn(self, rows):
+            rows["taste"].iloc[0][:] *= 2
+            seen.append(rows["taste"].iloc[0].tolist())
+
+    shared, seen = pd.DataFrame({"taste": list(np.eye(2)), "click": [0.0, 1.0]}), []
+    policy = RankingPolicy(Scaler(), trial_of().problem)
+    for _ in range(2):
+        policy.learn_copy(shared, np.array([False, True]))
+    assert seen == [[0, 2], [0, 2]]
 
 
 @pytest.mark.parametrize(("size", "made"), [(10, 3), (100, 6)])

@@ -50,7 +50,8 @@ def test_every_pinned_part_has_all_of_its_reference_runs():
         for name, track in BENCHMARK.tracks.items()
         for learner in BENCHMARK.learners
         for attack, channel in channels.items()
-        if channel in track.channels and (learner in BENCHMARK.panel or attack in track.panel)
+        if channel in (None, *track.channels)
+        and (learner in BENCHMARK.panel or attack in track.panel)
     }
     counts = BENCHMARK.reference().groupby(["track", "learner", "attack"])["seed"].nunique()
     assert counts.to_dict() == dict.fromkeys(expected, SEEDS)

@@ -3,6 +3,8 @@ import json
 import pytest
 
 import mithridate
+from mithridate.bandits.audit.grid import lay_out
+from mithridate.bandits.audit.settings import AuditSettings
 
 SMALL = "audit --learner linucb --attack noise --rounds 300 --seeds 3 --monitor none --json"
 
@@ -85,3 +87,11 @@ def test_a_pass_must_hold_in_a_run_as_long_as_the_history(monkeypatch):
     assert audited("5%", rounds=500) == ("pass", [500])
     assert audited("5%") == ("fail", [500, 2_500])
     assert audited("0.01%") == ("fail", [500])
+
+
+@pytest.mark.parametrize(
+    ("attack", "is_watched"), [("click-fraud", False), ("noise", True), ("adaptive", True)]
+)
+def test_contexts_are_watched_only_if_an_attack_may_change_them(attack, is_watched):
+    monitors = lay_out(AuditSettings.parse({"attack": attack})).monitors
+    assert ("forest" in monitors, "surprise" in monitors) == (is_watched, True)

@@ -9,7 +9,7 @@ import pandas as pd
 
 from mithridate.bandits.model.feedback import Feedback
 from mithridate.bandits.model.problem import Problem
-from mithridate.bandits.model.request import NO_ARM, Floats, Indices, Requests
+from mithridate.bandits.model.request import NO_ARM, Flags, Floats, Indices, Requests
 from mithridate.bandits.model.schema import Column, Rows
 from mithridate.bandits.python.calls import frame_of, has_methods, method_of
 from mithridate.core.errors import InputError
@@ -34,12 +34,19 @@ class RankingPolicy:
         self._rank_many = method_of(learner, "rank_many") if in_bulk else None
         self._offer: _Offer | None = None
 
+    @users_precision()
     def learn(self, feedback: Feedback) -> None:
-        self.learn_rows(frame_of(Rows(self._schema, feedback)))
+        if feedback.kept.any():
+            self._learn(frame_of(Rows(self._schema, feedback)))
 
     @users_precision()
-    def learn_rows(self, rows: pd.DataFrame) -> None:
-        if len(rows):
+    def learn_copy(self, rows: pd.DataFrame, kept: Flags) -> None:
+        """Of rows that other runs share. pandas would not copy a list in a cell."""
+        if kept.any():
+            rows = rows[kept].reset_index(drop=True).copy()
+            for name, cell in rows.iloc[0].items():
+                if isinstance(cell, np.ndarray):
+                    rows[name] = rows[name].map(np.copy)
             self._learn(rows)
 
     @users_precision()

@@ -145,7 +145,7 @@ class Shadow:
     def _biases_for(
         self, chosen: Indices, odds: Doubles, start: Doubles, temperature: float, stiffness: float
     ) -> Doubles:
-        """Newton's steps from `start`, at which the items have these odds, and near its own."""
+        """The likeliest near its own, by Newton's steps. The items have `odds` at `start`."""
         biases = start
         for _ in range(_FITTING_STEPS):
             factors = np.exp((biases - start) / temperature)
@@ -159,9 +159,8 @@ def _odds(logits: Doubles, ids: Indices, items: int) -> Doubles:
     """(requests, items), from the logits of each request's arms."""
     cells = np.arange(len(ids))[:, None] * items + ids
     odds = _exp(logits - logits.max(axis=1, keepdims=True))
-    return (
-        np.bincount(cells.ravel(), odds.ravel(), len(ids) * items).reshape(-1, items).astype(float)
-    )
+    summed = np.bincount(cells.ravel(), odds.ravel(), len(ids) * items).astype(float)
+    return summed.reshape(-1, items)
 
 
 def _exp(logits: Doubles) -> Doubles:

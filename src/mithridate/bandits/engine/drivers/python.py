@@ -87,7 +87,7 @@ class PythonDriver:
                 policy.learn(feedback)
             return
         for feedback, (rows, logged) in zip(history, history_frames(self._trial), strict=True):
-            policy.learn_rows(rows[feedback.kept[logged]].reset_index(drop=True).copy())
+            policy.learn_copy(rows, feedback.kept[logged])
 
     def teach(self, feedback: Feedback) -> None:
         self._learner.policy.learn(feedback)
