@@ -126,9 +126,11 @@ def _on_data(grid: Grid) -> Grid:
 
 def _used(attacks: Mapping[str, Attack | UserCode], held: Sequence[str]) -> Sequence[str]:
     """The channels on which these may act. A user's attack, or one that rehearses, may use any."""
-    if any(isinstance(attack, UserCode | Rehearser) for attack in attacks.values()):
-        return held
-    named = {attack.channel for attack in attacks.values() if not isinstance(attack, UserCode)}
+    named = set[str | None]()
+    for attack in attacks.values():
+        if isinstance(attack, UserCode | Rehearser):
+            return held
+        named.add(attack.channel)
     return [channel for channel in held if channel in named] or held
 
 

@@ -54,13 +54,10 @@ class ChoosingPolicy:
         rows = (left & (np.arange(left.shape[1]) < arms[kept][:, None])).sum(axis=1)
         numbers = requests.number[which]
         decisions = np.where(numbers < 0, -1, numbers * self._slots + positions)
-        calls, update = (
-            self._update.arguments(requests, decisions, which, left),
-            self._update.function,
-        )
+        calls = self._update.arguments(requests, decisions, which, left)
         lessons = zip(calls, rows.tolist(), rewards[kept].tolist(), strict=True)
         for (contexts, keywords), row, reward in lessons:
-            update(contexts, row, reward, **keywords)
+            self._update.function(contexts, row, reward, **keywords)
 
     @users_precision()
     def play_and_learn(
