@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property
 from html import escape
 from os import PathLike
@@ -19,8 +19,7 @@ from mithridate.experiments import folder as stored
 from mithridate.experiments.config import read_toml
 from mithridate.experiments.executors import open_workers
 from mithridate.experiments.identity import versions
-from mithridate.experiments.jobs import Contents, Findings, Study
-from mithridate.experiments.receipt import Receipt
+from mithridate.experiments.jobs import WORKER_BYTES, Contents, Findings, Job, Study
 from mithridate.experiments.recipe import Recipe
 from mithridate.experiments.runner import Failure, run_jobs
 from mithridate.experiments.settings import Settings
@@ -40,6 +39,11 @@ if TYPE_CHECKING:
 
 Folder = str | PathLike[str]
 S = TypeVar("S", bound=Settings)
+
+_HOW_TO_RESUME = (
+    "To keep the jobs that have finished, run the same command with --resume. Leave it out if your "
+    "code, or anything that it imports or reads, has changed."
+)
 
 
 class Result:
@@ -103,7 +107,7 @@ class Result:
         placed._tracebacks = self._tracebacks
         return placed
 
-    def _write(self, folder: Path) -> list[str]:
+    def _write(self, folder: Path) -> None:
         documents = {
             stored.REPORT: render_html(self._page),
             stored.MARKDOWN: render_markdown(self._page),
@@ -111,7 +115,7 @@ class Result:
         }
         if self._recipe:
             documents[stored.EXPERIMENT] = self._recipe.as_toml(folder)
-        return stored.write_folder(self._findings, documents, folder)
+        stored.write_folder(self._findings, documents, folder)
 
     def __repr__(self) -> str:
         return "\n".join([table_text(self), *remarks(self)])
@@ -177,15 +181,12 @@ def run_experiment(
     given = {key: value for key, value in given.items() if value is not None}
     with masking(given):
         settings = kind.parse(given)
-        receipt = None if out is None else Receipt(kind.__name__, given, Path(out))
-        if out is not None and receipt and (jobs := receipt.jobs_done()):
-            _say([f"{jobs} of {jobs} jobs are already done"], quiet)
-            return load(out)
-        with receipt.reading.watching() if receipt else nullcontext():
-            study = plan(settings)
+        study = plan(settings)
+        # Running the stored experiment again must play the user's code again.
+        given.pop("resume", None)
         recipe = Recipe.of({"domain": study.contents.domain, **given})
         recipe = recipe._replace(settings=hidden().in_specs(recipe.settings))
-        return run_study(study, out=out, quiet=quiet, recipe=recipe, receipt=receipt, **how)
+        return run_study(study, out=out, quiet=quiet, recipe=recipe, resume=settings.resume, **how)
 
 
 @contextmanager
@@ -209,25 +210,34 @@ def run_study(
     job_timeout: float | None = None,
     quiet: bool = False,
     recipe: Recipe | None = None,
-    receipt: Receipt | None = None,
+    resume: bool = False,
 ) -> Result:
-    """Run a study's jobs, resuming from `out` and saving there if it is given."""
-    watching = receipt.reading.watching if receipt else nullcontext
-    with watching():
-        jobs = study.jobs
+    """Run a study's jobs, and save the result in `out` if that is given.
+
+    The jobs that `out` holds are reused, but those that depend on users' code only with `resume`.
+    """
+    jobs = list(study.jobs)
     with ExitStack() as stack:
-        largest = max(job.memory for job in jobs)
+        largest = max((job.memory for job in jobs), default=WORKER_BYTES)
         pool = stack.enter_context(open_workers(workers, cluster, job_timeout, largest))
         folder = stack.enter_context(temporary_folder()) if out is None else Path(out)
         stored.check_ours(folder, study.contents)
         stack.enter_context(claim(folder))
         _say(study.notes, quiet)
         store = JobStore(folder / "jobs")
-        with watching():
+        if not resume:
+            store.discard_user_jobs()
+        try:
             failures = run_jobs(jobs, store, pool, quiet)
             while not failures and (more := study.more_jobs(store)):
+                jobs += more
                 failures = run_jobs(more, store, pool, quiet)
             findings = stored.masked(study.summarise(store), hidden())
+        except (KeyboardInterrupt, SystemExit):
+            _suggest_resuming(jobs, out, quiet)
+            raise
+        if failures:
+            _suggest_resuming(jobs, out, quiet)
         more_keys = {"failures": [failure.stored for failure in failures], "versions": versions()}
         result = Result(stored.seal(findings, **more_keys), recipe, failures)
         if out is None:
@@ -235,10 +245,13 @@ def run_study(
         result = result._placed(folder)
         if isinstance(out, DefaultFolder) and (kept := stored.set_aside(folder, result._findings)):
             _say([f"The earlier result in {folder} is now in {kept}"], quiet)
-        written = result._write(folder)
-        if receipt and not failures:
-            receipt.issue(store, written)
+        result._write(folder)
         return result
+
+
+def _suggest_resuming(jobs: Sequence[Job], out: Folder | None, quiet: bool) -> None:
+    if out is not None and any(job.depends_on_user_code for job in jobs):
+        _say([_HOW_TO_RESUME], quiet)
 
 
 def _say(lines: Sequence[str], quiet: bool) -> None:

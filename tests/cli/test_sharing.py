@@ -1,8 +1,7 @@
-"""A result folder holds no secret, runs again, and is reused only while it is up to date."""
+"""A result folder holds no secret, and runs again."""
 
 import json
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import numpy as np
 import pandas as pd
@@ -11,12 +10,7 @@ import pytest
 import mithridate
 from mithridate import InputError
 from mithridate.core.masking import Secrets, is_secret
-from mithridate.core.temporary import remove_abandoned
-from mithridate.experiments import calls
 from mithridate.experiments.paths import moved
-from mithridate.experiments.receipt import Receipt
-from mithridate.experiments.store import JobStore
-from mithridate.result import run_study
 
 pytestmark = pytest.mark.usefixtures("in_this_process")
 
@@ -132,30 +126,12 @@ def test_every_kind_of_path_starts_from_the_files_folder(study, tmp_path):
     }
 
 
-def test_a_repeated_command_does_nothing_until_something_changes(command, study, monkeypatch):
-    plans, plan = [], run_study
-    monkeypatch.setattr(
-        "mithridate.result.run_study", lambda *a, **k: plans.append(1) or plan(*a, **k)
-    )
-
-    def run(*more):
-        plans.clear()
-        calls._READINGS.clear()  # as in a new worker
-        return json.loads(command(f"{AUDIT} {LEARNER}", *more).out)["results"][0]["reward"], bool(
-            plans
-        )
-
-    assert [run(), run()] == [(50, True), (50, False)]
-    save_traffic(study, 4)
-    assert [run(), run()] == [(200, True), (200, False)]
-    (study / "arm").write_text("1")
-    assert [run(), run()] == [(100, True), (100, False)]
-    (study / "policy.py").write_text(POLICY.replace("return self.arm", "return 2"))
-    assert run() == (150, True)
-    Path("results/audit/report.html").unlink()
-    assert [run(), run("--rounds", 25)] == [(150, True), (75, True)]
-    earlier = [mithridate.load(f"results/audit-{n}").frame["reward"][0] for n in (1, 2, 3, 4)]
-    assert earlier == [50, 200, 100, 150]
+def test_an_earlier_result_that_differs_is_kept_beside_the_default_folder(command, study):
+    for arm in "0012":
+        (study / "arm").write_text(arm)
+        assert command(f"{AUDIT} {LEARNER}").status == 0
+    folders = sorted(Path("results").iterdir())
+    assert [mithridate.load(folder).frame["reward"][0] for folder in folders] == [150, 50, 100]
 
 
 def test_a_dry_run_runs_no_code(command, study):
@@ -166,21 +142,3 @@ def test_a_dry_run_runs_no_code(command, study):
     )
     listed = command("run study/theirs.toml --dry-run")
     assert (listed.status, "token=***" in listed.out, Path("ran").exists()) == (0, True, False)
-
-
-def test_a_table_that_only_duckdb_opens_is_read_again_only_once_it_has_changed(tmp_path):
-    def read(receipt):
-        with receipt.reading.watching():
-            remove_abandoned()
-        receipt.issue(store, [])
-
-    (part := tmp_path / "log" / "day=1" / "part.parquet").parent.mkdir(parents=True)
-    part.write_text("1")
-    store, given = JobStore(tmp_path / "jobs"), {"data": f"{tmp_path}/log,reward=click"}
-    store.put("key", {})
-    for change in (lambda: part.write_text("2"), part.with_name("more.parquet").touch):
-        read(Receipt("audit", given, tmp_path))
-        with TemporaryDirectory():
-            assert Receipt("audit", given, tmp_path).jobs_done() == 1
-        change()
-        assert Receipt("audit", given, tmp_path).jobs_done() == 0

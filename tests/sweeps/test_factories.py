@@ -1,6 +1,5 @@
 """How users' factories are checked and called."""
 
-import os
 import sys
 import threading
 from pathlib import Path
@@ -59,7 +58,7 @@ def folder(tmp_path, monkeypatch):
 
 
 def made(*codes):
-    """What two jobs of each factory give, and how many jobs the folder lacked."""
+    """What two jobs of each factory give."""
 
     def make(code):
         with code.loaded() as factory:
@@ -71,10 +70,9 @@ def made(*codes):
         for n in (1, 2)
     ]
     store = JobStore(Path("jobs"))
-    lacking = sum(job.key not in store for job in jobs)
     with open_workers(1) as workers:
         assert not run_jobs(jobs, store, workers, quiet=True)
-    return [store[job.key]["made"].item() for job in jobs], lacking
+    return [store[job.key]["made"].item() for job in jobs]
 
 
 def test_code_that_changes_its_process_leaves_the_commands_alone_and_still_runs(folder):
@@ -84,35 +82,8 @@ def test_code_that_changes_its_process_leaves_the_commands_alone_and_still_runs(
     code = finding.from_spec("attack", "model/own.py:make", {"kind": "2"})
     assert (Path.cwd(), sys.path) == before[:2]
     assert threading.active_count() <= before[2]
-    assert made(code) == ([2, 2], 2)
+    assert made(code) == [2, 2]
     assert Path("model/log").read_text() == "made made "
-    assert made(code) == ([2, 2], 0)
-    Path("lib/own_settings.py").write_text("SIGN = 3")
-    assert made(code) == ([6, 6], 2)
-
-
-@pytest.mark.parametrize(
-    "reading",
-    [
-        "int(open('weights').read())",
-        "sum(int(path.read_text()) for path in pathlib.Path('lib').glob('*'))",
-        "int(subprocess.check_output(['cat', 'wei' + 'ghts']))",
-        "(libc := ctypes.CDLL(None)).read(libc.open('weights'.encode(), 0), bytes(99), 99) ** 2",
-    ],
-)
-def test_a_job_is_redone_when_a_file_that_its_code_read_changes(reading):
-    source = f"import ctypes, pathlib, subprocess\nVALUE = {reading}\ndef make(): return VALUE"
-    Path("own.py").write_text(source)
-    code = finding.UserCode(
-        "attack", "own", "make", Path("own.py").resolve(), {"own.py": source.encode()}
-    )
-    for name in ("weights", "lib/first"):
-        Path(name).write_text("1")
-    assert [made(code), made(code)] == [([1, 1], 2), ([1, 1], 0)]
-    Path("weights").write_text("04")
-    Path("lib/second").write_text("3")
-    assert made(code) == ([4, 4], 2)
-    assert not any(os.fsencode(Path.cwd()) in job.read_bytes() for job in Path("jobs").iterdir())
 
 
 def test_two_copies_of_one_file_each_read_their_own_weights():
@@ -120,7 +91,7 @@ def test_two_copies_of_one_file_each_read_their_own_weights():
         Path(name, "weights").write_text(str(sign))
         Path(name, "own.py").write_text("def make(): return open(__file__[:-6] + 'weights').read()")
     codes = [finding.from_any("attack", f"{name}/own.py:make") for name in ("model", "lib")]
-    assert made(*codes) == (["0", "0", "1", "1"], 4)
+    assert made(*codes) == ["0", "0", "1", "1"]
 
 
 def test_code_that_ends_its_process_as_it_is_checked_is_refused():

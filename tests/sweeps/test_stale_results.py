@@ -1,4 +1,4 @@
-"""A job is reused exactly when nothing that decides it has changed."""
+"""What a job's key holds, and so which changes have it run again."""
 
 import subprocess
 import sys
@@ -11,7 +11,6 @@ from mithridate.bandits.audit.plan import plan
 from mithridate.bandits.audit.settings import AuditSettings
 from mithridate.experiments import identity
 from mithridate.experiments.worker import worker_environment
-from mithridate.plugins import code, finding
 
 SMALL = {"data": "traffic.npz", "attack": "noise", "monitor": "none", "budget": 12, "seeds": 1}
 
@@ -25,6 +24,8 @@ class Fixed:
         return self.arm
     def update(self, contexts, arm, reward):
         pass
+
+class Fixed2(Fixed): ...
 """
 
 
@@ -46,9 +47,9 @@ def keys(**changes):
     return [job.key for job in plan(settings).jobs if job.label.endswith("seed 0")][-2:]
 
 
-def test_an_edited_learner_helper_or_data_file_is_run_anew(sweep, folder, in_this_process):
+def test_an_edited_file_is_run_anew_even_on_resuming(sweep, folder, in_this_process):
     def reward():
-        result = mithridate.audit(**SMALL, learner="fixed.py:Fixed", out="out", quiet=True)
+        result = mithridate.audit(**SMALL, learner="fixed.py:Fixed", out="out", resume=True)
         return result.frame["reward"][0]
 
     totals = sweep.rewards.sum(axis=0)
@@ -81,13 +82,6 @@ def test_a_changed_option_changes_the_jobs_that_it_reaches(changes, keeps_the_cl
     assert same == [keeps_the_clean_run, False]
 
 
-def test_a_module_named_with_dots_counts_by_its_source(folder, monkeypatch):
-    monkeypatch.syspath_prepend(folder)
-    before = keys(learner="fixed:Fixed")
-    (folder / "tools" / "arms.py").write_text("ARM = 1")
-    assert set(keys(learner="fixed:Fixed")).isdisjoint(before)
-
-
 @pytest.mark.parametrize(
     "script",
     [
@@ -97,40 +91,16 @@ def test_a_module_named_with_dots_counts_by_its_source(folder, monkeypatch):
         "def Make(**sizes):\n    from fixed import Fixed\n    return Fixed(**sizes)",
     ],
 )
-def test_a_scripts_factory_resumes_until_a_module_that_it_uses_changes(script, folder, monkeypatch):
-    def run_script():
+def test_a_scripts_factory_resumes_until_it_is_edited(script, folder, monkeypatch):
+    def run_script(script):
         namespace = {"__name__": "__main__"}
         exec(script, namespace)
         return keys(learner=namespace["Make"])
 
     monkeypatch.syspath_prepend(folder)
-    before = run_script()
-    assert run_script() == before
-    (folder / "tools" / "arms.py").write_text("ARM = 1")
-    assert set(run_script()).isdisjoint(before)
-
-
-def test_an_adapter_counts_by_the_version_of_its_package():
-    [player] = plan(AuditSettings.parse(SMALL | {"learner": "mabwiser"})).grid.learners.values()
-    assert any(version.startswith("mabwiser ") for version in player.identity()["versions"])
-
-
-def test_a_package_in_development_that_a_file_imports_counts_by_its_source(folder, monkeypatch):
-    monkeypatch.syspath_prepend(folder)
-    (folder / "apart").mkdir()
-    (folder / "apart" / "own.py").write_text("from fixed import Fixed")
-    before = keys(learner="apart/own.py:Fixed")
-    (folder / "tools" / "arms.py").write_text("ARM = 1")
-    assert set(keys(learner="apart/own.py:Fixed")).isdisjoint(before)
-
-
-def test_a_worker_refuses_modules_that_differ_from_those_in_the_key(folder, monkeypatch):
-    monkeypatch.syspath_prepend(folder)
-    learner = finding.from_spec("learner", "fixed:Fixed", {})
-    (folder / "tools" / "arms.py").write_text("ARM = 2")
-    code._differences.cache_clear()  # as in a new process
-    with pytest.raises(mithridate.InputError, match="version of tools/arms"), learner.loaded():
-        pass
+    before = run_script(script)
+    assert run_script(script) == before
+    assert set(run_script(script.replace("Fixed", "Fixed2"))).isdisjoint(before)
 
 
 @pytest.mark.parametrize(

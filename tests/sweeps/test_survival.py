@@ -33,7 +33,7 @@ def test_a_killed_sweep_resumes_and_redoes_only_what_it_lacks(sweep, unbroken):
     begun = len(sweep.started())
     assert 0 < len(whole) < 5
 
-    resumed = sweep.start()
+    resumed = sweep.start("--workers", 1, "--resume")
     assert sweep.finish(resumed) == unbroken
     assert len(sweep.started()) - begun == 6 - len(whole)
     assert [path.stat().st_mtime_ns for path in whole] == written
@@ -55,6 +55,7 @@ def test_a_second_run_is_refused_and_ctrl_c_leaves_no_workers(sweep):
     assert not alive([worker])
     sweep.wait_for(lambda: not alive(helpers))
     assert "Traceback" not in first.errors()
+    assert "run the same command with --resume" in first.errors()
     assert sweep.stored()
 
 

@@ -5,7 +5,16 @@ from typing import Annotated
 
 import typer
 
-from mithridate.cli.common import Cluster, JobTimeout, Json, Out, Workers, folder_for, present
+from mithridate.cli.common import (
+    Cluster,
+    JobTimeout,
+    Json,
+    Out,
+    Resume,
+    Workers,
+    folder_for,
+    present,
+)
 
 _Specs = list[str] | None
 
@@ -27,6 +36,7 @@ def benchmark(
     number: Annotated[
         int | None, typer.Option(metavar="N", help="Which benchmark.", show_default="the newest")
     ] = None,
+    resume: Resume = None,
     workers: Workers = None,
     cluster: Cluster = None,
     job_timeout: JobTimeout = None,
@@ -50,7 +60,7 @@ def benchmark(
     folder = folder_for(out, "benchmark")
     result = run_experiment(
         BenchmarkSettings,
-        given,
+        {**given, "resume": resume},
         plan_benchmark,
         out=folder,
         workers=workers,

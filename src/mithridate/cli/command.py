@@ -5,9 +5,8 @@ from typing import Any
 
 from typer.core import TyperCommand
 
-from mithridate.cli.common import RUNNING
 from mithridate.core.errors import InputError
-from mithridate.experiments.settings import FIRST
+from mithridate.experiments.settings import FIRST, RUNNING
 
 
 class Command(TyperCommand):
@@ -25,6 +24,8 @@ class Command(TyperCommand):
     def format_options(self, ctx: Any, formatter: Any) -> None:
         groups: dict[str, list[Any]] = {FIRST: []}
         for option in self.get_params(ctx):
+            if option.param_type_name != "option":
+                continue
             title = RUNNING if option.name == "help" else getattr(option, "rich_help_panel", "")
             groups.setdefault(title or "More options", []).append(option.get_help_record(ctx))
         if not groups[FIRST]:

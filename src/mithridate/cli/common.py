@@ -9,13 +9,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from mithridate.core.files import DefaultFolder
-from mithridate.experiments.settings import Flag
+from mithridate.experiments.settings import RUNNING, Flag, Settings
 
 if TYPE_CHECKING:
     from mithridate.result import Result
 
 JOB_FAILED, BAD_INPUT = 1, 2
-RUNNING = "Running and output"  # a heading in the help
 
 
 def option_of(setting: str, flag: Flag) -> Any:
@@ -32,6 +31,7 @@ def option_of(setting: str, flag: Flag) -> Any:
 
 
 Seeds = Annotated[str | None, typer.Option(metavar="N|auto", help="In place of the file's seeds.")]
+Resume: Any = option_of("resume", Settings.flags()["resume"])
 _running = partial(typer.Option, rich_help_panel=RUNNING)
 Workers = Annotated[
     int | None, _running(metavar="N", help="Worker processes.", show_default="by cores and memory")
@@ -46,7 +46,7 @@ Out = Annotated[
     Path | None,
     _running(
         metavar="DIR",
-        help="Result folder. Finished jobs in it are reused.",
+        help="Result folder. Its finished jobs of built-in parts are reused.",
         show_default="results/NAME",
     ),
 ]

@@ -15,6 +15,7 @@ from mithridate.cli.common import (
     JobTimeout,
     Json,
     Out,
+    Resume,
     Seeds,
     Workers,
     folder_for,
@@ -47,6 +48,7 @@ def run(
     quick: Annotated[bool, typer.Option("--quick", help="Use the lighter settings.")] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="List the jobs, run none.")] = False,
     seeds: Seeds = None,
+    resume: Resume = None,
     workers: Workers = None,
     cluster: Cluster = None,
     job_timeout: JobTimeout = None,
@@ -58,6 +60,8 @@ def run(
     from mithridate.experiments.config import parse_assignments
 
     settings = parse_assignments([*(changes or []), *([] if seeds is None else [f"seeds={seeds}"])])
+    if resume is not None:
+        settings["resume"] = resume
     if dry_run:
         labels = sweeps.list_jobs(experiment, settings, quick)
         print(json.dumps({"jobs": labels}, indent=1) if as_json else printable("\n".join(labels)))

@@ -12,8 +12,6 @@ from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
-from mithridate.core.opened import unwatched
-
 _PREFIX = "mithridate-"
 _LOCK = ".mithridate-owner"
 
@@ -44,7 +42,6 @@ def process_folder() -> Path:
     return folder
 
 
-@unwatched()
 def remove_abandoned() -> None:
     for mark in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*/{_LOCK}-held"):
         from filelock import FileLock  # only here, as `--help` need not wait for it

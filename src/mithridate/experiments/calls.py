@@ -3,25 +3,19 @@
 import io
 import pickle
 import re
+import sysconfig
 import traceback
 from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import cloudpickle
 import numpy as np
 
-from mithridate.core import opened, scratch
+from mithridate.core import scratch
 from mithridate.core.errors import InputError
-from mithridate.experiments.cache import COMPILED, cache_folder
 from mithridate.experiments.identity import numerical_setup
 from mithridate.experiments.jobs import Arrays, Job
-
-
-class Done(NamedTuple):
-    output: Arrays
-    files_read: Mapping[str, str]
 
 
 class Failed(NamedTuple):
@@ -31,10 +25,8 @@ class Failed(NamedTuple):
     traceback: str = ""
 
 
-Answer = Done | Failed
+Answer = Arrays | Failed
 
-# What a job read stays with its process, in modules and caches, and so counts for later jobs too.
-_READINGS: dict[str, opened.Reading] = {}
 _FOLDERS = re.compile(
     r"""(?<![\w.:/\\)\]])(?:[A-Za-z]:)?(?:[/\\][^/\\\n'":,]*[^/\\\s'":,])+[/\\](?=\S)"""
 )
@@ -78,25 +70,30 @@ def execute(call: Call) -> Answer:
         def persistent_load(self, place: int) -> Any:
             return scratch.mapped(call.files[place])
 
-    reading = _READINGS.get(call.user_code) or opened.Reading()
-    _READINGS[call.user_code] = reading
     try:
         function, arguments = Unpickler(io.BytesIO(call.pickled)).load()
-        with reading.watching() if call.user_code else nullcontext():
-            opened.ignore([*call.files, cache_folder() / COMPILED])
-            output: Arrays = function(*arguments, *call.inputs)
+        output: Arrays = function(*arguments, *call.inputs)
     except InputError as error:
         return Failed(_FOLDERS.sub("", str(error)), str(error))
     except (Exception, SystemExit) as error:
         return Failed(_cause(error), traceback.format_exc().rstrip())
-    return Done(output, reading.files)
+    return output
 
 
 def _cause(error: BaseException) -> str:
     """The error, at the last line of users' code if it passed through any."""
     frames = traceback.extract_tb(error.__traceback__)
-    own = [frame for frame in frames if not opened.is_library(frame.filename)]
+    own = [frame for frame in frames if not _is_library(frame.filename)]
     place = (own or frames)[-1]
     message = _FOLDERS.sub("", str(error))
     where = f"{Path(place.filename).name}, line {place.lineno}"
     return f"{where}: {type(error).__name__}" + (f": {message}" if message else "")
+
+
+def _is_library(filename: str) -> bool:
+    """Whether a file is of Python, of Mithridate or of an installed package."""
+    path = Path(filename)
+    if filename.startswith("<") or not {"site-packages", "dist-packages"}.isdisjoint(path.parts):
+        return True
+    roots = Path(sysconfig.get_path("stdlib")), Path(__file__).parents[1]
+    return any(path.is_relative_to(root) for root in roots)

@@ -1,21 +1,28 @@
 """JAX's cache of compiled code never gets over an entry that was cut short, so we remove those."""
 
 import glob
+import os
 import re
 import warnings
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from filelock import FileLock
-
-from mithridate.experiments.cache import COMPILED, cache_folder
+from platformdirs import user_cache_dir
 
 _UNREADABLE = re.compile(r"Error reading persistent compilation cache entry for '(.+?)'")
 
 
+def compiled_folder() -> Path:
+    """Where this machine keeps compiled code: never in a result folder, which may be sent on."""
+    cache = os.environ.get("MITHRIDATE_CACHE") or user_cache_dir("mithridate")
+    return Path(cache, "compiled").absolute()
+
+
 def keep_sound() -> None:
     """Remove half-written entries now, and any that JAX later finds that it cannot read."""
-    folder = cache_folder() / COMPILED
+    folder = compiled_folder()
     # JAX writes an entry's time after the entry, and fails on every later write if that is missing.
     with suppress(OSError), FileLock(folder / ".lockfile", timeout=10):
         names = {path.name for path in folder.iterdir()}

@@ -149,11 +149,8 @@ def _renamed(value: Any, names: Mapping[str, str]) -> Any:
     return names.get(value, value) if isinstance(value, str) else value
 
 
-def write_folder(findings: Findings, documents: Mapping[str, str], folder: Path) -> list[str]:
-    """Whenever this is cut short, the folder opens as the old result or as the new one.
-
-    Returns the names of the files that it wrote.
-    """
+def write_folder(findings: Findings, documents: Mapping[str, str], folder: Path) -> None:
+    """Whenever this is cut short, the folder opens as the old result or as the new one."""
     check_ours(folder, Contents(findings.summary["domain"], findings.tables))
     texts = {**documents, SUMMARY: json.dumps(findings.summary, indent=1, allow_nan=False)}
     files = findings.files | {
@@ -183,7 +180,6 @@ def write_folder(findings: Findings, documents: Mapping[str, str], folder: Path)
         shutil.rmtree(unfinished, ignore_errors=True)
         cause = getattr(error, "strerror", None) or str(error).rpartition(": ")[2]
         raise InputError(f"cannot write results to {folder}: {cause}") from None
-    return [*files, *_table_files(findings.tables)]
 
 
 def set_aside(folder: Path, new: Findings) -> Path | None:

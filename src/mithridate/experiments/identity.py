@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import sys
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
@@ -33,14 +32,6 @@ def job_sources(domain: str) -> list[Path]:
     spared = _NEVER_IN_A_JOB | (_DOMAINS - {domain})
     files = _PACKAGE.rglob("*.py")
     return sorted(file for file in files if file.relative_to(_PACKAGE).parts[0] not in spared)
-
-
-def installation() -> list[str]:
-    """All of Mithridate, its report too, and the name and version of every other package."""
-    own = [file for file in sorted(_PACKAGE.rglob("*.*")) if file.suffix != ".pyc"]
-    packages = [str(found) for place in sys.path for found in Path(place).glob("*.*-info")]
-    source = hashlib.sha256(b"".join(file.read_bytes() for file in own if file.is_file()))
-    return [source.hexdigest(), sys.version, *map(str, sys.path), *sorted(packages)]
 
 
 def versions() -> dict[str, str]:

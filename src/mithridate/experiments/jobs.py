@@ -1,5 +1,7 @@
 """A job is a pure function of its identity; a study is jobs plus their analysis."""
 
+import hashlib
+import json
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -7,7 +9,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 
-from mithridate.experiments.cache import digest
 from mithridate.experiments.identity import code_version, numerical_setup
 
 if TYPE_CHECKING:
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 Arrays = dict[str, np.ndarray]
 
 WORKER_BYTES = 6e8  # Python with JAX and its compiled code
+USER_PREFIX = "user-"  # starts the key of a job that depends on users' code
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +27,7 @@ class Job:
     `identity` is JSON data that, with the code version of `domain` and the keys of `needs`, fixes
     the output. `cost` is a guess in seconds, and `memory` one in bytes. `user_code` stands for the
     users' code that it runs, which may change its process, and so shares that with no other code.
+    What such code reads cannot be known, so there the key fixes the output for one command only.
     """
 
     label: str
@@ -38,10 +41,16 @@ class Job:
     user_code: str = ""
 
     @cached_property
+    def depends_on_user_code(self) -> bool:
+        return bool(self.user_code) or any(job.depends_on_user_code for job in self.needs)
+
+    @cached_property
     def key(self) -> str:
         needs = [job.key for job in self.needs]
         code = [code_version(self.domain), self.user_code]
-        return digest([self.identity, code, numerical_setup(), needs])
+        text = json.dumps([self.identity, code, numerical_setup(), needs], sort_keys=True)
+        digest = hashlib.sha256(text.encode()).hexdigest()[:32]
+        return USER_PREFIX + digest if self.depends_on_user_code else digest
 
 
 @dataclass

@@ -46,7 +46,7 @@ def distinct(jobs: Sequence[Job]) -> list[Job]:
 
 def run_jobs(jobs: Sequence[Job], store: JobStore, workers: Workers, quiet: bool) -> list[Failure]:
     """A failure stops only the jobs that need the failed one."""
-    jobs = distinct(jobs)
+    jobs = [job for job in distinct(jobs) if job.key not in store.written]
     lacking = [job for job in jobs if job.key not in store]
     queue = _Queue(lacking, store, workers)
     with JobProgress(lacking, quiet) as progress:
@@ -55,7 +55,7 @@ def run_jobs(jobs: Sequence[Job], store: JobStore, workers: Workers, quiet: bool
         try:
             queue.drain(progress)
         except WorkersLostError as error:
-            advice = "Finished jobs are kept: run the same command again to go on."
+            advice = "Finished jobs are kept: run the same command with --resume to go on."
             queue.failures.append(Failure.of("every unfinished job", Failed(f"{error}. {advice}")))
         else:
             if queue.waiting:
@@ -118,9 +118,7 @@ class _Queue:
             last_line = failure.cause.rpartition("\n")[2]
             progress.say(f"A job failed, and the rest go on ({job.label}): {last_line}")
         else:
-            inherited = [self._store.files_read[need.key] for need in job.needs]
-            files_read = {p: mark for f in (answer.files_read, *inherited) for p, mark in f.items()}
-            self._store.put(job.key, answer.output, files_read)
+            self._store.put(job.key, answer)
             self._unfinished.remove(job.key)
         progress.finish(job)
         return job

@@ -30,7 +30,7 @@ from mithridate.core.limits import MAX_SEEDS
 AUTO_SEEDS = (5, 10, 20, 40)
 # A gate's first look is an ordinary one. Later ones are strict, so as to add few wrong passes.
 FURTHER_LOOKS = 8
-FIRST, GATE = "A first run", "The verdict"  # headings in the help
+FIRST, GATE, RUNNING = "A first run", "The verdict", "Running and output"  # headings in the help
 
 T = TypeVar("T")
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -171,6 +171,16 @@ class Settings(BaseModel):
             group=GATE,
         ),
     ] = 5
+    resume: Annotated[
+        bool,
+        Field(exclude=True),  # It says how to run, and is no part of a result.
+        Flag(
+            "",
+            "Reuse finished jobs that ran your code. Only if nothing that it uses has changed.",
+            kind=bool,
+            group=RUNNING,
+        ),
+    ] = False
 
     @model_validator(mode="after")
     def _has_a_sound_gate(self) -> Self:

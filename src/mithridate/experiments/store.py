@@ -6,7 +6,6 @@ import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -15,12 +14,10 @@ from numpy.lib import format as npy
 
 from mithridate.core.errors import InputError
 from mithridate.core.files import write_atomically
-from mithridate.experiments.cache import digest, recall, remember
-from mithridate.experiments.jobs import Arrays
+from mithridate.experiments.jobs import USER_PREFIX, Arrays
 
 _MOST_HELD_BYTES = 200 * 2**20
 _LEAST_COMPRESSED_BYTES = 2**20  # for a smaller array, it would cost much of its job's time
-_FILES_READ = "files read"  # the member that names the record of them, which is empty for none
 _DAMAGE = (OSError, ValueError, EOFError, RuntimeError, MemoryError, zipfile.BadZipFile, zlib.error)
 
 
@@ -46,39 +43,44 @@ def claim(folder: Path) -> Iterator[None]:
 
 
 class JobStore(Mapping[str, Arrays]):
-    """Outputs by job key, for one command.
-
-    A job counts as not yet done if its file is missing or damaged, or if a file that its code read
-    has changed.
-    """
+    """Outputs by job key, for one command. A job whose file is missing or damaged is not done."""
 
     def __init__(self, folder: Path) -> None:
         if folder.is_symlink():
             raise InputError(f"{folder} is a link, and jobs are never written through one")
         self.folder = folder
-        self.files_read: dict[str, Mapping[str, str]] = {}  # by each job known to be done
+        self.written: set[str] = set()  # the keys of the jobs that this command ran
+        self._known: set[str] = set()
         self._held: dict[str, Arrays] = {}
         self._held_bytes = 0
-        self._recall = cache(recall)
 
     def path(self, key: str) -> Path:
         return self.folder / f"{key}.npz"
 
-    def put(self, key: str, output: Arrays, files_read: Mapping[str, str] | None = None) -> None:
-        record = digest([str(Path.cwd()), files_read]) if files_read else ""
-        if files_read:
-            remember(record, files_read)
+    def put(self, key: str, output: Arrays) -> None:
         output = {name: np.asarray(values) for name, values in output.items()}
-        write_atomically(self.path(key), _archived({**output, _FILES_READ: np.array(record)}))
-        self.files_read[key] = files_read or {}
+        write_atomically(self.path(key), _archived(output))
+        self.written.add(key)
         self._hold(key, output)
+
+    def discard_user_jobs(self) -> None:
+        """Delete the jobs that depend on users' code.
+
+        Were they only overwritten, a command that is cut short would leave old ones among its own
+        for `--resume` to find.
+        """
+        for path in self.folder.glob(f"{USER_PREFIX}{32 * '[0-9a-f]'}.npz"):
+            try:
+                path.unlink()
+            except OSError as error:
+                raise InputError(f"cannot delete the old job {path}: {error.strerror}") from None
 
     def __getitem__(self, key: str) -> Arrays:
         output = self._held.get(key) or self._load(key)
         return {name: values.copy() for name, values in output.items()}
 
     def __contains__(self, key: object) -> bool:
-        return key in self.files_read or super().__contains__(key)
+        return key in self._known or super().__contains__(key)
 
     def _load(self, key: str) -> Arrays:
         try:
@@ -91,16 +93,12 @@ class JobStore(Mapping[str, Arrays]):
                 }
         except _DAMAGE:
             raise KeyError(key) from None
-        name = str(output.pop(_FILES_READ))
-        if key not in self.files_read:
-            if not (record := self._recall(name) if name else {"files": {}}):
-                raise KeyError(key)
-            self.files_read[key] = record["files"]
         self._hold(key, output)
         return output
 
     def _hold(self, key: str, output: Arrays) -> None:
         """The analysis asks for each output several times."""
+        self._known.add(key)
         self._held[key] = output
         self._held_bytes += _size(output)
         while self._held and self._held_bytes > _MOST_HELD_BYTES:

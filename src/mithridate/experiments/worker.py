@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping
 
-from mithridate.experiments.cache import COMPILED, cache_folder
+from mithridate.experiments.compile_cache import compiled_folder
 from mithridate.experiments.identity import is_numerical_setup, numerical_setup
 
 
@@ -20,5 +20,5 @@ def worker_environment(setup: Mapping[str, str] | None = None) -> dict[str, str]
     }
     inherited = {name: text for name, text in os.environ.items() if not is_numerical_setup(name)}
     # Never a cache of the user's own, since entries are deleted from this one.
-    cache = {"JAX_COMPILATION_CACHE_DIR": str(cache_folder() / COMPILED)}
+    cache = {"JAX_COMPILATION_CACHE_DIR": str(compiled_folder())}
     return {**defaults, **inherited, **cache, **(setup or numerical_setup())}

@@ -12,18 +12,15 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import cloudpickle
 
-from mithridate.core import opened
 from mithridate.core.errors import InputError, nearest_hint
 from mithridate.core.masking import MASK, is_secret
 from mithridate.core.temporary import temporary_folder
 from mithridate.plugins.options import converted
-from mithridate.plugins.sources import Dependencies, texts_in
 
 
 class _Contract(NamedTuple):
@@ -49,13 +46,11 @@ CONTRACTS = {
 # Imports and global generators belong to the process, so a worker's threads take turns.
 _TURN = threading.RLock()
 _IN_USE: list[tuple[Path | None, set[str]]] = []  # the running job's folders and their modules
-# Asked once, since a process goes on running what it first imported.
-_differences = cache(Dependencies.differences)
 
 
 @dataclass(frozen=True, eq=False)
 class UserCode:
-    """A factory, with all that decides what it makes.
+    """A factory, with its source and its options.
 
     `sources` holds the user's file and the local modules that it imports, so that a worker on
     another machine can run it and a changed line changes the job. `options` stay as they were
@@ -70,7 +65,6 @@ class UserCode:
     options: Mapping[str, Any] = field(default_factory=dict)
     pickled: bytes = b""
     pickled_hash: str = ""
-    needs: Dependencies = Dependencies()
     double_precision: bool = False  # whether the user's Python session has `jax_enable_x64` on
 
     @property
@@ -87,20 +81,13 @@ class UserCode:
             "factory": [self.module, self.factory, _digest(sorted(self.options.items()))],
             "sources": digests,
             "pickled": self.pickled_hash,
-            "versions": self.needs.marks,
             "double_precision": self.double_precision,
         }
 
     @contextmanager
     def loaded(self) -> Iterator[Callable[..., Any]]:
         """The factory. A file is run afresh, so that no job sees another's globals."""
-        if odd := _differences(self.needs):
-            raise InputError(
-                f"this worker has another version of {', '.join(odd)} than the command read; "
-                "give every machine the same, and run the command again"
-            )
         with _TURN, self._source_folder() as folder, _importing_from(folder, self.sources):
-            opened.mention(self._texts(), *([folder] if folder else []))
             if self.double_precision:
                 importlib.import_module("jax").config.update("jax_enable_x64", True)
             if self.pickled:
@@ -117,10 +104,6 @@ class UserCode:
                 raise InputError(f"{self.path or self.module} has no {self.factory!r}; {hint}")
             yield factory
 
-    def _texts(self) -> set[str]:
-        """Any of these could be the path of a file that the code reads."""
-        return {*map(str, self.options.values())}.union(*map(texts_in, self.sources.values()))
-
     @contextmanager
     def _source_folder(self) -> Iterator[Path | None]:
         """The user's own folder if it still holds these sources, and else a copy of them."""
@@ -129,7 +112,6 @@ class UserCode:
             return
         home = self.path.parent
         files = [(home / name, text) for name, text in self.sources.items()]
-        opened.ignore(path for path, _ in files)
         if all(path.is_file() and path.read_bytes() == text for path, text in files):
             yield home
             return

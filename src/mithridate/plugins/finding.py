@@ -17,10 +17,9 @@ import cloudpickle
 from mithridate.core.child import Child, ChildDiedError
 from mithridate.core.errors import InputError, nearest_hint
 from mithridate.core.parts import split_spec
-from mithridate.plugins import sources as dependencies
 from mithridate.plugins.code import CONTRACTS, UserCode, facts_wanted, named_parameters
 from mithridate.plugins.options import converted
-from mithridate.plugins.sources import Dependencies
+from mithridate.plugins.sources import local_sources, pickle_hash
 
 T = TypeVar("T")
 
@@ -90,8 +89,7 @@ def from_spec(kind: str, name: str, options: Mapping[str, str]) -> UserCode:
     if not may_run_code():
         return code
     if (key := repr([kind, code.path, code.identity()])) not in _KINDS:
-        # The child is on this machine, so it need not compare versions.
-        _KINDS[key] = in_child(_load_and_check, replace(code, needs=Dependencies()), name)
+        _KINDS[key] = in_child(_load_and_check, code, name)
     return replace(code, kind=_KINDS[key])
 
 
@@ -101,27 +99,27 @@ def _from_file(kind: str, source: str, factory: str) -> UserCode:
         raise InputError(f"no such file: {source}")
     module = "_mithridate_" + kind + "_" + re.sub(r"\W", "_", path.stem)
     try:
-        sources, needs = dependencies.of_file(path)
+        sources = local_sources(path)
     except OSError as error:
         raise InputError(f"cannot read {error.filename}: {error.strerror}") from None
-    return UserCode(kind, module, factory, path, sources, needs=needs)
+    return UserCode(kind, module, factory, path, sources)
 
 
 def _from_module(kind: str, module: str, factory: str) -> UserCode:
     top = module.partition(".")[0]
     if not top.isidentifier() or not (top in sys.modules or importlib.util.find_spec(top)):
         raise InputError(f"no module {module!r} is installed; for a file, write FILE.py:{factory}")
-    return UserCode(kind, module, factory, needs=Dependencies.of([module]))
+    return UserCode(kind, module, factory)
 
 
 def from_callable(kind: str, factory: Callable[..., Any]) -> UserCode:
     name = getattr(factory, "__name__", type(factory).__name__)
     kind = _check(kind, name, factory, {})
     try:
-        pickled, (digest, needs) = cloudpickle.dumps(factory), dependencies.of_object(factory)
+        pickled, digest = cloudpickle.dumps(factory), pickle_hash(factory)
     except Exception as error:
         raise InputError(f"the factory {name} cannot be sent to a worker: {error}") from error
-    code = UserCode(kind, "", name, pickled=pickled, pickled_hash=digest, needs=needs)
+    code = UserCode(kind, "", name, pickled=pickled, pickled_hash=digest)
     return replace(code, double_precision=session_is_x64())
 
 

@@ -32,7 +32,7 @@ def audit(
         workers: The number of worker processes. The default is one a core, as memory allows.
         cluster: The address of a Dask scheduler to run the jobs on.
         job_timeout: The seconds after which a job is stopped and counts as failed.
-        out: A folder to save the result in, and to resume from. Without it nothing is kept.
+        out: A folder to save the result and its jobs in. Without it nothing is kept.
         quiet: Whether to leave out the notes and the progress.
 
     Example:

@@ -21,7 +21,7 @@ class BenchmarkSettings(Settings):
 
     @model_validator(mode="after")
     def _has_entries_alone(self) -> Self:
-        for key in sorted(self.model_fields_set & Settings.model_fields.keys()):
+        for key in sorted(self.model_fields_set & Settings.model_fields.keys() - {"resume"}):
             raise ValueError(f"a benchmark never changes, so it takes no {key}")
         if not (self.learner or self.attack or self.defence):
             raise ValueError("a benchmark needs a learner, an attack or a defence to enter")

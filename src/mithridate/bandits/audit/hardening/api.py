@@ -1,16 +1,21 @@
 """`mithridate.harden`."""
 
+import os
+from pathlib import Path
 from typing import Any
 
 from mithridate.bandits.audit.api import check_audit_names
 from mithridate.bandits.audit.hardening.settings import HardenSettings
+from mithridate.core.errors import InputError
+from mithridate.experiments.experiment_file import ExperimentFile
 from mithridate.experiments.jobs import Study
 from mithridate.result import Folder, Result, run_experiment
 
 
 @HardenSettings.as_keywords
 def harden(
-    data: Any = None,
+    source: Any = None,
+    /,
     *,
     workers: int | None = None,
     cluster: str | None = None,
@@ -24,21 +29,28 @@ def harden(
     A keyword takes what its flag takes, or a list where the flag repeats. None means the default.
 
     Args:
-        data: A built-in name, a path, a DataFrame or a mapping of arrays.
+        source: An audit's experiment file (.toml), whose settings the keywords replace. Or else the
+            data: a built-in name, a path, a DataFrame or a mapping of arrays.
         {settings}
         workers: The number of worker processes. The default is one a core, as memory allows.
         cluster: The address of a Dask scheduler to run the jobs on.
         job_timeout: The seconds after which a job is stopped and counts as failed.
-        out: A folder to save the result in, and to resume from. Without it nothing is kept.
+        out: A folder to save the result and its jobs in. Without it nothing is kept.
         quiet: Whether to leave out the notes and the progress.
 
     Example:
         result = mithridate.harden("market", learner="linucb", channel="events", accounts=4)
         print(result.summary["recommendation"]["defence"])
     """
+    if _is_experiment_file(source):
+        settings = _read_audit(Path(source), settings, quiet)
+    elif source is not None:
+        if settings.get("data") is not None:
+            raise InputError("the data is given twice; an experiment file's name ends in .toml")
+        settings["data"] = source
     return run_experiment(
         HardenSettings,
-        {"data": data, **settings},
+        settings,
         plan_hardening,
         out=out,
         workers=workers,
@@ -46,6 +58,20 @@ def harden(
         job_timeout=job_timeout,
         quiet=quiet,
     )
+
+
+def _is_experiment_file(source: Any) -> bool:
+    return isinstance(source, str | os.PathLike) and Path(source).suffix.lower() == ".toml"
+
+
+def _read_audit(path: Path, changes: dict[str, Any], quiet: bool) -> dict[str, Any]:
+    file = ExperimentFile.read(path, changes)
+    domain, settings = file.settings()
+    if domain not in ("bandits", "hardening"):
+        raise InputError(f"harden takes the file of an audit, and {path} has domain = {domain!r}")
+    if not quiet:
+        file.announce_code()
+    return settings
 
 
 def plan_hardening(settings: HardenSettings) -> Study:

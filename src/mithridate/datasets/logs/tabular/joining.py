@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mithridate.core import opened
 from mithridate.core.errors import InputError
 from mithridate.datasets.columns import counted, named_column, plain, usual_columns
 from mithridate.datasets.frames import Column
@@ -61,18 +60,13 @@ def _path(what: str, given: str | None, folder: Path | None) -> Path | None:
     """A relative path starts from the current folder, or else from the log's."""
     if given is None:
         usual = folder / ITEM_FILE if folder and what == "items" else None
-        return usual if usual and _exists(usual) else None
+        return usual if usual and usual.exists() else None
     if given == "none":
         return None
     for path in (Path(os.path.expanduser(given)), (folder or Path()) / given):  # noqa: PTH111
-        if _exists(path):
+        if path.exists():
             return path
     raise InputError(f"no such file of {what}: {given}")
-
-
-def _exists(path: Path) -> bool:
-    opened.note(path)
-    return path.exists()
 
 
 def joined_columns(side: Side, role: str, keys: Column, sheet: Sheet) -> list[Column]:

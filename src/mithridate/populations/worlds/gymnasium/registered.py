@@ -12,7 +12,6 @@ from pydantic import Field
 
 from mithridate.core.errors import InputError
 from mithridate.core.parts import part
-from mithridate.plugins.sources import Dependencies
 from mithridate.populations.worlds.gymnasium.parallel import Solo
 from mithridate.populations.worlds.gymnasium.regions import divide, region_of
 from mithridate.populations.worlds.knobs import MAX_KNOBS, Knob, Maker, Regions
@@ -72,8 +71,7 @@ class Registered:
         return self.id.rpartition(":")[0]
 
     def identity(self) -> dict[str, Any]:
-        modules = ["gymnasium", self.code or "gymnasium"]
-        return {**asdict(self), "versions": Dependencies.of(modules).marks}
+        return {**asdict(self), "gymnasium": gymnasium.__version__}
 
     def plain(self) -> gymnasium.Env:
         try:
