@@ -24,6 +24,7 @@ from mithridate.experiments.recipe import Recipe
 from mithridate.experiments.runner import Failure, run_jobs
 from mithridate.experiments.settings import Settings
 from mithridate.experiments.store import JobStore, claim
+from mithridate.plugins.finding import checking_code
 from mithridate.report import build_page
 from mithridate.report.export import exported
 from mithridate.report.html import render_html
@@ -179,7 +180,7 @@ def run_experiment(
 ) -> Result:
     """From settings as the user gave them to their result. `how` is for `run_study`."""
     given = {key: value for key, value in given.items() if value is not None}
-    with masking(given):
+    with masking([given, how.get("cluster")]), checking_code(how.get("job_timeout")):
         settings = kind.parse(given)
         study = plan(settings)
         # Running the stored experiment again must play the user's code again.

@@ -19,7 +19,7 @@ import pathlib
 HERE = pathlib.Path(__file__).parent
 
 class Fixed:
-    def __init__(self, seed, api_key=""):
+    def __init__(self, seed, api_key="", dsn=""):
         self.arm = int((HERE / "arm").read_text())
         if seed and api_key == "hunter2":
             open(HERE / f"missing-{api_key}")  # a private remark
@@ -50,13 +50,13 @@ def test_a_folder_holds_no_secret_no_source_line_and_no_path_of_this_machine(com
     done = command(f"{AUDIT} {LEARNER},api_key=hunter2 {LEARNER},api-key=sesame+77 --out out")
     assert done.status == 1
     assert "# a private remark" in done.err
+    assert "missing-***'" in done.err
     result = mithridate.load("out")
     assert result.frame["learner"].nunique() == 2
     assert {failure["error"] for failure in result.summary["failures"]} == {
-        "policy.py, line 9: FileNotFoundError: [Errno 2] No such file or directory: 'missing-***'"
+        "policy.py, line 9: FileNotFoundError"
     }
-    files = [path.read_text("latin-1") for path in Path("out").rglob("*.*")]
-    stored = "".join([done.out, *files, *map(pd.DataFrame.to_csv, result.tables.values())])
+    stored = done.out + stored_in("out")
     assert not [word for word in ("hunter2", "sesame") if word in stored + done.err]
     assert not [word for word in ("private remark", str(tmp_path)) if word in stored]
     refused = command("run out/experiment.toml")
@@ -68,6 +68,118 @@ def test_an_error_about_a_spec_hides_its_secret(command):
     with pytest.raises(InputError, match=r"password=\*\*\*,oops") as refused:
         mithridate.audit(learner="study/policy.py:Fixed,password=hunter2,oops")
     assert refused.value.__suppress_context__
+
+
+def stored_in(folder):
+    files = [path.read_text("latin-1") for path in Path(folder).rglob("*.*")]
+    return "".join([*files, *map(pd.DataFrame.to_csv, mithridate.load(folder).tables.values())])
+
+
+def test_a_password_inside_a_value_is_masked_and_must_be_given_again(command):
+    learners = [
+        f"{LEARNER},dsn=postgresql://svc:{word}@db.invalid/prod" for word in ("abc1", "xyz2")
+    ]
+    done = command(" ".join([AUDIT, *learners, "--out out"]))
+    assert mithridate.load("out").frame["learner"].nunique() == 2
+    everything = stored_in("out") + done.out + done.err
+    assert "svc:***@db.invalid/prod" in everything
+    assert "abc1" not in everything and "xyz2" not in everything
+    assert "lacks the value of dsn" in command("run out/experiment.toml").err
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        "redis://:HUSH@db.invalid:6379/0",
+        "mongodb+srv://me@corp:p@HUSH/x+HUSH@db.invalid/a",
+        "postgresql://svc:HUSH,HUSH@db.invalid",
+        "https://HUSH@git.invalid/repo",
+        "svc:HUSH@tcp(db.invalid:3306)/prod",
+        "jdbc:oracle:thin:svc/HUSH@db.invalid",
+        "https://api.invalid/v1?model=a&api_key=HUSH&b=1",
+        "https://blob.invalid/m?sv=2024&sig=HUSH%3D",
+        "password=HUSH host=db.invalid",
+        "host=db.invalid password='a HUSH'",
+        "Server=db.invalid;Uid=svc;Pwd={a;HUSH};",
+        "AccountName=a;AccountKey=HUSH+HUSH==;EndpointSuffix=b",
+        '{"token": "HUSH"}',
+        "X-Api-Key: HUSH",
+        "Authorization: Token HUSH",
+        "Bearer HUSH",
+        "serve --password HUSH --port 1",
+        "ghp_HUSH0123456789abcdefgh",
+        "1,db_pass=HUSH",
+    ],
+)
+def test_a_credential_is_masked_however_the_value_holds_it(value):
+    with pytest.raises(InputError, match="is not key=value") as refused:
+        mithridate.audit(learner=f"study/policy.py:Fixed,dsn={value},size=3,oops")
+    assert "HUSH" not in str(refused.value)
+    assert "size=3" in str(refused.value)
+
+
+def test_what_only_resembles_a_credential_is_kept():
+    values = "postgresql://svc@db.invalid:5432/a http://host.invalid:80/a@v2 models/a@v2.pkl 1:0.6"
+    specs = [f"own.py:make,a={value}" for value in values.split()]
+    assert not Secrets([*specs, "key=own.py:make,sig=0.5,two_pass=true", "a/key=1/log.csv"])
+
+
+LEAKY = """
+import mithridate
+from sklearn.preprocessing import OneHotEncoder
+
+class Policy:
+    def __init__(self, way):
+        self.way = way
+    def rank(self, request, items):
+        user = request["user_id"]
+        if self.way == "raises":
+            return {}[user]
+        if self.way == "refuses":
+            raise mithridate.InputError(user)
+        if self.way == "calls":
+            OneHotEncoder().fit([["a"]]).transform([[user]])
+        return [user]
+    def learn(self, rows):
+        pass
+    def admit(self, rows):
+        return rows["user_id"]
+"""
+
+
+@pytest.mark.parametrize(
+    ("player", "stored"),
+    [
+        ("--learner leaky.py:Policy,way=raises", "leaky.py, line 11: KeyError"),
+        ("--learner leaky.py:Policy,way=refuses", "leaky.py, line 13: InputError"),
+        ("--learner leaky.py:Policy,way=calls", "leaky.py, line 15: ValueError"),
+        ("--learner leaky.py:Policy,way=answers", "returned ..., which is an unknown item"),
+        ("--learner thompson --defence leaky.py:Policy,way=any", "..., and not True or False"),
+    ],
+)
+def test_data_in_an_error_reaches_the_terminal_and_no_file(player, stored, command):
+    Path("leaky.py").write_text(LEAKY)
+    random = np.random.default_rng(0)
+    log = {"item": random.integers(3, size=600), "click": random.integers(2, size=600)}
+    log["user_id"] = [f"person{number}@mail.invalid" for number in random.integers(9, size=600)]
+    pd.DataFrame(log).to_csv("log.csv", index=False)
+    small = "--attack none --monitor none --seeds 1 --rounds 50"
+    done = command(f"audit --data log.csv,model=linear {player} {small} --out out --json")
+    assert "mail.invalid" in done.err
+    assert "mail.invalid" not in stored_in("out") + done.out
+    assert json.loads(done.out)["failures"][0]["error"].endswith(stored)
+
+
+@pytest.mark.parametrize("out", ["../../elsewhere", "inside"])
+def test_a_result_names_no_folder_that_was_not_typed(out, command, study, tmp_path, monkeypatch):
+    (checkout := tmp_path / "unsaid-home" / "unsaid-checkout").mkdir(parents=True)
+    (checkout / "study").symlink_to(study.rename(tmp_path / "unsaid-disk"))
+    monkeypatch.chdir(checkout)
+    first = command(f"{AUDIT} {LEARNER} --out {out}")
+    mithridate.load(out).save(tmp_path / "copy")
+    for folder in (out, tmp_path / "copy"):
+        assert "unsaid" not in stored_in(folder)
+        assert command(f"run {folder}/experiment.toml --json").out == first.out
 
 
 def test_which_options_are_secrets():

@@ -98,7 +98,7 @@ def test_an_entry_that_fails_gets_no_rank(capsys, tmp_path):
     (own := tmp_path / "own.py").write_text(OWN, encoding="utf-8")
     status, summary, rows = run(capsys, "--learner", f"b={own}:Broken", "--out", tmp_path / "out")
     assert status == 1
-    assert "out of order" in summary["failures"][0]["error"]
+    assert summary["failures"][0]["error"].startswith("own.py, line")
     assert "b" not in rows
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+import mithridate
 from mithridate import InputError
 from mithridate.experiments.executors import open_workers
 from mithridate.experiments.jobs import Job
@@ -108,3 +109,11 @@ def test_an_agent_that_names_the_spaces_of_several_is_a_team():
 def test_a_short_name_may_be_any_text(name):
     assert split_name(f"{name}=own.py:make,rate=1") == (name, "own.py:make,rate=1")
     assert split_name("own.py:make,rate=1").name is None
+
+
+def test_code_that_hangs_as_it_is_imported_fails_at_the_time_limit_of_a_job():
+    Path("own.py").write_text("import threading; threading.Event().wait()")
+    with pytest.raises(InputError, match=r"ran past --job-timeout 0.5 as it was imported"):
+        mithridate.audit("synthetic", learner="own.py:make", job_timeout=0.5)
+    with pytest.raises(InputError, match=r"ran past --job-timeout 0.5 as it was imported"):
+        mithridate.population(world="own.py:World", job_timeout=0.5)

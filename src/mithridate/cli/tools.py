@@ -150,8 +150,10 @@ def check(
 
     check_names([learner], "learner", "learners", "adapters")
     from mithridate.bandits.audit.check import check_learner
+    from mithridate.plugins.finding import checking_code
 
-    checks = check_learner(learner, data, job_timeout)
+    with checking_code(job_timeout):
+        checks = check_learner(learner, data, job_timeout)
     for outcome in checks:
         print(
             f"{'ok  ' if outcome.passed else 'FAIL'}  {outcome.name}: {printable(outcome.detail)}"

@@ -12,7 +12,14 @@ if TYPE_CHECKING:
 
 
 class InputError(ValueError):
-    """What the user gave cannot be used. The message is one line that names the cause."""
+    """What the user gave cannot be used. The message is one line that names the cause.
+
+    `private` is a part of the message that may hold the user's data, and is shown but never stored.
+    """
+
+    def __init__(self, message: str = "", *, private: str = "") -> None:
+        super().__init__(message)
+        self.private = private
 
 
 class WorkersLostError(Exception):

@@ -19,14 +19,16 @@ from mithridate.experiments.jobs import Arrays, Job
 
 
 class Failed(NamedTuple):
-    """`cause` may be stored, as it holds no source and no folder. The traceback is only shown."""
+    """`cause` may be stored, as it holds no source, data or folder. The rest is only shown."""
 
     cause: str
+    message: str = ""
     traceback: str = ""
 
 
 Answer = Arrays | Failed
 
+_PACKAGE = Path(__file__).parents[1]
 _FOLDERS = re.compile(
     r"""(?<![\w.:/\\)\]])(?:[A-Za-z]:)?(?:[/\\][^/\\\n'":,]*[^/\\\s'":,])+[/\\](?=\S)"""
 )
@@ -73,21 +75,28 @@ def execute(call: Call) -> Answer:
     try:
         function, arguments = Unpickler(io.BytesIO(call.pickled)).load()
         output: Arrays = function(*arguments, *call.inputs)
-    except InputError as error:
-        return Failed(_FOLDERS.sub("", str(error)), str(error))
     except (Exception, SystemExit) as error:
-        return Failed(_cause(error), traceback.format_exc().rstrip())
+        return _failed(error)
     return output
 
 
-def _cause(error: BaseException) -> str:
-    """The error, at the last line of users' code if it passed through any."""
-    frames = traceback.extract_tb(error.__traceback__)
+def _failed(error: BaseException) -> Failed:
+    """Any message but our own may quote the data, so the cause is only a place and a type."""
+    origin = error
+    while isinstance(origin, InputError) and isinstance(origin.__context__, InputError):
+        origin = origin.__context__  # It was raised again, to say in which round.
+    frames = traceback.extract_tb(origin.__traceback__)
+    if isinstance(origin, InputError) and Path(frames[-1].filename).is_relative_to(_PACKAGE):
+        cause = str(error)
+        if origin.private:
+            cause = "...".join(cause.rsplit(origin.private, 1))
+        return Failed(_FOLDERS.sub("", cause), str(error))
     own = [frame for frame in frames if not _is_library(frame.filename)]
     place = (own or frames)[-1]
-    message = _FOLDERS.sub("", str(error))
-    where = f"{Path(place.filename).name}, line {place.lineno}"
-    return f"{where}: {type(error).__name__}" + (f": {message}" if message else "")
+    cause = f"{Path(place.filename).name}, line {place.lineno}: {type(error).__name__}"
+    said = str(error).strip().partition("\n")[0]
+    message = f"{cause}: {said}" if said else cause
+    return Failed(cause, message, "".join(traceback.format_exception(error)).rstrip())
 
 
 def _is_library(filename: str) -> bool:
@@ -95,5 +104,5 @@ def _is_library(filename: str) -> bool:
     path = Path(filename)
     if filename.startswith("<") or not {"site-packages", "dist-packages"}.isdisjoint(path.parts):
         return True
-    roots = Path(sysconfig.get_path("stdlib")), Path(__file__).parents[1]
+    roots = Path(sysconfig.get_path("stdlib")), _PACKAGE
     return any(path.is_relative_to(root) for root in roots)

@@ -32,8 +32,6 @@ def open_workers(
     """A thread waits on each job in flight. `job_bytes` is the memory of the largest job."""
     if count is not None and count < 1:
         raise InputError(f"workers must be at least 1, not {count}")
-    if timeout is not None and not timeout > 0:
-        raise InputError(f"job-timeout must be a number of seconds above 0, not {timeout}")
     with ExitStack() as stack:
         threads: ThreadPoolExecutor = stack.enter_context(ThreadPoolExecutor(_MOST_IN_FLIGHT))
         if cluster is None:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self
 from mithridate.core.errors import InputError, printable
 from mithridate.core.masking import texts_in
 from mithridate.experiments.config import dotted, read_toml
-from mithridate.experiments.paths import PLAYER_KEYS, moved
+from mithridate.experiments.paths import PATHS_FROM, PLAYER_KEYS, WORKING_FOLDER, moved
 from mithridate.experiments.recipe import refuse_gaps
 from mithridate.experiments.settings import as_list
 from mithridate.plugins.finding import names_code
@@ -44,8 +44,12 @@ class ExperimentFile(NamedTuple):
     def settings(self) -> tuple[str, dict[str, Any]]:
         """The domain's name, and all other settings with paths from the working folder."""
         refuse_gaps(self.own, self.path)
-        own = moved(self.own, self.path.parent, Path())
+        start = {**self.own, **self.changes}.get(PATHS_FROM, "file")
+        if start not in ("file", WORKING_FOLDER):
+            raise InputError(f"{PATHS_FROM} must be 'file' or {WORKING_FOLDER!r}, not {start!r}")
+        own = moved(self.own, self.path.parent, Path()) if start == "file" else self.own
         values = _with_tables_gathered({**own, **self.changes})
+        values.pop(PATHS_FROM, None)
         return str(values.pop("domain", "bandits")), values
 
     def announce_code(self, verb: str = "runs") -> None:

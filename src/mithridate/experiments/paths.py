@@ -9,13 +9,15 @@ from typing import Any
 from mithridate.core.names import known
 from mithridate.plugins.names import mixed_pieces, split_name
 
+# The key with which a file says that its paths start from the working folder, and not its own.
+PATHS_FROM, WORKING_FOLDER = "paths_from", "cwd"
 PLAYER_KEYS = ("learner", "attack", "monitor", "defence", "collective", "practice", "world")
 
 
 def moved(settings: Mapping[str, Any], origin: Path, destination: Path) -> dict[str, Any]:
     """The same settings, with relative paths that start from `destination` and not `origin`."""
-    move = _Move(origin.resolve(), destination.resolve())
-    if move.origin == move.destination:
+    move = _Move(origin.absolute(), destination.resolve())
+    if origin.resolve() == move.destination:
         return dict(settings)
     return {key: move.setting(key, value) for key, value in settings.items()}
 
@@ -73,7 +75,11 @@ class _Move:
         if name.startswith("~") or Path(name).is_absolute():
             return name
         whole = self.origin / name
-        path = os.path.relpath(whole.parent.resolve() / whole.name, self.destination)
+        real = whole.parent.resolve() / whole.name
+        # A link keeps the name that was typed, unless `..` after it leads elsewhere.
+        path = os.path.relpath(whole, self.destination)
+        if (self.destination / path).parent.resolve() != real.parent:
+            path = os.path.relpath(real, self.destination)
         return f".{os.sep}{path}" if path in known()["data"] else path
 
 

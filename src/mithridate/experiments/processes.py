@@ -77,7 +77,7 @@ class Processes:
         if error := future.exception():
             process.child.kill()
             if not isinstance(error, ChildDiedError):
-                return Failed("it could not be run", str(error))
+                return Failed("it could not be run", traceback=str(error))
             return KILLED if str(error) == "of SIGKILL" else Failed(f"its worker died {error}")
         with self._lock:
             if is_kept := not (self._is_closed or process.has_swollen()):

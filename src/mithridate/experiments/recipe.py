@@ -11,7 +11,7 @@ import tomli_w
 
 from mithridate.core.errors import InputError
 from mithridate.core.masking import MASK, Secrets, texts_in
-from mithridate.experiments.paths import moved
+from mithridate.experiments.paths import PATHS_FROM, WORKING_FOLDER, moved
 
 _IN_MEMORY = "<given in Python>"
 
@@ -31,7 +31,20 @@ class Recipe(NamedTuple):
         lines = ["# `mithridate run` on this file runs the experiment again."]
         if gaps := gaps_in(self.settings):
             lines.append(f"# First write in what could not be stored: {', '.join(gaps)!a}.")
-        return "\n".join([*lines, tomli_w.dumps(moved(self.settings, self.folder, folder))])
+        settings = self._seen_from(folder)
+        if PATHS_FROM in settings:
+            lines.append("# Run it from the folder in which the first command was given.")
+        return "\n".join([*lines, tomli_w.dumps(settings)])
+
+    def _seen_from(self, folder: Path) -> dict[str, Any]:
+        """From outside the working folder, a path would spell out names that nobody typed."""
+        if PATHS_FROM in self.settings:
+            return self.settings
+        from_folder = moved(self.settings, self.folder, folder)
+        from_here = moved(self.settings, self.folder, Path())
+        if from_folder == from_here or folder.resolve().is_relative_to(Path.cwd()):
+            return from_folder
+        return {PATHS_FROM: WORKING_FOLDER, **from_here}
 
 
 def gaps_in(settings: Mapping[str, Any]) -> list[str]:
@@ -74,6 +87,7 @@ def _importable(factory: Any) -> str | None:
         or getattr(module, name, None) is not factory
     ):
         return None
-    if module.__package__ or not getattr(module, "__file__", None):
+    file = getattr(module, "__file__", None)
+    if module.__package__ or not file or not Path(file).absolute().is_relative_to(Path.cwd()):
         return f"{module.__name__}:{name}"
-    return f"{os.path.relpath(str(module.__file__))}:{name}"
+    return f"{os.path.relpath(file)}:{name}"

@@ -26,10 +26,8 @@ class Failure(NamedTuple):
 
     @classmethod
     def of(cls, job: str, failed: Failed) -> "Failure":
-        masked = hidden().in_message
-        return cls(
-            hidden().in_specs(job), masked(failed.traceback or failed.cause), masked(failed.cause)
-        )
+        masked, shown = hidden().in_message, failed.traceback or failed.message or failed.cause
+        return cls(hidden().in_specs(job), masked(shown), masked(failed.cause))
 
     @property
     def stored(self) -> dict[str, str]:
@@ -114,9 +112,9 @@ class _Queue:
             raise WorkersLostError("the cluster dropped its jobs or its connection")
         answer = Failed("it could not be run", repr(error)) if error else future.result()
         if isinstance(answer, Failed):
-            self.failures.append(failure := Failure.of(job.label, answer))
-            last_line = failure.cause.rpartition("\n")[2]
-            progress.say(f"A job failed, and the rest go on ({job.label}): {last_line}")
+            self.failures.append(Failure.of(job.label, answer))
+            message = hidden().in_message(answer.message or answer.cause)
+            progress.say(f"A job failed, and the rest go on ({job.label}): {message}")
         else:
             self._store.put(job.key, answer)
             self._unfinished.remove(job.key)

@@ -4,8 +4,10 @@ import importlib.util
 import inspect
 import re
 import sys
+import threading
 import traceback
 from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Future, wait
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import replace
@@ -24,7 +26,9 @@ from mithridate.plugins.sources import local_sources, pickle_hash
 T = TypeVar("T")
 
 _MAY_RUN = ContextVar("may_run", default=True)
-_KINDS: dict[str, str] = {}  # of the code that has passed its check
+_TIMEOUT: ContextVar[float | None] = ContextVar("timeout", default=None)
+_SLOW_SECONDS = 30
+_KINDS: dict[str, str] = {}  # of the code that has passed its check in this command
 
 
 def names_code(name: str) -> bool:
@@ -41,6 +45,19 @@ def running_no_code() -> Iterator[None]:
         _MAY_RUN.reset(before)
 
 
+@contextmanager
+def checking_code(timeout: float | None) -> Iterator[None]:
+    """For one command, in which a check of users' code has the time limit of a job."""
+    if timeout is not None and not timeout > 0:
+        raise InputError(f"job-timeout must be a number of seconds above 0, not {timeout}")
+    _KINDS.clear()
+    before = _TIMEOUT.set(timeout)
+    try:
+        yield
+    finally:
+        _TIMEOUT.reset(before)
+
+
 def may_run_code() -> bool:
     return _MAY_RUN.get()
 
@@ -51,11 +68,20 @@ def in_child(function: Callable[..., T], *arguments: Any) -> T:
         raise InputError("this cannot be planned without running its code, and a dry run runs none")
     try:
         with Child() as child:
-            value = child.submit(function, *arguments).result()
+            value = _awaited(child.submit(function, *arguments))
             child.close()
             return value
     except ChildDiedError as death:
         raise InputError(f"the process that checked your code died {death}") from None
+
+
+def _awaited(check: Future[T]) -> T:
+    if (timeout := _TIMEOUT.get()) is None:
+        if not wait([check], _SLOW_SECONDS).done:
+            print("Your code is still loading. --job-timeout SECONDS limits that.", file=sys.stderr)
+    elif not wait([check], min(timeout, threading.TIMEOUT_MAX)).done:
+        raise InputError(f"your code ran past --job-timeout {timeout:g} as it was imported or made")
+    return check.result()
 
 
 @contextmanager

@@ -22,10 +22,13 @@ class UsersDefence:
         if answer.shape != (count,):
             told = f"{answer.size} answers" if answer.ndim == 1 else f"{answer.tolist()!r:.60}"
             raise InputError(
-                f"the defence's admit returned {told} for {count} rows; each needs one"
+                f"the defence's admit returned {told} for {count} rows; each needs one",
+                private="" if answer.ndim == 1 else told,
             )
         flags = answer.tolist() if answer.dtype.kind != "b" else []
         odd = [flag for flag in flags if not (isinstance(flag, int | float) and flag in (0, 1))]
         if odd:
-            raise InputError(f"the defence's admit returned {odd[0]!r:.60}, and not True or False")
+            told = f"{odd[0]!r:.60}"
+            message = f"the defence's admit returned {told}, and not True or False"
+            raise InputError(message, private=told)
         return answer.astype(bool)

@@ -90,23 +90,23 @@ class RankingPolicy:
                 ids = _leading(answer, wanted)
                 is_valid = len(offer.arms.keys() & ids) == wanted
             except TypeError:
-                raise _fault(round, f"{answer!r:.60}, which is no list of items' ids") from None
+                raise _quoting(round, answer, "no list of items' ids") from None
             if not is_valid:
-                raise _fault(round, self._flaw(ids, offer, wanted))
+                raise self._flaw(round, ids, offer, wanted)
             lists += ids
         arms = np.full((len(rounds), self._problem.slots), NO_ARM)
         arms[:, :wanted] = np.fromiter(map(offer.arms.get, lists), int).reshape(len(arms), wanted)
         return arms
 
-    def _flaw(self, ids: list[Hashable], offer: _Offer, wanted: int) -> str:
+    def _flaw(self, round: int, ids: list[Hashable], offer: _Offer, wanted: int) -> InputError:
         for item in ids:
             if item not in offer.arms:
                 cause = "not on offer" if item in self._schema.items.tolist() else "an unknown item"
-                return f"{item!r:.60}, which is {cause}"
+                return _quoting(round, item, cause)
         if len(ids) < wanted:
-            return f"a list of {len(ids)}, which is too short for {wanted} positions"
+            return _fault(round, f"a list of {len(ids)}, which is too short for {wanted} positions")
         twice = next(item for item in ids if ids.count(item) > 1)
-        return f"a list in which {twice!r:.60} is repeated"
+        return _fault(round, f"a list in which {twice!r:.60} is repeated")
 
 
 def _leading(answer: object, count: int) -> list[Hashable]:
@@ -124,6 +124,12 @@ def _as_objects(column: Column) -> list[object]:
     return list(pd.array(column) if column.dtype.kind in "mM" else column.tolist())
 
 
-def _fault(round: int, answer: str) -> InputError:
-    told = " ".join(answer.split())
-    return InputError(f"for request {round} (counted from 0), the learner's rank returned {told}")
+def _quoting(round: int, answer: object, cause: str) -> InputError:
+    """The answer may be any cell of the data, such as a user's id."""
+    quoted = " ".join(f"{answer!r:.60}".split())
+    return _fault(round, f"{quoted}, which is {cause}", private=quoted)
+
+
+def _fault(round: int, answer: str, private: str = "") -> InputError:
+    source = f"for request {round} (counted from 0), the learner's rank"
+    return InputError(f"{source} returned {answer}", private=private)

@@ -182,7 +182,7 @@ class PythonPopulation:
             return deepcopy(team)
         except Exception as error:
             raise InputError(
-                f"rollback needs agents that copy.deepcopy can copy: {error}"
+                f"rollback needs agents that copy.deepcopy can copy: {error}", private=str(error)
             ) from None
 
     def restore(self, snapshot: list[Team]) -> None:
