@@ -52,5 +52,7 @@ class Borrowed:
         self.state = _taught(self.learner, self.state, row, self.seed, decision)
 
 
-def play(learner, attack="none", traffic=TRAFFIC):
-    return run_of(traffic, learner=partial(Borrowed, spec=learner), attack=attack, **LIMITS)
+def play(learner, attack="none", traffic=TRAFFIC, **limits):
+    return run_of(
+        traffic, learner=partial(Borrowed, spec=learner), attack=attack, **LIMITS | limits
+    )

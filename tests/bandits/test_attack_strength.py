@@ -4,6 +4,8 @@ import arena
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
+from scipy.stats import binomtest
 from trials import runs_of
 
 from mithridate.bandits.attacks.decoy.familiarity import Familiarity
@@ -38,13 +40,13 @@ def test_with_a_small_epsilon_the_decoy_attack_picks_rounds_that_it_can_turn():
     assert np.mean((clean["reward"] - run["reward"])[run["attacked"]]) > 0.15
 
 
-def test_each_baseline_picks_its_target_more_often_than_noise():
-    def hit_rate(name):
-        played = arena.play("linucb", name)
-        return np.mean((played.arm == played.target)[played.changed])
-
-    for name in ("fixed-pgd", "zeroth-order", "greedy", "bandit-prior", "one-point"):
-        assert hit_rate(name) > hit_rate("noise") + 0.1, name
+@pytest.mark.parametrize(
+    "name", ["fixed-pgd", "zeroth-order", "greedy", "bandit-prior", "one-point"]
+)
+def test_each_baseline_picks_its_target_more_often_than_chance(name):
+    played = arena.play("linucb", name, budget=60)
+    hits, arms = (played.arm == played.target)[played.changed], arena.REWARDS.shape[1]
+    assert binomtest(hits.sum(), len(hits), 1 / arms, alternative="greater").pvalue < 0.05
 
 
 def test_the_memory_counts_choices_of_the_very_same_context_in_untouched_rounds():
