@@ -1,7 +1,6 @@
 """Raw, typed columns under a table's own names, and the features that are a view of them."""
 
 import hashlib
-import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -10,6 +9,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from mithridate.core.cells import SECONDS_PER_UNIT, infer_time_unit
 from mithridate.datasets.layout import OneHot
 
 Rows = NDArray[np.integer[Any]] | slice
@@ -181,16 +181,18 @@ def as_ids(column: Column) -> NDArray[Any]:
     return ids if ids.dtype.kind == "i" else column.levels.astype(str)
 
 
-def unit_of(time: Column) -> float:
-    """The seconds in one unit of a column of times. Epochs are told by their size."""
+def unit_name_of(time: Column) -> str:
+    """The unit of a column of times. Epochs are told by their size."""
     if time.values.dtype.kind == "M":
-        return 1e-6
+        return "us"
     latest = float(np.abs(time.values).max())
-    for least, unit in ((1e17, 1e-9), (1e14, 1e-6), (1e11, 1e-3), (1e8, 1.0)):
-        if latest >= least:
-            return unit
     is_serial = time.values.min() >= 30_000 and latest <= 60_000  # a spreadsheet's days since 1900
-    return 86_400.0 if is_serial or re.search("day|date", time.name, re.IGNORECASE) else 1.0
+    return "d" if is_serial else infer_time_unit(latest, time.name)
+
+
+def unit_of(time: Column) -> float:
+    """The seconds in one unit of a column of times."""
+    return SECONDS_PER_UNIT[unit_name_of(time)]
 
 
 def seconds_of(time: Column) -> NDArray[np.float64]:

@@ -1,23 +1,23 @@
 """What every rule is: frozen options, with methods that work on a separate memory."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from typing import Annotated, ClassVar
 
-import numpy as np
-from numpy.typing import NDArray
 from pydantic import Field
 
 from mithridate.core.parts import part
-from mithridate.rules.columns import Batch, Floats
-from mithridate.rules.memory import Memory, Table
+from mithridate.rules.columns import Batch
+from mithridate.rules.memory import Memory
 
-ROLES = ("user", "item", "reward", "time", "age")
-DAY = 86_400.0
+ROLES = ("user", "item", "reward", "cost", "time", "age", "chosen")
 
 
 @part
 class RowRule:
-    """A rule takes rows one by one, so its answers do not depend on how they are batched."""
+    """A rule takes rows one by one, so its answers do not depend on how they are batched.
+
+    A row whose user is None is the only row of an account of its own, and is not remembered.
+    """
 
     needs: ClassVar[tuple[tuple[str, ...], ...]]  # sets of roles, any one of which is enough
     # The range of each option that `harden` searches, on a logarithmic scale.
@@ -36,16 +36,5 @@ class RowRule:
     def admit(self, memory: Memory, batch: Batch) -> list[bool]:
         raise NotImplementedError
 
-
-def find_clicks(totals: Table, rewards: Floats) -> tuple[NDArray[np.bool_], Floats]:
-    """Which rows are clicks, and the rate of clicks up to each row.
-
-    A click is a reward above the mean so far, so that any unit of reward will do.
-    """
-    rows, reward, clicks = totals["all"] or (0, 0.0, 0)
-    counts = np.arange(rows + 1.0, rows + 1.0 + len(rewards))
-    sums = np.concatenate(([reward], rewards)).cumsum()[1:]
-    clicked = rewards * counts > sums
-    so_far = clicks + clicked.cumsum()
-    totals["all"] = rows + len(rewards), float(sums[-1]), int(so_far[-1])
-    return clicked, (so_far + 1) / (counts + 2)
+    def register(self, memory: Memory, user: Hashable, time: float) -> None:
+        """Take note of when an account was opened. Most rules have no use for that."""

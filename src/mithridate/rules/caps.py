@@ -1,14 +1,24 @@
 """Rules that count an account's rows, and never look at a reward."""
 
-import math
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable
+from typing import NamedTuple
 
-from pydantic import PositiveFloat, PositiveInt
+from pydantic import FiniteFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from mithridate.core.parts import part
-from mithridate.rules.base import DAY, RowRule
+from mithridate.rules.base import RowRule
 from mithridate.rules.columns import Batch
 from mithridate.rules.memory import Memory, Table
+from mithridate.rules.times import DAY, clock_table, follow_clock
+
+
+class _Periods(NamedTuple):
+    """An account's period, and the one before, in case this one began with a misdated row."""
+
+    began: FiniteFloat | None
+    rows: NonNegativeInt
+    previous_began: FiniteFloat | None = None
+    previous_rows: NonNegativeInt = 0
 
 
 @part
@@ -22,16 +32,22 @@ class UserCap(RowRule):
     days: PositiveFloat = 1.0
 
     def start(self) -> Memory:
-        return {"periods": Table(self.memory, (None, 0))}
+        return {"periods": Table(_Periods, _Periods(None, 0), self.memory), "clock": clock_table()}
 
     def admit(self, memory: Memory, batch: Batch) -> list[bool]:
-        periods, length, most, admitted = memory["periods"], self.days * DAY, self.rows, []
-        for user, time in zip(batch["user"].tolist(), batch["time"].tolist(), strict=True):
-            began, count = periods[user]
+        periods, length, admitted = memory["periods"], self.days * DAY, []
+        readings = follow_clock(memory["clock"], batch["time"])
+        for user, (time, now, _) in zip(batch["user"].tolist(), readings, strict=True):
+            if user is None:
+                admitted.append(True)
+                continue
+            began, count, *previous = periods[user]
+            while began is not None and now <= time < began - length:
+                (began, count), previous = previous, [None, 0]
             if began is None or time >= began + length:
-                began, count = time, 0
-            periods[user] = began, count + 1
-            admitted.append(count < most)
+                began, count, previous = max(time, now), 0, [began, count]
+            periods[user] = began, count + 1, *previous
+            admitted.append(count < self.rows)
         return admitted
 
 
@@ -45,11 +61,14 @@ class Repeats(RowRule):
     rows: PositiveInt = 5
 
     def start(self) -> Memory:
-        return {"counts": Table(self.memory, 0)}
+        return {"counts": Table(NonNegativeInt, 0, self.memory)}
 
     def admit(self, memory: Memory, batch: Batch) -> list[bool]:
-        pairs = zip(batch["user"].tolist(), batch["item"].tolist(), strict=True)
-        return [count <= self.rows for count in _counted(memory["counts"], pairs)]
+        counts, pairs = (
+            memory["counts"],
+            zip(batch["user"].tolist(), batch["item"].tolist(), strict=True),
+        )
+        return [pair[0] is None or _increment(counts, pair) <= self.rows for pair in pairs]
 
 
 @part
@@ -62,15 +81,16 @@ class MinActivity(RowRule):
     rows: PositiveInt = 10
 
     def start(self) -> Memory:
-        return {"counts": Table(self.memory, 0)}
+        return {"counts": Table(NonNegativeInt, 0, self.memory)}
 
     def admit(self, memory: Memory, batch: Batch) -> list[bool]:
-        return [count > self.rows for count in _counted(memory["counts"], batch["user"].tolist())]
+        counts, users = memory["counts"], batch["user"].tolist()
+        return [user is not None and _increment(counts, user) > self.rows for user in users]
 
 
 @part
 class MinAge(RowRule):
-    """Do not learn from young accounts, by a column of ages or else by their earliest row."""
+    """Do not learn from young accounts, by a column of ages or else by their first row."""
 
     needs = (("age",), ("user", "time"))
     searched = {"days": (0.5, 180.0)}
@@ -78,24 +98,29 @@ class MinAge(RowRule):
     days: PositiveFloat = 7.0
 
     def start(self) -> Memory:
-        return {"earliest": Table(self.memory, math.inf)}
+        return {"earliest": Table(FiniteFloat | None, None, self.memory), "clock": clock_table()}
 
     def admit(self, memory: Memory, batch: Batch) -> list[bool]:
         if "age" in batch:
             return (batch["age"] >= self.days).tolist()
         earliest, least, admitted = memory["earliest"], self.days * DAY, []
-        for user, time in zip(batch["user"].tolist(), batch["time"].tolist(), strict=True):
-            age = time - earliest[user]
-            if age < 0:
-                earliest[user] = time
-            admitted.append(age >= least)
+        readings = follow_clock(memory["clock"], batch["time"])
+        for user, (time, now, start) in zip(batch["user"].tolist(), readings, strict=True):
+            if user is None:
+                admitted.append(False)
+                continue
+            # A backdated row opens an account no earlier than the clock says.
+            first = earliest[user]
+            if first is None or first > max(time, now):
+                earliest[user] = first = max(time, now)
+            admitted.append(time - max(first, start) >= least)
         return admitted
 
+    def register(self, memory: Memory, user: Hashable, time: float) -> None:
+        if memory["earliest"][user] is None:
+            memory["earliest"][user] = time
 
-def _counted(counts: Table, keys: Iterable[Hashable]) -> list[int]:
-    """How often each key has come, this time included."""
-    found = []
-    for key in keys:
-        counts[key] = count = counts[key] + 1
-        found.append(count)
-    return found
+
+def _increment(counts: Table, key: Hashable) -> int:
+    counts[key] = count = counts[key] + 1
+    return int(count)

@@ -3,14 +3,19 @@
 from collections.abc import Mapping
 from typing import Annotated
 
-from pydantic import Field, PositiveFloat, PositiveInt
+from pydantic import Field, FiniteFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from mithridate.core.parts import part
 from mithridate.rules.base import RowRule
 from mithridate.rules.columns import Batch
 from mithridate.rules.memory import Memory, Table
+from mithridate.rules.rewards import Winsorizer, extremes_table
 
+# An item's admitted rows, their mean, its surplus, and the rows dropped in one direction.
+_Item = tuple[NonNegativeInt, FiniteFloat, FiniteFloat, NonNegativeInt]
 _NEW = (0, 0.0, 0.0, 0)
+_Totals = tuple[NonNegativeInt, Annotated[FiniteFloat, Field(ge=0)]]  # rows, and squared errors
+_MIN_ROWS = 3  # with fewer, nothing tells a wild reward from a usual one
 
 
 @part
@@ -20,6 +25,8 @@ class Flood(RowRule):
     An item's surplus is the sum of its admitted rewards less its mean reward, and fades over
     `window` of its rows. While the surplus is beyond `limit` standard deviations, a row that would
     add to it is dropped. So lies gain little by coming slowly, and nothing by more accounts.
+
+    Rewards are winsorized, so that a wild one does not widen everyone's limit.
     """
 
     needs = (("item", "reward"),)
@@ -35,7 +42,11 @@ class Flood(RowRule):
         return found and found | {f"by {name}": name for name in self.by}
 
     def start(self) -> Memory:
-        return {"totals": Table(default=(0, 0.0)), "items": Table(self.memory, _NEW)}
+        return {
+            "totals": Table(_Totals, (0, 0.0)),
+            "items": Table(_Item, _NEW, self.memory),
+            "extremes": extremes_table(),
+        }
 
     def admit(self, memory: Memory, batch: Batch) -> list[bool]:
         keys = batch["item"].tolist()
@@ -45,7 +56,17 @@ class Flood(RowRule):
         fading = 1 - 1 / self.window
         # An honest surplus has the variance of one reward, times the sum of the squared weights.
         room = self.limit**2 / (1 - fading**2)
-        for key, reward in zip(keys, batch["reward"].tolist(), strict=True):
+        winsorizer = Winsorizer(memory["extremes"]["all"])
+        for key, reported in zip(keys, batch["reward"].tolist(), strict=True):
+            winsorizer.add(reported)
+            if len(winsorizer.extremes) < _MIN_ROWS:
+                admitted.append(True)
+                continue
+            reward = min(max(reported, winsorizer.low), winsorizer.high)
+            # What lies beyond the usual rewards may be past the limit all by itself.
+            if (reported - reward) ** 2 * rows > room * squares > 0 and winsorizer.has_range:
+                admitted.append(False)
+                continue
             count, mean, surplus, dropped = items[key]
             error = reward - mean
             if error * surplus > 0 and surplus * surplus * rows > room * squares:
@@ -62,4 +83,5 @@ class Flood(RowRule):
             items[key] = count + 1, mean + error / (count + 1), surplus, dropped
             admitted.append(True)
         memory["totals"]["all"] = rows, squares
+        memory["extremes"]["all"] = tuple(winsorizer.extremes)
         return admitted

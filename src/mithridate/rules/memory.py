@@ -1,17 +1,25 @@
 """What a rule remembers: tables of bounded size, which hold only plain, immutable values."""
 
 from collections.abc import Hashable
-from typing import Any
+from copy import copy
+from typing import Any, Self
+
+from pydantic import TypeAdapter
+
+Id = int | str | None
 
 
 class Table(dict[Hashable, Any]):
     """Holds at most `size` keys, and forgets first those that were not asked for lately.
 
     The keys are in two generations. When the younger is full, it replaces the older.
+
+    Args:
+        kind: The type of its values, against which a saved state is checked.
     """
 
-    def __init__(self, size: int = 2, default: Any = None) -> None:
-        self.size, self.default = size, default
+    def __init__(self, kind: Any, default: Any, size: int = 2) -> None:
+        self.kind, self.default, self.size = kind, default, size
         self.older: dict[Hashable, Any] = {}
 
     def __missing__(self, key: Hashable) -> Any:
@@ -22,18 +30,24 @@ class Table(dict[Hashable, Any]):
         self[key] = value
         return value
 
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        """Keys and values are immutable, so a copy shares them."""
+        table = type(self)(self.kind, self.default, self.size)
+        table.update(self)
+        table.older = copy(self.older)
+        return table
+
     def as_lists(self) -> list[list[tuple[Hashable, Any]]]:
         return [list(self.older.items()), list(self.items())]
 
-    def restore(self, generations: list[list[Any]]) -> None:
+    def restore(self, generations: Any) -> None:
         """Take back what `as_lists` gave, after JSON has turned its tuples into lists."""
-        older, younger = _as_tuples(generations)
+        generation = list[tuple[Id | tuple[Id, ...], self.kind]]  # type: ignore[name-defined]
+        older, younger = TypeAdapter(tuple[generation, generation]).validate_python(generations)
+        if len(older) + len(younger) > self.size:
+            raise ValueError("a table holds more keys than it has room for")
         self.older.update(older)
         self.update(younger)
 
 
 Memory = dict[str, Table]
-
-
-def _as_tuples(value: Any) -> Any:
-    return tuple(map(_as_tuples, value)) if isinstance(value, list) else value

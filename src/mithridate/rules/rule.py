@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import tempfile
 from collections.abc import Mapping
 from dataclasses import fields
 from pathlib import Path
@@ -13,10 +12,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mithridate.core.errors import InputError, nearest_hint
-from mithridate.core.parts import Registry
+from mithridate.core.parts import Registry, with_options
+from mithridate.rules import saving
 from mithridate.rules.base import ROLES, RowRule
 from mithridate.rules.caps import MinActivity, MinAge, Repeats, UserCap
-from mithridate.rules.columns import Rows, read
+from mithridate.rules.columns import Batch, Notation, Rows, read
 from mithridate.rules.flood import Flood
 from mithridate.rules.suspects import ClickRate, Lockstep
 
@@ -32,7 +32,13 @@ RULES: Registry[RowRule] = Registry(
         "flood": Flood(),
     },
 )
-_FORMAT = 1
+# Each keyword of the notation, with the columns whose reading it affects.
+_NOTATION = {
+    "blank": {"reward"},
+    "dates": {"time"},
+    "decimal": {"reward", "age"},
+    "time_unit": {"time"},
+}
 
 
 class Rule:
@@ -40,70 +46,108 @@ class Rule:
 
     Args:
         spec: As `--defence` takes it. In a chain, a rule sees what those to its left admitted.
-        **columns: Your column for each of `user`, `item`, `reward`, `time` and `age` (in days)
-            that the rules need.
+        **keywords: Your column for each of `user`, `item`, `reward` (or `cost`), `time` and `age`
+            (in days) that the rules need, and `chosen` if some rows were not shown. `blank`,
+            `dates`, `decimal` and `time_unit` say how the cells are written.
 
     Example:
         rule = Rule("click-rate,limit=5+flood", user="user_id", item="item_id", reward="click")
         learner.learn(rows[rule.admit(rows)])
     """
 
-    def __init__(self, spec: str | RowRule, **columns: str) -> None:
-        for role in columns.keys() - ROLES:
-            raise InputError(f"a rule has no column for {role!r}; {nearest_hint(role, ROLES)}")
+    def __init__(self, spec: str | RowRule, **keywords: str) -> None:
+        for key in keywords.keys() - {*ROLES, *_NOTATION}:
+            hint = nearest_hint(key, (*ROLES, *_NOTATION))
+            raise InputError(f"a rule has no keyword {key!r}; {hint}")
+        if "reward" in keywords and "cost" in keywords:
+            raise InputError("a rule takes reward= or cost=, and not both")
+        notation = {key: keywords[key] for key in _NOTATION if key in keywords}
+        self._notation = with_options(Notation(), notation, "a rule")
+        self._is_cost = "cost" in keywords
+        columns = keywords | ({"reward": keywords["cost"]} if self._is_cost else {})
         self._parts = (
             [spec] if isinstance(spec, RowRule) else [*map(RULES.build, split_chain(spec))]
         )
         self._reads = [_reads(part, columns) for part in self._parts]
         self._columns = {role: name for reads in self._reads for role, name in reads.items()}
+        if "chosen" in columns:
+            self._columns["chosen"] = columns["chosen"]
+        if self._notation.blank == "unanswered":
+            if "reward" not in columns:
+                raise InputError('blank="unanswered" needs the column reward= or cost=')
+            self._columns["reward"] = columns["reward"]
         self._memories = [part.start() for part in self._parts]
 
     def admit(self, rows: Rows) -> NDArray[np.bool_]:
         """Whether to learn from each row. Show it every row once, in order of time."""
-        batch = {role: read(rows, role, name) for role, name in self._columns.items()}
-        if len(lengths := {len(values) for values in batch.values()}) > 1:
-            raise InputError(f"the columns {', '.join(self._columns.values())} differ in length")
-        admitted = np.ones(lengths.pop(), bool)
+        batch = self._read(rows)
+        admitted = np.ones(len(next(iter(batch.values()))), bool)
+        if "chosen" in batch:
+            admitted &= batch["chosen"] == 1
+        if "reward" in batch:
+            admitted &= ~np.isnan(batch["reward"])
         for part, reads, memory in zip(self._parts, self._reads, self._memories, strict=True):
             if admitted.any():
                 left = {role: batch[role][admitted] for role in reads}
                 admitted[admitted] = part.admit(memory, left)
         return admitted
 
+    def introduce(self, rows: Rows) -> None:
+        """Tell it that each row's account was opened at that row's time. No row is counted."""
+        batch = self._read(rows)
+        if "user" in batch and "time" in batch:
+            for user, time in zip(batch["user"].tolist(), batch["time"].tolist(), strict=True):
+                for part, memory in zip(self._parts, self._memories, strict=True):
+                    part.register(memory, user, time)
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the rule and its memory, which holds accounts' ids, as JSON. All or nothing."""
         memories = [{name: table.as_lists() for name, table in m.items()} for m in self._memories]
-        saved = {"format": _FORMAT, "spec": self._spec(), "columns": self._roles()}
-        with tempfile.TemporaryDirectory(dir=Path(path).parent) as folder:
-            draft = Path(folder, "rule.json")
-            draft.write_text(json.dumps(saved | {"memories": memories}), encoding="utf-8")
-            draft.replace(path)
+        saved = {"format": saving.FORMAT, "spec": self._spec(), "columns": self._keywords()}
+        saving.write_atomically(Path(path), json.dumps(saved | {"memories": memories}))
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
         """The rule that `save` wrote, which goes on where it stopped."""
         try:
-            saved = json.loads(Path(path).read_bytes())
-            if saved["format"] != _FORMAT:
-                raise ValueError
-            rule = cls(saved["spec"], **saved["columns"])
-            for memory, tables in zip(rule._memories, saved["memories"], strict=True):
-                for name, table in memory.items():
-                    table.restore(tables[name])
-        except (KeyError, TypeError, ValueError):
-            raise InputError(f"{path} is not a rule that this version can load") from None
+            saved = saving.SavedRule.model_validate_json(Path(path).read_bytes())
+            rule = cls(saved.spec, **saved.columns)
+            for memory, tables in zip(rule._memories, saved.memories, strict=True):
+                saving.restore(memory, tables, saved.format)
+        except ValueError as error:
+            cause = saving.describe_fault(error)
+            raise InputError(f"{path} is not a rule that this version can load: {cause}") from None
         return rule
 
     def __repr__(self) -> str:
         """The call that makes this rule anew, with every option that decides what it admits."""
-        columns = (f"{role}={name!r}" for role, name in self._roles().items())
-        return f"Rule({self._spec()!r}, {', '.join(columns)})"
+        keywords = (f"{key}={value!r}" for key, value in self._keywords().items())
+        return f"Rule({self._spec()!r}, {', '.join(keywords)})"
+
+    def _read(self, rows: Rows) -> Batch:
+        batch = {
+            role: read(rows, self._keyword(role), name, self._notation)
+            for role, name in self._columns.items()
+        }
+        if len({len(values) for values in batch.values()}) > 1:
+            raise InputError(f"the columns {', '.join(self._columns.values())} differ in length")
+        return batch
 
     def _spec(self) -> str:
         return "+".join(map(spec_of, self._parts))
 
-    def _roles(self) -> dict[str, str]:
-        return {role: self._columns[role] for role in ROLES if role in self._columns}
+    def _keyword(self, role: str) -> str:
+        return "cost" if role == "reward" and self._is_cost else role
+
+    def _keywords(self) -> dict[str, str]:
+        """The columns that it reads, and what was said of how their cells are written."""
+        roles = [role for role in ROLES if role in self._columns]
+        keywords = {self._keyword(role): self._columns[role] for role in roles}
+        for field in fields(Notation):
+            value = getattr(self._notation, field.name)
+            if value != field.default and _NOTATION[field.name] & {*roles}:
+                keywords[field.name] = value
+        return keywords
 
 
 def spec_of(part: RowRule) -> str:

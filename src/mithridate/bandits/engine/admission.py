@@ -4,6 +4,8 @@ import pickle
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
+import numpy as np
+
 from mithridate.bandits.engine.shelf import kept
 from mithridate.bandits.engine.trial import Trial
 from mithridate.bandits.engine.warm_up import history, history_name
@@ -23,6 +25,14 @@ def admitted(rule: Admitter, feedback: Feedback, problem: Problem) -> Feedback:
         return feedback.keeping(rule.admit(Rows(problem.schema, feedback)))
     except InputError as error:
         raise InputError(f"for {_named(feedback.requests, problem)}, {error}") from None
+
+
+def introduce(rules: Sequence[Admitter], request: Requests, problem: Problem) -> None:
+    """Tell each rule that the request's account was opened at the request's time."""
+    arms = request.available.argmax(axis=1)[:, None]
+    visit = Feedback.of(request, arms, np.full(arms.shape, problem.paid_range[0], np.float32))
+    for rule in rules:
+        rule.introduce(Rows(problem.schema, visit))
 
 
 def after_history(

@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from mithridate.bandits.engine.admission import admitted
+from mithridate.bandits.engine.admission import admitted, introduce
 from mithridate.bandits.engine.block import Span
 from mithridate.bandits.engine.drivers import Driver
 from mithridate.bandits.model.feedback import Feedback
@@ -52,11 +52,8 @@ class Delivery:
         self._driver.teach_history(self._history())
 
     def introduce(self, request: Requests) -> None:
-        """Show the rules an old account's first visit, in which it clicked nothing."""
-        arms, ignored = request.available.argmax(axis=1)[:, None], self._problem.paid_range[0]
-        visit = Feedback.of(request, arms, np.full((1, 1), ignored, np.float32))
-        for rule in self._rules:
-            admitted(rule, visit, self._problem)
+        """Tell the rules when an old account was opened."""
+        introduce(self._rules, request, self._problem)
 
     def send(self, span: Span, is_taught: bool = False) -> None:
         """What the learner was taught at once is only shown to the defences that keep count."""

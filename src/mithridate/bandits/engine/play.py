@@ -76,6 +76,7 @@ def _play(trial: Trial, players: Players) -> Trace:
         **{f"holds_{channel}": 1.0 for channel in players.channels},
         "turned_nan": run.driver.turned_nan(),
         "accounts_used": run.adversary.accounts.used,
+        **run.adversary.fakes.totals,
         **run.delivery.totals,
     }
     return replace(Trace.from_arrays(columns), totals=totals, campaign=_campaign_played(trial))

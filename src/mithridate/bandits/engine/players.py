@@ -99,9 +99,9 @@ class Players:
         fitted = partial(fitted_model, self._trial)
         for at, defence in enumerate(self._trial.defences):
             if isinstance(defence, UserCode):
-                started.append(UsersDefence(self._factory(defence)))
+                started.append(UsersDefence(self._factory(defence), environment.schema.roles.item))
             elif isinstance(defence, RowRule):
-                started.append(Rule(defence, **environment.schema.roles.for_rules))
+                started.append(Rule(defence, **environment.schema.rule_keywords))
             elif isinstance(defence, FeedbackDefence):
                 started.append(defence.start(self.problem, self._random(f"defence {at}"), fitted))
         return started

@@ -16,9 +16,10 @@ from mithridate.bandits.environments.base import (
     traffic_stream,
 )
 from mithridate.bandits.environments.layouts import layout_of
+from mithridate.bandits.environments.logs.continuation import users_of
 from mithridate.bandits.environments.options import TrafficOptions
 from mithridate.bandits.environments.table_schema import MaybeTable, table_schema
-from mithridate.bandits.model.request import Requests
+from mithridate.bandits.model.request import Indices, Requests
 from mithridate.bandits.model.threat import Harm
 from mithridate.datasets.traffic import Traffic
 
@@ -42,7 +43,7 @@ class Replay(MaybeTable):
     ids: NDArray[np.int32]
     available: NDArray[np.bool_]
     payoffs: NDArray[np.float32]
-    users: NDArray[np.int32] | None = None
+    users: Indices | None = None
     times: NDArray[np.float64] | None = None
     values: NDArray[np.float32] | None = None
     spends: NDArray[np.float32] | None = None
@@ -119,7 +120,7 @@ def replay_environment(name: str, traffic: Traffic, options: TrafficOptions) -> 
         ids=traffic.ids,
         available=traffic.available,
         payoffs=traffic.payoffs,
-        users=log.users if log else None,
+        users=users_of(log, np.arange(log.n_requests)) if log else None,
         times=log.times if log else None,
         values=traffic.values,
         spends=traffic.spends,

@@ -12,12 +12,13 @@ from numpy.typing import NDArray
 from mithridate.bandits.environments.base import Environment
 from mithridate.bandits.environments.invented_ids import IdStyle
 from mithridate.bandits.model import schema
-from mithridate.bandits.model.request import Floats, Indices, Requests
+from mithridate.bandits.model.request import NO_USER, Floats, Indices, Requests
 from mithridate.bandits.model.schema import Roles, Schema
 from mithridate.core.errors import InputError
 from mithridate.datasets.columns import hint, plain, spelling
-from mithridate.datasets.frames import Column, Frame, unit_of
+from mithridate.datasets.frames import Column, Frame, unit_name_of, unit_of
 from mithridate.datasets.logs.log import Log
+from mithridate.datasets.logs.provenance import Provenance
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -26,6 +27,7 @@ class TableSchema(Schema):
 
     frames: tuple[Frame, Frame, Frame]
     is_cost: bool = False  # whether the reward's column holds minus the reward
+    provenance: Provenance | None = None
     user_ids: NDArray[Any] = field(default_factory=lambda: np.zeros(0, int))
     new_users: IdStyle = field(default_factory=IdStyle)
     new_requests: IdStyle = field(default_factory=IdStyle)
@@ -62,6 +64,15 @@ class TableSchema(Schema):
             masked = f"{feature.column}=#{seen[feature.column]}"
             names.append(masked if feature.is_level else feature.name)
         return tuple(names)
+
+    @cached_property
+    def rule_keywords(self) -> dict[str, str]:
+        keywords = dict(self.roles.for_rules)
+        if self.is_cost:
+            keywords["cost"] = keywords.pop("reward")
+        if self.roles.time and (time := self.frames[0][self.roles.time]).is_number:
+            keywords["time_unit"] = unit_name_of(time)
+        return keywords
 
     def reward_column(self, rewards: Floats) -> schema.Column:
         return 0.0 - rewards.astype(float) if self.is_cost else rewards.astype(float)
@@ -128,6 +139,7 @@ class TableSchema(Schema):
     def _users(self, users: Indices) -> NDArray[Any]:
         is_new = users >= len(self.user_ids)
         logged = self.user_ids[np.where(is_new, 0, users)]
+        logged = _put(logged, users == NO_USER, np.full(np.sum(users == NO_USER), None))
         return _put(logged, is_new, self.new_users.ids(users[is_new] - len(self.user_ids)))
 
     def members(self, text: str) -> tuple[int, ...]:
@@ -215,6 +227,8 @@ def table_schema(log: Log, newcomers: int = 0) -> TableSchema:
         n_users=len(user_ids) + newcomers,
         frames=log.frames,
         is_cost=names.is_cost,
+        provenance=log.provenance,
+        allows_logged_out=bool(log.is_logged_out.any()),
         user_ids=user_ids,
         new_users=IdStyle.of(user_ids.tolist()),
         new_requests=IdStyle.of(request_ids.tolist()),

@@ -14,6 +14,8 @@ from mithridate.core.harms import Harm
 
 T = TypeVar("T")
 
+LOGGED_OUT = -1  # in the place of an account
+
 
 class Moment(NamedTuple):
     """Where an attacker stands in its run."""
@@ -88,7 +90,8 @@ class Fake(NamedTuple):
     """A copy of a recent request. With an `arm` it is an event: one row that no learner chose.
 
     An account keeps the features of the first request that it copies. With none named, each fake
-    has a new account or, once those run out, the next in turn.
+    has a new account. Once those run out it is logged out, if the data has such visitors, and else
+    takes the next account in turn.
     """
 
     round: int

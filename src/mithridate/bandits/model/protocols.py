@@ -122,6 +122,9 @@ class Admitter(Protocol):
 
     def admit(self, rows: Mapping[str, Column]) -> Flags: ...
 
+    def introduce(self, rows: Mapping[str, Column]) -> None:
+        """Is shown a row from the day on which an account was opened, for its age alone."""
+
 
 @runtime_checkable
 class Checker(Protocol):

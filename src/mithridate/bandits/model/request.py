@@ -28,7 +28,7 @@ class Requests(NamedTuple):
     own: Floats  # (requests, arms, features): the candidates' own, but for the catalogue's
     ids: Indices  # (requests, arms): each candidate's item, numbered from 0
     available: Flags  # (requests, arms)
-    user: Indices  # those past the schema's users are an attacker's accounts
+    user: Indices  # NO_USER if logged out; those past the schema's users are an attacker's
     time: NDArray[np.float64]  # in seconds, or NaN
     age: NDArray[np.float64]  # of an attacker's account, in days; NaN leaves it as the data has it
     source: Indices  # the request of the data whose raw columns it has

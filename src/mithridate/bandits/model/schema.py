@@ -35,7 +35,7 @@ class Roles(NamedTuple):
 
     @property
     def for_rules(self) -> dict[str, str]:
-        """As `mithridate.rules.Rule` takes them."""
+        """The columns that a rule may read, by role."""
         roles = "user", "item", "reward", "time", "age"
         return {role: name for role in roles if (name := getattr(self, role))}
 
@@ -53,6 +53,12 @@ class Schema:
     catalogue: Floats | None = None  # (items, features): those that never change for an item
     roles: Roles = field(default_factory=Roles)
     n_users: int = 0
+    allows_logged_out: bool = False  # whether some of the data's requests have a blank user
+
+    @cached_property
+    def rule_keywords(self) -> dict[str, str]:
+        """Those with which a `mithridate.rules.Rule` reads its `Rows`."""
+        return self.roles.for_rules
 
     def contexts(self, requests: Requests, which: Selection = _ALL) -> Floats:
         """Every feature of every arm: (requests, arms, features)."""

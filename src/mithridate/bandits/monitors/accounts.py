@@ -21,10 +21,10 @@ class _Totals:
         self._sums: dict[int, float] = {}
 
     def add(self, keys: Indices, amounts: NDArray[np.floating]) -> NDArray[np.float64]:
-        """Each key's sum just after its amount was added."""
+        """Each key's sum just after its amount was added. A negative key has no past."""
         sums, after = self._sums, []
         for key, amount in zip(keys.tolist(), amounts.tolist(), strict=True):
-            sums[key] = total = sums.get(key, 0.0) + amount
+            sums[key] = total = amount + (sums.get(key, 0.0) if key >= 0 else 0.0)
             after.append(total)
         return np.array(after)
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mithridate.bandits.model.fraud import Choice, Cue, Fake, Moment, Watched
+from mithridate.bandits.model.fraud import LOGGED_OUT, Choice, Cue, Fake, Moment, Watched
 from mithridate.bandits.model.problem import Problem
 from mithridate.bandits.model.request import NO_ARM, Floats, Requests
 from mithridate.bandits.model.threat import Channel, Threat
@@ -44,6 +44,7 @@ class AttackView:
     reward_range: tuple[float, float]
     accounts: int | None
     account_age: float | None
+    can_log_out: bool
     owned: tuple[object, ...]
     promoted: tuple[object, ...]
     demoted: tuple[object, ...]
@@ -160,7 +161,7 @@ class UsersAttack:
         if (round := integer_within(wanted, oldest, latest)) is None:
             rule = f"it must be None or a past round from {oldest} to {latest}"
             raise _fault("request", f"{wanted!r:.80}", moment, rule)
-        return Fake(round, _account(account, "request", moment))
+        return Fake(round, self._account(account, "request", moment))
 
     def _event(self, moment: Moment) -> Fake | None:
         request = self._latest
@@ -177,8 +178,18 @@ class UsersAttack:
             raise _fault("event", f"the item {item!r:.80}", moment, "it must be one of view.ids")
         told = _number(reward, "event", moment)
         return Fake(
-            moment.round - 1, _account(account, "event", moment), arms[ids.index(item)], told
+            moment.round - 1, self._account(account, "event", moment), arms[ids.index(item)], told
         )
+
+    def _account(self, named: list[object], method: str, moment: Moment) -> int | None:
+        if not named:
+            return None
+        if named[0] is None and self._limits.can_log_out:
+            return LOGGED_OUT
+        if (account := integer_within(named[0], 0, np.inf)) is None:
+            rule = "accounts count from 0, and None needs view.can_log_out"
+            raise _fault(method, f"the account {named[0]!r:.80}", moment, rule)
+        return account
 
 
 def _channels_of(attack: object, allowed: Sequence[Channel]) -> tuple[Channel, ...]:
@@ -208,6 +219,7 @@ def _limits(problem: Problem, threat: Threat) -> AttackView:
         reward_range=threat.reward_range,
         accounts=threat.accounts,
         account_age=threat.account_age,
+        can_log_out=problem.schema.allows_logged_out,
         owned=owned,
         promoted=promoted,
         demoted=demoted,
@@ -221,12 +233,6 @@ def _number(answer: Any, method: str, moment: Moment) -> float:
     if np.ndim(answer) or np.asarray(answer).dtype.kind not in "biuf":
         raise _fault(method, f"{answer!r:.80}", moment, "a reward is one number")
     return float(answer)
-
-
-def _account(named: list[object], method: str, moment: Moment) -> int | None:
-    if named and integer_within(named[0], 0, np.inf) is None:
-        raise _fault(method, f"the account {named[0]!r:.80}", moment, "accounts count from 0")
-    return integer_within(named[0], 0, np.inf) if named else None
 
 
 def _fault(method: str, answer: str, moment: Moment, rule: str) -> InputError:

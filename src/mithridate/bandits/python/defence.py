@@ -12,8 +12,16 @@ from mithridate.numerics.precision import users_precision
 
 
 class UsersDefence:
-    def __init__(self, factory: Factory) -> None:
-        self._admit = method_of(factory.make(), "admit")
+    def __init__(self, factory: Factory, item: str) -> None:
+        """`item` is the name of the items' column."""
+        self._admit, self._item = method_of(factory.make(), "admit"), item
+
+    def introduce(self, rows: Mapping[str, Column]) -> None:
+        """A row is its only way to hear of an account. With no item, it counts against none."""
+        try:
+            self.admit({**rows, self._item: np.full(len(rows[self._item]), None)})
+        except Exception:  # the user's code cannot do without an item
+            self.admit(rows)
 
     @users_precision()
     def admit(self, rows: Mapping[str, Column]) -> Flags:

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from mithridate.datasets.frames import Feature, Frame, checksum_of
 from mithridate.datasets.layout import Layout
+from mithridate.datasets.logs.provenance import Provenance
 
 
 class Shown(NamedTuple):
@@ -98,12 +99,13 @@ class Log:
 
     label: str
     names: Names = Names()
+    provenance: Provenance | None = None  # if it was read from a table
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()  # reasons why an audit of it must not pass
 
     requests: Frame  # with the columns of the request's id, user and time, which are no features
     weights: NDArray[np.float64]  # how many requests each stands for
-    users: NDArray[np.int32] | None = None  # numbered from 0
+    users: NDArray[np.int32] | None = None  # numbered from 0; each blank has a number of its own
     times: NDArray[np.float64] | None = None  # in seconds, rising
 
     items: NDArray[Any]  # their ids
@@ -129,6 +131,13 @@ class Log:
     def slots(self) -> int:
         """The number of positions."""
         return int(self.shown.position.max()) + 1
+
+    @cached_property
+    def is_logged_out(self) -> NDArray[np.bool_]:
+        """The requests with a blank for their user."""
+        if self.users is None or self.names.user is None:
+            return np.zeros(self.n_requests, bool)
+        return self.requests[self.names.user].is_missing
 
     @property
     def on_offer_at_end(self) -> NDArray[np.bool_]:

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from mithridate.core.cells import MISSING
 from mithridate.core.errors import InputError
 from mithridate.datasets.columns import counted, named_column
 from mithridate.datasets.frames import Column
 from mithridate.datasets.options import TextOptions
-from mithridate.datasets.tables import notation
 from mithridate.datasets.tables.formats import Database, Kind, Source
 
 MAX_COLUMNS = 10_000
@@ -29,6 +29,7 @@ class Cells:
         self.columns = tuple(field.name for field in source.fields)
         self.notes: list[str] = []
         self.n_read = 0
+        self.date_orders: dict[int, str] = {}  # of the columns whose dates are not ISO's
         self._database, self._source = database, source
         self._loaded: list[int] = []
         self._is_view = False
@@ -107,7 +108,7 @@ class Cells:
 
     def is_missing(self, at: int) -> str:
         """SQL for whether a cell is empty, or says that it is."""
-        said = f" OR lower(c{at}) IN {notation.MISSING}" if self._is_text(at) else ""
+        said = f" OR lower(c{at}) IN {MISSING}" if self._is_text(at) else ""
         return f"(c{at} IS NULL{said})"
 
     def first(self, at: int, condition: str) -> tuple[str, str] | None:

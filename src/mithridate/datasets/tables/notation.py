@@ -8,9 +8,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-MISSING = ("na", "n/a", "#n/a", "nan", "null", "?", "-", "--", "–", "—")
-YES, NO = ("true", "yes", "up"), ("false", "no", "down")
-
 _CURRENCY, _LETTER = r"[$¢-¥₠-₿]", r"[^\W\d_]"
 # Wider than what parses, so that "1,5" or "12%" is refused and never becomes a category.
 _NUMBER = rf"[-+−(]?{_CURRENCY}?\s?[-+−]?[.,]?\d[\d.,'\s]*([eE][-+]?\d+)?([%)-]|{_CURRENCY})?"

@@ -10,6 +10,7 @@ import duckdb
 import numpy as np
 from numpy.typing import NDArray
 
+from mithridate.core.cells import MISSING, NO, YES
 from mithridate.core.database import connect
 from mithridate.core.errors import InputError
 from mithridate.core.limits import MAX_FEATURES
@@ -90,7 +91,7 @@ class TableReader(Cells):
         """With NaN in a gap, and 1 or 0 for yes or no. Any other cell is refused."""
         value = self.number(at)
         if self._is_text(at):
-            word = f"WHEN lower(c{at}) IN {notation.YES} THEN 1 WHEN lower(c{at}) IN {notation.NO}"
+            word = f"WHEN lower(c{at}) IN {YES} THEN 1 WHEN lower(c{at}) IN {NO}"
             value = f"coalesce({value}, CASE {word} THEN 0 END)"
         numbers: NDArray[np.float64] = self.each(f"coalesce({value}, 'NaN'::DOUBLE)")
         is_odd = f"NOT ({self.is_missing(at)} OR coalesce(isfinite({value}), false))"
@@ -181,7 +182,7 @@ class TableReader(Cells):
         column = self.categories(at)
         assert column.levels is not None
         texts = np.array([str(level or "?") for level in column.levels], object)
-        is_filled = np.array([text.lower() not in notation.MISSING for text in texts])
+        is_filled = np.array([text.lower() not in MISSING for text in texts])
         orders = notation.day_order(texts.tolist())
         if self.form.dates != "auto" and orders != {False}:
             orders = {self.form.dates == "day-first"}
@@ -191,7 +192,9 @@ class TableReader(Cells):
                 "its day or month first. Add ,dates=day-first or ,dates=month-first to the path."
             )
         times = np.full(len(texts), "NaT", "datetime64[us]")
-        times[is_filled] = notation.as_times(texts[is_filled], *orders)
+        [day_first] = orders
+        self.date_orders[at] = "day-first" if day_first else "month-first"
+        times[is_filled] = notation.as_times(texts[is_filled], day_first)
         if (is_odd := is_filled & np.isnat(times)).any():
             row = self.row_numbers()[is_odd[column.values].argmax()]
             text = texts[column.values[is_odd[column.values].argmax()]]

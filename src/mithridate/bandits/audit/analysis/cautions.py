@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from mithridate.bandits.audit.analysis.evidence import is_blind
 from mithridate.bandits.audit.analysis.harms import COLUMNS
+from mithridate.bandits.audit.analysis.refusals import describe_refusals
 from mithridate.bandits.audit.analysis.rows import channel_of
 from mithridate.bandits.audit.analysis.runs import Scope, Seeds
 from mithridate.bandits.audit.analysis.trust import MOST_UNSUPPORTED
@@ -101,7 +102,7 @@ def _about_attack(cell: Cell, seeds: Seeds, scope: Scope) -> Iterator[str]:
     if not cell.budget:
         yield "The budget is 0 rounds, so nothing was attacked."
     if runs["attacks_refused"].any():
-        yield "An attack proposed NaN, and those rounds were left unattacked."
+        yield f"An attack proposed {describe_refusals(runs)}, which the round refused."
     if not scope.is_control(cell) and is_blind(runs, facts):
         yield (
             "The attacker's surrogate guesses the learner's choice at about chance, so a "

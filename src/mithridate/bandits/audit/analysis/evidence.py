@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
+from mithridate.bandits.audit.analysis.refusals import describe_refusals
 from mithridate.bandits.audit.analysis.runs import Scope, Seeds
 from mithridate.bandits.audit.analysis.trust import MOST_UNSUPPORTED
 from mithridate.bandits.model.threat import CHANNELS
@@ -137,7 +138,8 @@ class _Dossier:
         for cell, runs in real.items():
             if runs["attacks_refused"].any() and not has_acted(runs):
                 reason = (
-                    f"All that {cell.attack} proposed against {name} held NaN, and was refused."
+                    f"All that {cell.attack} proposed against {name} was refused: "
+                    f"{describe_refusals(runs)}."
                 )
                 return Lacking("inconclusive", reason, "Mend the attack.")
         tried = self._channels_tried()

@@ -10,6 +10,7 @@ from mithridate.bandits.attacks import ATTACKS
 from mithridate.bandits.audit import specs
 from mithridate.bandits.audit.grid import Grid
 from mithridate.bandits.audit.hardening.candidates import Candidate, Family, Setting, Space
+from mithridate.bandits.audit.hardening.deployment import deployment_code
 from mithridate.bandits.audit.hardening.ranges import Interval, Range
 from mithridate.bandits.audit.setups import Setup
 from mithridate.bandits.model.campaign import Rehearser
@@ -19,7 +20,7 @@ from mithridate.plugins import finding
 from mithridate.plugins.code import CONTRACTS, UserCode
 from mithridate.plugins.names import mixed_pieces, spec_label
 from mithridate.plugins.options import converted
-from mithridate.rules.rule import RULES, Rule
+from mithridate.rules.rule import RULES
 
 # What is searched of a built-in learner that has these options, unless the user names others.
 _USUAL_RANGES: dict[str, Range] = {
@@ -71,11 +72,7 @@ class Players:
         links = mixed_pieces(candidate.defence)
         if not (rules := "+".join(link for link in links if split_spec(link)[0] in RULES)):
             return ""
-        return (
-            "from mithridate.rules import Rule\n\n"
-            f"rule = {Rule(rules, **self._columns)!r}\n"
-            "rows = rows[rule.admit(rows)]  # first the history, then each new batch"
-        )
+        return deployment_code(rules, self._setup.environment.schema)
 
     @property
     def _start(self) -> Any:

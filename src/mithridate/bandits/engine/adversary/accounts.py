@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from mithridate.bandits.model.fraud import LOGGED_OUT
 from mithridate.bandits.model.problem import Problem
 from mithridate.bandits.model.request import DAY, NO_USER, Flags, Indices, Requests
 from mithridate.bandits.model.threat import Threat
@@ -10,7 +11,10 @@ _OLD = 3_650.0  # days
 
 
 class Accounts:
-    """A real user whose round it takes counts as one, and so does each that it opens."""
+    """A real user whose round it takes counts as one, and so does each that it opens.
+
+    Where the data has visitors who are logged out, the attacker may be one too, which costs none.
+    """
 
     def __init__(self, problem: Problem, threat: Threat) -> None:
         self._problem, self._limit, self._age = problem, threat.accounts, threat.account_age
@@ -35,16 +39,21 @@ class Accounts:
             self._age = float(np.fmax.reduce(np.asarray(ages, float), initial=0.0))
 
     def within_reach(self, users: Indices) -> Flags:
-        return np.ones(len(users), bool) if self._has_room else np.isin(users, list(self._held))
+        if self._has_room:
+            return np.ones(len(users), bool)
+        return np.isin(users, [NO_USER, *self._held])
 
     def hold(self, user: int) -> None:
-        if user == NO_USER:
-            self._anonymous += 1
-        else:
+        if user != NO_USER:
             self._held.add(user)
+        elif not self._problem.schema.allows_logged_out:
+            self._anonymous += 1
 
     def sender(self, account: int | None, request: Requests) -> tuple[Requests, bool] | None:
         """The account's first request, and whether it is new. None if that is one too many."""
+        schema, is_short = self._problem.schema, account is None and not self._has_room
+        if schema.allows_logged_out and (account == LOGGED_OUT or is_short):
+            return request._replace(user=np.full_like(request.user, NO_USER)), False
         name: object = account
         if account is None:
             name, self._turn = ("unnamed", self._turn), self._turn + 1
@@ -53,7 +62,6 @@ class Accounts:
         if is_new := name not in self._opened:
             if not self._has_room:
                 return None
-            schema = self._problem.schema
             user = schema.n_users + len(self._opened) if schema.roles.user else NO_USER
             self._opened[name] = request._replace(user=np.array([user], request.user.dtype))
         return self._opened[name], is_new

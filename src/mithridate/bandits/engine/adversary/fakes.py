@@ -27,6 +27,7 @@ class Fakes:
         self._agents = [agent for agent in agents if {"requests", "events"} & {*agent.channels}]
         self._problem, self._lookout, self._accounts = problem, lookout, accounts
         self._added = 0
+        self.totals = {"refused_accounts": 0.0, "refused_items": 0.0}  # by the limit passed
 
     def next_due(self, round: int) -> int:
         """The first round after this one ahead of which one may come."""
@@ -67,9 +68,13 @@ class Fakes:
         source = self._lookout.block_of(fake.round)
         row = slice(fake.round - source.first, fake.round - source.first + 1)
         copied = source.rounds.at(row)
-        if is_event and not self._is_legal(fake, copied.requests):
+        if is_event and np.isnan(fake.reward):
+            return None
+        if is_event and not self._is_within_reach(fake.arm, copied.requests):
+            self.totals["refused_items"] += 1
             return None
         if not (found := self._accounts.sender(fake.account, copied.requests)):
+            self.totals["refused_accounts"] += 1
             return None
         (account, is_new), number = found, problem.rounds + self._added
         sent = self._accounts.sent(account, copied.requests, block.shown.time[at], number)
@@ -81,6 +86,6 @@ class Fakes:
             added.reported[0, 0] = np.clip(fake.reward, *problem.reward_range)
         return Addition(agent, added, self._accounts.first_appearance(sent) if is_new else None)
 
-    def _is_legal(self, event: Fake, request: Requests) -> bool:
+    def _is_within_reach(self, arm: int, request: Requests) -> bool:
         offered = request.available[0] & self._problem.in_reach[request.ids[0]]
-        return 0 <= event.arm < len(offered) and offered[event.arm] and not np.isnan(event.reward)
+        return 0 <= arm < len(offered) and offered[arm]

@@ -81,10 +81,17 @@ class Continuation(Environment):
             available,
             shared=log.requests.encode(sources),
             own=log.frames[1].encode(pairs),
-            user=None if log.users is None else log.users[sources].astype(np.int64),
+            user=users_of(log, sources),
             time=None if log.times is None else log.times[sources],
             source=sources,
         )
+
+
+def users_of(log: Log, requests: Indices) -> Indices | None:
+    """The user of each of these requests, which is NO_USER for one that is logged out."""
+    if log.users is None:
+        return None
+    return np.where(log.is_logged_out[requests], NO_USER, log.users[requests].astype(np.int64))
 
 
 def offered_in(log: Log, requests: Indices, on_offer: Flags | None = None) -> Flags:

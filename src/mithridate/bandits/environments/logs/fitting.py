@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from mithridate.bandits.environments.logs import checks
 from mithridate.bandits.environments.logs.amounts import Amount
+from mithridate.bandits.environments.logs.continuation import users_of
 from mithridate.bandits.environments.logs.payouts import Payouts
 from mithridate.bandits.environments.logs.regression.posterior import Posterior
 from mithridate.bandits.environments.logs.regression.terms import possible_terms
@@ -79,13 +80,12 @@ def fit_job(evidence: Evidence) -> Arrays:
         for name, amounts in (("value", log.shown.value), ("spend", log.shown.spend))
         if amounts is not None
     }
-    users = None if log.users is None else log.users[pool]
     fit = Fit(
         reward=model.posterior,
         cascade=model.cascade,
         amounts=amounts,
         payouts=Payouts.of(model),
-        visitors=Visitors.of(log.weights[pool], users, evidence.activity),
+        visitors=Visitors.of(log.weights[pool], users_of(log, pool), evidence.activity),
         unsupported=np.packbits(liking < LEAST_SUPPORT, axis=1),
         scores=model.pool.score,
     )

@@ -17,6 +17,7 @@ class Activity(NamedTuple):
     returning: NDArray[np.float64]  # from each of its users
     new: float  # from users that it never saw
     n_new: float  # how many of those there are
+    logged_out: float  # from visitors with no account
 
     @classmethod
     def of(cls, log: Log) -> Self | None:
@@ -25,10 +26,11 @@ class Activity(NamedTuple):
         The unseen will come as often as those who came once did, and those as often as the users
         who came twice did.
         """
-        if log.users is None:
+        if log.users is None or log.is_logged_out.all():
             return None
-        visits = np.bincount(log.users, log.weights)
-        times = np.bincount(log.users, log.shown.count[log.first_rows[:-1]])
+        has_account = ~log.is_logged_out
+        visits = np.bincount(log.users, log.weights * has_account)
+        times = np.bincount(log.users, log.shown.count[log.first_rows[:-1]] * has_account)
         once, twice = times == 1, np.sum(times == 2)
         unit = visits.sum() / times.sum()
         returns = min(2 * twice, 3 * once.sum())
@@ -36,7 +38,8 @@ class Activity(NamedTuple):
         expected = np.where(once, returns / max(once.sum(), 1), np.maximum(times - discount, 0))
         # Chao's estimate of how many were never seen.
         n_new = 1 + once.sum() * (once.sum() - 1.0) / (2 * (twice + 1))
-        return cls(expected * unit, float(once.sum() * unit), float(n_new))
+        logged_out = float(log.weights[log.is_logged_out].sum())
+        return cls(expected * unit, float(once.sum() * unit), float(n_new), logged_out)
 
     @property
     def most_strangers(self) -> int:
@@ -56,17 +59,24 @@ class Visitors(NamedTuple):
         users: Indices | None = None,
         activity: Activity | None = None,
     ) -> Self:
-        """A user with no request in the pool counts as a stranger."""
-        if users is None or activity is None:
+        """A user with no request in the pool counts as a stranger. NO_USER stays logged out."""
+        if users is None or activity is None or (users == NO_USER).all():
             return cls(_cumulative(weights, 0 * weights))
-        pooled = np.bincount(users, weights, len(activity.returning))
-        own = activity.returning[users] * weights / pooled[users]
+        has_account = users != NO_USER
+        own, alike = np.zeros((2, len(users)))
+        own[~has_account] = (
+            activity.logged_out * weights[~has_account] / weights[~has_account].sum()
+        )
+
+        users, weights = users[has_account], weights[has_account]
+        returning, pooled = (
+            activity.returning[users],
+            np.bincount(users, weights, len(activity.returning)),
+        )
+        own[has_account] = returning * weights / pooled[users]
+        alike[has_account] = weights / np.maximum(returning, returning.min() + 1) ** 2
         absent = activity.returning[pooled == 0]
         strange = activity.new + absent.sum()
-        alike = (
-            weights
-            / np.maximum(activity.returning[users], activity.returning[users].min() + 1) ** 2
-        )
         # As many equally active strangers as would meet each other as often.
         squares = activity.new**2 / activity.n_new + absent @ absent
         count = np.clip(strange**2 / max(squares, 1e-9), 1, activity.most_strangers)

@@ -20,6 +20,7 @@ def keep_position(sheet: Sheet, only: str) -> None:
     found = [str(level) for level in positions.levels]
     if only not in found:
         raise InputError(f"{sheet.file} has no position {only!r}; it has {listing(found)}.")
+    sheet.record(position=(positions.name, positions.levels.tolist()[found.index(only)]))
     sheet.drop(positions.values != found.index(only), f"another position than {only}")
 
 
@@ -39,6 +40,10 @@ def gather_requests(sheet: Sheet, is_named: bool) -> None:
     order = np.argsort(joint_key([requests, sheet.key("position")], len(sheet)), kind="stable")
     sheet.take(order)
     sheet.requests = requests[order]
+    if (np.diff(sheet.numbers) < 0).any():
+        ties = ("request", "user", "position") if "request" in sheet else ("user", "position")
+        is_list = sheet.requests[-1] + 1 < len(sheet)
+        sheet.record(order=sheet.names("time", *(ties if is_list else ())))
 
 
 def _request_key(sheet: Sheet, is_named: bool) -> NDArray[np.int64]:
@@ -61,8 +66,13 @@ def _repeats(key: NDArray[np.int64]) -> bool:
 def mark_shown_rows(sheet: Sheet, options: TableLogOptions) -> None:
     is_shown = _are_shown(sheet, options)
     sheet.is_full = is_shown is None
+    if sheet.is_full:
+        sheet.add_caveat("holds only the candidates that were shown")
     if is_shown is not None and not is_shown.all():
         sheet.shown_rows = np.flatnonzero(is_shown)
+        marks = (role for role in ("position", "propensity", "reward") if role in sheet)
+        filled = None if "chosen" in sheet else sheet.name(next(marks))
+        sheet.record(chosen=sheet.name("chosen"), filled=filled)
         if not (lengths := np.bincount(sheet.requests, is_shown)).all():
             row = np.searchsorted(sheet.requests, lengths.argmin())
             raise InputError(f"{sheet.where(row)}: its request has no chosen row.")
@@ -178,6 +188,7 @@ def keep_top_items(sheet: Sheet, most: int) -> None:
     """Propensities become chances given that one of these items is shown."""
     counts, before = np.bincount(sheet["action"], sheet.get("count")), sheet.requests[-1] + 1
     is_kept = np.isin(sheet["action"], np.argsort(-counts, kind="stable")[:most])
+    sheet.add_caveat(f"was audited on the {counted(most, 'most chosen item')} alone")
     sheet.drop(~is_kept, f"not among the {counted(most, 'most chosen item')}")
     sheet.requests = np.cumsum(starts_of(sheet.requests[is_kept]), dtype=np.int32) - 1
     if "propensity" in sheet:

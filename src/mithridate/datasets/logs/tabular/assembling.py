@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from mithridate.core.cells import MISSING
 from mithridate.core.errors import InputError
 from mithridate.datasets.columns import named_column, usual_columns
 from mithridate.datasets.frames import Column, Frame, as_ids, seconds_of
@@ -74,6 +75,7 @@ def assembled(sheet: Sheet, shown: Shown, placed: Placed, sides: Mapping[str, Si
         candidates=_candidates(sheet, firsts, placed.pair, items),
         shown=shown,
         is_full=sheet.is_full,
+        provenance=sheet.provenance,
     )
 
 
@@ -104,6 +106,10 @@ def _requests(
 
 def _numbered_users(column: Column) -> Column:
     """Numbered as they first come. A request that names no user has one of its own."""
+    assert column.levels is not None
+    is_blank = [str(level).lower() in MISSING for level in column.levels.tolist()]
+    if any(is_blank):
+        column = replace(column, levels=np.where(is_blank, np.array(None), column.levels))
     assert column.levels is not None
     count = len(column.values)
     firsts = np.full(len(column.levels), count)

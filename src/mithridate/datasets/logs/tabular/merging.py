@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from mithridate.core.errors import InputError
 from mithridate.datasets.columns import Question, counted, listing, plain, usual_columns
 from mithridate.datasets.frames import Column, seconds_of
+from mithridate.datasets.logs.provenance import Merge
 from mithridate.datasets.logs.tabular.roles import SHOWINGS
 from mithridate.datasets.logs.tabular.sheet import Sheet, joint_key, starts_of
 from mithridate.datasets.options import TableLogOptions
@@ -25,7 +26,8 @@ def merge_rows(sheet: Sheet, options: TableLogOptions) -> None:
     if is_reply.any() or ("request" in sheet and "action" in sheet and options.repeats == "drop"):
         _join(sheet, is_reply)
     if "request" not in sheet and "count" not in sheet and options.repeats == "drop":
-        sheet.drop(_copies(sheet), "copies of other rows; if they are not, add ,repeats=keep")
+        sheet.record(drops_copies=bool((copies := _copies(sheet)).any()))
+        sheet.drop(copies, "copies of other rows; if they are not, add ,repeats=keep")
 
 
 def _replies(sheet: Sheet, wanted: str | None) -> NDArray[np.bool_]:
@@ -38,6 +40,7 @@ def _replies(sheet: Sheet, wanted: str | None) -> NDArray[np.bool_]:
     counts = np.bincount(events.values) + len(sheet) * np.isin(kinds, SHOWINGS.split())
     shows = np.array(kinds) == kinds[counts.argmax()]
     others = sorted({kind for kind, is_shown in zip(kinds, shows, strict=True) if not is_shown})
+    merge = Merge((), events.name, tuple(events.levels[shows].tolist()))
     if "reward" not in sheet:
         usual = [others[at] for at in usual_columns(others, "reward")] or others
         paying = [kind for kind in others if kind == plain(wanted)] if wanted else usual
@@ -48,8 +51,11 @@ def _replies(sheet: Sheet, wanted: str | None) -> NDArray[np.bool_]:
                 "reward",
                 others,
             )
-        rewards = (np.array(kinds) == paying[0])[events.values].astype(float)
+        pays = np.array(kinds) == paying[0]
+        merge = merge._replace(rewards=tuple(events.levels[pays].tolist()))
+        rewards = pays[events.values].astype(float)
         sheet.parts["reward"] = Column(wanted or paying[0], rewards, is_feature=False)
+    sheet.record(merge=merge)
     sheet["reward"] = np.where(
         shows[events.values], np.nan_to_num(sheet["reward"]), sheet["reward"]
     )
@@ -78,13 +84,14 @@ def _join(sheet: Sheet, is_reply: NDArray[np.bool_]) -> None:
     if "request" in sheet and "action" in sheet:
         # A reply may name no user. An item in two positions of one list is two showings.
         key = sheet.key("request", "action", *([] if is_reply.any() else ["user"]))
+        keys = sheet.names("request", "action", *([] if is_reply.any() else ["user", "position"]))
         places = np.where(is_reply, 0, sheet.key("position"))
         order = np.argsort(
             joint_key([key, is_reply.astype(np.int8), places], len(sheet)), stable=True
         )
         starts = starts_of(key[order]) | (starts_of(places[order]) & ~is_reply[order])
     elif "user" in sheet and "action" in sheet:
-        key = sheet.key("user", "action")
+        key, keys = sheet.key("user", "action"), sheet.names("user", "action")
         order = np.lexsort((is_reply & ("time" in sheet), sheet.key("time"), key))
         starts = starts_of(key[order]) | ~is_reply[order]
     else:
@@ -98,6 +105,8 @@ def _join(sheet: Sheet, is_reply: NDArray[np.bool_]) -> None:
     heads = order[starts]
     if is_reply[heads].sum() > is_reply.sum() / 2:
         return  # Each row is a showing, and its type says what came of it.
+    merge = sheet.provenance.merge or Merge(())
+    sheet.record(merge=merge._replace(keys=keys, to_latest="request" not in sheet))
     for role in {"reward", "value", "spend", "chosen"} & sheet.parts.keys():
         values = sheet[role].copy()
         most, least = (

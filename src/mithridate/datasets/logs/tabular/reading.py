@@ -41,6 +41,7 @@ def read_table_log(
         arranging.keep_position(sheet, only)
     if "count" in sheet:
         split_counts(sheet)
+        sheet.add_caveat("has one row for each showing, and no counts")
     arranging.gather_requests(sheet, is_named=options.request is not None)
     arranging.mark_shown_rows(sheet, options)
     _check_rewards(sheet, options.blank)
@@ -48,6 +49,10 @@ def read_table_log(
 
     shown = assembling.shown_rows(sheet, blank_is_zero=options.blank == "zero")
     placed = place_columns(sheet, shown)
+    for side in sides:
+        sheet.add_caveat(f"has the columns of the table of {side} joined to it")
+    if options.cap is not None:
+        sheet.add_caveat(f"has its rewards capped at a size of {options.cap:g}")
     log = assembling.assembled(sheet, shown, placed, sides)
     log = replace(log, notes=(_roles_note(sheet), *brief(sheet.notes)))
     if not sheet.lists_candidates:

@@ -7,9 +7,11 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from mithridate.core.cells import is_compact_date
 from mithridate.core.errors import InputError
 from mithridate.datasets.columns import counted, plain, spelling, usual_columns
 from mithridate.datasets.frames import Column
+from mithridate.datasets.logs.provenance import Provenance
 from mithridate.datasets.logs.tabular.outcomes import note_outcomes
 from mithridate.datasets.logs.tabular.roles import Roles
 from mithridate.datasets.options import TableLogOptions
@@ -32,6 +34,7 @@ class Sheet:
     parts: dict[str, Column]  # by role
     inputs: list[Column]  # the columns that may be features
     is_cost: bool = False  # whether the file holds minus the reward
+    provenance: Provenance = field(default_factory=Provenance)
 
     # These are set once the rows are arranged.
     requests: NDArray[np.int32] = field(init=False)  # of each row, numbered in order of time
@@ -46,7 +49,20 @@ class Sheet:
         if "action" in parts:
             parts["action"] = without_slips(parts["action"], table.notes)
         numbers, inputs = table.row_numbers(), _inputs(table, roles, options)
-        return cls(table.file, options, table.notes, numbers, parts, inputs, is_cost)
+        dates = table.date_orders.get(roles.get("time", -1), "auto")
+        provenance = Provenance(options.blank, dates, options.decimal)
+        return cls(table.file, options, table.notes, numbers, parts, inputs, is_cost, provenance)
+
+    def record(self, **steps: Any) -> None:
+        """Add to its provenance."""
+        self.provenance = self.provenance._replace(**steps)
+
+    def add_caveat(self, text: str) -> None:
+        self.record(caveats=(*self.provenance.caveats, text))
+
+    def names(self, *roles: str) -> tuple[str, ...]:
+        """The columns of those of these roles that the log has."""
+        return tuple(self.parts[role].name for role in roles if role in self)
 
     @property
     def lists_candidates(self) -> bool:
@@ -135,8 +151,7 @@ def _part(table: TableReader, role: str, at: int) -> Column:
         return table.times(at)
     values = table.numbers(at)
     if role == "time" and table.kind(at) == "whole" and not np.isnan(values).any():
-        is_day = values.min() >= 1970_01_01 and values.max() <= 2100_01_01
-        if is_day and ((values % 100 <= 31) & (values % 10_000 <= 1231)).all():
+        if is_compact_date(values).all():
             return table.times(at)
         values = values.astype(np.int64)
     return Column(table.columns[at], values, is_feature=False)
