@@ -114,3 +114,16 @@ def test_a_bad_export_is_refused_and_writes_nothing(options, words, command, tmp
     refused = command(f"export {options}", FORMAT_1 / "audit")
     assert (refused.status, list(tmp_path.iterdir())) == (2, [])
     assert words in refused.err
+
+
+@pytest.mark.parametrize(
+    ("measure", "cell"),
+    [
+        *((share, "37.7%") for share in ("exposure_moved", "tracking_error", "all_right", "acc")),
+        ("requests_added", "0.377"),
+    ],
+)
+def test_a_share_is_a_percentage(measure, cell):
+    summary = {"results": [{"learner": "a", "attack": "b", "seeds": 1, measure: 0.377}]}
+    table = exported(summary, Page("", [], Table([], [])), ".md", measure, None).decode()
+    assert f"| a | {cell} |" in table

@@ -16,7 +16,12 @@ _TABLES, _FIGURES = (".md", ".tex", ".csv"), (".pdf", ".svg", ".png")
 _USUAL = ("excess_regret", "acc", "return_drop")
 _THREATS = ("epsilon", "budget", "train_size")  # which a clean run does not have
 _AXES = ("defence", "track", "data", "map", "size", "rounds", *_THREATS)
-_SHARES = ("_lost", "_rate", "_share", "exposure", "spend_added", "agreement", "unsupported")
+# How the keys of the figures that are shares end.
+_SHARES = (
+    *("_lost", "_moved", "_rate", "_share", "spend_added", "exposure", "reach"),
+    *("agreement", "tracking_error", "unsupported"),
+    *("acc", "all_right", "poison_met", "reconstruction"),
+)
 
 
 class _Figure(NamedTuple):
