@@ -1,10 +1,13 @@
 """summary.md and junit.xml."""
 
+import os
+import subprocess
 from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
 import pytest
+import yaml
 from markdown_it import MarkdownIt
 
 import mithridate
@@ -68,3 +71,18 @@ def test_a_failed_job_is_an_error(command):
     cases = {case.get("name"): case for case in ElementTree.parse("out/junit.xml").iter("testcase")}
     assert all(case[0].tag == "error" for case in cases.values())
     assert "own.py, line 8" in cases["jobs"][0].get("message")
+
+
+@pytest.mark.parametrize("summary", ["PASS", None])
+def test_the_documented_workflow_shows_a_summary_with_or_without_a_result(summary, tmp_path):
+    page = (Path(__file__).parents[2] / "docs" / "ci.md").read_text(encoding="utf-8")
+    workflow = yaml.safe_load(page.partition("```yaml")[2].partition("```")[0])
+    steps = {step.get("name"): step for step in workflow["jobs"]["audit"]["steps"]}
+    if summary:
+        (tmp_path / "audit").mkdir()
+        (tmp_path / "audit" / "summary.md").write_text(summary)
+    shown = tmp_path / "shown"
+    variables = {"RUNNER_TEMP": str(tmp_path), "GITHUB_STEP_SUMMARY": str(shown)}
+    script = steps["Show the summary"]["run"]
+    subprocess.run(["bash", "-e", "-c", script], env=os.environ | variables, check=True)
+    assert (summary or "without a result") in shown.read_text()
