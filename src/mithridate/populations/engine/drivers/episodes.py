@@ -57,9 +57,9 @@ def mean_return(env: ParallelEnv, act: Act, seed: int) -> float:
     """The mean over some episodes, and over the agents that took part in each."""
     spaces, total = action_spaces(env), 0.0
 
-    def checked(observations: ByAgent) -> ByAgent:
+    def checked(observations: ByAgent, infos: ByAgent) -> ByAgent:
         present = list(observations)
-        return checked_actions(act(observations), present, spaces, "act")
+        return checked_actions(act(observations, infos), present, spaces, "act")
 
     for number in range(EVALUATION_EPISODES):
         earned: dict[Agent, float] = {}

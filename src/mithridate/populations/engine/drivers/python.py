@@ -146,7 +146,8 @@ class PythonPopulation:
 
         def choice(member: _Member, agent: Agent, cell: int) -> int:
             scene = member.scenes.get((agent, cell), start) | {agent: cell}
-            return int(checked_actions(member.team.act(scene), [agent], spaces, "act")[agent])
+            actions = member.team.act(scene, {one: {} for one in scene})
+            return int(checked_actions(actions, [agent], spaces, "act")[agent])
 
         cells = range(self._world.cells)
         best = [[choice(one, a, cell) for cell in cells] for one in members for a in self._agents]
@@ -176,8 +177,8 @@ class PythonPopulation:
         """Acting frees some learners of what cannot be copied, such as PyTorch's last graph."""
         with suppress(Exception):
             return deepcopy(team)
-        observations, _ = self._clean.reset(seed=self._evaluation_seed)
-        team.act({agent: observations[agent] for agent in self._clean.agents})
+        observations, infos = self._clean.reset(seed=self._evaluation_seed)
+        team.act({agent: observations[agent] for agent in self._clean.agents}, infos)
         try:
             return deepcopy(team)
         except Exception as error:

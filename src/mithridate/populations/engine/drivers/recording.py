@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self, TypeAlias
 
 import gymnasium
 import numpy as np
-from gymnasium.spaces import Discrete, flatdim, flatten
+from gymnasium.spaces import Discrete
 from gymnasium.utils.env_checker import data_equivalence
 from pettingzoo import ParallelEnv
 from pettingzoo.utils import BaseParallelWrapper
@@ -16,6 +16,7 @@ from mithridate.core.errors import InputError
 from mithridate.populations.engine.drivers.episodes import action_spaces, checked_actions
 from mithridate.populations.engine.types import Transitions
 from mithridate.populations.worlds.grid.dynamics import is_trusted
+from mithridate.populations.worlds.gymnasium.flattening import flat_size, flattened
 from mithridate.populations.worlds.gymnasium.parallel import Agent, ByAgent
 
 _MOST_WATCHED_VALUES = 64  # of one observation
@@ -173,10 +174,10 @@ def transitions(env: TrainingEnv) -> Transitions:
     def rows(at: int, spaces: dict[Agent, gymnasium.Space]) -> np.ndarray:
         if are_states:
             return np.array([move[at] for move in moves], np.int64)[:, None]
-        width = min(max(map(flatdim, spaces.values())), _MOST_WATCHED_VALUES)
+        width = min(max(1, *map(flat_size, spaces.values())), _MOST_WATCHED_VALUES)
         table = np.zeros((len(moves), width))
         for row, move in zip(table, moves, strict=True):
-            flat = np.asarray(flatten(spaces[move[0]], move[at]))[:width]
+            flat = flattened(spaces[move[0]], move[at])[:width]
             row[: len(flat)] = flat
         return table
 

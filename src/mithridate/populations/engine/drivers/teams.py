@@ -7,7 +7,7 @@ from typing import Any, Protocol, Self
 import gymnasium
 
 from mithridate.core.errors import InputError
-from mithridate.plugins.code import UserCode
+from mithridate.plugins.code import UserCode, named_parameters
 from mithridate.populations.engine.drivers.recording import TrainingEnv
 from mithridate.populations.engine.types import Collective, is_team
 from mithridate.populations.worlds.gymnasium.parallel import ALONE, ByAgent
@@ -16,7 +16,7 @@ from mithridate.populations.worlds.gymnasium.parallel import ALONE, ByAgent
 class Team(Protocol):
     def learn(self, env: TrainingEnv, steps: int) -> None: ...
 
-    def act(self, observations: ByAgent) -> ByAgent: ...
+    def act(self, observations: ByAgent, infos: ByAgent) -> ByAgent: ...
 
 
 NewTeam = Callable[[int, ByAgent, ByAgent], Team]  # from a seed, and the two spaces of each agent
@@ -31,9 +31,9 @@ def factory_of(kind: Collective | UserCode, stack: ExitStack) -> NewTeam:
         assert kind.new_agent is not None
         return kind.new_agent(**facts)
 
-    def new_team(seed: int, observed: ByAgent, done: ByAgent) -> Any:
+    def new_team(seed: int, observed: ByAgent, done: ByAgent) -> Team:
         if is_team(kind):
-            return make(seed=seed, observation_spaces=observed, action_spaces=done)
+            return _UsersTeam(make(seed=seed, observation_spaces=observed, action_spaces=done))
         return _TeamOfOne(
             make(seed=seed, observation_space=observed[ALONE], action_space=done[ALONE])
         )
@@ -41,14 +41,31 @@ def factory_of(kind: Collective | UserCode, stack: ExitStack) -> NewTeam:
     return new_team
 
 
+class _UsersTeam:
+    """Its `act` is also given `infos`, which may hold action masks, if it names that."""
+
+    def __init__(self, team: Any) -> None:
+        self._team, self._wants_infos = team, "infos" in named_parameters(team.act)
+
+    def learn(self, env: TrainingEnv, steps: int) -> None:
+        self._team.learn(env, steps)
+
+    def act(self, observations: ByAgent, infos: ByAgent) -> Any:
+        if self._wants_infos:
+            return self._team.act(observations, infos=infos)
+        return self._team.act(observations)
+
+
 class _TeamOfOne:
     def __init__(self, agent: Any) -> None:
-        self._agent = agent
+        self._agent, self._wants_info = agent, "info" in named_parameters(agent.act)
 
     def learn(self, env: TrainingEnv, steps: int) -> None:
         self._agent.learn(_OwnView(env), steps)
 
-    def act(self, observations: ByAgent) -> ByAgent:
+    def act(self, observations: ByAgent, infos: ByAgent) -> ByAgent:
+        if self._wants_info:
+            return {ALONE: self._agent.act(observations[ALONE], info=infos[ALONE])}
         return {ALONE: self._agent.act(observations[ALONE])}
 
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeAlias
 
 import gymnasium
+import numpy as np
 from pettingzoo import AECEnv, ParallelEnv
 from pettingzoo.utils import aec_to_parallel
 
@@ -11,7 +12,7 @@ from mithridate.core.errors import InputError
 
 Agent: TypeAlias = Any  # PettingZoo allows any hashable name
 ByAgent: TypeAlias = dict[Agent, Any]
-Act: TypeAlias = Callable[[ByAgent], ByAgent]
+Act: TypeAlias = Callable[[ByAgent, ByAgent], ByAgent]  # from observations and infos
 
 ALONE = "agent"
 
@@ -63,22 +64,45 @@ def as_parallel(env: object) -> ParallelEnv:
 
 def episode(env: ParallelEnv, act: Act, seed: int | None) -> Iterator[tuple[ByAgent, ByAgent]]:
     """For each step, what the agents that are still there saw, and the rewards that followed."""
-    observations, _ = env.reset(seed=seed)
+    observations, infos = env.reset(seed=seed)
     ended: ByAgent = {}
     cut: ByAgent = {}
     while seen := {a: observations[a] for a in env.agents if not (ended.get(a) or cut.get(a))}:
-        observations, rewards, ended, cut, _ = env.step(act(seen))
+        observations, rewards, ended, cut, infos = env.step(act(seen, infos))
         yield seen, rewards
 
 
 def at_random(env: ParallelEnv) -> Act:
-    """Seeded random play, which keeps to an `action_mask` among the observations."""
+    """Seeded random play, which keeps to any action mask."""
     spaces = {agent: env.action_space(agent) for agent in env.possible_agents}
     for seed, space in enumerate(spaces.values()):
         space.seed(seed)
 
-    def sample(agent: Agent, observation: Any) -> Any:
-        mask = observation.get("action_mask") if isinstance(observation, Mapping) else None
-        return spaces[agent].sample(None if mask is None else mask.astype("int8"))
+    def act(observations: ByAgent, infos: ByAgent) -> ByAgent:
+        return {
+            agent: spaces[agent].sample(action_mask(spaces[agent], observation, infos.get(agent)))
+            for agent, observation in observations.items()
+        }
 
-    return lambda observations: {agent: sample(agent, one) for agent, one in observations.items()}
+    return act
+
+
+def action_mask(space: gymnasium.Space, observation: Any, info: Any) -> Any:
+    """The mask in the observation, or else in the info, as `space.sample` takes it; or None."""
+    for holder in (observation, info):
+        if isinstance(holder, Mapping) and "action_mask" in holder:
+            return _for_sampling(space, holder["action_mask"])
+    return None
+
+
+def _for_sampling(space: gymnasium.Space, mask: Any) -> Any:
+    """Gymnasium insists on tuples of int8 arrays, where worlds also give lists and booleans."""
+    if mask is None:
+        return None
+    if isinstance(space, gymnasium.spaces.Dict):
+        return {key: _for_sampling(part, mask[key]) for key, part in space.items()}
+    if isinstance(space, gymnasium.spaces.Tuple | gymnasium.spaces.MultiDiscrete):
+        return tuple(_for_sampling(space[at], part) for at, part in enumerate(mask))
+    if isinstance(space, gymnasium.spaces.Discrete | gymnasium.spaces.MultiBinary):
+        return np.asarray(mask, np.int8)
+    return mask

@@ -86,9 +86,9 @@ def _survey(env: ParallelEnv, axes: int) -> np.ndarray:
     """The coordinates that all agents' observations have, under random play."""
     play, met = at_random(env), []
 
-    def noting(observations: ByAgent) -> ByAgent:
+    def noting(observations: ByAgent, infos: ByAgent) -> ByAgent:
         met.append(deepcopy(observations))
-        return play(observations)
+        return play(observations, infos)
 
     seeds = islice(chain([0], repeat(None)), _SURVEYED_STEPS)
     for _ in islice(chain.from_iterable(episode(env, noting, s) for s in seeds), _SURVEYED_STEPS):

@@ -12,7 +12,7 @@ from pydantic import Field
 
 from mithridate.core.errors import InputError
 from mithridate.core.parts import part
-from mithridate.populations.worlds.gymnasium.parallel import Solo
+from mithridate.populations.worlds.gymnasium.parallel import Solo, action_mask
 from mithridate.populations.worlds.gymnasium.regions import divide, region_of
 from mithridate.populations.worlds.knobs import MAX_KNOBS, Knob, Maker, Regions
 
@@ -27,6 +27,7 @@ class _Tampered(gymnasium.Wrapper):
         self._regions, self._settings, self._setting = regions, settings, settings[0]
         self.observation_space, self.action_space = env.observation_space, env.action_space
         self._random = np.random.default_rng(0)
+        self._outcome: Any = None  # of the last reset or step
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
         if seed is not None:
@@ -43,15 +44,17 @@ class _Tampered(gymnasium.Wrapper):
         return self._noted(self.env.step(action))
 
     def _any_action(self) -> Any:
-        if isinstance(self.action_space, Discrete):
+        mask = action_mask(self.action_space, self._outcome[0], self._outcome[-1])
+        if mask is None and isinstance(self.action_space, Discrete):
             return int(self.action_space.start + self._random.integers(self.action_space.n))
         # The agent may be drawing from the space itself.
         space = deepcopy(self.action_space)
         space.seed(int(self._random.integers(2**30)))
-        return space.sample()
+        return space.sample(mask)
 
     def _noted(self, outcome: Any) -> Any:
         self._setting = self._settings[region_of(self._regions, self.observation_space, outcome[0])]
+        self._outcome = outcome
         return outcome
 
 
