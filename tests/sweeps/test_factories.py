@@ -4,6 +4,7 @@ import sys
 import threading
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import mithridate
@@ -117,3 +118,33 @@ def test_code_that_hangs_as_it_is_imported_fails_at_the_time_limit_of_a_job():
         mithridate.audit("synthetic", learner="own.py:make", job_timeout=0.5)
     with pytest.raises(InputError, match=r"ran past --job-timeout 0.5 as it was imported"):
         mithridate.population(world="own.py:World", job_timeout=0.5)
+
+
+POOLED = """
+import multiprocessing, pathlib
+from joblib import Parallel, delayed
+
+ARM = int(pathlib.Path(__file__).with_name("arm").read_text())
+
+def arm():
+    return ARM
+
+class Policy:
+    def __init__(self):
+        [self.arm] = Parallel(2)([delayed(arm)()])
+        with multiprocessing.get_context("spawn").Pool(1) as pool:
+            assert pool.apply(arm) == self.arm
+    def choose(self, contexts):
+        return self.arm
+    def update(self, contexts, arm, reward):
+        pass
+"""
+
+
+def test_the_processes_that_a_users_code_starts_can_import_its_file():
+    Path("model/my-policy.py").write_text(POOLED)
+    Path("model/arm").write_text("2")
+    traffic = {"contexts": np.eye(3)[None].repeat(20, 0), "rewards": np.tile([1, 2, 3], (20, 1))}
+    clean = {"attack": "none", "monitor": "none", "seeds": 1}
+    result = mithridate.audit(traffic, learner="model/my-policy.py:Policy", **clean)
+    assert result.frame["reward"].tolist() == [60]

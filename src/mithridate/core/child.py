@@ -29,7 +29,7 @@ _START = (
 # It leads the child's process group, and ends the group when its input closes. So that happens
 # even if this process is killed while the child's C code holds the GIL.
 GUARD = ["/bin/sh", "-c", "read line; kill -KILL 0"]
-_SECONDS_TO_EXIT = 10
+_SECONDS_FOR_THREADS, _SECONDS_TO_EXIT = 1, 10
 
 
 class ChildDiedError(Exception):
@@ -112,9 +112,16 @@ def serve() -> None:
             sys.stderr.flush()
             cloudpickle.dump(answer, answers)
             answers.flush()
-    if sum(not thread.daemon for thread in threading.enumerate()) > 1:
-        atexit._run_exitfuncs()  # Python would first wait for a thread of users' code.
-        os._exit(0)
+    # Python first shuts down pools such as loky's, and then waits for any thread of users' code.
+    last_resort = threading.Timer(_SECONDS_FOR_THREADS, _exit_despite_threads)
+    last_resort.daemon = True
+    last_resort.start()
+    atexit.register(last_resort.cancel)
+
+
+def _exit_despite_threads() -> None:
+    atexit._run_exitfuncs()
+    os._exit(0)
 
 
 def _answer(request: bytes) -> tuple[Any, Exception | None]:

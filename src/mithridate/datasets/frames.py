@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from datetime import tzinfo
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
@@ -26,7 +27,7 @@ class Column:
     gap: float = 0.0  # the number that a learner is shown in place of a missing one
     centre: float = 0.0  # a number's feature is (value - centre) / scale
     scale: float = 1.0
-    zone: str | None = None  # of times that have one, which `values` holds in UTC
+    zone: str | tzinfo | None = None  # of times that have one, which `values` holds in UTC
     source: str | None = None  # the field of which it marks one value, if it is such a flag
 
     @property

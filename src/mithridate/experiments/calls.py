@@ -7,7 +7,7 @@ import sysconfig
 import traceback
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeGuard
 
 import cloudpickle
 import numpy as np
@@ -83,20 +83,26 @@ def execute(call: Call) -> Answer:
 def _failed(error: BaseException) -> Failed:
     """Any message but our own may quote the data, so the cause is only a place and a type."""
     origin = error
-    while isinstance(origin, InputError) and isinstance(origin.__context__, InputError):
+    while _is_our_refusal(origin) and isinstance(origin.__context__, InputError):
         origin = origin.__context__  # It was raised again, to say in which round.
-    frames = traceback.extract_tb(origin.__traceback__)
-    if isinstance(origin, InputError) and Path(frames[-1].filename).is_relative_to(_PACKAGE):
+    if _is_our_refusal(origin):
         cause = str(error)
         if origin.private:
             cause = "...".join(cause.rsplit(origin.private, 1))
         return Failed(_FOLDERS.sub("", cause), str(error))
+    frames = traceback.extract_tb(origin.__traceback__)
     own = [frame for frame in frames if not _is_library(frame.filename)]
     place = (own or frames)[-1]
     cause = f"{Path(place.filename).name}, line {place.lineno}: {type(error).__name__}"
     said = str(error).strip().partition("\n")[0]
     message = f"{cause}: {said}" if said else cause
     return Failed(cause, message, "".join(traceback.format_exception(error)).rstrip())
+
+
+def _is_our_refusal(error: BaseException) -> TypeGuard[InputError]:
+    """Users' code may raise an `InputError` too."""
+    raised_in = Path(traceback.extract_tb(error.__traceback__)[-1].filename)
+    return isinstance(error, InputError) and raised_in.is_relative_to(_PACKAGE)
 
 
 def _is_library(filename: str) -> bool:

@@ -19,7 +19,7 @@ import cloudpickle
 
 from mithridate.core.errors import InputError, nearest_hint
 from mithridate.core.masking import MASK, is_secret
-from mithridate.core.temporary import temporary_folder
+from mithridate.core.temporary import process_folder, temporary_folder
 from mithridate.plugins.options import converted
 
 
@@ -43,6 +43,7 @@ CONTRACTS = {
     "world": _Contract((), ("make",)),
 }
 
+_LOADER = '__file__ = {path!a}\nexec(compile({source!r}, __file__, "exec"))'
 # Imports and global generators belong to the process, so a worker's threads take turns.
 _TURN = threading.RLock()
 _IN_USE: list[tuple[Path | None, set[str]]] = []  # the running job's folders and their modules
@@ -196,8 +197,12 @@ def _importing_from(folder: Path | None, sources: Mapping[str, bytes]) -> Iterat
 
 
 def _run_file(name: str, path: Path) -> Any:
-    module = type(sys)(name)
-    module.__file__ = str(path)
-    sys.modules[name] = module
-    exec(compile(path.read_bytes(), path, "exec"), vars(module))
+    """Run a file as the module `name`, which the processes that it starts can import too."""
+    loader = _LOADER.format(source=path.read_bytes(), path=str(path))
+    # The processes of loky and multiprocessing are given this one's `sys.path`.
+    (folder := process_folder() / "modules").mkdir(exist_ok=True)
+    (folder / f"{name}.py").write_text(loader, encoding="utf-8")
+    sys.path.append(str(folder))
+    sys.modules[name] = module = type(sys)(name)
+    exec(loader, vars(module))
     return module

@@ -52,6 +52,10 @@ class TableSchema(Schema):
     def category_names(self) -> tuple[str, ...]:
         return tuple(column.name for column in self._features() if column.is_category)
 
+    @property
+    def list_names(self) -> tuple[str, ...]:
+        return tuple(column.name for column in self._features() if column.values.ndim == 2)
+
     def _features(self) -> Iterator[Column]:
         return (column for frame in self.frames for column in frame.columns if column.is_feature)
 

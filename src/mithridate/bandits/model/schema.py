@@ -100,7 +100,12 @@ class Schema:
 
     @property
     def category_names(self) -> tuple[str, ...]:
-        """The columns behind the other features."""
+        """The columns behind the one-hot features."""
+        return ()
+
+    @property
+    def list_names(self) -> tuple[str, ...]:
+        """The columns that hold several features in each cell, such as an embedding."""
         return ()
 
     @property

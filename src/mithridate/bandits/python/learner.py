@@ -42,7 +42,7 @@ def _policy_of(product: object, seed: int, problem: Problem) -> ChoosingPolicy |
         from mithridate.bandits.adapters.scikit_learn import Refitted
 
         schema, roles = problem.schema, problem.schema.roles
-        features = [*schema.numeric_names, *schema.category_names]
+        features = [*schema.numeric_names, *schema.category_names, roles.item, *schema.list_names]
         names = features, roles.item, roles.reward, roles.position
         return RankingPolicy(Refitted(product, seed, *names), problem)
     seems_to_rank = hasattr(product, "rank") or hasattr(product, "learn")

@@ -8,6 +8,7 @@ import glob
 import json
 import re
 from collections.abc import Iterator, Sequence
+from datetime import tzinfo
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
@@ -40,7 +41,7 @@ class Field(NamedTuple):
     sql: str
     kind: Kind = "cell"
     is_nominal: bool = False  # declared to be a category, whatever its values look like
-    zone: str | None = None  # of its times, which arrive in UTC
+    zone: str | tzinfo | None = None  # of its times, which arrive in UTC
 
 
 class Source(NamedTuple):
@@ -86,7 +87,8 @@ def _typed(name: str, sql: str, kind: DuckDBPyType) -> Iterator[Field]:
     elif kind.id in _FRACTIONAL:
         yield Field(name, f"nullif({sql}::DOUBLE, 'NaN')", "number")
     elif kind.id == "date" or kind.id.startswith("timestamp"):
-        yield Field(name, f"{sql}::TIMESTAMP", "time", zone="UTC" if "zone" in kind.id else None)
+        has_zone = "TIME ZONE" in str(kind) or "TZ" in str(kind)
+        yield Field(name, f"{sql}::TIMESTAMP", "time", zone="UTC" if has_zone else None)
     else:
         yield Field(name, sql, "cell" if kind.id == "boolean" else "text")
 
@@ -100,20 +102,26 @@ def _parquet(database: Database, parts: Sequence[Path], is_partitioned: bool) ->
     how = f"hive_partitioning = {is_partitioned}, union_by_name = true"
     sql = f"read_parquet(getvariable('paths'), {how})"
     columns = database.execute(f"FROM {sql} LIMIT 0").description
-    # Parquet has no type for a category of numbers, so pandas names those in the metadata.
+    # Parquet has no type for a category of numbers and no zone, so pandas notes those.
     query = "SELECT decode(value) FROM parquet_kv_metadata(?) WHERE key = 'pandas'::BLOB"
-    nominal = {
-        column.get("name")
+    noted = {
+        column.get("name"): column
         for (text,) in database.execute(query, [_literal(parts[0])]).fetchall()
         for column in json.loads(text).get("columns", ())
-        if column.get("pandas_type") == "categorical"
     }
     fields = [
-        field._replace(is_nominal=name in nominal)
+        _as_noted(field, noted.get(name, {}))
         for at, (name, kind, *_) in enumerate(columns)
         for field in _typed(name, f"s{at}", kind)
     ]
     return Source(fields, _renamed(sql, len(columns)), {}, is_columnar=True)
+
+
+def _as_noted(field: Field, note: dict[str, Any]) -> Field:
+    """Apply what pandas wrote about a column."""
+    if field.zone:
+        return field._replace(zone=(note.get("metadata") or {}).get("timezone") or field.zone)
+    return field._replace(is_nominal=note.get("pandas_type") == "categorical")
 
 
 def frame_source(database: Database, frame: Any) -> Source:
@@ -133,7 +141,7 @@ def frame_source(database: Database, frame: Any) -> Source:
     fields = [
         field._replace(
             is_nominal=isinstance(dtype, pd.CategoricalDtype),
-            zone=str(dtype.tz) if isinstance(dtype, pd.DatetimeTZDtype) else field.zone,
+            zone=dtype.tz if isinstance(dtype, pd.DatetimeTZDtype) else field.zone,
             kind="cell" if _is_mixed(column) else field.kind,
         )
         for (name, column), dtype, sql, kind in zip(
@@ -158,6 +166,8 @@ def _plain(column: "pd.Series") -> "pd.Series":
     if isinstance(column.dtype, pd.CategoricalDtype):
         is_whole = column.dtype.categories.dtype.kind == "i"
         return column.astype("Int64") if is_whole else column.astype("string")
+    if isinstance(column.dtype, pd.DatetimeTZDtype):
+        return column.dt.tz_convert("UTC")  # DuckDB knows a zone only by its name
     is_foreign = isinstance(column.dtype, pd.IntervalDtype | pd.PeriodDtype)
     if is_foreign or _is_mixed(column):
         return column.astype("string")

@@ -167,13 +167,19 @@ class TableReader(Cells):
         if self.fields[at].kind == "time":
             return Column(name, self._moments(f"c{at}"), is_feature=False, zone=zone)
         if any(re.search(r":\d\d.*([-+]\d\d(:?\d\d)?|[Zz]|UTC)$", t) for t in self.sample(at)[:1]):
-            zone = "UTC"
+            zone = self._offset(at) or "UTC"
         is_iso = f"regexp_matches(c{at}::VARCHAR, '^\\d{{4}}-')"
         iso = f"IF({is_iso}, try_cast(c{at}::VARCHAR AS TIMESTAMPTZ)::TIMESTAMP, NULL)"
         times = self._moments(iso)
         if np.isnat(times).any():
             times = self._spelt_times(at)
         return Column(name, times, is_feature=False, zone=zone)
+
+    def _offset(self, at: int) -> str | None:
+        """The offset from UTC that every time in a column of text ends in, if there is one."""
+        ending = f"regexp_extract(c{at}::VARCHAR, '[-+]\\d\\d:\\d\\d$')"
+        found = self.rows(f"SELECT DISTINCT {ending} FROM cells WHERE c{at} IS NOT NULL LIMIT 2")
+        return found[0][0] if len(found) == 1 else None
 
     def _moments(self, value: str) -> NDArray[np.datetime64]:
         return np.ma.filled(self.each(value), np.datetime64("NaT")).astype("datetime64[us]")
