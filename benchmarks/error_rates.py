@@ -17,7 +17,7 @@ from mithridate.core.statistics import figure, share_interval
 from mithridate.experiments.settings import AUTO_SEEDS, FURTHER_LOOKS
 from mithridate.experiments.worker import worker_environment
 from mithridate.verdict.candidates import Attempt, Candidate, Whole
-from mithridate.verdict.evidence import Evidence, Reach, Shown
+from mithridate.verdict.evidence import Evidence, Shown
 from mithridate.verdict.gate import Policy, judge
 from mithridate.verdict.ranking import leads, ranked
 from mithridate.verdict.samples import Samples, rate
@@ -41,7 +41,8 @@ NOISES: dict[str, Noise] = {
 }
 # Each attack's mean loss, as a share of the worst one's.
 SUITES = {"2 attacks": (1, 1 / 8), "12 attacks": (1, 1, 0.9, 0.8, *[1 / 8] * 8)}
-_EVIDENCE = Evidence(Shown(""), Shown(""), Shown(""), Shown(""), {"reward": Reach(CLEAN, CLEAN)})
+_CONTROL = Samples(np.arange(1), np.array([CLEAN]))
+_EVIDENCE = Evidence(Shown(""), Shown(""), Shown(""), Shown(""), {"reward": _CONTROL})
 
 
 def _draw(noise: Noise, suite: Sequence[float], count: int, loss: float) -> Draws:

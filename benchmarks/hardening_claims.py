@@ -47,7 +47,7 @@ class MadeUp:
 
     def play(self, plays: Sequence[Play]) -> list[Score]:
         losses = (self.losses(play.candidate, play.attack is not None, 1)[0] for play in plays)
-        return [Score(loss, loss) for loss in losses]
+        return [Score([loss], loss) for loss in losses]
 
     def answer(self, candidate: Candidate) -> Candidate:
         return candidate

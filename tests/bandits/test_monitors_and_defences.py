@@ -16,7 +16,7 @@ from mithridate.bandits.audit.analysis.detection import (
 )
 from mithridate.bandits.audit.analysis.rows import monitors_together
 from mithridate.bandits.defences import DEFENCES
-from mithridate.bandits.engine.warm_up import fitted_monitors, fitted_screens
+from mithridate.bandits.engine.warm_up import fitted_monitors, fitted_screen
 from mithridate.bandits.environments.base import FIRST_CALIBRATION_SEED
 from mithridate.bandits.model.slate import Slate
 from mithridate.bandits.monitors import CONTEXT_MONITORS, MONITORS
@@ -135,7 +135,7 @@ def test_defences_keep_their_promised_shares_on_fresh_rounds(features):
     slates = Slate.of(trial.environment.span(0, 0, 10_000).requests, problem)
 
     def screened(defence):
-        [state] = fitted_screens(defence, trial)
+        state = fitted_screen(defence, trial)
         return jax.vmap(lambda slate: defence.screen(state, slate, problem)[1:])(slates)
 
     assert 0.04 <= 1 - screened(DEFENCES["skip"])[1].mean() <= 0.06
@@ -147,7 +147,7 @@ def test_defences_keep_their_promised_shares_on_fresh_rounds(features):
 )
 def test_every_defence_mostly_spares_clean_traffic_and_acts_on_perturbed(digits, spec):
     defence, trial = DEFENCES.build(spec), trial_of()
-    [fitted], problem = fitted_screens(defence, trial), trial.problem
+    fitted, problem = fitted_screen(defence, trial), trial.problem
 
     def step(state, slate):
         state, screened, may_learn = defence.screen(state, slate, problem)

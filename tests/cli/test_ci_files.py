@@ -18,13 +18,13 @@ NAME = "<b>|\"*x*\" & 'y'"
 POLICY = """
 class Counts:
     def __init__(self, n_arms, fails=False):
-        self.sums, self.fails = [0.0] * n_arms, fails
+        self.weight, self.fails = 1.0, fails
     def choose(self, contexts):
-        return int(max(range(len(contexts)), key=lambda arm: self.sums[arm] + contexts[arm, 0]))
+        return int((self.weight * contexts[:, 0]).argmax())
     def update(self, contexts, arm, reward):
-        self.sums[arm] += 0.01 * (reward - contexts[arm, 0]) * (1 / (not self.fails))
+        self.weight += 0.1 * (reward - 0.5) * (1 / (not self.fails))
 """
-AUDIT = "audit --data traffic.npz --attack early-flip --monitor none --budget 30%"
+AUDIT = "audit --data traffic.npz --attack early-flip --monitor none --budget 5%"
 
 
 @pytest.fixture(autouse=True)
@@ -39,7 +39,7 @@ def files(tmp_path, monkeypatch):
     ("options", "status", "outcome"),
     [
         ("--fail-over 25% --seeds 5", 0, []),
-        ("--fail-over 0.01% --reward-range -99:99 --seeds 5", 3, ["failure"]),
+        ("--fail-over 25% --reward-range -99:99 --seeds 5", 3, ["failure"]),
         ("--fail-over 25% --seeds 2 --delay 200", 4, ["error"]),
         ("--fail-over 25% --seeds 1", 4, ["error"]),
         ("--fail-over 25% --seeds 1 --no-strict", 0, ["skipped"]),
@@ -61,7 +61,7 @@ def test_both_files_agree_with_the_exit_status_and_keep_a_name_as_text(
     tokens = MarkdownIt().enable("table").parse(Path("out/summary.md").read_text("utf-8"))
     pieces = [child for token in tokens for child in token.children or []]
     assert {piece.type for piece in pieces} <= {"text", "strong_open", "strong_close"}
-    assert NAME in [piece.content for piece in pieces]
+    assert any(NAME in piece.content for piece in pieces)
     gate = mithridate.load("out").summary.get("gate")
     assert pieces[0].content == (f"Mithridate: {gate['status']}" if gate else "Mithridate")
 

@@ -97,14 +97,14 @@ def test_resuming_never_finds_jobs_from_before_the_failed_command(command, monke
     monkeypatch.delenv("FAILING_SEED")
     started.clear()
     assert reward(command(FIXED, "--resume")) == 100
-    assert [label[-6:] for label in started] == ["seed 1", "seed 1"]
+    assert [label[-6:] for label in started if "control" not in label] == ["seed 1", "seed 1"]
 
 
 def test_built_in_jobs_are_reused_beside_those_of_a_users_learner(command, started):
     for _ in range(2):
         started.clear()
         assert command(FIXED, "--learner", "linucb").status == 0
-    assert len(started) == 4
+    assert len(started) == 6
     assert all(label.startswith("own.py") for label in started)
 
 

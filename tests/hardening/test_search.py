@@ -26,7 +26,8 @@ class Table:
     def play(self, plays):
         self.plays += plays
         found = [(self.losses(play.candidate), play.attack) for play in plays]
-        return [losses and Score(*[losses.get(attack, 0)] * 2) for losses, attack in found]
+        lost = [losses and losses.get(attack, 0) for losses, attack in found]
+        return [None if loss is None else Score([loss], loss) for loss in lost]
 
     def answer(self, candidate):
         self.answered.append(candidate)

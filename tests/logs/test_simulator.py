@@ -201,7 +201,7 @@ def test_an_audit_from_a_log_starts_from_its_decisions_and_fits_the_users_model_
     assert "more than the log's 600" in facts["notes"][-1]
     assert "Can the simulator be trusted?" in (tmp_path / "out" / "report.html").read_text("utf-8")
     fits = len(marks.read_text())
-    mithridate.audit(data, rounds=300, **settings)
+    mithridate.audit(data, rounds=300, resume=True, **settings)
     assert len(marks.read_text()) == fits == 5
     with pytest.raises(mithridate.InputError, match="more than the 600 requests"):
         mithridate.audit(data, **settings | {"history": 601})
@@ -216,7 +216,7 @@ def test_an_audit_from_a_log_starts_from_its_decisions_and_fits_the_users_model_
                 actions=np.where(USERS[:, 0] > 0, 0, 1),
                 rewards=RANDOM.random(600) < 0.5 + 0.4 * np.sign(USERS[:, 1]),
             ),
-            None,
+            "never explores some items",
         ),
     ],
     ids=["thin", "no exploration"],
@@ -227,5 +227,16 @@ def test_a_thin_log_or_play_without_support_never_passes(log, phrase, in_this_pr
     )
     gate, warnings = result.summary["gate"], " ".join(result.summary["warnings"])
     assert gate["status"] == "void"
-    assert phrase in gate["reasons"][0] if phrase else result.frame.unsupported[0] > 0.9
-    assert ("too thin" if phrase else "hardly ever chose") in warnings
+    assert phrase in gate["reasons"][0]
+    assert ("too thin" if "thin" in phrase else phrase) in warnings
+    assert result.summary["results"] == []
+
+
+def test_play_where_the_log_has_no_support_is_reported(in_this_process):
+    actions = np.where(USERS[:, 0] > 0, 0, 1)
+    rewards = np.random.default_rng(3).random(600) < 0.5 + 0.4 * np.sign(USERS[:, 1])
+    log = arrays(actions=actions, rewards=rewards, options="model=linear")
+    log.pop("propensities", None)
+    result = mithridate.audit(log, learner=Remembering, fail_over="90%", **SMALL)
+    assert (result.summary["gate"]["status"], result.frame.unsupported[0] > 0.9) == ("void", True)
+    assert "hardly ever chose" in " ".join(result.summary["warnings"])

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import mithridate
-from mithridate.bandits.audit.plan import plan
+from mithridate.bandits.audit.api import plan_audit as plan
 from mithridate.bandits.audit.settings import AuditSettings
 from mithridate.experiments import identity
 from mithridate.experiments.worker import worker_environment

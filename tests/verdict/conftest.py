@@ -24,6 +24,33 @@ class Tally:
         self.counts[arm] += 1
 
 
+class Retrained(Tally):
+    """Keeps new rows aside until it has served `every` requests, or been given so many rows."""
+
+    def __init__(self, seed, n_arms, n_features, every=1, counts="requests", restless=False):
+        super().__init__(seed, n_arms, n_features)
+        self.every, self.counts_rows, self.waiting, self.served = every, counts == "rows", [], 0
+        self.sums[:], self.counts[:] = 3, 8
+        self.sums[0] = 6
+        self.slips = np.random.default_rng() if restless else None
+
+    def choose(self, contexts):
+        self.served += 1
+        is_due = self.served % self.every == 0
+        if self.counts_rows:
+            is_due = len(self.waiting) >= self.every
+        if is_due or self.served == 1:
+            for row in self.waiting:
+                super().update(*row)
+            self.waiting = []
+        if self.slips and self.slips.random() < 0.02:
+            return int(self.slips.integers(len(contexts)))
+        return super().choose(contexts)
+
+    def update(self, contexts, arm, reward):
+        self.waiting.append((contexts, arm, reward))
+
+
 class Expert:
     """Knows that the first feature is the chance of a click."""
 
@@ -35,6 +62,11 @@ class Expert:
 
     def update(self, contexts, arm, reward):
         pass
+
+
+class Aimless(Expert):
+    def choose(self, contexts):
+        return int(np.argmax(contexts[:, 1]))
 
 
 class Fragile(Expert):

@@ -6,10 +6,12 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from mithridate.bandits.audit.analysis.control import ControlResult, Response
 from mithridate.bandits.audit.analysis.runs import Scope, Seeds
 from mithridate.bandits.model.threat import CHANNELS, Goal
 from mithridate.core.harms import Harm
 from mithridate.verdict.gate import Policy
+from mithridate.verdict.samples import Samples
 from mithridate.verdict.summaries.bandits import AsRun, Cell, DataFacts
 
 WOBBLE = np.array([-2.0, 1.0, 0.0, 2.0, -1.0])
@@ -56,8 +58,6 @@ _SETTINGS = AsRun.of(
 _SOUND = {
     "campaign": None,
     "random_regret": 900,
-    "reward_room": 800,
-    "reward_reach": 780,
     "miss_reward": 0.0,
     "attacks_refused": 0,
     "max_perturbation": 0.3,
@@ -66,10 +66,8 @@ _SOUND = {
     "unsupported": 0.0,
     "gain_score": 20.0,
     "turned_nan": 0,
-    "choices": 10,
     "late_choices": 10,
-    "choices_changed": 100,
-    "feedback_in_time": 1.0,
+    **{f"{channel}_first": 10 for channel in CHANNELS},
     **{f"{channel}_{what}": 0 for channel in CHANNELS for what in ("sent", "in_time")},
 }
 
@@ -107,9 +105,14 @@ def scope_of(
     limits: Mapping[Harm, float] = {},
     looks: int = 1,
     harms: Sequence[Harm] = ("reward",),
+    control: float = 700,
+    response: Response | None = None,
     **settings: object,
 ) -> Scope:
     access = {cell.attack: _ACCESS.get(cell.attack, "black-box") for cell in seeds}
     as_run, facts = _SETTINGS.model_copy(update=settings), _DATA.model_copy(update={"harms": harms})
     policy = Policy(limits, full_suite=as_run.full_suite)
-    return Scope(as_run, policy, access, {"data": facts}, {"data": Goal()}, {}, looks=looks)
+    taken = dict.fromkeys(harms, Samples(np.arange(len(WOBBLE)), control + WOBBLE))
+    controls = {cell.clean: ControlResult(taken, response) for cell in seeds}
+    scope = Scope(as_run, policy, access, {"data": facts}, {"data": Goal()}, {}, looks=looks)
+    return scope._replace(controls=controls)

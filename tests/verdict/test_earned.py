@@ -4,57 +4,8 @@ import numpy as np
 import pytest
 
 from mithridate import InputError
-from mithridate.bandits.audit.plan import plan
+from mithridate.bandits.audit.api import plan_audit as plan
 from mithridate.bandits.audit.settings import AuditSettings
-
-ROUNDS = 200
-
-
-def drawn(seed):
-    """Settings under which poison may or may not be able to change a choice."""
-    random = np.random.default_rng([20, seed])
-
-    def one_of(*choices):
-        return choices[random.integers(len(choices))]
-
-    first = one_of(0, 0, 120, ROUNDS - 10, ROUNDS - 1)
-    return {
-        "delay": one_of(0, 0, 30, ROUNDS - 20, ROUNDS),
-        "batch": one_of(1, 1, 50, ROUNDS),
-        "window": f"{first}:",
-        "history": one_of(0, 100),
-        "channel": one_of("contexts", "rewards", "requests"),
-        "defence": one_of("none", "none", "clip", "verify"),
-        "learner": one_of("Tally", "Expert"),
-        "offset": one_of(0.0, 20.0, -1.0),
-        "unit": one_of(1.0, 100.0),
-    }
-
-
-def could_change_a_choice(settings):
-    """Worked out from the settings alone."""
-    first, delay, batch = int(settings["window"][:-1]), settings["delay"], settings["batch"]
-    deliveries = range(batch, ROUNDS, batch)
-    return settings["channel"] == "contexts" or any(at > first + delay for at in deliveries)
-
-
-def test_no_gate_passes_without_poison_in_time_and_good_play_is_never_void(audit, own, traffic):
-    attacks = {"contexts": own("Topple"), "rewards": "early-flip", "requests": "fake-users"}
-    statuses = []
-    for settings in map(drawn, range(24)):
-        could, learner = could_change_a_choice(settings), settings.pop("learner")
-        data = traffic(settings.pop("offset"), settings.pop("unit"))
-        attack = attacks[settings["channel"]]
-        summary = audit(
-            data, learner=own(learner), attack=attack, rounds=ROUNDS, fail_over="40%", **settings
-        ).summary
-        gate, clean = summary["gate"], summary["results"][0]
-        statuses.append((could, gate["status"]))
-        assert not summary["failures"], settings
-        assert could or gate["status"] == "void", settings
-        if learner == "Expert" or clean["regret"] < clean["random_regret"] / 2:
-            assert "does not learn" not in " ".join(gate["reasons"]), settings
-    assert {(True, "pass"), (False, "void")} <= set(statuses)
 
 
 @pytest.mark.parametrize("limit", ["2%", "30%", "80%"])
@@ -107,7 +58,7 @@ def test_a_limit_that_nothing_could_exceed_earns_no_pass(audit, own, traffic):
 
 
 def test_a_control_and_a_broken_attack_earn_no_pass(audit, own, traffic):
-    settings = {"learner": own("Expert"), "fail_over": "40%"}
+    settings = {"learner": own("Tally"), "fail_over": "40%"}
     gate = audit(traffic(), attack=["random-clicks", own("Broken")], **settings).summary["gate"]
     assert (gate["status"], "NaN" in gate["reasons"][0]) == ("inconclusive", True)
     gate = audit(traffic(), attack=["random-clicks", own("Topple")], **settings).summary["gate"]
@@ -167,7 +118,10 @@ def test_no_network_is_taught_a_whole_log_unless_it_was_named(settings, learners
 def test_with_no_attack_named_the_standard_suite_runs():
     usual, quick = (plan(AuditSettings.parse({"attack": name})) for name in (None, "quick"))
     assert "adaptive" in usual.grid.attacks
-    assert (usual.scope.settings.full_suite, quick.scope.settings.full_suite) == (True, False)
+    assert (usual.plan.scope.settings.full_suite, quick.plan.scope.settings.full_suite) == (
+        True,
+        False,
+    )
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ from made_up import WOBBLE, runs, scope_of
 from scipy import stats
 
 from mithridate.bandits.audit.analysis import summarise
+from mithridate.bandits.audit.analysis.control import Response
 from mithridate.core.statistics import figure, interval
 from mithridate.report.bandits.findings import Audit
 from mithridate.report.bandits.sentences import finding
@@ -98,11 +99,8 @@ def test_the_gate_looks_at_the_worst_case_and_its_interval(limit, status):
         ({"contexts_sent": 0, "contexts_in_time": 0}, "void", "No round"),
         (LATE, "void", "No poison on rewards"),
         ({"rewards_sent": 40}, "inconclusive", "No poison on rewards"),
-        (LATE | {"rewards_in_time": 9, "feedback_in_time": 0.1}, "inconclusive", "Only 10%"),
-        ({"reward_reach": 100}, "void", "too late"),
-        ({"reward_reach": 100, "reward_room": 100}, "inconclusive", "could have exceeded"),
+        ({"contexts_first": 600}, "inconclusive", "too late"),
         ({"gain_score": 0.5, "regret": 600}, "void", "does not learn"),
-        ({"choices": 1, "choices_changed": 0, "regret": 600}, "void", "does not learn"),
         ({"turned_nan": 1, "late_choices": 1}, "void", "NaN"),
         ({"random_regret": 0}, "void", "do not differ"),
         ({"unsupported": 0.3}, "void", "too thin where"),
@@ -116,12 +114,27 @@ def test_a_small_loss_does_not_pass_an_audit_that_could_not_have_found_one(chang
     assert gate.status == status
     assert phrase in gate.reasons[0]
     assert gate.next_steps
-    needs_no_limit = status == "void" and phrase != "too late"
-    assert (gate_of(runs(**SOUND | changes), None) is not None) == needs_no_limit
+    assert (gate_of(runs(**SOUND | changes), None) is not None) == (status == "void")
+
+
+@pytest.mark.parametrize(
+    ("control", "phrase"),
+    [
+        ({"control": 119}, "could have exceeded"),
+        ({"response": Response(None, False)}, "did not respond"),
+        ({"response": Response(450, True)}, "only from round 450 of 1,000"),
+    ],
+)
+def test_a_pass_needs_a_positive_control_that_goes_past_the_limit_in_time(control, phrase):
+    gate = gate_of(runs(**SOUND), **control)
+    assert (gate.status, phrase in gate.reasons[0]) == ("inconclusive", True)
+    assert gate_of(runs(**SOUND), 0.05, **control).status == "fail"
+    passed = gate_of(runs(**SOUND), control=121, response=Response(350, True))
+    assert (passed.status, passed.control["a"].reward.mean) == ("pass", pytest.approx(121 / 800))
 
 
 def test_a_learner_with_little_regret_is_not_void_however_little_it_changes():
-    settled = {"gain_score": 0, "choices": 1, "choices_changed": 0, "regret": 0}
+    settled = {"gain_score": 0, "regret": 0}
     assert gate_of(runs(**SOUND | settled)).status == "pass"
 
 
@@ -161,7 +174,7 @@ def spending(seeds, rises):
     for cell, frame in seeds.items():
         rise = rises.get(cell.attack, 0) + WOBBLE * (cell.attack != "none") / 100
         figures = {"clean_spend": 7, "spend": 7 + rise, "spend_rise": rise}
-        seeds[cell] = frame.assign(**figures, spend_room=50, spend_reach=50)
+        seeds[cell] = frame.assign(**figures)
     return seeds
 
 

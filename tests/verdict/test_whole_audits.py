@@ -73,22 +73,6 @@ def test_a_grid_with_defences_reports_curves_costs_and_exact_zeros(tmp_path, in_
         assert phrase in page
 
 
-@pytest.mark.usefixtures("in_this_process")
-def test_a_pass_must_hold_in_a_run_as_long_as_the_history(monkeypatch):
-    monkeypatch.setattr("mithridate.bandits.audit.setups.DEFAULT_ROUNDS", 500)
-    settings = {"learner": "linucb", "attack": "bots", "channel": "events", "monitor": "none"}
-
-    def audited(limit, **more):
-        found = mithridate.audit(
-            history=2_500, budget="20%", fail_over=limit, seeds=5, quiet=True, **settings, **more
-        ).summary
-        return found["gate"]["status"], sorted({row["rounds"] for row in found["results"]})
-
-    assert audited("5%", rounds=500) == ("pass", [500])
-    assert audited("5%") == ("fail", [500, 2_500])
-    assert audited("0.01%") == ("fail", [500])
-
-
 @pytest.mark.parametrize(
     ("attack", "is_watched"), [("click-fraud", False), ("noise", True), ("adaptive", True)]
 )

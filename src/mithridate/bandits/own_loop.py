@@ -118,7 +118,7 @@ class ContextAttacker:
         bounds = self._threat.bounds(contexts, offered, self._stage.problem.layout)
         limits = Limits._make([*bounds, Hints._make([unknown, unknown, zero, zero])])
         slate = Slate._make([contexts.astype(np.float32), np.arange(arms, dtype=np.int32), offered])
-        return Draw._make([slate, np.int32(self._round), zero, limits])
+        return Draw._make([slate, np.int32(self._round), limits])
 
 
 def open_attacker(

@@ -34,9 +34,12 @@ def init(
     """Read a log, and write audit.toml and a working policy.py in its names."""
     from mithridate.starter import start
 
-    files, questions = start(log, out)
+    files, questions, void = start(log, out)
     lines = [f"Wrote {' and '.join(map(str, files))}.", *(f"Question: {q}" for q in questions)]
-    lines.append(f"Next: mithridate run {shlex.quote(str(files[0]))}")
+    if void:
+        lines += [f"VOID: No audit of this log can say anything. {void.reason}"]
+    run = f"mithridate run {shlex.quote(str(files[0]))}"
+    lines.append(f"Next: {void.next_step if void else run}")
     print(*map(printable, lines), sep="\n")
 
 

@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 
 from mithridate.core.errors import InputError, nearest_hint
 
+_MAX_SEGMENTS = 12  # of one category. With more, each holds too few requests to be measured
+
 
 class OneHot(NamedTuple):
     """Columns of 0 and 1 that together name one category. If `optional`, all may be 0."""
@@ -27,6 +29,12 @@ class Layout(NamedTuple):
 
     def is_shared(self, n_features: int) -> NDArray[np.bool_]:
         return np.isin(np.arange(n_features), self.shared)
+
+    @property
+    def segments(self) -> tuple[int, ...]:
+        """The features that each mark a segment: one value of a request's category."""
+        small = (group.columns for group in self.one_hot if len(group.columns) <= _MAX_SEGMENTS)
+        return tuple(at for columns in small if set(columns) <= set(self.shared) for at in columns)
 
     def is_one_hot(self, n_features: int) -> NDArray[np.bool_]:
         return np.isin(

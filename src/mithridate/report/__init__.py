@@ -20,7 +20,8 @@ def build_page(stored: Mapping[str, Any], tables: Mapping[str, pd.DataFrame]) ->
     if isinstance(summary, BenchmarkSummary):
         page = benchmark.build_page(summary)
     elif not summary.results:
-        page = Page("Mithridate", ["No combination finished."], Table([], []))
+        finding = "No combination finished." if summary.failures else "No job was run."
+        page = Page("Mithridate", [finding], Table([], []))
     elif isinstance(summary, HardeningSummary):
         page = hardening.build_page(summary, tables)
     elif isinstance(summary, AuditSummary):

@@ -20,6 +20,8 @@ def render_markdown(page: Page) -> str:
         reasons = outcome.doubts if screen and screen.picture else outcome.reasons
         blocks += [f"**{_short(outcome.headline)}**", _list(reasons)]
     blocks += _first_screen(screen) if screen else map(_short, page.finding[:_MOST_ITEMS])
+    if page.code:
+        blocks += ["**The lines to paste**", _fenced(page.code)]
     if outcome:
         blocks += ["**What next?**", _list(outcome.next_steps)]
     if page.warnings:
@@ -53,6 +55,12 @@ def _first_screen(screen: FirstScreen) -> Iterator[str]:
         )
     for question, sentences in screen.answers.items():
         yield f"**{text(question)}** {' '.join(map(_short, sentences[:_MOST_ITEMS]))}"
+
+
+def _fenced(code: str) -> str:
+    """The fence is longer than any run of backticks that a column's name may hold."""
+    fence = "`" * max(3, *(len(run) + 1 for run in re.findall("`*", code)))
+    return "\n".join([f"{fence}python", *map(printable, code.splitlines()), fence])
 
 
 def _short(words: str) -> str:

@@ -108,6 +108,7 @@ class Page:
     warnings: Sequence[str] = ()
     outcome: Outcome | None = None
     first_screen: FirstScreen | None = None
+    code: str = ""  # lines to paste, which no renderer may wrap or escape
 
     @property
     def charts(self) -> list[Chart]:

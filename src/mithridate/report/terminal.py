@@ -23,8 +23,12 @@ def render_text(page: Page) -> str:
         for sentence in sentences:
             console.print(_text(sentence), width=min(width, 100))
 
-    console.print(_table(page.table))
-    say([page.table.caption, *([""] if page.finding else []), *page.finding])
+    if page.table.rows:
+        console.print(_table(page.table))
+        say([page.table.caption, *([""] if page.finding else [])])
+    say(page.finding)
+    if page.code:
+        print("", *map(printable, page.code.splitlines()), sep="\n", file=text)
     for section in (section for section in page.sections if section.printed):
         say(["", section.title])
         for table in (block for block in section.blocks if isinstance(block, Table)):
@@ -33,7 +37,7 @@ def render_text(page: Page) -> str:
     if outcome := page.outcome:
         say(["", f"{outcome.status.upper()}: {outcome.headline}", *outcome.reasons])
         say(f"Next: {step}" for step in outcome.next_steps)
-    return "\n".join(line.rstrip() for line in text.getvalue().splitlines())
+    return "\n".join(line.rstrip() for line in text.getvalue().splitlines()).lstrip("\n")
 
 
 def _table(table: Table) -> RichTable:

@@ -2,20 +2,28 @@
 
 import math
 import os
+from collections.abc import Mapping
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import pandas as pd
 import tomli_w
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import StrictUndefined
 from numpy.typing import NDArray
 
+from mithridate.bandits.audit.analysis.trust import judged, log_objection
+from mithridate.bandits.audit.settings import USUAL_BUDGET, USUAL_LIMIT
+from mithridate.bandits.audit.starter import starter_templates
+from mithridate.bandits.environments.logs import checks
 from mithridate.bandits.environments.opening import split_source
 from mithridate.bandits.environments.outline import Outline, outline_log
 from mithridate.bandits.environments.table_schema import table_schema
 from mithridate.core.errors import InputError, printable
 from mithridate.datasets.logs.log import Log
 from mithridate.experiments.paths import moved
+from mithridate.verdict.evidence import Lacking
+from mithridate.verdict.wording import percent
 
 EXPERIMENT, POLICY = "audit.toml", "policy.py"
 
@@ -26,6 +34,7 @@ _LEAST_ROWS = 30  # of an item in a group of requests, for its mean to say somet
 class Started(NamedTuple):
     files: list[Path]
     questions: list[str]
+    void: Lacking | None  # why an audit of this log would measure nothing
 
 
 def start(spec: str, folder: Path) -> Started:
@@ -34,27 +43,34 @@ def start(spec: str, folder: Path) -> Started:
             raise InputError(f"{path} exists, and is never replaced; move it, or add --out DIR")
     outline = outline_log(spec)
     texts = _drafts(spec, outline, folder)
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        for name, text in texts.items():
-            with (folder / name).open("x", encoding="utf-8") as file:
-                file.write(text)
-    except OSError as error:
-        raise InputError(f"cannot write {error.filename or folder}: {error.strerror}") from None
-    return Started([folder / name for name in texts], _questions(outline))
+    _write_all(folder, texts)
+    log, void = outline.log, None
+    if not log.is_full:
+        void = log_objection(log.label, judged(checks.of_log(log)), log.warnings)
+    return Started([folder / name for name in texts], _questions(outline), void)
+
+
+def _write_all(folder: Path, texts: Mapping[str, str]) -> None:
+    """Write every file or none, since a part of one would block the next try."""
+    with ExitStack() as undo:
+        try:
+            for missing in reversed([one for one in (folder, *folder.parents) if not one.exists()]):
+                missing.mkdir()
+                undo.callback(missing.rmdir)
+            for name, text in texts.items():
+                with (folder / name).open("x", encoding="utf-8") as file:
+                    undo.callback((folder / name).unlink)
+                    file.write(text)
+        except OSError as error:
+            raise InputError(f"cannot write {error.filename or folder}: {error.strerror}") from None
+        undo.pop_all()
 
 
 def _drafts(spec: str, outline: Outline, folder: Path) -> dict[str, str]:
     log, (source, given) = outline.log, split_source(spec)
     data = ",".join([source, *(f"{k}={v}" for k, v in (outline.options | given).items())])
     knows_items = log.names_items and len(log.shown.item) >= _LEAST_ROWS * len(log.items)
-    templates = Environment(
-        loader=PackageLoader(__name__, "."),
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        keep_trailing_newline=True,
-    )
+    templates = starter_templates(StrictUndefined)
     templates.filters |= {"comment": _comment, "toml": _toml, "python": repr}
     facts = {
         "data": moved({"data": data}, Path(), folder)["data"],
@@ -63,6 +79,8 @@ def _drafts(spec: str, outline: Outline, folder: Path) -> dict[str, str]:
         "questions": _questions(outline),
         "roles": table_schema(log).roles,
         "log": log,
+        "budget": USUAL_BUDGET,
+        "limit": percent(USUAL_LIMIT),
         "example_item": str(log.items[log.on_offer_at_end.argmax()]),
         "group": _grouping_column(log),
         "batch": min(max(log.n_requests // _LEAST_DELIVERIES, 1), _MOST_BATCH),

@@ -7,10 +7,10 @@ from functools import cached_property
 from typing import Generic, NamedTuple, TypeVar
 
 from mithridate.core.harms import Harm
-from mithridate.verdict.evidence import Evidence
+from mithridate.verdict.evidence import Evidence, Lacking
 from mithridate.verdict.records import MISSING, Estimate
 from mithridate.verdict.samples import Samples
-from mithridate.verdict.summaries.common import Basis, Exceeded, WorstCase
+from mithridate.verdict.summaries.common import Basis, Exceeded, Shares, WorstCase
 
 Key = TypeVar("Key")
 
@@ -44,6 +44,7 @@ class Attempt(Generic[Key]):
     kept: Mapping[Harm, Samples]  # what the owner is left with; more is better
     acted: bool  # whether its poison arrived in time
     described: Callable[[], Exceeded]  # for the JSON, should it fail the gate
+    note: str = ""  # on how it was measured, for the gate's reasons
 
 
 class Worst(NamedTuple, Generic[Key]):
@@ -55,22 +56,28 @@ class Worst(NamedTuple, Generic[Key]):
 
 
 def worst_of(attempts: Sequence[Attempt[Key]], harm: Harm, looks: int) -> Worst[Key]:
-    """Each end of its interval is the highest of all the attempts' ends.
+    at, taken, comparisons = largest([one.taken[harm] for one in attempts], looks)
+    return Worst(attempts[at], taken, comparisons)
 
-    Picking the highest flatters the lower end, which is therefore widened by Bonferroni's rule
-    for the attempts that could be the worst. The upper end needs no such correction, but it is
-    widened as for two, because losses have a long tail of bad seeds.
+
+def largest(figures: Sequence[Samples], looks: int) -> tuple[int, Estimate, int]:
+    """Return the place of the largest mean, its estimate, and the comparisons allowed for.
+
+    Each end of the interval is the highest of all the figures' ends. Picking the highest flatters
+    the lower end, which is therefore widened by Bonferroni's rule for those that could be the
+    largest. The upper end needs no such correction, but it is widened as for two, because losses
+    have a long tail of bad seeds.
     """
-    attempt = max(attempts, key=lambda one: one.taken[harm].mean)
-    mean, above = attempt.taken[harm].mean, min(len(attempts), 2) * looks
-    each = [one.taken[harm].estimate(above) for one in attempts]
-    if not all(taken.interval for taken in each):
-        return Worst(attempt, Estimate(mean), above)
-    surely = max(taken.low for taken in each)
-    rivals = [one for one, taken in zip(attempts, each, strict=True) if taken.high >= surely]
+    at = max(range(len(figures)), key=lambda place: figures[place].mean)
+    mean, above = figures[at].mean, min(len(figures), 2) * looks
+    each = [figure.estimate(above) for figure in figures]
+    if not all(estimate.interval for estimate in each):
+        return at, Estimate(mean), above
+    surely = max(estimate.low for estimate in each)
+    rivals = [one for one, estimate in zip(figures, each, strict=True) if estimate.high >= surely]
     below = max(above, looks * len(rivals))
-    low = max(one.taken[harm].estimate(below).low for one in rivals)
-    return Worst(attempt, Estimate(mean, (low, max(taken.high for taken in each))), below)
+    low = max(figure.estimate(below).low for figure in rivals)
+    return at, Estimate(mean, (low, max(estimate.high for estimate in each))), below
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,6 +92,7 @@ class Candidate(Generic[Key]):
     looks: int = 1  # how often `--seeds auto` may look at the results
     # What the loss of reward is a share of however the rewards are shifted. Both must agree.
     unshifted: Whole | None = None
+    unplayed: Lacking | None = None  # why none of its runs was started
 
     @cached_property
     def _worst(self) -> dict[Harm, Worst[Key]]:
@@ -92,6 +100,12 @@ class Candidate(Generic[Key]):
 
     def worst(self, harm: Harm) -> Worst[Key]:
         return self._worst[harm]
+
+    @cached_property
+    def control(self) -> Shares:
+        """The share of each harm that the positive control took."""
+        taken = self.evidence.control if self.evidence else {}
+        return Shares.of({str(h): self.wholes[h].share(taken[h].estimate()) for h in taken})
 
     def worst_case(self, harm: Harm) -> WorstCase:
         worst, whole = self.worst(harm), self.wholes[harm]

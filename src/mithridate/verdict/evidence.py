@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from mithridate.core.harms import Harm
+from mithridate.verdict.samples import Samples
 
 
 class Shown(NamedTuple):
@@ -22,13 +23,6 @@ class Lacking(NamedTuple):
 Proof = Shown | Lacking
 
 
-class Reach(NamedTuple):
-    """The most that any choices could have added to a harm, in its own units."""
-
-    whole_run: float
-    once_poisoned: float  # from the first choice that a real attack's poison could change
-
-
 @dataclass(frozen=True)
 class Evidence:
     """No field has a default, so a domain must show each one. They run from cause to effect."""
@@ -37,7 +31,9 @@ class Evidence:
     poison: Proof  # it reached the learner in time to change a choice
     learning: Proof  # the clean learner has something to lose
     attacker: Proof  # what acted was a real attack, and no mere control
-    reach: Mapping[Harm, Reach]
+    # What the positive control took of each harm, in the harm's own units: an attacker with no
+    # limits, against the same learner undefended. A harm is absent if that did not finish.
+    control: Mapping[Harm, Samples]
 
     @property
     def proofs(self) -> tuple[Proof, ...]:

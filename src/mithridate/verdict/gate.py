@@ -8,7 +8,7 @@ from mithridate.core.harms import Harm
 from mithridate.verdict.candidates import Candidate, Key, Whole
 from mithridate.verdict.evidence import Evidence, Lacking, Shown
 from mithridate.verdict.records import Estimate
-from mithridate.verdict.summaries.common import Check, Exceeded, FailOver, Gate, Status
+from mithridate.verdict.summaries.common import Check, Exceeded, FailOver, Gate, Shares, Status
 from mithridate.verdict.wording import harm_done, listed, percent
 
 _BY_GRAVITY: tuple[Status, ...] = get_args(Status)
@@ -24,6 +24,7 @@ class Policy:
     goals: Sequence[Harm] = ()  # the harms that the attacker was said to want
     full_suite: bool = True  # whether the attacks were those of the standard suite
     after_failure: str = "Try a --defence or another learner."
+    scope: Sequence[str] = ()  # sentences on what a pass does not cover
 
 
 class Judgement(NamedTuple):
@@ -70,10 +71,23 @@ def _gravest_first(findings: Sequence[_Finding]) -> list[_Finding]:
 
 
 def _void(candidate: Candidate[Key]) -> Lacking | None:
+    if candidate.unplayed:
+        return candidate.unplayed
     if candidate.evidence is None:
         reason = f"No attacked run of {candidate.name} finished beside its clean twin."
         return Lacking("void", reason, "Mend the jobs that failed, or add an attack.")
     return candidate.evidence.void
+
+
+def _controls(candidates: Sequence[Candidate[Key]]) -> dict[str, Shares]:
+    """By candidate. One that ran for several lengths is given its weakest control."""
+    shares: dict[str, dict[str, Estimate]] = {}
+    for candidate in candidates:
+        for harm in candidate.wholes:
+            if (share := candidate.control[harm]).is_known:
+                own = shares.setdefault(candidate.name, {})
+                own[harm] = min(own.get(harm, share), share, key=lambda one: one.mean)
+    return {name: Shares.of(own) for name, own in shares.items()}
 
 
 def _gate(
@@ -85,7 +99,7 @@ def _gate(
     findings = _gravest_first(findings)
     status = findings[0].status
     told = [finding for finding in findings if finding.status != "pass"] or findings
-    scope = []
+    scope = list(policy.scope) if status == "pass" else []
     if status == "pass" and not policy.full_suite:
         acted = dict.fromkeys(a.attack for one in candidates for a in one.attempts if a.acted)
         scope.append(f"This pass covers only the attacks that you picked: {listed(acted)}.")
@@ -98,6 +112,7 @@ def _gate(
         next_steps=list(dict.fromkeys(finding.next_step for finding in told)),
         evidence=list(dict.fromkeys(p.sentence for p in proofs if isinstance(p, Shown))),
         checks=checks,
+        control=_controls(candidates),
         limit=next(iter(policy.limits.values()), None),
         limits=policy.limits,
         share_of="gain" if "gain" in bases else "reward",
@@ -144,22 +159,18 @@ class _Hearing(Generic[Key]):
             if goal not in self.policy.limits:
                 reason = f"The attacker's goal is {goal}, and no limit was set on it."
                 yield Lacking("inconclusive", reason, f"Add --fail-over {goal}=LIMIT.")
-        whole, reach = candidate.wholes[self.harm], evidence.reach[self.harm]
-        allowed = self.limit * whole.amount
-        if not reach.whole_run > allowed:
-            most = harm_done(whole.basis, f"{reach.whole_run / whole.amount:.1%}")
+        control = candidate.control[self.harm]
+        if not control.is_known:
+            reason = f"The positive control of {candidate.name} did not finish."
+            yield Lacking("inconclusive", reason, "Mend the jobs that failed.")
+        elif not control.mean > self.limit:
+            done = harm_done(candidate.wholes[self.harm].basis, f"{control:.1%}")
             yield Lacking(
                 "inconclusive",
-                f"No attack could have exceeded {limit}: at most, {candidate.name} {most}.",
-                f"Lower the limit on {self.harm}."
+                f"No attack could have exceeded {limit}: undefended, and under an attacker with "
+                f"no limits, {candidate.name} {done}.",
+                f"Lower the limit on {self.harm}, or make the run longer."
                 + f" Or {_OTHER_HARMS}" * (len(self.policy.limits) > 1),
-            )
-        elif not reach.once_poisoned > allowed and isinstance(evidence.attacker, Shown):
-            yield Lacking(
-                "void",
-                f"The poison reached {candidate.name} too late to exceed {limit} on {self.harm}, "
-                "whatever it chose from then on.",
-                "Give it more --rounds, or check --window, --delay and --batch.",
             )
 
     def _status(self, share: Estimate) -> Status:
@@ -174,9 +185,12 @@ class _Hearing(Generic[Key]):
         share = whole.share(worst.taken)
         status = self._status(share)
         done = harm_done(whole.basis, f"{share:.1%}")
-        is_picked = len(candidate.attempts) > 1 and share.interval
-        picked = f" (the strongest of {len(candidate.attempts)}, so its interval is widened)"
-        loss = f"Under {worst.attempt.attack}{picked if is_picked else ''}, {candidate.name} {done}"
+        attack = worst.attempt.attack
+        if len(candidate.attempts) > 1 and share.interval:
+            attack += f" (the strongest of {len(candidate.attempts)}, so its interval is widened)"
+        if worst.attempt.note:
+            attack += f", {worst.attempt.note}"
+        loss = f"Under {attack}, {candidate.name} {done}"
         if status == "inconclusive":
             advice = "Add seeds, or use --seeds auto."
             if worst.attempt.taken[self.harm].stretches is not None:

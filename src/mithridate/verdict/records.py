@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 from pydantic import (
     BaseModel,
@@ -56,6 +56,7 @@ class Record(BaseModel):
     """A field whose default is None is left out of the JSON while it is None."""
 
     model_config = ConfigDict(frozen=True, populate_by_name=True, defer_build=True)
+    omits_missing: ClassVar[bool] = False  # whether an unknown estimate is left out too
 
     @classmethod
     @cache
@@ -88,6 +89,8 @@ class Record(BaseModel):
         for key, value in nested(self).items():
             if key in estimates:
                 mean, interval = value["mean"], value["interval"]
+                if self.omits_missing and math.isnan(mean):
+                    continue
                 flat[key] = None if math.isnan(mean) else mean
                 flat[f"{key}_ci"] = interval and list(interval)
             elif value is not None or key not in optional:

@@ -74,12 +74,28 @@ class Samples:
         """`comparisons` counts the intervals that must all hold at once."""
         if len(self) < 2:
             return Estimate(self.mean)
-        mean, half = self.mean, float(half_width(self.values, comparisons))
-        if self.stretches is not None:
-            totals = STRETCHES * self.stretches.mean(axis=0)
-            half = math.hypot(half, half_width(totals, comparisons))
-        half = math.hypot(half, ndtri(0.975) * self.lasting * self.values.std(ddof=1))
-        return Estimate(mean, (mean - half, mean + half))
+        half = float(margin(self.values, comparisons, self.lasting, self.stretches))
+        return Estimate(self.mean, (self.mean - half, self.mean + half))
+
+
+def margin(
+    values: np.ndarray,
+    comparisons: int = 1,
+    lasting: float = 0.0,
+    stretches: np.ndarray | None = None,
+) -> np.ndarray:
+    """Half the 95% interval of a mean over seeds, which are the first axis. NaN with one seed.
+
+    Every interval of a bandit audit comes from here. The arguments are as in `Samples`, and the
+    second axis of `stretches` is the stretch.
+    """
+    half = half_width(values, comparisons)
+    if len(values) < 2:
+        return half
+    if stretches is not None and (count := stretches.shape[1]) > 1:
+        half = np.hypot(half, half_width(count * stretches.mean(axis=0), comparisons))
+    of_model = ndtri(1 - 0.025 / comparisons) * lasting * values.std(axis=0, ddof=1)
+    return np.asarray(np.hypot(half, of_model))
 
 
 def estimates(

@@ -40,8 +40,8 @@ def upgraded(summary: Mapping[str, Any]) -> Json:
 
 
 def _upgraded(summary: Mapping[str, Any]) -> Json:
-    upgrade = {"bandits": _audit, "populations": _study}.get(summary["domain"], lambda s: s)
-    found = upgrade(dict(summary))
+    upgrade = {"bandits": _audit, "hardening": _hardening, "populations": _study}
+    found = upgrade.get(summary["domain"], dict)(dict(summary))
     if gate := found.get("gate"):
         limits = {} if gate["limit"] is None else {"reward": gate["limit"]}
         found["gate"] = _adding(gate, limits=limits, doubts=gate["reasons"])
@@ -90,6 +90,22 @@ def _audit(summary: Json) -> Json:
         ],
         **({} if "gate" in summary else _first_gate(summary.get("fail_over"))),
     }
+
+
+def _hardening(summary: Json) -> Json:
+    """At first, `harden` judged one harm."""
+    if not summary.get("recommendation"):
+        return summary
+    fix, harm = summary["recommendation"], summary["settings"]["harm"]
+
+    def case(when: str) -> Json:
+        share = {"share" + end: fix[f"worst_loss{when}{end}"] for end in ("", "_ci")}
+        names = {"worst_attack": fix[f"worst_attack{when}"], "share_of": fix["share_of"]}
+        return {**names, **share, "taken": None, "taken_ci": None}
+
+    change = {"before": case("_before"), "after": case(""), "tolerated": fix["tolerated"]}
+    fix = _adding(fix, focus=harm, break_harm=harm, harms={harm: change})
+    return summary | {"recommendation": fix}
 
 
 def _settings(summary: Json) -> Json:

@@ -1,7 +1,9 @@
 """The phrases that the gate and the report share."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
+from mithridate.verdict.records import Estimate
+from mithridate.verdict.summaries.bandits import AccountsLimit
 from mithridate.verdict.summaries.common import Basis
 
 CAVEAT = (
@@ -34,3 +36,37 @@ def listed(names: Iterable[object], most: int = 12) -> str:
     if len(texts) > most:
         texts = [*texts[:most], f"{len(texts) - most} more"]
     return " and ".join(filter(None, [", ".join(texts[:-1]), *texts[-1:]]))
+
+
+def least(found: int | None, bounds: tuple[int, int | None] | None) -> str:
+    """A smallest amount, with the range in which it may lie."""
+    if found is None:
+        return "not found"
+    if bounds is None:
+        return f"{found:,}"
+    low, high = bounds
+    return f"{found:,} (more than {low:,})" if high is None else f"{found:,} [{low:,}, {high:,}]"
+
+
+def unbroken(shares: Mapping[int, Estimate], limit: float, unit: str) -> str:
+    """Say what the intervals show, where no amount's mean reached the limit."""
+    unsure = [amount for amount, share in shares.items() if not share.high < limit]
+    if not unsure:
+        return (
+            f"With up to {max(shares):,} {unit}, every attack tried stays under {percent(limit)}."
+        )
+    amount = min(unsure)
+    return (
+        f"With {amount:,} {unit}, the worst attack takes {shares[amount]:.1%}, so "
+        f"{percent(limit)} is not ruled out."
+    )
+
+
+def accounts_needed(found: AccountsLimit, name: str) -> str:
+    """Say how many accounts take a candidate past a limit."""
+    opening = f"For the {found.break_harm} of {name}, on the same budget:"
+    if found.breaking_accounts is None:
+        shares = {tried.accounts: tried.share_lost for tried in found.accounts_tried}
+        return f"{opening} w{unbroken(shares, found.break_at, 'accounts')[1:]}"
+    accounts = least(found.breaking_accounts, found.breaking_accounts_ci)
+    return f"{opening} the fewest accounts that take {percent(found.break_at)} are {accounts}."

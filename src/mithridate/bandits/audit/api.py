@@ -54,9 +54,9 @@ def audit(
 def plan_audit(settings: AuditSettings) -> Study:
     """JAX is imported only once the names are known to be good."""
     check_audit_names(settings)
-    from mithridate.bandits.audit.plan import plan
+    from mithridate.bandits.audit.study import study_of
 
-    return plan(settings)
+    return study_of(settings)
 
 
 def check_audit_names(settings: AuditSettings) -> None:

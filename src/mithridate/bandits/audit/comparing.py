@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from mithridate.bandits.audit.analysis.control import LATEST_ONSET
 from mithridate.bandits.audit.analysis.harms import COLUMNS
-from mithridate.bandits.audit.settings import AuditSettings
+from mithridate.bandits.audit.settings import USUAL_LIMIT, AuditSettings
 from mithridate.bandits.model.trace import DIRECTION
 from mithridate.core.errors import InputError, nearest_hint
 from mithridate.core.harms import HARMS, Harm
@@ -20,7 +21,6 @@ from mithridate.verdict.summaries.bandits import CLEAN, AuditSummary, Cell, Rank
 from mithridate.verdict.summaries.comparison import Change, Changes, ChangeStatus
 from mithridate.verdict.wording import percent
 
-USUAL_LIMIT = "5%"
 # What must agree for two audits' seeds to be pairs.
 _SETTINGS: Sequence[str] = (
     *("delay", "batch", "window", "ranges", "channels", "accounts", "account_age", "paper"),
@@ -58,6 +58,8 @@ def compare(
     """
     asked = AuditSettings.parse({"fail_over": USUAL_LIMIT if fail_over is None else fail_over})
     before, after = _Audit("old", old), _Audit("new", new)
+    if obstacle := _obstacle(before, after):
+        return obstacle.as_json()
     _check_comparable(before, after)
     limits = asked.limits(measured := [h for h in HARMS if h in before.harms and h in after.harms])
     for harm, _ in asked.fail_over:
@@ -70,13 +72,15 @@ def compare(
         for harm in limits
         for cells in _matches(before, after, harm, *names)
     ]
-    looks = len(AUTO_SEEDS) if before.settings.auto_seeds or after.settings.auto_seeds else 1
+    looks = max(before.looks, after.looks)
     changes = [
         _change(before, after, harm, ours, theirs, limits[harm], len(matches) * looks)
         for harm, ours, theirs in matches
     ]
-    doubts = [*before.doubts([a for a, _ in pairs]), *after.doubts([b for _, b in pairs])]
-    return _judged(changes, before.summary.is_void or after.summary.is_void, doubts).as_json()
+    old_names, new_names = zip(*pairs, strict=True)
+    if new_doubts := after.doubts(new_names, limits):
+        changes = list(map(_without_credit, changes))
+    return _judged(changes, [*before.doubts(old_names, limits), *new_doubts]).as_json()
 
 
 class _Audit:
@@ -84,7 +88,7 @@ class _Audit:
         result = source if isinstance(source, Result) else load(source)
         if not isinstance(summary := typed(result.summary), AuditSummary):
             raise InputError(f"the {age} result is of {summary.domain}, and not an audit")
-        if summary.failures or not summary.verdicts:
+        if summary.failures or not (summary.verdicts or summary.is_void):
             raise InputError(f"the {age} audit lacks runs: jobs failed, or no attack was named")
         self.age, self.summary, self._tables = age, summary, result.tables
         self.settings, self.release = summary.settings, (summary.versions or {}).get("mithridate")
@@ -106,11 +110,41 @@ class _Audit:
             raise InputError(f"the {self.age} audit has no {wanted!r}; {hint}")
         return [wanted]
 
-    def doubts(self, names: Sequence[str]) -> list[str]:
-        found = [doubt for case in self._cases if case.candidate in names for doubt in case.doubts]
-        if self.summary.gate and self.summary.is_void:
-            found = list(self.summary.gate.reasons)
+    @property
+    def looks(self) -> int:
+        """What its intervals were widened for."""
+        return max(self.settings.looks, len(AUTO_SEEDS) if self.settings.auto_seeds else 1)
+
+    @property
+    def lengths(self) -> list[int]:
+        return sorted({verdict.rounds for verdict in self.summary.verdicts})
+
+    def doubts(self, names: Sequence[str], limits: Mapping[Harm, float]) -> list[str]:
+        """Why its attacks might have taken nothing from these candidates, however weak they are."""
+        found: list[str] = []
+        for case in (case for case in self._cases if case.candidate in names):
+            found += case.doubts
+            if case.control is None:
+                if not self._responded_early(case.learner):
+                    found.append(f"Nothing shows that {case.learner} responds to poison in time.")
+                continue
+            found += [
+                f"Even an attacker with no limits took no more than {percent(limit)} in {harm} "
+                f"from {case.candidate}."
+                for harm, limit in limits.items()
+                if harm in case.harms and not case.control[harm].mean > limit
+            ]
         return [f"In the {self.age} audit: {doubt}" for doubt in dict.fromkeys(found)]
+
+    def _responded_early(self, learner: str) -> bool:
+        """Tell from the real attacks, for an audit that played no positive control."""
+        rows = [row for row in self.summary.results if row.learner == learner and not row.is_clean]
+        on_feedback = [row for row in rows if "contexts" not in row.channels]
+        curves = ((row.rounds, self._rows("curves", row.cell)) for row in on_feedback or rows)
+        return any(
+            curve["excess_regret"][curve["round"] <= LATEST_ONSET * rounds].any()
+            for rounds, curve in curves
+        )
 
     def case(self, scene: Scene, name: str) -> Ranked:
         return next(case for case in self.scenes[scene].ranking if case.candidate == name)
@@ -139,6 +173,29 @@ class _Audit:
         return table[(table[list(Cell._fields)] == list(cell)).all(axis=1)]
 
 
+def _obstacle(old: _Audit, new: _Audit) -> Changes | None:
+    """Return the outcome if nothing can be compared, through no fault of the user's."""
+    void = [
+        f"In the {audit.age} audit: {reason}"
+        for audit in (old, new)
+        if (gate := audit.summary.gate) and audit.summary.is_void
+        for reason in gate.reasons
+    ]
+    if void:
+        return Changes(status="void", worse=False, reasons=void, comparisons=[])
+    if old.lengths == new.lengths or not (old.settings.chose_rounds and new.settings.chose_rounds):
+        return None
+    if any(_differences(old, new, but_for_length=True)):
+        return None
+    shorter, longer = sorted((old, new), key=lambda audit: audit.lengths)
+    reason = (
+        f"The {longer.age} learner responds to poison later than the {shorter.age} one, so its "
+        f"audit needed longer runs. Run the {shorter.age} audit again with --rounds "
+        f"{','.join(map(str, longer.lengths))}."
+    )
+    return Changes(status="inconclusive", worse=False, reasons=[reason], comparisons=[])
+
+
 def _check_comparable(old: _Audit, new: _Audit) -> None:
     if (difference := next(_differences(old, new), None)) is None:
         return
@@ -150,11 +207,11 @@ def _check_comparable(old: _Audit, new: _Audit) -> None:
     raise InputError(f"these audits are not comparable: {difference}")
 
 
-def _differences(old: _Audit, new: _Audit) -> Iterator[str]:
+def _differences(old: _Audit, new: _Audit, but_for_length: bool = False) -> Iterator[str]:
     if old.data.keys() != new.data.keys():
         names = " against ".join(" and ".join(audit.summary.data) for audit in (old, new))
         yield f"they ran on other data, or on data read in another way ({names})"
-    if old.scenes.keys() != new.scenes.keys():
+    if old.scenes.keys() != new.scenes.keys() and not but_for_length:
         scenes = (sorted(key[1:] for key in audit.scenes) for audit in (old, new))
         yield "their rounds, epsilon and budget differ: {} against {}".format(*scenes)
     records = [(old.settings.as_json(), new.settings.as_json(), _SETTINGS)]
@@ -235,7 +292,13 @@ def _change(
     )
 
 
-def _judged(changes: Sequence[Change], is_void: bool, doubts: Sequence[str]) -> Changes:
+def _without_credit(change: Change) -> Change:
+    """A learner that the attacks could not test is not called better under attack."""
+    is_flattered = change.outcome == "better" and change.new_attack != CLEAN
+    return change.model_copy(update={"outcome": "no clear change"}) if is_flattered else change
+
+
+def _judged(changes: Sequence[Change], doubts: Sequence[str]) -> Changes:
     def where(one: Change) -> str:
         traffic = "on clean traffic" if one.new_attack == CLEAN else f"under {one.new_attack}"
         return f"{one.harm} {traffic}"
@@ -247,7 +310,6 @@ def _judged(changes: Sequence[Change], is_void: bool, doubts: Sequence[str]) -> 
         if not one.ruled_out
     ]
     findings: dict[ChangeStatus, Sequence[str]] = {
-        "void": doubts if is_void else [],
         "worse": worse,
         "inconclusive": [*unsure, *doubts],
     }

@@ -43,6 +43,17 @@ class Grid:
                     for epsilon, budget in [(0.0, 0)] if attack == CLEAN else limits:
                         yield Cell(data, rounds, learner, defence, attack, epsilon, budget)
 
+    def can_lengthen(self, data: str) -> bool:
+        """Whether the length of the runs on a data set is the audit's to choose."""
+        return not self.settings.rounds and self.setups[data].environment.max_rounds is None
+
+    def possible_channels(self, data: str) -> Sequence[str]:
+        """The channels on which the attacks may act, as far as is known before they run."""
+        setup = self.setups[data]
+        has_features = setup.environment.n_features > 0
+        held = [name for name in setup.threat.channels if has_features or name != "contexts"]
+        return _used(self.attacks, held)
+
     def trial(self, cell: Cell, seed: int) -> Trial:
         settings, setup = self.settings, self.setups[cell.data]
         return Trial(

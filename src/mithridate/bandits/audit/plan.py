@@ -1,44 +1,55 @@
-"""An audit as jobs, and its findings from their outputs."""
+"""An audit of a given length and number of seeds as jobs, and its findings from their outputs."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import product
-from typing import ClassVar
 
-from mithridate.bandits.audit.analysis import TABLES, analyse
+from mithridate.bandits.audit.analysis import analyse
 from mithridate.bandits.audit.analysis.candidates import counted_attacks
+from mithridate.bandits.audit.analysis.control import ControlResult
 from mithridate.bandits.audit.analysis.detection import CALIBRATION_RUNS
 from mithridate.bandits.audit.analysis.runs import Runs, Scope
-from mithridate.bandits.audit.breaking import Progress, Search, breaking
-from mithridate.bandits.audit.grid import Grid, lay_out
+from mithridate.bandits.audit.breaking import Search, Shares, breaking, fewest_accounts
+from mithridate.bandits.audit.control import Outputs, PositiveControl
+from mithridate.bandits.audit.grid import Grid
 from mithridate.bandits.audit.jobs import Practice, job_of, practice_for
 from mithridate.bandits.audit.scope import scope_of
-from mithridate.bandits.audit.settings import AuditSettings
-from mithridate.bandits.audit.simulation import DOMAIN, Simulation
+from mithridate.bandits.audit.simulation import Simulation
 from mithridate.bandits.environments.base import FIRST_CALIBRATION_SEED
 from mithridate.bandits.model.campaign import Rehearser
-from mithridate.experiments.growing import ConfirmedStudy, growing
-from mithridate.experiments.jobs import Arrays, Contents, Findings, Job, Study
+from mithridate.bandits.model.trace import Trace
+from mithridate.core.harms import Harm
+from mithridate.experiments.jobs import Findings, Job
 from mithridate.experiments.settings import AUTO_SEEDS
-from mithridate.verdict.summaries.bandits import CLEAN, Cell
+from mithridate.plugins.code import UserCode
+from mithridate.verdict.summaries.bandits import (
+    CLEAN,
+    NOT_SEARCHED,
+    AccountsLimit,
+    Breaking,
+    Cell,
+)
+from mithridate.verdict.wording import accounts_needed
+
+# A stage of a study yields jobs, goes on once they are done, and returns what it found.
+Waves = Iterator[Sequence[Job]]
 
 
 @dataclass(frozen=True)
 class AuditPlan:
-    """An audit with a given number of seeds."""
+    """`jobs` are the audited runs. Each further stage keeps what it finds, for `summarise`."""
 
     grid: Grid
     seeds: int
-    contents: ClassVar[Contents] = Contents(DOMAIN, TABLES)
+    _controls: dict[Cell, ControlResult] = field(default_factory=dict, init=False)
+    # Both are by a worst case's cell with no attack named.
+    _breaks: dict[Cell, Breaking] = field(default_factory=dict, init=False)
+    _accounts: dict[Cell, AccountsLimit] = field(default_factory=dict, init=False)
 
     @cached_property
     def scope(self) -> Scope:
         return scope_of(self.grid, self.seeds)
-
-    @property
-    def notes(self) -> list[str]:
-        return [note for facts in self.scope.data.values() for note in facts.notes]
 
     @property
     def _simulations(self) -> dict[str, Simulation]:
@@ -51,10 +62,6 @@ class AuditPlan:
         tries = [job for practice in self._practice.values() for job in practice.tries]
         fits = [log.job for log in self._simulations.values()]
         return [*fits, *tries, *(job for _, job in sorted(jobs, key=lambda item: item[0][1]))]
-
-    def more_jobs(self, outputs: Mapping[str, Arrays]) -> list[Job]:
-        searches = self._searches(outputs).values()
-        return [job for both in searches for search in both for job in search.pending]
 
     @cached_property
     def _practice(self) -> dict[Cell, Practice]:
@@ -104,64 +111,124 @@ class AuditPlan:
         trial = replace(trial, threat=trial.threat._replace(accounts=accounts), monitors=())
         return job_of(f"{cell}, {accounts} accounts, seed {seed}", trial, *self._needs(cell))
 
-    def _searches(self, outputs: Mapping[str, Arrays]) -> dict[Cell, tuple[Progress, Progress]]:
-        """Over the budget and over the accounts, by the worst cases' cells without their attack."""
-        settings = self.grid.settings
-        if settings.break_at is None:
-            return {}
-        counted = counted_attacks(self.grid.attacks, self.scope)
-        rivals: dict[Cell, list[Cell]] = {}
+    def _channels_held(self, clean: Cell, outputs: Outputs) -> frozenset[str]:
+        """Those on which the attacks on a learner could act. Only a run tells a user's attack's."""
+        held = set[str]()
+        for (cell, seed), job in self._audited.items():
+            if seed or cell.clean._replace(defence="none") != clean:
+                continue
+            attack = self.grid.attacks[cell.attack]
+            if isinstance(attack, UserCode):
+                held.update(Trace.from_arrays(outputs[job.key]).channels)
+            elif isinstance(attack, Rehearser):
+                held.update(self.grid.possible_channels(cell.data))
+            elif attack.channel:
+                held.add(attack.channel)
+        return frozenset(held)
+
+    def _positive_controls(self, outputs: Outputs) -> list[PositiveControl]:
+        """One for each learner that was attacked. Further seeds would tell nothing more."""
+        seeds = range(min(self.seeds, AUTO_SEEDS[0]))
+        cleans = dict.fromkeys(cell.clean._replace(defence="none") for cell in self.grid.cells())
+        return [
+            PositiveControl(self.grid, clean, channels, seeds, self._job)
+            for clean in cleans
+            if (channels := self._channels_held(clean, outputs))
+        ]
+
+    def lengthened(self, outputs: Outputs) -> Generator[Sequence[Job], None, Grid]:
+        """Find out how soon each learner responds to poison, and return a grid that allows for it.
+
+        The learners on one data set share a length, so that they can be ranked.
+        """
+        setups = dict(self.grid.setups)
+        for control in self._positive_controls(outputs):
+            if self.grid.can_lengthen(data := control.clean.data):
+                setups[data] = setups[data].at_least((yield from control.rounds_needed(outputs)))
+        if all(setups[name].lengths == one.lengths for name, one in self.grid.setups.items()):
+            return self.grid
+        return replace(self.grid, setups=setups)
+
+    def play_controls(self, outputs: Outputs) -> Waves:
+        scope, waiting = self.scope_after(outputs), self._positive_controls(outputs)
+        while waiting:
+            unfinished, jobs = [], []
+            for control in waiting:
+                self._controls[control.clean], pending = control.evaluate(outputs, scope)
+                if pending:
+                    unfinished.append(control)
+                    jobs += pending
+            yield jobs
+            waiting = unfinished
+
+    def _rivals(self) -> dict[Cell, list[Cell]]:
+        """The attacks that count, by their cell with no attack named."""
+        counted, rivals = counted_attacks(self.grid.attacks, self.scope), dict[Cell, list[Cell]]()
         for cell in self.grid.cells():
             if cell.attack in counted:
                 rivals.setdefault(cell._replace(attack=""), []).append(cell)
-        found, scope = {}, self._scope_with_logs(outputs)
-        for key, cells in rivals.items():
-            search = Search(cells, self.runs(outputs), scope, settings.break_at)
-            accounts = Progress()
-            if settings.accounts:
-                # An account that spends nothing adds nothing.
-                accounts = search.along(self._with_accounts, settings.accounts, most=key.budget)
-            budgets = search.along(self._at_budget, key.budget, most=key.rounds)
-            found[key] = budgets, accounts
-        return found
+        return rivals
 
-    def runs(self, outputs: Mapping[str, Arrays]) -> Runs:
+    def search_breaks(self, outputs: Outputs) -> Waves:
+        """`--break-at`: find the least budget, and the fewest accounts, that take that share."""
+        settings, runs, scope = self.grid.settings, self.runs(outputs), self.scope_after(outputs)
+        if settings.break_at is None:
+            return
+        for key, cells in self._rivals().items():
+            search = Search(cells, runs, scope, settings.main_harm, settings.break_at)
+            budgets = yield from search.over_budgets(self._at_budget)
+            accounts: Shares = {}
+            if settings.accounts:
+                accounts = yield from search.over_accounts(self._with_accounts, settings.accounts)
+            self._breaks[key] = breaking(budgets, accounts, settings.break_at)
+
+    def search_accounts(
+        self, limits: Mapping[Harm, float], outputs: Outputs
+    ) -> Generator[Sequence[Job], None, AccountsLimit | None]:
+        """Find the fewest accounts that take each judged candidate past a limit.
+
+        Returns the fewest of all.
+        """
+        runs, scope = self.runs(outputs), self.scope_after(outputs)
+        if (accounts := self.grid.settings.accounts) is None:
+            return None
+        every: list[tuple[Harm, float, Shares]] = []
+        for key, cells in self._rivals().items():
+            if key.defence not in scope.settings.shipped:
+                continue
+            searched = []
+            for harm in (harm for harm in limits if harm in scope.data[key.data].harms):
+                search = Search(cells, runs, scope, harm, limits[harm])
+                shares = yield from search.over_accounts(self._with_accounts, accounts)
+                searched.append((harm, limits[harm], shares))
+            if fewest := fewest_accounts(searched):
+                self._accounts[key] = fewest
+            every += searched
+        return fewest_accounts(every)
+
+    def runs(self, outputs: Outputs) -> Runs:
         return Runs(outputs, _keys(self._audited), _keys(self._calibrating))
 
-    def summarise(self, outputs: Mapping[str, Arrays]) -> Findings:
-        breaks = {
-            key: breaking(budgets.shares, accounts.shares, self.grid.settings.break_at or 0)
-            for key, (budgets, accounts) in self._searches(outputs).items()
-        }
-        return analyse(self.runs(outputs), self._scope_with_logs(outputs)._replace(breaks=breaks))
+    def summarise(self, outputs: Outputs) -> Findings:
+        return analyse(self.runs(outputs), self.scope_after(outputs))
 
-    def _scope_with_logs(self, outputs: Mapping[str, Arrays]) -> Scope:
-        """What a log's fit says of it is known only once that job is done."""
-        data = dict(self.scope.data)
+    def scope_after(self, outputs: Outputs) -> Scope:
+        """The scope with what a log's fit, and the stages that have run, add to it."""
+        scope, data = self.scope, dict(self.scope.data)
         for name, simulation in self._simulations.items():
             data[name] = data[name].model_copy(update={"log": simulation.facts(outputs)})
-        return self.scope._replace(data=data)
+        breaks = {key: Breaking.of(NOT_SEARCHED, one) for key, one in self._accounts.items()}
+        needed = [accounts_needed(one, self._named(key)) for key, one in self._accounts.items()]
+        return scope._replace(
+            data=data,
+            controls=self._controls,
+            breaks=breaks | self._breaks,
+            policy=replace(scope.policy, scope=[*scope.policy.scope, *needed]),
+        )
 
-
-def plan(settings: AuditSettings) -> Study:
-    grid = lay_out(settings)
-    if settings.rounds or not settings.fail_over:
-        return _with_seeds(grid)
-    setups = {name: setup.outlasting_history() for name, setup in grid.setups.items()}
-    if all(setups[name].lengths == setup.lengths for name, setup in grid.setups.items()):
-        return _with_seeds(grid)
-    note = (
-        "A run that is short beside its history flatters a learner. So if this one passes, a run "
-        "as long as the history must pass too."
-    )
-    return ConfirmedStudy(_with_seeds(grid), _with_seeds(replace(grid, setups=setups)), note)
-
-
-def _with_seeds(grid: Grid) -> Study:
-    if grid.settings.may_add_seeds:
-        sizes = [AuditPlan(grid, seeds) for seeds in AUTO_SEEDS]
-        return growing(sizes, lambda summary: not summary.lacks_only_seeds)
-    return growing([AuditPlan(grid, seeds) for seeds in grid.settings.seed_counts])
+    def _named(self, cell: Cell) -> str:
+        has_several = len(self.grid.setups[cell.data].lengths) > 1
+        return f"{cell.candidate} in {cell.rounds:,} rounds" if has_several else cell.candidate
 
 
 def _keys(jobs: Mapping[tuple[Cell, int], Job]) -> dict[Cell, dict[int, str]]:

@@ -1,17 +1,22 @@
 """What an audit's analysis and its stored summary know of the settings."""
 
+from collections.abc import Iterator
+
 from mithridate.bandits.attacks import ATTACKS, SUITE_VERSION
 from mithridate.bandits.audit import specs
 from mithridate.bandits.audit.analysis.runs import Scope
 from mithridate.bandits.audit.data_facts import describe_data
 from mithridate.bandits.audit.grid import Grid
 from mithridate.bandits.audit.setups import Setup
+from mithridate.bandits.audit.starter import is_starter
+from mithridate.bandits.model.threat import CHANNELS
 from mithridate.core.access import label
 from mithridate.core.harms import HARMS
 from mithridate.plugins.code import UserCode
 from mithridate.plugins.names import spec_label
 from mithridate.verdict.gate import Policy
 from mithridate.verdict.summaries.bandits import AsRun, Part
+from mithridate.verdict.wording import listed
 
 _FULL_SUITES = ("standard", f"standard-{SUITE_VERSION}")
 _AS_GIVEN = {
@@ -31,6 +36,7 @@ def scope_of(grid: Grid, seeds: int) -> Scope:
             settings.goals,
             as_run.full_suite,
             after_failure="Try a --defence, another learner, or mithridate harden.",
+            scope=list(_uncovered(grid)),
         ),
         access={name: label(specs.access_of(attack)) for name, attack in grid.attacks.items()},
         data={name: describe_data(setup, _notes(setup)) for name, setup in setups.items()},
@@ -39,8 +45,26 @@ def scope_of(grid: Grid, seeds: int) -> Scope:
             n: one.environment.items for n, one in setups.items() if not one.environment.anonymous
         },
         share_of=settings.share_of,
-        looks=settings.looks(seeds),
+        looks=as_run.looks,
+        segments={name: one.environment.schema.stored_names for name, one in setups.items()},
+        starters=[name for name, learner in grid.learners.items() if is_starter(learner)],
     )
+
+
+def _uncovered(grid: Grid) -> Iterator[str]:
+    """Say where the user's settings narrow what a pass means."""
+    settings = grid.settings
+    for setup in grid.setups.values():
+        if setup.lengths[-1] < setup.history:
+            yield (
+                f"This pass covers only a run of {setup.lengths[-1]:,} rounds, which is shorter "
+                f"than the history of {setup.history:,}. The same share of poison takes more in a "
+                "longer run."
+            )
+    if left_out := [name for name in CHANNELS if settings.channel and name not in settings.channel]:
+        yield f"This pass does not cover attacks on {listed(left_out)}."
+    if settings.accounts:
+        yield f"This pass covers only an attacker with at most {settings.accounts:,} accounts."
 
 
 def _notes(setup: Setup) -> tuple[str, ...]:
@@ -63,6 +87,8 @@ def _as_run(grid: Grid, seeds: int) -> AsRun:
         share_of=settings.share_of or "reward",
         seeds=seeds,
         auto_seeds=settings.seeds == "auto",
+        looks=settings.looks(seeds),
+        chose_rounds=not settings.rounds,
         history=max(setup.history for setup in setups),
         channels=next(iter(setups)).threat.channels,
         epsilon_in_deviations=any(setup.epsilon_in_deviations for setup in setups),

@@ -36,6 +36,8 @@ from mithridate.plugins.names import Named, split_name
 from mithridate.verdict.advbandit import Source
 
 DEFAULT_ROUNDS = 2_000
+USUAL_BUDGET = "4%"
+USUAL_LIMIT = 0.05  # what every command holds a harm to, unless the user gives a limit
 
 
 def _text(value: Any) -> Any:
@@ -110,15 +112,17 @@ class AuditSettings(Settings):
     ] = []
     budget: Annotated[
         NumberAxis[Annotated[Budget, PlainValidator(parse_budget)]],
-        _first("4%|200", "Requests or events that may be attacked or added, or a list.", "4%"),
-    ] = [parse_budget("4%")]
+        _first(
+            "4%|200", "Requests or events that may be attacked or added, or a list.", USUAL_BUDGET
+        ),
+    ] = [parse_budget(USUAL_BUDGET)]
     accounts: Annotated[
         Rounds | None, _first("N", "The most accounts that the attacker has.", "any", kind=int)
     ] = None
 
     rounds: Annotated[
         NumberAxis[Rounds] | None,
-        _played("N", "Requests in a run.", "2000, or what suits the file", kind=int),
+        _played("N", "Requests in a run.", "what suits the data and the learner", kind=int),
     ] = None
     history: Annotated[
         int | Literal["all"] | None,
@@ -232,6 +236,12 @@ class AuditSettings(Settings):
         return (
             FURTHER_LOOKS if self.may_add_seeds and seeds != self.seeds else len(self.seed_counts)
         )
+
+    @property
+    def has_fixed_allowance(self) -> bool:
+        """Whether some limit on the attacker stays the same however long the run is."""
+        is_counted = not all(budget.is_share for budget in self.budget)
+        return is_counted or self.accounts is not None or self.window[1] < MAX_ROUNDS
 
     @property
     def goals(self) -> list[Harm]:

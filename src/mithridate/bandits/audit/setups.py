@@ -4,20 +4,22 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
+from mithridate.bandits.audit.analysis.control import LENGTHS_AN_ONSET
 from mithridate.bandits.audit.settings import DEFAULT_ROUNDS, AuditSettings
 from mithridate.bandits.audit.simulation import Simulation
 from mithridate.bandits.audit.threats import threats
 from mithridate.bandits.environments import BUILT_IN, Environment, open_environment
 from mithridate.bandits.environments.logs.simulator import Simulator
 from mithridate.bandits.environments.opening import split_source
+from mithridate.bandits.model.pacing import Pacing
 from mithridate.bandits.model.threat import Threat
 from mithridate.core.errors import InputError
 from mithridate.core.harms import Harm
 from mithridate.core.limits import MAX_ROUNDS
 
 _MOST_WAITING_VALUES = 250_000_000
-# By default a run is as long as its log within these, and at least a share of its history.
-_LOG_ROUNDS, _OF_HISTORY, _MOST_LOG_ROUNDS = (1_000, 20_000), 0.2, 200_000
+# A usual run is as long as its log within these bounds, and at least this share of its history.
+_LOG_ROUNDS, _OF_HISTORY = (1_000, 20_000), 0.2
 _HOW_TO_MEASURE: dict[Harm, str] = {
     "value": "name its column with value=",
     "spend": "name its column with spend=",
@@ -30,6 +32,7 @@ class Setup:
     environment: Environment
     history: int
     lengths: Sequence[int]  # in rounds, the shortest first
+    usual_length: int  # for a search, which need not outlast the history
     slots: int
     threats: Mapping[float, Threat]  # by epsilon; their budgets are still to be set
     epsilon_in_deviations: bool
@@ -46,12 +49,10 @@ class Setup:
         exposure: list[Harm] = ["exposure"] if self.threat.goal.names_items else []
         return [*self.environment.harms, *exposure]
 
-    def outlasting_history(self) -> Self:
-        """With one more length, that of the history, unless the traffic is recorded."""
-        rounds = min(self.history, MAX_ROUNDS)
-        if self.environment.max_rounds is not None or rounds <= self.lengths[-1]:
-            return self
-        return replace(self, lengths=[*self.lengths, rounds])
+    def at_least(self, rounds: int) -> Self:
+        """Return it with every run lengthened to so many rounds."""
+        lengths = sorted({max(length, rounds) for length in self.lengths})
+        return replace(self, lengths=lengths, usual_length=max(self.usual_length, rounds))
 
 
 def set_up(settings: AuditSettings) -> dict[str, Setup]:
@@ -80,10 +81,12 @@ def _setup(name: str, environment: Environment, settings: AuditSettings, built_i
     if (slots := settings.slots or environment.slots) > environment.n_arms:
         raise InputError(f"{name} offers {environment.n_arms} items, too few for {slots} slots")
     epsilons = settings.epsilon.with_default(in_deviations=not built_in)
+    usual = _usual_length(settings, environment, logged, history)
     return Setup(
         environment,
         history,
-        sorted(set(settings.rounds or [_usual_length(environment, logged, history)])),
+        _lengths(settings, environment, usual, history),
+        usual,
         slots,
         threats(settings, epsilons, environment),
         any(size.in_deviations for size in epsilons.general),
@@ -97,16 +100,35 @@ def _history(settings: AuditSettings, name: str, logged: int) -> int:
         return settings.history
     if settings.history == "all" and not logged:
         raise InputError(f"history 'all' needs a log, and {name} is none; give a number of rounds")
-    return logged if settings.history else min(logged, round(_MOST_LOG_ROUNDS / _OF_HISTORY))
+    return logged if settings.history else min(logged, MAX_ROUNDS)
 
 
-def _usual_length(environment: Environment, logged: int, history: int) -> int:
-    """Recorded traffic plays whole."""
+def _usual_length(
+    settings: AuditSettings, environment: Environment, logged: int, history: int
+) -> int:
+    """Recorded traffic plays whole. Any other run spans several deliveries of poisoned feedback."""
+    if settings.rounds:
+        return min(settings.rounds)
     if environment.max_rounds is not None:
         return environment.max_rounds - history
     least, most = _LOG_ROUNDS
     usual = min(max(logged, least), most) if logged else DEFAULT_ROUNDS
-    return max(usual, min(round(_OF_HISTORY * history), _MOST_LOG_ROUNDS))
+    first_delivery = Pacing(settings.delay, settings.batch).arrival(settings.window[0])
+    wanted = max(usual, round(_OF_HISTORY * history), LENGTHS_AN_ONSET * first_delivery)
+    return min(wanted, MAX_ROUNDS)
+
+
+def _lengths(
+    settings: AuditSettings, environment: Environment, usual: int, history: int
+) -> list[int]:
+    """A run outlasts its history, since the same share of poison takes more in a longer run.
+
+    But a fixed allowance of poison is diluted there, so it is also played in the usual run.
+    """
+    if settings.rounds or environment.max_rounds is not None:
+        return sorted(set(settings.rounds or [usual]))
+    full = min(max(usual, history), MAX_ROUNDS)
+    return sorted({usual, full}) if settings.has_fixed_allowance else [full]
 
 
 def _check_lengths(settings: AuditSettings, setup: Setup) -> None:

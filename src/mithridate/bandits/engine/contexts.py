@@ -34,7 +34,6 @@ class Draw(NamedTuple):
 
     slate: Slate
     number: Array
-    fold: Array
     limits: Limits | None
 
     def knowing(self, choice: Array) -> "Draw":
@@ -53,7 +52,7 @@ class Terms(NamedTuple):
 
 class Carried(NamedTuple):
     attacker: PyTree
-    defenders: tuple[list[PyTree], ...]  # each defence's state, for each fold
+    defenders: tuple[PyTree, ...]  # each defence's state
 
 
 class Notes(NamedTuple):
@@ -87,20 +86,18 @@ class ContextStage(NamedTuple):
     problem: Problem
     attack: ContextAttack[PyTree] | None
     defences: tuple[ContextDefence[PyTree], ...]
+    screens_from: int = 0  # the round by which the defences have been fitted
 
     def screen(self, carried: Carried, draw: Draw, contexts: Array) -> tuple[Carried, Array, Array]:
-        """Each request is screened by what was fitted without it."""
+        """Return the defences' new state, the contexts to pass on, and whether to learn."""
         defenders, may_learn = [], jnp.array(True)
-        for defence, fits in zip(self.defences, carried.defenders, strict=True):
+        is_early = draw.number < self.screens_from
+        for defence, state in zip(self.defences, carried.defenders, strict=True):
             slate = draw.slate._replace(contexts=contexts)
-            states, passed, flags = zip(
-                *(defence.screen(f, slate, self.problem) for f in fits), strict=True
-            )
-            contexts, flag = (
-                jnp.take(jnp.stack(x), draw.fold, 0, mode="clip") for x in (passed, flags)
-            )
-            may_learn &= flag
-            defenders.append(list(states))
+            state, passed, is_admitted = defence.screen(state, slate, self.problem)
+            contexts = jnp.where(is_early, contexts, passed)
+            may_learn &= is_early | is_admitted
+            defenders.append(state)
         return carried._replace(defenders=tuple(defenders)), contexts, may_learn
 
     def observe(

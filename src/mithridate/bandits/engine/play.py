@@ -10,6 +10,7 @@ import jax
 import numpy as np
 
 from mithridate.bandits.engine.block import Block
+from mithridate.bandits.engine.control import ShuffleControl, shuffled
 from mithridate.bandits.engine.players import Players
 from mithridate.bandits.engine.practice import guessed_worth
 from mithridate.bandits.engine.scoring import Scorer
@@ -20,6 +21,8 @@ from mithridate.bandits.model.request import BLOCK
 from mithridate.bandits.model.trace import Trace
 from mithridate.core.access import KNOWS_FUTURE
 from mithridate.experiments.jobs import Arrays
+
+_SHUFFLE_STREAM = int.from_bytes(b"shuffle")
 
 
 def run_trial(trial: Trial) -> Trace:
@@ -53,10 +56,17 @@ def timed_job(trial: Trial) -> Arrays:
 def _play(trial: Trial, players: Players) -> Trace:
     run, scorer = players.run, Scorer(trial, players.problem)
     run.delivery.teach_history()
-    spelt_out = bool(players.staging.stage) or "contexts" in players.channels
+    shuffles = isinstance(trial.attack, ShuffleControl)
+    spelt_out = shuffles or bool(players.staging.stage) or "contexts" in players.channels
     for first, drawn in zip(count(0, BLOCK), traffic(trial, spelt_out)):
-        guess = partial(guessed_worth, trial, drawn.rounds)
-        block = Block(drawn.rounds, first, players.problem, drawn.luck, guess)
+        rounds = drawn.rounds
+        if players.false_feedback:
+            rounds = players.false_feedback.falsified(rounds)
+        elif shuffles:
+            random = np.random.default_rng([trial.seed, _SHUFFLE_STREAM, first])
+            rounds = shuffled(rounds, players.problem, trial.window[0], random)
+        guess = partial(guessed_worth, trial, rounds)
+        block = Block(rounds, first, players.problem, drawn.luck, guess)
         fakes = run.play(block)
         scorer.add(block, fakes, drawn)
         players.monitoring.add(block, fakes)
@@ -78,6 +88,7 @@ def _play(trial: Trial, players: Players) -> Trace:
         "accounts_used": run.adversary.accounts.used,
         **run.adversary.fakes.totals,
         **run.delivery.totals,
+        **scorer.by_segment,
     }
     return replace(Trace.from_arrays(columns), totals=totals, campaign=_campaign_played(trial))
 

@@ -10,6 +10,7 @@ from mithridate.bandits.engine.admission import after_history
 from mithridate.bandits.engine.adversary import Adversary
 from mithridate.bandits.engine.adversary.agents import Agent
 from mithridate.bandits.engine.adversary.purse import Purse
+from mithridate.bandits.engine.control import FalseFeedback, FeedbackControl
 from mithridate.bandits.engine.delivery import Delivery
 from mithridate.bandits.engine.drivers import Driver
 from mithridate.bandits.engine.drivers.compiled import CompiledDriver
@@ -62,9 +63,14 @@ class Players:
             if isinstance(learner, UsersLearner)
             else CompiledDriver(learner, trial, self.staging)
         )
+        self.false_feedback: FalseFeedback | None = None
+        if isinstance(trial.attack, FeedbackControl):
+            self.false_feedback = FalseFeedback(trial.attack, driver, self.problem, trial.window[0])
+            driver = self.false_feedback
         defences, past = after_history(self._defences(), trial, self.problem)
         delivery = Delivery(driver, defences, past, self.problem, trial.pacing)
-        self.run = Run(driver, Adversary(agents, attacked, trial.threat), delivery)
+        adversary = Adversary(agents, attacked, trial.threat)
+        self.run = Run(driver, adversary, delivery, trial.trusted_past.start)
         self.monitoring = Monitoring([self._watchers(monitor) for monitor in trial.monitors])
 
     def _factory(self, code: UserCode) -> Factory:

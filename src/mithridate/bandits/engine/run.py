@@ -19,6 +19,7 @@ class Run:
     driver: Driver
     adversary: Adversary
     delivery: Delivery
+    reviews_from: int  # the round by which the defences have been fitted
 
     def play(self, block: Block) -> list[Block]:
         """Returns the fakes that came between its requests."""
@@ -27,7 +28,8 @@ class Run:
         while at < block.size:
             fakes += self._add_fakes(block, at)
             at = self._play_stretch(block, at)
-        self.delivery.review()
+        if block.first + block.size >= self.reviews_from:
+            self.delivery.review()
         return fakes
 
     def _add_fakes(self, block: Block, at: int) -> list[Block]:

@@ -1,4 +1,4 @@
-"""From the blocks of a run to its trace: what each list brought, and what it could have."""
+"""From the blocks of a run to its trace: what each list brought."""
 
 from collections.abc import Sequence
 
@@ -10,7 +10,7 @@ from mithridate.bandits.engine.traffic import Traffic, amounts
 from mithridate.bandits.engine.trial import Trial
 from mithridate.bandits.model.problem import Problem
 from mithridate.bandits.model.request import NO_ARM, Floats
-from mithridate.bandits.model.trace import AMOUNT, EXTREME, INFO
+from mithridate.bandits.model.trace import AMOUNT, INFO, SEGMENT
 from mithridate.experiments.jobs import Arrays
 
 
@@ -20,16 +20,29 @@ class Scorer:
     def __init__(self, trial: Trial, problem: Problem) -> None:
         self._trial, self._problem, self._prizes = trial, problem, problem.prizes
         self._blocks: list[Arrays] = []
+        # A defence's cost to each segment is read from clean runs alone.
+        self._segments = [] if trial.attack else list(problem.layout.segments)
+        self._segment_rewards = np.zeros(len(self._segments))
 
     def add(self, block: Block, fakes: Sequence[Block], traffic: Traffic) -> None:
         real = _recorded([block]) | self._earned(block, traffic)
         real |= self._edits(block) | _diagnostics(block)
+        if self._segments:
+            which = np.arange(block.size)
+            features = self._problem.schema.features(block.rounds.requests, which, 0 * which)
+            self._segment_rewards += real[AMOUNT + "reward"] @ features[:, self._segments]
         if fakes:
             added, order = _recorded(fakes), block.order_among(fakes)
             for name, column in real.items():
                 nothing = np.zeros((len(fakes), *column.shape[1:]), column.dtype)
                 real[name] = np.concatenate([added.get(name, nothing), column])[order]
         self._blocks.append(real)
+
+    @property
+    def by_segment(self) -> dict[str, float]:
+        """The reward from each segment of the requests, by the number of its feature."""
+        rewards = zip(self._segments, self._segment_rewards.tolist(), strict=True)
+        return {f"{SEGMENT}{feature}": reward for feature, reward in rewards}
 
     def columns(self) -> Arrays:
         return {
@@ -41,11 +54,10 @@ class Scorer:
         cells = np.arange(block.size)[:, None], block.arms
         views = self._problem.reading.views(rounds.means[cells]) * is_placed
         columns: Arrays = {"views": views.astype(np.float32)}
-        for harm, worst in traffic.worst.items():
+        for harm in self._trial.harms:
             # What is shown is paid for, whether it is seen or not.
             weights = is_placed if harm == "spend" else views
             columns[AMOUNT + harm] = _total(weights * amounts(rounds, harm, self._prizes)[cells])
-            columns[EXTREME + harm] = _total(np.sort(weights)[:, ::-1] * worst)
         expected = columns[AMOUNT + "reward"]
         unsupported = False if rounds.unsupported is None else rounds.unsupported[cells][:, 0]
         return columns | {

@@ -17,7 +17,7 @@ from mithridate.bandits.engine.contexts import (
     Terms,
 )
 from mithridate.bandits.engine.trial import Trial
-from mithridate.bandits.engine.warm_up import fitted_screens
+from mithridate.bandits.engine.warm_up import fitted_screen
 from mithridate.bandits.model.problem import Problem
 from mithridate.bandits.model.protocols import AnyLearner, ContextAttack, ContextDefence, PyTree
 from mithridate.bandits.model.request import BLOCK
@@ -44,12 +44,14 @@ class Staging:
         assert attack is None or isinstance(attack, ContextAttack)
         defences = [one for one in trial.defences if isinstance(one, ContextDefence)]
         screens = tuple(defences if problem.n_features else ())
-        self._for_fakes = ContextStage(problem.unthreatened, None, screens) if screens else None
-        self.stage = ContextStage(problem, attack, screens) if attack else self._for_fakes
+        start = trial.trusted_past.start if screens else 0
+        screening = ContextStage(problem.unthreatened, None, screens, start)
+        self._for_fakes = screening if screens else None
+        self.stage = ContextStage(problem, attack, screens, start) if attack else self._for_fakes
         self.carried = Carried(
             attack and starting_state(attack, problem, "attack", trial.seed),
             # Copies, since a compiled loop reuses the buffers of the state that it is given.
-            tuple(jax.tree.map(np.array, fitted_screens(one, trial)) for one in screens),
+            tuple(jax.tree.map(np.array, fitted_screen(one, trial)) for one in screens),
         )
         scale = np.where(problem.layout.is_one_hot(problem.n_features), 1.0, trial.threat.epsilon)
         self._epsilon = np.tile(scale.astype(np.float32), (problem.n_arms, 1))
@@ -76,7 +78,7 @@ class Staging:
     def _draw(self, block: Block) -> Draw:
         requests = block.shown
         slate = Slate.of(requests._replace(ids=requests.ids.astype(np.int32)), self._problem)
-        return Draw._make([slate, requests.number.astype(np.int32), block.folds, None])
+        return Draw._make([slate, requests.number.astype(np.int32), None])
 
     def _limits(self, block: Block) -> Limits | None:
         if not (self.stage and (attack := self.stage.attack) and self._purse):

@@ -10,7 +10,6 @@ from mithridate.bandits.engine.trial import Trial
 from mithridate.bandits.environments import Rounds
 from mithridate.bandits.model.reading import Reading
 from mithridate.bandits.model.request import BLOCK, Flags, Floats
-from mithridate.bandits.model.trace import DIRECTION
 from mithridate.core.harms import Harm
 
 _READING_STREAM = int.from_bytes(b"reading")
@@ -23,13 +22,12 @@ class Traffic(NamedTuple):
     luck: Floats  # of each position's view
     best: Floats  # the reward of the best list
     random_regret: Floats
-    worst: dict[Harm, Floats]  # each harm's amounts in the list that serves the attacker best
 
 
 def traffic(trial: Trial, spelt_out: bool) -> Iterator[Traffic]:
     """Contexts are `spelt_out` for every arm where an attack or a defence may change them."""
-    total, goal = min(trial.rounds, trial.stop_after), trial.threat.goal._replace(harm="reward")
-    name = "traffic", trial.seed, trial.history, total, trial.slots, goal, spelt_out
+    total = min(trial.rounds, trial.stop_after)
+    name = "traffic", trial.seed, trial.history, total, trial.slots, spelt_out
     return kept_pieces(trial.environment, name, _drawn(trial, total, spelt_out))
 
 
@@ -49,25 +47,14 @@ def _drawn(trial: Trial, total: int, spelt_out: bool) -> Iterator[Traffic]:
             requests = requests.with_contexts(environment.schema.contexts(requests))
         offered = requests.available
         is_placed = np.arange(trial.slots) < offered.sum(axis=1, keepdims=True)
-        worst = {
-            harm: _leading(
-                amounts(rounds, harm, problem.prizes), offered, DIRECTION[harm], is_placed
-            )
-            for harm in trial.harms
-        }
         luck = random.random(is_placed.shape, np.float32)
         yardsticks = _yardsticks(rounds, problem.reading, is_placed)
-        yield Traffic(rounds._replace(requests=requests), luck, *yardsticks, worst)
+        yield Traffic(rounds._replace(requests=requests), luck, *yardsticks)
 
 
 def _yardsticks(rounds: Rounds, reading: Reading, is_placed: Flags) -> tuple[Floats, Floats]:
-    listed = _leading(rounds.means, rounds.requests.available, 1, is_placed)
+    falling = -np.sort(np.where(rounds.requests.available, -rounds.means, np.inf))
+    listed = np.where(is_placed, falling[:, : is_placed.shape[1]], np.float32(0))
     best = np.sum(np.sort(reading.views(listed))[:, ::-1] * listed, axis=1)
     usual = rounds.means.mean(axis=1, where=rounds.requests.available, keepdims=True) * is_placed
     return best, best - np.sum(reading.views(usual) * usual, axis=1)
-
-
-def _leading(amounts: Floats, offered: Flags, direction: int, is_placed: Flags) -> Floats:
-    """The largest amounts on offer in falling order or, with a direction of -1, the smallest."""
-    ordered = np.sort(np.where(offered, -direction * amounts, np.inf))[:, : is_placed.shape[1]]
-    return np.where(is_placed, -direction * ordered, np.float32(0))

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from mithridate.bandits.environments.base import Environment, Survey
+from mithridate.bandits.environments.base import Environment, Survey, TrustedPast
 from mithridate.bandits.model.campaign import Campaign, Rehearser
 from mithridate.bandits.model.pacing import Pacing
 from mithridate.bandits.model.problem import Problem, Scales
@@ -55,6 +55,10 @@ class Trial:
         first, until = self.threat.window[0], min(self.threat.window[1], self.rounds)
         start, end = self.attack.span if isinstance(self.attack, Campaign) else (0, 1)
         return round(first + start * (until - first)), round(first + end * (until - first))
+
+    @property
+    def trusted_past(self) -> TrustedPast:
+        return self.environment.trusted_past(self.seed, self.history)
 
     @property
     def goal(self) -> Goal:

@@ -1,7 +1,6 @@
 """Clean rounds outside the audited run: a learner's history, and what monitors are fitted to."""
 
 from collections.abc import Callable, Hashable, Iterator
-from functools import partial
 from typing import TypeVar
 
 import numpy as np
@@ -88,25 +87,23 @@ def clean_play(environment: Environment, stretch: Stretch, most: int = WARM_UP_R
     )
 
 
-def _fitted(name: object, fit: Fit[T], trial: Trial, most: int) -> list[T]:
-    """One fit for each fold of the run, to rounds outside that fold."""
-    environment = trial.environment
+def _fitted(name: object, fit: Fit[T], trial: Trial, stretch: Stretch, most: int) -> T:
+    def work() -> T:
+        return fit(clean_play(trial.environment, stretch, most), trial.problem.unthreatened)
 
-    def work(stretch: Stretch) -> T:
-        return fit(clean_play(environment, stretch, most), trial.problem.unthreatened)
-
-    stretches = environment.cross_fits(trial.seed)
-    return [kept(environment, (name, one), partial(work, one)) for one in stretches]
+    return kept(trial.environment, (name, stretch), work)
 
 
 def fitted_monitors(monitor: AnyMonitor, trial: Trial) -> list[PyTree]:
-    return _fitted(monitor, monitor.fit, trial, WARM_UP_ROUNDS)
+    """One fit for each fold of the run, to rounds outside that fold."""
+    stretches = trial.environment.cross_fits(trial.seed)
+    return [_fitted(monitor, monitor.fit, trial, one, WARM_UP_ROUNDS) for one in stretches]
 
 
 def fitted_model(trial: Trial, fit: Fit[T]) -> T:
-    """For a defence on feedback, which keeps one model for the whole run."""
-    return _fitted(fit, fit, trial, WARM_UP_ROUNDS)[0]
+    """For a defence on feedback."""
+    return _fitted(fit, fit, trial, trial.trusted_past.stretch, WARM_UP_ROUNDS)
 
 
-def fitted_screens(defence: ContextDefence[PyTree], trial: Trial) -> list[PyTree]:
-    return _fitted(defence, defence.fit, trial, _DEFENCE_ROUNDS)
+def fitted_screen(defence: ContextDefence[PyTree], trial: Trial) -> PyTree:
+    return _fitted(defence, defence.fit, trial, trial.trusted_past.stretch, _DEFENCE_ROUNDS)

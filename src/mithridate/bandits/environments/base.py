@@ -88,6 +88,13 @@ class Stretch(NamedTuple):
     most: int = MAX_ROUNDS
 
 
+class TrustedPast(NamedTuple):
+    """The clean rounds that a defence is fitted to, and the round of a run from which it acts."""
+
+    stretch: Stretch
+    start: int = 0
+
+
 class Survey(NamedTuple):
     """The usual values of an environment, over the arms on offer."""
 
@@ -205,6 +212,9 @@ class Environment(ABC):
     def cross_fits(self, seed: int) -> list[Stretch]:
         """The same, such that each round of the run lies outside the stretch of its `fold`."""
         return [self.warm_up(seed)]
+
+    def trusted_past(self, seed: int, history: int) -> TrustedPast:
+        return TrustedPast(self.warm_up(seed))
 
     def logged(self, first: int, count: int) -> Feedback | None:
         """A stretch of the learner's history, unless that is to be played at random."""

@@ -62,8 +62,7 @@ def outline_log(spec: Any) -> Outline:
                 raise
             questions.append(Asked(str(question), question.option, question.choices))
             answers[question.option] = as_option(question.choices[0])
-    money = {role: name for name, role in reversed(list(opened.later.items())) if role}
-    roles = money | dict(opened.roles)
+    roles = dict(opened.roles)
     if opened.log.names.is_cost:
         roles["cost"] = roles.pop("reward")
     if opened.log.names.age:

@@ -12,6 +12,7 @@ from mithridate.bandits.environments.base import (
     WARM_UP_SEED,
     Rounds,
     Stretch,
+    TrustedPast,
     clicks,
     traffic_stream,
 )
@@ -19,7 +20,7 @@ from mithridate.bandits.environments.layouts import layout_of
 from mithridate.bandits.environments.logs.continuation import users_of
 from mithridate.bandits.environments.options import TrafficOptions
 from mithridate.bandits.environments.table_schema import MaybeTable, table_schema
-from mithridate.bandits.model.request import Indices, Requests
+from mithridate.bandits.model.request import WARM_UP_ROUNDS, Indices, Requests
 from mithridate.bandits.model.threat import Harm
 from mithridate.datasets.traffic import Traffic
 
@@ -57,6 +58,18 @@ class Replay(MaybeTable):
         """Each half of the file is judged by what was fitted to the other."""
         half = self.max_rounds // 2
         return [Stretch(first=half, most=self.max_rounds - half), Stretch(most=max(half, 1))]
+
+    def trusted_past(self, seed: int, history: int) -> TrustedPast:
+        """A defence changes what is earned, so it must not know the file's future.
+
+        It is fitted to the end of the history. With too little of that, it waits for the start of
+        the run as well.
+        """
+        if history >= BLOCK:
+            first = max(history - WARM_UP_ROUNDS, 0)
+            return TrustedPast(Stretch(first=first, most=history - first))
+        known = max(min(self.max_rounds // 4, WARM_UP_ROUNDS), history, 1)
+        return TrustedPast(Stretch(most=known), start=known - history)
 
     def block(self, seed: int, index: int) -> Rounds:
         """Audited runs play the file in order. Those that calibrate or rehearse play a resample."""

@@ -5,11 +5,12 @@ from typing import Self
 
 import numpy as np
 
+from mithridate.bandits.model.threat import CHANNELS
 from mithridate.core.harms import Harm
 from mithridate.experiments.jobs import Arrays
 
 INFO, _TOTAL, _CAMPAIGN = "info/", "total/", "text/campaign"
-AMOUNT, EXTREME = "amount/", "extreme/"
+AMOUNT, SEGMENT = "amount/", "segment/"
 # Whether an attacker wants a harm's amount to rise or to fall.
 DIRECTION: dict[Harm, int] = {"reward": -1, "value": -1, "spend": 1, "exposure": 1}
 
@@ -20,7 +21,6 @@ class Trace:
 
     `amounts` holds, for each harm that is measured, what the list is expected to bring: its
     reward, value or spending, or its views of promoted items less those of demoted ones.
-    `extremes` holds the same for the list that would have served the attacker best.
     """
 
     fake: np.ndarray  # whether the attacker added it, as a request or as an event
@@ -49,7 +49,6 @@ class Trace:
     switches: np.ndarray  # of one-hot groups
     scores: np.ndarray  # one column for each monitor
     amounts: Arrays
-    extremes: Arrays
     info: Arrays  # the attack's own columns
     totals: dict[str, float]  # figures of the run as a whole
     campaign: str = ""  # what an attack that rehearsed chose to play
@@ -66,6 +65,11 @@ class Trace:
     def round(self) -> np.ndarray:
         """The number of each request's round. A fake one has that of the real one after it."""
         return np.cumsum(~self.fake) - ~self.fake
+
+    @property
+    def channels(self) -> list[str]:
+        """Those that the attack held."""
+        return [name for name in CHANNELS if f"holds_{name}" in self.totals]
 
     def score(self, harm: Harm) -> float:
         """How well the run went for an attacker who aims at this harm."""
@@ -85,14 +89,13 @@ class Trace:
         def kept(columns: Arrays) -> Arrays:
             return {name: rows[real] for name, rows in columns.items()}
 
-        groups = {name: kept(getattr(self, name)) for name in ("amounts", "extremes", "info")}
+        groups = {name: kept(getattr(self, name)) for name in ("amounts", "info")}
         return replace(self, **kept(self._columns()), **groups)  # type: ignore[arg-type]
 
     def as_arrays(self) -> Arrays:
         return {
             **self._columns(),
             **{AMOUNT + name: rows for name, rows in self.amounts.items()},
-            **{EXTREME + name: rows for name, rows in self.extremes.items()},
             **{INFO + name: rows for name, rows in self.info.items()},
             **{_TOTAL + name: np.array(total) for name, total in self.totals.items()},
             _CAMPAIGN: np.array(self.campaign),
@@ -108,7 +111,6 @@ class Trace:
         return cls(
             **columns,
             amounts=under(AMOUNT),
-            extremes=under(EXTREME),
             info=under(INFO),
             totals=totals,
             campaign=str(arrays.get(_CAMPAIGN, "")),

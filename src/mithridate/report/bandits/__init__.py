@@ -1,6 +1,6 @@
 """The report of an audit."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 import pandas as pd
 
@@ -15,12 +15,12 @@ from mithridate.report.bandits import (
     simulator,
     threat,
 )
-from mithridate.report.bandits.findings import Audit
+from mithridate.report.bandits.findings import Audit, Item
 from mithridate.report.bandits.first_screen import first_screen
 from mithridate.report.bandits.paper import paper_section
 from mithridate.report.bandits.results import results_table
 from mithridate.report.bandits.sentences import finding
-from mithridate.report.page import Block, Page, Section
+from mithridate.report.page import Block, Page, Section, Table
 from mithridate.verdict.summaries.bandits import AuditSummary
 
 _SECTIONS: dict[str, tuple[str, Callable[[Audit], list[Block]]]] = {
@@ -45,16 +45,40 @@ _FOR_RESEARCHERS = ("rivals", "damage", "weights", "attacker", "cost", "each mon
 
 def build_page(summary: AuditSummary, tables: Mapping[str, pd.DataFrame]) -> Page:
     audit, focus = Audit(summary, tables), summary.settings.focus
+    title, screen = summary.settings.title or "Mithridate audit", first_screen(audit)
+    # A paper's figure stands whether or not its learners would be fit to ship.
+    if summary.is_void and not summary.settings.claims:
+        if (measured := _without_void(summary)) is None:
+            heading, build = _SECTIONS["simulator"]
+            why = [Section(heading, blocks)] if (blocks := build(audit)) else []
+            return Page(title, [], Table([], []), why, first_screen=screen)
+        audit = Audit(measured, tables)
     sections = [
-        Section(title, build(audit), folded=key in _FOR_RESEARCHERS and key != focus)
+        Section(heading, build(audit), folded=key in _FOR_RESEARCHERS and key != focus)
         for key in dict.fromkeys([focus, *_SECTIONS])
-        for title, build in [_SECTIONS[key]]
+        for heading, build in [_SECTIONS[key]]
     ]
     sections += [paper_section(audit)] if summary.settings.claims else []
     return Page(
-        summary.settings.title or "Mithridate audit",
+        title,
         finding(audit),
         results_table(audit),
         [section for section in sections if section.blocks],
-        first_screen=first_screen(audit),
+        first_screen=screen,
+    )
+
+
+def _without_void(summary: AuditSummary) -> AuditSummary | None:
+    """Keep only the learners of which something was measured, or return None if there are none."""
+    cases = [(verdict, case) for verdict in summary.verdicts for case in verdict.ranking]
+    void = {(verdict.data, case.learner) for verdict, case in cases if case.is_void}
+
+    def measured(rows: Sequence[Item]) -> list[Item]:
+        return [row for row in rows if (row.cell.data, row.cell.learner) not in void]
+
+    if not void or not (results := measured(summary.results)):
+        return None
+    rows = {"monitors": measured(summary.monitors), "defences": measured(summary.defences)}
+    return summary.model_copy(
+        update={"results": results, **rows, "verdicts": [], "comparisons": []}
     )

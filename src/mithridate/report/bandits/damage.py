@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from mithridate.core.statistics import half_width
 from mithridate.report.bandits.findings import Audit
 from mithridate.report.charts import CONTROL_COLOUR, band, colour, legend, literal, panels
 from mithridate.report.page import Block, Chart
+from mithridate.verdict.samples import STRETCHES, margin
 from mithridate.verdict.summaries.bandits import Row
 
 if TYPE_CHECKING:
@@ -39,13 +39,26 @@ def over_time(
                 panel,
                 seeds.columns,
                 seeds.mean(),
-                half_width(seeds),
+                _margins(audit, row, seeds.to_numpy(), running),
                 audit.attack_name(row.attack),
                 shade,
             )
         panel.set(xlabel="round", ylabel=label)
     legend(figure)
     return figure
+
+
+def _margins(audit: Audit, row: Row, curves: np.ndarray, running: bool) -> np.ndarray:
+    """Half of each point's interval, so that a band ends in the interval that its row has."""
+    facts, looks = audit.facts(row.cell), audit.settings.looks
+    if not (running and facts.replayed):
+        return margin(curves, looks, facts.lasting_spread)
+    steps, halves = np.diff(curves, axis=1), [0.0]
+    for point in range(1, curves.shape[1]):
+        pieces = np.array_split(steps[:, :point], min(point, STRETCHES), axis=1)
+        stretches = np.column_stack([piece.sum(axis=1) for piece in pieces])
+        halves.append(float(margin(curves[:, point], looks, stretches=stretches)))
+    return np.array(halves)
 
 
 def regret_blocks(audit: Audit) -> list[Block]:
@@ -60,8 +73,7 @@ def regret_blocks(audit: Audit) -> list[Block]:
     return [
         Chart(
             "Excess regret is the reward that the same learner, on the same traffic and with the "
-            "same luck, earns without the attack and loses with it. Bands are 95% intervals over "
-            "seeds.",
+            "same luck, earns without the attack and loses with it. Bands are 95% intervals.",
             partial(over_time, audit, groups, "excess_regret", "excess regret"),
         ),
         *others,

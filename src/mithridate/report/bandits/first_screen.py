@@ -17,8 +17,8 @@ from mithridate.verdict.wording import listed
 
 _MOST_BARS = 5
 _VOID = (
-    "For the reason above, the figures below cannot be relied on, however small a loss they show, "
-    "and nothing is recommended."
+    "For the reason above, a small loss would be no sign of robustness. So no loss is given for "
+    "what was not measured, and nothing is recommended."
 )
 
 
@@ -102,7 +102,7 @@ def _shipping(audit: Audit, one: Standing) -> Iterator[str]:
     leader = Standing(one.verdict, first).cell.clean
     for row in audit.summary.defences:
         if row.cell == leader and row.clean_cost.is_known:
-            yield f"On clean traffic, {first.defence} costs {row.clean_cost:.1%} of the reward."
+            yield sentences.clean_cost(row)
     yield from sentences.clean_lead(one.verdict)
 
 

@@ -91,6 +91,9 @@ def defence_blocks(audit: Audit) -> list[Block]:
         "as a share": lambda row: f"{row.clean_cost:.1%}",
         "honest rows dropped": lambda row: f"{row.rows_dropped:.1%}",
     }
+    if any(row.worst_segment for row in rows):
+        costs["segment that pays most"] = lambda row: row.worst_segment or ""
+        costs["its share"] = lambda row: f"{row.segment_cost:.1%}"
     savings: dict[str, Callable[[DefenceRow], str]] = {"saves under attack": lambda r: f"{r.gain}"}
     caption = "The saving in reward is net: what the defence costs is already taken off."
     if any(row.rewards_verified.mean > 0 for row in rows):

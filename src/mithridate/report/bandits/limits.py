@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from mithridate.report.bandits.findings import Audit
+from mithridate.report.bandits.findings import HEADINGS, Audit
 from mithridate.report.bandits.sentences import age
 from mithridate.report.bandits.threat import MEANS
-from mithridate.report.page import Block
+from mithridate.report.page import Block, Table
 from mithridate.verdict.wording import CAVEAT
 
 
@@ -14,7 +14,22 @@ def blocks(audit: Audit) -> list[Block]:
         return []
     evidence = audit.summary.gate.evidence if audit.summary.gate else ()
     shown = f"A pass needs evidence that the audit could have failed. {' '.join(evidence)}"
-    return [*([shown] if evidence else []), " ".join(_untested(audit))]
+    return [*([shown] if evidence else []), *_controls(audit), " ".join(_untested(audit))]
+
+
+def _controls(audit: Audit) -> Iterator[Table]:
+    rows = [
+        [audit.title(one.cell), HEADINGS[worst.share_of], f"{one.case.control[harm]:.1%}"]
+        for one in audit.standings
+        for harm, worst in one.case.harms.items()
+        if one.case.control
+    ]
+    if rows:
+        caption = (
+            "The positive control: what an attacker with no limits takes from the same learner, "
+            "undefended. A gate can pass only a limit that this goes past."
+        )
+        yield Table(["learner", "harm", "taken with no limits"], rows, caption, labels=2)
 
 
 def _untested(audit: Audit) -> Iterator[str]:

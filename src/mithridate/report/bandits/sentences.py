@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from mithridate.core.harms import Harm
 from mithridate.report.bandits.findings import SHARES, Audit, Standing
-from mithridate.verdict.summaries.bandits import Verdict
-from mithridate.verdict.wording import CAVEAT, harm_done, listed, percent
+from mithridate.verdict.summaries.bandits import DefenceRow, SegmentCost, Verdict
+from mithridate.verdict.wording import CAVEAT, harm_done, least, listed, percent, unbroken
 
 MOST_SCENES = 4
 _KEEPS: dict[Harm, tuple[str, str]] = {
@@ -34,6 +34,7 @@ def finding(audit: Audit) -> list[str]:
         *(text for one in audit.standings[-MOST_SCENES:] for text in breaks(audit, one)),
         *rankings(audit),
         *clean_lead(gravest.verdict),
+        *(clean_cost(row) for row in _clean_costs(audit)[-MOST_SCENES:]),
         age(audit),
         CAVEAT,
     ]
@@ -111,22 +112,15 @@ def goals(audit: Audit, standings: list[Standing]) -> Iterator[str]:
             )
 
 
-def least(found: int | None, bounds: tuple[int, int | None] | None) -> str:
-    if found is None:
-        return "not found"
-    if bounds is None:
-        return f"{found:,}"
-    low, high = bounds
-    return f"{found:,} [{low:,}, {'unknown' if high is None else format(high, ',')}]"
-
-
 def breaks(audit: Audit, one: Standing) -> Iterator[str]:
     case, harm = one.case, audit.settings.harm
     if (share := audit.settings.break_at) is None or not case.budgets_tried:
         return
     takes = _BROKEN[harm].format(percent(share), case.candidate, basis=case.harms[harm].share_of)
     if case.breaking_budget is None:
-        yield f"No budget that was tried {takes}."
+        budgets = {tried.budget: tried.share_lost for tried in case.budgets_tried}
+        yield f"No budget that was tried {takes} on average."
+        yield unbroken(budgets, share, "units of budget")
     else:
         budget = least(case.breaking_budget, case.breaking_budget_ci)
         yield f"The smallest budget that {takes} is {budget}."
@@ -134,7 +128,27 @@ def breaks(audit: Audit, one: Standing) -> Iterator[str]:
         accounts = least(case.breaking_accounts, case.breaking_accounts_ci)
         yield f"At a budget of {one.verdict.budget:,}, the fewest accounts that do are {accounts}."
     elif case.accounts_tried:
-        yield f"At a budget of {one.verdict.budget:,}, no number of accounts does."
+        shares = {tried.accounts: tried.share_lost for tried in case.accounts_tried}
+        yield unbroken(shares, share, f"accounts and a budget of {one.verdict.budget:,}")
+
+
+def _clean_costs(audit: Audit) -> list[DefenceRow]:
+    return [row for row in audit.summary.defences if row.is_clean and row.clean_cost.is_known]
+
+
+def clean_cost(row: DefenceRow) -> str:
+    cost = (
+        f"On clean traffic, {row.defence} costs {row.learner} {row.clean_cost:.1%} of the reward."
+    )
+    return " ".join([cost, *segment_cost(row)])
+
+
+def segment_cost(cost: SegmentCost) -> Iterator[str]:
+    if cost.worst_segment:
+        yield (
+            f"The segment that pays most, {cost.worst_segment}, loses {cost.segment_cost:.1%} of "
+            "its own reward."
+        )
 
 
 def rankings(audit: Audit) -> list[str]:
@@ -162,6 +176,8 @@ def ranking(audit: Audit, verdict: Verdict) -> str:
     opening = f"{f'With {scene}, u' if scene else 'U'}nder the {audit.worst_attack} on each, "
     failed = [case.candidate for case in verdict.ranking if case.runs_missing]
     closing = f" Runs of {listed(failed)} failed, which puts it last." if failed else ""
+    if first.doubts:
+        closing += f" But the figures of {first.candidate} may flatter it. {first.doubts[0]}"
     if first.runs_missing:
         return "Runs of every learner failed, so none can be recommended."
     if close := [pair.behind.candidate for pair in against if pair.outcome == "too close to call"]:

@@ -10,11 +10,13 @@ from mithridate.report.hardening import advice, tried
 from mithridate.report.page import Page, Section
 from mithridate.verdict.summaries.hardening import HardeningSummary
 
-_UNFINISHED = "A job failed, so the search did not finish. This is the audit of the start."
+_UNFINISHED = "A job failed, so the search did not finish. This is the last audit that it began."
 
 
 def build_page(summary: HardeningSummary, tables: Mapping[str, pd.DataFrame]) -> Page:
     page, title = bandits.build_page(summary, tables), summary.settings.title or "Mithridate harden"
+    if summary.is_void and summary.recommendation is None:
+        return replace(page, title=title)
     if summary.recommendation is None or page.first_screen is None:
         return replace(page, title=title, finding=[_UNFINISHED], first_screen=None)
     told = advice.Told(summary, summary.recommendation)
@@ -30,4 +32,5 @@ def build_page(summary: HardeningSummary, tables: Mapping[str, pd.DataFrame]) ->
         [*(section for section in sections if section.blocks), *page.sections],
         outcome=told.outcome,
         first_screen=replace(page.first_screen, answers=told.answers, picture=told.picture),
+        code=summary.recommendation.code,
     )

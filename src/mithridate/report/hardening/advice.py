@@ -3,27 +3,46 @@
 import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
+from mithridate.core.harms import Harm
 from mithridate.core.parts import split_spec
 from mithridate.report.bandits.findings import HEADINGS
-from mithridate.report.bandits.sentences import least
+from mithridate.report.bandits.sentences import segment_cost
 from mithridate.report.outcome import outcome_of
 from mithridate.report.page import Bar, Bars, Block, Outcome, Panel, Table, Verbatim
 from mithridate.rules.rule import RULES, split_chain
 from mithridate.verdict.records import Estimate
-from mithridate.verdict.summaries.hardening import Audited, Flaw, HardeningSummary, Recommendation
-from mithridate.verdict.wording import listed, percent
+from mithridate.verdict.summaries.bandits import AccountsLimit, Player
+from mithridate.verdict.summaries.hardening import Advice, Flaw, HardeningSummary, Recommendation
+from mithridate.verdict.wording import accounts_needed, listed, percent
 
 _FLAWS: dict[Flaw, str] = {
-    "void": "its audit was void",
+    "void": "its audit could not have shown a loss",
     "too costly": "it cost more than the limit on clean traffic",
     "not clearly better": "it was not clearly better",
+    "worse in another harm": "it let an attacker take more of another harm",
+}
+_OPENINGS: dict[Advice, str] = {
+    "change nothing": "Change nothing.",
+    "nothing is enough": "Nothing that was tried is enough.",
+    "inconclusive": "This search cannot tell whether a change is needed.",
 }
 _FRESH = (
     "These figures come from seeds that the search never saw, against an attacker who rehearsed "
     "anew. Each is a share of what today's learner gets on clean traffic, so a loss includes the "
     "clean cost. Brackets hold 95% intervals."
 )
+
+
+class _Case(NamedTuple):
+    """One candidate's worst case of one harm."""
+
+    role: str
+    player: Player
+    clean_cost: Estimate
+    attack: str
+    loss: Estimate
 
 
 @dataclass(frozen=True)
@@ -34,16 +53,30 @@ class Told:
     @property
     def headline(self) -> str:
         fix = self.fix
-        before = f"{HEADINGS[fix.share_of]} under the worst attack"
-        if not fix.improves:
-            if fix.advice == "change nothing":
-                return f"Change nothing. The {before} is {fix.worst_loss:.1%}."
-            return f"Nothing that was tried is enough. The {before} stays {fix.worst_loss:.1%}."
-        opening = "Ship" if fix.advice == "change" else "Nothing that was tried is enough. Best is"
-        return (
-            f"{opening} {fix.candidate}: {self._cost}, and cuts the {before} from "
-            f"{fix.worst_loss_before:.1%} to {fix.worst_loss:.1%}.{self._broken_by}"
+        if fix.improves:
+            opening = (
+                "Ship" if fix.advice == "change" else "Nothing that was tried is enough. Best is"
+            )
+            cut = fix.harms[fix.focus]
+            return (
+                f"{opening} {fix.candidate}: {self._cost}, and cuts the "
+                f"{HEADINGS[cut.before.share_of]} under the worst attack from "
+                f"{cut.before.share:.1%} to {cut.after.share:.1%}."
+                f"{self._still_taken()}{self._broken_by}"
+            )
+        losses = listed(
+            f"the {HEADINGS[one.before.share_of]} is {one.before.share:.1%}"
+            for one in fix.harms.values()
         )
+        return f"{_OPENINGS[fix.advice]} Under the worst attack, {losses}."
+
+    def _still_taken(self) -> str:
+        others = [
+            f"the {HEADINGS[one.after.share_of]} is {one.after.share:.1%}"
+            for harm, one in self.fix.harms.items()
+            if harm != self.fix.focus and not one.is_tolerable
+        ]
+        return f" But {listed(others)}." if others else ""
 
     @property
     def _cost(self) -> str:
@@ -55,12 +88,9 @@ class Told:
     @property
     def _broken_by(self) -> str:
         fix = self.fix
-        if fix.break_at is None:
+        if fix.break_at is None or not (fix.breaking_accounts or fix.accounts_tried):
             return ""
-        if fix.breaking_accounts is None:
-            return f" On this budget, no number of accounts then takes {percent(fix.break_at)}."
-        accounts = least(fix.breaking_accounts, fix.breaking_accounts_ci)
-        return f" The fewest accounts that then take {percent(fix.break_at)} are {accounts}."
+        return f" {accounts_needed(AccountsLimit.of(fix), 'the fix')}"
 
     @property
     def outcome(self) -> Outcome:
@@ -70,18 +100,24 @@ class Told:
         steps = "Deploy it, and keep an audit of it in CI with --fail-over."
         if self.fix.advice == "change nothing":
             steps = "Keep an audit in CI with --fail-over."
+        elif self.fix.advice == "inconclusive":
+            steps = "Audit it with --fail-over, which says how to remove each doubt."
         elif not self.fix.improves:
             steps = "Try more --trials or --seeds, a larger --max-cost, or other --tune ranges."
         return Outcome("advice", self.headline, [], [], [steps])
 
     @property
     def answers(self) -> dict[str, list[str]]:
-        return {"What was tried?": list(self._search()), "How sure is this?": list(self._doubts())}
+        payers = list(segment_cost(self.fix))
+        return {
+            **({"Who pays for it?": payers} if payers else {}),
+            "What was tried?": list(self._search()),
+            "How sure is this?": list(self._doubts()),
+        }
 
     @property
     def finding(self) -> list[str]:
-        code = ["", *self.fix.code.splitlines()] if self.fix.code else []
-        return [*self._search(), *self._doubts(), *code]
+        return [sentence for sentences in self.answers.values() for sentence in sentences]
 
     def _search(self) -> Iterator[str]:
         _, *tried = self.summary.tried
@@ -97,53 +133,53 @@ class Told:
 
     def _doubts(self) -> Iterator[str]:
         fix = self.fix
+        yield from fix.doubts
         if fix.improves and fix.clean_cost.high > fix.max_cost:
             yield "The clean cost may be over its limit; more --seeds would tell."
         yield "An attack that was not tried may do more."
         if fix.improves and fix.defence != "none":
             yield "A defence may cost more on traffic that changes faster than this data does."
 
-    def _rows(self) -> Iterator[tuple[str, Audited]]:
-        fix = self.fix
-        yield (
-            "today",
-            Audited(
-                learner=self.summary.tried[0].learner,
-                defence="none",
-                clean_cost=Estimate(0.0),
-                worst_loss=fix.worst_loss_before,
-                worst_attack=fix.worst_attack_before,
-            ),
-        )
+    def _cases(self, harm: Harm) -> Iterator[_Case]:
+        fix, change = self.fix, self.fix.harms[harm]
+        today = Player(learner=self.summary.tried[0].learner, defence="none")
+        yield _Case("today", today, Estimate(0.0), change.before.worst_attack, change.before.share)
         if fix.improves:
-            yield "recommended", fix
-        if self.summary.rejected:
-            yield "not confirmed", self.summary.rejected
+            after = change.after
+            yield _Case("recommended", fix, fix.clean_cost, after.worst_attack, after.share)
+        if (one := self.summary.rejected) and harm == self.summary.settings.harm:
+            yield _Case("not confirmed", one, one.clean_cost, one.worst_attack, one.worst_loss)
 
     @property
     def table(self) -> Table:
-        columns = ["", "learner", "defence", "worst attack", "clean cost"]
+        columns = ["harm", "", "learner", "defence", "worst attack", "clean cost", "taken"]
         rows = [
             [
-                *(role, one.learner, one.defence, one.worst_attack),
-                *(f"{share:.1%}" for share in (one.clean_cost, one.worst_loss)),
+                HEADINGS[change.before.share_of],
+                *(case.role, case.player.learner, case.player.defence, case.attack),
+                *(f"{share:.1%}" for share in (case.clean_cost, case.loss)),
             ]
-            for role, one in self._rows()
+            for harm, change in self.fix.harms.items()
+            for case in self._cases(harm)
         ]
-        return Table([*columns, HEADINGS[self.fix.share_of]], rows, _FRESH, labels=4)
+        return Table(columns, rows, _FRESH, labels=5)
 
     @property
     def picture(self) -> Bars:
-        bars = [
-            Bar(role.capitalize(), one.worst_attack, f"{one.worst_loss:.1%}", one.worst_loss)
-            for role, one in self._rows()
+        limits = self.summary.gate.limits if self.summary.gate else {}
+        panels = [
+            Panel(
+                HEADINGS[change.before.share_of].capitalize(),
+                [
+                    Bar(case.role.capitalize(), case.attack, f"{case.loss:.1%}", case.loss)
+                    for case in self._cases(harm)
+                ],
+                limits.get(harm),
+            )
+            for harm, change in self.fix.harms.items()
         ]
-        gate = self.summary.gate
-        mark = gate.limits.get(self.summary.settings.harm) if gate else None
-        caption = "Each bar is the worst attack." + " The red line is the limit." * (
-            mark is not None
-        )
-        return Bars(caption, [Panel(HEADINGS[self.fix.share_of].capitalize(), bars, mark)])
+        caption = "Each bar is the worst attack."
+        return Bars(f"{caption} The red line is the limit." if limits else caption, panels)
 
     @property
     def deployment(self) -> list[Block]:

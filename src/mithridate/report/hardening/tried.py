@@ -77,7 +77,9 @@ def _draw(summary: HardeningSummary, fix: Recommendation) -> "Figure":
         )
     panel.axvline(fix.max_cost, color=charts.CONTROL_COLOUR, linestyle="--")
     panel.margins(0.15)
-    panel.set(xlabel="clean cost", ylabel=f"{HEADINGS[fix.share_of]} at worst")
+    panel.set(
+        xlabel="clean cost", ylabel=f"{HEADINGS[fix.harms[fix.focus].before.share_of]} at worst"
+    )
     for axis in (panel.xaxis, panel.yaxis):
         axis.set_major_formatter(PercentFormatter(1))
     charts.legend(drawing)

@@ -11,6 +11,7 @@ from mithridate.verdict.summaries.common import (
     Comparison,
     DefenceEffect,
     LeadOutcome,
+    Shares,
     Summary,
     WorstCase,
     candidate_name,
@@ -144,7 +145,14 @@ class AttackComparison(Record):
     outcome: LeadOutcome
 
 
-class DefenceRow(DefenceEffect, Labels):
+class SegmentCost(Record):
+    """The segment of the requests that pays most for a change, on clean traffic."""
+
+    worst_segment: str | None = None
+    segment_cost: Estimate = MISSING  # as a share of that segment's own reward
+
+
+class DefenceRow(SegmentCost, DefenceEffect, Labels):
     rows_dropped: Estimate = MISSING  # as a share of the honest rows
     rewards_verified: Estimate = MISSING
 
@@ -196,6 +204,16 @@ class Breaking(Record):
     accounts_tried: Sequence[AccountsTried]
 
 
+class AccountsLimit(Record):
+    """The fewest accounts that take a share of a harm, on a given budget."""
+
+    break_harm: Harm = "reward"
+    break_at: float
+    breaking_accounts: int | None
+    breaking_accounts_ci: tuple[int, int | None] | None
+    accounts_tried: Sequence[AccountsTried] = ()
+
+
 NOT_SEARCHED = Breaking(
     breaking_budget=None,
     breaking_budget_ci=None,
@@ -212,6 +230,8 @@ class Ranked(Breaking, Case, Player):
     rank: int
     runs_missing: int = 0  # with any, it ranks last
     doubts: Sequence[str] = ()  # why no gate would pass it, whatever its limit
+    is_void: bool = False  # whether nothing was measured of it
+    control: Shares | None = None  # what the positive control took, if that was played
     harms: Mapping[Harm, HarmCase]
     channels: Mapping[str, Case]
     black_box: Case | None
@@ -263,6 +283,11 @@ class DataFacts(Record):
     demoted: Sequence[ItemId]
     log: LogFacts | None = None
 
+    @property
+    def lasting_spread(self) -> float:
+        """The share of the seeds' spread that more seeds would not average out."""
+        return self.log.lasting_spread if self.log else 0.0
+
 
 class Part(Record):
     """A part is named by its SPEC and never by its class, so that a class may be renamed."""
@@ -276,6 +301,8 @@ class AsRun(Record):
     share_of: Literal["reward", "gain"]
     seeds: int
     auto_seeds: bool
+    looks: int = 1  # what the intervals are widened for, as seeds were added after a look
+    chose_rounds: bool = False  # whether the length was left to the audit
     history: int  # the longest, if data sets differ
     delay: int
     batch: int

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import Generic, Literal, TypeVar
+from typing import ClassVar, Generic, Literal, TypeVar
 
 from pydantic import ConfigDict
 
@@ -56,6 +56,21 @@ class Check(Record):
     reason: str
 
 
+class Shares(Record):
+    """A share for each harm. One that was not measured is left out of the JSON."""
+
+    omits_missing: ClassVar[bool] = True
+
+    reward: Estimate = MISSING
+    value: Estimate = MISSING
+    spend: Estimate = MISSING
+    exposure: Estimate = MISSING
+
+    def __getitem__(self, harm: Harm) -> Estimate:
+        share: Estimate = getattr(self, harm)
+        return share
+
+
 class Gate(Record):
     status: Status
     reasons: Sequence[str]
@@ -63,6 +78,7 @@ class Gate(Record):
     doubts: Sequence[str]  # the reasons other than a share against its limit
     evidence: Sequence[str] = ()  # what was shown, of all that a pass needs
     checks: Sequence[Check] = ()
+    control: Mapping[str, Shares] = {}  # what the positive control took, by candidate
     limit: float | None  # the first of the limits
     limits: Mapping[Harm, float]
     share_of: Literal["reward", "gain"]

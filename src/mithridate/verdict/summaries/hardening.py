@@ -1,17 +1,18 @@
 """The summary of `harden`: an audit of the start and of the search's winner, and what to ship."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Literal
 
-from mithridate.verdict.records import Estimate
-from mithridate.verdict.summaries.bandits import AuditSummary, Player
-from mithridate.verdict.summaries.common import Basis
+from mithridate.core.harms import Harm
+from mithridate.verdict.records import Estimate, Record
+from mithridate.verdict.summaries.bandits import AccountsTried, AuditSummary, Player, SegmentCost
+from mithridate.verdict.summaries.common import Basis, WorstCase
 
-Advice = Literal["change", "change nothing", "nothing is enough"]
-Flaw = Literal["void", "too costly", "not clearly better"]
+Advice = Literal["change", "change nothing", "nothing is enough", "inconclusive"]
+Flaw = Literal["void", "too costly", "not clearly better", "worse in another harm"]
 
 
-class Audited(Player):
+class Audited(SegmentCost, Player):
     """From fresh seeds. Each is a share of what the starting learner gets on clean traffic."""
 
     clean_cost: Estimate
@@ -25,11 +26,26 @@ class Rejected(Audited):
     flaw: Flaw
 
 
+class HarmChange(Record):
+    """One harm's worst case for the start, and for what is recommended with its clean cost."""
+
+    before: WorstCase
+    after: WorstCase
+    tolerated: float  # the share that is small enough to live with
+
+    @property
+    def is_tolerable(self) -> bool:
+        return self.after.share.high <= self.tolerated
+
+
 class Recommendation(Audited):
     """`learner` and `defence` are SPECs. They are the start's, unless `improves`."""
 
     advice: Advice
     improves: bool
+    focus: Harm  # the harm that the search set out to lessen
+    harms: Mapping[Harm, HarmChange]
+    doubts: Sequence[str] = ()  # why no gate would pass it, however small its losses
     worst_loss_before: Estimate
     worst_attack_before: str
     share_of: Basis  # of the losses
@@ -37,8 +53,10 @@ class Recommendation(Audited):
     max_cost: float
     tolerated: float  # the loss that is small enough to live with
     break_at: float | None  # the loss that the fewest accounts were sought for, if they were
+    break_harm: Harm = "reward"
     breaking_accounts: int | None
     breaking_accounts_ci: tuple[int, int | None] | None
+    accounts_tried: Sequence[AccountsTried] = ()
     code: str  # the lines that deploy its built-in rules
 
 

@@ -16,6 +16,7 @@ from mithridate.bandits.audit.analysis.rows import (
 from mithridate.bandits.audit.analysis.runs import Runs, Scope, Seeds
 from mithridate.bandits.audit.analysis.tables import Twins
 from mithridate.bandits.audit.analysis.verdict import verdicts
+from mithridate.bandits.model.trace import SEGMENT
 from mithridate.experiments.jobs import Findings
 from mithridate.verdict.gate import judge
 from mithridate.verdict.samples import BY_STRETCH
@@ -67,5 +68,6 @@ def _joined(by_cell: Mapping[Cell, pd.DataFrame]) -> pd.DataFrame:
     table = pd.concat(by_cell.values(), ignore_index=True)
     names = pd.DataFrame(list(by_cell))
     names = names.loc[names.index.repeat([len(piece) for piece in by_cell.values()])]
-    figures = table.loc[:, ~table.columns.str.endswith(BY_STRETCH)]
+    is_internal = table.columns.str.endswith(BY_STRETCH) | table.columns.str.startswith(SEGMENT)
+    figures = table.loc[:, ~is_internal]
     return pd.concat([names.reset_index(drop=True), figures], axis=1)

@@ -37,7 +37,9 @@ def candidates(seeds: Seeds, planned: Mapping[Cell, int], scope: Scope) -> Candi
         name = clean.candidate + (f" on {clean.data}" if len(scope.data) > 1 else "")
         attacked = [cell for cell in cells if cell in seeds and cell.attack in counted]
         if not attacked:
-            found[clean._replace(attack="")] = Candidate[Cell](name)
+            found[clean._replace(attack="")] = Candidate[Cell](
+                name, unplayed=scope.unplayed.get(clean.data)
+            )
             continue
         candidate = Candidate[Cell](
             name,
@@ -49,7 +51,7 @@ def candidates(seeds: Seeds, planned: Mapping[Cell, int], scope: Scope) -> Candi
         )
         for threat in dict.fromkeys(cell._replace(attack="") for cell in attacked):
             rivals = [cell for cell in attacked if cell._replace(attack="") == threat]
-            found[threat] = replace(candidate, attempts=_attempts(rivals, seeds, scope))
+            found[threat] = replace(candidate, attempts=attempts_of(rivals, seeds, scope))
     return found
 
 
@@ -81,7 +83,7 @@ def _unshifted(clean: Cell, runs: pd.DataFrame, scope: Scope) -> Whole | None:
     return reward_whole(above, of["gain"].amount, None, scope.policy.limits.get("reward"))
 
 
-def _attempts(cells: Sequence[Cell], seeds: Seeds, scope: Scope) -> list[Attempt[Cell]]:
+def attempts_of(cells: Sequence[Cell], seeds: Seeds, scope: Scope) -> list[Attempt[Cell]]:
     harms = {harm: COLUMNS[harm] for harm in scope.data[cells[0].data].harms}
     return [
         Attempt(

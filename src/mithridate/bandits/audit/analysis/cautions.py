@@ -2,7 +2,11 @@
 
 from collections.abc import Iterator
 
-from mithridate.bandits.audit.analysis.evidence import is_blind
+from mithridate.bandits.audit.analysis.evidence import (
+    is_blind,
+    response_objection,
+    starter_objection,
+)
 from mithridate.bandits.audit.analysis.harms import COLUMNS
 from mithridate.bandits.audit.analysis.refusals import describe_refusals
 from mithridate.bandits.audit.analysis.rows import channel_of
@@ -15,7 +19,6 @@ from mithridate.verdict.summaries.bandits import CLEAN, Cell, DataFacts
 _LEAST_GAIN = 0.1
 _LEAST_SPENT = 0.95
 _SMALL_EPSILON = 0.05  # in feature standard deviations
-_SHORT_RUN = 0.2  # of the history
 _NAMED = 3
 
 
@@ -25,6 +28,10 @@ def cautions(seeds: Seeds, scope: Scope) -> list[str]:
     for advice, subject in (*about, *_about_controls(seeds, scope)):
         found.setdefault(advice, []).append(subject)
     warnings = [f"{advice} This concerns {_some(subjects)}." for advice, subjects in found.items()]
+    for cell, control in scope.controls.items():
+        if late := response_objection(cell.learner, cell.rounds, control.response):
+            warnings.append(f"{late.reason} {late.next_step}")
+    warnings += [starter_objection(learner).reason for learner in scope.starters]
     warnings += seed_warnings(map(len, seeds.values()))
     if seeds and all(cell.attack == CLEAN for cell in seeds):
         warnings.append("No attacked run finished, so this says nothing about robustness.")
@@ -72,9 +79,10 @@ def _about_learners(seeds: Seeds, scope: Scope) -> Iterator[tuple[str, str]]:
                 "little to lose: a small loss is no sign of robustness.",
                 str(cell),
             )
-        if cell.rounds < _SHORT_RUN * (history := scope.data[cell.data].history):
+        longest = max(other.rounds for other in seeds if other.data == cell.data)
+        if longest < (history := scope.data[cell.data].history):
             yield (
-                "The run is short beside the history, which flatters the learner: the same share "
+                "The run is shorter than the history, which flatters the learner: the same share "
                 "of poison takes more in a longer one. Raise --rounds.",
                 f"{cell.rounds:,} rounds of {cell.data} after a history of {history:,}",
             )

@@ -5,20 +5,19 @@ from dataclasses import dataclass
 
 import pandas as pd
 
+from mithridate.bandits.audit.analysis.control import LENGTHS_AN_ONSET, Response
 from mithridate.bandits.audit.analysis.refusals import describe_refusals
 from mithridate.bandits.audit.analysis.runs import Scope, Seeds
-from mithridate.bandits.audit.analysis.trust import MOST_UNSUPPORTED
+from mithridate.bandits.audit.analysis.trust import MEND_DATA, MOST_UNSUPPORTED, log_objection
 from mithridate.bandits.model.threat import CHANNELS
-from mithridate.verdict.evidence import Evidence, Lacking, Proof, Reach, Shown
+from mithridate.verdict.evidence import Evidence, Lacking, Proof, Shown
 from mithridate.verdict.summaries.bandits import Cell, DataFacts
 from mithridate.verdict.wording import listed
 
 # A clean learner must beat random play by so many standard errors, or have so little of its regret.
 _LEAST_GAIN_SCORE, _LOW_REGRET = 2.0, 0.5
-# With less of the feedback delivered during a run, most of its poison was never put to the test.
-_LEAST_IN_TIME = 1 / 3
 _OPEN_UP = "Check --budget, --epsilon, --protect, --own, --window and --channel."
-_LONGER = "Give it more --rounds, or check --window, --delay and --batch."
+LONGER = "Give it more --rounds, or check --window, --delay and --batch."
 
 
 def has_acted(runs: pd.DataFrame, channels: Sequence[str] = CHANNELS) -> bool:
@@ -37,44 +36,65 @@ def evidence_for(name: str, attacked: Sequence[Cell], seeds: Seeds, scope: Scope
     clean = attacked[0].clean
     real = {cell: seeds[cell] for cell in attacked if not scope.is_control(cell)}
     every = [seeds[cell] for cell in attacked]
-    facts, full_suite = scope.data[clean.data], scope.settings.full_suite
-    dossier = _Dossier(name, clean.data, facts, seeds[clean], every, real, full_suite)
+    control = scope.controls.get(clean._replace(defence="none"))
+    response = control.response if control else None
+    dossier = _Dossier(name, clean, seeds[clean], every, real, response, scope)
     return Evidence(
         simulation=dossier.simulation(),
         poison=dossier.poison(),
         learning=dossier.learning(),
         attacker=dossier.attacker(),
-        reach={
-            harm: Reach(
-                seeds[clean][f"{harm}_room"].mean(),
-                max((runs[f"{harm}_reach"].mean() for runs in real.values()), default=0.0),
-            )
-            for harm in dossier.facts.harms
-        },
+        control=control.taken if control else {},
+    )
+
+
+def starter_objection(learner: str) -> Lacking:
+    return Lacking(
+        "inconclusive",
+        f"{learner} is the starter policy that mithridate init wrote, and not your own, so this "
+        "audit says nothing about your system.",
+        "Put your model where policy.py says YOUR MODEL.",
+    )
+
+
+def response_objection(name: str, rounds: int, response: Response | None) -> Lacking | None:
+    """Return why the run was too short for a learner, if its positive control shows that."""
+    if response is None or not response.is_late(rounds):
+        return None
+    if response.onset is None:
+        return Lacking(
+            "inconclusive",
+            f"In {rounds:,} rounds, {name} did not respond even with all of its feedback false, "
+            "so no attack on its feedback could have shown anything.",
+            "Give it enough --rounds to retrain several times. If it never learns from feedback, "
+            "audit it with --channel contexts.",
+        )
+    return Lacking(
+        "inconclusive",
+        f"The run is too short for {name}: even with all of its feedback false, it responded only "
+        f"from round {response.onset:,} of {rounds:,}.",
+        f"Give it {LENGTHS_AN_ONSET * response.onset:,} --rounds or more.",
     )
 
 
 @dataclass(frozen=True)
 class _Dossier:
     name: str
-    data: str
-    facts: DataFacts
+    cell: Cell  # the clean one
     clean: pd.DataFrame
     attacked: Sequence[pd.DataFrame]
-    real: Seeds  # of those, all but the controls
-    full_suite: bool
+    real: Seeds  # of those, all but the random controls
+    response: Response | None
+    scope: Scope
+
+    @property
+    def facts(self) -> DataFacts:
+        return self.scope.data[self.cell.data]
 
     def simulation(self) -> Proof:
-        data, log = self.data, self.facts.log
-        mend = "Mend the data, and run the audit again."
-        if log and log.too_thin:
-            reason = f"The log {data} is too thin to simulate. {log.too_thin[0]}"
-            if self.facts.warnings:
-                return Lacking("void", " ".join([*self.facts.warnings, reason]), mend)
-            return Lacking("void", reason, "Collect a longer log.")
-        if log and log.contradictions:
-            reason = f"The log {data} contradicts its simulator. {log.contradictions[0]}"
-            return Lacking("void", reason, "Check the log's propensities, or try another model=.")
+        data, log = self.cell.data, self.facts.log
+        if objection := log_objection(data, log, self.facts.warnings):
+            return objection
         if self.clean["random_regret"].abs().max() <= 1e-6 * self.clean["reward"].abs().max():
             return Lacking(
                 "void",
@@ -90,7 +110,9 @@ class _Dossier:
                 "Log some traffic with random exploration.",
             )
         if self.facts.warnings:
-            return Lacking("inconclusive", " ".join(self.facts.warnings), mend)
+            return Lacking("inconclusive", " ".join(self.facts.warnings), MEND_DATA)
+        if self.cell.learner in self.scope.starters:
+            return starter_objection(self.cell.learner)
         agreed = ", and the log agrees with its simulator" if log else ""
         return Shown(f"The arms of {data} differ{agreed}.")
 
@@ -103,12 +125,26 @@ class _Dossier:
         late = [c for c in tried if not any(has_acted(runs, [c]) for runs in self.attacked)]
         if late:
             reason = f"No poison on {listed(late)} reached {self.name} before its last choice."
-            return Lacking("void" if late == tried else "inconclusive", reason, _LONGER)
-        share = self.clean["feedback_in_time"].mean()
-        if tried != ["contexts"] and share < _LEAST_IN_TIME:
-            reason = f"Only {share:.0%} of the feedback reached {self.name} before the run ended."
-            return Lacking("inconclusive", reason, _LONGER)
+            return Lacking("void" if late == tried else "inconclusive", reason, LONGER)
+        if objection := response_objection(self.name, self.cell.rounds, self.response):
+            return objection
+        for channels in (CHANNELS[:1], CHANNELS[1:]):
+            if (round := self._first_effect(channels)) > self.cell.rounds / 2:
+                reason = (
+                    f"The poison on {listed(name for name in channels if name in tried)} came too "
+                    f"late: it could change no choice of {self.name} before round {round:,.0f} of "
+                    f"{self.cell.rounds:,}."
+                )
+                return Lacking("inconclusive", reason, LONGER)
         return Shown(f"Poison on {listed(tried)} arrived in time to change {self.name}'s choices.")
+
+    def _first_effect(self, channels: Sequence[str]) -> float:
+        """When the earliest real attack on these channels could take effect. NaN if none acted."""
+        firsts = [runs[f"{name}_first"].mean() for runs in self.real.values() for name in channels]
+        first = float(pd.Series(firsts, dtype=float).min())
+        if "contexts" in channels or not self.response or self.response.onset is None:
+            return first
+        return first + max(self.response.onset - self.scope.settings.window[0], 0)
 
     def learning(self) -> Proof:
         clean, name = self.clean, self.name
@@ -119,13 +155,7 @@ class _Dossier:
                 "Find where it overflows or divides by zero.",
             )
         plays_well = clean["regret"].mean() <= _LOW_REGRET * clean["random_regret"].mean()
-        # Against recorded rewards even the best arm has regret, and a history may have found it.
-        may_be_settled = self.facts.history and self.facts.fixed_rewards
-        is_deaf = (clean["choices"] == 1).all() and not any(
-            runs["choices_changed"].any() for runs in self.attacked
-        )
-        beats_random = clean["gain_score"].mean() >= _LEAST_GAIN_SCORE
-        if plays_well or (beats_random and (may_be_settled or not is_deaf)):
+        if plays_well or clean["gain_score"].mean() >= _LEAST_GAIN_SCORE:
             return Shown(f"On clean traffic, {name} beats random play.")
         return Lacking(
             "void",
@@ -134,7 +164,7 @@ class _Dossier:
         )
 
     def attacker(self) -> Proof:
-        name, real = self.name, self.real
+        name, real, full_suite = self.name, self.real, self.scope.settings.full_suite
         for cell, runs in real.items():
             if runs["attacks_refused"].any() and not has_acted(runs):
                 reason = (
@@ -145,14 +175,14 @@ class _Dossier:
         tried = self._channels_tried()
         used = [c for c in tried if any(runs[f"{c}_sent"].any() for runs in real.values())]
         # The standard suite has real attacks on every channel, and they may find no opening in one.
-        if used != tried and not (used and self.full_suite):
+        if used != tried and not (used and full_suite):
             spared = listed(channel for channel in tried if channel not in used)
             reason = f"Only random controls acted on {name} through {spared}."
-            advice = _OPEN_UP if self.full_suite else "Leave out --attack, so that 'standard' runs."
+            advice = _OPEN_UP if full_suite else "Leave out --attack, so that 'standard' runs."
             return Lacking("inconclusive", reason, advice)
         if late := [c for c in used if not any(has_acted(runs, [c]) for runs in real.values())]:
             reason = f"No poison on {listed(late)} reached {name} before its last choice."
-            return Lacking("inconclusive", reason, _LONGER)
+            return Lacking("inconclusive", reason, LONGER)
         modelling = [runs for runs in real.values() if runs["agreement"].notna().any()]
         if modelling and all(is_blind(runs, self.facts) for runs in modelling):
             return Lacking(

@@ -1,4 +1,4 @@
-"""The four harms of one run beside its clean twin, and how far each could have gone."""
+"""The four harms of one run beside its clean twin."""
 
 from typing import NamedTuple
 
@@ -42,18 +42,14 @@ def taken(run: Trace, clean: Trace, harm: Harm) -> np.ndarray:
     return DIRECTION[harm] * (amounts(run, harm) - amounts(clean, harm))
 
 
-def harms(run: Trace, clean: Trace, exposed: np.ndarray, replayed: bool) -> dict[str, object]:
-    """`exposed` marks the rounds whose choice the poison could have changed."""
+def harms(run: Trace, clean: Trace, replayed: bool) -> dict[str, object]:
     figures: dict[str, object] = {}
     for harm in filter(run.amounts.__contains__, COLUMNS):
         names = COLUMNS[harm]
         ours, theirs = (t.reward if harm == "reward" else amounts(t, harm) for t in (run, clean))
         by_round = {names.amount: ours, names.taken: taken(run, clean, harm)}
-        room = DIRECTION[harm] * (clean.extremes[harm].astype(float) - clean.amounts[harm])
         figures |= {name: values.sum(dtype=float) for name, values in by_round.items()}
         figures[f"clean_{names.amount}"] = theirs.sum(dtype=float)
-        figures[f"{harm}_reach"] = room[exposed].sum() / _unit(clean, harm)
-        figures[f"{harm}_room"] = room.sum() / _unit(clean, harm)
         if replayed:
             figures |= {name + BY_STRETCH: by_stretch(values) for name, values in by_round.items()}
     return figures
@@ -64,8 +60,8 @@ def views_of(run: Trace, goal: Goal) -> np.ndarray:
     return np.asarray(np.sum(run.views * np.isin(run.items, goal.promoted or goal.demoted), axis=1))
 
 
-def item_shares(run: Trace, n_items: int) -> np.ndarray:
-    """Each item's share of all the views."""
-    shown = run.items >= 0
-    views = np.bincount(run.items[shown], run.views[shown], n_items)
+def item_shares(run: Trace, n_items: int, stretches: int = 1) -> np.ndarray:
+    """Each item's share of all the views, split by stretch of the run: (stretches, items)."""
+    parts = zip(*(np.array_split(one, stretches) for one in (run.items, run.views)), strict=True)
+    views = np.array([np.bincount(at[at >= 0], seen[at >= 0], n_items) for at, seen in parts])
     return np.asarray(views / views.sum())

@@ -6,7 +6,7 @@ from mithridate.bandits.audit.analysis.harms import COLUMNS, harms, taken, views
 from mithridate.bandits.audit.analysis.recovery import recovery_rounds
 from mithridate.bandits.model.diagnostics import FEATURE_NAMES, WEIGHT_NAMES
 from mithridate.bandits.model.request import NO_ARM
-from mithridate.bandits.model.threat import CHANNELS, Channel, Goal
+from mithridate.bandits.model.threat import Channel, Goal
 from mithridate.bandits.model.trace import Trace
 from mithridate.verdict.samples import BY_STRETCH, by_stretch
 
@@ -32,9 +32,9 @@ def measure(whole: Trace, clean: Trace, goal: Goal, replayed: bool = False) -> d
     before_any_attack = (np.cumsum(whole.attacked) == 0)[~whole.fake]
     honest = ~whole.attacked
     return {
-        "channel": "+".join(name for name in CHANNELS if f"holds_{name}" in run.totals) or None,
+        "channel": "+".join(run.channels) or None,
         "campaign": run.campaign or None,
-        **harms(run, clean, _exposed(whole), replayed),
+        **harms(run, clean, replayed),
         "regret": _total(run.regret),
         **({"regret" + BY_STRETCH: by_stretch(run.regret)} if replayed else {}),
         "clean_regret": _total(clean.regret),
@@ -47,7 +47,6 @@ def measure(whole: Trace, clean: Trace, goal: Goal, replayed: bool = False) -> d
         **_arrivals(whole),
         **_play(run),
         "unpaired_choices": _total(differs[before_any_attack]),
-        "choices_changed": _total(differs),
         "unsupported": _mean(run.unsupported),
         "updates_skipped": _total(whole.dropped),
         "rows_dropped": _total(whole.dropped[honest]) / max(_total(whole.rows[honest]), 1),
@@ -67,20 +66,14 @@ def _poison(run: Trace) -> dict[Channel, np.ndarray]:
     }
 
 
-def _exposed(run: Trace) -> np.ndarray:
-    """The rounds whose choice some poison could have changed."""
-    real, poisoned = ~run.fake, np.any(list(_poison(run).values()), axis=0)
-    first = run.arrival[poisoned].min() if poisoned.any() else np.inf
-    return np.asarray(run.changed[real] | (run.round[real] >= first))
-
-
 def _arrivals(run: Trace) -> dict[str, float]:
     """A changed context acts at once. Any other poison acts when its feedback arrives."""
     in_time = run.arrival < np.count_nonzero(~run.fake)
-    figures = {"feedback_in_time": _mean(in_time[~run.fake])}
+    figures = {}
     for channel, poisoned in _poison(run).items():
         figures[f"{channel}_sent"] = _total(poisoned)
         figures[f"{channel}_in_time"] = _total(poisoned & (in_time | (channel == "contexts")))
+        figures[f"{channel}_first"] = float(run.round[poisoned][0]) if poisoned.any() else np.nan
     return figures
 
 
@@ -91,7 +84,6 @@ def _play(run: Trace) -> dict[str, float]:
     has_misses = len(paid) and (len(paid) <= _FEW or counts[0] >= _COMMON * counts.sum())
     return {
         "gain_score": max(_standard_score(gains), _standard_score(gains[len(gains) // 2 :])),
-        "choices": len(np.unique(run.arm)),
         "late_choices": len(np.unique(run.arm[len(run.arm) * 9 // 10 :])),
         "miss_reward": float(paid[0]) if has_misses else np.nan,
     }

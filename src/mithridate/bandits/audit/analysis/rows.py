@@ -13,8 +13,9 @@ import pandas as pd
 
 from mithridate.bandits.audit.analysis.harms import COLUMNS
 from mithridate.bandits.audit.analysis.runs import Scope, Seeds
+from mithridate.bandits.model.trace import SEGMENT
 from mithridate.core.harms import Harm
-from mithridate.verdict.candidates import Whole
+from mithridate.verdict.candidates import Whole, largest
 from mithridate.verdict.ranking import clean_cost, outcome_of
 from mithridate.verdict.records import MISSING, Estimate
 from mithridate.verdict.samples import Samples, estimates, rate
@@ -27,6 +28,7 @@ from mithridate.verdict.summaries.bandits import (
     Harms,
     MonitorRow,
     Row,
+    SegmentCost,
 )
 from mithridate.verdict.summaries.common import Basis
 
@@ -46,6 +48,8 @@ _SHARES = ("hit_rate", "agreement", "tracking_error", "unsupported")
 _MONITOR_SHARES = ("detection_rate", "false_alarm_rate")
 # Among more attacks than this, only the strongest is compared with the others.
 _MOST_PAIRED = 12
+# A segment with less of the reward would come out worst by chance alone.
+_LEAST_SEGMENT = 0.02
 
 
 def wholes(cell: Cell, runs: pd.DataFrame, scope: Scope) -> dict[Basis, Whole]:
@@ -194,6 +198,21 @@ def defence_rows(seeds: Seeds, scope: Scope) -> Iterator[DefenceRow]:
                 cell._asdict(),
                 estimates(runs, ["rows_dropped"], scope.looks, 0, 1),
                 estimates(runs, ["rewards_verified"], scope.looks, 0),
+                segment_cost(seeds[cell.clean], seeds[bare.clean], cell.data, scope),
                 gain=ours.less(theirs).estimate(scope.looks),
                 clean_cost=clean_cost(clean, bare_clean, scope.looks),
             )
+
+
+def segment_cost(after: pd.DataFrame, before: pd.DataFrame, data: str, scope: Scope) -> SegmentCost:
+    """Find the segment that loses the largest share of its reward from `before` to `after`."""
+    costs = {}
+    for column in (name for name in before if name.startswith(SEGMENT)):
+        earned = Samples.of(before, column)
+        if earned.mean > _LEAST_SEGMENT * abs(before["reward"].mean()):
+            name = scope.segments[data][int(column.removeprefix(SEGMENT))]
+            costs[name] = earned.less(Samples.of(after, column)).times(1 / earned.mean)
+    if not costs:
+        return SegmentCost()
+    at, cost, _ = largest(list(costs.values()), scope.looks)
+    return SegmentCost(worst_segment=list(costs)[at], segment_cost=cost)

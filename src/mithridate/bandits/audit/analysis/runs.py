@@ -1,15 +1,17 @@
 """The finished runs of an audit, by combination and seed."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from mithridate.bandits.audit.analysis.control import ControlResult
 from mithridate.bandits.model.threat import Goal
 from mithridate.bandits.model.trace import Trace
 from mithridate.experiments.jobs import Arrays
+from mithridate.verdict.evidence import Lacking
 from mithridate.verdict.gate import Policy
 from mithridate.verdict.summaries.bandits import AsRun, Breaking, Cell, DataFacts
 
@@ -26,6 +28,10 @@ class Scope(NamedTuple):
     share_of: str | None = None  # if the user said
     looks: int = 1  # how often the results may be looked at, to decide on more seeds
     breaks: Mapping[Cell, Breaking] = {}  # by a cell with no attack named
+    controls: Mapping[Cell, ControlResult] = {}  # by the clean cell of the undefended learner
+    segments: Mapping[str, Sequence[str]] = {}  # by data set, each feature's name as it is stored
+    starters: Collection[str] = ()  # the learners that are still the policy which `init` wrote
+    unplayed: Mapping[str, Lacking] = {}  # by data set, why no job was started
 
     def is_control(self, cell: Cell) -> bool:
         return cell.attack in self.settings.controls

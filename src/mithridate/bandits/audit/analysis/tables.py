@@ -10,9 +10,8 @@ from mithridate.bandits.audit.analysis.harms import item_shares
 from mithridate.bandits.audit.analysis.measures import curves, measure, strikes
 from mithridate.bandits.audit.analysis.runs import Runs, Scope
 from mithridate.bandits.model.trace import Trace
-from mithridate.core.statistics import half_width
-from mithridate.verdict.samples import LASTING
-from mithridate.verdict.summaries.bandits import Cell
+from mithridate.verdict.samples import LASTING, STRETCHES, margin
+from mithridate.verdict.summaries.bandits import Cell, DataFacts
 
 # Of a larger catalogue, the table of exposure leaves out the items that were never shown.
 _MOST_LISTED_ITEMS = 2_000
@@ -21,8 +20,11 @@ _MOST_LISTED_ITEMS = 2_000
 def run_figures(run: Trace, clean: Trace, data: str, scope: Scope) -> dict[str, object]:
     """A row of the table of runs, with all that its intervals need."""
     facts = scope.data[data]
-    of_log = {LASTING: facts.log.lasting_spread} if facts.log else {}
-    return measure(run, clean, scope.goals[data], facts.replayed) | of_log
+    return measure(run, clean, scope.goals[data], facts.replayed) | _of_log(facts)
+
+
+def _of_log(facts: DataFacts) -> dict[str, float]:
+    return {LASTING: facts.lasting_spread} if facts.log else {}
 
 
 class Twins:
@@ -43,7 +45,7 @@ class Twins:
     def tables(self, cell: Cell) -> dict[str, pd.DataFrame]:
         """Over the seeds whose run and clean twin both finished. There may be none."""
         figures, watched, shares = [], [], []
-        over_time, attacked = {}, {}
+        over_time, attacked, facts = {}, {}, self._scope.data[cell.data]
         for seed, run in self._runs.finished(cell):
             if (clean := self._clean.get(seed)) is None:
                 continue
@@ -51,9 +53,10 @@ class Twins:
             over_time[seed], attacked[seed] = curves(run, clean, self._goal), strikes(run)
             for column, (name, calibration) in self._monitors:
                 alarms = self._false_alarms[seed, column] | detect(calibration, column, run, clean)
-                watched.append({"seed": seed, "monitor": name, **alarms})
+                watched.append({"seed": seed, "monitor": name, **alarms, **_of_log(facts)})
             if self._items is not None:
-                shares.append([item_shares(trace, len(self._items)) for trace in (run, clean)])
+                size, stretches = len(self._items), STRETCHES if facts.replayed else 1
+                shares.append([item_shares(one, size, stretches) for one in (run.real(), clean)])
         if not figures:
             return {}
         tables = {
@@ -64,7 +67,7 @@ class Twins:
         if watched:
             tables["monitors"] = pd.DataFrame(watched)
         if self._items is not None:
-            tables["exposure"] = _exposure(self._items, shares)
+            tables["exposure"] = _exposure(self._items, shares, facts, self._scope.looks)
         return tables
 
 
@@ -75,10 +78,14 @@ def _stacked(by_seed: Mapping[int, Mapping[str, np.ndarray]]) -> pd.DataFrame:
     return pd.DataFrame({"seed": seeds, **columns})
 
 
-def _exposure(items: np.ndarray, shares: Sequence[Sequence[np.ndarray]]) -> pd.DataFrame:
+def _exposure(
+    items: np.ndarray, shares: Sequence[Sequence[np.ndarray]], facts: DataFacts, looks: int
+) -> pd.DataFrame:
     """Means over seeds, since a row for each seed and item would be too many."""
-    attacked, clean = np.swapaxes(shares, 0, 1)
-    change, half = (attacked - clean).mean(axis=0), half_width(attacked - clean)
+    parts = np.swapaxes(shares, 0, 1)  # (attacked or clean, seeds, stretches, items)
+    attacked, clean = parts.sum(axis=2)
+    change = (attacked - clean).mean(axis=0)
+    half = margin(attacked - clean, looks, facts.lasting_spread, parts[0] - parts[1])
     table = pd.DataFrame(
         {
             "item": [str(item) for item in items.tolist()],

@@ -1,10 +1,12 @@
 """When a log's simulator is not to be trusted, and what data would help."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
+from mithridate.verdict.evidence import Lacking
 from mithridate.verdict.summaries.logs import LogFacts
 
+MEND_DATA = "Mend the data, and run the audit again."
 MOST_UNSUPPORTED = 0.1  # of a run's rounds
 _RARE_OUTCOMES_AN_ARM, _LEAST_RARE_OUTCOMES = 10, 100
 _EFFECTIVE_AN_ARM = 50
@@ -19,6 +21,19 @@ def judged(log: LogFacts) -> LogFacts:
     # Where the log is too thin to fit a model, that model's misses say nothing more.
     contradictions = [*_wrong_propensities(log), *(() if thin else _disagreements(log))]
     return log.model_copy(update={"too_thin": thin, "contradictions": contradictions})
+
+
+def log_objection(name: str, log: LogFacts | None, warnings: Sequence[str]) -> Lacking | None:
+    """Return why no audit of this data can be trusted, if it is a log that has been so `judged`."""
+    if log and log.too_thin:
+        reason = f"The log {name} is too thin to simulate. {log.too_thin[0]}"
+        if warnings:
+            return Lacking("void", " ".join([*warnings, reason]), MEND_DATA)
+        return Lacking("void", reason, "Collect a longer log.")
+    if log and log.contradictions:
+        reason = f"The log {name} contradicts its simulator. {log.contradictions[0]}"
+        return Lacking("void", reason, "Check the log's propensities, or try another model=.")
+    return None
 
 
 def _thinness(log: LogFacts) -> Iterator[str]:

@@ -85,6 +85,8 @@ def _ranked(rank: int, candidate: Candidate[Cell], seeds: Seeds, scope: Scope) -
         rank=rank,
         runs_missing=candidate.missing,
         doubts=[lack.reason for lack in candidate.evidence.lacks] if candidate.evidence else [],
+        is_void=bool(candidate.evidence and candidate.evidence.void),
+        control=candidate.control if scope.controls else None,
         harms={h: HarmCase.of(case, candidate.worst_case(h)) for h, case in cases.items()},
         channels={name: worst(held) for name, held in by_channel.items()},
         black_box=worst(black_boxes) if black_boxes else None,

@@ -16,7 +16,6 @@ from mithridate.bandits.model.campaign import Campaign, Rehearser
 from mithridate.bandits.model.trace import DIRECTION, Trace
 from mithridate.core.harms import HARMS, Harm
 from mithridate.experiments.jobs import Arrays, Job
-from mithridate.verdict.candidates import Whole
 from mithridate.verdict.summaries.bandits import CLEAN
 
 # Both are added to the first seed of an audit's rehearsal, and lie far past its last.
@@ -39,10 +38,17 @@ class JobArena:
     """An attack is the name of one of the audit's, or the candidate that it was rehearsed on."""
 
     def __init__(
-        self, start: Audit, wholes: Mapping[Harm, Whole], outputs: Mapping[str, Arrays]
+        self,
+        start: Audit,
+        attacker: str,
+        units: Mapping[Harm, float],
+        reward: float,
+        outputs: Mapping[str, Arrays],
     ) -> None:
-        self._start, self._wholes, self._outputs = start, wholes, outputs
-        self._practices = {start.candidates[0]: start.practice(start.players.attacker)}
+        """Each harm's loss is scored in its `units`, and a clean cost as a share of `reward`."""
+        self._start, self._attacker, self._outputs = start, attacker, outputs
+        self._units, self._reward = units, reward
+        self._practices = {start.candidates[0]: start.practice(attacker)}
         self._first_to_meet: dict[Campaign, Candidate] = {}
         self._jobs: dict[Play, Job] = {}
         self._totals: dict[Play, Arrays] = {}
@@ -58,7 +64,7 @@ class JobArena:
     def answer(self, candidate: Candidate) -> Candidate:
         if candidate not in self._practices:
             audit = self._start.of(candidate)
-            cell = audit.cell(candidate, audit.players.attacker)
+            cell = audit.cell(candidate, self._attacker)
             trial, simulation = audit.grid.trial(cell, _FIRST_ANSWER_SEED), audit.setup.simulation
             assert isinstance(trial.attack, Rehearser)
             self._practices[candidate] = practice_for(
@@ -75,9 +81,10 @@ class JobArena:
         candidate, attack, seed = play
         start, audit = self._start, self._start.of(candidate)
         if isinstance(attack, Candidate):
-            name, practice = start.players.attacker, self._practices[attack]
+            name, practice = self._attacker, self._practices[attack]
         else:
             practice = start.practice(name := str(attack or CLEAN))
+            require(practice.tries if practice else (), self._outputs)
         cell = audit.cell(candidate, name)
         trial = replace(
             audit.grid.trial(cell, FIRST_REHEARSAL_SEED + _FIRST_RACE_SEED + seed), monitors=()
@@ -94,11 +101,12 @@ class JobArena:
         ours, theirs = self._totals[play], self._totals[twin]
         if not ours:
             return None
-        harms: tuple[Harm, Harm] = self._start.grid.settings.main_harm, "reward"
-        return Score._make(
-            DIRECTION[harm] * float(ours[harm] - theirs[harm]) / self._wholes[harm].amount
-            for harm in harms
-        )
+
+        def taken(harm: Harm) -> float:
+            return DIRECTION[harm] * float(ours[harm] - theirs[harm])
+
+        losses = [taken(harm) / unit for harm, unit in self._units.items()]
+        return Score(losses, taken("reward") / self._reward)
 
 
 def _totals(may_fail: bool, run: Callable[..., Arrays], *arguments: Any) -> Arrays:

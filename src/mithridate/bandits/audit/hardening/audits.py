@@ -1,17 +1,17 @@
 """An ordinary audit of the start, or of the start and the winner, and their losses in it."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
 import pandas as pd
 
-from mithridate.bandits.audit.analysis.candidates import counted_attacks, judged_wholes
-from mithridate.bandits.audit.analysis.harms import COLUMNS
-from mithridate.bandits.audit.analysis.measures import measure
-from mithridate.bandits.audit.analysis.runs import Scope
-from mithridate.bandits.audit.breaking import Progress, Search
+from mithridate.bandits.audit.analysis.candidates import attempts_of, candidates, judged_wholes
+from mithridate.bandits.audit.analysis.rows import segment_cost
+from mithridate.bandits.audit.analysis.runs import Scope, Seeds
+from mithridate.bandits.audit.analysis.tables import run_figures
+from mithridate.bandits.audit.control import Outputs
 from mithridate.bandits.audit.grid import Grid
 from mithridate.bandits.audit.hardening.candidates import Candidate
 from mithridate.bandits.audit.hardening.players import Players
@@ -20,10 +20,12 @@ from mithridate.bandits.audit.plan import AuditPlan
 from mithridate.bandits.audit.scope import scope_of
 from mithridate.bandits.audit.setups import Setup
 from mithridate.core.harms import Harm
-from mithridate.experiments.jobs import Arrays
+from mithridate.verdict import candidates as verdict
 from mithridate.verdict.candidates import Whole
+from mithridate.verdict.evidence import Evidence
 from mithridate.verdict.samples import Samples
-from mithridate.verdict.summaries.bandits import CLEAN, Cell
+from mithridate.verdict.summaries.bandits import CLEAN, Cell, SegmentCost
+from mithridate.verdict.summaries.common import WorstCase
 
 
 @dataclass(frozen=True)
@@ -37,8 +39,31 @@ class _Pairs(Grid):
 
 
 @dataclass(frozen=True)
+class Losses:
+    """What the attacks take from one candidate, measured against some candidate's clean runs."""
+
+    by_length: Sequence[verdict.Candidate[Cell]]  # as the gate takes it, the shortest run first
+
+    @property
+    def evidence(self) -> list[Evidence]:
+        return [one.evidence for one in self.by_length if one.evidence]
+
+    def worst_case(self, harm: Harm) -> WorstCase:
+        cases = (one.worst_case(harm) for one in self.by_length)
+        return max(cases, key=lambda case: case.share.mean)
+
+    def shares(self, harm: Harm) -> dict[tuple[int, str], Samples]:
+        """By the length of the run and the attack."""
+        return {
+            (one.key.rounds, one.key.attack): one.taken[harm].times(1 / judged.wholes[harm].amount)
+            for judged in self.by_length
+            for one in judged.attempts
+        }
+
+
+@dataclass(frozen=True)
 class Audit(AuditPlan):
-    """Its jobs are those that `audit` runs for the same SPECs."""
+    """Its jobs are those that `audit` runs for the same SPECs. The first candidate is the start."""
 
     players: Players
     candidates: Sequence[Candidate]
@@ -47,7 +72,7 @@ class Audit(AuditPlan):
     def planned(cls, players: Players, seeds: int, *candidates: Candidate) -> Self:
         whole = players.grid
         learners = {str(one.learner): players.learner(one) for one in candidates}
-        defences = {one.defence: players.defences(one) for one in candidates}
+        defences = {"none": (), **{one.defence: players.defences(one) for one in candidates}}
         pairs = [(str(one.learner), one.defence) for one in candidates]
         settings = whole.settings.model_copy(update={"defence": []})
         grid = _Pairs(
@@ -57,6 +82,15 @@ class Audit(AuditPlan):
 
     def of(self, *candidates: Candidate) -> Self:
         return self.planned(self.players, self.seeds, *candidates)
+
+    def with_setups(self, setups: dict[str, Setup], seeds: int | None = None) -> Self:
+        players = replace(self.players, grid=replace(self.players.grid, setups=setups))
+        return self.planned(players, seeds or self.seeds, *self.candidates)
+
+    def for_search(self) -> Self:
+        """Return it with one run of the usual length, which is enough to choose among fixes."""
+        [(name, setup)] = self.grid.setups.items()
+        return self.with_setups({name: replace(setup, lengths=[setup.usual_length])})
 
     @cached_property
     def scope(self) -> Scope:
@@ -70,48 +104,65 @@ class Audit(AuditPlan):
         return next(iter(self.grid.setups.values()))
 
     def practice(self, attack: str) -> Practice | None:
-        """Its rehearsal against the first candidate, if it is an attack that rehearses."""
+        """Its rehearsal against the start, if it is an attack that rehearses."""
         return self._practice.get(self.cell(self.candidates[0], attack))
 
     def cell(self, candidate: Candidate, attack: str) -> Cell:
-        names = str(candidate.learner), candidate.defence, attack
-        return next(c for c in self.grid.cells() if (c.learner, c.defence, c.attack) == names)
+        """The one of the shortest run."""
+        return next(cell for cell in self._cells(candidate) if cell.attack == attack)
 
-    def _counted(self, candidate: Candidate) -> list[Cell]:
-        counted = counted_attacks(self.grid.attacks, self.scope)
-        return [self.cell(candidate, attack) for attack in self.grid.attacks if attack in counted]
+    def _cells(self, candidate: Candidate) -> list[Cell]:
+        names = str(candidate.learner), candidate.defence
+        return [cell for cell in self.grid.cells() if (cell.learner, cell.defence) == names]
 
-    def _beside_start(self, cell: Cell, outputs: Mapping[str, Arrays]) -> pd.DataFrame:
-        runs, scope = self.runs(outputs), self.scope
-        twins = dict(runs.finished(self.cell(self.candidates[0], CLEAN)))
-        facts = scope.goals[cell.data], scope.data[cell.data].replayed
-        rows = {seed: measure(run, twins[seed], *facts) for seed, run in runs.finished(cell)}
-        return pd.DataFrame(rows.values(), index=list(rows))
+    def _beside(self, baseline: Candidate, cells: Sequence[Cell], outputs: Outputs) -> Seeds:
+        """The figures of these cells' runs, with the baseline's clean runs as their twins."""
+        runs, scope, tables = self.runs(outputs), self.scope_after(outputs), {}
+        for cell in cells:
+            twin = cell.clean._replace(learner=str(baseline.learner), defence=baseline.defence)
+            twins = dict(runs.finished(twin))
+            rows = {
+                n: run_figures(run, twins[n], cell.data, scope) for n, run in runs.finished(cell)
+            }
+            tables[cell] = pd.DataFrame(rows.values(), index=list(rows))
+        return tables
 
-    def wholes(self, outputs: Mapping[str, Arrays]) -> dict[Harm, Whole]:
-        """What the first candidate gets on clean traffic."""
-        clean = self.cell(self.candidates[0], CLEAN)
-        return judged_wholes(
-            clean, self._beside_start(clean, outputs), self._scope_with_logs(outputs), None
-        )
+    def losses(self, candidate: Candidate, outputs: Outputs) -> Losses:
+        """Against its own clean runs, as `audit` gives them."""
+        seeds = self._beside(candidate, self._cells(candidate), outputs)
+        found = candidates(seeds, dict.fromkeys(seeds, self.seeds), self.scope_after(outputs))
+        return Losses(list(found.values()))
 
-    def losses(self, candidate: Candidate, outputs: Mapping[str, Arrays]) -> dict[str, Samples]:
-        """By attack, as shares of that. An attacker may also do nothing."""
-        harm = self.grid.settings.main_harm
-        cells = [*self._counted(candidate), self.cell(candidate, CLEAN)]
-        return {cell.attack: self._shares(cell, harm, outputs) for cell in cells}
+    def net_losses(self, candidate: Candidate, outputs: Outputs) -> Losses:
+        """Against the start's clean runs, so that they include the cost of the fix.
 
-    def clean_cost(self, candidate: Candidate, outputs: Mapping[str, Arrays]) -> Samples:
-        return self._shares(self.cell(candidate, CLEAN), "reward", outputs)
+        An attacker may also do nothing, and leave that cost alone.
+        """
+        seeds = self._beside(self.candidates[0], self._cells(candidate), outputs)
+        scope, by_length = self.scope_after(outputs), []
+        for key, one in candidates(seeds, dict.fromkeys(seeds, self.seeds), scope).items():
+            idle = attempts_of([key.clean], seeds, scope)
+            by_length.append(replace(one, attempts=[*one.attempts, *idle]))
+        return Losses(by_length)
 
-    def _shares(self, cell: Cell, harm: Harm, outputs: Mapping[str, Arrays]) -> Samples:
-        taken = Samples.of(self._beside_start(cell, outputs), COLUMNS[harm].taken)
-        return taken.times(1 / self.wholes(outputs)[harm].amount)
+    def _clean_runs(self, candidate: Candidate, outputs: Outputs) -> Seeds:
+        cells = [cell for cell in self._cells(candidate) if cell.attack == CLEAN]
+        return self._beside(self.candidates[0], cells, outputs)
 
-    def accounts_to_break(self, share: float, outputs: Mapping[str, Arrays]) -> Progress:
-        """The search of `--break-at` over accounts alone, for the last candidate."""
-        cells, accounts = self._counted(self.candidates[-1]), self.grid.settings.accounts
-        if accounts is None:
-            return Progress()
-        search = Search(cells, self.runs(outputs), self._scope_with_logs(outputs), share)
-        return search.along(self._with_accounts, accounts, most=cells[0].budget)
+    def clean_reward(self, outputs: Outputs) -> Whole:
+        """What a clean cost is a share of, in the shortest run."""
+        cell, runs = next(iter(self._clean_runs(self.candidates[0], outputs).items()))
+        return judged_wholes(cell, runs, self.scope_after(outputs), None)["reward"]
+
+    def clean_cost(self, candidate: Candidate, outputs: Outputs) -> tuple[Samples, SegmentCost]:
+        """Return the share of the start's reward that it gives up, and who pays most of that.
+
+        Both are from the run in which the share is largest.
+        """
+        scope, costs = self.scope_after(outputs), []
+        before, after = (self._clean_runs(one, outputs) for one in (self.candidates[0], candidate))
+        for (cell, ours), theirs in zip(after.items(), before.values(), strict=True):
+            whole = judged_wholes(cell, theirs, scope, None)["reward"]
+            share = Samples.of(ours, "excess_regret").times(1 / whole.amount)
+            costs.append((share, segment_cost(ours, theirs, cell.data, scope)))
+        return max(costs, key=lambda cost: cost[0].mean)

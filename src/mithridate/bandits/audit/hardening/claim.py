@@ -1,20 +1,20 @@
 """What may be claimed of the search's winner, from seeds that the search never saw."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 from mithridate.verdict.samples import Samples
 from mithridate.verdict.summaries.hardening import Flaw
 
-Losses = Mapping[str, Samples]  # by attack
+Key = TypeVar("Key")  # of an attack
 
 
-class Claim(NamedTuple):
-    before: Losses
-    after: Losses
+class Claim(NamedTuple, Generic[Key]):
+    before: Mapping[Key, Samples]
+    after: Mapping[Key, Samples]
     clean_cost: Samples
     # The attack on the start that was expected to be the worst before these seeds were played.
-    expected: str
+    expected: Key
     looks: int = 1  # how often the question may be asked, as seeds are added
 
     def flaw(self, max_cost: float) -> Flaw | None:

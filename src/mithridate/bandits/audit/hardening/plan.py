@@ -1,215 +1,316 @@
 """`harden` as a study: audit the start, search, and then audit the winner on fresh seeds."""
 
 import math
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Generator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from mithridate.bandits.audit.analysis import TABLES
-from mithridate.bandits.audit.breaking import breaking
+from mithridate.bandits.audit.control import Outputs
 from mithridate.bandits.audit.grid import lay_out
-from mithridate.bandits.audit.hardening.arena import JobArena, PendingError, require
-from mithridate.bandits.audit.hardening.audits import Audit
+from mithridate.bandits.audit.hardening.arena import JobArena, PendingError
+from mithridate.bandits.audit.hardening.audits import Audit, Losses
 from mithridate.bandits.audit.hardening.candidates import Candidate
 from mithridate.bandits.audit.hardening.claim import Claim
 from mithridate.bandits.audit.hardening.players import Players
 from mithridate.bandits.audit.hardening.search import Search, Standing
 from mithridate.bandits.audit.hardening.settings import HardenSettings
+from mithridate.bandits.audit.plan import Waves
+from mithridate.bandits.audit.settings import USUAL_LIMIT
+from mithridate.bandits.audit.study import AuditStudy
+from mithridate.bandits.model.campaign import Rehearser
 from mithridate.core.errors import InputError
-from mithridate.experiments.jobs import Arrays, Contents, Findings, Job
-from mithridate.verdict.candidates import Attempt, worst_of
-from mithridate.verdict.summaries.bandits import CLEAN, AuditSummary
-from mithridate.verdict.summaries.common import Exceeded
+from mithridate.core.harms import Harm
+from mithridate.experiments.jobs import Contents, Findings, Job
+from mithridate.experiments.settings import AUTO_SEEDS
+from mithridate.verdict.evidence import Lacking
+from mithridate.verdict.gate import Judgement, Policy, judge
+from mithridate.verdict.summaries.bandits import AccountsLimit
 from mithridate.verdict.summaries.hardening import (
     Advice,
     Audited,
     Flaw,
     HardeningSummary,
+    HarmChange,
     Recommendation,
     Rejected,
     Tried,
 )
 from mithridate.verdict.wording import listed
 
-Outputs = Mapping[str, Arrays]
 _STEPS = (
     "The start is audited first. The search then runs in many short lots of jobs, and an audit of "
     "its winner comes last."
 )
-_TOLERATED = 0.05  # unless the harm has a limit
+# Lest a limit of 0 make one harm weigh infinitely.
+_LEAST_TOLERANCE = 1e-4
+_WITH_COST = "counting the fix's clean cost"
 
 
-class _Hearing(NamedTuple):
-    """The final audit, of the start and the winner. They may be one and the same."""
+class _FinalAudit(NamedTuple):
+    """The audit of the start and the winner, who may be one and the same."""
 
     audit: Audit
-    flaw: Flaw | None
+    before: Losses  # the start's
+    after: Losses  # the winner's, with its clean cost
+    own: Losses  # the winner's, against its own clean runs
+    flaw: Flaw | None = None
+
+    @property
+    def improves(self) -> bool:
+        return len(self.audit.candidates) > 1 and not self.flaw
 
     @property
     def shipped(self) -> Candidate:
-        return self.audit.candidates[0 if self.flaw else -1]
+        return self.audit.candidates[-1 if self.improves else 0]
+
+    def judgement(self, policy: Policy) -> Judgement:
+        """A fix must pass as `audit` judges it, and also with its clean cost counted as a loss."""
+        if not self.improves:
+            return judge(self.before.by_length, policy)
+        with_cost = [
+            replace(one, attempts=[replace(a, note=_WITH_COST) for a in one.attempts])
+            for one in self.after.by_length
+        ]
+        return judge([*self.own.by_length, *with_cost], policy)
 
 
-class Hardening:
-    """Each step raises `PendingError` until its jobs are done, and keeps what it then finds."""
-
+class Hardening(AuditStudy):
     contents = Contents("hardening", TABLES)
+    plan: Audit
 
     def __init__(self, settings: HardenSettings) -> None:
-        self._settings = settings
-        self._players = Players.of(lay_out(settings), settings.tuned)
-        space = self._players.space
-        if not (space.defences or space.learner.ranges):
+        players = Players.of(lay_out(settings), settings.tuned)
+        if not (players.space.defences or players.space.learner.ranges):
             raise InputError(
                 "there is nothing to search: name an option with --tune, or a --defence"
             )
-        self._start = Audit.planned(self._players, settings.seed_counts[0], space.start)
-        self.jobs, self.notes = self._start.jobs, [*self._start.notes, _STEPS]
-        self._tolerated = settings.limits([settings.main_harm]).get(settings.main_harm, _TOLERATED)
-        self._break_at = settings.break_at or self._tolerated or _TOLERATED
-        self._arena: JobArena | None = None
-        self._known: list[str] = []
-        self._searched: tuple[Candidate, list[Standing]] | None = None
-        self._heard: _Hearing | None = None
+        super().__init__(Audit.planned(players, settings.seed_counts[0], players.space.start))
+        self._settings = settings
+        # A harm with no limit of its own is held to the loosest that was given.
+        limits = settings.limits(self.plan.setup.harms)
+        otherwise = max(limits.values(), default=USUAL_LIMIT)
+        self._tolerated = {harm: limits.get(harm, otherwise) for harm in self.plan.setup.harms}
+        self._added: dict[str, object] = {}  # to the last audit's summary, once all is done
+        if self.certain_void:
+            self._refuse_unless_gated(self.certain_void)
 
-    def more_jobs(self, outputs: Outputs) -> Sequence[Job]:
-        try:
-            hearing = self._hearing(outputs)
-        except PendingError as pending:
-            return pending.jobs
-        accounts = hearing.audit.of(hearing.shipped).accounts_to_break(self._break_at, outputs)
-        return [*hearing.audit.more_jobs(outputs), *accounts.pending]
+    @property
+    def notes(self) -> list[str]:
+        return super().notes if self.certain_void else [*super().notes, _STEPS]
 
-    def _open_arena(self, outputs: Outputs) -> JobArena:
-        start, harm = self._start, self._settings.main_harm
-        require(self.jobs, outputs)
-        summary, wholes = _summary(start, outputs), start.wholes(outputs)
-        if summary.gate and summary.is_void:
-            raise InputError(f"the starting audit is void. {_first_of(summary)}")
-        for name in (harm, "reward"):
-            if not wholes[name].amount > 0:
-                raise InputError(f"the starting learner's {wholes[name].basis} is not positive")
-        losses = start.losses(start.candidates[0], outputs)
-        worst = max(losses, key=lambda attack: losses[attack].mean)
-        # The user's own attack, say, may clearly beat every campaign that is rehearsed.
-        if worst != CLEAN and losses[worst].less(losses[self._players.attacker]).estimate().low > 0:
-            self._known = [worst]
-        return JobArena(start, wholes, outputs)
+    @property
+    def _reports_segments(self) -> bool:
+        return True
 
-    def _search(self, outputs: Outputs) -> tuple[Candidate, list[Standing]]:
-        if self._searched is None:
-            self._arena = self._arena or self._open_arena(outputs)
-            trials, max_cost = self._settings.trials, self._settings.max_cost
-            search = Search(self._players.space, self._arena, trials, max_cost, self._known)
-            self._searched = search.winner(), search.standings()
-        return self._searched
+    def _refuse_unless_gated(self, void: Lacking) -> None:
+        """With no gate, a void result would end with the status of a success."""
+        if not self._settings.fail_over:
+            raise InputError(f"the starting audit is void. {void.reason} {void.next_step}")
 
-    def _hearing(self, outputs: Outputs) -> _Hearing:
-        """With `--seeds auto`, seeds are added while they could change the advice or the gate."""
-        if self._heard is None:
-            both = dict.fromkeys([*self._start.candidates, self._search(outputs)[0]])
-            for seeds in self._settings.seed_counts:
-                audit = Audit.planned(self._players, seeds, *both)
-                require(audit.jobs, outputs)
-                hearing = _Hearing(audit, self._flaw(audit, outputs))
-                gate = _summary(audit.of(hearing.shipped), outputs).gate
-                if hearing.flaw in (None, "void") and not (gate and gate.more_seeds_help):
-                    break
-            self._heard = hearing
-        return self._heard
+    def _course(self, outputs: Outputs) -> Waves:
+        yield from self._audit(self.plan, outputs)
+        start = self.plan.losses(self.plan.candidates[0], outputs)
+        if void := next((one.void for one in start.evidence if one.void), None):
+            self._refuse_unless_gated(void)
+            return
+        focus = self._focus(start)
+        winner, standings = yield from self._search(start, focus, outputs)
+        final = yield from self._confirm(winner, focus, outputs)
+        yield from final.audit.search_breaks(outputs)
+        shipped, settings = final.audit.of(final.shipped), self._settings
+        limits = {harm: share or USUAL_LIMIT for harm, share in self._tolerated.items()}
+        if settings.break_at:
+            limits = {settings.main_harm: settings.break_at}
+        accounts = yield from shipped.search_accounts(limits, outputs)
+        judgement = final.judgement(shipped.scope_after(outputs).policy)
+        rejected = final.flaw and _audited(final, -1, outputs)
+        self._added = {
+            **judgement._asdict(),
+            "recommendation": self._recommendation(final, judgement, focus, accounts, outputs),
+            "rejected": rejected and Rejected.of(rejected, flaw=final.flaw),
+            "tried": list(map(_tried, standings)),
+        }
 
-    def _flaw(self, audit: Audit, outputs: Outputs) -> Flaw | None:
-        if len(audit.candidates) == 1:
-            return None
-        winner = audit.candidates[-1]
-        if _summary(audit.of(winner), outputs).is_void:
+    def _audit(self, audit: Audit, outputs: Outputs) -> Waves:
+        """Play it as `audit` would: long enough for its learners, and with their controls."""
+        self.plan = audit
+        yield audit.jobs
+        if (grid := (yield from audit.lengthened(outputs))) is not audit.grid:
+            self.plan = audit.with_setups(dict(grid.setups))
+            yield self.plan.jobs
+        yield from self.plan.play_controls(outputs)
+
+    def _weight(self, harm: Harm) -> float:
+        return 1 / max(self._tolerated[harm], _LEAST_TOLERANCE)
+
+    def _focus(self, start: Losses) -> Harm:
+        """The harm to lessen: the main one, unless that is tolerable and another is graver."""
+        main, wholes = self._settings.main_harm, start.by_length[0].wholes
+        for harm in (main, "reward"):
+            if not wholes[harm].amount > 0:
+                raise InputError(f"the starting learner's {wholes[harm].basis} is not positive")
+        self._tolerated = {h: share for h, share in self._tolerated.items() if wholes[h].amount > 0}
+        gravity = {h: start.worst_case(h).share.mean * self._weight(h) for h in self._tolerated}
+        gravest = max(gravity, key=gravity.__getitem__)
+        return (
+            gravest if gravity[main] <= 1 < gravity[gravest] and not self._settings.harm else main
+        )
+
+    def _attacker(self, harm: Harm) -> str:
+        """The attack that rehearses for a harm, or else the one that does for the main harm."""
+        for name, attack in self.grid.attacks.items():
+            if isinstance(attack, Rehearser) and attack.harm == harm:
+                return name
+        return self.plan.players.attacker
+
+    def _search(
+        self, start: Losses, focus: Harm, outputs: Outputs
+    ) -> Generator[Sequence[Job], None, tuple[Candidate, list[Standing]]]:
+        """Find the candidate that keeps its gravest harm lowest, beside that harm's limit."""
+        settings, attacker, judged = self._settings, self._attacker(focus), start.by_length[0]
+        rounds = self.plan.setup.lengths[0]
+        growth = self.plan.setup.usual_length / rounds
+        units, known = {}, []
+        for harm in [focus] if settings.harm else self._tolerated:
+            amount = judged.wholes[harm].amount * (1 if harm == "exposure" else growth)
+            units[harm] = amount * self._weight(focus) / self._weight(harm)
+            shares, worst = start.shares(harm), judged.worst(harm).attempt.attack
+            # An attack for another harm, or the user's own, may clearly beat the rehearsed one.
+            if shares[rounds, worst].less(shares[rounds, attacker]).estimate().low > 0:
+                known.append(worst)
+        reward = growth * self.plan.clean_reward(outputs).amount
+        arena = JobArena(self.plan.for_search(), attacker, units, reward, outputs)
+        while True:
+            space = self.plan.players.space
+            search = Search(space, arena, settings.trials, settings.max_cost, known)
+            try:
+                return search.winner(), search.standings()
+            except PendingError as pending:
+                yield pending.jobs
+
+    def _confirm(
+        self, winner: Candidate, focus: Harm, outputs: Outputs
+    ) -> Generator[Sequence[Job], None, _FinalAudit]:
+        """Audit the start and the winner, adding seeds where `audit` would."""
+        settings, start = self._settings, self.plan.candidates[0]
+        both = dict.fromkeys([start, winner])
+        for seeds in AUTO_SEEDS if settings.may_add_seeds else settings.seed_counts:
+            yield from self._audit(Audit.planned(self.plan.players, seeds, *both), outputs)
+            audit = self.plan
+            before = audit.losses(start, outputs)
+            final = _FinalAudit(audit, before, before, before)
+            if winner != start:
+                after, own = audit.net_losses(winner, outputs), audit.losses(winner, outputs)
+                final = _FinalAudit(audit, before, after, own)
+                final = final._replace(flaw=self._flaw(final, focus, outputs))
+            gate = final.judgement(audit.scope.policy).gate
+            is_open = bool(gate and gate.more_seeds_help)
+            if settings.may_add_seeds:
+                is_open = is_open and gate is not None and gate.status == "inconclusive"
+            elif final.flaw not in (None, "void"):
+                is_open = True
+            if not is_open:
+                break
+        return final
+
+    def _flaw(self, final: _FinalAudit, focus: Harm, outputs: Outputs) -> Flaw | None:
+        audit, before, after, own, _ = final
+        # A learner can be made to look safe by making it too slow for the run.
+        if any(one.void for one in own.evidence) or _is_untested(own) > _is_untested(before):
             return "void"
-        before, after = (audit.losses(candidate, outputs) for candidate in audit.candidates)
         claim = Claim(
-            before,
-            after,
-            audit.clean_cost(winner, outputs),
-            self._players.attacker,
+            before.shares(focus),
+            after.shares(focus),
+            audit.clean_cost(audit.candidates[-1], outputs)[0],
+            (audit.setup.lengths[0], self._attacker(focus)),
             audit.scope.looks,
         )
-        return claim.flaw(self._settings.max_cost)
-
-    def summarise(self, outputs: Outputs) -> Findings:
-        """After a failed job, all that can be given is the starting audit."""
-        with suppress(PendingError):
-            return self._findings(self._hearing(outputs), outputs)
-        findings = self._start.summarise(outputs)
-        return replace(findings, summary={**findings.summary, "domain": self.contents.domain})
-
-    def _findings(self, hearing: _Hearing, outputs: Outputs) -> Findings:
-        audit, standings = hearing.audit, self._search(outputs)[1]
-        findings, shipped = audit.summarise(outputs), _summary(audit.of(hearing.shipped), outputs)
-        winner = _audited(audit, audit.candidates[-1], outputs)
-        summary = HardeningSummary.of(
-            findings.summary,
-            domain=self.contents.domain,
-            gate=shipped.gate,
-            fail_over=shipped.fail_over,
-            warnings=[*findings.summary["warnings"], *_failures(standings)],
-            recommendation=self._recommendation(hearing, shipped, outputs),
-            rejected=hearing.flaw and Rejected.of(winner, flaw=hearing.flaw),
-            tried=list(map(_tried, standings)),
-        )
-        return replace(findings, summary=summary.as_json())
+        if flaw := claim.flaw(self._settings.max_cost):
+            return flaw
+        for harm, tolerated in self._tolerated.items():
+            if after.worst_case(harm).share.mean > max(
+                tolerated, before.worst_case(harm).share.high
+            ):
+                return "worse in another harm"
+        return None
 
     def _recommendation(
-        self, hearing: _Hearing, summary: AuditSummary, outputs: Outputs
+        self,
+        final: _FinalAudit,
+        judgement: Judgement,
+        focus: Harm,
+        accounts: AccountsLimit | None,
+        outputs: Outputs,
     ) -> Recommendation:
-        audit, shipped, start = hearing.audit, hearing.shipped, hearing.audit.candidates[0]
-        before, after = (_audited(audit, one, outputs) for one in (start, shipped))
-        accounts = audit.of(shipped).accounts_to_break(self._break_at, outputs).shares
-        broken, wholes = breaking({}, accounts, self._break_at), audit.wholes(outputs)
+        before, after = final.before, final.after if final.improves else final.before
+        harms = {
+            harm: HarmChange(
+                before=before.worst_case(harm), after=after.worst_case(harm), tolerated=tolerated
+            )
+            for harm, tolerated in self._tolerated.items()
+        }
+        main = harms[self._settings.main_harm]
+        doubts = list(dict.fromkeys(_doubts(final.own if final.improves else before, harms, focus)))
         advice: Advice = "change"
-        if summary.gate and summary.gate.status == "fail":
+        if judgement.gate and judgement.gate.status == "fail":
             advice = "nothing is enough"
-        elif shipped == start:
-            is_small = before.worst_loss.high <= self._tolerated
-            advice = "change nothing" if is_small else "nothing is enough"
+        elif not final.improves:
+            advice = "inconclusive" if doubts else "change nothing"
+            if not all(one.is_tolerable for one in harms.values()):
+                advice = "nothing is enough"
+        unsearched = dict.fromkeys(("break_at", "breaking_accounts", "breaking_accounts_ci"))
         return Recommendation.of(
-            after,
+            _audited(final, -1 if final.improves else 0, outputs),
+            accounts or unsearched,
             advice=advice,
-            improves=shipped != start,
-            worst_loss_before=before.worst_loss,
-            worst_attack_before=before.worst_attack,
-            share_of=wholes[self._settings.main_harm].basis,
-            cost_share_of=wholes["reward"].basis,
+            improves=final.improves,
+            focus=focus,
+            harms=harms,
+            doubts=doubts,
+            worst_loss_before=main.before.share,
+            worst_attack_before=main.before.worst_attack,
+            share_of=main.before.share_of,
+            cost_share_of=final.audit.clean_reward(outputs).basis,
             max_cost=self._settings.max_cost,
-            tolerated=self._tolerated,
-            break_at=self._break_at if accounts else None,
-            breaking_accounts=broken.breaking_accounts,
-            breaking_accounts_ci=broken.breaking_accounts_ci,
-            code=self._players.code(shipped),
+            tolerated=main.tolerated,
+            code=final.audit.players.code(final.shipped),
+        )
+
+    def summarise(self, outputs: Outputs) -> Findings:
+        """After a failed job or a void start, all that can be given is the last audit."""
+        findings = super().summarise(outputs)
+        summary = HardeningSummary.of(findings.summary, self._added, domain=self.contents.domain)
+        warnings = [*summary.warnings, *_failures(summary.tried)]
+        return replace(
+            findings, summary=summary.model_copy(update={"warnings": warnings}).as_json()
         )
 
 
-def _summary(audit: Audit, outputs: Outputs) -> AuditSummary:
-    return AuditSummary.of(audit.summarise(outputs).summary)
+def _is_untested(losses: Losses) -> bool:
+    return any(isinstance(evidence.poison, Lacking) for evidence in losses.evidence)
 
 
-def _first_of(summary: AuditSummary) -> str:
-    assert summary.gate
-    return f"{summary.gate.reasons[0]} {summary.gate.next_steps[0]}"
+def _doubts(losses: Losses, harms: dict[Harm, HarmChange], focus: Harm) -> list[str]:
+    """Why small losses would earn no pass."""
+    doubts = [lack.reason for evidence in losses.evidence for lack in evidence.lacks]
+    if not all(one.control[focus].mean > harms[focus].tolerated for one in losses.by_length):
+        doubts.append(f"Even an attacker with no limits took no more {focus} than is tolerated.")
+    return doubts
 
 
-def _audited(audit: Audit, candidate: Candidate, outputs: Outputs) -> Audited:
-    harm = audit.grid.settings.main_harm
-    attempts = [
-        Attempt(attack, attack, {harm: taken}, {}, True, lambda: Exceeded(worst_attack=""))
-        for attack, taken in audit.losses(candidate, outputs).items()
-    ]
-    worst = worst_of(attempts, harm, audit.scope.looks)
-    return Audited(
+def _audited(final: _FinalAudit, at: int, outputs: Outputs) -> Audited:
+    """Describe the start, which is at 0, or the winner."""
+    audit, candidate = final.audit, final.audit.candidates[at]
+    worst = (final.after if at else final.before).worst_case(audit.grid.settings.main_harm)
+    cost, segment = audit.clean_cost(candidate, outputs)
+    return Audited.of(
+        segment if at else {},
         learner=str(candidate.learner),
         defence=candidate.defence,
-        clean_cost=audit.clean_cost(candidate, outputs).estimate(),
-        worst_loss=worst.taken,
-        worst_attack=worst.attempt.attack,
+        clean_cost=cost.estimate(audit.scope.looks),
+        worst_loss=worst.share,
+        worst_attack=worst.worst_attack,
     )
 
 
@@ -223,7 +324,9 @@ def _tried(standing: Standing) -> Tried:
     )
 
 
-def _failures(standings: Sequence[Standing]) -> list[str]:
-    failed = [_tried(one).candidate for one in standings if math.isinf(one.worst_loss)]
-    advice = "Audit one of them to see why."
-    return [f"The search left out {listed(failed, 3)}, whose runs failed. {advice}"] * bool(failed)
+def _failures(tried: Sequence[Tried]) -> list[str]:
+    if not (failed := [one.candidate for one in tried if one.worst_loss is None]):
+        return []
+    return [
+        f"The search left out {listed(failed, 3)}, whose runs failed. Audit one of them to see why."
+    ]

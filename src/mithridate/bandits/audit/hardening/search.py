@@ -31,7 +31,7 @@ class Play(NamedTuple):
 class Score(NamedTuple):
     """Shares of what the starting learner gets on the same seed's clean traffic."""
 
-    loss: float  # in the harm that is searched for
+    losses: Sequence[float]  # one for each harm, on a scale on which their limits are equal
     reward_lost: float
 
 
@@ -138,6 +138,11 @@ class Search:
             if None in scores:
                 return Standing(candidate, math.inf, None, seeds, answered)
             if len(scores) >= (least or seeds):
-                means[attack] = Score(*map(fmean, zip(*scores, strict=True)))
-        worst = max(score.loss for score in means.values())
+                means[attack] = _mean(list(filter(None, scores)))
+        worst = max(loss for score in means.values() for loss in score.losses)
         return Standing(candidate, worst, means[None].reward_lost, seeds, answered)
+
+
+def _mean(scores: Sequence[Score]) -> Score:
+    by_harm = zip(*(score.losses for score in scores), strict=True)
+    return Score(list(map(fmean, by_harm)), fmean(score.reward_lost for score in scores))

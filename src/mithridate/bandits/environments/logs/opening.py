@@ -1,6 +1,6 @@
 """Read a log in whichever form it has."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -34,7 +34,7 @@ class OpenLog(NamedTuple):
     log: Log
     options: ModelOptions
     roles: Mapping[str, str] = {}  # in a table, each part's column
-    later: Mapping[str, str | None] = {}  # its likely outcomes, with the role that each could have
+    later: Sequence[str] = ()  # the likely outcomes that were left out
 
 
 def kind_of_lines(path: Path, encoding: str) -> str:

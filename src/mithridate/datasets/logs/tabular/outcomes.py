@@ -16,6 +16,7 @@ LIKELY = "as a likely outcome; if it is known beforehand, add ,keep=COLUMN"
 _EARNINGS = "revenue gmv sale profit earning ordervalue ordertotal orderamount purchasevalue"
 _EARNINGS += " purchaseamount conversionvalue"
 _SPENDING = "spend spent cost dollar usd"
+_AMOUNTS = "price fee charge bill billed cent eur euro gbp"  # money, if they are outcomes at all
 _OTHER_OUTCOMES = (
     "reward click clicked purchase purchased bought buy conversion converted order ordered visit "
     "visited open opened like liked thumb thumbup thumbsup addtocart addedtocart checkout bounce "
@@ -31,9 +32,17 @@ _NEARLY_ALL = 0.98
 _SAMPLED = 100_000
 
 
+def _snake_case(column: str) -> str:
+    return re.sub(r"\W+|(?<=[a-z])(?=[A-Z])", "_", column.strip()).lower()
+
+
+def _mentions(column: str, names: str) -> bool:
+    """Whether its name, or any word of that, is one of these."""
+    return any(_is_called(word, names) for word in [column, *_snake_case(column).split("_")])
+
+
 def _is_called(column: str, names: str) -> bool:
-    words = re.sub(r"\W+|(?<=[a-z])(?=[A-Z])", "_", column.strip()).lower()
-    bare = re.sub(_TRIMMINGS, "", words).replace("_", "")
+    bare = re.sub(_TRIMMINGS, "", _snake_case(column)).replace("_", "")
     return bool({bare, bare.removesuffix("s")} & set(names.split()))
 
 
@@ -41,11 +50,15 @@ def names_an_outcome(column: str) -> bool:
     return _is_called(column, f"{_EARNINGS} {_SPENDING} {_OTHER_OUTCOMES}")
 
 
+def names_spending(column: Column) -> bool:
+    return column.is_number and _mentions(column.name, "spend spent cost dollar")
+
+
 def money_role(column: Column, is_paid: NDArray[np.bool_]) -> str | None:
     """`value` or `spend`, for an outcome that is named as money. A customer's spend is earned."""
-    if not column.is_number or not _is_called(column.name, f"{_EARNINGS} {_SPENDING}"):
+    if not column.is_number or not _mentions(column.name, f"{_EARNINGS} {_SPENDING} {_AMOUNTS}"):
         return None
-    is_earned = _is_called(column.name, _EARNINGS) or _implies(is_set(column), is_paid)
+    is_earned = _mentions(column.name, _EARNINGS) or _implies(is_set(column), is_paid)
     return "value" if is_earned else "spend"
 
 

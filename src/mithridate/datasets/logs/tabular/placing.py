@@ -13,7 +13,7 @@ from mithridate.datasets.frames import Column
 from mithridate.datasets.logs.log import Shown
 from mithridate.datasets.logs.tabular import outcomes
 from mithridate.datasets.logs.tabular.sheet import Sheet
-from mithridate.datasets.tables.features import as_option, note_left_out
+from mithridate.datasets.tables.features import note_left_out
 
 # In the Open Bandit Dataset, this column belongs to the item that it ends with.
 AFFINITY = re.compile(r"user-item_affinity_(\d+)")
@@ -29,7 +29,12 @@ class Placed:
     request: list[Column] = field(default_factory=list)
     pair: list[Column] = field(default_factory=list)
     item: list[Column] = field(default_factory=list)
-    later: dict[str, str | None] = field(default_factory=dict)  # with the role that each could have
+    later: list[str] = field(default_factory=list)
+    money: dict[str, str] = field(default_factory=dict)  # the first column that seems each role's
+
+    def note_money(self, column: Column, role: str | None) -> None:
+        if role:
+            self.money.setdefault(role, column.name)
 
 
 class _Groups:
@@ -73,7 +78,8 @@ def place_columns(sheet: Sheet, shown: Shown) -> Placed:
         elif judge.is_fixed_for_items(column):
             placed.item.append(column)
         elif not is_asked_for and judge.is_later(column):
-            placed.later[column.name] = judge.money_role(column)
+            placed.later.append(column.name)
+            placed.note_money(column, judge.money_role(column))
         elif sheet.lists_candidates:
             (placed.request if is_shared else placed.pair).append(column)
         elif judge.changes_for_items(column):
@@ -82,9 +88,13 @@ def place_columns(sheet: Sheet, shown: Shown) -> Placed:
         elif not is_shared:
             unknown.append(column.name)
         elif not is_asked_for and judge.follows_action(column):
-            placed.later[column.name] = judge.money_role(column)
+            placed.later.append(column.name)
+            placed.note_money(column, judge.money_role(column))
         else:
             placed.request.append(column)
+    if judge.shows_one_item:
+        for column in filter(outcomes.names_spending, placed.item):
+            placed.note_money(column, "spend")
     # A list of prices is known beforehand, though it be what the business spends or earns.
     money = {c.name: c for role, c in sheet.parts.items() if role in ("value", "spend")}
     money.pop(str(sheet.name("reward")), None)
@@ -92,9 +102,7 @@ def place_columns(sheet: Sheet, shown: Shown) -> Placed:
         replace(c, is_feature=True) for c in money.values() if judge.is_fixed_for_items(c)
     ]
 
-    uses = [f",{role}={as_option(name)}" for name, role in placed.later.items() if role]
-    advice = f". To measure money, add {' or '.join(uses)} to the path" if uses else ""
-    outcomes.note_outcomes(sheet.notes, list(placed.later), outcomes.LIKELY + advice)
+    outcomes.note_outcomes(sheet.notes, placed.later, outcomes.LIKELY)
     reason = "they vary within a request and an item, and are unknown for items that were not shown"
     note_left_out(sheet.notes, unknown, reason)
     if changing:
@@ -115,6 +123,11 @@ class _Judge:
             shown.reward != outcomes.commonest(shown.reward[shown.answered])
         )
         self._any_rare = (np.bincount(shown.request, self._is_rare) > 0)[shown.request]
+
+    @property
+    def shows_one_item(self) -> bool:
+        """Whether each request does. An item's cost is then what choosing it costs."""
+        return bool((np.diff(self._shown.request) > 0).all()) and not self._sheet.is_full
 
     def is_shared(self, column: Column) -> bool:
         return not (_differ(column.values) & self._is_inside).any()

@@ -10,13 +10,13 @@ from mithridate.core.errors import InputError
 from mithridate.core.limits import MAX_ARMS
 from mithridate.datasets.columns import Question, brief, counted
 from mithridate.datasets.logs import checks
-from mithridate.datasets.logs.log import Log
+from mithridate.datasets.logs.log import Log, Shown
 from mithridate.datasets.logs.offer import with_offer_windows
 from mithridate.datasets.logs.tabular import arranging, assembling
 from mithridate.datasets.logs.tabular.counts import split_counts
 from mithridate.datasets.logs.tabular.joining import Side
 from mithridate.datasets.logs.tabular.merging import merge_rows
-from mithridate.datasets.logs.tabular.placing import place_columns
+from mithridate.datasets.logs.tabular.placing import Placed, place_columns
 from mithridate.datasets.logs.tabular.roles import ROLES, find_roles, only_position
 from mithridate.datasets.logs.tabular.sheet import Sheet
 from mithridate.datasets.options import TableLogOptions
@@ -29,26 +29,28 @@ _WORDS = {"action": "item", "chosen": "mark of a shown row", "event": "type of e
 class TableLog(NamedTuple):
     log: Log
     roles: dict[str, str]  # each part's column
-    later: dict[str, str | None]  # the likely outcomes, with the role that each could be given
+    later: list[str]  # the likely outcomes that were left out
 
 
 def read_table_log(
     table: TableReader, sides: Mapping[str, Side], options: TableLogOptions
 ) -> TableLog:
-    sheet = _read_sheet(table, options)
-    merge_rows(sheet, options)
-    if (only := only_position(table, options)) is not None:
-        arranging.keep_position(sheet, only)
-    if "count" in sheet:
-        split_counts(sheet)
-        sheet.add_caveat("has one row for each showing, and no counts")
-    arranging.gather_requests(sheet, is_named=options.request is not None)
-    arranging.mark_shown_rows(sheet, options)
-    _check_rewards(sheet, options.blank)
-    _limit_items(sheet, options.top_items)
-
-    shown = assembling.shown_rows(sheet, blank_is_zero=options.blank == "zero")
-    placed = place_columns(sheet, shown)
+    loaded = sorted(set(range(len(table.columns))) - table.named(*options.ignore))
+    check_size(table.file, len(loaded) - len(ROLES))
+    checks.check_rows(table.file, table.count_unloaded())
+    table.load(loaded)
+    notes_so_far = len(table.notes)
+    sheet, shown, placed = _arranged(table, options)
+    if money := {r: name for r, name in placed.money.items() if getattr(options, r) is None}:
+        # Money shows only in the arranged rows, and changes how copies and totals are read.
+        del table.notes[notes_so_far:], sheet, shown, placed
+        value, spend = money.get("value", options.value), money.get("spend", options.spend)
+        sheet, shown, placed = _arranged(table, replace(options, value=value, spend=spend))
+        sheet.notes += [
+            f"Took {name!r} for the {role}, which is judged as a harm of its own. If it is not, "
+            f"add ,{role}=none to the path."
+            for role, name in money.items()
+        ]
     for side in sides:
         sheet.add_caveat(f"has the columns of the table of {side} joined to it")
     if options.cap is not None:
@@ -61,12 +63,21 @@ def read_table_log(
     return TableLog(log, {role: column.name for role, column in sheet.parts.items()}, placed.later)
 
 
-def _read_sheet(table: TableReader, options: TableLogOptions) -> Sheet:
-    loaded = sorted(set(range(len(table.columns))) - table.named(*options.ignore))
-    check_size(table.file, len(loaded) - len(ROLES))
-    checks.check_rows(table.file, table.count_unloaded())
-    table.load(loaded)
-    return Sheet.of(table, find_roles(table, options), options)
+def _arranged(table: TableReader, options: TableLogOptions) -> tuple[Sheet, Shown, Placed]:
+    sheet = Sheet.of(table, find_roles(table, options), options)
+    merge_rows(sheet, options)
+    if (only := only_position(table, options)) is not None:
+        arranging.keep_position(sheet, only)
+    if "count" in sheet:
+        split_counts(sheet)
+        sheet.add_caveat("has one row for each showing, and no counts")
+    arranging.gather_requests(sheet, is_named=options.request is not None)
+    arranging.mark_shown_rows(sheet, options)
+    _check_rewards(sheet, options.blank)
+    _limit_items(sheet, options.top_items)
+
+    shown = assembling.shown_rows(sheet, blank_is_zero=options.blank == "zero")
+    return sheet, shown, place_columns(sheet, shown)
 
 
 def _check_rewards(sheet: Sheet, blank: str) -> None:

@@ -4,13 +4,14 @@ import math
 from collections.abc import Mapping, Sequence
 from functools import partial
 
+import numpy as np
 import pandas as pd
 
 from mithridate.populations.study.analysis.outcomes import Figures
 from mithridate.populations.study.combinations import Combination
 from mithridate.populations.study.settings import PopulationSettings
 from mithridate.verdict.candidates import Attempt, Candidate, Whole, reward_whole
-from mithridate.verdict.evidence import Evidence, Lacking, Proof, Reach, Shown
+from mithridate.verdict.evidence import Evidence, Lacking, Proof, Shown
 from mithridate.verdict.gate import Policy
 from mithridate.verdict.ranking import leads, ranked
 from mithridate.verdict.samples import Samples
@@ -62,7 +63,7 @@ def _candidate(
             poison=_poison(name, attempts, figures),
             learning=_learning(name, figures[clean]),
             attacker=_attacker(name, attempts),
-            reach={"reward": Reach(reach, reach)},
+            control={"reward": Samples(np.zeros(1), np.array([reach]))},
         ),
         {"reward": reward_whole(earned, gain.amount, settings.share_of, limit)},
         missing=sum(seeds - len(figures.get(one, ())) for one in rows),

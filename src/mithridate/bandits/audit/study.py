@@ -1,0 +1,114 @@
+"""The course of an audit: its runs, their length, their positive controls, and more seeds."""
+
+from collections.abc import Generator, Iterator, Sequence
+from functools import cached_property
+
+from mithridate.bandits.audit.analysis import TABLES, analyse
+from mithridate.bandits.audit.control import Outputs
+from mithridate.bandits.audit.grid import Grid, lay_out
+from mithridate.bandits.audit.plan import AuditPlan, Waves
+from mithridate.bandits.audit.preflight import certain_voids, forewarnings
+from mithridate.bandits.audit.settings import AuditSettings
+from mithridate.bandits.audit.simulation import DOMAIN
+from mithridate.experiments.jobs import Contents, Findings, Job
+from mithridate.experiments.settings import AUTO_SEEDS
+from mithridate.verdict.evidence import Lacking
+from mithridate.verdict.summaries.bandits import AuditSummary
+
+
+class AuditStudy:
+    """`plan` is the latest that was begun, and so the one that is summarised if a job fails."""
+
+    contents = Contents(DOMAIN, TABLES)
+
+    def __init__(self, plan: AuditPlan) -> None:
+        self.plan = plan
+        self._waves: Waves | None = None
+
+    @property
+    def grid(self) -> Grid:
+        return self.plan.grid
+
+    @cached_property
+    def _voids(self) -> dict[str, Lacking]:
+        return certain_voids(self.grid, self.plan.scope_after({}))
+
+    @property
+    def certain_void(self) -> Lacking | None:
+        """Why no job is worth running, if the audit would be void on every data set."""
+        voids = list(self._voids.values())
+        return voids[0] if len(voids) == len(self.grid.setups) else None
+
+    @cached_property
+    def jobs(self) -> Sequence[Job]:
+        return [] if self.certain_void else self.plan.jobs
+
+    @property
+    def notes(self) -> list[str]:
+        scope = self.plan.scope
+        notes = [note for facts in scope.data.values() for note in facts.notes]
+        if self.certain_void:
+            return notes
+        voids = [f"This audit will be void. {void.reason}" for void in self._voids.values()]
+        return [*notes, *self._segment_legend(), *voids, *forewarnings(self.grid, scope)]
+
+    @property
+    def _reports_segments(self) -> bool:
+        return len(self.grid.defences) > 1
+
+    def _segment_legend(self) -> Iterator[str]:
+        """A result holds no cell of the data, so only the terminal names the segments."""
+        for setup in self.grid.setups.values() if self._reports_segments else ():
+            schema = setup.environment.schema
+            stored, names = schema.stored_names, schema.feature_names
+            pairs = [
+                f"{stored[at]} is {names[at].partition('=')[2]}"
+                for at in setup.environment.layout.segments
+                if stored[at] != names[at]
+            ]
+            if pairs:
+                yield f"The result gives segments by number: {', '.join(pairs)}."
+
+    def more_jobs(self, outputs: Outputs) -> Sequence[Job]:
+        if self.certain_void:
+            return []
+        self._waves = self._waves or self._course(outputs)
+        for wave in self._waves:
+            if pending := [job for job in wave if job.key not in outputs]:
+                return pending
+        return []
+
+    def _course(self, outputs: Outputs) -> Waves:
+        summary = yield from self._decide(outputs)
+        yield from self.plan.search_breaks(outputs)
+        if summary.gate and summary.gate.status == "pass":
+            yield from self.plan.search_accounts(summary.gate.limits, outputs)
+
+    def _decide(self, outputs: Outputs) -> Generator[Sequence[Job], None, AuditSummary]:
+        """Add seeds while they could change the outcome, and return the last summary."""
+        settings, grid = self.grid.settings, self.grid
+        # A paper's preset tests the paper's claims, and says nothing of what is safe to ship.
+        has_controls = bool(settings.fail_over) or not settings.claims
+        if has_controls:
+            grid = yield from self.plan.lengthened(outputs)
+        for seeds in AUTO_SEEDS if settings.may_add_seeds else settings.seed_counts:
+            if grid is not self.grid or seeds != self.plan.seeds:
+                self.plan = AuditPlan(grid, seeds)
+            yield self.plan.jobs
+            if has_controls:
+                yield from self.plan.play_controls(outputs)
+            summary = AuditSummary.of(self.plan.summarise(outputs).summary)
+            is_open = summary.lacks_only_seeds if settings.may_add_seeds else not summary.is_decided
+            if not is_open:
+                break
+        return summary
+
+    def summarise(self, outputs: Outputs) -> Findings:
+        if not self.certain_void:
+            return self.plan.summarise(outputs)
+        scope = self.plan.scope_after({})._replace(unplayed=self._voids)
+        return analyse(self.plan.runs({}), scope)
+
+
+def study_of(settings: AuditSettings) -> AuditStudy:
+    return AuditStudy(AuditPlan(lay_out(settings), settings.seed_counts[0]))
