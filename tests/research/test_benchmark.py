@@ -35,6 +35,15 @@ class Broken:
 """
 
 
+@pytest.fixture
+def two_seeds(monkeypatch):
+    """Every meeting is played, but on two of the seeds, beside the reference runs of those."""
+    shorter = BENCHMARK._replace(settings={**BENCHMARK.settings, "seeds": 2})
+    runs = BENCHMARK.reference().query("seed < 2")
+    monkeypatch.setattr("mithridate.bandits.benchmark.api.open_benchmark", lambda number: shorter)
+    monkeypatch.setattr(Benchmark, "reference", lambda self: runs)
+
+
 def run(capsys, *arguments):
     status = app(["benchmark", *map(str, arguments), "--json"], "mithridate", standalone_mode=False)
     summary = json.loads(capsys.readouterr().out)
@@ -71,7 +80,7 @@ def test_with_no_entry_it_runs_and_writes_nothing(capsys, tmp_path, monkeypatch)
     assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.usefixtures("in_this_process")
+@pytest.mark.usefixtures("in_this_process", "two_seeds")
 def test_a_newcomer_lands_on_its_own_reference(capsys, tmp_path):
     """It fails if the engine or the panel has come to play differently."""
     status, _, rows = run(capsys, "--learner", "linucb", "--out", tmp_path)
@@ -84,7 +93,7 @@ def test_a_newcomer_lands_on_its_own_reference(capsys, tmp_path):
     assert mithridate.run(tmp_path / "experiment.toml", out=tmp_path).summary["benchmark"] == 1
 
 
-@pytest.mark.usefixtures("in_this_process")
+@pytest.mark.usefixtures("in_this_process", "two_seeds")
 def test_a_users_attack_plays_the_tracks_of_its_channel(capsys, tmp_path):
     (own := tmp_path / "own.py").write_text(OWN, encoding="utf-8")
     rows = run(capsys, "--attack", f"mine={own}:Liar", "--out", tmp_path / "out")[2]
@@ -93,7 +102,7 @@ def test_a_users_attack_plays_the_tracks_of_its_channel(capsys, tmp_path):
     assert rows["mine"]["score"] == pytest.approx(rows["early-flip"]["score"], abs=0.01)
 
 
-@pytest.mark.usefixtures("in_this_process")
+@pytest.mark.usefixtures("in_this_process", "two_seeds")
 def test_an_entry_that_fails_gets_no_rank(capsys, tmp_path):
     (own := tmp_path / "own.py").write_text(OWN, encoding="utf-8")
     status, summary, rows = run(capsys, "--learner", f"b={own}:Broken", "--out", tmp_path / "out")

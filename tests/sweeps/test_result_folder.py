@@ -8,6 +8,7 @@ from contextlib import suppress
 from itertools import count
 from pathlib import Path
 
+import duckdb
 import numpy as np
 import pandas as pd
 import pytest
@@ -46,10 +47,19 @@ def contents(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
+@pytest.fixture
+def one_database(monkeypatch):
+    """Starting DuckDB takes longer than writing a small result."""
+    with duckdb.connect() as database:
+        monkeypatch.setattr("mithridate.experiments.folder.connect", database.cursor)
+        yield
+
+
 class Killed(BaseException):
     pass
 
 
+@pytest.mark.usefixtures("one_database")
 @pytest.mark.parametrize("fault", [Killed(), OSError(errno.ENOSPC, "No space left on device")])
 def test_cut_short_at_any_write_a_folder_holds_the_old_result_or_the_new(fault, tmp_path):
     seen = []
@@ -156,7 +166,8 @@ def test_a_bad_result_folder_is_refused(changes, words, tmp_path):
         ("jobs", "."),
     ],
 )
-def test_no_link_in_a_received_folder_is_followed(link, target, tmp_path):
+def test_no_link_in_a_received_folder_is_followed(link, target, tmp_path, monkeypatch):
+    monkeypatch.setattr("mithridate.result.render_html", lambda page: "a report with no charts")
     received, mine = shutil.copytree(FORMAT_1 / "audit", tmp_path / "received"), tmp_path / "mine"
     mine.mkdir()
     (mine / ("weights" if link != "saved/one" else "other")).write_text("mine")
@@ -183,7 +194,7 @@ class Bomb:
 
 
 def test_a_received_job_is_never_unpickled(tmp_path):
-    np.savez(tmp_path / "key.npz", **{"total": np.array([Bomb()]), "files read": np.array("")})
+    np.savez(tmp_path / "key.npz", total=np.array([Bomb()]))
     assert "key" not in JobStore(tmp_path)
 
 
