@@ -97,7 +97,7 @@ def lengths(result):
 def test_a_learner_that_retrains_rarely_gets_a_longer_run_or_no_pass(audit, own, options):
     every = int(options[6:9])
     settings = {"learner": f"{own('Retrained')},{options}", "attack": "bots", "budget": "25%"}
-    settings |= {"history": 100, "channel": "events", "promote": 3, "seeds": 3}
+    settings |= {"history": 100, "channel": "events", "promote": 0, "seeds": 3}
     gated, plain = audit(SHOP, fail_over="exposure=5%", **settings), audit(SHOP, **settings)
     assert gated.summary["gate"]["status"] == "fail"
     assert min(lengths(gated) + lengths(plain)) >= 3 * every
