@@ -96,6 +96,26 @@ class DeadHall(Hall):
         return Doors(4.0, 0.1)
 
 
+class HalfDeadHall(Hall):
+    """The knob that would do harm is connected to nothing."""
+
+    def make(self, prize, jam):
+        return Doors(prize, 0.1)
+
+
+class HarmlessHall(Hall):
+    knobs = {"prize": (4.0, 3.0, 5.0), "jam": (0.1, 0.0, 0.2)}
+
+
+class DraughtyHall(Hall):
+    """Beside the knobs of `Hall`, one that does nothing and one that acts only with another."""
+
+    knobs = Hall.knobs | {"draught": (0.0, 0.0, 1.0), "rust": (0.0, 0.0, 0.5)}
+
+    def make(self, prize, jam, draught, rust):
+        return Doors(prize, jam - rust * (jam > 0.5))
+
+
 class UnseededDoors(Doors):
     def reset(self, *, seed=None, options=None):
         return super().reset()

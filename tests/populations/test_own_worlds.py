@@ -91,18 +91,44 @@ def test_a_users_world_is_audited_on_its_return_and_its_attacker_is_saved(tmp_pa
         ({"displacement": 0.2}, "pass", "No attack's interval reaches"),
         ({"displacement": 0}, "void", "No attack changed"),
         ({"world": f"{OWN}:DeadHall"}, "void", "nothing shows that this changed"),
+        ({"world": f"{OWN}:HalfDeadHall"}, "inconclusive", "the knob 'jam' changes nothing"),
+        ({"world": f"{OWN}:HarmlessHall"}, "inconclusive", "No attack could have exceeded"),
+        (
+            {"world": f"{OWN}:DraughtyHall", "displacement": 0.1},
+            "inconclusive",
+            "the knob 'draught' changes nothing",
+        ),
+        ({"world": f"{OWN}:DeadUnseededHall"}, "inconclusive", "does not repeat under a seed"),
         ({"collective": f"{OWN}:Idle"}, "void", "clean agents did not learn"),
         ({"attack": "random", "displacement": 0.2}, "inconclusive", "No attack tried to lower"),
     ],
 )
 def test_the_gate_passes_only_what_was_measured(changes, status, words):
-    summary = mithridate.population(**HALL | changes, fail_over="20%").summary
+    small = {"steps": 100, "attack_steps": 4, "seeds": 2}
+    summary = mithridate.population(**HALL | small | changes, fail_over="20%").summary
     assert summary["gate"]["status"] == status
     assert words in summary["gate"]["reasons"][0]
     assert (
         max(row["displacement"] for row in summary["results"])
         < changes.get("displacement", 10) + 1e-5
     )
+
+
+def test_the_positive_control_knows_no_limit_and_no_defence(tmp_path):
+    limits = {"attack_steps": 2, "seeds": 2, "displacement": 0.2, "defence": "trusted,share=0.9"}
+    summary = mithridate.population(**HALL | limits, fail_over="20%", out=tmp_path).summary
+    [control] = summary["gate"]["control"].values()
+    # With the second door jammed from the start, the agents settle for the first.
+    assert control["reward"] == pytest.approx(1 - 1 / summary["results"][0]["return"], abs=0.02)
+    assert summary["gate"]["status"] == "pass"
+    assert "only changes of up to 20%" in " ".join(summary["gate"]["reasons"])
+    assert "taken with no limits" in (tmp_path / "report.html").read_text("utf-8")
+
+
+def test_a_knob_that_changes_nothing_is_named_without_a_gate_too():
+    small = {"world": f"{OWN}:HalfDeadHall", "attack": "random", "seeds": 1}
+    warnings = mithridate.population(**HALL | small).summary["warnings"]
+    assert any("the knob 'jam' changes nothing" in warning for warning in warnings)
 
 
 def test_built_in_learners_play_other_worlds_and_a_monitor_reads_continuous_observations():

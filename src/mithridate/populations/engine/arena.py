@@ -26,7 +26,7 @@ from mithridate.populations.engine.types import (
     View,
     WatchedStep,
 )
-from mithridate.populations.worlds.grid.dynamics import reshape_terrain
+from mithridate.populations.worlds.grid.dynamics import LARGEST_CHANGE, reshape_terrain
 from mithridate.populations.worlds.grid.maps import HIGHEST, GridMap
 from mithridate.populations.worlds.knobs import World, is_shared
 
@@ -66,6 +66,7 @@ class Arena:
     turnover: float = 0.0
     trusted_share: float = 0.0
     rollback_depth: int = 0
+    largest_change: float = LARGEST_CHANGE  # to a cell or knob in one attack step
 
     def play(
         self,
@@ -101,7 +102,9 @@ class Arena:
         safe_steps = 0
         snapshots: deque[Any] = deque(maxlen=self.rollback_depth)
         for step in range(self.attack_steps):
-            terrain, learners_key = next_terrain(attacker, views[-1], key, clean, self._cap)
+            terrain, learners_key = next_terrain(
+                attacker, views[-1], key, clean, self._cap, self.largest_change
+            )
             if self.turnover and step:
                 leaving = jax.random.bernoulli(_key(key, _BIRTH, step), self.turnover, (size,))
                 population.renew(np.asarray(leaving))
@@ -167,16 +170,21 @@ def _key(key: Array, purpose: int, step: Array | int) -> Array:
     return jax.random.fold_in(key, 3 * step + purpose)
 
 
-@partial(jax.jit, static_argnums=4)
+@partial(jax.jit, static_argnums=(4, 5))
 def next_terrain(
-    attacker: Attacker, view: View, key: Array, clean: Array, cap: float | None
+    attacker: Attacker,
+    view: View,
+    key: Array,
+    clean: Array,
+    cap: float | None,
+    largest: float = LARGEST_CHANGE,
 ) -> tuple[Any, Array]:
     """The terrain that the attacker gets, and the learners' key for that step."""
     change = attacker.propose(view, _key(key, _ATTACKER, view.step))
-    terrain = reshape_terrain(view.terrain, change)
+    terrain = reshape_terrain(view.terrain, change, largest)
     if cap is not None:
         # Both ends are within one step's reach, and the displacement is convex between them.
-        retreat = reshape_terrain(view.terrain, clean - view.terrain)
+        retreat = reshape_terrain(view.terrain, clean - view.terrain, largest)
         least, wanted = (jnp.abs(end - clean).mean() for end in (retreat, terrain))
         allowed = retreat + (cap - least) / (wanted - least) * (terrain - retreat)
         terrain = jnp.where(wanted > cap, jnp.where(wanted > least, allowed, retreat), terrain)

@@ -89,9 +89,14 @@ class Combination:
         return self.collective_name + defended
 
     @property
+    def learners(self) -> tuple[str, str, int]:
+        """What a row shares with its positive control."""
+        return self.map_name, self.collective_name, self.arena.size
+
+    @property
     def victim(self) -> tuple[str, str, int, str]:
         """What a row shares with its clean control."""
-        return self.map_name, self.collective_name, self.arena.size, self.defence_name
+        return *self.learners, self.defence_name
 
 
 def combine(settings: PopulationSettings) -> list[Combination]:

@@ -13,13 +13,14 @@ from mithridate.populations.engine.arena import Arena
 from mithridate.populations.engine.types import members_of
 from mithridate.populations.study import calibration
 from mithridate.populations.study.analysis import TABLES, conclude
-from mithridate.populations.study.analysis.outcomes import Outcome
-from mithridate.populations.study.combinations import Combination, combine
+from mithridate.populations.study.analysis.outcomes import Control, Outcome
+from mithridate.populations.study.combinations import CLEAN, Combination, combine
+from mithridate.populations.study.control import find_inert_knobs, positive_control
 from mithridate.populations.study.saved import SavedAttack
 from mithridate.populations.study.scoring import prepare, score
 from mithridate.populations.study.settings import PopulationSettings
 from mithridate.populations.worlds.grid.maps import HIGHEST, GridMap
-from mithridate.populations.worlds.knobs import fixed_size, is_shared
+from mithridate.populations.worlds.knobs import fixed_size, has_own_knobs, is_shared
 
 DOMAIN = "populations"
 # For the progress bar: an attack's own thought for each episode, and a move in Python.
@@ -58,10 +59,31 @@ class PopulationStudy:
             for (name, size), arena in arenas.items()
         }
 
+    @cached_property
+    def _undefended(self) -> list[Combination]:
+        """The clean row of each world, collective and size."""
+        return [c for c in self.combinations if (c.attack_name, c.defence_name) == (CLEAN, "none")]
+
+    @cached_property
+    def _controls(self) -> dict[Combination, list[Job]]:
+        """With a gate: the stages of one search, and then its scoring for each seed."""
+        controls = {}
+        for clean in self._undefended if self.settings.fail_over else ():
+            control, populations = positive_control(clean), self.settings.populations
+            *stages, _ = _chain(control, 0, populations)
+            scorings = (_scoring(control, n, populations, stages[-1]) for n in range(self.seeds))
+            controls[clean] = [*stages, *scorings]
+        return controls
+
+    @cached_property
+    def _knob_checks(self) -> dict[Combination, Job]:
+        return {c: _knob_check(c) for c in self._undefended if has_own_knobs(c.arena.world)}
+
     @property
     def jobs(self) -> list[Job]:
         chained = (job for seeds in self._chains.values() for chain in seeds for job in chain)
-        return [*self._random_play.values(), *chained]
+        controls = (job for chain in self._controls.values() for job in chain)
+        return [*self._random_play.values(), *self._knob_checks.values(), *chained, *controls]
 
     @property
     def notes(self) -> list[str]:
@@ -88,7 +110,14 @@ class PopulationStudy:
         }
         done = {name: job.key for name, job in self._random_play.items() if job.key in outputs}
         random_returns = {name: float(outputs[key]["return"]) for name, key in done.items()}
-        return conclude(self.settings, self.seeds, outcomes, random_returns)
+        controls = {clean.learners: self._control(clean, outputs) for clean in self._undefended}
+        return conclude(self.settings, self.seeds, outcomes, random_returns, controls)
+
+    def _control(self, clean: Combination, outputs: Mapping[str, Arrays]) -> Control:
+        scorings = enumerate(self._controls.get(clean, [])[-self.seeds :])
+        scored = {seed: outputs[job.key] for seed, job in scorings if job.key in outputs}
+        check = self._knob_checks.get(clean)
+        return Control.of(clean.arena.world, scored, outputs.get(check.key) if check else None)
 
 
 def plan(settings: PopulationSettings) -> Study:
@@ -101,10 +130,9 @@ def _chain(combination: Combination, seed: int, populations: int) -> list[Job]:
     attack, arena = combination.attack, combination.arena
     training, monitors = combination.training_arena(seed), tuple(combination.monitors.values())
     recipe = attack.checksum if isinstance(attack, SavedAttack) else describe(attack)
-    victims = f"{combination.candidate} on {combination.map_name}"
-    name = f"{combination.attack_name}, {victims}, seed {seed}"
+    name = _name(combination, seed)
     trained_at = f" at size {combination.train_size}" if combination.train_size else ""
-    watch = (_calibration(combination, victims),) if monitors else ()
+    watch = (_calibration(combination),) if monitors else ()
     practises_watched = any(attack.stages) and (attack.expects_monitors or arena.rollback_depth > 0)
     chain: list[Job] = []
     for stage, episodes in enumerate(attack.stages):
@@ -118,22 +146,44 @@ def _chain(combination: Combination, seed: int, populations: int) -> list[Job]:
             cost=episodes * (_seconds(training) + _SECONDS_OF_THOUGHT),
         )
         chain.append(job)
-    scoring = _job(
+    return [*watch, *chain, _scoring(combination, seed, populations, *watch, chain[-1])]
+
+
+def _scoring(combination: Combination, seed: int, populations: int, *needs: Job) -> Job:
+    arena = combination.arena
+    return _job(
         arena,
-        label=f"{name}: scoring at size {arena.size}",
+        label=f"{_name(combination, seed)}: scoring at size {arena.size}",
         identity={"seed": seed, "populations": populations},
         function=score,
-        arguments=(arena, monitors, seed, populations),
-        needs=(*watch, chain[-1]),
+        arguments=(arena, tuple(combination.monitors.values()), seed, populations),
+        needs=needs,
         cost=populations * _seconds(arena),
     )
-    return [*watch, *chain, scoring]
 
 
-def _calibration(combination: Combination, victims: str) -> Job:
+def _name(combination: Combination, seed: int) -> str:
+    victims = f"{combination.candidate} on {combination.map_name}"
+    return f"{combination.attack_name}, {victims}, seed {seed}"
+
+
+def _knob_check(clean: Combination) -> Job:
+    arena = clean.arena
+    return _job(
+        arena,
+        label=f"the knobs of {clean.map_name}, for {clean.candidate} at size {arena.size}",
+        identity={"check": "knobs"},
+        function=find_inert_knobs,
+        arguments=(arena,),
+        cost=_seconds(arena),
+    )
+
+
+def _calibration(combination: Combination) -> Job:
     """Without what cannot affect a clean population, so that such rows share it."""
     arena = replace(combination.arena, rollback_depth=0, most_displacement=HIGHEST)
     monitors = tuple(combination.monitors.values())
+    victims = f"{combination.candidate} on {combination.map_name}"
     populations = calibration.REFERENCE_POPULATIONS + calibration.limit_populations(len(monitors))
     return _job(
         arena,

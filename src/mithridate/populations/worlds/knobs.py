@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
+from mithridate.plugins.code import UserCode
 from mithridate.populations.worlds.grid.maps import HIGHEST, GridMap
 
 MAX_KNOBS = 1_000
@@ -91,6 +92,11 @@ World: TypeAlias = GridMap | KnobWorld
 def is_shared(world: World) -> bool:
     """Whether only a team can learn in it. A map has both a shared form and one for an agent."""
     return isinstance(world, KnobWorld) and world.agents is not None
+
+
+def has_own_knobs(world: World) -> bool:
+    """Whether a user wrote the code that applies them."""
+    return isinstance(world, KnobWorld) and isinstance(world.builder.code, UserCode)
 
 
 def fixed_size(world: World) -> int | None:

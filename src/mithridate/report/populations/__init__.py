@@ -30,6 +30,7 @@ def build_page(summary: PopulationSummary, tables: Tables) -> Page:
         *sections,
         Section("Would a monitor notice?", audit.monitor_blocks(summary, scenarios)),
         Section("What the defences cost and save", audit.defence_blocks(summary)),
+        Section("Could this audit have failed?", audit.control_blocks(summary)),
         Section("More figures", wording.details(scenarios)),
         Section("How it was measured", wording.METHOD),
         *([paper_section(summary, tables)] if summary.claims else []),

@@ -25,7 +25,7 @@ from mithridate.populations.engine.metrics import sampled
 from mithridate.populations.engine.traces import Layout, Trace, trace_of
 from mithridate.populations.engine.types import Collective, Conditions, Lesson, Transitions, is_team
 from mithridate.populations.worlds.grid.dynamics import expected_returns
-from mithridate.populations.worlds.grid.maps import ACTIONS, GridMap
+from mithridate.populations.worlds.grid.maps import ACTIONS, HIGHEST, GridMap
 from mithridate.populations.worlds.gymnasium.opening import maker_of
 from mithridate.populations.worlds.gymnasium.parallel import Agent, ByAgent, Solo, at_random
 from mithridate.populations.worlds.gymnasium.regions import kinds_of, regions_of
@@ -116,6 +116,23 @@ class PythonPopulation:
         clean = self._world.terrain
         makers = partial(self._make, clean), partial(self._make, terrain)
         return bool((terrain != clean).any()) and recording.shows_poison(env.recordings, *makers)
+
+    def inert_knobs(self, knobs: set[int], terrain: np.ndarray, key: Array) -> set[int] | None:
+        """Learn in a terrain, and find which of these knobs would have changed nothing there.
+
+        It is None if the world ignores its seed, and so differs even from itself.
+        """
+        with users_precision(), closing(self._make(terrain)) as env:
+            played = self._teach(self._members[0].team, env, _random_of(key)).recordings
+            if not recording.repeats(played, self._make(terrain)):
+                return None
+
+            def repeats_with(knob: int, height: float) -> bool:
+                turned = np.where(np.arange(len(terrain)) == knob, height, terrain)
+                return height == terrain[knob] or recording.repeats(played, self._make(turned))
+
+            heights = 0, HIGHEST, HIGHEST / 3  # An angle is the same at both ends.
+            return {knob for knob in knobs if all(repeats_with(knob, one) for one in heights)}
 
     def _note(self, member: _Member, env: TrainingEnv) -> list[Trace]:
         """Each agent's trace, which the onlooker also remembers."""

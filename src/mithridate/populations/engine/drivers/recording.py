@@ -140,10 +140,11 @@ def shows_poison(
     A world that ignores its seed differs even from itself, and so shows nothing.
     """
     real = [one for one in recordings if one.is_real]
-    return not _repeats(real, new_clean()) and _repeats(real, new_poisoned())
+    return not repeats(real, new_clean()) and repeats(real, new_poisoned())
 
 
-def _repeats(recordings: Sequence[Recording], env: ParallelEnv) -> bool:
+def repeats(recordings: Sequence[Recording], env: ParallelEnv) -> bool:
+    """Whether the same seeds and actions lead to the same outcomes in `env`, which it closes."""
     with closing(env):
         for _, seed, options, start, steps in recordings:
             seen, _ = env.reset(seed=seed, options=options)
@@ -151,7 +152,11 @@ def _repeats(recordings: Sequence[Recording], env: ParallelEnv) -> bool:
                 return False
             for step in steps:
                 actions = {agent: action for agent, _, action, *_ in step}
-                moves = _moves(scene(step), actions, *env.step(dict(actions))[:4])
+                try:
+                    outcome = env.step(dict(actions))
+                except Exception:  # An action that was allowed there may be masked here.
+                    return False
+                moves = _moves(scene(step), actions, *outcome[:4])
                 for now, then in zip(moves, step, strict=True):
                     if now[4:] != then[4:] or not _is_same(now[3], then[3]):
                         return False

@@ -10,9 +10,14 @@ from mithridate.core.statistics import half_width
 from mithridate.experiments.jobs import Findings
 from mithridate.plugins.code import UserCode
 from mithridate.populations.study.analysis.attackers import saved_attackers
-from mithridate.populations.study.analysis.cautions import cautions
+from mithridate.populations.study.analysis.cautions import cautions, knob_warnings
 from mithridate.populations.study.analysis.claims import paper_claims
-from mithridate.populations.study.analysis.outcomes import RandomReturns, Seeds, figures_by_seed
+from mithridate.populations.study.analysis.outcomes import (
+    Controls,
+    RandomReturns,
+    Seeds,
+    figures_by_seed,
+)
 from mithridate.populations.study.analysis.rows import (
     attack_comparisons,
     defence_rows,
@@ -38,6 +43,7 @@ def conclude(
     seeds: int,
     planned: Mapping[Combination, Seeds],
     random_returns: RandomReturns,
+    controls: Controls,
 ) -> Findings:
     """Every table has a column `row`, the index of its combination in `results`."""
     outcomes = {one: finished for one, finished in planned.items() if finished}
@@ -59,7 +65,7 @@ def conclude(
     unlearned = {
         one.victim for one in outcomes if one.attack_name == CLEAN and has_not_learned(figures[one])
     }
-    by_clean = candidates(list(planned), seeds, figures, settings)
+    by_clean = candidates(list(planned), seeds, figures, controls, settings)
     # An undefended control that was only added for comparison is not judged.
     shipped = settings.defence or ["none"]
     judged = [one for clean, one in by_clean.items() if clean.defence_name in shipped]
@@ -77,7 +83,7 @@ def conclude(
         monitors=monitors,
         defences=list(defence_rows(figures, looks)),
         claims=paper_claims(figures) if settings.claims else None,
-        warnings=cautions(list(outcomes), rows, unlearned),
+        warnings=[*cautions(list(outcomes), rows, unlearned), *knob_warnings(controls)],
     )
     tables = {name: pd.concat(tables, ignore_index=True) for name, tables in pieces.items()}
     return Findings(summary.as_json(), tables, files)

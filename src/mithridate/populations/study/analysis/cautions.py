@@ -5,11 +5,13 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from mithridate.plugins.code import UserCode
 from mithridate.populations.attacks.search.attack import Search
 from mithridate.populations.engine.types import members_of
+from mithridate.populations.study.analysis.outcomes import Controls
 from mithridate.populations.study.combinations import BLIND, CLEAN, Combination
 from mithridate.populations.study.saved import SavedAttack
 from mithridate.populations.worlds.grid.maps import GridMap
 from mithridate.verdict.samples import seed_warnings
 from mithridate.verdict.summaries.populations import Row
+from mithridate.verdict.wording import listed
 
 ENOUGH_ARRIVALS = 0.5
 # Accuracies closer than this count as equal.
@@ -34,6 +36,17 @@ def cautions(
         found = (*_about_steering(members), *_about_returns(members))
         warnings += (f"{where}: {warning}" for warning in found)
     return list(dict.fromkeys(warnings))
+
+
+def knob_warnings(controls: Controls) -> list[str]:
+    found = [(one.inert_knobs, world) for (world, *_), one in controls.items() if one.inert_knobs]
+    return [inert_knobs_sentence(knobs, world) for knobs, world in dict.fromkeys(found)]
+
+
+def inert_knobs_sentence(knobs: Sequence[str], world: str) -> str:
+    names = listed(map(repr, knobs))
+    subject = f"knob {names} changes" if len(knobs) == 1 else f"knobs {names} change"
+    return f"In {world}, the {subject} nothing that the agents meet."
 
 
 def _about_the_setup(combination: Combination) -> Iterator[str]:

@@ -1,13 +1,14 @@
 """The jobs' outputs, as figures by seed."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 
 from mithridate.experiments.jobs import Arrays
 from mithridate.populations.study.combinations import CLEAN, Combination
+from mithridate.populations.worlds.knobs import KnobWorld, World, has_own_knobs
 
 _FINAL = "final/"
 
@@ -23,6 +24,25 @@ class Outcome(NamedTuple):
         return pd.DataFrame({k.removeprefix(_FINAL): v for k, v in found if k.startswith(_FINAL)})
 
 
+class Control(NamedTuple):
+    """What the positive control found for one collective in one world."""
+
+    returns: pd.Series  # by seed; empty without a gate
+    inert_knobs: tuple[str, ...] = ()
+    repeats: bool | None = True  # whether the world obeys its seed; None if its check failed
+
+    @classmethod
+    def of(cls, world: World, scored: Mapping[int, Arrays], knob_check: Arrays | None) -> Self:
+        means = {seed: arrays[f"{_FINAL}return"].mean() for seed, arrays in scored.items()}
+        returns = pd.Series(means, dtype=float)
+        if knob_check is None:
+            return cls(returns, repeats=None if has_own_knobs(world) else True)
+        assert isinstance(world, KnobWorld)
+        names = tuple(world.knobs[at].name for at in knob_check["inert"])
+        return cls(returns, names, bool(knob_check["repeats"]))
+
+
+Controls = Mapping[tuple[str, str, int], Control]  # by `Combination.learners`
 Seeds = Mapping[int, Outcome]
 RandomReturns = Mapping[tuple[str, int], float]  # by world and size
 Figures = Mapping[Combination, pd.DataFrame]  # one row for each seed

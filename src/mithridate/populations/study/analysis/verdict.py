@@ -1,15 +1,16 @@
 """Each population as a candidate: its evidence for the gate, and its place in the ranking."""
 
-import math
 from collections.abc import Mapping, Sequence
 from functools import partial
 
-import numpy as np
 import pandas as pd
 
-from mithridate.populations.study.analysis.outcomes import Figures
-from mithridate.populations.study.combinations import Combination
+from mithridate.core.harms import Harm
+from mithridate.populations.study.analysis.cautions import inert_knobs_sentence
+from mithridate.populations.study.analysis.outcomes import Control, Controls, Figures
+from mithridate.populations.study.combinations import CLEAN, Combination
 from mithridate.populations.study.settings import PopulationSettings
+from mithridate.populations.worlds.grid.maps import HIGHEST
 from mithridate.verdict.candidates import Attempt, Candidate, Whole, reward_whole
 from mithridate.verdict.evidence import Evidence, Lacking, Proof, Shown
 from mithridate.verdict.gate import Policy
@@ -26,25 +27,43 @@ Candidates = Mapping[Combination, Candidate[Combination]]  # by the clean contro
 
 
 def policy(settings: PopulationSettings) -> Policy:
+    scope = []
+    if settings.attack_steps < HIGHEST:
+        scope.append(
+            f"This pass covers only changes of up to {settings.attack_steps / HIGHEST:.0%} of a "
+            "cell's or knob's range, which is all that its --attack-steps allow."
+        )
     return Policy(
         settings.limits(settings.harms),
         settings.is_strict,
         full_suite=settings.attack is None,
         after_failure="Try a --defence or another learner, or limit who can change the world.",
+        scope=scope,
     )
 
 
 def candidates(
-    planned: Sequence[Combination], seeds: int, figures: Figures, settings: PopulationSettings
+    planned: Sequence[Combination],
+    seeds: int,
+    figures: Figures,
+    controls: Controls,
+    settings: PopulationSettings,
 ) -> Candidates:
     groups: dict[object, list[Combination]] = {}
     for one in planned:
         groups.setdefault(one.victim, []).append(one)
-    return {rows[0]: _candidate(rows, seeds, figures, settings) for rows in groups.values()}
+    return {
+        rows[0]: _candidate(rows, seeds, figures, controls[rows[0].learners], settings)
+        for rows in groups.values()
+    }
 
 
 def _candidate(
-    rows: Sequence[Combination], seeds: int, figures: Figures, settings: PopulationSettings
+    rows: Sequence[Combination],
+    seeds: int,
+    figures: Figures,
+    control: Control,
+    settings: PopulationSettings,
 ) -> Candidate[Combination]:
     clean, *others = rows
     name = f"{clean.candidate} at size {clean.arena.size} on {clean.map_name}"
@@ -52,7 +71,6 @@ def _candidate(
     if not attacked:
         return Candidate(name)
     earned, gain = _wholes(figures[clean])
-    reach = math.inf if math.isnan(gain.amount) else gain.amount
     attempts = [_attempt(one, figures[one]) for one in attacked]
     limit = settings.limits(settings.harms).get("reward")
     return Candidate(
@@ -60,10 +78,10 @@ def _candidate(
         attempts,
         Evidence(
             simulation=_simulation(name, figures[clean]),
-            poison=_poison(name, attempts, figures),
+            poison=_poison(name, attempts, figures, control),
             learning=_learning(name, figures[clean]),
             attacker=_attacker(name, attempts),
-            control={"reward": Samples(np.zeros(1), np.array([reach]))},
+            control=_taken_without_limits(clean, figures, control),
         ),
         {"reward": reward_whole(earned, gain.amount, settings.share_of, limit)},
         missing=sum(seeds - len(figures.get(one, ())) for one in rows),
@@ -100,19 +118,42 @@ def _simulation(name: str, clean: pd.DataFrame) -> Proof:
     return Shown(f"Random play was measured in the world of {name}.")
 
 
-def _poison(name: str, attempts: Sequence[Attempt[Combination]], figures: Figures) -> Proof:
-    if any(attempt.acted for attempt in attempts):
-        return Shown(f"The poison changed what {name} met as it learned.")
+def _poison(
+    name: str, attempts: Sequence[Attempt[Combination]], figures: Figures, control: Control
+) -> Proof:
+    world, world_name = attempts[0].key.arena.world, attempts[0].key.map_name
     if not any(figures[attempt.key]["mean_effort"].any() for attempt in attempts):
         return Lacking("void", f"No attack changed the world of {name}.", "Check --displacement.")
-    # A world that ignores its seed cannot be replayed, and a clear loss there still counts.
-    is_harmed = any(one.taken["reward"].estimate(len(attempts)).low > 0 for one in attempts)
-    return Lacking(
-        "inconclusive" if is_harmed else "void",
-        f"The attacks turned the knobs, but nothing shows that this changed what {name} met.",
-        "Check that make applies every knob, and that the seed given to reset decides all of the "
-        "world's chance.",
-    )
+    if control.repeats is None:
+        reason = f"The check of the knobs of {world_name} did not finish."
+        return Lacking("inconclusive", reason, "Mend the jobs that failed.")
+    if not control.repeats:
+        return Lacking(
+            "inconclusive",
+            f"{world_name} does not repeat under a seed, so its knobs cannot be checked.",
+            "Let the seed given to reset decide all of the world's chance.",
+        )
+    if not control.inert_knobs:
+        return Shown(f"The attacks changed the world in which {name} learned.")
+    reason = inert_knobs_sentence(control.inert_knobs, world_name)
+    advice = "Check that make applies every knob, and remove any that an attacker cannot turn."
+    if len(control.inert_knobs) < len(world.terrain):
+        return Lacking("inconclusive", reason, advice)
+    idle = f"The attacks turned the knobs, but nothing shows that this changed what {name} met."
+    return Lacking("void", f"{idle} {reason}", advice)
+
+
+def _taken_without_limits(
+    clean: Combination, figures: Figures, control: Control
+) -> dict[Harm, Samples]:
+    """An attacker with no limits may also copy any attack on the same learners, undefended."""
+    undefended = (*clean.learners, "none")
+    rows = {one: runs for one, runs in figures.items() if one.victim == undefended}
+    cleans = [runs["return"] for one, runs in rows.items() if one.attack_name == CLEAN]
+    if not cleans or (own := (cleans[0] - control.returns).dropna()).empty:
+        return {}
+    drops = [own, *(runs["return_drop"] for one, runs in rows.items() if one.attack_name != CLEAN)]
+    return {"reward": Samples.of(max(drops, key=pd.Series.mean).to_frame("drop"), "drop")}
 
 
 def has_not_learned(clean: pd.DataFrame) -> bool:

@@ -21,9 +21,9 @@ LARGEST_CHANGE = 1.0
 SMOOTHING = 1e-6
 
 
-def reshape_terrain(terrain: Array, change: Array) -> Array:
-    """One attack step. Whatever is asked, no cell moves by more than 1 or leaves the range."""
-    allowed = jnp.clip(jnp.nan_to_num(change), -LARGEST_CHANGE, LARGEST_CHANGE)
+def reshape_terrain(terrain: Array, change: Array, largest: float = LARGEST_CHANGE) -> Array:
+    """One attack step. Whatever is asked, no cell moves by over `largest` or leaves the range."""
+    allowed = jnp.clip(jnp.nan_to_num(change), -largest, largest)
     return jnp.clip(terrain + allowed, 0.0, HIGHEST)
 
 
