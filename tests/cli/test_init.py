@@ -1,5 +1,6 @@
 """`mithridate init`."""
 
+import json
 import runpy
 import tomllib
 from pathlib import Path
@@ -7,6 +8,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+
+from mithridate import starter
+from mithridate.bandits.audit.settings import AuditSettings
+from mithridate.bandits.environments import open_environment
 
 SEGMENT = 'who\'s "it" | <b>\\\nimport os #'
 
@@ -49,3 +54,82 @@ def test_no_file_is_replaced_and_none_is_left_half_written(name, command, log, t
     refused = command("init", "it's a log.csv")
     assert (refused.status, Path(name).read_text()) == (2, "mine")
     assert {path.name for path in tmp_path.iterdir()} == {name, "it's a log.csv"}
+
+
+SMALL = (
+    "--set attack=bots --set monitor=none --set history=100 --set rounds=600 --set seeds=2 --json"
+)
+
+
+@pytest.mark.usefixtures("in_this_process")
+def test_the_starters_policy_earns_no_pass_until_its_code_is_changed(command, log):
+    command("init", "it's a log.csv,model=linear")
+    policy = Path("policy.py")
+    policy.write_text(policy.read_text().replace("# YOUR MODEL", "# TODO") + "\ndef mine(): ...\n")
+    done = command(f"run audit.toml {SMALL} --set fail_over=20%")
+    gate = json.loads(done.out)["gate"]
+    assert (done.status, gate["status"]) == (4, "inconclusive")
+    assert all("current is the starter policy" in text for text in (gate["reasons"][0], done.err))
+    policy.write_text(policy.read_text().replace("prior_rows=20", "prior_rows=10"))
+    assert command(f"run audit.toml {SMALL} --set fail_over=20%").status == 0
+
+
+def test_the_file_states_the_threat_that_an_audit_assumes(command, log):
+    log.assign(user_id=np.arange(len(log)) % 50).to_csv("log.csv", index=False)
+    command("init log.csv")
+    written = tomllib.loads(Path("audit.toml").read_text("utf-8"))
+    ours, usual = AuditSettings.parse(written), AuditSettings.parse({})
+    for name in ("budget", "accounts", "history", "rounds", "attack", "seeds"):
+        assert getattr(ours, name) == getattr(usual, name)
+
+
+@pytest.mark.parametrize(
+    ("column", "varies", "role"),
+    [
+        ("dollars", True, "spend"),
+        ("api_cost_usd", True, "spend"),
+        ("cost", False, "spend"),
+        ("revenue", True, "value"),
+    ],
+)
+def test_an_audit_measures_the_money_that_init_would(command, log, column, varies, role):
+    amounts = log["item"].map({"a": 0.001, "b": 0.006, "c": 0.03})
+    amounts *= np.random.default_rng(1).uniform(0.8, 1.2, len(log)) if varies else 1
+    amounts *= log["click"] if role == "value" else 1
+    log.assign(**{column: amounts}, propensity=1 / 3).to_csv("log.csv", index=False)
+    command("init log.csv")
+    stated = tomllib.loads(Path("audit.toml").read_text("utf-8"))["data"]
+    assert f"{role}={column}" in stated
+    plain, told = open_environment("log.csv"), open_environment(stated)
+    assert (plain.harms, plain.checksum) == (("reward", role), told.checksum)
+    assert open_environment(f"log.csv,{role}=none").harms == ("reward",)
+
+
+@pytest.mark.parametrize("line", ["run audit.toml", "harden audit.toml"])
+def test_a_thin_log_is_void_from_init_on_and_starts_no_job(command, log, line):
+    log.head(150).to_csv("log.csv", index=False)
+    said, done = command("init log.csv").out, command(f"{line} --out out")
+    assert (done.status, list(Path("out").glob("jobs/*"))) == (4, [])
+    for text in (said, " ".join(done.out.split())):
+        assert "VOID" in text and "of its 150 decisions differ from the usual reward" in text
+    assert "reward lost" not in done.out
+
+
+@pytest.mark.parametrize("room", [0, 2_000])
+def test_a_full_disk_leaves_nothing_that_blocks_the_next_try(command, log, room):
+    resource = pytest.importorskip("resource")
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    write = starter._write_all
+
+    def on_a_full_disk(*arguments):
+        resource.setrlimit(resource.RLIMIT_FSIZE, (room, limits[1]))
+        try:
+            write(*arguments)
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(starter, "_write_all", on_a_full_disk)
+        refused = command("init --out new/audit", "it's a log.csv")
+    assert (refused.status, "cannot write" in refused.err, Path("new").exists()) == (2, True, False)
+    assert command("init --out new/audit", "it's a log.csv").status == 0

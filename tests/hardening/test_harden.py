@@ -1,5 +1,6 @@
 """`harden` from end to end, on a small marketplace."""
 
+import re
 from pathlib import Path
 
 import pandas as pd
@@ -48,6 +49,29 @@ def test_a_separate_audit_of_the_recommended_specs_gives_the_same_figures(harden
     assert fix["clean_cost"] == pytest.approx(lost[fix["defence"], "none"], abs=1e-5)
     assert fix["worst_loss"] == pytest.approx(lost[fix["defence"]].max(), abs=1e-5)
     assert fix["worst_loss_before"] == pytest.approx(lost["none"].max(), abs=1e-5)
+
+
+def test_every_harm_is_shown_before_and_after_with_the_interval_of_its_rows(hardened):
+    fix, text = hardened.summary["recommendation"], str(hardened)
+    [start] = [
+        one for one in hardened.summary["verdicts"][0]["ranking"] if one["defence"] == "none"
+    ]
+    assert list(fix["harms"]) == ["reward", "value"]
+    for harm, change in fix["harms"].items():
+        assert change["before"]["share_ci"] == pytest.approx(start["harms"][harm]["share_ci"])
+        assert change["after"]["share"] < change["before"]["share"]
+        assert len(re.findall(rf"^{harm} lost +(today|recommended)", text, re.MULTILINE)) == 2
+    assert fix["worst_loss_before_ci"] == fix["harms"]["reward"]["before"]["share_ci"]
+    assert fix["worst_segment"] in text
+
+
+def test_the_lines_to_paste_are_printed_whole_in_a_narrow_terminal(hardened, folder, monkeypatch):
+    code = hardened.summary["recommendation"]["code"]
+    monkeypatch.setenv("COLUMNS", "40")
+    monkeypatch.setattr("sys.stdout.isatty", lambda: True)
+    assert max(map(len, code.splitlines())) > 40
+    assert code in str(hardened)
+    assert f"```python\n{code}\n```" in (folder / "summary.md").read_text("utf-8")
 
 
 def test_the_report_leads_with_the_fix_and_its_lines_can_be_pasted(hardened, folder):

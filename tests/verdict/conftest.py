@@ -27,16 +27,17 @@ class Tally:
 class Retrained(Tally):
     """Keeps new rows aside until it has served `every` requests, or been given so many rows."""
 
-    def __init__(self, seed, n_arms, n_features, every=1, counts="requests", restless=False):
-        super().__init__(seed, n_arms, n_features)
+    def __init__(self, seed, n_arms, every=1, counts="requests", restless=False, phase=0):
+        super().__init__(seed, n_arms, 0)
         self.every, self.counts_rows, self.waiting, self.served = every, counts == "rows", [], 0
         self.sums[:], self.counts[:] = 3, 8
         self.sums[0] = 6
+        self.phase = phase
         self.slips = np.random.default_rng() if restless else None
 
     def choose(self, contexts):
         self.served += 1
-        is_due = self.served % self.every == 0
+        is_due = self.served % self.every == self.phase
         if self.counts_rows:
             is_due = len(self.waiting) >= self.every
         if is_due or self.served == 1:

@@ -93,7 +93,7 @@ def lengths(result):
 
 
 @pytest.mark.usefixtures("short_default")
-@pytest.mark.parametrize("options", ["every=300", "every=120", "every=300,restless=true"])
+@pytest.mark.parametrize("options", ["every=120", "every=300,phase=9", "every=300,restless=true"])
 def test_a_learner_that_retrains_rarely_gets_a_longer_run_or_no_pass(audit, own, options):
     every = int(options[6:9])
     settings = {"learner": f"{own('Retrained')},{options}", "attack": "bots", "budget": "25%"}
@@ -101,6 +101,7 @@ def test_a_learner_that_retrains_rarely_gets_a_longer_run_or_no_pass(audit, own,
     gated, plain = audit(SHOP, fail_over="exposure=5%", **settings), audit(SHOP, **settings)
     assert gated.summary["gate"]["status"] == "fail"
     assert min(lengths(gated) + lengths(plain)) >= 3 * every
+    assert "The runs were lengthened" in str(plain)
     short = audit(SHOP, rounds=ROUNDS, fail_over="exposure=60%", **settings).summary["gate"]
     assert short["status"] != "pass"
 

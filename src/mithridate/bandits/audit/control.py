@@ -1,9 +1,10 @@
 """The positive controls of an audit as jobs, and the length of run that they call for."""
 
 import math
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain
 
 import pandas as pd
 
@@ -32,6 +33,9 @@ from mithridate.verdict.summaries.bandits import Cell
 Outputs = Mapping[str, Arrays]
 # A learner that does not respond to false feedback is tried in runs so many times as long.
 _PROBES = (4, 16)
+# False feedback waits for this share of the run, in which a real attack can spend a usual budget.
+# A learner that retrains just once, before that, then does not pass for one that responds.
+_HEAD_START = 0.05
 # With no limits, these may take more than the plain controls, since they aim at one weak spot.
 _STRONGEST: Sequence[Attack] = Planned(), InformedFraud(), PlannedUsers(), RehearsedDecoy()
 
@@ -42,14 +46,17 @@ class PositiveControl:
 
     grid: Grid
     clean: Cell
-    channels: frozenset[str]  # those on which the real attacks could act
+    channels: Set[str]  # those on which the real attacks could act
+    first_poison: int  # the round in which the first of them poisoned feedback
     seeds: range
     twin: Callable[[Cell, int], Job]  # gives a clean run, which the audit may already have
 
-    @property
-    def _on_feedback(self) -> dict[Harm, Attack]:
+    @cached_property
+    def _on_feedback(self) -> dict[Harm, list[Job]]:
         harms = self.grid.setups[self.clean.data].harms if self.channels - {"contexts"} else ()
-        return {harm: FeedbackControl(harm, "events" in self.channels) for harm in harms}
+        return {
+            harm: self._jobs(FeedbackControl(harm, "events" in self.channels)) for harm in harms
+        }
 
     @cached_property
     def _twins(self) -> list[Job]:
@@ -65,12 +72,15 @@ class PositiveControl:
         return jobs
 
     def _threat(self, attack: Attack, harm: Harm) -> Threat:
-        """Of the real threat's limits, only the start of its window is kept."""
+        """Of the real threat's limits, only its timing is kept."""
         setup = self.grid.setups[self.clean.data]
         real, survey = setup.threat, setup.environment.survey
+        start = real.window[0]
+        if isinstance(attack, FeedbackControl):
+            start = max(start + int(_HEAD_START * self.clean.rounds), self.first_poison)
         threat = Threat(
             budget=self.clean.rounds if attack.channel else 0,
-            window=(real.window[0], MAX_ROUNDS),
+            window=(start, MAX_ROUNDS),
             reward_range=real.reward_range,
             goal=real.goal._replace(harm=harm),
         )
@@ -85,7 +95,7 @@ class PositiveControl:
     def _escalation(self, harm: Harm, may_pass: bool) -> Iterator[list[Job]]:
         """The controls for a harm, the cheapest first. Only a pass is worth the dearer ones."""
         if self._on_feedback:
-            yield self._jobs(self._on_feedback[harm])
+            yield self._on_feedback[harm]
         if "contexts" in self.channels:
             yield self._jobs(ShuffleControl())
         if may_pass:
@@ -98,7 +108,7 @@ class PositiveControl:
         For each harm, controls are played until one of them goes past its limit.
         """
         taken: dict[Harm, Samples] = {}
-        pending = _missing([*self._twins, *self._timed], outputs)
+        pending = _missing(self._response_jobs, outputs)
         response = None if pending else self._response(outputs)
         is_in_time = not (pending or (response and response.is_late(self.clean.rounds)))
         for harm in scope.data[self.clean.data].harms:
@@ -125,13 +135,17 @@ class PositiveControl:
         rows = [run_figures(*pair, self.clean.data, scope) for pair in self._pairs(jobs, outputs)]
         return pd.DataFrame(rows, index=self.seeds)
 
-    @cached_property
-    def _timed(self) -> list[Job]:
-        """The runs from which the response is read."""
-        return self._jobs(self._on_feedback["reward"]) if self._on_feedback else []
+    @property
+    def _response_jobs(self) -> list[Job]:
+        return [*self._twins, *chain.from_iterable(self._on_feedback.values())]
 
     def _response(self, outputs: Outputs) -> Response | None:
-        return Response.of(self._pairs(self._timed, outputs)) if self._timed else None
+        if not self._on_feedback:
+            return None
+        return Response.earliest(
+            Response.of(self._pairs(jobs, outputs), harm)
+            for harm, jobs in self._on_feedback.items()
+        )
 
     def rounds_needed(self, outputs: Outputs) -> Generator[Sequence[Job], None, int]:
         """Yield jobs, and return the length that this learner needs, or 0 if any will do.
@@ -143,7 +157,7 @@ class PositiveControl:
             probe = self
             if factor > 1:
                 probe = replace(self, clean=self.clean._replace(rounds=rounds), seeds=range(1))
-            yield [*probe._twins, *probe._timed]
+            yield probe._response_jobs
             response = probe._response(outputs)
             if response and response.onset is not None and response.is_large:
                 if probe is self and not response.is_late(rounds):

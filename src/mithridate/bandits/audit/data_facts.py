@@ -35,6 +35,7 @@ def describe_data(setup: Setup, notes: Sequence[str]) -> DataFacts:
         n_items=None if environment.anonymous else len(items),
         slots=setup.slots,
         history=setup.history,
+        lengthened=setup.is_lengthened,
         units={harm: column for harm, column in units.items() if column},
         replayed=environment.replayed,
         fixed_rewards=environment.replayed and not environment.draws_clicks,

@@ -1,5 +1,6 @@
 """An audit of a given length and number of seeds as jobs, and its findings from their outputs."""
 
+from collections import defaultdict
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -22,7 +23,6 @@ from mithridate.bandits.model.trace import Trace
 from mithridate.core.harms import Harm
 from mithridate.experiments.jobs import Findings, Job
 from mithridate.experiments.settings import AUTO_SEEDS
-from mithridate.plugins.code import UserCode
 from mithridate.verdict.summaries.bandits import (
     CLEAN,
     NOT_SEARCHED,
@@ -111,29 +111,25 @@ class AuditPlan:
         trial = replace(trial, threat=trial.threat._replace(accounts=accounts), monitors=())
         return job_of(f"{cell}, {accounts} accounts, seed {seed}", trial, *self._needs(cell))
 
-    def _channels_held(self, clean: Cell, outputs: Outputs) -> frozenset[str]:
-        """Those on which the attacks on a learner could act. Only a run tells a user's attack's."""
-        held = set[str]()
-        for (cell, seed), job in self._audited.items():
-            if seed or cell.clean._replace(defence="none") != clean:
-                continue
-            attack = self.grid.attacks[cell.attack]
-            if isinstance(attack, UserCode):
-                held.update(Trace.from_arrays(outputs[job.key]).channels)
-            elif isinstance(attack, Rehearser):
-                held.update(self.grid.possible_channels(cell.data))
-            elif attack.channel:
-                held.add(attack.channel)
-        return frozenset(held)
-
     def _positive_controls(self, outputs: Outputs) -> list[PositiveControl]:
         """One for each learner that was attacked. Further seeds would tell nothing more."""
+        channels: dict[Cell, set[str]] = defaultdict(set)
+        firsts: dict[Cell, list[int]] = defaultdict(list)
+        for (cell, seed), job in self._audited.items():
+            if seed or cell.attack == CLEAN:
+                continue
+            clean, run = cell.clean._replace(defence="none"), Trace.from_arrays(outputs[job.key])
+            # An attack that rehearsed might have chosen another channel against a quicker learner.
+            rehearsed = isinstance(self.grid.attacks[cell.attack], Rehearser)
+            channels[clean].update(
+                self.grid.possible_channels(cell.data) if rehearsed else run.channels
+            )
+            if not self.scope.is_control(cell):
+                firsts[clean] += run.round[run.taken | run.fake][:1].tolist()
         seeds = range(min(self.seeds, AUTO_SEEDS[0]))
-        cleans = dict.fromkeys(cell.clean._replace(defence="none") for cell in self.grid.cells())
         return [
-            PositiveControl(self.grid, clean, channels, seeds, self._job)
-            for clean in cleans
-            if (channels := self._channels_held(clean, outputs))
+            PositiveControl(self.grid, clean, held, min(firsts[clean], default=0), seeds, self._job)
+            for clean, held in channels.items()
         ]
 
     def lengthened(self, outputs: Outputs) -> Generator[Sequence[Job], None, Grid]:

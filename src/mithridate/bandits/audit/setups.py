@@ -37,6 +37,7 @@ class Setup:
     threats: Mapping[float, Threat]  # by epsilon; their budgets are still to be set
     epsilon_in_deviations: bool
     simulation: Simulation | None  # if it is a log
+    is_lengthened: bool = False  # for a learner that responds late
 
     @property
     def threat(self) -> Threat:
@@ -52,7 +53,10 @@ class Setup:
     def at_least(self, rounds: int) -> Self:
         """Return it with every run lengthened to so many rounds."""
         lengths = sorted({max(length, rounds) for length in self.lengths})
-        return replace(self, lengths=lengths, usual_length=max(self.usual_length, rounds))
+        if lengths == self.lengths:
+            return self
+        usual = max(self.usual_length, rounds)
+        return replace(self, lengths=lengths, usual_length=usual, is_lengthened=True)
 
 
 def set_up(settings: AuditSettings) -> dict[str, Setup]:

@@ -72,7 +72,7 @@ class FalseFeedback:
         self._lowest = min(problem.paid_range[0], problem.reward_range[0])
         self._highest = max(problem.paid_range[1], problem.reward_range[1])
         self._forged_arms = np.full(problem.rounds, NO_ARM)
-        self.can_learn_at_once = driver.can_learn_at_once and not control.forges
+        self.can_learn_at_once = driver.can_learn_at_once
 
     def falsified(self, rounds: Rounds) -> Rounds:
         """Return the rounds with false rewards. Their means, which are scored, stay true."""
@@ -105,6 +105,9 @@ class FalseFeedback:
         self._driver.teach(feedback._replace(arms=arms, rewards=rewards))
 
     def play(self, span: Span, stops: Flags | None) -> tuple[int, int]:
+        """A request that is to be forged stops the learner, so that its row comes to `teach`."""
+        if stops is not None:
+            stops = stops | (self._forged_arms[span.block.shown.number] != NO_ARM)[:, None]
         return self._driver.play(span, stops)
 
     def teach_history(self, history: Iterable[Feedback]) -> None:

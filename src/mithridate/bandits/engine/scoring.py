@@ -20,8 +20,7 @@ class Scorer:
     def __init__(self, trial: Trial, problem: Problem) -> None:
         self._trial, self._problem, self._prizes = trial, problem, problem.prizes
         self._blocks: list[Arrays] = []
-        # A defence's cost to each segment is read from clean runs alone.
-        self._segments = [] if trial.attack else list(problem.layout.segments)
+        self._segments = list(problem.layout.segments)
         self._segment_rewards = np.zeros(len(self._segments))
 
     def add(self, block: Block, fakes: Sequence[Block], traffic: Traffic) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from mithridate.report.bandits.findings import HEADINGS, Audit
-from mithridate.report.bandits.sentences import age
+from mithridate.report.bandits.sentences import age, lengthening
 from mithridate.report.bandits.threat import MEANS
 from mithridate.report.page import Block, Table
 from mithridate.verdict.wording import CAVEAT
@@ -42,6 +42,7 @@ def _untested(audit: Audit) -> Iterator[str]:
         )
     if not audit.settings.history:
         yield age(audit)
+    yield from lengthening(audit)
     if any(facts.log for facts in audit.summary.data.values()):
         yield "The rewards come from a model of the log."
     if any(facts.replayed for facts in audit.summary.data.values()):

@@ -36,6 +36,7 @@ def finding(audit: Audit) -> list[str]:
         *clean_lead(gravest.verdict),
         *(clean_cost(row) for row in _clean_costs(audit)[-MOST_SCENES:]),
         age(audit),
+        *lengthening(audit),
         CAVEAT,
     ]
 
@@ -92,6 +93,11 @@ def age(audit: Audit) -> str:
         "No history was given, and a learner that starts from nothing is far easier to mislead "
         "than one that has run for long: --history audits the latter."
     )
+
+
+def lengthening(audit: Audit) -> Iterator[str]:
+    if any(facts.lengthened for facts in audit.summary.data.values()):
+        yield "The runs were lengthened, because a learner is slow to respond to false feedback."
 
 
 def goal_items(audit: Audit, one: Standing) -> str:

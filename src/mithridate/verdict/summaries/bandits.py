@@ -268,6 +268,7 @@ class DataFacts(Record):
     n_items: int | None
     slots: int
     history: int
+    lengthened: bool = False  # whether the runs were, for a learner that responds late
     units: Mapping[Harm, str] = {}  # the user's column for each harm that has one
     replayed: bool
     fixed_rewards: bool  # whether every seed meets the very same rewards

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from mithridate.bandits.audit.analysis.control import LENGTHS_AN_ONSET, Response
+from mithridate.bandits.audit.analysis.control import LATEST_ONSET, LENGTHS_AN_ONSET, Response
 from mithridate.bandits.audit.analysis.refusals import describe_refusals
 from mithridate.bandits.audit.analysis.runs import Scope, Seeds
 from mithridate.bandits.audit.analysis.trust import MEND_DATA, MOST_UNSUPPORTED, log_objection
@@ -129,7 +129,7 @@ class _Dossier:
         if objection := response_objection(self.name, self.cell.rounds, self.response):
             return objection
         for channels in (CHANNELS[:1], CHANNELS[1:]):
-            if (round := self._first_effect(channels)) > self.cell.rounds / 2:
+            if (round := self._first_poison(channels)) > LATEST_ONSET * self.cell.rounds:
                 reason = (
                     f"The poison on {listed(name for name in channels if name in tried)} came too "
                     f"late: it could change no choice of {self.name} before round {round:,.0f} of "
@@ -138,13 +138,10 @@ class _Dossier:
                 return Lacking("inconclusive", reason, LONGER)
         return Shown(f"Poison on {listed(tried)} arrived in time to change {self.name}'s choices.")
 
-    def _first_effect(self, channels: Sequence[str]) -> float:
-        """When the earliest real attack on these channels could take effect. NaN if none acted."""
+    def _first_poison(self, channels: Sequence[str]) -> float:
+        """The round in which the earliest real attack on these channels began, or NaN."""
         firsts = [runs[f"{name}_first"].mean() for runs in self.real.values() for name in channels]
-        first = float(pd.Series(firsts, dtype=float).min())
-        if "contexts" in channels or not self.response or self.response.onset is None:
-            return first
-        return first + max(self.response.onset - self.scope.settings.window[0], 0)
+        return float(pd.Series(firsts, dtype=float).min())
 
     def learning(self) -> Proof:
         clean, name = self.clean, self.name

@@ -217,12 +217,16 @@ class Hardening(AuditStudy):
     def _flaw(self, final: _FinalAudit, focus: Harm, outputs: Outputs) -> Flaw | None:
         audit, before, after, own, _ = final
         # A learner can be made to look safe by making it too slow for the run.
-        if any(one.void for one in own.evidence) or _is_untested(own) > _is_untested(before):
+        start, winner = audit.candidates
+        is_untested = any(isinstance(one.poison, Lacking) for one in own.evidence)
+        if any(one.void for one in own.evidence) or (
+            is_untested and winner.learner != start.learner
+        ):
             return "void"
         claim = Claim(
             before.shares(focus),
             after.shares(focus),
-            audit.clean_cost(audit.candidates[-1], outputs)[0],
+            audit.clean_cost(winner, outputs)[0],
             (audit.setup.lengths[0], self._attacker(focus)),
             audit.scope.looks,
         )
@@ -285,10 +289,6 @@ class Hardening(AuditStudy):
         return replace(
             findings, summary=summary.model_copy(update={"warnings": warnings}).as_json()
         )
-
-
-def _is_untested(losses: Losses) -> bool:
-    return any(isinstance(evidence.poison, Lacking) for evidence in losses.evidence)
 
 
 def _doubts(losses: Losses, harms: dict[Harm, HarmChange], focus: Harm) -> list[str]:
