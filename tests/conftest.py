@@ -51,3 +51,9 @@ def in_this_process():
         patch.setattr(executors, "local_workers", lambda *_: 1)
         patch.setattr(finding, "in_child", lambda function, *arguments: function(*arguments))
         yield
+
+
+@pytest.fixture
+def no_report(monkeypatch):
+    """Drawing a report's charts takes longer than a small audit."""
+    monkeypatch.setattr("mithridate.result.render_html", lambda page: "no report")

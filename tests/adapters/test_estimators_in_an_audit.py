@@ -18,7 +18,7 @@ from sklearn.tree import DecisionTreeRegressor, ExtraTreeRegressor
 
 import mithridate
 
-pytestmark = pytest.mark.usefixtures("in_this_process")
+pytestmark = pytest.mark.usefixtures("in_this_process", "no_report")
 
 RANDOM = np.random.default_rng(0)
 SEGMENT, ITEM = RANDOM.choice(["a", "b"], 800), RANDOM.choice(["a", "b", "c"], 800)

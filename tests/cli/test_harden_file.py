@@ -8,7 +8,7 @@ import pytest
 
 import mithridate
 
-pytestmark = pytest.mark.usefixtures("in_this_process")
+pytestmark = pytest.mark.usefixtures("in_this_process", "no_report")
 
 AUDIT = """
 data = "market,requests=1000,items=12,rate=0.1"

@@ -13,7 +13,7 @@ from mithridate.experiments.jobs import Contents, Findings
 from mithridate.experiments.processes import Processes
 from mithridate.result import run_study
 
-pytestmark = pytest.mark.usefixtures("in_this_process")
+pytestmark = pytest.mark.usefixtures("in_this_process", "no_report")
 
 # Nothing in its source tells what it does.
 OWN = """

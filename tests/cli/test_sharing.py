@@ -238,7 +238,9 @@ def test_every_kind_of_path_starts_from_the_files_folder(study, tmp_path):
     }
 
 
-def test_an_earlier_result_that_differs_is_kept_beside_the_default_folder(command, study):
+def test_an_earlier_result_that_differs_is_kept_beside_the_default_folder(
+    command, study, no_report
+):
     for arm in "0012":
         (study / "arm").write_text(arm)
         assert command(f"{AUDIT} {LEARNER}").status == 0

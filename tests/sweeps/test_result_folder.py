@@ -166,8 +166,7 @@ def test_a_bad_result_folder_is_refused(changes, words, tmp_path):
         ("jobs", "."),
     ],
 )
-def test_no_link_in_a_received_folder_is_followed(link, target, tmp_path, monkeypatch):
-    monkeypatch.setattr("mithridate.result.render_html", lambda page: "a report with no charts")
+def test_no_link_in_a_received_folder_is_followed(link, target, tmp_path, no_report):
     received, mine = shutil.copytree(FORMAT_1 / "audit", tmp_path / "received"), tmp_path / "mine"
     mine.mkdir()
     (mine / ("weights" if link != "saved/one" else "other")).write_text("mine")

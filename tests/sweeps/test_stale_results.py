@@ -47,7 +47,7 @@ def keys(**changes):
     return [job.key for job in plan(settings).jobs if job.label.endswith("seed 0")][-2:]
 
 
-def test_an_edited_file_is_run_anew_even_on_resuming(sweep, folder, in_this_process):
+def test_an_edited_file_is_run_anew_even_on_resuming(sweep, folder, in_this_process, no_report):
     def reward():
         result = mithridate.audit(**SMALL, learner="fixed.py:Fixed", out="out", resume=True)
         return result.frame["reward"][0]
