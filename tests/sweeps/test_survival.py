@@ -35,7 +35,7 @@ def test_a_killed_sweep_resumes_and_redoes_only_what_it_lacks(sweep, unbroken):
 
     resumed = sweep.start("--workers", 1, "--resume")
     assert sweep.finish(resumed) == unbroken
-    assert len(sweep.started()) - begun == 6 - len(whole)
+    assert len(sweep.started()) - begun == len(sweep.stored()) - len(whole)
     assert [path.stat().st_mtime_ns for path in whole] == written
     assert f"{len(whole)} of 6 jobs are already done" in resumed.errors()
 
