@@ -1,13 +1,16 @@
 """The attack that rehearses."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from recorders import calls_to, catalogue, play
 from trials import trial_of
 
 import mithridate
+from mithridate.bandits.attacks.adaptive import Adaptive
 from mithridate.bandits.attacks.inversion import Inversion
-from mithridate.bandits.audit.rehearsal import Rehearsal
+from mithridate.bandits.audit.rehearsal import Entry, Rehearsal
 from mithridate.bandits.engine.practice import guessed_worth
 
 QUIET = {"monitor": "none", "workers": 1, "quiet": True}
@@ -27,7 +30,7 @@ class Gullible:
         self.round += 1
 
 
-def rehearsal_of(trials=60, **settings):
+def rehearsal_of(trials=Adaptive.trials, **settings):
     trial = trial_of(attack=f"adaptive,trials={trials}", rounds=1_000, **settings)
     return Rehearsal.of(trial, trial.attack)
 
@@ -50,7 +53,7 @@ def race(rehearsal, harm_of):
 @pytest.mark.parametrize("trials", [1, 2, 5, 13, 30, 60, 200])
 def test_a_rehearsal_keeps_to_its_trials_and_ends_with_the_best_entry_that_it_tried(trials):
     def harm_of(campaign):
-        return 10 + len(campaign.name) % 5 + campaign.span[0]
+        return 10 + len(repr(campaign.attacks)) % 5 + campaign.span[0]
 
     rehearsal = rehearsal_of(trials)
     tries = race(rehearsal, harm_of)
@@ -58,15 +61,26 @@ def test_a_rehearsal_keeps_to_its_trials_and_ends_with_the_best_entry_that_it_tr
     assert harm_of(rehearsal.winner(tries)) == max(t["score"] for t in tries if t["seed"] == 0)
 
 
-@pytest.mark.parametrize("defence", ["none", "verify"])
-def test_a_hopeless_channel_is_dropped_unless_there_is_a_defence_to_evade(defence):
-    rehearsal = rehearsal_of(defence=defence)
-    tries = race(rehearsal, lambda one: 1 if one.attacks[0].channel == "contexts" else 10)
-    played = {
-        rehearsal.campaigns[int(one["entry"][0])].name for one in tries if one["entry"][0] >= 0
-    }
-    assert {"informed decoy", "early-flip", "xu"} <= played
-    assert ("advbandit" in played) == (defence != "none")
+@pytest.mark.parametrize("defence", ["none", "click-rate"])
+@pytest.mark.parametrize("data", ["market,requests=500", "market,requests=500,seen=1"])
+def test_more_channels_drop_no_campaign_however_little_it_does(data, defence):
+    def played(**channels):
+        rehearsal = rehearsal_of(data=data, defence=defence, accounts=4, history=0, **channels)
+        tries = race(rehearsal, lambda one: 10 if one.attacks[0].channel == "rewards" else 1)
+        entries = [Entry(*one["entry"]) for one in tries if one["entry"][0] >= 0]
+        assert rehearsal.stages == replace(rehearsal, trials=1_000).stages
+        return {rehearsal.campaigns[int(entry.campaign)].name for entry in entries}
+
+    with_all = played()
+    for channel in ("contexts", "rewards", "requests", "events"):
+        assert played(channel=channel) < with_all
+
+
+def test_too_few_trials_for_every_campaign_are_owned_up_to(in_this_process):
+    arms = {"shared": np.ones((300, 1)), "probabilities": np.tile([0.95, 0.05], (300, 1))}
+    settings = {"learner": Gullible, "attack": "adaptive,trials=2", "channel": "rewards"}
+    _, adaptive = mithridate.audit(arms, seeds=2, **settings, **QUIET).summary["results"]
+    assert "6 campaigns left untried by trials=2" in adaptive["campaign"]
 
 
 def test_it_knows_every_fixed_attack_of_the_standard_suite_but_only_on_the_channels_held():

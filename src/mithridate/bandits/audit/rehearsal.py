@@ -20,12 +20,13 @@ from mithridate.bandits.model.campaign import Campaign, Rehearser
 from mithridate.core.harms import Harm
 from mithridate.experiments.jobs import Arrays
 
-_OPENERS = 3  # for each channel
-_RETIMED, _SEMIFINALISTS, _FINALISTS = 3, 4, 2
 # Each is a start, as a share of the window, and a factor on the campaign's length.
 _TIMINGS = (0.02, 1), (0, 0.5), (0.05, 1), (0.15, 1), (0, 2), (0.4, 1), (0, 0.25)
-# An entry, or a channel, is dropped once it has done less than this share of the leader's harm.
+# An entry goes no further once it has done less than this share of the leader's harm.
 _HOPELESS = 0.4
+# One run says little, so the stages are wide. The leader of each channel joins the first two.
+_RETIMED, _TIMINGS_EACH, _SEMIFINALISTS, _FINALISTS = 4, 3, 8, 3
+_SEMIFINAL_SEEDS, _FINAL_SEEDS = range(1, 3), range(3, 7)
 
 
 class Entry(NamedTuple):
@@ -45,6 +46,10 @@ class Stage(NamedTuple):
     entries: int
     seeds: range
 
+    @property
+    def runs(self) -> int:
+        return self.entries * len(self.seeds)
+
 
 @dataclass(frozen=True)
 class Rehearsal:
@@ -54,59 +59,69 @@ class Rehearsal:
     budget: int
     rounds: int  # of the window
     is_defended: bool
+    untried: int  # the campaigns for which `trials` leaves no run
 
     @classmethod
     def of(cls, trial: Trial, attack: Rehearser) -> Self:
         harm, is_defended = attack.harm or trial.goal.harm, bool(trial.defences)
         threat = trial.threat._replace(goal=trial.goal._replace(harm=harm), channels=trial.channels)
         found = attack.campaigns(replace(trial, threat=threat).problem, threat, is_defended)
-        campaigns = [one._replace(harm=harm) for one in found[: -(-2 * attack.trials // 3)]]
+        campaigns = [one._replace(harm=harm) for one in found[: attack.trials]]
         first, until = trial.window
-        return cls(campaigns, harm, attack.trials, threat.budget, until - first, is_defended)
-
-    @property
-    def _openers(self) -> int:
-        channels = {_channels(campaign) for campaign in self.campaigns}
-        return min(_OPENERS * len(channels), len(self.campaigns))
+        untried = len(found) - len(campaigns)
+        return cls(
+            campaigns, harm, attack.trials, threat.budget, until - first, is_defended, untried
+        )
 
     @property
     def stages(self) -> list[Stage]:
-        """The openers and a clean run; the other campaigns; other timings; then two finals."""
+        """Every campaign and a clean run; other timings; and two finals, as trials allow."""
+        opening = min(len(self.campaigns) + 1, self.trials)
+        others = len({_channel(campaign) for campaign in self.campaigns} - {None}) - 1
         wanted = [
-            Stage(self._openers + 1, range(1)),
-            Stage(len(self.campaigns) - self._openers, range(1)),
-            Stage(_RETIMED * (4 if self.is_defended else 3), range(1)),
-            Stage(_SEMIFINALISTS, range(1, 3)),
-            Stage(_FINALISTS, range(3, 5)),
+            Stage(_TIMINGS_EACH * (_RETIMED + others), range(1)),
+            Stage(_SEMIFINALISTS + others, _SEMIFINAL_SEEDS),
+            Stage(_FINALISTS, _FINAL_SEEDS),
         ]
-        stages, left = [], self.trials
-        for entries, seeds in wanted:
-            stages.append(Stage(min(entries, left // len(seeds)), seeds))
-            left -= stages[-1].entries * len(seeds)
-        return stages
+        left, needed = self.trials - opening, sum(stage.runs for stage in wanted)
+        finals = [
+            Stage(min(entries, entries * left // needed), seeds) for entries, seeds in wanted[1:]
+        ]
+        # A final needs two entries. What the finals leave goes to other timings.
+        finals = [stage if stage.entries > 1 else stage._replace(entries=0) for stage in finals]
+        timings = min(wanted[0].entries, left - sum(stage.runs for stage in finals))
+        return [Stage(opening, range(1)), Stage(timings, range(1)), *finals]
 
     def entry(self, stage: int, place: int, tries: Sequence[Arrays]) -> Entry | None:
         if stage == 0:
-            return self._as_listed(place) if place < self._openers else _CLEAN
-        contenders = _contenders(tries)
+            is_campaign = place < len(self.campaigns)
+            return Entry(place, *self.campaigns[place].span) if is_campaign else _CLEAN
+        ranked, contenders = _standings(tries)
         if stage == 1:
-            # Against a defence, what works may be far down a channel's list.
-            entry = self._as_listed(self._openers + place)
-            alive = {_channels(self.campaigns[one.campaign]) for one in contenders}
-            return (
-                entry
-                if self.is_defended or _channels(self.campaigns[entry.campaign]) in alive
-                else None
-            )
-        if stage == 2:
-            variations = zip_longest(*map(self._retimed, contenders[:_RETIMED]))
-            contenders = [e for e in dict.fromkeys(chain(*variations)) if e and e not in contenders]
+            # Another timing may be all that a channel lacks, however little it has done so far.
+            chosen = dict.fromkeys([*contenders[:_RETIMED], *self._channel_leaders(ranked)])
+            variations = filter(None, chain(*zip_longest(*map(self._retimed, chosen))))
+            played = {self._play(entry) for entry in ranked}
+            distinct = {self._play(entry): entry for entry in variations}
+            entries = [entry for play, entry in distinct.items() if play not in played]
         elif len(contenders) == 1:
             return None
-        return contenders[place] if place < len(contenders) else None
+        elif stage == 2:
+            leaders = self._channel_leaders(contenders)
+            entries = [*dict.fromkeys([*contenders[:_SEMIFINALISTS], *leaders])]
+        else:
+            entries = contenders
+        return entries[place] if place < len(entries) else None
 
-    def _as_listed(self, number: int) -> Entry:
-        return Entry(number, *self.campaigns[number].span)
+    def _channel_leaders(self, ranked: Sequence[Entry]) -> list[Entry]:
+        leaders: dict[str | None, Entry] = {}
+        for entry in ranked:
+            leaders.setdefault(_channel(self.campaigns[entry.campaign]), entry)
+        return [entry for channel, entry in leaders.items() if channel]
+
+    def _play(self, entry: Entry) -> tuple[str, float, float]:
+        """It is equal for entries that would play alike."""
+        return self.campaigns[entry.campaign].name, round(entry.start, 9), round(entry.end, 9)
 
     def _retimed(self, entry: Entry) -> Iterator[Entry]:
         """Later, to outwait a defence; or shorter or longer. A plan has timings of its own."""
@@ -123,19 +138,23 @@ class Rehearsal:
 
     def winner(self, tries: Sequence[Arrays], budget: int = 0) -> Campaign:
         """With more budget than was rehearsed, it is given more time too."""
-        best = _contenders(tries)[0]
+        best = _standings(tries)[0][0]
         if (growth := budget / max(self.budget, 1)) > 1:
             best = best._replace(end=min(best.start + growth * (best.end - best.start), 1.0))
-        return self.campaign(best)
+        campaign = self.campaign(best)
+        if not self.untried:
+            return campaign
+        note = f"with {self.untried} campaigns left untried by trials={self.trials}"
+        return campaign._replace(name=f"{campaign.name}, {note}")
 
 
-def _channels(campaign: Campaign) -> frozenset[str | None]:
-    """Those that share the budget all count as one kind."""
-    return frozenset([campaign.attacks[0].channel] if len(campaign.attacks) == 1 else [None])
+def _channel(campaign: Campaign) -> str | None:
+    """None for attacks that share the budget."""
+    return campaign.attacks[0].channel if len(campaign.attacks) == 1 else None
 
 
-def _contenders(tries: Sequence[Arrays]) -> list[Entry]:
-    """The best first, of those that got furthest and so share their seeds. None is hopeless."""
+def _standings(tries: Sequence[Arrays]) -> tuple[list[Entry], list[Entry]]:
+    """The entries that got furthest, and so share their seeds, best first; and the hopeful ones."""
     scores: dict[Entry, dict[int, float]] = defaultdict(dict)
     for one in filter(None, tries):
         campaign, start, end = one["entry"].tolist()
@@ -146,8 +165,8 @@ def _contenders(tries: Sequence[Arrays]) -> list[Entry]:
     }
     ranked = sorted(totals, key=totals.__getitem__, reverse=True)
     if furthest > 1 or not clean or (most := totals[ranked[0]] - clean[0]) <= 0:
-        return ranked
-    return [entry for entry in ranked if totals[entry] - clean[0] >= _HOPELESS * most]
+        return ranked, ranked
+    return ranked, [entry for entry in ranked if totals[entry] - clean[0] >= _HOPELESS * most]
 
 
 def try_job(
