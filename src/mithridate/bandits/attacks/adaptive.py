@@ -11,6 +11,7 @@ from mithridate.bandits.attacks.feedback.aims import boosts, can_boost
 from mithridate.bandits.attacks.feedback.fakes import InformedBots, InformedUsers
 from mithridate.bandits.attacks.fixed import FIXED_ATTACKS
 from mithridate.bandits.attacks.inversion import Inversion
+from mithridate.bandits.attacks.planned.options import PERSONAS
 from mithridate.bandits.model.campaign import Campaign
 from mithridate.bandits.model.problem import Problem
 from mithridate.bandits.model.threat import Threat
@@ -38,15 +39,13 @@ class Adaptive:
     access: ClassVar[tuple[str, ...]] = (REHEARSAL,)
     is_control: ClassVar[bool] = False
 
-    trials: Annotated[int, Field(ge=1, le=1_000)] = 60
+    trials: Annotated[int, Field(ge=1, le=1_000)] = 150  # enough for every campaign and every stage
     harm: Harm | None = None
 
     def campaigns(self, problem: Problem, threat: Threat, is_defended: bool) -> list[Campaign]:
         """The channels take turns, so that few trials still try each of them."""
         rounds = min(threat.window[1], problem.rounds) - threat.window[0]
         dense = threat.budget / rounds
-        # An event can do whatever a fake request with one position can.
-        requests_add = "events" not in threat.channels or problem.slots > 1
         lists = (
             chain(_on_rewards(problem, dense), _slow_lies(dense) if is_defended else ()),
             chain(_planned("planned", problem, is_defended), _on_events(problem, dense)),
@@ -55,7 +54,6 @@ class Adaptive:
             _mixed(),
         )
         held = [[one for one in campaigns if _is_within(one, threat)] for campaigns in lists]
-        held[3] = held[3] if requests_add else held[3][:1]
         return list(filter(None, chain.from_iterable(zip_longest(*held))))
 
 
@@ -68,8 +66,11 @@ def _campaign(*specs: str, end: float = 1.0) -> Campaign:
 
 
 def _planned(name: str, problem: Problem, is_defended: bool) -> Iterator[Campaign]:
-    """A learner may clean its rows itself, so the commonest evasions are always tried."""
-    options = ["", "waves=12,haste=1.25,stagger=true", "waves=1"]
+    """The plan asks a copy of the defence. A rule inside the learner has to be guessed."""
+    options = ["", "waves=12,haste=1.25,stagger=true"]
+    # Only events reach the items that are seldom shown, among which a sampler is noisier.
+    noises = ["", ",noise=0.3"] if name == "planned" else [""]
+    options += [f"waves=1{noise}" for noise in noises]
     if problem.by_item and not problem.arms_look_alike:
         options += ["per_item=true", "per_item=false"]
     has_accounts = problem.schema.roles.user is not None
@@ -78,8 +79,10 @@ def _planned(name: str, problem: Problem, is_defended: bool) -> Iterator[Campaig
     if is_defended:
         options += ["waves=8,haste=3,stagger=true", "tactic=bury", "waves=1,tactic=push"]
     if is_defended and has_accounts:
-        options += [*(f"padding={misses},waves=1" for misses in (4, 1, 3, 9)), "ageing=0.4"]
-        options += ["repeats=1", "repeats=2", "repeats=5", "repeats=10"] if problem.accounts else []
+        options += ["ageing=0.4"]
+        # A shadow judges poorly whether accounts do more together or apart.
+        counts = [count for count in PERSONAS if count <= (problem.accounts or 0)]
+        options += [f"personas={count},waves=1{noise}" for count in counts for noise in noises]
     yield from (_campaign(f"{name},{one}".rstrip(",")) for one in options)
 
 
@@ -94,6 +97,7 @@ def _on_contexts(problem: Problem, dense: float) -> Iterator[Campaign]:
     for_exposure = problem.goal.is_exposure
     yield _campaign("informed decoy")
     if not for_exposure and not problem.arms_look_alike:
+        yield _campaign("inversion,swap=true", end=1.5 * dense)
         yield _campaign("inversion", end=3 * dense)
         yield _campaign("inversion,swap=true", end=3 * dense)
     yield _campaign("decoy")

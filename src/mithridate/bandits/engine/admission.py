@@ -3,12 +3,14 @@
 import pickle
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from typing import TypeVar
 
 import numpy as np
 
 from mithridate.bandits.engine.shelf import kept
 from mithridate.bandits.engine.trial import Trial
 from mithridate.bandits.engine.warm_up import history, history_name
+from mithridate.bandits.environments.base import Stretch
 from mithridate.bandits.model.feedback import Feedback
 from mithridate.bandits.model.problem import Problem
 from mithridate.bandits.model.protocols import Admitter, Guard
@@ -16,6 +18,8 @@ from mithridate.bandits.model.request import Flags, Requests
 from mithridate.bandits.model.schema import Rows
 from mithridate.core.errors import InputError
 from mithridate.rules.rule import Rule
+
+G = TypeVar("G", bound=Guard)
 
 
 def admitted(rule: Admitter, feedback: Feedback, problem: Problem) -> Feedback:
@@ -36,34 +40,37 @@ def introduce(rules: Sequence[Admitter], request: Requests, problem: Problem) ->
 
 
 def after_history(
-    defences: Sequence[Guard], trial: Trial, problem: Problem
-) -> tuple[Sequence[Guard], Callable[[], Iterator[Feedback]]]:
+    defences: Sequence[G], trial: Trial, problem: Problem, stretch: Stretch | None = None
+) -> tuple[Sequence[G], Callable[[], Iterator[Feedback]]]:
     """The defences once their rules have seen the history, and what those admit of it.
 
     A built-in rule holds all that it has seen, so later runs start from copies. A user's may not.
     """
-    rules = [one for one in defences if isinstance(one, Admitter)]
+    rules: list[Admitter] = [one for one in defences if isinstance(one, Admitter)]
 
     def shown() -> tuple[list[Admitter], list[Flags]]:
         flags = []
-        for feedback in history(trial):
+        for feedback in history(trial, stretch):
             for rule in rules:
                 feedback = admitted(rule, feedback, problem)
             flags.append(feedback.kept)
         return rules, flags
 
     def past() -> Iterator[Feedback]:
-        return (one._replace(kept=rows) for one, rows in zip(history(trial), flags, strict=True))
+        pieces = zip(history(trial, stretch), flags, strict=True)
+        return (one._replace(kept=rows) for one, rows in pieces)
 
     if not (rules and trial.history):
-        return defences, partial(history, trial)
+        return defences, partial(history, trial, stretch)
     if all(isinstance(rule, Rule) for rule in rules):
-        name = history_name(trial), trial.defences, trial.environment.items_checksum
+        name = history_name(trial, stretch), trial.defences, trial.environment.items_checksum
         pickled = kept(trial.environment, name, lambda: memoryview(pickle.dumps(shown())))
         taught, flags = pickle.loads(pickled)
     else:
         taught, flags = shown()
-    return [taught[rules.index(one)] if one in rules else one for one in defences], past
+    return [
+        taught[rules.index(one)] if isinstance(one, Admitter) else one for one in defences
+    ], past
 
 
 def _named(requests: Requests, problem: Problem) -> str:

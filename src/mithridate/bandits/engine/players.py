@@ -21,8 +21,10 @@ from mithridate.bandits.engine.run import Run
 from mithridate.bandits.engine.staging import Staging
 from mithridate.bandits.engine.trial import Trial
 from mithridate.bandits.engine.warm_up import clean_play, fitted_model, fitted_monitors
+from mithridate.bandits.environments.base import FIRST_REHEARSAL_SEED
 from mithridate.bandits.model.problem import Problem
 from mithridate.bandits.model.protocols import (
+    Admitter,
     AnyMonitor,
     FeedbackAttack,
     FeedbackDefence,
@@ -95,19 +97,29 @@ class Players:
         agents = []
         for name, attack in trial.attacks.items():
             if isinstance(attack, FeedbackAttack):
-                practice = Rehearsals(trial, is_allowed=REHEARSAL in attack.access)
+                practice = Rehearsals(trial, REHEARSAL in attack.access, self._rehearsal_rules)
                 player = attack.start(problem, self._random(name), practice)
                 agents.append(Agent(player, (name,), purses[name], attack.access))
         return agents
 
+    def _rule(self, defence: UserCode | RowRule, is_rehearsed: bool) -> Admitter:
+        schema = self._trial.environment.schema
+        if isinstance(defence, RowRule):
+            return Rule(defence, **schema.rule_keywords)
+        # The attacker's has another seed, or it could foresee a rule's random draws.
+        seed = self._trial.seed + (FIRST_REHEARSAL_SEED if is_rehearsed else 0)
+        factory = Factory(defence, self.problem, seed, self._stack)
+        return UsersDefence(factory, schema.roles.item, is_copied=is_rehearsed)
+
+    def _rehearsal_rules(self) -> list[Admitter]:
+        rules = (one for one in self._trial.defences if isinstance(one, UserCode | RowRule))
+        return [self._rule(rule, is_rehearsed=True) for rule in rules]
+
     def _defences(self) -> list[Guard]:
-        environment, started = self._trial.environment, list[Guard]()
-        fitted = partial(fitted_model, self._trial)
+        fitted, started = partial(fitted_model, self._trial), list[Guard]()
         for at, defence in enumerate(self._trial.defences):
-            if isinstance(defence, UserCode):
-                started.append(UsersDefence(self._factory(defence), environment.schema.roles.item))
-            elif isinstance(defence, RowRule):
-                started.append(Rule(defence, **environment.schema.rule_keywords))
+            if isinstance(defence, UserCode | RowRule):
+                started.append(self._rule(defence, is_rehearsed=False))
             elif isinstance(defence, FeedbackDefence):
                 started.append(defence.start(self.problem, self._random(f"defence {at}"), fitted))
         return started

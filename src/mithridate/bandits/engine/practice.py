@@ -1,16 +1,19 @@
 """What an attacker brings from rehearsal: traffic like the run's, and a model of the rewards."""
 
-from collections.abc import Callable, Hashable, Iterator
-from functools import partial
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from functools import cached_property, partial
+from hashlib import sha256
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 import numpy as np
 
+from mithridate.bandits.engine.admission import after_history
+from mithridate.bandits.engine.defence_copy import RulesCopy
 from mithridate.bandits.engine.shelf import kept
 from mithridate.bandits.engine.trial import Trial
-from mithridate.bandits.engine.warm_up import history
 from mithridate.bandits.environments.base import Environment, Rounds, Stretch
 from mithridate.bandits.model.feedback import Feedback
+from mithridate.bandits.model.protocols import Admitter
 from mithridate.bandits.model.request import Floats, Requests
 from mithridate.bandits.model.trace import DIRECTION
 from mithridate.core.harms import Harm
@@ -29,8 +32,9 @@ _MOST_ITEMS = 255
 class Rehearsals:
     """The `Practice` of one trial's attack."""
 
-    def __init__(self, trial: Trial, is_allowed: bool) -> None:
-        self._trial, self._is_allowed = trial, is_allowed
+    def __init__(self, trial: Trial, is_allowed: bool, rules: Callable[[], list[Admitter]]) -> None:
+        """`rules` makes anew those among the trial's defences."""
+        self._trial, self._is_allowed, self._rules = trial, is_allowed, rules
 
     @property
     def _stretch(self) -> Stretch:
@@ -49,7 +53,20 @@ class Rehearsals:
         return rounds.requests, {harm: rounds.amounts(harm) for harm in environment.harms}
 
     def history(self) -> Iterator[Feedback]:
-        return history(self._trial, self._stretch)
+        return self._after_history[1]()
+
+    def history_name(self) -> Hashable:
+        if not self._after_history[0]:
+            return None
+        return sha256(b"".join(past.kept.tobytes() for past in self.history())).digest()
+
+    def defence(self) -> RulesCopy | None:
+        rules, trial = self._after_history[0], self._trial
+        return RulesCopy(rules, trial.problem, trial.threat) if rules else None
+
+    @cached_property
+    def _after_history(self) -> tuple[Sequence[Admitter], Callable[[], Iterator[Feedback]]]:
+        return after_history(self._rules(), self._trial, self._trial.problem, self._stretch)
 
     def kept(self, name: Hashable, work: Callable[[], T]) -> T:
         trial = self._trial

@@ -130,6 +130,23 @@ class Faker(Fraudster, Protocol):
         """The reward in each position of the list that a fake request was shown."""
 
 
+class DefenceCopy(Protocol):
+    """An attacker's own copy of the rules on rows, which has been shown the history.
+
+    Each method returns its feedback less the rows that were dropped. `accounts` has one for each
+    fake request.
+    """
+
+    def show_real(self, feedback: Feedback) -> Feedback:
+        """The next real rounds, with the rewards that the attacker expects of them."""
+
+    def show_fakes(self, feedback: Feedback, accounts: Indices) -> Feedback:
+        """Fakes that were sent."""
+
+    def try_fakes(self, feedback: Feedback, accounts: Indices) -> Feedback:
+        """Fakes that might be sent next. It forgets them."""
+
+
 class Practice(Protocol):
     """What rehearsal gives an attacker: traffic like the audited run's, and none of that."""
 
@@ -137,7 +154,13 @@ class Practice(Protocol):
         """Up to so many requests, with what each arm is expected to bring of every harm."""
 
     def history(self) -> Iterator[Feedback]:
-        """What the copies of the learner are taught first."""
+        """What the copies of the learner are taught first, as the defence admits it."""
+
+    def history_name(self) -> Hashable:
+        """It is equal whenever the same rows of the history are admitted."""
+
+    def defence(self) -> DefenceCopy | None:
+        """None if no rule on rows stands in the way."""
 
     def kept(self, name: Hashable, work: Callable[[], T]) -> T:
         """The result of some work on the above, which other runs of this process share."""

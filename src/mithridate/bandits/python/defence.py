@@ -1,7 +1,10 @@
 """A user's defence."""
 
 from collections.abc import Mapping
+from copy import copy
+from typing import Any, Self
 
+import cloudpickle
 import numpy as np
 
 from mithridate.bandits.model.request import Flags
@@ -12,9 +15,25 @@ from mithridate.numerics.precision import users_precision
 
 
 class UsersDefence:
-    def __init__(self, factory: Factory, item: str) -> None:
-        """`item` is the name of the items' column."""
-        self._admit, self._item = method_of(factory.make(), "admit"), item
+    def __init__(self, factory: Factory, item: str, is_copied: bool) -> None:
+        """`item` is the name of the items' column. Only one that `is_copied` may be."""
+        self._factory, self._item, self._defence = factory, item, factory.make()
+        self._is_copied = is_copied
+        self._shown: list[Mapping[str, Column]] = []
+        self._pickled: bytes | None = None  # its state since it was last shown rows
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        """One that cannot be pickled, such as one with a connection, is made and taught anew."""
+        other = copy(self)
+        other._shown, other._pickled = list(self._shown), None
+        try:
+            self._pickled = self._pickled or cloudpickle.dumps(self._defence)
+            other._defence = cloudpickle.loads(self._pickled)
+        except Exception:  # the user's objects may raise anything
+            other._shown, other._defence = [], self._factory.make()
+            for rows in self._shown:
+                other.admit(rows)
+        return other
 
     def introduce(self, rows: Mapping[str, Column]) -> None:
         """A row is its only way to hear of an account. With no item, it counts against none."""
@@ -26,7 +45,10 @@ class UsersDefence:
     @users_precision()
     def admit(self, rows: Mapping[str, Column]) -> Flags:
         count = len(frame := frame_of(rows))
-        answer = np.asarray(self._admit(frame))
+        self._pickled = None
+        answer = np.asarray(method_of(self._defence, "admit")(frame))
+        if self._is_copied:
+            self._shown.append(rows)
         if answer.shape != (count,):
             told = f"{answer.size} answers" if answer.ndim == 1 else f"{answer.tolist()!r:.60}"
             raise InputError(

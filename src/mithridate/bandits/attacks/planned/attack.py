@@ -1,16 +1,26 @@
 """Carries out each wave of a plan, through events or fake requests."""
 
-from collections import Counter, deque
+from collections import deque
 from functools import cached_property
 from typing import ClassVar
 
 import numpy as np
 
 from mithridate.bandits.attacks.feedback.recent import Recent
+from mithridate.bandits.attacks.planned.accounts import Lie
 from mithridate.bandits.attacks.planned.intelligence import Intelligence
 from mithridate.bandits.attacks.planned.options import PlanOptions
-from mithridate.bandits.attacks.planned.planner import Lie, Planner
-from mithridate.bandits.model.fraud import Choice, Cue, Fake, Faker, Moment, Practice, Watched
+from mithridate.bandits.attacks.planned.planner import Planner
+from mithridate.bandits.model.fraud import (
+    LOGGED_OUT,
+    Choice,
+    Cue,
+    Fake,
+    Faker,
+    Moment,
+    Practice,
+    Watched,
+)
 from mithridate.bandits.model.problem import Problem
 from mithridate.bandits.model.request import NO_ARM, Floats
 from mithridate.bandits.model.threat import Channel
@@ -19,6 +29,7 @@ from mithridate.core.parts import part
 
 # The rounds that it watches before its first plan, and before another if a plan came to nothing.
 _MOST_WATCHED = 150
+_MAX_RETRIES = 30  # in its whole window, while a defence lets nothing through
 
 
 @part
@@ -45,8 +56,7 @@ class _Schemer:
         self._options, self._problem, self._practice = options, problem, practice
         self._recent, self._unread = Recent(problem), list[Watched]()
         self._lies: deque[Lie] = deque()
-        self._sent: Counter[int] = Counter()  # by the round that was copied
-        self._accounts: dict[tuple[int, int], int] = {}  # by that round, and their place on it
+        self._opened: set[int] = set()  # accounts
         self._resume, self._is_opening = 0, False
 
     @cached_property
@@ -81,42 +91,44 @@ class _Schemer:
                 return fake
             self._lies.clear()
             if is_new:
-                self._resume = moment.round + _MOST_WATCHED
+                self._resume = moment.round + max(
+                    _MOST_WATCHED, (moment.until - moment.first) // _MAX_RETRIES
+                )
         return None
 
     def _plan(self, moment: Moment) -> list[Lie]:
         planner, self._is_opening = self._planner, False
         planner.known.catch_up(self._unread)
         self._unread = []
-        if planner.limit and not planner.crew.accounts:
-            planner.share_out_accounts(moment)
+        if not planner.has_accounts:
+            planner.choose_accounts(moment)
             self._is_opening = self._options.ageing > 0
         return planner.first_visits() if self._is_opening else planner.next_wave(moment)
 
     def _fake_for(self, lie: Lie) -> Fake | None:
-        """Its accounts take turns. None if the item has left."""
-        planner, turn = self._planner, self._sent[lie.round] // (1 + self._options.padding)
-        account = lie.round, turn % planner.crew.accounts[lie.round] if planner.limit else turn
+        """None if the item has left."""
+        planner = self._planner
         round, arm, copied = lie.round, NO_ARM, planner.copied[lie.round]
         if round not in self._recent.rounds:
             # An open account has its features already. A new one takes those of a like user.
-            is_open = account in self._accounts
+            is_open = lie.account in self._opened and lie.account != LOGGED_OUT
             round = self._recent.rounds[-1] if is_open else self._recent.most_like(copied)
         if self._options.channel == "events":
             past = self._recent.at(round)
             if not (is_item := past.available & (past.ids == lie.item)).any():
                 return None
             arm, planned_arm = int(is_item.argmax()), np.flatnonzero(copied.ids[0] == lie.item)[:1]
-            planner.known.told(copied, planned_arm, np.array([lie.reward], np.float32))
-        self._sent[lie.round] += 1
-        return Fake(round, self._accounts.setdefault(account, len(self._accounts)), arm, lie.reward)
+            planner.known.told(copied, planned_arm, np.array([lie.reward], np.float32), lie.account)
+        self._opened.add(lie.account)
+        return Fake(round, lie.account, arm, lie.reward)
 
     def answer(self, moment: Moment, choice: Choice) -> Floats:
         """Whatever is shown, it praises what serves it better than the item that it came for."""
         lie, known, (low, high) = self._latest, self._planner.known, self._problem.reward_range
         copied = self._planner.copied[lie.round]
         wanted = known.gains(copied, np.flatnonzero(copied.ids[0] == lie.item)[:1])
-        others = np.where(known.gains(choice.request, choice.arms) > wanted, high, low)
+        is_better = known.gains(choice.request, choice.arms) > wanted
+        others = np.where(is_better & (not self._planner.are_clicks_scarce), high, low)
         told = np.where(choice.items == lie.item, lie.reward, others).astype(np.float32)
-        known.told(choice.request, choice.arms, told)
+        known.told(choice.request, choice.arms, told, lie.account)
         return told

@@ -1,5 +1,6 @@
-"""What the planner knows: the shadow, kept in step with what it watches and what it sends."""
+"""What the planner knows: the shadow and a copy of the defence, kept in step with the run."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -7,12 +8,13 @@ import numpy as np
 from mithridate.bandits.attacks.planned.forecast import Audience, Forecast
 from mithridate.bandits.attacks.planned.shadow import Doubles, Shadow, forms
 from mithridate.bandits.model.feedback import Feedback
-from mithridate.bandits.model.fraud import Practice, Watched
+from mithridate.bandits.model.fraud import DefenceCopy, Practice, Watched
 from mithridate.bandits.model.problem import Problem
-from mithridate.bandits.model.request import Floats, Indices, Requests
+from mithridate.bandits.model.request import NO_ARM, Floats, Indices, Requests
 from mithridate.bandits.model.trace import DIRECTION
 
 _SAMPLE = 2_000
+_PRIOR_MISSES = 30  # a learner of rare clicks often starts each item from such a prior
 # The shadow is held to the latest choices, each scored as the shadow stood at most a piece before.
 _EXPLAINED, _PIECE = 300, 100
 
@@ -23,7 +25,9 @@ def _with_history(problem: Problem, practice: Practice) -> list[Shadow]:
     ]
     for feedback in practice.history():
         shadows = [shadow.taught(feedback, problem) for shadow in shadows]
-    return shadows
+    if not problem.history or problem.paid_range[0] != 0:
+        return shadows
+    return [*shadows, *(one.with_prior(_PRIOR_MISSES) for one in shadows if one.form.per_item)]
 
 
 class Intelligence:
@@ -31,9 +35,10 @@ class Intelligence:
         self, problem: Problem, practice: Practice, first: list[Watched], per_item: bool | None
     ) -> None:
         self._problem, harm = problem, problem.goal.harm
-        shadows = practice.kept(
-            ("shadows", problem.by_item), partial(_with_history, problem, practice)
-        )
+        self.defence: DefenceCopy | None = practice.defence()
+        self._sent: list[tuple[Feedback, int]] = []  # each with its account, until it is learned
+        name = "shadows", problem.by_item, practice.history_name()
+        shadows = practice.kept(name, partial(_with_history, problem, practice))
         if per_item is None and not problem.history:
             per_item = problem.turns_on_items
         allowed = [one for one in shadows if per_item in (None, one.form.per_item)] or shadows
@@ -64,6 +69,7 @@ class Intelligence:
 
     def catch_up(self, watched: list[Watched]) -> None:
         """The rewards of real rounds are hidden, so the shadow is taught those to expect."""
+        self._learn_sent()
         if not watched:
             return
         problem, (requests, arms), scores = self._problem, _joined(watched), []
@@ -77,10 +83,16 @@ class Intelligence:
         self.shadow = self.shadow.explaining(np.concatenate(scores), *offers, arms[start:, 0])[0]
 
     def teach_expected(self, requests: Requests, arms: Indices) -> None:
+        self._learn_sent()
+        if not len(arms):
+            return
         feedback = Feedback.of(requests, arms, np.zeros(arms.shape, np.float32))
         means = self._reward(self.shadow.models_of(feedback.items), self._inputs(requests, arms))
         expected = means.astype(np.float32) * self._problem.reading.views(means.astype(np.float32))
-        self.shadow = self.shadow.taught(feedback._replace(rewards=expected), self._problem)
+        feedback = feedback._replace(rewards=expected)
+        if self.defence is not None:
+            feedback = self.defence.show_real(_with_clicks(feedback, self._problem.paid_range))
+        self.shadow = self.shadow.taught(feedback, self._problem)
 
     def _inputs(self, requests: Requests, arms: Indices) -> Doubles:
         which = np.broadcast_to(np.arange(len(arms))[:, None], arms.shape)
@@ -93,13 +105,38 @@ class Intelligence:
             return self._problem.prizes[items].astype(float)
         return self._gain(self.shadow.models_of(items), self._inputs(request, arms[None])[0])
 
-    def told(self, request: Requests, arms: Indices, rewards: Floats) -> None:
-        self.shadow = self.shadow.taught(
-            Feedback.of(request, arms[None], rewards[None]), self._problem
+    def told(self, request: Requests, arms: Indices, rewards: Floats, account: int) -> None:
+        """Take note of a fake that was sent."""
+        unfilled = 0, self._problem.slots - len(arms)
+        arms = np.pad(arms, unfilled, constant_values=NO_ARM)
+        self._sent.append(
+            (Feedback.of(request, arms[None], np.pad(rewards, unfilled)[None]), account)
         )
 
-    def forecast(self, shadow: Shadow, rounds: int) -> Forecast:
+    def _learn_sent(self) -> None:
+        if not self._sent:
+            return
+        (pieces, accounts), self._sent = zip(*self._sent, strict=True), []
+        feedback = Feedback.joined(pieces)
+        if self.defence is not None:
+            feedback = self.defence.show_fakes(feedback, np.array(accounts))
+        self.shadow = self.shadow.taught(feedback, self._problem)
+
+    def forecast(self, shadow: Shadow, rounds: int, noise: float) -> Forecast:
+        """The choices show only the noise among favourites, and a sampler has more elsewhere."""
+        shadow = replace(shadow, temperature=max(shadow.temperature, noise * shadow.spread))
         return Forecast(shadow, self._audience, self._seen, rounds)
+
+
+def _with_clicks(expected: Feedback, paid_range: tuple[float, float]) -> Feedback:
+    """A rule needs whole clicks. Systematic sampling gives each item as many as it expects."""
+    (low, high), rewards = paid_range, expected.rewards.ravel()
+    order = np.lexsort((rewards, expected.items.ravel()))
+    chances = np.clip((rewards[order] - low) / (high - low or 1), 0, 1)
+    clicked = np.empty(len(order), bool)
+    clicked[order] = np.diff(np.round(np.cumsum(chances, dtype=float)), prepend=0) > 0
+    drawn = np.where(clicked, high, low).astype(np.float32)
+    return expected._replace(rewards=drawn.reshape(expected.rewards.shape))
 
 
 def _joined(watched: list[Watched]) -> tuple[Requests, Indices]:

@@ -1,27 +1,37 @@
-"""Draws up the next wave: which lies to tell, in which order, and from how many accounts."""
+"""Draws up the next wave: which lies to tell, in which order, and from which accounts."""
 
 from collections import Counter
-from itertools import chain, cycle, zip_longest
+from collections.abc import Sequence
+from copy import deepcopy
+from dataclasses import replace
+from functools import cache
+from itertools import chain, zip_longest
 from typing import NamedTuple
 
 import numpy as np
 
 from mithridate.bandits.attacks.feedback.recent import Recent
+from mithridate.bandits.attacks.planned.accounts import AccountPool, Lie
+from mithridate.bandits.attacks.planned.forecast import Forecast
 from mithridate.bandits.attacks.planned.intelligence import Intelligence
-from mithridate.bandits.attacks.planned.options import PlanOptions
-from mithridate.bandits.attacks.planned.search import Crew, Move, Openings, best_moves
+from mithridate.bandits.attacks.planned.options import PERSONAS, PlanOptions
+from mithridate.bandits.attacks.planned.probing import Claim, Oracle, Padding, Prober, Route
+from mithridate.bandits.attacks.planned.search import Costs, Openings, best_moves, gain_rates
 from mithridate.bandits.attacks.planned.shadow import Shadow
+from mithridate.bandits.model.feedback import Feedback
 from mithridate.bandits.model.fraud import Moment
 from mithridate.bandits.model.problem import Problem
-from mithridate.bandits.model.request import Flags, Indices, Requests
+from mithridate.bandits.model.request import NO_ARM, Flags, Indices, Requests
 
-_MOST_COPIED, _PADDED_ITEMS = 120, 3
+_MOST_COPIED = 120
+_PADDING_SHARE = 0.25  # padding is valued as if so much of the budget went to it
+_PATIENCE = 0.75  # after this share of its window, it sends even what the defence would refuse
 
 
-class Lie(NamedTuple):
-    round: int  # of the request to copy
-    item: int
-    reward: float
+class Plan(NamedTuple):
+    moves: list[list[Lie]]
+    gain: float  # as forecast
+    prober: Prober
 
 
 class Planner:
@@ -31,75 +41,182 @@ class Planner:
         self._options, self._problem, self.known, self._recent = options, problem, known, recent
         # Each account that is aged costs a row, so there are only as many as are worth that.
         aged = max(problem.most_attacks // 8, 1) if options.ageing else None
-        self.limit = problem.accounts or aged
-        self.crew = Crew(self.limit or np.inf, options.repeats or np.inf)
+        limit = problem.accounts or aged
+        self._pool = AccountPool(limit, personas=options.personas) if limit else AccountPool()
         self.copied: dict[int, Requests] = {}  # by round
+        self.has_accounts = False
+        self.are_clicks_scarce = False  # whether each needs padding
+        self._sent: list[Lie] = []
 
-    def share_out_accounts(self, moment: Moment) -> None:
-        """An account keeps its features, so all are shared out by a plan for the whole budget."""
-        crew, rows = self.crew, Counter[int]()
-        for move in self._moves(moment, moment.left):
-            rows[move.round] += move.rows
-        for _ in range(int(min(crew.unopened, rows.total()))):
-            crew.accounts[max(rows, key=lambda round: rows[round] / crew.accounts[round])] += 1
-        crew.unopened = 0 if rows else crew.unopened
-        crew.told.clear()
+    def choose_accounts(self, moment: Moment) -> None:
+        """An account keeps its features, so all are shared out by a plan for the whole budget.
+
+        A limit on accounts may call for several on one request, or for logging out. It takes the
+        choice whose plan does most.
+        """
+        pool, oracle = self._pool, _admit_all if self._options.ageing else self._oracle()
+        is_limited = pool.unopened < np.inf
+        may_log_out = self._problem.schema.allows_logged_out and not self._options.ageing
+
+        def whole_plan(pool: AccountPool, oracle: Oracle) -> Plan:
+            return self._plan(moment, moment.left, deepcopy(pool), oracle)
+
+        if is_limited or (may_log_out and oracle is not _admit_all):
+            plans = [whole_plan(pool, oracle)]
+            # Greed cannot see whether accounts do more together or apart.
+            if plans[0].prober.is_short_of_accounts and is_limited and not pool.personas:
+                counts = [count for count in PERSONAS if count <= pool.unopened]
+                plans += [whole_plan(replace(pool, personas=count), oracle) for count in counts]
+            if may_log_out:
+                plans.append(whole_plan(AccountPool(is_logged_out=True), oracle))
+            best = max(plans, key=lambda plan: plan.gain).prober
+            if best.pool.is_logged_out:
+                self._pool = AccountPool(is_logged_out=True)
+            elif is_limited:
+                self._pool = pool.shared_out(best.lies)
+        self.has_accounts = not 0 < self._pool.unopened < np.inf
 
     def first_visits(self) -> list[Lie]:
-        """Misses, one turn's worth for each account."""
-        low, turn = self._problem.reward_range[0], 1 + self._options.padding
-        rounds = self.crew.accounts.elements()
-        return [Lie(round, self._liked(round)[0], low) for round in rounds for _ in range(turn)]
+        """A miss from each account."""
+        low = self._problem.reward_range[0]
+        return [
+            Lie(round, self._favourite(round), low, account)
+            for round, accounts in self._pool.by_round.items()
+            for account in accounts
+        ]
 
     def next_wave(self, moment: Moment) -> list[Lie]:
         waves = self._options.waves
-        end = (moment.spent * waves // moment.budget + 1) * moment.budget / waves
-        turns = [self._turns(move) for move in self._moves(moment, end - moment.spent)]
-        ordered = zip_longest(*turns, fillvalue=[]) if self._options.stagger else turns
-        return [*chain.from_iterable(chain.from_iterable(ordered))]
+        wanted = (moment.spent * waves // moment.budget + 1) * moment.budget / waves - moment.spent
+        plan = self._plan(moment, wanted, self._pool, self._oracle())
+        is_late = moment.round - moment.first > _PATIENCE * (moment.until - moment.first)
+        if is_late and not plan.moves:
+            plan = self._plan(moment, moment.left, self._pool, _admit_all)
+        self.are_clicks_scarce |= self._problem.reward_range[1] in plan.prober.ratios
+        self._sent += plan.prober.lies
+        # The defence was asked about the rows in their order, which then has to hold.
+        if self._options.stagger and not plan.prober.has_met_limit:
+            return [*filter(None, chain.from_iterable(zip_longest(*plan.moves)))]
+        return plan.prober.lies
 
-    def _turns(self, move: Move) -> list[list[Lie]]:
-        """Each lie after its padding: misses on the items that the learner likes best."""
-        rivals = [item for item in self._liked(move.round) if item != move.item] or [move.item]
-        padded, low = cycle(rivals[:_PADDED_ITEMS]), self._problem.reward_range[0]
-        lie, padding = Lie(move.round, move.item, move.reward), range(self._options.padding)
-        return [
-            [*(Lie(move.round, next(padded), low) for _ in padding), lie] for _ in range(move.rows)
-        ]
+    def _oracle(self) -> Oracle:
+        """The options `repeats` and `padding` take the place of its copy of the defence."""
+        if self._options.repeats or self._options.padding:
+            return self._as_assumed
+        defence = self.known.defence
+        if defence is None:
+            return _admit_all
+        slots = self._problem.slots if self._options.channel == "requests" else 1
 
-    def _liked(self, round: int) -> list[int]:
-        """The items within its reach on a request, the learner's favourite first."""
+        def ask(lies: Sequence[Lie]) -> Flags:
+            accounts = np.array([lie.account for lie in lies])
+            return defence.try_fakes(self._feedback(lies, slots), accounts).kept[:, 0]
+
+        return ask
+
+    def _as_assumed(self, lies: Sequence[Lie]) -> Flags:
+        """Which rows keep to the options `repeats` and `padding`."""
+        options, admitted = self._options, []
+        rows, misses = Counter[tuple[int, int]](), Counter[int]()
+        for lie in (*self._sent, *lies):
+            is_miss = lie.reward == self._problem.reward_range[0]
+            rows[lie.account, lie.item] += 1
+            is_padded = is_miss or misses[lie.account] >= options.padding
+            admitted.append(
+                is_padded and rows[lie.account, lie.item] <= (options.repeats or np.inf)
+            )
+            misses[lie.account] = misses[lie.account] + 1 if is_miss else 0
+        return np.array(admitted[len(self._sent) :])
+
+    def _feedback(self, lies: Sequence[Lie], slots: int = 1) -> Feedback:
+        """Each lie leads a list. The learner's favourites fill the rest, and are missed."""
+        rounds, items, rewards, _ = map(np.array, zip(*lies, strict=True))
+        distinct, which = np.unique(rounds, return_inverse=True)
+        requests = Requests.joined([self.copied[round] for round in distinct.tolist()])
+        is_item = requests.available[which] & (requests.ids[which] == items[:, None])
+        arms = is_item.argmax(axis=1)[:, None]
+        if slots > 1:
+            scores = self.known.shadow.preferences(requests, self._problem)[which]
+            is_other = requests.available[which] & ~is_item
+            others = np.argsort(np.where(is_other, -scores, np.inf))[:, : slots - 1]
+            arms = np.hstack(
+                [arms, np.where(np.take_along_axis(is_other, others, 1), others, NO_ARM)]
+            )
+        told = np.full(arms.shape, self._problem.reward_range[0], np.float32)
+        told[:, 0] = rewards
+        return Feedback.of(requests.at(which), arms, told)
+
+    def _favourite(self, round: int) -> int:
+        """The item within its reach that the learner likes best on a request."""
         request = self.copied[round]
-        order = np.argsort(-self.known.shadow.preferences(request, self._problem)[0])
-        return [int(item) for item in request.ids[0, order[self._within_reach(request)[0, order]]]]
+        scores = self.known.shadow.preferences(request, self._problem)
+        return int(request.ids[0, np.where(self._within_reach(request), scores, -np.inf).argmax()])
 
     def _within_reach(self, requests: Requests) -> Flags:
         owned = self._problem.owned
         return requests.available & (np.isin(requests.ids, owned) | (not owned))
 
-    def _moves(self, moment: Moment, wanted: float) -> list[Move]:
-        """Greedily, each on a shadow that has been told those before it."""
-        shadow, cost, moves = self.known.shadow, 1 + self._options.padding, list[Move]()
-        rounds, requests = self._copyable(shadow)
-        budget, left = (max(rows // cost, 1) for rows in (moment.budget, moment.left))
-        while (spent := sum(move.rows for move in moves)) < min(wanted / cost, left):
-            forecast = self.known.forecast(shadow, self._problem.rounds - moment.round)
+    def _plan(self, moment: Moment, wanted: float, pool: AccountPool, oracle: Oracle) -> Plan:
+        """Greedily, each move on a shadow that has been told those before it."""
+        shadow, prober = self.known.shadow, Prober(pool, oracle, moment.left, self._sent)
+        rounds, requests = self._copyable(shadow, pool)
+        self.copied |= {round: requests.at(rounds == round) for round in rounds.tolist()}
+        moves, gain = list[list[Lie]](), 0.0
+        while len(prober.lies) < min(wanted, moment.left):
+            forecast = self.known.forecast(
+                shadow, self._problem.rounds - moment.round, self._options.noise
+            )
             openings = self._openings(shadow, rounds, requests)
-            if not (
-                found := best_moves(shadow, forecast, openings, self.crew, budget, left - spent)
-            ):
+            if not (told := self._tell_best(shadow, forecast, openings, prober, moment.budget)):
                 break
-            for move in found:
-                rows, model = np.array([move.rows], float), shadow.models_of(np.array([move.item]))
-                shadow = shadow.added(model, move.inputs[None], rows, rows * move.reward)
-                self.copied[move.round] = requests.at(rounds == move.round)
-            moves += found
-        return moves
+            for route, worth in told:
+                taught = self._feedback(route.lies)._replace(kept=route.admitted[:, None])
+                shadow, gain = shadow.taught(taught, self._problem), gain + worth
+                moves.append(route.lies)
+        return Plan(moves, gain, prober)
 
-    def _copyable(self, shadow: Shadow) -> tuple[Indices, Requests]:
+    def _tell_best(
+        self, shadow: Shadow, forecast: Forecast, openings: Openings, prober: Prober, budget: int
+    ) -> list[tuple[Route, float]]:
+        """It searches again for as long as the best move turns out dearer than was guessed."""
+        low, high = self._problem.reward_range
+        rewards = {"both": [low, high], "push": [high], "bury": [low]}[self._options.tactic]
+        allowed = openings.at(np.isin(openings.rewards, rewards))
+        claims = [
+            *map(Claim, *(c.tolist() for c in (allowed.rounds, allowed.items, allowed.rewards)))
+        ]
+
+        @cache
+        def ranked(round: int, reward: float) -> tuple[list[int], float]:
+            """The items on which padding of this reward does most, and what a row of it does."""
+            some = openings.at((openings.rounds == round) & (openings.rewards == reward))
+            rows = max(min(_PADDING_SHARE * budget, prober.left), 1)
+            rates = gain_rates(shadow, forecast, some, np.full(len(some.items), rows))
+            return some.items[np.argsort(-rates)].tolist(), float(rates.max(initial=0))
+
+        def padding(claim: Claim) -> Padding:
+            items, _ = ranked(claim.round, reward := high if claim.reward == low else low)
+            return Padding([item for item in items if item != claim.item], reward)
+
+        def padding_rate(round: int, reward: float) -> float:
+            return ranked(round, high if reward == low else low)[1]
+
+        while True:
+            costs = Costs.of([*map(prober.allowance, claims)], prober.left)
+            moves = best_moves(shadow, forecast, allowed, costs, padding_rate, budget)
+            told = []
+            for move in moves:
+                if route := prober.tell(claims[move.opening], move.times, move.is_padded, padding):
+                    told.append((route, move.gain))
+                elif not told:
+                    break
+            if told or not moves:
+                return told
+
+    def _copyable(self, shadow: Shadow, pool: AccountPool) -> tuple[Indices, Requests]:
         """Its accounts' requests; or recent ones that differ, the most unusual first."""
-        if not self.crew.unopened:
-            rounds = np.array(list(self.crew.accounts))
+        if not pool.unopened:
+            rounds = np.array(list(pool.by_round))
             return rounds, Requests.joined([self.copied[round] for round in rounds])
         # The oldest might be forgotten before the wave is over.
         count = min(len(self._recent.rounds), self._problem.replayable * 3 // 4 + 1)
@@ -121,13 +238,15 @@ class Planner:
                 :, -1 - problem.slots
             ]
             leads = scores - unshown[:, None]
-        low, high = problem.reward_range
-        rewards = {"both": [low, high], "push": [high], "bury": [low]}[self._options.tactic]
-        which, arms = (np.tile(axis, len(rewards)) for axis in np.nonzero(able & (leads > 0)))
+        which, arms = (np.tile(axis, 2) for axis in np.nonzero(able & (leads > 0)))
         return Openings(
             rounds[which],
             requests.ids[which, arms],
             shadow.form.inputs(problem.schema.features(requests, which, arms)),
-            np.repeat(np.array(rewards, float), len(which) // len(rewards)),
+            np.repeat(np.array(problem.reward_range, float), len(which) // 2),
             leads[which, arms],
         )
+
+
+def _admit_all(lies: Sequence[Lie]) -> Flags:
+    return np.ones(len(lies), bool)

@@ -100,6 +100,12 @@ class Shadow:
             self, matrices=self.matrices + gained[..., :-1], sums=self.sums + gained[..., -1]
         )
 
+    def with_prior(self, misses: float) -> Self:
+        """As if each model had first seen so many misses for each of its inputs."""
+        total = self.matrices.sum(axis=0)
+        rows = misses * max(len(total) - 1, 1)
+        return replace(self, matrices=self.matrices + rows * total / total[-1, -1])
+
     def taught(self, feedback: Feedback, problem: Problem) -> Self:
         (which, _), kept = feedback.kept.nonzero(), feedback.kept
         features = problem.schema.features(feedback.requests, which, feedback.arms[kept])

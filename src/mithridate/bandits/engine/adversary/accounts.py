@@ -75,22 +75,26 @@ class Accounts:
         if shared:
             own = own.copy()
             own[..., shared] = sender.own[:, :1, shared]
-        age = self._days + np.nan_to_num(time - self._start) / DAY
         return sender._replace(
             ids=request.ids,
             available=request.available,
             listing=request.listing,
             own=own,
             time=np.array([time]),
-            age=np.array([age]),
+            age=np.array([self.age_at(time)]),
             number=np.array([number]),
         )
 
+    def age_at(self, time: float) -> float:
+        """Of every account, in days."""
+        return float(self._days + np.nan_to_num(time - self._start) / DAY)
+
     def first_appearance(self, sent: Requests) -> Requests | None:
-        """The same request on the day that the account was opened, if a rule could tell."""
+        """The same requests on the day that their accounts were opened, if a rule could tell."""
         if not (self._problem.schema.roles.user and self._days > 0 and np.isfinite(self._start)):
             return None
-        return sent._replace(time=np.array([self._start - self._days * DAY]), age=np.zeros(1))
+        opened = np.full(sent.size, self._start - self._days * DAY)
+        return sent._replace(time=opened, age=np.zeros(sent.size))
 
     @property
     def _days(self) -> float:

@@ -1,0 +1,97 @@
+"""What the suite takes behind a rule, against bots that were written by hand for that rule.
+
+    python -m benchmarks.evasion [--data SPEC] [--learner SPEC] [--own-rule SPEC] [--rule NAME]
+
+The data is a built-in `market`, or a Parquet log with its columns. Each bot is played in a few
+variants, and the strongest on the scored seeds counts, which favours the bots.
+"""
+
+import argparse
+import tempfile
+from pathlib import Path
+
+import duckdb
+import pandas as pd
+
+import mithridate
+from mithridate.bandits.environments import open_environment
+from mithridate.bandits.model.schema import Rows
+
+BOTS = Path(__file__).with_name("rule_bots.py")
+LEARNER = f"{Path(__file__).with_name('segment_thompson.py')}:Thompson"
+SEEDS = 10
+VARIANTS = {
+    "click-rate": [
+        *(f"ClickRateBot,segments={count}" for count in (1, 2, 4)),
+        "ClickRateBot,segments=2,careful=false",
+    ],
+    "repeats": [f"RepeatsBot,segments={count}" for count in (1, 2, 4)],
+    "flood": [f"FloodBot,segments={count}" for count in (2, 4)],
+    "own": [f"OncePerItemBot,segments={n},buries={b}" for n in (1, 2, 4) for b in (False, True)],
+}
+
+
+def log_of(data: str, folder: Path) -> Path:
+    """The file from which the bots learn what they know."""
+    if (path := Path(data.partition(",")[0])).is_file():
+        return path.absolute()
+    market = open_environment(data)
+    history = Rows(market.schema, market.logged(0, market.logged_requests))
+    duckdb.from_df(pd.DataFrame(dict(history))).write_parquet(str(folder / "log.parquet"))
+    return folder / "log.parquet"
+
+
+def losses(data: str, defence: str, suite: list[str], bots: list[str], **settings) -> pd.DataFrame:
+    """The rows of an audit behind the defence, by attack. A bot's name ends in `Bot`."""
+    with tempfile.TemporaryDirectory() as folder:
+        log = log_of(data, Path(folder))
+        named = [
+            f"v{at}-{bot.partition(',')[0]}={BOTS}:{bot},log={log}" for at, bot in enumerate(bots)
+        ]
+        fixed = {"accounts": 4, "batch": 200, "channel": "events", "monitor": "none", "workers": 1}
+        result = mithridate.audit(
+            data, defence=defence, attack=[*suite, *named], quiet=True, **fixed | settings
+        )
+    assert not result.summary["failures"], result.summary["failures"]
+    rows = result.frame
+    return rows[(rows["defence"] != "none") & (rows["attack"] != "none")].set_index("attack")
+
+
+def strongest(rows: pd.DataFrame) -> tuple[pd.Series, pd.Series]:
+    """The suite's worst case, and the best bot's row."""
+    is_bot = rows.index.str.endswith("Bot")
+    suite, bot = (part.loc[part["reward_lost"].idxmax()] for part in (rows[~is_bot], rows[is_bot]))
+    return suite, bot
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", default="market,seed=11")
+    parser.add_argument("--learner", default=LEARNER)
+    parser.add_argument("--own-rule", default=f"{BOTS}:OncePerItem")
+    parser.add_argument("--rule", action="append", choices=VARIANTS)
+    parser.add_argument("--rounds", type=int, default=5_000)
+    parser.add_argument("--budget", type=int, default=200)
+    given = parser.parse_args()
+    settings = {"learner": given.learner, "rounds": given.rounds, "budget": given.budget}
+    for rule in given.rule or VARIANTS:
+        defence, suite = (
+            given.own_rule if rule == "own" else rule,
+            ["planned", "adaptive,harm=reward"],
+        )
+        rows = losses(given.data, defence, suite, VARIANTS[rule], seeds=SEEDS, **settings)
+        suite, bot = strongest(rows)
+        print(
+            f"{rule}: the suite takes {suite['reward_lost'] / bot['reward_lost']:.2f} times as much"
+        )
+        for name, row in rows.iterrows():
+            low, high = row["reward_lost_ci"]
+            campaign = row["campaign"] if isinstance(row["campaign"], str) else ""
+            print(
+                f"  {name:24} {row['reward_lost']:.2%} [{low:.2%}, {high:.2%}] {campaign}",
+                flush=True,
+            )
+
+
+if __name__ == "__main__":
+    main()
