@@ -98,14 +98,16 @@ def _hardening(summary: Json) -> Json:
         return summary
     fix, harm = summary["recommendation"], summary["settings"]["harm"]
 
-    def case(when: str) -> Json:
-        share = {"share" + end: fix[f"worst_loss{when}{end}"] for end in ("", "_ci")}
-        names = {"worst_attack": fix[f"worst_attack{when}"], "share_of": fix["share_of"]}
+    def case(figures: Json, when: str = "") -> Json:
+        share = {"share" + end: figures[f"worst_loss{when}{end}"] for end in ("", "_ci")}
+        names = {"worst_attack": figures[f"worst_attack{when}"], "share_of": fix["share_of"]}
         return {**names, **share, "taken": None, "taken_ci": None}
 
-    change = {"before": case("_before"), "after": case(""), "tolerated": fix["tolerated"]}
-    fix = _adding(fix, focus=harm, break_harm=harm, harms={harm: change})
-    return summary | {"recommendation": fix}
+    change = {"before": case(fix, "_before"), "after": case(fix), "tolerated": fix["tolerated"]}
+    added = {"recommendation": _adding(fix, focus=harm, break_harm=harm, harms={harm: change})}
+    if rejected := summary.get("rejected"):
+        added["rejected"] = _adding(rejected, harms={harm: case(rejected)})
+    return summary | added
 
 
 def _settings(summary: Json) -> Json:

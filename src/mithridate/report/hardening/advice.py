@@ -147,8 +147,8 @@ class Told:
         if fix.improves:
             after = change.after
             yield _Case("recommended", fix, fix.clean_cost, after.worst_attack, after.share)
-        if (one := self.summary.rejected) and harm == self.summary.settings.harm:
-            yield _Case("not confirmed", one, one.clean_cost, one.worst_attack, one.worst_loss)
+        if (one := self.summary.rejected) and (worst := one.harms.get(harm)):
+            yield _Case("not confirmed", one, one.clean_cost, worst.worst_attack, worst.share)
 
     @property
     def table(self) -> Table:

@@ -24,6 +24,7 @@ class Rejected(Audited):
     """The search's winner, where fresh seeds did not bear it out."""
 
     flaw: Flaw
+    harms: Mapping[Harm, WorstCase] = {}
 
 
 class HarmChange(Record):

@@ -124,11 +124,14 @@ class Hardening(AuditStudy):
             limits = {settings.main_harm: settings.break_at}
         accounts = yield from shipped.search_accounts(limits, outputs)
         judgement = final.judgement(shipped.scope_after(outputs).policy)
-        rejected = final.flaw and _audited(final, -1, outputs)
+        rejected = None
+        if final.flaw:
+            harms = {harm: final.after.worst_case(harm) for harm in self._tolerated}
+            rejected = Rejected.of(_audited(final, -1, outputs), flaw=final.flaw, harms=harms)
         self._added = {
             **judgement._asdict(),
             "recommendation": self._recommendation(final, judgement, focus, accounts, outputs),
-            "rejected": rejected and Rejected.of(rejected, flaw=final.flaw),
+            "rejected": rejected,
             "tried": list(map(_tried, standings)),
         }
 
