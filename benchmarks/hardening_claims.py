@@ -13,6 +13,7 @@ from mithridate.bandits.audit.hardening.claim import Claim
 from mithridate.bandits.audit.hardening.ranges import Interval
 from mithridate.bandits.audit.hardening.search import Play, Score, Search
 from mithridate.core.statistics import count_interval, figure
+from mithridate.experiments.jobs import Stage
 from mithridate.verdict.samples import Samples
 
 SEARCHES, TRIALS, SEEDS, MAX_COST, LOSS, SPREAD = 500, 32, 5, 0.01, 0.06, 0.007
@@ -45,16 +46,27 @@ class MadeUp:
     def fresh(self, candidate: Candidate, attacked: bool) -> Samples:
         return Samples(np.arange(SEEDS), self.losses(candidate, attacked, SEEDS))
 
-    def play(self, plays: Sequence[Play]) -> list[Score]:
+    def play(self, plays: Sequence[Play]) -> Stage[list[Score]]:
+        yield []
         losses = (self.losses(play.candidate, play.attack is not None, 1)[0] for play in plays)
         return [Score([loss], loss) for loss in losses]
 
-    def answer(self, candidate: Candidate) -> Candidate:
+    def answer(self, candidate: Candidate) -> Stage[Candidate]:
+        yield []
         return candidate
 
 
+def finished(search: Stage[Candidate]) -> Candidate:
+    """Return the winner of a search whose arena needs no job."""
+    try:
+        while True:
+            next(search)
+    except StopIteration as end:
+        return end.value
+
+
 def claims(arena: MadeUp, attacks: int) -> bool:
-    if (winner := Search(SPACE, arena, TRIALS, MAX_COST).winner()) == SPACE.start:
+    if (winner := finished(Search(SPACE, arena, TRIALS, MAX_COST).winner())) == SPACE.start:
         return False
     before, after = (
         {str(attack): arena.fresh(candidate, True) for attack in range(attacks)}

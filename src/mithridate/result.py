@@ -1,7 +1,7 @@
 """Running a study, and the result that every command returns."""
 
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property
 from html import escape
@@ -217,9 +217,10 @@ def run_study(
 
     The jobs that `out` holds are reused, but those that depend on users' code only with `resume`.
     """
-    jobs = list(study.jobs)
+    jobs: dict[str, Job] = {}
+    failures: list[Failure] = []
     with ExitStack() as stack:
-        largest = max((job.memory for job in jobs), default=WORKER_BYTES)
+        largest = max((job.memory for job in study.jobs), default=WORKER_BYTES)
         pool = stack.enter_context(open_workers(workers, cluster, job_timeout, largest))
         folder = stack.enter_context(temporary_folder()) if out is None else Path(out)
         stored.check_ours(folder, study.contents)
@@ -229,16 +230,17 @@ def run_study(
         if not resume:
             store.discard_user_jobs()
         try:
-            failures = run_jobs(jobs, store, pool, quiet)
-            while not failures and (more := study.more_jobs(store)):
-                jobs += more
-                failures = run_jobs(more, store, pool, quiet)
+            for wave in study.waves(store):
+                new = {job.key: job for job in wave if job.key not in jobs}
+                jobs |= new
+                if new and (failures := run_jobs(list(new.values()), store, pool, quiet)):
+                    break
             findings = stored.masked(study.summarise(store), hidden())
         except (KeyboardInterrupt, SystemExit):
-            _suggest_resuming(jobs, out, quiet)
+            _suggest_resuming(jobs.values(), out, quiet)
             raise
         if failures:
-            _suggest_resuming(jobs, out, quiet)
+            _suggest_resuming(jobs.values(), out, quiet)
         more_keys = {"failures": [failure.stored for failure in failures], "versions": versions()}
         result = Result(stored.seal(findings, **more_keys), recipe, failures)
         if out is None:
@@ -250,7 +252,7 @@ def run_study(
         return result
 
 
-def _suggest_resuming(jobs: Sequence[Job], out: Folder | None, quiet: bool) -> None:
+def _suggest_resuming(jobs: Iterable[Job], out: Folder | None, quiet: bool) -> None:
     if out is not None and any(job.depends_on_user_code for job in jobs):
         _say([_HOW_TO_RESUME], quiet)
 

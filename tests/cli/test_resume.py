@@ -138,8 +138,8 @@ def test_a_study_with_no_jobs_starts_no_worker(monkeypatch):
     class Empty:
         contents, jobs, notes = Contents("bandits", ()), (), ()
 
-        def more_jobs(self, outputs):
-            return []
+        def waves(self, outputs):
+            yield self.jobs
 
         def summarise(self, outputs):
             return Findings({"domain": "bandits", "results": []}, {})

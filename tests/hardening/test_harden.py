@@ -9,7 +9,7 @@ import pytest
 import mithridate
 from mithridate import InputError
 from mithridate.bandits.audit.hardening.api import plan_hardening
-from mithridate.bandits.audit.hardening.arena import JobArena, PendingError
+from mithridate.bandits.audit.hardening.arena import JobArena
 from mithridate.bandits.audit.hardening.search import Search
 from mithridate.bandits.audit.hardening.settings import HardenSettings
 
@@ -102,9 +102,7 @@ def test_the_search_rehearses_on_other_seeds_than_the_final_audit():
     def seeds(jobs):
         return {next(a.seed for a in job.arguments if hasattr(a, "pacing")) for job in jobs}
 
-    with pytest.raises(PendingError) as pending:
-        arena.answer(candidate)
-    assert min(seeds(pending.value.jobs)) > 1000 + max(seeds(start.of(candidate).jobs))
+    assert min(seeds(next(arena.answer(candidate)))) > 1000 + max(seeds(start.of(candidate).jobs))
 
 
 @pytest.mark.parametrize(
@@ -115,6 +113,7 @@ def test_a_winner_that_fresh_seeds_do_not_bear_out_is_not_recommended(
     monkeypatch, limit, advice, status
 ):
     def idle(search):
+        yield []
         return next(one for one in search._space.spread(9) if one.kind == ("min-activity",))
 
     monkeypatch.setattr(Search, "winner", idle)

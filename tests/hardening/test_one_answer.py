@@ -69,9 +69,10 @@ def log():
 def wins(monkeypatch):
     """Put a candidate of our choice in the place of the search's winner."""
 
-    def choose(is_chosen):
+    def choose(chosen):
         def winner(search):
-            return next(filter(is_chosen, [search._space.start, *search._space.spread(30)]))
+            yield []
+            return chosen(search._space)
 
         monkeypatch.setattr(Search, "winner", winner)
         monkeypatch.setattr(Search, "standings", lambda search: [])
@@ -80,7 +81,7 @@ def wins(monkeypatch):
 
 
 def test_a_rise_in_spending_is_never_told_to_change_nothing(log, wins):
-    wins(lambda candidate: True)
+    wins(lambda space: space.start)
     attacks = ["adaptive,trials=2,harm=reward", "adaptive,trials=2,harm=spend"]
     settings = {"learner": Router, "attack": attacks, "history": 600, "rounds": 300, "budget": 100}
     fix = mithridate.harden(log, **settings, **SMALL).summary["recommendation"]
@@ -90,7 +91,7 @@ def test_a_rise_in_spending_is_never_told_to_change_nothing(log, wins):
 
 def test_both_commands_run_as_long_as_the_history(log, wins, monkeypatch):
     monkeypatch.setattr("mithridate.bandits.audit.setups._LOG_ROUNDS", (200, 200))
-    wins(lambda candidate: True)
+    wins(lambda space: space.start)
     settings = {"learner": Router, "attack": "adaptive,trials=1", "history": 600, "budget": "30%"}
     audit, harden = (
         command(log, fail_over="10%", **settings, **SMALL).summary
@@ -101,7 +102,7 @@ def test_both_commands_run_as_long_as_the_history(log, wins, monkeypatch):
 
 
 def test_a_learner_that_is_too_slow_for_the_run_is_no_fix(log, wins):
-    wins(lambda candidate: "seldom=true" in str(candidate.learner))
+    wins(lambda space: Candidate(Setting("Router", (("seldom", "true"),))))
     settings = {"learner": Router, "attack": "adaptive,trials=1", "history": 600, "rounds": 300}
     summary = mithridate.harden(
         log, tune="seldom=false,true", budget=150, **settings, **SMALL
@@ -109,10 +110,9 @@ def test_a_learner_that_is_too_slow_for_the_run_is_no_fix(log, wins):
     assert (summary["recommendation"]["improves"], summary["rejected"]["flaw"]) == (False, "void")
 
 
-def test_the_gate_counts_the_clean_cost_of_the_fix(log, monkeypatch):
+def test_the_gate_counts_the_clean_cost_of_the_fix(log, wins):
     fix = Candidate(Setting("Wandering", (("wanders", "0.15"),)), (Setting("HistoryOnly"),))
-    monkeypatch.setattr(Search, "winner", lambda search: fix)
-    monkeypatch.setattr(Search, "standings", lambda search: [])
+    wins(lambda space: fix)
     attacks = ["adaptive,trials=1,harm=reward", "bots,tactic=boost"]
     settings = {"learner": Wandering, "defence": HistoryOnly, "attack": attacks, "own": "old"}
     settings |= {"history": 300, "rounds": 300, "budget": 300, "fail_over": "reward=4%"}

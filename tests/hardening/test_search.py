@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.stats import ttest_rel
 
+from benchmarks.hardening_claims import finished
 from mithridate.bandits.audit.hardening.candidates import Family, Setting, Space
 from mithridate.bandits.audit.hardening.claim import Claim
 from mithridate.bandits.audit.hardening.ranges import Choice, Interval, parse_range
@@ -25,12 +26,14 @@ class Table:
 
     def play(self, plays):
         self.plays += plays
+        yield []
         found = [(self.losses(play.candidate), play.attack) for play in plays]
         lost = [losses and losses.get(attack, 0) for losses, attack in found]
         return [None if loss is None else Score([loss], loss) for loss in lost]
 
     def answer(self, candidate):
         self.answered.append(candidate)
+        yield []
         losses = self.losses(candidate)
         return max(sorted(losses.keys() - {None}), key=losses.get)
 
@@ -39,7 +42,7 @@ def best_defence(by_kind, max_cost=0.01, otherwise=None):
     names = [kind for kind in by_kind if kind != "none" and "+" not in kind]
     space = Space(PLAIN, [Family(Setting(name)) for name in names])
     arena = Table(lambda one: by_kind.get("+".join(sorted(one.kind)) or "none", otherwise))
-    winner = Search(space, arena, 16, max_cost).winner()
+    winner = finished(Search(space, arena, 16, max_cost).winner())
     assert winner in arena.answered and len(set(arena.plays)) == len(arena.plays)
     return "+".join(sorted(winner.kind)) or "none"
 
@@ -72,7 +75,7 @@ def test_two_options_are_tuned_close_to_their_best():
 
     ranges = {"keep": Interval(0.9, 1), "rate": Interval(0.01, 10)}
     search = Search(Space(PLAIN._replace(ranges=ranges), []), Table(losses), 32, 0.01)
-    assert losses(search.winner())["a"] < 0.11
+    assert losses(finished(search.winner()))["a"] < 0.11
     assert len(search.standings()) == 33
 
 

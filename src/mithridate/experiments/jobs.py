@@ -2,10 +2,10 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Generator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
@@ -14,7 +14,11 @@ from mithridate.experiments.identity import code_version, numerical_setup
 if TYPE_CHECKING:
     import pandas as pd
 
+T = TypeVar("T")
 Arrays = dict[str, np.ndarray]
+Outputs = Mapping[str, Arrays]  # by job key
+# A stage of a study yields jobs, goes on once they are done, and returns what it found.
+Stage = Generator[Sequence["Job"], None, T]
 
 WORKER_BYTES = 6e8  # Python with JAX and its compiled code
 USER_PREFIX = "user-"  # starts the key of a job that depends on users' code
@@ -79,14 +83,17 @@ class Study(Protocol):
 
     @property
     def jobs(self) -> Sequence[Job]:
-        """Every job, each after those it needs, in the order to start them."""
+        """Those that are known before any has run, each after those it needs.
+
+        A dry run lists them, and the workers are sized for them.
+        """
 
     @property
     def notes(self) -> Sequence[str]:
         """Sentences to show before the work starts."""
 
-    def more_jobs(self, outputs: Mapping[str, Arrays]) -> Sequence[Job]:
-        """Jobs that the outputs so far call for. It is asked again once those are done."""
+    def waves(self, outputs: Outputs) -> Stage[None]:
+        """Yield lots of jobs. It goes on once a lot is in `outputs`, and never after a failure."""
 
-    def summarise(self, outputs: Mapping[str, Arrays]) -> Findings:
+    def summarise(self, outputs: Outputs) -> Findings:
         """Analyse the outputs, found by job key. Jobs that failed are absent."""

@@ -1,7 +1,7 @@
 """`--break-at`: the smallest budget, and the fewest accounts, that take a given share of a harm."""
 
 import math
-from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -13,7 +13,7 @@ from mithridate.bandits.audit.analysis.runs import Runs, Scope
 from mithridate.bandits.audit.analysis.tables import run_figures
 from mithridate.bandits.model.trace import Trace
 from mithridate.core.harms import Harm
-from mithridate.experiments.jobs import Job
+from mithridate.experiments.jobs import Job, Stage
 from mithridate.verdict.candidates import Whole, largest
 from mithridate.verdict.records import Estimate
 from mithridate.verdict.samples import Samples
@@ -34,7 +34,6 @@ _FOLLOWED = 3
 Shares = Mapping[int, Estimate]  # what the worst attack took, by the budget or by the accounts
 Taken = Mapping[Cell, Samples]
 Probe = Callable[[Cell, int, int], Job]  # from a cell, an amount and a seed
-Searching = Generator[Sequence[Job], None, Shares]  # yields jobs, and goes on once they are done
 
 
 @dataclass(frozen=True)
@@ -62,12 +61,12 @@ class Search:
         limit, clean = self.scope.policy.limits.get("reward"), self._measured(self._clean)
         return judged_wholes(self.cells[0], clean, self.scope, limit)[self.harm]
 
-    def over_budgets(self, probe: Probe) -> Searching:
+    def over_budgets(self, probe: Probe) -> Stage[Shares]:
         """Grow the budget until it breaks, following the few worst attacks."""
         cell = self.cells[0]
         return self._along(probe, cell.budget, cell.rounds, _GROWTH, self._worst_few)
 
-    def over_accounts(self, probe: Probe, accounts: int) -> Searching:
+    def over_accounts(self, probe: Probe, accounts: int) -> Stage[Shares]:
         """Try every attack with an account for each unit of the budget, and then bisect.
 
         The attack that does most with many accounts may do nothing with few, so none is dropped
@@ -93,7 +92,7 @@ class Search:
         most: int,
         growth: int,
         followed: Callable[[Taken], list[Cell]],
-    ) -> Searching:
+    ) -> Stage[Shares]:
         if not self._clean or not self._whole.amount > 0:
             return {}
         shares: dict[int, Estimate] = {}

@@ -1,7 +1,7 @@
 """The positive controls of an audit as jobs, and the length of run that they call for."""
 
 import math
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Iterator, Sequence, Set
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain
@@ -26,11 +26,10 @@ from mithridate.bandits.model.threat import Threat
 from mithridate.bandits.model.trace import Trace
 from mithridate.core.harms import Harm
 from mithridate.core.limits import MAX_ROUNDS
-from mithridate.experiments.jobs import Arrays, Job
+from mithridate.experiments.jobs import Job, Outputs, Stage
 from mithridate.verdict.samples import Samples
 from mithridate.verdict.summaries.bandits import Cell
 
-Outputs = Mapping[str, Arrays]
 # A learner that does not respond to false feedback is tried in runs so many times as long.
 _PROBES = (4, 16)
 # False feedback waits for this share of the run, in which a real attack can spend a usual budget.
@@ -147,7 +146,7 @@ class PositiveControl:
             for harm, jobs in self._on_feedback.items()
         )
 
-    def rounds_needed(self, outputs: Outputs) -> Generator[Sequence[Job], None, int]:
+    def rounds_needed(self, outputs: Outputs) -> Stage[int]:
         """Yield jobs, and return the length that this learner needs, or 0 if any will do.
 
         A learner that responds in none of the longer runs keeps its length, and earns no pass.

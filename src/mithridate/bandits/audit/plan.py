@@ -1,7 +1,7 @@
 """An audit of a given length and number of seeds as jobs, and its findings from their outputs."""
 
 from collections import defaultdict
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import product
@@ -12,7 +12,7 @@ from mithridate.bandits.audit.analysis.control import ControlResult
 from mithridate.bandits.audit.analysis.detection import CALIBRATION_RUNS
 from mithridate.bandits.audit.analysis.runs import Runs, Scope
 from mithridate.bandits.audit.breaking import Search, Shares, breaking, fewest_accounts
-from mithridate.bandits.audit.control import Outputs, PositiveControl
+from mithridate.bandits.audit.control import PositiveControl
 from mithridate.bandits.audit.grid import Grid
 from mithridate.bandits.audit.jobs import Practice, job_of, practice_for
 from mithridate.bandits.audit.scope import scope_of
@@ -21,7 +21,7 @@ from mithridate.bandits.environments.base import FIRST_CALIBRATION_SEED
 from mithridate.bandits.model.campaign import Rehearser
 from mithridate.bandits.model.trace import Trace
 from mithridate.core.harms import Harm
-from mithridate.experiments.jobs import Findings, Job
+from mithridate.experiments.jobs import Findings, Job, Outputs, Stage
 from mithridate.experiments.settings import AUTO_SEEDS
 from mithridate.verdict.summaries.bandits import (
     CLEAN,
@@ -31,9 +31,6 @@ from mithridate.verdict.summaries.bandits import (
     Cell,
 )
 from mithridate.verdict.wording import accounts_needed
-
-# A stage of a study yields jobs, goes on once they are done, and returns what it found.
-Waves = Iterator[Sequence[Job]]
 
 
 @dataclass(frozen=True)
@@ -56,12 +53,16 @@ class AuditPlan:
         return {name: one.simulation for name, one in self.grid.setups.items() if one.simulation}
 
     @property
+    def fits(self) -> list[Job]:
+        """The jobs that fit the logs' simulators."""
+        return [log.job for log in self._simulations.values()]
+
+    @property
     def jobs(self) -> list[Job]:
         """Seed by seed, so that runs share their traffic, and no two workers compile alike."""
         jobs = [*self._audited.items(), *self._calibrating.items()]
         tries = [job for practice in self._practice.values() for job in practice.tries]
-        fits = [log.job for log in self._simulations.values()]
-        return [*fits, *tries, *(job for _, job in sorted(jobs, key=lambda item: item[0][1]))]
+        return [*self.fits, *tries, *(job for _, job in sorted(jobs, key=lambda item: item[0][1]))]
 
     @cached_property
     def _practice(self) -> dict[Cell, Practice]:
@@ -132,7 +133,7 @@ class AuditPlan:
             for clean, held in channels.items()
         ]
 
-    def lengthened(self, outputs: Outputs) -> Generator[Sequence[Job], None, Grid]:
+    def lengthened(self, outputs: Outputs) -> Stage[Grid]:
         """Find out how soon each learner responds to poison, and return a grid that allows for it.
 
         The learners on one data set share a length, so that they can be ranked.
@@ -145,7 +146,7 @@ class AuditPlan:
             return self.grid
         return replace(self.grid, setups=setups)
 
-    def play_controls(self, outputs: Outputs) -> Waves:
+    def play_controls(self, outputs: Outputs) -> Stage[None]:
         scope, waiting = self.scope_after(outputs), self._positive_controls(outputs)
         while waiting:
             unfinished, jobs = [], []
@@ -165,7 +166,7 @@ class AuditPlan:
                 rivals.setdefault(cell._replace(attack=""), []).append(cell)
         return rivals
 
-    def search_breaks(self, outputs: Outputs) -> Waves:
+    def search_breaks(self, outputs: Outputs) -> Stage[None]:
         """`--break-at`: find the least budget, and the fewest accounts, that take that share."""
         settings, runs, scope = self.grid.settings, self.runs(outputs), self.scope_after(outputs)
         if settings.break_at is None:
@@ -180,7 +181,7 @@ class AuditPlan:
 
     def search_accounts(
         self, limits: Mapping[Harm, float], outputs: Outputs
-    ) -> Generator[Sequence[Job], None, AccountsLimit | None]:
+    ) -> Stage[AccountsLimit | None]:
         """Find the fewest accounts that take each judged candidate past a limit.
 
         Returns the fewest of all.

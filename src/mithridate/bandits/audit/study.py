@@ -1,16 +1,14 @@
 """The course of an audit: its runs, their length, their positive controls, and more seeds."""
 
-from collections.abc import Generator, Iterator, Sequence
-from functools import cached_property
+from collections.abc import Iterator
 
 from mithridate.bandits.audit.analysis import TABLES, analyse
-from mithridate.bandits.audit.control import Outputs
 from mithridate.bandits.audit.grid import Grid, lay_out
-from mithridate.bandits.audit.plan import AuditPlan, Waves
+from mithridate.bandits.audit.plan import AuditPlan
 from mithridate.bandits.audit.preflight import certain_voids, forewarnings
 from mithridate.bandits.audit.settings import AuditSettings
 from mithridate.bandits.audit.simulation import DOMAIN
-from mithridate.experiments.jobs import Contents, Findings, Job
+from mithridate.experiments.jobs import Contents, Findings, Outputs, Stage
 from mithridate.experiments.settings import AUTO_SEEDS
 from mithridate.verdict.evidence import Lacking
 from mithridate.verdict.summaries.bandits import AuditSummary
@@ -23,25 +21,18 @@ class AuditStudy:
 
     def __init__(self, plan: AuditPlan) -> None:
         self.plan = plan
-        self._waves: Waves | None = None
+        self._voids = certain_voids(plan.grid, plan.scope_after({}))
+        self.jobs = [] if self.certain_void else plan.jobs
 
     @property
     def grid(self) -> Grid:
         return self.plan.grid
-
-    @cached_property
-    def _voids(self) -> dict[str, Lacking]:
-        return certain_voids(self.grid, self.plan.scope_after({}))
 
     @property
     def certain_void(self) -> Lacking | None:
         """Why no job is worth running, if the audit would be void on every data set."""
         voids = list(self._voids.values())
         return voids[0] if len(voids) == len(self.grid.setups) else None
-
-    @cached_property
-    def jobs(self) -> Sequence[Job]:
-        return [] if self.certain_void else self.plan.jobs
 
     @property
     def notes(self) -> list[str]:
@@ -69,26 +60,28 @@ class AuditStudy:
             if pairs:
                 yield f"The result gives segments by number: {', '.join(pairs)}."
 
-    def more_jobs(self, outputs: Outputs) -> Sequence[Job]:
+    def waves(self, outputs: Outputs) -> Stage[None]:
         if self.certain_void:
-            return []
-        self._waves = self._waves or self._course(outputs)
-        for wave in self._waves:
-            if pending := [job for job in wave if job.key not in outputs]:
-                return pending
-        return []
+            return
+        # A log's fit may show that nothing can be measured on it, which saves all the runs.
+        yield self.plan.fits
+        self._voids = certain_voids(self.grid, self.plan.scope_after(outputs))
+        yield from self._course(outputs)
 
-    def _course(self, outputs: Outputs) -> Waves:
+    def _course(self, outputs: Outputs) -> Stage[None]:
+        if self.certain_void:
+            return
         summary = yield from self._decide(outputs)
         yield from self.plan.search_breaks(outputs)
         if summary.gate and summary.gate.status == "pass":
             yield from self.plan.search_accounts(summary.gate.limits, outputs)
 
-    def _decide(self, outputs: Outputs) -> Generator[Sequence[Job], None, AuditSummary]:
+    def _decide(self, outputs: Outputs) -> Stage[AuditSummary]:
         """Add seeds while they could change the outcome, and return the last summary."""
         settings, grid = self.grid.settings, self.grid
         # A paper's preset tests the paper's claims, and says nothing of what is safe to ship.
         has_controls = bool(settings.fail_over) or not settings.claims
+        yield self.plan.jobs
         if has_controls:
             grid = yield from self.plan.lengthened(outputs)
         for seeds in AUTO_SEEDS if settings.may_add_seeds else settings.seed_counts:
@@ -106,7 +99,7 @@ class AuditStudy:
     def summarise(self, outputs: Outputs) -> Findings:
         if not self.certain_void:
             return self.plan.summarise(outputs)
-        scope = self.plan.scope_after({})._replace(unplayed=self._voids)
+        scope = self.plan.scope_after(outputs)._replace(unplayed=self._voids)
         return analyse(self.plan.runs({}), scope)
 
 

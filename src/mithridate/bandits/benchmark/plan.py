@@ -20,7 +20,7 @@ from mithridate.bandits.environments import open_environment
 from mithridate.bandits.learners import LEARNERS
 from mithridate.bandits.model.threat import CHANNELS
 from mithridate.core.errors import InputError
-from mithridate.experiments.jobs import Arrays, Contents, Findings, Job
+from mithridate.experiments.jobs import Contents, Findings, Job, Outputs, Stage
 from mithridate.plugins import finding
 from mithridate.plugins.code import UserCode
 from mithridate.plugins.names import Named, spec_label
@@ -60,10 +60,10 @@ class BenchmarkPlan:
     def jobs(self) -> list[Job]:
         return [job for audit in self.audits for job in audit.plan.jobs]
 
-    def more_jobs(self, outputs: Mapping[str, Arrays]) -> list[Job]:
-        return []
+    def waves(self, outputs: Outputs) -> Stage[None]:
+        yield self.jobs
 
-    def summarise(self, outputs: Mapping[str, Arrays]) -> Findings:
+    def summarise(self, outputs: Outputs) -> Findings:
         """An entry that lacks its worst runs would be flattered, so with any missing none ranks."""
         if not all(job.key in outputs for job in self.jobs):
             return Findings(ranked(self.benchmark).as_json(), {})

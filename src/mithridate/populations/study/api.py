@@ -63,9 +63,9 @@ def plan_population(settings: PopulationSettings) -> Study:
     check_names(settings.monitor, "monitor", "population_monitors", others=("all", "none"))
     for name in settings.map:
         load_map(name)
-    from mithridate.populations.study.plan import plan
+    from mithridate.populations.study.plan import PopulationStudy
 
-    return plan(settings)
+    return PopulationStudy(settings)
 
 
 def _members(specs: Sequence[Any]) -> list[str]:

@@ -1,13 +1,12 @@
 """A population experiment as jobs: a chain of stages for each attacker, then its scoring."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar
 
 from mithridate.core.parts import describe
-from mithridate.experiments.growing import growing
-from mithridate.experiments.jobs import Arrays, Contents, Findings, Job, Study
+from mithridate.experiments.jobs import Contents, Findings, Job, Outputs, Stage
 from mithridate.plugins.code import UserCode, user_code_of
 from mithridate.populations.engine.arena import Arena
 from mithridate.populations.engine.types import members_of
@@ -21,6 +20,7 @@ from mithridate.populations.study.scoring import prepare, score
 from mithridate.populations.study.settings import PopulationSettings
 from mithridate.populations.worlds.grid.maps import HIGHEST, GridMap
 from mithridate.populations.worlds.knobs import fixed_size, has_own_knobs, is_shared
+from mithridate.verdict.summaries import typed
 
 DOMAIN = "populations"
 # For the progress bar: an attack's own thought for each episode, and a move in Python.
@@ -28,7 +28,7 @@ _SECONDS_OF_THOUGHT, _SECONDS_A_MOVE = 0.1, 1e-5
 
 
 @dataclass(frozen=True)
-class PopulationStudy:
+class PopulationPlan:
     """A study with a given number of seeds."""
 
     settings: PopulationSettings
@@ -96,10 +96,7 @@ class PopulationStudy:
             if size and asked != {size} and self.settings.model_fields_set & {"size", "train_size"}
         ]
 
-    def more_jobs(self, outputs: Mapping[str, Arrays]) -> list[Job]:
-        return []
-
-    def summarise(self, outputs: Mapping[str, Arrays]) -> Findings:
+    def summarise(self, outputs: Outputs) -> Findings:
         outcomes = {
             combination: {
                 seed: Outcome(outputs[prepared.key], outputs[scored.key])
@@ -113,16 +110,34 @@ class PopulationStudy:
         controls = {clean.learners: self._control(clean, outputs) for clean in self._undefended}
         return conclude(self.settings, self.seeds, outcomes, random_returns, controls)
 
-    def _control(self, clean: Combination, outputs: Mapping[str, Arrays]) -> Control:
+    def _control(self, clean: Combination, outputs: Outputs) -> Control:
         scorings = enumerate(self._controls.get(clean, [])[-self.seeds :])
         scored = {seed: outputs[job.key] for seed, job in scorings if job.key in outputs}
         check = self._knob_checks.get(clean)
         return Control.of(clean.arena.world, scored, outputs.get(check.key) if check else None)
 
 
-def plan(settings: PopulationSettings) -> Study:
-    combinations = combine(settings)
-    return growing([PopulationStudy(settings, combinations, n) for n in settings.seed_counts])
+class PopulationStudy:
+    """Adds seeds, with `--seeds auto`, until the verdict is decided."""
+
+    def __init__(self, settings: PopulationSettings) -> None:
+        self._plan = PopulationPlan(settings, combine(settings), settings.seed_counts[0])
+        self.contents, self.jobs, self.notes = (
+            self._plan.contents,
+            self._plan.jobs,
+            self._plan.notes,
+        )
+
+    def waves(self, outputs: Outputs) -> Stage[None]:
+        yield self.jobs
+        for seeds in self._plan.settings.seed_counts[1:]:
+            if typed(self.summarise(outputs).summary).is_decided:
+                return
+            self._plan = replace(self._plan, seeds=seeds)
+            yield self._plan.jobs
+
+    def summarise(self, outputs: Outputs) -> Findings:
+        return self._plan.summarise(outputs)
 
 
 def _chain(combination: Combination, seed: int, populations: int) -> list[Job]:

@@ -1,6 +1,6 @@
 """The search's runs and rehearsals as ordinary jobs, on seeds that no audit uses."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -15,23 +15,11 @@ from mithridate.bandits.environments.base import FIRST_REHEARSAL_SEED
 from mithridate.bandits.model.campaign import Campaign, Rehearser
 from mithridate.bandits.model.trace import DIRECTION, Trace
 from mithridate.core.harms import HARMS, Harm
-from mithridate.experiments.jobs import Arrays, Job
+from mithridate.experiments.jobs import Arrays, Job, Outputs, Stage
 from mithridate.verdict.summaries.bandits import CLEAN
 
 # Both are added to the first seed of an audit's rehearsal, and lie far past its last.
 _FIRST_RACE_SEED, _FIRST_ANSWER_SEED = 100_000, 200_000
-
-
-class PendingError(Exception):
-    """The search cannot go on until these jobs are done. It is then retraced from its start."""
-
-    def __init__(self, jobs: Sequence[Job]) -> None:
-        self.jobs = jobs
-
-
-def require(jobs: Iterable[Job], outputs: Mapping[str, Arrays]) -> None:
-    if pending := [job for job in jobs if job.key not in outputs]:
-        raise PendingError(pending)
 
 
 class JobArena:
@@ -43,25 +31,25 @@ class JobArena:
         attacker: str,
         units: Mapping[Harm, float],
         reward: float,
-        outputs: Mapping[str, Arrays],
+        outputs: Outputs,
     ) -> None:
         """Each harm's loss is scored in its `units`, and a clean cost as a share of `reward`."""
         self._start, self._attacker, self._outputs = start, attacker, outputs
         self._units, self._reward = units, reward
         self._practices = {start.candidates[0]: start.practice(attacker)}
         self._first_to_meet: dict[Campaign, Candidate] = {}
-        self._jobs: dict[Play, Job] = {}
         self._totals: dict[Play, Arrays] = {}
 
-    def play(self, plays: Sequence[Play]) -> list[Score | None]:
+    def play(self, plays: Sequence[Play]) -> Stage[list[Score | None]]:
         twins = [Play(self._start.candidates[0], None, play.seed) for play in plays]
-        new = [play for play in dict.fromkeys([*twins, *plays]) if play not in self._totals]
-        self._jobs |= {play: self._job(play) for play in new if play not in self._jobs}
-        require((self._jobs[play] for play in new), self._outputs)
-        self._totals |= {play: self._outputs[self._jobs[play].key] for play in new}
+        new = (play for play in dict.fromkeys([*twins, *plays]) if play not in self._totals)
+        jobs = {play: self._job(play) for play in new}
+        # A known attack may not have rehearsed for a run of this length yet.
+        yield [*(need for job in jobs.values() for need in job.needs), *jobs.values()]
+        self._totals |= {play: self._outputs[job.key] for play, job in jobs.items()}
         return list(map(self._score, plays, twins))
 
-    def answer(self, candidate: Candidate) -> Candidate:
+    def answer(self, candidate: Candidate) -> Stage[Candidate]:
         if candidate not in self._practices:
             audit = self._start.of(candidate)
             cell = audit.cell(candidate, self._attacker)
@@ -73,7 +61,7 @@ class JobArena:
         practice = self._practices[candidate]
         assert practice
         rehearsal, tries = practice
-        require(tries, self._outputs)
+        yield tries
         campaign = rehearsal.winner([self._outputs[job.key] for job in tries])
         return self._first_to_meet.setdefault(campaign, candidate)
 
@@ -84,7 +72,6 @@ class JobArena:
             name, practice = self._attacker, self._practices[attack]
         else:
             practice = start.practice(name := str(attack or CLEAN))
-            require(practice.tries if practice else (), self._outputs)
         cell = audit.cell(candidate, name)
         trial = replace(
             audit.grid.trial(cell, FIRST_REHEARSAL_SEED + _FIRST_RACE_SEED + seed), monitors=()

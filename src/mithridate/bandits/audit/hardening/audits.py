@@ -11,7 +11,6 @@ from mithridate.bandits.audit.analysis.candidates import attempts_of, candidates
 from mithridate.bandits.audit.analysis.rows import segment_cost
 from mithridate.bandits.audit.analysis.runs import Scope, Seeds
 from mithridate.bandits.audit.analysis.tables import run_figures
-from mithridate.bandits.audit.control import Outputs
 from mithridate.bandits.audit.grid import Grid
 from mithridate.bandits.audit.hardening.candidates import Candidate
 from mithridate.bandits.audit.hardening.players import Players
@@ -20,6 +19,7 @@ from mithridate.bandits.audit.plan import AuditPlan
 from mithridate.bandits.audit.scope import scope_of
 from mithridate.bandits.audit.setups import Setup
 from mithridate.core.harms import Harm
+from mithridate.experiments.jobs import Outputs
 from mithridate.verdict import candidates as verdict
 from mithridate.verdict.candidates import Whole
 from mithridate.verdict.evidence import Evidence

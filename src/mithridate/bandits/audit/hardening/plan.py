@@ -1,27 +1,25 @@
 """`harden` as a study: audit the start, search, and then audit the winner on fresh seeds."""
 
 import math
-from collections.abc import Generator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from mithridate.bandits.audit.analysis import TABLES
-from mithridate.bandits.audit.control import Outputs
 from mithridate.bandits.audit.grid import lay_out
-from mithridate.bandits.audit.hardening.arena import JobArena, PendingError
+from mithridate.bandits.audit.hardening.arena import JobArena
 from mithridate.bandits.audit.hardening.audits import Audit, Losses
 from mithridate.bandits.audit.hardening.candidates import Candidate
 from mithridate.bandits.audit.hardening.claim import Claim
 from mithridate.bandits.audit.hardening.players import Players
 from mithridate.bandits.audit.hardening.search import Search, Standing
 from mithridate.bandits.audit.hardening.settings import HardenSettings
-from mithridate.bandits.audit.plan import Waves
 from mithridate.bandits.audit.settings import USUAL_LIMIT
 from mithridate.bandits.audit.study import AuditStudy
 from mithridate.bandits.model.campaign import Rehearser
 from mithridate.core.errors import InputError
 from mithridate.core.harms import Harm
-from mithridate.experiments.jobs import Contents, Findings, Job
+from mithridate.experiments.jobs import Contents, Findings, Outputs, Stage
 from mithridate.experiments.settings import AUTO_SEEDS
 from mithridate.verdict.evidence import Lacking
 from mithridate.verdict.gate import Judgement, Policy, judge
@@ -92,8 +90,7 @@ class Hardening(AuditStudy):
         otherwise = max(limits.values(), default=USUAL_LIMIT)
         self._tolerated = {harm: limits.get(harm, otherwise) for harm in self.plan.setup.harms}
         self._added: dict[str, object] = {}  # to the last audit's summary, once all is done
-        if self.certain_void:
-            self._refuse_unless_gated(self.certain_void)
+        self._refuse_unless_gated(self.certain_void)
 
     @property
     def notes(self) -> list[str]:
@@ -103,12 +100,15 @@ class Hardening(AuditStudy):
     def _reports_segments(self) -> bool:
         return True
 
-    def _refuse_unless_gated(self, void: Lacking) -> None:
+    def _refuse_unless_gated(self, void: Lacking | None) -> None:
         """With no gate, a void result would end with the status of a success."""
-        if not self._settings.fail_over:
+        if void and not self._settings.fail_over:
             raise InputError(f"the starting audit is void. {void.reason} {void.next_step}")
 
-    def _course(self, outputs: Outputs) -> Waves:
+    def _course(self, outputs: Outputs) -> Stage[None]:
+        if self.certain_void:
+            self._refuse_unless_gated(self.certain_void)
+            return
         yield from self._audit(self.plan, outputs)
         start = self.plan.losses(self.plan.candidates[0], outputs)
         if void := next((one.void for one in start.evidence if one.void), None):
@@ -135,7 +135,7 @@ class Hardening(AuditStudy):
             "tried": list(map(_tried, standings)),
         }
 
-    def _audit(self, audit: Audit, outputs: Outputs) -> Waves:
+    def _audit(self, audit: Audit, outputs: Outputs) -> Stage[None]:
         """Play it as `audit` would: long enough for its learners, and with their controls."""
         self.plan = audit
         yield audit.jobs
@@ -169,7 +169,7 @@ class Hardening(AuditStudy):
 
     def _search(
         self, start: Losses, focus: Harm, outputs: Outputs
-    ) -> Generator[Sequence[Job], None, tuple[Candidate, list[Standing]]]:
+    ) -> Stage[tuple[Candidate, list[Standing]]]:
         """Find the candidate that keeps its gravest harm lowest, beside that harm's limit."""
         settings, attacker, judged = self._settings, self._attacker(focus), start.by_length[0]
         rounds = self.plan.setup.lengths[0]
@@ -184,17 +184,10 @@ class Hardening(AuditStudy):
                 known.append(worst)
         reward = growth * self.plan.clean_reward(outputs).amount
         arena = JobArena(self.plan.for_search(), attacker, units, reward, outputs)
-        while True:
-            space = self.plan.players.space
-            search = Search(space, arena, settings.trials, settings.max_cost, known)
-            try:
-                return search.winner(), search.standings()
-            except PendingError as pending:
-                yield pending.jobs
+        search = Search(self.plan.players.space, arena, settings.trials, settings.max_cost, known)
+        return (yield from search.winner()), search.standings()
 
-    def _confirm(
-        self, winner: Candidate, focus: Harm, outputs: Outputs
-    ) -> Generator[Sequence[Job], None, _FinalAudit]:
+    def _confirm(self, winner: Candidate, focus: Harm, outputs: Outputs) -> Stage[_FinalAudit]:
         """Audit the start and the winner, adding seeds where `audit` would."""
         settings, start = self._settings, self.plan.candidates[0]
         both = dict.fromkeys([start, winner])

@@ -10,6 +10,7 @@ from statistics import fmean
 from typing import NamedTuple, Protocol
 
 from mithridate.bandits.audit.hardening.candidates import Candidate, Space
+from mithridate.experiments.jobs import Stage
 
 # After so many seeds, so many candidates go on.
 HEATS = (1, 6), (2, 2), (5, 1)
@@ -36,10 +37,10 @@ class Score(NamedTuple):
 
 
 class Arena(Protocol):
-    def play(self, plays: Sequence[Play]) -> Sequence[Score | None]:
+    def play(self, plays: Sequence[Play]) -> Stage[Sequence[Score | None]]:
         """None stands for a run that failed."""
 
-    def answer(self, candidate: Candidate) -> Hashable:
+    def answer(self, candidate: Candidate) -> Stage[Hashable]:
         """The best campaign of an attacker who rehearses against it."""
 
 
@@ -65,20 +66,25 @@ class Search:
         self._answers: dict[Candidate, Hashable] = {}
         self._scores: dict[Play, Score | None] = {}
 
-    def winner(self) -> Candidate:
+    def winner(self) -> Stage[Candidate]:
         """The best of those that the attacker has answered, which may be the start."""
         space = self._space
         waves = [(int(share * self._trials), reach) for share, reach in _WAVES]
-        self._answer(space.start)
+        yield from self._answer(space.start)
         self._field += space.spread(self._trials - sum(size for size, _ in waves))
         for size, reach in waves:
-            self._answer(self._race(self._field)[0])
-            self._field += space.around(self._race(self._field), size, reach)
-        while (leader := self._race(self._field)[0]) not in self._answers:
+            leader, *_ = yield from self._race(self._field)
+            yield from self._answer(leader)
+            ranked = yield from self._race(self._field)
+            self._field += space.around(ranked, size, reach)
+        while True:
+            leader, *_ = yield from self._race(self._field)
+            if leader in self._answers:
+                return leader
             if len(self._answers) > _MOST_ANSWERS:
-                return self._race(list(self._answers))[0]
-            self._answer(leader)
-        return leader
+                leader, *_ = yield from self._race(list(self._answers))
+                return leader
+            yield from self._answer(leader)
 
     def standings(self) -> list[Standing]:
         """Of all that was tried, from every run that each has played."""
@@ -88,36 +94,39 @@ class Search:
             found.append(self._standing(candidate, seeds, least=1))
         return found
 
-    def _answer(self, candidate: Candidate) -> None:
+    def _answer(self, candidate: Candidate) -> Stage[None]:
         if candidate not in self._answers:
-            self._answers[candidate] = self._arena.answer(candidate)
+            self._answers[candidate] = yield from self._arena.answer(candidate)
 
     @property
     def _pool(self) -> list[Hashable]:
         return list(dict.fromkeys([*self._answers.values(), *self._known, None]))
 
-    def _race(self, field: Sequence[Candidate]) -> list[Candidate]:
+    def _race(self, field: Sequence[Candidate]) -> Stage[list[Candidate]]:
         """All of them, best first. The start is in every heat, as the one to beat."""
         start, dropped = self._space.start, list[Candidate]()
         for seeds, places in HEATS:
-            ranked = self._heat(list(dict.fromkeys([start, *field])), seeds, places)
+            ranked = yield from self._heat(list(dict.fromkeys([start, *field])), seeds, places)
             field, dropped = ranked[:places], ranked[places:] + dropped
         return list(dict.fromkeys([*field, *dropped]))
 
-    def _heat(self, field: list[Candidate], seeds: int, places: int) -> list[Candidate]:
+    def _heat(self, field: list[Candidate], seeds: int, places: int) -> Stage[list[Candidate]]:
         """Each meets the first campaign and clean traffic; only those in the lead meet the rest."""
         pool = self._pool
-        self._play(field, [pool[0], None], seeds)
+        yield from self._play(field, [pool[0], None], seeds)
         while True:
             field.sort(key=lambda candidate: self._demerit(candidate, seeds))
-            if not self._play(field[:places], pool, seeds):
+            if not (yield from self._play(field[:places], pool, seeds)):
                 return field
 
-    def _play(self, field: Sequence[Candidate], attacks: Sequence[Hashable], seeds: int) -> bool:
+    def _play(
+        self, field: Sequence[Candidate], attacks: Sequence[Hashable], seeds: int
+    ) -> Stage[bool]:
         """Whether any of these runs was new."""
         plays = (Play(one, attack, s) for s in range(seeds) for one in field for attack in attacks)
         if new := [play for play in plays if play not in self._scores]:
-            self._scores.update(zip(new, self._arena.play(new), strict=True))
+            scores = yield from self._arena.play(new)
+            self._scores.update(zip(new, scores, strict=True))
         return bool(new)
 
     def _demerit(self, candidate: Candidate, seeds: int) -> float:
