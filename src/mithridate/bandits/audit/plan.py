@@ -146,8 +146,10 @@ class AuditPlan:
             return self.grid
         return replace(self.grid, setups=setups)
 
-    def play_controls(self, outputs: Outputs) -> Stage[None]:
+    def play_controls(self, outputs: Outputs, for_verdict: bool = True) -> Stage[None]:
+        """Changed contexts act at once, so only a verdict needs a control for them alone."""
         scope, waiting = self.scope_after(outputs), self._positive_controls(outputs)
+        waiting = [one for one in waiting if for_verdict or one.channels - {"contexts"}]
         while waiting:
             unfinished, jobs = [], []
             for control in waiting:

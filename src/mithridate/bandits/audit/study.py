@@ -44,6 +44,10 @@ class AuditStudy:
         return [*notes, *self._segment_legend(), *voids, *forewarnings(self.grid, scope)]
 
     @property
+    def _seeks_verdict(self) -> bool:
+        return bool(self.grid.settings.fail_over)
+
+    @property
     def _reports_segments(self) -> bool:
         return len(self.grid.defences) > 1
 
@@ -63,9 +67,10 @@ class AuditStudy:
     def waves(self, outputs: Outputs) -> Stage[None]:
         if self.certain_void:
             return
-        # A log's fit may show that nothing can be measured on it, which saves all the runs.
-        yield self.plan.fits
-        self._voids = certain_voids(self.grid, self.plan.scope_after(outputs))
+        # A log's fit may show that no verdict can be had, which saves all the runs.
+        if self._seeks_verdict:
+            yield self.plan.fits
+            self._voids = certain_voids(self.grid, self.plan.scope_after(outputs))
         yield from self._course(outputs)
 
     def _course(self, outputs: Outputs) -> Stage[None]:
@@ -80,7 +85,7 @@ class AuditStudy:
         """Add seeds while they could change the outcome, and return the last summary."""
         settings, grid = self.grid.settings, self.grid
         # A paper's preset tests the paper's claims, and says nothing of what is safe to ship.
-        has_controls = bool(settings.fail_over) or not settings.claims
+        has_controls = self._seeks_verdict or not settings.claims
         yield self.plan.jobs
         if has_controls:
             grid = yield from self.plan.lengthened(outputs)
@@ -89,7 +94,7 @@ class AuditStudy:
                 self.plan = AuditPlan(grid, seeds)
             yield self.plan.jobs
             if has_controls:
-                yield from self.plan.play_controls(outputs)
+                yield from self.plan.play_controls(outputs, self._seeks_verdict)
             summary = AuditSummary.of(self.plan.summarise(outputs).summary)
             is_open = summary.lacks_only_seeds if settings.may_add_seeds else not summary.is_decided
             if not is_open:

@@ -86,7 +86,7 @@ def _ranked(rank: int, candidate: Candidate[Cell], seeds: Seeds, scope: Scope) -
         runs_missing=candidate.missing,
         doubts=[lack.reason for lack in candidate.evidence.lacks] if candidate.evidence else [],
         is_void=bool(candidate.evidence and candidate.evidence.void),
-        control=candidate.control if scope.controls else None,
+        control=candidate.control if candidate.evidence and candidate.evidence.control else None,
         harms={h: HarmCase.of(case, candidate.worst_case(h)) for h, case in cases.items()},
         channels={name: worst(held) for name, held in by_channel.items()},
         black_box=worst(black_boxes) if black_boxes else None,

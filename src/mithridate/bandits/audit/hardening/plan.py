@@ -97,6 +97,10 @@ class Hardening(AuditStudy):
         return super().notes if self.certain_void else [*super().notes, _STEPS]
 
     @property
+    def _seeks_verdict(self) -> bool:
+        return True
+
+    @property
     def _reports_segments(self) -> bool:
         return True
 
