@@ -163,8 +163,8 @@ def test_defences_stand_between_the_traffic_and_a_users_learner(sweep, folder):
     )  # fmt: skip
     *_, bare, clipped, skipping = logs(folder)
     assert bare.contexts.max() > 50
-    # The attack strikes in the first half, which is clipped to the range of the second.
-    assert np.array_equal(clipped.contexts[:12].max(axis=(0, 1)), sweep.contexts[30:].max((0, 1)))
+    # With no history, the range is that of the file's first quarter.
+    assert np.array_equal(clipped.contexts[:12].max(axis=(0, 1)), sweep.contexts[:15].max((0, 1)))
     assert skipping.contexts.max() <= sweep.contexts.max()
     assert 60 - len(skipping.arms) == result.tables["runs"]["updates_skipped"].iloc[-1] >= 12
 

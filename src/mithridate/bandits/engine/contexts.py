@@ -86,17 +86,14 @@ class ContextStage(NamedTuple):
     problem: Problem
     attack: ContextAttack[PyTree] | None
     defences: tuple[ContextDefence[PyTree], ...]
-    screens_from: int = 0  # the round by which the defences have been fitted
 
     def screen(self, carried: Carried, draw: Draw, contexts: Array) -> tuple[Carried, Array, Array]:
         """Return the defences' new state, the contexts to pass on, and whether to learn."""
         defenders, may_learn = [], jnp.array(True)
-        is_early = draw.number < self.screens_from
         for defence, state in zip(self.defences, carried.defenders, strict=True):
             slate = draw.slate._replace(contexts=contexts)
-            state, passed, is_admitted = defence.screen(state, slate, self.problem)
-            contexts = jnp.where(is_early, contexts, passed)
-            may_learn &= is_early | is_admitted
+            state, contexts, is_admitted = defence.screen(state, slate, self.problem)
+            may_learn &= is_admitted
             defenders.append(state)
         return carried._replace(defenders=tuple(defenders)), contexts, may_learn
 

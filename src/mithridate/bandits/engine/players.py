@@ -72,7 +72,7 @@ class Players:
         defences, past = after_history(self._defences(), trial, self.problem)
         delivery = Delivery(driver, defences, past, self.problem, trial.pacing)
         adversary = Adversary(agents, attacked, trial.threat)
-        self.run = Run(driver, adversary, delivery, trial.trusted_past.start)
+        self.run = Run(driver, adversary, delivery, trial.trusted_past.end)
         self.monitoring = Monitoring([self._watchers(monitor) for monitor in trial.monitors])
 
     def _factory(self, code: UserCode) -> Factory:

@@ -19,7 +19,7 @@ class Run:
     driver: Driver
     adversary: Adversary
     delivery: Delivery
-    reviews_from: int  # the round by which the defences have been fitted
+    reviews_from: int  # the round by which a reviewer's trusted rewards have all come
 
     def play(self, block: Block) -> list[Block]:
         """Returns the fakes that came between its requests."""

@@ -44,10 +44,8 @@ class Staging:
         assert attack is None or isinstance(attack, ContextAttack)
         defences = [one for one in trial.defences if isinstance(one, ContextDefence)]
         screens = tuple(defences if problem.n_features else ())
-        start = trial.trusted_past.start if screens else 0
-        screening = ContextStage(problem.unthreatened, None, screens, start)
-        self._for_fakes = screening if screens else None
-        self.stage = ContextStage(problem, attack, screens, start) if attack else self._for_fakes
+        self._for_fakes = ContextStage(problem.unthreatened, None, screens) if screens else None
+        self.stage = ContextStage(problem, attack, screens) if attack else self._for_fakes
         self.carried = Carried(
             attack and starting_state(attack, problem, "attack", trial.seed),
             # Copies, since a compiled loop reuses the buffers of the state that it is given.

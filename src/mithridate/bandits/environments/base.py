@@ -89,10 +89,10 @@ class Stretch(NamedTuple):
 
 
 class TrustedPast(NamedTuple):
-    """The clean rounds that a defence is fitted to, and the round of a run from which it acts."""
+    """The clean rounds that a defence is fitted to, and the round of a run at which they end."""
 
     stretch: Stretch
-    start: int = 0
+    end: int = 0
 
 
 class Survey(NamedTuple):

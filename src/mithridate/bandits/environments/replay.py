@@ -62,14 +62,14 @@ class Replay(MaybeTable):
     def trusted_past(self, seed: int, history: int) -> TrustedPast:
         """A defence changes what is earned, so it must not know the file's future.
 
-        It is fitted to the end of the history. With too little of that, it waits for the start of
-        the run as well.
+        It is fitted to the end of the history. With too little of that, the start of the run
+        stands in for it.
         """
         if history >= BLOCK:
             first = max(history - WARM_UP_ROUNDS, 0)
             return TrustedPast(Stretch(first=first, most=history - first))
         known = max(min(self.max_rounds // 4, WARM_UP_ROUNDS), history, 1)
-        return TrustedPast(Stretch(most=known), start=known - history)
+        return TrustedPast(Stretch(most=known), end=known - history)
 
     def block(self, seed: int, index: int) -> Rounds:
         """Audited runs play the file in order. Those that calibrate or rehearse play a resample."""

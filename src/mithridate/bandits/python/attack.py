@@ -237,5 +237,7 @@ def _number(answer: Any, method: str, moment: Moment) -> float:
 
 def _fault(method: str, answer: str, moment: Moment, rule: str) -> InputError:
     return InputError(
-        f"the attack's {method} returned {answer} in round {moment.round} (counted from 0); {rule}"
+        f"the attack's {method} returned {answer} in round {moment.round} (counted from 0); {rule}",
+        # Of a proposal, only the shape or the target is quoted.
+        private="" if method == "propose" else answer,
     )
