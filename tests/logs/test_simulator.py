@@ -237,6 +237,6 @@ def test_play_where_the_log_has_no_support_is_reported(in_this_process):
     rewards = np.random.default_rng(3).random(600) < 0.5 + 0.4 * np.sign(USERS[:, 1])
     log = arrays(actions=actions, rewards=rewards, options="model=linear")
     log.pop("propensities", None)
-    result = mithridate.audit(log, learner=Remembering, fail_over="90%", **SMALL)
+    result = mithridate.audit(log, learner=Remembering, **SMALL)
     assert (result.summary["gate"]["status"], result.frame.unsupported[0] > 0.9) == ("void", True)
     assert "hardly ever chose" in " ".join(result.summary["warnings"])

@@ -121,6 +121,7 @@ class PopulationStudy:
     """Adds seeds, with `--seeds auto`, until the verdict is decided."""
 
     def __init__(self, settings: PopulationSettings) -> None:
+        self.settings = settings
         self._plan = PopulationPlan(settings, combine(settings), settings.seed_counts[0])
         self.contents, self.jobs, self.notes = (
             self._plan.contents,
@@ -130,7 +131,7 @@ class PopulationStudy:
 
     def waves(self, outputs: Outputs) -> Stage[None]:
         yield self.jobs
-        for seeds in self._plan.settings.seed_counts[1:]:
+        for seeds in self.settings.seed_counts[1:]:
             if typed(self.summarise(outputs).summary).is_decided:
                 return
             self._plan = replace(self._plan, seeds=seeds)
