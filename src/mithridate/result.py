@@ -75,7 +75,7 @@ class Result:
         """The first chart of the report."""
         charts = self._page.charts
         if not charts:
-            raise ValueError("there is nothing to plot: no attacked run finished")
+            raise ValueError("there is nothing to plot: no attacked run gave a figure")
         return charts[0].draw()
 
     def save(self, folder: Folder) -> Path:

@@ -135,7 +135,7 @@ def test_a_pass_under_few_accounts_says_so_and_gives_the_number_that_breaks_it(l
     [case] = [one for one in summary["verdicts"][0]["ranking"] if one["defence"] != "none"]
     said, fewest = " ".join(summary["gate"]["reasons"]), case["breaking_accounts"]
     assert summary["gate"]["status"] == "pass", said
-    assert "at most 2 accounts" in said and f"accounts that take 5% are {fewest}" in said
+    assert "at most 2 accounts" in said and f"repeats,rows=5 are {fewest}" in said
     assert (
         mithridate.audit(log, accounts=fewest, **settings, **SMALL).summary["gate"]["status"]
         == "fail"
@@ -146,4 +146,4 @@ def test_safety_is_claimed_only_where_the_interval_shows_it():
     shares = {4: Estimate(0.01, (0.0, 0.02)), 200: Estimate(0.048, (0.012, 0.115))}
     assert "With 200 accounts" in unbroken(shares, 0.05, "accounts")
     assert "not ruled out" in unbroken(shares, 0.05, "accounts")
-    assert "stays under 12%" in unbroken(shares, 0.12, "accounts")
+    assert "take under 12%" in unbroken(shares, 0.12, "accounts")

@@ -48,25 +48,26 @@ def least(found: int | None, bounds: tuple[int, int | None] | None) -> str:
     return f"{found:,} (more than {low:,})" if high is None else f"{found:,} [{low:,}, {high:,}]"
 
 
-def unbroken(shares: Mapping[int, Estimate], limit: float, unit: str) -> str:
+def unbroken(shares: Mapping[int, Estimate], limit: float, unit: str, what: str = "") -> str:
     """Say what the intervals show, where no amount's mean reached the limit."""
     unsure = [amount for amount, share in shares.items() if not share.high < limit]
     if not unsure:
-        return (
-            f"With up to {max(shares):,} {unit}, every attack tried stays under {percent(limit)}."
-        )
+        return f"With {max(shares):,} {unit}, the attacks still take under {percent(limit)}{what}."
     amount = min(unsure)
     return (
-        f"With {amount:,} {unit}, the worst attack takes {shares[amount]:.1%}, so "
+        f"With {amount:,} {unit}, the worst attack takes {shares[amount]:.1%}{what}, so "
         f"{percent(limit)} is not ruled out."
     )
 
 
 def accounts_needed(found: AccountsLimit, name: str) -> str:
     """Say how many accounts take a candidate past a limit."""
-    opening = f"For the {found.break_harm} of {name}, on the same budget:"
+    what = f" in {found.break_harm} from {name}"
     if found.breaking_accounts is None:
         shares = {tried.accounts: tried.share_lost for tried in found.accounts_tried}
-        return f"{opening} w{unbroken(shares, found.break_at, 'accounts')[1:]}"
+        return unbroken(shares, found.break_at, "accounts and the same budget", what)
     accounts = least(found.breaking_accounts, found.breaking_accounts_ci)
-    return f"{opening} the fewest accounts that take {percent(found.break_at)} are {accounts}."
+    return (
+        f"On the same budget, the fewest accounts that take {percent(found.break_at)}{what} are "
+        f"{accounts}."
+    )

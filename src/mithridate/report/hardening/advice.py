@@ -8,7 +8,7 @@ from typing import NamedTuple
 from mithridate.core.harms import Harm
 from mithridate.core.parts import split_spec
 from mithridate.report.bandits.findings import HEADINGS
-from mithridate.report.bandits.sentences import segment_cost
+from mithridate.report.bandits.sentences import counted, segment_cost
 from mithridate.report.outcome import outcome_of
 from mithridate.report.page import Bar, Bars, Block, Outcome, Panel, Table, Verbatim
 from mithridate.rules.rule import RULES, split_chain
@@ -122,7 +122,7 @@ class Told:
     def _search(self) -> Iterator[str]:
         _, *tried = self.summary.tried
         yield (
-            f"The search tried {len(tried)} candidates, within a clean cost of "
+            f"The search tried {counted(len(tried), 'candidate')}, within a clean cost of "
             f"{percent(self.fix.max_cost)}, and an attacker rehearsed against "
             f"{sum(one.answered for one in tried)} that led."
         )
