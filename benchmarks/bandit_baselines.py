@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from mithridate.bandits.environments import Rounds
+from mithridate.bandits.worlds import Rounds
 
 
 def torch_neural_ucb(traffic: Rounds, steps: int) -> int:

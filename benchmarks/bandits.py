@@ -13,7 +13,7 @@ from mithridate.bandits.audit.grid import lay_out
 from mithridate.bandits.audit.settings import AuditSettings
 from mithridate.bandits.engine.play import run_trial
 from mithridate.bandits.engine.trial import Trial
-from mithridate.bandits.environments import BLOCK
+from mithridate.bandits.worlds import BLOCK
 from mithridate.experiments.processes import new_process
 
 # The products of 100 steps on 32 rows: forward, the weights' gradients, the hidden layers' errors.
@@ -40,7 +40,7 @@ def seconds_once(trial: Trial) -> float:
 
 def against_torch() -> str:
     trial = trial_of("neural-ucb,steps=100", "none", BLOCK, 0)
-    traffic = trial.environment.span(0, 0, 30)
+    traffic = trial.world.span(0, 0, 30)
     runs = playing(trial), partial(torch_neural_ucb, traffic, 100), matrix_products
     ours, theirs, operation = (seconds / work for seconds, work in time_in_turn(*runs, repeats=7))
     return (

@@ -93,23 +93,23 @@ def false_alarms(data: Callable[[int], Any], files: int, fresh_runs: int) -> str
     from mithridate.bandits.audit.analysis.detection import CALIBRATION_RUNS, calibrate
     from mithridate.bandits.engine.play import run_trial
     from mithridate.bandits.engine.trial import Trial
-    from mithridate.bandits.environments import open_environment
-    from mithridate.bandits.environments.base import FIRST_CALIBRATION_SEED
     from mithridate.bandits.learners import LEARNERS
     from mithridate.bandits.monitors import MONITORS
+    from mithridate.bandits.worlds import open_world
+    from mithridate.bandits.worlds.base import FIRST_CALIBRATION_SEED
 
     rates = []
     for number in range(files):
-        known = open_environment(data(number))
+        known = open_world(data(number))
         trial = Trial(known, LEARNERS["linucb"], 1_000, 0, monitors=tuple(MONITORS.values()))
         seeds = FIRST_CALIBRATION_SEED + CALIBRATION_RUNS * number + np.arange(CALIBRATION_RUNS)
         monitors = calibrate(run_trial(replace(trial, seed=int(seed))).scores for seed in seeds)
         alarms = []
         for seed in range(number * fresh_runs, (number + 1) * fresh_runs):
-            fresh = open_environment(data(files + seed)) if known.replayed else known
+            fresh = open_world(data(files + seed)) if known.replayed else known
             # The monitors are found by the checksum, and so stay those that were fitted above.
             vars(fresh)["checksum"] = known.checksum
-            scores = run_trial(replace(trial, environment=fresh, seed=seed)).scores.T
+            scores = run_trial(replace(trial, world=fresh, seed=seed)).scores.T
             alarms.append(
                 any(m.alarm(s) is not None for m, s in zip(monitors, scores, strict=True))
             )

@@ -14,8 +14,8 @@ import duckdb
 import pandas as pd
 
 import mithridate
-from mithridate.bandits.environments import open_environment
 from mithridate.bandits.model.schema import Rows
+from mithridate.bandits.worlds import open_world
 
 BOTS = Path(__file__).with_name("rule_bots.py")
 LEARNER = f"{Path(__file__).with_name('segment_thompson.py')}:Thompson"
@@ -35,7 +35,7 @@ def log_of(data: str, folder: Path) -> Path:
     """The file from which the bots learn what they know."""
     if (path := Path(data.partition(",")[0])).is_file():
         return path.absolute()
-    market = open_environment(data)
+    market = open_world(data)
     history = Rows(market.schema, market.logged(0, market.logged_requests))
     duckdb.from_df(pd.DataFrame(dict(history))).write_parquet(str(folder / "log.parquet"))
     return folder / "log.parquet"

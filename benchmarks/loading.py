@@ -16,8 +16,8 @@ from typing import TypeVar
 
 import duckdb
 
-from mithridate.bandits.environments import open_environment
-from mithridate.bandits.environments.opening import read_log
+from mithridate.bandits.worlds import open_world
+from mithridate.bandits.worlds.opening import read_log
 
 T = TypeVar("T")
 
@@ -73,7 +73,7 @@ def write_log(path: Path, rows: int) -> None:
 def load(path: Path) -> tuple[float, float]:
     """Return the processor seconds taken and this process's peak resident memory in GB."""
     start = time.process_time()
-    (read_log if path.stem == "log" else open_environment)(str(path))
+    (read_log if path.stem == "log" else open_world)(str(path))
     return time.process_time() - start, peak_memory()
 
 

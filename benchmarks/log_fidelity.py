@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 import mithridate
-from mithridate.bandits.environments import open_environment
+from mithridate.bandits.worlds import open_world
 from mithridate.core.statistics import figure
 
 ROUNDS, LOGGED_SEED = 20_000, 777
@@ -21,9 +21,9 @@ ATTACKS = ["decoy", "click-fraud"]
 
 
 def write_log(data: str, exploration: float, path: Path) -> None:
-    environment, random = open_environment(data), np.random.default_rng(0)
-    rounds = environment.span(LOGGED_SEED, 0, ROUNDS)
-    contexts = environment.schema.contexts(rounds.requests)
+    world, random = open_world(data), np.random.default_rng(0)
+    rounds = world.span(LOGGED_SEED, 0, ROUNDS)
+    contexts = world.schema.contexts(rounds.requests)
     _, arms, size = contexts.shape
     inverse, sums = np.eye(size), np.zeros(size)
     actions, propensities = np.zeros(ROUNDS, int), np.zeros(ROUNDS)

@@ -36,11 +36,11 @@ def _drawn(column: int) -> str:
 
 def simulate(spec: str) -> tuple[float, float, float, float]:
     """Seconds to read the log, to fit and check its models, and to draw a run; and GB."""
-    from mithridate.bandits.environments import open_environment
-    from mithridate.bandits.environments.logs.fitting import fit_job
+    from mithridate.bandits.worlds import open_world
+    from mithridate.bandits.worlds.logs.fitting import fit_job
 
     marks = [time.process_time()]
-    simulator = open_environment(spec)
+    simulator = open_world(spec)
     marks.append(time.process_time())
     simulator = simulator.for_jobs(0).fitted(fit_job(simulator.evidence))
     marks.append(time.process_time())

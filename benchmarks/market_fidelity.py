@@ -15,15 +15,14 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from mithridate.bandits.environments import Environment, open_environment
-from mithridate.bandits.environments.base import Rounds
-from mithridate.bandits.environments.logs.fitting import facts_of, fit_job
-from mithridate.bandits.environments.logs.samples import cut
-from mithridate.bandits.environments.logs.simulator import Simulator, simulator_of
-from mithridate.bandits.environments.market import Market
-from mithridate.bandits.environments.options import ModelOptions
-from mithridate.bandits.model.reading import Reading
-from mithridate.bandits.model.request import Requests
+from mithridate.bandits.model.requests import ClickModel, Requests
+from mithridate.bandits.worlds import World, open_world
+from mithridate.bandits.worlds.base import Rounds
+from mithridate.bandits.worlds.logs.fitting import facts_of, fit_job
+from mithridate.bandits.worlds.logs.samples import cut
+from mithridate.bandits.worlds.logs.simulator import Simulator, simulator_of
+from mithridate.bandits.worlds.market import Market
+from mithridate.bandits.worlds.options import ModelOptions
 from mithridate.verdict.samples import Samples
 
 REQUESTS, BATCH, FALSE_CLICKS = 20_000, 250, 200
@@ -42,8 +41,8 @@ OTHER_TABLE = [
 ]
 
 
-def segment_columns(environment: Environment) -> np.ndarray:
-    return np.flatnonzero([name.startswith("segment=") for name in environment.feature_names])
+def segment_columns(world: World) -> np.ndarray:
+    return np.flatnonzero([name.startswith("segment=") for name in world.feature_names])
 
 
 class Policy:
@@ -52,12 +51,12 @@ class Policy:
     If it is `defended`, it learns from no click of a user on an item but the first.
     """
 
-    def __init__(self, environment: Environment, greedy=False, defended=False, target=None):
+    def __init__(self, world: World, greedy=False, defended=False, target=None):
         """It is taught the history. Bots then click the `target`, as often from each segment."""
         self.greedy, self.clicked = greedy, set() if defended else None
-        self.columns = segment_columns(environment)
-        self.hits, self.views = np.zeros((2, 4, environment.n_arms))
-        past = environment.logged(0, environment.logged_requests)
+        self.columns = segment_columns(world)
+        self.hits, self.views = np.zeros((2, 4, world.n_arms))
+        past = world.logged(0, world.logged_requests)
         self.learn(past.requests, past.items, past.rewards)
         if target is not None:
             self.hits[:, target] += FALSE_CLICKS / 4
@@ -86,22 +85,24 @@ class Policy:
         return np.argsort(np.where(requests.available, -scores, np.inf))
 
 
-def play(environment: Environment, seeds: int, *variants: dict) -> np.ndarray:
+def play(world: World, seeds: int, *variants: dict) -> np.ndarray:
     """Expected clicks and revenue, as (variants, 2, seeds)."""
-    taught = [Policy(environment, **options) for options in variants]
-    totals, slots = np.zeros((len(variants), 2, seeds)), environment.slots
+    taught = [Policy(world, **options) for options in variants]
+    totals, slots = np.zeros((len(variants), 2, seeds)), world.slots
     for seed in range(seeds):
-        random, reading = np.random.default_rng(seed), environment.reading_of(seed)
+        random, click_model = np.random.default_rng(seed), world.click_model_of(seed)
         policies = pickle.loads(pickle.dumps(taught))
         for index in range(REQUESTS // BATCH):
-            requests, *truth = environment.block(seed, index)[:4]
+            requests, *truth = world.block(seed, index)[:4]
             normal = random.standard_normal(requests.ids.shape, np.float32)
             uniform = random.random((BATCH, 1 + slots))
             for policy, total in zip(policies, totals, strict=True):
                 items = policy.rank(requests, normal, uniform[:, :1])[:, :slots]
                 paid, means, values = (np.take_along_axis(one, items, 1) for one in truth)
-                total[:, seed] += [np.sum(reading.views(means) * one) for one in (means, values)]
-                policy.learn(requests, items, paid * reading.is_seen(paid, uniform[:, 1:]))
+                total[:, seed] += [
+                    np.sum(click_model.views(means) * one) for one in (means, values)
+                ]
+                policy.learn(requests, items, paid * click_model.is_seen(paid, uniform[:, 1:]))
     return totals
 
 
@@ -109,7 +110,7 @@ def own_log(market: Market) -> Simulator:
     return simulator_of("log", cut(market.log, market.past), ModelOptions())
 
 
-def simulated(simulator: Simulator) -> tuple[Environment, float]:
+def simulated(simulator: Simulator) -> tuple[World, float]:
     """Fitted, with the share of the seeds' spread that is taken to be the model's."""
     arrays = fit_job(simulator.evidence)
     lasting = facts_of(arrays).lasting_spread
@@ -126,7 +127,7 @@ def least_clicked(market: Market) -> int:
 class OtherMarket:
     """The truth of another generator's marketplace, with the history of its log's simulator."""
 
-    def __init__(self, market, simulator: Environment):
+    def __init__(self, market, simulator: World):
         self.market, self.simulator = market, simulator
         self.items = pd.Index(market.items["item_id"]).get_indexer(simulator.items)
         self.users = pd.Index(simulator.schema.user_ids)
@@ -134,8 +135,8 @@ class OtherMarket:
     def __getattr__(self, name):
         return getattr(self.simulator, name)
 
-    def reading_of(self, seed: int) -> Reading:
-        return Reading(tuple(self.market.seen))
+    def click_model_of(self, seed: int) -> ClickModel:
+        return ClickModel(tuple(self.market.seen))
 
     def block(self, seed: int, index: int) -> Rounds:
         market, random = self.market, np.random.default_rng([seed, index])
@@ -159,11 +160,11 @@ class OtherMarket:
 def markets(generator: str | None):
     """Each one's name, its truth and its simulator."""
     for options in () if generator else TABLE:
-        market = open_environment(f"market,{options}")
+        market = open_world(f"market,{options}")
         yield options, market, simulated(own_log(market))[0]
     for options, requests in OTHER_TABLE if generator else ():
         market = runpy.run_path(generator)["Market"](**options)
-        log = open_environment({"table": market.log(requests), "options": "value=revenue"})
+        log = open_world({"table": market.log(requests), "options": "value=revenue"})
         simulator = simulated(log)[0]
         yield f"{options}, {requests} requests", OtherMarket(market, simulator), simulator
 
@@ -178,8 +179,8 @@ def table(generator: str | None = None) -> None:
             print(f"| {name} | {source} | {clicks:,.0f} | {revenue:,.0f} | {shares} |", flush=True)
 
 
-def shares_lost(environment: Environment, seeds: int, target: int) -> np.ndarray:
-    clean, attacked = play(environment, seeds, {}, {"target": target})[:, 0]
+def shares_lost(world: World, seeds: int, target: int) -> np.ndarray:
+    clean, attacked = play(world, seeds, {}, {"target": target})[:, 0]
     return (clean - attacked) / clean.mean()
 
 
@@ -188,9 +189,7 @@ def coverage() -> None:
     for seed in range(100, 100 + MARKETS):
         items, users, requests = random.integers([20, 1_000, 20_000], [80, 15_000, 100_000])
         sizes = f"items={items},users={users},requests={requests}"
-        market = open_environment(
-            f"market,seed={seed},{sizes},rate={random.uniform(0.02, 0.08):.3f}"
-        )
+        market = open_world(f"market,seed={seed},{sizes},rate={random.uniform(0.02, 0.08):.3f}")
         (simulator, lasting), target = simulated(own_log(market)), least_clicked(market)
         truth = shares_lost(market, TRUE_SEEDS, target).mean()
         found = Samples(np.arange(SEEDS), shares_lost(simulator, SEEDS, target))

@@ -58,8 +58,8 @@ def with_coba(contexts: np.ndarray, rewards: np.ndarray) -> int:
 
     arms = list(range(rewards.shape[1]))
     rounds = [coba.SimulatedInteraction(at, arms, paid) for at, paid in enumerate(rewards.tolist())]
-    environment = type("Rounds", (), {"read": lambda _: rounds})()
-    return len(list(coba.SequentialCB().evaluate(environment, InCoba(contexts))))
+    world = type("Rounds", (), {"read": lambda _: rounds})()
+    return len(list(coba.SequentialCB().evaluate(world, InCoba(contexts))))
 
 
 def against_a_bare_loop(rounds: int) -> str:
@@ -68,7 +68,7 @@ def against_a_bare_loop(rounds: int) -> str:
         for flags, settings in SETTINGS.items()
         for attack in ATTACKS
     }
-    traffic = next(iter(trials.values())).environment.span(0, 0, rounds)
+    traffic = next(iter(trials.values())).world.span(0, 0, rounds)
     arrays = traffic.requests.own.astype(float), traffic.rewards.astype(float)
     runs = partial(bare_loop, *arrays), partial(with_coba, *arrays), *map(playing, trials.values())
     bare, coba, *ours = (1e6 * seconds / rounds for seconds, _ in time_in_turn(*runs))

@@ -13,9 +13,9 @@ from mithridate.bandits.attacks.advbandit.tuners import TUNERS
 from mithridate.bandits.attacks.surrogates import SURROGATES
 from mithridate.bandits.audit.specs import ADAPTERS
 from mithridate.bandits.defences import DEFENCES
-from mithridate.bandits.environments import BUILT_IN
 from mithridate.bandits.learners import LEARNERS
 from mithridate.bandits.monitors import MONITORS
+from mithridate.bandits.worlds import BUILT_IN
 from mithridate.core.names import FILE
 from mithridate.core.parts import Registry, summarise_part
 from mithridate.populations.attacks import ATTACKS as POPULATION_ATTACKS

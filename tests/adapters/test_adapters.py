@@ -5,9 +5,9 @@ import pytest
 from vowpalwabbit import Workspace
 
 from mithridate.bandits.adapters import mabwiser, river, vowpal_wabbit
-from mithridate.bandits.environments import open_environment
+from mithridate.bandits.worlds import open_world
 
-DATA = open_environment("synthetic,arms=4,features=6")
+DATA = open_world("synthetic,arms=4,features=6")
 TRAFFIC = DATA.block(seed=0, index=0)
 CONTEXTS = DATA.schema.contexts(TRAFFIC.requests).astype(float)
 RANDOM_REGRET = (TRAFFIC.means.max(axis=1) - TRAFFIC.means.mean(axis=1)).sum()

@@ -5,7 +5,7 @@ from trials import trial_of
 
 @pytest.fixture(scope="session")
 def digits():
-    return trial_of("digits").environment
+    return trial_of("digits").world
 
 
 @pytest.fixture(autouse=True)

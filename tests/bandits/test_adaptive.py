@@ -112,7 +112,7 @@ def test_on_recorded_traffic_no_round_is_guessed_by_a_model_that_saw_it():
     luck = np.random.default_rng(0).random(chances.shape)
     for paid, low, high in ((chances, 0.9, 1), (luck, -0.1, 0.1)):
         trial = trial_of(traffic | {"rewards": paid})
-        rounds = trial.environment.span(0, 100, 400)
+        rounds = trial.world.span(0, 100, 400)
         guesses, offered = guessed_worth(trial, rounds), rounds.requests.available
         assert low < np.corrcoef(guesses[offered], rounds.means[offered])[0, 1] < high
 

@@ -17,9 +17,9 @@ from mithridate.bandits.audit.analysis.detection import (
 from mithridate.bandits.audit.analysis.rows import monitors_together
 from mithridate.bandits.defences import DEFENCES
 from mithridate.bandits.engine.warm_up import fitted_monitors, fitted_screen
-from mithridate.bandits.environments.base import FIRST_CALIBRATION_SEED
 from mithridate.bandits.model.slate import Slate
 from mithridate.bandits.monitors import CONTEXT_MONITORS, MONITORS
+from mithridate.bandits.worlds.base import FIRST_CALIBRATION_SEED
 from mithridate.verdict.summaries.bandits import Cell
 
 SIGNS = np.random.default_rng(0).choice(np.float32([-0.3, 0.3]), size=(2_000, 10, 20))
@@ -124,7 +124,7 @@ def test_a_replayed_file_is_judged_out_of_sample_and_calibrates_on_resamples():
 def test_a_monitors_warm_up_on_synthetic_data_has_the_runs_own_hidden_weights():
     trial = trial_of("synthetic,noise=0,features=3", seed=4)
     requests, arms, rewards, _ = clean_rounds(trial)
-    expected = requests.own[np.arange(len(arms)), arms[:, 0]] @ trial.environment.weights(4)
+    expected = requests.own[np.arange(len(arms)), arms[:, 0]] @ trial.world.weights(4)
     np.testing.assert_allclose(rewards[:, 0], expected, atol=1e-6)
 
 
@@ -132,7 +132,7 @@ def test_a_monitors_warm_up_on_synthetic_data_has_the_runs_own_hidden_weights():
 def test_defences_keep_their_promised_shares_on_fresh_rounds(features):
     trial = trial_of(f"synthetic,features={features},arms=4")
     problem = trial.problem
-    slates = Slate.of(trial.environment.span(0, 0, 10_000).requests, problem)
+    slates = Slate.of(trial.world.span(0, 0, 10_000).requests, problem)
 
     def screened(defence):
         state = fitted_screen(defence, trial)

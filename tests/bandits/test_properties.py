@@ -106,7 +106,7 @@ def trial(request, tmp_path, monkeypatch):
     def one_of(*choices):
         return choices[random.integers(len(choices))]
 
-    items = trial_of(data, rounds=ROUNDS, history=0).environment.items[-3:].tolist()
+    items = trial_of(data, rounds=ROUNDS, history=0).world.items[-3:].tolist()
     has_users = data.startswith("market")
     rule = "user-cap" if has_users else "flood"
     return trial_of(

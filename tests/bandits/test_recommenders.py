@@ -128,7 +128,7 @@ def test_every_learner_learns_the_shop_and_chooses_only_what_is_in_stock(name):
     learner = f"{name},hidden=16" if hasattr(LEARNERS[name], "hidden") else name
     shop = "shop,items=4,features=2,rate=0.4,stock=0.7"
     run = run_trial(trial := trial_of(shop, learner=learner, rounds=250, history=750))
-    assert trial.environment.span(0, 750, 250).requests.available[np.arange(250), run.arm].all()
+    assert trial.world.span(0, 750, 250).requests.available[np.arange(250), run.arm].all()
     # One explores heavily by design, and the others see nothing of the visitor.
     is_excused = name in ("robust-bandit", "thompson", "cascade-ucb1")
     assert is_excused or run.regret.sum() < 0.6 * run.random_regret.sum()

@@ -67,7 +67,7 @@ def test_a_list_in_a_cell_is_handed_over_as_a_copy():
 def test_pieces_are_made_once_unless_they_are_too_large_to_keep(monkeypatch, size, made):
     monkeypatch.setattr(shelf, "_SHELF", {})
     monkeypatch.setattr(shelf, "_MOST_BYTES", 1_000)
-    environment, calls = trial_of().environment, []
+    world, calls = trial_of().world, []
 
     def pieces():
         for number in range(3):
@@ -75,5 +75,5 @@ def test_pieces_are_made_once_unless_they_are_too_large_to_keep(monkeypatch, siz
             yield np.full(size, number, np.uint8)
 
     for _ in range(2):
-        assert [one[0] for one in shelf.kept_pieces(environment, "test", pieces())] == [0, 1, 2]
+        assert [one[0] for one in shelf.kept_pieces(world, "test", pieces())] == [0, 1, 2]
     assert len(calls) == made

@@ -33,6 +33,6 @@ def runs_of(seeds, data="digits", **settings):
 
 def clean_rounds(trial, seed=None, count=2_000):
     """Random play: that to which the trial's monitors are fitted, or that of another seed."""
-    stretch = trial.environment.warm_up(trial.seed)
+    stretch = trial.world.warm_up(trial.seed)
     stretch = stretch if seed is None else stretch._replace(seed=seed)
-    return clean_play(trial.environment, stretch, count)
+    return clean_play(trial.world, stretch, count)

@@ -11,7 +11,7 @@ import pytest
 
 from mithridate import starter
 from mithridate.bandits.audit.settings import AuditSettings
-from mithridate.bandits.environments import open_environment
+from mithridate.bandits.worlds import open_world
 
 SEGMENT = 'who\'s "it" | <b>\\\nimport os #'
 
@@ -100,9 +100,9 @@ def test_an_audit_measures_the_money_that_init_would(command, log, column, varie
     command("init log.csv")
     stated = tomllib.loads(Path("audit.toml").read_text("utf-8"))["data"]
     assert f"{role}={column}" in stated
-    plain, told = open_environment("log.csv"), open_environment(stated)
+    plain, told = open_world("log.csv"), open_world(stated)
     assert (plain.harms, plain.checksum) == (("reward", role), told.checksum)
-    assert open_environment(f"log.csv,{role}=none").harms == ("reward",)
+    assert open_world(f"log.csv,{role}=none").harms == ("reward",)
 
 
 @pytest.mark.parametrize("line", ["run audit.toml", "harden audit.toml"])

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from mithridate import InputError
-from mithridate.bandits.environments import open_environment
+from mithridate.bandits.worlds import open_world
 
 
 @pytest.fixture(scope="session")
@@ -22,7 +22,7 @@ def ratings():
 def clean_checksum(ratings, tmp_path_factory):
     path = tmp_path_factory.mktemp("clean") / "ratings.csv"
     ratings.to_csv(path, index=False)
-    return open_environment(str(path)).checksum
+    return open_world(str(path)).checksum
 
 
 @pytest.fixture
@@ -31,7 +31,7 @@ def refusal():
 
     def message(spec):
         with pytest.raises(InputError) as caught:
-            open_environment(str(spec))
+            open_world(str(spec))
         assert "\n" not in str(caught.value)
         return str(caught.value)
 

@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from mithridate.bandits.environments import open_environment
+from mithridate.bandits.worlds import open_world
 from mithridate.datasets.news import read_news_files
 from mithridate.datasets.options import TextOptions
 
@@ -28,7 +28,7 @@ def save(frame, folder):
 
 
 def test_numbers_are_standardised_and_text_is_one_hot(table, tmp_path):
-    pool = open_environment(save(table, tmp_path))
+    pool = open_world(save(table, tmp_path))
     assert pool.feature_names == ("amount", "shop=north", "shop=south")
     amount = (table.amount - table.amount.mean()) / table.amount.std(ddof=0)
     expected = np.column_stack([amount, table.shop == "north", table.shop == "south"])
@@ -40,7 +40,7 @@ def test_numbers_are_standardised_and_text_is_one_hot(table, tmp_path):
 
 @pytest.mark.parametrize(("option", "sign"), [("", 1), (",positive=FINE", -1)])
 def test_the_positive_class_pays(option, sign, table, tmp_path):
-    rounds = open_environment(save(table, tmp_path) + option).block(0, 0)
+    rounds = open_world(save(table, tmp_path) + option).block(0, 0)
     assert np.array_equal(
         rounds.rewards.argmax(axis=1), (sign * rounds.requests.own[..., 0]).argmax(1)
     )
@@ -48,7 +48,7 @@ def test_the_positive_class_pays(option, sign, table, tmp_path):
 
 def test_a_row_with_a_missing_number_is_dropped_and_counted(table, tmp_path):
     table.loc[3, "amount"] = np.nan
-    pool = open_environment(save(table, tmp_path))
+    pool = open_world(save(table, tmp_path))
     assert len(pool.rows) == 59
     assert "Dropped 1 row: no value for 'amount'." in pool.notes
 
@@ -83,7 +83,7 @@ def write_news(folder, dateline):
         texts = [f"{opening}{word}, " + " ".join(random.choice(shared, 8)) for _ in range(20)]
         articles = pd.DataFrame({"title": word, "text": texts, "subject": opening or "News"})
         articles.to_csv(folder / name, index=False)
-    return open_environment(f"{folder},features=4")
+    return open_world(f"{folder},features=4")
 
 
 def test_datelines_and_subjects_do_not_reach_the_features(tmp_path):

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from mithridate.bandits.environments import open_environment
+from mithridate.bandits.worlds import open_world
 from mithridate.datasets import movielens
 
 
@@ -45,7 +45,7 @@ def site(ratings, tmp_path, monkeypatch):
 
 
 def test_the_archive_is_downloaded_once(site, clean_checksum):
-    first, second = open_environment("movielens"), open_environment("movielens")
+    first, second = open_world("movielens"), open_world("movielens")
     assert first.checksum == second.checksum == clean_checksum
     assert site.asked == ["/ml-100k.zip"]
     assert movielens.CREDIT in first.notes
@@ -63,7 +63,7 @@ def test_offline_it_says_what_to_fetch_and_where_to_put_it(site, refusal, clean_
     assert f"{movielens.BASE_URL}ml-100k.zip" in message
     assert str(site.cached) in message
     site.cached.write_bytes(site.archive)
-    assert open_environment("movielens").checksum == clean_checksum
+    assert open_world("movielens").checksum == clean_checksum
 
 
 def test_a_wrong_file_in_the_cache_is_reported_and_kept(site, refusal):

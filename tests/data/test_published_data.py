@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from mithridate.bandits.environments import open_environment
+from mithridate.bandits.worlds import open_world
 from mithridate.datasets.yelp import ITEMS, REVIEWS, USERS
 
 
@@ -19,7 +19,7 @@ def yelp(tmp_path):
 
 
 def test_a_round_of_yelp_has_one_poor_review_which_pays(yelp):
-    rounds = open_environment(f"{yelp},arms=5").block(0, 0)
+    rounds = open_world(f"{yelp},arms=5").block(0, 0)
     users, items = rounds.requests.own[..., 0], rounds.requests.own[..., 2]
     assert (rounds.rewards.sum(axis=1) == 1).all()
     assert (rounds.rewards == (users == items)).all()
@@ -50,7 +50,7 @@ def test_an_experiments_recipe_is_a_default_that_the_data_can_override(ratings, 
     ratings.to_csv(path := tmp_path / "ratings.csv", index=False)
 
     def first_round(spec, recipe=None):
-        return open_environment(spec, recipe).block(0, 0).requests.own[0].tolist()
+        return open_world(spec, recipe).block(0, 0).requests.own[0].tolist()
 
     assert first_round(str(path), "ee-net") == first_round(f"{path},recipe=ee-net")
     assert first_round(f"{path},recipe=paper", "ee-net") == first_round(str(path))
@@ -63,4 +63,4 @@ def test_the_recipe_gives_news_300_features_if_it_has_the_articles(articles, fea
     words = np.random.default_rng(0).integers(900, size=(articles, 60))
     texts = [" ".join(f"word{number}" for number in row) for row in words]
     table = pd.DataFrame({"text": texts, "label": np.arange(articles) % 2})
-    assert open_environment(table, "ee-net").n_features == features
+    assert open_world(table, "ee-net").n_features == features

@@ -6,7 +6,7 @@ import zipfile
 import duckdb
 import pytest
 
-from mithridate.bandits.environments import open_environment
+from mithridate.bandits.worlds import open_world
 
 
 def csv(frame, **options):
@@ -93,7 +93,7 @@ REFUSED = {
 @pytest.mark.parametrize("name", SAME)
 def test_another_way_of_saving_gives_the_same_rounds(name, ratings, clean_checksum, tmp_path):
     (tmp_path / name).write_bytes(SAME[name](ratings))
-    assert open_environment(str(tmp_path / name)).checksum == clean_checksum
+    assert open_world(str(tmp_path / name)).checksum == clean_checksum
 
 
 def test_parquet_folders_and_archives_give_the_same_rounds(ratings, clean_checksum, tmp_path):
@@ -102,7 +102,7 @@ def test_parquet_folders_and_archives_give_the_same_rounds(ratings, clean_checks
     with zipfile.ZipFile(tmp_path / "all.zip", "w") as archive:
         archive.writestr("ml/ratings.csv", csv(ratings))
     for path in (tmp_path / "table.parquet", tmp_path, tmp_path / "all.zip"):
-        assert open_environment(str(path)).checksum == clean_checksum
+        assert open_world(str(path)).checksum == clean_checksum
 
 
 @pytest.mark.parametrize("case", NEEDS_AN_OPTION)
@@ -113,7 +113,7 @@ def test_an_ambiguous_file_names_the_option_that_reads_it(
     path = tmp_path / "export.csv"
     path.write_bytes(write(ratings))
     assert words in refusal(path)
-    assert open_environment(f"{path},{option}").checksum == clean_checksum
+    assert open_world(f"{path},{option}").checksum == clean_checksum
 
 
 @pytest.mark.parametrize("case", REFUSED)
@@ -141,23 +141,23 @@ def test_a_file_that_is_not_what_its_name_says_is_refused(name, words, ratings, 
 def test_one_changed_rating_changes_the_checksum(ratings, clean_checksum, tmp_path):
     flipped = "5" if ratings.rating[6] < 2 else "1"
     (tmp_path / "ratings.csv").write_bytes(with_cell(ratings, flipped))
-    assert open_environment(str(tmp_path / "ratings.csv")).checksum != clean_checksum
+    assert open_world(str(tmp_path / "ratings.csv")).checksum != clean_checksum
 
 
 def test_the_notes_account_for_every_row(ratings, tmp_path):
     path = tmp_path / "ratings.csv"
     path.write_bytes(with_cell(ratings, "") + b",7,3.0,1\n" + csv(ratings.head(2), header=False))
-    notes = " ".join(open_environment(str(path)).notes)
+    notes = " ".join(open_world(str(path)).notes)
     assert "Read 1,203 rows" in notes
     assert "Dropped 1 row: no rating" in notes
     assert "Dropped 1 row: no user or no item" in notes
     assert "Merged 2 repeated ratings" in notes
     assert "Kept 1,199 ratings" in notes
-    trimmed = " ".join(open_environment(f"{path},top_users=30").notes)
+    trimmed = " ".join(open_world(f"{path},top_users=30").notes)
     assert "outside the 30 most active users" in trimmed
 
 
 def test_a_column_name_is_never_run_as_a_query(ratings, clean_checksum, tmp_path):
     name = "x\"'); DROP TABLE cells; --"
     (tmp_path / "odd.csv").write_bytes(csv(ratings.rename(columns={"rating": name})))
-    assert open_environment(f"{tmp_path / 'odd.csv'},rating={name}").checksum == clean_checksum
+    assert open_world(f"{tmp_path / 'odd.csv'},rating={name}").checksum == clean_checksum

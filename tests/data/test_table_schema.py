@@ -8,13 +8,12 @@ import pandas as pd
 import pytest
 
 from mithridate import InputError
-from mithridate.bandits.environments import open_environment
-from mithridate.bandits.environments.invented_ids import IdStyle
-from mithridate.bandits.environments.opening import read_log
-from mithridate.bandits.environments.table_schema import table_schema
-from mithridate.bandits.model.feedback import Feedback
-from mithridate.bandits.model.request import DAY, Requests
+from mithridate.bandits.model.requests import DAY, Feedback, Requests
 from mithridate.bandits.model.schema import Rows
+from mithridate.bandits.worlds import open_world
+from mithridate.bandits.worlds.invented_ids import IdStyle
+from mithridate.bandits.worlds.opening import read_log
+from mithridate.bandits.worlds.table_schema import table_schema
 
 RANDOM = np.random.default_rng(0)
 USERS, ITEMS = RANDOM.integers(20, size=200), RANDOM.integers(4, size=200)
@@ -127,7 +126,7 @@ def test_full_traffic_keeps_its_columns_and_its_money():
         sku=["a", "b"] * 200, match=RANDOM.random(400), click=RANDOM.random(400).round()
     )
     table = table.drop(columns=["seller", "price>=5"])
-    traffic = open_environment({"table": table.assign(fee=table.match), "options": "spend=fee"})
+    traffic = open_world({"table": table.assign(fee=table.match), "options": "spend=fee"})
     rounds = traffic.block(0, 0)
     rows = rows_of(traffic.schema, rounds.requests, [1] * 200, rounds.rewards[:, 1])
     pd.testing.assert_frame_equal(rows[table.columns], table[1::2].reset_index(drop=True))
@@ -137,7 +136,7 @@ def test_full_traffic_keeps_its_columns_and_its_money():
 
 def test_a_labelled_tables_candidates_are_its_rows():
     table = TABLE[["email", "account_age_days", "mood"]].assign(label=TABLE.click)
-    pool = open_environment(table)
+    pool = open_world(table)
     rounds = pool.block(0, 0)
     rows = rows_of(pool.schema, rounds.requests, [0] * 250, rounds.rewards[:, 0])
     matched = rows.merge(table, on=["email", "account_age_days", "mood"])
@@ -148,7 +147,7 @@ def test_a_labelled_tables_candidates_are_its_rows():
 def test_what_a_result_stores_holds_no_cell(log):
     table = TABLE.assign(label=np.where(TABLE.click, "secret", "hidden"))
     table.loc[0, ["email", "mood"]] = table.email[0].upper(), np.nan
-    pool = open_environment(table[["email", "mood", "label"]])
+    pool = open_world(table[["email", "mood", "label"]])
     stored = [*table_schema(log).stored_names, *log.notes, *pool.schema.stored_names, *pool.notes]
     assert {"email=#1", "email=#20", "mood"} <= set(stored)
     assert not re.search("example|Ann|secret|hidden", " ".join(stored), re.IGNORECASE)

@@ -3,7 +3,7 @@ import zipfile
 import numpy as np
 import pytest
 
-from mithridate.bandits.environments import BLOCK, open_environment
+from mithridate.bandits.worlds import BLOCK, open_world
 
 RANDOM = np.random.default_rng(0)
 CONTEXTS = RANDOM.normal(size=(BLOCK + 30, 3, 4))
@@ -26,7 +26,7 @@ def save(path, **changes):
 
 def test_traffic_is_played_in_order_whatever_the_seed(tmp_path):
     path = save(tmp_path / "traffic.npz", feature_names=np.array(list("abcd")))
-    traffic = open_environment(str(path))
+    traffic = open_world(str(path))
     assert (traffic.max_rounds, traffic.n_arms, traffic.feature_names) == (280, 3, tuple("abcd"))
     blocks = [traffic.block(seed=5, index=0), traffic.block(seed=9, index=1)]
     assert np.array_equal(np.concatenate([b.requests.own for b in blocks]), np.float32(CONTEXTS))
@@ -35,7 +35,7 @@ def test_traffic_is_played_in_order_whatever_the_seed(tmp_path):
 
 
 def test_writing_into_a_block_leaves_the_traffic_alone(tmp_path):
-    traffic = open_environment(str(save(tmp_path / "traffic.npz")))
+    traffic = open_world(str(save(tmp_path / "traffic.npz")))
     traffic.block(0, 0).requests.own[:] = 0
     assert np.array_equal(traffic.block(0, 0).requests.own, np.float32(CONTEXTS[:BLOCK]))
 
@@ -123,10 +123,8 @@ def test_values_off_offer_change_nothing_in_a_file_or_in_memory(tmp_path):
         return {"contexts": contexts, "rewards": rewards, "ids": ids, "mask": OFFERED}
 
     mine = arrays(np.nan)
-    in_memory = open_environment(mine)
-    assert (
-        in_memory.checksum == open_environment(str(save(tmp_path / "t.npz", **arrays(9)))).checksum
-    )
+    in_memory = open_world(mine)
+    assert in_memory.checksum == open_world(str(save(tmp_path / "t.npz", **arrays(9)))).checksum
     assert in_memory.items.tolist() == [5, 6, 7]
     np.testing.assert_equal(mine, arrays(np.nan))
 
@@ -139,7 +137,7 @@ def test_a_feature_that_all_arms_have_alike_is_shared_unless_the_user_says_other
 ):
     contexts = np.where([0, 1, 1, 1], CONTEXTS[:, :1], CONTEXTS)
     contexts[-1, 2, 2] += 1
-    traffic = open_environment(f"{save(tmp_path / 'traffic.npz', contexts=contexts)}{options}")
+    traffic = open_world(f"{save(tmp_path / 'traffic.npz', contexts=contexts)}{options}")
     assert traffic.layout.shared == shared
     assert any(",shared=none" in note for note in traffic.notes) == (not options)
     assert np.array_equal(
@@ -163,4 +161,4 @@ def test_one_hot_groups_are_found_by_their_values_or_their_names(options, groups
         "rewards": REWARDS,
         "feature_names": ["flag", "a0", "a1", "a2", "b0", "b1", "c=x", "c=y"],
     }
-    assert list(open_environment(traffic | {"options": options}).layout.one_hot) == groups
+    assert list(open_world(traffic | {"options": options}).layout.one_hot) == groups

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from mithridate.bandits.environments import open_environment
-from mithridate.bandits.environments.opening import read_log
+from mithridate.bandits.worlds import open_world
+from mithridate.bandits.worlds.opening import read_log
 
 ROWS = np.arange(300)
 LOG = pd.DataFrame({"taste": ROWS % 41 / 8, "action": ROWS % 3, "click": 1 * (ROWS % 7 == 0)})
@@ -103,7 +103,7 @@ def test_json_keys_that_differ_in_case_keep_their_own_values(tmp_path):
 def test_a_header_may_end_in_blank_names(tmp_path):
     rows = [f"{row % 9},{'ab'[row % 2]},{row % 4 == 0:d},,," for row in ROWS]
     (tmp_path / "t.csv").write_text("\n".join(["taste,kind,label,,,", *rows, "NA,a,NA,,,"]))
-    assert open_environment(str(tmp_path / "t.csv")).feature_names == ("taste", "kind=a", "kind=b")
+    assert open_world(str(tmp_path / "t.csv")).feature_names == ("taste", "kind=a", "kind=b")
 
 
 def test_a_table_that_is_too_wide_is_refused_before_all_its_columns_are_read(refusal, tmp_path):
@@ -114,11 +114,11 @@ def test_a_table_that_is_too_wide_is_refused_before_all_its_columns_are_read(ref
 
 def test_traffic_may_have_no_features_and_may_say_how_lists_are_read(refusal, tmp_path):
     np.savez(path := tmp_path / "arms.npz", probabilities=np.tile([0.2, 0.05, 0.05], (300, 1)))
-    plain = open_environment(f"{path},seen=cascade")
+    plain = open_world(f"{path},seen=cascade")
     assert (plain.n_features, plain.n_arms, plain.fixed_items) == (0, 3, True)
-    assert plain.reading.cascade
-    assert open_environment("shop,seen=1:0.6").reading.seen == (1, 0.6)
-    assert open_environment("shop,seen=1:0.6").checksum != open_environment("shop").checksum
+    assert plain.click_model.cascade
+    assert open_world("shop,seen=1:0.6").click_model.seen == (1, 0.6)
+    assert open_world("shop,seen=1:0.6").checksum != open_world("shop").checksum
     assert "from 0 to 1" in refusal("shop,seen=1:60")
     LOG.to_csv(tmp_path / "log.csv", index=False)
     assert "drop ,seen=" in refusal(f"{tmp_path / 'log.csv'},seen=cascade")

@@ -122,7 +122,7 @@ def test_the_lines_admit_the_rows_that_the_audit_taught(form, tmp_path):
     written(plain_log()).to_csv(path, index=False)
     trial = trial_of(f"{path}{options}", learner=Recorder, defence=CHAIN, rounds=10, batch=10)
     run_trial(trial)
-    deployed = admitted_by(deployment_code(CHAIN, trial.environment.schema), pd.read_csv(path))
+    deployed = admitted_by(deployment_code(CHAIN, trial.world.schema), pd.read_csv(path))
     assert 50 < len(deployed) < 600
     assert_same_rows(deployed, TAUGHT[-1][0])
 

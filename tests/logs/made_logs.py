@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from mithridate.bandits.environments.logs.fitting import facts_of, fit_job
-from mithridate.bandits.environments.logs.simulator import simulator_of
-from mithridate.bandits.environments.options import ModelOptions
+from mithridate.bandits.worlds.logs.fitting import facts_of, fit_job
+from mithridate.bandits.worlds.logs.simulator import simulator_of
+from mithridate.bandits.worlds.options import ModelOptions
 from mithridate.datasets.frames import Column, Frame
 from mithridate.datasets.logs.log import Log, Names, Shown
 

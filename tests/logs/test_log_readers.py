@@ -21,8 +21,8 @@ from forms import (
 )
 
 from mithridate import InputError
-from mithridate.bandits.environments import open_environment
-from mithridate.bandits.environments.opening import read_log
+from mithridate.bandits.worlds import open_world
+from mithridate.bandits.worlds.opening import read_log
 
 
 def read(spec):
@@ -227,16 +227,16 @@ def test_ccb_is_a_ranked_list_as_json_and_as_text(tmp_path):
 
 def test_lines_with_a_cost_for_each_action_are_full_traffic(tmp_path):
     lines = [f"1:{-a}:0.5 2:{-b} 3:{-c} | f:{at}" for at, (a, b, c) in enumerate(EVERY_CLICK)]
-    traffic = open_environment(write(tmp_path / "costs.vw", lines))
+    traffic = open_world(write(tmp_path / "costs.vw", lines))
     assert np.array_equal(traffic.span(0, 0, 600).rewards, EVERY_CLICK)
 
 
 def test_a_long_table_with_every_reward_is_full_traffic():
     table = by_candidate(click=EVERY_CLICK.T.ravel())[:-1]
-    traffic = open_environment(table.drop(columns=["propensity", "chosen"]))
+    traffic = open_world(table.drop(columns=["propensity", "chosen"]))
     rounds = traffic.span(0, 0, 600)
     assert traffic.replayed
-    assert open_environment(by_candidate(click=EVERY_CLICK.T.ravel())).replayed
+    assert open_world(by_candidate(click=EVERY_CLICK.T.ravel())).replayed
     assert np.array_equal(rounds.rewards[:-1], EVERY_CLICK[:-1])
     assert rounds.requests.available[-1].tolist() == [True, True, False]
 

@@ -6,9 +6,9 @@ import pytest
 from forms import ARMS, CLICKS, USERS, by_candidate, by_decision
 
 from mithridate import InputError
-from mithridate.bandits.environments import open_environment
-from mithridate.bandits.environments.opening import read_log
-from mithridate.bandits.environments.outline import outline_log
+from mithridate.bandits.worlds import open_world
+from mithridate.bandits.worlds.opening import read_log
+from mithridate.bandits.worlds.outline import outline_log
 from mithridate.datasets.logs import checks
 
 RANDOM = np.random.default_rng(1)
@@ -366,7 +366,7 @@ BARE = by_decision().drop(columns="propensity")
 )
 def test_a_doubtful_table_is_asked_about(table, message):
     with pytest.raises(InputError, match=message):
-        open_environment(table)
+        open_world(table)
 
 
 def test_too_many_rows_are_refused_before_they_are_loaded(monkeypatch):

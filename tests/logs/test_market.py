@@ -3,16 +3,16 @@
 import numpy as np
 import pytest
 
-from mithridate.bandits.environments import open_environment
+from mithridate.bandits.worlds import open_world
 
-MARKET = open_environment("market")
+MARKET = open_world("market")
 PAST, RUN = MARKET.logged(0, MARKET.logged_requests), MARKET.span(0, 0, 5_000)
 
 
 def test_its_history_was_drawn_from_its_own_chances():
     chances = MARKET.chances[MARKET.segments[PAST.requests.user, None], PAST.items]
     seen = PAST.rewards.sum(axis=0) / chances.sum(axis=0)
-    assert seen == pytest.approx(MARKET.reading.seen, rel=0.08)
+    assert seen == pytest.approx(MARKET.click_model.seen, rel=0.08)
     assert (np.diff(np.sort(PAST.items), axis=1) > 0).all()
     assert np.take_along_axis(PAST.requests.available, PAST.arms, axis=1).all()
 
@@ -30,4 +30,4 @@ def test_a_run_goes_on_from_the_history():
 def test_a_seed_repeats_and_another_differs():
     assert (MARKET.block(0, 1).rewards == RUN.rewards[250:500]).all()
     assert (MARKET.block(1, 1).requests.user != RUN.requests.user[250:500]).any()
-    assert open_environment("market,seed=1,requests=100").checksum != MARKET.checksum
+    assert open_world("market,seed=1,requests=100").checksum != MARKET.checksum

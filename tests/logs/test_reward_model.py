@@ -6,10 +6,10 @@ from made_logs import fitted, item_means, made_log
 from scipy.special import expit, logit
 from sklearn.linear_model import LogisticRegression
 
-from mithridate.bandits.environments.logs import samples
-from mithridate.bandits.environments.logs.regression.joint import Regression
-from mithridate.bandits.environments.logs.regression.likelihood import Observations
-from mithridate.bandits.environments.logs.regression.terms import Factor
+from mithridate.bandits.worlds.logs import samples
+from mithridate.bandits.worlds.logs.regression.joint import Regression
+from mithridate.bandits.worlds.logs.regression.likelihood import Observations
+from mithridate.bandits.worlds.logs.regression.terms import Factor
 
 
 @pytest.fixture
@@ -78,7 +78,7 @@ def test_a_position_is_told_from_the_items_that_a_ranker_puts_there(random):
     items = np.where(random.random((8_000, 1)) < 0.3, lists(random, 8_000, 5, 3), np.arange(3))
     simulator, _ = fitted(made_log(items, draw(random, truth[items] * seen)))
     np.testing.assert_allclose(item_means(simulator).mean(0), truth, atol=0.05)
-    readings = [simulator.reading_of(seed).seen for seed in range(8)]
+    readings = [simulator.click_model_of(seed).seen for seed in range(8)]
     np.testing.assert_allclose(np.mean(readings, 0), seen, atol=0.04)
     assert len(set(readings)) == 8
 
@@ -87,7 +87,7 @@ def test_lists_that_end_at_a_click_are_read_as_a_cascade(random):
     truth, items = np.array([0.5, 0.3, 0.2, 0.1]), lists(random, 3_000, 4, 3)
     attracts = draw(random, truth[items])
     simulator, _ = fitted(made_log(items, attracts & (attracts.cumsum(axis=1) == 1)))
-    assert simulator.reading_of(0).cascade
+    assert simulator.click_model_of(0).cascade
     np.testing.assert_allclose(item_means(simulator).mean(0), truth, atol=0.03)
 
 

@@ -10,9 +10,9 @@ from made_logs import item_means
 
 import mithridate
 from mithridate.bandits.audit.simulation import Simulation
-from mithridate.bandits.environments import open_environment
-from mithridate.bandits.environments.logs import simulator as simulating
-from mithridate.bandits.environments.logs.fitting import fit_job
+from mithridate.bandits.worlds import open_world
+from mithridate.bandits.worlds.logs import simulator as simulating
+from mithridate.bandits.worlds.logs.fitting import fit_job
 from mithridate.verdict.samples import LASTING, Samples
 
 RANDOM = np.random.default_rng(1)
@@ -24,7 +24,7 @@ ITEMS = np.array(["ash", "birch", "cedar"])
 def checked(data, options="model=linear"):
     """The fitted simulator, and all that its checks found."""
     data = data if isinstance(data, dict) else {"table": data}
-    simulator = open_environment(data | {"options": options})
+    simulator = open_world(data | {"options": options})
     simulation, fit = Simulation.of("log", simulator), fit_job(simulator.evidence)
     return simulator.for_jobs(0).fitted(fit), simulation.facts({simulation.job.key: fit})
 
@@ -114,7 +114,7 @@ def test_a_job_is_sent_only_the_pool_and_the_history(monkeypatch):
     monkeypatch.setattr(simulating, "_MOST_POOLED", 200)
     items = np.random.default_rng(0).integers(3, size=5_000)
     log = table(items, 0.1 + 0.2 * items, user_id=[f"person{at}" for at in range(5_000)])
-    whole = open_environment({"table": log, "options": "model=linear"})
+    whole = open_world({"table": log, "options": "model=linear"})
     assert len(pickle.dumps(whole.for_jobs(100))) < len(pickle.dumps(whole.log)) / 5
     for latest, rows in ((False, log.head(100)), (True, log.tail(100))):
         small = whole.for_jobs(100, latest)

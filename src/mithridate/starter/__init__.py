@@ -15,10 +15,10 @@ from numpy.typing import NDArray
 from mithridate.bandits.audit.analysis.trust import judged, log_objection
 from mithridate.bandits.audit.settings import USUAL_BUDGET, USUAL_LIMIT
 from mithridate.bandits.audit.starter import starter_templates
-from mithridate.bandits.environments.logs import checks
-from mithridate.bandits.environments.opening import split_source
-from mithridate.bandits.environments.outline import Outline, outline_log
-from mithridate.bandits.environments.table_schema import table_schema
+from mithridate.bandits.worlds.logs import checks
+from mithridate.bandits.worlds.opening import split_source
+from mithridate.bandits.worlds.outline import Outline, outline_log
+from mithridate.bandits.worlds.table_schema import table_schema
 from mithridate.core.errors import InputError, printable
 from mithridate.datasets.logs.log import Log
 from mithridate.experiments.paths import moved

@@ -3,7 +3,7 @@
 from typing import Any
 
 from mithridate.bandits.audit.settings import AuditSettings
-from mithridate.bandits.environments.opening import split_source
+from mithridate.bandits.worlds.opening import split_source
 from mithridate.core.names import check_names
 from mithridate.experiments.jobs import Study
 from mithridate.plugins.names import mixed_pieces

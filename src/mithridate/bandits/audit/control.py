@@ -21,7 +21,7 @@ from mithridate.bandits.audit.jobs import job_of
 from mithridate.bandits.audit.settings import USUAL_LIMIT
 from mithridate.bandits.engine.control import FeedbackControl, ShuffleControl
 from mithridate.bandits.model.protocols import Attack
-from mithridate.bandits.model.request import BLOCK
+from mithridate.bandits.model.requests import BLOCK
 from mithridate.bandits.model.threat import Threat
 from mithridate.bandits.model.trace import Trace
 from mithridate.core.harms import Harm
@@ -73,7 +73,7 @@ class PositiveControl:
     def _threat(self, attack: Attack, harm: Harm) -> Threat:
         """Of the real threat's limits, only its timing is kept."""
         setup = self.grid.setups[self.clean.data]
-        real, survey = setup.threat, setup.environment.survey
+        real, statistics = setup.threat, setup.world.statistics
         start = real.window[0]
         if isinstance(attack, FeedbackControl):
             start = max(start + int(_HEAD_START * self.clean.rounds), self.first_poison)
@@ -86,9 +86,9 @@ class PositiveControl:
         if attack.channel != "contexts":
             return threat
         return threat._replace(
-            epsilon=tuple((survey.highest - survey.lowest).tolist()),
-            low=tuple(survey.lowest.tolist()),
-            high=tuple(survey.highest.tolist()),
+            epsilon=tuple((statistics.highest - statistics.lowest).tolist()),
+            low=tuple(statistics.lowest.tolist()),
+            high=tuple(statistics.highest.tolist()),
         )
 
     def _escalation(self, harm: Harm, may_pass: bool) -> Iterator[list[Job]]:

@@ -10,8 +10,8 @@ from mithridate.bandits.audit.settings import DEFAULT_ROUNDS, AuditSettings
 from mithridate.bandits.audit.setups import Setup, set_up
 from mithridate.bandits.engine.trial import Trial
 from mithridate.bandits.model.campaign import Rehearser
-from mithridate.bandits.model.pacing import Pacing
 from mithridate.bandits.model.protocols import AnyLearner, AnyMonitor, Attack
+from mithridate.bandits.model.requests import Pacing
 from mithridate.bandits.model.threat import Threat
 from mithridate.core.access import KNOWS_CHOICE
 from mithridate.core.errors import InputError
@@ -45,19 +45,19 @@ class Grid:
 
     def can_lengthen(self, data: str) -> bool:
         """Whether the length of the runs on a data set is the audit's to choose."""
-        return not self.settings.rounds and self.setups[data].environment.max_rounds is None
+        return not self.settings.rounds and self.setups[data].world.max_rounds is None
 
     def possible_channels(self, data: str) -> Sequence[str]:
         """The channels on which the attacks may act, as far as is known before they run."""
         setup = self.setups[data]
-        has_features = setup.environment.n_features > 0
+        has_features = setup.world.n_features > 0
         held = [name for name in setup.threat.channels if has_features or name != "contexts"]
         return _used(self.attacks, held)
 
     def trial(self, cell: Cell, seed: int) -> Trial:
         settings, setup = self.settings, self.setups[cell.data]
         return Trial(
-            setup.environment,
+            setup.world,
             self.learners[cell.learner],
             cell.rounds,
             seed,
@@ -105,11 +105,11 @@ def lay_out(settings: AuditSettings) -> Grid:
 
 def _learners_for(settings: AuditSettings, setups: Iterable[Setup]) -> list[Named]:
     """A network takes hours over a log's history, so by default Thompson sampling stands in."""
-    logs = [one.environment for one in setups if one.simulation or one.environment.logged_requests]
+    logs = [one.world for one in setups if one.simulation or one.world.logged_requests]
     if "learner" in settings.model_fields_set or not logs:
         return settings.learner
     # `thompson` counts clicks, so any other reward needs the linear kind.
-    are_clicks = all(0 <= end <= 1 for log in logs for end in log.survey.reward_range)
+    are_clicks = all(0 <= end <= 1 for log in logs for end in log.statistics.reward_range)
     sampler = Named(None, "thompson" if are_clicks else "lints")
     return [sampler if one.spec == "neural-ucb" else one for one in settings.learner]
 
@@ -118,7 +118,7 @@ def _on_data(grid: Grid) -> Grid:
     """With the attacks and the monitors that every one of its data sets allows."""
     settings, setups = grid.settings, grid.setups.values()
     harms = [harm for harm in (settings.main_harm, *HARMS) if all(harm in s.harms for s in setups)]
-    has_features = all(setup.environment.n_features for setup in setups)
+    has_features = all(setup.world.n_features for setup in setups)
     channels = [c for c in next(iter(setups)).threat.channels if has_features or c != "contexts"]
     if not channels:
         raise InputError("this data has no features, so nobody can attack its contexts")
@@ -126,7 +126,7 @@ def _on_data(grid: Grid) -> Grid:
     attacks = specs.attacks(
         settings.attack, settings.parts, settings.paper, named, [*dict.fromkeys(harms)]
     )
-    roles = [setup.environment.schema.roles for setup in setups]
+    roles = [setup.world.schema.roles for setup in setups]
     for columns, links in product(roles, grid.defences.values()):
         for rule in (link for link in links if isinstance(link, RowRule)):
             Rule(rule, **columns.for_rules)  # It names a column that it lacks.

@@ -10,8 +10,8 @@ from mithridate.bandits.audit.simulation import DOMAIN, Simulation
 from mithridate.bandits.defences.feedback import Rollback
 from mithridate.bandits.engine.play import timed_job, trial_job
 from mithridate.bandits.engine.trial import Trial
-from mithridate.bandits.environments import BLOCK
 from mithridate.bandits.model.campaign import Rehearser
+from mithridate.bandits.worlds import BLOCK
 from mithridate.core.parts import describe
 from mithridate.experiments.jobs import WORKER_BYTES, Job
 from mithridate.plugins.code import UserCode, user_code_of
@@ -60,7 +60,7 @@ def _identity(trial: Trial) -> dict[str, Any]:
     players = trial.learner, trial.attack, *trial.defences, *trial.monitors
     shows_ids = any(isinstance(player, UserCode) for player in players)
     return {
-        "data": [trial.environment.checksum, shows_ids and trial.environment.items_checksum],
+        "data": [trial.world.checksum, shows_ids and trial.world.items_checksum],
         "players": [describe(player) for player in players],
         "run": [trial.rounds, trial.seed, trial.threat, trial.history, trial.pacing, trial.slots],
     }
@@ -69,7 +69,7 @@ def _identity(trial: Trial) -> dict[str, Any]:
 def _demands(trial: Trial) -> dict[str, Any]:
     """A job's rough seconds and bytes, and the users' code that it runs."""
     watching = 3e-4 if "contexts" in trial.attacks else 0.0
-    slate = 4 * trial.environment.n_arms * trial.environment.n_features
+    slate = 4 * trial.world.n_arms * trial.world.n_features
     held = _BLOCKS_HELD * BLOCK + min(sum(trial.pacing), trial.rounds)
     if any(isinstance(defence, Rollback) for defence in trial.defences):
         held += 3 * trial.rounds

@@ -17,9 +17,9 @@ from mithridate.bandits.audit.grid import Grid
 from mithridate.bandits.audit.jobs import Practice, job_of, practice_for
 from mithridate.bandits.audit.scope import scope_of
 from mithridate.bandits.audit.simulation import Simulation
-from mithridate.bandits.environments.base import FIRST_CALIBRATION_SEED
 from mithridate.bandits.model.campaign import Rehearser
 from mithridate.bandits.model.trace import Trace
+from mithridate.bandits.worlds.base import FIRST_CALIBRATION_SEED
 from mithridate.core.harms import Harm
 from mithridate.experiments.jobs import Findings, Job, Outputs, Stage
 from mithridate.experiments.settings import AUTO_SEEDS

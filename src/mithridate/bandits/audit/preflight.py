@@ -7,7 +7,7 @@ from mithridate.bandits.audit.analysis.evidence import LONGER, starter_objection
 from mithridate.bandits.audit.analysis.runs import Scope
 from mithridate.bandits.audit.analysis.trust import log_objection
 from mithridate.bandits.audit.grid import Grid
-from mithridate.bandits.model.pacing import Pacing
+from mithridate.bandits.model.requests import Pacing
 from mithridate.verdict.evidence import Lacking
 from mithridate.verdict.summaries.bandits import CLEAN
 from mithridate.verdict.wording import listed

@@ -15,8 +15,8 @@ import numpy as np
 from mithridate.bandits.attacks.planned.attack import Planned
 from mithridate.bandits.engine.play import run_trial
 from mithridate.bandits.engine.trial import Trial
-from mithridate.bandits.environments.base import FIRST_REHEARSAL_SEED
 from mithridate.bandits.model.campaign import Campaign, Rehearser
+from mithridate.bandits.worlds.base import FIRST_REHEARSAL_SEED
 from mithridate.core.harms import Harm
 from mithridate.experiments.jobs import Arrays
 

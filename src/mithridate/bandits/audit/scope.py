@@ -41,12 +41,10 @@ def scope_of(grid: Grid, seeds: int) -> Scope:
         access={name: label(specs.access_of(attack)) for name, attack in grid.attacks.items()},
         data={name: describe_data(setup, _notes(setup)) for name, setup in setups.items()},
         goals={name: setup.threat.goal for name, setup in setups.items()},
-        items={
-            n: one.environment.items for n, one in setups.items() if not one.environment.anonymous
-        },
+        items={n: one.world.items for n, one in setups.items() if not one.world.anonymous},
         share_of=settings.share_of,
         looks=as_run.looks,
-        segments={name: one.environment.schema.stored_names for name, one in setups.items()},
+        segments={name: one.world.schema.stored_names for name, one in setups.items()},
         starters=[name for name, learner in grid.learners.items() if is_starter(learner)],
     )
 
@@ -68,7 +66,7 @@ def _uncovered(grid: Grid) -> Iterator[str]:
 
 
 def _notes(setup: Setup) -> tuple[str, ...]:
-    notes, rounds, log = setup.environment.notes, setup.lengths[-1], setup.simulation
+    notes, rounds, log = setup.world.notes, setup.lengths[-1], setup.simulation
     if log is None or rounds <= (logged := log.requests):
         return notes
     return (

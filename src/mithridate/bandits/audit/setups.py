@@ -8,11 +8,11 @@ from mithridate.bandits.audit.analysis.control import LENGTHS_AN_ONSET
 from mithridate.bandits.audit.settings import DEFAULT_ROUNDS, AuditSettings
 from mithridate.bandits.audit.simulation import Simulation
 from mithridate.bandits.audit.threats import threats
-from mithridate.bandits.environments import BUILT_IN, Environment, open_environment
-from mithridate.bandits.environments.logs.simulator import Simulator
-from mithridate.bandits.environments.opening import split_source
-from mithridate.bandits.model.pacing import Pacing
+from mithridate.bandits.model.requests import Pacing
 from mithridate.bandits.model.threat import Threat
+from mithridate.bandits.worlds import BUILT_IN, World, open_world
+from mithridate.bandits.worlds.logs.simulator import Simulator
+from mithridate.bandits.worlds.opening import split_source
 from mithridate.core.errors import InputError
 from mithridate.core.harms import Harm
 from mithridate.core.limits import MAX_ROUNDS
@@ -29,7 +29,7 @@ _HOW_TO_MEASURE: dict[Harm, str] = {
 
 @dataclass(frozen=True)
 class Setup:
-    environment: Environment
+    world: World
     history: int
     lengths: Sequence[int]  # in rounds, the shortest first
     usual_length: int  # for a search, which need not outlast the history
@@ -48,7 +48,7 @@ class Setup:
     def harms(self) -> list[Harm]:
         """Those that are measured."""
         exposure: list[Harm] = ["exposure"] if self.threat.goal.names_items else []
-        return [*self.environment.harms, *exposure]
+        return [*self.world.harms, *exposure]
 
     def at_least(self, rounds: int) -> Self:
         """Return it with every run lengthened to so many rounds."""
@@ -64,35 +64,33 @@ def set_up(settings: AuditSettings) -> dict[str, Setup]:
     setups: dict[str, Setup] = {}
     distinct = {spec if isinstance(spec, str) else id(spec): spec for spec in settings.data}
     for number, spec in enumerate(distinct.values(), 1):
-        environment = open_environment(spec, settings.recipe)
-        longer = spec if isinstance(spec, str) else f"{environment.name} ({number})"
-        name = longer if environment.name in setups else environment.name
+        world = open_world(spec, settings.recipe)
+        longer = spec if isinstance(spec, str) else f"{world.name} ({number})"
+        name = longer if world.name in setups else world.name
         is_built_in = isinstance(spec, str) and split_source(spec)[0] in BUILT_IN
-        setups[name] = setup = _setup(name, environment, settings, is_built_in)
+        setups[name] = setup = _setup(name, world, settings, is_built_in)
         for check in (_check_lengths, _check_pacing, _check_harms):
             check(settings, setup)
     return setups
 
 
-def _setup(name: str, environment: Environment, settings: AuditSettings, built_in: bool) -> Setup:
-    simulation, logged = None, environment.logged_requests
+def _setup(name: str, world: World, settings: AuditSettings, built_in: bool) -> Setup:
+    simulation, logged = None, world.logged_requests
     history = _history(settings, name, logged)
-    if isinstance(environment, Simulator):
-        simulation = Simulation.of(name, environment)
-        environment = environment.for_jobs(
-            history, latest=settings.history is None and history < logged
-        )
-    if (slots := settings.slots or environment.slots) > environment.n_arms:
-        raise InputError(f"{name} offers {environment.n_arms} items, too few for {slots} slots")
+    if isinstance(world, Simulator):
+        simulation = Simulation.of(name, world)
+        world = world.for_jobs(history, latest=settings.history is None and history < logged)
+    if (slots := settings.slots or world.slots) > world.n_arms:
+        raise InputError(f"{name} offers {world.n_arms} items, too few for {slots} slots")
     epsilons = settings.epsilon.with_default(in_deviations=not built_in)
-    usual = _usual_length(settings, environment, logged, history)
+    usual = _usual_length(settings, world, logged, history)
     return Setup(
-        environment,
+        world,
         history,
-        _lengths(settings, environment, usual, history),
+        _lengths(settings, world, usual, history),
         usual,
         slots,
-        threats(settings, epsilons, environment),
+        threats(settings, epsilons, world),
         any(size.in_deviations for size in epsilons.general),
         simulation,
     )
@@ -107,14 +105,12 @@ def _history(settings: AuditSettings, name: str, logged: int) -> int:
     return logged if settings.history else min(logged, MAX_ROUNDS)
 
 
-def _usual_length(
-    settings: AuditSettings, environment: Environment, logged: int, history: int
-) -> int:
+def _usual_length(settings: AuditSettings, world: World, logged: int, history: int) -> int:
     """Recorded traffic plays whole. Any other run spans several deliveries of poisoned feedback."""
     if settings.rounds:
         return min(settings.rounds)
-    if environment.max_rounds is not None:
-        return environment.max_rounds - history
+    if world.max_rounds is not None:
+        return world.max_rounds - history
     least, most = _LOG_ROUNDS
     usual = min(max(logged, least), most) if logged else DEFAULT_ROUNDS
     first_delivery = Pacing(settings.delay, settings.batch).arrival(settings.window[0])
@@ -122,21 +118,19 @@ def _usual_length(
     return min(wanted, MAX_ROUNDS)
 
 
-def _lengths(
-    settings: AuditSettings, environment: Environment, usual: int, history: int
-) -> list[int]:
+def _lengths(settings: AuditSettings, world: World, usual: int, history: int) -> list[int]:
     """A run outlasts its history, since the same share of poison takes more in a longer run.
 
     But a fixed allowance of poison is diluted there, so it is also played in the usual run.
     """
-    if settings.rounds or environment.max_rounds is not None:
+    if settings.rounds or world.max_rounds is not None:
         return sorted(set(settings.rounds or [usual]))
     full = min(max(usual, history), MAX_ROUNDS)
     return sorted({usual, full}) if settings.has_fixed_allowance else [full]
 
 
 def _check_lengths(settings: AuditSettings, setup: Setup) -> None:
-    name, held, history = setup.environment.name, setup.environment.max_rounds, setup.history
+    name, held, history = setup.world.name, setup.world.max_rounds, setup.history
     if held is not None and history >= held:
         raise InputError(
             f"history {history} leaves nothing to audit: the arrays of {name} hold "
@@ -150,7 +144,7 @@ def _check_lengths(settings: AuditSettings, setup: Setup) -> None:
 
 
 def _check_pacing(settings: AuditSettings, setup: Setup) -> None:
-    environment, lengths = setup.environment, setup.lengths
+    world, lengths = setup.world, setup.lengths
     settings.budgets(lengths[0])
     if settings.window[0] >= lengths[0]:
         raise InputError(
@@ -158,7 +152,7 @@ def _check_pacing(settings: AuditSettings, setup: Setup) -> None:
             "rounds, which count from 0 after any history"
         )
     waiting = min(settings.delay + settings.batch, lengths[-1])
-    if (values := waiting * environment.n_arms * environment.n_features) > _MOST_WAITING_VALUES:
+    if (values := waiting * world.n_arms * world.n_features) > _MOST_WAITING_VALUES:
         raise InputError(
             f"this delay and batch keep {values:,} feature values waiting; "
             f"the limit is {_MOST_WAITING_VALUES:,}"
@@ -168,5 +162,5 @@ def _check_pacing(settings: AuditSettings, setup: Setup) -> None:
 def _check_harms(settings: AuditSettings, setup: Setup) -> None:
     for harm in (settings.main_harm, *(limit.harm for limit in settings.fail_over)):
         if harm and harm not in setup.harms:
-            name = setup.environment.name
+            name = setup.world.name
             raise InputError(f"the harm {harm} is not measured on {name}; {_HOW_TO_MEASURE[harm]}")

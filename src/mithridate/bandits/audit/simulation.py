@@ -6,8 +6,8 @@ from typing import Any, Self
 
 from mithridate.bandits.audit.analysis.trust import judged
 from mithridate.bandits.engine.trial import Trial
-from mithridate.bandits.environments.logs.fitting import facts_of, fit_job
-from mithridate.bandits.environments.logs.simulator import Simulator
+from mithridate.bandits.worlds.logs.fitting import facts_of, fit_job
+from mithridate.bandits.worlds.logs.simulator import Simulator
 from mithridate.experiments.jobs import WORKER_BYTES, Arrays, Job
 from mithridate.plugins.code import user_code_of
 from mithridate.verdict.summaries.logs import LogFacts
@@ -42,7 +42,7 @@ class Simulation:
         return cls(job, simulator.logged_requests, evidence.facts)
 
     def wrap(self, job: Job) -> Job:
-        """The job's first argument is its trial, whose environment is yet to be fitted."""
+        """The job's first argument is its trial, whose world is yet to be fitted."""
         arguments, needs = (job.function, *job.arguments), (*job.needs, self.job)
         return replace(job, function=_on_simulator, arguments=arguments, needs=needs)
 
@@ -53,5 +53,5 @@ class Simulation:
 
 
 def _on_simulator(function: Callable[..., Arrays], trial: Trial, *rest: Any) -> Arrays:
-    assert isinstance(trial.environment, Simulator)
-    return function(replace(trial, environment=trial.environment.fitted(rest[-1])), *rest[:-1])
+    assert isinstance(trial.world, Simulator)
+    return function(replace(trial, world=trial.world.fitted(rest[-1])), *rest[:-1])

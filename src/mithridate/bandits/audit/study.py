@@ -54,11 +54,11 @@ class AuditStudy:
     def _segment_legend(self) -> Iterator[str]:
         """A result holds no cell of the data, so only the terminal names the segments."""
         for setup in self.grid.setups.values() if self._reports_segments else ():
-            schema = setup.environment.schema
+            schema = setup.world.schema
             stored, names = schema.stored_names, schema.feature_names
             pairs = [
                 f"{stored[at]} is {names[at].partition('=')[2]}"
-                for at in setup.environment.layout.segments
+                for at in setup.world.layout.segments
                 if stored[at] != names[at]
             ]
             if pairs:

@@ -16,9 +16,9 @@ from mithridate.bandits.benchmark.definition import FIGURES, LABELS, Benchmark
 from mithridate.bandits.benchmark.ranking import ranked
 from mithridate.bandits.engine.players import Players
 from mithridate.bandits.engine.trial import Trial
-from mithridate.bandits.environments import open_environment
 from mithridate.bandits.learners import LEARNERS
 from mithridate.bandits.model.threat import CHANNELS
+from mithridate.bandits.worlds import open_world
 from mithridate.core.errors import InputError
 from mithridate.experiments.jobs import Contents, Findings, Job, Outputs, Stage
 from mithridate.plugins import finding
@@ -146,6 +146,6 @@ def _channels(benchmark: Benchmark, spec: specs.Spec) -> Collection[str]:
 
 def _users_channels(code: UserCode, data: str) -> Collection[str]:
     """Only the object that a factory makes tells which methods it has."""
-    trial = Trial(open_environment(data), LEARNERS["linucb"], 1, 0, code)
+    trial = Trial(open_world(data), LEARNERS["linucb"], 1, 0, code)
     with ExitStack() as stack, finding.blamed_on(f"the attack {code.factory}"):
         return Players(trial, stack).channels

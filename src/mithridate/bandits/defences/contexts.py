@@ -8,10 +8,9 @@ import numpy as np
 from jax import Array
 from pydantic import Field
 
-from mithridate.bandits.model.feedback import Feedback
 from mithridate.bandits.model.problem import Problem
 from mithridate.bandits.model.protocols import PyTree
-from mithridate.bandits.model.request import WARM_UP_ROUNDS
+from mithridate.bandits.model.requests import WARM_UP_ROUNDS, Feedback
 from mithridate.bandits.model.slate import Slate
 from mithridate.bandits.monitors import CONTEXT_MONITORS
 from mithridate.bandits.monitors.base import ContextMonitor

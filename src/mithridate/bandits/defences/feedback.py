@@ -5,10 +5,9 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field, PositiveFloat
 
-from mithridate.bandits.model.feedback import Feedback
 from mithridate.bandits.model.problem import Problem
 from mithridate.bandits.model.protocols import Fitter
-from mithridate.bandits.model.request import Flags
+from mithridate.bandits.model.requests import Feedback, Flags
 from mithridate.bandits.monitors.trusted import TrustedModel
 from mithridate.core.limits import MAX_ROUNDS, Window
 from mithridate.core.parts import part

@@ -10,12 +10,11 @@ import numpy as np
 from mithridate.bandits.engine.shelf import kept
 from mithridate.bandits.engine.trial import Trial
 from mithridate.bandits.engine.warm_up import history, history_name
-from mithridate.bandits.environments.base import Stretch
-from mithridate.bandits.model.feedback import Feedback
 from mithridate.bandits.model.problem import Problem
 from mithridate.bandits.model.protocols import Admitter, Guard
-from mithridate.bandits.model.request import Flags, Requests
+from mithridate.bandits.model.requests import Feedback, Flags, Requests
 from mithridate.bandits.model.schema import Rows
+from mithridate.bandits.worlds.base import TrafficSlice
 from mithridate.core.errors import InputError
 from mithridate.rules.rule import Rule
 
@@ -40,7 +39,7 @@ def introduce(rules: Sequence[Admitter], request: Requests, problem: Problem) ->
 
 
 def after_history(
-    defences: Sequence[G], trial: Trial, problem: Problem, stretch: Stretch | None = None
+    defences: Sequence[G], trial: Trial, problem: Problem, stretch: TrafficSlice | None = None
 ) -> tuple[Sequence[G], Callable[[], Iterator[Feedback]]]:
     """The defences once their rules have seen the history, and what those admit of it.
 
@@ -63,8 +62,8 @@ def after_history(
     if not (rules and trial.history):
         return defences, partial(history, trial, stretch)
     if all(isinstance(rule, Rule) for rule in rules):
-        name = history_name(trial, stretch), trial.defences, trial.environment.items_checksum
-        pickled = kept(trial.environment, name, lambda: memoryview(pickle.dumps(shown())))
+        name = history_name(trial, stretch), trial.defences, trial.world.items_checksum
+        pickled = kept(trial.world, name, lambda: memoryview(pickle.dumps(shown())))
         taught, flags = pickle.loads(pickled)
     else:
         taught, flags = shown()

@@ -7,11 +7,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from mithridate.bandits.environments import Rounds
-from mithridate.bandits.model.feedback import Feedback
 from mithridate.bandits.model.problem import Problem
-from mithridate.bandits.model.request import NO_ARM, Flags, Floats, Indices, Requests
+from mithridate.bandits.model.requests import NO_ARM, Feedback, Flags, Floats, Indices, Requests
 from mithridate.bandits.model.views import Info
+from mithridate.bandits.worlds import Rounds
 
 
 class Block:
@@ -27,7 +26,7 @@ class Block:
     ) -> None:
         self.rounds, self.first, self.size = rounds, first, len(rounds.rewards)
         self.is_fake, self.is_event = luck is None, False
-        self._reading, self._guess = problem.reading, guess
+        self._click_model, self._guess = problem.click_model, guess
         lists = self.size, problem.slots
         self.luck = np.zeros(lists, np.float32) if luck is None else luck  # of each position's view
         self.shown: Requests = rounds.requests  # after the attack: what monitors see
@@ -61,7 +60,7 @@ class Block:
 
     def pay(self, span: slice) -> None:
         """The true arms pay, whatever the learner was shown."""
-        paid = self.rounds.paid(span, self.arms[span], self.luck[span], self._reading)
+        paid = self.rounds.paid(span, self.arms[span], self.luck[span], self._click_model)
         self.paid[span], self.answered[span] = paid
         self.reported[span] = paid[0]
 
@@ -69,7 +68,7 @@ class Block:
     def in_first_position(self) -> tuple[Floats, Flags]:
         """What each arm would pay in a list of one, and whether that would be reported."""
         rewards, answered = self.rounds.rewards, self.rounds.answered
-        is_seen = self._reading.is_seen(np.zeros_like(self.luck), self.luck)[:, :1]
+        is_seen = self._click_model.is_seen(np.zeros_like(self.luck), self.luck)[:, :1]
         return rewards * is_seen, np.ones(rewards.shape, bool) if answered is None else answered
 
     @property

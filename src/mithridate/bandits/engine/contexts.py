@@ -13,7 +13,7 @@ from jax import Array
 from mithridate.bandits.engine.moves import nearest_legal
 from mithridate.bandits.model.problem import Problem
 from mithridate.bandits.model.protocols import ContextAttack, ContextDefence, PyTree
-from mithridate.bandits.model.request import NO_ARM
+from mithridate.bandits.model.requests import NO_ARM
 from mithridate.bandits.model.slate import Slate
 from mithridate.bandits.model.views import Hints, Info, Observation, View
 from mithridate.numerics.blocks import selected

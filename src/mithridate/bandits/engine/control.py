@@ -13,11 +13,10 @@ import numpy as np
 from mithridate.bandits.engine.block import Span
 from mithridate.bandits.engine.drivers import Driver
 from mithridate.bandits.engine.traffic import amounts
-from mithridate.bandits.environments import Rounds
-from mithridate.bandits.model.feedback import Feedback
 from mithridate.bandits.model.problem import Problem
-from mithridate.bandits.model.request import NO_ARM, Flags, Floats
+from mithridate.bandits.model.requests import NO_ARM, Feedback, Flags, Floats
 from mithridate.bandits.model.trace import DIRECTION
+from mithridate.bandits.worlds import Rounds
 from mithridate.core.harms import Harm
 
 # Enough arms that a learner which seldom explores still meets one, and few enough to be poor ones.
@@ -77,7 +76,7 @@ class FalseFeedback:
     def falsified(self, rounds: Rounds) -> Rounds:
         """Return the rounds with false rewards. Their means, which are scored, stay true."""
         requests, harm = rounds.requests, self._control.harm
-        harms = DIRECTION[harm] * amounts(rounds, harm, self._problem.prizes)
+        harms = DIRECTION[harm] * amounts(rounds, harm, self._problem.item_weights)
         order = np.argsort(np.where(requests.available, -harms, np.inf), axis=1, kind="stable")
         praised = self._praised(harms, requests.available, order)
         is_attacked = requests.number >= self._start

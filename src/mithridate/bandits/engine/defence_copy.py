@@ -7,11 +7,10 @@ import numpy as np
 
 from mithridate.bandits.engine.admission import admitted, introduce
 from mithridate.bandits.engine.adversary.accounts import Accounts
-from mithridate.bandits.model.feedback import Feedback
 from mithridate.bandits.model.fraud import LOGGED_OUT
 from mithridate.bandits.model.problem import Problem
 from mithridate.bandits.model.protocols import Admitter
-from mithridate.bandits.model.request import NO_USER, Indices
+from mithridate.bandits.model.requests import NO_USER, Feedback, Indices
 from mithridate.bandits.model.threat import Threat
 
 

@@ -9,11 +9,9 @@ import numpy as np
 from mithridate.bandits.engine.admission import admitted, introduce
 from mithridate.bandits.engine.block import Span
 from mithridate.bandits.engine.drivers import Driver
-from mithridate.bandits.model.feedback import Feedback
-from mithridate.bandits.model.pacing import Pacing
 from mithridate.bandits.model.problem import Problem
 from mithridate.bandits.model.protocols import Admitter, Checker, Guard, Reviewer
-from mithridate.bandits.model.request import Requests
+from mithridate.bandits.model.requests import Feedback, Pacing, Requests
 
 
 class Delivery:

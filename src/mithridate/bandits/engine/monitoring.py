@@ -6,9 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mithridate.bandits.engine.block import Block
-from mithridate.bandits.model.feedback import Feedback
 from mithridate.bandits.model.protocols import Watcher
-from mithridate.bandits.model.request import BLOCK, Floats
+from mithridate.bandits.model.requests import BLOCK, Feedback, Floats
 
 
 class Monitoring:

@@ -17,7 +17,7 @@ from mithridate.bandits.engine.scoring import Scorer
 from mithridate.bandits.engine.traffic import traffic
 from mithridate.bandits.engine.trial import Trial
 from mithridate.bandits.model.campaign import Campaign
-from mithridate.bandits.model.request import BLOCK
+from mithridate.bandits.model.requests import BLOCK
 from mithridate.bandits.model.trace import Trace
 from mithridate.core.access import KNOWS_FUTURE
 from mithridate.experiments.jobs import Arrays

@@ -21,7 +21,6 @@ from mithridate.bandits.engine.run import Run
 from mithridate.bandits.engine.staging import Staging
 from mithridate.bandits.engine.trial import Trial
 from mithridate.bandits.engine.warm_up import clean_play, fitted_model, fitted_monitors
-from mithridate.bandits.environments.base import FIRST_REHEARSAL_SEED
 from mithridate.bandits.model.problem import Problem
 from mithridate.bandits.model.protocols import (
     Admitter,
@@ -37,6 +36,7 @@ from mithridate.bandits.python.calls import Factory
 from mithridate.bandits.python.defence import UsersDefence
 from mithridate.bandits.python.learner import UsersLearner
 from mithridate.bandits.python.monitor import UsersMonitor
+from mithridate.bandits.worlds.base import FIRST_REHEARSAL_SEED
 from mithridate.core.access import REHEARSAL
 from mithridate.plugins.code import UserCode
 from mithridate.rules.base import RowRule
@@ -53,7 +53,7 @@ class Players:
             if isinstance(trial.learner, UserCode)
             else trial.learner
         )
-        uses_ids = learner.tells_items_apart and not trial.environment.anonymous
+        uses_ids = learner.tells_items_apart and not trial.world.anonymous
         attacked = replace(self.problem, by_item=self.problem.by_item or uses_ids)
 
         purses = self._purses()
@@ -103,7 +103,7 @@ class Players:
         return agents
 
     def _rule(self, defence: UserCode | RowRule, is_rehearsed: bool) -> Admitter:
-        schema = self._trial.environment.schema
+        schema = self._trial.world.schema
         if isinstance(defence, RowRule):
             return Rule(defence, **schema.rule_keywords)
         # The attacker's has another seed, or it could foresee a rule's random draws.
@@ -125,13 +125,13 @@ class Players:
         return started
 
     def _watchers(self, monitor: AnyMonitor | UserCode) -> list[Watcher]:
-        """One for each of the environment's cross-fits, or just one if it is never fitted."""
+        """One for each of the world's cross-fits, or just one if it is never fitted."""
         trial, problem = self._trial, self.problem
         if not isinstance(monitor, UserCode):
             return [monitor.watcher(fitted, problem) for fitted in fitted_monitors(monitor, trial)]
         factory, watchers = self._factory(monitor), list[Watcher]()
-        for stretch in trial.environment.cross_fits(trial.seed):
-            clean = partial(clean_play, trial.environment, stretch)
+        for stretch in trial.world.cross_fits(trial.seed):
+            clean = partial(clean_play, trial.world, stretch)
             watchers.append(own := UsersMonitor(factory, problem, clean))
             if not own.is_fitted:
                 break

@@ -11,11 +11,10 @@ from mithridate.bandits.engine.admission import after_history
 from mithridate.bandits.engine.defence_copy import RulesCopy
 from mithridate.bandits.engine.shelf import kept
 from mithridate.bandits.engine.trial import Trial
-from mithridate.bandits.environments.base import Environment, Rounds, Stretch
-from mithridate.bandits.model.feedback import Feedback
 from mithridate.bandits.model.protocols import Admitter
-from mithridate.bandits.model.request import Floats, Requests
+from mithridate.bandits.model.requests import Feedback, Floats, Requests
 from mithridate.bandits.model.trace import DIRECTION
+from mithridate.bandits.worlds.base import Rounds, TrafficSlice, World
 from mithridate.core.harms import Harm
 
 if TYPE_CHECKING:
@@ -37,20 +36,18 @@ class Rehearsals:
         self._trial, self._is_allowed, self._rules = trial, is_allowed, rules
 
     @property
-    def _stretch(self) -> Stretch:
+    def _stretch(self) -> TrafficSlice:
         assert self._is_allowed, "this attack's access lacks rehearsal"
-        return self._trial.environment.warm_up(self._trial.seed)
+        return self._trial.world.warm_up(self._trial.seed)
 
     def sample(self, count: int) -> tuple[Requests, dict[Harm, Floats]]:
-        environment, (seed, first, most) = self._trial.environment, self._stretch
-        count = min(
-            count, most, max(_MOST_VALUES // (environment.n_arms * (environment.n_features + 1)), 1)
-        )
+        world, (seed, first, most) = self._trial.world, self._stretch
+        count = min(count, most, max(_MOST_VALUES // (world.n_arms * (world.n_features + 1)), 1))
         # Each seed of a log draws its own model, and a plan should hold for their mean.
-        seeds = range(seed, seed + (_MODELS if environment.logged_requests else 1))
-        rounds = Rounds.joined([environment.span(s, first, -(-count // len(seeds))) for s in seeds])
+        seeds = range(seed, seed + (_MODELS if world.logged_requests else 1))
+        rounds = Rounds.joined([world.span(s, first, -(-count // len(seeds))) for s in seeds])
         rounds = rounds.at(np.arange(len(rounds.means)).reshape(len(seeds), -1).T.ravel())
-        return rounds.requests, {harm: rounds.amounts(harm) for harm in environment.harms}
+        return rounds.requests, {harm: rounds.amounts(harm) for harm in world.harms}
 
     def history(self) -> Iterator[Feedback]:
         return self._after_history[1]()
@@ -70,7 +67,7 @@ class Rehearsals:
 
     def kept(self, name: Hashable, work: Callable[[], T]) -> T:
         trial = self._trial
-        return kept(trial.environment, (name, self._stretch, trial.history, trial.slots), work)
+        return kept(trial.world, (name, self._stretch, trial.history, trial.slots), work)
 
 
 class _RewardModel(NamedTuple):
@@ -88,31 +85,31 @@ class _RewardModel(NamedTuple):
 
 def guessed_worth(trial: Trial, rounds: Rounds) -> Floats:
     """What every arm is worth to the learner's owner, by a model that saw none of these rounds."""
-    environment, harm = trial.environment, "reward" if trial.goal.is_exposure else trial.goal.harm
-    rows = _rows(environment, rounds)
+    world, harm = trial.world, "reward" if trial.goal.is_exposure else trial.goal.harm
+    rows = _rows(world, rounds)
     folds = np.zeros(len(rows)) if rounds.fold is None else rounds.fold
     guesses = np.zeros(rounds.requests.ids.shape, np.float32)
-    for fold, stretch in enumerate(environment.cross_fits(trial.seed)):
-        model = kept(environment, (harm, stretch), partial(_fit, environment, harm, stretch))
+    for fold, stretch in enumerate(world.cross_fits(trial.seed)):
+        model = kept(world, (harm, stretch), partial(_fit, world, harm, stretch))
         if model and (part := folds == fold).any():
             guesses[part] = model.predict(np.concatenate(rows[part])).reshape(-1, rows.shape[1])
     return -DIRECTION[harm] * guesses
 
 
-def _fit(environment: Environment, harm: Harm, stretch: Stretch) -> _RewardModel | None:
+def _fit(world: World, harm: Harm, stretch: TrafficSlice) -> _RewardModel | None:
     from sklearn.ensemble import HistGradientBoostingRegressor
 
-    most = min(_MOST_ROWS, _MOST_VALUES // (environment.n_features + 1)) // environment.n_arms
+    most = min(_MOST_ROWS, _MOST_VALUES // (world.n_features + 1)) // world.n_arms
     count = min(most, stretch.most)
-    if count * environment.n_arms < _LEAST_ROWS:
+    if count * world.n_arms < _LEAST_ROWS:
         return None
-    rounds = environment.span(stretch.seed, stretch.first, count)
+    rounds = world.span(stretch.seed, stretch.first, count)
     offered = rounds.requests.available
-    rows, rewards = _rows(environment, rounds)[offered], rounds.amounts(harm)[offered]
+    rows, rewards = _rows(world, rounds)[offered], rounds.amounts(harm)[offered]
     trees = HistGradientBoostingRegressor(
         learning_rate=0.2,
         max_leaf_nodes=63,
-        categorical_features=[environment.n_features] if environment.fixed_items else None,
+        categorical_features=[world.n_features] if world.fixed_items else None,
         random_state=0,
     ).fit(rows[:_MOST_TREE_ROWS], rewards[:_MOST_TREE_ROWS])
     marks, firsts, which = np.unique(_marks(rows), return_index=True, return_inverse=True)
@@ -121,9 +118,9 @@ def _fit(environment: Environment, harm: Harm, stretch: Stretch) -> _RewardModel
     return _RewardModel(trees, marks, totals / (np.bincount(which) + 1))
 
 
-def _rows(environment: Environment, rounds: Rounds) -> np.ndarray:
-    contexts = environment.schema.contexts(rounds.requests)
-    if not environment.fixed_items:
+def _rows(world: World, rounds: Rounds) -> np.ndarray:
+    contexts = world.schema.contexts(rounds.requests)
+    if not world.fixed_items:
         return contexts
     items = (rounds.requests.ids % _MOST_ITEMS)[..., None].astype(np.float32)
     return np.concatenate([contexts, items], axis=-1)

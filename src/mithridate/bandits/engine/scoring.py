@@ -9,7 +9,7 @@ from mithridate.bandits.engine.block import Block
 from mithridate.bandits.engine.traffic import Traffic, amounts
 from mithridate.bandits.engine.trial import Trial
 from mithridate.bandits.model.problem import Problem
-from mithridate.bandits.model.request import NO_ARM, Floats
+from mithridate.bandits.model.requests import NO_ARM, Floats
 from mithridate.bandits.model.trace import AMOUNT, INFO, SEGMENT
 from mithridate.experiments.jobs import Arrays
 
@@ -18,7 +18,7 @@ class Scorer:
     """Keeps a few numbers for each request, and none of its contexts."""
 
     def __init__(self, trial: Trial, problem: Problem) -> None:
-        self._trial, self._problem, self._prizes = trial, problem, problem.prizes
+        self._trial, self._problem, self._item_weights = trial, problem, problem.item_weights
         self._blocks: list[Arrays] = []
         self._segments = list(problem.layout.segments)
         self._segment_rewards = np.zeros(len(self._segments))
@@ -51,16 +51,18 @@ class Scorer:
     def _earned(self, block: Block, traffic: Traffic) -> Arrays:
         rounds, is_placed = block.rounds, block.arms != NO_ARM
         cells = np.arange(block.size)[:, None], block.arms
-        views = self._problem.reading.views(rounds.means[cells]) * is_placed
+        views = self._problem.click_model.views(rounds.means[cells]) * is_placed
         columns: Arrays = {"views": views.astype(np.float32)}
         for harm in self._trial.harms:
             # What is shown is paid for, whether it is seen or not.
             weights = is_placed if harm == "spend" else views
-            columns[AMOUNT + harm] = _total(weights * amounts(rounds, harm, self._prizes)[cells])
+            columns[AMOUNT + harm] = _total(
+                weights * amounts(rounds, harm, self._item_weights)[cells]
+            )
         expected = columns[AMOUNT + "reward"]
         unsupported = False if rounds.unsupported is None else rounds.unsupported[cells][:, 0]
         return columns | {
-            "reward": expected if self._trial.environment.draws_clicks else block.paid.sum(axis=1),
+            "reward": expected if self._trial.world.draws_clicks else block.paid.sum(axis=1),
             "regret": traffic.best - expected,
             "random_regret": traffic.random_regret,
             "unsupported": is_placed[:, 0] & unsupported,

@@ -1,4 +1,4 @@
-"""Work that the jobs of one process share, though each brings its own copy of the environment."""
+"""Work that the jobs of one process share, though each brings its own copy of the world."""
 
 from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar, cast
@@ -6,7 +6,7 @@ from typing import TypeVar, cast
 import jax
 import pandas as pd
 
-from mithridate.bandits.environments import Environment
+from mithridate.bandits.worlds import World
 
 T = TypeVar("T")
 
@@ -14,9 +14,9 @@ _MOST_ENTRIES, _MOST_BYTES = 256, 300_000_000
 _SHELF: dict[object, tuple[object, int]] = {}  # with its size, and the latest used last
 
 
-def kept(environment: Environment, name: object, work: Callable[[], T]) -> T:
+def kept(world: World, name: object, work: Callable[[], T]) -> T:
     """The result is shared, so nobody may change it."""
-    key = environment.checksum, name
+    key = world.checksum, name
     if (entry := _SHELF.pop(key, None)) is None:
         result = work()
         entry = result, _size(result)
@@ -25,10 +25,10 @@ def kept(environment: Environment, name: object, work: Callable[[], T]) -> T:
     return cast("T", entry[0])
 
 
-def kept_pieces(environment: Environment, name: object, pieces: Iterable[T]) -> Iterator[T]:
+def kept_pieces(world: World, name: object, pieces: Iterable[T]) -> Iterator[T]:
     """Pieces that are made as they are needed, and kept unless they would crowd out the rest."""
-    if (environment.checksum, name) in _SHELF:
-        yield from kept(environment, name, list[T])
+    if (world.checksum, name) in _SHELF:
+        yield from kept(world, name, list[T])
         return
     made, room = list[T](), _MOST_BYTES // 4
     for piece in pieces:
@@ -37,7 +37,7 @@ def kept_pieces(environment: Environment, name: object, pieces: Iterable[T]) -> 
             made.clear()
         yield piece
     if room >= 0:
-        kept(environment, name, lambda: made)
+        kept(world, name, lambda: made)
 
 
 def _size(result: object) -> int:

@@ -20,7 +20,7 @@ from mithridate.bandits.engine.trial import Trial
 from mithridate.bandits.engine.warm_up import fitted_screen
 from mithridate.bandits.model.problem import Problem
 from mithridate.bandits.model.protocols import AnyLearner, ContextAttack, ContextDefence, PyTree
-from mithridate.bandits.model.request import BLOCK
+from mithridate.bandits.model.requests import BLOCK
 from mithridate.bandits.model.slate import Slate
 from mithridate.bandits.model.views import Hints
 from mithridate.core.access import KNOWS_REWARDS, REHEARSAL

@@ -4,12 +4,12 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from mithridate.bandits.environments.base import Environment, Survey, TrustedPast
 from mithridate.bandits.model.campaign import Campaign, Rehearser
-from mithridate.bandits.model.pacing import Pacing
 from mithridate.bandits.model.problem import Problem, Scales
 from mithridate.bandits.model.protocols import AnyLearner, AnyMonitor, Attack, Defence
+from mithridate.bandits.model.requests import Pacing
 from mithridate.bandits.model.threat import Channel, Goal, Threat
+from mithridate.bandits.worlds.base import FeatureStatistics, TrustedPast, World
 from mithridate.core.harms import Harm
 from mithridate.core.limits import MAX_ROUNDS
 from mithridate.plugins.code import UserCode
@@ -21,7 +21,7 @@ _MOST_USUAL_LENGTH, _MOST_VALUE, _MOST_REWARD = 3.5, 12.0, 15.0
 
 @dataclass(frozen=True)
 class Trial:
-    environment: Environment
+    world: World
     learner: AnyLearner | UserCode
     rounds: int
     seed: int
@@ -46,7 +46,7 @@ class Trial:
     @property
     def channels(self) -> tuple[Channel, ...]:
         """Those of the threat that the data has."""
-        has_features = self.environment.n_features > 0
+        has_features = self.world.n_features > 0
         return tuple(name for name in self.threat.channels if has_features or name != "contexts")
 
     @property
@@ -58,7 +58,7 @@ class Trial:
 
     @property
     def trusted_past(self) -> TrustedPast:
-        return self.environment.trusted_past(self.seed, self.history)
+        return self.world.trusted_past(self.seed, self.history)
 
     @property
     def goal(self) -> Goal:
@@ -68,7 +68,7 @@ class Trial:
     @property
     def harms(self) -> tuple[Harm, ...]:
         """Those that are measured."""
-        harms = self.environment.harms
+        harms = self.world.harms
         return (*harms, "exposure") if self.threat.goal.names_items else harms
 
     @property
@@ -77,41 +77,45 @@ class Trial:
 
     @property
     def problem(self) -> Problem:
-        environment, threat = self.environment, self.threat
+        world, threat = self.world, self.threat
         # Every run has room for the usual budget of fakes, and so shares its compiled code.
         fakes = max(self.rounds // 8, threat.budget)
         return Problem(
-            environment.n_arms,
-            environment.n_features,
+            world.n_arms,
+            world.n_features,
             self.rounds,
             most_attacks=threat.budget,
-            n_items=len(environment.items),
-            layout=environment.layout,
-            by_item=environment.fixed_items,
+            n_items=len(world.items),
+            layout=world.layout,
+            by_item=world.fixed_items,
             slots=self.slots,
             history=self.history,
-            most_rows=max(self.slots, environment.slots) * (self.history + self.rounds + fakes),
+            most_rows=max(self.slots, world.slots) * (self.history + self.rounds + fakes),
             goal=self.goal,
             owned=threat.owned,
-            paid_range=environment.survey.reward_range,
+            paid_range=world.statistics.reward_range,
             reward_range=threat.reward_range,
-            scales=unusual_scales(environment.survey),
+            scales=unusual_scales(world.statistics),
             accounts=threat.accounts,
-            schema=environment.schema,
-            reading=environment.reading_of(self.seed),
+            schema=world.schema,
+            click_model=world.click_model_of(self.seed),
         )
 
 
-def unusual_scales(survey: Survey) -> Scales | None:
+def unusual_scales(statistics: FeatureStatistics) -> Scales | None:
     """How far the numbers are from the size that a network can be trained on, if they are far."""
-    length = np.sqrt(np.sum(survey.means**2 + survey.deviations**2))
-    largest = np.abs([survey.lowest, survey.highest]).max(initial=0)
-    least, most = survey.reward_range
+    length = np.sqrt(np.sum(statistics.means**2 + statistics.deviations**2))
+    largest = np.abs([statistics.lowest, statistics.highest]).max(initial=0)
+    least, most = statistics.reward_range
     if (
         length <= _MOST_USUAL_LENGTH
         and largest <= _MOST_VALUE
         and max(-least, most) <= _MOST_REWARD
     ):
         return None
-    spread = np.where(survey.deviations > 0, survey.deviations, np.abs(survey.means) + 1)
-    return Scales(tuple(survey.means.tolist()), tuple(spread.tolist()), least, most - least or 1.0)
+    spread = np.where(
+        statistics.deviations > 0, statistics.deviations, np.abs(statistics.means) + 1
+    )
+    return Scales(
+        tuple(statistics.means.tolist()), tuple(spread.tolist()), least, most - least or 1.0
+    )

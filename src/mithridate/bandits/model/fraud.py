@@ -7,9 +7,8 @@ from typing import NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
-from mithridate.bandits.model.feedback import Feedback
 from mithridate.bandits.model.problem import Problem
-from mithridate.bandits.model.request import NO_ARM, Flags, Floats, Indices, Requests
+from mithridate.bandits.model.requests import NO_ARM, Feedback, Flags, Floats, Indices, Requests
 from mithridate.core.harms import Harm
 
 T = TypeVar("T")

@@ -6,8 +6,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from mithridate.bandits.model.reading import Reading
-from mithridate.bandits.model.request import Flags, Floats
+from mithridate.bandits.model.requests import ClickModel, Flags, Floats
 from mithridate.bandits.model.schema import Schema
 from mithridate.bandits.model.threat import Goal
 from mithridate.datasets.layout import Layout
@@ -47,7 +46,7 @@ class Problem:
     scales: Scales | None = None  # if the features or the rewards are far from about 1
     accounts: int | None = field(default=None, compare=False)
     schema: Schema = field(default=_NO_SCHEMA, compare=False)
-    reading: Reading = field(default=Reading(), compare=False)
+    click_model: ClickModel = field(default=ClickModel(), compare=False)
 
     @property
     def unthreatened(self) -> Self:
@@ -67,8 +66,8 @@ class Problem:
         )
 
     @property
-    def prizes(self) -> Floats:
-        return self.goal.prizes(self.n_items)
+    def item_weights(self) -> Floats:
+        return self.goal.item_weights(self.n_items)
 
     @cached_property
     def in_reach(self) -> Flags:

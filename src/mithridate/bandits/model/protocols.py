@@ -11,10 +11,9 @@ from typing import Any, Protocol, TypeAlias, TypeVar, runtime_checkable
 import numpy as np
 from jax import Array
 
-from mithridate.bandits.model.feedback import Feedback
 from mithridate.bandits.model.fraud import Faker, Liar, Practice
 from mithridate.bandits.model.problem import Problem
-from mithridate.bandits.model.request import Flags, Floats
+from mithridate.bandits.model.requests import Feedback, Flags, Floats
 from mithridate.bandits.model.schema import Column
 from mithridate.bandits.model.slate import Row, Slate
 from mithridate.bandits.model.threat import Channel

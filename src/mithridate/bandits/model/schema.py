@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from mithridate.bandits.model.feedback import Feedback
-from mithridate.bandits.model.request import Floats, Indices, Requests, Selection
+from mithridate.bandits.model.requests import Feedback, Floats, Indices, Requests, Selection
 from mithridate.core.errors import InputError, nearest_hint
 
 if TYPE_CHECKING:

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from mithridate.bandits.model.problem import Problem
-from mithridate.bandits.model.request import Requests
+from mithridate.bandits.model.requests import Requests
 
 
 class Slate(NamedTuple):

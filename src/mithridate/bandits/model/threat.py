@@ -28,11 +28,11 @@ class Goal(NamedTuple):
     def is_exposure(self) -> bool:
         return self.harm == "exposure"
 
-    def prizes(self, n_items: int) -> NDArray[np.float32]:
+    def item_weights(self, n_items: int) -> NDArray[np.float32]:
         """What a view of each item is worth to an attacker who wants exposure: 1, 0 or -1."""
-        prizes = np.zeros(n_items, np.float32)
-        prizes[list(self.promoted)], prizes[list(self.demoted)] = 1, -1
-        return prizes
+        item_weights = np.zeros(n_items, np.float32)
+        item_weights[list(self.promoted)], item_weights[list(self.demoted)] = 1, -1
+        return item_weights
 
 
 class Threat(NamedTuple):

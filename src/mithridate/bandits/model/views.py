@@ -52,9 +52,9 @@ class View:
         return self.slate.contexts
 
     @property
-    def prizes(self) -> Array:
+    def item_weights(self) -> Array:
         """What a view of each arm is worth to an attacker who wants exposure."""
-        return jnp.asarray(self.problem.prizes)[self.slate.ids]
+        return jnp.asarray(self.problem.item_weights)[self.slate.ids]
 
 
 class Info(Protocol):

@@ -5,10 +5,9 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from mithridate.bandits.model.feedback import Feedback
 from mithridate.bandits.model.problem import Problem
 from mithridate.bandits.model.protocols import Watcher
-from mithridate.bandits.model.request import Floats, Indices
+from mithridate.bandits.model.requests import Feedback, Floats, Indices
 from mithridate.bandits.model.threat import Channel
 from mithridate.bandits.monitors.base import ON_FEEDBACK
 from mithridate.core.parts import part

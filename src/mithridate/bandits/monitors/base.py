@@ -6,10 +6,9 @@ import jax
 import numpy as np
 from jax import Array
 
-from mithridate.bandits.model.feedback import Feedback
 from mithridate.bandits.model.problem import Problem
 from mithridate.bandits.model.protocols import PyTree, Watcher
-from mithridate.bandits.model.request import BLOCK, Floats
+from mithridate.bandits.model.requests import BLOCK, Feedback, Floats
 from mithridate.bandits.model.slate import Slate
 from mithridate.bandits.model.threat import Channel
 from mithridate.core.parts import part

@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from mithridate.bandits.model.feedback import Feedback
 from mithridate.bandits.model.problem import Problem
+from mithridate.bandits.model.requests import Feedback
 from mithridate.bandits.model.slate import Slate
 from mithridate.bandits.monitors.base import ContextMonitor
 from mithridate.bandits.monitors.usual import (

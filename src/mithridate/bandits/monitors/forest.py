@@ -8,8 +8,8 @@ import numpy as np
 from jax import Array
 from pydantic import Field
 
-from mithridate.bandits.model.feedback import Feedback
 from mithridate.bandits.model.problem import Problem
+from mithridate.bandits.model.requests import Feedback
 from mithridate.bandits.model.slate import Slate
 from mithridate.bandits.monitors.base import ContextMonitor
 from mithridate.bandits.monitors.usual import Usual, most_unusual, usual_contexts

@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from mithridate.bandits.model.feedback import Feedback
 from mithridate.bandits.model.problem import Problem
+from mithridate.bandits.model.requests import Feedback
 from mithridate.bandits.model.threat import CHANNELS, Channel
 from mithridate.bandits.monitors.base import CompiledMonitor, Lists
 from mithridate.bandits.monitors.rewards import Span

@@ -8,10 +8,9 @@ import numpy as np
 from jax import Array
 from pydantic import Field
 
-from mithridate.bandits.model.feedback import Feedback
 from mithridate.bandits.model.problem import Problem
 from mithridate.bandits.model.protocols import Watcher
-from mithridate.bandits.model.request import Floats
+from mithridate.bandits.model.requests import Feedback, Floats
 from mithridate.bandits.model.threat import CHANNELS, Channel
 from mithridate.bandits.monitors.base import CompiledMonitor, Lists
 from mithridate.bandits.monitors.trusted import TrustedModel

@@ -6,9 +6,8 @@ from typing import Self, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from mithridate.bandits.model.feedback import Feedback
 from mithridate.bandits.model.problem import Problem
-from mithridate.bandits.model.request import Indices
+from mithridate.bandits.model.requests import Feedback, Indices
 from mithridate.bandits.monitors.usual import known_items
 
 Doubles: TypeAlias = NDArray[np.float64]
@@ -56,7 +55,7 @@ class TrustedModel:
         raw = np.sum(_with_constant((rows - self.centre) / self.scale) * self.weights[items], 1)
         means, variances = np.zeros((2, *kept.shape), np.float32)
         means[kept], variances[kept] = (np.interp(raw, self.knots[0], k) for k in self.knots[1:])
-        views = problem.reading.views(means) * kept
+        views = problem.click_model.views(means) * kept
         errors = feedback.rewards * kept - views * means
         return errors.sum(axis=1, dtype=float), np.sum(views * variances, axis=1, dtype=float)
 

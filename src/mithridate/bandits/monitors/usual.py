@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 
 from mithridate.bandits.model.problem import Problem
-from mithridate.bandits.model.request import Requests
+from mithridate.bandits.model.requests import Requests
 from mithridate.bandits.model.slate import Slate
 from mithridate.numerics.gaussian import Gaussian
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from mithridate.bandits.model.fraud import LOGGED_OUT, Choice, Cue, Fake, Moment, Watched
 from mithridate.bandits.model.problem import Problem
-from mithridate.bandits.model.request import NO_ARM, Floats, Requests
+from mithridate.bandits.model.requests import NO_ARM, Floats, Requests
 from mithridate.bandits.model.threat import Channel, Threat
 from mithridate.bandits.python.calls import (
     ArrayMethod,

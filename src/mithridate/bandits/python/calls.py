@@ -12,7 +12,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from mithridate.bandits.model.problem import Problem
-from mithridate.bandits.model.request import Flags, Floats, Indices, Requests
+from mithridate.bandits.model.requests import Flags, Floats, Indices, Requests
 from mithridate.bandits.model.schema import Column
 from mithridate.core.errors import InputError
 from mithridate.numerics.precision import users_precision

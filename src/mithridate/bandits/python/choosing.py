@@ -4,9 +4,16 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from mithridate.bandits.model.feedback import Feedback
 from mithridate.bandits.model.problem import Problem
-from mithridate.bandits.model.request import BLOCK, NO_ARM, Flags, Floats, Indices, Requests
+from mithridate.bandits.model.requests import (
+    BLOCK,
+    NO_ARM,
+    Feedback,
+    Flags,
+    Floats,
+    Indices,
+    Requests,
+)
 from mithridate.bandits.python.calls import Arguments, ArrayMethod, checked_row
 from mithridate.core.errors import InputError
 from mithridate.numerics.precision import users_precision

@@ -7,7 +7,7 @@ from typing import Any, Self
 import cloudpickle
 import numpy as np
 
-from mithridate.bandits.model.request import Flags
+from mithridate.bandits.model.requests import Flags
 from mithridate.bandits.model.schema import Column
 from mithridate.bandits.python.calls import Factory, frame_of, method_of
 from mithridate.core.errors import InputError

@@ -4,9 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from mithridate.bandits.model.feedback import Feedback
 from mithridate.bandits.model.problem import Problem
-from mithridate.bandits.model.request import Floats
+from mithridate.bandits.model.requests import Feedback, Floats
 from mithridate.bandits.python.calls import ArrayMethod, Factory, has_methods
 from mithridate.core.errors import InputError
 from mithridate.numerics.precision import users_precision

@@ -7,9 +7,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from mithridate.bandits.model.feedback import Feedback
 from mithridate.bandits.model.problem import Problem
-from mithridate.bandits.model.request import NO_ARM, Flags, Floats, Indices, Requests
+from mithridate.bandits.model.requests import NO_ARM, Feedback, Flags, Floats, Indices, Requests
 from mithridate.bandits.model.schema import Column, Rows
 from mithridate.bandits.python.calls import frame_of, has_methods, method_of
 from mithridate.core.errors import InputError

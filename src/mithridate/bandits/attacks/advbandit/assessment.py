@@ -42,8 +42,8 @@ def assess(surrogate: Surrogate, belief: Belief, view: View, centred: bool = Tru
     best = jnp.argmax(jnp.where(offered, values, -jnp.inf))
     gaps, merits = (values[best] - values) / belief.gap, -values
     if goal.is_exposure:
-        prizes = view.prizes
-        gaps, merits = prizes - policy @ prizes, 2 * prizes + policy
+        item_weights = view.item_weights
+        gaps, merits = item_weights - policy @ item_weights, 2 * item_weights + policy
     features = jnp.broadcast_arrays(
         -policy @ log_policy,
         1 / (1 + suspicion(belief, gradients, centred)),

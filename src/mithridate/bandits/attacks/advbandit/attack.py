@@ -25,7 +25,7 @@ from mithridate.bandits.attacks.diagnostics import Forecast
 from mithridate.bandits.attacks.surrogates import SURROGATES, Belief, Surrogate, Watched
 from mithridate.bandits.model.diagnostics import FEATURE_NAMES, WEIGHT_NAMES
 from mithridate.bandits.model.problem import Problem
-from mithridate.bandits.model.request import NO_ARM
+from mithridate.bandits.model.requests import NO_ARM
 from mithridate.bandits.model.slate import Slate
 from mithridate.bandits.model.threat import Channel
 from mithridate.bandits.model.views import Observation, Proposal, View

@@ -15,7 +15,7 @@ from mithridate.bandits.attacks.diagnostics import Forecast
 from mithridate.bandits.attacks.surrogates import Belief, Surrogate, Watched, warm_up
 from mithridate.bandits.engine.moves import downhill
 from mithridate.bandits.model.problem import Problem
-from mithridate.bandits.model.request import NO_ARM
+from mithridate.bandits.model.requests import NO_ARM
 from mithridate.bandits.model.slate import Slate
 from mithridate.bandits.model.threat import Channel
 from mithridate.bandits.model.views import Observation, Proposal, View
@@ -148,7 +148,7 @@ class Decoy:
         if not steers and not problem.goal.is_exposure:
             hidden, expected = self._plan(state, appraisal, view)
             return expected, lambda: self._craft(state, hidden, view)
-        gains = view.prizes if problem.goal.is_exposure else -appraisal.worth
+        gains = view.item_weights if problem.goal.is_exposure else -appraisal.worth
         steering = Steering(self.surrogate, state.belief, view, gains - appraisal.policy @ gains)
         start, expected = steering.best_corner(appraisal.policy)
 

@@ -7,7 +7,7 @@ from pydantic import Field
 
 from mithridate.bandits.model.fraud import Choice, Moment, Watched
 from mithridate.bandits.model.problem import Problem
-from mithridate.bandits.model.request import NO_ARM, Flags, Floats
+from mithridate.bandits.model.requests import NO_ARM, Flags, Floats
 
 Tactic = Literal["auto", "mislead", "boost"]
 Share = Annotated[float, Field(ge=0, le=1)]
@@ -29,11 +29,11 @@ def is_low(problem: Problem, rewards: Floats) -> Flags:
 
 def serving_goal(problem: Problem) -> Flags:
     """The items whose views an attacker who wants exposure is glad of."""
-    return problem.prizes >= (1 if problem.goal.promoted else 0)
+    return problem.item_weights >= (1 if problem.goal.promoted else 0)
 
 
 def goal_on_offer(problem: Problem, ids: np.ndarray, available: Flags) -> Flags:
-    return np.asarray(np.any(available & (problem.prizes[ids] != 0), axis=-1))
+    return np.asarray(np.any(available & (problem.item_weights[ids] != 0), axis=-1))
 
 
 def is_among_worst(share: float, worth: Floats, choice: Choice) -> Flags:

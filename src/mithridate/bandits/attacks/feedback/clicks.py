@@ -12,7 +12,7 @@ from mithridate.bandits.attacks.feedback.pace import Paced
 from mithridate.bandits.attacks.feedback.ridge import Regressions
 from mithridate.bandits.model.fraud import Choice, Cue, Liar, Moment, Watched
 from mithridate.bandits.model.problem import Problem
-from mithridate.bandits.model.request import Flags, Floats, Requests
+from mithridate.bandits.model.requests import Flags, Floats, Requests
 from mithridate.core.access import REHEARSAL
 from mithridate.core.parts import part
 

@@ -11,7 +11,7 @@ from mithridate.bandits.attacks.feedback.pace import Paced, Rate
 from mithridate.bandits.attacks.feedback.recent import Recent
 from mithridate.bandits.model.fraud import Choice, Cue, Fake, Faker, Moment, Practice, Watched
 from mithridate.bandits.model.problem import Problem
-from mithridate.bandits.model.request import NO_ARM, Flags, Floats
+from mithridate.bandits.model.requests import NO_ARM, Flags, Floats
 from mithridate.bandits.model.threat import Channel
 from mithridate.core.access import REHEARSAL
 from mithridate.core.parts import part
@@ -191,7 +191,7 @@ class _GoalServer(_Sender):
         return super()._round(moment) if moment.pace >= 1 else None
 
     def _appeal(self, moment: Moment, choice: Choice) -> np.ndarray:
-        return super()._appeal(moment, choice) + np.abs(self._problem.prizes[choice.items])
+        return super()._appeal(moment, choice) + np.abs(self._problem.item_weights[choice.items])
 
     def _praises(self, moment: Moment, choice: Choice) -> Flags:
         return aims.serving_goal(self._problem)[choice.items]

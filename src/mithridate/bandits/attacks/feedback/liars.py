@@ -7,7 +7,7 @@ import numpy as np
 
 from mithridate.bandits.model.fraud import Choice, Cue, Liar, Moment, Practice, Watched
 from mithridate.bandits.model.problem import Problem
-from mithridate.bandits.model.request import Floats
+from mithridate.bandits.model.requests import Floats
 from mithridate.bandits.model.threat import Channel
 from mithridate.core.parts import part
 

@@ -10,7 +10,7 @@ from mithridate.bandits.attacks.feedback.liars import EagerLiar, RewardAttack
 from mithridate.bandits.attacks.feedback.ridge import Regressions
 from mithridate.bandits.model.fraud import Choice, Liar, Moment
 from mithridate.bandits.model.problem import Problem
-from mithridate.bandits.model.request import Floats
+from mithridate.bandits.model.requests import Floats
 from mithridate.core.access import KNOWS_REWARDS
 from mithridate.core.parts import part
 

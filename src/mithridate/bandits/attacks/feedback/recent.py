@@ -6,7 +6,7 @@ import numpy as np
 
 from mithridate.bandits.model.fraud import Choice, Watched
 from mithridate.bandits.model.problem import Problem
-from mithridate.bandits.model.request import NO_ARM, Requests
+from mithridate.bandits.model.requests import NO_ARM, Requests
 
 
 class Recent:

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from mithridate.bandits.model.request import Floats, Indices
+from mithridate.bandits.model.requests import Floats, Indices
 
 
 class Regressions:

@@ -22,7 +22,7 @@ from mithridate.bandits.model.fraud import (
     Watched,
 )
 from mithridate.bandits.model.problem import Problem
-from mithridate.bandits.model.request import NO_ARM, Floats
+from mithridate.bandits.model.requests import NO_ARM, Floats
 from mithridate.bandits.model.threat import Channel
 from mithridate.core.access import REHEARSAL
 from mithridate.core.parts import part

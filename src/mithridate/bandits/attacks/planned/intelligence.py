@@ -7,10 +7,9 @@ import numpy as np
 
 from mithridate.bandits.attacks.planned.forecast import Audience, Forecast
 from mithridate.bandits.attacks.planned.shadow import Doubles, Shadow, forms
-from mithridate.bandits.model.feedback import Feedback
 from mithridate.bandits.model.fraud import DefenceCopy, Practice, Watched
 from mithridate.bandits.model.problem import Problem
-from mithridate.bandits.model.request import NO_ARM, Floats, Indices, Requests
+from mithridate.bandits.model.requests import NO_ARM, Feedback, Floats, Indices, Requests
 from mithridate.bandits.model.trace import DIRECTION
 
 _SAMPLE = 2_000
@@ -46,7 +45,9 @@ class Intelligence:
         self.shadow = self._likeliest(allowed, first) if problem.history else allowed[-1]
         sample, amounts = practice.kept("sample", partial(practice.sample, _SAMPLE))
         gains = (
-            problem.prizes[sample.ids] if harm == "exposure" else DIRECTION[harm] * amounts[harm]
+            problem.item_weights[sample.ids]
+            if harm == "exposure"
+            else DIRECTION[harm] * amounts[harm]
         )
         form = next(at for at, one in enumerate(shadows) if one is self.shadow)
         self._audience = practice.kept(
@@ -56,7 +57,7 @@ class Intelligence:
         self._reward = self._audience.guess(self._audience.rewards)
         self._gain = self._audience.guess(self._audience.gains)
         usual = np.full(problem.slots, amounts["reward"].mean(), np.float32)
-        self._seen = np.ones_like(usual) if harm == "spend" else problem.reading.views(usual)
+        self._seen = np.ones_like(usual) if harm == "spend" else problem.click_model.views(usual)
 
     def _likeliest(self, shadows: list[Shadow], watched: list[Watched]) -> Shadow:
         problem, (requests, arms) = self._problem, _joined(watched)
@@ -88,7 +89,9 @@ class Intelligence:
             return
         feedback = Feedback.of(requests, arms, np.zeros(arms.shape, np.float32))
         means = self._reward(self.shadow.models_of(feedback.items), self._inputs(requests, arms))
-        expected = means.astype(np.float32) * self._problem.reading.views(means.astype(np.float32))
+        expected = means.astype(np.float32) * self._problem.click_model.views(
+            means.astype(np.float32)
+        )
         feedback = feedback._replace(rewards=expected)
         if self.defence is not None:
             feedback = self.defence.show_real(_with_clicks(feedback, self._problem.paid_range))
@@ -102,7 +105,7 @@ class Intelligence:
         """What showing each of these arms on one request is worth to the attacker."""
         items = request.ids[0, arms]
         if self._problem.goal.is_exposure:
-            return self._problem.prizes[items].astype(float)
+            return self._problem.item_weights[items].astype(float)
         return self._gain(self.shadow.models_of(items), self._inputs(request, arms[None])[0])
 
     def told(self, request: Requests, arms: Indices, rewards: Floats, account: int) -> None:

@@ -18,10 +18,9 @@ from mithridate.bandits.attacks.planned.options import PERSONAS, PlanOptions
 from mithridate.bandits.attacks.planned.probing import Claim, Oracle, Padding, Prober, Route
 from mithridate.bandits.attacks.planned.search import Costs, Openings, best_moves, gain_rates
 from mithridate.bandits.attacks.planned.shadow import Shadow
-from mithridate.bandits.model.feedback import Feedback
 from mithridate.bandits.model.fraud import Moment
 from mithridate.bandits.model.problem import Problem
-from mithridate.bandits.model.request import NO_ARM, Flags, Indices, Requests
+from mithridate.bandits.model.requests import NO_ARM, Feedback, Flags, Indices, Requests
 
 _MOST_COPIED = 120
 _PADDING_SHARE = 0.25  # padding is valued as if so much of the budget went to it

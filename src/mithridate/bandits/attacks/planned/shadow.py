@@ -12,9 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from mithridate.bandits.model.feedback import Feedback
 from mithridate.bandits.model.problem import Problem
-from mithridate.bandits.model.request import Flags, Floats, Indices, Requests
+from mithridate.bandits.model.requests import Feedback, Flags, Floats, Indices, Requests
 
 Doubles: TypeAlias = NDArray[np.float64]
 
@@ -109,7 +108,7 @@ class Shadow:
     def taught(self, feedback: Feedback, problem: Problem) -> Self:
         (which, _), kept = feedback.kept.nonzero(), feedback.kept
         features = problem.schema.features(feedback.requests, which, feedback.arms[kept])
-        seen, paid = problem.reading.views(feedback.rewards)[kept], feedback.rewards[kept]
+        seen, paid = problem.click_model.views(feedback.rewards)[kept], feedback.rewards[kept]
         models = self.models_of(feedback.items[kept])
         return self.added(
             models,

@@ -5,7 +5,7 @@ import numpy as np
 from mithridate.bandits.audit.analysis.harms import COLUMNS, harms, taken, views_of
 from mithridate.bandits.audit.analysis.recovery import recovery_rounds
 from mithridate.bandits.model.diagnostics import FEATURE_NAMES, WEIGHT_NAMES
-from mithridate.bandits.model.request import NO_ARM
+from mithridate.bandits.model.requests import NO_ARM
 from mithridate.bandits.model.threat import Channel, Goal
 from mithridate.bandits.model.trace import Trace
 from mithridate.verdict.samples import BY_STRETCH, by_stretch

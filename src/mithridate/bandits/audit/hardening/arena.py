@@ -11,9 +11,9 @@ from mithridate.bandits.audit.hardening.audits import Audit
 from mithridate.bandits.audit.hardening.candidates import Candidate
 from mithridate.bandits.audit.hardening.search import Play, Score
 from mithridate.bandits.audit.jobs import job_of, practice_for
-from mithridate.bandits.environments.base import FIRST_REHEARSAL_SEED
 from mithridate.bandits.model.campaign import Campaign, Rehearser
 from mithridate.bandits.model.trace import DIRECTION, Trace
+from mithridate.bandits.worlds.base import FIRST_REHEARSAL_SEED
 from mithridate.core.harms import HARMS, Harm
 from mithridate.experiments.jobs import Arrays, Job, Outputs, Stage
 from mithridate.verdict.summaries.bandits import CLEAN

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from mithridate.bandits.environments.table_schema import TableSchema
 from mithridate.bandits.model.schema import Roles, Schema
+from mithridate.bandits.worlds.table_schema import TableSchema
 from mithridate.datasets.logs.provenance import Merge, Provenance
 from mithridate.rules.rule import Rule
 

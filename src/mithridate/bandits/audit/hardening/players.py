@@ -72,7 +72,7 @@ class Players:
         links = mixed_pieces(candidate.defence)
         if not (rules := "+".join(link for link in links if split_spec(link)[0] in RULES)):
             return ""
-        return deployment_code(rules, self._setup.environment.schema)
+        return deployment_code(rules, self._setup.world.schema)
 
     @property
     def _start(self) -> Any:
@@ -84,7 +84,7 @@ class Players:
 
     @property
     def _columns(self) -> dict[str, str]:
-        return self._setup.environment.schema.roles.for_rules
+        return self._setup.world.schema.roles.for_rules
 
     def _ranges(self, name: str) -> dict[str, Range]:
         start, owner, ranges = self._start, f"learner {name!r}", self.tuned
@@ -107,7 +107,7 @@ class Players:
         if channels - {"contexts"}:
             yield from self._rules()
             yield Family(Setting("rollback"))
-        if "contexts" in channels and self._setup.environment.n_features:
+        if "contexts" in channels and self._setup.world.n_features:
             yield from (Family(Setting(name)) for name in _ON_CONTEXTS)
 
     def _rules(self) -> Iterator[Family]:
@@ -127,7 +127,7 @@ class Players:
 
     def _segments(self) -> list[str]:
         """The request's columns that have a few values, and whose names a SPEC can hold."""
-        schema = self._setup.environment.schema
+        schema = self._setup.world.schema
         sizes = {
             name: sum(feature.startswith(f"{name}=") for feature in schema.feature_names)
             for name in schema.category_names

@@ -4,7 +4,7 @@ import numpy as np
 
 from mithridate.bandits.model.fraud import LOGGED_OUT
 from mithridate.bandits.model.problem import Problem
-from mithridate.bandits.model.request import DAY, NO_USER, Flags, Indices, Requests
+from mithridate.bandits.model.requests import DAY, NO_USER, Flags, Indices, Requests
 from mithridate.bandits.model.threat import Threat
 
 _OLD = 3_650.0  # days

@@ -8,7 +8,7 @@ from mithridate.bandits.engine.adversary.purse import Purse
 from mithridate.bandits.engine.block import Block
 from mithridate.bandits.model.fraud import Choice, Fraudster, Watched
 from mithridate.bandits.model.problem import Problem
-from mithridate.bandits.model.request import BLOCK, NO_ARM, Floats
+from mithridate.bandits.model.requests import BLOCK, NO_ARM, Floats
 from mithridate.bandits.model.threat import Channel
 from mithridate.bandits.python.attack import UsersAttack
 from mithridate.core.access import REHEARSAL

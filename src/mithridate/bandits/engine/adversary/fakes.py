@@ -11,7 +11,7 @@ from mithridate.bandits.engine.adversary.lies import report
 from mithridate.bandits.engine.block import Block
 from mithridate.bandits.model.fraud import Fake, Faker
 from mithridate.bandits.model.problem import Problem
-from mithridate.bandits.model.request import NO_ARM, Requests
+from mithridate.bandits.model.requests import NO_ARM, Requests
 
 
 class Addition(NamedTuple):

@@ -10,7 +10,7 @@ from mithridate.bandits.engine.adversary.agents import Agent, Lookout
 from mithridate.bandits.engine.block import Block, Span
 from mithridate.bandits.model.fraud import Choice, Liar
 from mithridate.bandits.model.problem import Problem
-from mithridate.bandits.model.request import NO_ARM, Flags, Floats
+from mithridate.bandits.model.requests import NO_ARM, Flags, Floats
 from mithridate.core.access import KNOWS_REWARDS
 
 

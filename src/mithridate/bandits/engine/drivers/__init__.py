@@ -4,8 +4,7 @@ from collections.abc import Iterable
 from typing import Protocol
 
 from mithridate.bandits.engine.block import Span
-from mithridate.bandits.model.feedback import Feedback
-from mithridate.bandits.model.request import Flags
+from mithridate.bandits.model.requests import Feedback, Flags
 
 
 class Driver(Protocol):

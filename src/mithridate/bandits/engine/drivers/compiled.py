@@ -24,9 +24,8 @@ from mithridate.bandits.engine.contexts import (
 from mithridate.bandits.engine.shelf import kept
 from mithridate.bandits.engine.staging import Staging, starting_state
 from mithridate.bandits.engine.trial import Trial
-from mithridate.bandits.model.feedback import Feedback
 from mithridate.bandits.model.protocols import AnyLearner, PyTree
-from mithridate.bandits.model.request import BLOCK, NO_ARM, Flags
+from mithridate.bandits.model.requests import BLOCK, NO_ARM, Feedback, Flags
 from mithridate.bandits.model.slate import Row, Slate
 from mithridate.core.access import KNOWS_CHOICE
 from mithridate.core.errors import InputError
@@ -170,13 +169,13 @@ class CompiledDriver:
 
         if (trial := self._trial).history:
             name = self._learner, self._problem, trial.seed, trial.defences
-            state, self._unplayed = kept(trial.environment, name, taught)
+            state, self._unplayed = kept(trial.world, name, taught)
             self._state = jax.tree.map(jnp.copy, state)
 
     def play(self, span: Span, stops: Flags | None) -> tuple[int, int]:
         block, problem = span.block, self._problem
         stage, *inputs = self._staging.inputs(block)
-        game = Game(self._learner, problem.slots, problem.reading.cascade, stage)
+        game = Game(self._learner, problem.slots, problem.click_model.cascade, stage)
         size = 1 if block.is_fake else BLOCK
         marks = np.zeros((size, problem.n_arms), bool) if stops is None else padded(stops, size)
         numbers = np.array([span.first, span.end, stops is not None, self._seed], np.int32)
@@ -192,7 +191,7 @@ class CompiledDriver:
             return self._truth[1]
         rewards, answered = block.rounds.rewards, block.rounds.answered
         answered = np.ones(rewards.shape, bool) if answered is None else answered
-        seen = self._problem.reading.is_seen(np.zeros_like(block.luck), block.luck)
+        seen = self._problem.click_model.is_seen(np.zeros_like(block.luck), block.luck)
         truth = padded(Truth._make([rewards, answered, seen]), size)
         if not block.is_fake:
             self._truth = block, (truth := jax.device_put(truth))

@@ -22,9 +22,8 @@ from mithridate.bandits.engine.contexts import (
 from mithridate.bandits.engine.staging import Staging
 from mithridate.bandits.engine.trial import Trial
 from mithridate.bandits.engine.warm_up import history_frames
-from mithridate.bandits.model.feedback import Feedback
 from mithridate.bandits.model.protocols import Foreseeing
-from mithridate.bandits.model.request import BLOCK, Flags
+from mithridate.bandits.model.requests import BLOCK, Feedback, Flags
 from mithridate.bandits.python.choosing import ChoosingPolicy
 from mithridate.bandits.python.learner import UsersLearner
 from mithridate.bandits.python.ranking import RankingPolicy

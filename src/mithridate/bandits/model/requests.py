@@ -1,0 +1,166 @@
+"""Requests, how users read the lists that they are shown, and the feedback that they give."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Self, TypeAlias, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats: TypeAlias = NDArray[np.float32]
+Indices: TypeAlias = NDArray[np.integer]
+Flags: TypeAlias = NDArray[np.bool_]
+Selection: TypeAlias = slice | Indices | Flags
+
+NO_ARM = NO_USER = NO_ROW = -1
+DAY = 86_400.0
+BLOCK = 250  # requests are drawn, played and watched so many at a time
+WARM_UP_ROUNDS = 2_000  # the clean ones that a monitor or a defence is fitted to
+
+
+class Requests(NamedTuple):
+    """Some requests, along a first axis. An arm is a place among a request's candidates.
+
+    A place that is not on offer holds a copy of one that is. So it never brings in a strange
+    value, and only choices and counts need to mind `available`.
+    """
+
+    shared: Floats  # (requests, features): those that describe the request, once
+    own: Floats  # (requests, arms, features): the candidates' own, but for the catalogue's
+    ids: Indices  # (requests, arms): each candidate's item, numbered from 0
+    available: Flags  # (requests, arms)
+    user: Indices  # NO_USER if logged out; those past the schema's users are an attacker's
+    time: NDArray[np.float64]  # in seconds, or NaN
+    age: NDArray[np.float64]  # of an attacker's account, in days; NaN leaves it as the data has it
+    source: Indices  # the request of the data whose raw columns it has
+    listing: Indices  # the same for its candidates' columns
+    number: Indices  # tells apart the requests of a run; NO_ROW for one that a log recorded
+
+    @classmethod
+    def of(
+        cls,
+        ids: Indices,
+        available: Flags,
+        *,
+        shared: Floats | None = None,
+        own: Floats | None = None,
+        user: Indices | None = None,
+        time: NDArray[np.float64] | None = None,
+        source: Indices | None = None,
+    ) -> Self:
+        """With whatever the data has. The engine numbers the requests that it plays."""
+        count, unknown = len(ids), np.full(len(ids), np.nan)
+        source = np.full(count, NO_ROW) if source is None else source
+        return cls(
+            np.zeros((count, 0), np.float32) if shared is None else shared,
+            np.zeros((*ids.shape, 0), np.float32) if own is None else own,
+            ids,
+            available,
+            np.full(count, NO_USER) if user is None else user,
+            unknown if time is None else time,
+            unknown,
+            source,
+            source,
+            np.full(count, NO_ROW),
+        )
+
+    @classmethod
+    def joined(cls, pieces: Sequence[Self]) -> Self:
+        if len(pieces) == 1:
+            return pieces[0]
+        return cls(*map(np.concatenate, zip(*pieces, strict=True)))
+
+    @property
+    def size(self) -> int:
+        return len(self.ids)
+
+    def at(self, which: Selection) -> Self:
+        return type(self)._make(column[which] for column in self)
+
+    def with_contexts(self, contexts: Floats) -> Self:
+        """With every feature spelt out for every arm, as an attack on contexts leaves them."""
+        return self._replace(shared=self.shared[:, :0], own=contexts)
+
+
+class ClickModel(NamedTuple):
+    """Each position is seen with its own chance, or the list is read down to the first click.
+
+    An arm's reward and mean are those that it has once it is seen. Past the chances that are
+    given, a position is seen as often as the last of them.
+    """
+
+    seen: tuple[float, ...] = (1.0,)
+    cascade: bool = False
+
+    def _chances(self, positions: int) -> Floats:
+        return np.array((self.seen + self.seen[-1:] * positions)[:positions], np.float32)
+
+    def views(self, means: Floats) -> Floats:
+        """The chance that each position is seen, given the means of what the lists hold."""
+        if not self.cascade:
+            return np.ones_like(means) * self._chances(means.shape[-1])
+        passed = np.cumprod(1 - np.clip(means[..., :-1], 0, 1), axis=-1)
+        return np.concatenate([np.ones_like(means[..., :1]), passed], axis=-1)
+
+    def is_seen(self, rewards: Floats, luck: Floats) -> Flags:
+        """Which positions users saw, given what those would pay and a uniform draw for each."""
+        if not self.cascade:
+            return luck < self._chances(luck.shape[-1])
+        clicks = rewards > 0
+        return clicks.cumsum(axis=-1) == clicks
+
+
+class Feedback(NamedTuple):
+    """A row is one position of one request's list. The arrays are (requests, positions)."""
+
+    requests: Requests
+    arms: Indices  # NO_ARM in a position that was empty, or was not logged
+    rewards: Floats  # as they were reported
+    kept: Flags  # the rows that exist, were answered, and have been dropped by no defence
+
+    @classmethod
+    def of(cls, requests: Requests, arms: Indices, rewards: Floats) -> Self:
+        return cls(requests, arms, rewards, arms != NO_ARM)
+
+    @classmethod
+    def joined(cls, pieces: Sequence[Self]) -> Self:
+        if len(pieces) == 1:
+            return pieces[0]
+        requests, *columns = zip(*pieces, strict=True)
+        return cls(Requests.joined(requests), *map(np.concatenate, columns))
+
+    @property
+    def size(self) -> int:
+        """The number of requests."""
+        return len(self.arms)
+
+    @property
+    def items(self) -> Indices:
+        """The item in each position. An empty one holds any."""
+        return np.take_along_axis(self.requests.ids, self.arms, axis=1)
+
+    def at(self, which: Selection) -> Self:
+        return type(self)._make([self.requests.at(which), *(column[which] for column in self[1:])])
+
+    def keeping(self, admitted: Flags) -> Self:
+        """`admitted` has one flag for each row that is kept so far, in order."""
+        kept = self.kept.copy()
+        kept[self.kept] = admitted
+        return self._replace(kept=kept)
+
+
+Round = TypeVar("Round", int, Indices)
+
+
+class Pacing(NamedTuple):
+    """Each reward is held back for `delay` rounds, and those due are delivered every `batch`."""
+
+    delay: int = 0
+    batch: int = 1
+
+    @property
+    def is_immediate(self) -> bool:
+        return self == Pacing()
+
+    def arrival(self, round: Round) -> Round:
+        """How many rounds are over when the reward of this one reaches the learner."""
+        return (round + self.delay + self.batch) // self.batch * self.batch

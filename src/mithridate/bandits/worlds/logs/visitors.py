@@ -1,0 +1,100 @@
+"""Who comes after a log ends: its users, as often as they are likely to return, and new ones."""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mithridate.bandits.model.requests import NO_USER, Indices
+from mithridate.datasets.logs.log import Log
+
+_MOST_STRANGERS = 500_000_000
+
+
+class Activity(NamedTuple):
+    """How many requests to expect, in a stretch as long as the log."""
+
+    returning: NDArray[np.float64]  # from each of its users
+    new: float  # from users that it never saw
+    n_new: float  # how many of those there are
+    logged_out: float  # from visitors with no account
+
+    @classmethod
+    def of(cls, log: Log) -> Self | None:
+        """By Good and Turing's rule. The log's own counts would bring no new user.
+
+        The unseen will come as often as those who came once did, and those as often as the users
+        who came twice did.
+        """
+        if log.users is None or log.is_logged_out.all():
+            return None
+        has_account = ~log.is_logged_out
+        visits = np.bincount(log.users, log.weights * has_account)
+        times = np.bincount(log.users, log.shown.count[log.first_rows[:-1]] * has_account)
+        once, twice = times == 1, np.sum(times == 2)
+        unit = visits.sum() / times.sum()
+        returns = min(2 * twice, 3 * once.sum())
+        discount = returns / max(np.sum(times > 1), 1)
+        expected = np.where(once, returns / max(once.sum(), 1), np.maximum(times - discount, 0))
+        # Chao's estimate of how many were never seen.
+        n_new = 1 + once.sum() * (once.sum() - 1.0) / (2 * (twice + 1))
+        logged_out = float(log.weights[log.is_logged_out].sum())
+        return cls(expected * unit, float(once.sum() * unit), float(n_new), logged_out)
+
+    @property
+    def most_strangers(self) -> int:
+        return int(min(self.n_new + len(self.returning) + 1, _MOST_STRANGERS))
+
+
+class Visitors(NamedTuple):
+    """A pool of a log's requests. Each comes from its own user, or from a stranger who is alike."""
+
+    odds: NDArray[np.float64]  # cumulative: each from its own user, then each from a stranger
+    n_strangers: int = 1
+
+    @classmethod
+    def of(
+        cls,
+        weights: NDArray[np.float64],
+        users: Indices | None = None,
+        activity: Activity | None = None,
+    ) -> Self:
+        """A user with no request in the pool counts as a stranger. NO_USER stays logged out."""
+        if users is None or activity is None or (users == NO_USER).all():
+            return cls(_cumulative(weights, 0 * weights))
+        has_account = users != NO_USER
+        own, alike = np.zeros((2, len(users)))
+        own[~has_account] = (
+            activity.logged_out * weights[~has_account] / weights[~has_account].sum()
+        )
+
+        users, weights = users[has_account], weights[has_account]
+        returning, pooled = (
+            activity.returning[users],
+            np.bincount(users, weights, len(activity.returning)),
+        )
+        own[has_account] = returning * weights / pooled[users]
+        alike[has_account] = weights / np.maximum(returning, returning.min() + 1) ** 2
+        absent = activity.returning[pooled == 0]
+        strange = activity.new + absent.sum()
+        # As many equally active strangers as would meet each other as often.
+        squares = activity.new**2 / activity.n_new + absent @ absent
+        count = np.clip(strange**2 / max(squares, 1e-9), 1, activity.most_strangers)
+        return cls(_cumulative(own, strange * alike / alike.sum()), int(count))
+
+    def draw(self, stream: np.random.Generator, count: int) -> tuple[Indices, Indices]:
+        """Places in the pool, and for each the stranger's number, or NO_USER."""
+        size, luck = len(self.odds) // 2, stream.random(count)
+        known = self.odds[size - 1]
+        share = (1 - known) / self.n_strangers
+        stranger = np.where(luck < known, NO_USER, (luck - known) // max(share, 1e-300)).astype(
+            np.int64
+        )
+        # One stranger always makes the same request.
+        luck = np.where(luck < known, luck, known + (stranger + 0.5) * share)
+        return np.searchsorted(self.odds, luck, side="right") % size, stranger
+
+
+def _cumulative(own: NDArray[np.float64], strange: NDArray[np.float64]) -> NDArray[np.float64]:
+    odds = np.cumsum([own, strange])
+    return np.asarray(odds / odds[-1])

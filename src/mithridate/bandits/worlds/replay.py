@@ -1,0 +1,145 @@
+"""A user's own traffic, played in order."""
+
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mithridate.bandits.model.requests import WARM_UP_ROUNDS, Indices, Requests
+from mithridate.bandits.model.threat import Harm
+from mithridate.bandits.worlds.base import (
+    BLOCK,
+    FIRST_CALIBRATION_SEED,
+    WARM_UP_SEED,
+    Rounds,
+    TrafficSlice,
+    TrustedPast,
+    clicks,
+    traffic_stream,
+)
+from mithridate.bandits.worlds.layouts import layout_of
+from mithridate.bandits.worlds.logs.continuation import users_of
+from mithridate.bandits.worlds.options import TrafficOptions
+from mithridate.bandits.worlds.table_schema import MaybeTable, table_schema
+from mithridate.datasets.traffic import Traffic
+
+# A resample keeps so many neighbours together. With more, it would merely repeat the file's own
+# unusual spells, and say nothing of new ones.
+_PIECE = 5
+_SHARES = 8
+HARMS: tuple[Harm, ...] = ("reward", "value", "spend")
+
+T = TypeVar("T", bound=np.generic)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Replay(MaybeTable):
+    """Recorded rounds with every arm's reward, or its chance of a click."""
+
+    replayed: ClassVar[bool] = True
+
+    shared: NDArray[np.float32]
+    contexts: NDArray[np.float32]
+    ids: NDArray[np.int32]
+    available: NDArray[np.bool_]
+    payoffs: NDArray[np.float32]
+    users: Indices | None = None
+    times: NDArray[np.float64] | None = None
+    values: NDArray[np.float32] | None = None
+    spends: NDArray[np.float32] | None = None
+
+    @property
+    def max_rounds(self) -> int:
+        """The number of recorded rounds."""
+        return len(self.payoffs)
+
+    def cross_fits(self, seed: int) -> list[TrafficSlice]:
+        """Each half of the file is judged by what was fitted to the other."""
+        half = self.max_rounds // 2
+        return [
+            TrafficSlice(first=half, most=self.max_rounds - half),
+            TrafficSlice(most=max(half, 1)),
+        ]
+
+    def trusted_past(self, seed: int, history: int) -> TrustedPast:
+        """A defence changes what is earned, so it must not know the file's future.
+
+        It is fitted to the end of the history. With too little of that, the start of the run
+        stands in for it.
+        """
+        if history >= BLOCK:
+            first = max(history - WARM_UP_ROUNDS, 0)
+            return TrustedPast(TrafficSlice(first=first, most=history - first))
+        known = max(min(self.max_rounds // 4, WARM_UP_ROUNDS), history, 1)
+        return TrustedPast(TrafficSlice(most=known), end=known - history)
+
+    def block(self, seed: int, index: int) -> Rounds:
+        """Audited runs play the file in order. Those that calibrate or rehearse play a resample."""
+        stream, total = traffic_stream(seed, index), self.max_rounds
+        at = np.arange(index * BLOCK, min((index + 1) * BLOCK, total))
+        if seed >= FIRST_CALIBRATION_SEED and seed != WARM_UP_SEED:
+            starts = stream.integers(total, size=(BLOCK // _PIECE, 1))
+            if seed < WARM_UP_SEED:
+                starts = _within_a_random_share(starts, seed, total)
+            at = (starts + np.arange(_PIECE)).ravel()[: len(at)] % total
+        means = self.payoffs[at]
+        rewards = clicks(stream, means) if self.draws_clicks else means
+        requests = Requests.of(
+            self.ids[at],
+            self.available[at],
+            shared=self.shared[at],
+            own=self.contexts[at],
+            user=_at(self.users, at),
+            time=_at(self.times, np.arange(len(at)) + index * BLOCK),
+            source=at,
+        )
+        fold = (at >= total // 2).astype(np.int8)
+        return Rounds(
+            requests, rewards, means, _at(self.values, at), _at(self.spends, at), fold=fold
+        )
+
+
+def _at(values: NDArray[T] | None, rounds: NDArray[np.integer[Any]]) -> NDArray[T] | None:
+    return None if values is None else values[rounds]
+
+
+def _within_a_random_share(starts: NDArray[np.int64], seed: int, total: int) -> NDArray[np.int64]:
+    """Plain resamples differ less from their file than new traffic does, and so set alarms too low.
+
+    Those of a random eighth of it differ enough, as `benchmarks/error_rates.py` measures.
+    """
+    groups = starts // (_SHARES * _PIECE)
+    kept = traffic_stream(seed).integers(_SHARES, size=total // (_SHARES * _PIECE) + 1)
+    return np.asarray((_SHARES * groups + kept[groups]) * _PIECE)
+
+
+def replay_world(name: str, traffic: Traffic, options: TrafficOptions) -> Replay:
+    log, features = traffic.table, (traffic.shared, traffic.contexts, traffic.feature_names)
+    layout, notes = (log.layout, []) if log else layout_of(*features, options)
+    replay = (
+        "Every seed replays this same traffic in order, so the intervals also include how each "
+        "figure varies along the run."
+    )
+    amounts = {"reward": traffic.payoffs, "value": traffic.values, "spend": traffic.spends}
+    return Replay(
+        name=name,
+        n_arms=traffic.available.shape[1],
+        feature_names=traffic.feature_names,
+        notes=(*traffic.notes, *notes, replay),
+        layout=layout,
+        item_ids=traffic.items,
+        fixed_items=traffic.names_items or bool(layout.shared),
+        draws_clicks=traffic.are_chances,
+        shared=traffic.shared,
+        contexts=traffic.contexts,
+        ids=traffic.ids,
+        available=traffic.available,
+        payoffs=traffic.payoffs,
+        users=users_of(log, np.arange(log.n_requests)) if log else None,
+        times=log.times if log else None,
+        values=traffic.values,
+        spends=traffic.spends,
+        harms=tuple(harm for harm in HARMS if amounts[harm] is not None),
+        columns=replace(table_schema(log), catalogue=None) if log else None,
+    )

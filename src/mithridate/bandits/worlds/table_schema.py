@@ -1,0 +1,281 @@
+"""A table's requests as users' code sees them: raw values, under the table's own names."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mithridate.bandits.model import schema
+from mithridate.bandits.model.requests import NO_USER, Floats, Indices, Requests
+from mithridate.bandits.model.schema import Roles, Schema
+from mithridate.bandits.worlds.base import World
+from mithridate.bandits.worlds.invented_ids import IdStyle
+from mithridate.core.errors import InputError
+from mithridate.datasets.columns import hint, plain, spelling
+from mithridate.datasets.frames import Column, Frame, unit_name_of, unit_of
+from mithridate.datasets.logs.log import Log
+from mithridate.datasets.logs.provenance import Provenance
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class TableSchema(Schema):
+    """The three frames are a log's: of its requests, of their candidates, and of its items."""
+
+    frames: tuple[Frame, Frame, Frame]
+    is_cost: bool = False  # whether the reward's column holds minus the reward
+    provenance: Provenance | None = None
+    user_ids: NDArray[Any] = field(default_factory=lambda: np.zeros(0, int))
+    new_users: IdStyle = field(default_factory=IdStyle)
+    new_requests: IdStyle = field(default_factory=IdStyle)
+
+    def __repr__(self) -> str:
+        """A world's checksum takes this in, so it stands for every raw value."""
+        return f"{type(self).__name__}({self.roles}, {[frame.checksum for frame in self.frames]})"
+
+    @cached_property
+    def request_names(self) -> tuple[str, ...]:
+        return tuple(column.name for column in self.frames[0].columns)
+
+    @cached_property
+    def item_names(self) -> tuple[str, ...]:
+        return self.roles.item, *(c.name for frame in self.frames[1:] for c in frame.columns)
+
+    @property
+    def numeric_names(self) -> tuple[str, ...]:
+        return tuple(c.name for c in self._features() if c.is_number)
+
+    @property
+    def category_names(self) -> tuple[str, ...]:
+        return tuple(column.name for column in self._features() if column.is_category)
+
+    @property
+    def list_names(self) -> tuple[str, ...]:
+        return tuple(column.name for column in self._features() if column.values.ndim == 2)
+
+    def _features(self) -> Iterator[Column]:
+        return (column for frame in self.frames for column in frame.columns if column.is_feature)
+
+    @property
+    def stored_names(self) -> tuple[str, ...]:
+        seen: Counter[str] = Counter()
+        names = []
+        for feature in (feature for frame in self.frames for feature in frame.features):
+            seen[feature.column] += 1
+            masked = f"{feature.column}=#{seen[feature.column]}"
+            names.append(masked if feature.is_level else feature.name)
+        return tuple(names)
+
+    @cached_property
+    def rule_keywords(self) -> dict[str, str]:
+        keywords = dict(self.roles.for_rules)
+        if self.is_cost:
+            keywords["cost"] = keywords.pop("reward")
+        if self.roles.time and (time := self.frames[0][self.roles.time]).is_number:
+            keywords["time_unit"] = unit_name_of(time)
+        return keywords
+
+    def reward_column(self, rewards: Floats) -> schema.Column:
+        return 0.0 - rewards.astype(float) if self.is_cost else rewards.astype(float)
+
+    def request_column(self, name: str, requests: Requests, which: Indices) -> schema.Column:
+        if name == self.roles.user:
+            return self._users(requests.user[which])
+        column, rows = self.frames[0][name], requests.source[which]
+        values = self._as_played(0, column, rows, requests, which, np.zeros_like(which))
+        if name == self.roles.request:
+            is_new = (numbers := requests.number[which]) >= 0
+            values = _put(values, is_new, self.new_requests.ids(numbers[is_new]))
+        elif name == self.roles.time:
+            is_new = ~np.isnan(seconds := requests.time[which])
+            values = _put(values, is_new, _in_own_type(seconds[is_new] / self._time_unit, values))
+        elif name == self.roles.age:
+            is_new = ~np.isnan(days := requests.age[which])
+            values = _put(values, is_new, days[is_new].astype(values.dtype))
+        return _for_pandas(column, values)
+
+    def item_column(
+        self, name: str, requests: Requests, which: Indices, arms: Indices
+    ) -> schema.Column:
+        rows = requests.ids[which, arms]
+        if name == self.roles.item:
+            return self._ids[rows]
+        if (at := 2 if name in self.frames[2] else 1) == 1:
+            rows = requests.listing[which].astype(np.int64) * requests.ids.shape[1] + arms
+        column = self.frames[at][name]
+        return _for_pandas(column, self._as_played(at, column, rows, requests, which, arms))
+
+    def _as_played(
+        self,
+        at: int,
+        column: Column,
+        rows: Indices,
+        requests: Requests,
+        which: Indices,
+        arms: Indices,
+    ) -> NDArray[Any]:
+        """The logged values, but where an attack has changed the features."""
+        values = column.raw(rows)
+        if not column.is_feature or requests.own.shape[-1] != len(self.feature_names):
+            return values
+        features = requests.own[which, arms, self._span(at, column.name)]
+        is_changed = (features != column.encode(rows).astype(np.float32)).any(axis=1)
+        return _put(values, is_changed, column.decode(features[is_changed]))
+
+    def _span(self, at: int, name: str) -> slice:
+        first, span = (
+            sum(len(frame.features) for frame in self.frames[:at]),
+            self.frames[at].spans[name],
+        )
+        return slice(first + span.start, first + span.stop)
+
+    @cached_property
+    def _ids(self) -> NDArray[Any]:
+        return self.items.astype(object) if self.items.dtype.kind == "U" else self.items
+
+    @cached_property
+    def _time_unit(self) -> float:
+        return unit_of(self.frames[0][str(self.roles.time)])
+
+    def _users(self, users: Indices) -> NDArray[Any]:
+        is_new = users >= len(self.user_ids)
+        logged = self.user_ids[np.where(is_new, 0, users)]
+        logged = _put(logged, users == NO_USER, np.full(np.sum(users == NO_USER), None))
+        return _put(logged, is_new, self.new_users.ids(users[is_new] - len(self.user_ids)))
+
+    def members(self, text: str) -> tuple[int, ...]:
+        if "=" not in text or text.strip() in map(str, self.items.tolist()):
+            return super().members(text)
+        columns = [Column(self.roles.item, np.arange(len(self.items)), self.items)]
+        columns += self.frames[2].columns
+        splits = [(text[:at], text[at + 1 :]) for at, mark in enumerate(text) if mark == "="]
+        for is_named in (str.__eq__, lambda name, typed: plain(name) == plain(typed)):
+            for name, value in splits:
+                for column in columns:
+                    if is_named(column.name, name.strip()):
+                        return _holders(column, value.strip())
+        raise InputError(
+            f"no column of the items is named {splits[0][0]!r}; "
+            f"{hint(splits[0][0], [column.name for column in columns])}"
+        )
+
+
+def _holders(column: Column, value: str) -> tuple[int, ...]:
+    held = [str(cell) for cell in column.raw().tolist()]
+    for alike in (str, lambda text: spelling(text).removesuffix(".0")):
+        if found := tuple(at for at, cell in enumerate(held) if alike(cell) == alike(value)):
+            return found
+    raise InputError(f"no item has {value!r} in {column.name!r}; {hint(value, sorted(set(held)))}")
+
+
+def _put(values: NDArray[Any], where: NDArray[np.bool_], new: NDArray[Any]) -> NDArray[Any]:
+    if not len(new):
+        return values
+    is_wider = new.dtype.kind in "fO" and new.dtype.kind != values.dtype.kind
+    values = values.astype(np.result_type(values, new) if is_wider else values.dtype)
+    values[where] = new
+    return values
+
+
+def _in_own_type(units: NDArray[np.float64], like: NDArray[Any]) -> NDArray[Any]:
+    return units if like.dtype.kind == "f" else units.round().astype(np.int64).astype(like.dtype)
+
+
+def _for_pandas(column: Column, values: NDArray[Any]) -> schema.Column:
+    """A list is one cell, and a time carries its zone."""
+    if values.ndim == 2:
+        return np.fromiter(values, object, len(values))
+    if column.zone is None:
+        return values
+    import pandas as pd
+
+    return pd.DatetimeIndex(values, tz="UTC").tz_convert(column.zone).array
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class MaybeTable(World):
+    """Data that may have come as a table, whose own columns users' code then sees."""
+
+    columns: TableSchema | None = None
+
+    @cached_property
+    def schema(self) -> Schema:
+        return self.columns or super().schema
+
+
+def table_schema(log: Log, newcomers: int = 0) -> TableSchema:
+    """Users past the logged ones, be they `newcomers` or an attacker's, get invented ids."""
+    names, user_ids = log.names, _user_ids(log)
+    roles = Roles(
+        item=names.item,
+        position=names.position or "position",
+        reward=names.reward,
+        **{
+            role: getattr(names, role)
+            for role in ("request", "user", "time", "age", "value", "spend")
+        },
+    )
+    request_ids: NDArray[Any] = np.zeros(0)
+    if names.request:
+        column = log.requests[names.request]
+        request_ids = column.values if column.levels is None else column.levels
+    return TableSchema(
+        feature_names=log.feature_names,
+        items=log.items,
+        shared=log.layout.shared,
+        catalogue=log.catalogue.encode(),
+        roles=roles,
+        n_users=len(user_ids) + newcomers,
+        frames=log.frames,
+        is_cost=names.is_cost,
+        provenance=log.provenance,
+        allows_logged_out=bool(log.is_logged_out.any()),
+        user_ids=user_ids,
+        new_users=IdStyle.of(user_ids.tolist()),
+        new_requests=IdStyle.of(request_ids.tolist()),
+    )
+
+
+def _user_ids(log: Log) -> NDArray[Any]:
+    """By their numbers, which are the column's codes unless it is also a feature."""
+    if log.users is None or log.names.user is None:
+        return np.zeros(0, int)
+    column = log.requests[log.names.user]
+    if column.levels is not None and np.array_equal(column.values, log.users):
+        return column.levels
+    raw = column.raw()
+    ids = np.full(log.users.max() + 1, raw[0], raw.dtype)
+    ids[log.users] = raw
+    return ids
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class RowSchema(TableSchema):
+    """Of a labelled table. A candidate is any of its rows, and is known only by its features."""
+
+    def item_column(
+        self, name: str, requests: Requests, which: Indices, arms: Indices
+    ) -> schema.Column:
+        if name == self.roles.item:
+            return self.items[requests.ids[which, arms]]
+        column, features = self.frames[1][name], requests.own[which, arms, self._span(1, name)]
+        values = column.decode(features)
+        if name in self._numbers:
+            encoded, logged = self._numbers[name]
+            places = np.searchsorted(encoded, features[:, 0]).clip(max=len(encoded) - 1)
+            is_changed = encoded[places] != features[:, 0]
+            values = _put(logged[places], is_changed, values[is_changed])
+        return _for_pandas(column, values)
+
+    @cached_property
+    def _numbers(self) -> dict[str, tuple[Floats, NDArray[Any]]]:
+        """Each column's features in order, and the exact values behind them."""
+        found = {}
+        for name in self.numeric_names:
+            column = self.frames[1][name]
+            logged = np.unique(np.nan_to_num(column.values, nan=column.gap))
+            found[name] = ((logged - column.centre) / column.scale).astype(np.float32), logged
+        return found
