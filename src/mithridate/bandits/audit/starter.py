@@ -12,7 +12,7 @@ _FACTORY = "make"
 _VARIANTS = ("tally.py.jinja", None), ("tally.py.jinja", "a column"), ("estimator.py.jinja", None)
 
 
-def starter_templates(undefined: type[Undefined]) -> World:
+def starter_templates(undefined: type[Undefined]) -> Environment:
     return Environment(
         loader=PackageLoader("mithridate", "starter"),
         undefined=undefined,
