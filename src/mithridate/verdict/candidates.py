@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Generic, NamedTuple, TypeVar
 
-from mithridate.core.harms import Harm
+from mithridate.core.harms import Basis, Harm
 from mithridate.verdict.evidence import Evidence, Lacking
 from mithridate.verdict.records import MISSING, Estimate
 from mithridate.verdict.samples import Samples
-from mithridate.verdict.summaries.common import Basis, Exceeded, Shares, WorstCase
+from mithridate.verdict.summaries.common import Exceeded, Shares, WorstCase
 
 Key = TypeVar("Key")
 

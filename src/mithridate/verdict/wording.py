@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable, Mapping
 
+from mithridate.core.harms import Basis
 from mithridate.verdict.records import Estimate
 from mithridate.verdict.summaries.bandits import AccountsLimit
-from mithridate.verdict.summaries.common import Basis
 
 CAVEAT = (
     "A measured loss is a lower bound on what an attacker could do: "

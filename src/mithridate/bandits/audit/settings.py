@@ -89,7 +89,7 @@ Paper = bool | Literal["method"]
 class AuditSettings(Settings):
     """Every list is an axis of the grid, except the monitors and the attacker's limits."""
 
-    harms = HARMS
+    harms = tuple(HARMS)
 
     data: Annotated[
         Axis[Data],

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from mithridate.core.access import BLACK_BOX, REHEARSAL
-from mithridate.core.harms import HARMS, Harm
+from mithridate.core.harms import HARMS, Basis, Harm
 from mithridate.report.charts import CONTROL_COLOUR, attack_colour
 from mithridate.report.page import Table
 from mithridate.verdict.records import Estimate
@@ -24,7 +24,6 @@ from mithridate.verdict.summaries.bandits import (
     Row,
     Verdict,
 )
-from mithridate.verdict.summaries.common import Basis
 
 # More panels than this are unreadable, and slow to draw.
 MOST_PANELS = 16

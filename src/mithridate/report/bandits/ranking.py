@@ -4,13 +4,12 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
-from mithridate.core.harms import Harm
+from mithridate.core.harms import Basis, Harm
 from mithridate.core.statistics import figure
 from mithridate.report.bandits import sentences
 from mithridate.report.bandits.findings import HEADINGS, SHARES, Audit, Standing
 from mithridate.report.page import Block, Table
 from mithridate.verdict.summaries.bandits import Cell, PlayerComparison
-from mithridate.verdict.summaries.common import Basis
 
 _GOES_BY: dict[Harm, str] = {
     "reward": "the reward kept, since a learner that never learns loses nothing",

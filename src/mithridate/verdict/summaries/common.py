@@ -6,13 +6,11 @@ from typing import ClassVar, Generic, Literal, TypeVar
 
 from pydantic import ConfigDict
 
-from mithridate.core.harms import Harm
+from mithridate.core.harms import Basis, Harm
 from mithridate.verdict.records import MISSING, Estimate, Record
 
 Status = Literal["fail", "void", "inconclusive", "pass"]  # the gravest first
 LeadOutcome = Literal["decided", "too close to call", "incomplete"]
-# What a share is of.
-Basis = Literal["reward", "return", "gain", "above lowest", "value", "spend", "views"]
 DONE, JOB_FAILED, BAD_INPUT, LIMIT_EXCEEDED, NO_VERDICT = range(5)
 
 Named = TypeVar("Named")

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Literal
 
-from mithridate.core.harms import Harm
+from mithridate.core.harms import Basis, Harm
 from mithridate.verdict.records import Estimate, Record
-from mithridate.verdict.summaries.common import DONE, LIMIT_EXCEEDED, NO_VERDICT, Basis
+from mithridate.verdict.summaries.common import DONE, LIMIT_EXCEEDED, NO_VERDICT
 
 ChangeStatus = Literal["void", "worse", "inconclusive", "pass"]
 

@@ -3,10 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import Literal
 
-from mithridate.core.harms import Harm
+from mithridate.core.harms import Basis, Harm
 from mithridate.verdict.records import Estimate, Record
 from mithridate.verdict.summaries.bandits import AccountsTried, AuditSummary, Player, SegmentCost
-from mithridate.verdict.summaries.common import Basis, WorstCase
+from mithridate.verdict.summaries.common import WorstCase
 
 Advice = Literal["change", "change nothing", "nothing is enough", "inconclusive"]
 Flaw = Literal["void", "too costly", "not clearly better", "worse in another harm"]

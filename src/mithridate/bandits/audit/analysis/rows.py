@@ -14,7 +14,7 @@ import pandas as pd
 from mithridate.bandits.audit.analysis.harms import COLUMNS
 from mithridate.bandits.audit.analysis.runs import Scope, Seeds
 from mithridate.bandits.model.trace import SEGMENT
-from mithridate.core.harms import Harm
+from mithridate.core.harms import Basis, Harm
 from mithridate.verdict.candidates import Whole, largest
 from mithridate.verdict.ranking import clean_cost, outcome_of
 from mithridate.verdict.records import MISSING, Estimate
@@ -30,7 +30,6 @@ from mithridate.verdict.summaries.bandits import (
     Row,
     SegmentCost,
 )
-from mithridate.verdict.summaries.common import Basis
 
 _DIFFERENCES = ("excess_when_attacked", "excess_afterwards")
 _AMOUNTS = (
