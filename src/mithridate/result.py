@@ -21,7 +21,7 @@ from mithridate.experiments.executors import open_workers
 from mithridate.experiments.identity import versions
 from mithridate.experiments.jobs import WORKER_BYTES, Contents, Findings, Job, Study
 from mithridate.experiments.recipe import Recipe
-from mithridate.experiments.runner import Failure, run_jobs
+from mithridate.experiments.runner import Failure, run_waves
 from mithridate.experiments.settings import Settings
 from mithridate.experiments.store import JobStore, claim
 from mithridate.plugins.finding import checking_code
@@ -218,7 +218,6 @@ def run_study(
     The jobs that `out` holds are reused, but those that depend on users' code only with `resume`.
     """
     jobs: dict[str, Job] = {}
-    failures: list[Failure] = []
     with ExitStack() as stack:
         largest = max((job.memory for job in study.jobs), default=WORKER_BYTES)
         pool = stack.enter_context(open_workers(workers, cluster, job_timeout, largest))
@@ -230,11 +229,7 @@ def run_study(
         if not resume:
             store.discard_user_jobs()
         try:
-            for wave in study.waves(store):
-                new = {job.key: job for job in wave if job.key not in jobs}
-                jobs |= new
-                if new and (failures := run_jobs(list(new.values()), store, pool, quiet)):
-                    break
+            failures = run_waves(study.waves(store), store, pool, quiet, jobs)
             findings = stored.masked(study.summarise(store), hidden())
         except (KeyboardInterrupt, SystemExit):
             _suggest_resuming(jobs.values(), out, quiet)

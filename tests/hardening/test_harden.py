@@ -102,7 +102,8 @@ def test_the_search_rehearses_on_other_seeds_than_the_final_audit():
     def seeds(jobs):
         return {next(a.seed for a in job.arguments if hasattr(a, "pacing")) for job in jobs}
 
-    assert min(seeds(next(arena.answer(candidate)))) > 1000 + max(seeds(start.of(candidate).jobs))
+    audited = next(start.of(candidate).play({}))
+    assert min(seeds(next(arena.answer(candidate)))) > 1000 + max(seeds(audited))
 
 
 @pytest.mark.parametrize(

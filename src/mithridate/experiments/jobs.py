@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Collection, Generator, Mapping, Sequence
+from collections.abc import Callable, Collection, Generator, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
@@ -57,6 +57,36 @@ class Job:
         return USER_PREFIX + digest if self.depends_on_user_code else digest
 
 
+class JobFailedError(Exception):
+    """Raised in a stage, where it yielded a wave of which some job did not finish."""
+
+
+def together(stages: Iterable[Stage[T]], outputs: Outputs) -> Stage[list[T]]:
+    """Run stages side by side, so that their jobs share waves, and return what each found.
+
+    A job that fails ends only the stages that wait for it. The error is raised after the rest.
+    """
+    running = dict(enumerate(stages))
+    found: dict[int, T] = {}
+    failure: JobFailedError | None = None
+    while running:
+        waves = {}
+        for place, stage in running.items():
+            try:
+                waves[place] = next(stage)
+            except StopIteration as end:
+                found[place] = end.value
+        try:
+            yield [job for wave in waves.values() for job in wave]
+        except JobFailedError as error:
+            failure = error
+            waves = {at: one for at, one in waves.items() if all(j.key in outputs for j in one)}
+        running = {place: running[place] for place in waves}
+    if failure:
+        raise failure
+    return [found[place] for place in sorted(found)]
+
+
 @dataclass
 class Findings:
     """What a study makes of its outputs.
@@ -83,17 +113,14 @@ class Study(Protocol):
 
     @property
     def jobs(self) -> Sequence[Job]:
-        """Those that are known before any has run, each after those it needs.
-
-        A dry run lists them, and the workers are sized for them.
-        """
+        """Its first wave, which a dry run lists, and for which the workers are sized."""
 
     @property
     def notes(self) -> Sequence[str]:
         """Sentences to show before the work starts."""
 
     def waves(self, outputs: Outputs) -> Stage[None]:
-        """Yield lots of jobs. It goes on once a lot is in `outputs`, and never after a failure."""
+        """Yield waves of jobs. It goes on once a wave is in `outputs`, or else with the error."""
 
     def summarise(self, outputs: Outputs) -> Findings:
         """Analyse the outputs, found by job key. Jobs that failed are absent."""

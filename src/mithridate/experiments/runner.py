@@ -3,18 +3,20 @@
 import time
 from collections.abc import Sequence
 from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, wait
+from contextlib import suppress
 from typing import NamedTuple
 
 from mithridate.core.errors import WorkersLostError
 from mithridate.core.masking import hidden
 from mithridate.experiments.calls import Answer, Call, Failed
 from mithridate.experiments.executors import Workers
-from mithridate.experiments.jobs import Job
+from mithridate.experiments.jobs import Job, JobFailedError, Stage
 from mithridate.experiments.progress import JobProgress
 from mithridate.experiments.store import JobStore
 
 # How soon workers that join a cluster are given work.
 SECONDS_BETWEEN_LOOKS = 1.0
+_UNFINISHED = "every unfinished job"  # what fails when the workers are lost
 
 
 class Failure(NamedTuple):
@@ -42,6 +44,25 @@ def distinct(jobs: Sequence[Job]) -> list[Job]:
     return list(first.values())
 
 
+def run_waves(
+    waves: Stage[None], store: JobStore, workers: Workers, quiet: bool, asked: dict[str, Job]
+) -> list[Failure]:
+    """Run a study to its end, and note in `asked` each job that it asks for. None runs twice."""
+    failures: list[Failure] = []
+    with suppress(StopIteration, JobFailedError):
+        wave = next(waves)
+        while True:
+            new = distinct([job for job in wave if job.key not in asked])
+            asked.update((job.key, job) for job in new)
+            if new:
+                failures += run_jobs(new, store, workers, quiet)
+            if any(failure.job == _UNFINISHED for failure in failures):
+                break
+            is_done = not failures or all(job.key in store for job in wave)
+            wave = next(waves) if is_done else waves.throw(JobFailedError())
+    return sorted(failures)
+
+
 def run_jobs(jobs: Sequence[Job], store: JobStore, workers: Workers, quiet: bool) -> list[Failure]:
     """A failure stops only the jobs that need the failed one."""
     jobs = [job for job in distinct(jobs) if job.key not in store.written]
@@ -54,7 +75,7 @@ def run_jobs(jobs: Sequence[Job], store: JobStore, workers: Workers, quiet: bool
             queue.drain(progress)
         except WorkersLostError as error:
             advice = "Finished jobs are kept: run the same command with --resume to go on."
-            queue.failures.append(Failure.of("every unfinished job", Failed(f"{error}. {advice}")))
+            queue.failures.append(Failure.of(_UNFINISHED, Failed(f"{error}. {advice}")))
         else:
             if queue.waiting:
                 progress.say(f"Jobs not run because they need a failed one: {queue.waiting}")

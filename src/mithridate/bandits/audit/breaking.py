@@ -5,14 +5,11 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-import pandas as pd
-
 from mithridate.bandits.audit.analysis.candidates import judged_wholes
-from mithridate.bandits.audit.analysis.harms import COLUMNS
 from mithridate.bandits.audit.analysis.runs import Runs, Scope
-from mithridate.bandits.audit.analysis.tables import run_figures
+from mithridate.bandits.audit.analysis.tables import table_of_runs
 from mithridate.bandits.model.trace import Trace
-from mithridate.core.harms import Harm
+from mithridate.core.harms import HARMS, Harm
 from mithridate.experiments.jobs import Job, Stage
 from mithridate.verdict.candidates import Whole, largest
 from mithridate.verdict.records import Estimate
@@ -31,42 +28,38 @@ _GROWTH = 4
 # The worst attack at one amount need not be so at another, so several are followed.
 _FOLLOWED = 3
 
-Shares = Mapping[int, Estimate]  # what the worst attack took, by the budget or by the accounts
-Taken = Mapping[Cell, Samples]
+Shares = dict[int, Estimate]  # what the worst attack took, by the budget or by the accounts
+Taken = Mapping[Cell, Mapping[Harm, Samples]]
 Probe = Callable[[Cell, int, int], Job]  # from a cell, an amount and a seed
 
 
 @dataclass(frozen=True)
 class Search:
-    """One candidate's searches for what takes a share of one harm."""
+    """One candidate's searches for the least that takes it past any of some limits."""
 
     cells: Sequence[Cell]  # its attacks under one threat
     runs: Runs
     scope: Scope
-    harm: Harm
-    share: float
+    limits: Mapping[Harm, float]
 
     @cached_property
     def _clean(self) -> dict[int, Trace]:
         return dict(self.runs.finished(self.cells[0].clean))
 
-    def _measured(self, attacked: Mapping[int, Trace]) -> pd.DataFrame:
-        data = self.cells[0].data
-        rows = [run_figures(run, self._clean[n], data, self.scope) for n, run in attacked.items()]
-        return pd.DataFrame(rows, index=list(attacked))
-
     @cached_property
-    def _whole(self) -> Whole:
-        # What the gate judges, so that the report has one meaning for a share.
-        limit, clean = self.scope.policy.limits.get("reward"), self._measured(self._clean)
-        return judged_wholes(self.cells[0], clean, self.scope, limit)[self.harm]
+    def _wholes(self) -> dict[Harm, Whole]:
+        """What the gate judges, so that the report has one meaning for a share."""
+        cell, limit = self.cells[0], self.scope.policy.limits.get("reward")
+        clean = table_of_runs(self._clean.items(), self._clean, cell.data, self.scope)
+        wholes = judged_wholes(cell, clean, self.scope, limit)
+        return {h: wholes[h] for h in self.limits if h in wholes and wholes[h].amount > 0}
 
-    def over_budgets(self, probe: Probe) -> Stage[Shares]:
+    def over_budgets(self, probe: Probe) -> Stage[dict[Harm, Shares]]:
         """Grow the budget until it breaks, following the few worst attacks."""
         cell = self.cells[0]
         return self._along(probe, cell.budget, cell.rounds, _GROWTH, self._worst_few)
 
-    def over_accounts(self, probe: Probe, accounts: int) -> Stage[Shares]:
+    def over_accounts(self, probe: Probe, accounts: int) -> Stage[dict[Harm, Shares]]:
         """Try every attack with an account for each unit of the budget, and then bisect.
 
         The attack that does most with many accounts may do nothing with few, so none is dropped
@@ -75,15 +68,22 @@ class Search:
         most = self.cells[0].budget
         return self._along(probe, accounts, most, most, self._still_able)
 
+    def _excess(self, shares: Mapping[Harm, Samples]) -> float:
+        """How far the gravest of an attack's mean shares is past its limit."""
+        return max(share.mean - self.limits[harm] for harm, share in shares.items())
+
     def _worst_few(self, taken: Taken) -> list[Cell]:
-        return sorted(taken, key=lambda cell: -taken[cell].mean)[:_FOLLOWED]
+        return sorted(taken, key=lambda cell: -self._excess(taken[cell]))[:_FOLLOWED]
 
     def _still_able(self, taken: Taken) -> list[Cell]:
-        """Once an amount breaks the limit, only those that may break it there can do so below."""
-        allowed = self.share * self._whole.amount
-        if not any(one.mean >= allowed for one in taken.values()):
+        """Once an amount breaks a limit, only those that may break one there can do so below."""
+        if max(map(self._excess, taken.values())) < 0:
             return list(taken)
-        return [cell for cell, one in taken.items() if not one.estimate().high < allowed]
+        return [
+            cell
+            for cell, shares in taken.items()
+            if not all(one.estimate().high < self.limits[harm] for harm, one in shares.items())
+        ]
 
     def _along(
         self,
@@ -92,27 +92,33 @@ class Search:
         most: int,
         growth: int,
         followed: Callable[[Taken], list[Cell]],
-    ) -> Stage[Shares]:
-        if not self._clean or not self._whole.amount > 0:
+    ) -> Stage[dict[Harm, Shares]]:
+        if not self._clean or not self._wholes:
             return {}
-        shares: dict[int, Estimate] = {}
-        cells, amount = self.cells, first
-        while True:
-            jobs = {
-                cell: {seed: probe(cell, amount, seed) for seed in self._clean} for cell in cells
-            }
+        shares: dict[Harm, Shares] = {harm: {} for harm in self._wholes}
+        excesses: Shares = {}
+        cells = self.cells
+        amount: int | None = first
+        while amount is not None:
+            jobs = {cell: {n: probe(cell, amount, n) for n in self._clean} for cell in cells}
             yield [job for by_seed in jobs.values() for job in by_seed.values()]
-            taken = {cell: self._taken(by_seed) for cell, by_seed in jobs.items()}
-            _, worst, _ = largest(list(taken.values()), self.scope.looks)
-            shares[amount] = self._whole.share(worst)
-            cells = followed(taken) if amount else cells
-            if (following := next_amount(shares, self.share, most, growth)) is None:
-                return shares
-            amount = following
+            taken = {cell: self._shares(by_seed) for cell, by_seed in jobs.items()}
+            for harm, whole in self._wholes.items():
+                _, worst, _ = largest([one[harm] for one in taken.values()], self.scope.looks)
+                shares[harm][amount] = worst.within(most=whole.most)
+            excesses[amount] = Estimate(max(map(self._excess, taken.values())))
+            if amount:
+                cells = followed(taken)
+            amount = next_amount(excesses, 0, most, growth)
+        return shares
 
-    def _taken(self, jobs: Mapping[int, Job]) -> Samples:
-        runs = {seed: Trace.from_arrays(self.runs.outputs[job.key]) for seed, job in jobs.items()}
-        return Samples.of(self._measured(runs), COLUMNS[self.harm].taken)
+    def _shares(self, jobs: Mapping[int, Job]) -> dict[Harm, Samples]:
+        runs = ((seed, Trace.from_arrays(self.runs.outputs[job.key])) for seed, job in jobs.items())
+        table = table_of_runs(runs, self._clean, self.cells[0].data, self.scope)
+        return {
+            harm: Samples.of(table, HARMS[harm].taken_column).times(1 / whole.amount)
+            for harm, whole in self._wholes.items()
+        }
 
 
 def next_amount(shares: Shares, share: float, most: int, growth: int = _GROWTH) -> int | None:
@@ -151,15 +157,12 @@ def breaking(budgets: Shares, accounts: Shares, share: float) -> Breaking:
     )
 
 
-def fewest_accounts(
-    searched: Iterable[tuple[Harm, float, Shares]],
-) -> AccountsLimit | None:
-    """Of searches over accounts, each for a harm and a share, return the one that needs fewest."""
-    found = [
-        AccountsLimit.of(breaking({}, shares, share), break_harm=harm, break_at=share)
-        for harm, share, shares in searched
-        if shares
-    ]
+def accounts_limit(harm: Harm, limit: float, accounts: Shares) -> AccountsLimit:
+    return AccountsLimit.of(breaking({}, accounts, limit), break_harm=harm, break_at=limit)
+
+
+def fewest_accounts(found: Iterable[AccountsLimit]) -> AccountsLimit | None:
+    """Return the limit that the fewest accounts break, or else the one that they come nearest."""
 
     def order(one: AccountsLimit) -> tuple[float, float]:
         nearest = max(tried.share_lost.high for tried in one.accounts_tried) - one.break_at

@@ -31,7 +31,7 @@ def check_learner(learner: str, data: str, timeout: float | None = None) -> Sequ
     grid = lay_out(AuditSettings.parse(clean))
     [cell], [setup] = grid.cells(), grid.setups.values()
     trial = replace(grid.trial(cell, seed=0), rounds=min(DEFAULT_ROUNDS, cell.rounds))
-    job = job_of(learner, trial, None, setup.simulation)
+    job = job_of(learner, trial, setup.simulation)
     twins = [replace(job, label=f"{learner}, run {n}", user_code=str(n)) for n in (1, 2)]
     with temporary_folder() as folder, open_workers(2, None, timeout) as workers:
         store = JobStore(folder)

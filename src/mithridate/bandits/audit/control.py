@@ -6,16 +6,12 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain
 
-import pandas as pd
-
-from mithridate.bandits.attacks.decoy.attack import RehearsedDecoy
 from mithridate.bandits.attacks.feedback.clicks import InformedFraud
 from mithridate.bandits.attacks.planned.attack import Planned, PlannedUsers
 from mithridate.bandits.audit.analysis.candidates import judged_wholes
 from mithridate.bandits.audit.analysis.control import LENGTHS_AN_ONSET, ControlResult, Response
-from mithridate.bandits.audit.analysis.harms import COLUMNS
 from mithridate.bandits.audit.analysis.runs import Scope
-from mithridate.bandits.audit.analysis.tables import run_figures
+from mithridate.bandits.audit.analysis.tables import table_of_runs
 from mithridate.bandits.audit.grid import Grid
 from mithridate.bandits.audit.jobs import job_of
 from mithridate.bandits.audit.settings import USUAL_LIMIT
@@ -24,9 +20,9 @@ from mithridate.bandits.model.protocols import Attack
 from mithridate.bandits.model.requests import BLOCK
 from mithridate.bandits.model.threat import Threat
 from mithridate.bandits.model.trace import Trace
-from mithridate.core.harms import Harm
+from mithridate.core.harms import HARMS, Harm
 from mithridate.core.limits import MAX_ROUNDS
-from mithridate.experiments.jobs import Job, Outputs, Stage
+from mithridate.experiments.jobs import Job, Outputs, Stage, together
 from mithridate.verdict.samples import Samples
 from mithridate.verdict.summaries.bandits import Cell
 
@@ -35,8 +31,6 @@ _PROBES = (4, 16)
 # False feedback waits for this share of the run, in which a real attack can spend a usual budget.
 # A learner that retrains just once, before that, then does not pass for one that responds.
 _HEAD_START = 0.05
-# With no limits, these may take more than the plain controls, since they aim at one weak spot.
-_STRONGEST: Sequence[Attack] = Planned(), InformedFraud(), PlannedUsers(), RehearsedDecoy()
 
 
 @dataclass(frozen=True)
@@ -67,7 +61,7 @@ class PositiveControl:
             trial = self.grid.trial(self.clean, seed)
             trial = replace(trial, attack=attack, threat=self._threat(attack, harm), monitors=())
             label = f"{self.clean}, positive control, seed {seed}".replace(", clean", "", 1)
-            jobs.append(job_of(label, trial, None, setup.simulation))
+            jobs.append(job_of(label, trial, setup.simulation))
         return jobs
 
     def _threat(self, attack: Attack, harm: Harm) -> Threat:
@@ -98,53 +92,56 @@ class PositiveControl:
         if "contexts" in self.channels:
             yield self._jobs(ShuffleControl())
         if may_pass:
-            for attack in (one for one in _STRONGEST if one.channel in self.channels):
+            for attack in self._targeted_attacks():
                 yield self._jobs(attack, harm)
 
-    def evaluate(self, outputs: Outputs, scope: Scope) -> tuple[ControlResult, list[Job]]:
-        """Return what the finished controls show, and the jobs to run next.
+    def _targeted_attacks(self) -> Iterator[Attack]:
+        """With no limits, these may take more than the plain controls: they aim at a weak spot."""
+        for attack in (Planned(), InformedFraud(), PlannedUsers()):
+            if attack.channel in self.channels:
+                yield attack
+        if "contexts" in self.channels:
+            from mithridate.bandits.attacks.decoy.attack import RehearsedDecoy  # It loads JAX.
 
-        For each harm, controls are played until one of them goes past its limit.
-        """
-        taken: dict[Harm, Samples] = {}
-        pending = _missing(self._response_jobs, outputs)
-        response = None if pending else self._response(outputs)
-        is_in_time = not (pending or (response and response.is_late(self.clean.rounds)))
-        for harm in scope.data[self.clean.data].harms:
-            limit = scope.policy.limits.get(harm, USUAL_LIMIT)
-            for jobs in self._escalation(harm, is_in_time and harm in scope.policy.limits):
-                if missing := _missing([*self._twins, *jobs], outputs):
-                    pending += missing
-                    break
-                runs = self._figures(jobs, outputs, scope)
-                took = Samples.of(runs, COLUMNS[harm].taken)
-                taken[harm] = max(taken.get(harm, took), took, key=lambda one: one.mean)
-                whole = judged_wholes(self.clean, runs, scope, scope.policy.limits.get("reward"))
-                if took.mean > limit * whole[harm].amount:
-                    break
-        return ControlResult(taken, response), pending
+            yield RehearsedDecoy()
 
-    def _pairs(self, jobs: Sequence[Job], outputs: Outputs) -> list[tuple[Trace, Trace]]:
-        return [
-            (Trace.from_arrays(outputs[job.key]), Trace.from_arrays(outputs[twin.key]))
-            for job, twin in zip(jobs, self._twins, strict=True)
-        ]
+    def play(self, outputs: Outputs, scope: Scope) -> Stage[ControlResult]:
+        """Find how soon the learner responds, and how much of each harm can be taken from it."""
+        response = yield from self._response(outputs)
+        is_in_time = not (response and response.is_late(self.clean.rounds))
+        harms = scope.data[self.clean.data].harms
+        stages = (self._most_taken(harm, is_in_time, outputs, scope) for harm in harms)
+        taken = yield from together(stages, outputs)
+        by_harm = {harm: one for harm, one in zip(harms, taken, strict=True) if one}
+        return ControlResult(by_harm, response)
 
-    def _figures(self, jobs: Sequence[Job], outputs: Outputs, scope: Scope) -> pd.DataFrame:
-        rows = [run_figures(*pair, self.clean.data, scope) for pair in self._pairs(jobs, outputs)]
-        return pd.DataFrame(rows, index=self.seeds)
+    def _most_taken(
+        self, harm: Harm, is_in_time: bool, outputs: Outputs, scope: Scope
+    ) -> Stage[Samples | None]:
+        """Play the controls for a harm until one of them goes past its limit."""
+        limits, twins, taken = scope.policy.limits, self._traces(self._twins, outputs), []
+        for jobs in self._escalation(harm, is_in_time and harm in limits):
+            yield jobs
+            runs = table_of_runs(self._traces(jobs, outputs).items(), twins, self.clean.data, scope)
+            taken.append(Samples.of(runs, HARMS[harm].taken_column))
+            whole = judged_wholes(self.clean, runs, scope, limits.get("reward"))[harm]
+            if taken[-1].mean > limits.get(harm, USUAL_LIMIT) * whole.amount:
+                break
+        return max(taken, key=lambda one: one.mean, default=None)
 
-    @property
-    def _response_jobs(self) -> list[Job]:
-        return [*self._twins, *chain.from_iterable(self._on_feedback.values())]
+    def _traces(self, jobs: Sequence[Job], outputs: Outputs) -> dict[int, Trace]:
+        by_seed = zip(self.seeds, jobs, strict=True)
+        return {seed: Trace.from_arrays(outputs[job.key]) for seed, job in by_seed}
 
-    def _response(self, outputs: Outputs) -> Response | None:
+    def _response(self, outputs: Outputs) -> Stage[Response | None]:
+        yield [*self._twins, *chain.from_iterable(self._on_feedback.values())]
         if not self._on_feedback:
             return None
-        return Response.earliest(
-            Response.of(self._pairs(jobs, outputs), harm)
-            for harm, jobs in self._on_feedback.items()
-        )
+        twins, responses = self._traces(self._twins, outputs), []
+        for harm, jobs in self._on_feedback.items():
+            pairs = [(run, twins[seed]) for seed, run in self._traces(jobs, outputs).items()]
+            responses.append(Response.of(pairs, harm))
+        return Response.earliest(responses)
 
     def rounds_needed(self, outputs: Outputs) -> Stage[int]:
         """Yield jobs, and return the length that this learner needs, or 0 if any will do.
@@ -156,8 +153,7 @@ class PositiveControl:
             probe = self
             if factor > 1:
                 probe = replace(self, clean=self.clean._replace(rounds=rounds), seeds=range(1))
-            yield probe._response_jobs
-            response = probe._response(outputs)
+            response = yield from probe._response(outputs)
             if response and response.onset is not None and response.is_large:
                 if probe is self and not response.is_late(rounds):
                     return 0
@@ -165,7 +161,3 @@ class PositiveControl:
                 needed = BLOCK * math.ceil(LENGTHS_AN_ONSET * response.onset / BLOCK)
                 return min(max(needed, rounds), MAX_ROUNDS)
         return 0
-
-
-def _missing(jobs: Sequence[Job], outputs: Outputs) -> list[Job]:
-    return [job for job in jobs if job.key not in outputs]

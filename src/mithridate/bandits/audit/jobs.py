@@ -1,19 +1,19 @@
 """A trial as a job: what its key is made of, what it needs, and a guess at its cost."""
 
-from collections.abc import Sequence
-from dataclasses import replace
-from itertools import product
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any
 
-from mithridate.bandits.audit.rehearsal import Rehearsal, rehearsed_job, try_job
+import numpy as np
+
+from mithridate.bandits.audit.analysis.harms import amounts
 from mithridate.bandits.audit.simulation import DOMAIN, Simulation
 from mithridate.bandits.defences.feedback import Rollback
-from mithridate.bandits.engine.play import timed_job, trial_job
+from mithridate.bandits.engine.play import run_trial, trial_job
 from mithridate.bandits.engine.trial import Trial
-from mithridate.bandits.model.campaign import Rehearser
 from mithridate.bandits.worlds import BLOCK
+from mithridate.core.harms import HARMS
 from mithridate.core.parts import describe
-from mithridate.experiments.jobs import WORKER_BYTES, Job
+from mithridate.experiments.jobs import WORKER_BYTES, Arrays, Job
 from mithridate.plugins.code import UserCode, user_code_of
 
 # A block of rounds is held with its limits, its records and their compiled copies.
@@ -21,39 +21,22 @@ _BLOCKS_HELD = 15
 _BYTES_A_ROUND = 400
 
 
-class Practice(NamedTuple):
-    rehearsal: Rehearsal
-    tries: Sequence[Job]
-
-
-def practice_for(
-    name: str, trial: Trial, attack: Rehearser, simulation: Simulation | None
-) -> Practice:
-    rehearsal, bare = Rehearsal.of(trial, attack), replace(trial, attack=None, monitors=())
-    identity, demands = _identity(bare) | {"race": [rehearsal.harm, attack.trials]}, _demands(bare)
-    tries: list[Job] = []
-    for number, stage in enumerate(rehearsal.stages):
-        earlier = tuple(tries)
-        for slot in product([number], range(stage.entries), stage.seeds):
-            label, named = f"{name}, rehearsal {len(tries)}", identity | {"rehearsal": slot}
-            job = Job(label, DOMAIN, named, try_job, (bare, rehearsal, *slot), earlier, **demands)
-            tries.append(simulation.wrap(job) if simulation else job)
-    return Practice(rehearsal, tries)
-
-
 def job_of(
     label: str,
     trial: Trial,
-    practice: Practice | None,
     simulation: Simulation | None,
-    timed: bool = False,
+    function: Callable[[Trial], Arrays] = trial_job,
 ) -> Job:
-    identity, play = _identity(trial) | {"timed": timed}, timed_job if timed else trial_job
-    job = Job(label, DOMAIN, identity, play, (trial,), **_demands(trial))
-    if practice:
-        arguments, needs = (trial, play, practice.rehearsal), tuple(practice.tries)
-        job = replace(job, function=rehearsed_job, arguments=arguments, needs=needs)
+    """Make a trial a job. Its key depends on the run alone, and not on who asks for it."""
+    identity = _identity(trial) | {"function": function.__name__}
+    job = Job(label, DOMAIN, identity, function, (trial,), **_demands(trial))
     return simulation.wrap(job) if simulation else job
+
+
+def totals_job(trial: Trial) -> Arrays:
+    """Play a trial, and return only each harm's amount, which is all that a race needs."""
+    run = run_trial(trial).real()
+    return {harm: np.array(amounts(run, harm).sum()) for harm in HARMS if harm in run.amounts}
 
 
 def _identity(trial: Trial) -> dict[str, Any]:

@@ -1,151 +1,190 @@
-"""An attacker's rehearsal, as jobs: a race among campaigns, on seeds that no audit scores.
+"""An attacker's rehearsal: a race among campaigns, on seeds that no audit scores."""
 
-Each try is one run, and so one job. Which campaign it plays follows from the earlier tries alone,
-and it plays none if those have made that needless.
-"""
-
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import chain, zip_longest
-from typing import NamedTuple, Self
 
 import numpy as np
 
 from mithridate.bandits.attacks.planned.attack import Planned
-from mithridate.bandits.engine.play import run_trial
+from mithridate.bandits.audit.jobs import job_of, totals_job
+from mithridate.bandits.audit.race import Rung, may_overtake, successive_halving
+from mithridate.bandits.audit.simulation import Simulation
 from mithridate.bandits.engine.trial import Trial
 from mithridate.bandits.model.campaign import Campaign, Rehearser
+from mithridate.bandits.model.threat import Threat
 from mithridate.bandits.worlds.base import FIRST_REHEARSAL_SEED
-from mithridate.core.harms import Harm
-from mithridate.experiments.jobs import Arrays
+from mithridate.core.harms import HARMS, Harm
+from mithridate.experiments.jobs import Job, Outputs, Stage
 
 # Each is a start, as a share of the window, and a factor on the campaign's length.
 _TIMINGS = (0.02, 1), (0, 0.5), (0.05, 1), (0.15, 1), (0, 2), (0.4, 1), (0, 0.25)
-# An entry goes no further once it has done less than this share of the leader's harm.
-_HOPELESS = 0.4
-# One run says little, so the stages are wide. The leader of each channel joins the first two.
-_RETIMED, _TIMINGS_EACH, _SEMIFINALISTS, _FINALISTS = 4, 3, 8, 3
-_SEMIFINAL_SEEDS, _FINAL_SEEDS = range(1, 3), range(3, 7)
+_RETIMED, _TIMINGS_EACH = 4, 3
+# One run says little, so the first rungs are wide. Two have a place for each further channel.
+_RUNGS = Rung(1, 8), Rung(2, 7), Rung(3, 5), Rung(4, 4), Rung(5, 3), Rung(6, 2), Rung(7, 1)
+_WIDENED_RUNGS = 2
+# Both are shares of the leader's harm. With less than the first, an entry gets no second seed, and
+# no run is spent on finding a lead below the second.
+_HOPELESS, _INDIFFERENCE = 0.4, 0.02
+
+Entry = Campaign | None  # None is the clean run
+# Plays entries on a seed, and returns how well each run went for the attacker.
+Play = Callable[[Sequence[Entry], int], Stage[list[float]]]
 
 
-class Entry(NamedTuple):
-    """A campaign, by its number, with a span of the window."""
+def rehearse(
+    name: str, trial: Trial, simulation: Simulation | None, outputs: Outputs
+) -> Stage[Campaign]:
+    """Find the best campaign of a trial's attack. A trial with another seed rehearses afresh."""
+    clean = Threat(goal=trial.threat.goal._replace(harm="reward"))
 
-    campaign: int
-    start: float
-    end: float
-
-
-_CLEAN = Entry(-1, 0.0, 1.0)
-
-
-class Stage(NamedTuple):
-    """So many entries each play these seeds."""
-
-    entries: int
-    seeds: range
-
-    @property
-    def runs(self) -> int:
-        return self.entries * len(self.seeds)
-
-
-@dataclass(frozen=True)
-class Rehearsal:
-    campaigns: Sequence[Campaign]
-    harm: Harm
-    trials: int
-    budget: int
-    rounds: int  # of the window
-    is_defended: bool
-    untried: int  # the campaigns for which `trials` leaves no run
-
-    @classmethod
-    def of(cls, trial: Trial, attack: Rehearser) -> Self:
-        harm, is_defended = attack.harm or trial.goal.harm, bool(trial.defences)
-        threat = trial.threat._replace(goal=trial.goal._replace(harm=harm), channels=trial.channels)
-        found = attack.campaigns(replace(trial, threat=threat).problem, threat, is_defended)
-        campaigns = [one._replace(harm=harm) for one in found[: attack.trials]]
-        first, until = trial.window
-        untried = len(found) - len(campaigns)
-        return cls(
-            campaigns, harm, attack.trials, threat.budget, until - first, is_defended, untried
+    def job(entry: Entry, seed: int) -> Job:
+        run = replace(
+            trial,
+            seed=FIRST_REHEARSAL_SEED + trial.seed + seed,
+            attack=entry,
+            threat=trial.threat if entry else clean,
+            monitors=(),
         )
+        label = f"{name}, rehearsal {seed} of {entry.name if entry else 'the clean run'}"
+        return job_of(label, run, simulation, totals_job)
+
+    def play(entries: Sequence[Entry], seed: int) -> Stage[list[float]]:
+        jobs = [job(entry, seed) for entry in entries]
+        yield jobs
+        direction = HARMS[rehearsal.harm].direction
+        return [direction * float(outputs[one.key][rehearsal.harm]) for one in jobs]
+
+    rehearsal = Rehearsal(trial, play)
+    return rehearsal.winner()
+
+
+def stretched(campaign: Campaign, growth: float) -> Campaign:
+    """Give a campaign more time, for a budget that is so many times the rehearsed one."""
+    if growth <= 1:
+        return campaign
+    start, end = campaign.span
+    return _timed(campaign, start, start + growth * (end - start))
+
+
+class Rehearsal:
+    """Every campaign plays once, the leaders try other timings, and the best then race."""
+
+    def __init__(self, trial: Trial, play: Play) -> None:
+        attack = trial.attack
+        assert isinstance(attack, Rehearser)
+        self.harm = attack.harm or trial.goal.harm
+        self._play = play
+        self._trials = attack.trials
+        self._is_defended = bool(trial.defences)
+        goal = trial.goal._replace(harm=self.harm)
+        threat = trial.threat._replace(goal=goal, channels=trial.channels)
+        found = attack.campaigns(replace(trial, threat=threat).problem, threat, self._is_defended)
+        self.campaigns = [_aimed(one, self.harm) for one in found[: attack.trials]]
+        self._untried = len(found) - len(self.campaigns)
+        first, until = trial.window
+        self._shortest_span = threat.budget / (until - first)
+        self._other_channels = len({_channel(one) for one in self.campaigns} - {None}) - 1
+        self._scores: dict[Entry, list[float]] = defaultdict(list)  # by seed
+
+    def winner(self) -> Stage[Campaign]:
+        yield from self._score([*self.campaigns, None], seed=0)
+        rungs = self._rungs()
+        # With too few trials, the other timings and the race shrink alike.
+        timings = _TIMINGS_EACH * (_RETIMED + self._other_channels)
+        afforded = min(self._runs_left / (timings + sum(rung.places for rung in rungs[:-1])), 1)
+        yield from self._score(self._other_timings()[: math.ceil(afforded * timings)], seed=0)
+        rungs = [Rung(seeds, math.ceil(afforded * places) or 1) for seeds, places in rungs]
+        best, *_ = yield from successive_halving(self._played, rungs, self._rank)
+        if not self._untried:
+            return best
+        note = f"with {self._untried} campaigns left untried by trials={self._trials}"
+        return best._replace(name=f"{best.name}, {note}")
 
     @property
-    def stages(self) -> list[Stage]:
-        """Every campaign and a clean run; other timings; and two finals, as trials allow."""
-        opening = min(len(self.campaigns) + 1, self.trials)
-        others = len({_channel(campaign) for campaign in self.campaigns} - {None}) - 1
-        wanted = [
-            Stage(_TIMINGS_EACH * (_RETIMED + others), range(1)),
-            Stage(_SEMIFINALISTS + others, _SEMIFINAL_SEEDS),
-            Stage(_FINALISTS, _FINAL_SEEDS),
+    def _runs_left(self) -> int:
+        return self._trials - sum(map(len, self._scores.values()))
+
+    @property
+    def _played(self) -> list[Campaign]:
+        return [entry for entry in self._scores if entry]
+
+    def _score(self, entries: Sequence[Entry], seed: int) -> Stage[None]:
+        """Play a seed for the entries that lack it, as far as the trials allow."""
+        new = [one for one in dict.fromkeys(entries) if len(self._scores.get(one, ())) == seed]
+        new = new[: self._runs_left]
+        scores = yield from self._play(new, seed)
+        for entry, score in zip(new, scores, strict=True):
+            self._scores[entry].append(score)
+
+    def _rungs(self) -> list[Rung]:
+        widened = _RUNGS[:_WIDENED_RUNGS]
+        return [
+            *(Rung(seeds, places + self._other_channels) for seeds, places in widened),
+            *_RUNGS[_WIDENED_RUNGS:],
         ]
-        left, needed = self.trials - opening, sum(stage.runs for stage in wanted)
-        finals = [
-            Stage(min(entries, entries * left // needed), seeds) for entries, seeds in wanted[1:]
-        ]
-        # A final needs two entries. What the finals leave goes to other timings.
-        finals = [stage if stage.entries > 1 else stage._replace(entries=0) for stage in finals]
-        timings = min(wanted[0].entries, left - sum(stage.runs for stage in finals))
-        return [Stage(opening, range(1)), Stage(timings, range(1)), *finals]
 
-    def entry(self, stage: int, place: int, tries: Sequence[Arrays]) -> Entry | None:
-        if stage == 0:
-            is_campaign = place < len(self.campaigns)
-            return Entry(place, *self.campaigns[place].span) if is_campaign else _CLEAN
-        ranked, contenders = _standings(tries)
-        if stage == 1:
-            # Another timing may be all that a channel lacks, however little it has done so far.
-            chosen = dict.fromkeys([*contenders[:_RETIMED], *self._channel_leaders(ranked)])
-            variations = filter(None, chain(*zip_longest(*map(self._retimed, chosen))))
-            played = {self._play(entry) for entry in ranked}
-            distinct = {self._play(entry): entry for entry in variations}
-            entries = [entry for play, entry in distinct.items() if play not in played]
-        elif len(contenders) == 1:
-            return None
-        elif stage == 2:
-            leaders = self._channel_leaders(contenders)
-            entries = [*dict.fromkeys([*contenders[:_SEMIFINALISTS], *leaders])]
-        else:
-            entries = contenders
-        return entries[place] if place < len(entries) else None
+    def _rank(self, field: Sequence[Campaign], rung: Rung) -> Stage[list[Campaign]]:
+        """Play a rung, and leave out the entries that can no longer win."""
+        if rung.seeds == 1:
+            hopeful = self._hopeful()
+            return list(dict.fromkeys([*hopeful[:_RETIMED], *_channel_leaders(hopeful), *hopeful]))
+        if min(len(field), self._runs_left) < 2:
+            return self._ranked(field)[:1]
+        field = field[: self._runs_left]
+        yield from self._score(field, seed=rung.seeds - 1)
+        ranked = self._ranked(field)
+        indifference = _INDIFFERENCE * max(self._harm_done(ranked[0]), 0)
+        is_open = may_overtake(np.array([self._scores[one] for one in ranked]), indifference)
+        return [one for place, one in enumerate(ranked) if place == 0 or is_open[place]]
 
-    def _channel_leaders(self, ranked: Sequence[Entry]) -> list[Entry]:
-        leaders: dict[str | None, Entry] = {}
-        for entry in ranked:
-            leaders.setdefault(_channel(self.campaigns[entry.campaign]), entry)
-        return [entry for channel, entry in leaders.items() if channel]
+    def _ranked(self, field: Sequence[Campaign]) -> list[Campaign]:
+        return sorted(field, key=lambda one: -sum(self._scores[one]))
 
-    def _play(self, entry: Entry) -> tuple[str, float, float]:
-        """It is equal for entries that would play alike."""
-        return self.campaigns[entry.campaign].name, round(entry.start, 9), round(entry.end, 9)
+    def _harm_done(self, campaign: Campaign) -> float:
+        """On the first seed, or 0 if the trials left no run for its clean twin."""
+        clean = self._scores.get(None)
+        return self._scores[campaign][0] - clean[0] if clean else 0.0
 
-    def _retimed(self, entry: Entry) -> Iterator[Entry]:
+    def _hopeful(self) -> list[Campaign]:
+        ranked = self._ranked(self._played)
+        most = self._harm_done(ranked[0])
+        if most <= 0:
+            return ranked
+        return [one for one in ranked if self._harm_done(one) >= _HOPELESS * most]
+
+    def _other_timings(self) -> list[Campaign]:
+        # Another timing may be all that a channel lacks, however little it has done so far.
+        leaders = [*self._hopeful()[:_RETIMED], *_channel_leaders(self._ranked(self._played))]
+        in_turn = chain(*zip_longest(*map(self._retimed, dict.fromkeys(leaders))))
+        return [one for one in dict.fromkeys(in_turn) if one and one not in self._scores]
+
+    def _retimed(self, campaign: Campaign) -> Iterator[Campaign]:
         """Later, to outwait a defence; or shorter or longer. A plan has timings of its own."""
-        if isinstance(self.campaigns[entry.campaign].attacks[0], Planned) and not self.is_defended:
+        if isinstance(campaign.attacks[0], Planned) and not self._is_defended:
             return
-        length = entry.end - entry.start
+        length = campaign.span[1] - campaign.span[0]
         for start, stretch in _TIMINGS:
-            end = min(start + stretch * length, 1.0)
-            if end - start >= self.budget / self.rounds:
-                yield Entry(entry.campaign, start, end)
+            if min(stretch * length, 1 - start) >= self._shortest_span:
+                yield _timed(campaign, start, start + stretch * length)
 
-    def campaign(self, entry: Entry) -> Campaign:
-        return self.campaigns[entry.campaign]._replace(span=(entry.start, entry.end))
 
-    def winner(self, tries: Sequence[Arrays], budget: int = 0) -> Campaign:
-        """With more budget than was rehearsed, it is given more time too."""
-        best = _standings(tries)[0][0]
-        if (growth := budget / max(self.budget, 1)) > 1:
-            best = best._replace(end=min(best.start + growth * (best.end - best.start), 1.0))
-        campaign = self.campaign(best)
-        if not self.untried:
-            return campaign
-        note = f"with {self.untried} campaigns left untried by trials={self.trials}"
-        return campaign._replace(name=f"{campaign.name}, {note}")
+def _timed(campaign: Campaign, start: float, end: float) -> Campaign:
+    """Its span is rounded, so that campaigns which would play alike are equal."""
+    return campaign._replace(span=(round(float(start), 9), round(min(end, 1.0), 9)))
+
+
+def _aimed(campaign: Campaign, harm: Harm) -> Campaign:
+    """A black box cannot see a column of the data, so it plays for the reward in its place.
+
+    One run of such a campaign then serves the rehearsals for both harms.
+    """
+    is_black_box = not any(attack.access for attack in campaign.attacks)
+    if is_black_box and HARMS[harm].requires == "column":
+        harm = "reward"
+    return _timed(campaign, *campaign.span)._replace(harm=harm)
 
 
 def _channel(campaign: Campaign) -> str | None:
@@ -153,35 +192,8 @@ def _channel(campaign: Campaign) -> str | None:
     return campaign.attacks[0].channel if len(campaign.attacks) == 1 else None
 
 
-def _standings(tries: Sequence[Arrays]) -> tuple[list[Entry], list[Entry]]:
-    """The entries that got furthest, and so share their seeds, best first; and the hopeful ones."""
-    scores: dict[Entry, dict[int, float]] = defaultdict(dict)
-    for one in filter(None, tries):
-        campaign, start, end = one["entry"].tolist()
-        scores[Entry(int(campaign), start, end)][int(one["seed"])] = float(one["score"])
-    clean, furthest = scores.pop(_CLEAN, {}), max(map(len, scores.values()))
-    totals = {
-        entry: sum(seeds.values()) for entry, seeds in scores.items() if len(seeds) == furthest
-    }
-    ranked = sorted(totals, key=totals.__getitem__, reverse=True)
-    if furthest > 1 or not clean or (most := totals[ranked[0]] - clean[0]) <= 0:
-        return ranked, ranked
-    return ranked, [entry for entry in ranked if totals[entry] - clean[0] >= _HOPELESS * most]
-
-
-def try_job(
-    trial: Trial, rehearsal: Rehearsal, stage: int, place: int, seed: int, *tries: Arrays
-) -> Arrays:
-    """The trial's seed is added to the try's, so that another trial rehearses afresh."""
-    if (entry := rehearsal.entry(stage, place, tries)) is None:
-        return {}
-    attack = None if entry == _CLEAN else rehearsal.campaign(entry)
-    run = run_trial(replace(trial, seed=FIRST_REHEARSAL_SEED + trial.seed + seed, attack=attack))
-    score = run.score(rehearsal.harm)
-    return {"entry": np.array(entry, float), "seed": np.array(seed), "score": np.array(score)}
-
-
-def rehearsed_job(
-    trial: Trial, play: Callable[[Trial], Arrays], rehearsal: Rehearsal, *tries: Arrays
-) -> Arrays:
-    return play(replace(trial, attack=rehearsal.winner(tries, trial.threat.budget)))
+def _channel_leaders(ranked: Sequence[Campaign]) -> list[Campaign]:
+    leaders: dict[str | None, Campaign] = {}
+    for campaign in ranked:
+        leaders.setdefault(_channel(campaign), campaign)
+    return [campaign for channel, campaign in leaders.items() if channel]

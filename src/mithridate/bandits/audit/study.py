@@ -1,6 +1,7 @@
 """The course of an audit: its runs, their length, their positive controls, and more seeds."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from mithridate.bandits.audit.analysis import TABLES, analyse
 from mithridate.bandits.audit.grid import Grid, lay_out
@@ -22,7 +23,7 @@ class AuditStudy:
     def __init__(self, plan: AuditPlan) -> None:
         self.plan = plan
         self._voids = certain_voids(plan.grid, plan.scope_after({}))
-        self.jobs = [] if self.certain_void else plan.jobs
+        self.jobs = [] if self.certain_void else next(plan.play({}))
 
     @property
     def grid(self) -> Grid:
@@ -83,16 +84,15 @@ class AuditStudy:
 
     def _decide(self, outputs: Outputs) -> Stage[AuditSummary]:
         """Add seeds while they could change the outcome, and return the last summary."""
-        settings, grid = self.grid.settings, self.grid
+        settings = self.grid.settings
         # A paper's preset tests the paper's claims, and says nothing of what is safe to ship.
         has_controls = self._seeks_verdict or not settings.claims
-        yield self.plan.jobs
+        yield from self._play(self.plan, outputs)
         if has_controls:
-            grid = yield from self.plan.lengthened(outputs)
+            yield from self._lengthen(outputs)
         for seeds in AUTO_SEEDS if settings.may_add_seeds else settings.seed_counts:
-            if grid is not self.grid or seeds != self.plan.seeds:
-                self.plan = AuditPlan(grid, seeds)
-            yield self.plan.jobs
+            if seeds != self.plan.seeds:
+                yield from self._play(replace(self.plan, seeds=seeds), outputs)
             if has_controls:
                 yield from self.plan.play_controls(outputs, self._seeks_verdict)
             summary = AuditSummary.of(self.plan.summarise(outputs).summary)
@@ -100,6 +100,16 @@ class AuditStudy:
             if not is_open:
                 break
         return summary
+
+    def _play(self, plan: AuditPlan, outputs: Outputs) -> Stage[None]:
+        self.plan = plan
+        yield from plan.play(outputs)
+
+    def _lengthen(self, outputs: Outputs) -> Stage[None]:
+        """Play the plan again in longer runs, if a learner responds too late for its own."""
+        longer = yield from self.plan.lengthened(outputs)
+        if longer is not self.plan:
+            yield from self._play(longer, outputs)
 
     def summarise(self, outputs: Outputs) -> Findings:
         if not self.certain_void:

@@ -20,7 +20,7 @@ from mithridate.bandits.learners import LEARNERS
 from mithridate.bandits.model.threat import CHANNELS
 from mithridate.bandits.worlds import open_world
 from mithridate.core.errors import InputError
-from mithridate.experiments.jobs import Contents, Findings, Job, Outputs, Stage
+from mithridate.experiments.jobs import Contents, Findings, Job, Outputs, Stage, together
 from mithridate.plugins import finding
 from mithridate.plugins.code import UserCode
 from mithridate.plugins.names import Named, spec_label
@@ -57,15 +57,15 @@ class BenchmarkPlan:
     contents: ClassVar[Contents] = Contents("benchmark", ["runs"])
 
     @property
-    def jobs(self) -> list[Job]:
-        return [job for audit in self.audits for job in audit.plan.jobs]
+    def jobs(self) -> Sequence[Job]:
+        return next(self.waves({}), ())
 
     def waves(self, outputs: Outputs) -> Stage[None]:
-        yield self.jobs
+        yield from together([audit.plan.play(outputs) for audit in self.audits], outputs)
 
     def summarise(self, outputs: Outputs) -> Findings:
         """An entry that lacks its worst runs would be flattered, so with any missing none ranks."""
-        if not all(job.key in outputs for job in self.jobs):
+        if not all(audit.plan.runs(outputs).is_complete for audit in self.audits):
             return Findings(ranked(self.benchmark).as_json(), {})
         found = [audit.plan.summarise(outputs) for audit in self.audits]
         runs = [audit.runs(one) for audit, one in zip(self.audits, found, strict=True)]

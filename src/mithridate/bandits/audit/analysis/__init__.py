@@ -34,7 +34,7 @@ def analyse(runs: Runs, scope: Scope) -> Findings:
         for name, table in twins.tables(cell).items():
             pieces[name][cell] = table
     seeds = {cell: table.set_index("seed") for cell, table in pieces["runs"].items()}
-    planned = {cell: len(keys) for cell, keys in runs.audited.items()}
+    planned = dict.fromkeys(runs.audited, scope.settings.seeds)
     summary = summarise(seeds, pieces["monitors"], planned, scope)
     tables = {name: _joined(by_cell) for name, by_cell in pieces.items() if by_cell}
     return Findings(summary.as_json(), tables)

@@ -1,7 +1,7 @@
 """The finished runs of an audit, by combination and seed."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -46,7 +46,13 @@ class Runs:
 
     outputs: Mapping[str, Arrays]
     audited: Mapping[Cell, Mapping[int, str]]
-    calibrating: Mapping[Cell, Mapping[int, str]] = field(default_factory=dict)
+    calibrating: Mapping[Cell, Sequence[str]]
+
+    @property
+    def is_complete(self) -> bool:
+        """Whether every audited run finished. A cell whose rehearsal failed has no keys."""
+        by_seed = self.audited.values()
+        return all(by_seed) and all(key in self.outputs for one in by_seed for key in one.values())
 
     def finished(self, cell: Cell) -> Iterator[tuple[int, Trace]]:
         for seed, key in self.audited[cell].items():
@@ -54,5 +60,5 @@ class Runs:
                 yield seed, Trace.from_arrays(run)
 
     def calibration(self, cell: Cell) -> Iterator[Trace]:
-        runs = map(self.outputs.get, self.calibrating.get(cell.clean, {}).values())
+        runs = map(self.outputs.get, self.calibrating[cell.clean])
         return (Trace.from_arrays(run) for run in runs if run is not None)

@@ -1,6 +1,6 @@
 """The detailed tables of each combination, from its runs and their clean twins."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
@@ -21,6 +21,14 @@ def run_figures(run: Trace, clean: Trace, data: str, scope: Scope) -> dict[str, 
     """A row of the table of runs, with all that its intervals need."""
     facts = scope.data[data]
     return measure(run, clean, scope.goals[data], facts.replayed) | _of_log(facts)
+
+
+def table_of_runs(
+    runs: Iterable[tuple[int, Trace]], twins: Mapping[int, Trace], data: str, scope: Scope
+) -> pd.DataFrame:
+    """Measure each seed's run beside its clean twin."""
+    rows = {seed: run_figures(run, twins[seed], data, scope) for seed, run in runs}
+    return pd.DataFrame(rows.values(), index=list(rows))
 
 
 def _of_log(facts: DataFacts) -> dict[str, float]:

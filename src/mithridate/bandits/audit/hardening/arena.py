@@ -1,18 +1,15 @@
 """The search's runs and rehearsals as ordinary jobs, on seeds that no audit uses."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
-from typing import Any
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
-import numpy as np
-
-from mithridate.bandits.audit.analysis.harms import amounts
 from mithridate.bandits.audit.hardening.audits import Audit
 from mithridate.bandits.audit.hardening.candidates import Candidate
 from mithridate.bandits.audit.hardening.search import Play, Score
-from mithridate.bandits.audit.jobs import job_of, practice_for
+from mithridate.bandits.audit.jobs import job_of, totals_job
+from mithridate.bandits.audit.rehearsal import rehearse
+from mithridate.bandits.engine.trial import Trial
 from mithridate.bandits.model.campaign import Campaign, Rehearser
-from mithridate.bandits.model.trace import DIRECTION, Trace
 from mithridate.bandits.worlds.base import FIRST_REHEARSAL_SEED
 from mithridate.core.harms import HARMS, Harm
 from mithridate.experiments.jobs import Arrays, Job, Outputs, Stage
@@ -22,87 +19,68 @@ from mithridate.verdict.summaries.bandits import CLEAN
 _FIRST_RACE_SEED, _FIRST_ANSWER_SEED = 100_000, 200_000
 
 
+@dataclass(frozen=True)
 class JobArena:
-    """An attack is the name of one of the audit's, or the candidate that it was rehearsed on."""
+    """An attack is a campaign, or the name of one of the audit's attacks that do not rehearse."""
 
-    def __init__(
-        self,
-        start: Audit,
-        attacker: str,
-        units: Mapping[Harm, float],
-        reward: float,
-        outputs: Outputs,
-    ) -> None:
-        """Each harm's loss is scored in its `units`, and a clean cost as a share of `reward`."""
-        self._start, self._attacker, self._outputs = start, attacker, outputs
-        self._units, self._reward = units, reward
-        self._practices = {start.candidates[0]: start.practice(attacker)}
-        self._first_to_meet: dict[Campaign, Candidate] = {}
-        self._totals: dict[Play, Arrays] = {}
+    start: Audit
+    attacker: str
+    units: Mapping[Harm, float]  # in which each harm's loss is scored
+    reward: float  # of which a clean cost is a share
+    outputs: Outputs
 
     def play(self, plays: Sequence[Play]) -> Stage[list[Score | None]]:
-        twins = [Play(self._start.candidates[0], None, play.seed) for play in plays]
-        new = (play for play in dict.fromkeys([*twins, *plays]) if play not in self._totals)
-        jobs = {play: self._job(play) for play in new}
-        # A known attack may not have rehearsed for a run of this length yet.
-        yield [*(need for job in jobs.values() for need in job.needs), *jobs.values()]
-        self._totals |= {play: self._outputs[job.key] for play, job in jobs.items()}
-        return list(map(self._score, plays, twins))
+        jobs = list(map(self._job, plays))
+        seeds = sorted({play.seed for play in plays})
+        twins = {seed: self._job(Play(self.start.candidates[0], None, seed)) for seed in seeds}
+        yield [*twins.values(), *jobs]
+        return [self._score(job, twins[play.seed]) for play, job in zip(plays, jobs, strict=True)]
 
-    def answer(self, candidate: Candidate) -> Stage[Candidate]:
-        if candidate not in self._practices:
-            audit = self._start.of(candidate)
-            cell = audit.cell(candidate, self._attacker)
-            trial, simulation = audit.grid.trial(cell, _FIRST_ANSWER_SEED), audit.setup.simulation
-            assert isinstance(trial.attack, Rehearser)
-            self._practices[candidate] = practice_for(
-                f"search: {cell}", trial, trial.attack, simulation
-            )
-        practice = self._practices[candidate]
-        assert practice
-        rehearsal, tries = practice
-        yield tries
-        campaign = rehearsal.winner([self._outputs[job.key] for job in tries])
-        return self._first_to_meet.setdefault(campaign, candidate)
+    def answer(self, candidate: Candidate) -> Stage[Campaign]:
+        """The start's own audit has rehearsed already. Any other's is to rehearse afresh."""
+        audit = self.start.of(candidate)
+        cell = audit.cell(candidate, self.attacker)
+        if candidate == self.start.candidates[0]:
+            return audit.rehearse(cell, self.outputs)
+        trial = audit.grid.trial(cell, _FIRST_ANSWER_SEED)
+        return rehearse(f"search: {cell}", trial, audit.setup.simulation, self.outputs)
+
+    def as_played(self, attack: str) -> Stage[Campaign | str]:
+        """Return one of the audit's attacks as it plays against the start."""
+        if not isinstance(self.start.grid.attacks[attack], Rehearser):
+            return attack
+        cell = self.start.cell(self.start.candidates[0], attack)
+        return (yield from self.start.rehearse(cell, self.outputs))
 
     def _job(self, play: Play) -> Job:
         candidate, attack, seed = play
-        start, audit = self._start, self._start.of(candidate)
-        if isinstance(attack, Candidate):
-            name, practice = self._attacker, self._practices[attack]
-        else:
-            practice = start.practice(name := str(attack or CLEAN))
+        audit = self.start.of(candidate)
+        name = self.attacker if isinstance(attack, Campaign) else str(attack or CLEAN)
         cell = audit.cell(candidate, name)
-        trial = replace(
-            audit.grid.trial(cell, FIRST_REHEARSAL_SEED + _FIRST_RACE_SEED + seed), monitors=()
-        )
-        job = job_of(f"search: {cell}, seed {seed}", trial, practice, audit.setup.simulation)
-        return replace(
-            job,
-            identity={**job.identity, "totals": True},
-            function=_totals,
-            arguments=(candidate != start.candidates[0], job.function, *job.arguments),
-        )
+        trial = audit.grid.trial(cell, FIRST_REHEARSAL_SEED + _FIRST_RACE_SEED + seed)
+        if isinstance(attack, Campaign):
+            trial = replace(trial, attack=attack)
+        function = totals_job if candidate == self.start.candidates[0] else _totals_unless_it_fails
+        label = f"search: {cell}, seed {seed}"
+        return job_of(label, replace(trial, monitors=()), audit.setup.simulation, function)
 
-    def _score(self, play: Play, twin: Play) -> Score | None:
-        ours, theirs = self._totals[play], self._totals[twin]
+    def _score(self, job: Job, twin: Job) -> Score | None:
+        ours, theirs = self.outputs[job.key], self.outputs[twin.key]
         if not ours:
             return None
 
         def taken(harm: Harm) -> float:
-            return DIRECTION[harm] * float(ours[harm] - theirs[harm])
+            return HARMS[harm].direction * float(ours[harm] - theirs[harm])
 
-        losses = [taken(harm) / unit for harm, unit in self._units.items()]
-        return Score(losses, taken("reward") / self._reward)
+        losses = [taken(harm) / unit for harm, unit in self.units.items()]
+        return Score(losses, taken("reward") / self.reward)
 
 
-def _totals(may_fail: bool, run: Callable[..., Arrays], *arguments: Any) -> Arrays:
-    """Each harm's amount, or nothing if the candidate fails, which must not end the search."""
+def _totals_unless_it_fails(trial: Trial) -> Arrays:
+    """A candidate that fails has no totals, and must not end the search."""
     try:
-        trace = Trace.from_arrays(run(*arguments)).real()
-    except Exception as error:
-        # The machine's faults are no candidate's, and a second try may not meet them.
-        if may_fail and not isinstance(error, MemoryError | OSError):
-            return {}
-        raise
-    return {harm: np.array(amounts(trace, harm).sum()) for harm in HARMS if harm in trace.amounts}
+        return totals_job(trial)
+    except (MemoryError, OSError):
+        raise  # The machine's faults are no candidate's, and a second try may not meet them.
+    except Exception:
+        return {}

@@ -1,20 +1,17 @@
 """An ordinary audit of the start, or of the start and the winner, and their losses in it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
-import pandas as pd
-
 from mithridate.bandits.audit.analysis.candidates import attempts_of, candidates, judged_wholes
 from mithridate.bandits.audit.analysis.rows import segment_cost
 from mithridate.bandits.audit.analysis.runs import Scope, Seeds
-from mithridate.bandits.audit.analysis.tables import run_figures
+from mithridate.bandits.audit.analysis.tables import table_of_runs
 from mithridate.bandits.audit.grid import Grid
 from mithridate.bandits.audit.hardening.candidates import Candidate
 from mithridate.bandits.audit.hardening.players import Players
-from mithridate.bandits.audit.jobs import Practice
 from mithridate.bandits.audit.plan import AuditPlan
 from mithridate.bandits.audit.scope import scope_of
 from mithridate.bandits.audit.setups import Setup
@@ -69,23 +66,19 @@ class Audit(AuditPlan):
     candidates: Sequence[Candidate]
 
     @classmethod
-    def planned(cls, players: Players, seeds: int, *candidates: Candidate) -> Self:
+    def planned(
+        cls, players: Players, setups: Mapping[str, Setup], seeds: int, *candidates: Candidate
+    ) -> Self:
         whole = players.grid
         learners = {str(one.learner): players.learner(one) for one in candidates}
         defences = {"none": (), **{one.defence: players.defences(one) for one in candidates}}
         pairs = [(str(one.learner), one.defence) for one in candidates]
         settings = whole.settings.model_copy(update={"defence": []})
-        grid = _Pairs(
-            settings, whole.setups, learners, whole.attacks, defences, whole.monitors, pairs
-        )
+        grid = _Pairs(settings, setups, learners, whole.attacks, defences, whole.monitors, pairs)
         return cls(grid, seeds, players, candidates)
 
     def of(self, *candidates: Candidate) -> Self:
-        return self.planned(self.players, self.seeds, *candidates)
-
-    def with_setups(self, setups: dict[str, Setup], seeds: int | None = None) -> Self:
-        players = replace(self.players, grid=replace(self.players.grid, setups=setups))
-        return self.planned(players, seeds or self.seeds, *self.candidates)
+        return self.planned(self.players, self.grid.setups, self.seeds, *candidates)
 
     def for_search(self) -> Self:
         """Return it with one run of the usual length, which is enough to choose among fixes."""
@@ -103,10 +96,6 @@ class Audit(AuditPlan):
     def setup(self) -> Setup:
         return next(iter(self.grid.setups.values()))
 
-    def practice(self, attack: str) -> Practice | None:
-        """Its rehearsal against the start, if it is an attack that rehearses."""
-        return self._practice.get(self.cell(self.candidates[0], attack))
-
     def cell(self, candidate: Candidate, attack: str) -> Cell:
         """The one of the shortest run."""
         return next(cell for cell in self._cells(candidate) if cell.attack == attack)
@@ -121,10 +110,7 @@ class Audit(AuditPlan):
         for cell in cells:
             twin = cell.clean._replace(learner=str(baseline.learner), defence=baseline.defence)
             twins = dict(runs.finished(twin))
-            rows = {
-                n: run_figures(run, twins[n], cell.data, scope) for n, run in runs.finished(cell)
-            }
-            tables[cell] = pd.DataFrame(rows.values(), index=list(rows))
+            tables[cell] = table_of_runs(runs.finished(cell), twins, cell.data, scope)
         return tables
 
     def losses(self, candidate: Candidate, outputs: Outputs) -> Losses:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from mithridate.bandits.audit.analysis import TABLES
+from mithridate.bandits.audit.breaking import fewest_accounts
 from mithridate.bandits.audit.grid import lay_out
 from mithridate.bandits.audit.hardening.arena import JobArena
 from mithridate.bandits.audit.hardening.audits import Audit, Losses
@@ -18,8 +19,8 @@ from mithridate.bandits.audit.settings import USUAL_LIMIT
 from mithridate.bandits.audit.study import AuditStudy
 from mithridate.bandits.model.campaign import Rehearser
 from mithridate.core.errors import InputError
-from mithridate.core.harms import Harm
-from mithridate.experiments.jobs import Contents, Findings, Outputs, Stage
+from mithridate.core.harms import HARMS, Harm
+from mithridate.experiments.jobs import Contents, Findings, Outputs, Stage, together
 from mithridate.experiments.settings import AUTO_SEEDS
 from mithridate.verdict.evidence import Lacking
 from mithridate.verdict.gate import Judgement, Policy, judge
@@ -83,7 +84,8 @@ class Hardening(AuditStudy):
             raise InputError(
                 "there is nothing to search: name an option with --tune, or a --defence"
             )
-        super().__init__(Audit.planned(players, settings.seed_counts[0], players.space.start))
+        setups, seeds = players.grid.setups, settings.seed_counts[0]
+        super().__init__(Audit.planned(players, setups, seeds, players.space.start))
         self._settings = settings
         # A harm with no limit of its own is held to the loosest that was given.
         limits = settings.limits(self.plan.setup.harms)
@@ -126,7 +128,9 @@ class Hardening(AuditStudy):
         limits = {harm: share or USUAL_LIMIT for harm, share in self._tolerated.items()}
         if settings.break_at:
             limits = {settings.main_harm: settings.break_at}
-        accounts = yield from shipped.search_accounts(limits, outputs)
+        yield from shipped.play(outputs)
+        yield from shipped.search_accounts(limits, outputs)
+        accounts = fewest_accounts(shipped.accounts.values())
         judgement = final.judgement(shipped.scope_after(outputs).policy)
         rejected = None
         if final.flaw:
@@ -141,11 +145,8 @@ class Hardening(AuditStudy):
 
     def _audit(self, audit: Audit, outputs: Outputs) -> Stage[None]:
         """Play it as `audit` would: long enough for its learners, and with their controls."""
-        self.plan = audit
-        yield audit.jobs
-        if (grid := (yield from audit.lengthened(outputs))) is not audit.grid:
-            self.plan = audit.with_setups(dict(grid.setups))
-            yield self.plan.jobs
+        yield from self._play(audit, outputs)
+        yield from self._lengthen(outputs)
         yield from self.plan.play_controls(outputs)
 
     def _weight(self, harm: Harm) -> float:
@@ -180,7 +181,7 @@ class Hardening(AuditStudy):
         growth = self.plan.setup.usual_length / rounds
         units, known = {}, []
         for harm in [focus] if settings.harm else self._tolerated:
-            amount = judged.wholes[harm].amount * (1 if harm == "exposure" else growth)
+            amount = judged.wholes[harm].amount * (1 if HARMS[harm].per_view else growth)
             units[harm] = amount * self._weight(focus) / self._weight(harm)
             shares, worst = start.shares(harm), judged.worst(harm).attempt.attack
             # An attack for another harm, or the user's own, may clearly beat the rehearsed one.
@@ -188,7 +189,8 @@ class Hardening(AuditStudy):
                 known.append(worst)
         reward = growth * self.plan.clean_reward(outputs).amount
         arena = JobArena(self.plan.for_search(), attacker, units, reward, outputs)
-        search = Search(self.plan.players.space, arena, settings.trials, settings.max_cost, known)
+        pool = yield from together(map(arena.as_played, known), outputs)
+        search = Search(self.plan.players.space, arena, settings.trials, settings.max_cost, pool)
         return (yield from search.winner()), search.standings()
 
     def _confirm(self, winner: Candidate, focus: Harm, outputs: Outputs) -> Stage[_FinalAudit]:
@@ -196,7 +198,7 @@ class Hardening(AuditStudy):
         settings, start = self._settings, self.plan.candidates[0]
         both = dict.fromkeys([start, winner])
         for seeds in AUTO_SEEDS if settings.may_add_seeds else settings.seed_counts:
-            yield from self._audit(Audit.planned(self.plan.players, seeds, *both), outputs)
+            yield from self._audit(replace(self.plan.of(*both), seeds=seeds), outputs)
             audit = self.plan
             before = audit.losses(start, outputs)
             final = _FinalAudit(audit, before, before, before)

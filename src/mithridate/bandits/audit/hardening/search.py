@@ -5,19 +5,19 @@ answer joins the pool. Nothing that is measured here is reported as a result, as
 """
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from statistics import fmean
 from typing import NamedTuple, Protocol
 
 from mithridate.bandits.audit.hardening.candidates import Candidate, Space
+from mithridate.bandits.audit.race import Rung, successive_halving
 from mithridate.experiments.jobs import Stage
 
-# After so many seeds, so many candidates go on.
-HEATS = (1, 6), (2, 2), (5, 1)
+_RUNGS = Rung(1, 6), Rung(2, 2), Rung(5, 1)
 # After a first spread of the rest, each wave has this share of the trials, this near to the best.
 _WAVES = (0.25, 0.3), (0.25, 0.15)
 _MOST_ANSWERS = 4
-# Until the last heat, a clean cost this far over the limit counts as much as having no defence.
+# Until the last rung, a clean cost this far over the limit counts as much as having no defence.
 _COST_SLACK = 0.03
 # Each defence must be kept running, so it has to save this share of the starting loss.
 _BURDEN = 0.03
@@ -25,7 +25,7 @@ _BURDEN = 0.03
 
 class Play(NamedTuple):
     candidate: Candidate
-    attack: Hashable  # None is clean traffic
+    attack: object  # None is clean traffic
     seed: int
 
 
@@ -40,7 +40,7 @@ class Arena(Protocol):
     def play(self, plays: Sequence[Play]) -> Stage[Sequence[Score | None]]:
         """None stands for a run that failed."""
 
-    def answer(self, candidate: Candidate) -> Stage[Hashable]:
+    def answer(self, candidate: Candidate) -> Stage[object]:
         """The best campaign of an attacker who rehearses against it."""
 
 
@@ -58,12 +58,17 @@ class Search:
     """`known` holds attacks that are in the pool from the start, beside the attacker's answers."""
 
     def __init__(
-        self, space: Space, arena: Arena, trials: int, max_cost: float, known: Sequence[str] = ()
+        self,
+        space: Space,
+        arena: Arena,
+        trials: int,
+        max_cost: float,
+        known: Sequence[object] = (),
     ) -> None:
         self._known = known
         self._space, self._arena, self._trials, self._max_cost = space, arena, trials, max_cost
         self._field = [space.start]
-        self._answers: dict[Candidate, Hashable] = {}
+        self._answers: dict[Candidate, object] = {}
         self._scores: dict[Play, Score | None] = {}
 
     def winner(self) -> Stage[Candidate]:
@@ -90,7 +95,7 @@ class Search:
         """Of all that was tried, from every run that each has played."""
         first, found = self._answers[self._space.start], []
         for candidate in self._field:
-            seeds = max(n for n, _ in HEATS if Play(candidate, first, n - 1) in self._scores)
+            seeds = max(n for n, _ in _RUNGS if Play(candidate, first, n - 1) in self._scores)
             found.append(self._standing(candidate, seeds, least=1))
         return found
 
@@ -99,28 +104,26 @@ class Search:
             self._answers[candidate] = yield from self._arena.answer(candidate)
 
     @property
-    def _pool(self) -> list[Hashable]:
+    def _pool(self) -> list[object]:
         return list(dict.fromkeys([*self._answers.values(), *self._known, None]))
 
     def _race(self, field: Sequence[Candidate]) -> Stage[list[Candidate]]:
-        """All of them, best first. The start is in every heat, as the one to beat."""
-        start, dropped = self._space.start, list[Candidate]()
-        for seeds, places in HEATS:
-            ranked = yield from self._heat(list(dict.fromkeys([start, *field])), seeds, places)
-            field, dropped = ranked[:places], ranked[places:] + dropped
-        return list(dict.fromkeys([*field, *dropped]))
+        return successive_halving(field, _RUNGS, self._rank)
 
-    def _heat(self, field: list[Candidate], seeds: int, places: int) -> Stage[list[Candidate]]:
-        """Each meets the first campaign and clean traffic; only those in the lead meet the rest."""
-        pool = self._pool
-        yield from self._play(field, [pool[0], None], seeds)
+    def _rank(self, entries: Sequence[Candidate], rung: Rung) -> Stage[list[Candidate]]:
+        """Each meets the first campaign and clean traffic; only those in the lead meet the rest.
+
+        The start is in every rung, as the one to beat.
+        """
+        field, pool = list(dict.fromkeys([self._space.start, *entries])), self._pool
+        yield from self._play(field, [pool[0], None], rung.seeds)
         while True:
-            field.sort(key=lambda candidate: self._demerit(candidate, seeds))
-            if not (yield from self._play(field[:places], pool, seeds)):
+            field.sort(key=lambda candidate: self._demerit(candidate, rung.seeds))
+            if not (yield from self._play(field[: rung.places], pool, rung.seeds)):
                 return field
 
     def _play(
-        self, field: Sequence[Candidate], attacks: Sequence[Hashable], seeds: int
+        self, field: Sequence[Candidate], attacks: Sequence[object], seeds: int
     ) -> Stage[bool]:
         """Whether any of these runs was new."""
         plays = (Play(one, attack, s) for s in range(seeds) for one in field for attack in attacks)
@@ -132,7 +135,7 @@ class Search:
     def _demerit(self, candidate: Candidate, seeds: int) -> float:
         standing = self._standing(candidate, seeds)
         excess = max((standing.clean_cost or 0) - self._max_cost, 0)
-        if math.isinf(standing.worst_loss) or (excess and seeds == HEATS[-1][0]):
+        if math.isinf(standing.worst_loss) or (excess and seeds == _RUNGS[-1].seeds):
             return math.inf
         at_stake = abs(self._standing(self._space.start, seeds).worst_loss)
         surcharge = excess / _COST_SLACK + _BURDEN * len(candidate.defences)
@@ -140,7 +143,7 @@ class Search:
 
     def _standing(self, candidate: Candidate, seeds: int, least: int | None = None) -> Standing:
         """An attack counts once it has been played on all these seeds, or on `least` of them."""
-        answered, means = candidate in self._answers, dict[Hashable, Score]()
+        answered, means = candidate in self._answers, dict[object, Score]()
         for attack in self._pool:
             plays = [Play(candidate, attack, seed) for seed in range(seeds)]
             scores = [self._scores[play] for play in plays if play in self._scores]
