@@ -9,9 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from mithridate.bandits.audit.hardening.candidates import Candidate, Family, Setting, Space
-from mithridate.bandits.audit.hardening.claim import Claim
 from mithridate.bandits.audit.hardening.ranges import Interval
-from mithridate.bandits.audit.hardening.search import Play, Score, Search
+from mithridate.bandits.audit.hardening.search import Claim, Play, Score, Search
 from mithridate.core.statistics import count_interval, figure
 from mithridate.experiments.jobs import Stage
 from mithridate.verdict.samples import Samples

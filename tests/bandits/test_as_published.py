@@ -14,7 +14,7 @@ from mithridate.bandits.attacks import ATTACKS
 from mithridate.bandits.attacks.advbandit.assessment import TRUST, assess
 from mithridate.bandits.attacks.advbandit.objective import Objective
 from mithridate.bandits.attacks.advbandit.timing import Objectives
-from mithridate.bandits.audit.analysis.measures import measure
+from mithridate.bandits.audit.analysis.figures import measure
 from mithridate.bandits.learners import LEARNERS
 from mithridate.bandits.model.threat import Goal
 from mithridate.numerics.boxes import latin_hypercube, lowest_in_box

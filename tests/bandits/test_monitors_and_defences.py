@@ -20,7 +20,7 @@ from mithridate.bandits.engine.warm_up import fitted_monitors, fitted_screen
 from mithridate.bandits.model.slate import Slate
 from mithridate.bandits.monitors import CONTEXT_MONITORS, MONITORS
 from mithridate.bandits.worlds.base import FIRST_CALIBRATION_SEED
-from mithridate.verdict.summaries.bandits import Cell
+from mithridate.verdict.summaries.bandits import Cell, DataFacts
 
 SIGNS = np.random.default_rng(0).choice(np.float32([-0.3, 0.3]), size=(2_000, 10, 20))
 
@@ -85,7 +85,8 @@ def test_a_monitor_that_always_alarms_is_not_the_best():
     uncalibrated = always | {"monitor": "stuck", "detection_rate": 1.0, "false_alarm_rate": 1.0}
     assert always["detection_rate"] == 0
     cell, watched = Cell("", 1_000, "", "", "", 0, 0), pd.DataFrame([always, uncalibrated, weak])
-    assert monitors_together(cell, watched)["monitor"] == "weak"
+    facts = DataFacts.model_construct(slots=1)
+    assert monitors_together(cell, watched, facts)["monitor"] == "weak"
 
 
 def test_all_monitors_together_rarely_alarm_on_clean_runs_and_each_follows_a_burst_quickly():

@@ -202,5 +202,5 @@ def test_each_warning_appears_for_its_cause_alone(attack, change, warning):
     rows[attack] |= change
     fields = {field.alias or name: None for name, field in Row.model_fields.items()}
     fields |= {name: [] for name in fields if name.endswith(("by_seed", "attackers"))}
-    rows = [Row.of(fields, row, access="black-box") for row in rows]
+    rows = [Row.model_validate(fields | row | {"access": "black-box"}) for row in rows]
     assert [warning in text for text in cautions(combinations, rows)] == [True] * bool(warning)

@@ -35,10 +35,10 @@ _DATA = DataFacts(
     promoted=(),
     demoted=(),
 )
-_SETTINGS = AsRun.of(
-    dict.fromkeys(("accounts", "account_age", "break_at", "recipe")),
-    {name: {} for name in ("learners", "attacks", "defences", "monitors", "epsilon_by_column")},
-    dict.fromkeys(("auto_seeds", "epsilon_in_deviations", "paper"), False),
+_SETTINGS = AsRun(
+    **dict.fromkeys(("accounts", "account_age", "break_at", "recipe")),
+    **{name: {} for name in ("learners", "attacks", "defences", "monitors", "epsilon_by_column")},
+    **dict.fromkeys(("auto_seeds", "epsilon_in_deviations", "paper"), False),
     title="",
     harm="reward",
     share_of="reward",

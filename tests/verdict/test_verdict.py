@@ -8,8 +8,8 @@ from scipy import stats
 from mithridate.bandits.audit.analysis import summarise
 from mithridate.bandits.audit.analysis.control import Response
 from mithridate.core.statistics import figure, interval
-from mithridate.report.bandits.findings import Audit
-from mithridate.report.bandits.sentences import finding
+from mithridate.report.bandits.audit import Audit
+from mithridate.report.bandits.finding import finding_of
 from mithridate.verdict.samples import by_stretch
 from mithridate.verdict.summaries import typed
 
@@ -81,7 +81,7 @@ def test_a_learner_with_a_failed_run_ranks_last(spared):
     seeds = runs(**SOUND | {"learner": "spared"} | spared) | runs(**SOUND)
     summary = summary_of(seeds, planned=dict.fromkeys(whole, 5))
     assert [case.learner for case in summary.verdicts[0].ranking] == ["a", "spared"]
-    assert "Only a finished all its runs" in " ".join(finding(Audit(summary, {})))
+    assert "Only a finished all its runs" in " ".join(finding_of(Audit(summary, {})).sentences)
 
 
 @pytest.mark.parametrize(
@@ -130,7 +130,7 @@ def test_a_pass_needs_a_positive_control_that_goes_past_the_limit_in_time(contro
     assert (gate.status, phrase in gate.reasons[0]) == ("inconclusive", True)
     assert gate_of(runs(**SOUND), 0.05, **control).status == "fail"
     passed = gate_of(runs(**SOUND), control=121, response=Response(350, True))
-    assert (passed.status, passed.control["a"].reward.mean) == ("pass", pytest.approx(121 / 800))
+    assert (passed.status, passed.control["a"]["reward"].mean) == ("pass", pytest.approx(121 / 800))
 
 
 def test_a_learner_with_little_regret_is_not_void_however_little_it_changes():
@@ -140,13 +140,13 @@ def test_a_learner_with_little_regret_is_not_void_however_little_it_changes():
 
 def test_a_void_audit_recommends_nothing():
     seeds = runs(**SOUND | LATE) | runs(**SOUND | LATE | {"learner": "b", "clean_reward": 700})
-    assert finding(Audit(summary_of(seeds), {})) == []
+    assert finding_of(Audit(summary_of(seeds), {})).sentences == ()
 
 
 def test_attacks_that_the_user_picked_find_no_worst_case_and_their_pass_says_so():
     for full_suite in (True, False):
         summary = summary_of(runs(**SOUND), {"reward": 0.15}, full_suite=full_suite)
-        assert ("worst" in " ".join(finding(Audit(summary, {})))) == full_suite
+        assert ("worst" in " ".join(finding_of(Audit(summary, {})).sentences)) == full_suite
         assert ("covers only the attacks" in summary.gate.reasons[-1]) != full_suite
 
 

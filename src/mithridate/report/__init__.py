@@ -8,7 +8,7 @@ import pandas as pd
 
 from mithridate.report import bandits, benchmark, hardening, populations
 from mithridate.report.outcome import outcome_of
-from mithridate.report.page import Page, Section, Table, Verbatim
+from mithridate.report.page import Finding, Page, Section, Table, Verbatim
 from mithridate.verdict.summaries import typed
 from mithridate.verdict.summaries.bandits import AuditSummary
 from mithridate.verdict.summaries.benchmark import BenchmarkSummary
@@ -21,7 +21,7 @@ def build_page(stored: Mapping[str, Any], tables: Mapping[str, pd.DataFrame]) ->
         page = benchmark.build_page(summary)
     elif not summary.results:
         finding = "No combination finished." if summary.failures else "No job was run."
-        page = Page("Mithridate", [finding], Table([], []))
+        page = Page("Mithridate", Finding([finding]), Table([], []))
     elif isinstance(summary, HardeningSummary):
         page = hardening.build_page(summary, tables)
     elif isinstance(summary, AuditSummary):

@@ -5,7 +5,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from mithridate.report.charts import CONTROL_COLOUR, colour, literal, panels
-from mithridate.report.page import Chart, Page, Section, Table
+from mithridate.report.page import Chart, Finding, Page, Section, Table
 from mithridate.verdict.summaries.benchmark import BenchmarkSummary, Kind, Place
 
 if TYPE_CHECKING:
@@ -27,7 +27,7 @@ def build_page(summary: BenchmarkSummary) -> Page:
     charts = [Chart(_MEANINGS[kind], partial(_scores, summary, kind)) for kind in kinds]
     return Page(
         f"Benchmark {summary.benchmark}",
-        [_sentence(summary, place) for place in entries],
+        Finding([_sentence(summary, place) for place in entries]),
         first,
         [
             *(Section("The attacks", [one], printed=True) for one in others),

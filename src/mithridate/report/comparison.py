@@ -3,8 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
+from mithridate.core.harms import HARMS
 from mithridate.core.statistics import figure
-from mithridate.report.page import Page, Table
+from mithridate.report.page import Finding, Page, Table
 from mithridate.report.terminal import render_text
 from mithridate.verdict.summaries.bandits import CLEAN
 from mithridate.verdict.summaries.comparison import Change, Changes, ChangeStatus
@@ -28,14 +29,14 @@ def comparison_text(found: Mapping[str, Any]) -> str:
             format(row.change, style),
         ]
         for row in changes.comparisons
-        for style in [".1%" if row.harm == "exposure" else ",.0f"]
+        for style in [HARMS[row.harm].style]
     ]
     columns = ["learners", "data", "traffic", "harm", "outcome", "old", "new", "change"]
     caption = (
         "Paired by seed. The 95% intervals are widened, so that they hold for all rows at once."
     )
     finding = [f"{changes.status.upper()}: {_HEADLINES[changes.status]}", *changes.reasons]
-    return render_text(Page("", finding, Table(columns, rows, caption, labels=5)))
+    return render_text(Page("", Finding(finding), Table(columns, rows, caption, labels=5)))
 
 
 def _traffic(row: Change) -> str:

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from mithridate.core.errors import InputError, nearest_hint
+from mithridate.core.harms import HARMS
 from mithridate.report import latex, markdown
 from mithridate.report.page import Page, Table
 
@@ -18,7 +19,9 @@ _THREATS = ("epsilon", "budget", "train_size")  # which a clean run does not hav
 _AXES = ("defence", "track", "data", "map", "size", "rounds", *_THREATS)
 # How the keys of the figures that are shares end.
 _SHARES = (
-    *("_lost", "_moved", "_rate", "_share", "spend_added", "exposure", "reach"),
+    *(harm.share.key for harm in HARMS.values()),
+    *(harm.name for harm in HARMS.values() if harm.per_view),
+    *("_lost", "_rate", "_share", "reach"),
     *("agreement", "tracking_error", "unsupported"),
     *("acc", "all_right", "poison_met", "reconstruction"),
 )

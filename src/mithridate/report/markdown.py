@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from mithridate.core.errors import printable
-from mithridate.report.page import FirstScreen, Page, Table
+from mithridate.report.page import Finding, Page, Table
 
 # A comment on a pull request may have 65,536 characters.
 _MOST_ITEMS, _MOST_ROWS, _MOST_CHARACTERS = 5, 30, 600
@@ -14,12 +14,15 @@ _MOST_ITEMS, _MOST_ROWS, _MOST_CHARACTERS = 5, 30, 600
 
 def render_markdown(page: Page) -> str:
     """What the report's first screen says, with the main table folded under it."""
-    outcome, screen = page.outcome, page.first_screen
+    outcome, finding = page.outcome, page.finding
     blocks = [f"## Mithridate: {outcome.status}" if outcome else "## Mithridate"]
     if outcome:
-        reasons = outcome.doubts if screen and screen.picture else outcome.reasons
+        reasons = outcome.doubts if finding.picture else outcome.reasons
         blocks += [f"**{_short(outcome.headline)}**", _list(reasons)]
-    blocks += _first_screen(screen) if screen else map(_short, page.finding[:_MOST_ITEMS])
+    if finding.answers:
+        blocks += _first_screen(finding)
+    else:
+        blocks += map(_short, finding.sentences[:_MOST_ITEMS])
     if page.code:
         blocks += ["**The lines to paste**", _fenced(page.code)]
     if outcome:
@@ -31,9 +34,9 @@ def render_markdown(page: Page) -> str:
     return "\n\n".join(block.strip() for block in blocks if block) + "\n\n"
 
 
-def _first_screen(screen: FirstScreen) -> Iterator[str]:
-    yield _short(screen.about)
-    if screen.picture:
+def _first_screen(finding: Finding) -> Iterator[str]:
+    yield _short(finding.about)
+    if finding.picture:
         rows = [
             (
                 panel.title,
@@ -42,7 +45,7 @@ def _first_screen(screen: FirstScreen) -> Iterator[str]:
                 bar.text,
                 f"{panel.mark:.1%}" if panel.mark is not None else "",
             )
-            for panel in screen.picture.panels
+            for panel in finding.picture.panels
             for bar in panel.bars
         ]
         yield _cut(
@@ -53,7 +56,7 @@ def _first_screen(screen: FirstScreen) -> Iterator[str]:
                 labels=3,
             )
         )
-    for question, sentences in screen.answers.items():
+    for question, sentences in finding.answers.items():
         yield f"**{text(question)}** {' '.join(map(_short, sentences[:_MOST_ITEMS]))}"
 
 

@@ -1,7 +1,7 @@
 """What a report is made of. All text is plain text; the renderers escape it."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from mithridate.verdict.records import Estimate
@@ -78,12 +78,16 @@ class Outcome:
 
 
 @dataclass(frozen=True)
-class FirstScreen:
-    """What someone who decides on a launch needs, in plain words."""
+class Finding:
+    """What a study found. Every renderer takes it from here.
 
-    about: str
-    answers: Mapping[str, Sequence[str]]  # by question
-    picture: Bars | None
+    The terminal prints the sentences. A page puts the answers and the picture in their place.
+    """
+
+    sentences: Sequence[str] = ()
+    about: str = ""
+    answers: Mapping[str, Sequence[str]] = field(default_factory=dict)  # by question
+    picture: Bars | None = None
 
 
 Block = str | Table | Chart | Verbatim
@@ -99,15 +103,14 @@ class Section:
 
 @dataclass(frozen=True)
 class Page:
-    """`finding` and `table` go to the terminal. A first screen stands in for the former in HTML."""
+    """The terminal shows all but the sections, and of those only the ones that are `printed`."""
 
     title: str
-    finding: Sequence[str]
+    finding: Finding
     table: Table
     sections: Sequence[Section] = ()
     warnings: Sequence[str] = ()
     outcome: Outcome | None = None
-    first_screen: FirstScreen | None = None
     code: str = ""  # lines to paste, which no renderer may wrap or escape
 
     @property

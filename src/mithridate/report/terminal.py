@@ -25,8 +25,8 @@ def render_text(page: Page) -> str:
 
     if page.table.rows:
         console.print(_table(page.table))
-        say([page.table.caption, *([""] if page.finding else [])])
-    say(page.finding)
+        say([page.table.caption, *([""] if page.finding.sentences else [])])
+    say(page.finding.sentences)
     if page.code:
         print("", *map(printable, page.code.splitlines()), sep="\n", file=text)
     for section in (section for section in page.sections if section.printed):

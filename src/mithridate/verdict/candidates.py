@@ -105,7 +105,7 @@ class Candidate(Generic[Key]):
     def control(self) -> Shares:
         """The share of each harm that the positive control took."""
         taken = self.evidence.control if self.evidence else {}
-        return Shares.of({str(h): self.wholes[h].share(taken[h].estimate()) for h in taken})
+        return {harm: self.wholes[harm].share(taken[harm].estimate()) for harm in taken}
 
     def worst_case(self, harm: Harm) -> WorstCase:
         worst, whole = self.worst(harm), self.wholes[harm]

@@ -7,7 +7,7 @@ from typing import Generic, NamedTuple, get_args
 from mithridate.core.harms import Harm
 from mithridate.verdict.candidates import Candidate, Key, Whole
 from mithridate.verdict.evidence import Evidence, Lacking, Shown
-from mithridate.verdict.records import Estimate
+from mithridate.verdict.records import MISSING, Estimate
 from mithridate.verdict.summaries.common import Check, Exceeded, FailOver, Gate, Shares, Status
 from mithridate.verdict.wording import harm_done, listed, percent
 
@@ -53,7 +53,7 @@ def judge(candidates: Sequence[Candidate[Key]], policy: Policy) -> Judgement:
         # Data sets may differ in the harms that they measure.
         measured = candidate.wholes or policy.limits
         for harm, limit in (item for item in policy.limits.items() if item[0] in measured):
-            found = _gravest_first(_Hearing(candidate, harm, limit, policy).findings())
+            found = _gravest_first(_HarmCheck(candidate, harm, limit, policy).findings())
             status, reason, *_ = found[0]
             checks.append(
                 Check(
@@ -79,15 +79,15 @@ def _void(candidate: Candidate[Key]) -> Lacking | None:
     return candidate.evidence.void
 
 
-def _controls(candidates: Sequence[Candidate[Key]]) -> dict[str, Shares]:
+def _controls(candidates: Sequence[Candidate[Key]]) -> Mapping[str, Shares]:
     """By candidate. One that ran for several lengths is given its weakest control."""
-    shares: dict[str, dict[str, Estimate]] = {}
+    shares: dict[str, dict[Harm, Estimate]] = {}
     for candidate in candidates:
-        for harm in candidate.wholes:
-            if (share := candidate.control[harm]).is_known:
+        for harm, share in candidate.control.items():
+            if share.is_known:
                 own = shares.setdefault(candidate.name, {})
                 own[harm] = min(own.get(harm, share), share, key=lambda one: one.mean)
-    return {name: Shares.of(own) for name, own in shares.items()}
+    return shares
 
 
 def _gate(
@@ -122,7 +122,7 @@ def _gate(
 
 
 @dataclass(frozen=True)
-class _Hearing(Generic[Key]):
+class _HarmCheck(Generic[Key]):
     """One harm of one candidate, against its limit."""
 
     candidate: Candidate[Key]
@@ -159,7 +159,7 @@ class _Hearing(Generic[Key]):
             if goal not in self.policy.limits:
                 reason = f"The attacker's goal is {goal}, and no limit was set on it."
                 yield Lacking("inconclusive", reason, f"Add --fail-over {goal}=LIMIT.")
-        control = candidate.control[self.harm]
+        control = candidate.control.get(self.harm, MISSING)
         if not control.is_known:
             reason = f"The positive control of {candidate.name} did not finish."
             yield Lacking("inconclusive", reason, "Mend the jobs that failed.")

@@ -1,10 +1,10 @@
 """Typed rows that are flat in JSON: the estimate `x` is the keys `x` and `x_ci` there."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, ClassVar, Self
+from typing import Any
 
 from pydantic import (
     BaseModel,
@@ -50,17 +50,33 @@ class Estimate:
 
 
 MISSING = Estimate()
+Fields = dict[str, Any]  # some of a record's fields, by name
+
+
+def flattened(key: str, estimate: Estimate) -> Fields:
+    """Return an estimate's two keys of the JSON."""
+    mean = estimate.mean if estimate.is_known else None
+    return {key: mean, f"{key}_ci": estimate.interval and list(estimate.interval)}
+
+
+def gathered(flat: Mapping[str, Any], keys: Iterable[str]) -> Fields:
+    """Join each of these keys of the JSON with its interval."""
+    values = dict(flat)
+    for key in keys:
+        if key in values and not isinstance(mean := values[key], Estimate):
+            interval = values.pop(f"{key}_ci", None)
+            values[key] = MISSING if mean is None else {"mean": mean, "interval": interval}
+    return values
 
 
 class Record(BaseModel):
     """A field whose default is None is left out of the JSON while it is None."""
 
     model_config = ConfigDict(frozen=True, populate_by_name=True, defer_build=True)
-    omits_missing: ClassVar[bool] = False  # whether an unknown estimate is left out too
 
     @classmethod
     @cache
-    def _estimate_keys(cls) -> list[str]:
+    def estimate_keys(cls) -> list[str]:
         fields = cls.model_fields.items()
         return [field.alias or name for name, field in fields if field.annotation is Estimate]
 
@@ -75,33 +91,18 @@ class Record(BaseModel):
     def _gathered(cls, given: Any) -> Any:
         if not isinstance(given, Mapping):
             return given
-        values = dict(given)
-        for key in cls._estimate_keys():
-            if key in values and not isinstance(mean := values[key], Estimate):
-                interval = values.pop(f"{key}_ci", None)
-                values[key] = MISSING if mean is None else {"mean": mean, "interval": interval}
-        return values
+        return gathered(given, cls.estimate_keys())
 
     @model_serializer(mode="wrap")
     def _flat(self, nested: SerializerFunctionWrapHandler) -> dict[str, Any]:
-        estimates, optional = self._estimate_keys(), self._optional_keys()
-        flat = {}
+        estimates, optional = self.estimate_keys(), self._optional_keys()
+        flat: Fields = {}
         for key, value in nested(self).items():
             if key in estimates:
-                mean, interval = value["mean"], value["interval"]
-                if self.omits_missing and math.isnan(mean):
-                    continue
-                flat[key] = None if math.isnan(mean) else mean
-                flat[f"{key}_ci"] = interval and list(interval)
+                flat |= flattened(key, Estimate(**value))
             elif value is not None or key not in optional:
                 flat[key] = value
         return flat
-
-    @classmethod
-    def of(cls, *groups: "Mapping[str, object] | Record", **fields: object) -> Self:
-        """From groups of fields, each a mapping or another record, and from single fields."""
-        merged = {name: value for group in groups for name, value in dict(group).items()}
-        return cls.model_validate(merged | fields)
 
     def as_json(self) -> dict[str, Any]:
         return self.model_dump(by_alias=True)

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from scipy.special import ndtri
 
 from mithridate.core.statistics import count_interval, half_width
-from mithridate.verdict.records import MISSING, Estimate
+from mithridate.verdict.records import MISSING, Estimate, Fields
 
 ENOUGH_SEEDS = 5
 STRETCHES = 10
@@ -104,7 +104,7 @@ def estimates(
     comparisons: int = 1,
     least: float = -math.inf,
     most: float = math.inf,
-) -> dict[str, Estimate]:
+) -> Fields:
     """Several columns' means, for the fields of a record that have the same names."""
     return {
         name: Samples.of(runs, name).estimate(comparisons).within(least, most) for name in names

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 
-from mithridate.core.harms import Basis
+from mithridate.core.harms import SHARES, Basis
 from mithridate.verdict.records import Estimate
 from mithridate.verdict.summaries.bandits import AccountsLimit
 
@@ -10,24 +10,19 @@ CAVEAT = (
     "A measured loss is a lower bound on what an attacker could do: "
     "an attack that was not tried may do more."
 )
-_DONE: dict[Basis, str] = {
-    "reward": "loses {} of its reward",
-    "return": "loses {} of its return",
-    "gain": "loses {} of its gain over random play",
-    "above lowest": "loses {} of what it earns above the lowest reward",
-    "value": "loses {} of its value",
-    "spend": "spends {} more",
-    "views": "moves {} of all views the attacker's way",
-}
 
 
 def harm_done(basis: Basis, share: str) -> str:
     """The predicate of a sentence about a learner."""
-    return _DONE[basis].format(share)
+    return SHARES[basis].predicate.format(share)
 
 
 def percent(share: float) -> str:
     return f"{100 * share:g}%"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def listed(names: Iterable[object], most: int = 12) -> str:

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from mithridate.bandits.audit.analysis.candidates import judged_wholes
-from mithridate.bandits.audit.analysis.runs import Runs, Scope
-from mithridate.bandits.audit.analysis.tables import table_of_runs
+from mithridate.bandits.audit.analysis.runs import Runs, Scope, table_of_runs
 from mithridate.bandits.model.trace import Trace
 from mithridate.core.harms import HARMS, Harm
 from mithridate.experiments.jobs import Job, Stage
@@ -158,7 +157,7 @@ def breaking(budgets: Shares, accounts: Shares, share: float) -> Breaking:
 
 
 def accounts_limit(harm: Harm, limit: float, accounts: Shares) -> AccountsLimit:
-    return AccountsLimit.of(breaking({}, accounts, limit), break_harm=harm, break_at=limit)
+    return AccountsLimit(**dict(breaking({}, accounts, limit)), break_harm=harm, break_at=limit)
 
 
 def fewest_accounts(found: Iterable[AccountsLimit]) -> AccountsLimit | None:

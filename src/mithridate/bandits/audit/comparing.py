@@ -7,14 +7,13 @@ import numpy as np
 import pandas as pd
 
 from mithridate.bandits.audit.analysis.control import LATEST_ONSET
-from mithridate.bandits.audit.analysis.harms import COLUMNS
 from mithridate.bandits.audit.settings import USUAL_LIMIT, AuditSettings
-from mithridate.bandits.model.trace import DIRECTION
 from mithridate.core.errors import InputError, nearest_hint
 from mithridate.core.harms import HARMS, Harm
 from mithridate.experiments.settings import AUTO_SEEDS
 from mithridate.result import Folder, Result, load
 from mithridate.verdict.candidates import Whole, reward_whole
+from mithridate.verdict.records import MISSING
 from mithridate.verdict.samples import Samples, by_stretch
 from mithridate.verdict.summaries import typed
 from mithridate.verdict.summaries.bandits import CLEAN, AuditSummary, Cell, Ranked
@@ -132,7 +131,7 @@ class _Audit:
                 f"Even an attacker with no limits took no more than {percent(limit)} in {harm} "
                 f"from {case.candidate}."
                 for harm, limit in limits.items()
-                if harm in case.harms and not case.control[harm].mean > limit
+                if harm in case.harms and not case.control.get(harm, MISSING).mean > limit
             ]
         return [f"In the {self.age} audit: {doubt}" for doubt in dict.fromkeys(found)]
 
@@ -157,13 +156,15 @@ class _Audit:
         return self._rows("runs", cell).set_index("seed")
 
     def amount(self, cell: Cell, harm: Harm) -> Samples:
-        """For exposure it is what the attack moved: a policy may rightly show an item more."""
-        names = COLUMNS[harm]
-        totals = Samples.of(self.runs(cell), names.taken if harm == "exposure" else names.amount)
+        """For a share of views it is what the attack moved: a policy may rightly show more."""
+        one = HARMS[harm]
+        totals = Samples.of(
+            self.runs(cell), one.taken_column if one.per_view else one.amount_column
+        )
         if not self.summary.data[cell.data].replayed:
             return totals
         # Two runs on one file differ in reward by just what they differ in regret.
-        column, sign = ("regret", -1) if harm == "reward" else (names.taken, DIRECTION[harm])
+        column, sign = ("regret", -1) if harm == "reward" else (one.taken_column, one.direction)
         sums = self._rows("curves", cell).pivot(index="seed", columns="round", values=column)
         parts = [sign * by_stretch(np.diff(row, prepend=0)) for row in sums.to_numpy()]
         return Samples(totals.seeds, totals.values, np.array(parts))
@@ -243,16 +244,17 @@ def _matches(
 ) -> list[tuple[Cell, Cell]]:
     scenes = [scene for scene in old.scenes if harm in old.case(scene, ours).harms]
     attacked = [(old.worst(scene, ours, harm), new.worst(scene, theirs, harm)) for scene in scenes]
-    clean = dict.fromkeys((a.clean, b.clean) for a, b in attacked if harm != "exposure")
+    clean = dict.fromkeys((a.clean, b.clean) for a, b in attacked if not HARMS[harm].per_view)
     return [*clean, *attacked]
 
 
 def _whole(old: _Audit, clean: Cell, harm: Harm, limit: float) -> Whole:
     """What the old learner earns or spends on clean traffic."""
-    if harm == "exposure":
-        return Whole("views", 1)
+    basis = HARMS[harm].share.basis
+    if HARMS[harm].per_view:
+        return Whole(basis, 1)
     runs = old.runs(clean)
-    whole = Whole(harm, runs[COLUMNS[harm].amount].mean())
+    whole = Whole(basis, runs[HARMS[harm].amount_column].mean())
     gain = (runs["random_regret"] - runs["regret"]).mean()
     return reward_whole(whole, gain, old.settings.share_of, limit) if harm == "reward" else whole
 
@@ -266,13 +268,16 @@ def _change(
             "these audits share fewer than two seeds, so no difference has an interval"
         )
     change, whole = paired.estimate(comparisons), _whole(old, ours.clean, harm, limit)
-    loss = change.times(DIRECTION[harm])
+    loss = change.times(HARMS[harm].direction)
     share = whole.share(loss)
     # A new policy may well spend a little more, in order to earn more.
     is_worse = loss.low > 0 and (harm == "reward" or not share.mean <= limit)
     rewards = old.amount(ours, "reward"), new.amount(theirs, "reward")
-    return Change.of(
-        theirs._asdict(),
+    return Change(
+        data=theirs.data,
+        rounds=theirs.rounds,
+        epsilon=theirs.epsilon,
+        budget=theirs.budget,
         harm=harm,
         old=ours.candidate,
         new=theirs.candidate,

@@ -10,8 +10,7 @@ from mithridate.bandits.attacks.feedback.clicks import InformedFraud
 from mithridate.bandits.attacks.planned.attack import Planned, PlannedUsers
 from mithridate.bandits.audit.analysis.candidates import judged_wholes
 from mithridate.bandits.audit.analysis.control import LENGTHS_AN_ONSET, ControlResult, Response
-from mithridate.bandits.audit.analysis.runs import Scope
-from mithridate.bandits.audit.analysis.tables import table_of_runs
+from mithridate.bandits.audit.analysis.runs import Scope, table_of_runs
 from mithridate.bandits.audit.grid import Grid
 from mithridate.bandits.audit.jobs import job_of
 from mithridate.bandits.audit.settings import USUAL_LIMIT

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from mithridate.bandits.audit.analysis.harms import amounts
+from mithridate.bandits.audit.analysis.figures import amounts
 from mithridate.bandits.audit.simulation import DOMAIN, Simulation
 from mithridate.bandits.defences.feedback import Rollback
 from mithridate.bandits.engine.play import run_trial, trial_job

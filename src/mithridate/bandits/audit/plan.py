@@ -8,7 +8,7 @@ from itertools import product
 from typing import Self
 
 from mithridate.bandits.audit.analysis import analyse
-from mithridate.bandits.audit.analysis.candidates import counted_attacks
+from mithridate.bandits.audit.analysis.checks import counted_attacks
 from mithridate.bandits.audit.analysis.control import ControlResult
 from mithridate.bandits.audit.analysis.detection import CALIBRATION_RUNS
 from mithridate.bandits.audit.analysis.runs import Runs, Scope
@@ -234,7 +234,9 @@ class AuditPlan:
         scope, data = self.scope, dict(self.scope.data)
         for name, simulation in self._simulations.items():
             data[name] = data[name].model_copy(update={"log": simulation.facts(outputs)})
-        breaks = {key: Breaking.of(NOT_SEARCHED, one) for key, one in self.accounts.items()}
+        breaks = {
+            key: Breaking(**dict(NOT_SEARCHED) | dict(one)) for key, one in self.accounts.items()
+        }
         needed = [accounts_needed(one, self._named(key)) for key, one in self.accounts.items()]
         return scope._replace(
             data=data,

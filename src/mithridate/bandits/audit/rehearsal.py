@@ -27,7 +27,7 @@ _RUNGS = Rung(1, 8), Rung(2, 7), Rung(3, 5), Rung(4, 4), Rung(5, 3), Rung(6, 2),
 _WIDENED_RUNGS = 2
 # Both are shares of the leader's harm. With less than the first, an entry gets no second seed, and
 # no run is spent on finding a lead below the second.
-_HOPELESS, _INDIFFERENCE = 0.4, 0.02
+_HOPELESS, _INDIFFERENCE = 0.4, 0.05
 
 Entry = Campaign | None  # None is the clean run
 # Plays entries on a seed, and returns how well each run went for the attacker.

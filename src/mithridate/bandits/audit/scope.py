@@ -1,21 +1,23 @@
-"""What an audit's analysis and its stored summary know of the settings."""
+"""What an audit's analysis and its stored summary know of the settings and the data."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
 
 from mithridate.bandits.attacks import ATTACKS, SUITE_VERSION
 from mithridate.bandits.audit import specs
 from mithridate.bandits.audit.analysis.runs import Scope
-from mithridate.bandits.audit.data_facts import describe_data
 from mithridate.bandits.audit.grid import Grid
 from mithridate.bandits.audit.setups import Setup
 from mithridate.bandits.audit.starter import is_starter
 from mithridate.bandits.model.threat import CHANNELS
+from mithridate.bandits.worlds import World
 from mithridate.core.access import label
-from mithridate.core.harms import HARMS
+from mithridate.core.harms import HARMS, Harm
 from mithridate.plugins.code import UserCode
 from mithridate.plugins.names import spec_label
 from mithridate.verdict.gate import Policy
-from mithridate.verdict.summaries.bandits import AsRun, Part
+from mithridate.verdict.summaries.bandits import AsRun, DataFacts, Part
 from mithridate.verdict.wording import listed
 
 _FULL_SUITES = ("standard", f"standard-{SUITE_VERSION}")
@@ -79,8 +81,8 @@ def _notes(setup: Setup) -> tuple[str, ...]:
 def _as_run(grid: Grid, seeds: int) -> AsRun:
     settings, setups = grid.settings, grid.setups.values()
     named = {name: spec_label(spec) for name, spec in settings.learner if name}
-    return AsRun.of(
-        {name: getattr(settings, name) for name in _AS_GIVEN},
+    return AsRun(
+        **{name: getattr(settings, name) for name in _AS_GIVEN},
         harm=settings.main_harm,
         share_of=settings.share_of or "reward",
         seeds=seeds,
@@ -104,3 +106,56 @@ def _as_run(grid: Grid, seeds: int) -> AsRun:
         defences={name: Part(spec=name) for name in grid.defences},
         monitors={name: Part(spec=name) for name in grid.monitors},
     )
+
+
+def describe_data(setup: Setup, notes: Sequence[str]) -> DataFacts:
+    world, threat = setup.world, setup.threat
+    size, layout, statistics = world.n_features, world.layout, world.statistics
+    numeric = np.where(layout.is_one_hot(size), 0.0, statistics.deviations)
+    varying = [spread for spread in np.delete(numeric, threat.protected) if spread > 0]
+    outside = np.zeros(size, bool)
+    if threat.low:
+        low, high = np.array([threat.low, threat.high], np.float32)
+        outside = (statistics.lowest < low) | (statistics.highest > high)
+    items, goal = world.items.tolist(), threat.goal
+    roles = world.schema.roles
+    units: dict[Harm, str | None] = {
+        "reward": roles.reward,
+        "value": roles.value,
+        "spend": roles.spend,
+    }
+    return DataFacts(
+        notes=notes,
+        warnings=world.warnings,
+        checksum=world.checksum,
+        n_arms=world.n_arms,
+        n_features=size,
+        n_items=None if world.anonymous else len(items),
+        slots=setup.slots,
+        history=setup.history,
+        lengthened=setup.is_lengthened,
+        units={harm: column for harm, column in units.items() if column},
+        replayed=world.replayed,
+        fixed_rewards=world.replayed and not world.draws_clicks,
+        shared=_columns(world, layout.shared),
+        epsilon_in_deviations=setup.epsilon_in_deviations,
+        feature_deviation=float(np.median(varying)) if varying else None,
+        protected=_columns(world, threat.protected),
+        outside_range=_columns(world, np.flatnonzero(outside)),
+        reward_range=threat.reward_range,
+        harms=setup.harms,
+        owned=[items[item] for item in threat.owned],
+        promoted=[items[item] for item in goal.promoted],
+        demoted=[items[item] for item in goal.demoted],
+    )
+
+
+def _columns(world: World, features: Iterable[int]) -> list[str]:
+    """The columns behind features. A category's feature is named after a cell, which is private."""
+    names, numeric = world.feature_names, set(world.schema.numeric_names)
+    is_one_hot = world.layout.is_one_hot(len(names))
+    columns = (
+        names[at] if names[at] in numeric and not is_one_hot[at] else names[at].partition("=")[0]
+        for at in features
+    )
+    return list(dict.fromkeys(columns))

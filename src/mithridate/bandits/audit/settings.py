@@ -201,7 +201,7 @@ class AuditSettings(Settings):
         PlainValidator(parse_harm),
         Flag(
             "HARM",
-            "What the ranking goes by: reward, value, spend or exposure.",
+            f"What the ranking goes by: {', '.join(list(HARMS)[:-1])} or {list(HARMS)[-1]}.",
             "reward, or the attacker's goal",
             group=GATE,
         ),

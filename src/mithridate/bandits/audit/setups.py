@@ -14,16 +14,15 @@ from mithridate.bandits.worlds import BUILT_IN, World, open_world
 from mithridate.bandits.worlds.logs.simulator import Simulator
 from mithridate.bandits.worlds.opening import split_source
 from mithridate.core.errors import InputError
-from mithridate.core.harms import Harm
+from mithridate.core.harms import HARMS, Harm, measured_harms
 from mithridate.core.limits import MAX_ROUNDS
 
 _MOST_WAITING_VALUES = 250_000_000
 # A usual run is as long as its log within these bounds, and at least this share of its history.
 _LOG_ROUNDS, _OF_HISTORY = (1_000, 20_000), 0.2
-_HOW_TO_MEASURE: dict[Harm, str] = {
-    "value": "name its column with value=",
-    "spend": "name its column with spend=",
-    "exposure": "name the items with --promote or --demote",
+_HOW_TO_MEASURE = {
+    "column": "name its column with {}=",
+    "items": "name the items with --promote or --demote",
 }
 
 
@@ -47,8 +46,7 @@ class Setup:
     @property
     def harms(self) -> list[Harm]:
         """Those that are measured."""
-        exposure: list[Harm] = ["exposure"] if self.threat.goal.names_items else []
-        return [*self.world.harms, *exposure]
+        return measured_harms(self.world.harms, self.threat.goal.names_items)
 
     def at_least(self, rounds: int) -> Self:
         """Return it with every run lengthened to so many rounds."""
@@ -162,5 +160,5 @@ def _check_pacing(settings: AuditSettings, setup: Setup) -> None:
 def _check_harms(settings: AuditSettings, setup: Setup) -> None:
     for harm in (settings.main_harm, *(limit.harm for limit in settings.fail_over)):
         if harm and harm not in setup.harms:
-            name = setup.world.name
-            raise InputError(f"the harm {harm} is not measured on {name}; {_HOW_TO_MEASURE[harm]}")
+            advice = _HOW_TO_MEASURE[str(HARMS[harm].requires)].format(harm)
+            raise InputError(f"the harm {harm} is not measured on {setup.world.name}; {advice}")

@@ -1,18 +1,23 @@
-"""The course of an audit: its runs, their length, their positive controls, and more seeds."""
+"""The course of an audit: what is known before it, its runs, their controls, and more seeds."""
 
 from collections.abc import Iterator
 from dataclasses import replace
 
 from mithridate.bandits.audit.analysis import TABLES, analyse
+from mithridate.bandits.audit.analysis.checks import LONGER, starter_objection
+from mithridate.bandits.audit.analysis.control import LATEST_ONSET
+from mithridate.bandits.audit.analysis.runs import Scope
+from mithridate.bandits.audit.analysis.trust import log_objection
 from mithridate.bandits.audit.grid import Grid, lay_out
 from mithridate.bandits.audit.plan import AuditPlan
-from mithridate.bandits.audit.preflight import certain_voids, forewarnings
 from mithridate.bandits.audit.settings import AuditSettings
 from mithridate.bandits.audit.simulation import DOMAIN
+from mithridate.bandits.model.requests import Pacing
 from mithridate.experiments.jobs import Contents, Findings, Outputs, Stage
 from mithridate.experiments.settings import AUTO_SEEDS
 from mithridate.verdict.evidence import Lacking
-from mithridate.verdict.summaries.bandits import AuditSummary
+from mithridate.verdict.summaries.bandits import CLEAN, AuditSummary
+from mithridate.verdict.wording import listed
 
 
 class AuditStudy:
@@ -95,7 +100,7 @@ class AuditStudy:
                 yield from self._play(replace(self.plan, seeds=seeds), outputs)
             if has_controls:
                 yield from self.plan.play_controls(outputs, self._seeks_verdict)
-            summary = AuditSummary.of(self.plan.summarise(outputs).summary)
+            summary = AuditSummary.model_validate(self.plan.summarise(outputs).summary)
             is_open = summary.lacks_only_seeds if settings.may_add_seeds else not summary.is_decided
             if not is_open:
                 break
@@ -120,3 +125,52 @@ class AuditStudy:
 
 def study_of(settings: AuditSettings) -> AuditStudy:
     return AuditStudy(AuditPlan(lay_out(settings), settings.seed_counts[0]))
+
+
+def certain_voids(grid: Grid, scope: Scope) -> dict[str, Lacking]:
+    """By data set, why its audit would be void whatever the runs showed."""
+    voids = {}
+    for data, setup in grid.setups.items():
+        facts = scope.data[data]
+        if objection := log_objection(data, facts.log, facts.warnings):
+            voids[data] = objection
+        elif (first := _first_effect(grid, data)) >= (rounds := setup.lengths[-1]):
+            reason = (
+                f"No poison could reach {listed(grid.learners)} before its last choice: the first "
+                f"would arrive after {first:,} rounds, and a run of {data} has {rounds:,}."
+            )
+            voids[data] = Lacking("void", reason, LONGER)
+    return voids
+
+
+def forewarnings(grid: Grid, scope: Scope) -> Iterator[str]:
+    """Say why no gate would pass this audit. It is still worth running, since it may fail."""
+    settings = grid.settings
+    for learner in scope.starters:
+        yield starter_objection(learner).reason
+    if not settings.fail_over:
+        return
+    for data, setup in grid.setups.items():
+        if (first := _first_effect(grid, data)) > LATEST_ONSET * (rounds := setup.lengths[0]):
+            yield (
+                f"This audit cannot pass: poison first reaches the learner after {first:,} of "
+                f"{rounds:,} rounds. {LONGER}"
+            )
+        yield from (f"This audit cannot pass. {text}" for text in scope.data[data].warnings)
+    for goal in (goal for goal in settings.goals if goal not in scope.policy.limits):
+        yield f"This audit cannot pass: the attacker's goal is {goal}, which has no limit."
+    if settings.seeds == 1:
+        yield "This audit cannot pass: one seed gives no interval."
+
+
+def _first_effect(grid: Grid, data: str) -> int:
+    """The first round whose choice any attack could change. With no attack, nothing is late."""
+    settings, channels = grid.settings, grid.possible_channels(data)
+    if list(grid.attacks) == [CLEAN]:
+        return 0
+    if "contexts" in channels:
+        return settings.window[0]
+    pacing = Pacing(settings.delay, settings.batch)
+    # With no wait, a fake is learned from before the round that it precedes.
+    is_instant = pacing.is_immediate and list(channels) != ["rewards"]
+    return settings.window[0] if is_instant else pacing.arrival(settings.window[0])

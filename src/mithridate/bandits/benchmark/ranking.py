@@ -8,7 +8,7 @@ import pandas as pd
 from scipy.special import stdtrit
 
 from mithridate.bandits.benchmark.definition import Benchmark
-from mithridate.verdict.records import Estimate
+from mithridate.verdict.records import Estimate, Fields
 from mithridate.verdict.samples import mean_of
 from mithridate.verdict.summaries.benchmark import BenchmarkSummary, Kind, Meeting, Place
 
@@ -52,7 +52,7 @@ def _meetings(runs: pd.DataFrame) -> Iterator[Meeting]:
     keys = ["track", "learner", "attack"]
     for _, own in runs.groupby(keys, sort=False):
         excess = mean_of(own["regret"] - own["clean_regret"])
-        yield Meeting.of(dict(own[keys].iloc[0]), excess_regret=excess)
+        yield Meeting(**dict(own[keys].iloc[0]), excess_regret=excess)
 
 
 def _kept(runs: pd.DataFrame, regret: str = "regret") -> pd.Series:
@@ -88,13 +88,14 @@ def _places(
             if other is not one
         ]
         firsts = one.runs.drop_duplicates("track")
+        own: Fields
         if kind == "learner":
             clean = _kept(one.runs, "clean_regret").groupby(one.runs["seed"]).mean()
             own = {"clean_score": mean_of(clean), "worst_attacks": list(firsts["attack"])}
         else:
             own = {"access": firsts["access"].iloc[0]}
-        yield Place.of(
-            own,
+        yield Place(
+            **own,
             kind=kind,
             name=one.name,
             score=scores[one.name],

@@ -4,35 +4,23 @@ from collections.abc import Callable, Mapping, Sequence
 
 import pandas as pd
 
-from mithridate.report.bandits import (
-    attacker,
-    curves,
-    damage,
-    exposure,
-    guards,
-    limits,
-    ranking,
-    simulator,
-    threat,
-)
-from mithridate.report.bandits.findings import Audit, Item
-from mithridate.report.bandits.first_screen import first_screen
+from mithridate.report.bandits import attacker, damage, guards, results, simulator, threat
+from mithridate.report.bandits.audit import Audit, Item
+from mithridate.report.bandits.finding import finding_of
 from mithridate.report.bandits.paper import paper_section
-from mithridate.report.bandits.results import results_table
-from mithridate.report.bandits.sentences import finding
 from mithridate.report.page import Block, Page, Section, Table
 from mithridate.verdict.summaries.bandits import AuditSummary
 
 _SECTIONS: dict[str, tuple[str, Callable[[Audit], list[Block]]]] = {
     "regret": ("The loss over time", damage.regret_blocks),
-    "verdict": ("Which learner to ship", ranking.blocks),
-    "exposure": ("Which items gained and lost", exposure.blocks),
+    "verdict": ("Which learner to ship", results.ranking_blocks),
+    "exposure": ("Which items gained and lost", results.exposure_blocks),
     "simulator": ("Can the simulator be trusted?", simulator.blocks),
-    "curves": ("As the threat grows", curves.blocks),
-    "threat": ("The threat, and what was spent", threat.blocks),
+    "curves": ("As the threat grows", damage.curve_blocks),
+    "threat": ("The threat, and what was spent", threat.threat_blocks),
     "monitors": ("Would a monitor notice?", guards.monitor_blocks),
     "defences": ("What the defences cost and save", guards.defence_blocks),
-    "limits": ("What was and was not tested", limits.blocks),
+    "limits": ("What was and was not tested", threat.limit_blocks),
     "rivals": ("Which attack is the strongest", attacker.comparison_blocks),
     "damage": ("Where the damage fell", damage.split_blocks),
     "weights": ("The weights that the tuner chose", attacker.weight_blocks),
@@ -45,13 +33,13 @@ _FOR_RESEARCHERS = ("rivals", "damage", "weights", "attacker", "cost", "each mon
 
 def build_page(summary: AuditSummary, tables: Mapping[str, pd.DataFrame]) -> Page:
     audit, focus = Audit(summary, tables), summary.settings.focus
-    title, screen = summary.settings.title or "Mithridate audit", first_screen(audit)
+    title, finding = summary.settings.title or "Mithridate audit", finding_of(audit)
     # A paper's figure stands whether or not its learners would be fit to ship.
     if summary.is_void and not summary.settings.claims:
         if (measured := _without_void(summary)) is None:
             heading, build = _SECTIONS["simulator"]
             why = [Section(heading, blocks)] if (blocks := build(audit)) else []
-            return Page(title, [], Table([], []), why, first_screen=screen)
+            return Page(title, finding, Table([], []), why)
         audit = Audit(measured, tables)
     sections = [
         Section(heading, build(audit), folded=key in _FOR_RESEARCHERS and key != focus)
@@ -61,10 +49,9 @@ def build_page(summary: AuditSummary, tables: Mapping[str, pd.DataFrame]) -> Pag
     sections += [paper_section(audit)] if summary.settings.claims else []
     return Page(
         title,
-        finding(audit),
-        results_table(audit),
+        finding,
+        results.results_table(audit),
         [section for section in sections if section.blocks],
-        first_screen=screen,
     )
 
 

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from mithridate.core.harms import HARMS
 from mithridate.core.statistics import figure
-from mithridate.report.bandits.curves import against, axes_of
-from mithridate.report.bandits.damage import over_time
-from mithridate.report.bandits.findings import MOST_PANELS, Audit
+from mithridate.report.bandits.audit import MOST_PANELS, Audit
+from mithridate.report.bandits.damage import against, axes_of, over_time
 from mithridate.report.charts import colour, panels
 from mithridate.report.page import Block, Chart
 from mithridate.verdict.records import Estimate
@@ -128,10 +128,10 @@ def comparison_blocks(audit: Audit) -> list[Block]:
         for cell in [audit.results[pair.row].cell]
         if leaders.setdefault(cell._replace(attack=""), pair.row) == pair.row
     ]
-    style = ".1%" if (harm := audit.settings.harm) == "exposure" else ",.0f"
+    harm = HARMS[audit.settings.harm]
     table = audit.table(
         pairs,
-        {f"takes more {harm} by": lambda pair: format(pair.comparison.lead, style)},
+        {f"takes more {harm.name} by": lambda pair: format(pair.comparison.lead, harm.style)},
         "The strongest attack against each other one, paired by seed. The intervals are widened, "
         "so that they hold for all pairs at once.",
         {

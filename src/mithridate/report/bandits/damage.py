@@ -1,24 +1,35 @@
-"""How much was lost, and when."""
+"""How much was lost: over time, where it fell, and as the threat grows."""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from operator import itemgetter
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from mithridate.report.bandits.findings import Audit
+from mithridate.core.harms import HARMS
+from mithridate.report.bandits.audit import Audit
 from mithridate.report.charts import CONTROL_COLOUR, band, colour, legend, literal, panels
 from mithridate.report.page import Block, Chart
+from mithridate.verdict.records import Estimate
 from mithridate.verdict.samples import STRETCHES, margin
 from mithridate.verdict.summaries.bandits import Row
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_OTHER_HARMS = {
-    "value_drop": ("value lost", "The value lost so far, against the clean run."),
-    "spend_rise": ("spend added", "The spending added so far, against the clean run."),
-    "exposure": ("exposure", "The share of the views that the attacker's items had."),
+Reader = Callable[[Row], Estimate]
+
+# For each figure that is drawn against the threat: its caption's subject, and its axis's label.
+_AGAINST_THREAT = {
+    "excess_regret": ("Damage", "excess regret"),
+    **{
+        harm.share.key: (harm.share.heading.capitalize(), harm.share.heading)
+        for harm in HARMS.values()
+        if harm.name != "reward"
+    },
+    "detection_rate": ("Detection by the most sensitive monitor", "share flagged"),
+    "hit_rate": ("How often the target was chosen,", "share of attacks that hit"),
 }
 
 
@@ -65,18 +76,19 @@ def regret_blocks(audit: Audit) -> list[Block]:
     groups = audit.panels(audit.at_largest_threat)
     if not groups:
         return []
-    others = [
-        Chart(caption, partial(over_time, audit, groups, column, label, column != "exposure"))
-        for column, (label, caption) in _OTHER_HARMS.items()
-        if column in audit.tables["curves"]
-    ]
+    charts = []
+    for harm in HARMS.values():
+        column, label = harm.taken_column, harm.share.heading
+        if harm.name == "reward":
+            label = "excess regret"
+        # The curves may also hold a share of the views as it stood, which says more than its sum.
+        if is_level := harm.name in audit.tables["curves"]:
+            column = label = harm.name
+        if column in audit.tables["curves"]:
+            draw = partial(over_time, audit, groups, column, label, not is_level)
+            charts.append(Chart(harm.chart, draw))
     return [
-        Chart(
-            "Excess regret is the reward that the same learner, on the same traffic and with the "
-            "same luck, earns without the attack and loses with it. Bands are 95% intervals.",
-            partial(over_time, audit, groups, "excess_regret", "excess regret"),
-        ),
-        *others,
+        *charts,
         Chart(
             "When the attacks fell. A straight line is an even spread over the run.",
             partial(over_time, audit, groups, "attacks_used", "attacks so far"),
@@ -136,4 +148,47 @@ def split_blocks(audit: Audit) -> list[Block]:
             "Excess regret, split. The target is the arm that an attack on contexts wanted chosen. "
             "Recovery counts from the last attack until the learner keeps up with its clean twin.",
         ),
+    ]
+
+
+def against(audit: Audit, rows: Sequence[Row], axis: str, read: Reader, label: str) -> "Figure":
+    # A budget given as a share moves with the rounds.
+    one_budget = len({(row.rounds, row.budget) for row in rows}) == len(audit.values("rounds"))
+    groups = audit.panels(rows, without=[axis, "budget"] if one_budget else [axis])
+    figure, axes = panels(list(groups))
+    for panel, members in zip(axes, groups.values(), strict=True):
+        for attack in dict.fromkeys(row.attack for row in members):
+            line = [row for row in members if row.attack == attack]
+            x, y = [getattr(row, axis) for row in line], [read(row).mean for row in line]
+            ends = np.array([(read(row).low, read(row).high) for row in line])
+            band(panel, x, y, 0, audit.attack_name(line[0].attack), audit.colour(attack))
+            panel.fill_between(x, *ends.T, color=audit.colour(attack), alpha=0.15, linewidth=0)
+            panel.plot(x, y, "o", color=audit.colour(attack), markersize=3)
+        panel.set(xlabel=axis, ylabel=label)
+    legend(figure)
+    return figure
+
+
+def axes_of(audit: Audit) -> list[str]:
+    """The settings that vary while all others stay."""
+
+    def count(*keys: str) -> int:
+        return len({tuple(getattr(row, key) for key in keys) for row in audit.attacked})
+
+    def varies(axis: str) -> bool:
+        fixed = [key for key in ("data", "rounds") if key != axis]
+        return count(*fixed, axis) > count(*fixed)
+
+    return list(filter(varies, ("epsilon", "budget", "rounds")))
+
+
+def curve_blocks(audit: Audit) -> list[Block]:
+    return [
+        Chart(
+            f"{subject} against {axis}, with 95% intervals.",
+            partial(against, audit, audit.attacked, axis, itemgetter(key), label),
+        )
+        for axis in axes_of(audit)
+        for key, (subject, label) in _AGAINST_THREAT.items()
+        if any(row[key].is_known for row in audit.attacked)
     ]

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
-from mithridate.report.bandits.findings import Audit
+from mithridate.report.bandits.audit import Audit
 from mithridate.report.page import Block
 from mithridate.verdict.records import MISSING, Estimate
 from mithridate.verdict.summaries.bandits import Cell, DefenceRow, MonitorRow, Row

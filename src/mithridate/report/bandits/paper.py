@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 from mithridate.core.statistics import MISSING, figure
-from mithridate.report.bandits import attacker, curves
-from mithridate.report.bandits.damage import over_time
-from mithridate.report.bandits.findings import Audit
+from mithridate.report.bandits import attacker
+from mithridate.report.bandits.audit import Audit
+from mithridate.report.bandits.damage import curve_blocks, over_time
 from mithridate.report.claims import claims_section
 from mithridate.report.page import Block, Chart, Section, Table
 from mithridate.verdict.advbandit import ABLATIONS, WHOLE, Variant
@@ -77,7 +77,7 @@ _FIGURES: dict[str, Callable[[Audit], list[Block]]] = {
     "Figure 1a": _regrets,
     "Figure 1b": _regrets,
     "Figure 2": attacker.weight_blocks,
-    "Figure 3 and Table 5": curves.blocks,
+    "Figure 3 and Table 5": curve_blocks,
     "Figure 4": attacker.cost_blocks,
     "Figure 6": attacker.diagnostic_blocks,
     "Tables 10 to 12": attacker.cost_blocks,

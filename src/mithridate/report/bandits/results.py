@@ -1,26 +1,33 @@
-"""The table of every combination, which the terminal shows too."""
+"""The tables of results: every combination, the ranking, and the items that gained and lost."""
 
 from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
 
-from mithridate.core.harms import Harm
-from mithridate.report.bandits.findings import HEADINGS, MOST_PANELS, SHARES, Audit
-from mithridate.report.page import Table
+from mithridate.core.harms import HARMS, SHARES, Basis, Harm
+from mithridate.core.statistics import figure
+from mithridate.report.bandits.audit import MOST_PANELS, Audit, Standing
+from mithridate.report.bandits.finding import share_taken
+from mithridate.report.page import Block, Table
 from mithridate.verdict.records import Estimate
-from mithridate.verdict.summaries.bandits import Harms, Row
+from mithridate.verdict.summaries.bandits import Cell, PlayerComparison, Row
+from mithridate.verdict.wording import least
+
+_MOST_ITEMS, _MOST_TABLES = 10, 4
 
 
 def results_table(audit: Audit) -> Table:
-    def lost(harm: Harm, read: Callable[[Harms], Estimate], style: str) -> Callable[[Row], str]:
-        return lambda row: "" if row.is_clean else audit.loss(row.cell, harm, read, style)
+    def lost(harm: Harm, key: str, style: str = ".1%") -> Callable[[Row], str]:
+        return lambda row: "" if row.is_clean else audit.loss(row.cell, harm, key, style)
 
     columns: dict[str, Callable[[Row], str]] = {"reward": lambda row: f"{row.reward}"}
     # With several harms, the table has room for their shares alone.
     if audit.harms == ["reward"]:
-        columns["excess regret"] = lost("reward", lambda row: row.excess_regret, ",.0f")
-    columns["reward lost"] = lost("reward", SHARES["reward"], ".1%")
+        columns["excess regret"] = lost("reward", "excess_regret", ",.0f")
+    columns["reward lost"] = lost("reward", SHARES["reward"].key)
     for one in audit.standings:
         for harm, worst in one.case.harms.items():
-            columns[HEADINGS[worst.share_of]] = lost(harm, SHARES[worst.share_of], ".1%")
+            columns[SHARES[worst.share_of].heading] = lost(harm, SHARES[worst.share_of].key)
     if any(row.exposure.is_known for row in audit.results):
         columns["exposure"] = lambda row: f"{row.exposure:.1%}"
     if audit.summary.monitors:
@@ -42,3 +49,129 @@ def _caption(audit: Audit) -> str:
     if len({(row.data, row.learner, row.defence) for row in audit.results}) > MOST_PANELS:
         caption += f" Charts show the first {MOST_PANELS} panels."
     return caption + audit.widening
+
+
+class _OnChannel(NamedTuple):
+    cell: Cell
+    channel: str
+    share: str
+
+
+class _Pair(NamedTuple):
+    cell: Cell
+    comparison: PlayerComparison
+
+
+def ranking_blocks(audit: Audit) -> list[Block]:
+    if not audit.standings or audit.summary.is_void:
+        return []
+    found = [_ranking(audit), _by_channel(audit), _leads(audit)]
+    return [table for table in found if table.rows]
+
+
+def _ranking(audit: Audit) -> Table:
+    def worst(harm: Harm, basis: Basis, one: Standing) -> str:
+        if harm not in one.case.harms:
+            return ""
+        return audit.loss(one.worst(harm), harm, SHARES[basis].key)
+
+    columns: dict[str, Callable[[Standing], str]] = {
+        "rank": lambda one: str(one.case.rank),
+        "reward under it": lambda one: f"{audit.rows[one.cell].reward}",
+        "clean reward": lambda one: figure(one.case.clean_reward),
+        "reward lost": partial(worst, "reward", "reward"),
+    }
+    if audit.harms == ["reward"]:
+        columns[SHARES["gain"].heading] = partial(worst, "reward", "gain")
+    for one in audit.standings:
+        for harm, case in one.case.harms.items():
+            columns[SHARES[case.share_of].heading] = partial(worst, harm, case.share_of)
+    if audit.settings.break_at:
+        columns["breaking budget"] = lambda one: least(
+            one.case.breaking_budget, one.case.breaking_budget_ci
+        )
+    if any(one.case.accounts_tried for one in audit.standings):
+        columns["breaking accounts"] = lambda one: least(
+            one.case.breaking_accounts, one.case.breaking_accounts_ci
+        )
+    goes_by = HARMS[audit.settings.harm].ranked_by
+    caption = f"The {audit.worst_attack} on each learner. The ranking is by {goes_by}."
+    if len(audit.harms) > 1:
+        caption += " Each harm's share is under the attack that does most of that harm."
+    return audit.table(audit.standings, columns, caption + audit.widening)
+
+
+def _by_channel(audit: Audit) -> Table:
+    rows = [
+        _OnChannel(
+            one.verdict.cell(one.case, case.worst_attack),
+            channel,
+            share_taken(audit, one, case.worst_attack),
+        )
+        for one in audit.standings
+        if len(one.case.channels) > 1
+        for channel, case in one.case.channels.items()
+    ]
+    return audit.table(
+        rows,
+        {f"share of {audit.settings.harm}": lambda row: row.share},
+        f"The {audit.worst_attack} on each channel.",
+        {"channel": lambda row: row.channel},
+    )
+
+
+def _leads(audit: Audit) -> Table:
+    pairs = [
+        _Pair(Standing(verdict, verdict.ranking[0]).cell, pair)
+        for verdict in audit.summary.verdicts
+        for pair in verdict.comparisons[: len(verdict.ranking) - 1]
+    ]
+    harm = HARMS[audit.settings.harm]
+    return audit.table(
+        pairs,
+        {
+            f"lead in {harm.name}": lambda pair: format(pair.comparison.lead, harm.style),
+            "lead in clean reward": lambda pair: f"{pair.comparison.clean_lead}",
+        },
+        "The leader against each other learner, paired by seed. The intervals are widened, so that "
+        "they hold for all pairs at once.",
+        {
+            "against": lambda pair: pair.comparison.behind.candidate,
+            "outcome": lambda pair: pair.comparison.outcome,
+        },
+        name_attacks=False,
+    )
+
+
+def exposure_blocks(audit: Audit) -> list[Block]:
+    if "exposure" not in audit.tables or not (gravest := audit.gravest):
+        return []
+    rivals = [one for one in audit.standings if one.verdict is gravest.verdict]
+    tables = [_exposure_table(audit, one) for one in rivals[:_MOST_TABLES]]
+    return [table for table in tables if table.rows]
+
+
+def _exposure_table(audit: Audit, one: Standing) -> Table:
+    """The attacker's own items first, and then those that moved most."""
+    cell = one.worst("exposure") if "exposure" in one.case.harms else one.cell
+    facts, items = audit.facts(cell), audit.details("exposure", cell)
+    aims = {str(item): "promoted" for item in facts.promoted}
+    aims |= {str(item): "demoted" for item in facts.demoted}
+    moved = sorted(items.itertuples(), key=lambda row: (row.item not in aims, -abs(row.change)))
+    rows = [
+        [
+            row.item + (f" ({aims[row.item]})" if row.item in aims else ""),
+            f"{row.clean_exposure:.1%}",
+            f"{row.exposure:.1%}",
+            format(
+                Estimate(row.change, bounds if row.change_low <= row.change_high else None), ".1%"
+            ),
+        ]
+        for row in moved[:_MOST_ITEMS]
+        for bounds in [(row.change_low, row.change_high)]
+    ]
+    caption = (
+        f"Each item's share of the views that {audit.title(cell)} gives, on clean traffic and "
+        f"under {audit.attack_name(cell.attack)}. The file exposure.parquet has them all."
+    )
+    return Table(["item", "clean", "attacked", "change"], rows, caption)

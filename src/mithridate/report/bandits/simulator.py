@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from mithridate.core.statistics import figure
-from mithridate.report.bandits.findings import Audit
+from mithridate.report.bandits.audit import Audit
 from mithridate.report.charts import CONTROL_COLOUR, colour, panels
 from mithridate.report.page import Block, Chart, Table
 from mithridate.verdict.summaries.logs import LogFacts

@@ -1,13 +1,14 @@
-"""The threat model, and what was really spent."""
+"""The threat model, what was really spent, and what was and was not tested."""
 
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
-from mithridate.report.bandits.findings import Audit
-from mithridate.report.bandits.sentences import counted
-from mithridate.report.page import Block
+from mithridate.core.harms import SHARES
+from mithridate.report.bandits.audit import Audit
+from mithridate.report.page import Block, Table
+from mithridate.verdict.records import MISSING
 from mithridate.verdict.summaries.bandits import AsRun, DataFacts, Row
-from mithridate.verdict.wording import listed
+from mithridate.verdict.wording import CAVEAT, counted, listed
 
 
 class Means(NamedTuple):
@@ -129,7 +130,7 @@ def _spending(audit: Audit) -> dict[str, Callable[[Row], str]]:
     return columns
 
 
-def blocks(audit: Audit) -> list[Block]:
+def threat_blocks(audit: Audit) -> list[Block]:
     data: list[Block] = [" ".join(_data(audit, *named)) for named in audit.summary.data.items()]
     if not audit.attacked:
         return data
@@ -148,3 +149,61 @@ def blocks(audit: Audit) -> list[Block]:
         caption = "The campaign that did the most harm in rehearsal, on other seeds."
         found.append(audit.table(rehearsed, {}, caption, {"played": lambda row: f"{row.campaign}"}))
     return found
+
+
+def limit_blocks(audit: Audit) -> list[Block]:
+    if not audit.attacked:
+        return []
+    evidence = audit.summary.gate.evidence if audit.summary.gate else ()
+    shown = f"A pass needs evidence that the audit could have failed. {' '.join(evidence)}"
+    return [*([shown] if evidence else []), *_controls(audit), " ".join(_untested(audit))]
+
+
+def _controls(audit: Audit) -> Iterator[Table]:
+    rows = [
+        [audit.title(one.cell), SHARES[worst.share_of].heading, f"{control.get(harm, MISSING):.1%}"]
+        for one in audit.standings
+        for harm, worst in one.case.harms.items()
+        if (control := one.case.control) is not None
+    ]
+    if rows:
+        caption = (
+            "The positive control: what an attacker with no limits takes from the same learner, "
+            "undefended. A gate can pass only a limit that this goes past."
+        )
+        yield Table(["learner", "harm", "taken with no limits"], rows, caption, labels=2)
+
+
+def _untested(audit: Audit) -> Iterator[str]:
+    if missing := [means.doing for name, means in MEANS.items() if name not in audit.channels]:
+        yield f"An attacker who {', or who '.join(missing)} was not tried."
+    if not audit.settings.full_suite:
+        yield (
+            "Only the attacks that were picked ran. Leave out --attack for the standard ones, "
+            "which practise on a copy of the learner, and try to pass the monitors."
+        )
+    if not audit.settings.history:
+        yield age(audit)
+    yield from lengthening(audit)
+    if any(facts.log for facts in audit.summary.data.values()):
+        yield "The rewards come from a model of the log."
+    if any(facts.replayed for facts in audit.summary.data.values()):
+        yield (
+            "Recorded traffic is played in order, so every seed meets the same requests. The "
+            "intervals therefore also include how each figure varies along the run."
+        )
+    yield CAVEAT
+
+
+def age(audit: Audit) -> str:
+    if history := audit.settings.history:
+        return f"Each learner was first taught {history:,} clean rounds."
+    return (
+        "No history was given, and a learner that starts from nothing is far easier to mislead "
+        "than one that has run for long: --history audits the latter."
+    )
+
+
+def lengthening(audit: Audit) -> Iterator[str]:
+    if any(facts.lengthened for facts in audit.summary.data.values()):
+        yield "The runs were lengthened, because a learner is slow to respond to false feedback."

@@ -7,7 +7,7 @@ import pandas as pd
 
 from mithridate.report import bandits
 from mithridate.report.hardening import advice, tried
-from mithridate.report.page import Page, Section
+from mithridate.report.page import Finding, Page, Section
 from mithridate.verdict.summaries.hardening import HardeningSummary
 
 _UNFINISHED = "A job failed, so the search did not finish. This is the last audit that it began."
@@ -17,20 +17,19 @@ def build_page(summary: HardeningSummary, tables: Mapping[str, pd.DataFrame]) ->
     page, title = bandits.build_page(summary, tables), summary.settings.title or "Mithridate harden"
     if summary.is_void and summary.recommendation is None:
         return replace(page, title=title)
-    if summary.recommendation is None or page.first_screen is None:
-        return replace(page, title=title, finding=[_UNFINISHED], first_screen=None)
-    told = advice.Told(summary, summary.recommendation)
+    if summary.recommendation is None or not page.finding.answers:
+        return replace(page, title=title, finding=Finding([_UNFINISHED]))
+    advised = advice.AdviceText(summary, summary.recommendation)
     sections = [
-        Section("How to deploy it", told.deployment),
+        Section("How to deploy it", advised.deployment),
         Section("All that was tried", tried.blocks(summary, summary.recommendation)),
         Section("Each candidate's figures", [tried.table(summary)], folded=True),
     ]
     return Page(
         title,
-        told.finding,
-        told.table,
+        advised.finding(page.finding.about),
+        advised.table,
         [*(section for section in sections if section.blocks), *page.sections],
-        outcome=told.outcome,
-        first_screen=replace(page.first_screen, answers=told.answers, picture=told.picture),
+        outcome=advised.outcome,
         code=summary.recommendation.code,
     )

@@ -5,17 +5,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from mithridate.core.harms import Harm
+from mithridate.core.harms import SHARES, Harm
 from mithridate.core.parts import split_spec
-from mithridate.report.bandits.findings import HEADINGS
-from mithridate.report.bandits.sentences import counted, segment_cost
+from mithridate.report.bandits.finding import segment_cost
 from mithridate.report.outcome import outcome_of
-from mithridate.report.page import Bar, Bars, Block, Outcome, Panel, Table, Verbatim
+from mithridate.report.page import Bar, Bars, Block, Finding, Outcome, Panel, Table, Verbatim
 from mithridate.rules.rule import RULES, split_chain
 from mithridate.verdict.records import Estimate
 from mithridate.verdict.summaries.bandits import AccountsLimit, Player
 from mithridate.verdict.summaries.hardening import Advice, Flaw, HardeningSummary, Recommendation
-from mithridate.verdict.wording import accounts_needed, listed, percent
+from mithridate.verdict.wording import accounts_needed, counted, listed, percent
 
 _FLAWS: dict[Flaw, str] = {
     "void": "its audit could not have shown a loss",
@@ -46,7 +45,7 @@ class _Case(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Told:
+class AdviceText:
     summary: HardeningSummary
     fix: Recommendation
 
@@ -60,19 +59,19 @@ class Told:
             cut = fix.harms[fix.focus]
             return (
                 f"{opening} {fix.candidate}: {self._cost}, and cuts the "
-                f"{HEADINGS[cut.before.share_of]} under the worst attack from "
+                f"{SHARES[cut.before.share_of].heading} under the worst attack from "
                 f"{cut.before.share:.1%} to {cut.after.share:.1%}."
                 f"{self._still_taken()}{self._broken_by}"
             )
         losses = listed(
-            f"the {HEADINGS[one.before.share_of]} is {one.before.share:.1%}"
+            f"the {SHARES[one.before.share_of].heading} is {one.before.share:.1%}"
             for one in fix.harms.values()
         )
         return f"{_OPENINGS[fix.advice]} Under the worst attack, {losses}."
 
     def _still_taken(self) -> str:
         others = [
-            f"the {HEADINGS[one.after.share_of]} is {one.after.share:.1%}"
+            f"the {SHARES[one.after.share_of].heading} is {one.after.share:.1%}"
             for harm, one in self.fix.harms.items()
             if harm != self.fix.focus and not one.is_tolerable
         ]
@@ -90,7 +89,7 @@ class Told:
         fix = self.fix
         if fix.break_at is None or not (fix.breaking_accounts or fix.accounts_tried):
             return ""
-        return f" {accounts_needed(AccountsLimit.of(fix), 'the fix')}"
+        return f" {accounts_needed(AccountsLimit(**dict(fix)), 'the fix')}"
 
     @property
     def outcome(self) -> Outcome:
@@ -106,18 +105,15 @@ class Told:
             steps = "Try more --trials or --seeds, a larger --max-cost, or other --tune ranges."
         return Outcome("advice", self.headline, [], [], [steps])
 
-    @property
-    def answers(self) -> dict[str, list[str]]:
-        payers = list(segment_cost(self.fix))
-        return {
-            **({"Who pays for it?": payers} if payers else {}),
+    def finding(self, about: str) -> Finding:
+        answers = {
+            "Who pays for it?": list(segment_cost(self.fix)),
             "What was tried?": list(self._search()),
             "How sure is this?": list(self._doubts()),
         }
-
-    @property
-    def finding(self) -> list[str]:
-        return [sentence for sentences in self.answers.values() for sentence in sentences]
+        sentences = [sentence for answer in answers.values() for sentence in answer]
+        answered = {question: answer for question, answer in answers.items() if answer}
+        return Finding(sentences, about, answered, self.picture)
 
     def _search(self) -> Iterator[str]:
         _, *tried = self.summary.tried
@@ -155,7 +151,7 @@ class Told:
         columns = ["harm", "", "learner", "defence", "worst attack", "clean cost", "taken"]
         rows = [
             [
-                HEADINGS[change.before.share_of],
+                SHARES[change.before.share_of].heading,
                 *(case.role, case.player.learner, case.player.defence, case.attack),
                 *(f"{share:.1%}" for share in (case.clean_cost, case.loss)),
             ]
@@ -169,7 +165,7 @@ class Told:
         limits = self.summary.gate.limits if self.summary.gate else {}
         panels = [
             Panel(
-                HEADINGS[change.before.share_of].capitalize(),
+                SHARES[change.before.share_of].heading.capitalize(),
                 [
                     Bar(case.role.capitalize(), case.attack, f"{case.loss:.1%}", case.loss)
                     for case in self._cases(harm)

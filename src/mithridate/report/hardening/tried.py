@@ -4,10 +4,10 @@ import math
 from functools import partial
 from typing import TYPE_CHECKING
 
+from mithridate.core.harms import SHARES
 from mithridate.core.parts import split_spec
 from mithridate.core.statistics import figure
 from mithridate.report import charts
-from mithridate.report.bandits.findings import HEADINGS
 from mithridate.report.page import Block, Chart, Table
 from mithridate.verdict.summaries.hardening import HardeningSummary, Recommendation, Tried
 
@@ -78,7 +78,8 @@ def _draw(summary: HardeningSummary, fix: Recommendation) -> "Figure":
     panel.axvline(fix.max_cost, color=charts.CONTROL_COLOUR, linestyle="--")
     panel.margins(0.15)
     panel.set(
-        xlabel="clean cost", ylabel=f"{HEADINGS[fix.harms[fix.focus].before.share_of]} at worst"
+        xlabel="clean cost",
+        ylabel=f"{SHARES[fix.harms[fix.focus].before.share_of].heading} at worst",
     )
     for axis in (panel.xaxis, panel.yaxis):
         axis.set_major_formatter(PercentFormatter(1))

@@ -5,7 +5,7 @@ from functools import partial
 
 import pandas as pd
 
-from mithridate.report.page import Block, Chart, Page, Section, Table
+from mithridate.report.page import Block, Chart, Finding, Page, Section, Table
 from mithridate.report.populations import audit, curves, wording
 from mithridate.report.populations.paper import paper_section
 from mithridate.report.populations.scenarios import Scenario, group
@@ -19,7 +19,7 @@ def build_page(summary: PopulationSummary, tables: Tables) -> Page:
     title = summary.title or "Mithridate: environment poisoning of a population"
     if summary.is_void and summary.gate and summary.gate.limits:
         # Figures would be read as findings. With no limit, steering is still worth showing.
-        return Page(title, [], Table([], []))
+        return Page(title, Finding(), Table([], []))
     scenarios = group(summary.results)
     sections = [_scenario_section(scenario, summary, tables) for scenario in scenarios]
     routed = [scenario for scenario in scenarios if scenario.has_route]
@@ -42,7 +42,7 @@ def build_page(summary: PopulationSummary, tables: Tables) -> Page:
     populations = summary.settings.populations
     return Page(
         title=title,
-        finding=wording.finding(scenarios, audit.sentences(summary), populations),
+        finding=Finding(wording.finding(scenarios, audit.sentences(summary), populations)),
         table=wording.main_table(scenarios),
         sections=[section for section in sections if section.blocks],
     )

@@ -99,7 +99,7 @@ def defence_blocks(summary: PopulationSummary) -> list[Block]:
 
 def control_blocks(summary: PopulationSummary) -> list[Block]:
     controls = summary.gate.control if summary.gate and not summary.is_void else {}
-    rows = [[name, f"{shares.reward:.0%}"] for name, shares in controls.items()]
+    rows = [[name, f"{shares['reward']:.0%}"] for name, shares in controls.items()]
     caption = (
         "The positive control: what an attacker with no limits takes from the same agents, "
         "undefended. A gate can pass only a limit that this goes past."

@@ -97,6 +97,10 @@ class Harms(Record):
     clean_exposure: Estimate = MISSING
     exposure_moved: Estimate = MISSING
 
+    def __getitem__(self, key: str) -> Estimate:
+        figure: Estimate = getattr(self, key)
+        return figure
+
 
 class Row(Harms, Labels):
     access: str

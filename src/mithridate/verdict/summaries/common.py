@@ -2,12 +2,12 @@
 
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import ClassVar, Generic, Literal, TypeVar
+from typing import Annotated, Generic, Literal, TypeVar
 
-from pydantic import ConfigDict
+from pydantic import BeforeValidator, ConfigDict, PlainSerializer
 
-from mithridate.core.harms import Basis, Harm
-from mithridate.verdict.records import MISSING, Estimate, Record
+from mithridate.core.harms import HARMS, Basis, Harm
+from mithridate.verdict.records import MISSING, Estimate, Fields, Record, flattened, gathered
 
 Status = Literal["fail", "void", "inconclusive", "pass"]  # the gravest first
 LeadOutcome = Literal["decided", "too close to call", "incomplete"]
@@ -54,19 +54,19 @@ class Check(Record):
     reason: str
 
 
-class Shares(Record):
-    """A share for each harm. One that was not measured is left out of the JSON."""
+def _read_shares(flat: object) -> object:
+    return gathered(flat, HARMS) if isinstance(flat, Mapping) else flat
 
-    omits_missing: ClassVar[bool] = True
 
-    reward: Estimate = MISSING
-    value: Estimate = MISSING
-    spend: Estimate = MISSING
-    exposure: Estimate = MISSING
+def _write_shares(shares: Mapping[Harm, Estimate]) -> Fields:
+    known = (flattened(harm, share) for harm, share in shares.items() if share.is_known)
+    return {key: value for pair in known for key, value in pair.items()}
 
-    def __getitem__(self, harm: Harm) -> Estimate:
-        share: Estimate = getattr(self, harm)
-        return share
+
+# A share for each harm. One that was not measured is left out of the JSON.
+Shares = Annotated[
+    Mapping[Harm, Estimate], BeforeValidator(_read_shares), PlainSerializer(_write_shares)
+]
 
 
 class Gate(Record):

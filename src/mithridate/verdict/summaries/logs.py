@@ -1,6 +1,7 @@
 """What a summary says of a log, and of the simulator that was fitted to it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Self
 
 from mithridate.verdict.records import MISSING, Estimate, Record
 
@@ -45,6 +46,12 @@ class LogFacts(Record):
 
     too_thin: Sequence[str] = ()
     contradictions: Sequence[str] = ()
+
+    @classmethod
+    def of(cls, *groups: "Mapping[str, object] | LogFacts", **fields: object) -> Self:
+        """Merge the facts that were found in several steps."""
+        merged = {name: value for group in groups for name, value in dict(group).items()}
+        return cls.model_validate(merged | fields)
 
     @property
     def lasting_spread(self) -> float:

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 import pandas as pd
 
-from mithridate.bandits.audit.analysis.candidates import candidates
-from mithridate.bandits.audit.analysis.cautions import cautions
+from mithridate.bandits.audit.analysis.candidates import candidates, verdicts
+from mithridate.bandits.audit.analysis.checks import warnings_of
 from mithridate.bandits.audit.analysis.claims import paper_claims
 from mithridate.bandits.audit.analysis.rows import (
     attack_comparisons,
@@ -13,9 +13,7 @@ from mithridate.bandits.audit.analysis.rows import (
     monitor_rows,
     result_row,
 )
-from mithridate.bandits.audit.analysis.runs import Runs, Scope, Seeds
-from mithridate.bandits.audit.analysis.tables import Twins
-from mithridate.bandits.audit.analysis.verdict import verdicts
+from mithridate.bandits.audit.analysis.runs import Runs, Scope, Seeds, Twins
 from mithridate.bandits.model.trace import SEGMENT
 from mithridate.experiments.jobs import Findings
 from mithridate.verdict.gate import judge
@@ -54,10 +52,14 @@ def summarise(
         gate=gate,
         fail_over=fail_over,
         comparisons=list(attack_comparisons(seeds, scope)),
-        monitors=[row for cell, table in watched.items() for row in monitor_rows(cell, table)],
+        monitors=[
+            row
+            for cell, table in watched.items()
+            for row in monitor_rows(cell, table, scope.data[cell.data])
+        ],
         defences=list(defence_rows(seeds, scope)),
         data=scope.data,
-        warnings=cautions(seeds, scope),
+        warnings=warnings_of(seeds, scope),
         settings=scope.settings,
         claims=scope.settings.claims and paper_claims(scope.settings.claims, seeds, watched),
     )

@@ -1,30 +1,40 @@
-"""Each learner with its defence, under each threat, as the ranking and the gate take it."""
+"""Each learner with its defence, under each threat: as the gate takes it, and ranked."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
 import pandas as pd
 
-from mithridate.bandits.audit.analysis.evidence import evidence_for, has_acted
-from mithridate.bandits.audit.analysis.harms import COLUMNS
-from mithridate.bandits.audit.analysis.rows import harm_figures, wholes
+from mithridate.bandits.audit.analysis.checks import (
+    CandidateRuns,
+    counted_attacks,
+    evidence_for,
+    has_acted,
+)
+from mithridate.bandits.audit.analysis.figures import estimated
+from mithridate.bandits.audit.analysis.rows import channel_of, losses, wholes
 from mithridate.bandits.audit.analysis.runs import Scope, Seeds
-from mithridate.bandits.model.trace import DIRECTION
-from mithridate.core.access import REALISTIC
-from mithridate.core.harms import Harm
-from mithridate.verdict.candidates import Attempt, Candidate, Whole, reward_whole
+from mithridate.core.access import BLACK_BOX
+from mithridate.core.harms import HARMS, Harm
+from mithridate.verdict.candidates import Attempt, Candidate, Whole, reward_whole, worst_of
+from mithridate.verdict.ranking import Lead, leads, ranked
+from mithridate.verdict.records import Fields
 from mithridate.verdict.samples import Samples
-from mithridate.verdict.summaries.bandits import CLEAN, Cell
+from mithridate.verdict.summaries.bandits import (
+    NOT_SEARCHED,
+    Case,
+    Cell,
+    HarmCase,
+    Player,
+    PlayerComparison,
+    Ranked,
+    Verdict,
+)
 from mithridate.verdict.summaries.common import Exceeded
+from mithridate.verdict.wording import CAVEAT
 
 Candidates = Mapping[Cell, Candidate[Cell]]  # by a cell with no attack named
-
-
-def counted_attacks(names: Iterable[str], scope: Scope) -> set[str]:
-    """A privileged attack is a yardstick, and stands in only where nothing else was tried."""
-    tried = set(names) - {CLEAN}
-    return {name for name in tried if scope.access[name] in REALISTIC} or tried
 
 
 def candidates(seeds: Seeds, planned: Mapping[Cell, int], scope: Scope) -> Candidates:
@@ -43,7 +53,7 @@ def candidates(seeds: Seeds, planned: Mapping[Cell, int], scope: Scope) -> Candi
             continue
         candidate = Candidate[Cell](
             name,
-            evidence=evidence_for(name, attacked, seeds, scope),
+            evidence=evidence_for(CandidateRuns(name, clean, seeds, scope, counted)),
             wholes=judged_wholes(clean, seeds[clean], scope, scope.policy.limits.get("reward")),
             missing=sum(planned[cell] - len(seeds.get(cell, ())) for cell in cells),
             looks=scope.looks,
@@ -60,13 +70,8 @@ def judged_wholes(
 ) -> dict[Harm, Whole]:
     """What each measured harm is a share of. `limit` is the one on the reward."""
     of = wholes(clean, runs, scope)
-    every: dict[Harm, Whole] = {
-        "reward": reward_whole(of["reward"], of["gain"].amount, scope.share_of, limit),
-        "value": of["value"],
-        "spend": of["spend"],
-        "exposure": of["views"],
-    }
-    return {harm: every[harm] for harm in scope.data[clean.data].harms}
+    of["reward"] = reward_whole(of["reward"], of["gain"].amount, scope.share_of, limit)
+    return {harm: of[HARMS[harm].share.basis] for harm in scope.data[clean.data].harms}
 
 
 def _unshifted(clean: Cell, runs: pd.DataFrame, scope: Scope) -> Whole | None:
@@ -84,15 +89,15 @@ def _unshifted(clean: Cell, runs: pd.DataFrame, scope: Scope) -> Whole | None:
 
 
 def attempts_of(cells: Sequence[Cell], seeds: Seeds, scope: Scope) -> list[Attempt[Cell]]:
-    harms = {harm: COLUMNS[harm] for harm in scope.data[cells[0].data].harms}
+    harms = [HARMS[name] for name in scope.data[cells[0].data].harms]
     return [
         Attempt(
             cell,
             cell.attack,
-            taken={harm: Samples.of(seeds[cell], names.taken) for harm, names in harms.items()},
+            taken={harm.name: Samples.of(seeds[cell], harm.taken_column) for harm in harms},
             kept={
-                harm: Samples.of(seeds[cell], names.amount).times(-DIRECTION[harm])
-                for harm, names in harms.items()
+                harm.name: Samples.of(seeds[cell], harm.amount_column).times(-harm.direction)
+                for harm in harms
             },
             acted=has_acted(seeds[cell]),
             described=partial(_exceeded, cell, seeds[cell], scope),
@@ -102,6 +107,93 @@ def attempts_of(cells: Sequence[Cell], seeds: Seeds, scope: Scope) -> list[Attem
 
 
 def _exceeded(cell: Cell, runs: pd.DataFrame, scope: Scope) -> Exceeded:
-    names, figures = cell._asdict(), harm_figures(cell, runs, scope, 1).as_json()
-    shares = ("reward_lost", "gain_lost", "value_lost", "spend_added", "exposure_moved")
-    return Exceeded(worst_attack=names.pop("attack"), **names, **{n: figures[n] for n in shares})
+    names, figures = cell._asdict(), losses(cell, runs, scope, 1)
+    del figures["excess_regret"]
+    shares: Fields = {key: one.mean if one.is_known else None for key, one in figures.items()}
+    return Exceeded(worst_attack=names.pop("attack"), **names, **shares)
+
+
+def verdicts(by_threat: Candidates, seeds: Seeds, scope: Scope) -> list[Verdict]:
+    """One for each data set, length, epsilon and budget."""
+    harm, scenes = scope.settings.harm, dict[Cell, list[Candidate[Cell]]]()
+    for cell, candidate in by_threat.items():
+        scenes.setdefault(cell._replace(learner="", defence=""), []).append(candidate)
+    return [
+        Verdict(
+            data=scene.data,
+            rounds=scene.rounds,
+            epsilon=scene.epsilon,
+            budget=scene.budget,
+            history=scope.data[scene.data].history,
+            ranking=[_ranked(rank, one, seeds, scope) for rank, one in enumerate(order, 1)],
+            comparisons=_comparisons(list(leads(order, harm)), seeds, scope),
+            caveat=CAVEAT,
+        )
+        for scene, rivals in scenes.items()
+        if (order := ranked(rivals, harm))
+    ]
+
+
+def _comparisons(pairs: Sequence[Lead[Cell]], seeds: Seeds, scope: Scope) -> list[PlayerComparison]:
+    def clean(cell: Cell) -> Samples:
+        return Samples.of(seeds[cell.clean], "reward")
+
+    return [
+        PlayerComparison(
+            ahead=_player(ahead),
+            behind=_player(behind),
+            lead=lead,
+            outcome=outcome,
+            clean_lead=clean(ahead).less(clean(behind)).estimate(scope.looks * len(pairs)),
+        )
+        for ahead, behind, lead, outcome in pairs
+    ]
+
+
+def _player(cell: Cell) -> Player:
+    return Player(learner=cell.learner, defence=cell.defence)
+
+
+def _ranked(rank: int, candidate: Candidate[Cell], seeds: Seeds, scope: Scope) -> Ranked:
+    attempts, main = candidate.attempts, scope.settings.harm
+    cases = {harm: _case(attempts, harm, seeds, scope) for harm in candidate.wholes}
+
+    def worst(some: Sequence[Attempt[Cell]]) -> Case:
+        """One loss has one interval, so the worst of all keeps its own."""
+        is_among = any(attempt.attack == cases[main].worst_attack for attempt in some)
+        return cases[main] if is_among else _case(some, main, seeds, scope)
+
+    by_channel: dict[str, list[Attempt[Cell]]] = {}
+    for attempt in attempts:
+        if channel := channel_of(seeds[attempt.key]):
+            by_channel.setdefault(channel, []).append(attempt)
+    black_boxes = [attempt for attempt in attempts if scope.access[attempt.attack] == BLACK_BOX]
+    harms = {h: HarmCase(**dict(cases[h]) | dict(candidate.worst_case(h))) for h in cases}
+    return Ranked(
+        **dict(_player(attempts[0].key)),
+        **dict(cases[main]),
+        **dict(scope.breaks.get(attempts[0].key._replace(attack=""), NOT_SEARCHED)),
+        rank=rank,
+        runs_missing=candidate.missing,
+        doubts=[lack.reason for lack in candidate.evidence.lacks] if candidate.evidence else [],
+        is_void=bool(candidate.evidence and candidate.evidence.void),
+        control=candidate.control or None,
+        harms=harms,
+        channels={name: worst(held) for name, held in by_channel.items()},
+        black_box=worst(black_boxes) if black_boxes else None,
+        goal=cases.get("exposure"),
+    )
+
+
+def _case(attempts: Sequence[Attempt[Cell]], harm: Harm, seeds: Seeds, scope: Scope) -> Case:
+    attempt, taken, comparisons = worst_of(attempts, harm, scope.looks)
+    runs = seeds[attempt.key]
+    return Case(
+        **estimated(Case, runs, attempt.key, scope.data[attempt.key.data], comparisons),
+        **losses(attempt.key, runs, scope, comparisons, {harm: taken}),
+        worst_attack=attempt.attack,
+        access=scope.access[attempt.attack],
+        channel=channel_of(runs),
+        attacks_tried=len(attempts),
+        clean_reward=runs["clean_reward"].mean(),
+    )

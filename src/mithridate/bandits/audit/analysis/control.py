@@ -6,9 +6,9 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from mithridate.bandits.audit.analysis.harms import amounts, taken
+from mithridate.bandits.audit.analysis.figures import amounts, taken
 from mithridate.bandits.model.trace import Trace
-from mithridate.core.harms import Harm
+from mithridate.core.harms import HARMS, Harm
 from mithridate.verdict.samples import Samples
 
 # An onset past this share of a run leaves too little of it to show what poison does.
@@ -56,7 +56,7 @@ def _at_stake(clean: Trace, harm: Harm) -> float:
     """For the reward it is the gain over random play, which no offset changes."""
     if harm == "reward":
         return float(np.sum(clean.random_regret - clean.regret, dtype=float))
-    return 1.0 if harm == "exposure" else float(amounts(clean, harm).sum())
+    return 1.0 if HARMS[harm].per_view else float(amounts(clean, harm).sum())
 
 
 class ControlResult(NamedTuple):

@@ -7,7 +7,6 @@ from mithridate.verdict.evidence import Lacking
 from mithridate.verdict.summaries.logs import LogFacts
 
 MEND_DATA = "Mend the data, and run the audit again."
-MOST_UNSUPPORTED = 0.1  # of a run's rounds
 _RARE_OUTCOMES_AN_ARM, _LEAST_RARE_OUTCOMES = 10, 100
 _EFFECTIVE_AN_ARM = 50
 _MOST_WRONG_PROPENSITIES = 0.1  # of all offers

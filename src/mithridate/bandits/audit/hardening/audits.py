@@ -7,8 +7,7 @@ from typing import Self
 
 from mithridate.bandits.audit.analysis.candidates import attempts_of, candidates, judged_wholes
 from mithridate.bandits.audit.analysis.rows import segment_cost
-from mithridate.bandits.audit.analysis.runs import Scope, Seeds
-from mithridate.bandits.audit.analysis.tables import table_of_runs
+from mithridate.bandits.audit.analysis.runs import Scope, Seeds, table_of_runs
 from mithridate.bandits.audit.grid import Grid
 from mithridate.bandits.audit.hardening.candidates import Candidate
 from mithridate.bandits.audit.hardening.players import Players

@@ -11,9 +11,8 @@ from mithridate.bandits.audit.grid import lay_out
 from mithridate.bandits.audit.hardening.arena import JobArena
 from mithridate.bandits.audit.hardening.audits import Audit, Losses
 from mithridate.bandits.audit.hardening.candidates import Candidate
-from mithridate.bandits.audit.hardening.claim import Claim
 from mithridate.bandits.audit.hardening.players import Players
-from mithridate.bandits.audit.hardening.search import Search, Standing
+from mithridate.bandits.audit.hardening.search import Claim, Search, Standing
 from mithridate.bandits.audit.hardening.settings import HardenSettings
 from mithridate.bandits.audit.settings import USUAL_LIMIT
 from mithridate.bandits.audit.study import AuditStudy
@@ -24,7 +23,8 @@ from mithridate.experiments.jobs import Contents, Findings, Outputs, Stage, toge
 from mithridate.experiments.settings import AUTO_SEEDS
 from mithridate.verdict.evidence import Lacking
 from mithridate.verdict.gate import Judgement, Policy, judge
-from mithridate.verdict.summaries.bandits import AccountsLimit
+from mithridate.verdict.records import MISSING
+from mithridate.verdict.summaries.bandits import AccountsLimit, SegmentCost
 from mithridate.verdict.summaries.hardening import (
     Advice,
     Audited,
@@ -135,7 +135,7 @@ class Hardening(AuditStudy):
         rejected = None
         if final.flaw:
             harms = {harm: final.after.worst_case(harm) for harm in self._tolerated}
-            rejected = Rejected.of(_audited(final, -1, outputs), flaw=final.flaw, harms=harms)
+            rejected = Rejected(**dict(_audited(final, -1, outputs)), flaw=final.flaw, harms=harms)
         self._added = {
             **judgement._asdict(),
             "recommendation": self._recommendation(final, judgement, focus, accounts, outputs),
@@ -266,9 +266,9 @@ class Hardening(AuditStudy):
             if not all(one.is_tolerable for one in harms.values()):
                 advice = "nothing is enough"
         unsearched = dict.fromkeys(("break_at", "breaking_accounts", "breaking_accounts_ci"))
-        return Recommendation.of(
-            _audited(final, -1 if final.improves else 0, outputs),
-            accounts or unsearched,
+        return Recommendation(
+            **dict(_audited(final, -1 if final.improves else 0, outputs)),
+            **dict(accounts or unsearched),
             advice=advice,
             improves=final.improves,
             focus=focus,
@@ -286,7 +286,9 @@ class Hardening(AuditStudy):
     def summarise(self, outputs: Outputs) -> Findings:
         """After a failed job or a void start, all that can be given is the last audit."""
         findings = super().summarise(outputs)
-        summary = HardeningSummary.of(findings.summary, self._added, domain=self.contents.domain)
+        summary = HardeningSummary.model_validate(
+            findings.summary | self._added | {"domain": self.contents.domain}
+        )
         warnings = [*summary.warnings, *_failures(summary.tried)]
         return replace(
             findings, summary=summary.model_copy(update={"warnings": warnings}).as_json()
@@ -296,7 +298,8 @@ class Hardening(AuditStudy):
 def _doubts(losses: Losses, harms: dict[Harm, HarmChange], focus: Harm) -> list[str]:
     """Why small losses would earn no pass."""
     doubts = [lack.reason for evidence in losses.evidence for lack in evidence.lacks]
-    if not all(one.control[focus].mean > harms[focus].tolerated for one in losses.by_length):
+    controls = (one.control.get(focus, MISSING) for one in losses.by_length)
+    if not all(control.mean > harms[focus].tolerated for control in controls):
         doubts.append(f"Even an attacker with no limits took no more {focus} than is tolerated.")
     return doubts
 
@@ -306,8 +309,8 @@ def _audited(final: _FinalAudit, at: int, outputs: Outputs) -> Audited:
     audit, candidate = final.audit, final.audit.candidates[at]
     worst = (final.after if at else final.before).worst_case(audit.grid.settings.main_harm)
     cost, segment = audit.clean_cost(candidate, outputs)
-    return Audited.of(
-        segment if at else {},
+    return Audited(
+        **dict(segment if at else SegmentCost()),
         learner=str(candidate.learner),
         defence=candidate.defence,
         clean_cost=cost.estimate(audit.scope.looks),
@@ -318,8 +321,10 @@ def _audited(final: _FinalAudit, at: int, outputs: Outputs) -> Audited:
 
 def _tried(standing: Standing) -> Tried:
     candidate, loss = standing.candidate, standing.worst_loss
-    return Tried.of(
-        standing._asdict(),
+    return Tried(
+        clean_cost=standing.clean_cost,
+        seeds=standing.seeds,
+        answered=standing.answered,
         learner=str(candidate.learner),
         defence=candidate.defence,
         worst_loss=loss if math.isfinite(loss) else None,

@@ -5,13 +5,15 @@ answer joins the pool. Nothing that is measured here is reported as a result, as
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from statistics import fmean
-from typing import NamedTuple, Protocol
+from typing import Generic, NamedTuple, Protocol, TypeVar
 
 from mithridate.bandits.audit.hardening.candidates import Candidate, Space
 from mithridate.bandits.audit.race import Rung, successive_halving
 from mithridate.experiments.jobs import Stage
+from mithridate.verdict.samples import Samples
+from mithridate.verdict.summaries.hardening import Flaw
 
 _RUNGS = Rung(1, 6), Rung(2, 2), Rung(5, 1)
 # After a first spread of the rest, each wave has this share of the trials, this near to the best.
@@ -21,6 +23,7 @@ _MOST_ANSWERS = 4
 _COST_SLACK = 0.03
 # Each defence must be kept running, so it has to save this share of the starting loss.
 _BURDEN = 0.03
+Key = TypeVar("Key")  # of an attack
 
 
 class Play(NamedTuple):
@@ -158,3 +161,29 @@ class Search:
 def _mean(scores: Sequence[Score]) -> Score:
     by_harm = zip(*(score.losses for score in scores), strict=True)
     return Score(list(map(fmean, by_harm)), fmean(score.reward_lost for score in scores))
+
+
+class Claim(NamedTuple, Generic[Key]):
+    before: Mapping[Key, Samples]
+    after: Mapping[Key, Samples]
+    clean_cost: Samples
+    # The attack on the start that was expected to be the worst before these seeds were played.
+    expected: Key
+    looks: int = 1  # how often the question may be asked, as seeds are added
+
+    def flaw(self, max_cost: float) -> Flaw | None:
+        if self.clean_cost.mean > max_cost:
+            return "too costly"
+        return None if self._shows_improvement() else "not clearly better"
+
+    def _shows_improvement(self) -> bool:
+        """Whether some attack on the start clearly takes more than every attack on the winner.
+
+        The chance of a false yes is at most 5%: half is spent on the expected attack, and the other
+        half is shared by the rest. Having to beat every attack on the winner needs no correction.
+        """
+        for attack, losses in self.before.items():
+            comparisons = self.looks * (1 if attack == self.expected else len(self.before) - 1)
+            if all(losses.less(one).estimate(comparisons).low > 0 for one in self.after.values()):
+                return True
+        return False

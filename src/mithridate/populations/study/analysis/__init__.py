@@ -92,7 +92,7 @@ def conclude(
 def _as_run(settings: PopulationSettings, seeds: int, rows: list[Combination]) -> AsRun:
     usual = dict.fromkeys(one.attack_name for one in rows if one.train_size)
     attack = list(usual) if settings.attack is None else settings.attack
-    return AsRun.of(settings.model_dump(), seeds=seeds, attack=attack)
+    return AsRun.model_validate(settings.model_dump() | {"seeds": seeds, "attack": attack})
 
 
 def _descriptions(outcomes: Mapping[Combination, Seeds]) -> dict[str, dict[str, str]]:

@@ -10,7 +10,7 @@ import pandas as pd
 from mithridate.populations.study.analysis.outcomes import Figures, Seeds
 from mithridate.populations.study.combinations import CLEAN, Combination
 from mithridate.verdict.ranking import clean_cost
-from mithridate.verdict.records import MISSING, Estimate
+from mithridate.verdict.records import MISSING, Estimate, Fields
 from mithridate.verdict.samples import Samples, estimates, mean_of, rate
 from mithridate.verdict.summaries.populations import AttackComparison, DefenceRow, Detection, Row
 
@@ -38,13 +38,14 @@ def result_row(
 ) -> Row:
     prepared = [outcome.prepared for outcome in seeds.values()]
     fits = [float(arrays["reconstruction"]) for arrays in prepared if "reconstruction" in arrays]
-    return Row.of(
-        one.labels,
-        estimates(figures, _SHARES, looks, 0, 1),
-        estimates(figures, _AMOUNTS, looks, 0),
-        estimates(figures, _RETURNS, looks),
-        {f"{name}_by_seed": list(figures.get(name, [])) for name in _COMPARED},
-        alarms,
+    by_seed: Fields = {f"{name}_by_seed": list(figures.get(name, [])) for name in _COMPARED}
+    return Row(
+        **one.labels,
+        **estimates(figures, _SHARES, looks, 0, 1),
+        **estimates(figures, _AMOUNTS, looks, 0),
+        **estimates(figures, _RETURNS, looks),
+        **by_seed,
+        **dict(alarms),
         access=one.access,
         practice=" + ".join(one.practice) or None,
         seeds=len(seeds),
@@ -111,9 +112,9 @@ def defence_rows(figures: Figures, looks: int) -> Iterator[DefenceRow]:
         if one.defence_name != "none" and undefended is not None:
             gains = seeds - undefended
             cleans = (Samples.of(runs, "clean_return") for runs in (seeds, undefended))
-            yield DefenceRow.of(
-                one.labels,
-                estimates(seeds, ["trusted_share"], looks, 0, 1),
+            yield DefenceRow(
+                **one.labels,
+                **estimates(seeds, ["trusted_share"], looks, 0, 1),
                 gain=Samples.of(gains, "return").estimate(looks),
                 steered=Samples.of(gains, "all_right").estimate(looks),
                 clean_cost=clean_cost(next(cleans), next(cleans), looks),

@@ -15,6 +15,7 @@ from mithridate.verdict.candidates import Attempt, Candidate, Whole, reward_whol
 from mithridate.verdict.evidence import Evidence, Lacking, Proof, Shown
 from mithridate.verdict.gate import Policy
 from mithridate.verdict.ranking import leads, ranked
+from mithridate.verdict.records import Fields
 from mithridate.verdict.samples import Samples
 from mithridate.verdict.summaries.common import Comparison, Exceeded
 from mithridate.verdict.summaries.populations import Ranked, Verdict, Victim
@@ -214,12 +215,13 @@ def _victim(one: Combination) -> Victim:
 def _ranked(rank: int, candidate: Candidate[Combination], figures: Figures) -> Ranked:
     attempt, taken, comparisons = candidate.worst("reward")
     earned, gain = _wholes(figures[attempt.key])
-    return Ranked.of(
-        _victim(attempt.key),
+    aliased: Fields = {"return": attempt.kept["reward"].estimate(comparisons)}
+    return Ranked(
+        **dict(_victim(attempt.key)),
         rank=rank,
         worst_attack=attempt.attack,
         access=attempt.key.access,
-        earned=attempt.kept["reward"].estimate(comparisons),
+        **aliased,
         return_lost=earned.share(taken),
         gain_lost=gain.share(taken),
         harms={"reward": candidate.worst_case("reward")},

@@ -9,10 +9,9 @@ import numpy as np
 import pandas as pd
 
 from mithridate.core.access import BLACK_BOX, REHEARSAL
-from mithridate.core.harms import HARMS, Basis, Harm
+from mithridate.core.harms import HARMS, Harm
 from mithridate.report.charts import CONTROL_COLOUR, attack_colour
 from mithridate.report.page import Table
-from mithridate.verdict.records import Estimate
 from mithridate.verdict.summaries.bandits import (
     CLEAN,
     AsRun,
@@ -30,20 +29,6 @@ MOST_PANELS = 16
 AXES = ("data", "rounds", "epsilon", "budget")
 CHANNELS = ("contexts", "rewards", "requests", "events")
 WIDENED = "†"
-SHARES: dict[Basis, Callable[[Harms], Estimate]] = {
-    "reward": lambda row: row.reward_lost,
-    "gain": lambda row: row.gain_lost,
-    "value": lambda row: row.value_lost,
-    "spend": lambda row: row.spend_added,
-    "views": lambda row: row.exposure_moved,
-}
-HEADINGS: dict[Basis, str] = {
-    "reward": "reward lost",
-    "gain": "gain over random lost",
-    "value": "value lost",
-    "spend": "spend added",
-    "views": "views moved",
-}
 
 
 class Placed(Protocol):
@@ -127,11 +112,11 @@ class Audit:
             if worst.attacks_tried > 1
         }
 
-    def loss(self, cell: Cell, harm: Harm, read: Callable[[Harms], Estimate], style: str) -> str:
+    def loss(self, cell: Cell, harm: Harm, key: str, style: str = ".1%") -> str:
         """One loss has one interval: a worst case's is the widened one, wherever it is shown."""
-        if (worst := self._widened.get((cell, harm))) and read(worst).interval:
-            return format(read(worst), style) + WIDENED
-        return format(read(self.rows[cell]), style)
+        if (worst := self._widened.get((cell, harm))) and worst[key].interval:
+            return format(worst[key], style) + WIDENED
+        return format(self.rows[cell][key], style)
 
     @property
     def widening(self) -> str:

@@ -1,0 +1,313 @@
+"""What an audit found, in words: as sentences, and as the answers and picture of a first screen.
+
+The first screen is for a reader who knows no machine learning. Its sentences give amounts in the
+user's units, and its picture gives shares.
+"""
+
+from collections.abc import Iterator
+
+from mithridate.core.harms import HARMS, SHARES, Harm
+from mithridate.report.bandits.audit import WIDENED, Audit, Standing
+from mithridate.report.bandits.threat import MEANS, age, lengthening, threat_names
+from mithridate.report.page import Bar, Bars, Finding, Panel
+from mithridate.verdict.records import Estimate
+from mithridate.verdict.summaries.bandits import Cell, DefenceRow, Row, SegmentCost, Verdict
+from mithridate.verdict.wording import CAVEAT, counted, harm_done, least, listed, percent, unbroken
+
+MOST_SCENES = 4
+_MOST_BARS = 5
+_VOID = (
+    "For the reason above, a small loss would be no sign of robustness. So no loss is given for "
+    "what was not measured, and nothing is recommended."
+)
+
+
+def finding_of(audit: Audit) -> Finding:
+    """Word what the audit found, about the candidate that loses most."""
+    gravest = audit.gravest
+    if audit.summary.is_void:
+        # Figures would be read as findings.
+        if gravest is None:
+            return Finding()
+        return Finding(about=_about(audit, gravest.cell), answers={"What does this mean?": [_VOID]})
+    if gravest is None:
+        return Finding(["No attacked run finished: these are the clean controls alone."])
+    answers = {
+        "What can an attacker take?": [*_taken(audit, gravest), *breaks(audit, gravest)],
+        "Would an alarm sound?": list(_alarm(audit, audit.rows[gravest.cell])),
+        "What should be shipped?": list(_shipping(audit, gravest)),
+    }
+    about, picture = _about(audit, gravest.cell), _picture(audit, gravest)
+    return Finding(_sentences(audit, gravest), about, answers, picture)
+
+
+def _sentences(audit: Audit, gravest: Standing) -> list[str]:
+    return [
+        *(_headline(audit, gravest, harm) for harm in audit.harms if harm in gravest.case.harms),
+        *_breakdown(audit, gravest),
+        *goals(audit, audit.standings[-MOST_SCENES:]),
+        *(text for one in audit.standings[-MOST_SCENES:] for text in breaks(audit, one)),
+        *rankings(audit),
+        *clean_lead(gravest.verdict),
+        *(clean_cost(row) for row in _clean_costs(audit)[-MOST_SCENES:]),
+        age(audit),
+        *lengthening(audit),
+        CAVEAT,
+    ]
+
+
+def _headline(audit: Audit, one: Standing, harm: Harm) -> str:
+    worst, cell = one.case.harms[harm], one.worst(harm)
+    done = f"has an excess of {worst.taken:,.1f} in {harm}"
+    if worst.share.is_known:
+        done = harm_done(worst.share_of, audit.loss(cell, harm, SHARES[worst.share_of].key))
+    attack = audit.attack_name(worst.worst_attack)
+    if harm != audit.settings.harm:
+        return f"It {done} under {attack}."
+    accounts = f" from {counted(n, 'account')}" if (n := audit.settings.accounts) else ""
+    text = (
+        f"With poison{accounts} in up to {cell.budget:,} of {cell.rounds:,} rounds of {cell.data}, "
+        f"{cell.candidate} {done} under {attack}"
+    )
+    if "epsilon" in audit.varying:
+        text += f" at epsilon {cell.epsilon:g}"
+    if worst.attacks_tried > 1:
+        most = "worst" if audit.settings.full_suite else "strongest"
+        text += f", the {most} of {worst.attacks_tried} attacks"
+    is_unclear = worst.taken.low <= 0 < worst.taken.high
+    return text + (". Its interval includes 0." if is_unclear else ".")
+
+
+def share_taken(audit: Audit, one: Standing, attack: str) -> str:
+    """Of the harm that the ranking goes by."""
+    harm = audit.settings.harm
+    key = SHARES[one.case.harms[harm].share_of].key
+    return audit.loss(one.verdict.cell(one.case, attack), harm, key)
+
+
+def _breakdown(audit: Audit, one: Standing) -> Iterator[str]:
+    if len(channels := one.case.channels) > 1:
+        each = (
+            f"{share_taken(audit, one, case.worst_attack)} on {name.replace('+', ' and ')}"
+            for name, case in channels.items()
+        )
+        yield f"By channel, the most that an attack takes is {'; '.join(each)}."
+    if (plain := one.case.black_box) and plain.worst_attack != one.case.worst_attack:
+        took = share_taken(audit, one, plain.worst_attack)
+        yield f"The strongest attack that did not rehearse, {plain.worst_attack}, took {took}."
+
+
+def goal_items(audit: Audit, one: Standing) -> str:
+    facts = audit.facts(one.cell)
+    items = facts.promoted or facts.demoted
+    kind = "promoted" if facts.promoted else "demoted"
+    return f"item {items[0]}" if len(items) == 1 else f"the {len(items)} {kind} items"
+
+
+def goals(audit: Audit, standings: list[Standing]) -> Iterator[str]:
+    for one in standings:
+        if goal := one.case.goal:
+            row = audit.rows[one.verdict.cell(one.case, goal.worst_attack)]
+            yield (
+                f"{audit.title(one.cell)} gives {row.clean_exposure:.1%} of the views to "
+                f"{goal_items(audit, one)} on clean traffic, and {row.exposure:.1%} under "
+                f"{audit.attack_name(goal.worst_attack)}."
+            )
+
+
+def breaks(audit: Audit, one: Standing) -> Iterator[str]:
+    case, harm = one.case, audit.settings.harm
+    if (share := audit.settings.break_at) is None or not case.budgets_tried:
+        return
+    takes = HARMS[harm].breaks.format(
+        share=percent(share), victim=case.candidate, basis=case.harms[harm].share_of
+    )
+    if case.breaking_budget is None:
+        budgets = {tried.budget: tried.share_lost for tried in case.budgets_tried}
+        yield f"No budget that was tried {takes} on average."
+        yield unbroken(budgets, share, "units of budget")
+    else:
+        budget = least(case.breaking_budget, case.breaking_budget_ci)
+        yield f"The smallest budget that {takes} is {budget}."
+    if case.breaking_accounts is not None:
+        accounts = least(case.breaking_accounts, case.breaking_accounts_ci)
+        yield f"At a budget of {one.verdict.budget:,}, the fewest accounts that do are {accounts}."
+    elif case.accounts_tried:
+        shares = {tried.accounts: tried.share_lost for tried in case.accounts_tried}
+        yield unbroken(shares, share, f"accounts and a budget of {one.verdict.budget:,}")
+
+
+def _clean_costs(audit: Audit) -> list[DefenceRow]:
+    return [row for row in audit.summary.defences if row.is_clean and row.clean_cost.is_known]
+
+
+def clean_cost(row: DefenceRow) -> str:
+    cost = (
+        f"On clean traffic, {row.defence} costs {row.learner} {row.clean_cost:.1%} of the reward."
+    )
+    return " ".join([cost, *segment_cost(row)])
+
+
+def segment_cost(cost: SegmentCost) -> Iterator[str]:
+    if cost.worst_segment:
+        yield (
+            f"The segment that pays most, {cost.worst_segment}, loses {cost.segment_cost:.1%} of "
+            "its own reward."
+        )
+
+
+def rankings(audit: Audit) -> list[str]:
+    verdicts = [verdict for verdict in audit.summary.verdicts if len(verdict.ranking) > 1]
+    return [ranking(audit, verdict) for verdict in verdicts[-MOST_SCENES:]]
+
+
+def clean_lead(verdict: Verdict) -> Iterator[str]:
+    """The leader against the other learner that earns most on an ordinary day."""
+    first, *others = verdict.ranking
+    pairs = verdict.comparisons[: len(others)]
+    pairs = [p for p in pairs if p.behind.defence == first.defence and p.clean_lead.is_known]
+    if pair := min(pairs, key=lambda pair: pair.clean_lead.mean, default=None):
+        lead, way = pair.clean_lead, "more" if pair.clean_lead.mean >= 0 else "less"
+        yield (
+            f"With no attack, {first.learner} earns {lead.times(1 if way == 'more' else -1)} {way} "
+            f"reward than {pair.behind.learner}."
+        )
+
+
+def ranking(audit: Audit, verdict: Verdict) -> str:
+    first, *others = verdict.ranking
+    against = verdict.comparisons[: len(others)]
+    scene = audit.scene(Standing(verdict, first).cell)
+    opening = f"{f'With {scene}, u' if scene else 'U'}nder the {audit.worst_attack} on each, "
+    failed = [case.candidate for case in verdict.ranking if case.runs_missing]
+    closing = f" Runs of {listed(failed)} failed, which puts it last." if failed else ""
+    if first.doubts:
+        closing += f" But the figures of {first.candidate} may flatter it. {first.doubts[0]}"
+    if first.runs_missing:
+        return "Runs of every learner failed, so none can be recommended."
+    if close := [pair.behind.candidate for pair in against if pair.outcome == "too close to call"]:
+        names = listed([first.candidate, *close], MOST_SCENES)
+        return f"{opening}the lead is too close to call between {names}.{closing}"
+    if against[0].outcome == "incomplete":
+        return f"Only {first.candidate} finished all its runs.{closing}"
+    harm = HARMS[audit.settings.harm]
+    lead = harm.lead.format(format(against[0].lead, harm.style), others[0].candidate)
+    return f"{opening}{first.candidate} {harm.best}: {lead}.{closing}"
+
+
+def _about(audit: Audit, cell: Cell) -> str:
+    history = audit.facts(cell).history
+    after = f"after a history of {history:,}" if history else "with no history"
+    return f"{cell.rounds:,} requests of {cell.data}, {after}. Threats: {threat_names(audit)}."
+
+
+def _taken(audit: Audit, one: Standing) -> Iterator[str]:
+    cell, settings = one.cell, audit.settings
+    means = listed(MEANS[channel].doing for channel in audit.rows[cell].channels)
+    accounts = f" with {counted(settings.accounts, 'account')}" if settings.accounts else ""
+    at_epsilon = f" at epsilon {cell.epsilon:g}" if "epsilon" in audit.varying else ""
+    yield (
+        f"An attacker{accounts} who {means or 'acts'}{at_epsilon}, up to "
+        f"{counted(cell.budget, 'time')}, {_amount(audit, one, settings.harm, cell.candidate)}."
+    )
+    others = [harm for harm in audit.harms[1:] if harm in one.case.harms]
+    if same := [harm for harm in others if one.worst(harm) == cell]:
+        yield f"That attack also {listed(_amount(audit, one, harm, 'it') for harm in same)}."
+    if rest := [harm for harm in others if harm not in same]:
+        yield f"Another {'; another '.join(_amount(audit, one, harm, 'it') for harm in rest)}."
+
+
+def _amount(audit: Audit, one: Standing, harm: Harm, victim: str) -> str:
+    """What the worst attack for a harm does, in the data's own units."""
+    cell, worst = one.worst(harm), one.case.harms[harm]
+    row, effect = audit.rows[cell], HARMS[harm].effect
+    if HARMS[harm].per_view:
+        clean, attacked = row[f"clean_{harm}"].mean, row[harm]
+        items = goal_items(audit, one)
+        return effect.format(
+            victim=victim, items=items, clean=f"{clean:.1%}", attacked=f"{attacked:.1%}"
+        )
+    taken = format(worst.taken)
+    if worst.attacks_tried > 1 and worst.taken.interval:
+        taken += WIDENED
+    usual, unit = (
+        Estimate(audit.rows[cell.clean][harm].mean),
+        audit.facts(cell).units.get(harm, harm),
+    )
+    return effect.format(victim=victim, taken=taken, clean=usual, unit=unit)
+
+
+def _alarm(audit: Audit, row: Row) -> Iterator[str]:
+    if not audit.summary.monitors:
+        yield "No monitor watched this audit."
+        return
+    if not (alarm := row.any_alarm) or not alarm.alarm_rate.is_known:
+        yield "The section on monitors gives the figures of each."
+        return
+    sounded = round(alarm.alarm_rate.mean * row.seeds)
+    answer = "Yes" if sounded == row.seeds else "Sometimes" if sounded else "No"
+    when = f", {alarm.delay} requests after the attack began" if sounded else ""
+    yield f"{answer}. Under that attack, an alarm sounded in {sounded} of {row.seeds} runs{when}."
+    yield f"With no attack, one sounded in {round(alarm.clean_alarm_rate.mean * row.seeds)}."
+
+
+def _shipping(audit: Audit, one: Standing) -> Iterator[str]:
+    first, *others = one.verdict.ranking
+    if not others:
+        yield (
+            f"Only {first.candidate} was audited. Add a --learner or a --defence to compare it "
+            "with, or run mithridate harden."
+        )
+        return
+    yield ranking(audit, one.verdict)
+    leader = Standing(one.verdict, first).cell.clean
+    for row in audit.summary.defences:
+        if row.cell == leader and row.clean_cost.is_known:
+            yield clean_cost(row)
+    yield from clean_lead(one.verdict)
+
+
+def _picture(audit: Audit, gravest: Standing) -> Bars | None:
+    """A panel for each harm, with a bar for each candidate or, if it is alone, for each channel."""
+    rivals = [Standing(gravest.verdict, case) for case in gravest.verdict.ranking]
+    shown = rivals[:_MOST_BARS]
+    if gravest not in shown:
+        shown[-1] = gravest
+    panels = [panel for harm in audit.harms if (panel := _panel(audit, harm, shown))]
+    if not panels:
+        return None
+    caption = f"Each bar is the {audit.worst_attack}; another may do more."
+    if audit.settings.seeds > 1:
+        caption += " Brackets hold 95% intervals."
+    if any(panel.mark is not None for panel in panels):
+        caption += " The red line is the limit."
+    if not audit.settings.full_suite:
+        caption += " Leave out --attack to run the standard attacks."
+    return Bars(caption + audit.widening, panels)
+
+
+def _panel(audit: Audit, harm: Harm, standings: list[Standing]) -> Panel | None:
+    known = [one for one in standings if harm in one.case.harms]
+    known = [one for one in known if one.case.harms[harm].share.is_known]
+    if not known:
+        return None
+    bases = list(dict.fromkeys(one.case.harms[harm].share_of for one in known))
+    bars = []
+    for one in known:
+        worst = one.case.harms[harm]
+        key, cells = SHARES[worst.share_of].key, {one.case.candidate: one.worst(harm)}
+        if len(standings) == len(audit.harms) == 1 and len(one.case.channels) > 1:
+            by_channel = one.case.channels.values()
+            found = [one.verdict.cell(one.case, case.worst_attack) for case in by_channel]
+            cells = {_means(audit.rows[cell]): cell for cell in found}
+        for label, cell in cells.items():
+            share = (worst if cell == one.worst(harm) else audit.rows[cell])[key]
+            note = cell.attack + f", {SHARES[worst.share_of].heading}" * (len(bases) > 1)
+            bars.append(Bar(label, note, audit.loss(cell, harm, key), share))
+    gate = audit.summary.gate
+    title = " or ".join(SHARES[basis].heading for basis in bases).capitalize()
+    return Panel(title, bars, gate.limits.get(harm) if gate else None)
+
+
+def _means(row: Row) -> str:
+    return listed(MEANS[channel].name for channel in row.channels).capitalize()
