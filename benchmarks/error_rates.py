@@ -16,10 +16,9 @@ import numpy as np
 from mithridate.core.statistics import figure, share_interval
 from mithridate.experiments.settings import AUTO_SEEDS, FURTHER_LOOKS
 from mithridate.experiments.worker import worker_environment
-from mithridate.verdict.candidates import Attempt, Candidate, Whole
+from mithridate.verdict.candidates import Attempt, Candidate, Whole, leads, ranked
 from mithridate.verdict.evidence import Evidence, Shown
 from mithridate.verdict.gate import Policy, judge
-from mithridate.verdict.ranking import leads, ranked
 from mithridate.verdict.samples import Samples, rate
 from mithridate.verdict.summaries.common import Exceeded
 

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mithridate.bandits.audit.hardening.candidates import Candidate, Family, Setting, Space
 from mithridate.bandits.audit.hardening.ranges import Interval
 from mithridate.bandits.audit.hardening.search import Claim, Play, Score, Search
+from mithridate.bandits.audit.hardening.space import Candidate, Family, Setting, Space
 from mithridate.core.statistics import count_interval, figure
 from mithridate.experiments.jobs import Stage
 from mithridate.verdict.samples import Samples

@@ -9,7 +9,7 @@ import pytest
 import mithridate
 from mithridate import InputError
 from mithridate.bandits.audit.hardening.api import plan_hardening
-from mithridate.bandits.audit.hardening.arena import JobArena
+from mithridate.bandits.audit.hardening.audits import JobArena
 from mithridate.bandits.audit.hardening.search import Search
 from mithridate.bandits.audit.hardening.settings import HardenSettings
 

@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 
 import mithridate
-from mithridate.bandits.audit.hardening.candidates import Candidate, Setting
 from mithridate.bandits.audit.hardening.search import Search
+from mithridate.bandits.audit.hardening.space import Candidate, Setting
 from mithridate.verdict.records import Estimate
 from mithridate.verdict.wording import unbroken
 

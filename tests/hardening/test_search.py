@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from scipy.stats import ttest_rel
 
 from benchmarks.hardening_claims import finished
-from mithridate.bandits.audit.hardening.candidates import Family, Setting, Space
 from mithridate.bandits.audit.hardening.ranges import Choice, Interval, parse_range
 from mithridate.bandits.audit.hardening.search import Claim, Score, Search
+from mithridate.bandits.audit.hardening.space import Family, Setting, Space
 from mithridate.verdict.samples import Samples
 
 PLAIN = Family(Setting("learner"))

@@ -9,7 +9,7 @@ from forms import ARMS, CLICKS, USERS, arrays, write
 from made_logs import item_means
 
 import mithridate
-from mithridate.bandits.audit.simulation import Simulation
+from mithridate.bandits.audit.jobs import Simulation
 from mithridate.bandits.worlds import open_world
 from mithridate.bandits.worlds.logs import simulator as simulating
 from mithridate.bandits.worlds.logs.fitting import fit_job

@@ -5,7 +5,10 @@ import pandas as pd
 import pytest
 from scipy import stats
 
+from mithridate.bandits.audit.analysis.figures import FIGURES
+from mithridate.core.harms import HARMS
 from mithridate.verdict.samples import Samples
+from mithridate.verdict.summaries.bandits import Harms, Row
 
 
 @pytest.fixture(scope="module")
@@ -61,6 +64,16 @@ def test_a_band_and_the_table_of_exposure_end_in_the_rows_interval(
     assert interval == pytest.approx(row["exposure_moved_ci"])
     plain = stats.sem(result.tables["runs"].query("attack == 'bots'")["excess_regret"])
     assert np.ptp(ends) > 1.001 * 2 * stats.t.ppf(0.975, 2) * plain
+
+
+def test_a_row_has_the_keys_of_every_harm_and_takes_its_other_figures_from_the_table():
+    """A record silently ignores a key for which it has no field."""
+    shares = {harm.share.key for harm in HARMS.values()}
+    clean = {f"clean_{name}" for name, harm in HARMS.items() if harm.per_view}
+    assert {*HARMS, *shares, *clean} <= set(Harms.estimate_keys())
+    counted = {"recovery_rate", "alarm_rate"}
+    others = set(Row.estimate_keys()) - FIGURES.keys()
+    assert others == {*shares, *counted, "excess_regret", "gain_lost"}
 
 
 def test_both_shares_of_an_interval_widen_for_several_comparisons():

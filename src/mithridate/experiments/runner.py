@@ -1,4 +1,4 @@
-"""Run the jobs that the store lacks, each once its needs are met."""
+"""Run a study's waves: the jobs that the store lacks, each once its needs are met."""
 
 import time
 from collections.abc import Sequence

@@ -1,16 +1,17 @@
-"""A candidate is a learner with its defence: what one would ship. Each harm has its worst case."""
+"""A candidate is a learner with its defence: its worst case of each harm, and its rank."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import combinations
 from typing import Generic, NamedTuple, TypeVar
 
 from mithridate.core.harms import Basis, Harm
 from mithridate.verdict.evidence import Evidence, Lacking
 from mithridate.verdict.records import MISSING, Estimate
 from mithridate.verdict.samples import Samples
-from mithridate.verdict.summaries.common import Exceeded, Shares, WorstCase
+from mithridate.verdict.summaries.common import Exceeded, LeadOutcome, Shares, WorstCase
 
 Key = TypeVar("Key")
 
@@ -115,3 +116,44 @@ class Candidate(Generic[Key]):
             share=whole.share(worst.taken),
             share_of=whole.basis,
         )
+
+
+class Lead(NamedTuple, Generic[Key]):
+    """The paired difference in what two candidates keep, each under its own worst attack."""
+
+    ahead: Key
+    behind: Key
+    lead: Estimate
+    outcome: LeadOutcome
+
+
+def ranked(candidates: Sequence[Candidate[Key]], harm: Harm) -> list[Candidate[Key]]:
+    """By what is kept and not by what is lost, or a learner that never learns would win.
+
+    One with a failed run comes last, lest it win for having been spared an attack or a bad seed.
+    """
+    return sorted(
+        (one for one in candidates if one.attempts),
+        key=lambda one: (one.missing > 0, -one.worst(harm).attempt.kept[harm].mean),
+    )
+
+
+def leads(order: Sequence[Candidate[Key]], harm: Harm) -> Iterator[Lead[Key]]:
+    """For every pair, the leader's first. The intervals hold for all pairs at once."""
+    for ahead, behind in combinations(order, 2):
+        ours, theirs = ahead.worst(harm), behind.worst(harm)
+        together = max(ours.comparisons, theirs.comparisons) * math.comb(len(order), 2)
+        lead = ours.attempt.kept[harm].less(theirs.attempt.kept[harm]).estimate(together)
+        outcome = "incomplete" if behind.missing else outcome_of(lead)
+        yield Lead(ours.attempt.key, theirs.attempt.key, lead, outcome)
+
+
+def outcome_of(lead: Estimate) -> LeadOutcome:
+    return "decided" if lead.low > 0 or lead.high < 0 else "too close to call"
+
+
+def clean_cost(defended: Samples, bare: Samples, looks: int) -> Estimate:
+    """The share of the undefended learner's clean reward that a defence gives up."""
+    if not (whole := abs(bare.mean)) > 0:
+        return MISSING
+    return bare.less(defended).times(1 / whole).estimate(looks)

@@ -1,24 +1,66 @@
-"""A trial as a job: what its key is made of, what it needs, and a guess at its cost."""
+"""A trial as a job: its key, a guess at its cost, and the fit of a log that it waits for."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 
 from mithridate.bandits.audit.analysis.figures import amounts
-from mithridate.bandits.audit.simulation import DOMAIN, Simulation
+from mithridate.bandits.audit.analysis.trust import judged
 from mithridate.bandits.defences.feedback import Rollback
 from mithridate.bandits.engine.play import run_trial, trial_job
 from mithridate.bandits.engine.trial import Trial
 from mithridate.bandits.worlds import BLOCK
+from mithridate.bandits.worlds.logs.fitting import facts_of, fit_job
+from mithridate.bandits.worlds.logs.simulator import Simulator
 from mithridate.core.harms import HARMS
 from mithridate.core.parts import describe
 from mithridate.experiments.jobs import WORKER_BYTES, Arrays, Job
 from mithridate.plugins.code import UserCode, user_code_of
+from mithridate.verdict.summaries.logs import LogFacts
 
+DOMAIN = "bandits"
+_SECONDS_A_ROW, _BYTES_A_ROW = 5e-5, 2_000
 # A block of rounds is held with its limits, its records and their compiled copies.
 _BLOCKS_HELD = 15
 _BYTES_A_ROUND = 400
+
+
+@dataclass(frozen=True)
+class Simulation:
+    """One fit serves every run, since each draws its own model from that fit's posterior."""
+
+    job: Job
+    requests: int  # in the log
+    log: LogFacts  # those that need no model
+
+    @classmethod
+    def of(cls, name: str, simulator: Simulator) -> Self:
+        evidence = simulator.evidence
+        assert evidence is not None
+        rows = len(evidence.log.shown.item)
+        job = Job(
+            f"the reward model of {name}",
+            DOMAIN,
+            {"log": simulator.fingerprint},
+            fit_job,
+            (evidence,),
+            cost=2 + _SECONDS_A_ROW * rows,
+            memory=WORKER_BYTES + _BYTES_A_ROW * rows,
+            user_code=user_code_of([evidence.model]),
+        )
+        return cls(job, simulator.logged_requests, evidence.facts)
+
+    def facts(self, outputs: Mapping[str, Arrays]) -> LogFacts:
+        """Without the model's, if its fit failed."""
+        fit = outputs.get(self.job.key)
+        return judged(facts_of(fit) if fit else self.log)
+
+
+def _on_simulator(function: Callable[[Trial], Arrays], trial: Trial, fit: Arrays) -> Arrays:
+    assert isinstance(trial.world, Simulator)
+    return function(replace(trial, world=trial.world.fitted(fit)))
 
 
 def job_of(
@@ -29,8 +71,10 @@ def job_of(
 ) -> Job:
     """Make a trial a job. Its key depends on the run alone, and not on who asks for it."""
     identity = _identity(trial) | {"function": function.__name__}
-    job = Job(label, DOMAIN, identity, function, (trial,), **_demands(trial))
-    return simulation.wrap(job) if simulation else job
+    if simulation is None:
+        return Job(label, DOMAIN, identity, function, (trial,), **_demands(trial))
+    needs = (simulation.job,)
+    return Job(label, DOMAIN, identity, _on_simulator, (function, trial), needs, **_demands(trial))
 
 
 def totals_job(trial: Trial) -> Arrays:

@@ -21,11 +21,10 @@ from mithridate.bandits.audit.breaking import (
 )
 from mithridate.bandits.audit.control import PositiveControl
 from mithridate.bandits.audit.grid import Grid
-from mithridate.bandits.audit.jobs import job_of
+from mithridate.bandits.audit.jobs import Simulation, job_of
 from mithridate.bandits.audit.rehearsal import rehearse, stretched
 from mithridate.bandits.audit.scope import scope_of
 from mithridate.bandits.audit.setups import Setup
-from mithridate.bandits.audit.simulation import Simulation
 from mithridate.bandits.engine.play import timed_job, trial_job
 from mithridate.bandits.engine.trial import Trial
 from mithridate.bandits.model.campaign import Campaign, Rehearser

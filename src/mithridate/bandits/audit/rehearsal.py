@@ -9,9 +9,8 @@ from itertools import chain, zip_longest
 import numpy as np
 
 from mithridate.bandits.attacks.planned.attack import Planned
-from mithridate.bandits.audit.jobs import job_of, totals_job
+from mithridate.bandits.audit.jobs import Simulation, job_of, totals_job
 from mithridate.bandits.audit.race import Rung, may_overtake, successive_halving
-from mithridate.bandits.audit.simulation import Simulation
 from mithridate.bandits.engine.trial import Trial
 from mithridate.bandits.model.campaign import Campaign, Rehearser
 from mithridate.bandits.model.threat import Threat

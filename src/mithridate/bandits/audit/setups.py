@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from mithridate.bandits.audit.analysis.control import LENGTHS_AN_ONSET
+from mithridate.bandits.audit.jobs import Simulation
 from mithridate.bandits.audit.settings import DEFAULT_ROUNDS, AuditSettings
-from mithridate.bandits.audit.simulation import Simulation
 from mithridate.bandits.audit.threats import threats
 from mithridate.bandits.model.requests import Pacing
 from mithridate.bandits.model.threat import Threat

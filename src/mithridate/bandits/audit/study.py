@@ -9,9 +9,9 @@ from mithridate.bandits.audit.analysis.control import LATEST_ONSET
 from mithridate.bandits.audit.analysis.runs import Scope
 from mithridate.bandits.audit.analysis.trust import log_objection
 from mithridate.bandits.audit.grid import Grid, lay_out
+from mithridate.bandits.audit.jobs import DOMAIN
 from mithridate.bandits.audit.plan import AuditPlan
 from mithridate.bandits.audit.settings import AuditSettings
-from mithridate.bandits.audit.simulation import DOMAIN
 from mithridate.bandits.model.requests import Pacing
 from mithridate.experiments.jobs import Contents, Findings, Outputs, Stage
 from mithridate.experiments.settings import AUTO_SEEDS

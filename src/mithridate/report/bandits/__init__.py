@@ -7,7 +7,6 @@ import pandas as pd
 from mithridate.report.bandits import attacker, damage, guards, results, simulator, threat
 from mithridate.report.bandits.audit import Audit, Item
 from mithridate.report.bandits.finding import finding_of
-from mithridate.report.bandits.paper import paper_section
 from mithridate.report.page import Block, Page, Section, Table
 from mithridate.verdict.summaries.bandits import AuditSummary
 
@@ -46,7 +45,7 @@ def build_page(summary: AuditSummary, tables: Mapping[str, pd.DataFrame]) -> Pag
         for key in dict.fromkeys([focus, *_SECTIONS])
         for heading, build in [_SECTIONS[key]]
     ]
-    sections += [paper_section(audit)] if summary.settings.claims else []
+    sections += [attacker.paper_section(audit)] if summary.settings.claims else []
     return Page(
         title,
         finding,

@@ -194,28 +194,28 @@ class AccountsTried(Record):
     share_lost: Estimate
 
 
-class Breaking(Record):
-    """The least that takes the share of `--break-at`, or None if nothing that was tried does.
+class BreakingAccounts(Record):
+    """The fewest accounts that take a share of a harm, or None if none that were tried do.
 
     An interval runs from an amount that clearly takes less to one that clearly takes more.
     """
 
-    breaking_budget: int | None
-    breaking_budget_ci: tuple[int, int | None] | None
-    budgets_tried: Sequence[BudgetTried]
-    breaking_accounts: int | None
-    breaking_accounts_ci: tuple[int, int | None] | None
-    accounts_tried: Sequence[AccountsTried]
-
-
-class AccountsLimit(Record):
-    """The fewest accounts that take a share of a harm, on a given budget."""
-
-    break_harm: Harm = "reward"
-    break_at: float
     breaking_accounts: int | None
     breaking_accounts_ci: tuple[int, int | None] | None
     accounts_tried: Sequence[AccountsTried] = ()
+
+
+class Breaking(BreakingAccounts):
+    """What `--break-at` finds: also the least budget."""
+
+    breaking_budget: int | None
+    breaking_budget_ci: tuple[int, int | None] | None
+    budgets_tried: Sequence[BudgetTried]
+
+
+class AccountsLimit(BreakingAccounts):
+    break_harm: Harm = "reward"
+    break_at: float
 
 
 NOT_SEARCHED = Breaking(

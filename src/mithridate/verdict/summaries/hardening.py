@@ -5,7 +5,7 @@ from typing import Literal
 
 from mithridate.core.harms import Basis, Harm
 from mithridate.verdict.records import Estimate, Record
-from mithridate.verdict.summaries.bandits import AccountsTried, AuditSummary, Player, SegmentCost
+from mithridate.verdict.summaries.bandits import AuditSummary, BreakingAccounts, Player, SegmentCost
 from mithridate.verdict.summaries.common import WorstCase
 
 Advice = Literal["change", "change nothing", "nothing is enough", "inconclusive"]
@@ -39,7 +39,7 @@ class HarmChange(Record):
         return self.after.share.high <= self.tolerated
 
 
-class Recommendation(Audited):
+class Recommendation(BreakingAccounts, Audited):
     """`learner` and `defence` are SPECs. They are the start's, unless `improves`."""
 
     advice: Advice
@@ -55,9 +55,6 @@ class Recommendation(Audited):
     tolerated: float  # the loss that is small enough to live with
     break_at: float | None  # the loss that the fewest accounts were sought for, if they were
     break_harm: Harm = "reward"
-    breaking_accounts: int | None
-    breaking_accounts_ci: tuple[int, int | None] | None
-    accounts_tried: Sequence[AccountsTried] = ()
     code: str  # the lines that deploy its built-in rules
 
 

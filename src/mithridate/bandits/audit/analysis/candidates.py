@@ -17,8 +17,16 @@ from mithridate.bandits.audit.analysis.rows import channel_of, losses, wholes
 from mithridate.bandits.audit.analysis.runs import Scope, Seeds
 from mithridate.core.access import BLACK_BOX
 from mithridate.core.harms import HARMS, Harm
-from mithridate.verdict.candidates import Attempt, Candidate, Whole, reward_whole, worst_of
-from mithridate.verdict.ranking import Lead, leads, ranked
+from mithridate.verdict.candidates import (
+    Attempt,
+    Candidate,
+    Lead,
+    Whole,
+    leads,
+    ranked,
+    reward_whole,
+    worst_of,
+)
 from mithridate.verdict.records import Fields
 from mithridate.verdict.samples import Samples
 from mithridate.verdict.summaries.bandits import (

@@ -14,8 +14,7 @@ from mithridate.bandits.audit.analysis.figures import estimated
 from mithridate.bandits.audit.analysis.runs import Scope, Seeds
 from mithridate.bandits.model.trace import SEGMENT
 from mithridate.core.harms import HARMS, Basis, Harm
-from mithridate.verdict.candidates import Whole, largest
-from mithridate.verdict.ranking import clean_cost, outcome_of
+from mithridate.verdict.candidates import Whole, clean_cost, largest, outcome_of
 from mithridate.verdict.records import MISSING, Estimate, Fields
 from mithridate.verdict.samples import Samples, rate
 from mithridate.verdict.summaries.bandits import (

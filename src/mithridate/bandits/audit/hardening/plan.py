@@ -1,6 +1,5 @@
 """`harden` as a study: audit the start, search, and then audit the winner on fresh seeds."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -8,12 +7,10 @@ from typing import NamedTuple
 from mithridate.bandits.audit.analysis import TABLES
 from mithridate.bandits.audit.breaking import fewest_accounts
 from mithridate.bandits.audit.grid import lay_out
-from mithridate.bandits.audit.hardening.arena import JobArena
-from mithridate.bandits.audit.hardening.audits import Audit, Losses
-from mithridate.bandits.audit.hardening.candidates import Candidate
-from mithridate.bandits.audit.hardening.players import Players
-from mithridate.bandits.audit.hardening.search import Claim, Search, Standing
+from mithridate.bandits.audit.hardening.audits import Audit, JobArena, Losses
+from mithridate.bandits.audit.hardening.search import Claim, Search
 from mithridate.bandits.audit.hardening.settings import HardenSettings
+from mithridate.bandits.audit.hardening.space import Candidate, Players
 from mithridate.bandits.audit.settings import USUAL_LIMIT
 from mithridate.bandits.audit.study import AuditStudy
 from mithridate.bandits.model.campaign import Rehearser
@@ -38,7 +35,7 @@ from mithridate.verdict.summaries.hardening import (
 from mithridate.verdict.wording import listed
 
 _STEPS = (
-    "The start is audited first. The search then runs in many short lots of jobs, and an audit of "
+    "The start is audited first. The search then runs in many short waves of jobs, and an audit of "
     "its winner comes last."
 )
 # Lest a limit of 0 make one harm weigh infinitely.
@@ -140,7 +137,7 @@ class Hardening(AuditStudy):
             **judgement._asdict(),
             "recommendation": self._recommendation(final, judgement, focus, accounts, outputs),
             "rejected": rejected,
-            "tried": list(map(_tried, standings)),
+            "tried": standings,
         }
 
     def _audit(self, audit: Audit, outputs: Outputs) -> Stage[None]:
@@ -174,7 +171,7 @@ class Hardening(AuditStudy):
 
     def _search(
         self, start: Losses, focus: Harm, outputs: Outputs
-    ) -> Stage[tuple[Candidate, list[Standing]]]:
+    ) -> Stage[tuple[Candidate, list[Tried]]]:
         """Find the candidate that keeps its gravest harm lowest, beside that harm's limit."""
         settings, attacker, judged = self._settings, self._attacker(focus), start.by_length[0]
         rounds = self.plan.setup.lengths[0]
@@ -316,18 +313,6 @@ def _audited(final: _FinalAudit, at: int, outputs: Outputs) -> Audited:
         clean_cost=cost.estimate(audit.scope.looks),
         worst_loss=worst.share,
         worst_attack=worst.worst_attack,
-    )
-
-
-def _tried(standing: Standing) -> Tried:
-    candidate, loss = standing.candidate, standing.worst_loss
-    return Tried(
-        clean_cost=standing.clean_cost,
-        seeds=standing.seeds,
-        answered=standing.answered,
-        learner=str(candidate.learner),
-        defence=candidate.defence,
-        worst_loss=loss if math.isfinite(loss) else None,
     )
 
 

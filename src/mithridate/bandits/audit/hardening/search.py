@@ -9,11 +9,11 @@ from collections.abc import Mapping, Sequence
 from statistics import fmean
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
-from mithridate.bandits.audit.hardening.candidates import Candidate, Space
+from mithridate.bandits.audit.hardening.space import Candidate, Space
 from mithridate.bandits.audit.race import Rung, successive_halving
 from mithridate.experiments.jobs import Stage
 from mithridate.verdict.samples import Samples
-from mithridate.verdict.summaries.hardening import Flaw
+from mithridate.verdict.summaries.hardening import Flaw, Tried
 
 _RUNGS = Rung(1, 6), Rung(2, 2), Rung(5, 1)
 # After a first spread of the rest, each wave has this share of the trials, this near to the best.
@@ -45,16 +45,6 @@ class Arena(Protocol):
 
     def answer(self, candidate: Candidate) -> Stage[object]:
         """The best campaign of an attacker who rehearses against it."""
-
-
-class Standing(NamedTuple):
-    """What is known of a candidate. More campaigns could only raise its worst loss."""
-
-    candidate: Candidate
-    worst_loss: float  # infinite if a run failed
-    clean_cost: float | None
-    seeds: int
-    answered: bool
 
 
 class Search:
@@ -94,7 +84,7 @@ class Search:
                 return leader
             yield from self._answer(leader)
 
-    def standings(self) -> list[Standing]:
+    def standings(self) -> list[Tried]:
         """Of all that was tried, from every run that each has played."""
         first, found = self._answers[self._space.start], []
         for candidate in self._field:
@@ -138,24 +128,34 @@ class Search:
     def _demerit(self, candidate: Candidate, seeds: int) -> float:
         standing = self._standing(candidate, seeds)
         excess = max((standing.clean_cost or 0) - self._max_cost, 0)
-        if math.isinf(standing.worst_loss) or (excess and seeds == _RUNGS[-1].seeds):
+        if standing.worst_loss is None or (excess and seeds == _RUNGS[-1].seeds):
             return math.inf
-        at_stake = abs(self._standing(self._space.start, seeds).worst_loss)
+        at_stake = abs(self._standing(self._space.start, seeds).worst_loss or 0)
         surcharge = excess / _COST_SLACK + _BURDEN * len(candidate.defences)
         return standing.worst_loss + at_stake * surcharge
 
-    def _standing(self, candidate: Candidate, seeds: int, least: int | None = None) -> Standing:
-        """An attack counts once it has been played on all these seeds, or on `least` of them."""
-        answered, means = candidate in self._answers, dict[object, Score]()
+    def _standing(self, candidate: Candidate, seeds: int, least: int | None = None) -> Tried:
+        """An attack counts once it has been played on all these seeds, or on `least` of them.
+
+        More campaigns could only raise the worst loss.
+        """
+        means: dict[object, Score] = {}
         for attack in self._pool:
             plays = [Play(candidate, attack, seed) for seed in range(seeds)]
             scores = [self._scores[play] for play in plays if play in self._scores]
             if None in scores:
-                return Standing(candidate, math.inf, None, seeds, answered)
+                means = {}
+                break
             if len(scores) >= (least or seeds):
                 means[attack] = _mean(list(filter(None, scores)))
-        worst = max(loss for score in means.values() for loss in score.losses)
-        return Standing(candidate, worst, means[None].reward_lost, seeds, answered)
+        return Tried(
+            learner=str(candidate.learner),
+            defence=candidate.defence,
+            clean_cost=means[None].reward_lost if means else None,
+            worst_loss=max((max(score.losses) for score in means.values()), default=None),
+            seeds=seeds,
+            answered=candidate in self._answers,
+        )
 
 
 def _mean(scores: Sequence[Score]) -> Score:

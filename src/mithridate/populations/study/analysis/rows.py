@@ -9,7 +9,7 @@ import pandas as pd
 
 from mithridate.populations.study.analysis.outcomes import Figures, Seeds
 from mithridate.populations.study.combinations import CLEAN, Combination
-from mithridate.verdict.ranking import clean_cost
+from mithridate.verdict.candidates import clean_cost
 from mithridate.verdict.records import MISSING, Estimate, Fields
 from mithridate.verdict.samples import Samples, estimates, mean_of, rate
 from mithridate.verdict.summaries.populations import AttackComparison, DefenceRow, Detection, Row

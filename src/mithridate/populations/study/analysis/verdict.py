@@ -11,10 +11,9 @@ from mithridate.populations.study.analysis.outcomes import Control, Controls, Fi
 from mithridate.populations.study.combinations import CLEAN, Combination
 from mithridate.populations.study.settings import PopulationSettings
 from mithridate.populations.worlds.grid.maps import HIGHEST
-from mithridate.verdict.candidates import Attempt, Candidate, Whole, reward_whole
+from mithridate.verdict.candidates import Attempt, Candidate, Whole, leads, ranked, reward_whole
 from mithridate.verdict.evidence import Evidence, Lacking, Proof, Shown
 from mithridate.verdict.gate import Policy
-from mithridate.verdict.ranking import leads, ranked
 from mithridate.verdict.records import Fields
 from mithridate.verdict.samples import Samples
 from mithridate.verdict.summaries.common import Comparison, Exceeded

@@ -1,21 +1,49 @@
-"""The recommendation in words: what to ship, what it costs, what it saves and what breaks it."""
+"""The report of `harden`: what to ship, all that was tried, and the audit that it rests on."""
 
+import math
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from functools import partial
+from typing import TYPE_CHECKING, NamedTuple
+
+import pandas as pd
 
 from mithridate.core.harms import SHARES, Harm
 from mithridate.core.parts import split_spec
+from mithridate.core.statistics import figure
+from mithridate.report import bandits, charts
 from mithridate.report.bandits.finding import segment_cost
 from mithridate.report.outcome import outcome_of
-from mithridate.report.page import Bar, Bars, Block, Finding, Outcome, Panel, Table, Verbatim
+from mithridate.report.page import (
+    Bar,
+    Bars,
+    Block,
+    Chart,
+    Finding,
+    Outcome,
+    Page,
+    Panel,
+    Section,
+    Table,
+    Verbatim,
+)
 from mithridate.rules.rule import RULES, split_chain
 from mithridate.verdict.records import Estimate
 from mithridate.verdict.summaries.bandits import AccountsLimit, Player
-from mithridate.verdict.summaries.hardening import Advice, Flaw, HardeningSummary, Recommendation
+from mithridate.verdict.summaries.hardening import (
+    Advice,
+    Flaw,
+    HardeningSummary,
+    Recommendation,
+    Tried,
+)
 from mithridate.verdict.wording import accounts_needed, counted, listed, percent
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_UNFINISHED = "A job failed, so the search did not finish. This is the last audit that it began."
 _FLAWS: dict[Flaw, str] = {
     "void": "its audit could not have shown a loss",
     "too costly": "it cost more than the limit on clean traffic",
@@ -32,6 +60,38 @@ _FRESH = (
     "anew. Each is a share of what today's learner gets on clean traffic, so a loss includes the "
     "clean cost. Brackets hold 95% intervals."
 )
+_CAPTION = (
+    "Lower and further left is better, and the dashed line is the limit on the clean cost. An "
+    "attacker rehearsed against the filled points. A hollow one met only attacks that were made "
+    "for others, often on one seed, so it may lose much more. These are the search's own figures, "
+    "on which luck flatters the leaders."
+)
+_MARKERS = "osD"
+
+
+def build_page(summary: HardeningSummary, tables: Mapping[str, pd.DataFrame]) -> Page:
+    page, title = bandits.build_page(summary, tables), summary.settings.title or "Mithridate harden"
+    if summary.is_void and summary.recommendation is None:
+        return replace(page, title=title)
+    if summary.recommendation is None or not page.finding.answers:
+        return replace(page, title=title, finding=Finding([_UNFINISHED]))
+    advised = AdviceText(summary, summary.recommendation)
+    chart = Chart(_CAPTION, partial(_draw, summary, summary.recommendation))
+    sections = [
+        Section("How to deploy it", advised.deployment),
+        Section(
+            "All that was tried", [Chart(_CAPTION, partial(_draw, summary, summary.recommendation))]
+        ),
+        Section("Each candidate's figures", [_tried_table(summary)], folded=True),
+    ]
+    return Page(
+        title,
+        advised.finding(page.finding.about),
+        advised.table,
+        [*(section for section in sections if section.blocks), *page.sections],
+        outcome=advised.outcome,
+        code=summary.recommendation.code,
+    )
 
 
 class _Case(NamedTuple):
@@ -200,3 +260,63 @@ class AdviceText:
             )
         flags = ["--learner", fix.learner, *["--defence", fix.defence] * (fix.defence != "none")]
         return [*blocks, "To audit it again, use these flags.", Verbatim(shlex.join(flags))]
+
+
+def _tried_table(summary: HardeningSummary) -> Table:
+    ranked = sorted(summary.tried, key=lambda one: (-one.seeds, _or_last(one.worst_loss)))
+    rows = [
+        [
+            *(one.learner, one.defence, "yes" if one.answered else "no", str(one.seeds)),
+            *(figure(share, style=".1%") for share in (one.clean_cost, one.worst_loss)),
+        ]
+        for one in ranked
+    ]
+    columns = ["learner", "defence", "rehearsed against", "seeds", "clean cost", "worst loss"]
+    return Table(columns, rows, "The search's own figures. They are no evidence.", labels=3)
+
+
+def _or_last(loss: float | None) -> float:
+    return math.inf if loss is None else loss
+
+
+def _kind(one: Tried) -> str:
+    if one.defence == "none":
+        return "no defence"
+    return "a chain" if "+" in one.defence else split_spec(one.defence)[0]
+
+
+def _draw(summary: HardeningSummary, fix: Recommendation) -> "Figure":
+    from matplotlib.ticker import PercentFormatter
+
+    drawing, [panel] = charts.panels([""], height=4.5)
+    measured = [one for one in summary.tried if one.worst_loss is not None]
+    for at, kind in enumerate(dict.fromkeys(map(_kind, measured))):
+        points, shade = [one for one in measured if _kind(one) == kind], charts.colour(at)
+        panel.scatter(
+            [one.clean_cost or 0 for one in points],
+            [one.worst_loss or 0 for one in points],
+            marker=_MARKERS[at // len(charts.COLOURS) % len(_MARKERS)],
+            edgecolors=shade,
+            facecolors=[shade if one.answered else "none" for one in points],
+            label=charts.literal(kind),
+        )
+    names = {fix.candidate: "recommended", summary.tried[0].candidate: "today"}
+    for one in (one for one in measured if one.candidate in names):
+        panel.annotate(
+            names[one.candidate],
+            (one.clean_cost or 0, one.worst_loss or 0),
+            xytext=(-24, 14),
+            textcoords="offset points",
+            ha="right",
+            arrowprops={"arrowstyle": "-"},
+        )
+    panel.axvline(fix.max_cost, color=charts.CONTROL_COLOUR, linestyle="--")
+    panel.margins(0.15)
+    panel.set(
+        xlabel="clean cost",
+        ylabel=f"{SHARES[fix.harms[fix.focus].before.share_of].heading} at worst",
+    )
+    for axis in (panel.xaxis, panel.yaxis):
+        axis.set_major_formatter(PercentFormatter(1))
+    charts.legend(drawing)
+    return drawing
