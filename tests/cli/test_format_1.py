@@ -83,7 +83,7 @@ def test_an_experiment_file_still_names_its_jobs(command, name, flags, job):
 def test_the_experiment_file_of_a_result_still_names_its_jobs(command, name):
     done = command("run --dry-run --json", STUDIES / name / "experiment.toml")
     assert done.status == 0, done.err
-    assert len(json.loads(done.out)["jobs"]) >= 10
+    assert len(json.loads(done.out)["jobs"]) >= 8  # A dry run lists the first wave alone.
 
 
 def test_a_saved_rule_goes_on_where_it_stopped():

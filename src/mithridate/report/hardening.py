@@ -79,9 +79,7 @@ def build_page(summary: HardeningSummary, tables: Mapping[str, pd.DataFrame]) ->
     chart = Chart(_CAPTION, partial(_draw, summary, summary.recommendation))
     sections = [
         Section("How to deploy it", advised.deployment),
-        Section(
-            "All that was tried", [Chart(_CAPTION, partial(_draw, summary, summary.recommendation))]
-        ),
+        Section("All that was tried", [chart]),
         Section("Each candidate's figures", [_tried_table(summary)], folded=True),
     ]
     return Page(

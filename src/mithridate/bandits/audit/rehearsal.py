@@ -47,8 +47,10 @@ def rehearse(
             threat=trial.threat if entry else clean,
             monitors=(),
         )
-        label = f"{name}, rehearsal {seed} of {entry.name if entry else 'the clean run'}"
-        return job_of(label, run, simulation, totals_job)
+        played = "the clean run"
+        if entry:
+            played = f"{entry.name} from {entry.span[0]:.0%} to {entry.span[1]:.0%} of the window"
+        return job_of(f"{name}, rehearsal {seed} of {played}", run, simulation, totals_job)
 
     def play(entries: Sequence[Entry], seed: int) -> Stage[list[float]]:
         jobs = [job(entry, seed) for entry in entries]
