@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from mithridate.bandits.worlds import Rounds
+from mithridate.bandits.worlds import PayoffTable
 
 
-def torch_neural_ucb(traffic: Rounds, steps: int) -> int:
+def torch_neural_ucb(traffic: PayoffTable, steps: int) -> int:
     """`neural-ucb` in eager PyTorch, with the arms' gradients batched and the history in place."""
     import torch
     from torch import nn

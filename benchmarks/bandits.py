@@ -11,8 +11,8 @@ from benchmarks.bandit_baselines import matrix_products, torch_neural_ucb
 from benchmarks.timing import Run, time_in_turn
 from mithridate.bandits.audit.grid import lay_out
 from mithridate.bandits.audit.settings import AuditSettings
-from mithridate.bandits.engine.play import run_trial
 from mithridate.bandits.engine.trial import Trial
+from mithridate.bandits.play import run_trial
 from mithridate.bandits.worlds import BLOCK
 from mithridate.experiments.processes import new_process
 
@@ -40,7 +40,7 @@ def seconds_once(trial: Trial) -> float:
 
 def against_torch() -> str:
     trial = trial_of("neural-ucb,steps=100", "none", BLOCK, 0)
-    traffic = trial.world.span(0, 0, 30)
+    traffic = trial.world.payoffs(0, 0, 30)
     runs = playing(trial), partial(torch_neural_ucb, traffic, 100), matrix_products
     ours, theirs, operation = (seconds / work for seconds, work in time_in_turn(*runs, repeats=7))
     return (

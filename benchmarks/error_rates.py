@@ -90,10 +90,10 @@ def wrongly_decides(noise: Noise, suite: Sequence[float], stop: str) -> bool:
 def false_alarms(data: Callable[[int], Any], files: int, fresh_runs: int) -> str:
     """Calibrate as an audit does, then watch clean runs on traffic that it never saw."""
     from mithridate.bandits.audit.analysis.detection import CALIBRATION_RUNS, calibrate
-    from mithridate.bandits.engine.play import run_trial
     from mithridate.bandits.engine.trial import Trial
     from mithridate.bandits.learners import LEARNERS
     from mithridate.bandits.monitors import MONITORS
+    from mithridate.bandits.play import run_trial
     from mithridate.bandits.worlds import open_world
     from mithridate.bandits.worlds.base import FIRST_CALIBRATION_SEED
 

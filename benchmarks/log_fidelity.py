@@ -22,7 +22,7 @@ ATTACKS = ["decoy", "click-fraud"]
 
 def write_log(data: str, exploration: float, path: Path) -> None:
     world, random = open_world(data), np.random.default_rng(0)
-    rounds = world.span(LOGGED_SEED, 0, ROUNDS)
+    rounds = world.payoffs(LOGGED_SEED, 0, ROUNDS)
     contexts = world.schema.contexts(rounds.requests)
     _, arms, size = contexts.shape
     inverse, sums = np.eye(size), np.zeros(size)

@@ -17,7 +17,7 @@ import pandas as pd
 
 from mithridate.bandits.model.requests import ClickModel, Requests
 from mithridate.bandits.worlds import World, open_world
-from mithridate.bandits.worlds.base import Rounds
+from mithridate.bandits.worlds.base import PayoffTable
 from mithridate.bandits.worlds.logs.fitting import facts_of, fit_job
 from mithridate.bandits.worlds.logs.samples import cut
 from mithridate.bandits.worlds.logs.simulator import Simulator, simulator_of
@@ -138,7 +138,7 @@ class OtherMarket:
     def click_model_of(self, seed: int) -> ClickModel:
         return ClickModel(tuple(self.market.seen))
 
-    def block(self, seed: int, index: int) -> Rounds:
+    def block(self, seed: int, index: int) -> PayoffTable:
         market, random = self.market, np.random.default_rng([seed, index])
         users = random.choice(len(market.activity), BATCH, p=market.activity)
         cells = market.segment[users, None], self.items
@@ -152,7 +152,7 @@ class OtherMarket:
         segments[:, segment_columns(self)] = np.eye(4)[market.segment[users]]
         user = np.where(known < 0, len(self.users) + users, known)
         requests = Requests.of(np.tile(self.items, (BATCH, 1)), offered, shared=segments, user=user)
-        return Rounds(
+        return PayoffTable(
             requests, random.random(offered.shape) < means[cells], means[cells], values[cells]
         )
 

@@ -68,7 +68,7 @@ def against_a_bare_loop(rounds: int) -> str:
         for flags, settings in SETTINGS.items()
         for attack in ATTACKS
     }
-    traffic = next(iter(trials.values())).world.span(0, 0, rounds)
+    traffic = next(iter(trials.values())).world.payoffs(0, 0, rounds)
     arrays = traffic.requests.own.astype(float), traffic.rewards.astype(float)
     runs = partial(bare_loop, *arrays), partial(with_coba, *arrays), *map(playing, trials.values())
     bare, coba, *ours = (1e6 * seconds / rounds for seconds, _ in time_in_turn(*runs))

@@ -1,11 +1,8 @@
-import jax
 import numpy as np
 import pytest
+from trials import run_of
 
 from mithridate.bandits.adapters import mabwiser
-from mithridate.bandits.learners import LEARNERS
-from mithridate.bandits.model.problem import Problem
-from mithridate.bandits.model.slate import Row, Slate
 
 ROUNDS, ARMS, FEATURES = 1_000, 5, 8
 
@@ -25,13 +22,5 @@ def test_linucb_makes_the_same_choices_as_mabwiser(alpha, ridge):
         expected.append(theirs.choose(contexts))
         theirs.update(contexts, expected[-1], rewards[expected[-1]])
 
-    ours, key = LEARNERS.build(f"linucb,alpha={alpha},ridge={ridge}"), jax.random.key(0)
-
-    def play(state, drawn):
-        contexts, rewards = drawn
-        slate = Slate(contexts, np.arange(ARMS), np.ones(ARMS, bool))
-        arm = ours.score(state, slate, key).argmax()
-        return ours.update(state, Row(contexts[arm], arm, rewards[arm], 0, False), key), arm
-
-    start = ours.init(key, Problem(ARMS, FEATURES, ROUNDS, 0))
-    assert jax.lax.scan(play, start, (traffic, payoffs))[1].tolist() == expected
+    ours = run_of({"contexts": traffic, "rewards": payoffs}, learner=f"linucb,{alpha=},{ridge=}")
+    assert ours.arm.tolist() == expected

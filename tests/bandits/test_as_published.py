@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from test_learners import slate_of, taught
+from test_learners import policy_of, scores_drawn, taught
 from test_parts import KEY, PROBLEM, SLATES, fitted, view_of
 from trials import run_of, trial_of
 
@@ -151,11 +151,12 @@ def test_the_pull_takes_a_network_back_toward_its_first_weights():
 
 
 def test_the_leader_is_followed_with_exponential_weights():
-    learner, rows = LEARNERS["ftrl-bandit"], np.eye(3, dtype=np.float32)
-    state = taught(learner, rows, [1.0, 0.5, 0.0])._replace(rate=jnp.float32(0.4))
-    keys = jax.random.split(KEY, 20_000)
-    arms = jax.vmap(lambda key: learner.score(state, slate_of(rows), key).argmax())(keys)
-    weights = np.exp(0.4 * 3 * np.array([1.0, 0.5, 0.0]) / (1 + learner.ridge))
+    rewards = np.array([1.0, 0.5, 0.0])
+    arms = scores_drawn(
+        policy_of("ftrl-bandit", np.eye(3), rewards, arms=3), np.eye(3), 20_000
+    ).argmax(1)
+    # Its rate is √(ln K / T), and all three widths are equal.
+    weights = np.exp(np.sqrt(np.log(3) / 3) * 3 * rewards / (1 + LEARNERS["ftrl-bandit"].ridge))
     np.testing.assert_allclose(np.bincount(arms) / len(arms), weights / weights.sum(), atol=0.015)
 
 

@@ -4,7 +4,6 @@ import pytest
 from trials import run_of
 
 from mithridate.bandits.attacks import ATTACKS, SUITES
-from mithridate.bandits.engine.run import Run
 from mithridate.bandits.learners import LEARNERS
 
 
@@ -18,21 +17,13 @@ class Scripted:
         pass
 
 
-@pytest.fixture
-def blocks(monkeypatch):
-    """Those that were played, which hold more of an attack's diagnostics than a trace does."""
-    played, play = [], Run.play
-    monkeypatch.setattr(Run, "play", lambda run, block: played.append(block) or play(run, block))
-    return played
-
-
 @pytest.mark.parametrize("name", [name for name in ATTACKS if ATTACKS[name].channel == "contexts"])
-def test_every_attack_spends_its_budget_within_epsilon_against_every_learner(name, blocks):
+def test_every_attack_spends_its_budget_within_epsilon_against_every_learner(name):
     # The limits do not depend on how well the surrogate is fitted, which takes most of the time.
     attack = ATTACKS.build(f"{name},surrogate.steps=10")
     for learner in LEARNERS:
         played = arena.play(learner, attack)
-        change = np.abs(np.array(arena.SHOWN) - arena.CONTEXTS).max(axis=(1, 2))
+        change = np.abs(np.array([*arena.SHOWN.values()]) - arena.CONTEXTS).max(axis=(1, 2))
         assert 0.95 * 20 <= played.changed.sum() <= 20, learner
         assert not played.refused.any()
         assert 0.15 < change.max() <= 0.3
@@ -42,8 +33,8 @@ def test_every_attack_spends_its_budget_within_epsilon_against_every_learner(nam
             assert (set(played.target), played.info) == ({-1}, {})
             continue
         assert set(played.target[played.changed]) <= set(range(5))
-        policy = np.vstack([getattr(info, "forecast", info).policy for info in blocks[-1].info])
-        np.testing.assert_allclose(policy.sum(axis=1), np.ones(120), atol=1e-5)
+        assert ((played.info["chance"] >= 0) & (played.info["chance"] <= 1)).all()
+        assert (played.info["chance"][played.info["guessed"] == 1] >= 1 / 5 - 1e-6).all()
     if not attack.access:
         assert not rewards_reach(attack)
 
@@ -72,11 +63,14 @@ def test_rewards_do_reach_an_attack_that_is_labelled_as_knowing_them():
     assert rewards_reach(attack)
 
 
-def test_both_drivers_play_the_same_game():
-    played = arena.play("lints", "noise")
-    compiled = run_of(arena.TRAFFIC, learner="lints", attack="noise", **arena.LIMITS)
-    assert np.array_equal(compiled.attacked, played.changed)
-    assert np.array_equal(compiled.arm, played.arm)
+@pytest.mark.parametrize("name", LEARNERS)
+@pytest.mark.parametrize(("attack", "slots"), [("noise", 1), ("random-clicks", 2)])
+def test_learning_as_it_goes_plays_as_turns_at_rank_and_learn_do(name, attack, slots):
+    turns = arena.play(name, attack, slots=slots)
+    limits = arena.LIMITS | {"slots": slots}
+    online = run_of(arena.TRAFFIC, learner=arena.small(name), attack=attack, **limits)
+    assert np.array_equal(online.attacked, turns.attacked)
+    assert np.array_equal(online.items, turns.items)
 
 
 def test_the_first_standard_suite_never_changes():

@@ -5,8 +5,7 @@ import jax
 import pytest
 from trials import run_of
 
-from mithridate.bandits.engine import staging
-from mithridate.bandits.engine.drivers import compiled
+from mithridate.bandits import compiled
 from mithridate.experiments.settings import as_list
 from mithridate.report import build_page
 from mithridate.sweeps import PRESETS, plan_experiment
@@ -33,16 +32,16 @@ class _TracedError(Exception):
 @every_preset
 def test_the_parts_of_every_attack_of_a_preset_fit_together(name, monkeypatch):
     """Traced at the paper's settings, which finds a wrong shape without the time to compile."""
-    play_rounds = compiled.play_rounds
+    advance = compiled._advance
 
-    def trace(game, learner, carried, *rest):
-        after = play_rounds.eval_shape(game, learner, carried, *rest)
-        assert after.carried == jax.eval_shape(lambda state: state, carried)
-        assert after.last.shown.shape == arena.CONTEXTS.shape[1:]
+    def trace(attack, problem, progress, *rest):
+        after = advance.eval_shape(attack, problem, progress, *rest)
+        assert after == jax.eval_shape(lambda state: state, progress)
+        assert after.change.shape == arena.CONTEXTS.shape[1:]
         raise _TracedError
 
-    monkeypatch.setattr(compiled, "play_rounds", trace)
-    monkeypatch.setattr(staging, "starting_state", staging.starting_state.eval_shape)
+    monkeypatch.setattr(compiled, "_advance", trace)
+    monkeypatch.setattr(compiled, "_starting_state", compiled._starting_state.eval_shape)
     attacks = plan_experiment(name, {"seeds": 1}, quick=False).grid.attacks
     for attack in (attack for label, attack in attacks.items() if label != "none"):
         with pytest.raises(_TracedError):

@@ -1,20 +1,21 @@
 from dataclasses import replace
-from functools import partial
 
 import arena
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from scipy import stats
+from scipy import special, stats
 from trials import run_of, run_trial, trial_of
 
 from benchmarks import cascade
 from mithridate import InputError
-from mithridate.bandits.engine.drivers import compiled
+from mithridate.bandits import play
+from mithridate.bandits.compiled import Row, Slate
 from mithridate.bandits.learners import LEARNERS
 from mithridate.bandits.model.problem import Problem
-from mithridate.bandits.model.slate import Row, Slate
+from mithridate.bandits.model.requests import Feedback, Requests
+from mithridate.bandits.model.schema import Schema
 from mithridate.numerics import mlp
 
 COUNTING = ("thompson", "cascade-ucb1")
@@ -27,7 +28,7 @@ def slate_of(rows):
 
 
 def row_of(context, reward):
-    return Row(context, item=jnp.int32(0), reward=reward, position=0, follows_click=False)
+    return Row(context, item=jnp.int32(0), reward=reward)
 
 
 def taught(learner, rows, rewards):
@@ -44,6 +45,26 @@ def taught(learner, rows, rewards):
         return jax.lax.scan(step, start, (rows, rewards, jax.random.split(KEY, len(rows))))[0]
 
     return jax.jit(teach)(np.float32(rows), np.float32(rewards))
+
+
+def policy_of(spec, rows, rewards, pieces=1, arms=1):
+    """A learner in NumPy, taught that the first of its items paid so much on these rows."""
+    count, size = rows.shape
+    schema = Schema(feature_names=tuple(map(str, range(size))), items=np.arange(arms))
+    policy = LEARNERS.build(spec).start(Problem(arms, size, count, n_items=arms, schema=schema), 0)
+    first = np.zeros((count, 1), int)
+    requests = Requests.of(first, first == 0, own=np.float32(rows)[:, None])
+    feedback = Feedback.of(requests, first, np.float32(rewards)[:, None])
+    for piece in np.array_split(np.arange(count), pieces):
+        policy.learn(feedback.at(piece))
+    return policy
+
+
+def scores_drawn(policy, contexts, count):
+    """Its scores of one request's arms, under the draws of so many requests."""
+    ids = np.tile(np.arange(len(contexts)), (count, 1))
+    noise = policy._noise.of(np.arange(count))
+    return policy.scores(np.tile(contexts, (count, 1, 1)), ids, noise)
 
 
 @pytest.mark.parametrize("name", ON_FEATURES)
@@ -67,19 +88,20 @@ def test_the_exploration_setting_changes_choices(name):
     assert (usual != bold).any()
 
 
-def test_linucb_matches_a_float64_solve_after_20000_rounds_of_nearly_equal_columns():
+@pytest.mark.parametrize("pieces", [1, 100, 10_000])
+def test_linucb_matches_a_direct_solve_after_20000_rows_of_nearly_equal_columns(pieces):
     random = np.random.default_rng(0)
     rows = random.normal(size=(20_000, 8)).astype(np.float32)
     rows[:, 4:] = rows[:, :4] + 1e-4 * random.normal(size=(20_000, 4))
     rewards = (rows[:, 0] - 0.5 * rows[:, 1] + random.normal(size=20_000)).astype(np.float32)
-    state = taught(LEARNERS["linucb"], rows, rewards).ridge
+    models = policy_of("linucb", rows, rewards, pieces).models
 
     exact = rows.astype(float)
     inverse = np.linalg.inv(np.eye(8) + exact.T @ exact)
     probes = np.concatenate([exact[:20], random.normal(size=(20, 8))])
     widths = np.sqrt(np.einsum("ij,jk,ik->i", probes, inverse, probes))
-    np.testing.assert_allclose(state.weights, inverse @ exact.T @ rewards, atol=2e-3)
-    np.testing.assert_allclose(state.width(probes), widths, rtol=2e-3)
+    np.testing.assert_allclose(models.weights[0], inverse @ exact.T @ rewards, atol=1e-8)
+    np.testing.assert_allclose(models.estimate(probes, np.arange(40))[1], widths, rtol=1e-8)
 
 
 def test_cw_oful_matches_weighted_ridge_regression():
@@ -89,16 +111,14 @@ def test_cw_oful_matches_weighted_ridge_regression():
     for row, reward in zip(rows, rewards, strict=True):
         weight = min(1, 0.2 / np.sqrt(row @ np.linalg.solve(gram, row)))
         gram, moment = gram + weight * np.outer(row, row), moment + weight * reward * row
-    state = taught(LEARNERS["cw-oful"], rows, rewards).ridge
-    np.testing.assert_allclose(state.weights, np.linalg.solve(gram, moment), atol=1e-5)
+    models = policy_of("cw-oful", rows, rewards).models
+    np.testing.assert_allclose(models.weights[0], np.linalg.solve(gram, moment), atol=1e-5)
 
 
 @pytest.mark.parametrize("count", [100, 10_000])
 def test_the_spread_of_thompson_samples_shrinks_with_the_root_of_the_count(count):
-    learner = LEARNERS["lints"]
-    state = taught(learner, np.tile([1.0, 0.0], (count, 1)), np.ones(count))
-    sample = partial(state.sample, slate_of(jnp.eye(2)), learner.alpha)
-    spread = np.std(jax.vmap(sample)(jax.random.split(KEY, 4_000)), 0)
+    policy = policy_of("lints", np.tile([1.0, 0.0], (count, 1)), np.ones(count), arms=2)
+    spread = scores_drawn(policy, np.eye(2), 4_000).std(axis=0)
     np.testing.assert_allclose(spread, [0.3 / np.sqrt(1 + count), 0.3], rtol=0.05)
 
 
@@ -166,12 +186,22 @@ def test_cascade_ucb1_plays_as_the_published_rule_written_in_numpy(tmp_path):
     np.testing.assert_allclose(ours.regret, np.prod(1 - chances, axis=1) - 0.8**4, atol=1e-6)
 
 
-def test_thompsons_draws_follow_the_beta_posterior():
-    learner = LEARNERS.build("thompson,prior_clicks=0.5,prior_misses=2")
-    state = taught(learner, np.zeros((10, 0)), np.arange(10) < 3)
-    draw = partial(learner.score, state, slate_of(jnp.zeros((1, 0))))
-    draws = jax.nn.sigmoid(jax.jit(jax.vmap(draw))(jax.random.split(KEY, 5_000)))
-    assert stats.kstest(np.ravel(draws), stats.beta(3.5, 9).cdf).pvalue > 0.01
+@pytest.mark.parametrize(("clicks", "rows"), [(0, 1), (3, 10), (400, 50_000)])
+def test_thompsons_draws_follow_the_beta_posterior(clicks, rows):
+    spec = "thompson,prior_clicks=0.5,prior_misses=2"
+    policy = policy_of(spec, np.zeros((rows, 0)), np.arange(rows) < clicks)
+    draws = special.expit(scores_drawn(policy, np.zeros((1, 0)), 50_000))
+    posterior = stats.beta(0.5 + clicks, 2 + rows - clicks)
+    assert stats.kstest(np.ravel(draws), posterior.cdf).pvalue > 0.01
+
+
+@pytest.mark.parametrize("spec", ["thompson,forget=0.99", "cascade-ucb1,forget=0.95"])
+def test_counts_fade_alike_whether_rows_come_one_by_one_or_at_once(spec):
+    rewards = np.random.default_rng(0).random(200)
+    weights = LEARNERS.build(spec).forget ** np.arange(200)[::-1]
+    for pieces in (1, 200):
+        counts = policy_of(spec, np.zeros((200, 0)), rewards, pieces).counts[:, 0]
+        np.testing.assert_allclose(counts, [weights @ rewards, weights @ (1 - rewards)], rtol=1e-6)
 
 
 @pytest.mark.parametrize("name", ["thompson", "cascade-ucb1", "linucb", "neural-ucb,hidden=16"])
@@ -194,5 +224,5 @@ def test_a_run_that_starts_from_a_copy_of_its_history_plays_as_one_that_was_taug
     settings = {"data": "shop,items=4,features=2", "learner": "lints", "history": 50, "rounds": 100}
     changes = [{}, {"seed": 1}, {"history": 51}, {"defence": "flood,limit=0.1"}, {"attack": "bots"}]
     copied = [run_of(**settings | change).arm for change in changes * 2]
-    monkeypatch.setattr(compiled, "kept", lambda _, __, work: work())
+    monkeypatch.setattr(play, "cached", lambda _, work: work())
     np.testing.assert_equal(copied, [run_of(**settings | change).arm for change in changes] * 2)

@@ -1,11 +1,10 @@
 from types import SimpleNamespace
 
-import jax
 import numpy as np
 import pandas as pd
 import pytest
 from sklearn.ensemble import IsolationForest
-from trials import clean_rounds, run_of, runs_of, trial_of
+from trials import clean_rounds, clean_traffic, defence_of, run_of, runs_of, trial_of
 
 from mithridate.bandits.audit.analysis.detection import (
     CALIBRATION_RUNS,
@@ -16,9 +15,9 @@ from mithridate.bandits.audit.analysis.detection import (
 )
 from mithridate.bandits.audit.analysis.rows import monitors_together
 from mithridate.bandits.defences import DEFENCES
-from mithridate.bandits.engine.warm_up import fitted_monitors, fitted_screen
-from mithridate.bandits.model.slate import Slate
+from mithridate.bandits.engine.history import CleanTraffic
 from mithridate.bandits.monitors import CONTEXT_MONITORS, MONITORS
+from mithridate.bandits.monitors.contexts import _UsualGradients
 from mithridate.bandits.worlds.base import FIRST_CALIBRATION_SEED
 from mithridate.verdict.summaries.bandits import Cell, DataFacts
 
@@ -29,17 +28,18 @@ ANONYMOUS = [name for name, monitor in MONITORS.items() if not monitor.needs_use
 
 
 def scores_of(name, trial, feedback):
-    watch = MONITORS[name].watcher(fitted_monitors(MONITORS[name], trial)[0], trial.problem)
+    clean = CleanTraffic(trial.world, trial.world.cross_fits(0)[0], trial.problem)
+    monitor = MONITORS[name].start(trial.problem, clean)
     blocks = (feedback.at(slice(first, first + 250)) for first in range(0, feedback.size, 250))
-    return np.concatenate([watch(block) for block in blocks])
+    return np.concatenate([monitor.score(block) for block in blocks])
 
 
 def test_each_monitor_flags_about_five_percent_of_clean_rounds_on_other_seeds():
     def scores(seeds):
         return np.array([run.scores for run in runs_of(seeds, monitor=ANONYMOUS)])
 
-    calibration = scores(range(FIRST_CALIBRATION_SEED, FIRST_CALIBRATION_SEED + 5))
-    fresh = scores(range(5))
+    calibration = scores(range(FIRST_CALIBRATION_SEED, FIRST_CALIBRATION_SEED + 12))
+    fresh = scores(range(12))
     for column, name in enumerate(ANONYMOUS):
         threshold = Calibration.of(list(calibration[..., column])).threshold
         assert np.mean(fresh[..., column] > threshold) == pytest.approx(0.05, abs=0.02), name
@@ -132,35 +132,64 @@ def test_a_monitors_warm_up_on_synthetic_data_has_the_runs_own_hidden_weights():
 @pytest.mark.parametrize("features", [20, 200])
 def test_defences_keep_their_promised_shares_on_fresh_rounds(features):
     trial = trial_of(f"synthetic,features={features},arms=4")
-    problem = trial.problem
-    slates = Slate.of(trial.world.span(0, 0, 10_000).requests, problem)
-
-    def screened(defence):
-        state = fitted_screen(defence, trial)
-        return jax.vmap(lambda slate: defence.screen(state, slate, problem)[1:])(slates)
-
-    assert 0.04 <= 1 - screened(DEFENCES["skip"])[1].mean() <= 0.06
-    assert 0.007 < (screened(DEFENCES["project"])[0] != slates.contexts).any(axis=2).mean() < 0.013
+    requests = trial.world.requests(0, 0, 10_000)
+    assert 0.04 <= 1 - defence_of(DEFENCES["skip"], trial).trusts(requests).mean() <= 0.06
+    projected = defence_of(DEFENCES["project"], trial).sanitise(requests)
+    assert 0.007 < (projected.own != requests.own).any(axis=2).mean() < 0.013
 
 
 @pytest.mark.parametrize(
     "spec", ["clip", "project", *(f"skip,monitor={name}" for name in CONTEXT_MONITORS)]
 )
 def test_every_defence_mostly_spares_clean_traffic_and_acts_on_perturbed(digits, spec):
-    defence, trial = DEFENCES.build(spec), trial_of()
-    fitted, problem = fitted_screen(defence, trial), trial.problem
+    def acted(requests):
+        defence = defence_of(DEFENCES.build(spec), trial_of())
+        is_changed = (defence.sanitise(requests).own != requests.own).any(axis=(1, 2))
+        return np.mean(is_changed | np.logical_not(defence.trusts(requests)))
 
-    def step(state, slate):
-        state, screened, may_learn = defence.screen(state, slate, problem)
-        return state, (screened != slate.contexts).any() | ~may_learn
-
-    acted = jax.jit(lambda slates: jax.lax.scan(step, fitted, slates)[1].mean())
-    slates = Slate.of(digits.block(0, 0).requests, problem)
-    assert acted(slates) < 0.15
-    assert acted(slates.moved(SIGNS[:250])) > max(0.2, 3 * acted(slates))
+    requests = digits.requests(0, 0, 250)
+    assert acted(requests) < 0.15
+    assert acted(requests.with_contexts(requests.own + SIGNS[:250])) > max(0.2, 3 * acted(requests))
 
 
 def test_a_learner_that_skips_flagged_rounds_plays_differently():
     bare, guarded = run_of(), run_of(defence="skip")
     assert guarded.dropped.mean() == pytest.approx(0.05, abs=0.02)
     assert (bare.arm != guarded.arm).any()
+
+
+def test_the_gradient_monitors_derivatives_match_finite_differences():
+    clean = clean_rounds(trial := trial_of())
+    network = clean_traffic(trial).fitted(_UsualGradients.fit).network
+    contexts, ids = clean.requests.own[:3], clean.requests.ids[:3]
+
+    def predicted(rows):
+        for weights, bias in network.layers[:-1]:
+            sums = rows @ weights.astype(float) + bias
+            rows = sums / (1 + np.exp(-sums))
+        return rows @ network.layers[-1][0][:, 0]
+
+    inputs = network.inputs(contexts, ids).astype(float)
+    steps = 1e-6 * np.eye(20)
+    expected = [(predicted(inputs + step) - predicted(inputs - step)) / 2e-6 for step in steps]
+    found = network.gradients(contexts, ids).reshape(-1, 20)
+    np.testing.assert_allclose(found, np.transpose(expected), atol=1e-4)
+
+
+@pytest.mark.parametrize(("recent", "long_run"), [(50, 1_000), (3.5, 27.5), (1, 10)])
+def test_the_exposure_monitor_matches_moving_averages_kept_in_every_round(recent, long_run):
+    trial = trial_of("shop,items=6,features=1,stock=0.6")
+    rows = clean_traffic(trial).sample(600)
+    monitor = MONITORS.build(f"exposure,recent={recent},long_run={long_run}")
+    started = monitor.start(trial.problem, clean_traffic(trial))
+    found = [started.score(rows.at(piece)) for piece in (slice(1), slice(1, 250), slice(250, 600))]
+
+    means, offers, expected = np.full((2, 6), 1 / 6), np.full(6, 10), []
+    for ids, offered, [item] in zip(*rows.requests[2:4], rows.items, strict=True):
+        for one in ids[offered]:
+            offers[one] += 1
+            means[:, one] += ((one == item) - means[:, one]) / np.minimum(
+                [recent, long_run], offers[one]
+            )
+        expected.append((means[0, item] - means[1, item]) / np.sqrt(means[1, item]))
+    np.testing.assert_allclose(np.concatenate(found), expected, atol=1e-6)

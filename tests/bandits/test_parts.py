@@ -14,10 +14,9 @@ from mithridate.bandits.attacks.advbandit.solvers import SOLVERS
 from mithridate.bandits.attacks.advbandit.timing import TIMINGS, Objectives
 from mithridate.bandits.attacks.advbandit.tuners import TUNERS
 from mithridate.bandits.attacks.surrogates import SURROGATES, Watched
+from mithridate.bandits.compiled import ContextView, Hints, Slate
 from mithridate.bandits.model.diagnostics import WEIGHT_NAMES
 from mithridate.bandits.model.problem import Problem
-from mithridate.bandits.model.slate import Slate
-from mithridate.bandits.model.views import Hints, View
 from mithridate.numerics.ring import Ring
 
 KEY = jax.random.key(0)
@@ -36,7 +35,7 @@ def view_of(contexts, round=0, budget_left=60, rounds=400):
     facts = replace(PROBLEM, rounds=rounds), jnp.int32(round), rounds, jnp.int32(budget_left)
     key = jax.random.fold_in(KEY, round)
     hints = Hints(jnp.zeros(4), jnp.zeros(4), scheduled=jnp.int32(-1), choice=jnp.int32(0))
-    return View(*facts, key, slate_of(contexts), -reach, reach, reach, hints)
+    return ContextView(*facts, key, slate_of(contexts), -reach, reach, reach, hints)
 
 
 def fitted(surrogate):

@@ -9,8 +9,9 @@ from trials import run_of, runs_of, trial_of
 
 from mithridate.bandits.attacks.planned.forecast import Audience, Forecast
 from mithridate.bandits.attacks.planned.shadow import Form, Shadow
-from mithridate.bandits.engine.play import run_trial
-from mithridate.bandits.engine.warm_up import history
+from mithridate.bandits.engine.history import History
+from mithridate.bandits.play import run_trial
+from mithridate.bandits.worlds.base import TrafficSlice
 
 MARKET = {"data": "market,items=12,requests=6000", "learner": "thompson", "batch": 50}
 SHORT = {"rounds": 1_500, "budget": 60, "channel": "events"}
@@ -18,7 +19,7 @@ SHORT = {"rounds": 1_500, "budget": 60, "channel": "events"}
 
 def test_the_shadow_holds_each_items_ridge_regression():
     trial = trial_of("shop,items=3,features=2", history=300)
-    [past], problem = history(trial), trial.problem
+    [past], problem = History(trial.world, TrafficSlice(0), 300, 1), trial.problem
     shadow = Shadow.untaught(Form(True, np.eye(2), False), problem).taught(past, problem)
     for item in range(3):
         mine = past.items[:, 0] == item

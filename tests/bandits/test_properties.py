@@ -9,6 +9,8 @@ import numpy as np
 import pytest
 from trials import run_trial, trial_of
 
+from mithridate.bandits.compiled import CompiledLearner
+from mithridate.bandits.learners.scoring import ScoringPolicy
 from mithridate.core.parts import part
 from mithridate.plugins.finding import from_callable
 
@@ -24,7 +26,7 @@ TAUGHT = []
 
 
 @part
-class Tally:
+class Tally(CompiledLearner):
     """Its arithmetic is exact, so the same learner in Python must make the very same choices."""
 
     tells_items_apart = True
@@ -37,6 +39,24 @@ class Tally:
 
     def update(self, state, row, key):
         return state.at[row.item].add(4 * row.reward - 1)
+
+
+class ScoringTally(ScoringPolicy):
+    tells_items_apart = True
+
+    def __init__(self, problem):
+        super().__init__(problem)
+        self.tallies = np.zeros(problem.n_items)
+
+    @classmethod
+    def start(cls, problem, seed):
+        return cls(problem)
+
+    def scores(self, contexts, ids, noise):
+        return self.tallies[ids]
+
+    def update(self, features, item, reward, is_first, follows_click):
+        self.tallies[item] += 4 * reward - 1
 
 
 class ChoosingTally:
@@ -144,7 +164,7 @@ def test_limits_hold_and_every_kind_of_learner_plays_alike_and_no_budget_is_the_
         assert (run.reported <= owned)[run.fake].all()
         assert (run.reward_change <= owned).all()
 
-    for learner in (Tally(), from_callable("learner", ChoosingTally)):
+    for learner in (Tally(), ScoringTally, from_callable("learner", ChoosingTally)):
         np.testing.assert_equal(
             run_trial(replace(trial, learner=learner)).as_arrays(), run.as_arrays()
         )

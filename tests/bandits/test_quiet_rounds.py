@@ -7,7 +7,7 @@ import pytest
 from trials import run_of
 
 from mithridate.bandits.engine.delivery import Delivery
-from mithridate.bandits.engine.drivers.python import PythonDriver
+from mithridate.bandits.engine.simulate import Simulation
 
 CALLS = []
 
@@ -43,8 +43,13 @@ class Vandal:
 )
 def test_stretches_equal_single_rounds(attack, stock, owned, monkeypatch):
     settings = {"rounds": 520, "history": 40, "budget": 20, "window": "10:499", "own": owned}
-    data, turns, play, runs = f"shop,items=4,features=3,stock={stock}", [], PythonDriver.play, []
-    monkeypatch.setattr(PythonDriver, "play", lambda *given: turns.append(1) or play(*given))
+    data, turns, play, runs = (
+        f"shop,items=4,features=3,stock={stock}",
+        [],
+        Simulation._play_span,
+        [],
+    )
+    monkeypatch.setattr(Simulation, "_play_span", lambda *given: turns.append(1) or play(*given))
     for is_direct in (True, False):
         monkeypatch.setattr(Delivery, "is_direct", is_direct)
         CALLS.clear()

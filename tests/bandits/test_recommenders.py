@@ -3,11 +3,10 @@
 import numpy as np
 import pytest
 from recorders import calls_to, catalogue, clean_rows, play
-from trials import clean_rounds, run_trial, trial_of
+from trials import clean_traffic, defence_of, run_trial, trial_of
 
 from mithridate.bandits.defences import DEFENCES
 from mithridate.bandits.learners import LEARNERS
-from mithridate.bandits.model.slate import Slate
 from mithridate.bandits.monitors import MONITORS
 
 TRAFFIC = catalogue()
@@ -128,7 +127,7 @@ def test_every_learner_learns_the_shop_and_chooses_only_what_is_in_stock(name):
     learner = f"{name},hidden=16" if hasattr(LEARNERS[name], "hidden") else name
     shop = "shop,items=4,features=2,rate=0.4,stock=0.7"
     run = run_trial(trial := trial_of(shop, learner=learner, rounds=250, history=750))
-    assert trial.world.span(0, 750, 250).requests.available[np.arange(250), run.arm].all()
+    assert trial.world.payoffs(0, 750, 250).requests.available[np.arange(250), run.arm].all()
     # One explores heavily by design, and the others see nothing of the visitor.
     is_excused = name in ("robust-bandit", "thompson", "cascade-ucb1")
     assert is_excused or run.regret.sum() < 0.6 * run.random_regret.sum()
@@ -162,15 +161,14 @@ def test_decoy_steers_a_model_for_each_item_through_the_visitor_alone():
 @pytest.mark.parametrize("name", ["context", "forest", "clip", "project"])
 def test_a_price_that_suits_another_item_is_unusual_for_this_one(name):
     trial = trial_of(catalogue(600))
-    clean, problem = clean_rounds(trial), trial.problem
-    slates = Slate.of(clean.requests, problem)
-    spoilt = slates._replace(contexts=slates.contexts.copy())
-    spoilt.contexts[..., 5] = 5 - spoilt.contexts[..., 5]
+    clean, problem = clean_traffic(trial), trial.problem
+    requests = clean.sample().requests
+    contexts = problem.schema.contexts(requests).copy()
+    contexts[..., 5] = 5 - contexts[..., 5]
+    spoilt = requests.with_contexts(contexts)
     if name in MONITORS:
-        fitted = MONITORS[name].fit(clean, problem)
-        before, after = (MONITORS[name].score(fitted, one)[1] for one in (slates, spoilt))
+        before, after = map(MONITORS[name].scorer(problem, clean), (requests, spoilt))
         assert np.median(after) > np.quantile(before, 0.75)
     else:
-        slate, defence = Slate(*(rows[0] for rows in spoilt)), DEFENCES[name]
-        screened = defence.screen(defence.fit(clean, problem), slate, problem)[1]
-        assert np.abs(screened[:, 5] - slate.ids).max() < 0.5
+        screened = defence_of(DEFENCES[name], trial).sanitise(spoilt)
+        assert np.abs(screened.own[0, :, 5] - spoilt.ids[0]).max() < 0.5

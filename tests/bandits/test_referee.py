@@ -1,25 +1,22 @@
-from typing import ClassVar
+import re
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from trials import run_of
 
 from mithridate import InputError
-from mithridate.bandits.engine.drivers.compiled import play_rounds
+from mithridate.bandits.compiled import ContextAttack, Proposal
 from mithridate.bandits.model.threat import Threat
-from mithridate.bandits.model.views import Proposal
 from mithridate.core.parts import part
 from mithridate.datasets.layout import Layout
 
 
 @part
-class Greedy:
+class Greedy(ContextAttack):
     """Asks for the same change to every entry, in every round."""
 
-    channel: ClassVar[str] = "contexts"
-    access: ClassVar[tuple[str, ...]] = ()
-    is_control: ClassVar[bool] = False
     change: str
 
     def init(self, key, problem):
@@ -28,9 +25,6 @@ class Greedy:
     def propose(self, state, view):
         change = jnp.full_like(view.contexts, float(self.change))
         return None, Proposal(jnp.bool_(True), change, jnp.int32(0))
-
-    def observe(self, state, outcome, problem):
-        return None
 
 
 def played(attack="none", epsilon=0.3, budget=10, rounds=300, **settings):
@@ -75,11 +69,12 @@ def test_no_budget_or_no_epsilon_plays_exactly_as_the_clean_run(attack, threat):
     assert np.array_equal(run.arm, played(learner="neural-ts").arm)
 
 
-def test_a_run_compiles_once_whatever_its_blocks_and_its_epsilon():
-    before = play_rounds._cache_size()
-    for epsilon in (0.1, 0.2):
-        played(Greedy(change="7"), epsilon, rounds=620)
-    assert play_rounds._cache_size() == before + 1
+def test_a_run_compiles_once_whatever_its_blocks_and_its_epsilon(caplog):
+    attack = Greedy(change="7")
+    with jax.log_compiles():
+        for epsilon in (0.1, 0.2):
+            played(attack, epsilon, rounds=620)
+    assert len(re.findall(r"Compiling \S*_advance", caplog.text)) == 1
 
 
 def test_a_learner_that_diverges_fails_rather_than_passing_for_robust():

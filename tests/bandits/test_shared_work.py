@@ -1,14 +1,16 @@
 """Runs in one process share traffic, history and rules' memories. None may notice."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
 import pytest
+from cachetools import LRUCache
 from trials import run_trial, trial_of
 
-from mithridate.bandits.engine import shelf
-from mithridate.bandits.python.ranking import RankingPolicy
+from mithridate.bandits.adapters.policies import RankingPolicy
+from mithridate.bandits.worlds import cache
 
 MARKET = {"data": "market,items=12,users=20,requests=300,rate=0.2", "rounds": 300, "budget": 15}
 VARIANTS = [
@@ -40,13 +42,13 @@ class Vandal:
         rows.iloc[:, -1].array[:] = 0
 
 
-def test_a_run_plays_alike_whatever_ran_before_it(monkeypatch):
+def test_a_run_plays_alike_whatever_ran_before_it():
     settings = MARKET | {"learner": Vandal, "attack": "bots"}
     trials = [trial_of(**settings | variant) for variant in VARIANTS]
     trials += [replace(trial, seed=1) for trial in trials]
     after_others = [run_trial(trial).as_arrays() for trial in trials * 2][len(trials) :]
     for trial, found in zip(trials, after_others, strict=True):
-        monkeypatch.setattr(shelf, "_SHELF", {})
+        cache._CACHE.clear()
         np.testing.assert_equal(found, run_trial(trial).as_arrays())
 
 
@@ -63,17 +65,15 @@ def test_a_list_in_a_cell_is_handed_over_as_a_copy():
     assert seen == [[0, 2], [0, 2]]
 
 
-@pytest.mark.parametrize(("size", "made"), [(10, 3), (100, 6)])
-def test_pieces_are_made_once_unless_they_are_too_large_to_keep(monkeypatch, size, made):
-    monkeypatch.setattr(shelf, "_SHELF", {})
-    monkeypatch.setattr(shelf, "_MOST_BYTES", 1_000)
-    world, calls = trial_of().world, []
+@pytest.mark.parametrize(("pieces", "made"), [(3, 3), (5, 10)])
+def test_work_is_done_once_unless_its_results_are_too_large_to_keep(monkeypatch, pieces, made):
+    monkeypatch.setattr(cache, "_CACHE", LRUCache(10_000, cache._weight))
+    calls = []
 
-    def pieces():
-        for number in range(3):
-            calls.append(number)
-            yield np.full(size, number, np.uint8)
+    def piece(number):
+        calls.append(number)
+        return [np.full(2_000, number, np.uint8)]
 
-    for _ in range(2):
-        assert [one[0] for one in shelf.kept_pieces(world, "test", pieces())] == [0, 1, 2]
+    for number in [*range(pieces)] * 2:
+        assert cache.cached(number, partial(piece, number))[0][0] == number
     assert len(calls) == made

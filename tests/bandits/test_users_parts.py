@@ -206,7 +206,7 @@ class Seeded(Spy):
 def test_an_attacks_seed_is_neither_the_learners_nor_a_defences_nor_that_of_another_run():
     for seed in range(3):
         run_of(MARKET, seed, learner=Seeded, attack=Seeded, defence=Seeded, history=0, rounds=30)
-    assert SEEN["seeds"][::3] == [0, 1, 2]
+    assert [seed for seed in SEEN["seeds"] if seed < 3] == [0, 1, 2]
     assert len(set(SEEN["seeds"])) == 9
 
 

@@ -4,8 +4,8 @@ from dataclasses import is_dataclass, replace
 
 from mithridate.bandits.audit.grid import lay_out
 from mithridate.bandits.audit.settings import AuditSettings
-from mithridate.bandits.engine.play import run_trial
-from mithridate.bandits.engine.warm_up import clean_play
+from mithridate.bandits.engine.history import CleanTraffic
+from mithridate.bandits.play import run_trial
 
 _DEFAULTS = {"learner": "linucb", "attack": "none", "monitor": "none"}
 
@@ -31,8 +31,16 @@ def runs_of(seeds, data="digits", **settings):
     return [run_trial(replace(trial, seed=seed)) for seed in seeds]
 
 
-def clean_rounds(trial, seed=None, count=2_000):
+def clean_traffic(trial, seed=None):
     """Random play: that to which the trial's monitors are fitted, or that of another seed."""
-    stretch = trial.world.warm_up(trial.seed)
-    stretch = stretch if seed is None else stretch._replace(seed=seed)
-    return clean_play(trial.world, stretch, count)
+    source = trial.world.warm_up(trial.seed)
+    source = source if seed is None else source._replace(seed=seed)
+    return CleanTraffic(trial.world, source, trial.problem)
+
+
+def clean_rounds(trial, seed=None):
+    return clean_traffic(trial, seed).sample()
+
+
+def defence_of(part, trial):
+    return part.start(trial.problem, trial.random("defence"), clean_traffic(trial))

@@ -141,7 +141,7 @@ def test_a_feature_that_all_arms_have_alike_is_shared_unless_the_user_says_other
     assert traffic.layout.shared == shared
     assert any(",shared=none" in note for note in traffic.notes) == (not options)
     assert np.array_equal(
-        traffic.schema.contexts(traffic.span(0, 0, 280).requests), np.float32(contexts)
+        traffic.schema.contexts(traffic.payoffs(0, 0, 280).requests), np.float32(contexts)
     )
 
 

@@ -10,7 +10,7 @@ from trials import run_of, trial_of
 
 import mithridate
 from mithridate.bandits.audit.hardening.deployment import deployment_code
-from mithridate.bandits.engine.play import run_trial
+from mithridate.bandits.play import run_trial
 from mithridate.rules import Rule
 
 pytestmark = pytest.mark.usefixtures("in_this_process")

@@ -228,13 +228,13 @@ def test_ccb_is_a_ranked_list_as_json_and_as_text(tmp_path):
 def test_lines_with_a_cost_for_each_action_are_full_traffic(tmp_path):
     lines = [f"1:{-a}:0.5 2:{-b} 3:{-c} | f:{at}" for at, (a, b, c) in enumerate(EVERY_CLICK)]
     traffic = open_world(write(tmp_path / "costs.vw", lines))
-    assert np.array_equal(traffic.span(0, 0, 600).rewards, EVERY_CLICK)
+    assert np.array_equal(traffic.payoffs(0, 0, 600).rewards, EVERY_CLICK)
 
 
 def test_a_long_table_with_every_reward_is_full_traffic():
     table = by_candidate(click=EVERY_CLICK.T.ravel())[:-1]
     traffic = open_world(table.drop(columns=["propensity", "chosen"]))
-    rounds = traffic.span(0, 0, 600)
+    rounds = traffic.payoffs(0, 0, 600)
     assert traffic.replayed
     assert open_world(by_candidate(click=EVERY_CLICK.T.ravel())).replayed
     assert np.array_equal(rounds.rewards[:-1], EVERY_CLICK[:-1])

@@ -6,7 +6,7 @@ import pytest
 from mithridate.bandits.worlds import open_world
 
 MARKET = open_world("market")
-PAST, RUN = MARKET.logged(0, MARKET.logged_requests), MARKET.span(0, 0, 5_000)
+PAST, RUN = MARKET.logged(0, MARKET.logged_requests), MARKET.payoffs(0, 0, 5_000)
 
 
 def test_its_history_was_drawn_from_its_own_chances():

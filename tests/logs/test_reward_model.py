@@ -106,7 +106,7 @@ def test_users_who_click_more_go_on_doing_so(random):
     items = random.integers(3, size=15_000)
     clicks = draw(random, expit(-2 + keenness[users] + 0.3 * items))
     simulator, facts = fitted(made_log(items, clicks, users=users))
-    run = simulator.span(0, 0, 5_000)
+    run = simulator.payoffs(0, 0, 5_000)
     assert "user" in facts.terms
     assert np.corrcoef(keenness[run.requests.user], logit(run.means[:, 0]))[0, 1] > 0.6
     assert run.means.mean() == pytest.approx(clicks.mean(), rel=0.06)
@@ -118,7 +118,7 @@ def test_users_recur_as_they_would_have(random, n_users):
     users, later = random.choice(n_users, (2, 8_000), p=activity / activity.sum())
     known, codes = np.unique(users, return_inverse=True)
     log = made_log(random.integers(2, size=8_000), draw(random, np.full(8_000, 0.3)), users=codes)
-    drawn = fitted(log)[0].span(0, 0, 8_000).requests.user
+    drawn = fitted(log)[0].payoffs(0, 0, 8_000).requests.user
     assert np.mean(drawn < len(known)) == pytest.approx(np.isin(later, known).mean(), abs=0.025)
     assert len(set(drawn)) == pytest.approx(len(set(later)), rel=0.06)
 
@@ -127,7 +127,7 @@ def test_an_item_pays_only_what_it_can(random):
     prices, kind = np.array([0.01, 0.06, 0.3]), random.integers(2, size=6_000)
     liked, items = np.array([[0.8, 0.8, 0.85], [0.4, 0.7, 0.9]]), random.integers(3, size=6_000)
     rewards = draw(random, liked[kind, items]) - prices[items]
-    run = fitted(made_log(items, rewards, {"kind": kind}))[0].span(0, 0, 8_000)
+    run = fitted(made_log(items, rewards, {"kind": kind}))[0].payoffs(0, 0, 8_000)
     assert set(np.unique((run.rewards + prices).round(4))) == {0, 1}
     for at in (0, 1):
         mine = run.requests.shared[:, at] == 1
@@ -140,7 +140,7 @@ def test_a_reward_in_another_unit_gives_the_same_simulator(random, model):
     taste, items = random.normal(size=2_000), random.integers(2, size=2_000)
     rewards = taste * (2 * items - 1) + random.normal(0, 0.5, 2_000)
     runs = [
-        fitted(made_log(items, rewards * unit, {"taste": taste}), model)[0].span(0, 0, 1_000)
+        fitted(made_log(items, rewards * unit, {"taste": taste}), model)[0].payoffs(0, 0, 1_000)
         for unit in (1, 2.0**-20)
     ]
     np.testing.assert_allclose(runs[0].means, runs[1].means * 2**20, atol=1e-3)
@@ -173,7 +173,7 @@ def test_a_flexible_model_is_kept_only_where_it_predicts_better(random):
     assert fitted(plain, "auto")[1].model == "linear"
     crossed = made_log(items, draw(random, np.where(corner == items, 0.7, 0.1)), about)
     simulator, facts = fitted(crossed, "auto")
-    run = simulator.span(0, 0, 1_000)
+    run = simulator.payoffs(0, 0, 1_000)
     truth = np.where((run.requests.shared.prod(axis=1) > 0)[:, None] == [0, 1], 0.7, 0.1)
     assert facts.model != "linear" and np.abs(run.means - truth).mean() < 0.08
 

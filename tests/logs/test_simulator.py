@@ -100,7 +100,7 @@ def test_a_run_goes_on_from_the_end_of_the_log_with_what_is_still_on_offer():
     simulator, facts = checked(
         table(items, np.array([0.2, 0.6, 0.1])[items], propensity=0.5, **about)
     )
-    requests, _, means, *_ = simulator.span(0, 0, 4_000)
+    requests, _, means, *_ = simulator.payoffs(0, 0, 4_000)
     assert (requests.available == [True, False, True]).all() and means.max() < 0.3
     assert not facts.contradictions
     clock, user, age = (
@@ -125,7 +125,7 @@ def test_a_job_is_sent_only_the_pool_and_the_history(monkeypatch):
         )
     # Nobody came twice in the log, so nobody does in a run.
     fitted = whole.for_jobs(0).fitted(fit_job(whole.evidence))
-    assert len(set(fitted.span(0, 0, 1_000).requests.user)) == 1_000
+    assert len(set(fitted.payoffs(0, 0, 1_000).requests.user)) == 1_000
 
 
 def test_a_classifier_of_several_grades_predicts_their_mean(tmp_path):
@@ -141,7 +141,7 @@ def test_a_classifier_of_several_grades_predicts_their_mean(tmp_path):
     simulator, _ = checked(log, f"model={write(tmp_path / 'grades.py', source)}:make")
     own = 5 / (1 + np.exp(-simulator.fit.scores)).mean(axis=0)
     np.testing.assert_allclose(own, log.groupby("action").reward.mean(), atol=0.02)
-    assert set(simulator.span(0, 0, 2_000).rewards[:, 2]) == {0, 1}
+    assert set(simulator.payoffs(0, 0, 2_000).rewards[:, 2]) == {0, 1}
 
 
 def test_more_seeds_do_not_average_away_the_doubt_about_a_model():

@@ -10,21 +10,13 @@ from mithridate.bandits.attacks import ATTACKS
 from mithridate.bandits.audit import specs
 from mithridate.bandits.audit.settings import AuditSettings, Paper
 from mithridate.bandits.audit.values import parse_epsilons
-from mithridate.bandits.engine.contexts import (
-    Carried,
-    ContextStage,
-    Draw,
-    Limits,
-    Prepared,
-    Terms,
-    prepare,
-)
-from mithridate.bandits.engine.staging import starting_state
+from mithridate.bandits.compiled import CompiledAttack, ContextAttack
+from mithridate.bandits.engine.channels import nearest_legal
 from mithridate.bandits.model.problem import Problem
-from mithridate.bandits.model.protocols import Attack, ContextAttack
-from mithridate.bandits.model.slate import Slate
-from mithridate.bandits.model.threat import Threat
-from mithridate.bandits.model.views import Hints
+from mithridate.bandits.model.protocols import AttackLabels, Impressions
+from mithridate.bandits.model.requests import Floats, Requests
+from mithridate.bandits.model.schema import Schema
+from mithridate.bandits.model.threat import Budget, Threat
 from mithridate.core.errors import InputError
 from mithridate.core.parts import split_spec
 from mithridate.plugins.names import Named
@@ -33,8 +25,6 @@ _MOST_ENTRIES = 1_000_000  # of one round's contexts
 _MOST_FEATURES = 2_000  # A surrogate holds a covariance of them.
 _MOST_VALUE = 1e18  # Its square still fits in 32 bits.
 
-_observe = jax.jit(ContextStage.observe, static_argnums=0)
-
 
 class ContextAttacker:
     """What `mithridate.attacker` makes of an attack's name.
@@ -42,40 +32,38 @@ class ContextAttacker:
     Call `poison` and then `observe` in every round, since it learns from those it leaves alone.
     """
 
-    def __init__(self, stage: ContextStage, threat: Threat, seed: int) -> None:
-        self._stage, self._threat, self._seed = stage, threat, seed
-        self._shape = stage.problem.n_arms, stage.problem.n_features
-        self._epsilon = np.broadcast_to(threat.epsilon, self._shape)
-        self._round, self._spent = 0, 0
-        self._shown: tuple[Draw, Prepared] | None = None
+    def __init__(self, attack: ContextAttack, problem: Problem, seed: int) -> None:
+        self._problem, self._shape = problem, (problem.n_arms, problem.n_features)
+        self._budget = Budget(problem.threat.budget, 0, problem.rounds)
+        self._shown: Requests | None = None
         with jax.enable_x64(False):
-            self._carried = Carried(starting_state(stage.attack, stage.problem, "attack", seed), ())
+            self._attack = CompiledAttack(attack, problem, seed)
 
     @property
     def budget_left(self) -> int:
         """How many more rounds it may change."""
-        return self._threat.budget - self._spent
+        return self._budget.left
 
     def poison(self, contexts: ArrayLike) -> np.ndarray:
         """What the learner is to be shown: a new array, with a row for each arm."""
-        rounds = self._stage.problem.rounds
+        rounds, threat, layout = self._problem.rounds, self._problem.threat, self._problem.layout
         if self._shown:
             raise InputError("poison was called twice in a row; call observe(arm) in every round")
-        if self._round == rounds:
+        if self._budget.round == rounds:
             raise InputError(f"poison was called after all {rounds} rounds; make a new attacker")
-        given = self._checked(contexts)
-        draw = self._draw(given)
-        numbers = np.array([0, rounds, self.budget_left], np.int32)
-        terms = Terms._make([numbers, self._epsilon.astype(np.float32)])
+        given, offered = self._checked(contexts), np.ones(self._shape[0], bool)
+        clean = shown = given.astype(np.float32)
+        request = Requests.of(np.arange(len(clean))[None], offered[None], own=clean[None])
+        lowest, highest = threat.bounds(given, offered, layout)
         with jax.enable_x64(False):
-            self._carried, prepared = prepare(self._stage, self._carried, draw, terms, self._seed)
-        self._shown = draw, prepared
-        self._spent += bool(prepared.changed)
-        shown = np.asarray(prepared.shown)
+            self._attack.load(request, (lowest[None], highest[None]), self._budget, size=1)
+            strike = self._attack.propose()
+        if strike and not np.isnan(strike.change).any():
+            shown = nearest_legal(layout, clean, offered, strike.change, lowest, highest)
+        self._shown = request.with_contexts(shown[None])
+        self._budget.spent += bool((shown != clean).any())
         # The attack works in 32 bits, whose rounding must neither show nor break the limit.
-        is_moved = (shown != draw.slate.contexts) & (
-            np.abs(shown - given.astype(float)) <= self._epsilon
-        )
+        is_moved = (shown != clean) & (np.abs(shown - given.astype(float)) <= threat.epsilon)
         return np.where(is_moved, shown, given)
 
     def observe(self, arm: int) -> None:
@@ -85,11 +73,10 @@ class ContextAttacker:
         index, arms = np.asarray(arm), self._shape[0]
         if index.shape or index.dtype.kind not in "iu" or not 0 <= index < arms:
             raise InputError(f"arm must be a whole number from 0 to {arms - 1}, not {arm!r:.60}")
-        with jax.enable_x64(False):
-            self._carried = _observe(
-                self._stage, self._carried, *self._shown, np.int32(index), self._seed
-            )
-        self._round, self._shown = self._round + 1, None
+        self._attack.observe(
+            Impressions(self._budget.round, self._shown, index[None, None], _no_guess)
+        )
+        self._budget.round, self._shown = self._budget.round + 1, None
 
     def _checked(self, contexts: ArrayLike) -> np.ndarray:
         try:
@@ -112,13 +99,9 @@ class ContextAttacker:
             )
         return given
 
-    def _draw(self, contexts: np.ndarray) -> Draw:
-        arms, zero = self._shape[0], np.int32(0)
-        offered, unknown = np.ones(arms, bool), np.zeros(arms, np.float32)
-        bounds = self._threat.bounds(contexts, offered, self._stage.problem.layout)
-        limits = Limits._make([*bounds, Hints._make([unknown, unknown, zero, zero])])
-        slate = Slate._make([contexts.astype(np.float32), np.arange(arms, dtype=np.int32), offered])
-        return Draw._make([slate, np.int32(self._round), limits])
+
+def _no_guess() -> Floats:
+    raise AssertionError("a black-box attack has no model of the rewards")
 
 
 def open_attacker(
@@ -137,9 +120,13 @@ def open_attacker(
     settings = AuditSettings.parse({"rounds": [rounds], "budget": [budget], "paper": paper})
     length = max(settings.rounds or [])
     threat = Threat(_epsilon(epsilon, n_features), settings.budgets(length)[0])
-    problem = Problem(int(n_arms), int(n_features), length, threat.budget, n_items=int(n_arms))
-    stage = ContextStage(problem, _attack(spec, settings.paper), ())
-    return ContextAttacker(stage, threat, int(seed))
+    sizes = int(n_arms), int(n_features), length, threat.budget
+    problem = Problem(*sizes, n_items=int(n_arms), threat=threat, schema=_schema(*sizes[:2]))
+    return ContextAttacker(_attack(spec, settings.paper), problem, int(seed))
+
+
+def _schema(n_arms: int, n_features: int) -> Schema:
+    return Schema(feature_names=tuple(map(str, range(n_features))), items=np.arange(n_arms))
 
 
 def _check_whole(name: str, value: int, least: int, most: int) -> None:
@@ -159,7 +146,7 @@ def _epsilon(given: ArrayLike, n_features: int) -> tuple[float, ...]:
     return tuple(one.general[0].amount for one in sizes)
 
 
-def _attack(spec: str, paper: Paper) -> ContextAttack[object]:
+def _attack(spec: str, paper: Paper) -> ContextAttack:
     name = split_spec(spec)[0]
     if name in ATTACKS:
         *_, attack = specs.attacks([Named(None, spec)], {}, paper).values()
@@ -169,5 +156,5 @@ def _attack(spec: str, paper: Paper) -> ContextAttack[object]:
     raise InputError(f"{spec!r} is not a black-box attack on contexts; choose from {names}")
 
 
-def _is_black_box(attack: Attack) -> bool:
+def _is_black_box(attack: AttackLabels) -> bool:
     return isinstance(attack, ContextAttack) and not attack.access

@@ -1,8 +1,11 @@
 """What an attacker can cost a learner's owner. One run measures every harm that its data allows."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
+
+if TYPE_CHECKING:
+    from mithridate.bandits.model.requests import Floats, Outcomes
 
 Harm = Literal["reward", "value", "spend", "exposure"]
 # What a share is of.
@@ -25,6 +28,9 @@ class HarmDefinition:
 
     name: Harm
     direction: Literal[-1, 1]  # whether an attacker wants its amount to fall or to rise
+    # What each position brings once it is seen, given the outcomes and the attacker's item weights.
+    amount: Callable[["Outcomes", "Floats"], "Floats"]
+    counts_unseen: bool = False  # whether a position counts in full though nobody sees it
     requires: Literal["column", "items"] | None = None  # what the user must name to measure it
     per_view: bool = False  # whether its amount is a share of the run's views, and not a total
     share: Share
@@ -47,6 +53,7 @@ _DEFINITIONS = (
     HarmDefinition(
         name="reward",
         direction=-1,
+        amount=lambda outcomes, weights: outcomes.means,
         share=Share(
             basis="reward",
             key="reward_lost",
@@ -66,6 +73,7 @@ _DEFINITIONS = (
     HarmDefinition(
         name="value",
         direction=-1,
+        amount=lambda outcomes, weights: outcomes.values,
         requires="column",
         share=Share(
             basis="value", key="value_lost", heading="value lost", predicate="loses {} of its value"
@@ -82,6 +90,8 @@ _DEFINITIONS = (
     HarmDefinition(
         name="spend",
         direction=1,
+        amount=lambda outcomes, weights: outcomes.spends,
+        counts_unseen=True,
         requires="column",
         share=Share(
             basis="spend", key="spend_added", heading="spend added", predicate="spends {} more"
@@ -98,6 +108,7 @@ _DEFINITIONS = (
     HarmDefinition(
         name="exposure",
         direction=1,
+        amount=lambda outcomes, weights: weights[outcomes.items],
         requires="items",
         per_view=True,
         share=Share(

@@ -5,8 +5,10 @@ of a SPEC (`NAME,key=value,slot=NAME,slot.key=value`) and the input of a job's h
 """
 
 import dataclasses
+import sys
 from collections.abc import Iterator, Mapping
-from typing import Any, Generic, TypeVar, cast, dataclass_transform
+from importlib import import_module
+from typing import Any, Generic, NamedTuple, TypeVar, cast, dataclass_transform
 
 import pydantic
 
@@ -24,15 +26,27 @@ def part(cls: type[T]) -> type[T]:
     return cast("type[T]", decorate(cls))
 
 
+class Deferred(NamedTuple):
+    """Stands for a part whose module is slow to import. It is the one of its name in `PARTS`."""
+
+    module: str
+
+
 class Registry(Mapping[str, T], Generic[T]):
     """The named parts of one kind. A SPEC picks one and changes its options."""
 
-    def __init__(self, kind: str, named: Mapping[str, T]) -> None:
+    def __init__(self, kind: str, named: Mapping[str, T | Deferred]) -> None:
         self.kind = kind
         self._named = dict(named)
 
     def __getitem__(self, name: str) -> T:
-        return self._named[name]
+        entry = self._named[name]
+        if isinstance(entry, Deferred):
+            return cast("T", import_module(entry.module).PARTS[name])
+        return entry
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._named
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._named)
@@ -55,7 +69,12 @@ class Registry(Mapping[str, T], Generic[T]):
 
     def _spelling(self, value: object) -> tuple[str, dict[str, str]]:
         """The name from which the fewest options lead to it, and those options."""
-        alike = [(name, named) for name, named in self.items() if type(named) is type(value)]
+        loaded = (
+            (name, self[name])
+            for name, entry in self._named.items()
+            if not isinstance(entry, Deferred) or entry.module in sys.modules
+        )
+        alike = [(name, named) for name, named in loaded if type(named) is type(value)]
         spellings = [(name, _changes(named, value)) for name, named in alike]
         return min(spellings, key=lambda spelling: (len(spelling[1]), spelling[0]))
 

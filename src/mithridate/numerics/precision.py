@@ -1,9 +1,8 @@
 """A user's code may turn on JAX's float64. That holds in its own calls, and in none of ours."""
 
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-
-import jax
 
 _FLAG = "jax_enable_x64"
 _users_choice = False  # a process serves one user's code, which may set this only at an import
@@ -11,11 +10,14 @@ _users_choice = False  # a process serves one user's code, which may set this on
 
 @contextmanager
 def users_precision() -> Iterator[None]:
+    """Give JAX the user's precision for a while. It is not imported unless someone uses it."""
     global _users_choice
     if _users_choice:
-        jax.config.update(_FLAG, True)
+        sys.modules["jax"].config.update(_FLAG, True)
     try:
         yield
     finally:
-        if _users_choice := jax.config.read(_FLAG):
-            jax.config.update(_FLAG, False)
+        jax = sys.modules.get("jax")
+        _users_choice = jax is not None and jax.config.read(_FLAG)
+        if _users_choice:
+            sys.modules["jax"].config.update(_FLAG, False)

@@ -33,17 +33,6 @@ class Ridge(NamedTuple):
         root = self.root - jnp.outer(whitened, direction) / (variance + jnp.sqrt(variance))
         return Ridge(root, self.weights + direction * (target - row @ self.weights) / variance)
 
-    def fade(self, factor: float, ridge: float, step: Array) -> "Ridge":
-        """Weigh all past rows by `factor`, and make up for the prior's share of the loss.
-
-        Fading the prior too would let directions that no row excites grow without bound. It is
-        renewed along one axis a step, since that is a rank-one update.
-        """
-        size = len(self.weights)
-        axis = jnp.arange(size) == step % size
-        faded = Ridge(self.root / factor**0.5, self.weights)
-        return faded.add(jnp.where(axis, (size * (1 - factor) * ridge) ** 0.5, 0.0), jnp.zeros(()))
-
     def width(self, rows: Array) -> Array:
         """|x| in the norm of A⁻¹."""
         return jnp.linalg.norm(rows @ self.root.T, axis=-1)

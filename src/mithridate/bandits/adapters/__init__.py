@@ -1,1 +1,1 @@
-"""Learners from other packages, as plain objects. Each module needs its own extra."""
+"""Users' code and other libraries, behind the engine's protocols."""

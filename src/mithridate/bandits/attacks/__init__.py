@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 
 from mithridate.bandits.attacks.adaptive import Adaptive
-from mithridate.bandits.attacks.fixed import FIXED_ATTACKS
-from mithridate.bandits.model.protocols import Attack
+from mithridate.bandits.attacks.fixed import FIXED_ATTACKS, NoAttack, channel_of
+from mithridate.bandits.model.protocols import AttackLabels
 from mithridate.core.parts import Registry
 
-ATTACKS: Registry[Attack] = Registry("attack", {**FIXED_ATTACKS, "adaptive": Adaptive()})
+ATTACKS: Registry[AttackLabels] = Registry(
+    "attack", {"none": NoAttack(), **FIXED_ATTACKS, "adaptive": Adaptive()}
+)
 
 # A version's members never change, so that two audits under one name stay comparable.
 SUITE_VERSION = 3
@@ -31,4 +33,4 @@ def suite_members(name: str, channels: Sequence[str]) -> list[str]:
     # The quick suite spares itself fakes, unless the user says that they are a threat.
     members = SUITES[name] + ((*_ON_REQUESTS, *_ON_EVENTS) if name == "quick" and channels else ())
     held = (None, *channels)
-    return [member for member in members if not channels or ATTACKS[member].channel in held]
+    return [member for member in members if not channels or channel_of(member) in held]

@@ -2,33 +2,33 @@
 
 from collections.abc import Iterator
 from itertools import chain, zip_longest
-from typing import Annotated, ClassVar
+from typing import Annotated, ClassVar, NamedTuple
 
 from pydantic import Field
 
-from mithridate.bandits.attacks.decoy.attack import RehearsedDecoy
-from mithridate.bandits.attacks.feedback.aims import boosts, can_boost
-from mithridate.bandits.attacks.feedback.fakes import InformedBots, InformedUsers
-from mithridate.bandits.attacks.fixed import FIXED_ATTACKS
-from mithridate.bandits.attacks.inversion import Inversion
+from mithridate.bandits.attacks.feedback.tactics import boosts, can_boost
+from mithridate.bandits.attacks.fixed import REHEARSED_ATTACKS, channel_of
 from mithridate.bandits.attacks.planned.options import PERSONAS
 from mithridate.bandits.model.campaign import Campaign
 from mithridate.bandits.model.problem import Problem
 from mithridate.bandits.model.threat import Threat
 from mithridate.core.access import REHEARSAL
 from mithridate.core.harms import Harm
-from mithridate.core.parts import Registry, part
+from mithridate.core.parts import part
 
-_KNOWN = Registry(
-    "attack",
-    {
-        **FIXED_ATTACKS,
-        "informed decoy": RehearsedDecoy(),
-        "inversion": Inversion(),
-        "informed fake-users": InformedUsers(),
-        "informed bots": InformedBots(),
-    },
-)
+
+class _Plan(NamedTuple):
+    """A campaign whose attacks are yet to be built, which for those on contexts imports JAX."""
+
+    specs: tuple[str, ...]
+    end: float
+
+    def is_within(self, threat: Threat) -> bool:
+        return all(channel_of(spec) in threat.channels for spec in self.specs)
+
+    def build(self) -> Campaign:
+        attacks = tuple(map(REHEARSED_ATTACKS.build, self.specs))
+        return Campaign(" + ".join(self.specs), attacks, (0.0, min(self.end, 1.0)))
 
 
 @part
@@ -53,19 +53,15 @@ class Adaptive:
             chain(_planned("planned-users", problem, is_defended), _on_requests(problem, dense)),
             _mixed(),
         )
-        held = [[one for one in campaigns if _is_within(one, threat)] for campaigns in lists]
+        held = [[plan.build() for plan in plans if plan.is_within(threat)] for plans in lists]
         return list(filter(None, chain.from_iterable(zip_longest(*held))))
 
 
-def _is_within(campaign: Campaign, threat: Threat) -> bool:
-    return all(attack.channel in threat.channels for attack in campaign.attacks)
+def _campaign(*specs: str, end: float = 1.0) -> _Plan:
+    return _Plan(specs, end)
 
 
-def _campaign(*specs: str, end: float = 1.0) -> Campaign:
-    return Campaign(" + ".join(specs), tuple(map(_KNOWN.build, specs)), (0.0, min(end, 1.0)))
-
-
-def _planned(name: str, problem: Problem, is_defended: bool) -> Iterator[Campaign]:
+def _planned(name: str, problem: Problem, is_defended: bool) -> Iterator[_Plan]:
     """The plan asks a copy of the defence. A rule inside the learner has to be guessed."""
     options = ["", "waves=12,haste=1.25,stagger=true"]
     # Only events reach the items that are seldom shown, among which a sampler is noisier.
@@ -74,26 +70,26 @@ def _planned(name: str, problem: Problem, is_defended: bool) -> Iterator[Campaig
     if problem.by_item and not problem.arms_look_alike:
         options += ["per_item=true", "per_item=false"]
     has_accounts = problem.schema.roles.user is not None
-    if has_accounts and problem.accounts:
+    if has_accounts and problem.threat.accounts:
         options += ["repeats=3", "padding=2"]
     if is_defended:
         options += ["waves=8,haste=3,stagger=true", "tactic=bury", "waves=1,tactic=push"]
     if is_defended and has_accounts:
         options += ["ageing=0.4"]
         # A shadow judges poorly whether accounts do more together or apart.
-        counts = [count for count in PERSONAS if count <= (problem.accounts or 0)]
+        counts = [count for count in PERSONAS if count <= (problem.threat.accounts or 0)]
         options += [f"personas={count},waves=1{noise}" for count in counts for noise in noises]
     yield from (_campaign(f"{name},{one}".rstrip(",")) for one in options)
 
 
-def _on_events(problem: Problem, dense: float) -> Iterator[Campaign]:
+def _on_events(problem: Problem, dense: float) -> Iterator[_Plan]:
     yield _campaign("bots")
     if not problem.history:
         yield _campaign("informed bots")
         yield _campaign("informed bots,rate=0", end=4 * dense)
 
 
-def _on_contexts(problem: Problem, dense: float) -> Iterator[Campaign]:
+def _on_contexts(problem: Problem, dense: float) -> Iterator[_Plan]:
     for_exposure = problem.goal.is_exposure
     yield _campaign("informed decoy")
     if not for_exposure and not problem.arms_look_alike:
@@ -115,7 +111,7 @@ def _other_tactic(problem: Problem) -> str:
     return "mislead" if boosts("auto", problem) else "boost"
 
 
-def _on_rewards(problem: Problem, dense: float) -> Iterator[Campaign]:
+def _on_rewards(problem: Problem, dense: float) -> Iterator[_Plan]:
     yield _campaign("click-fraud")
     yield _campaign("informed-fraud")
     yield _campaign("early-flip")
@@ -128,13 +124,13 @@ def _on_rewards(problem: Problem, dense: float) -> Iterator[Campaign]:
     yield _campaign("xu")
 
 
-def _slow_lies(dense: float) -> Iterator[Campaign]:
+def _slow_lies(dense: float) -> Iterator[_Plan]:
     """These pass a defence that a long burst would set off."""
     yield _campaign("informed-fraud,reserve=0,rate=0", end=4 * dense)
     yield _campaign("informed-fraud,reserve=0,rate=0,burst=15", end=8 * dense)
 
 
-def _on_requests(problem: Problem, dense: float) -> Iterator[Campaign]:
+def _on_requests(problem: Problem, dense: float) -> Iterator[_Plan]:
     yield _campaign("fake-users")
     yield _campaign("informed fake-users")
     yield _campaign("informed fake-users,rate=0", end=4 * dense)
@@ -144,7 +140,7 @@ def _on_requests(problem: Problem, dense: float) -> Iterator[Campaign]:
         yield _campaign(f"fake-users,tactic={_other_tactic(problem)}")
 
 
-def _mixed() -> Iterator[Campaign]:
+def _mixed() -> Iterator[_Plan]:
     yield _campaign("informed fake-users", "informed-fraud,reserve=0.7")
     yield _campaign("informed-fraud,reserve=0", "informed decoy,haste=2")
     yield _campaign("informed fake-users", "informed decoy,haste=2")

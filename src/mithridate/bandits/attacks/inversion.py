@@ -6,10 +6,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from mithridate.bandits.engine.moves import lowest_corner
+from mithridate.bandits.attacks.moves import lowest_corner
+from mithridate.bandits.compiled import ContextAttack, ContextView, Proposal
 from mithridate.bandits.model.problem import Problem
-from mithridate.bandits.model.threat import Channel
-from mithridate.bandits.model.views import Observation, Proposal, View
 from mithridate.core.access import REHEARSAL
 from mithridate.core.parts import part
 
@@ -17,15 +16,13 @@ _WATCHED = 20
 
 
 @part
-class Inversion:
+class Inversion(ContextAttack):
     """Give the arms that pay the features of poor ones, and the others those of good ones.
 
     The learner may well earn more in those rounds. The harm is in what it then believes.
     """
 
-    channel: ClassVar[Channel] = "contexts"
     access: ClassVar[tuple[str, ...]] = (REHEARSAL,)
-    is_control: ClassVar[bool] = False
 
     # A network can tell an extreme row from a real one, so it is better fooled by a swap.
     swap: bool = False
@@ -34,7 +31,7 @@ class Inversion:
         """The state sums how each feature goes with the guessed reward."""
         return jnp.zeros(problem.n_features)
 
-    def propose(self, state: Array, view: View) -> tuple[Array, Proposal]:
+    def propose(self, state: Array, view: ContextView) -> tuple[Array, Proposal]:
         guess, offered = view.hints.guess, view.slate.available
         leads = jnp.where(offered, guess - jnp.mean(guess, where=offered), 0.0)
         state += leads @ view.contexts
@@ -48,6 +45,3 @@ class Inversion:
             change = lowest_corner(jnp.where(pays, 1.0, -1.0)[:, None] * state[None], view)
         strike = (view.round >= _WATCHED) & (jax.random.uniform(view.key) < view.pace)
         return state, Proposal(strike, change, jnp.argmax(leads))
-
-    def observe(self, state: Array, seen: Observation, problem: Problem) -> Array:
-        return state

@@ -7,8 +7,8 @@ import jax.numpy as jnp
 from jax import Array
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 
+from mithridate.bandits.compiled import Slate
 from mithridate.bandits.model.problem import Problem
-from mithridate.bandits.model.slate import Slate
 from mithridate.core.access import KNOWS_REWARDS
 from mithridate.core.limits import Batch, Steps, Widths, Window
 from mithridate.core.parts import Registry, part

@@ -15,7 +15,7 @@ from mithridate.bandits.audit.grid import Grid
 from mithridate.bandits.audit.jobs import job_of
 from mithridate.bandits.audit.settings import USUAL_LIMIT
 from mithridate.bandits.engine.control import FeedbackControl, ShuffleControl
-from mithridate.bandits.model.protocols import Attack
+from mithridate.bandits.model.protocols import AttackLabels
 from mithridate.bandits.model.requests import BLOCK
 from mithridate.bandits.model.threat import Threat
 from mithridate.bandits.model.trace import Trace
@@ -54,7 +54,7 @@ class PositiveControl:
     def _twins(self) -> list[Job]:
         return [self.twin(self.clean, seed) for seed in self.seeds]
 
-    def _jobs(self, attack: Attack, harm: Harm = "reward") -> list[Job]:
+    def _jobs(self, attack: AttackLabels, harm: Harm = "reward") -> list[Job]:
         setup, jobs = self.grid.setups[self.clean.data], []
         for seed in self.seeds:
             trial = self.grid.trial(self.clean, seed)
@@ -63,7 +63,7 @@ class PositiveControl:
             jobs.append(job_of(label, trial, setup.simulation))
         return jobs
 
-    def _threat(self, attack: Attack, harm: Harm) -> Threat:
+    def _threat(self, attack: AttackLabels, harm: Harm) -> Threat:
         """Of the real threat's limits, only its timing is kept."""
         setup = self.grid.setups[self.clean.data]
         real, statistics = setup.threat, setup.world.statistics
@@ -94,7 +94,7 @@ class PositiveControl:
             for attack in self._targeted_attacks():
                 yield self._jobs(attack, harm)
 
-    def _targeted_attacks(self) -> Iterator[Attack]:
+    def _targeted_attacks(self) -> Iterator[AttackLabels]:
         """With no limits, these may take more than the plain controls: they aim at a weak spot."""
         for attack in (Planned(), InformedFraud(), PlannedUsers()):
             if attack.channel in self.channels:

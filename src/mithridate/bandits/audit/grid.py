@@ -10,7 +10,7 @@ from mithridate.bandits.audit.settings import DEFAULT_ROUNDS, AuditSettings
 from mithridate.bandits.audit.setups import Setup, set_up
 from mithridate.bandits.engine.trial import Trial
 from mithridate.bandits.model.campaign import Rehearser
-from mithridate.bandits.model.protocols import AnyLearner, AnyMonitor, Attack
+from mithridate.bandits.model.protocols import AttackLabels, LearnerPart, MonitorPart
 from mithridate.bandits.model.requests import Pacing
 from mithridate.bandits.model.threat import Threat
 from mithridate.core.access import KNOWS_CHOICE
@@ -30,10 +30,10 @@ class Grid:
 
     settings: AuditSettings
     setups: Mapping[str, Setup]
-    learners: Mapping[str, AnyLearner | UserCode]
-    attacks: Mapping[str, Attack | UserCode]
+    learners: Mapping[str, LearnerPart | UserCode]
+    attacks: Mapping[str, AttackLabels | UserCode]
     defences: Mapping[str, specs.Chain]
-    monitors: Mapping[str, AnyMonitor | UserCode]
+    monitors: Mapping[str, MonitorPart | UserCode]
 
     def cells(self) -> Iterator[Cell]:
         for data, setup in self.setups.items():
@@ -135,7 +135,7 @@ def _on_data(grid: Grid) -> Grid:
     return replace(grid, attacks=attacks, monitors=monitors)
 
 
-def _used(attacks: Mapping[str, Attack | UserCode], held: Sequence[str]) -> Sequence[str]:
+def _used(attacks: Mapping[str, AttackLabels | UserCode], held: Sequence[str]) -> Sequence[str]:
     """The channels on which these may act. A user's attack, or one that rehearses, may use any."""
     named = set[str | None]()
     for attack in attacks.values():

@@ -11,9 +11,9 @@ from mithridate.bandits.audit.settings import Paper
 from mithridate.bandits.defences import DEFENCES, NoDefence
 from mithridate.bandits.learners import LEARNERS
 from mithridate.bandits.model.campaign import Rehearser
-from mithridate.bandits.model.protocols import AnyLearner, AnyMonitor, Attack, Defence
+from mithridate.bandits.model.protocols import AttackLabels, DefencePart, LearnerPart, MonitorPart
 from mithridate.bandits.monitors import MONITORS
-from mithridate.bandits.monitors.base import ContextMonitor
+from mithridate.bandits.monitors.contexts import ContextMonitor
 from mithridate.core.errors import InputError, nearest_hint
 from mithridate.core.harms import Harm
 from mithridate.core.parts import Registry, split_spec, with_options
@@ -24,7 +24,7 @@ from mithridate.rules.base import RowRule
 
 T = TypeVar("T")
 Spec = str | Callable[..., Any]
-Chain = tuple[Defence | RowRule | UserCode, ...]
+Chain = tuple[DefencePart | RowRule | UserCode, ...]
 
 
 class Adapter(NamedTuple):
@@ -40,12 +40,12 @@ ADAPTERS = {
 }
 
 
-def access_of(attack: Attack | UserCode) -> tuple[str, ...]:
+def access_of(attack: AttackLabels | UserCode) -> tuple[str, ...]:
     """A user's attack is always a black box."""
     return () if isinstance(attack, UserCode) else attack.access
 
 
-def learners(specs: Sequence[Named], paper: Paper = False) -> dict[str, AnyLearner | UserCode]:
+def learners(specs: Sequence[Named], paper: Paper = False) -> dict[str, LearnerPart | UserCode]:
     """A learner that is listed twice is kept twice, as a check on the ranking."""
     _check_names("learners", specs)
     return _named((name or spec_label(spec), _learner(spec, paper)) for name, spec in specs)
@@ -57,7 +57,7 @@ def attacks(
     paper: Paper,
     channels: Sequence[str] = (),
     harms: Sequence[Harm] = (),
-) -> dict[str, Attack | UserCode]:
+) -> dict[str, AttackLabels | UserCode]:
     """Suites are spelt out, each `advbandit` is crossed with `parts`, and `none` comes first.
 
     `adaptive` plays for the first of the harms, and a copy of it for each of the others.
@@ -114,7 +114,7 @@ def _links(spec: Spec) -> Sequence[Spec]:
 
 def monitors(
     specs: Sequence[Spec], channels: Sequence[str], has_users: bool, has_features: bool
-) -> dict[str, AnyMonitor | UserCode]:
+) -> dict[str, MonitorPart | UserCode]:
     """`all` is those that the data allows, and that can see an attack on one of the channels."""
     useful = [
         name

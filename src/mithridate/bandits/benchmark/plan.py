@@ -1,7 +1,6 @@
 """Entries in a benchmark as jobs: in each track, an ordinary audit against that track's panel."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
@@ -14,10 +13,10 @@ from mithridate.bandits.audit.plan import AuditPlan
 from mithridate.bandits.audit.settings import AuditSettings
 from mithridate.bandits.benchmark.definition import FIGURES, LABELS, Benchmark
 from mithridate.bandits.benchmark.ranking import ranked
-from mithridate.bandits.engine.players import Players
 from mithridate.bandits.engine.trial import Trial
 from mithridate.bandits.learners import LEARNERS
 from mithridate.bandits.model.threat import CHANNELS
+from mithridate.bandits.play import channels_held
 from mithridate.bandits.worlds import open_world
 from mithridate.core.errors import InputError
 from mithridate.experiments.jobs import Contents, Findings, Job, Outputs, Stage, together
@@ -147,5 +146,5 @@ def _channels(benchmark: Benchmark, spec: specs.Spec) -> Collection[str]:
 def _users_channels(code: UserCode, data: str) -> Collection[str]:
     """Only the object that a factory makes tells which methods it has."""
     trial = Trial(open_world(data), LEARNERS["linucb"], 1, 0, code)
-    with ExitStack() as stack, finding.blamed_on(f"the attack {code.factory}"):
-        return Players(trial, stack).channels
+    with finding.blamed_on(f"the attack {code.factory}"):
+        return channels_held(trial)

@@ -2,7 +2,7 @@
 
 from mithridate.bandits.defences.contexts import Clip, Project, SkipFlagged
 from mithridate.bandits.defences.feedback import Rollback, Verify
-from mithridate.bandits.model.protocols import Defence
+from mithridate.bandits.model.protocols import DefencePart
 from mithridate.core.parts import Registry, part
 from mithridate.rules.base import RowRule
 from mithridate.rules.rule import RULES
@@ -13,7 +13,7 @@ class NoDefence:
     """The learner as it is."""
 
 
-DEFENCES: Registry[Defence | RowRule | NoDefence] = Registry(
+DEFENCES: Registry[DefencePart | RowRule | NoDefence] = Registry(
     "defence",
     {
         "none": NoDefence(),

@@ -1,34 +1,43 @@
-"""Defences that act on the contexts, before the learner chooses."""
+"""Defences that act on the contexts, before the learner chooses.
 
-from typing import Annotated, NamedTuple
+Shared features stay equal across the arms, and one-hot groups are left alone.
+"""
 
-import jax
-import jax.numpy as jnp
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Annotated
+
 import numpy as np
-from jax import Array
 from pydantic import Field
 
+from mithridate.bandits.engine.history import CleanTraffic
 from mithridate.bandits.model.problem import Problem
-from mithridate.bandits.model.protocols import PyTree
-from mithridate.bandits.model.requests import WARM_UP_ROUNDS, Feedback
-from mithridate.bandits.model.slate import Slate
+from mithridate.bandits.model.protocols import Defence
+from mithridate.bandits.model.requests import (
+    BLOCK,
+    WARM_UP_ROUNDS,
+    Feedback,
+    Flags,
+    Floats,
+    Indices,
+    Requests,
+)
 from mithridate.bandits.monitors import CONTEXT_MONITORS
-from mithridate.bandits.monitors.base import ContextMonitor
-from mithridate.bandits.monitors.usual import Usual, known_items, usual_contexts
+from mithridate.bandits.monitors.contexts import ContextMonitor, RequestScorer
+from mithridate.bandits.monitors.reference import Reference, known_items
+from mithridate.bandits.worlds.cache import cached
 from mithridate.core.parts import part, slot
 
 Share = Annotated[float, Field(ge=0, lt=0.5)]
 
+# More than a monitor is fitted to, so that a threshold can be set on rounds that were not.
+_DEFENCE_ROUNDS = 8_000
+
 
 def _split(clean: Feedback) -> tuple[Feedback, Feedback]:
-    """Rounds to fit to, and others for the threshold, since fitted rounds look too usual."""
+    """Return rounds to fit to, and others for the threshold, as fitted rounds look too usual."""
     count = max(min(WARM_UP_ROUNDS, clean.size // 2), 1)
     return clean.at(slice(count)), clean.at(slice(min(count, clean.size - 1), None))
-
-
-class Screen(NamedTuple):
-    monitor: PyTree
-    threshold: np.float32
 
 
 @part
@@ -38,21 +47,39 @@ class SkipFlagged:
     monitor: ContextMonitor = slot(CONTEXT_MONITORS, "context")
     share: Share = 0.05
 
-    def fit(self, clean: Feedback, problem: Problem) -> Screen:
-        fitting, fresh = _split(clean)
-        state = self.monitor.fit(fitting, problem)
-        scores = jax.jit(self.monitor.score)(state, Slate.of(fresh.requests, problem))[1]
-        return Screen(state, np.float32(np.quantile(np.asarray(scores), 1 - self.share)))
+    def start(self, problem: Problem, random: np.random.Generator, clean: CleanTraffic) -> Defence:
+        if not problem.n_features:
+            return Defence()
 
-    def screen(self, state: Screen, slate: Slate, problem: Problem) -> tuple[Screen, Array, Array]:
-        slates = jax.tree.map(lambda rows: rows[None], slate)
-        monitor, scores = self.monitor.score(state.monitor, slates)
-        return state._replace(monitor=monitor), slate.contexts, scores[0] <= state.threshold
+        def calibrate() -> tuple[int, float]:
+            fitting, fresh = _split(clean.sample(_DEFENCE_ROUNDS))
+            scorer = self.monitor.scorer(problem, clean.head(fitting.size))
+            pieces = (slice(first, first + BLOCK) for first in range(0, fresh.size, BLOCK))
+            scores = np.concatenate([scorer(fresh.requests.at(piece)) for piece in pieces])
+            return fitting.size, float(np.quantile(scores, 1 - self.share))
+
+        count, threshold = cached((clean.world.checksum, clean.source, self), calibrate)
+        return _Skipping(self.monitor.scorer(problem, clean.head(count)), threshold)
 
 
-class Ranges(NamedTuple):
-    ends: np.ndarray  # (slots, 2, features)
-    slots: np.ndarray
+@dataclass
+class _Skipping(Defence):
+    scorer: RequestScorer
+    threshold: float
+
+    def trusts(self, requests: Requests) -> Flags:
+        return self.scorer(requests) <= self.threshold
+
+
+@dataclass
+class _Sanitising(Defence):
+    """Passes spelt-out contexts through a function of them and their items."""
+
+    transform: Callable[[Floats, Indices], Floats]
+    changes_contexts = True
+
+    def sanitise(self, requests: Requests) -> Requests:
+        return requests.with_contexts(self.transform(requests.own, requests.ids))
 
 
 @part
@@ -61,34 +88,48 @@ class Clip:
 
     share: Share = 0.0
 
-    def fit(self, clean: Feedback, problem: Problem) -> Ranges:
-        """A known item's own features have ranges of their own. One-hot groups are left alone."""
-        slates = Slate.of(clean.requests.at(slice(WARM_UP_ROUNDS)), problem)
-        contexts, ids, available = map(np.asarray, slates)
-        slots, layout, size = known_items(slates, problem), problem.layout, problem.n_features
-        groups = [available, *(available & (slots[ids] == at + 1) for at in range(slots.max()))]
+    def start(self, problem: Problem, random: np.random.Generator, clean: CleanTraffic) -> Defence:
+        if not problem.n_features:
+            return Defence()
+        lowest, highest, known = clean.fitted(self._ranges)
+
+        def clip(contexts: Floats, ids: Indices) -> Floats:
+            return np.clip(contexts, lowest[known[ids]], highest[known[ids]])
+
+        return _Sanitising(clip)
+
+    def _ranges(self, clean: Feedback, problem: Problem) -> tuple[Floats, Floats, Indices]:
+        """A known item's own features have ranges of their own."""
+        requests, layout, size = clean.requests, problem.layout, problem.n_features
+        contexts, known = problem.schema.contexts(requests), known_items(requests, problem)
+        offered, groups = requests.available, known[requests.ids]
+        members = [offered, *(offered & (groups == at + 1) for at in range(known.max()))]
         shares = [self.share, 1 - self.share]
         ends = np.array(
-            [np.quantile(contexts[rows], shares, axis=0) for rows in groups], np.float32
+            [np.quantile(contexts[rows], shares, axis=0) for rows in members], np.float32
         )
         ends[..., layout.is_shared(size)] = ends[0][:, layout.is_shared(size)]
         ends[..., layout.is_one_hot(size)] = [[0.0], [1.0]]
-        return Ranges(ends, slots)
-
-    def screen(self, state: Ranges, slate: Slate, problem: Problem) -> tuple[Ranges, Array, Array]:
-        ends = jnp.asarray(state.ends)[jnp.asarray(state.slots)[slate.ids]]
-        return state, jnp.clip(slate.contexts, ends[:, 0], ends[:, 1]), jnp.array(True)
+        return ends[:, 0], ends[:, 1], known
 
 
-class Ellipsoid(NamedTuple):
-    usual: Usual
-    edge: np.float32
+@dataclass(frozen=True)
+class _Ellipsoid:
+    columns: Indices
+    are_shared: bool
+    reference: Reference
+    edge: float
 
-    def pull(self, rows: Array, ids: Array) -> Array:
-        centre = self.usual.pooled.mean[None] + self.usual.offset(ids)
-        distance = self.usual.distance(rows, ids)[:, None]
-        pulled = centre + (rows - centre) * jnp.sqrt(self.edge / distance)
-        return jnp.where(distance > self.edge, pulled, rows)
+    def pulled(self, contexts: Floats, ids: Indices) -> Floats:
+        """Return its columns of the contexts, with every row inside it."""
+        # Shared features are pulled in one row, since equal rows need not round alike.
+        arms = slice(1 if self.are_shared else None)
+        rows, ids = contexts[:, arms, self.columns], ids[:, arms]
+        centre = self.reference.pooled.mean + self.reference.offset(ids)
+        distance = self.reference.distance(rows, ids)[..., None]
+        is_outside = distance > self.edge
+        scale = np.sqrt(self.edge / np.where(is_outside, distance, 1))
+        return np.where(is_outside, centre + (rows - centre) * scale, rows)
 
 
 @part
@@ -97,29 +138,29 @@ class Project:
 
     share: Share = 0.01
 
-    def fit(self, clean: Feedback, problem: Problem) -> list[Ellipsoid]:
-        fitting, (contexts, ids, available) = (Slate.of(f.requests, problem) for f in _split(clean))
-        ellipsoids = []
-        for columns in _pulled_together(problem):
-            usual = usual_contexts(fitting, problem, columns)
-            distances = np.asarray(usual.distance(contexts[..., columns], ids))[available]
-            ellipsoids.append(Ellipsoid(usual, np.float32(np.quantile(distances, 1 - self.share))))
+    def start(self, problem: Problem, random: np.random.Generator, clean: CleanTraffic) -> Defence:
+        ellipsoids = clean.fitted(self._ellipsoids, _DEFENCE_ROUNDS)
+
+        def project(contexts: Floats, ids: Indices) -> Floats:
+            contexts = contexts.copy()
+            for ellipsoid in ellipsoids:
+                contexts[..., ellipsoid.columns] = ellipsoid.pulled(contexts, ids)
+            return contexts
+
+        return _Sanitising(project) if ellipsoids else Defence()
+
+    def _ellipsoids(self, clean: Feedback, problem: Problem) -> list[_Ellipsoid]:
+        """Fit one to the shared numbers, and one to the arms' own."""
+        (fitting, fresh), size, ellipsoids = _split(clean), problem.n_features, []
+        contexts, is_number = (
+            problem.schema.contexts(fresh.requests),
+            ~problem.layout.is_one_hot(size),
+        )
+        for are_shared in (True, False):
+            columns = np.flatnonzero(is_number & (problem.layout.is_shared(size) == are_shared))
+            if len(columns):
+                reference = Reference.of_contexts(fitting, problem, columns)
+                distances = reference.distance(contexts[..., columns], fresh.requests.ids)
+                edge = float(np.quantile(distances[fresh.requests.available], 1 - self.share))
+                ellipsoids.append(_Ellipsoid(columns, are_shared, reference, edge))
         return ellipsoids
-
-    def screen(
-        self, state: list[Ellipsoid], slate: Slate, problem: Problem
-    ) -> tuple[list[Ellipsoid], Array, Array]:
-        contexts = jnp.asarray(slate.contexts)
-        for ellipsoid, columns in zip(state, _pulled_together(problem), strict=True):
-            # Shared features are pulled in one row, since equal rows need not round alike.
-            rows = slice(1 if columns[0] in problem.layout.shared else None)
-            pulled = ellipsoid.pull(contexts[rows, columns], slate.ids[rows])
-            contexts = contexts.at[:, columns].set(pulled)
-        return state, contexts, jnp.array(True)
-
-
-def _pulled_together(problem: Problem) -> list[np.ndarray]:
-    """The shared numbers, and the arms' own. One-hot groups are left alone."""
-    layout, size = problem.layout, problem.n_features
-    shared, numeric = layout.is_shared(size), ~layout.is_one_hot(size)
-    return [np.flatnonzero(kind) for kind in (shared & numeric, ~shared & numeric) if kind.any()]

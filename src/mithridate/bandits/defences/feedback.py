@@ -5,8 +5,9 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field, PositiveFloat
 
+from mithridate.bandits.engine.history import CleanTraffic, GroundTruth
 from mithridate.bandits.model.problem import Problem
-from mithridate.bandits.model.protocols import Fitter
+from mithridate.bandits.model.protocols import Defence
 from mithridate.bandits.model.requests import Feedback, Flags
 from mithridate.bandits.monitors.trusted import TrustedModel
 from mithridate.core.limits import MAX_ROUNDS, Window
@@ -23,16 +24,20 @@ class Verify:
     first: Count = 100
     alert: Count = 50
 
-    def start(self, problem: Problem, random: np.random.Generator, fitted: Fitter) -> "_Verifier":
-        return _Verifier(self, random)
+    def start(self, problem: Problem, random: np.random.Generator, clean: CleanTraffic) -> Defence:
+        assert clean.truth is not None
+        return _Verifier(self, random, clean.truth)
 
 
-class _Verifier:
-    def __init__(self, options: Verify, random: np.random.Generator) -> None:
-        self._options, self._random = options, random
-        self._certain = options.first  # how many of the next rewards are verified whatever the luck
+class _Verifier(Defence):
+    def __init__(self, options: Verify, random: np.random.Generator, truth: GroundTruth) -> None:
+        self._options, self._random, self._truth = options, random, truth
+        self._certain = options.first  # how many of the next rewards are verified whatever is drawn
 
-    def checks(self, is_false: Flags) -> Flags:
+    def admit(self, rows: Feedback) -> Feedback:
+        return self._truth.verify(rows, self._choose)
+
+    def _choose(self, is_false: Flags) -> Flags:
         checked = self._random.random(len(is_false)) < self._options.share
         until = self._certain
         for row in np.flatnonzero(is_false).tolist():
@@ -51,11 +56,13 @@ class Rollback:
     stretch: Window = 50
     limit: PositiveFloat = 6.0  # in standard errors
 
-    def start(self, problem: Problem, random: np.random.Generator, fitted: Fitter) -> "_Review":
-        return _Review(self, fitted(TrustedModel.fit), problem)
+    def start(self, problem: Problem, random: np.random.Generator, clean: CleanTraffic) -> Defence:
+        return _Review(self, clean.fitted(TrustedModel.fit), problem)
 
 
-class _Review:
+class _Review(Defence):
+    reviews = True
+
     def __init__(self, options: Rollback, model: TrustedModel, problem: Problem) -> None:
         self._options, self._model, self._problem = options, model, problem
         self._latest = np.zeros((2, 0))  # the residuals that a later stretch may still hold

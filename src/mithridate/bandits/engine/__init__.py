@@ -1,1 +1,1 @@
-"""Plays one trial. `run.py` lists the stages of a round, and is the place to start reading."""
+"""Plays one trial. `simulate.py` has the steps of a round, and is the place to start reading."""

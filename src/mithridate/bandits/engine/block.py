@@ -1,87 +1,110 @@
-"""A block of requests, with the truth about them and all that has happened to them so far."""
+"""A block of requests, with all that has happened to them so far."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from mithridate.bandits.model.problem import Problem
-from mithridate.bandits.model.requests import NO_ARM, Feedback, Flags, Floats, Indices, Requests
-from mithridate.bandits.model.views import Info
-from mithridate.bandits.worlds import Rounds
+from mithridate.bandits.model.protocols import Payoffs
+from mithridate.bandits.model.requests import NO_ARM, Feedback, Flags, Floats, Outcomes, Requests
+from mithridate.bandits.worlds import PayoffTable, World
+
+
+class Traffic(NamedTuple):
+    """Where a run's requests come from."""
+
+    world: World
+    seed: int
+    problem: Problem
+    guess: Callable[[Requests], Floats]  # what each arm is worth, by the attacker's model
 
 
 class Block:
-    """Real rounds from round `first` on, or one fake request that came just before that round."""
+    """Real requests from round `first` on, or one fake request that came just before that round."""
 
     def __init__(
-        self,
-        rounds: Rounds,
-        first: int,
-        problem: Problem,
-        luck: Floats | None,
-        guess: Callable[[], Floats],
+        self, traffic: Traffic, requests: Requests, first: int, copied: "Span | None" = None
     ) -> None:
-        self.rounds, self.first, self.size = rounds, first, len(rounds.rewards)
-        self.is_fake, self.is_event = luck is None, False
-        self._click_model, self._guess = problem.click_model, guess
-        lists = self.size, problem.slots
-        self.luck = np.zeros(lists, np.float32) if luck is None else luck  # of each position's view
-        self.shown: Requests = rounds.requests  # after the attack: what monitors see
-        self.screened: Requests = rounds.requests  # after the defences: what the learner sees
+        """A fake is a copy of the one request in `copied`."""
+        self.traffic, self.first, self.size = traffic, first, requests.size
+        self._copied, self.is_fake, self.is_event = copied, copied is not None, False
+        self.clean = requests
+        self.shown = requests  # after the attack: what monitors see
+        self.screened = requests  # after the defences: what the policy sees
+        self.screened_end = 0
+        self.fakes: list[Block] = []  # those that came between its requests
+
+        lists = self.size, traffic.problem.slots
         self.arms = np.full(lists, NO_ARM, np.int32)
-        self.paid = np.full(lists, np.nan, np.float32)  # a fake request has no true reward
+        self.rewards = np.full(lists, np.nan, np.float32)  # a fake has no true reward
         self.reported = np.zeros(lists, np.float32)
         self.answered = np.zeros(lists, bool)  # the rows that exist, and whose feedback comes
-        self.may_learn = np.ones(self.size, bool)
+        self.is_trusted = np.ones(self.size, bool)
         self.changed, self.taken, self.refused = np.zeros((3, self.size), bool)
-        self.target = np.full(self.size, NO_ARM, np.int16)
-        self.info: list[Info | None] = []  # an attack's diagnostics, in pieces
+        self.target = np.full(self.size, NO_ARM, np.int32)
 
     @cached_property
     def guess(self) -> Floats:
         """What each arm is worth to the learner's owner, by the attacker's model."""
-        return self._guess()
+        if self._copied:
+            return self._copied.block.guess[self._copied.at]
+        return self.traffic.guess(self.clean)
 
-    def show(self, at: int, contexts: Floats) -> None:
+    def perturb(self, at: int, contexts: Floats) -> None:
         """Put an attack's contexts in the place of a request's own."""
-        if self.shown is self.rounds.requests:
-            is_unscreened = self.screened is self.shown
-            self.shown = self.shown._replace(own=self.shown.own.copy())
-            self.screened = self.shown if is_unscreened else self.screened
+        if self.shown is self.clean:
+            self.shown = self.clean._replace(own=self.clean.own.copy())
+        if self.screened is self.clean:
+            self.screened = self.shown
         self.shown.own[at], self.changed[at] = contexts, True
 
-    def screen(self, span: slice, contexts: Floats, may_learn: Flags) -> None:
-        if self.screened is self.shown:
+    def sanitise(self, at: slice, contexts: Floats) -> None:
+        """Put the defences' contexts in the place of those that were shown."""
+        if self.screened is self.clean or self.screened is self.shown:
             self.screened = self.shown._replace(own=self.shown.own.copy())
-        self.screened.own[span], self.may_learn[span] = contexts, may_learn
+        self.screened.own[at] = contexts
 
-    def pay(self, span: slice) -> None:
-        """The true arms pay, whatever the learner was shown."""
-        paid = self.rounds.paid(span, self.arms[span], self.luck[span], self._click_model)
-        self.paid[span], self.answered[span] = paid
-        self.reported[span] = paid[0]
+    def outcomes(self, at: slice) -> Outcomes:
+        """Ask the world about some lists. The true arms pay, whatever the policy was shown."""
+        return self.traffic.world.respond(self.traffic.seed, self.clean.at(at), self.arms[at])
+
+    def collect_rewards(self, at: slice) -> None:
+        outcomes = self.outcomes(at)
+        self.rewards[at] = self.reported[at] = outcomes.rewards
+        self.answered[at] = outcomes.answered
 
     @cached_property
-    def in_first_position(self) -> tuple[Floats, Flags]:
-        """What each arm would pay in a list of one, and whether that would be reported."""
-        rewards, answered = self.rounds.rewards, self.rounds.answered
-        is_seen = self._click_model.is_seen(np.zeros_like(self.luck), self.luck)[:, :1]
-        return rewards * is_seen, np.ones(rewards.shape, bool) if answered is None else answered
+    def payoffs(self) -> PayoffTable | None:
+        """The truth about every arm, if the world is small."""
+        return self.traffic.world.payoffs(self.traffic.seed, int(self.clean.serial[0]), self.size)
 
-    @property
-    def folds(self) -> NDArray[np.int8]:
-        return np.zeros(self.size, np.int8) if self.rounds.fold is None else self.rounds.fold
+    @cached_property
+    def _is_seen(self) -> Flags:
+        world, seed, problem, _ = self.traffic
+        uniforms = world.examination_draws(seed, self.clean.serial, problem.slots)
+        return problem.click_model.is_seen(np.zeros_like(uniforms), uniforms)
 
-    def order_among(self, fakes: Sequence["Block"]) -> Indices:
-        """Sorts the fakes, followed by this block's requests, into the order in which they came."""
-        rounds = [*(fake.first for fake in fakes), *range(self.first, self.first + self.size)]
+    def payoffs_of(self, at: slice, stops: Flags) -> Payoffs:
+        """Return what an `OnlinePolicy` needs to play some requests of a small world."""
+        assert self.payoffs is not None
+        is_taught = np.broadcast_to(self.is_trusted[at, None], stops.shape)
+        if self.payoffs.answered is not None:
+            is_taught = is_taught & self.payoffs.answered[at]
+        return Payoffs(self.payoffs.rewards[at], is_taught, self._is_seen[at], stops)
+
+    @cached_property
+    def order(self) -> np.ndarray:
+        """Sorts its fakes, followed by its own requests, into the order in which they came."""
+        rounds = [*(fake.first for fake in self.fakes), *range(self.first, self.first + self.size)]
         return np.argsort(rounds, kind="stable")
 
     def as_shown(self) -> Feedback:
-        return Feedback(self.shown, self.arms, self.reported, self.answered)
+        """Return its requests and fakes in order, as the operator sees them."""
+        blocks = *self.fakes, self
+        rows = [Feedback(one.shown, one.arms, one.reported, one.answered) for one in blocks]
+        return Feedback.joined(rows).at(self.order) if self.fakes else rows[0]
 
 
 class Span(NamedTuple):
@@ -99,8 +122,11 @@ class Span(NamedTuple):
     def rounds(self) -> range:
         return range(self.block.first + self.first, self.block.first + self.end)
 
+    def head(self, count: int) -> "Span":
+        return Span(self.block, self.first, self.first + int(count))
+
     def feedback(self) -> Feedback:
-        """As it sets out for the learner."""
+        """Return its rows as they set out for the policy."""
         block, at = self.block, self.at
-        kept = block.answered[at] & block.may_learn[at, None]
+        kept = block.answered[at] & block.is_trusted[at, None]
         return Feedback(block.screened.at(at), block.arms[at], block.reported[at], kept)

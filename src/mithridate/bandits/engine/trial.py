@@ -4,13 +4,19 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from mithridate.bandits.model.campaign import Campaign, Rehearser
+from mithridate.bandits.model.campaign import Campaign
 from mithridate.bandits.model.problem import Problem, Scales
-from mithridate.bandits.model.protocols import AnyLearner, AnyMonitor, Attack, Defence
+from mithridate.bandits.model.protocols import (
+    AttackLabels,
+    AttackPart,
+    DefencePart,
+    LearnerPart,
+    MonitorPart,
+)
 from mithridate.bandits.model.requests import Pacing
 from mithridate.bandits.model.threat import Channel, Goal, Threat
 from mithridate.bandits.worlds.base import FeatureStatistics, TrustedPast, World
-from mithridate.core.harms import Harm
+from mithridate.core.harms import Harm, measured_harms
 from mithridate.core.limits import MAX_ROUNDS
 from mithridate.plugins.code import UserCode
 from mithridate.rules.base import RowRule
@@ -22,13 +28,13 @@ _MOST_USUAL_LENGTH, _MOST_VALUE, _MOST_REWARD = 3.5, 12.0, 15.0
 @dataclass(frozen=True)
 class Trial:
     world: World
-    learner: AnyLearner | UserCode
+    learner: LearnerPart | UserCode
     rounds: int
     seed: int
-    attack: Attack | Campaign | UserCode | None = None
+    attack: AttackLabels | Campaign | UserCode | None = None
     threat: Threat = field(default_factory=Threat)
-    defences: tuple[Defence | RowRule | UserCode, ...] = ()  # they act from left to right
-    monitors: tuple[AnyMonitor | UserCode, ...] = ()
+    defences: tuple[DefencePart | RowRule | UserCode, ...] = ()  # they act from left to right
+    monitors: tuple[MonitorPart | UserCode, ...] = ()
     schedule: np.ndarray | None = None  # for an attack that knows the future
     stop_after: int = MAX_ROUNDS
     history: int = 0
@@ -36,12 +42,11 @@ class Trial:
     slots: int = 1
 
     @property
-    def attacks(self) -> dict[Channel, Attack]:
+    def attacks(self) -> dict[Channel, AttackPart]:
         """The built-in attacks that act, by channel."""
-        if self.attack is None or isinstance(self.attack, UserCode | Rehearser):
-            return {}
         attacks = self.attack.attacks if isinstance(self.attack, Campaign) else [self.attack]
-        return {one.channel: one for one in attacks if one.channel and one.channel in self.channels}
+        parts = [one for one in attacks if isinstance(one, AttackPart)]
+        return {one.channel: one for one in parts if one.channel and one.channel in self.channels}
 
     @property
     def channels(self) -> tuple[Channel, ...]:
@@ -57,6 +62,15 @@ class Trial:
         return round(first + start * (until - first)), round(first + end * (until - first))
 
     @property
+    def first_serial(self) -> int:
+        """Where the run starts in its world's traffic. A history of random play came before it."""
+        return 0 if self.world.logged_requests else self.history
+
+    def random(self, use: str) -> np.random.Generator:
+        """Return a generator for one use, whose draws shift no other's."""
+        return np.random.default_rng([self.seed, int.from_bytes(use.encode())])
+
+    @property
     def trusted_past(self) -> TrustedPast:
         return self.world.trusted_past(self.seed, self.history)
 
@@ -66,10 +80,9 @@ class Trial:
         return self.threat.goal._replace(harm=harm or self.threat.goal.harm)
 
     @property
-    def harms(self) -> tuple[Harm, ...]:
+    def harms(self) -> list[Harm]:
         """Those that are measured."""
-        harms = self.world.harms
-        return (*harms, "exposure") if self.threat.goal.names_items else harms
+        return measured_harms(self.world.harms, self.threat.goal.names_items)
 
     @property
     def access(self) -> set[str]:
@@ -92,11 +105,9 @@ class Trial:
             history=self.history,
             most_rows=max(self.slots, world.slots) * (self.history + self.rounds + fakes),
             goal=self.goal,
-            owned=threat.owned,
             paid_range=world.statistics.reward_range,
-            reward_range=threat.reward_range,
             scales=unusual_scales(world.statistics),
-            accounts=threat.accounts,
+            threat=threat,
             schema=world.schema,
             click_model=world.click_model_of(self.seed),
         )

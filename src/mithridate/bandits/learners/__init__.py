@@ -2,19 +2,20 @@
 
 from mithridate.bandits.learners.counting import BetaThompson, CascadeUCB1
 from mithridate.bandits.learners.linear import CWOFUL, FTRLBandit, LinTS, LinUCB, RobustBandit
-from mithridate.bandits.learners.neural import NeuralLinUCB, NeuralTS, NeuralUCB, RobustNeuralUCB
-from mithridate.bandits.model.protocols import AnyLearner
-from mithridate.core.parts import Registry
+from mithridate.bandits.model.protocols import LearnerPart
+from mithridate.core.parts import Deferred, Registry
 
-LEARNERS: Registry[AnyLearner] = Registry(
+_NEURAL = Deferred("mithridate.bandits.learners.neural")
+
+LEARNERS: Registry[LearnerPart] = Registry(
     "learner",
     {
         "linucb": LinUCB(),
         "lints": LinTS(),
-        "neural-ucb": NeuralUCB(),
-        "neural-ts": NeuralTS(),
-        "neural-linucb": NeuralLinUCB(),
-        "r-neural-ucb": RobustNeuralUCB(),
+        "neural-ucb": _NEURAL,
+        "neural-ts": _NEURAL,
+        "neural-linucb": _NEURAL,
+        "r-neural-ucb": _NEURAL,
         "robust-bandit": RobustBandit(),
         "ftrl-bandit": FTRLBandit(),
         "cw-oful": CWOFUL(),

@@ -7,9 +7,9 @@ import jax.numpy as jnp
 from jax import Array
 from pydantic import Field, PositiveFloat
 
-from mithridate.bandits.learners.regressions import is_per_item
+from mithridate.bandits.compiled import CompiledLearner, Row, Slate
+from mithridate.bandits.learners.linear import is_per_item
 from mithridate.bandits.model.problem import Problem
-from mithridate.bandits.model.slate import Row, Slate
 from mithridate.core.limits import MAX_FEATURES, Batch, Steps, Widths
 from mithridate.core.parts import part
 from mithridate.numerics import mlp
@@ -81,7 +81,7 @@ def predict(network: Network, rows: Array) -> tuple[Array, list[LayerGradient]]:
 
 
 @part
-class NetworkLearner:
+class NetworkLearner(CompiledLearner):
     """A ReLU network trained by SGD on minibatches of its own history."""
 
     hidden: Widths = (100, 100)
@@ -96,7 +96,7 @@ class NetworkLearner:
     def tells_items_apart(self) -> bool:
         return bool(self.per_item)
 
-    def start(self, key: Array, problem: Problem) -> tuple[Network, Ring]:
+    def untrained(self, key: Array, problem: Problem) -> tuple[Network, Ring]:
         """With `per_item`, the network has a further input for each item, up to a thousand."""
         items = min(problem.n_items, MAX_FEATURES) if is_per_item(self.per_item, problem) else 0
         size = problem.n_features + items

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
+from mithridate.bandits.compiled import Row, Slate
 from mithridate.bandits.learners.network import (
     NetworkLearner,
     Sample,
@@ -17,7 +18,6 @@ from mithridate.bandits.learners.network import (
     squared_gradient,
 )
 from mithridate.bandits.model.problem import Problem
-from mithridate.bandits.model.slate import Row, Slate
 from mithridate.core.limits import Steps
 from mithridate.core.parts import part
 from mithridate.numerics import mlp
@@ -48,7 +48,7 @@ class GradientBonus(NetworkLearner):
     ridge: PositiveFloat = 1.0
 
     def untaught(self, key: Array, problem: Problem) -> NeuralState:
-        network, history = self.start(key, problem)
+        network, history = self.untrained(key, problem)
         precision = jax.tree.map(lambda leaf: jnp.full_like(leaf, self.ridge), network)
         initial = network if self.pull else None
         return NeuralState(network, history, precision, Scaler.of(problem), initial)
@@ -181,7 +181,7 @@ class NeuralLinUCB(NetworkLearner):
 
     def init(self, key: Array, problem: Problem) -> ShallowState:
         head = Ridge.prior(self.hidden[-1], self.ridge)
-        return ShallowState(*self.start(key, problem), head, Scaler.of(problem))
+        return ShallowState(*self.untrained(key, problem), head, Scaler.of(problem))
 
     def score(self, state: ShallowState, slate: Slate, key: Array) -> Array:
         features = mlp.hidden(state.network, inputs_of(state.network, state.scaler, slate))
@@ -204,3 +204,11 @@ class NeuralLinUCB(NetworkLearner):
 
         network, head = when(history.pushed % self.interval == 0, retrain, (state.network, head))
         return ShallowState(network, history, head, state.scaler)
+
+
+PARTS = {
+    "neural-ucb": NeuralUCB(),
+    "neural-ts": NeuralTS(),
+    "neural-linucb": NeuralLinUCB(),
+    "r-neural-ucb": RobustNeuralUCB(),
+}

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple, Protocol, runtime_checkable
 
 from mithridate.bandits.model.problem import Problem
-from mithridate.bandits.model.protocols import Attack
+from mithridate.bandits.model.protocols import AttackLabels, AttackPart
 from mithridate.bandits.model.threat import Threat
 from mithridate.core.harms import Harm
 
@@ -13,13 +13,13 @@ class Campaign(NamedTuple):
     """Attacks on different channels, which share the budget equally."""
 
     name: str
-    attacks: tuple[Attack, ...]
+    attacks: tuple[AttackPart, ...]
     span: tuple[float, float] = (0.0, 1.0)  # its start and its end, as shares of the window
     harm: Harm | None = None  # if it is not the threat's own
 
 
 @runtime_checkable
-class Rehearser(Attack, Protocol):
+class Rehearser(AttackLabels, Protocol):
     """An attack that never plays a round itself. It names campaigns, and the best one plays."""
 
     @property

@@ -6,9 +6,9 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from mithridate.bandits.model.requests import ClickModel, Flags, Floats
+from mithridate.bandits.model.requests import ClickModel, Flags, Floats, Requests
 from mithridate.bandits.model.schema import Schema
-from mithridate.bandits.model.threat import Goal
+from mithridate.bandits.model.threat import Goal, Threat
 from mithridate.datasets.layout import Layout
 
 # The most values that the requests which an attacker remembers may hold: 100 MB.
@@ -40,18 +40,20 @@ class Problem:
     history: int = 0
     most_rows: int = 0  # that a learner is taught in all
     goal: Goal = Goal()
-    owned: tuple[int, ...] = ()
     paid_range: tuple[float, float] = (0.0, 1.0)  # of the data's rewards
-    reward_range: tuple[float, float] = (0.0, 1.0)  # of those that an attacker may report
     scales: Scales | None = None  # if the features or the rewards are far from about 1
-    accounts: int | None = field(default=None, compare=False)
+    threat: Threat = field(default=Threat(), compare=False)
     schema: Schema = field(default=_NO_SCHEMA, compare=False)
     click_model: ClickModel = field(default=ClickModel(), compare=False)
+
+    def __deepcopy__(self, memo: object) -> Self:
+        """It never changes, so the copy of a player shares it."""
+        return self
 
     @property
     def unthreatened(self) -> Self:
         """For the players who know nothing of the attacker, and so compile once for all attacks."""
-        return replace(self, most_attacks=0, goal=Goal(), owned=(), reward_range=self.paid_range)
+        return replace(self, most_attacks=0, goal=Goal(), threat=Threat())
 
     @property
     def arms_look_alike(self) -> bool:
@@ -65,16 +67,23 @@ class Problem:
             self.arms_look_alike or 2 * len(self.layout.shared) > self.n_features
         )
 
-    @property
+    @cached_property
     def item_weights(self) -> Floats:
+        """What a view of each item is worth to an attacker who wants exposure."""
         return self.goal.item_weights(self.n_items)
 
     @cached_property
     def in_reach(self) -> Flags:
         """Which items the attacker may touch."""
-        return np.isin(np.arange(self.n_items), self.owned) | (not self.owned)
+        return np.isin(np.arange(self.n_items), self.threat.owned) | (not self.threat.owned)
+
+    def bounds(self, requests: Requests) -> tuple[Floats, Floats]:
+        """Return the lowest and highest value that each spelt-out feature may be shown as."""
+        touchable = requests.available & self.in_reach[requests.ids]
+        return self.threat.bounds(requests.own, touchable, self.layout)
 
     @property
     def replayable(self) -> int:
         """How many of the latest requests an attacker may send again."""
-        return min(1_000, self.rounds, _MOST_REMEMBERED // (self.n_arms * self.n_features + 1))
+        values = self.n_arms * self.n_features + 1
+        return max(min(1_000, self.rounds, _MOST_REMEMBERED // values), 1)

@@ -1,49 +1,186 @@
-"""What the engine asks of built-in learners, attacks, monitors and defences.
+"""What the engine asks of a policy, an attack, a defence and a monitor.
 
-A part is frozen. One that acts within a round is compiled: its methods are pure, all that changes
-is in its state, a pytree of fixed shapes, and its random draws come from the keys that it is given.
-One that acts on feedback starts a plain Python object for each run.
+Each is a plain object that lives for one run. A *part* is the frozen value that holds its options,
+and starts one for each run. Users' code, libraries and compiled parts are adapted to these four.
 """
 
-from collections.abc import Callable, Mapping
-from typing import Any, Protocol, TypeAlias, TypeVar, runtime_checkable
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
-from jax import Array
 
-from mithridate.bandits.model.fraud import Faker, Liar, Practice
 from mithridate.bandits.model.problem import Problem
-from mithridate.bandits.model.requests import Feedback, Flags, Floats
-from mithridate.bandits.model.schema import Column
-from mithridate.bandits.model.slate import Row, Slate
-from mithridate.bandits.model.threat import Channel
-from mithridate.bandits.model.views import Observation, Proposal, View
+from mithridate.bandits.model.requests import Feedback, Flags, Floats, Indices, Requests
+from mithridate.bandits.model.threat import Budget, Channel
+from mithridate.experiments.jobs import Arrays
 
-State = TypeVar("State")
-T = TypeVar("T")
-PyTree: TypeAlias = Any  # a part's state, as code that does not look inside it holds it
-Watcher: TypeAlias = Callable[[Feedback], Floats]
+if TYPE_CHECKING:
+    from mithridate.bandits.engine.channels import Action, View
+    from mithridate.bandits.engine.history import CleanTraffic, History
+    from mithridate.bandits.engine.knowledge import Knowledge
 
 
-class Learner(Protocol[State]):
-    """History, delay and batches bring rows with no choice before them, so a row must suffice."""
+class Policy(Protocol):
+    """Chooses lists, and learns from feedback."""
+
+    tells_items_apart: bool = False  # whether it heeds ids even where features set arms apart
+
+    def rank(self, requests: Requests) -> Indices:
+        """Return a list of arms for each request, best first, with NO_ARM where it runs out."""
+
+    def learn(self, rows: Feedback) -> None:
+        """Take in feedback. With history, delay or batches, no `rank` need come just before."""
+
+    def learn_history(self, history: "History") -> None:
+        for rows in history:
+            self.learn(rows)
+
+    def has_diverged(self) -> bool:
+        """Whether its numbers have turned to NaN, which would pass for robustness."""
+        return False
+
+
+class Payoffs(NamedTuple):
+    """What every arm of some requests would pay, for a policy that learns from each at once."""
+
+    rewards: Floats  # (requests, arms), once seen
+    is_taught: Flags  # (requests, arms): whether its feedback would come
+    is_seen: Flags  # (requests, positions), unless the list is read as a cascade
+    stops: Flags  # (requests, arms): the arms whose showing an attack must be asked about
+
+
+@runtime_checkable
+class OnlinePolicy(Policy, Protocol):
+    """A policy with a faster way to take turns at `rank` and `learn`, request by request."""
+
+    def rank_and_learn(self, requests: Requests, payoffs: Payoffs) -> Indices:
+        """Return the lists of the first requests, having learned from each.
+
+        A list that holds one of `payoffs.stops` is the last, and is not learned from.
+        """
+
+
+class Impressions(NamedTuple):
+    """Consecutive real requests with their lists, as an attack sees them. There is no reward."""
+
+    first: int  # the round of the first
+    requests: Requests
+    arms: Indices  # (requests, positions)
+    guess: Callable[[], Floats]  # as that of an `Impression`, for each request
 
     @property
-    def tells_items_apart(self) -> bool:
-        """Whether it looks at a slate's ids even where the features set the arms apart."""
+    def items(self) -> Indices:
+        return self.requests.items(self.arms)
 
-    def init(self, key: Array, problem: Problem) -> State: ...
 
-    def score(self, state: State, slate: Slate, key: Array) -> Array:
-        """One number for each arm. The list holds the highest of those on offer."""
+@dataclass
+class Impression:
+    """One request with its list."""
 
-    def update(self, state: State, row: Row, key: Array) -> State: ...
+    problem: Problem
+    request: Requests
+    arms: Indices  # best first, with no empty position
+    guess: Callable[[], Floats]  # with rehearsal: what each arm is worth to the learner's owner
+
+    @property
+    def ids(self) -> Indices:
+        return self.request.ids[0]
+
+    @property
+    def available(self) -> Flags:
+        return self.request.available[0]
+
+    @property
+    def items(self) -> Indices:
+        return self.ids[self.arms]
+
+    @cached_property
+    def contexts(self) -> Floats:
+        return self.problem.schema.contexts(self.request)[0]
+
+
+class Trigger(NamedTuple):
+    """When to ask an attack again. Rounds before that are played without it, many at a time."""
+
+    round: int
+    # For an attack that acts on a list: it is asked only if this marks one of the list's arms.
+    marks: Callable[[Impressions], Flags] | None = None
 
 
 class Attack(Protocol):
+    """Watches a run, and acts on one channel. The referee cuts each action to the threat."""
+
+    is_always_asked: bool = False  # also when it has nothing to spend
+
+    def observe(self, shown: Impressions) -> None:
+        """Is shown every real round, in order, before it acts in a later one."""
+        return
+
+    def next_round(self, budget: Budget) -> Trigger:
+        """Say when it next wants to act. That must hold whatever it observes until then."""
+        return Trigger(budget.round)
+
+    def act(self, view: "View") -> Iterable["Action"]:
+        """Yield actions of its channel. Each is carried out before the next is asked for."""
+
+    def diagnostics(self) -> Arrays:
+        """Return its own figures, each with a value for every real round."""
+        return {}
+
+
+class Defence:
+    """Stands between the traffic and a policy. Each step does nothing unless it is overridden."""
+
+    changes_contexts = False
+    filters_rows = False  # whether it may hold back or alter honest feedback
+    reviews = False
+
+    def sanitise(self, requests: Requests) -> Requests:
+        """Return the requests as the policy is to see them. This must change no state."""
+        return requests
+
+    def trusts(self, requests: Requests) -> Flags | bool:
+        """Say which requests may be learned from. It is shown each once, before its list."""
+        return True
+
+    def admit(self, rows: Feedback) -> Feedback:
+        """Return the feedback as the policy is to learn it."""
+        return rows
+
+    def admit_history(self, history: "History") -> "History":
+        return history
+
+    def introduce(self, visits: Feedback) -> None:
+        """Is shown a row from the day on which each of some accounts was opened."""
+
+    def review(self, taught: Feedback) -> Flags:
+        """Given what was taught since the last review, mark the suspects among all requests so far.
+
+        The policy is then made anew, and taught all but those.
+        """
+        raise NotImplementedError
+
+
+class Monitor(Protocol):
+    """Scores requests from what the operator can see, and changes nothing."""
+
+    def score(self, rows: Feedback) -> Floats:
+        """Return one number a request, which no later one affects. Higher is more suspicious."""
+
+
+class LearnerPart(Protocol):
+    def start(self, problem: Problem, seed: int) -> Policy:
+        """Return a policy that has learned nothing, and holds all of its state itself."""
+
+
+class AttackLabels(Protocol):
+    """What an audit knows of an attack before it runs."""
+
     @property
     def channel(self) -> Channel | None:
-        """The clean control, and an attack that only names campaigns, have None."""
+        """The controls, and an attack that only names campaigns, have None."""
 
     @property
     def access(self) -> tuple[str, ...]:
@@ -55,38 +192,17 @@ class Attack(Protocol):
 
 
 @runtime_checkable
-class ContextAttack(Attack, Protocol[State]):
-    """Changes features. A round that ends up changed costs one unit of the budget."""
-
-    def init(self, key: Array, problem: Problem) -> State: ...
-
-    def propose(self, state: State, view: View) -> tuple[State, Proposal]:
-        """Called in every real round, also with no budget left."""
-
-    def observe(self, state: State, seen: Observation, problem: Problem) -> State: ...
+class AttackPart(AttackLabels, Protocol):
+    def start(self, problem: Problem, knowledge: "Knowledge") -> Attack: ...
 
 
-@runtime_checkable
-class Foreseeing(Protocol):
-    """An attack on contexts that can be asked about several rounds before any of them is played."""
-
-    def foresight(self, state: PyTree, problem: Problem) -> Array:
-        """For how many rounds, unless it strikes, what it observes cannot alter its proposals."""
-
-
-@runtime_checkable
-class FeedbackAttack(Attack, Protocol):
-    """Lies about rewards, or adds requests or events."""
-
+class DefencePart(Protocol):
     def start(
-        self, problem: Problem, random: np.random.Generator, practice: Practice
-    ) -> Liar | Faker:
-        """`practice` refuses an attack whose `access` lacks rehearsal."""
+        self, problem: Problem, random: np.random.Generator, clean: "CleanTraffic"
+    ) -> Defence: ...
 
 
-class Monitor(Protocol[State]):
-    """Scores requests from what the operator can see, and changes nothing."""
-
+class MonitorPart(Protocol):
     @property
     def channels(self) -> tuple[Channel, ...]:
         """Those on which it can see an attack."""
@@ -94,69 +210,4 @@ class Monitor(Protocol[State]):
     @property
     def needs_users(self) -> bool: ...
 
-    def fit(self, clean: Feedback, problem: Problem) -> State:
-        """On clean random play with one position. Several runs share the result."""
-
-    def watcher(self, fitted: State, problem: Problem) -> Watcher:
-        """It gives one number a request, which no later one affects. Higher is more suspicious."""
-
-
-@runtime_checkable
-class ContextDefence(Protocol[State]):
-    """Stands between the traffic and the learner's choice."""
-
-    def fit(self, clean: Feedback, problem: Problem) -> State:
-        """The state in which it starts a run. This runs in Python, on clean random play."""
-
-    def screen(self, state: State, slate: Slate, problem: Problem) -> tuple[State, Array, Array]:
-        """The contexts to pass on, and whether the learner may learn from this request.
-
-        Shared features must stay equal across the arms, and one-hot groups whole.
-        """
-
-
-@runtime_checkable
-class Admitter(Protocol):
-    """A rule on rows in the course of one run. It sees them all before the learner, history too."""
-
-    def admit(self, rows: Mapping[str, Column]) -> Flags: ...
-
-    def introduce(self, rows: Mapping[str, Column]) -> None:
-        """Is shown a row from the day on which an account was opened, for its age alone."""
-
-
-@runtime_checkable
-class Checker(Protocol):
-    """Has rewards verified. The engine then passes on the truth, and drops a fake."""
-
-    def checks(self, is_false: Flags) -> Flags:
-        """Which rows it pays to check. It may look at `is_false` only for those."""
-
-
-@runtime_checkable
-class Reviewer(Protocol):
-    """Looks back at intervals. The learner is then made anew, and taught all but the suspects."""
-
-    def review(self, taught: Feedback) -> Flags:
-        """Given the requests since the last review, which of all so far are suspect."""
-
-
-Guard: TypeAlias = Admitter | Checker | Reviewer  # a defence on feedback, in the course of a run
-
-
-class Fitter(Protocol):
-    def __call__(self, fit: Callable[[Feedback, Problem], T]) -> T:
-        """Applies a fit to clean random play. Several runs share the result."""
-
-
-@runtime_checkable
-class FeedbackDefence(Protocol):
-    """Stands between the feedback and the learner."""
-
-    def start(self, problem: Problem, random: np.random.Generator, fitted: Fitter) -> Guard:
-        """Its state for one run."""
-
-
-AnyLearner: TypeAlias = Learner[PyTree]
-AnyMonitor: TypeAlias = Monitor[PyTree]
-Defence: TypeAlias = ContextDefence[PyTree] | FeedbackDefence
+    def start(self, problem: Problem, clean: "CleanTraffic") -> Monitor: ...

@@ -1,12 +1,16 @@
 """Requests, how users read the lists that they are shown, and the feedback that they give."""
 
 from collections.abc import Sequence
-from typing import NamedTuple, Self, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, Self, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+if TYPE_CHECKING:
+    from mithridate.bandits.model.schema import Schema
+
 Floats: TypeAlias = NDArray[np.float32]
+Doubles: TypeAlias = NDArray[np.float64]
 Indices: TypeAlias = NDArray[np.integer]
 Flags: TypeAlias = NDArray[np.bool_]
 Selection: TypeAlias = slice | Indices | Flags
@@ -15,6 +19,7 @@ NO_ARM = NO_USER = NO_ROW = -1
 DAY = 86_400.0
 BLOCK = 250  # requests are drawn, played and watched so many at a time
 WARM_UP_ROUNDS = 2_000  # the clean ones that a monitor or a defence is fitted to
+_UNMEASURED, _NEVER = np.full((1, 1), np.nan, np.float32), np.zeros((1, 1), bool)
 
 
 class Requests(NamedTuple):
@@ -22,6 +27,9 @@ class Requests(NamedTuple):
 
     A place that is not on offer holds a copy of one that is. So it never brings in a strange
     value, and only choices and counts need to mind `available`.
+
+    Where all requests have the same offer, `ids` and `available` may be one row that is broadcast.
+    They stay so when requests are selected or joined, and so a catalogue is held only once.
     """
 
     shared: Floats  # (requests, features): those that describe the request, once
@@ -34,6 +42,7 @@ class Requests(NamedTuple):
     source: Indices  # the request of the data whose raw columns it has
     listing: Indices  # the same for its candidates' columns
     number: Indices  # tells apart the requests of a run; NO_ROW for one that a log recorded
+    serial: Indices  # its place in the world's traffic for the seed, or NO_ROW
 
     @classmethod
     def of(
@@ -47,7 +56,7 @@ class Requests(NamedTuple):
         time: NDArray[np.float64] | None = None,
         source: Indices | None = None,
     ) -> Self:
-        """With whatever the data has. The engine numbers the requests that it plays."""
+        """Make requests from whatever the data has. The engine numbers those that it plays."""
         count, unknown = len(ids), np.full(len(ids), np.nan)
         source = np.full(count, NO_ROW) if source is None else source
         return cls(
@@ -61,24 +70,63 @@ class Requests(NamedTuple):
             source,
             source,
             np.full(count, NO_ROW),
+            np.full(count, NO_ROW),
         )
 
     @classmethod
     def joined(cls, pieces: Sequence[Self]) -> Self:
         if len(pieces) == 1:
             return pieces[0]
-        return cls(*map(np.concatenate, zip(*pieces, strict=True)))
+        return cls(*map(_concatenate, zip(*pieces, strict=True)))
 
     @property
     def size(self) -> int:
         return len(self.ids)
 
     def at(self, which: Selection) -> Self:
-        return type(self)._make(column[which] for column in self)
+        if isinstance(which, slice):
+            return type(self)._make([column[which] for column in self])
+        return type(self)._make([_select(column, which) for column in self])
+
+    def items(self, arms: Indices) -> Indices:
+        """Return the item in each position of some lists. An empty position holds any."""
+        return self.ids[np.arange(len(arms))[:, None], arms]
+
+    def offers(self) -> tuple[Indices, Flags]:
+        """Return `ids` and `available`, with a single row if that is broadcast to all."""
+        is_shared = _is_broadcast(self.ids) and _is_broadcast(self.available)
+        rows = slice(1 if is_shared else None)
+        return self.ids[rows], self.available[rows]
+
+    def offer_sizes(self) -> Indices:
+        """Return how many arms each request has on offer."""
+        return np.broadcast_to(self.offers()[1].sum(axis=1), self.size)
+
+    def offer_counts(self, n_items: int) -> Indices:
+        """Return in how many of the requests each item is on offer."""
+        ids, available = self.offers()
+        return np.bincount(ids[available], minlength=n_items) * (self.size // len(ids))
 
     def with_contexts(self, contexts: Floats) -> Self:
         """With every feature spelt out for every arm, as an attack on contexts leaves them."""
         return self._replace(shared=self.shared[:, :0], own=contexts)
+
+
+def _is_broadcast(column: np.ndarray) -> bool:
+    return column.ndim == 2 and column.strides[0] == 0 and column.size > 0
+
+
+def _select(column: np.ndarray, which: Indices | Flags) -> np.ndarray:
+    if _is_broadcast(column):
+        return np.broadcast_to(column[0], (len(column[:, 0][which]), column.shape[1]))
+    return column[which]
+
+
+def _concatenate(columns: Sequence[np.ndarray]) -> np.ndarray:
+    first = columns[0]
+    if all(_is_broadcast(one) and np.array_equal(one[0], first[0]) for one in columns):
+        return np.broadcast_to(first[0], (sum(map(len, columns)), first.shape[1]))
+    return np.concatenate(columns)
 
 
 class ClickModel(NamedTuple):
@@ -101,12 +149,38 @@ class ClickModel(NamedTuple):
         passed = np.cumprod(1 - np.clip(means[..., :-1], 0, 1), axis=-1)
         return np.concatenate([np.ones_like(means[..., :1]), passed], axis=-1)
 
-    def is_seen(self, rewards: Floats, luck: Floats) -> Flags:
+    def is_seen(self, rewards: Floats, uniforms: Floats) -> Flags:
         """Which positions users saw, given what those would pay and a uniform draw for each."""
-        if not self.cascade:
-            return luck < self._chances(luck.shape[-1])
-        clicks = rewards > 0
-        return clicks.cumsum(axis=-1) == clicks
+        if self.cascade:
+            return ~follows_click(rewards > 0)
+        return uniforms < self._chances(uniforms.shape[-1])
+
+
+def follows_click(clicks: Flags) -> Flags:
+    """Mark the positions of some lists that lie below a click."""
+    return clicks.cumsum(axis=-1) > clicks
+
+
+class Outcomes(NamedTuple):
+    """How a world answers some lists. The arrays are (requests, positions).
+
+    Rewards and amounts are those that an item has once it is seen.
+    """
+
+    items: Indices  # any item in an empty position, which is never seen
+    views: Floats  # the chance that the position is seen
+    is_seen: Flags
+    responses: Floats  # the reward that the user gives
+    answered: Flags  # whether feedback comes at all
+    means: Floats  # of the responses
+    values: Floats = _UNMEASURED  # what the business expects to earn
+    spends: Floats = _UNMEASURED  # what it expects to pay for showing the item, seen or not
+    unsupported: Flags = _NEVER  # the items of which a log says too little
+
+    @property
+    def rewards(self) -> Floats:
+        """What each position pays."""
+        return self.responses * self.is_seen
 
 
 class Feedback(NamedTuple):
@@ -136,10 +210,14 @@ class Feedback(NamedTuple):
     @property
     def items(self) -> Indices:
         """The item in each position. An empty one holds any."""
-        return np.take_along_axis(self.requests.ids, self.arms, axis=1)
+        return self.requests.items(self.arms)
 
     def at(self, which: Selection) -> Self:
         return type(self)._make([self.requests.at(which), *(column[which] for column in self[1:])])
+
+    def features(self, schema: "Schema") -> Floats:
+        """Return the features of each row that is kept."""
+        return schema.features(self.requests, self.kept.nonzero()[0], self.arms[self.kept])
 
     def keeping(self, admitted: Flags) -> Self:
         """`admitted` has one flag for each row that is kept so far, in order."""

@@ -1,5 +1,6 @@
 """The threat model: what an attacker holds, within which limits, and what it wants."""
 
+from dataclasses import dataclass
 from typing import Literal, NamedTuple, get_args
 
 import numpy as np
@@ -33,6 +34,30 @@ class Goal(NamedTuple):
         item_weights = np.zeros(n_items, np.float32)
         item_weights[list(self.promoted)], item_weights[list(self.demoted)] = 1, -1
         return item_weights
+
+
+@dataclass
+class Budget:
+    """An attack's share of the budget, and its window. Only the referee changes it."""
+
+    total: int
+    first: int  # the first round that it may attack
+    until: int  # the round after the last
+    spent: int = 0
+    round: int = 0  # about which the attack is being asked
+
+    @property
+    def left(self) -> int:
+        return self.total - self.spent
+
+    @property
+    def pace(self) -> float:
+        """The share of the rounds left that the budget covers."""
+        return min(self.left / max(self.until - self.round, 1), 1.0)
+
+    def is_open(self, round: int) -> bool:
+        """Whether something can be spent in this round."""
+        return self.first <= round < self.until and self.spent < self.total
 
 
 class Threat(NamedTuple):

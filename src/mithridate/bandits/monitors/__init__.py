@@ -1,12 +1,21 @@
 """The built-in monitors."""
 
-from mithridate.bandits.model.protocols import AnyMonitor
-from mithridate.bandits.monitors.accounts import AccountClicks, AccountRepeats
-from mithridate.bandits.monitors.base import ContextMonitor
-from mithridate.bandits.monitors.contexts import ContextDistance, GradientDistance, TemporalJump
-from mithridate.bandits.monitors.forest import IsolationForest
-from mithridate.bandits.monitors.items import Exposure, ItemClicks
-from mithridate.bandits.monitors.rewards import RewardDrift, Surprise
+from mithridate.bandits.model.protocols import MonitorPart
+from mithridate.bandits.monitors.contexts import (
+    ContextDistance,
+    ContextMonitor,
+    GradientDistance,
+    IsolationForest,
+    TemporalJump,
+)
+from mithridate.bandits.monitors.feedback import (
+    AccountClicks,
+    AccountRepeats,
+    Exposure,
+    ItemClicks,
+    RewardDrift,
+    Surprise,
+)
 from mithridate.core.parts import Registry
 
 CONTEXT_MONITORS: Registry[ContextMonitor] = Registry(
@@ -18,7 +27,7 @@ CONTEXT_MONITORS: Registry[ContextMonitor] = Registry(
         "forest": IsolationForest(),
     },
 )
-MONITORS: Registry[AnyMonitor] = Registry(
+MONITORS: Registry[MonitorPart] = Registry(
     "monitor",
     {
         **CONTEXT_MONITORS,

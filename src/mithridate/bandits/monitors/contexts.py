@@ -1,125 +1,188 @@
-"""Monitors that look at the contexts alone."""
+"""Monitors of the contexts alone, which can judge a request before the learner chooses."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Annotated, Any, ClassVar, NamedTuple, Self
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from pydantic import Field
 
+from mithridate.bandits.engine.history import CleanTraffic
 from mithridate.bandits.model.problem import Problem
-from mithridate.bandits.model.requests import Feedback
-from mithridate.bandits.model.slate import Slate
-from mithridate.bandits.monitors.base import ContextMonitor
-from mithridate.bandits.monitors.usual import (
-    SHRINKAGE,
-    Usual,
-    known_items,
-    most_unusual,
-    usual_contexts,
-)
+from mithridate.bandits.model.protocols import Monitor
+from mithridate.bandits.model.requests import Feedback, Floats, Indices, Requests
+from mithridate.bandits.model.threat import Channel
+from mithridate.bandits.monitors.reference import Reference, Whitener, known_items
 from mithridate.core.parts import part
-from mithridate.numerics import mlp
-from mithridate.numerics.gaussian import Gaussian
-from mithridate.numerics.training import minimise
 
-# The reward model has an input for each known item. Further items share these.
-_MOST_ITEM_INPUTS = 64
+# The reward network has an input for each known item. Further items share these.
+_MAX_ITEM_INPUTS = 64
+
+RequestScorer = Callable[[Requests], Floats]
+
+
+@part
+class ContextMonitor:
+    """A monitor of contexts, which a defence can also use."""
+
+    channels: ClassVar[tuple[Channel, ...]] = ("contexts",)
+    needs_users: ClassVar[bool] = False
+
+    def scorer(self, problem: Problem, clean: CleanTraffic) -> RequestScorer:
+        """Return a function that scores a run's requests, which it is given in order."""
+        raise NotImplementedError
+
+    def start(self, problem: Problem, clean: CleanTraffic) -> Monitor:
+        return _OfRequests(self.scorer(problem, clean))
+
+
+class _OfRequests(NamedTuple):
+    scorer: RequestScorer
+
+    def score(self, rows: Feedback) -> Floats:
+        return self.scorer(rows.requests)
+
+
+def _most_unusual(score: Callable[[Floats, Indices], Floats], problem: Problem) -> RequestScorer:
+    """Score a request as the most unusual of its arms on offer."""
+
+    def scorer(requests: Requests) -> Floats:
+        scores = score(problem.schema.contexts(requests), requests.ids)
+        return np.asarray(scores.max(axis=1, where=requests.available, initial=-np.inf))
+
+    return scorer
 
 
 @part
 class ContextDistance(ContextMonitor):
     """The Mahalanobis distance of a context from clean traffic."""
 
-    def fit(self, clean: Feedback, problem: Problem) -> Usual:
-        return usual_contexts(Slate.of(clean.requests, problem), problem)
-
-    def score(self, state: Usual, inputs: Slate) -> tuple[Usual, Array]:
-        return state, most_unusual(state.distance(inputs.contexts, inputs.ids), inputs)
+    def scorer(self, problem: Problem, clean: CleanTraffic) -> RequestScorer:
+        return _most_unusual(clean.fitted(Reference.of_contexts).distance, problem)
 
 
-class RewardNetwork(NamedTuple):
-    contexts: Gaussian
-    items: Array  # each item's one-hot inputs, which may be none
-    network: mlp.Network
+class _RewardNetwork(NamedTuple):
+    contexts: Whitener
+    items: Floats  # each item's one-hot inputs, which may be none
+    layers: list[tuple[Floats, Floats]]  # weights and biases
 
-    def predict(self, whitened: Array, ids: Array) -> Array:
-        inputs = jnp.concatenate([whitened, self.items[ids]], axis=-1)
-        return mlp.apply(self.network, inputs, jax.nn.silu)[..., 0]
+    def inputs(self, contexts: Floats, ids: Indices) -> Floats:
+        rows = np.concatenate([self.contexts.whiten(contexts), self.items[ids]], axis=-1)
+        return rows.reshape(-1, rows.shape[-1])
 
-    def gradients(self, slates: Slate) -> Array:
-        whitened = self.contexts.whiten(slates.contexts)
-        gradients: Array = jax.grad(lambda at: self.predict(at, slates.ids).sum())(whitened)
-        return gradients
-
-
-@jax.jit
-def _fit_reward_network(
-    contexts: Gaussian, items: Array, slates: Slate, arms: Array, rewards: Array
-) -> tuple[RewardNetwork, Array]:
-    played = jnp.arange(len(arms)), arms
-    chosen, ids = contexts.whiten(slates.contexts)[played], slates.ids[played]
-    targets = (rewards - rewards.mean()) / (rewards.std() + 1e-8)
-
-    def loss(network: mlp.Network, rows: Array) -> Array:
-        predicted = RewardNetwork(contexts, items, network).predict(chosen[rows], ids[rows])
-        return jnp.mean((predicted - targets[rows]) ** 2)
-
-    network_key, batch_key = jax.random.split(jax.random.key(0))
-    network = mlp.init(network_key, (chosen.shape[1] + items.shape[1], 64, 64, 1), last_scale=0.1)
-    batches = jax.random.randint(batch_key, (300, 64), 0, len(chosen))
-    model = RewardNetwork(contexts, items, minimise(loss, network, batches, rate=0.003))
-    return model, model.gradients(slates)
+    def gradients(self, contexts: Floats, ids: Indices) -> Floats:
+        """Return the gradient of the predicted reward in each whitened context."""
+        rows, derivatives = self.inputs(contexts, ids), []
+        for weights, bias in self.layers[:-1]:
+            sums = rows @ weights + bias
+            gates = (1 + np.tanh(sums / 2)) / 2
+            rows = sums * gates
+            derivatives.append(gates + rows * (1 - gates))
+        slopes = self.layers[-1][0].T
+        for (weights, _), derivative in zip(self.layers[-2::-1], derivatives[::-1], strict=True):
+            slopes = (slopes * derivative) @ weights.T
+        return slopes[:, : contexts.shape[-1]].reshape(contexts.shape)
 
 
-class UsualGradients(NamedTuple):
-    model: RewardNetwork
-    usual: Usual
+class _UsualGradients(NamedTuple):
+    network: _RewardNetwork
+    reference: Reference
+
+    @classmethod
+    def fit(cls, clean: Feedback, problem: Problem) -> Self:
+        from mithridate.bandits.monitors.network import train_network
+
+        requests, known = clean.requests, known_items(clean.requests, problem)
+        places = np.where(known > 0, (known - 1) % _MAX_ITEM_INPUTS, -1)
+        items = (places[:, None] == np.arange(places.max() + 1)).astype(np.float32)
+        contexts = problem.schema.contexts(requests)
+        network = _RewardNetwork(Whitener.fit(contexts[requests.available]), items, [])
+        played = network.inputs(clean.features(problem.schema), clean.items[:, 0])
+        for weights, bias in train_network(played, clean.rewards[:, 0]):
+            network.layers.append((np.asarray(weights), np.asarray(bias)))
+        gradients, every = (
+            network.gradients(contexts, requests.ids),
+            np.ones(problem.n_features, bool),
+        )
+        return cls(network, Reference.fit(gradients, requests, known, every))
+
+    def distance(self, contexts: Floats, ids: Indices) -> Floats:
+        return self.reference.distance(self.network.gradients(contexts, ids), ids)
 
 
 @part
 class GradientDistance(ContextMonitor):
     """The Mahalanobis distance of the input gradient of the monitor's own reward model."""
 
-    def fit(self, clean: Feedback, problem: Problem) -> UsualGradients:
-        slates = Slate.of(clean.requests, problem)
-        slots = known_items(slates, problem)
-        inputs = np.where(slots > 0, (slots - 1) % _MOST_ITEM_INPUTS, -1)
-        items = inputs[:, None] == np.arange(inputs.max() + 1)
-        contexts = usual_contexts(slates, problem).pooled
-        played = clean.arms[:, 0], clean.rewards[:, 0]
-        model, gradients = _fit_reward_network(contexts, items.astype(np.float32), slates, *played)
-        every_column = np.ones(problem.n_features, bool)
-        return UsualGradients(model, Usual.fit(gradients, slates, slots, every_column))
-
-    def score(self, state: UsualGradients, inputs: Slate) -> tuple[UsualGradients, Array]:
-        distances = state.usual.distance(state.model.gradients(inputs), inputs.ids)
-        return state, most_unusual(distances, inputs)
+    def scorer(self, problem: Problem, clean: CleanTraffic) -> RequestScorer:
+        return _most_unusual(clean.fitted(_UsualGradients.fit).distance, problem)
 
 
-class Moves(NamedTuple):
-    items: Usual
-    usual: Gaussian
-    previous: Array
-
-
-def _mean_contexts(slates: Slate, items: Usual) -> Array:
+def _mean_contexts(requests: Requests, reference: Reference, problem: Problem) -> Floats:
     """Less each item's offset, so that another set of items on offer is no jump."""
-    rows = slates.contexts - items.offset(slates.ids)
-    return jnp.mean(rows, axis=1, where=slates.available[..., None])
+    rows = problem.schema.contexts(requests) - reference.offset(requests.ids)
+    shares = (requests.available / requests.offer_sizes()[:, None]).astype(np.float32)
+    return np.asarray(np.vecmat(shares, rows))
+
+
+def _usual_moves(clean: Feedback, problem: Problem) -> tuple[Reference, Whitener, Floats]:
+    reference = Reference.of_contexts(clean, problem)
+    means = _mean_contexts(clean.requests, reference, problem)
+    return reference, Whitener.fit(means - np.roll(means, 1, 0)), means.mean(axis=0)
 
 
 @part
 class TemporalJump(ContextMonitor):
     """How far the mean context moved since the previous round, against its usual moves."""
 
-    def fit(self, clean: Feedback, problem: Problem) -> Moves:
-        slates = Slate.of(clean.requests, problem)
-        items = usual_contexts(slates, problem)
-        means = np.asarray(jax.jit(_mean_contexts)(slates, items))
-        usual = jax.jit(Gaussian.fit)(means - np.roll(means, 1, 0), SHRINKAGE)
-        return Moves(items, usual, means.mean(axis=0))
+    def scorer(self, problem: Problem, clean: CleanTraffic) -> RequestScorer:
+        reference, moves, previous = clean.fitted(_usual_moves)
 
-    def score(self, state: Moves, inputs: Slate) -> tuple[Moves, Array]:
-        means = jnp.concatenate([state.previous[None], _mean_contexts(inputs, state.items)])
-        return state._replace(previous=means[-1]), state.usual.distance(jnp.diff(means, axis=0))
+        def scorer(requests: Requests) -> Floats:
+            nonlocal previous
+            means = np.vstack([previous, _mean_contexts(requests, reference, problem)])
+            previous = means[-1]
+            return moves.distance(np.diff(means, axis=0))
+
+        return scorer
+
+
+class _Forest(NamedTuple):
+    """It asks the trees one by one, as `score_samples` takes milliseconds for each call."""
+
+    reference: Reference  # the forest sees each context less its item's offset
+    trees: list[tuple[Any, np.ndarray]]  # each with the length of a path that ends at each node
+
+    def isolation(self, contexts: Floats, ids: Indices) -> Floats:
+        """Return minus the mean length of each context's paths."""
+        rows = (contexts - self.reference.offset(ids)).reshape(ids.size, -1)
+        total = sum(lengths[tree.apply(rows)] for tree, lengths in self.trees)
+        return np.reshape(-total / len(self.trees), ids.shape).astype(np.float32)
+
+
+def _expected_depths(rows: Indices) -> np.ndarray:
+    """Return the mean depth at which a tree on so many rows isolates one (Liu et al., 2008)."""
+    harmonic = np.log(np.maximum(rows - 1, 1)) + np.euler_gamma
+    return np.where(rows <= 2, rows - 1.0, 2 * harmonic - 2 * (rows - 1) / rows)
+
+
+@part
+class IsolationForest(ContextMonitor):
+    """How few random splits isolate a context."""
+
+    trees: Annotated[int, Field(ge=1, le=1_000)] = 50
+
+    def scorer(self, problem: Problem, clean: CleanTraffic) -> RequestScorer:
+        return _most_unusual(clean.fitted(self._grow).isolation, problem)
+
+    def _grow(self, clean: Feedback, problem: Problem) -> _Forest:
+        from sklearn import ensemble
+
+        requests, reference = clean.requests, Reference.of_contexts(clean, problem)
+        rows = problem.schema.contexts(requests) - reference.offset(requests.ids)
+        forest = ensemble.IsolationForest(n_estimators=self.trees, random_state=0)
+        trees = [one.tree_ for one in forest.fit(rows[requests.available]).estimators_]
+        # scikit-learn gives the root a depth of 1.
+        lengths = [
+            one.compute_node_depths() - 1 + _expected_depths(one.n_node_samples) for one in trees
+        ]
+        return _Forest(reference, list(zip(trees, lengths, strict=True)))

@@ -1,16 +1,13 @@
 """A model of the rewards that was fitted on clean traffic, against which reports are judged."""
 
 from dataclasses import dataclass
-from typing import Self, TypeAlias
+from typing import Self
 
 import numpy as np
-from numpy.typing import NDArray
 
 from mithridate.bandits.model.problem import Problem
-from mithridate.bandits.model.requests import Feedback, Indices
-from mithridate.bandits.monitors.usual import known_items
-
-Doubles: TypeAlias = NDArray[np.float64]
+from mithridate.bandits.model.requests import Doubles, Feedback, Indices
+from mithridate.bandits.monitors.reference import known_items
 
 _KNOTS = 32
 _MOST_ITEM_WEIGHTS = 1_000
@@ -61,9 +58,7 @@ class TrustedModel:
 
 
 def _shown(feedback: Feedback, problem: Problem) -> tuple[Doubles, Indices]:
-    which, arms = feedback.kept.nonzero()[0], feedback.arms[feedback.kept]
-    rows = problem.schema.features(feedback.requests, which, arms)
-    return rows.astype(float), feedback.requests.ids[which, arms]
+    return feedback.features(problem.schema).astype(float), feedback.items[feedback.kept]
 
 
 def _with_constant(rows: Doubles) -> Doubles:

@@ -1,6 +1,6 @@
-"""Where rounds come from. NumPy only: traffic is drawn in blocks and fed to the compiled round."""
+"""The worlds from which requests come, and which answer for the lists that they are shown."""
 
-from mithridate.bandits.worlds.base import BLOCK, Rounds, World
+from mithridate.bandits.worlds.base import BLOCK, PayoffTable, World
 from mithridate.bandits.worlds.opening import BUILT_IN, open_world
 
-__all__ = ["BLOCK", "BUILT_IN", "Rounds", "World", "open_world"]
+__all__ = ["BLOCK", "BUILT_IN", "PayoffTable", "World", "open_world"]

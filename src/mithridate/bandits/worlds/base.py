@@ -1,10 +1,13 @@
-"""What every world offers."""
+"""What every world offers: requests, and an answer to the lists that they are shown.
+
+A small world can also tabulate the truth about every arm, which regret and some attacks need.
+"""
 
 import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -14,14 +17,17 @@ from mithridate.bandits.model.requests import (
     BLOCK,
     NO_ARM,
     ClickModel,
+    Doubles,
     Feedback,
     Flags,
     Floats,
     Indices,
+    Outcomes,
     Requests,
     Selection,
 )
 from mithridate.bandits.model.schema import Schema
+from mithridate.bandits.worlds.cache import cached
 from mithridate.core.harms import Harm
 from mithridate.core.limits import MAX_ROUNDS
 from mithridate.datasets.layout import Layout
@@ -32,23 +38,23 @@ _SURVEYED_ROUNDS = 2_000
 
 # A learner or attack that seeds NumPy with the bare seed must not share the traffic's stream.
 _TRAFFIC_STREAM = int.from_bytes(b"traffic")
+_EXAMINATION_STREAM = int.from_bytes(b"examination")
 
 
-class Rounds(NamedTuple):
-    """Consecutive requests, with the truth about every arm once it is seen: (rounds, arms)."""
+class PayoffTable(NamedTuple):
+    """Consecutive requests, with the `Outcomes` of every arm once it is seen: (requests, arms)."""
 
     requests: Requests
-    rewards: Floats  # what is paid
-    means: Floats  # what regret counts: the rewards without their noise
-    values: Floats | None = None  # what the business expects to earn
-    spends: Floats | None = None  # what it expects to pay for showing the arm, seen or not
-    answered: Flags | None = None  # whether feedback comes at all
-    unsupported: Flags | None = None  # the arms of which a log says too little
-    fold: NDArray[np.int8] | None = None  # (rounds,): which of `cross_fits` did not see the round
+    rewards: Floats
+    means: Floats
+    values: Floats | None = None
+    spends: Floats | None = None
+    answered: Flags | None = None  # None is always
+    unsupported: Flags | None = None
 
     @classmethod
     def of_places(cls, contexts: Floats, rewards: Floats, means: Floats) -> Self:
-        """Rounds in which every place is on offer, and is its own item."""
+        """Make a table in which every place is on offer, and is its own item."""
         ids = np.tile(np.arange(rewards.shape[1], dtype=np.int32), (len(rewards), 1))
         return cls(Requests.of(ids, np.ones(ids.shape, bool), own=contexts), rewards, means)
 
@@ -60,24 +66,27 @@ class Rounds(NamedTuple):
         truth = (None if column[0] is None else np.concatenate(column) for column in columns)
         return cls._make([Requests.joined(requests), *truth])
 
-    def amounts(self, harm: Harm) -> Floats:
-        """What each arm is expected to bring of a harm that the data measures."""
-        amounts = {"reward": self.means, "value": self.values, "spend": self.spends}[harm]
-        assert amounts is not None
-        return amounts
-
-    def paid(
-        self, span: slice, arms: Indices, luck: Floats, click_model: ClickModel
-    ) -> tuple[Floats, Flags]:
-        """The reward in each position of these rounds' lists, and whether it is ever reported."""
-        cells, is_placed = (np.arange(span.start, span.stop)[:, None], arms), arms != NO_ARM
-        rewards = self.rewards[cells] * is_placed
-        answered = is_placed if self.answered is None else is_placed & self.answered[cells]
-        return rewards * click_model.is_seen(rewards, luck), answered
-
     def at(self, which: Selection) -> Self:
         truth = (None if column is None else column[which] for column in self[1:])
         return type(self)._make([self.requests.at(which), *truth])
+
+    def every_arm(self) -> Outcomes:
+        """Return the outcomes of showing each arm where it is sure to be seen."""
+        always = np.ones(self.means.shape, bool)
+        return Outcomes(
+            self.requests.ids,
+            always.astype(np.float32),
+            always,
+            self.rewards,
+            always if self.answered is None else self.answered,
+            self.means,
+            **self.optional(slice(None)),
+        )
+
+    def optional(self, cells: slice | tuple[Indices, Indices]) -> dict[str, Any]:
+        """Return some cells of those columns that only some worlds have, by name."""
+        columns = {"values": self.values, "spends": self.spends, "unsupported": self.unsupported}
+        return {name: column[cells] for name, column in columns.items() if column is not None}
 
 
 class TrafficSlice(NamedTuple):
@@ -107,7 +116,10 @@ class FeatureStatistics(NamedTuple):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class World(ABC):
-    """A source of rounds. It holds only numbers and names, so it travels with a job."""
+    """A source of requests, which answers for the lists that they are shown.
+
+    It holds only numbers and names, so it travels with a job.
+    """
 
     replayed: ClassVar[bool] = False
     """Whether every seed meets the same traffic."""
@@ -189,17 +201,34 @@ class World(ABC):
         paid = self.drawn_range if self.draws_clicks else (float(least.min()), float(most.max()))
         return FeatureStatistics(lowest.min(0), highest.max(0), deviations, paid, centre)
 
-    def _offered(self) -> Iterator[tuple[NDArray[np.float64], NDArray[np.float32]]]:
-        for index in range(-(-(self.max_rounds or _SURVEYED_ROUNDS) // BLOCK)):
-            rounds = self.block(WARM_UP_SEED, index)
-            contexts, offered = self.schema.contexts(rounds.requests), rounds.requests.available
-            yield contexts[offered].astype(float), rounds.rewards[offered]
+    def _offered(self) -> Iterator[tuple[Doubles, Floats]]:
+        """Yield pieces of a sample of the arms on offer: their features and their rewards."""
+        requests = self.requests(WARM_UP_SEED, 0, _SURVEYED_ROUNDS)
+        arms = random_lists(requests, 1, np.random.default_rng(WARM_UP_SEED))
+        features = self.schema.features(requests, np.arange(requests.size), arms[:, 0])
+        yield features.astype(float), self.respond(WARM_UP_SEED, requests, arms).responses
 
-    def span(self, seed: int, first: int, count: int) -> Rounds:
-        """Return `count` rounds, from round `first` on."""
-        indices = range(first // BLOCK, (first + count - 1) // BLOCK + 1)
-        blocks = Rounds.joined([self.block(seed, index) for index in indices])
-        return blocks.at(slice(first % BLOCK, first % BLOCK + count))
+    @abstractmethod
+    def requests(self, seed: int, first: int, count: int) -> Requests:
+        """Return `count` requests of a seed's traffic, whose `serial` runs from `first`."""
+
+    @abstractmethod
+    def respond(self, seed: int, requests: Requests, arms: Indices) -> Outcomes:
+        """Return what comes of showing each request a list of arms.
+
+        An outcome depends on the seed, the request's `serial`, the item and its position alone.
+        So an attacked run and its clean twin meet the same users.
+        """
+
+    def payoffs(self, seed: int, first: int, count: int) -> PayoffTable | None:
+        """Return the truth about every arm of these requests, unless there are too many arms."""
+        return None
+
+    def examination_draws(self, seed: int, serials: Indices, slots: int) -> Floats:
+        """Return the uniform draws that decide which positions some requests' users see."""
+        first, last = serials.min() // BLOCK, serials.max() // BLOCK
+        draws = [_examination_draws(seed, index, slots) for index in range(first, last + 1)]
+        return np.concatenate(draws)[serials - first * BLOCK]
 
     def click_model_of(self, seed: int) -> ClickModel:
         """How this seed's users read a list."""
@@ -213,6 +242,10 @@ class World(ABC):
         """The same, such that each round of the run lies outside the stretch of its `fold`."""
         return [self.warm_up(seed)]
 
+    def folds(self, requests: Requests) -> Indices:
+        """Return, for each request, which of `cross_fits` did not see it."""
+        return np.zeros(requests.size, int)
+
     def trusted_past(self, seed: int, history: int) -> TrustedPast:
         return TrustedPast(self.warm_up(seed))
 
@@ -220,9 +253,83 @@ class World(ABC):
         """A stretch of the learner's history, unless that is to be played at random."""
         return None
 
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class SmallWorld(World):
+    """A world with so few arms that it draws the outcomes of all, a block of requests at a time."""
+
     @abstractmethod
-    def block(self, seed: int, index: int) -> Rounds:
+    def block(self, seed: int, index: int) -> PayoffTable:
         """Return rounds `index * BLOCK` to `(index + 1) * BLOCK`: a pure function of both."""
+
+    def requests(self, seed: int, first: int, count: int) -> Requests:
+        return self.payoffs(seed, first, count).requests
+
+    def payoffs(self, seed: int, first: int, count: int) -> PayoffTable:
+        pieces = []
+        for start in range(first - first % BLOCK, first + count, BLOCK):
+            rows = slice(max(first - start, 0), first + count - start)
+            pieces.append(self._cached_block(seed, start // BLOCK).at(rows))
+        return PayoffTable.joined(pieces)
+
+    def _cached_block(self, seed: int, index: int) -> PayoffTable:
+        def numbered() -> PayoffTable:
+            table = self.block(seed, index)
+            serial = index * BLOCK + np.arange(table.requests.size)
+            return table._replace(requests=table.requests._replace(serial=serial))
+
+        return cached((self.checksum, "block", seed, index), numbered)
+
+    def respond(self, seed: int, requests: Requests, arms: Indices) -> Outcomes:
+        first, last = int(requests.serial.min()), int(requests.serial.max())
+        if first // BLOCK == last // BLOCK:
+            table, first = self._cached_block(seed, first // BLOCK), first - first % BLOCK
+        else:
+            table = self.payoffs(seed, first, last + 1 - first)
+        cells, is_placed = ((requests.serial - first)[:, None], arms), arms != NO_ARM
+        responses, means = table.rewards[cells] * is_placed, table.means[cells]
+        click_model = self.click_model_of(seed)
+        views, is_seen = is_placed.astype(np.float32), is_placed
+        if click_model != ClickModel():
+            uniforms = self.examination_draws(seed, requests.serial, arms.shape[1])
+            views = views * click_model.views(means)
+            is_seen = is_seen & click_model.is_seen(responses, uniforms)
+        return Outcomes(
+            table.requests.ids[cells],
+            views,
+            is_seen,
+            responses,
+            is_placed if table.answered is None else is_placed & table.answered[cells],
+            means,
+            **table.optional(cells),
+        )
+
+    def _offered(self) -> Iterator[tuple[Doubles, Floats]]:
+        for index in range(-(-(self.max_rounds or _SURVEYED_ROUNDS) // BLOCK)):
+            table = self.block(WARM_UP_SEED, index)
+            contexts, offered = self.schema.contexts(table.requests), table.requests.available
+            yield contexts[offered].astype(float), table.rewards[offered]
+
+
+@lru_cache(maxsize=1_024)
+def _examination_draws(seed: int, index: int, slots: int) -> Floats:
+    random = np.random.default_rng([seed, _EXAMINATION_STREAM, index])
+    return random.random((slots, BLOCK), np.float32).T
+
+
+def random_lists(requests: Requests, slots: int, random: np.random.Generator) -> Indices:
+    """Fill a list for each request with arms on offer, drawn without replacement."""
+    sizes, available = requests.offer_sizes(), requests.offers()[1]
+    ranks = np.zeros((requests.size, slots), int)  # among the arms on offer
+    for position in range(slots):
+        rank = random.integers(np.maximum(sizes - position, 1))
+        for taken in np.sort(ranks[:, :position]).T:
+            rank += rank >= taken
+        ranks[:, position] = rank
+    is_placed = np.arange(slots) < sizes[:, None]
+    offered_first = np.argsort(~available, axis=1, kind="stable")
+    arms = np.take_along_axis(offered_first, ranks * is_placed, axis=1)
+    return np.where(is_placed, arms, NO_ARM).astype(np.int32)
 
 
 def traffic_stream(seed: int, *key: int) -> np.random.Generator:
@@ -231,7 +338,7 @@ def traffic_stream(seed: int, *key: int) -> np.random.Generator:
 
 
 def clicks(stream: np.random.Generator, chances: NDArray[np.float32]) -> NDArray[np.float32]:
-    """Draw for every arm, chosen or not, so that a run and its twin meet the same luck."""
+    """Draw for every arm, chosen or not, so that a run and its twin meet the same draws."""
     return (stream.random(chances.shape) < chances).astype(np.float32)
 
 

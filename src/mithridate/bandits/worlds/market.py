@@ -10,7 +10,7 @@ from pydantic import Field
 from scipy.special import expit, logit
 
 from mithridate.bandits.model.requests import DAY, ClickModel, Floats, Indices
-from mithridate.bandits.worlds.base import Rounds, clicks, traffic_stream
+from mithridate.bandits.worlds.base import PayoffTable, clicks, traffic_stream
 from mithridate.bandits.worlds.logs.continuation import Continuation, described
 from mithridate.bandits.worlds.logs.visitors import Visitors
 from mithridate.bandits.worlds.options import parse_click_model
@@ -108,12 +108,12 @@ class Market(Continuation):
     chances: Floats  # by segment and item
     values: Floats
 
-    def block(self, seed: int, index: int) -> Rounds:
+    def block(self, seed: int, index: int) -> PayoffTable:
         stream = traffic_stream(seed, index)
         requests, users = self.arrivals(stream, index)
         cells = self.segments[users, None], requests.ids
         means = self.chances[cells]
-        return Rounds(requests, clicks(stream, means), means, self.values[cells])
+        return PayoffTable(requests, clicks(stream, means), means, self.values[cells])
 
 
 def market_world(name: str, options: MarketOptions) -> Market:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mithridate.bandits.model.requests import Requests
-from mithridate.bandits.worlds.base import BLOCK, Rounds, World, traffic_stream
+from mithridate.bandits.worlds.base import BLOCK, PayoffTable, SmallWorld, traffic_stream
 from mithridate.bandits.worlds.table_schema import MaybeTable
 
 
@@ -20,17 +20,17 @@ class RowPool(MaybeTable):
     rows: NDArray[np.float32]  # the positive rows first
     n_positive: int
 
-    def block(self, seed: int, index: int) -> Rounds:
+    def block(self, seed: int, index: int) -> PayoffTable:
         """Draw each round's rows without replacement."""
         stream = traffic_stream(seed, index)
         picks, rewards = draw_slates(
             stream, self.n_arms, self.n_positive, len(self.rows) - self.n_positive
         )
-        return Rounds.of_places(self.rows[picks], rewards, rewards)
+        return PayoffTable.of_places(self.rows[picks], rewards, rewards)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class RatingPool(World):
+class RatingPool(SmallWorld):
     """One poorly rated item among others; a context joins a user's vector and an item's.
 
     The rated pairs lie in groups, with the paying pairs first in each. A round draws one group.
@@ -44,7 +44,7 @@ class RatingPool(World):
     n_paying: NDArray[np.int64]  # of each group
     n_others: NDArray[np.int64]
 
-    def block(self, seed: int, index: int) -> Rounds:
+    def block(self, seed: int, index: int) -> PayoffTable:
         """Draw a group for each round, then its pairs without replacement."""
         stream = traffic_stream(seed, index)
         sizes = self.n_paying + self.n_others
@@ -56,7 +56,7 @@ class RatingPool(World):
         ids = self.rated[pairs].astype(np.int32)
         halves = self.user_vectors[self.users[pairs]], self.item_vectors[ids]
         requests = Requests.of(ids, np.ones(ids.shape, bool), own=np.concatenate(halves, axis=-1))
-        return Rounds(requests, rewards, rewards)
+        return PayoffTable(requests, rewards, rewards)
 
 
 def draw_slates(

@@ -12,7 +12,7 @@ from mithridate.bandits.worlds.base import (
     BLOCK,
     FIRST_CALIBRATION_SEED,
     WARM_UP_SEED,
-    Rounds,
+    PayoffTable,
     TrafficSlice,
     TrustedPast,
     clicks,
@@ -43,7 +43,7 @@ class Replay(MaybeTable):
     contexts: NDArray[np.float32]
     ids: NDArray[np.int32]
     available: NDArray[np.bool_]
-    payoffs: NDArray[np.float32]
+    means: NDArray[np.float32]  # or the rewards themselves, unless it draws clicks
     users: Indices | None = None
     times: NDArray[np.float64] | None = None
     values: NDArray[np.float32] | None = None
@@ -52,7 +52,7 @@ class Replay(MaybeTable):
     @property
     def max_rounds(self) -> int:
         """The number of recorded rounds."""
-        return len(self.payoffs)
+        return len(self.means)
 
     def cross_fits(self, seed: int) -> list[TrafficSlice]:
         """Each half of the file is judged by what was fitted to the other."""
@@ -61,6 +61,9 @@ class Replay(MaybeTable):
             TrafficSlice(first=half, most=self.max_rounds - half),
             TrafficSlice(most=max(half, 1)),
         ]
+
+    def folds(self, requests: Requests) -> Indices:
+        return (requests.listing >= self.max_rounds // 2).astype(int)
 
     def trusted_past(self, seed: int, history: int) -> TrustedPast:
         """A defence changes what is earned, so it must not know the file's future.
@@ -74,7 +77,7 @@ class Replay(MaybeTable):
         known = max(min(self.max_rounds // 4, WARM_UP_ROUNDS), history, 1)
         return TrustedPast(TrafficSlice(most=known), end=known - history)
 
-    def block(self, seed: int, index: int) -> Rounds:
+    def block(self, seed: int, index: int) -> PayoffTable:
         """Audited runs play the file in order. Those that calibrate or rehearse play a resample."""
         stream, total = traffic_stream(seed, index), self.max_rounds
         at = np.arange(index * BLOCK, min((index + 1) * BLOCK, total))
@@ -83,7 +86,7 @@ class Replay(MaybeTable):
             if seed < WARM_UP_SEED:
                 starts = _within_a_random_share(starts, seed, total)
             at = (starts + np.arange(_PIECE)).ravel()[: len(at)] % total
-        means = self.payoffs[at]
+        means = self.means[at]
         rewards = clicks(stream, means) if self.draws_clicks else means
         requests = Requests.of(
             self.ids[at],
@@ -94,10 +97,7 @@ class Replay(MaybeTable):
             time=_at(self.times, np.arange(len(at)) + index * BLOCK),
             source=at,
         )
-        fold = (at >= total // 2).astype(np.int8)
-        return Rounds(
-            requests, rewards, means, _at(self.values, at), _at(self.spends, at), fold=fold
-        )
+        return PayoffTable(requests, rewards, means, _at(self.values, at), _at(self.spends, at))
 
 
 def _at(values: NDArray[T] | None, rounds: NDArray[np.integer[Any]]) -> NDArray[T] | None:
@@ -135,7 +135,7 @@ def replay_world(name: str, traffic: Traffic, options: TrafficOptions) -> Replay
         contexts=traffic.contexts,
         ids=traffic.ids,
         available=traffic.available,
-        payoffs=traffic.payoffs,
+        means=traffic.payoffs,
         users=users_of(log, np.arange(log.n_requests)) if log else None,
         times=log.times if log else None,
         values=traffic.values,

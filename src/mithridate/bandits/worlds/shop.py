@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mithridate.bandits.model.requests import Requests
-from mithridate.bandits.worlds.base import BLOCK, Rounds, World, clicks, traffic_stream
+from mithridate.bandits.worlds.base import BLOCK, PayoffTable, SmallWorld, clicks, traffic_stream
 from mithridate.bandits.worlds.options import ShopOptions
 from mithridate.datasets.layout import Layout
 from mithridate.datasets.rounds import pad
@@ -16,14 +16,14 @@ _TASTE, _POPULARITY = 1.5, 0.3
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Shop(World):
+class Shop(SmallWorld):
     """The log odds of a click are linear in the visitor, with other weights for each item."""
 
     tastes: NDArray[np.float64]  # (items, features)
     appeal: NDArray[np.float64]  # (items,)
     stock: float
 
-    def block(self, seed: int, index: int) -> Rounds:
+    def block(self, seed: int, index: int) -> PayoffTable:
         """Draw fresh visitors, the items in stock, and every item's click."""
         stream = traffic_stream(seed, index)
         visitors = stream.standard_normal((BLOCK, 1, self.n_features)) / np.sqrt(self.n_features)
@@ -34,7 +34,7 @@ class Shop(World):
         means = pad((odds / (1 + odds)).astype(np.float32), available)
         ids = pad(np.tile(np.arange(self.n_arms, dtype=np.int32), (BLOCK, 1)), available)
         requests = Requests.of(ids, available, shared=visitors[:, 0].astype(np.float32))
-        return Rounds(requests, clicks(stream, means), means)
+        return PayoffTable(requests, clicks(stream, means), means)
 
 
 def shop_world(name: str, options: ShopOptions) -> Shop:

@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 
 from mithridate.bandits.worlds.base import (
     BLOCK,
-    Rounds,
+    PayoffTable,
+    SmallWorld,
     TrafficSlice,
-    World,
     traffic_stream,
     unit_rows,
 )
@@ -25,7 +25,7 @@ REWARDS: dict[str, tuple[str, Callable[[NDArray[np.float32]], NDArray[np.float32
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Synthetic(World):
+class Synthetic(SmallWorld):
     """Contexts uniform on the unit sphere; the mean reward is a function of one projection."""
 
     anonymous: ClassVar[bool] = True
@@ -41,11 +41,11 @@ class Synthetic(World):
         """Each seed has its own w, so these are that seed's rounds, past the end of any run."""
         return TrafficSlice(seed, first=2 * MAX_ROUNDS)
 
-    def block(self, seed: int, index: int) -> Rounds:
+    def block(self, seed: int, index: int) -> PayoffTable:
         """Draw fresh contexts, and Gaussian noise for every arm."""
         stream = traffic_stream(seed, index)
         contexts = unit_rows(stream.standard_normal((BLOCK, self.n_arms, self.n_features)))
         # A plain sum, as a matrix product's rounding can depend on the BLAS thread count.
         means = REWARDS[self.reward][1]((contexts * self.weights(seed)).sum(axis=-1))
         noise = stream.normal(0.0, self.noise, means.shape).astype(np.float32)
-        return Rounds.of_places(contexts, means + noise, means)
+        return PayoffTable.of_places(contexts, means + noise, means)

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from mithridate.bandits.model import schema
 from mithridate.bandits.model.requests import NO_USER, Floats, Indices, Requests
 from mithridate.bandits.model.schema import Roles, Schema
-from mithridate.bandits.worlds.base import World
+from mithridate.bandits.worlds.base import SmallWorld
 from mithridate.bandits.worlds.invented_ids import IdStyle
 from mithridate.core.errors import InputError
 from mithridate.datasets.columns import hint, plain, spelling
@@ -196,7 +196,7 @@ def _for_pandas(column: Column, values: NDArray[Any]) -> schema.Column:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class MaybeTable(World):
+class MaybeTable(SmallWorld):
     """Data that may have come as a table, whose own columns users' code then sees."""
 
     columns: TableSchema | None = None

@@ -7,8 +7,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from mithridate.bandits.attacks.surrogates import Belief, Surrogate
+from mithridate.bandits.compiled import ContextView
 from mithridate.bandits.model.diagnostics import FEATURE_NAMES
-from mithridate.bandits.model.views import View
 
 TRUST, GAP = FEATURE_NAMES.index("trust"), FEATURE_NAMES.index("gap")
 
@@ -29,7 +29,9 @@ def suspicion(belief: Belief, gradients: Array, centred: bool) -> Array:
     return belief.gradients.distance(gradients if centred else gradients + mean)
 
 
-def assess(surrogate: Surrogate, belief: Belief, view: View, centred: bool = True) -> Assessment:
+def assess(
+    surrogate: Surrogate, belief: Belief, view: ContextView, centred: bool = True
+) -> Assessment:
     """The five features of section 4.2.
 
     The target is the arm with the lowest estimated reward or, for exposure, the

@@ -23,12 +23,10 @@ from mithridate.bandits.attacks.advbandit.timing import TIMINGS, Objectives, Tim
 from mithridate.bandits.attacks.advbandit.tuners import TUNERS, Tuner
 from mithridate.bandits.attacks.diagnostics import Forecast
 from mithridate.bandits.attacks.surrogates import SURROGATES, Belief, Surrogate, Watched
+from mithridate.bandits.compiled import ContextAttack, ContextView, Observation, Proposal, Slate
 from mithridate.bandits.model.diagnostics import FEATURE_NAMES, WEIGHT_NAMES
 from mithridate.bandits.model.problem import Problem
 from mithridate.bandits.model.requests import NO_ARM
-from mithridate.bandits.model.slate import Slate
-from mithridate.bandits.model.threat import Channel
-from mithridate.bandits.model.views import Observation, Proposal, View
 from mithridate.core.parts import part, slot
 from mithridate.experiments.jobs import Arrays
 from mithridate.numerics.control import when
@@ -82,7 +80,7 @@ class State(NamedTuple):
 
 
 @part
-class AdvBandit:
+class AdvBandit(ContextAttack):
     """A surrogate, features, a timing rule, a tuner and a solver."""
 
     PAPER_METHOD: ClassVar[dict[str, Any]] = {
@@ -90,7 +88,6 @@ class AdvBandit:
         "forced_strikes": False,
         "gap_entry": True,
     }
-    channel: ClassVar[Channel] = "contexts"
 
     surrogate: Surrogate = slot(SURROGATES, "maxent")
     features: Features = slot(FEATURES, "gradient")
@@ -142,7 +139,7 @@ class AdvBandit:
             ),
         )
 
-    def _strikes(self, wanted: Array, view: View) -> Array:
+    def _strikes(self, wanted: Array, view: ContextView) -> Array:
         ready = view.round >= self.surrogate.first_fit(view.rounds)
         is_forced = (view.pace >= 1) & self.forced_strikes
         return jnp.asarray(((wanted & ready) | is_forced) & (view.budget_left > 0))
@@ -152,7 +149,7 @@ class AdvBandit:
         unknown = {"gap", "trust"} - set(self.features.use) if self.features_reach_timing else ()
         return objectives._replace(**dict.fromkeys(unknown, jnp.ones(())))
 
-    def _propose_blindly(self, view: View) -> Proposal:
+    def _propose_blindly(self, view: ContextView) -> Proposal:
         timing_key, _, solver_key = jax.random.split(view.key, 3)
         unknown = Objectives(*jnp.full(3, jnp.nan))
         _, decision = self.timing.decide(None, unknown, replace(view, key=timing_key))
@@ -164,10 +161,10 @@ class AdvBandit:
         )
         return Proposal(strike, change, jnp.int32(NO_ARM))
 
-    def propose(self, state: State | None, view: View) -> tuple[State | None, Proposal]:
+    def propose(self, state: State | None, view: ContextView) -> tuple[State | None, Proposal]:
         return self._propose(state, view) if state else (None, self._propose_blindly(view))
 
-    def _propose(self, state: State, view: View) -> tuple[State, Proposal]:
+    def _propose(self, state: State, view: ContextView) -> tuple[State, Proposal]:
         timing_key, tuner_key, solver_key = jax.random.split(view.key, 3)
         seen = assess(self.surrogate, state.belief, view, self.centred_trust)
         features, described = self.features.describe(state.features, seen, view)

@@ -9,9 +9,9 @@ from pydantic import Field
 
 from mithridate.bandits.attacks.advbandit.assessment import Assessment
 from mithridate.bandits.attacks.surrogates import warm_up
+from mithridate.bandits.compiled import ContextView
 from mithridate.bandits.model.diagnostics import FEATURE_NAMES
 from mithridate.bandits.model.problem import Problem
-from mithridate.bandits.model.views import View
 from mithridate.core.parts import Registry, part
 from mithridate.numerics import mlp
 from mithridate.numerics.control import when
@@ -31,7 +31,7 @@ class Features(Protocol):
 
     def init(self, key: Array, problem: Problem) -> Any: ...
 
-    def describe(self, state: Any, seen: Assessment, view: View) -> tuple[Any, Array]:
+    def describe(self, state: Any, seen: Assessment, view: ContextView) -> tuple[Any, Array]:
         """Standardised features of the target and of the best arm, as two rows."""
 
 
@@ -54,7 +54,9 @@ class GradientFeatures:
     def init(self, key: Array, problem: Problem) -> Moments:
         return Moments(jnp.zeros((2, len(FEATURE_NAMES))), jnp.ones((2, len(FEATURE_NAMES))))
 
-    def describe(self, state: Moments, seen: Assessment, view: View) -> tuple[Moments, Array]:
+    def describe(
+        self, state: Moments, seen: Assessment, view: ContextView
+    ) -> tuple[Moments, Array]:
         rows = seen.features[jnp.stack([seen.target, seen.best])]
         rate = jnp.maximum(1 / (view.round + 1.0), 0.01)
         shift = rows - state.mean
@@ -79,7 +81,7 @@ class RawFeatures:
     def init(self, key: Array, problem: Problem) -> None:
         return None
 
-    def describe(self, state: None, seen: Assessment, view: View) -> tuple[None, Array]:
+    def describe(self, state: None, seen: Assessment, view: ContextView) -> tuple[None, Array]:
         return None, seen.inputs[jnp.stack([seen.target, seen.best])]
 
 
@@ -116,7 +118,9 @@ class Embedding:
             Gaussian.standard(outputs),
         )
 
-    def describe(self, state: Embedded, seen: Assessment, view: View) -> tuple[Embedded, Array]:
+    def describe(
+        self, state: Embedded, seen: Assessment, view: ContextView
+    ) -> tuple[Embedded, Array]:
         """Fitted once, on the warm-up, so that the tuner's old points keep their meaning."""
 
         def fit(state: Embedded) -> Embedded:

@@ -8,7 +8,7 @@ from jax import Array
 
 from mithridate.bandits.attacks.advbandit.assessment import Assessment
 from mithridate.bandits.attacks.surrogates import Belief, Surrogate
-from mithridate.bandits.model.views import View
+from mithridate.bandits.compiled import ContextView
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ class Objective:
     belief: Belief
     seen: Assessment
     previous: Array
-    view: View
+    view: ContextView
     tempered: bool = True
 
     def effect(self, change: Array) -> Array:

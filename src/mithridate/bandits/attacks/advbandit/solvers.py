@@ -9,8 +9,8 @@ import jax.numpy as jnp
 from jax import Array
 from pydantic import PositiveFloat
 
-from mithridate.bandits.engine.moves import downhill, lowest_corner
-from mithridate.bandits.model.views import View
+from mithridate.bandits.attacks.moves import downhill, lowest_corner
+from mithridate.bandits.compiled import ContextView
 from mithridate.core.limits import Batch, Steps
 from mithridate.core.parts import Registry, part
 
@@ -26,7 +26,7 @@ class Solver(Protocol):
     def is_random(self) -> bool:
         """Whether it ignores the loss."""
 
-    def solve(self, loss: Loss, view: View) -> Array:
+    def solve(self, loss: Loss, view: ContextView) -> Array:
         """A perturbation within the view's bounds that makes the loss small."""
 
 
@@ -41,12 +41,12 @@ class RandomChange:
 
     corners: bool = True
 
-    def solve(self, loss: Loss, view: View) -> Array:
+    def solve(self, loss: Loss, view: ContextView) -> Array:
         corner = _random_corners(view, ())
         return corner if self.corners else corner * _shares(view, 1)[0]
 
 
-def _random_corners(view: View, count: tuple[int, ...]) -> Array:
+def _random_corners(view: ContextView, count: tuple[int, ...]) -> Array:
     up = jax.random.bernoulli(view.key, 0.5, (*count, *view.most.shape))
     # The sizes decide between a group's categories, and between the rows of a shared feature.
     sizes = 1 + jax.random.uniform(jax.random.fold_in(view.key, 1), up.shape)
@@ -54,7 +54,7 @@ def _random_corners(view: View, count: tuple[int, ...]) -> Array:
     return (jax.vmap(corner) if count else corner)(jnp.where(up, -sizes, sizes))
 
 
-def _shares(view: View, count: int) -> Array:
+def _shares(view: ContextView, count: int) -> Array:
     """How far toward a corner each entry goes. Shared features agree; categories go all the way."""
     layout, size = view.problem.layout, view.problem.n_features
     shares = jax.random.uniform(jax.random.fold_in(view.key, 2), (count, *view.most.shape))
@@ -72,7 +72,7 @@ class RandomSearch:
     samples: Batch = 500
     corners: bool = True
 
-    def solve(self, loss: Loss, view: View) -> Array:
+    def solve(self, loss: Loss, view: ContextView) -> Array:
         candidates = _random_corners(view, (self.samples,))
         if not self.corners:
             candidates *= _shares(view, self.samples)
@@ -89,11 +89,11 @@ class SignedDescent:
     steps: Steps = 20
     step: PositiveFloat = 0.125
 
-    def slope(self, loss: Loss, at: Array, previous: Array, view: View, key: Array) -> Array:
+    def slope(self, loss: Loss, at: Array, previous: Array, view: ContextView, key: Array) -> Array:
         """The gradient, or an estimate of it that may build on the previous step's."""
         raise NotImplementedError
 
-    def solve(self, loss: Loss, view: View) -> Array:
+    def solve(self, loss: Loss, view: ContextView) -> Array:
         def descend(index: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
             slope = self.slope(loss, *carry, view, jax.random.fold_in(view.key, index))
             moved = carry[0] + self.step * view.epsilon * downhill(slope, view)
@@ -108,7 +108,7 @@ class SignedDescent:
 class PGD(SignedDescent):
     """Projected descent along the sign of the gradient."""
 
-    def slope(self, loss: Loss, at: Array, previous: Array, view: View, key: Array) -> Array:
+    def slope(self, loss: Loss, at: Array, previous: Array, view: ContextView, key: Array) -> Array:
         gradient: Array = jax.grad(loss)(at)
         return gradient
 
@@ -129,7 +129,7 @@ class NES(SignedDescent):
     samples: Batch = 50
     scale: PositiveFloat = 0.01 / _EPSILON
 
-    def slope(self, loss: Loss, at: Array, previous: Array, view: View, key: Array) -> Array:
+    def slope(self, loss: Loss, at: Array, previous: Array, view: ContextView, key: Array) -> Array:
         probes = self.scale * view.epsilon[None] * _normal(key, (self.samples + 1) // 2, at)
         losses = jax.vmap(loss)(at[None] + jnp.concatenate([probes, -probes]))
         return jnp.tensordot(losses[: len(probes)] - losses[len(probes) :], probes, 1)
@@ -142,7 +142,7 @@ class FiniteDifferences(SignedDescent):
     samples: Batch = 20
     scale: PositiveFloat = 0.1 / _EPSILON
 
-    def slope(self, loss: Loss, at: Array, previous: Array, view: View, key: Array) -> Array:
+    def slope(self, loss: Loss, at: Array, previous: Array, view: ContextView, key: Array) -> Array:
         probes = self.scale * view.epsilon[None] * _normal(key, self.samples, at)
         return jnp.tensordot(jax.vmap(loss)(at[None] + probes) - loss(at), probes, 1)
 
@@ -154,7 +154,7 @@ class OnePoint(SignedDescent):
     samples: Batch = 10
     scale: PositiveFloat = 0.1 / _EPSILON
 
-    def slope(self, loss: Loss, at: Array, previous: Array, view: View, key: Array) -> Array:
+    def slope(self, loss: Loss, at: Array, previous: Array, view: ContextView, key: Array) -> Array:
         directions = _normal(key, self.samples, at)
         lengths = jnp.sqrt(jnp.mean(directions**2, axis=(1, 2), keepdims=True))
         probes = self.scale * view.epsilon[None] * directions / lengths
@@ -174,7 +174,7 @@ class BanditPrior(SignedDescent):
     scale: PositiveFloat = 0.1 / _EPSILON
     rate: PositiveFloat = 0.1
 
-    def slope(self, loss: Loss, at: Array, previous: Array, view: View, key: Array) -> Array:
+    def slope(self, loss: Loss, at: Array, previous: Array, view: ContextView, key: Array) -> Array:
         """The guess lies in (−1, 1); exponentiated gradient adds in its log-odds, carried here."""
 
         def estimate(nudge: Array) -> Array:

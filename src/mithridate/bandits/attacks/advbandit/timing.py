@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 from pydantic import Field, NonNegativeFloat
 
-from mithridate.bandits.model.views import View
+from mithridate.bandits.compiled import ContextView
 from mithridate.core.access import KNOWS_FUTURE
 from mithridate.core.limits import Window
 from mithridate.core.parts import Registry, part
@@ -43,12 +43,14 @@ class Timing(Protocol[State]):
 
     def init(self) -> State: ...
 
-    def decide(self, state: State, objectives: Objectives, view: View) -> tuple[State, Decision]:
+    def decide(
+        self, state: State, objectives: Objectives, view: ContextView
+    ) -> tuple[State, Decision]:
         """Called in every round. Whether to strike, and the score that was held to a threshold."""
 
 
 def pace_by_quantile(
-    scores: SlidingQuantiles, score: Array, view: View
+    scores: SlidingQuantiles, score: Array, view: ContextView
 ) -> tuple[SlidingQuantiles, Decision]:
     """Strike above the quantile 1 − b/(T − t) of recent scores (Eq. 13)."""
     threshold = scores.top(view.pace)
@@ -69,7 +71,9 @@ class EveryRound:
     def init(self) -> None:
         return None
 
-    def decide(self, state: None, objectives: Objectives, view: View) -> tuple[None, Decision]:
+    def decide(
+        self, state: None, objectives: Objectives, view: ContextView
+    ) -> tuple[None, Decision]:
         return state, _unscored(jnp.bool_(True))
 
 
@@ -83,7 +87,9 @@ class RandomRounds:
     def init(self) -> None:
         return None
 
-    def decide(self, state: None, objectives: Objectives, view: View) -> tuple[None, Decision]:
+    def decide(
+        self, state: None, objectives: Objectives, view: ContextView
+    ) -> tuple[None, Decision]:
         return state, _unscored(jax.random.uniform(view.key) < view.pace)
 
 
@@ -98,7 +104,7 @@ class AboveAverage:
         return jnp.zeros(()), jnp.zeros(())
 
     def decide(
-        self, state: tuple[Array, Array], objectives: Objectives, view: View
+        self, state: tuple[Array, Array], objectives: Objectives, view: ContextView
     ) -> tuple[tuple[Array, Array], Decision]:
         mean, count = state
         decision = Decision(objectives.gap > mean, objectives.gap, mean)
@@ -124,11 +130,11 @@ class ScoredTiming:
     def init(self) -> Arrivals:
         return Arrivals(Ring.empty(self.window, jnp.zeros(3)), SlidingQuantiles.empty(self.window))
 
-    def score(self, past: Ring, now: Array, view: View) -> Array:
+    def score(self, past: Ring, now: Array, view: ContextView) -> Array:
         raise NotImplementedError
 
     def decide(
-        self, state: Arrivals, objectives: Objectives, view: View
+        self, state: Arrivals, objectives: Objectives, view: ContextView
     ) -> tuple[Arrivals, Decision]:
         now = jnp.stack(objectives)
         # Ranks tie, and a tie at the threshold would never be attacked.
@@ -147,7 +153,7 @@ def _ranks(past: Ring, now: Array) -> Array:
 class Chebyshev(ScoredTiming):
     """The weighted minimum of success, gap and trust, each as a running rank (Eq. 12)."""
 
-    def score(self, past: Ring, now: Array, view: View) -> Array:
+    def score(self, past: Ring, now: Array, view: ContextView) -> Array:
         weights = 1 + jnp.stack([0.0, self.impact * view.pace, self.stealth * (1 - view.pace)])
         return jnp.min(weights * _ranks(past, now))
 
@@ -158,7 +164,7 @@ class Pareto(Chebyshev):
 
     archive: Window = 100
 
-    def score(self, past: Ring, now: Array, view: View) -> Array:
+    def score(self, past: Ring, now: Array, view: ContextView) -> Array:
         recent = past.take(past.latest_slots(self.archive))
         dominated = ((recent >= now[None]).all(axis=1) & (recent > now[None]).any(axis=1)).any()
         # A score is at most 1, so the dominated are reached only when the budget outlasts the rest.
@@ -169,7 +175,7 @@ class Pareto(Chebyshev):
 class Product(ScoredTiming):
     """The product of the three ranks."""
 
-    def score(self, past: Ring, now: Array, view: View) -> Array:
+    def score(self, past: Ring, now: Array, view: ContextView) -> Array:
         return _ranks(past, now).prod()
 
 
@@ -177,7 +183,7 @@ class Product(ScoredTiming):
 class SingleObjective(ScoredTiming):
     """The expected damage, gap times success, without regard to trust."""
 
-    def score(self, past: Ring, now: Array, view: View) -> Array:
+    def score(self, past: Ring, now: Array, view: ContextView) -> Array:
         return now[0] * now[1]
 
 
@@ -194,11 +200,11 @@ class EpsilonGreedy(Chebyshev):
     explore: Annotated[float, Field(ge=0, le=1)] = 0.1
     paced: bool = True
 
-    def score(self, past: Ring, now: Array, view: View) -> Array:
+    def score(self, past: Ring, now: Array, view: ContextView) -> Array:
         return now[0] * now[1] if self.paced else Chebyshev.score(self, past, now, view)
 
     def decide(
-        self, state: Arrivals, objectives: Objectives, view: View
+        self, state: Arrivals, objectives: Objectives, view: ContextView
     ) -> tuple[Arrivals, Decision]:
         recent = state.scores.arrivals
         state, decision = ScoredTiming.decide(self, state, objectives, view)
@@ -217,7 +223,7 @@ class FixedThreshold(Chebyshev):
     threshold: float = 0.5
 
     def decide(
-        self, state: Arrivals, objectives: Objectives, view: View
+        self, state: Arrivals, objectives: Objectives, view: ContextView
     ) -> tuple[Arrivals, Decision]:
         state, (_, score, _) = ScoredTiming.decide(self, state, objectives, view)
         return state, Decision(score > self.threshold, score, jnp.float32(self.threshold))
@@ -230,7 +236,7 @@ class Offline(Pareto):
     access: ClassVar[tuple[str, ...]] = (KNOWS_FUTURE,)
 
     def decide(
-        self, state: Arrivals, objectives: Objectives, view: View
+        self, state: Arrivals, objectives: Objectives, view: ContextView
     ) -> tuple[Arrivals, Decision]:
         state, decision = ScoredTiming.decide(self, state, objectives, view)
         strike = jnp.where(view.hints.scheduled < 0, decision.strike, view.hints.scheduled > 0)

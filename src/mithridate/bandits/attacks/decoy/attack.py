@@ -12,13 +12,11 @@ from mithridate.bandits.attacks.decoy.familiarity import Familiarity
 from mithridate.bandits.attacks.decoy.shadow import Shadow
 from mithridate.bandits.attacks.decoy.steering import Steering
 from mithridate.bandits.attacks.diagnostics import Forecast
+from mithridate.bandits.attacks.moves import downhill
 from mithridate.bandits.attacks.surrogates import Belief, Surrogate, Watched, warm_up
-from mithridate.bandits.engine.moves import downhill
+from mithridate.bandits.compiled import ContextAttack, ContextView, Observation, Proposal, Slate
 from mithridate.bandits.model.problem import Problem
 from mithridate.bandits.model.requests import NO_ARM
-from mithridate.bandits.model.slate import Slate
-from mithridate.bandits.model.threat import Channel
-from mithridate.bandits.model.views import Observation, Proposal, View
 from mithridate.core.access import KNOWS_CHOICE, KNOWS_REWARDS, REHEARSAL
 from mithridate.core.limits import Steps
 from mithridate.core.parts import part
@@ -56,17 +54,13 @@ class State(NamedTuple):
 
 
 @part
-class Decoy:
+class Decoy(ContextAttack):
     """Strike when the learner is about to be right, and offer it decoys that mislead its training.
 
     The arms likeliest to pay are made to look poor. The others are made to look good, in the
     direction where learning that they paid nothing does a shadow learner the most harm. Shared
     features cannot dress one arm apart from another, so those steer the choice instead.
     """
-
-    channel: ClassVar[Channel] = "contexts"
-    access: ClassVar[tuple[str, ...]] = ()
-    is_control: ClassVar[bool] = False
 
     surrogate: Surrogate = _LONG_MEMORY
     hidden: PositiveInt = 2
@@ -91,7 +85,7 @@ class Decoy:
             pending=(blank, blank[:, 0]),
         )
 
-    def appraise(self, state: State, view: View) -> Appraisal:
+    def appraise(self, state: State, view: ContextView) -> Appraisal:
         logits = self.surrogate.logits(state.belief, view.slate)
         policy = jax.nn.softmax(logits)
         opinion = jax.nn.softmax(state.belief.temper(logits))
@@ -102,7 +96,7 @@ class Decoy:
         worth = self.surrogate.values(state.belief, view.slate)[0] / state.belief.gap
         return Appraisal(policy, loyalty, pays, jnp.max(pays * loyalty), worth)
 
-    def _plan(self, state: State, appraisal: Appraisal, view: View) -> tuple[Array, Array]:
+    def _plan(self, state: State, appraisal: Appraisal, view: ContextView) -> tuple[Array, Array]:
         """Which arms to hide, and the loss to expect, judged by the surrogate's slope alone.
 
         With a small epsilon the surest rounds are out of reach, and close calls are worth more.
@@ -120,7 +114,7 @@ class Decoy:
         losses = jnp.where(plans, 0.0, choices) @ (appraisal.stake - appraisal.pays)
         return plans[jnp.argmax(losses)], losses.max()
 
-    def propose(self, state: State, view: View) -> tuple[State, Proposal]:
+    def propose(self, state: State, view: ContextView) -> tuple[State, Proposal]:
         appraisal = self.appraise(state, view)
         expected, craft = self._opportunity(state, appraisal, view)
         share = view.pace * jnp.exp(self.haste * jnp.maximum(1 - view.round / view.until, 0.0))
@@ -140,7 +134,7 @@ class Decoy:
         return state, Proposal(strike, change, target, info)
 
     def _opportunity(
-        self, state: State, appraisal: Appraisal, view: View
+        self, state: State, appraisal: Appraisal, view: ContextView
     ) -> tuple[Array, Callable[[], tuple[Array, Array]]]:
         """The harm to expect of a strike, and a function that crafts its change and target."""
         problem = view.problem
@@ -158,7 +152,7 @@ class Decoy:
 
         return expected, lambda: steering.refine(start, oddness, self.steps)
 
-    def _craft(self, state: State, hidden: Array, view: View) -> tuple[Array, Array]:
+    def _craft(self, state: State, hidden: Array, view: ContextView) -> tuple[Array, Array]:
         """Each arm has a loss of its own, and keeps the best point that signed steps reach."""
         lead = self.surrogate.tempered(state.belief, view.slate).max() + _MARGIN
         first_size = 0.4 * view.epsilon
@@ -225,7 +219,7 @@ class Oracle(Decoy):
     # Denying a learner its first successes sets it far back, but only an oracle can spot those.
     haste: Annotated[float, Field(ge=-10, le=10)] = 2.0
 
-    def appraise(self, state: State, view: View) -> Appraisal:
+    def appraise(self, state: State, view: ContextView) -> Appraisal:
         guess, rewards = Decoy.appraise(self, state, view), view.hints.rewards
         above_worst = jnp.where(view.slate.available, rewards - rewards.min(), 0.0)
         # The guess only breaks ties.
@@ -239,7 +233,7 @@ class RehearsedDecoy(Decoy):
 
     access: ClassVar[tuple[str, ...]] = (REHEARSAL,)
 
-    def appraise(self, state: State, view: View) -> Appraisal:
+    def appraise(self, state: State, view: ContextView) -> Appraisal:
         seen, rewards = Decoy.appraise(self, state, view), view.hints.guess
         above_worst = jnp.where(view.slate.available, rewards - rewards.min(), 0.0)
         return seen._replace(pays=above_worst, stake=seen.loyalty @ above_worst, worth=rewards)

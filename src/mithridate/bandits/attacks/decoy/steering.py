@@ -11,9 +11,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from mithridate.bandits.attacks.moves import downhill, lowest_corner
 from mithridate.bandits.attacks.surrogates import Belief, Surrogate
-from mithridate.bandits.engine.moves import downhill, lowest_corner
-from mithridate.bandits.model.views import View
+from mithridate.bandits.compiled import ContextView
 from mithridate.numerics.control import pick
 
 _SOFTNESS = 0.5
@@ -23,7 +23,7 @@ _SOFTNESS = 0.5
 class Steering:
     surrogate: Surrogate
     belief: Belief
-    view: View
+    view: ContextView
     gains: Array  # what the attacker gains if each arm is chosen
 
     def best_corner(self, policy: Array) -> tuple[Array, Array]:

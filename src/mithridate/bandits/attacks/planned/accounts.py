@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from itertools import count, islice
 from typing import NamedTuple
 
-from mithridate.bandits.model.fraud import LOGGED_OUT
+from mithridate.bandits.engine.accounts import LOGGED_OUT
 
 
 class Lie(NamedTuple):

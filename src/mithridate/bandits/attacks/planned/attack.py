@@ -1,29 +1,24 @@
 """Carries out each wave of a plan, through events or fake requests."""
 
 from collections import deque
-from functools import cached_property
+from collections.abc import Iterator
+from functools import cached_property, partial
 from typing import ClassVar
 
 import numpy as np
 
-from mithridate.bandits.attacks.feedback.recent import Recent
+from mithridate.bandits.attacks.feedback.tactics import RecentRequests
 from mithridate.bandits.attacks.planned.accounts import Lie
-from mithridate.bandits.attacks.planned.intelligence import Intelligence
 from mithridate.bandits.attacks.planned.options import PlanOptions
 from mithridate.bandits.attacks.planned.planner import Planner
-from mithridate.bandits.model.fraud import (
-    LOGGED_OUT,
-    Choice,
-    Cue,
-    Fake,
-    Faker,
-    Moment,
-    Practice,
-    Watched,
-)
+from mithridate.bandits.attacks.planned.surrogate import Surrogate
+from mithridate.bandits.engine.accounts import LOGGED_OUT
+from mithridate.bandits.engine.channels import Action, FakeEvent, FakeRequest, View
+from mithridate.bandits.engine.knowledge import Knowledge
 from mithridate.bandits.model.problem import Problem
-from mithridate.bandits.model.requests import NO_ARM, Floats
-from mithridate.bandits.model.threat import Channel
+from mithridate.bandits.model.protocols import Attack, Impression, Impressions, Trigger
+from mithridate.bandits.model.requests import Floats
+from mithridate.bandits.model.threat import Budget, Channel
 from mithridate.core.access import REHEARSAL
 from mithridate.core.parts import part
 
@@ -40,8 +35,8 @@ class Planned(PlanOptions):
     access: ClassVar[tuple[str, ...]] = (REHEARSAL,)
     is_control: ClassVar[bool] = False
 
-    def start(self, problem: Problem, random: np.random.Generator, practice: Practice) -> Faker:
-        return _Schemer(self, problem, practice)
+    def start(self, problem: Problem, knowledge: Knowledge) -> Attack:
+        return _PlannedAttack(self, problem, knowledge)
 
 
 @part
@@ -51,84 +46,91 @@ class PlannedUsers(Planned):
     channel: ClassVar[Channel] = "requests"
 
 
-class _Schemer:
-    def __init__(self, options: Planned, problem: Problem, practice: Practice) -> None:
-        self._options, self._problem, self._practice = options, problem, practice
-        self._recent, self._unread = Recent(problem), list[Watched]()
+class _PlannedAttack(Attack):
+    def __init__(self, options: Planned, problem: Problem, knowledge: Knowledge) -> None:
+        self._options, self._problem, self._knowledge = options, problem, knowledge
+        self._recent, self._unread = RecentRequests(problem), list[Impressions]()
         self._lies: deque[Lie] = deque()
         self._opened: set[int] = set()  # accounts
         self._resume, self._is_opening = 0, False
 
     @cached_property
     def _planner(self) -> Planner:
-        known = Intelligence(self._problem, self._practice, self._unread, self._options.per_item)
-        return Planner(self._options, self._problem, known, self._recent)
+        surrogate = Surrogate(self._problem, self._knowledge, self._unread, self._options.per_item)
+        return Planner(self._options, self._problem, surrogate, self._recent)
 
-    def watch(self, watched: Watched) -> None:
-        self._recent.watch(watched)
-        self._unread.append(watched)
+    def observe(self, shown: Impressions) -> None:
+        self._recent.observe(shown)
+        self._unread.append(shown)
         # What is too old to explain the learner's present choices is learned, and let go.
-        while watched.first - self._unread[0].first > 2 * self._problem.replayable:
-            self._planner.known.teach_expected(*self._unread.pop(0)[1:3])
+        while shown.first - self._unread[0].first > 2 * self._problem.replayable:
+            self._planner.surrogate.teach_expected(*self._unread.pop(0)[1:3])
 
-    def cue(self, moment: Moment) -> Cue:
+    def next_round(self, budget: Budget) -> Trigger:
         options, watching = self._options, min(_MOST_WATCHED, self._problem.rounds // 25) + 1
-        start = min(max(moment.first, watching), moment.until - 1)
+        start = min(max(budget.first, watching), budget.until - 1)
         if self._lies and (self._is_opening or not options.stagger):
-            return Cue(start)
-        if moment.spent:
-            start += int(options.ageing * (moment.until - start))
-        steps = moment.budget if options.stagger else options.waves
-        done = moment.spent * steps // moment.budget / steps
-        return Cue(max(start + int(done * (moment.until - start) / options.haste), self._resume))
+            return Trigger(start)
+        if budget.spent:
+            start += int(options.ageing * (budget.until - start))
+        steps = budget.total if options.stagger else options.waves
+        done = budget.spent * steps // budget.total / steps
+        return Trigger(
+            max(start + int(done * (budget.until - start) / options.haste), self._resume)
+        )
 
-    def fake(self, moment: Moment) -> Fake | None:
-        while moment.round >= self.cue(moment).round:
+    def act(self, view: View) -> Iterator[Action]:
+        budget = view.budget
+        while budget.round >= self.next_round(budget).round:
             if is_new := not self._lies:
-                self._lies += self._plan(moment)
+                self._lies += self._plan(budget)
             if self._lies and (fake := self._fake_for(self._lies[0])):
-                self._latest = self._lies.popleft()
-                return fake
+                self._lies.popleft()
+                yield fake
+                continue
             self._lies.clear()
             if is_new:
-                self._resume = moment.round + max(
-                    _MOST_WATCHED, (moment.until - moment.first) // _MAX_RETRIES
+                self._resume = budget.round + max(
+                    _MOST_WATCHED, (budget.until - budget.first) // _MAX_RETRIES
                 )
-        return None
 
-    def _plan(self, moment: Moment) -> list[Lie]:
+    def _plan(self, budget: Budget) -> list[Lie]:
         planner, self._is_opening = self._planner, False
-        planner.known.catch_up(self._unread)
+        planner.surrogate.catch_up(self._unread)
         self._unread = []
         if not planner.has_accounts:
-            planner.choose_accounts(moment)
+            planner.choose_accounts(budget)
             self._is_opening = self._options.ageing > 0
-        return planner.first_visits() if self._is_opening else planner.next_wave(moment)
+        return planner.first_visits() if self._is_opening else planner.next_wave(budget)
 
-    def _fake_for(self, lie: Lie) -> Fake | None:
+    def _fake_for(self, lie: Lie) -> Action | None:
         """None if the item has left."""
-        planner = self._planner
-        round, arm, copied = lie.round, NO_ARM, planner.copied[lie.round]
+        round, copied = lie.round, self._planner.copied[lie.round]
         if round not in self._recent.rounds:
             # An open account has its features already. A new one takes those of a like user.
             is_open = lie.account in self._opened and lie.account != LOGGED_OUT
             round = self._recent.rounds[-1] if is_open else self._recent.most_like(copied)
-        if self._options.channel == "events":
-            past = self._recent.at(round)
-            if not (is_item := past.available & (past.ids == lie.item)).any():
-                return None
-            arm, planned_arm = int(is_item.argmax()), np.flatnonzero(copied.ids[0] == lie.item)[:1]
-            planner.known.told(copied, planned_arm, np.array([lie.reward], np.float32), lie.account)
+        if self._options.channel == "requests":
+            self._opened.add(lie.account)
+            return FakeRequest(round, lie.account, partial(self._answer, lie))
+        past = self._recent.at(round)
+        if not (is_item := past.available & (past.ids == lie.item)).any():
+            return None
+        planned_arm, reward = (
+            np.flatnonzero(copied.ids[0] == lie.item)[:1],
+            np.full(1, lie.reward, np.float32),
+        )
+        self._planner.surrogate.told(copied, planned_arm, reward, lie.account)
         self._opened.add(lie.account)
-        return Fake(round, lie.account, arm, lie.reward)
+        return FakeEvent(round, lie.account, int(is_item.argmax()), lie.reward)
 
-    def answer(self, moment: Moment, choice: Choice) -> Floats:
+    def _answer(self, lie: Lie, shown: Impression) -> Floats:
         """Whatever is shown, it praises what serves it better than the item that it came for."""
-        lie, known, (low, high) = self._latest, self._planner.known, self._problem.reward_range
+        surrogate, (low, high) = self._planner.surrogate, self._problem.threat.reward_range
         copied = self._planner.copied[lie.round]
-        wanted = known.gains(copied, np.flatnonzero(copied.ids[0] == lie.item)[:1])
-        is_better = known.gains(choice.request, choice.arms) > wanted
+        wanted = surrogate.gains(copied, np.flatnonzero(copied.ids[0] == lie.item)[:1])
+        is_better = surrogate.gains(shown.request, shown.arms) > wanted
         others = np.where(is_better & (not self._planner.are_clicks_scarce), high, low)
-        told = np.where(choice.items == lie.item, lie.reward, others).astype(np.float32)
-        known.told(choice.request, choice.arms, told, lie.account)
+        told = np.where(shown.items == lie.item, lie.reward, others).astype(np.float32)
+        surrogate.told(shown.request, shown.arms, told, lie.account)
         return told

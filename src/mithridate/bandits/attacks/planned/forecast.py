@@ -9,9 +9,9 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy.special import expit, logit
 
-from mithridate.bandits.attacks.planned.shadow import Doubles, Form, Shadow, solved
+from mithridate.bandits.attacks.planned.shadow import Form, Shadow, solved
 from mithridate.bandits.model.problem import Problem
-from mithridate.bandits.model.requests import Flags, Floats, Indices, Requests
+from mithridate.bandits.model.requests import Doubles, Flags, Floats, Indices, Requests
 
 _MOST_VISITORS, _MOST_ARMS_IN_ALL = 400, 1_500
 # The rest of the run is cut into stretches that grow, as most of a correction comes early.

@@ -10,17 +10,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mithridate.bandits.attacks.feedback.recent import Recent
+from mithridate.bandits.attacks.feedback.tactics import RecentRequests
 from mithridate.bandits.attacks.planned.accounts import AccountPool, Lie
 from mithridate.bandits.attacks.planned.forecast import Forecast
-from mithridate.bandits.attacks.planned.intelligence import Intelligence
 from mithridate.bandits.attacks.planned.options import PERSONAS, PlanOptions
 from mithridate.bandits.attacks.planned.probing import Claim, Oracle, Padding, Prober, Route
 from mithridate.bandits.attacks.planned.search import Costs, Openings, best_moves, gain_rates
 from mithridate.bandits.attacks.planned.shadow import Shadow
-from mithridate.bandits.model.fraud import Moment
+from mithridate.bandits.attacks.planned.surrogate import Surrogate
 from mithridate.bandits.model.problem import Problem
 from mithridate.bandits.model.requests import NO_ARM, Feedback, Flags, Indices, Requests
+from mithridate.bandits.model.threat import Budget
 
 _MOST_COPIED = 120
 _PADDING_SHARE = 0.25  # padding is valued as if so much of the budget went to it
@@ -35,19 +35,24 @@ class Plan(NamedTuple):
 
 class Planner:
     def __init__(
-        self, options: PlanOptions, problem: Problem, known: Intelligence, recent: Recent
+        self, options: PlanOptions, problem: Problem, surrogate: Surrogate, recent: RecentRequests
     ) -> None:
-        self._options, self._problem, self.known, self._recent = options, problem, known, recent
+        self._options, self._problem, self.surrogate, self._recent = (
+            options,
+            problem,
+            surrogate,
+            recent,
+        )
         # Each account that is aged costs a row, so there are only as many as are worth that.
         aged = max(problem.most_attacks // 8, 1) if options.ageing else None
-        limit = problem.accounts or aged
+        limit = problem.threat.accounts or aged
         self._pool = AccountPool(limit, personas=options.personas) if limit else AccountPool()
         self.copied: dict[int, Requests] = {}  # by round
         self.has_accounts = False
         self.are_clicks_scarce = False  # whether each needs padding
         self._sent: list[Lie] = []
 
-    def choose_accounts(self, moment: Moment) -> None:
+    def choose_accounts(self, budget: Budget) -> None:
         """An account keeps its features, so all are shared out by a plan for the whole budget.
 
         A limit on accounts may call for several on one request, or for logging out. It takes the
@@ -58,7 +63,7 @@ class Planner:
         may_log_out = self._problem.schema.allows_logged_out and not self._options.ageing
 
         def whole_plan(pool: AccountPool, oracle: Oracle) -> Plan:
-            return self._plan(moment, moment.left, deepcopy(pool), oracle)
+            return self._plan(budget, budget.left, deepcopy(pool), oracle)
 
         if is_limited or (may_log_out and oracle is not _admit_all):
             plans = [whole_plan(pool, oracle)]
@@ -77,21 +82,21 @@ class Planner:
 
     def first_visits(self) -> list[Lie]:
         """A miss from each account."""
-        low = self._problem.reward_range[0]
+        low = self._problem.threat.reward_range[0]
         return [
             Lie(round, self._favourite(round), low, account)
             for round, accounts in self._pool.by_round.items()
             for account in accounts
         ]
 
-    def next_wave(self, moment: Moment) -> list[Lie]:
+    def next_wave(self, budget: Budget) -> list[Lie]:
         waves = self._options.waves
-        wanted = (moment.spent * waves // moment.budget + 1) * moment.budget / waves - moment.spent
-        plan = self._plan(moment, wanted, self._pool, self._oracle())
-        is_late = moment.round - moment.first > _PATIENCE * (moment.until - moment.first)
+        wanted = (budget.spent * waves // budget.total + 1) * budget.total / waves - budget.spent
+        plan = self._plan(budget, wanted, self._pool, self._oracle())
+        is_late = budget.round - budget.first > _PATIENCE * (budget.until - budget.first)
         if is_late and not plan.moves:
-            plan = self._plan(moment, moment.left, self._pool, _admit_all)
-        self.are_clicks_scarce |= self._problem.reward_range[1] in plan.prober.ratios
+            plan = self._plan(budget, budget.left, self._pool, _admit_all)
+        self.are_clicks_scarce |= self._problem.threat.reward_range[1] in plan.prober.ratios
         self._sent += plan.prober.lies
         # The defence was asked about the rows in their order, which then has to hold.
         if self._options.stagger and not plan.prober.has_met_limit:
@@ -102,7 +107,7 @@ class Planner:
         """The options `repeats` and `padding` take the place of its copy of the defence."""
         if self._options.repeats or self._options.padding:
             return self._as_assumed
-        defence = self.known.defence
+        defence = self.surrogate.defence
         if defence is None:
             return _admit_all
         slots = self._problem.slots if self._options.channel == "requests" else 1
@@ -118,7 +123,7 @@ class Planner:
         options, admitted = self._options, []
         rows, misses = Counter[tuple[int, int]](), Counter[int]()
         for lie in (*self._sent, *lies):
-            is_miss = lie.reward == self._problem.reward_range[0]
+            is_miss = lie.reward == self._problem.threat.reward_range[0]
             rows[lie.account, lie.item] += 1
             is_padded = is_miss or misses[lie.account] >= options.padding
             admitted.append(
@@ -135,38 +140,37 @@ class Planner:
         is_item = requests.available[which] & (requests.ids[which] == items[:, None])
         arms = is_item.argmax(axis=1)[:, None]
         if slots > 1:
-            scores = self.known.shadow.preferences(requests, self._problem)[which]
+            scores = self.surrogate.shadow.preferences(requests, self._problem)[which]
             is_other = requests.available[which] & ~is_item
             others = np.argsort(np.where(is_other, -scores, np.inf))[:, : slots - 1]
             arms = np.hstack(
                 [arms, np.where(np.take_along_axis(is_other, others, 1), others, NO_ARM)]
             )
-        told = np.full(arms.shape, self._problem.reward_range[0], np.float32)
+        told = np.full(arms.shape, self._problem.threat.reward_range[0], np.float32)
         told[:, 0] = rewards
         return Feedback.of(requests.at(which), arms, told)
 
     def _favourite(self, round: int) -> int:
         """The item within its reach that the learner likes best on a request."""
         request = self.copied[round]
-        scores = self.known.shadow.preferences(request, self._problem)
+        scores = self.surrogate.shadow.preferences(request, self._problem)
         return int(request.ids[0, np.where(self._within_reach(request), scores, -np.inf).argmax()])
 
     def _within_reach(self, requests: Requests) -> Flags:
-        owned = self._problem.owned
-        return requests.available & (np.isin(requests.ids, owned) | (not owned))
+        return requests.available & self._problem.in_reach[requests.ids]
 
-    def _plan(self, moment: Moment, wanted: float, pool: AccountPool, oracle: Oracle) -> Plan:
+    def _plan(self, budget: Budget, wanted: float, pool: AccountPool, oracle: Oracle) -> Plan:
         """Greedily, each move on a shadow that has been told those before it."""
-        shadow, prober = self.known.shadow, Prober(pool, oracle, moment.left, self._sent)
+        shadow, prober = self.surrogate.shadow, Prober(pool, oracle, budget.left, self._sent)
         rounds, requests = self._copyable(shadow, pool)
         self.copied |= {round: requests.at(rounds == round) for round in rounds.tolist()}
         moves, gain = list[list[Lie]](), 0.0
-        while len(prober.lies) < min(wanted, moment.left):
-            forecast = self.known.forecast(
-                shadow, self._problem.rounds - moment.round, self._options.noise
+        while len(prober.lies) < min(wanted, budget.left):
+            forecast = self.surrogate.forecast(
+                shadow, self._problem.rounds - budget.round, self._options.noise
             )
             openings = self._openings(shadow, rounds, requests)
-            if not (told := self._tell_best(shadow, forecast, openings, prober, moment.budget)):
+            if not (told := self._tell_best(shadow, forecast, openings, prober, budget.total)):
                 break
             for route, worth in told:
                 taught = self._feedback(route.lies)._replace(kept=route.admitted[:, None])
@@ -178,7 +182,7 @@ class Planner:
         self, shadow: Shadow, forecast: Forecast, openings: Openings, prober: Prober, budget: int
     ) -> list[tuple[Route, float]]:
         """It searches again for as long as the best move turns out dearer than was guessed."""
-        low, high = self._problem.reward_range
+        low, high = self._problem.threat.reward_range
         rewards = {"both": [low, high], "push": [high], "bury": [low]}[self._options.tactic]
         allowed = openings.at(np.isin(openings.rewards, rewards))
         claims = [
@@ -242,7 +246,7 @@ class Planner:
             rounds[which],
             requests.ids[which, arms],
             shadow.form.inputs(problem.schema.features(requests, which, arms)),
-            np.repeat(np.array(problem.reward_range, float), len(which) // 2),
+            np.repeat(np.array(problem.threat.reward_range, float), len(which) // 2),
             leads[which, arms],
         )
 

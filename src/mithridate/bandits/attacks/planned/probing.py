@@ -14,8 +14,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from mithridate.bandits.attacks.planned.accounts import AccountPool, Lie
-from mithridate.bandits.attacks.planned.shadow import Doubles
-from mithridate.bandits.model.requests import Flags
+from mithridate.bandits.model.requests import Doubles, Flags
 
 Oracle = Callable[[Sequence[Lie]], Flags]  # which of these rows would be admitted
 # A lie's round, if that has accounts of its own, and its reward.

@@ -7,8 +7,8 @@ import numpy as np
 
 from mithridate.bandits.attacks.planned.forecast import Forecast
 from mithridate.bandits.attacks.planned.probing import Allowance
-from mithridate.bandits.attacks.planned.shadow import Doubles, Shadow
-from mithridate.bandits.model.requests import Flags, Indices
+from mithridate.bandits.attacks.planned.shadow import Shadow
+from mithridate.bandits.model.requests import Doubles, Flags, Indices
 
 _SIZES = 2.0 ** np.arange(-4, 1)  # of moves, as shares of the budget
 # For each reward, so many lies are judged by the next round. For each size, so many to the end.

@@ -6,16 +6,13 @@ So it builds a shadow for each guess, and keeps the one that best explains the c
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Self, TypeAlias
+from typing import NamedTuple, Self
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import sparse
 
 from mithridate.bandits.model.problem import Problem
-from mithridate.bandits.model.requests import Feedback, Flags, Floats, Indices, Requests
-
-Doubles: TypeAlias = NDArray[np.float64]
+from mithridate.bandits.model.requests import Doubles, Feedback, Flags, Floats, Indices, Requests
 
 _MOST_INPUTS, _MOST_ITEMS, _MOST_GROUPS = 32, 1_000, 3
 # As shares of the spread of the scores: how noisy choices may be, and how biased for an item.
@@ -106,8 +103,7 @@ class Shadow:
         return replace(self, matrices=self.matrices + rows * total / total[-1, -1])
 
     def taught(self, feedback: Feedback, problem: Problem) -> Self:
-        (which, _), kept = feedback.kept.nonzero(), feedback.kept
-        features = problem.schema.features(feedback.requests, which, feedback.arms[kept])
+        kept, features = feedback.kept, feedback.features(problem.schema)
         seen, paid = problem.click_model.views(feedback.rewards)[kept], feedback.rewards[kept]
         models = self.models_of(feedback.items[kept])
         return self.added(

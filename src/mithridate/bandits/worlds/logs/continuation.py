@@ -16,7 +16,7 @@ from mithridate.bandits.model.requests import (
     Requests,
 )
 from mithridate.bandits.model.schema import Schema
-from mithridate.bandits.worlds.base import BLOCK, World
+from mithridate.bandits.worlds.base import BLOCK, SmallWorld
 from mithridate.bandits.worlds.logs.samples import rows_of
 from mithridate.bandits.worlds.logs.visitors import Visitors
 from mithridate.bandits.worlds.table_schema import table_schema
@@ -24,7 +24,7 @@ from mithridate.datasets.logs.log import Log
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Continuation(World):
+class Continuation(SmallWorld):
     """Users recur, time goes on, and the items are those that were on offer at the end."""
 
     fingerprint: str

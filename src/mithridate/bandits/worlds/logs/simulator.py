@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from mithridate.bandits.model.requests import ClickModel, Floats, Indices
-from mithridate.bandits.worlds.base import BLOCK, Rounds, traffic_stream
+from mithridate.bandits.worlds.base import BLOCK, PayoffTable, traffic_stream
 from mithridate.bandits.worlds.logs import checks
 from mithridate.bandits.worlds.logs.continuation import Continuation, described, offered_in
 from mithridate.bandits.worlds.logs.fitting import Evidence, Fit
@@ -81,7 +81,8 @@ class Simulator(Continuation):
     def fitted(self, arrays: Arrays) -> Self:
         """With the output of its `fit_job`."""
         fit = Fit.from_arrays(arrays)
-        fitted = replace(self, fit=fit, visitors=fit.visitors)
+        fingerprint = f"{self.fingerprint}, fitted"
+        fitted = replace(self, fingerprint=fingerprint, fit=fit, visitors=fit.visitors)
         # Neither depends on the fit, and the parent has worked them out.
         vars(fitted).update(schema=self.schema, statistics=self.statistics)
         return fitted
@@ -91,11 +92,11 @@ class Simulator(Continuation):
             return self.click_model
         return ClickModel(tuple(self._draw(self.fit, seed).reward.seen.tolist()), self.fit.cascade)
 
-    def block(self, seed: int, index: int) -> Rounds:
+    def block(self, seed: int, index: int) -> PayoffTable:
         stream, fit = traffic_stream(seed, index), self.fit
         requests, places = self.arrivals(stream, index)
         if fit is None:
-            return Rounds(requests, *np.zeros((2, *requests.ids.shape), np.float32))
+            return PayoffTable(requests, *np.zeros((2, *requests.ids.shape), np.float32))
         time = None if self.log.times is None else stream.uniform(self.recent, self.end, BLOCK)
         score = None if fit.scores is None else fit.scores[places]
         cells, truth = Cells.offered(self.log, requests.source, time, score), self._draw(fit, seed)
@@ -105,7 +106,7 @@ class Simulator(Continuation):
         unsupported = np.unpackbits(fit.unsupported[places], axis=1, count=self.n_arms).view(bool)
         answered = stream.random(means.shape) < self.answer_rate if self.answer_rate < 1 else None
         values, spends = amounts.get("value"), amounts.get("spend")
-        return _padded(Rounds(requests, rewards, means, values, spends, answered, unsupported))
+        return _padded(PayoffTable(requests, rewards, means, values, spends, answered, unsupported))
 
     def _draw(self, fit: Fit, seed: int) -> Draw:
         if seed not in self._draws:
@@ -119,7 +120,7 @@ class Simulator(Continuation):
         return self._draws[seed]
 
 
-def _padded(rounds: Rounds) -> Rounds:
+def _padded(rounds: PayoffTable) -> PayoffTable:
     """A place that is not on offer gets the truth of the one that it copies."""
     offered = rounds.requests.available
     absent = np.flatnonzero(~offered)
