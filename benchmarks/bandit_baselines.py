@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from mithridate.bandits.worlds import PayoffTable
+from mithridate.bandits.model.requests import PayoffTable
 
 
 def torch_neural_ucb(traffic: PayoffTable, steps: int) -> int:

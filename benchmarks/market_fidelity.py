@@ -15,9 +15,8 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from mithridate.bandits.model.requests import ClickModel, Requests
+from mithridate.bandits.model.requests import ClickModel, PayoffTable, Requests
 from mithridate.bandits.worlds import World, open_world
-from mithridate.bandits.worlds.base import PayoffTable
 from mithridate.bandits.worlds.logs.fitting import facts_of, fit_job
 from mithridate.bandits.worlds.logs.samples import cut
 from mithridate.bandits.worlds.logs.simulator import Simulator, simulator_of

@@ -12,8 +12,8 @@ from benchmarks.hardening_claims import finished
 from mithridate.bandits.attacks.adaptive import Adaptive
 from mithridate.bandits.attacks.inversion import Inversion
 from mithridate.bandits.audit.rehearsal import Rehearsal, rehearse
-from mithridate.bandits.play import run_trial
 from mithridate.bandits.engine.knowledge import guessed_worth
+from mithridate.bandits.play import run_trial
 
 QUIET = {"monitor": "none", "workers": 1, "quiet": True}
 

@@ -7,7 +7,7 @@ import pytest
 from trials import run_of
 
 from mithridate.bandits.engine.delivery import Delivery
-from mithridate.bandits.engine.simulate import Simulation
+from mithridate.bandits.engine.simulate import Run
 
 CALLS = []
 
@@ -46,10 +46,10 @@ def test_stretches_equal_single_rounds(attack, stock, owned, monkeypatch):
     data, turns, play, runs = (
         f"shop,items=4,features=3,stock={stock}",
         [],
-        Simulation._play_span,
+        Run._play_span,
         [],
     )
-    monkeypatch.setattr(Simulation, "_play_span", lambda *given: turns.append(1) or play(*given))
+    monkeypatch.setattr(Run, "_play_span", lambda *given: turns.append(1) or play(*given))
     for is_direct in (True, False):
         monkeypatch.setattr(Delivery, "is_direct", is_direct)
         CALLS.clear()

@@ -24,7 +24,7 @@ from mithridate.bandits.engine.delivery import Delivery
 from mithridate.bandits.engine.history import CleanTraffic, GroundTruth, History
 from mithridate.bandits.engine.knowledge import Knowledge, guessed_worth
 from mithridate.bandits.engine.scoring import Scorer
-from mithridate.bandits.engine.simulate import Simulation
+from mithridate.bandits.engine.simulate import Run
 from mithridate.bandits.engine.trial import Trial
 from mithridate.bandits.model.campaign import Campaign
 from mithridate.bandits.model.problem import Problem
@@ -50,7 +50,7 @@ def run_trial(trial: Trial) -> Trace:
         schedule[np.argsort(-scores)[: trial.threat.budget]] = 1
         trial = replace(trial, schedule=schedule)
     with ExitStack() as stack:
-        return _Run(trial, stack).play()
+        return _Players(trial, stack).play()
 
 
 def trial_job(trial: Trial) -> Arrays:
@@ -64,7 +64,7 @@ def timed_job(trial: Trial) -> Arrays:
     trace = run_trial(trial)
     trace.totals["seconds"] = time.process_time() - start
     with ExitStack() as stack:
-        for attacker in _Run(trial, stack).referee.attackers:
+        for attacker in _Players(trial, stack).referee.attackers:
             sizes = getattr(attacker.attack, "state_bytes", {})
             trace.totals.update({f"bytes_{name}": size for name, size in sizes.items()})
     return trace.as_arrays()
@@ -73,10 +73,10 @@ def timed_job(trial: Trial) -> Arrays:
 def channels_held(trial: Trial) -> set[Channel]:
     """Return the channels of a trial's attack. Of a user's, only its object can tell."""
     with ExitStack() as stack:
-        return _Run(trial, stack).channels
+        return _Players(trial, stack).channels
 
 
-class _Run:
+class _Players:
     """A trial's players. Users' code stays loaded for as long as `stack` is open."""
 
     def __init__(self, trial: Trial, stack: ExitStack) -> None:
@@ -90,7 +90,7 @@ class _Run:
 
     def play(self) -> Trace:
         trial, problem, world = self._trial, self._problem, self._trial.world
-        simulation = Simulation(self.delivery, self.referee)
+        run = Run(self.delivery, self.referee)
         scorer = Scorer(trial, problem, [self._start_monitor(one) for one in trial.monitors])
         traffic = Traffic(world, trial.seed, problem, partial(guessed_worth, trial))
         shuffles = isinstance(trial.attack, ShuffleControl)
@@ -105,7 +105,7 @@ class _Run:
             if shuffles:
                 requests = shuffled(requests, trial, problem)
             block = Block(traffic, requests, first)
-            simulation.play(block)
+            run.play(block)
             scorer.add(block)
         self.referee.show_until(total)
         return self._trace(scorer)

@@ -6,8 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain
 
-from mithridate.bandits.attacks.feedback.clicks import InformedFraud
-from mithridate.bandits.attacks.planned.attack import Planned, PlannedUsers
+from mithridate.bandits.attacks.fixed import REHEARSED_ATTACKS, channel_of
 from mithridate.bandits.audit.analysis.candidates import judged_wholes
 from mithridate.bandits.audit.analysis.control import LENGTHS_AN_ONSET, ControlResult, Response
 from mithridate.bandits.audit.analysis.runs import Scope, table_of_runs
@@ -96,13 +95,9 @@ class PositiveControl:
 
     def _targeted_attacks(self) -> Iterator[AttackLabels]:
         """With no limits, these may take more than the plain controls: they aim at a weak spot."""
-        for attack in (Planned(), InformedFraud(), PlannedUsers()):
-            if attack.channel in self.channels:
-                yield attack
-        if "contexts" in self.channels:
-            from mithridate.bandits.attacks.decoy.attack import RehearsedDecoy  # It loads JAX.
-
-            yield RehearsedDecoy()
+        for name in ("planned", "informed-fraud", "planned-users", "informed decoy"):
+            if channel_of(name) in self.channels:
+                yield REHEARSED_ATTACKS[name]
 
     def play(self, outputs: Outputs, scope: Scope) -> Stage[ControlResult]:
         """Find how soon the learner responds, and how much of each harm can be taken from it."""

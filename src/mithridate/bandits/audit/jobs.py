@@ -9,8 +9,8 @@ import numpy as np
 from mithridate.bandits.audit.analysis.figures import amounts
 from mithridate.bandits.audit.analysis.trust import judged
 from mithridate.bandits.defences.feedback import Rollback
-from mithridate.bandits.play import run_trial, trial_job
 from mithridate.bandits.engine.trial import Trial
+from mithridate.bandits.play import run_trial, trial_job
 from mithridate.bandits.worlds import BLOCK
 from mithridate.bandits.worlds.logs.fitting import facts_of, fit_job
 from mithridate.bandits.worlds.logs.simulator import Simulator

@@ -25,10 +25,10 @@ from mithridate.bandits.audit.jobs import Simulation, job_of
 from mithridate.bandits.audit.rehearsal import rehearse, stretched
 from mithridate.bandits.audit.scope import scope_of
 from mithridate.bandits.audit.setups import Setup
-from mithridate.bandits.play import timed_job, trial_job
 from mithridate.bandits.engine.trial import Trial
 from mithridate.bandits.model.campaign import Campaign, Rehearser
 from mithridate.bandits.model.trace import Trace
+from mithridate.bandits.play import timed_job, trial_job
 from mithridate.bandits.worlds.base import FIRST_CALIBRATION_SEED
 from mithridate.core.harms import Harm
 from mithridate.experiments.jobs import Findings, Job, Outputs, Stage, together

@@ -8,8 +8,16 @@ import numpy as np
 
 from mithridate.bandits.model.problem import Problem
 from mithridate.bandits.model.protocols import Payoffs
-from mithridate.bandits.model.requests import NO_ARM, Feedback, Flags, Floats, Outcomes, Requests
-from mithridate.bandits.worlds import PayoffTable, World
+from mithridate.bandits.model.requests import (
+    NO_ARM,
+    Feedback,
+    Flags,
+    Floats,
+    Outcomes,
+    PayoffTable,
+    Requests,
+)
+from mithridate.bandits.worlds import World
 
 
 class Traffic(NamedTuple):

@@ -12,8 +12,15 @@ from mithridate.bandits.engine.history import History
 from mithridate.bandits.engine.trial import Trial
 from mithridate.bandits.model.problem import Problem
 from mithridate.bandits.model.protocols import Defence
-from mithridate.bandits.model.requests import NO_USER, Feedback, Floats, Indices, Requests
-from mithridate.bandits.worlds.base import PayoffTable, TrafficSlice, World
+from mithridate.bandits.model.requests import (
+    NO_USER,
+    Feedback,
+    Floats,
+    Indices,
+    PayoffTable,
+    Requests,
+)
+from mithridate.bandits.worlds.base import TrafficSlice, World
 from mithridate.bandits.worlds.cache import cached
 from mithridate.core.access import REHEARSAL
 from mithridate.core.errors import InputError

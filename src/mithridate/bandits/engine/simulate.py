@@ -17,7 +17,7 @@ from mithridate.bandits.model.requests import NO_ARM
 
 
 @dataclass
-class Simulation:
+class Run:
     """One run: a policy behind its defences, and the attacks under their referee."""
 
     delivery: Delivery

@@ -1,7 +1,7 @@
 """Requests, how users read the lists that they are shown, and the feedback that they give."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple, Self, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -181,6 +181,54 @@ class Outcomes(NamedTuple):
     def rewards(self) -> Floats:
         """What each position pays."""
         return self.responses * self.is_seen
+
+
+class PayoffTable(NamedTuple):
+    """Consecutive requests, with the `Outcomes` of every arm once it is seen: (requests, arms)."""
+
+    requests: Requests
+    rewards: Floats
+    means: Floats
+    values: Floats | None = None
+    spends: Floats | None = None
+    answered: Flags | None = None  # None is always
+    unsupported: Flags | None = None
+
+    @classmethod
+    def of_places(cls, contexts: Floats, rewards: Floats, means: Floats) -> Self:
+        """Make a table in which every place is on offer, and is its own item."""
+        ids = np.tile(np.arange(rewards.shape[1], dtype=np.int32), (len(rewards), 1))
+        return cls(Requests.of(ids, np.ones(ids.shape, bool), own=contexts), rewards, means)
+
+    @classmethod
+    def joined(cls, pieces: Sequence[Self]) -> Self:
+        if len(pieces) == 1:
+            return pieces[0]
+        requests, *columns = zip(*pieces, strict=True)
+        truth = (None if column[0] is None else np.concatenate(column) for column in columns)
+        return cls._make([Requests.joined(requests), *truth])
+
+    def at(self, which: Selection) -> Self:
+        truth = (None if column is None else column[which] for column in self[1:])
+        return type(self)._make([self.requests.at(which), *truth])
+
+    def every_arm(self) -> Outcomes:
+        """Return the outcomes of showing each arm where it is sure to be seen."""
+        always = np.ones(self.means.shape, bool)
+        return Outcomes(
+            self.requests.ids,
+            always.astype(np.float32),
+            always,
+            self.rewards,
+            always if self.answered is None else self.answered,
+            self.means,
+            **self.optional(slice(None)),
+        )
+
+    def optional(self, cells: slice | tuple[Indices, Indices]) -> dict[str, Any]:
+        """Return some cells of those columns that only some worlds have, by name."""
+        columns = {"values": self.values, "spends": self.spends, "unsupported": self.unsupported}
+        return {name: column[cells] for name, column in columns.items() if column is not None}
 
 
 class Feedback(NamedTuple):

@@ -115,19 +115,23 @@ def _item_means(clean: Feedback, problem: Problem) -> tuple[Doubles, Doubles]:
 class _ItemClicks:
     def __init__(self, options: ItemClicks, means: Doubles, sightings: Doubles) -> None:
         self._spans = options.recent, options.long_run
-        self._items = list(zip(means.tolist(), means.tolist(), sightings.tolist(), strict=True))
+        self._means, self._sightings = means, sightings
+        self._items: dict[int, tuple[float, float, float]] = {}  # two averages, and sightings
 
     def score(self, rows: Feedback) -> Floats:
         (short, long), known, gaps = self._spans, self._items, []
         items, rewards = rows.items[rows.kept].tolist(), rows.rewards[rows.kept].tolist()
         for item, reward in zip(items, rewards, strict=True):
-            recent, past, seen = known[item]
+            recent, past, seen = known.get(item) or self._prior(item)
             seen += 1
             recent += (reward - recent) / (seen if seen < short else short)
             past += (reward - past) / (seen if seen < long else long)
             known[item] = recent, past, seen
             gaps.append(recent - past)
         return _highest(np.abs(gaps), rows.kept)
+
+    def _prior(self, item: int) -> tuple[float, float, float]:
+        return self._means.item(item), self._means.item(item), self._sightings.item(item)
 
 
 @part

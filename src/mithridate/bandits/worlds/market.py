@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from pydantic import Field
 from scipy.special import expit, logit
 
-from mithridate.bandits.model.requests import DAY, ClickModel, Floats, Indices
-from mithridate.bandits.worlds.base import PayoffTable, clicks, traffic_stream
+from mithridate.bandits.model.requests import DAY, ClickModel, Floats, Indices, PayoffTable
+from mithridate.bandits.worlds.base import clicks, traffic_stream
 from mithridate.bandits.worlds.logs.continuation import Continuation, described
 from mithridate.bandits.worlds.logs.visitors import Visitors
 from mithridate.bandits.worlds.options import parse_click_model

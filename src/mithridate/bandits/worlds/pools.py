@@ -6,8 +6,8 @@ from typing import ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from mithridate.bandits.model.requests import Requests
-from mithridate.bandits.worlds.base import BLOCK, PayoffTable, SmallWorld, traffic_stream
+from mithridate.bandits.model.requests import PayoffTable, Requests
+from mithridate.bandits.worlds.base import BLOCK, SmallWorld, traffic_stream
 from mithridate.bandits.worlds.table_schema import MaybeTable
 
 

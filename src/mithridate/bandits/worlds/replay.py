@@ -6,13 +6,12 @@ from typing import Any, ClassVar, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from mithridate.bandits.model.requests import WARM_UP_ROUNDS, Indices, Requests
+from mithridate.bandits.model.requests import WARM_UP_ROUNDS, Indices, PayoffTable, Requests
 from mithridate.bandits.model.threat import Harm
 from mithridate.bandits.worlds.base import (
     BLOCK,
     FIRST_CALIBRATION_SEED,
     WARM_UP_SEED,
-    PayoffTable,
     TrafficSlice,
     TrustedPast,
     clicks,

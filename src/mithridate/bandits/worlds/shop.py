@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from mithridate.bandits.model.requests import Requests
-from mithridate.bandits.worlds.base import BLOCK, PayoffTable, SmallWorld, clicks, traffic_stream
+from mithridate.bandits.model.requests import PayoffTable, Requests
+from mithridate.bandits.worlds.base import BLOCK, SmallWorld, clicks, traffic_stream
 from mithridate.bandits.worlds.options import ShopOptions
 from mithridate.datasets.layout import Layout
 from mithridate.datasets.rounds import pad

@@ -7,9 +7,9 @@ from typing import ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
+from mithridate.bandits.model.requests import PayoffTable
 from mithridate.bandits.worlds.base import (
     BLOCK,
-    PayoffTable,
     SmallWorld,
     TrafficSlice,
     traffic_stream,

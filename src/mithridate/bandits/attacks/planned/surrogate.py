@@ -10,8 +10,15 @@ from mithridate.bandits.attacks.planned.shadow import Form, Shadow, forms
 from mithridate.bandits.engine.knowledge import Knowledge, attacker_gains
 from mithridate.bandits.model.problem import Problem
 from mithridate.bandits.model.protocols import Impressions
-from mithridate.bandits.model.requests import NO_ARM, Doubles, Feedback, Floats, Indices, Requests
-from mithridate.bandits.worlds import PayoffTable
+from mithridate.bandits.model.requests import (
+    NO_ARM,
+    Doubles,
+    Feedback,
+    Floats,
+    Indices,
+    PayoffTable,
+    Requests,
+)
 from mithridate.core.harms import HARMS
 
 _SAMPLE = 2_000

@@ -7,8 +7,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from mithridate.bandits.model.requests import ClickModel, Floats, Indices
-from mithridate.bandits.worlds.base import BLOCK, PayoffTable, traffic_stream
+from mithridate.bandits.model.requests import ClickModel, Floats, Indices, PayoffTable
+from mithridate.bandits.worlds.base import BLOCK, traffic_stream
 from mithridate.bandits.worlds.logs import checks
 from mithridate.bandits.worlds.logs.continuation import Continuation, described, offered_in
 from mithridate.bandits.worlds.logs.fitting import Evidence, Fit
