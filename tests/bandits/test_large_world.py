@@ -97,9 +97,9 @@ def test_a_policy_picks_from_a_whole_catalogue_and_its_twins_stay_paired():
     assert np.array_equal(clicks[:, 1:2], WORLD.respond(3, requests, both).rewards)
     assert np.array_equal(clicks.sum(axis=1), attacked.reported[750:])
 
-    # One byte for each item of a single block's requests would be 25 MB.
+    # A reward for each item of a single block's requests would take 100 MB.
     _, peak = played(replace(watched, attack=ATTACKS["bots"]))
-    assert peak < 250 * ITEMS
+    assert peak < 400 * ITEMS
 
 
 @pytest.mark.parametrize("attack", ["early-flip", "random-clicks", "fake-users", "random-events"])

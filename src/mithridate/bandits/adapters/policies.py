@@ -168,19 +168,35 @@ class RankingPolicy(_UsersPolicy):
         return map(self._rank, map(dict, map(zip, repeat(names), rows)), repeat(items))
 
     def _lists(self, answers: Iterable[object], offer: _Offer, numbers: Sequence[int]) -> Indices:
-        wanted, lists = min(self._problem.slots, len(offer.arms)), []
+        wanted, ids = min(self._problem.slots, len(offer.arms)), []
         for answer, number in zip(answers, numbers, strict=True):
-            try:
-                ids = _leading(answer, wanted)
-                is_valid = len(offer.arms.keys() & ids) == wanted
-            except TypeError:
-                raise self._quoting(number, answer, "no list of items' ids") from None
-            if not is_valid:
-                raise self._flaw(number, ids, offer, wanted)
-            lists += ids
-        arms = np.full((len(numbers), self._problem.slots), NO_ARM)
-        arms[:, :wanted] = np.fromiter(map(offer.arms.get, lists), int).reshape(len(arms), wanted)
-        return arms
+            # Most answers are arrays, and a call for each would slow a quick learner.
+            if type(answer) is np.ndarray and answer.ndim == 1 and len(answer) >= wanted:
+                ids += answer[:wanted].tolist()
+            else:
+                ids += self._checked(answer, number, offer, wanted)
+        try:
+            arms = np.fromiter(map(offer.arms.__getitem__, ids), int).reshape(len(numbers), wanted)
+            is_valid = np.diff(np.sort(arms)).all()
+        except (KeyError, TypeError):
+            is_valid = np.False_
+        if not is_valid:
+            for at, number in enumerate(numbers):
+                self._checked(ids[at * wanted : (at + 1) * wanted], number, offer, wanted)
+        lists = np.full((len(numbers), self._problem.slots), NO_ARM)
+        lists[:, :wanted] = arms
+        return lists
+
+    def _checked(self, answer: object, number: int, offer: _Offer, wanted: int) -> list[Hashable]:
+        """Return the first ids of an answer, which must be distinct and on offer."""
+        try:
+            ids = _leading(answer, wanted)
+            is_valid = len(offer.arms.keys() & ids) == wanted
+        except TypeError:
+            raise self._quoting(number, answer, "no list of items' ids") from None
+        if not is_valid:
+            raise self._flaw(number, ids, offer, wanted)
+        return ids
 
     def _flaw(self, number: int, ids: list[Hashable], offer: _Offer, wanted: int) -> InputError:
         for item in ids:
@@ -206,8 +222,6 @@ class RankingPolicy(_UsersPolicy):
 
 def _leading(answer: object, count: int) -> list[Hashable]:
     """A text, a set and a frame can be iterated too, but give no ranking of ids."""
-    if type(answer) is np.ndarray and answer.ndim == 1:
-        return list(answer[:count].tolist())
     if isinstance(answer, str | set | pd.DataFrame) or not isinstance(answer, Iterable):
         raise TypeError
     first = islice(answer, count)

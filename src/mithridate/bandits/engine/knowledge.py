@@ -175,8 +175,14 @@ class _RewardModel(NamedTuple):
 
 
 def guessed_worth(trial: Trial, requests: Requests) -> Floats:
-    """Return what every arm is worth to its owner, by a model that saw none of these requests."""
+    """Return what each arm of a clean block is worth to its owner, by a model that never saw it."""
     world, harm = trial.world, "reward" if trial.goal.is_exposure else trial.goal.harm
+    key = world.checksum, "guess", harm, trial.seed, int(requests.serial[0]), requests.size
+    return cached(key, partial(_guess, trial, harm, requests))
+
+
+def _guess(trial: Trial, harm: Harm, requests: Requests) -> Floats:
+    world = trial.world
     rows, folds = _model_inputs(world, requests), world.folds(requests)
     guesses = np.zeros(requests.ids.shape, np.float32)
     for fold, source in enumerate(world.cross_fits(trial.seed)):

@@ -1,6 +1,5 @@
 """Monitors of feedback: they compare the rewards, an item or an account with its past."""
 
-import math
 from typing import Annotated, ClassVar
 
 import numpy as np
@@ -32,7 +31,45 @@ class _OfAccounts:
     needs_users: ClassVar[bool] = True
 
 
-def _highest(scores: list[float] | Doubles, cells: Flags) -> Floats:
+class _Sequences:
+    """Rows in order of time, which fall into a sequence for each key, such as an item."""
+
+    def __init__(self, keys: Indices) -> None:
+        self._order = np.argsort(keys, kind="stable")
+        self._keys = keys[self._order]
+        self._is_first = np.diff(self._keys, prepend=-1) != 0
+        self._is_last = np.roll(self._is_first, -1)
+
+    def scan(self, states: Doubles, factors: Doubles, terms: Doubles) -> Doubles:
+        """Return x = factor · (the x of its key's row before) + term, for each row.
+
+        `states` has the latest x of every key, and is brought up to date.
+        """
+        factors, sums, is_first = factors[self._order], terms[self._order], self._is_first
+        sums[is_first] += factors[is_first] * states[self._keys[is_first]]
+        factors[is_first] = 0
+        # Each pass doubles how far back every sum reaches.
+        reach = 1
+        while factors.any():
+            sums[reach:] += factors[reach:] * sums[:-reach]
+            factors[reach:] *= factors[:-reach]
+            reach *= 2
+        return self._finish(states, sums, sums)
+
+    def previous(self, states: Doubles, values: Doubles) -> Doubles:
+        """Return the value of each row's key just before that row, and update `states`."""
+        values = values[self._order]
+        before = np.where(self._is_first, states[self._keys], np.roll(values, 1))
+        return self._finish(states, values, before)
+
+    def _finish(self, states: Doubles, values: Doubles, results: Doubles) -> Doubles:
+        states[self._keys[self._is_last]] = values[self._is_last]
+        in_order = np.empty_like(results)
+        in_order[self._order] = results
+        return in_order
+
+
+def _highest(scores: Doubles, cells: Flags) -> Floats:
     """Return each request's highest score, given one for each marked cell. With none it is 0."""
     table = np.full(cells.shape, -np.inf, np.float32)
     table[cells] = scores
@@ -55,17 +92,20 @@ class RewardDrift(_OfTraffic):
 
 class _Drift:
     def __init__(self, options: RewardDrift) -> None:
-        self._options, self._recent, self._long_run, self._seen = options, 0.0, 0.0, 0
+        self._spans = np.array([options.recent, options.long_run])
+        self._means, self._seen = np.zeros((1, 2)), 0
 
     def score(self, rows: Feedback) -> Floats:
-        totals, scores = (rows.rewards * rows.kept).sum(axis=1).tolist(), []
-        for total, answered in zip(totals, rows.kept.sum(axis=1).tolist(), strict=True):
-            scores.append(self._long_run - self._recent)
-            if answered:
-                self._seen += 1
-                self._recent += (total - self._recent) / min(self._options.recent, self._seen)
-                self._long_run += (total - self._long_run) / min(self._options.long_run, self._seen)
-        return np.array(scores, np.float32)
+        totals = (rows.rewards * rows.kept).sum(axis=1, keepdims=True)
+        is_answered = rows.kept.any(axis=1, keepdims=True)
+        seen, latest = self._seen + is_answered.cumsum(axis=0), self._means.copy()
+        self._seen = int(seen[-1, 0])
+        weights = is_answered / np.clip(seen, 1, self._spans)
+        after = _Sequences(np.zeros(rows.size, int)).scan(
+            self._means, 1 - weights, weights * totals
+        )
+        recent, long_run = np.vstack([latest, after[:-1]]).T
+        return np.asarray(long_run - recent, np.float32)
 
 
 @part
@@ -80,17 +120,16 @@ class Surprise(_OfTraffic):
 
 class _Surprise:
     def __init__(self, model: TrustedModel, problem: Problem, fade: float) -> None:
-        self._model, self._problem, self._fade = model, problem, fade
-        self._sums = 0.0, 1e-30
+        self._model, self._problem, self._fades = model, problem, [fade, fade**2]
+        self._sums = np.zeros((1, 2))  # of the errors and of their variances
 
     def score(self, rows: Feedback) -> Floats:
-        errors, variances = self._model.residuals(rows, self._problem)
-        (error, variance), fade, scores = self._sums, self._fade, []
-        for latest, expected in zip(errors.tolist(), variances.tolist(), strict=True):
-            error, variance = fade * error + latest, fade * fade * variance + expected + 1e-30
-            scores.append(error * error / variance)
-        self._sums = error, variance
-        return np.sqrt(scores, dtype=np.float32)
+        residuals = np.column_stack(self._model.residuals(rows, self._problem))
+        fades = np.tile(self._fades, (rows.size, 1))
+        errors, variances = (
+            _Sequences(np.zeros(rows.size, int)).scan(self._sums, fades, residuals).T
+        )
+        return np.asarray(np.abs(errors) / np.sqrt(variances + 1e-30), np.float32)
 
 
 @part
@@ -114,24 +153,15 @@ def _item_means(clean: Feedback, problem: Problem) -> tuple[Doubles, Doubles]:
 
 class _ItemClicks:
     def __init__(self, options: ItemClicks, means: Doubles, sightings: Doubles) -> None:
-        self._spans = options.recent, options.long_run
-        self._means, self._sightings = means, sightings
-        self._items: dict[int, tuple[float, float, float]] = {}  # two averages, and sightings
+        self._spans = np.array([options.recent, options.long_run])
+        self._means, self._sightings = np.column_stack([means, means]), sightings.copy()
 
     def score(self, rows: Feedback) -> Floats:
-        (short, long), known, gaps = self._spans, self._items, []
-        items, rewards = rows.items[rows.kept].tolist(), rows.rewards[rows.kept].tolist()
-        for item, reward in zip(items, rewards, strict=True):
-            recent, past, seen = known.get(item) or self._prior(item)
-            seen += 1
-            recent += (reward - recent) / (seen if seen < short else short)
-            past += (reward - past) / (seen if seen < long else long)
-            known[item] = recent, past, seen
-            gaps.append(recent - past)
-        return _highest(np.abs(gaps), rows.kept)
-
-    def _prior(self, item: int) -> tuple[float, float, float]:
-        return self._means.item(item), self._means.item(item), self._sightings.item(item)
+        items, rewards = _Sequences(rows.items[rows.kept]), rows.rewards[rows.kept]
+        ones = np.ones(len(rewards))
+        weights = 1 / np.minimum(items.scan(self._sightings, ones, ones)[:, None], self._spans)
+        recent, past = items.scan(self._means, 1 - weights, weights * rewards[:, None]).T
+        return _highest(np.abs(recent - past), rows.kept)
 
 
 @part
@@ -152,25 +182,24 @@ class _Exposure:
     """An item's averages move whenever it is on offer, and are worked out only when it is shown."""
 
     def __init__(self, options: Exposure, problem: Problem) -> None:
-        self._spans = options.recent, options.long_run
-        self._offers = np.full(problem.n_items, _PRIOR)
-        # For each item: its two averages, and its count of offers when those were worked out.
-        self._items = [(1 / problem.n_arms, 1 / problem.n_arms, _PRIOR)] * problem.n_items
+        self._spans = np.array([options.recent, options.long_run])
+        self._means = np.full((problem.n_items, 2), 1 / problem.n_arms)
+        self._offers, self._offers_when_shown = np.full((2, problem.n_items), _PRIOR)
 
     def score(self, rows: Feedback) -> Floats:
-        is_placed = rows.arms != NO_ARM
-        items = rows.items[is_placed]
-        offers = self._offers[items] + _offers_so_far(rows, is_placed.nonzero()[0], items)
+        is_placed, spans = rows.arms != NO_ARM, self._spans
+        shown = rows.items[is_placed]
+        offers = self._offers[shown] + _offers_so_far(rows, is_placed.nonzero()[0], shown)
         self._offers += rows.requests.offer_counts(len(self._offers))
-        (short, long), known, rises = self._spans, self._items, []
-        for item, count in zip(items.tolist(), offers.tolist(), strict=True):
-            recent, past, before = known[item]
-            recent = _after_showing(recent, before, count, short)
-            past = _after_showing(past, before, count, long)
-            known[item] = recent, past, count
-            # A rise from 1% to 10% is stranger than one from 40% to 50%.
-            rises.append((recent - past) / math.sqrt(past))
-        return _highest(rises, is_placed)
+        items = _Sequences(shown)
+        before, now = items.previous(self._offers_when_shown, offers)[:, None], offers[:, None]
+
+        # The nth offer has the weight 1/min(n, span), so up to the span the average is a plain one.
+        plain = np.maximum(np.minimum(now, np.floor(spans)), before)
+        factors = before / plain * (1 - 1 / spans) ** (now - plain)
+        recent, past = items.scan(self._means, factors, 1 / np.minimum(now, spans)).T
+        # A rise from 1% to 10% is stranger than one from 40% to 50%.
+        return _highest((recent - past) / np.sqrt(past), is_placed)
 
 
 def _offers_so_far(rows: Feedback, which: Indices, items: Indices) -> Indices:
@@ -181,17 +210,6 @@ def _offers_so_far(rows: Feedback, which: Indices, items: Indices) -> Indices:
     offers = np.sort(ids[available].astype(int) * len(ids) + available.nonzero()[0])
     starts = items.astype(int) * len(ids)
     return np.searchsorted(offers, starts + which, "right") - np.searchsorted(offers, starts)
-
-
-def _after_showing(mean: float, before: float, count: float, span: float) -> float:
-    """Return a moving average of showings after offers up to `count`, of which the last was shown.
-
-    The nth observation has the weight 1/min(n, span).
-    """
-    if before < span:
-        plain = max(min(count, math.floor(span)), before)
-        mean, before = mean * before / plain, plain
-    return mean * (1 - 1 / span) ** (count - before) + 1 / (count if count < span else span)
 
 
 class _RunningSums:
