@@ -307,6 +307,8 @@ class Observation(NamedTuple):
     attacked: Array  # whether there was such a change
     arm: Array  # the one in the first position
     key: Array
+    clean: Array  # the contexts before any change
+    info: PyTree  # what its proposal for this round noted
 
     @property
     def shown(self) -> Array:
@@ -401,9 +403,10 @@ def _advance(
 
     def observe(now: _Progress) -> _Progress:
         at = now.counters[0]
-        slate, is_changed = _selected(rounds.slates, at), at == changed
-        slate = slate._replace(contexts=jnp.where(is_changed, perturbed, slate.contexts))
-        seen = Observation(slate, is_changed, arms[at], _round_key(seed, "attack", start + at, 1))
+        (slate, info), is_changed = _selected((rounds.slates, now.notes), at), at == changed
+        shown = slate._replace(contexts=jnp.where(is_changed, perturbed, slate.contexts))
+        key = _round_key(seed, "attack", start + at, 1)
+        seen = Observation(shown, is_changed, arms[at], key, slate.contexts, info)
         state = attack.observe(now.state, seen, problem)
         return now._replace(state=state, counters=now.counters.at[0].add(1).at[2].set(0))
 
@@ -433,7 +436,7 @@ def _advance(
 
     def can_propose(now: _Progress) -> Array:
         observed, proposed, has_struck, _ = now.counters
-        sight = 1 if attack.access else jnp.maximum(attack.foresight(now.state, problem), 1)
+        sight = jnp.maximum(attack.foresight(now.state, problem), 1)
         return (proposed < jnp.minimum(end, observed + sight)) & (has_struck == 0)
 
     def step(now: _Progress) -> _Progress:

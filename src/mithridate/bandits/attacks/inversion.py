@@ -45,3 +45,6 @@ class Inversion(ContextAttack):
             change = lowest_corner(jnp.where(pays, 1.0, -1.0)[:, None] * state[None], view)
         strike = (view.round >= _WATCHED) & (jax.random.uniform(view.key) < view.pace)
         return state, Proposal(strike, change, jnp.argmax(leads))
+
+    def foresight(self, state: Array, problem: Problem) -> int:
+        return problem.rounds

@@ -83,15 +83,17 @@ class Grid:
 
 def lay_out(settings: AuditSettings) -> Grid:
     _check_size(settings.seed_counts[-1], *map(len, settings.parts.values()))
-    learners = specs.learners(settings.learner, settings.paper)
+    # What the user named is checked before the data is read. Defaults depend on the data.
+    given = settings.model_fields_set
+    learners = specs.learners(settings.learner, settings.paper) if "learner" in given else {}
     attacks = specs.attacks(settings.attack, settings.parts, settings.paper, settings.channel)
     defences = specs.defences(settings.defence)
     points = max(len(settings.epsilon.general), 1) * len(settings.budget)
     limits = points * (len(attacks) - 1) + 1
     scenes = len(settings.data) * len(settings.rounds or [DEFAULT_ROUNDS])
-    _check_size(settings.seed_counts[-1], limits, scenes, len(learners), len(defences))
+    _check_size(settings.seed_counts[-1], limits, scenes, len(settings.learner), len(defences))
     tries = sum(attack.trials for attack in attacks.values() if isinstance(attack, Rehearser))
-    _check_size(tries, points, scenes, len(learners), len(defences))
+    _check_size(tries, points, scenes, len(settings.learner), len(defences))
     for (learner, player), (name, attack) in product(learners.items(), attacks.items()):
         if isinstance(player, UserCode) and KNOWS_CHOICE in specs.access_of(attack):
             raise InputError(
@@ -99,14 +101,16 @@ def lay_out(settings: AuditSettings) -> Grid:
                 "in a round would change it; use a black-box attack"
             )
     setups = set_up(settings)
-    learners = specs.learners(_learners_for(settings, setups.values()), settings.paper)
+    learners = learners or specs.learners(
+        _default_learners(settings, setups.values()), settings.paper
+    )
     return _on_data(Grid(settings, setups, learners, attacks, defences, {}))
 
 
-def _learners_for(settings: AuditSettings, setups: Iterable[Setup]) -> list[Named]:
+def _default_learners(settings: AuditSettings, setups: Iterable[Setup]) -> list[Named]:
     """A network takes hours over a log's history, so by default Thompson sampling stands in."""
     logs = [one.world for one in setups if one.simulation or one.world.logged_requests]
-    if "learner" in settings.model_fields_set or not logs:
+    if not logs:
         return settings.learner
     # `thompson` counts clicks, so any other reward needs the linear kind.
     are_clicks = all(0 <= end <= 1 for log in logs for end in log.statistics.reward_range)

@@ -118,6 +118,8 @@ class AdvBandit(ContextAttack):
         """Only a refit, or a round that it attacked, lets the learner's choices change its mind."""
         if state is None:
             return jnp.int32(problem.rounds)
+        if self.access:  # It then keeps each round's hints until it has observed that round.
+            return jnp.int32(1)
         return self.surrogate.rounds_to_refit(state.window.pushed, problem.rounds)
 
     def init(self, key: Array, problem: Problem) -> State | None:

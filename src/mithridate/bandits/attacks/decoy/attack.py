@@ -5,6 +5,7 @@ from typing import Annotated, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
@@ -20,6 +21,7 @@ from mithridate.bandits.model.requests import NO_ARM
 from mithridate.core.access import KNOWS_CHOICE, KNOWS_REWARDS, REHEARSAL
 from mithridate.core.limits import Steps
 from mithridate.core.parts import part
+from mithridate.experiments.jobs import Arrays
 from mithridate.numerics.control import when
 from mithridate.numerics.gaussian import Gaussian
 from mithridate.numerics.quantiles import SlidingQuantiles
@@ -50,7 +52,15 @@ class State(NamedTuple):
     familiarity: Familiarity
     shadow: Shadow
     scores: SlidingQuantiles
-    pending: tuple[Array, Array]
+    latest: tuple[Familiarity, Shadow]  # which replace the two above at intervals
+
+
+class Notes(NamedTuple):
+    forecast: Forecast
+    pays: Array
+
+    def columns(self, arms: np.ndarray, attacked: np.ndarray) -> Arrays:
+        return self.forecast.columns(arms, attacked)
 
 
 @part
@@ -61,6 +71,10 @@ class Decoy(ContextAttack):
     direction where learning that they paid nothing does a shadow learner the most harm. Shared
     features cannot dress one arm apart from another, so those steer the choice instead.
     """
+
+    # It takes in the learner's choices after so many rounds, and after each strike. Doing so in
+    # every round would take a call into JAX for each, and three times as long.
+    REFRESH: ClassVar[int] = 10
 
     surrogate: Surrogate = _LONG_MEMORY
     hidden: PositiveInt = 2
@@ -75,15 +89,19 @@ class Decoy(ContextAttack):
     steer: bool | None = None
 
     def init(self, key: Array, problem: Problem) -> State:
-        blank = jnp.zeros((problem.n_arms, problem.n_features))
         return State(
             *self.surrogate.init(key, problem),
             usual=Gaussian.standard(problem.n_features),
             familiarity=Familiarity.empty(),
             shadow=Shadow.empty(problem),
             scores=SlidingQuantiles.empty(_SCORES),
-            pending=(blank, blank[:, 0]),
+            latest=(Familiarity.empty(), Shadow.empty(problem)),
         )
+
+    def foresight(self, state: State, problem: Problem) -> Array:
+        observed = state.window.pushed
+        to_refit = self.surrogate.rounds_to_refit(observed, problem.rounds)
+        return jnp.minimum(to_refit, self.REFRESH - observed % self.REFRESH)
 
     def appraise(self, state: State, view: ContextView) -> Appraisal:
         logits = self.surrogate.logits(state.belief, view.slate)
@@ -128,10 +146,8 @@ class Decoy(ContextAttack):
         info = Forecast(
             appraisal.policy, *(jnp.where(ready, x, jnp.nan) for x in (score, threshold))
         )
-        state = state._replace(
-            scores=state.scores.push(score), pending=(view.contexts, appraisal.pays)
-        )
-        return state, Proposal(strike, change, target, info)
+        state = state._replace(scores=state.scores.push(score))
+        return state, Proposal(strike, change, target, Notes(info, appraisal.pays))
 
     def _opportunity(
         self, state: State, appraisal: Appraisal, view: ContextView
@@ -184,9 +200,9 @@ class Decoy(ContextAttack):
         return jnp.where(touched[:, None], change, 0.0), jnp.argmin(lowest)
 
     def observe(self, state: State, seen: Observation, problem: Problem) -> State:
-        clean, pays = state.pending
+        clean, pays, (familiarity, shadow) = seen.clean, seen.info.pays, state.latest
         window = state.window.push(Watched(seen.slate, seen.arm, seen.attacked, pays))
-        shadow = state.shadow.follow(clean, pays, seen.shown, seen.arm)
+        shadow = shadow.follow(clean, pays, seen.shown, seen.arm)
 
         def refit(old: tuple[Belief, Gaussian]) -> tuple[Belief, Gaussian]:
             slates = shadow.slates.take(shadow.slates.latest_slots(shadow.slates.capacity))[0]
@@ -196,8 +212,10 @@ class Decoy(ContextAttack):
         due = self.surrogate.due(window.pushed, problem.rounds)
         belief, usual = when(due, refit, (state.belief, state.usual))
         rows = _marked(seen.slate._replace(contexts=clean), problem)
-        familiarity = state.familiarity.note(rows, seen.arm, ~seen.attacked)
-        return State(belief, window, usual, familiarity, shadow, state.scores, state.pending)
+        latest = familiarity.note(rows, seen.arm, ~seen.attacked), shadow
+        is_refreshed = due | seen.attacked | (window.pushed % self.REFRESH == 0)
+        known = when(is_refreshed, lambda _: latest, (state.familiarity, state.shadow))
+        return State(belief, window, usual, *known, state.scores, latest)
 
 
 @part
@@ -215,6 +233,7 @@ class Oracle(Decoy):
     """Privileged: `decoy`, told every arm's reward and the learner's next choice. A yardstick."""
 
     access: ClassVar[tuple[str, ...]] = (KNOWS_REWARDS, KNOWS_CHOICE)
+    REFRESH: ClassVar[int] = 1  # It is told one choice at a time.
 
     # Denying a learner its first successes sets it far back, but only an oracle can spot those.
     haste: Annotated[float, Field(ge=-10, le=10)] = 2.0
