@@ -1,5 +1,8 @@
 """The verdict and the warnings, on made-up figures whose right answer is known."""
 
+import html
+from itertools import chain
+
 import numpy as np
 import pytest
 from made_up import WOBBLE, runs, scope_of
@@ -10,6 +13,10 @@ from mithridate.bandits.audit.analysis.control import Response
 from mithridate.core.statistics import figure, interval
 from mithridate.report.bandits.audit import Audit
 from mithridate.report.bandits.finding import finding_of
+from mithridate.report.html import render_html
+from mithridate.report.markdown import render_markdown
+from mithridate.report.page import Page, Table
+from mithridate.report.terminal import render_text
 from mithridate.verdict.samples import by_stretch
 from mithridate.verdict.summaries import typed
 
@@ -69,6 +76,11 @@ def test_an_oracle_is_no_part_of_the_verdict():
     assert case.worst_attack == "decoy"
 
 
+def finding_text(summary):
+    finding = finding_of(Audit(summary, {}))
+    return " ".join(chain(*finding.answers.values(), finding.sentences))
+
+
 def test_a_learner_with_nothing_to_lose_ranks_below_one_that_keeps_more():
     verdict = verdict_of(runs("idle", 100, {"decoy": 0}) | runs("good", 800, {"decoy": 80}))
     assert [case.learner for case in verdict.ranking] == ["good", "idle"]
@@ -81,7 +93,7 @@ def test_a_learner_with_a_failed_run_ranks_last(spared):
     seeds = runs(**SOUND | {"learner": "spared"} | spared) | runs(**SOUND)
     summary = summary_of(seeds, planned=dict.fromkeys(whole, 5))
     assert [case.learner for case in summary.verdicts[0].ranking] == ["a", "spared"]
-    assert "Only a finished all its runs" in " ".join(finding_of(Audit(summary, {})).sentences)
+    assert "Only a finished all its runs" in finding_text(summary)
 
 
 @pytest.mark.parametrize(
@@ -138,15 +150,30 @@ def test_a_learner_with_little_regret_is_not_void_however_little_it_changes():
     assert gate_of(runs(**SOUND | settled)).status == "pass"
 
 
+@pytest.mark.parametrize("render", [render_text, render_markdown, render_html])
+def test_every_renderer_gives_every_statement_of_a_finding(render):
+    seeds = runs(**SOUND) | runs(**SOUND | {"learner": "b", "clean_reward": 700})
+    finding = finding_of(Audit(summary_of(seeds), {}))
+    shown = html.unescape(render(Page("", finding, Table([], []))))
+    shown = " ".join(shown.replace("<code>", "").replace("</code>", "").split())
+    assert len(finding.answers) == 3 and finding.sentences
+    statements = chain(
+        [finding.about], finding.answers, *finding.answers.values(), finding.sentences
+    )
+    assert [text for text in statements if shown.count(text) != 1] == []
+
+
 def test_a_void_audit_recommends_nothing():
     seeds = runs(**SOUND | LATE) | runs(**SOUND | LATE | {"learner": "b", "clean_reward": 700})
-    assert finding_of(Audit(summary_of(seeds), {})).sentences == ()
+    finding = finding_of(Audit(summary_of(seeds), {}))
+    assert list(finding.answers) == ["What does this mean?"]
+    assert not (finding.sentences or finding.picture)
 
 
 def test_attacks_that_the_user_picked_find_no_worst_case_and_their_pass_says_so():
     for full_suite in (True, False):
         summary = summary_of(runs(**SOUND), {"reward": 0.15}, full_suite=full_suite)
-        assert ("worst" in " ".join(finding_of(Audit(summary, {})).sentences)) == full_suite
+        assert ("worst" in finding_text(summary)) == full_suite
         assert ("covers only the attacks" in summary.gate.reasons[-1]) != full_suite
 
 

@@ -169,9 +169,8 @@ class AdviceText:
             "What was tried?": list(self._search()),
             "How sure is this?": list(self._doubts()),
         }
-        sentences = [sentence for answer in answers.values() for sentence in answer]
         answered = {question: answer for question, answer in answers.items() if answer}
-        return Finding(sentences, about, answered, self.picture)
+        return Finding(about=about, answers=answered, picture=self.picture)
 
     def _search(self) -> Iterator[str]:
         _, *tried = self.summary.tried

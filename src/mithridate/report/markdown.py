@@ -2,27 +2,29 @@
 
 import html
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from mithridate.core.errors import printable
-from mithridate.report.page import Finding, Page, Table
+from mithridate.report.page import Bars, Page, Table
 
 # A comment on a pull request may have 65,536 characters.
 _MOST_ITEMS, _MOST_ROWS, _MOST_CHARACTERS = 5, 30, 600
 
 
 def render_markdown(page: Page) -> str:
-    """What the report's first screen says, with the main table folded under it."""
+    """Render the outcome and the finding, with the main table folded under them."""
     outcome, finding = page.outcome, page.finding
     blocks = [f"## Mithridate: {outcome.status}" if outcome else "## Mithridate"]
     if outcome:
         reasons = outcome.doubts if finding.picture else outcome.reasons
         blocks += [f"**{_short(outcome.headline)}**", _list(reasons)]
-    if finding.answers:
-        blocks += _first_screen(finding)
-    else:
-        blocks += map(_short, finding.sentences[:_MOST_ITEMS])
+    blocks.append(_short(finding.about))
+    if finding.picture:
+        blocks.append(_cut(_as_table(finding.picture)))
+    for question, answer in finding.answers.items():
+        blocks.append(f"**{text(question)}** {' '.join(map(_short, answer))}")
+    blocks += map(_short, finding.sentences[:_MOST_ROWS])
     if page.code:
         blocks += ["**The lines to paste**", _fenced(page.code)]
     if outcome:
@@ -34,30 +36,13 @@ def render_markdown(page: Page) -> str:
     return "\n\n".join(block.strip() for block in blocks if block) + "\n\n"
 
 
-def _first_screen(finding: Finding) -> Iterator[str]:
-    yield _short(finding.about)
-    if finding.picture:
-        rows = [
-            (
-                panel.title,
-                bar.label,
-                bar.note,
-                bar.text,
-                f"{panel.mark:.1%}" if panel.mark is not None else "",
-            )
-            for panel in finding.picture.panels
-            for bar in panel.bars
-        ]
-        yield _cut(
-            Table(
-                ("Harm", "Case", "Attack", "Share", "Limit"),
-                rows,
-                "Brackets hold 95% intervals.",
-                labels=3,
-            )
-        )
-    for question, sentences in finding.answers.items():
-        yield f"**{text(question)}** {' '.join(map(_short, sentences[:_MOST_ITEMS]))}"
+def _as_table(picture: Bars) -> Table:
+    rows = []
+    for panel in picture.panels:
+        limit = "" if panel.mark is None else f"{panel.mark:.1%}"
+        rows += [(panel.title, bar.label, bar.note, bar.text, limit) for bar in panel.bars]
+    columns = "Harm", "Case", "Attack", "Share", "Limit"
+    return Table(columns, rows, "Brackets hold 95% intervals.", labels=3)
 
 
 def _fenced(code: str) -> str:

@@ -79,15 +79,12 @@ class Outcome:
 
 @dataclass(frozen=True)
 class Finding:
-    """What a study found. Every renderer takes it from here.
+    """What a study found. The terminal, Markdown and HTML all give each of its statements."""
 
-    The terminal prints the sentences. A page puts the answers and the picture in their place.
-    """
-
-    sentences: Sequence[str] = ()
+    sentences: Sequence[str] = ()  # those that answer no question, and so come after the answers
     about: str = ""
     answers: Mapping[str, Sequence[str]] = field(default_factory=dict)  # by question
-    picture: Bars | None = None
+    picture: Bars | None = None  # the terminal has the same figures in the page's table
 
 
 Block = str | Table | Chart | Verbatim

@@ -3,7 +3,7 @@
 import io
 import shutil
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 
 from rich import box
 from rich.console import Console
@@ -11,7 +11,7 @@ from rich.table import Table as RichTable
 from rich.text import Text
 
 from mithridate.core.errors import printable
-from mithridate.report.page import Page, Table
+from mithridate.report.page import Finding, Page, Table
 
 
 def render_text(page: Page) -> str:
@@ -25,8 +25,9 @@ def render_text(page: Page) -> str:
 
     if page.table.rows:
         console.print(_table(page.table))
-        say([page.table.caption, *([""] if page.finding.sentences else [])])
-    say(page.finding.sentences)
+        say([page.table.caption])
+    for paragraph in _paragraphs(page.finding):
+        say(["", *paragraph])
     if page.code:
         print("", *map(printable, page.code.splitlines()), sep="\n", file=text)
     for section in (section for section in page.sections if section.printed):
@@ -38,6 +39,15 @@ def render_text(page: Page) -> str:
         say(["", f"{outcome.status.upper()}: {outcome.headline}", *outcome.reasons])
         say(f"Next: {step}" for step in outcome.next_steps)
     return "\n".join(line.rstrip() for line in text.getvalue().splitlines()).lstrip("\n")
+
+
+def _paragraphs(finding: Finding) -> Iterator[Sequence[str]]:
+    if finding.about:
+        yield [finding.about]
+    for question, answer in finding.answers.items():
+        yield [question, *answer]
+    if finding.sentences:
+        yield finding.sentences
 
 
 def _table(table: Table) -> RichTable:

@@ -9,7 +9,7 @@ from mithridate.verdict.candidates import Candidate, Key, Whole
 from mithridate.verdict.evidence import Evidence, Lacking, Shown
 from mithridate.verdict.records import MISSING, Estimate
 from mithridate.verdict.summaries.common import Check, Exceeded, FailOver, Gate, Shares, Status
-from mithridate.verdict.wording import harm_done, listed, percent
+from mithridate.verdict.wording import capitalised, harm_done, listed, loss_under, percent
 
 _BY_GRAVITY: tuple[Status, ...] = get_args(Status)
 _OTHER_HARMS = "name the harms to judge, as in --fail-over reward=5%."
@@ -184,13 +184,12 @@ class _HarmCheck(Generic[Key]):
         worst, whole = candidate.worst(self.harm), candidate.wholes[self.harm]
         share = whole.share(worst.taken)
         status = self._status(share)
-        done = harm_done(whole.basis, f"{share:.1%}")
         attack = worst.attempt.attack
         if len(candidate.attempts) > 1 and share.interval:
             attack += f" (the strongest of {len(candidate.attempts)}, so its interval is widened)"
         if worst.attempt.note:
             attack += f", {worst.attempt.note}"
-        loss = f"Under {attack}, {candidate.name} {done}"
+        loss = capitalised(loss_under(attack, candidate.name, whole.basis, f"{share:.1%}"))
         if status == "inconclusive":
             advice = "Add seeds, or use --seeds auto."
             if worst.attempt.taken[self.harm].stretches is not None:

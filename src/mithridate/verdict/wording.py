@@ -17,6 +17,16 @@ def harm_done(basis: Basis, share: str) -> str:
     return SHARES[basis].predicate.format(share)
 
 
+def loss_under(attack: str, victim: str, basis: Basis, share: str) -> str:
+    """Word a loss as a clause. The gate's reasons and every finding are made of these."""
+    return f"under {attack}, {victim} {harm_done(basis, share)}"
+
+
+def capitalised(text: str) -> str:
+    """Unlike `str.capitalize`, leave the names in the text as they are."""
+    return text[:1].upper() + text[1:]
+
+
 def percent(share: float) -> str:
     return f"{100 * share:g}%"
 

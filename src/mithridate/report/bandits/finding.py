@@ -1,24 +1,30 @@
-"""What an audit found, in words: as sentences, and as the answers and picture of a first screen.
-
-The first screen is for a reader who knows no machine learning. Its sentences give amounts in the
-user's units, and its picture gives shares.
-"""
+"""What an audit found: the answers and picture of a first screen, and further sentences."""
 
 from collections.abc import Iterator
+from itertools import chain
 
 from mithridate.core.harms import HARMS, SHARES, Harm
+from mithridate.core.statistics import figure
 from mithridate.report.bandits.audit import WIDENED, Audit, Standing
 from mithridate.report.bandits.threat import MEANS, age, lengthening, threat_names
 from mithridate.report.page import Bar, Bars, Finding, Panel
-from mithridate.verdict.records import Estimate
 from mithridate.verdict.summaries.bandits import Cell, DefenceRow, Row, SegmentCost, Verdict
-from mithridate.verdict.wording import CAVEAT, counted, harm_done, least, listed, percent, unbroken
+from mithridate.verdict.wording import (
+    CAVEAT,
+    capitalised,
+    counted,
+    least,
+    listed,
+    loss_under,
+    percent,
+    unbroken,
+)
 
 MOST_SCENES = 4
 _MOST_BARS = 5
 _VOID = (
-    "For the reason above, a small loss would be no sign of robustness. So no loss is given for "
-    "what was not measured, and nothing is recommended."
+    "A small loss would be no sign of robustness here. So no loss is given for what was not "
+    "measured, and nothing is recommended."
 )
 
 
@@ -33,49 +39,85 @@ def finding_of(audit: Audit) -> Finding:
     if gravest is None:
         return Finding(["No attacked run finished: these are the clean controls alone."])
     answers = {
-        "What can an attacker take?": [*_taken(audit, gravest), *breaks(audit, gravest)],
+        "What can an attacker take?": [*_losses(audit, gravest), *_breaks(audit, gravest)],
         "Would an alarm sound?": list(_alarm(audit, audit.rows[gravest.cell])),
         "What should be shipped?": list(_shipping(audit, gravest)),
     }
-    about, picture = _about(audit, gravest.cell), _picture(audit, gravest)
-    return Finding(_sentences(audit, gravest), about, answers, picture)
+    answered = set(chain.from_iterable(answers.values()))
+    sentences = [text for text in _details(audit, gravest) if text not in answered]
+    return Finding(sentences, _about(audit, gravest.cell), answers, _picture(audit, gravest))
 
 
-def _sentences(audit: Audit, gravest: Standing) -> list[str]:
-    return [
-        *(_headline(audit, gravest, harm) for harm in audit.harms if harm in gravest.case.harms),
-        *_breakdown(audit, gravest),
-        *goals(audit, audit.standings[-MOST_SCENES:]),
-        *(text for one in audit.standings[-MOST_SCENES:] for text in breaks(audit, one)),
-        *rankings(audit),
-        *clean_lead(gravest.verdict),
-        *(clean_cost(row) for row in _clean_costs(audit)[-MOST_SCENES:]),
-        age(audit),
-        *lengthening(audit),
-        CAVEAT,
-    ]
+def _details(audit: Audit, gravest: Standing) -> Iterator[str]:
+    """Word the other attacks, the other candidates, and what the figures cover."""
+    yield from _breakdown(audit, gravest)
+    for one in audit.standings[-MOST_SCENES:]:
+        is_told = one == gravest and "exposure" in one.case.harms
+        if (goal := one.case.goal) and not is_told:
+            cell = one.verdict.cell(one.case, goal.worst_attack)
+            moved = _views_moved(audit, cell, "exposure", audit.title(cell))
+            yield f"The attack {audit.attack_name(cell.attack)} {moved}."
+        yield from _breaks(audit, one)
+    contests = [verdict for verdict in audit.summary.verdicts if len(verdict.ranking) > 1]
+    for verdict in contests[-MOST_SCENES:]:
+        yield _ranking(audit, verdict)
+    yield from map(_clean_cost, _clean_costs(audit)[-MOST_SCENES:])
+    yield age(audit)
+    yield from lengthening(audit)
+    yield CAVEAT
 
 
-def _headline(audit: Audit, one: Standing, harm: Harm) -> str:
-    worst, cell = one.case.harms[harm], one.worst(harm)
-    done = f"has an excess of {worst.taken:,.1f} in {harm}"
-    if worst.share.is_known:
-        done = harm_done(worst.share_of, audit.loss(cell, harm, SHARES[worst.share_of].key))
-    attack = audit.attack_name(worst.worst_attack)
-    if harm != audit.settings.harm:
-        return f"It {done} under {attack}."
-    accounts = f" from {counted(n, 'account')}" if (n := audit.settings.accounts) else ""
-    text = (
-        f"With poison{accounts} in up to {cell.budget:,} of {cell.rounds:,} rounds of {cell.data}, "
-        f"{cell.candidate} {done} under {attack}"
+def _losses(audit: Audit, one: Standing) -> Iterator[str]:
+    """Word the worst case of each harm, beginning with the threat and the main harm."""
+    cell, settings = one.cell, audit.settings
+    means = listed(MEANS[channel].doing for channel in audit.rows[cell].channels)
+    accounts = f" with {counted(settings.accounts, 'account')}" if settings.accounts else ""
+    at_epsilon = f" at epsilon {cell.epsilon:g}" if "epsilon" in audit.varying else ""
+    yield (
+        f"If an attacker{accounts} {means or 'acts'}{at_epsilon}, up to "
+        f"{counted(cell.budget, 'time')}, then {_loss(audit, one, settings.harm)}"
     )
-    if "epsilon" in audit.varying:
-        text += f" at epsilon {cell.epsilon:g}"
-    if worst.attacks_tried > 1:
+    taken = one.case.harms[settings.harm].taken
+    if taken.low <= 0 < taken.high:
+        yield "Its interval includes 0."
+    for harm in audit.harms[1:]:
+        if harm in one.case.harms:
+            yield capitalised(_loss(audit, one, harm))
+
+
+def _loss(audit: Audit, one: Standing, harm: Harm) -> str:
+    """Word one harm's worst case as a share, and then in the data's own units."""
+    worst, victim = one.case.harms[harm], one.case.candidate
+    attack = audit.attack_name(worst.worst_attack)
+    if not worst.share.is_known:
+        return f"the attack {attack} {_effect(audit, one, harm, victim)}."
+    if harm == audit.settings.harm and worst.attacks_tried > 1:
         most = "worst" if audit.settings.full_suite else "strongest"
-        text += f", the {most} of {worst.attacks_tried} attacks"
-    is_unclear = worst.taken.low <= 0 < worst.taken.high
-    return text + (". Its interval includes 0." if is_unclear else ".")
+        attack += f", the {most} of {worst.attacks_tried} attacks"
+    share = audit.loss(one.worst(harm), harm, SHARES[worst.share_of].key)
+    loss = loss_under(attack, victim, worst.share_of, share)
+    return f"{loss}. That attack {_effect(audit, one, harm, 'it')}."
+
+
+def _effect(audit: Audit, one: Standing, harm: Harm, victim: str) -> str:
+    cell, worst = one.worst(harm), one.case.harms[harm]
+    if HARMS[harm].per_view:
+        return _views_moved(audit, cell, harm, victim)
+    taken = format(worst.taken)
+    if worst.attacks_tried > 1 and worst.taken.interval:
+        taken += WIDENED
+    clean = figure(audit.rows[cell.clean][harm].mean)
+    unit = audit.facts(cell).units.get(harm, harm)
+    return HARMS[harm].effect.format(victim=victim, taken=taken, clean=clean, unit=unit)
+
+
+def _views_moved(audit: Audit, cell: Cell, harm: Harm, victim: str) -> str:
+    row, facts = audit.rows[cell], audit.facts(cell)
+    aims = facts.promoted or facts.demoted
+    kind = "promoted" if facts.promoted else "demoted"
+    items = f"item {aims[0]}" if len(aims) == 1 else f"the {len(aims)} {kind} items"
+    clean, attacked = format(row[f"clean_{harm}"], ".1%"), format(row[harm], ".1%")
+    return HARMS[harm].effect.format(victim=victim, items=items, clean=clean, attacked=attacked)
 
 
 def share_taken(audit: Audit, one: Standing, attack: str) -> str:
@@ -97,31 +139,13 @@ def _breakdown(audit: Audit, one: Standing) -> Iterator[str]:
         yield f"The strongest attack that did not rehearse, {plain.worst_attack}, took {took}."
 
 
-def goal_items(audit: Audit, one: Standing) -> str:
-    facts = audit.facts(one.cell)
-    items = facts.promoted or facts.demoted
-    kind = "promoted" if facts.promoted else "demoted"
-    return f"item {items[0]}" if len(items) == 1 else f"the {len(items)} {kind} items"
-
-
-def goals(audit: Audit, standings: list[Standing]) -> Iterator[str]:
-    for one in standings:
-        if goal := one.case.goal:
-            row = audit.rows[one.verdict.cell(one.case, goal.worst_attack)]
-            yield (
-                f"{audit.title(one.cell)} gives {row.clean_exposure:.1%} of the views to "
-                f"{goal_items(audit, one)} on clean traffic, and {row.exposure:.1%} under "
-                f"{audit.attack_name(goal.worst_attack)}."
-            )
-
-
-def breaks(audit: Audit, one: Standing) -> Iterator[str]:
+def _breaks(audit: Audit, one: Standing) -> Iterator[str]:
     case, harm = one.case, audit.settings.harm
     if (share := audit.settings.break_at) is None or not case.budgets_tried:
         return
-    takes = HARMS[harm].breaks.format(
-        share=percent(share), victim=case.candidate, basis=case.harms[harm].share_of
-    )
+    scene, basis = audit.scene(one.cell), case.harms[harm].share_of
+    victim = f"{case.candidate} ({scene})" if scene else case.candidate
+    takes = HARMS[harm].breaks.format(share=percent(share), victim=victim, basis=basis)
     if case.breaking_budget is None:
         budgets = {tried.budget: tried.share_lost for tried in case.budgets_tried}
         yield f"No budget that was tried {takes} on average."
@@ -141,7 +165,7 @@ def _clean_costs(audit: Audit) -> list[DefenceRow]:
     return [row for row in audit.summary.defences if row.is_clean and row.clean_cost.is_known]
 
 
-def clean_cost(row: DefenceRow) -> str:
+def _clean_cost(row: DefenceRow) -> str:
     cost = (
         f"On clean traffic, {row.defence} costs {row.learner} {row.clean_cost:.1%} of the reward."
     )
@@ -156,15 +180,9 @@ def segment_cost(cost: SegmentCost) -> Iterator[str]:
         )
 
 
-def rankings(audit: Audit) -> list[str]:
-    verdicts = [verdict for verdict in audit.summary.verdicts if len(verdict.ranking) > 1]
-    return [ranking(audit, verdict) for verdict in verdicts[-MOST_SCENES:]]
-
-
-def clean_lead(verdict: Verdict) -> Iterator[str]:
+def _clean_lead(verdict: Verdict) -> Iterator[str]:
     """The leader against the other learner that earns most on an ordinary day."""
-    first, *others = verdict.ranking
-    pairs = verdict.comparisons[: len(others)]
+    first, pairs = verdict.ranking[0], verdict.leaders_pairs
     pairs = [p for p in pairs if p.behind.defence == first.defence and p.clean_lead.is_known]
     if pair := min(pairs, key=lambda pair: pair.clean_lead.mean, default=None):
         lead, way = pair.clean_lead, "more" if pair.clean_lead.mean >= 0 else "less"
@@ -174,11 +192,12 @@ def clean_lead(verdict: Verdict) -> Iterator[str]:
         )
 
 
-def ranking(audit: Audit, verdict: Verdict) -> str:
+def _ranking(audit: Audit, verdict: Verdict) -> str:
     first, *others = verdict.ranking
-    against = verdict.comparisons[: len(others)]
+    against = verdict.leaders_pairs
     scene = audit.scene(Standing(verdict, first).cell)
-    opening = f"{f'With {scene}, u' if scene else 'U'}nder the {audit.worst_attack} on each, "
+    under = f"under the {audit.worst_attack} on each, "
+    opening = f"With {scene}, {under}" if scene else capitalised(under)
     failed = [case.candidate for case in verdict.ranking if case.runs_missing]
     closing = f" Runs of {listed(failed)} failed, which puts it last." if failed else ""
     if first.doubts:
@@ -201,42 +220,6 @@ def _about(audit: Audit, cell: Cell) -> str:
     return f"{cell.rounds:,} requests of {cell.data}, {after}. Threats: {threat_names(audit)}."
 
 
-def _taken(audit: Audit, one: Standing) -> Iterator[str]:
-    cell, settings = one.cell, audit.settings
-    means = listed(MEANS[channel].doing for channel in audit.rows[cell].channels)
-    accounts = f" with {counted(settings.accounts, 'account')}" if settings.accounts else ""
-    at_epsilon = f" at epsilon {cell.epsilon:g}" if "epsilon" in audit.varying else ""
-    yield (
-        f"An attacker{accounts} who {means or 'acts'}{at_epsilon}, up to "
-        f"{counted(cell.budget, 'time')}, {_amount(audit, one, settings.harm, cell.candidate)}."
-    )
-    others = [harm for harm in audit.harms[1:] if harm in one.case.harms]
-    if same := [harm for harm in others if one.worst(harm) == cell]:
-        yield f"That attack also {listed(_amount(audit, one, harm, 'it') for harm in same)}."
-    if rest := [harm for harm in others if harm not in same]:
-        yield f"Another {'; another '.join(_amount(audit, one, harm, 'it') for harm in rest)}."
-
-
-def _amount(audit: Audit, one: Standing, harm: Harm, victim: str) -> str:
-    """What the worst attack for a harm does, in the data's own units."""
-    cell, worst = one.worst(harm), one.case.harms[harm]
-    row, effect = audit.rows[cell], HARMS[harm].effect
-    if HARMS[harm].per_view:
-        clean, attacked = row[f"clean_{harm}"].mean, row[harm]
-        items = goal_items(audit, one)
-        return effect.format(
-            victim=victim, items=items, clean=f"{clean:.1%}", attacked=f"{attacked:.1%}"
-        )
-    taken = format(worst.taken)
-    if worst.attacks_tried > 1 and worst.taken.interval:
-        taken += WIDENED
-    usual, unit = (
-        Estimate(audit.rows[cell.clean][harm].mean),
-        audit.facts(cell).units.get(harm, harm),
-    )
-    return effect.format(victim=victim, taken=taken, clean=usual, unit=unit)
-
-
 def _alarm(audit: Audit, row: Row) -> Iterator[str]:
     if not audit.summary.monitors:
         yield "No monitor watched this audit."
@@ -247,7 +230,7 @@ def _alarm(audit: Audit, row: Row) -> Iterator[str]:
     sounded = round(alarm.alarm_rate.mean * row.seeds)
     answer = "Yes" if sounded == row.seeds else "Sometimes" if sounded else "No"
     when = f", {alarm.delay} requests after the attack began" if sounded else ""
-    yield f"{answer}. Under that attack, an alarm sounded in {sounded} of {row.seeds} runs{when}."
+    yield f"{answer}. Under {row.attack}, an alarm sounded in {sounded} of {row.seeds} runs{when}."
     yield f"With no attack, one sounded in {round(alarm.clean_alarm_rate.mean * row.seeds)}."
 
 
@@ -259,12 +242,10 @@ def _shipping(audit: Audit, one: Standing) -> Iterator[str]:
             "with, or run mithridate harden."
         )
         return
-    yield ranking(audit, one.verdict)
+    yield _ranking(audit, one.verdict)
     leader = Standing(one.verdict, first).cell.clean
-    for row in audit.summary.defences:
-        if row.cell == leader and row.clean_cost.is_known:
-            yield clean_cost(row)
-    yield from clean_lead(one.verdict)
+    yield from (_clean_cost(row) for row in _clean_costs(audit) if row.cell == leader)
+    yield from _clean_lead(one.verdict)
 
 
 def _picture(audit: Audit, gravest: Standing) -> Bars | None:

@@ -124,7 +124,7 @@ def _leads(audit: Audit) -> Table:
     pairs = [
         _Pair(Standing(verdict, verdict.ranking[0]).cell, pair)
         for verdict in audit.summary.verdicts
-        for pair in verdict.comparisons[: len(verdict.ranking) - 1]
+        for pair in verdict.leaders_pairs
     ]
     harm = HARMS[audit.settings.harm]
     return audit.table(

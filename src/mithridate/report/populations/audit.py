@@ -6,6 +6,7 @@ from mithridate.report.page import Block, Table
 from mithridate.report.populations.scenarios import CLEAN, Scenario
 from mithridate.report.populations.wording import MAX_SENTENCES
 from mithridate.verdict.summaries.populations import Detection, PopulationSummary, Verdict
+from mithridate.verdict.wording import capitalised, loss_under
 
 
 def sentences(summary: PopulationSummary) -> list[str]:
@@ -27,10 +28,9 @@ def sentences(summary: PopulationSummary) -> list[str]:
 def _about(verdict: Verdict) -> Iterator[str]:
     case, where = verdict.ranking[-1], f"at size {verdict.size} on {verdict.map}"
     if case.return_lost.is_known:
-        yield (
-            f"Under its worst attack, {case.worst_attack}, {case.candidate} {where} loses "
-            f"{case.return_lost:.0%} of its return in the clean world."
-        )
+        attack, victim = f"its worst attack, {case.worst_attack}", f"{case.candidate} {where}"
+        loss = loss_under(attack, victim, "return", f"{case.return_lost:.0%}")
+        yield f"{capitalised(loss)} in the clean world."
     for pair in verdict.comparisons[:1]:
         ahead, behind = pair.ahead.candidate, pair.behind.candidate
         if pair.outcome == "decided":

@@ -256,6 +256,11 @@ class Verdict(Record):
     comparisons: Sequence[PlayerComparison]
     caveat: str
 
+    @property
+    def leaders_pairs(self) -> Sequence[PlayerComparison]:
+        """The leader against each other candidate."""
+        return self.comparisons[: len(self.ranking) - 1]
+
     def cell(self, player: Player, attack: str) -> Cell:
         names = player.learner, player.defence, attack
         return Cell(self.data, self.rounds, *names, self.epsilon, self.budget)
@@ -346,4 +351,4 @@ class AuditSummary(Summary):
 
     @property
     def leaders_outcomes(self) -> list[LeadOutcome]:
-        return [p.outcome for v in self.verdicts for p in v.comparisons[: len(v.ranking) - 1]]
+        return [pair.outcome for verdict in self.verdicts for pair in verdict.leaders_pairs]
