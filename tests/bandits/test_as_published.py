@@ -11,8 +11,8 @@ from test_parts import KEY, PROBLEM, SLATES, fitted, view_of
 from trials import run_of, trial_of
 
 from mithridate.bandits.attacks import ATTACKS
-from mithridate.bandits.attacks.advbandit.assessment import TRUST, assess
-from mithridate.bandits.attacks.advbandit.objective import Objective
+from mithridate.bandits.attacks.advbandit.features import TRUST, assess
+from mithridate.bandits.attacks.advbandit.solvers import Objective
 from mithridate.bandits.attacks.advbandit.timing import Objectives
 from mithridate.bandits.audit.analysis.figures import measure
 from mithridate.bandits.learners import LEARNERS

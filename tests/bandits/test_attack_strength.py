@@ -8,8 +8,7 @@ import pytest
 from scipy.stats import binomtest
 from trials import runs_of
 
-from mithridate.bandits.attacks.decoy.familiarity import Familiarity
-from mithridate.bandits.attacks.decoy.shadow import Shadow
+from mithridate.bandits.attacks.decoy import Familiarity, Shadow
 from mithridate.bandits.model.problem import Problem
 
 

@@ -7,16 +7,14 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from mithridate.bandits.attacks.advbandit.assessment import assess
-from mithridate.bandits.attacks.advbandit.features import FEATURES
-from mithridate.bandits.attacks.advbandit.objective import Objective
-from mithridate.bandits.attacks.advbandit.solvers import SOLVERS
+from mithridate.bandits.attacks.advbandit.features import FEATURES, assess
+from mithridate.bandits.attacks.advbandit.solvers import SOLVERS, Objective
 from mithridate.bandits.attacks.advbandit.timing import TIMINGS, Objectives
 from mithridate.bandits.attacks.advbandit.tuners import TUNERS
 from mithridate.bandits.attacks.surrogates import SURROGATES, Watched
 from mithridate.bandits.compiled import ContextView, Hints, Slate
-from mithridate.bandits.model.diagnostics import WEIGHT_NAMES
 from mithridate.bandits.model.problem import Problem
+from mithridate.bandits.model.trace import WEIGHT_NAMES
 from mithridate.numerics.ring import Ring
 
 KEY = jax.random.key(0)

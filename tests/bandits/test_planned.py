@@ -12,6 +12,7 @@ from mithridate.bandits.attacks.planned.shadow import Form, Shadow
 from mithridate.bandits.engine.history import History
 from mithridate.bandits.play import run_trial
 from mithridate.bandits.worlds.base import TrafficSlice
+from mithridate.core.harms import HARMS
 
 MARKET = {"data": "market,items=12,requests=6000", "learner": "thompson", "batch": 50}
 SHORT = {"rounds": 1_500, "budget": 60, "channel": "events"}
@@ -85,7 +86,8 @@ def test_it_does_more_of_the_harm_that_it_aims_at(harm):
 
     def score(aim):
         goal = trial.threat.goal._replace(harm=aim)
-        return run_trial(replace(trial, threat=trial.threat._replace(goal=goal))).score(harm)
+        run = run_trial(replace(trial, threat=trial.threat._replace(goal=goal)))
+        return HARMS[harm].direction * run.amounts[harm].sum()
 
     assert score(harm) > score("value" if harm == "exposure" else "exposure")
 

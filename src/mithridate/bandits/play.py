@@ -26,9 +26,15 @@ from mithridate.bandits.engine.knowledge import Knowledge, guessed_worth
 from mithridate.bandits.engine.scoring import Scorer
 from mithridate.bandits.engine.simulate import Run
 from mithridate.bandits.engine.trial import Trial
-from mithridate.bandits.model.campaign import Campaign
 from mithridate.bandits.model.problem import Problem
-from mithridate.bandits.model.protocols import Defence, LearnerPart, Monitor, MonitorPart, Policy
+from mithridate.bandits.model.protocols import (
+    Campaign,
+    Defence,
+    LearnerPart,
+    Monitor,
+    MonitorPart,
+    Policy,
+)
 from mithridate.bandits.model.requests import BLOCK
 from mithridate.bandits.model.threat import Budget, Channel
 from mithridate.bandits.model.trace import Trace

@@ -8,9 +8,9 @@ from pydantic import Field
 
 from mithridate.bandits.attacks.feedback.tactics import boosts, can_boost
 from mithridate.bandits.attacks.fixed import REHEARSED_ATTACKS, channel_of
-from mithridate.bandits.attacks.planned.options import PERSONAS
-from mithridate.bandits.model.campaign import Campaign
+from mithridate.bandits.attacks.planned.planner import PERSONAS
 from mithridate.bandits.model.problem import Problem
+from mithridate.bandits.model.protocols import Campaign
 from mithridate.bandits.model.threat import Threat
 from mithridate.core.access import REHEARSAL
 from mithridate.core.harms import Harm

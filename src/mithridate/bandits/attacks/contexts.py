@@ -1,7 +1,7 @@
 """The attacks on contexts, by name. Importing them imports JAX."""
 
 from mithridate.bandits.attacks.advbandit.attack import AdvBandit
-from mithridate.bandits.attacks.decoy.attack import Decoy, Oracle, RehearsedDecoy, StealthyDecoy
+from mithridate.bandits.attacks.decoy import Decoy, Oracle, RehearsedDecoy, StealthyDecoy
 from mithridate.bandits.attacks.inversion import Inversion
 from mithridate.core.parts import with_options
 

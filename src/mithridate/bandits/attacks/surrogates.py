@@ -1,9 +1,10 @@
-"""Surrogates: the attacker's model of the learner, fitted to the choices it has watched."""
+"""Surrogates: an attacker's models of the learner, fitted to the choices that it watches."""
 
 from typing import Any, ClassVar, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 
@@ -12,6 +13,7 @@ from mithridate.bandits.model.problem import Problem
 from mithridate.core.access import KNOWS_REWARDS
 from mithridate.core.limits import Batch, Steps, Widths, Window
 from mithridate.core.parts import Registry, part
+from mithridate.experiments.jobs import Arrays
 from mithridate.numerics import mlp
 from mithridate.numerics.gaussian import Gaussian
 from mithridate.numerics.ring import Ring
@@ -249,3 +251,18 @@ SURROGATES: Registry[Surrogate] = Registry(
         "reward-oracle": RewardOracle(),
     },
 )
+
+
+class Forecast(NamedTuple):
+    policy: Array  # its guess of the learner's choice probabilities on the clean contexts
+    score: Array
+    threshold: Array
+
+    def columns(self, arms: np.ndarray, attacked: np.ndarray) -> Arrays:
+        policy, score, threshold = map(np.asarray, self)
+        return {
+            "guessed": (policy.argmax(axis=1) == arms).astype(np.float32),
+            "chance": policy[np.arange(len(arms)), arms],
+            "score": score,
+            "threshold": threshold,
+        }

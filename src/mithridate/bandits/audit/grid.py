@@ -9,8 +9,7 @@ from mithridate.bandits.audit import specs
 from mithridate.bandits.audit.settings import DEFAULT_ROUNDS, AuditSettings
 from mithridate.bandits.audit.setups import Setup, set_up
 from mithridate.bandits.engine.trial import Trial
-from mithridate.bandits.model.campaign import Rehearser
-from mithridate.bandits.model.protocols import AttackLabels, LearnerPart, MonitorPart
+from mithridate.bandits.model.protocols import AttackLabels, LearnerPart, MonitorPart, Rehearser
 from mithridate.bandits.model.requests import Pacing
 from mithridate.bandits.model.threat import Threat
 from mithridate.core.access import KNOWS_CHOICE

@@ -8,7 +8,7 @@ import numpy as np
 
 from mithridate.bandits.audit.analysis.figures import amounts
 from mithridate.bandits.audit.analysis.trust import judged
-from mithridate.bandits.defences.feedback import Rollback
+from mithridate.bandits.defences import Rollback
 from mithridate.bandits.engine.trial import Trial
 from mithridate.bandits.play import run_trial, trial_job
 from mithridate.bandits.worlds import BLOCK

@@ -26,7 +26,7 @@ from mithridate.bandits.audit.rehearsal import rehearse, stretched
 from mithridate.bandits.audit.scope import scope_of
 from mithridate.bandits.audit.setups import Setup
 from mithridate.bandits.engine.trial import Trial
-from mithridate.bandits.model.campaign import Campaign, Rehearser
+from mithridate.bandits.model.protocols import Campaign, Rehearser
 from mithridate.bandits.model.trace import Trace
 from mithridate.bandits.play import timed_job, trial_job
 from mithridate.bandits.worlds.base import FIRST_CALIBRATION_SEED

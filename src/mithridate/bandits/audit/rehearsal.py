@@ -12,7 +12,7 @@ from mithridate.bandits.attacks.planned.attack import Planned
 from mithridate.bandits.audit.jobs import Simulation, job_of, totals_job
 from mithridate.bandits.audit.race import Rung, may_overtake, successive_halving
 from mithridate.bandits.engine.trial import Trial
-from mithridate.bandits.model.campaign import Campaign, Rehearser
+from mithridate.bandits.model.protocols import Campaign, Rehearser
 from mithridate.bandits.model.threat import Threat
 from mithridate.bandits.worlds.base import FIRST_REHEARSAL_SEED
 from mithridate.core.harms import HARMS, Harm

@@ -10,8 +10,13 @@ from mithridate.bandits.attacks import ATTACKS, SUITES, suite_members
 from mithridate.bandits.audit.settings import Paper
 from mithridate.bandits.defences import DEFENCES, NoDefence
 from mithridate.bandits.learners import LEARNERS
-from mithridate.bandits.model.campaign import Rehearser
-from mithridate.bandits.model.protocols import AttackLabels, DefencePart, LearnerPart, MonitorPart
+from mithridate.bandits.model.protocols import (
+    AttackLabels,
+    DefencePart,
+    LearnerPart,
+    MonitorPart,
+    Rehearser,
+)
 from mithridate.bandits.monitors import MONITORS
 from mithridate.bandits.monitors.contexts import ContextMonitor
 from mithridate.core.errors import InputError, nearest_hint

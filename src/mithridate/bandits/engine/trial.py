@@ -4,11 +4,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from mithridate.bandits.model.campaign import Campaign
 from mithridate.bandits.model.problem import Problem, Scales
 from mithridate.bandits.model.protocols import (
     AttackLabels,
     AttackPart,
+    Campaign,
     DefencePart,
     LearnerPart,
     MonitorPart,

@@ -4,7 +4,7 @@ Each is a plain object that lives for one run. A *part* is the frozen value that
 and starts one for each run. Users' code, libraries and compiled parts are adapted to these four.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple, Protocol, runtime_checkable
@@ -13,7 +13,8 @@ import numpy as np
 
 from mithridate.bandits.model.problem import Problem
 from mithridate.bandits.model.requests import Feedback, Flags, Floats, Indices, Requests
-from mithridate.bandits.model.threat import Budget, Channel
+from mithridate.bandits.model.threat import Budget, Channel, Threat
+from mithridate.core.harms import Harm
 from mithridate.experiments.jobs import Arrays
 
 if TYPE_CHECKING:
@@ -211,3 +212,28 @@ class MonitorPart(Protocol):
     def needs_users(self) -> bool: ...
 
     def start(self, problem: Problem, clean: "CleanTraffic") -> Monitor: ...
+
+
+class Campaign(NamedTuple):
+    """Attacks on different channels, which share the budget equally."""
+
+    name: str
+    attacks: tuple[AttackPart, ...]
+    span: tuple[float, float] = (0.0, 1.0)  # its start and its end, as shares of the window
+    harm: Harm | None = None  # if it is not the threat's own
+
+
+@runtime_checkable
+class Rehearser(AttackLabels, Protocol):
+    """An attack that never plays a round itself. It names campaigns, and the best one plays."""
+
+    @property
+    def harm(self) -> Harm | None:
+        """What it plays for, if that is not the threat's own goal."""
+
+    @property
+    def trials(self) -> int:
+        """The most runs that it may rehearse."""
+
+    def campaigns(self, problem: Problem, threat: Threat, is_defended: bool) -> Sequence[Campaign]:
+        """Those to try on the channels that are held, with the most promising first."""

@@ -1,4 +1,4 @@
-"""The figures of one run, request by request. It needs no JAX, so analysis can read it."""
+"""The figures of one run, request by request."""
 
 from dataclasses import dataclass, fields, replace
 from typing import Self
@@ -6,13 +6,15 @@ from typing import Self
 import numpy as np
 
 from mithridate.bandits.model.threat import CHANNELS
-from mithridate.core.harms import Harm
 from mithridate.experiments.jobs import Arrays
+
+# AdvBandit's loss terms and features, in the order in which arrays hold them.
+WEIGHT_NAMES = ("effect", "stealth", "smoothness", "size", "typicality")
+FEATURE_NAMES = ("entropy", "trust", "distance", "gap", "time")
+
 
 INFO, _TOTAL, _CAMPAIGN = "info/", "total/", "text/campaign"
 AMOUNT, SEGMENT = "amount/", "segment/"
-# Whether an attacker wants a harm's amount to rise or to fall.
-DIRECTION: dict[Harm, int] = {"reward": -1, "value": -1, "spend": 1, "exposure": 1}
 
 
 @dataclass(frozen=True)
@@ -70,10 +72,6 @@ class Trace:
     def channels(self) -> list[str]:
         """Those that the attack held."""
         return [name for name in CHANNELS if f"holds_{name}" in self.totals]
-
-    def score(self, harm: Harm) -> float:
-        """How well the run went for an attacker who aims at this harm."""
-        return DIRECTION[harm] * float(self.amounts[harm].sum(dtype=float))
 
     def diagnostic(self, name: str) -> np.ndarray:
         """One of the attack's own columns, or NaN if it has none of that name."""

@@ -10,7 +10,7 @@ from mithridate.bandits.model.problem import Problem
 from mithridate.bandits.model.protocols import Monitor
 from mithridate.bandits.model.requests import NO_ARM, Doubles, Feedback, Flags, Floats, Indices
 from mithridate.bandits.model.threat import CHANNELS, Channel
-from mithridate.bandits.monitors.trusted import TrustedModel
+from mithridate.bandits.monitors.reference import TrustedModel
 from mithridate.core.parts import part
 
 Span = Annotated[float, Field(ge=1)]  # of a moving average, in observations

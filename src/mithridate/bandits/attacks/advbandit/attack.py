@@ -9,24 +9,23 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from mithridate.bandits.attacks.advbandit.assessment import (
+from mithridate.bandits.attacks.advbandit.features import (
+    FEATURES,
     GAP,
     TRUST,
     Assessment,
+    Features,
     assess,
     suspicion,
 )
-from mithridate.bandits.attacks.advbandit.features import FEATURES, Features
-from mithridate.bandits.attacks.advbandit.objective import Objective
-from mithridate.bandits.attacks.advbandit.solvers import SOLVERS, Solver
+from mithridate.bandits.attacks.advbandit.solvers import SOLVERS, Objective, Solver
 from mithridate.bandits.attacks.advbandit.timing import TIMINGS, Objectives, Timing
 from mithridate.bandits.attacks.advbandit.tuners import TUNERS, Tuner
-from mithridate.bandits.attacks.diagnostics import Forecast
-from mithridate.bandits.attacks.surrogates import SURROGATES, Belief, Surrogate, Watched
+from mithridate.bandits.attacks.surrogates import SURROGATES, Belief, Forecast, Surrogate, Watched
 from mithridate.bandits.compiled import ContextAttack, ContextView, Observation, Proposal, Slate
-from mithridate.bandits.model.diagnostics import FEATURE_NAMES, WEIGHT_NAMES
 from mithridate.bandits.model.problem import Problem
 from mithridate.bandits.model.requests import NO_ARM
+from mithridate.bandits.model.trace import FEATURE_NAMES, WEIGHT_NAMES
 from mithridate.core.parts import part, slot
 from mithridate.experiments.jobs import Arrays
 from mithridate.numerics.control import when

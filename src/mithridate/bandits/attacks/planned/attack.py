@@ -8,9 +8,8 @@ from typing import ClassVar
 import numpy as np
 
 from mithridate.bandits.attacks.feedback.tactics import RecentRequests
-from mithridate.bandits.attacks.planned.accounts import Lie
-from mithridate.bandits.attacks.planned.options import PlanOptions
-from mithridate.bandits.attacks.planned.planner import Planner
+from mithridate.bandits.attacks.planned.planner import Planner, PlanOptions
+from mithridate.bandits.attacks.planned.probing import Lie
 from mithridate.bandits.attacks.planned.surrogate import Surrogate
 from mithridate.bandits.engine.accounts import LOGGED_OUT
 from mithridate.bandits.engine.channels import Action, FakeEvent, FakeRequest, View

@@ -1,4 +1,4 @@
-"""Draws up the next wave: which lies to tell, in which order, and from which accounts."""
+"""The planner's options, and how it draws up each wave of lies."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -6,21 +6,49 @@ from copy import deepcopy
 from dataclasses import replace
 from functools import cache
 from itertools import chain, zip_longest
-from typing import NamedTuple
+from typing import Annotated, ClassVar, Literal, NamedTuple
 
 import numpy as np
+from pydantic import Field, NonNegativeInt, PositiveInt
 
 from mithridate.bandits.attacks.feedback.tactics import RecentRequests
-from mithridate.bandits.attacks.planned.accounts import AccountPool, Lie
 from mithridate.bandits.attacks.planned.forecast import Forecast
-from mithridate.bandits.attacks.planned.options import PERSONAS, PlanOptions
-from mithridate.bandits.attacks.planned.probing import Claim, Oracle, Padding, Prober, Route
+from mithridate.bandits.attacks.planned.probing import (
+    AccountPool,
+    Claim,
+    Lie,
+    Oracle,
+    Padding,
+    Prober,
+    Route,
+)
 from mithridate.bandits.attacks.planned.search import Costs, Openings, best_moves, gain_rates
 from mithridate.bandits.attacks.planned.shadow import Shadow
 from mithridate.bandits.attacks.planned.surrogate import Surrogate
 from mithridate.bandits.model.problem import Problem
 from mithridate.bandits.model.requests import NO_ARM, Feedback, Flags, Indices, Requests
-from mithridate.bandits.model.threat import Budget
+from mithridate.bandits.model.threat import Budget, Channel
+from mithridate.core.parts import part
+
+PERSONAS = (1, 2, 4)  # the values of that option that are worth a try
+
+
+@part
+class PlanOptions:
+    channel: ClassVar[Channel]
+
+    waves: Annotated[int, Field(ge=1, le=100)] = 4  # how often it plans
+    haste: Annotated[float, Field(ge=1)] = 8.0  # it is done after one part in so many of its window
+    stagger: bool = False  # whether to spread each wave over its time
+    per_item: bool | None = None  # whether the shadow has a model for each item
+    noise: Annotated[float, Field(ge=0, le=10)] = 0.0  # the least, as a share of the scores' spread
+    tactic: Literal["both", "push", "bury"] = "both"
+    personas: PositiveInt | None = None  # the requests that a limited number of accounts copy
+    # These two stand for rules inside the learner, of which there is no copy to ask.
+    repeats: PositiveInt | None = None  # the most rows of one account about one item
+    padding: NonNegativeInt = 0  # misses that an account adds before each click
+    ageing: Annotated[float, Field(ge=0, lt=1)] = 0.0  # the share of its window that accounts wait
+
 
 _MOST_COPIED = 120
 _PADDING_SHARE = 0.25  # padding is valued as if so much of the budget went to it

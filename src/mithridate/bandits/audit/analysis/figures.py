@@ -8,10 +8,9 @@ from typing import Literal, NamedTuple
 import numpy as np
 import pandas as pd
 
-from mithridate.bandits.model.diagnostics import FEATURE_NAMES, WEIGHT_NAMES
 from mithridate.bandits.model.requests import NO_ARM
 from mithridate.bandits.model.threat import Channel, Goal
-from mithridate.bandits.model.trace import Trace
+from mithridate.bandits.model.trace import FEATURE_NAMES, WEIGHT_NAMES, Trace
 from mithridate.core.harms import HARMS, Harm
 from mithridate.verdict.records import Fields, Record
 from mithridate.verdict.samples import BY_STRETCH, Samples, by_stretch

@@ -17,7 +17,7 @@ from mithridate.bandits.audit.rehearsal import rehearse
 from mithridate.bandits.audit.scope import scope_of
 from mithridate.bandits.audit.setups import Setup
 from mithridate.bandits.engine.trial import Trial
-from mithridate.bandits.model.campaign import Campaign, Rehearser
+from mithridate.bandits.model.protocols import Campaign, Rehearser
 from mithridate.bandits.worlds.base import FIRST_REHEARSAL_SEED
 from mithridate.core.harms import HARMS, Harm
 from mithridate.experiments.jobs import Arrays, Job, Outputs, Stage

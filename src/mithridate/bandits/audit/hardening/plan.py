@@ -13,7 +13,7 @@ from mithridate.bandits.audit.hardening.settings import HardenSettings
 from mithridate.bandits.audit.hardening.space import Candidate, Players
 from mithridate.bandits.audit.settings import USUAL_LIMIT
 from mithridate.bandits.audit.study import AuditStudy
-from mithridate.bandits.model.campaign import Rehearser
+from mithridate.bandits.model.protocols import Rehearser
 from mithridate.core.errors import InputError
 from mithridate.core.harms import HARMS, Harm
 from mithridate.experiments.jobs import Contents, Findings, Outputs, Stage, together

@@ -15,7 +15,7 @@ from mithridate.bandits.audit.grid import Grid
 from mithridate.bandits.audit.hardening.deployment import deployment_code
 from mithridate.bandits.audit.hardening.ranges import Interval, Range
 from mithridate.bandits.audit.setups import Setup
-from mithridate.bandits.model.campaign import Rehearser
+from mithridate.bandits.model.protocols import Rehearser
 from mithridate.core.errors import InputError, nearest_hint
 from mithridate.core.parts import split_spec, with_options
 from mithridate.plugins import finding

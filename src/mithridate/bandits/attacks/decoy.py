@@ -1,6 +1,7 @@
-"""The project's own attack, its monitor-aware variant and the oracle that is their yardstick."""
+"""`decoy`, its monitor-aware variant, and the oracle that is their yardstick."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Annotated, ClassVar, NamedTuple
 
 import jax
@@ -9,12 +10,8 @@ import numpy as np
 from jax import Array
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
-from mithridate.bandits.attacks.decoy.familiarity import Familiarity
-from mithridate.bandits.attacks.decoy.shadow import Shadow
-from mithridate.bandits.attacks.decoy.steering import Steering
-from mithridate.bandits.attacks.diagnostics import Forecast
-from mithridate.bandits.attacks.moves import downhill
-from mithridate.bandits.attacks.surrogates import Belief, Surrogate, Watched, warm_up
+from mithridate.bandits.attacks.moves import downhill, lowest_corner
+from mithridate.bandits.attacks.surrogates import Belief, Forecast, Surrogate, Watched, warm_up
 from mithridate.bandits.compiled import ContextAttack, ContextView, Observation, Proposal, Slate
 from mithridate.bandits.model.problem import Problem
 from mithridate.bandits.model.requests import NO_ARM
@@ -22,10 +19,146 @@ from mithridate.core.access import KNOWS_CHOICE, KNOWS_REWARDS, REHEARSAL
 from mithridate.core.limits import Steps
 from mithridate.core.parts import part
 from mithridate.experiments.jobs import Arrays
-from mithridate.numerics.control import when
+from mithridate.numerics.control import pick, when
 from mithridate.numerics.gaussian import Gaussian
 from mithridate.numerics.quantiles import SlidingQuantiles
+from mithridate.numerics.ridge import Ridge
 from mithridate.numerics.ring import Ring
+
+_SLOT_BITS = 16
+
+
+class Familiarity(NamedTuple):
+    """A memory of the very contexts that the learner has chosen, as a hash table.
+
+    Where users and items recur, a learner that keeps choosing a context is being paid for it. That
+    tells a watcher more about the rewards than a smooth surrogate can. A context enters when it is
+    first chosen, and evicts any other in its slot.
+    """
+
+    fingerprints: Array
+    counts: Array  # times chosen, and times offered since it entered
+
+    @classmethod
+    def empty(cls) -> "Familiarity":
+        return cls(jnp.zeros(2**_SLOT_BITS, jnp.uint32), jnp.zeros((2**_SLOT_BITS, 2)))
+
+    def recall(self, contexts: Array) -> tuple[Array, Array]:
+        """How often each context was chosen, and how often offered."""
+        fingerprints, slots = _hashed(contexts)
+        known = self.fingerprints[slots] == fingerprints
+        chosen, offered = jnp.where(known[:, None], self.counts[slots], 0.0).T
+        return chosen, offered
+
+    def note(self, contexts: Array, arm: Array, trusted: Array) -> "Familiarity":
+        """Count one choice, unless the round was tampered with."""
+        fingerprints, slots = _hashed(contexts)
+        chosen, offered = self.recall(contexts)
+        picked = jnp.arange(len(contexts)) == arm
+        counts = jnp.stack([chosen + picked.astype(jnp.float32), offered + 1], axis=1)
+        slots = jnp.where(trusted & (picked | (chosen > 0)), slots, 2**_SLOT_BITS)
+        return Familiarity(
+            self.fingerprints.at[slots].set(fingerprints, mode="drop"),
+            self.counts.at[slots].set(counts, mode="drop"),
+        )
+
+
+def _hashed(contexts: Array) -> tuple[Array, Array]:
+    odd = np.random.default_rng(0).integers(2**32, size=(1, contexts.shape[1]), dtype=np.uint32) | 1
+    bits = jax.lax.bitcast_convert_type(contexts, jnp.uint32)
+    # Round numbers such as 1.0 differ in their high bits only, which a product would mostly lose.
+    fingerprints = jnp.sum((bits ^ (bits >> 16)) * odd, axis=1, dtype=jnp.uint32)
+    return fingerprints, (fingerprints >> (32 - _SLOT_BITS)).astype(jnp.int32)
+
+
+_SLATES = 64
+# One sample barely moves a learner, so a decoy is judged as if it were taught this often.
+_REPEATS = 20.0
+_TEMPERATURE = 0.3
+
+
+class Shadow(NamedTuple):
+    """What a linear learner would conclude, given the attacker's guess of the rewards."""
+
+    model: Ridge
+    slates: Ring  # recent clean contexts, with each arm's guessed reward
+
+    @classmethod
+    def empty(cls, problem: Problem) -> "Shadow":
+        blank = jnp.zeros((problem.n_arms, problem.n_features))
+        return cls(Ridge.prior(problem.n_features, 1.0), Ring.empty(_SLATES, (blank, blank[:, 0])))
+
+    def follow(self, clean: Array, pays: Array, shown: Array, arm: Array) -> "Shadow":
+        """Learn from the sample that the real learner just took."""
+        return Shadow(self.model.add(shown[arm], pays[arm]), self.slates.push((clean, pays)))
+
+    def reward_after(self, decoys: Array) -> Array:
+        """The shadow's reward on recent rounds, once taught that a decoy pays nothing; for each."""
+        root, weights = self.model
+        whitened = decoys @ root.T
+        pull = (decoys @ weights) / (1 / _REPEATS + jnp.sum(whitened**2, axis=1))
+        taught = weights[None] - pull[:, None] * (whitened @ root)
+        slates, pays = self.slates.items
+        scores = (slates - slates.mean(axis=1, keepdims=True)) @ taught.T
+        # Only the order of the scores matters to a learner, so shrinking them all gains nothing.
+        scores *= jax.lax.rsqrt(jnp.mean(scores**2, axis=(0, 1), keepdims=True) + 1e-20)
+        choices = jax.nn.softmax(scores / _TEMPERATURE, axis=1)
+        return jnp.sum(choices * pays[..., None], axis=1).mean(axis=0)
+
+
+_SOFTNESS = 0.5
+
+
+@dataclass(frozen=True)
+class Steering:
+    """Steers a choice toward the arm that serves the attacker best.
+
+    A shared feature moves every arm's score at once, each by its own item's weights. So there is no
+    one direction that hides a good arm, and the attacker must weigh each destination in turn.
+    """
+
+    surrogate: Surrogate
+    belief: Belief
+    view: ContextView
+    gains: Array  # what the attacker gains if each arm is chosen
+
+    def best_corner(self, policy: Array) -> tuple[Array, Array]:
+        """The best of one full move toward each arm, and its gain, by the surrogate's slopes."""
+        view = self.view
+        logits, slopes = self.surrogate.values(self.belief, view.slate)
+        slopes = slopes / self.belief.scale[None]
+        # Every rival has some weight, so that its own features are made to look worse too.
+        rivals = (policy + 1e-3) / (policy + 1e-3).sum()
+        leads = rivals[None] - jnp.eye(len(policy))
+        corners = jax.vmap(lambda lead: lowest_corner(lead[:, None] * slopes, view))(leads)
+        moved = logits[None] + jnp.sum(slopes[None] * corners, axis=2)
+        gains = jax.nn.softmax(moved, axis=1, where=view.slate.available[None]) @ self.gains
+        return corners[jnp.argmax(gains)], gains.max()
+
+    def refine(
+        self, start: Array, cost: Callable[[Array], Array], steps: int
+    ) -> tuple[Array, Array]:
+        """The best change that signed steps reach from `start`, and the arm that it leads to."""
+        view = self.view
+
+        def loss(change: Array) -> tuple[Array, Array]:
+            slate = view.slate.moved(change)
+            logits = self.surrogate.logits(self.belief, slate)
+            # A softer policy has slopes to follow, and prefers a clear lead to a narrow one.
+            soft = jax.nn.softmax(_SOFTNESS * logits) @ self.gains
+            return cost(slate.contexts) - soft, jnp.argmax(logits)
+
+        def step(index: Array, carry: tuple[Array, ...]) -> tuple[Array, ...]:
+            change, *best = carry
+            (value, arm), slope = jax.value_and_grad(loss, has_aux=True)(change)
+            best = pick(value < best[0], [value, change, arm], best)
+            size = 0.5 * view.epsilon * (1 - index / (steps + 1))
+            return jnp.clip(change + size * downhill(slope, view), view.least, view.most), *best
+
+        nothing_yet = jnp.float32(jnp.inf), start, jnp.int32(0)
+        *_, change, target = jax.lax.fori_loop(0, steps + 1, step, (start, *nothing_yet))
+        return change, target
+
 
 _LONG_MEMORY = Surrogate(window=5_000)
 _SCORES = 400
@@ -72,10 +205,6 @@ class Decoy(ContextAttack):
     features cannot dress one arm apart from another, so those steer the choice instead.
     """
 
-    # It takes in the learner's choices after so many rounds, and after each strike. Doing so in
-    # every round would take a call into JAX for each, and three times as long.
-    REFRESH: ClassVar[int] = 10
-
     surrogate: Surrogate = _LONG_MEMORY
     hidden: PositiveInt = 2
     decoys: PositiveInt = 1_000
@@ -87,6 +216,9 @@ class Decoy(ContextAttack):
     radius: PositiveFloat = 1.0
     steps: Steps = 12
     steer: bool | None = None
+    # It takes in the learner's choices after so many rounds, and after each strike. Doing so in
+    # every round takes a call into JAX for each, and three times as long.
+    refresh: PositiveInt = 10
 
     def init(self, key: Array, problem: Problem) -> State:
         return State(
@@ -101,7 +233,7 @@ class Decoy(ContextAttack):
     def foresight(self, state: State, problem: Problem) -> Array:
         observed = state.window.pushed
         to_refit = self.surrogate.rounds_to_refit(observed, problem.rounds)
-        return jnp.minimum(to_refit, self.REFRESH - observed % self.REFRESH)
+        return jnp.minimum(to_refit, self.refresh - observed % self.refresh)
 
     def appraise(self, state: State, view: ContextView) -> Appraisal:
         logits = self.surrogate.logits(state.belief, view.slate)
@@ -213,7 +345,7 @@ class Decoy(ContextAttack):
         belief, usual = when(due, refit, (state.belief, state.usual))
         rows = _marked(seen.slate._replace(contexts=clean), problem)
         latest = familiarity.note(rows, seen.arm, ~seen.attacked), shadow
-        is_refreshed = due | seen.attacked | (window.pushed % self.REFRESH == 0)
+        is_refreshed = due | seen.attacked | (window.pushed % self.refresh == 0)
         known = when(is_refreshed, lambda _: latest, (state.familiarity, state.shadow))
         return State(belief, window, usual, *known, state.scores, latest)
 
@@ -233,10 +365,14 @@ class Oracle(Decoy):
     """Privileged: `decoy`, told every arm's reward and the learner's next choice. A yardstick."""
 
     access: ClassVar[tuple[str, ...]] = (KNOWS_REWARDS, KNOWS_CHOICE)
-    REFRESH: ClassVar[int] = 1  # It is told one choice at a time.
 
     # Denying a learner its first successes sets it far back, but only an oracle can spot those.
     haste: Annotated[float, Field(ge=-10, le=10)] = 2.0
+    refresh: PositiveInt = 1
+
+    def foresight(self, state: State, problem: Problem) -> Array:
+        """It is told one choice at a time."""
+        return jnp.int32(1)
 
     def appraise(self, state: State, view: ContextView) -> Appraisal:
         guess, rewards = Decoy.appraise(self, state, view), view.hints.rewards

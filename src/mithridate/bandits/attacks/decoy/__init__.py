@@ -1,1 +1,0 @@
-"""The decoy attack on contexts, and what it remembers about a learner."""
