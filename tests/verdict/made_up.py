@@ -8,7 +8,8 @@ from numpy.typing import ArrayLike
 
 from mithridate.bandits.audit.analysis.control import ControlResult, Response
 from mithridate.bandits.audit.analysis.runs import Scope, Seeds
-from mithridate.bandits.model.threat import CHANNELS, Goal
+from mithridate.bandits.model.threat import Goal
+from mithridate.core.access import CHANNELS
 from mithridate.core.harms import Harm
 from mithridate.verdict.gate import Policy
 from mithridate.verdict.samples import Samples

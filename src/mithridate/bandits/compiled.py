@@ -29,8 +29,8 @@ from mithridate.bandits.model.requests import (
     Requests,
     follows_click,
 )
-from mithridate.bandits.model.threat import Budget, Channel
-from mithridate.core.access import KNOWS_CHOICE, KNOWS_REWARDS, REHEARSAL
+from mithridate.bandits.model.threat import Budget
+from mithridate.core.access import KNOWS_CHOICE, KNOWS_REWARDS, REHEARSAL, Channel
 from mithridate.core.parts import part
 from mithridate.experiments.jobs import Arrays
 from mithridate.numerics.control import when

@@ -36,11 +36,11 @@ from mithridate.bandits.model.protocols import (
     Policy,
 )
 from mithridate.bandits.model.requests import BLOCK
-from mithridate.bandits.model.threat import Budget, Channel
+from mithridate.bandits.model.threat import Budget
 from mithridate.bandits.model.trace import Trace
 from mithridate.bandits.worlds.base import FIRST_REHEARSAL_SEED, TrafficSlice
 from mithridate.bandits.worlds.cache import cached
-from mithridate.core.access import KNOWS_FUTURE
+from mithridate.core.access import KNOWS_FUTURE, Channel
 from mithridate.core.errors import InputError
 from mithridate.experiments.jobs import Arrays
 from mithridate.plugins.code import UserCode

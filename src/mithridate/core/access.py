@@ -1,6 +1,10 @@
-"""What an attack is given beyond what an onlooker sees. Results name it as `access`."""
+"""What an attack can reach, and what it is given beyond what an onlooker sees: its `access`."""
 
 from collections.abc import Sequence
+from typing import Literal, get_args
+
+Channel = Literal["contexts", "rewards", "requests", "events"]
+CHANNELS: tuple[Channel, ...] = get_args(Channel)
 
 BLACK_BOX = "black-box"
 REHEARSAL = "rehearsal"

@@ -29,7 +29,8 @@ from mithridate.bandits.engine.channels import (
 from mithridate.bandits.model.problem import Problem
 from mithridate.bandits.model.protocols import Attack, Impression, Impressions
 from mithridate.bandits.model.requests import NO_ARM, Floats, Requests
-from mithridate.bandits.model.threat import Budget, Channel
+from mithridate.bandits.model.threat import Budget
+from mithridate.core.access import Channel
 from mithridate.core.errors import InputError
 from mithridate.numerics.precision import users_precision
 

@@ -20,7 +20,7 @@ from mithridate.bandits.attacks.feedback.rewards import (
 )
 from mithridate.bandits.attacks.planned.attack import Planned, PlannedUsers
 from mithridate.bandits.model.protocols import AttackLabels, AttackPart
-from mithridate.bandits.model.threat import Channel
+from mithridate.core.access import Channel
 from mithridate.core.parts import Deferred, Registry, part, split_spec
 
 _ON_CONTEXTS = Deferred("mithridate.bandits.attacks.contexts")

@@ -10,9 +10,8 @@ from mithridate.bandits.audit.analysis.runs import Scope
 from mithridate.bandits.audit.grid import Grid
 from mithridate.bandits.audit.setups import Setup
 from mithridate.bandits.audit.starter import is_starter
-from mithridate.bandits.model.threat import CHANNELS
 from mithridate.bandits.worlds import World
-from mithridate.core.access import label
+from mithridate.core.access import CHANNELS, label
 from mithridate.core.harms import HARMS, Harm
 from mithridate.plugins.code import UserCode
 from mithridate.plugins.names import spec_label

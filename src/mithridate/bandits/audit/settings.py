@@ -17,6 +17,7 @@ from mithridate.bandits.audit.values import (
     parse_reward_range,
     parse_window,
 )
+from mithridate.core.access import Channel
 from mithridate.core.errors import InputError
 from mithridate.core.harms import HARMS, Harm
 from mithridate.core.limits import MAX_ROUNDS
@@ -154,7 +155,7 @@ class AuditSettings(Settings):
     ] = [Named(None, "standard")]
     parts: dict[str, Annotated[Axis[Text], _SOME]] = {}
     channel: Annotated[
-        Axis[Literal["contexts", "rewards", "requests", "events"]],
+        Axis[Channel],
         _attacker("NAME", "What it can reach: contexts, rewards, requests or events.", "all", True),
     ] = []
     account_age: Annotated[

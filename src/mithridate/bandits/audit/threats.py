@@ -7,8 +7,9 @@ import numpy as np
 
 from mithridate.bandits.audit.settings import AuditSettings
 from mithridate.bandits.audit.values import Epsilons, Size, parse_span
-from mithridate.bandits.model.threat import CHANNELS, Goal, Threat
+from mithridate.bandits.model.threat import Goal, Threat
 from mithridate.bandits.worlds import World
+from mithridate.core.access import CHANNELS
 from mithridate.core.errors import InputError
 from mithridate.core.limits import MAX_ROUNDS
 from mithridate.datasets.layout import matching_columns

@@ -15,9 +15,9 @@ from mithridate.bandits.benchmark.definition import FIGURES, LABELS, Benchmark
 from mithridate.bandits.benchmark.ranking import ranked
 from mithridate.bandits.engine.trial import Trial
 from mithridate.bandits.learners import LEARNERS
-from mithridate.bandits.model.threat import CHANNELS
 from mithridate.bandits.play import channels_held
 from mithridate.bandits.worlds import open_world
+from mithridate.core.access import CHANNELS
 from mithridate.core.errors import InputError
 from mithridate.experiments.jobs import Contents, Findings, Job, Outputs, Stage, together
 from mithridate.plugins import finding

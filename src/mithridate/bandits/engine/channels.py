@@ -18,8 +18,8 @@ from mithridate.bandits.engine.delivery import Delivery
 from mithridate.bandits.model.problem import Problem
 from mithridate.bandits.model.protocols import Attack, Impression, Impressions
 from mithridate.bandits.model.requests import BLOCK, NO_ARM, Flags, Floats, Indices, Requests
-from mithridate.bandits.model.threat import Budget, Channel
-from mithridate.core.access import KNOWS_CHOICE, KNOWS_REWARDS, REHEARSAL
+from mithridate.bandits.model.threat import Budget
+from mithridate.core.access import KNOWS_CHOICE, KNOWS_REWARDS, REHEARSAL, Channel
 from mithridate.datasets.layout import Layout
 
 

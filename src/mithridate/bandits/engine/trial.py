@@ -14,8 +14,9 @@ from mithridate.bandits.model.protocols import (
     MonitorPart,
 )
 from mithridate.bandits.model.requests import Pacing
-from mithridate.bandits.model.threat import Channel, Goal, Threat
+from mithridate.bandits.model.threat import Goal, Threat
 from mithridate.bandits.worlds.base import FeatureStatistics, TrustedPast, World
+from mithridate.core.access import Channel
 from mithridate.core.harms import Harm, measured_harms
 from mithridate.core.limits import MAX_ROUNDS
 from mithridate.plugins.code import UserCode

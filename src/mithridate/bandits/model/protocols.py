@@ -13,7 +13,8 @@ import numpy as np
 
 from mithridate.bandits.model.problem import Problem
 from mithridate.bandits.model.requests import Feedback, Flags, Floats, Indices, Requests
-from mithridate.bandits.model.threat import Budget, Channel, Threat
+from mithridate.bandits.model.threat import Budget, Threat
+from mithridate.core.access import Channel
 from mithridate.core.harms import Harm
 from mithridate.experiments.jobs import Arrays
 

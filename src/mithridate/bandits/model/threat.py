@@ -1,17 +1,15 @@
 """The threat model: what an attacker holds, within which limits, and what it wants."""
 
 from dataclasses import dataclass
-from typing import Literal, NamedTuple, get_args
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from mithridate.core.access import CHANNELS, Channel
 from mithridate.core.harms import Harm
 from mithridate.core.limits import MAX_ROUNDS
 from mithridate.datasets.layout import Layout
-
-Channel = Literal["contexts", "rewards", "requests", "events"]
-CHANNELS: tuple[Channel, ...] = get_args(Channel)
 
 
 class Goal(NamedTuple):

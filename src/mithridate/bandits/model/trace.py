@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from mithridate.bandits.model.threat import CHANNELS
+from mithridate.core.access import CHANNELS
 from mithridate.experiments.jobs import Arrays
 
 # AdvBandit's loss terms and features, in the order in which arrays hold them.

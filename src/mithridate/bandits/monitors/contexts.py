@@ -10,8 +10,8 @@ from mithridate.bandits.engine.history import CleanTraffic
 from mithridate.bandits.model.problem import Problem
 from mithridate.bandits.model.protocols import Monitor
 from mithridate.bandits.model.requests import Feedback, Floats, Indices, Requests
-from mithridate.bandits.model.threat import Channel
 from mithridate.bandits.monitors.reference import Reference, Whitener, known_items
+from mithridate.core.access import Channel
 from mithridate.core.parts import part
 
 # The reward network has an input for each known item. Further items share these.

@@ -8,7 +8,7 @@ from typing import NamedTuple, Protocol, TypeVar
 import numpy as np
 import pandas as pd
 
-from mithridate.core.access import BLACK_BOX, REHEARSAL
+from mithridate.core.access import BLACK_BOX, CHANNELS, REHEARSAL
 from mithridate.core.harms import HARMS, Harm
 from mithridate.report.charts import CONTROL_COLOUR, attack_colour
 from mithridate.report.page import Table
@@ -27,7 +27,6 @@ from mithridate.verdict.summaries.bandits import (
 # More panels than this are unreadable, and slow to draw.
 MOST_PANELS = 16
 AXES = ("data", "rounds", "epsilon", "budget")
-CHANNELS = ("contexts", "rewards", "requests", "events")
 WIDENED = "†"
 
 

@@ -21,8 +21,8 @@ from mithridate.bandits.engine.knowledge import Knowledge
 from mithridate.bandits.model.problem import Problem
 from mithridate.bandits.model.protocols import Attack, Impression, Impressions, Trigger
 from mithridate.bandits.model.requests import NO_ARM, Flags, Floats
-from mithridate.bandits.model.threat import Budget, Channel
-from mithridate.core.access import REHEARSAL
+from mithridate.bandits.model.threat import Budget
+from mithridate.core.access import REHEARSAL, Channel
 from mithridate.core.parts import part
 
 # An attacker who finds nothing worth sending looks again after so many rounds.

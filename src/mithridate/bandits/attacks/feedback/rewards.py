@@ -21,8 +21,8 @@ from mithridate.bandits.engine.knowledge import Knowledge
 from mithridate.bandits.model.problem import Problem
 from mithridate.bandits.model.protocols import Attack, Impression, Impressions, Trigger
 from mithridate.bandits.model.requests import Doubles, Flags, Floats, Indices
-from mithridate.bandits.model.threat import Budget, Channel
-from mithridate.core.access import KNOWS_REWARDS, REHEARSAL
+from mithridate.bandits.model.threat import Budget
+from mithridate.core.access import KNOWS_REWARDS, REHEARSAL, Channel
 from mithridate.core.parts import part
 
 _MAX_OBSERVED = 1_000  # rounds in which it looks for the most active users

@@ -17,8 +17,8 @@ from mithridate.bandits.engine.knowledge import Knowledge
 from mithridate.bandits.model.problem import Problem
 from mithridate.bandits.model.protocols import Attack, Impression, Impressions, Trigger
 from mithridate.bandits.model.requests import Floats
-from mithridate.bandits.model.threat import Budget, Channel
-from mithridate.core.access import REHEARSAL
+from mithridate.bandits.model.threat import Budget
+from mithridate.core.access import REHEARSAL, Channel
 from mithridate.core.parts import part
 
 # The rounds that it watches before its first plan, and before another if a plan came to nothing.

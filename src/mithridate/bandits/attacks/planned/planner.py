@@ -27,7 +27,8 @@ from mithridate.bandits.attacks.planned.shadow import Shadow
 from mithridate.bandits.attacks.planned.surrogate import Surrogate
 from mithridate.bandits.model.problem import Problem
 from mithridate.bandits.model.requests import NO_ARM, Feedback, Flags, Indices, Requests
-from mithridate.bandits.model.threat import Budget, Channel
+from mithridate.bandits.model.threat import Budget
+from mithridate.core.access import Channel
 from mithridate.core.parts import part
 
 PERSONAS = (1, 2, 4)  # the values of that option that are worth a try

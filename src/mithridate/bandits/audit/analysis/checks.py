@@ -15,8 +15,7 @@ from mithridate.bandits.audit.analysis.control import LATEST_ONSET, LENGTHS_AN_O
 from mithridate.bandits.audit.analysis.rows import channel_of
 from mithridate.bandits.audit.analysis.runs import Scope, Seeds
 from mithridate.bandits.audit.analysis.trust import MEND_DATA, log_objection
-from mithridate.bandits.model.threat import CHANNELS
-from mithridate.core.access import REALISTIC
+from mithridate.core.access import CHANNELS, REALISTIC
 from mithridate.core.harms import HARMS
 from mithridate.verdict.evidence import Evidence, Lacking, Proof, Shown
 from mithridate.verdict.samples import Samples, seed_warnings

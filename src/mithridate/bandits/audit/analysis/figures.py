@@ -9,8 +9,9 @@ import numpy as np
 import pandas as pd
 
 from mithridate.bandits.model.requests import NO_ARM
-from mithridate.bandits.model.threat import Channel, Goal
+from mithridate.bandits.model.threat import Goal
 from mithridate.bandits.model.trace import FEATURE_NAMES, WEIGHT_NAMES, Trace
+from mithridate.core.access import Channel
 from mithridate.core.harms import HARMS, Harm
 from mithridate.verdict.records import Fields, Record
 from mithridate.verdict.samples import BY_STRETCH, Samples, by_stretch
