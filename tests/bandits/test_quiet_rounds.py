@@ -57,7 +57,7 @@ def test_stretches_equal_single_rounds(attack, stock, owned, monkeypatch):
         runs.append((run.as_arrays(), list(CALLS), len(turns)))
     (quick, quick_calls, staged), (slow, slow_calls, total) = runs
     assert quick_calls == slow_calls
-    assert any(quick[name].any() for name in ("changed", "taken", "fake")) == (attack != "none")
+    assert quick["acted"].any() == (attack != "none")
     assert quick.keys() == slow.keys()
     for name in quick:
         if name.startswith("info/"):

@@ -147,7 +147,7 @@ class AuditPlan:
                 self.grid.possible_channels(cell.data) if self._rehearses(cell) else run.channels
             )
             if not self.scope.is_control(cell):
-                firsts[clean] += run.round[run.taken | run.fake][:1].tolist()
+                firsts[clean] += run.round[run.spent > run.changed][:1].tolist()
         seeds = range(min(self.seeds, AUTO_SEEDS[0]))
         return [
             PositiveControl(self.grid, clean, held, min(firsts[clean], default=0), seeds, self._job)

@@ -18,6 +18,7 @@ from mithridate.bandits.model.requests import (
     Requests,
 )
 from mithridate.bandits.worlds import World
+from mithridate.core.access import CHANNELS
 
 
 class Traffic(NamedTuple):
@@ -37,7 +38,7 @@ class Block:
     ) -> None:
         """A fake is a copy of the one request in `copied`."""
         self.traffic, self.first, self.size = traffic, first, requests.size
-        self._copied, self.is_fake, self.is_event = copied, copied is not None, False
+        self._copied, self.is_fake = copied, copied is not None
         self.clean = requests
         self.shown = requests  # after the attack: what monitors see
         self.screened = requests  # after the defences: what the policy sees
@@ -50,7 +51,8 @@ class Block:
         self.reported = np.zeros(lists, np.float32)
         self.answered = np.zeros(lists, bool)  # the rows that exist, and whose feedback comes
         self.is_trusted = np.ones(self.size, bool)
-        self.changed, self.taken, self.refused = np.zeros((3, self.size), bool)
+        self.acted = np.zeros((self.size, len(CHANNELS)), bool)
+        self.refused = np.zeros(self.size, bool)
         self.target = np.full(self.size, NO_ARM, np.int32)
 
     @cached_property
@@ -66,7 +68,7 @@ class Block:
             self.shown = self.clean._replace(own=self.clean.own.copy())
         if self.screened is self.clean:
             self.screened = self.shown
-        self.shown.own[at], self.changed[at] = contexts, True
+        self.shown.own[at] = contexts
 
     def sanitise(self, at: slice, contexts: Floats) -> None:
         """Put the defences' contexts in the place of those that were shown."""

@@ -19,7 +19,7 @@ from mithridate.bandits.model.problem import Problem
 from mithridate.bandits.model.protocols import Attack, Impression, Impressions
 from mithridate.bandits.model.requests import BLOCK, NO_ARM, Flags, Floats, Indices, Requests
 from mithridate.bandits.model.threat import Budget
-from mithridate.core.access import KNOWS_CHOICE, KNOWS_REWARDS, REHEARSAL, Channel
+from mithridate.core.access import CHANNELS, KNOWS_CHOICE, KNOWS_REWARDS, REHEARSAL, Channel
 from mithridate.datasets.layout import Layout
 
 
@@ -81,6 +81,9 @@ class View:
         return self._referee.delivery.first_choice(self.impression.request)
 
 
+Target = tuple[Block, int]
+
+
 class Action:
     """What an attack may do on one channel."""
 
@@ -88,8 +91,11 @@ class Action:
     follows_list: ClassVar[bool] = False  # whether it comes after the round's choice
     first_round: ClassVar[int] = 0
 
-    def apply(self, referee: "Referee", attacker: Attacker, block: Block, at: int) -> bool:
-        """Carry it out at a block's request as far as the threat allows, and say if it counts."""
+    def apply(self, referee: "Referee", attacker: Attacker, block: Block, at: int) -> Target | None:
+        """Carry it out at a block's request, as far as the threat allows.
+
+        Return the request that it changed or added, or None if it came to nothing.
+        """
         raise NotImplementedError
 
 
@@ -103,24 +109,25 @@ class Perturb(Action):
     change: Floats  # (arms, features)
     target: int = NO_ARM  # the arm that the attack wants chosen
 
-    def apply(self, referee: "Referee", attacker: Attacker, block: Block, at: int) -> bool:
+    def apply(self, referee: "Referee", attacker: Attacker, block: Block, at: int) -> Target | None:
         """A change that holds NaN is refused, and one that changes nothing costs nothing."""
         if not attacker.budget.is_open(self.round):
-            return False
+            return None
         row, problem = self.round - block.first, referee.problem
         block.target[row] = self.target
         if np.isnan(self.change).any():
             block.refused[row] = True
-            return False
+            return None
         request = block.clean.at(slice(row, row + 1))
         lowest, highest = problem.bounds(request)
         clean = request.own[0]
         moved = nearest_legal(
             problem.layout, clean, request.available[0], self.change, lowest[0], highest[0]
         )
-        if (moved != clean).any():
-            block.perturb(row, moved)
-        return bool(block.changed[row])
+        if (moved == clean).all():
+            return None
+        block.perturb(row, moved)
+        return block, row
 
 
 @dataclass
@@ -132,12 +139,11 @@ class Relabel(Action):
 
     report: Callable[[Floats], Floats]
 
-    def apply(self, referee: "Referee", attacker: Attacker, block: Block, at: int) -> bool:
+    def apply(self, referee: "Referee", attacker: Attacker, block: Block, at: int) -> Target | None:
         truth = block.rewards[at, block.arms[at] != NO_ARM]
         _report(referee.problem, block, at, self.report(truth.copy()), truth)
         referee.accounts.hold(int(block.shown.user[at]))
-        block.taken[at] = True
-        return True
+        return block, at
 
 
 @dataclass
@@ -154,17 +160,17 @@ class _Fake(Action):
     round: int  # of the request to copy
     account: int | None
 
-    def apply(self, referee: "Referee", attacker: Attacker, block: Block, at: int) -> bool:
+    def apply(self, referee: "Referee", attacker: Attacker, block: Block, at: int) -> Target | None:
         copied = referee.recent_request(self.round, block.first + at)
         fake = None
         if copied and self.is_allowed(referee, copied.block.clean.at(copied.at)):
             fake = referee.add_fake(copied, self.account, block, at)
         if fake is None:
             block.refused[at] = True
-            return False
+            return None
         self.give_feedback(referee, attacker, fake)
         referee.delivery.send(Span(fake, 0, 1))
-        return True
+        return fake, 0
 
     def is_allowed(self, referee: "Referee", request: Requests) -> bool:
         return True
@@ -209,7 +215,7 @@ class FakeEvent(_Fake):
         return False
 
     def give_feedback(self, referee: "Referee", attacker: Attacker, fake: Block) -> None:
-        fake.is_event, fake.arms[0, 0], fake.answered[0, 0] = True, self.arm, True
+        fake.arms[0, 0], fake.answered[0, 0] = self.arm, True
         fake.reported[0, 0] = np.clip(self.reward, *referee.problem.threat.reward_range)
 
 
@@ -364,8 +370,11 @@ class Referee:
         budget.round = block.first + at
         for action in attacker.attack.act(View(self, attacker, block, at)):
             assert action.channel == attacker.channel, "an attack acted on another's channel"
-            if not (budget.left and action.apply(self, attacker, block, at)):
+            target = action.apply(self, attacker, block, at) if budget.left else None
+            if target is None:
                 break
+            changed, row = target
+            changed.acted[row, CHANNELS.index(action.channel)] = True
             budget.spent += 1
             if not budget.left:
                 break

@@ -11,6 +11,7 @@ from mithridate.bandits.model.protocols import Monitor
 from mithridate.bandits.model.requests import NO_ARM, Floats
 from mithridate.bandits.model.trace import AMOUNT, SEGMENT
 from mithridate.bandits.worlds.cache import cached
+from mithridate.core.access import CHANNELS
 from mithridate.core.harms import HARMS
 from mithridate.experiments.jobs import Arrays
 
@@ -98,7 +99,7 @@ class Scorer:
         """Return the size of each change to the contexts, in which a shared feature counts once."""
         names = "largest_change", "summed_largest", "summed_norms", "switches"
         columns = dict(zip(names, np.zeros((4, block.size)), strict=True))
-        if not (at := block.changed).any():
+        if not (at := block.acted[:, CHANNELS.index("contexts")]).any():
             return columns
         layout, size = self._problem.layout, self._problem.n_features
         offered = block.shown.available[at]
@@ -134,7 +135,6 @@ def _recorded(blocks: Sequence[Block]) -> Arrays:
     rows = joined("answered").sum(axis=1, dtype=np.int16)
     return {
         "fake": np.repeat([block.is_fake for block in blocks], sizes),
-        "event": np.repeat([block.is_event for block in blocks], sizes),
         "number": np.concatenate([block.shown.number for block in blocks]),
         "user": np.concatenate([block.shown.user for block in blocks]).astype(np.int32),
         "arm": arms[:, 0],
@@ -142,5 +142,5 @@ def _recorded(blocks: Sequence[Block]) -> Arrays:
         "reported": joined("reported").sum(axis=1),
         "rows": rows,
         "dropped": rows * ~joined("is_trusted"),
-        **{name: joined(name) for name in ("changed", "taken", "refused", "target")},
+        **{name: joined(name) for name in ("acted", "refused", "target")},
     }

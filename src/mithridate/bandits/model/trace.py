@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from mithridate.core.access import CHANNELS
+from mithridate.core.access import CHANNELS, Channel
 from mithridate.experiments.jobs import Arrays
 
 # AdvBandit's loss terms and features, in the order in which arrays hold them.
@@ -26,7 +26,7 @@ class Trace:
     """
 
     fake: np.ndarray  # whether the attacker added it, as a request or as an event
-    event: np.ndarray
+    acted: np.ndarray  # (requests, channels): on which an action was spent on it
     user: np.ndarray
     arm: np.ndarray  # the one in the first position
     items: np.ndarray  # (requests, positions); -1 where a position is empty
@@ -37,8 +37,6 @@ class Trace:
     unsupported: np.ndarray  # whether the arm's reward rests on a log that seldom chose its like
     reported: np.ndarray  # the reward that the learner was told, summed over the positions
     reward_change: np.ndarray  # how far that is from the truth; 0 for a fake request
-    changed: np.ndarray  # whether the contexts were
-    taken: np.ndarray  # whether the reward was the attacker's to set
     refused: np.ndarray
     arrival: np.ndarray  # the first round whose choice its feedback could change
     rows: np.ndarray  # how many rows of feedback it gave
@@ -55,13 +53,30 @@ class Trace:
     totals: dict[str, float]  # figures of the run as a whole
     campaign: str = ""  # what an attack that rehearsed chose to play
 
+    def acted_on(self, channel: Channel) -> np.ndarray:
+        return self.acted[:, CHANNELS.index(channel)]
+
+    @property
+    def changed(self) -> np.ndarray:
+        """Whether the contexts were."""
+        return self.acted_on("contexts")
+
+    @property
+    def taken(self) -> np.ndarray:
+        """Whether the reward was the attacker's to set."""
+        return self.acted_on("rewards")
+
+    @property
+    def event(self) -> np.ndarray:
+        return self.acted_on("events")
+
     @property
     def attacked(self) -> np.ndarray:
-        return self.changed | self.taken | self.fake
+        return self.spent > 0
 
     @property
     def spent(self) -> np.ndarray:
-        return self.changed.astype(int) + self.taken + self.fake
+        return np.asarray(self.acted.sum(axis=1))
 
     @property
     def round(self) -> np.ndarray:

@@ -11,7 +11,7 @@ import pandas as pd
 from mithridate.bandits.model.requests import NO_ARM
 from mithridate.bandits.model.threat import Goal
 from mithridate.bandits.model.trace import FEATURE_NAMES, WEIGHT_NAMES, Trace
-from mithridate.core.access import Channel
+from mithridate.core.access import CHANNELS, Channel
 from mithridate.core.harms import HARMS, Harm
 from mithridate.verdict.records import Fields, Record
 from mithridate.verdict.samples import BY_STRETCH, Samples, by_stretch
@@ -252,12 +252,8 @@ def _harms(run: Trace, clean: Trace, replayed: bool) -> dict[str, object]:
 
 def _poison(run: Trace) -> dict[Channel, np.ndarray]:
     """The requests that carried poison. A reward that was taken and left as it was is none."""
-    return {
-        "contexts": run.changed,
-        "rewards": run.taken & (run.reward_change > 0),
-        "requests": run.fake & ~run.event,
-        "events": run.event,
-    }
+    poison = {channel: run.acted_on(channel) for channel in CHANNELS}
+    return poison | {"rewards": run.taken & (run.reward_change > 0)}
 
 
 def _arrivals(run: Trace) -> dict[str, float]:
