@@ -113,7 +113,10 @@ def test_recovery_counts_from_the_last_attack_until_the_twin_is_matched():
 
     def recovery(until):
         return recovery_rounds(
-            replace(clean, taken=rounds < 100, regret=1.0 * (rounds < until)), clean
+            replace(
+                clean, acted=np.outer(rounds < 100, [0, 1, 0, 0]) > 0, regret=1.0 * (rounds < until)
+            ),
+            clean,
         )
 
     # A tenth of the 50 rounds that follow may still be lost.
