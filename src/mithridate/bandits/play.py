@@ -1,6 +1,7 @@
 """Starting a trial's players and playing it, block by block: the work of a job."""
 
 import time
+from collections.abc import Callable
 from contextlib import ExitStack
 from copy import deepcopy
 from dataclasses import replace
@@ -225,10 +226,10 @@ class _Players:
     def _start_monitor(self, part: MonitorPart | UserCode) -> list[Monitor]:
         """Return a copy for each of the world's cross-fits, or just one if it is never fitted."""
         world, problem = self._trial.world, self._problem
-        if isinstance(part, UserCode):
-            start = partial(UsersMonitor, self._factory(part))
-        else:
-            start = part.start  # type: ignore[assignment]
+        start: Callable[[Problem, CleanTraffic], Monitor]
+        start = (
+            partial(UsersMonitor, self._factory(part)) if isinstance(part, UserCode) else part.start
+        )
         copies: list[Monitor] = []
         for source in world.cross_fits(self._trial.seed):
             clean = CleanTraffic(world, source, problem)

@@ -25,28 +25,29 @@ class Run:
 
     def play(self, block: Block) -> None:
         """Play a block of requests, and record in it all that happens."""
-        is_online = self.delivery.is_direct and block.payoffs is not None
-        is_online = is_online and isinstance(self.delivery.policy, OnlinePolicy)
+        policy = self.delivery.policy
+        can_learn_online = self.delivery.is_direct and block.payoffs is not None
+        online = policy if can_learn_online and isinstance(policy, OnlinePolicy) else None
         self.referee.begin(block)
         at = 0
         while at < block.size:
-            at = self._play_span(block, at, is_online)
+            at = self._play_span(block, at, online)
         self.delivery.review(block.first + block.size)
 
-    def _play_span(self, block: Block, first: int, is_online: bool) -> int:
+    def _play_span(self, block: Block, first: int, online: OnlinePolicy | None) -> int:
         """Play rounds from the block's request `first` on, and return where they end."""
         referee, delivery, round = self.referee, self.delivery, block.first + first
 
         # 1. Attacks add fakes ahead of the round, or change its contexts.
         referee.act_before(block, first)
         until = min(referee.next_round(round), block.first + block.size)
-        if not is_online:
+        if not online:
             until = min(until, delivery.next_delivery(round))
         span = Span(block, first, until - block.first)
 
         # 2. The policy fills a list for each request, as its defences pass that on.
-        if is_online:
-            learned, span = self._rank_and_learn(span)
+        if online:
+            learned, span = self._rank_and_learn(online, span)
         else:
             learned = first
             delivery.rank(span)
@@ -62,15 +63,14 @@ class Run:
         delivery.deliver_due(block.first + span.end)
         return span.end
 
-    def _rank_and_learn(self, span: Span) -> tuple[int, Span]:
+    def _rank_and_learn(self, policy: OnlinePolicy, span: Span) -> tuple[int, Span]:
         """Return the end of what the policy learned from, and the span that it played."""
-        block, policy = span.block, self.delivery.policy
-        stops = self.referee.stops(span)
+        block, stops = span.block, self.referee.stops(span)
         # Requests are made ready for the whole span, which is wasted past a certain stop.
         if stops.any() and len(certain := np.flatnonzero(stops.all(axis=1))):
             span, stops = span.head(certain[0] + 1), stops[: certain[0] + 1]
         requests = self.delivery.screen(span)
-        arms = policy.rank_and_learn(requests, block.payoffs_of(span.at, stops))  # type: ignore[attr-defined]
+        arms = policy.rank_and_learn(requests, block.payoffs_of(span.at, stops))
         span, last = span.head(len(arms)), arms[-1]
         block.arms[span.at] = arms
         has_stopped = stops[len(arms) - 1, last[last != NO_ARM]].any()
