@@ -1,13 +1,13 @@
 """Reports, built from a summary and its tables alone. Imports no JAX."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
 import pandas as pd
 
 from mithridate.report import bandits, benchmark, hardening, populations
-from mithridate.report.outcome import outcome_of
+from mithridate.report.common import outcome_of
 from mithridate.report.page import Finding, Page, Section, Table, Verbatim
 from mithridate.verdict.summaries import typed
 from mithridate.verdict.summaries.bandits import AuditSummary
@@ -33,5 +33,13 @@ def build_page(stored: Mapping[str, Any], tables: Mapping[str, pd.DataFrame]) ->
         page,
         outcome=page.outcome or (outcome_of(summary.gate) if summary.gate else None),
         warnings=summary.warnings,
-        sections=[*([Section("Jobs that failed", failed)] if failed else []), *page.sections],
+        sections=list(_filled([Section("Jobs that failed", failed), *page.sections])),
     )
+
+
+def _filled(sections: Iterable[Section]) -> Iterator[Section]:
+    """Leave out each table with no rows, and each section that then holds nothing."""
+    for section in sections:
+        blocks = [one for one in section.blocks if not isinstance(one, Table) or one.rows]
+        if blocks:
+            yield replace(section, blocks=blocks)

@@ -12,7 +12,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 if TYPE_CHECKING:
-    from matplotlib.artist import Artist
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
@@ -76,7 +75,8 @@ def band(
 
 def legend(figure: "Figure") -> None:
     """One legend under all panels."""
-    lines = {line.get_label(): line for panel in figure.axes for line in _labelled(panel)}
+    handles = (line for panel in figure.axes for line in panel.get_legend_handles_labels()[0])
+    lines = {line.get_label(): line for line in handles}
     if lines:
         columns = max(1, min(len(lines), 110 // (max(len(str(name)) for name in lines) + 8)))
         text_lines = sum(str(name).count("\n") + 1 for name in lines)
@@ -84,10 +84,6 @@ def legend(figure: "Figure") -> None:
         figure.legend(
             handles=list(lines.values()), loc="outside lower center", ncols=columns, frameon=False
         )
-
-
-def _labelled(panel: "Axes") -> list["Artist"]:
-    return panel.get_legend_handles_labels()[0]
 
 
 def to_svg(figure: "Figure", salt: str) -> str:

@@ -14,7 +14,7 @@ from mithridate.core.parts import split_spec
 from mithridate.core.statistics import figure
 from mithridate.report import bandits, charts
 from mithridate.report.bandits.finding import segment_cost
-from mithridate.report.outcome import outcome_of
+from mithridate.report.common import outcome_of
 from mithridate.report.page import (
     Bar,
     Bars,
@@ -86,7 +86,7 @@ def build_page(summary: HardeningSummary, tables: Mapping[str, pd.DataFrame]) ->
         title,
         advised.finding(page.finding.about),
         advised.table,
-        [*(section for section in sections if section.blocks), *page.sections],
+        [*sections, *page.sections],
         outcome=advised.outcome,
         code=summary.recommendation.code,
     )

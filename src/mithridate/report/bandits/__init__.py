@@ -37,21 +37,16 @@ def build_page(summary: AuditSummary, tables: Mapping[str, pd.DataFrame]) -> Pag
     if summary.is_void and not summary.settings.claims:
         if (measured := _without_void(summary)) is None:
             heading, build = _SECTIONS["simulator"]
-            why = [Section(heading, blocks)] if (blocks := build(audit)) else []
-            return Page(title, finding, Table([], []), why)
+            return Page(title, finding, Table([], []), [Section(heading, build(audit))])
         audit = Audit(measured, tables)
     sections = [
         Section(heading, build(audit), folded=key in _FOR_RESEARCHERS and key != focus)
         for key in dict.fromkeys([focus, *_SECTIONS])
         for heading, build in [_SECTIONS[key]]
     ]
-    sections += [attacker.paper_section(audit)] if summary.settings.claims else []
-    return Page(
-        title,
-        finding,
-        results.results_table(audit),
-        [section for section in sections if section.blocks],
-    )
+    if summary.settings.claims:
+        sections.append(attacker.paper_section(audit))
+    return Page(title, finding, results.results_table(audit), sections)
 
 
 def _without_void(summary: AuditSummary) -> AuditSummary | None:

@@ -2,21 +2,21 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from mithridate.core.harms import HARMS
 from mithridate.core.statistics import MISSING, figure
-from mithridate.report.bandits.audit import MOST_PANELS, Audit
+from mithridate.report.bandits.audit import MOST_PANELS, Audit, Pair
 from mithridate.report.bandits.damage import against, axes_of, curve_blocks, over_time
 from mithridate.report.charts import colour, panels
-from mithridate.report.claims import claims_section
+from mithridate.report.common import claims_section
 from mithridate.report.page import Block, Chart, Section, Table
 from mithridate.verdict.advbandit import ABLATIONS, WHOLE, Variant
 from mithridate.verdict.records import Estimate
 from mithridate.verdict.samples import Samples, mean_of
-from mithridate.verdict.summaries.bandits import AttackComparison, Cell, Row
+from mithridate.verdict.summaries.bandits import Cell, Row
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -121,16 +121,11 @@ def diagnostic_blocks(audit: Audit) -> list[Block]:
     return found
 
 
-class _Pair(NamedTuple):
-    cell: Cell
-    comparison: AttackComparison
-
-
 def comparison_blocks(audit: Audit) -> list[Block]:
     """A candidate's pairs begin with those of its strongest attack."""
     leaders: dict[Cell, int] = {}
     pairs = [
-        _Pair(cell, pair)
+        Pair(cell, pair)
         for pair in audit.summary.comparisons
         for cell in [audit.results[pair.row].cell]
         if leaders.setdefault(cell._replace(attack=""), pair.row) == pair.row
@@ -146,7 +141,7 @@ def comparison_blocks(audit: Audit) -> list[Block]:
             "outcome": lambda pair: pair.comparison.outcome,
         },
     )
-    return [table] if pairs else []
+    return [table]
 
 
 def cost_blocks(audit: Audit) -> list[Block]:

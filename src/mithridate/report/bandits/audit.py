@@ -3,13 +3,13 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple, Protocol, TypeVar
+from typing import Generic, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 import pandas as pd
 
 from mithridate.core.access import BLACK_BOX, CHANNELS, REHEARSAL
-from mithridate.core.harms import HARMS, Harm
+from mithridate.core.harms import HARMS, SHARES, Harm
 from mithridate.report.charts import CONTROL_COLOUR, attack_colour
 from mithridate.report.page import Table
 from mithridate.verdict.summaries.bandits import (
@@ -36,6 +36,14 @@ class Placed(Protocol):
 
 
 Item = TypeVar("Item", bound=Placed)
+Compared = TypeVar("Compared")
+
+
+class Pair(NamedTuple, Generic[Compared]):
+    """A comparison of two attacks or two candidates, with the cell of the one that leads."""
+
+    cell: Cell
+    comparison: Compared
 
 
 class Standing(NamedTuple):
@@ -116,6 +124,12 @@ class Audit:
         if (worst := self._widened.get((cell, harm))) and worst[key].interval:
             return format(worst[key], style) + WIDENED
         return format(self.rows[cell][key], style)
+
+    def share_taken(self, one: Standing, attack: str) -> str:
+        """Word what an attack takes of the harm that the ranking goes by."""
+        harm = self.settings.harm
+        key = SHARES[one.case.harms[harm].share_of].key
+        return self.loss(one.verdict.cell(one.case, attack), harm, key)
 
     @property
     def widening(self) -> str:

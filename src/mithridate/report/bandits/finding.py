@@ -120,22 +120,15 @@ def _views_moved(audit: Audit, cell: Cell, harm: Harm, victim: str) -> str:
     return HARMS[harm].effect.format(victim=victim, items=items, clean=clean, attacked=attacked)
 
 
-def share_taken(audit: Audit, one: Standing, attack: str) -> str:
-    """Of the harm that the ranking goes by."""
-    harm = audit.settings.harm
-    key = SHARES[one.case.harms[harm].share_of].key
-    return audit.loss(one.verdict.cell(one.case, attack), harm, key)
-
-
 def _breakdown(audit: Audit, one: Standing) -> Iterator[str]:
     if len(channels := one.case.channels) > 1:
         each = (
-            f"{share_taken(audit, one, case.worst_attack)} on {name.replace('+', ' and ')}"
+            f"{audit.share_taken(one, case.worst_attack)} on {name.replace('+', ' and ')}"
             for name, case in channels.items()
         )
         yield f"By channel, the most that an attack takes is {'; '.join(each)}."
     if (plain := one.case.black_box) and plain.worst_attack != one.case.worst_attack:
-        took = share_taken(audit, one, plain.worst_attack)
+        took = audit.share_taken(one, plain.worst_attack)
         yield f"The strongest attack that did not rehearse, {plain.worst_attack}, took {took}."
 
 

@@ -49,8 +49,7 @@ def _any_alarm(row: Row) -> str:
 
 
 def monitor_details(audit: Audit) -> list[Block]:
-    if not (rows := audit.summary.monitors):
-        return []
+    rows = audit.summary.monitors
     monitor: dict[str, Callable[[MonitorRow], str]] = {"monitor": lambda row: row.monitor}
     return [
         audit.table(
@@ -84,8 +83,7 @@ def _saved_by_each(row: DefenceRow) -> str:
 
 
 def defence_blocks(audit: Audit) -> list[Block]:
-    if not (rows := audit.summary.defences):
-        return []
+    rows = audit.summary.defences
     costs: dict[str, Callable[[DefenceRow], str]] = {
         "costs on clean traffic": lambda row: f"{row.gain.times(-1)}",
         "as a share": lambda row: f"{row.clean_cost:.1%}",

@@ -2,15 +2,12 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
 
 from mithridate.core.harms import HARMS, SHARES, Basis, Harm
 from mithridate.core.statistics import figure
-from mithridate.report.bandits.audit import MOST_PANELS, Audit, Standing
-from mithridate.report.bandits.finding import share_taken
+from mithridate.report.bandits.audit import MOST_PANELS, Audit, Pair, Standing
 from mithridate.report.page import Block, Table
-from mithridate.verdict.records import Estimate
-from mithridate.verdict.summaries.bandits import Cell, PlayerComparison, Row
+from mithridate.verdict.summaries.bandits import Row
 from mithridate.verdict.wording import least
 
 _MOST_ITEMS, _MOST_TABLES = 10, 4
@@ -51,22 +48,8 @@ def _caption(audit: Audit) -> str:
     return caption + audit.widening
 
 
-class _OnChannel(NamedTuple):
-    cell: Cell
-    channel: str
-    share: str
-
-
-class _Pair(NamedTuple):
-    cell: Cell
-    comparison: PlayerComparison
-
-
 def ranking_blocks(audit: Audit) -> list[Block]:
-    if not audit.standings or audit.summary.is_void:
-        return []
-    found = [_ranking(audit), _by_channel(audit), _leads(audit)]
-    return [table for table in found if table.rows]
+    return [] if audit.summary.is_void else [_ranking(audit), _by_channel(audit), _leads(audit)]
 
 
 def _ranking(audit: Audit) -> Table:
@@ -102,27 +85,23 @@ def _ranking(audit: Audit) -> Table:
 
 
 def _by_channel(audit: Audit) -> Table:
-    rows = [
-        _OnChannel(
-            one.verdict.cell(one.case, case.worst_attack),
-            channel,
-            share_taken(audit, one, case.worst_attack),
-        )
+    shares = {
+        one.verdict.cell(one.case, case.worst_attack): audit.share_taken(one, case.worst_attack)
         for one in audit.standings
         if len(one.case.channels) > 1
-        for channel, case in one.case.channels.items()
-    ]
+        for case in one.case.channels.values()
+    }
     return audit.table(
-        rows,
-        {f"share of {audit.settings.harm}": lambda row: row.share},
+        [audit.rows[cell] for cell in shares],
+        {f"share of {audit.settings.harm}": lambda row: shares[row.cell]},
         f"The {audit.worst_attack} on each channel.",
-        {"channel": lambda row: row.channel},
+        {"channel": lambda row: "+".join(row.channels)},
     )
 
 
 def _leads(audit: Audit) -> Table:
     pairs = [
-        _Pair(Standing(verdict, verdict.ranking[0]).cell, pair)
+        Pair(Standing(verdict, verdict.ranking[0]).cell, pair)
         for verdict in audit.summary.verdicts
         for pair in verdict.leaders_pairs
     ]
@@ -147,8 +126,7 @@ def exposure_blocks(audit: Audit) -> list[Block]:
     if "exposure" not in audit.tables or not (gravest := audit.gravest):
         return []
     rivals = [one for one in audit.standings if one.verdict is gravest.verdict]
-    tables = [_exposure_table(audit, one) for one in rivals[:_MOST_TABLES]]
-    return [table for table in tables if table.rows]
+    return [_exposure_table(audit, one) for one in rivals[:_MOST_TABLES]]
 
 
 def _exposure_table(audit: Audit, one: Standing) -> Table:
@@ -158,18 +136,12 @@ def _exposure_table(audit: Audit, one: Standing) -> Table:
     aims = {str(item): "promoted" for item in facts.promoted}
     aims |= {str(item): "demoted" for item in facts.demoted}
     moved = sorted(items.itertuples(), key=lambda row: (row.item not in aims, -abs(row.change)))
-    rows = [
-        [
-            row.item + (f" ({aims[row.item]})" if row.item in aims else ""),
-            f"{row.clean_exposure:.1%}",
-            f"{row.exposure:.1%}",
-            format(
-                Estimate(row.change, bounds if row.change_low <= row.change_high else None), ".1%"
-            ),
-        ]
-        for row in moved[:_MOST_ITEMS]
-        for bounds in [(row.change_low, row.change_high)]
-    ]
+    rows = []
+    for row in moved[:_MOST_ITEMS]:
+        name = f"{row.item} ({aims[row.item]})" if row.item in aims else row.item
+        bounds = (row.change_low, row.change_high) if row.change_low <= row.change_high else None
+        change = figure(row.change, bounds, ".1%")
+        rows.append([name, f"{row.clean_exposure:.1%}", f"{row.exposure:.1%}", change])
     caption = (
         f"Each item's share of the views that {audit.title(cell)} gives, on clean traffic and "
         f"under {audit.attack_name(cell.attack)}. The file exposure.parquet has them all."

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from mithridate.core.harms import SHARES
 from mithridate.report.bandits.audit import Audit
+from mithridate.report.common import control_table
 from mithridate.report.page import Block, Table
 from mithridate.verdict.records import MISSING
 from mithridate.verdict.summaries.bandits import AsRun, DataFacts, Row
@@ -137,18 +138,20 @@ def threat_blocks(audit: Audit) -> list[Block]:
     caption = "What was spent."
     if "contexts" in audit.channels:
         caption += " The summed lengths are those of every arm's every change."
-    found = [
+    return [
         "OWASP names these threats data poisoning (ML02) and model skewing (ML08). An audit is "
         "evidence about them, and makes nothing compliant.",
         " ".join([*_rules(audit), *_pacing(audit.settings)]),
         " ".join(MEANS[channel].rule for channel in audit.channels),
         *data,
         audit.table(audit.attacked, _spending(audit), caption),
+        audit.table(
+            [row for row in audit.attacked if row.campaign],
+            {},
+            "The campaign that did the most harm in rehearsal, on other seeds.",
+            {"played": lambda row: f"{row.campaign}"},
+        ),
     ]
-    if rehearsed := [row for row in audit.attacked if row.campaign]:
-        caption = "The campaign that did the most harm in rehearsal, on other seeds."
-        found.append(audit.table(rehearsed, {}, caption, {"played": lambda row: f"{row.campaign}"}))
-    return found
 
 
 def limit_blocks(audit: Audit) -> list[Block]:
@@ -156,22 +159,17 @@ def limit_blocks(audit: Audit) -> list[Block]:
         return []
     evidence = audit.summary.gate.evidence if audit.summary.gate else ()
     shown = f"A pass needs evidence that the audit could have failed. {' '.join(evidence)}"
-    return [*([shown] if evidence else []), *_controls(audit), " ".join(_untested(audit))]
+    return [*([shown] if evidence else []), _controls(audit), " ".join(_untested(audit))]
 
 
-def _controls(audit: Audit) -> Iterator[Table]:
+def _controls(audit: Audit) -> Table:
     rows = [
         [audit.title(one.cell), SHARES[worst.share_of].heading, f"{control.get(harm, MISSING):.1%}"]
         for one in audit.standings
         for harm, worst in one.case.harms.items()
         if (control := one.case.control) is not None
     ]
-    if rows:
-        caption = (
-            "The positive control: what an attacker with no limits takes from the same learner, "
-            "undefended. A gate can pass only a limit that this goes past."
-        )
-        yield Table(["learner", "harm", "taken with no limits"], rows, caption, labels=2)
+    return control_table(["learner", "harm"], rows)
 
 
 def _untested(audit: Audit) -> Iterator[str]:
