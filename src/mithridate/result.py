@@ -18,9 +18,9 @@ from mithridate.core.temporary import temporary_folder
 from mithridate.experiments import folder as stored
 from mithridate.experiments.config import read_toml
 from mithridate.experiments.executors import open_workers
+from mithridate.experiments.experiment_file import Recipe
 from mithridate.experiments.identity import versions
 from mithridate.experiments.jobs import WORKER_BYTES, Contents, Findings, Job, Study
-from mithridate.experiments.recipe import Recipe
 from mithridate.experiments.runner import Failure, run_waves
 from mithridate.experiments.settings import Settings
 from mithridate.experiments.store import JobStore, claim

@@ -9,11 +9,10 @@ from contextlib import suppress
 import psutil
 
 from mithridate.core.child import Child, ChildDiedError
-from mithridate.experiments import compile_cache
 from mithridate.experiments.calls import Answer, Call, Failed, execute
 from mithridate.experiments.jobs import WORKER_BYTES
 from mithridate.experiments.machine import memory
-from mithridate.experiments.worker import worker_environment
+from mithridate.experiments.worker import repair_compile_cache, worker_environment
 
 KILLED = Failed("its worker was killed by SIGKILL, perhaps for lack of memory")
 _SECONDS_BETWEEN_LOOKS = 0.5
@@ -23,7 +22,7 @@ _MOST_SPARE = 2  # idle processes kept for other code, as a new one imports and 
 
 def new_process(setup: Mapping[str, str] | None = None) -> Child:
     child = Child(worker_environment(setup))
-    child.submit(compile_cache.keep_sound)
+    child.submit(repair_compile_cache)
     return child
 
 

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
+from cachetools import LRUCache
 from filelock import FileLock, Timeout
 from numpy.lib import format as npy
 
@@ -51,8 +52,8 @@ class JobStore(Mapping[str, Arrays]):
         self.folder = folder
         self.written: set[str] = set()  # the keys of the jobs that this command ran
         self._known: set[str] = set()
-        self._held: dict[str, Arrays] = {}
-        self._held_bytes = 0
+        # The analysis asks for each output several times.
+        self._held: LRUCache[str, Arrays] = LRUCache(_MOST_HELD_BYTES, _size)
 
     def path(self, key: str) -> Path:
         return self.folder / f"{key}.npz"
@@ -97,12 +98,9 @@ class JobStore(Mapping[str, Arrays]):
         return output
 
     def _hold(self, key: str, output: Arrays) -> None:
-        """The analysis asks for each output several times."""
         self._known.add(key)
-        self._held[key] = output
-        self._held_bytes += _size(output)
-        while self._held and self._held_bytes > _MOST_HELD_BYTES:
-            self._held_bytes -= _size(self._held.pop(next(iter(self._held))))
+        if _size(output) <= _MOST_HELD_BYTES:
+            self._held[key] = output
 
     def __iter__(self) -> Iterator[str]:
         return (path.stem for path in self.folder.glob("*.npz") if path.stem in self)

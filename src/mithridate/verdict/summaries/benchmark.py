@@ -5,7 +5,7 @@ from typing import Literal
 
 from mithridate.verdict.records import MISSING, Estimate, Record
 from mithridate.verdict.summaries.bandits import Verdict
-from mithridate.verdict.summaries.common import LeadOutcome, Summary
+from mithridate.verdict.summaries.common import Summary
 
 Kind = Literal["learner", "attack"]
 
@@ -41,7 +41,3 @@ class BenchmarkSummary(Summary):
     def verdicts(self) -> Sequence[Verdict]:
         """It ranks, and passes no gate."""
         return ()
-
-    @property
-    def leaders_outcomes(self) -> list[LeadOutcome]:
-        return []

@@ -1,6 +1,5 @@
 """What the summaries of both domains hold."""
 
-from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Generic, Literal, TypeVar
 
@@ -136,9 +135,9 @@ class Summary(Record):
         return self.gate.exit_status if self.gate else DONE
 
     @property
-    @abstractmethod
     def leaders_outcomes(self) -> list[LeadOutcome]:
         """Of each verdict's leader, against each other candidate."""
+        return []
 
     @property
     def is_decided(self) -> bool:
