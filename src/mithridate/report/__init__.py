@@ -41,5 +41,7 @@ def _filled(sections: Iterable[Section]) -> Iterator[Section]:
     """Leave out each table with no rows, and each section that then holds nothing."""
     for section in sections:
         blocks = [one for one in section.blocks if not isinstance(one, Table) or one.rows]
-        if blocks:
+        if section.printed:  # A paper's section also shows that no claim could be tested.
+            yield section
+        elif blocks:
             yield replace(section, blocks=blocks)
