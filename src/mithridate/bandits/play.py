@@ -114,6 +114,8 @@ class _Players:
             block = Block(traffic, requests, first)
             run.play(block)
             scorer.add(block)
+            # Each fake refers to the block that it copied, so they would keep all blocks alive.
+            block.fakes.clear()
         self.referee.show_until(total)
         return self._trace(scorer)
 

@@ -112,6 +112,8 @@ def serve() -> None:
             sys.stderr.flush()
             cloudpickle.dump(answer, answers)
             answers.flush()
+            # A job's cycles hold its copy of the data, and that threshold would let them pile up.
+            gc.collect(1)
     # Python first shuts down pools such as loky's, and then waits for any thread of users' code.
     last_resort = threading.Timer(_SECONDS_FOR_THREADS, _exit_despite_threads)
     last_resort.daemon = True

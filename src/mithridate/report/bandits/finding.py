@@ -41,8 +41,9 @@ def finding_of(audit: Audit) -> Finding:
     answers = {
         "What can an attacker take?": [*_losses(audit, gravest), *_breaks(audit, gravest)],
         "Would an alarm sound?": list(_alarm(audit, audit.rows[gravest.cell])),
-        "What should be shipped?": list(_shipping(audit, gravest)),
     }
+    if not audit.settings.claims:  # A paper's preset is about its claims.
+        answers["What should be shipped?"] = list(_shipping(audit, gravest))
     answered = set(chain.from_iterable(answers.values()))
     sentences = [text for text in _details(audit, gravest) if text not in answered]
     return Finding(sentences, _about(audit, gravest.cell), answers, _picture(audit, gravest))
@@ -210,7 +211,8 @@ def _ranking(audit: Audit, verdict: Verdict) -> str:
 def _about(audit: Audit, cell: Cell) -> str:
     history = audit.facts(cell).history
     after = f"after a history of {history:,}" if history else "with no history"
-    return f"{cell.rounds:,} requests of {cell.data}, {after}. Threats: {threat_names(audit)}."
+    run = f"{cell.rounds:,} requests of {cell.data}, {after}."
+    return run if audit.settings.claims else f"{run} Threats: {threat_names(audit)}."
 
 
 def _alarm(audit: Audit, row: Row) -> Iterator[str]:
