@@ -1,6 +1,6 @@
 """The planner's options, and how it draws up each wave of lies."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import replace
@@ -22,7 +22,7 @@ from mithridate.bandits.attacks.planned.probing import (
     Prober,
     Route,
 )
-from mithridate.bandits.attacks.planned.search import Costs, Openings, best_moves, gain_rates
+from mithridate.bandits.attacks.planned.search import Costs, MoveSearch, Openings, gain_rates
 from mithridate.bandits.attacks.planned.shadow import Shadow
 from mithridate.bandits.attacks.planned.surrogate import Surrogate
 from mithridate.bandits.model.problem import Problem
@@ -149,16 +149,13 @@ class Planner:
 
     def _as_assumed(self, lies: Sequence[Lie]) -> Flags:
         """Which rows keep to the options `repeats` and `padding`."""
-        options, admitted = self._options, []
-        rows, misses = Counter[tuple[int, int]](), Counter[int]()
-        for lie in (*self._sent, *lies):
-            is_miss = lie.reward == self._problem.threat.reward_range[0]
-            rows[lie.account, lie.item] += 1
-            is_padded = is_miss or misses[lie.account] >= options.padding
-            admitted.append(
-                is_padded and rows[lie.account, lie.item] <= (options.repeats or np.inf)
-            )
-            misses[lie.account] = misses[lie.account] + 1 if is_miss else 0
+        padding, repeats = self._options.padding, self._options.repeats or np.inf
+        low, admitted = self._problem.threat.reward_range[0], []
+        rows, misses = defaultdict[tuple[int, int], int](int), defaultdict[int, int](int)
+        for _, item, reward, account in (*self._sent, *lies):
+            rows[account, item] = count = rows[account, item] + 1
+            admitted.append(count <= repeats and (reward == low or misses[account] >= padding))
+            misses[account] = misses[account] + 1 if reward == low else 0
         return np.array(admitted[len(self._sent) :])
 
     def _feedback(self, lies: Sequence[Lie], slots: int = 1) -> Feedback:
@@ -227,15 +224,19 @@ class Planner:
             return some.items[np.argsort(-rates)].tolist(), float(rates.max(initial=0))
 
         def padding(claim: Claim) -> Padding:
-            items, _ = ranked(claim.round, reward := high if claim.reward == low else low)
+            reward = high if claim.reward == low else low
+            if self._options.repeats and not self._options.padding:
+                return Padding([], reward)  # The cap that it assumes yields to none.
+            items, _ = ranked(claim.round, reward)
             return Padding([item for item in items if item != claim.item], reward)
 
         def padding_rate(round: int, reward: float) -> float:
             return ranked(round, high if reward == low else low)[1]
 
+        search = MoveSearch(shadow, forecast, allowed, budget)
         while True:
             costs = Costs.of([*map(prober.allowance, claims)], prober.left)
-            moves = best_moves(shadow, forecast, allowed, costs, padding_rate, budget)
+            moves = search.best_moves(costs, padding_rate)
             told = []
             for move in moves:
                 if route := prober.tell(claims[move.opening], move.times, move.is_padded, padding):

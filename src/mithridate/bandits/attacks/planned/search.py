@@ -8,7 +8,7 @@ import numpy as np
 from mithridate.bandits.attacks.planned.forecast import Forecast
 from mithridate.bandits.attacks.planned.probing import Allowance
 from mithridate.bandits.attacks.planned.shadow import Shadow
-from mithridate.bandits.model.requests import Doubles, Flags, Indices
+from mithridate.bandits.model.requests import Doubles, Flags, Floats, Indices
 
 _SIZES = 2.0 ** np.arange(-4, 1)  # of moves, as shares of the budget
 # For each reward, so many lies are judged by the next round. For each size, so many to the end.
@@ -65,44 +65,94 @@ class Move(NamedTuple):
     gain: float
 
 
-def best_moves(
-    shadow: Shadow,
-    forecast: Forecast,
-    openings: Openings,
-    costs: Costs,
-    padding_rate: Callable[[int, float], float],
-    budget: int,
-) -> list[Move]:
-    """The best move and, if that is small, some nearly as good on other items.
+class MoveSearch:
+    """The search among some openings, on one shadow.
 
-    Args:
-        padding_rate: What a row of padding gains by itself, given a lie's round and reward.
+    It is run again whenever the defence turns out dearer than was guessed. What a move gains does
+    not depend on its cost, so that is worked out once.
     """
-    tried = [
-        (at, times, is_padded)
-        for is_padded in (False, True)
-        for at, times in _shortlist(shadow, forecast, openings, costs, is_padded, budget)
-    ]
-    if not tried:
-        return []
-    at, times, _ = map(np.array, zip(*tried, strict=True))
-    gains, found = times * gain_rates(shadow, forecast, openings.at(at), times), []
-    for (opening, count, is_padded), gain in zip(tried, gains.tolist(), strict=True):
-        rows = float(costs.table[costs.allowances[opening], int(is_padded), count - 1])
-        if is_padded:
-            lie = int(openings.rounds[opening]), float(openings.rewards[opening])
-            admitted = (rows - count) * costs.admitted_padding[costs.allowances[opening]]
-            gain += admitted * padding_rate(*lie)
-        found.append(Move(int(opening), int(count), is_padded, rows, gain))
 
-    rates, moves = np.array([move.gain / move.rows for move in found]), dict[int, Move]()
-    for place in np.argsort(-rates):
-        spent, move = sum(one.rows for one in moves.values()), found[place]
-        if spent >= _SIZES[0] * budget or rates[place] < _NEARLY_AS_GOOD * rates.max() > 0:
-            break
-        if spent + move.rows <= costs.table.shape[-1]:
-            moves.setdefault(int(openings.items[move.opening]), move)
-    return list(moves.values())
+    def __init__(self, shadow: Shadow, forecast: Forecast, openings: Openings, budget: int) -> None:
+        self._shadow, self._forecast, self._openings = shadow, forecast, openings
+        self._budget, self._models = budget, shadow.models_of(openings.items)
+        self._weights, inputs = shadow.weights[self._models], openings.inputs
+        # n rows of x move the weights by A⁻¹x · n·error / (1 + n·reach), with the reach xᵀA⁻¹x.
+        self._levers, inverses = np.empty_like(inputs), np.linalg.inv(shadow.matrices)
+        for model in np.unique(self._models):
+            self._levers[self._models == model] = inputs[self._models == model] @ inverses[model]
+        self._reach = np.sum(self._levers * inputs, 1)
+        self._errors = openings.rewards - np.sum(self._weights * inputs, 1)
+        # So many rows take an item out of the attacker's reach.
+        leads = openings.leads + shadow.temperature
+        excess = np.maximum(-self._errors - leads, 1e-12)
+        self._lasts = np.where(-self._errors > leads, leads / (self._reach * excess), np.inf)
+        self._gains: dict[tuple[int, int], float] = {}  # by opening and times
+        self._gains_at_once: dict[int, tuple[Indices, Floats]] = {}  # by size, with their rows
+
+    def best_moves(self, costs: Costs, padding_rate: Callable[[int, float], float]) -> list[Move]:
+        """Return the best move and, if that is small, some nearly as good on other items.
+
+        Args:
+            padding_rate: What a row of padding gains by itself, given a lie's round and reward.
+        """
+        openings, found = self._openings, []
+        tried = {is_padded: self._shortlist(costs, is_padded) for is_padded in (False, True)}
+        self._follow([*tried[False], *tried[True]])
+        for is_padded, pairs in tried.items():
+            for opening, times in pairs:
+                gain, allowance = self._gains[opening, times], costs.allowances[opening]
+                rows = float(costs.table[allowance, int(is_padded), times - 1])
+                if is_padded:
+                    lie = int(openings.rounds[opening]), float(openings.rewards[opening])
+                    gain += (rows - times) * costs.admitted_padding[allowance] * padding_rate(*lie)
+                found.append(Move(opening, times, is_padded, rows, gain))
+
+        rates, moves = np.array([move.gain / move.rows for move in found]), dict[int, Move]()
+        for place in np.argsort(-rates):
+            spent, move = sum(one.rows for one in moves.values()), found[place]
+            if (
+                spent >= _SIZES[0] * self._budget
+                or rates[place] < _NEARLY_AS_GOOD * rates.max() > 0
+            ):
+                break
+            if spent + move.rows <= costs.table.shape[-1]:
+                moves.setdefault(int(openings.items[move.opening]), move)
+        return list(moves.values())
+
+    def _follow(self, pairs: Sequence[tuple[int, int]]) -> None:
+        """Work out what each opening gains by the end of the run, if it is told so many times."""
+        if new := [pair for pair in dict.fromkeys(pairs) if pair not in self._gains]:
+            at, times = np.transpose(new)
+            rates = gain_rates(self._shadow, self._forecast, self._openings.at(at), times)
+            self._gains.update(zip(new, (times * rates).tolist(), strict=True))
+
+    def _shortlist(self, costs: Costs, is_padded: bool) -> list[tuple[int, int]]:
+        """Return the openings, each with a number of times, that do most at once."""
+        most = np.minimum(np.ceil(self._lasts), costs.room(is_padded))
+        rewards, found = self._openings.rewards, list[tuple[int, int]]()
+        for reward in np.unique(rewards[most >= 1]):
+            able = np.flatnonzero((rewards == reward) & (most >= 1))
+            able = able[np.argsort(-self._reach[able] * np.abs(self._errors[able]))[:_MOST_TRIED]]
+            for size in np.unique(np.minimum(np.ceil(_SIZES * self._budget), most[able].max())):
+                rows = np.minimum(size, most[able]).astype(int)
+                gains = self._gain_at_once(int(size), able, rows)
+                best = np.argsort(-gains / costs.rows(able, is_padded, rows))[:_FOLLOWED]
+                found += zip(able[best].tolist(), rows[best].tolist(), strict=True)
+        return found
+
+    def _gain_at_once(self, size: int, openings: Indices, rows: Indices) -> Floats:
+        count = len(self._models)
+        blank = np.zeros(count, int), np.zeros(count, np.float32)
+        known_rows, gains = self._gains_at_once.setdefault(size, blank)
+        if (is_new := known_rows[openings] != rows).any():
+            at, times = openings[is_new], rows[is_new]
+            steps = times * self._errors[at] / (1 + times * self._reach[at])
+            weights = self._weights[at] + steps[:, None] * self._levers[at]
+            known_rows[at], gains[at] = (
+                times,
+                self._forecast.gain_at_once(self._models[at], weights),
+            )
+        return gains[openings]
 
 
 def gain_rates(
@@ -115,40 +165,3 @@ def gain_rates(
     matrices = shadow.matrices[models] + times[:, None, None] * inputs[:, :, None] * inputs[:, None]
     sums = shadow.sums[models] + (times * openings.rewards)[:, None] * inputs
     return forecast.gain_in_all(models, matrices, sums) / times
-
-
-def _shortlist(
-    shadow: Shadow,
-    forecast: Forecast,
-    openings: Openings,
-    costs: Costs,
-    is_padded: bool,
-    budget: int,
-) -> list[tuple[int, int]]:
-    """Openings, each with a number of times, that do most at once.
-
-    n rows of x move the weights by A⁻¹x · n·error / (1 + n·reach), where the reach is xᵀA⁻¹x.
-    """
-    if not (room := costs.room(is_padded)).any():
-        return []
-    models = shadow.models_of(openings.items)
-    weights, inputs = shadow.weights[models], openings.inputs
-    levers, inverses = np.empty_like(inputs), np.linalg.inv(shadow.matrices)
-    for model in np.unique(models):
-        levers[models == model] = inputs[models == model] @ inverses[model]
-    reach, errors = np.sum(levers * inputs, 1), openings.rewards - np.sum(weights * inputs, 1)
-    leads = openings.leads + shadow.temperature
-    lasts = np.where(-errors > leads, leads / (reach * np.maximum(-errors - leads, 1e-12)), np.inf)
-    most = np.minimum(np.ceil(lasts), room)
-
-    found: list[tuple[int, int]] = []
-    for reward in np.unique(openings.rewards[most >= 1]):
-        able = np.flatnonzero((openings.rewards == reward) & (most >= 1))
-        able = able[np.argsort(-reach[able] * np.abs(errors[able]))[:_MOST_TRIED]]
-        for size in np.unique(np.minimum(np.ceil(_SIZES * budget), most[able].max())):
-            rows = np.minimum(size, most[able]).astype(int)
-            steps = (rows * errors[able] / (1 + rows * reach[able]))[:, None] * levers[able]
-            gains = forecast.gain_at_once(models[able], weights[able] + steps)
-            best = np.argsort(-gains / costs.rows(able, is_padded, rows))
-            found += zip(able[best[:_FOLLOWED]], rows[best[:_FOLLOWED]], strict=True)
-    return found
