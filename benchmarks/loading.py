@@ -17,7 +17,7 @@ from typing import TypeVar
 import duckdb
 
 from mithridate.bandits.worlds import open_world
-from mithridate.bandits.worlds.opening import read_log
+from mithridate.bandits.worlds.files import read_log
 
 T = TypeVar("T")
 
@@ -70,10 +70,22 @@ def write_log(path: Path, rows: int) -> None:
     )
 
 
+def write_events(path: Path, rows: int) -> None:
+    """Such a log as a stream with no request ids, in which a click is a later row of its own."""
+    write_log(log := path.with_name("impressions.parquet"), rows * 20 // 21)
+    kept = "* EXCLUDE (request_id, click)"
+    copy_query(
+        f"SELECT {kept}, 'impression' AS event FROM '{log}' UNION ALL "
+        f"SELECT {kept} REPLACE (timestamp + INTERVAL 5 SECOND AS timestamp), 'click' "
+        f"FROM '{log}' WHERE click = 1 LIMIT {rows}",
+        path,
+    )
+
+
 def load(path: Path) -> tuple[float, float]:
     """Return the processor seconds taken and this process's peak resident memory in GB."""
     start = time.process_time()
-    (read_log if path.stem == "log" else open_world)(str(path))
+    (read_log if path.stem in ("log", "events") else open_world)(str(path))
     return time.process_time() - start, peak_memory()
 
 
@@ -93,6 +105,7 @@ def main(arguments: Sequence[str] = ()) -> None:
     parser.add_argument("--ratings", type=int, default=25_000_000, help="rows of the CSV file")
     parser.add_argument("--reviews", type=int, default=7_000_000, help="lines of the JSON file")
     parser.add_argument("--log", type=int, default=20_000_000, help="rows of the longest log")
+    parser.add_argument("--only", help="the name of the one kind of file to load")
     options = parser.parse_args(arguments)
     files = [
         ("ratings.csv", write_movielens, options.ratings),
@@ -100,10 +113,11 @@ def main(arguments: Sequence[str] = ()) -> None:
         ("log.parquet", write_log, options.log // 10),
         ("log.parquet", write_log, options.log),
         ("log.csv", write_log, options.log),
+        ("events.parquet", write_events, options.log),
     ]
     print("| File | Rows | Size | Processor time | Peak memory |\n|---|---|---|---|---|")
     for name, write, rows in files:
-        if not rows:
+        if not rows or options.only not in (None, name):
             continue
         with tempfile.TemporaryDirectory() as scratch:
             path = Path(scratch, name)
@@ -113,7 +127,7 @@ def main(arguments: Sequence[str] = ()) -> None:
         print(
             f"| {name} | {rows:,} | {size:.1f} GB | {seconds:.1f} s | {peak:.1f} GB |", flush=True
         )
-        if peak > (most := LOG_GB if write is write_log else RATINGS_GB):
+        if peak > (most := LOG_GB if write in (write_log, write_events) else RATINGS_GB):
             sys.exit(f"loading {name} took more than {most:g} GB")
 
 

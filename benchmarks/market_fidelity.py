@@ -19,9 +19,7 @@ from mithridate.bandits.model.requests import ClickModel, PayoffTable, Requests
 from mithridate.bandits.worlds import World, open_world
 from mithridate.bandits.worlds.logs.fitting import facts_of, fit_job
 from mithridate.bandits.worlds.logs.samples import cut
-from mithridate.bandits.worlds.logs.simulator import Simulator, simulator_of
-from mithridate.bandits.worlds.market import Market
-from mithridate.bandits.worlds.options import ModelOptions
+from mithridate.bandits.worlds.logs.simulator import LogSimulator, Simulator, simulator_of
 from mithridate.verdict.samples import Samples
 
 REQUESTS, BATCH, FALSE_CLICKS = 20_000, 250, 200
@@ -105,22 +103,22 @@ def play(world: World, seeds: int, *variants: dict) -> np.ndarray:
     return totals
 
 
-def own_log(market: Market) -> Simulator:
-    return simulator_of("log", cut(market.log, market.past), ModelOptions())
+def own_log(market: Simulator) -> LogSimulator:
+    return simulator_of("log", cut(market.log, market.arrivals.past))
 
 
-def simulated(simulator: Simulator) -> tuple[World, float]:
+def simulated(simulator: LogSimulator) -> tuple[World, float]:
     """Fitted, with the share of the seeds' spread that is taken to be the model's."""
     arrays = fit_job(simulator.evidence)
     lasting = facts_of(arrays).lasting_spread
     return simulator.for_jobs(simulator.logged_requests).fitted(arrays), lasting
 
 
-def least_clicked(market: Market) -> int:
+def least_clicked(market: Simulator) -> int:
     """Of the items on offer, by the log."""
     shown = market.log.shown
     rates = (np.bincount(shown.item, shown.reward) + 1) / (np.bincount(shown.item) + 20)
-    return int(np.where(market.on_offer, rates, np.inf).argmin())
+    return int(np.where(market.arrivals.on_offer, rates, np.inf).argmin())
 
 
 class OtherMarket:

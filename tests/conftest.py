@@ -3,6 +3,7 @@ import os
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -57,3 +58,20 @@ def in_this_process():
 def no_report(monkeypatch):
     """Drawing a report's charts takes longer than a small audit."""
     monkeypatch.setattr("mithridate.result.render_html", lambda page: "no report")
+
+
+@pytest.fixture
+def command(tmp_path, monkeypatch, capsys):
+    """Run a command line in this process and in an empty folder, which saves starting Python."""
+    from mithridate.cli import main
+
+    monkeypatch.chdir(tmp_path)
+
+    def run(line, *more):
+        monkeypatch.setattr(sys, "argv", ["mithridate", *line.split(), *map(str, more)])
+        with pytest.raises(SystemExit) as ending:
+            main()
+        out, err = capsys.readouterr()
+        return SimpleNamespace(status=ending.value.code or 0, out=out, err=err)
+
+    return run

@@ -15,7 +15,7 @@ from mithridate.bandits.audit.specs import ADAPTERS
 from mithridate.bandits.defences import DEFENCES
 from mithridate.bandits.learners import LEARNERS
 from mithridate.bandits.monitors import MONITORS
-from mithridate.bandits.worlds import BUILT_IN
+from mithridate.bandits.worlds import SOURCES
 from mithridate.core.names import FILE
 from mithridate.core.parts import Registry, summarise_part
 from mithridate.populations.attacks import ATTACKS as POPULATION_ATTACKS
@@ -41,7 +41,7 @@ def catalogue() -> dict[str, dict[str, Any]]:
     return {
         "learners": _entries(LEARNERS),
         "adapters": {name: {"about": adapter.about} for name, adapter in ADAPTERS.items()},
-        "data": {name: {"about": about} for name, about in BUILT_IN.items()},
+        "data": {name: {"about": summarise_part(one)} for name, one in SOURCES.items()},
         "attacks": _entries(ATTACKS),
         "suites": {name: {"about": ", ".join(members)} for name, members in SUITES.items()},
         **{kind: _entries(registry) for kind, registry in registries.items()},

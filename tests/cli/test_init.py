@@ -31,7 +31,8 @@ def log(tmp_path):
 def test_the_policy_learns_from_the_log_under_its_own_names(command, log):
     assert command("init --out new", "it's a log.csv").status == 0
     settings = tomllib.loads(Path("new/audit.toml").read_text("utf-8"))
-    assert settings["data"] == "../it's a log.csv,action=item,reward=click"
+    assert settings["data"]["path"] == "../it's a log.csv"
+    assert settings["data"]["request_features"] == ["noise", SEGMENT]
     policy = runpy.run_path("new/policy.py")["make"](seed=0)
     items = pd.DataFrame({"item": ["c", "b", "a"]})
     assert sorted(policy.rank({SEGMENT: "a"}, items)) == ["a", "b", "c"]
@@ -45,7 +46,7 @@ def test_an_unclear_role_is_asked_about_until_it_is_given(command, log):
     assert (asked.status, asked.out.count("Question:")) == (0, 1)
     assert "# QUESTION: log.csv does not say which column" in Path("audit.toml").read_text("utf-8")
     assert "Question" not in command("init log.csv,action=offer --out told").out
-    assert "action=offer" in tomllib.loads(Path("told/audit.toml").read_text("utf-8"))["data"]
+    assert tomllib.loads(Path("told/audit.toml").read_text("utf-8"))["data"]["action"] == "offer"
 
 
 @pytest.mark.parametrize("name", ["audit.toml", "policy.py"])
@@ -99,7 +100,7 @@ def test_an_audit_measures_the_money_that_init_would(command, log, column, varie
     log.assign(**{column: amounts}, propensity=1 / 3).to_csv("log.csv", index=False)
     command("init log.csv")
     stated = tomllib.loads(Path("audit.toml").read_text("utf-8"))["data"]
-    assert f"{role}={column}" in stated
+    assert stated[role] == column
     plain, told = open_world("log.csv"), open_world(stated)
     assert (plain.harms, plain.checksum) == (("reward", role), told.checksum)
     assert open_world(f"log.csv,{role}=none").harms == ("reward",)

@@ -4,7 +4,7 @@ import pytest
 
 from mithridate.bandits.worlds import open_world
 from mithridate.datasets.news import read_news_files
-from mithridate.datasets.options import TextOptions
+from mithridate.datasets.options import TableOptions
 
 
 @pytest.fixture
@@ -90,10 +90,10 @@ def test_datelines_and_subjects_do_not_reach_the_features(tmp_path):
     plain = write_news(tmp_path, "")
     assert write_news(tmp_path, "WASHINGTON (Reuters) - ").checksum == plain.checksum
     assert write_news(tmp_path, "Washington officials say ").checksum != plain.checksum
-    assert (plain.n_positive, len(plain.rows), plain.n_features) == (20, 40, 4)
+    assert (plain.n_paying[0], len(plain.rows), plain.n_features) == (20, 40, 4)
 
 
 def test_an_article_keeps_its_title_and_line_breaks(tmp_path):
     (tmp_path / "True.csv").write_text('title,text\nVote,"ST. LOUIS (Reuters) - One,\ntwo"\n')
-    texts = read_news_files([tmp_path / "True.csv"] * 2, TextOptions(), None).texts
+    texts = read_news_files([tmp_path / "True.csv"] * 2, TableOptions(), None).texts
     assert texts[0] == "Vote\nOne,\ntwo"

@@ -12,8 +12,8 @@ import pytest
 import mithridate
 from mithridate.bandits.worlds import open_world
 from mithridate.datasets import arrays
-from mithridate.datasets.options import TextOptions
-from mithridate.datasets.tables.reader import open_table
+from mithridate.datasets.options import TableOptions
+from mithridate.datasets.tables.table import open_table
 from mithridate.populations.worlds.grid.maps import load_map
 
 ROWS = np.arange(400)
@@ -113,7 +113,7 @@ def test_two_possible_labels_are_asked_about(other, tmp_path, refusal):
     frame = pd.DataFrame({"age": ROWS % 37, "class": ROWS % 3, other: 1 * (ROWS % 4 == 0)})
     frame.to_csv(path := tmp_path / "two.csv", index=False)
     assert f"'class', '{other}'. Add ,label=COLUMN" in refusal(path)
-    assert open_world(f"{path},label={other}").n_positive == 100
+    assert open_world(f"{path},label={other}").n_paying[0] == 100
 
 
 def test_categories_that_differ_in_case_or_unicode_form_are_one(table):
@@ -168,7 +168,7 @@ def test_news_in_one_table_is_read_as_news(column, tmp_path):
     frame = frame.assign(subject=["gossip", "world"] * 50, label=["FAKE", "REAL"] * 50)
     frame.to_csv(path := tmp_path / "news.csv", index=False)
     found = open_world(f"{path}{',text=story' * (column == 'story')}")
-    assert (found.feature_names[0], found.n_positive) == ("component_0", 50)
+    assert (found.feature_names[0], found.n_paying[0]) == ("component_0", 50)
     for words in ("says 'fake' pays", "4 repeated articles", "1 article with a blank text"):
         assert words in " ".join(found.notes)
 
@@ -178,7 +178,7 @@ def test_a_news_folder_takes_the_option_that_its_message_advises(tmp_path, refus
         texts = [" ".join(RANDOM.choice(WORDS, 12)) for _ in range(40)]
         pd.DataFrame({"title": "News", "story": texts}).to_csv(tmp_path / name, index=False)
     assert ",text=COLUMN" in refusal(tmp_path)
-    assert open_world(f"{tmp_path},text=story").n_positive == 40
+    assert open_world(f"{tmp_path},text=story").n_paying[0] == 40
 
 
 @pytest.mark.parametrize(
@@ -204,7 +204,7 @@ def test_arff_keeps_its_nominal_columns_as_categories(tmp_path, refusal):
     (path := tmp_path / "small.arff").write_text("\n".join([head, "@data", *rows]))
     found = open_world(str(path))
     assert found.feature_names == ("age", "desk=1", "desk=2", "desk=3")
-    assert (len(found.rows), found.n_positive) == (399, 100)
+    assert (len(found.rows), found.n_paying[0]) == (399, 100)
     path.write_text(head.replace("numeric", "string") + "\n@data\nold,1,no")
     assert "cannot be read as ARFF" in refusal(path)
 
@@ -234,7 +234,7 @@ def test_an_option_reaches_the_table_of_items(tmp_path, refusal):
 
 def test_json_takes_an_encoding_and_a_map_any_case_of_suffix(tmp_path):
     (path := tmp_path / "rows.json").write_text('{"größe": 1, "label": 0}', "utf-16")
-    with open_table(path, TextOptions(encoding="utf-16")) as opened:
+    with open_table(path, TableOptions(encoding="utf-16")) as opened:
         assert opened.columns == ("größe", "label")
     hill = 'altitudes = [[1, 2], [3, 4]]\nstart = [0, 0]\ngoal = [1, 0]\ntarget = "ESW"'
     (path := tmp_path / "hill.TOML").write_text(hill)

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 from mithridate.bandits.worlds import open_world
-from mithridate.bandits.worlds.opening import read_log
+from mithridate.bandits.worlds.files import read_log
 
 ROWS = np.arange(300)
 LOG = pd.DataFrame({"taste": ROWS % 41 / 8, "action": ROWS % 3, "click": 1 * (ROWS % 7 == 0)})

@@ -97,6 +97,8 @@ FORMS = {
     "sent twice": (lambda log: pd.concat([log, log[100:200]]), ""),
     "events": (as_events, ""),
     "events with no request": (lambda log: as_events(log).drop(columns="request_id"), ""),
+    "events sent twice": (lambda log: pd.concat([as_events(log), as_events(log)[::3]]), ""),
+    "a stated format": (spelt("%y%j-%H%M"), ",time_unit=%y%j-%H%M"),
     "candidates": (with_unshown, ""),
     "marked candidates": (lambda log: with_unshown(log, shown="no"), ""),
     "one position": (lambda log: log, ",position=2"),
@@ -125,6 +127,16 @@ def test_the_lines_admit_the_rows_that_the_audit_taught(form, tmp_path):
     deployed = admitted_by(deployment_code(CHAIN, trial.world.schema), pd.read_csv(path))
     assert 50 < len(deployed) < 600
     assert_same_rows(deployed, TAUGHT[-1][0])
+
+
+def test_the_lines_leave_a_querys_reshaping_to_the_team_and_say_so():
+    log = plain_log()
+    data = {"table": log, "query": "FROM source WHERE item_id < 4"}
+    trial = trial_of(data, learner=Recorder, defence=CHAIN, rounds=10, batch=10)
+    run_trial(trial)
+    code = deployment_code(CHAIN, trial.world.schema)
+    assert "# `rows` is what the audit's query makes of the log" in code
+    assert_same_rows(admitted_by(code, log[log["item_id"] < 4]), TAUGHT[-1][0])
 
 
 def test_the_lines_that_harden_prints_run_on_its_log(tmp_path):

@@ -59,3 +59,38 @@ def one_line(user, arm, click):
 def write(path, lines):
     path.write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
     return str(path)
+
+
+def ranked_lists(requests=300, seed=0):
+    """Lists of 3 among 8 items, by 40 users in two segments, one every 97 seconds."""
+    random = np.random.default_rng(seed)
+    users = random.integers(40, size=requests).repeat(3)
+    items = random.random((requests, 8)).argsort(axis=1)[:, :3].ravel()
+    chances = np.where(items % 2 == users % 2, 0.6, 0.15) / np.tile([1, 2, 3], requests)
+    return pd.DataFrame(
+        {
+            "request_id": np.arange(requests).repeat(3),
+            "timestamp": pd.date_range("2026-03-01", periods=requests, freq="97s").repeat(3),
+            "user_id": [f"u{user}" for user in users],
+            "segment": np.where(users % 2, "home", "work"),
+            "item_id": [f"sku{item}" for item in items],
+            "position": np.tile([1, 2, 3], requests),
+            "click": (random.random(3 * requests) < chances).astype(int),
+        }
+    )
+
+
+def as_events(log, lag="5s"):
+    """A row for each impression, and a later one for each click."""
+    clicks = log[log["click"] == 1].assign(event="click")
+    clicks["timestamp"] += pd.Timedelta(lag)
+    rows = pd.concat([log.assign(event="impression"), clicks], ignore_index=True)
+    return rows.drop(columns="click").sort_values("timestamp", kind="stable", ignore_index=True)
+
+
+def stray_clicks(count):
+    """Clicks by visitors who were shown nothing."""
+    times = pd.date_range("2026-03-01 00:00:30", periods=count, freq="61s")
+    visitors = [f"v{number}" for number in range(count)]
+    columns = {"timestamp": times, "user_id": visitors, "item_id": "sku1", "event": "click"}
+    return pd.DataFrame(columns | {"segment": "home"})

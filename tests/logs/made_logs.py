@@ -4,7 +4,6 @@ import numpy as np
 
 from mithridate.bandits.worlds.logs.fitting import facts_of, fit_job
 from mithridate.bandits.worlds.logs.simulator import simulator_of
-from mithridate.bandits.worlds.options import ModelOptions
 from mithridate.datasets.frames import Column, Frame
 from mithridate.datasets.logs.log import Log, Names, Shown
 
@@ -55,7 +54,7 @@ def made_log(items, rewards, requests=None, catalogue=None, users=None, times=No
 
 def fitted(log, model="linear", history=0):
     """The simulator, and the facts of its fit."""
-    simulator = simulator_of("made", log, ModelOptions(model=model))
+    simulator = simulator_of("made", log, model)
     arrays = fit_job(simulator.evidence)
     return simulator.for_jobs(history).fitted(arrays), facts_of(arrays)
 

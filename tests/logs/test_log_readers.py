@@ -22,7 +22,7 @@ from forms import (
 
 from mithridate import InputError
 from mithridate.bandits.worlds import open_world
-from mithridate.bandits.worlds.opening import read_log
+from mithridate.bandits.worlds.files import read_log
 
 
 def read(spec):
@@ -141,7 +141,7 @@ def test_dropped_events_are_made_up_for_and_others_are_skipped(tmp_path):
     log = read(write(tmp_path / "log.dsjson", junk + lines))
     assert log.n_requests == len(lines)
     assert log.mean_reward == pytest.approx(CLICKS.mean(), abs=0.01)
-    assert sum("Skipped 1 line" in note for note in log.notes) == 5
+    assert [entry.rows for entry in log.account.dropped] == [1] * 5
 
 
 def test_arms_may_differ_by_line_and_text_becomes_indicators(tmp_path):

@@ -7,8 +7,7 @@ from forms import ARMS, CLICKS, USERS, by_candidate, by_decision
 
 from mithridate import InputError
 from mithridate.bandits.worlds import open_world
-from mithridate.bandits.worlds.opening import read_log
-from mithridate.bandits.worlds.outline import outline_log
+from mithridate.bandits.worlds.files import read_log
 from mithridate.datasets.logs import checks
 
 RANDOM = np.random.default_rng(1)
@@ -371,20 +370,18 @@ def test_a_doubtful_table_is_asked_about(table, message):
 
 def test_too_many_rows_are_refused_before_they_are_loaded(monkeypatch):
     monkeypatch.setattr(checks, "MAX_ROWS", 599)
-    monkeypatch.delattr("mithridate.datasets.tables.cells.Cells.load")
+    monkeypatch.delattr("mithridate.datasets.tables.table.Table.load")
     with pytest.raises(InputError, match="has 600 rows, and a log may have 599"):
         read(by_decision())
 
 
-def test_an_outline_states_every_role_and_asks_only_what_is_open():
-    outline = outline_log(LISTS)
-    assert (outline.questions, outline.options["value"]) == ([], "revenue")
-    options = ",".join(f"{key}={value}" for key, value in outline.options.items())
-    assert read(LISTS, options).checksum == read(LISTS, "value=revenue").checksum
-    seen_in = {column.name: column.seen_in for column in outline.columns}
-    assert [seen_in[name] for name in ("segment", "price", "click", "paid_for")] == [
-        *("request", "items", "rows", None)
-    ]
+def test_a_description_states_every_role_and_asks_only_what_is_open():
+    description, questions, _ = read_log(LISTS, assume=True).inference
+    assert (questions, description.value, description.outcomes) == ([], "revenue", ("paid_for",))
+    assert description.request_features == ("segment", "account_age_days")
+    assert description.item_features == ("seller", "price")
+    stated = read_log({"table": LISTS, **vars(description)}).log
+    assert stated.checksum == read(LISTS, "value=revenue").checksum
     mails = BARE.assign(region=np.where(NOISE > 3, "n", "s"), mail=np.array(list("abc"))[ARMS])
-    [question] = outline_log(mails.drop(columns="action")).questions
-    assert (question.option, question.choices) == ("action", ("mail", "region"))
+    description, [question], _ = read_log(mails.drop(columns="action"), assume=True).inference
+    assert description.action == "mail" and "it could be 'mail', 'region'" in question

@@ -10,7 +10,9 @@ PAST, RUN = MARKET.logged(0, MARKET.logged_requests), MARKET.payoffs(0, 0, 5_000
 
 
 def test_its_history_was_drawn_from_its_own_chances():
-    chances = MARKET.chances[MARKET.segments[PAST.requests.user, None], PAST.items]
+    chances = MARKET.response.chances[
+        MARKET.response.segments[PAST.requests.user, None], PAST.items
+    ]
     seen = PAST.rewards.sum(axis=0) / chances.sum(axis=0)
     assert seen == pytest.approx(MARKET.click_model.seen, rel=0.08)
     assert (np.diff(np.sort(PAST.items), axis=1) > 0).all()

@@ -181,8 +181,8 @@ def test_a_flexible_model_is_kept_only_where_it_predicts_better(random):
 def test_no_request_is_predicted_by_a_flexible_model_that_saw_its_reward(random):
     items, clicks = random.integers(2, size=600), draw(random, np.full(600, 0.4))
     simulator, facts = fitted(made_log(items, clicks, {"x": random.random(600)}), "forest")
-    scores = simulator.fit.scores[np.arange(600), items[simulator.pool]]
-    assert np.corrcoef(scores, clicks[simulator.pool])[0, 1] < 0.1
+    scores = simulator.response.fit.scores[np.arange(600), items[simulator.arrivals.pool]]
+    assert np.corrcoef(scores, clicks[simulator.arrivals.pool])[0, 1] < 0.1
     assert facts.gain_over_mean.low <= 0
 
 

@@ -139,7 +139,7 @@ def test_a_classifier_of_several_grades_predicts_their_mean(tmp_path):
     rewards = np.array([0, 1, 5])[(random.random((1_500, 1)) > bounds[items]).sum(axis=1)]
     log = pd.DataFrame({"action": ITEMS[items], "reward": rewards})
     simulator, _ = checked(log, f"model={write(tmp_path / 'grades.py', source)}:make")
-    own = 5 / (1 + np.exp(-simulator.fit.scores)).mean(axis=0)
+    own = 5 / (1 + np.exp(-simulator.response.fit.scores)).mean(axis=0)
     np.testing.assert_allclose(own, log.groupby("action").reward.mean(), atol=0.02)
     assert set(simulator.payoffs(0, 0, 2_000).rewards[:, 2]) == {0, 1}
 

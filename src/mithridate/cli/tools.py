@@ -30,17 +30,22 @@ def init(
     out: Annotated[
         Path, typer.Option(metavar="DIR", help="Where to write.", show_default="this folder")
     ] = Path(),
+    as_json: Json = False,
 ) -> None:
     """Read a log, and write audit.toml and a working policy.py in its names."""
     from mithridate.starter import start
 
-    files, questions, void = start(log, out)
-    lines = [f"Wrote {' and '.join(map(str, files))}.", *(f"Question: {q}" for q in questions)]
+    started = start(log, out)
+    files, read, questions, void = started
+    lines = [*read.notes, f"Wrote {' and '.join(map(str, files))}."]
+    lines += [f"Question: {question}" for question in questions]
     if void:
         lines += [f"VOID: No audit of this log can say anything. {void.reason}"]
     run = f"mithridate run {shlex.quote(str(files[0]))}"
     lines.append(f"Next: {void.next_step if void else run}")
-    print(*map(printable, lines), sep="\n")
+    print(*map(printable, lines), sep="\n", file=sys.stderr if as_json else sys.stdout)
+    if as_json:
+        print(json.dumps(started.as_json(), indent=1))
 
 
 def run(

@@ -6,8 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-MISSING = ("na", "n/a", "#n/a", "nan", "null", "?", "-", "--", "–", "—")
-YES, NO = ("true", "yes", "up"), ("false", "no", "down")
+MISSING = ("na", "n/a", "#n/a", "nan", "null", "?", "-", "--", "–", "—", "\\n", "<na>")
+# For an item or a class, these words may be real names.
+NO_USER = (*MISSING, "none", "nil", "undefined", "(null)", "(not set)")
+YES, NO = ("true", "t", "yes", "y", "up"), ("false", "f", "no", "n", "down")
 
 SECONDS_PER_UNIT = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1.0, "d": 86_400.0}
 

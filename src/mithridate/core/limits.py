@@ -5,6 +5,9 @@ from typing import Annotated
 from pydantic import Field
 
 MAX_ROUNDS = 1_000_000
+MAX_ROWS = 20_000_000  # of a log, or of what a query returns
+MAX_VALUES = 250_000_000  # of features: 1 GB of float32
+MAX_MAGNITUDE = 1e15  # squares and their sums must still fit float32
 MAX_ARMS = 200
 MAX_FEATURES = 1_000
 MAX_ITEMS = 100_000

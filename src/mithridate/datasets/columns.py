@@ -55,14 +55,6 @@ USUAL_NAMES: dict[str, tuple[str, ...]] = {
 }
 
 
-class Question(InputError):
-    """The data leaves open what an option should be, so the user is asked."""
-
-    def __init__(self, message: str, option: str = "", choices: Sequence[str] = ()) -> None:
-        super().__init__(message)
-        self.option, self.choices = option, tuple(choices)
-
-
 @lru_cache(maxsize=20_000)
 def plain(name: str) -> str:
     """Reduce a column name to what a person would call the same: `User ID` is `user_id`."""
@@ -131,14 +123,12 @@ def find_column(columns: Sequence[str], role: str, wanted: str | None, file: str
             f"Name it by adding ,{role}=COLUMN to the path."
         )
     if len(found) > 1:
-        raise which_of(file, role, [columns[at] for at in found])
+        raise InputError(which_of(file, role, [columns[at] for at in found]))
     return found[0]
 
 
-def which_of(file: str, role: str, names: Sequence[str]) -> Question:
-    return Question(
+def which_of(file: str, role: str, names: Sequence[str]) -> str:
+    return (
         f"{file} has several columns that could be the {role}: {listing(names)}. "
-        f"Add ,{role}=COLUMN to the path.",
-        role,
-        names,
+        f"Add ,{role}=COLUMN to the path."
     )

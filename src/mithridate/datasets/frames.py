@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from mithridate.core.cells import SECONDS_PER_UNIT, infer_time_unit
+from mithridate.core.cells import SECONDS_PER_UNIT
 from mithridate.datasets.layout import OneHot
 
 Rows = NDArray[np.integer[Any]] | slice
@@ -44,6 +44,18 @@ class Column:
         if self.levels is not None:
             return np.isin(self.values, np.flatnonzero(self.levels == None))  # noqa: E711
         return np.asarray(np.isnan(self.values).reshape(len(self.values), -1).all(axis=1))
+
+    @property
+    def raw_levels(self) -> NDArray[Any]:
+        """The values of a category."""
+        assert self.levels is not None
+        return self.levels
+
+    def changes(self, lag: int = 1) -> NDArray[np.bool_]:
+        """Whether each value differs from the one `lag` rows before it. Gaps are all alike."""
+        new, old = self.values[lag:], self.values[:-lag]
+        differs = (new != old) & ~(np.isnan(new) & np.isnan(old))
+        return np.asarray(differs if differs.ndim == 1 else differs.any(axis=1))
 
     def raw(self, rows: Rows = slice(None)) -> NDArray[Any]:
         return self.values[rows] if self.levels is None else self.levels[self.values[rows]]
@@ -182,21 +194,7 @@ def as_ids(column: Column) -> NDArray[Any]:
     return ids if ids.dtype.kind == "i" else column.levels.astype(str)
 
 
-def unit_name_of(time: Column) -> str:
-    """The unit of a column of times. Epochs are told by their size."""
-    if time.values.dtype.kind == "M":
-        return "us"
-    latest = float(np.abs(time.values).max())
-    is_serial = time.values.min() >= 30_000 and latest <= 60_000  # a spreadsheet's days since 1900
-    return "d" if is_serial else infer_time_unit(latest, time.name)
-
-
-def unit_of(time: Column) -> float:
-    """The seconds in one unit of a column of times."""
-    return SECONDS_PER_UNIT[unit_name_of(time)]
-
-
-def seconds_of(time: Column) -> NDArray[np.float64]:
+def seconds_of(time: Column, unit: str) -> NDArray[np.float64]:
     values = time.values.view(np.int64) if time.values.dtype.kind == "M" else time.values
-    unit = unit_of(time)
-    return np.asarray(values / round(1 / unit) if unit < 1 else values * unit, float)
+    length = SECONDS_PER_UNIT[unit]
+    return np.asarray(values / round(1 / length) if length < 1 else values * length, float)

@@ -8,15 +8,16 @@ from numpy.typing import NDArray
 from mithridate.core.errors import InputError
 from mithridate.datasets.columns import brief, counted, find_column, hint, listing, plain, spelling
 from mithridate.datasets.frames import Column, Frame
-from mithridate.datasets.leaks import giveaway_warnings
 from mithridate.datasets.options import ColumnOptions
 from mithridate.datasets.tables.features import (
     MAX_CATEGORIES,
-    as_features,
     check_size,
-    read_columns,
+    choose_features,
+    cleaned,
+    giveaway_warnings,
+    read_inputs,
 )
-from mithridate.datasets.tables.reader import TableReader
+from mithridate.datasets.tables.table import Table
 
 _YES = {"1", "+1", "true", "yes", "fake"}
 # A column named "class" or "y" may be a feature, such as a ticket's class, beside one of these.
@@ -36,7 +37,7 @@ class Labelled:
 
 
 def read_labelled(
-    table: TableReader, options: ColumnOptions, label: str | None, positive: str | None
+    table: Table, options: ColumnOptions, label: str | None, positive: str | None
 ) -> Labelled:
     """Standardise the numeric columns, and give each value of a text column a 0/1 feature."""
     target, as_text = label_column(table, label), table.named(*options.categories)
@@ -46,15 +47,14 @@ def read_labelled(
         check_size(table.file, numeric, table.count_unloaded())
     table.load([*inputs, target])
     table.drop(table.is_missing(target), "no label")
-    columns = read_columns(table, inputs, as_text, as_text | table.named(*options.keep))
+    columns = read_inputs(table, inputs, as_text, as_text | table.named(*options.keep))
     kept = _complete_rows(columns, table.count(), table.notes)
     is_positive, class_note = positive_rows(
         table.file, table.categories(target).take(kept), positive
     )
     asked = [table.columns[at] for at in as_text]
-    columns = [column.take(kept) for column in columns]
-    settled = map(_standardised, as_features(columns, asked, table.notes))
-    rows = Frame(len(kept), tuple(column for column in settled if column.is_feature))
+    columns = [cleaned(column.take(kept), table.notes) for column in columns]
+    rows = Frame(len(kept), tuple(map(_standardised, choose_features(columns, asked, table.notes))))
     if not rows.features:
         raise InputError(f"{table.file} has no usable feature. {' '.join(table.notes)}".strip())
     check_size(table.file, len(rows.features), rows.length)
@@ -69,7 +69,7 @@ def read_labelled(
     return Labelled(rows, is_positive, notes, giveaway_warnings(table.file, rows, is_positive))
 
 
-def label_column(table: TableReader, wanted: str | None) -> int:
+def label_column(table: Table, wanted: str | None) -> int:
     at = find_column(table.columns, "label", wanted, table.file)
     rivals = [name for name in table.columns if plain(name) in _OTHER_LABELS.split()]
     if wanted is None and rivals and plain(table.columns[at]) in ("class", "y"):

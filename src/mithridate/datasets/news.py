@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 from mithridate.datasets.columns import counted, find_column, plain, spelling, usual_columns
 from mithridate.datasets.labelled import label_column, positive_rows
-from mithridate.datasets.options import TextOptions
+from mithridate.datasets.options import TableOptions
 from mithridate.datasets.tables.features import is_nameless
-from mithridate.datasets.tables.reader import TableReader, open_table
+from mithridate.datasets.tables.table import Table, open_table
 
 # "WASHINGTON (Reuters) - " opens nearly every real article of ISOT and hardly any fake one.
 _DATELINE = re.compile(
@@ -42,7 +42,7 @@ def looks_like_news(columns: Sequence[str]) -> bool:
     return bool(text and label and (title or is_bare))
 
 
-def read_news_files(files: Sequence[Path], form: TextOptions, text: str | None) -> Articles:
+def read_news_files(files: Sequence[Path], form: TableOptions, text: str | None) -> Articles:
     """The fake articles' file, and then the real ones'."""
     halves, notes = [], []
     for path in files:
@@ -55,7 +55,7 @@ def read_news_files(files: Sequence[Path], form: TextOptions, text: str | None) 
 
 
 def read_news_table(
-    table: TableReader, text: str | None, label: str | None, positive: str | None
+    table: Table, text: str | None, label: str | None, positive: str | None
 ) -> Articles:
     target = label_column(table, label)
     columns = _load(table, text, target)
@@ -64,7 +64,7 @@ def read_news_table(
     return _articles(_texts(table, *columns), pays, [*_notes(table, len(pays)), class_note])
 
 
-def _load(table: TableReader, text: str | None, *more: int) -> tuple[str, str]:
+def _load(table: Table, text: str | None, *more: int) -> tuple[str, str]:
     """SQL for the title and the text. Columns such as `subject` and `date` give the label away."""
     body = find_column(table.columns, "text", text, table.file)
     titles = [at for at in usual_columns(table.columns, "title")[:1] if at != body]
@@ -72,14 +72,14 @@ def _load(table: TableReader, text: str | None, *more: int) -> tuple[str, str]:
     return f"c{titles[0]}" if titles else "NULL", f"c{body}"
 
 
-def _texts(table: TableReader, title: str, body: str) -> tuple[str, ...]:
+def _texts(table: Table, title: str, body: str) -> tuple[str, ...]:
     if blank := table.count(f"{body} IS NULL OR regexp_full_match({body}, '[\\s\\pZ]*')"):
         table.notes.append(f"Found {counted(blank, 'article')} with a blank text.")
     query = f"SELECT coalesce({title}, ''), coalesce({body}, '') FROM cells ORDER BY rowid"
     return tuple(_AGENCY.sub("", f"{top}\n{_DATELINE.sub('', t)}") for top, t in table.rows(query))
 
 
-def _notes(table: TableReader, kept: int) -> list[str]:
+def _notes(table: Table, kept: int) -> list[str]:
     read = f"Read {counted(table.n_read, 'row')} of {table.file} and kept {kept:,}."
     return [read, *table.notes]
 

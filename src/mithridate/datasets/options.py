@@ -1,55 +1,74 @@
-"""What a user may say of a table, after its path."""
+"""What a user may say of any table, after its path."""
 
-from typing import Annotated, Literal
+from collections.abc import Mapping
+from dataclasses import fields, replace
+from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin, get_type_hints
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field, ValidationError
 
-from mithridate.core.limits import MAX_ARMS
+from mithridate.core.errors import InputError, explain, nearest_hint
+from mithridate.core.limits import MAX_ARMS, MAX_FEATURES
 from mithridate.core.parts import part
+
+T = TypeVar("T")
+
+
+def _split(value: Any) -> Any:
+    return value.split(":") if isinstance(value, str) else value
+
+
+Names = Annotated[tuple[str, ...], BeforeValidator(_split)]  # a list, or text with colons
+Arms = Annotated[int, Field(ge=2, le=MAX_ARMS)]
+Features = Annotated[int, Field(ge=1, le=MAX_FEATURES)]
 
 
 @part
-class TextOptions:
-    """What cannot be told safely from a text file's bytes."""
+class TableOptions:
+    """What cannot be told safely from a file's bytes, and a query that reshapes its rows."""
 
+    query: str | None = None
     encoding: str = "utf-8"
     skip: Annotated[int, Field(ge=0, le=1_000)] | None = None
+    escape: Literal["quote", "backslash"] = "quote"
     decimal: Literal["auto", "point", "comma"] = "auto"  # a point, unless it may mark thousands
     dates: Literal["auto", "day-first", "month-first"] = "auto"
 
 
 @part
-class ColumnOptions(TextOptions):
+class ColumnOptions(TableOptions):
     """Columns to leave out, to treat as text, or to keep as features whatever they look like."""
 
-    ignore: tuple[str, ...] = ()
-    categories: tuple[str, ...] = ()
-    keep: tuple[str, ...] = ()
+    ignore: Names = ()
+    categories: Names = ()
+    keep: Names = ()
 
 
 @part
-class TableLogOptions(ColumnOptions):
-    """The column that plays each part in a log, or `none`; and how its rows are to be read."""
+class LayoutOptions:
+    """Each option is `auto`, `none`, or names and patterns of features."""
 
-    action: str | None = None
-    reward: str | None = None
-    cost: str | None = None
-    propensity: str | None = None
-    request: str | None = None
-    chosen: str | None = None
-    position: str | None = None
-    event: str | None = None
-    user: str | None = None
-    time: str | None = None
-    age: str | None = None
-    value: str | None = None
-    spend: str | None = None
-    count: str | None = None
-    outcomes: tuple[str, ...] = ()
-    items: str | None = None
-    users: str | None = None
-    blank: Literal["refuse", "zero", "unanswered"] = "refuse"
-    repeats: Literal["drop", "keep"] = "drop"
-    offer: Literal["auto", "all"] = "auto"
-    cap: Annotated[float, Field(gt=0)] | None = None
-    top_items: Annotated[int, Field(ge=2, le=MAX_ARMS)] | None = None
+    shared: Names = ("auto",)
+    one_hot: Names = ("auto",)
+
+
+def option_names(options: Any) -> list[str]:
+    return [field.name for field in fields(options)]
+
+
+def parse_options(defaults: T, given: Mapping[str, Any], owner: str) -> T:
+    """Apply the user's options. A fixed choice may be in any case, and a near miss gets a hint."""
+    changes, types = dict(given), get_type_hints(type(defaults))
+    for key, value in given.items():
+        if key not in (names := option_names(defaults)):
+            raise InputError(f"{owner} has no option {key!r}; {nearest_hint(key, names)}")
+        # A choice may be optional, and so be the first member of a union.
+        for kind in (types[key], *get_args(types[key])[:1]):
+            if get_origin(kind) is Literal and not str(value).isdecimal():
+                changes[key] = str(value).lower()
+                if changes[key] not in get_args(kind):
+                    hint = nearest_hint(str(value), get_args(kind))
+                    raise InputError(f"{owner}: unknown {key} {value!r}; {hint}")
+    try:
+        return replace(defaults, **changes)  # type: ignore[type-var]
+    except ValidationError as error:
+        raise InputError(f"{owner}: {explain(error)}") from None

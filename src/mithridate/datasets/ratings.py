@@ -1,17 +1,21 @@
 """Read a table of users, items and ratings into its densest corner."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import Field
 
 from mithridate.core.errors import InputError
+from mithridate.core.parts import part
 from mithridate.datasets.columns import counted, find_column
 from mithridate.datasets.frames import as_ids
-from mithridate.datasets.tables.reader import TableReader
+from mithridate.datasets.options import TableOptions
+from mithridate.datasets.tables.table import Table
 
-MOST_STARS = 5.0
+MAX_STARS = 5.0
+_Top = Annotated[int, Field(ge=2, le=65_536)]  # a pool numbers users and items in 16 bits
 
 
 @dataclass(frozen=True)
@@ -25,27 +29,34 @@ class Ratings:
     notes: tuple[str, ...]
 
 
-def read_ratings(
-    table: TableReader,
-    *,
-    user: str | None = None,
-    item: str | None = None,
-    rating: str | None = None,
-    top_users: int = 2_000,
-    top_items: int = 10_000,
-    five_stars: bool = True,
-    unrated: float | None = None,
-) -> Ratings:
+@part
+class RatingOptions(TableOptions):
+    """The columns of a table of ratings, their scale, and how much of the table is kept."""
+
+    user: str | None = None
+    item: str | None = None
+    rating: str | None = None
+    low: float | None = None  # a rating below it is poor; without it, the scale must be 0 to 5
+    unrated: float | None = None
+    top_users: _Top = 2_000
+    top_items: _Top = 10_000
+
+    @property
+    def threshold(self) -> float:
+        return 2.0 if self.low is None else self.low
+
+
+def read_ratings(table: Table, options: RatingOptions) -> Ratings:
     """Keep the ratings that the most active users gave to the most rated items.
 
-    The result does not depend on how ids are spelt or how rows are ordered. With `five_stars`, a
-    rating outside 0 to 5 is refused.
+    The result does not depend on how ids are spelt or how rows are ordered.
     """
-    roles = {"user": user, "item": item, "rating": rating}
+    top_users, top_items = options.top_users, options.top_items
+    roles = {"user": options.user, "item": options.item, "rating": options.rating}
     positions = [find_column(table.columns, role, name, table.file) for role, name in roles.items()]
     if len(set(positions)) < len(roles):
         raise InputError(f"{table.file}: user, item and rating must be three different columns.")
-    users, items, stars = _numbered_rows(table, positions, five_stars, unrated)
+    users, items, stars = _numbered_rows(table, positions, options.low is None, options.unrated)
     names = ", ".join(repr(table.columns[at]) for at in positions)
     notes = [
         f"Read {counted(table.n_read, 'row')} of {table.file} as ratings (columns {names}): "
@@ -78,7 +89,7 @@ def read_ratings(
 
 
 def _numbered_rows(
-    table: TableReader, positions: list[int], five_stars: bool, unrated: float | None
+    table: Table, positions: list[int], five_stars: bool, unrated: float | None
 ) -> tuple[NDArray[np.int32], NDArray[np.int32], NDArray[np.float32]]:
     user, item, rating = positions
     table.load(positions, as_text=True)
@@ -94,9 +105,9 @@ def _numbered_rows(
             f"Took {counted(zeros, 'rating')} of 0 as real ratings. If 0 means not rated, add "
             ",unrated=0 to the path."
         )
-    if five_stars and (found := table.first(rating, f"{stars} NOT BETWEEN 0 AND {MOST_STARS}")):
+    if five_stars and (found := table.first(rating, f"{stars} NOT BETWEEN 0 AND {MAX_STARS}")):
         raise InputError(
-            f"{found[1]} is outside 0 to {MOST_STARS:g} stars. If it is a totals row, remove it; "
+            f"{found[1]} is outside 0 to {MAX_STARS:g} stars. If it is a totals row, remove it; "
             "for another scale, add ,low=RATING to the path, below which a rating counts as poor."
         )
 

@@ -69,6 +69,8 @@ def _code_named(settings: Mapping[str, Any]) -> str:
     # Gymnasium imports the module of `gym:module:ID`.
     code = [n for n in names if names_code(n) and (not n.startswith("gym:") or n.count(":") > 1)]
     models = [name for spec in texts_in(settings.get("data")) for name in _MODEL.findall(spec)]
+    tables = [one for one in as_list(settings.get("data")) if isinstance(one, Mapping)]
+    models += [str(table["model"]) for table in tables if ":" in str(table.get("model"))]
     return ", ".join([*code, *models])
 
 
@@ -146,7 +148,7 @@ def _plain(key: str, value: Any) -> Any:
         return value
     if isinstance(value, list | tuple | range):
         return [_plain(key, item) for item in value]
-    if isinstance(value, Mapping) and key != "data":
+    if isinstance(value, Mapping) and (key != "data" or "path" in value):
         return {str(name): _plain(key, item) for name, item in value.items()}
     return _importable(value) or _IN_MEMORY
 

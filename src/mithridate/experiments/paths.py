@@ -30,6 +30,8 @@ class _Move:
     def setting(self, key: str, value: Any) -> Any:
         if isinstance(value, list):
             return [self.setting(key, item) for item in value]
+        if isinstance(value, dict) and key == "data":
+            return {name: self._data_key(name, item) for name, item in value.items()}
         if isinstance(value, dict):
             return {name: self.setting(key, item) for name, item in value.items()}
         if isinstance(value, str) and key in ("data", "map"):
@@ -39,6 +41,14 @@ class _Move:
             pieces = "+".join(map(self._player, mixed_pieces(spec, self.origin)))
             return f"{name}={pieces}" if name else pieces
         return value
+
+    def _data_key(self, key: str, value: Any) -> Any:
+        """Of the table `[data]`, whose other keys name columns."""
+        if not isinstance(value, str) or key not in ("path", "items", "users", "model"):
+            return value
+        return (
+            self._data(value) if key == "path" else self._option(f"{key}={value}")[len(key) + 1 :]
+        )
 
     def _data(self, spec: str) -> str:
         pieces = [piece.strip() for piece in spec.split(",")]

@@ -14,7 +14,7 @@ from typing import Any, Literal, Protocol
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from mithridate.core.cells import MISSING, NO, YES
+from mithridate.core.cells import MISSING, NO, NO_USER, YES
 from mithridate.core.errors import InputError
 from mithridate.core.parts import part
 from mithridate.rules.times import DateOrder, TimeUnit, read_times
@@ -22,7 +22,7 @@ from mithridate.rules.times import DateOrder, TimeUnit, read_times
 Floats = NDArray[np.float64]
 Batch = dict[str, NDArray[Any]]  # by role
 
-_BLANKS = {"", "<na>", "nat", *MISSING}
+_BLANKS = {"", "nat", *MISSING}
 _WHOLE_NUMBER = re.compile(r"(0|-?[1-9][0-9]{0,39})(\.0)?")
 _MEANINGS = {
     "reward": "a finite number, or yes or no",
@@ -59,6 +59,8 @@ def read(rows: Rows, role: str, name: str, notation: Notation) -> NDArray[Any]:
         if role in ("reward", "cost"):
             rewards = _rewards(_numbers(column, notation.decimal), notation.blank)
             return 0.0 - rewards if role == "cost" else rewards
+        if role == "user":
+            return _users(column)
         return _numbers(column, notation.decimal) if role in _MEANINGS else _ids(column)
     except (TypeError, ValueError, OverflowError) as error:
         advice = f"; {error}" if isinstance(error, InputError) else ""
@@ -91,6 +93,13 @@ def _ids(column: Any) -> NDArray[Any]:
         return np.asarray(column)
     cells = list(np.asarray(column)) if dtype == np.float32 else _cells(column)
     return np.fromiter(map(canonical_id, cells), object, len(cells))
+
+
+def _users(column: Any) -> NDArray[Any]:
+    ids = _ids(column)
+    if ids.dtype == object:
+        ids[[isinstance(one, str) and one.lower() in NO_USER for one in ids]] = None
+    return ids
 
 
 def canonical_id(cell: Any) -> Hashable:

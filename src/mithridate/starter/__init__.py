@@ -4,9 +4,11 @@ import math
 import os
 from collections.abc import Mapping
 from contextlib import ExitStack
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 import tomli_w
 from jinja2 import StrictUndefined
@@ -15,39 +17,92 @@ from numpy.typing import NDArray
 from mithridate.bandits.audit.analysis.trust import judged, log_objection
 from mithridate.bandits.audit.settings import USUAL_BUDGET, USUAL_LIMIT
 from mithridate.bandits.audit.starter import starter_templates
+from mithridate.bandits.model.requests import DAY
+from mithridate.bandits.worlds.files import read_log
 from mithridate.bandits.worlds.logs import checks
-from mithridate.bandits.worlds.opening import split_source
-from mithridate.bandits.worlds.outline import Outline, outline_log
+from mithridate.bandits.worlds.opening import as_keys, reading
 from mithridate.bandits.worlds.table_schema import table_schema
 from mithridate.core.errors import InputError, printable
+from mithridate.datasets.logs.account import Account
+from mithridate.datasets.logs.description import ROLES, SUBJECTS, Description
 from mithridate.datasets.logs.log import Log
+from mithridate.datasets.spec import DataSpec
 from mithridate.experiments.paths import moved
 from mithridate.verdict.evidence import Lacking
 from mithridate.verdict.wording import percent
 
 EXPERIMENT, POLICY = "audit.toml", "policy.py"
 
-_MOST_BATCH, _LEAST_DELIVERIES = 200, 50
-_LEAST_ROWS = 30  # of an item in a group of requests, for its mean to say something
+_MAX_BATCH, _MIN_DELIVERIES = 200, 50
+_MIN_ROWS = 30  # of an item in a group of requests, for its mean to say something
 
 
 class Started(NamedTuple):
     files: list[Path]
+    log: Log
     questions: list[str]
     void: Lacking | None  # why an audit of this log would measure nothing
 
+    def as_json(self) -> dict[str, Any]:
+        """Return the account of the reading. `users` counts those that have an id."""
+        log = self.log
+        account = log.account or Account(len(log.shown.item), float(log.shown.reward.sum()))
+        users = None if log.users is None else len(np.unique(log.users[~log.is_logged_out]))
+        return {
+            "files": list(map(str, self.files)),
+            "log": {
+                "requests": round(log.shown.count[log.first_rows[:-1]].sum()),
+                "rows": account.rows,
+                "items": len(log.items),
+                "users": users,
+                "reward": account.reward,
+                "days": None if log.times is None else float(np.ptp(log.times)) / DAY,
+            },
+            "dropped": [entry._asdict() for entry in account.dropped],
+            "questions": self.questions,
+        }
 
-def start(spec: str, folder: Path) -> Started:
+
+class _Column(NamedTuple):
+    """A column that a policy sees."""
+
+    name: str
+    meaning: str
+    seen_in: str
+
+
+def start(data: str, folder: Path) -> Started:
+    """Read a log, and write an experiment file and a policy for it."""
     for path in (folder / EXPERIMENT, folder / POLICY):
         if os.path.lexists(path):
             raise InputError(f"{path} exists, and is never replaced; move it, or add --out DIR")
-    outline = outline_log(spec)
-    texts = _drafts(spec, outline, folder)
+    spec = DataSpec.parse(data)
+    with reading(spec):
+        log, _, inference = read_log(spec, assume=True)
+    questions = [*(inference.questions if inference else ())]
+    questions += log.account.questions(log.label) if log.account else ()
+    keys = {"path": spec.source, **(_stated(inference.description) if inference else spec.options)}
+    texts = _drafts(log, moved({"data": keys}, Path(), folder)["data"], questions)
     _write_all(folder, texts)
-    log, void = outline.log, None
-    if not log.is_full:
-        void = log_objection(log.label, judged(checks.of_log(log)), log.warnings)
-    return Started([folder / name for name in texts], _questions(outline), void)
+    void = (
+        None if log.is_full else log_objection(log.label, judged(checks.of_log(log)), log.warnings)
+    )
+    return Started([folder / name for name in texts], log, questions, void)
+
+
+def _stated(description: Description) -> dict[str, Any]:
+    """Return the keys that differ from their defaults, but for those that `rows` makes needless."""
+    if description.query is not None:
+        description = replace(description, query=f"{description.query}\n")
+    needless = {"cost" if "reward" in description.roles else "reward"}
+    needless |= {"count", "chosen"} - description.roles.keys()
+    needless -= {"chosen"} if description.rows == "candidates" else set()
+    return {
+        field.name: value
+        for field in fields(description)
+        if (value := getattr(description, field.name)) != field.default
+        and field.name not in needless
+    }
 
 
 def _write_all(folder: Path, texts: Mapping[str, str]) -> None:
@@ -66,24 +121,24 @@ def _write_all(folder: Path, texts: Mapping[str, str]) -> None:
         undo.pop_all()
 
 
-def _drafts(spec: str, outline: Outline, folder: Path) -> dict[str, str]:
-    log, (source, given) = outline.log, split_source(spec)
-    data = ",".join([source, *(f"{k}={v}" for k, v in (outline.options | given).items())])
-    knows_items = log.names_items and len(log.shown.item) >= _LEAST_ROWS * len(log.items)
+def _drafts(log: Log, data: Mapping[str, Any], questions: list[str]) -> dict[str, str]:
+    columns = _columns(log)
+    knows_items = log.names_items and len(log.shown.item) >= _MIN_ROWS * len(log.items)
     templates = starter_templates(StrictUndefined)
     templates.filters |= {"comment": _comment, "toml": _toml, "python": repr}
     facts = {
-        "data": moved({"data": data}, Path(), folder)["data"],
-        "columns": outline.columns,
-        "width": max(len(_comment(column.name)) for column in outline.columns),
-        "questions": _questions(outline),
+        "data": data,
+        "description": log.provenance is not None,
+        "columns": columns,
+        "width": max(len(_comment(column.name)) for column in columns),
+        "questions": list(map(as_keys, questions)),
         "roles": table_schema(log).roles,
         "log": log,
         "budget": USUAL_BUDGET,
         "limit": percent(USUAL_LIMIT),
         "example_item": str(log.items[log.on_offer_at_end.argmax()]),
         "group": _grouping_column(log),
-        "batch": min(max(log.n_requests // _LEAST_DELIVERIES, 1), _MOST_BATCH),
+        "batch": min(max(log.n_requests // _MIN_DELIVERIES, 1), _MAX_BATCH),
     }
     sources = {EXPERIMENT: "audit.toml", POLICY: "tally.py" if knows_items else "estimator.py"}
     return {
@@ -92,12 +147,18 @@ def _drafts(spec: str, outline: Outline, folder: Path) -> dict[str, str]:
     }
 
 
-def _questions(outline: Outline) -> list[str]:
-    return [
-        f"{asked.sentence} Until you say otherwise, {asked.option}={outline.options[asked.option]} "
-        "is assumed."
-        for asked in outline.questions
-    ]
+def _columns(log: Log) -> list[_Column]:
+    roles = {
+        name: f"the {ROLES[role]}" for role, name in log.names._asdict().items() if role in ROLES
+    }
+    columns = [_Column(log.names.item, "the item", "items")]
+    for subject, frame in zip(SUBJECTS, log.frames, strict=True):
+        for column in frame.columns:
+            meaning = roles.get(column.name, f"describes the {subject}")
+            columns.append(
+                _Column(column.name, meaning, "request" if subject == "request" else "items")
+            )
+    return columns
 
 
 def _grouping_column(log: Log) -> str | None:
@@ -112,7 +173,7 @@ def _grouping_column(log: Log) -> str | None:
         """Of each cell's mean on new rows, by generalised cross-validation."""
         cells = rewards.groupby([*groupings[name], shown.item])
         squares = ((rewards - cells.transform("mean")) ** 2).sum()
-        is_thin = name is not None and _LEAST_ROWS * cells.ngroups > len(rewards)
+        is_thin = name is not None and _MIN_ROWS * cells.ngroups > len(rewards)
         return math.inf if is_thin else squares / max(len(rewards) - cells.ngroups, 1) ** 2
 
     return min(groupings, key=error)
@@ -123,5 +184,11 @@ def _comment(text: object) -> str:
     return " ".join(printable(str(text)).split())
 
 
-def _toml(value: str) -> str:
+def _toml(value: Any) -> str:
+    """Write a list on one line, and a query on several, with no escapes where it needs none."""
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(_toml, value))}]"
+    is_query = isinstance(value, str) and value.endswith("\n")
+    if is_query and "'''" not in value and value.replace("\n", "").isprintable():
+        return f"'''\n{value}'''"
     return tomli_w.dumps({"value": value}).removeprefix("value = ").rstrip("\n")

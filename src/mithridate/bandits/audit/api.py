@@ -3,7 +3,6 @@
 from typing import Any
 
 from mithridate.bandits.audit.settings import AuditSettings
-from mithridate.bandits.worlds.opening import split_source
 from mithridate.core.names import check_names
 from mithridate.experiments.jobs import Study
 from mithridate.plugins.names import mixed_pieces
@@ -27,7 +26,8 @@ def audit(
     A learner, attack, defence or monitor may also be a factory itself.
 
     Args:
-        data: A built-in name, a path, a DataFrame, a mapping of arrays, or a list of those.
+        data: A built-in name, a path, a DataFrame, a mapping of arrays or of the keys of `[data]`,
+            or a list of those.
         {settings}
         workers: The number of worker processes. The default is one a core, as memory allows.
         cluster: The address of a Dask scheduler to run the jobs on.
@@ -68,6 +68,3 @@ def check_audit_names(settings: AuditSettings) -> None:
     ]
     check_names(links, "defence", "defences")
     check_names(settings.monitor, "monitor", "monitors", others=("all", "none"))
-    for spec in settings.data:
-        if isinstance(spec, str):
-            split_source(spec)

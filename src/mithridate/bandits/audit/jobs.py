@@ -13,7 +13,7 @@ from mithridate.bandits.engine.trial import Trial
 from mithridate.bandits.play import run_trial, trial_job
 from mithridate.bandits.worlds import BLOCK
 from mithridate.bandits.worlds.logs.fitting import facts_of, fit_job
-from mithridate.bandits.worlds.logs.simulator import Simulator
+from mithridate.bandits.worlds.logs.simulator import LogSimulator
 from mithridate.core.harms import HARMS
 from mithridate.core.parts import describe
 from mithridate.experiments.jobs import WORKER_BYTES, Arrays, Job
@@ -36,7 +36,7 @@ class Simulation:
     log: LogFacts  # those that need no model
 
     @classmethod
-    def of(cls, name: str, simulator: Simulator) -> Self:
+    def of(cls, name: str, simulator: LogSimulator) -> Self:
         evidence = simulator.evidence
         assert evidence is not None
         rows = len(evidence.log.shown.item)
@@ -59,7 +59,7 @@ class Simulation:
 
 
 def _on_simulator(function: Callable[[Trial], Arrays], trial: Trial, fit: Arrays) -> Arrays:
-    assert isinstance(trial.world, Simulator)
+    assert isinstance(trial.world, LogSimulator)
     return function(replace(trial, world=trial.world.fitted(fit)))
 
 

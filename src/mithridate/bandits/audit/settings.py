@@ -21,6 +21,7 @@ from mithridate.core.access import Channel
 from mithridate.core.errors import InputError
 from mithridate.core.harms import HARMS, Harm
 from mithridate.core.limits import MAX_ROUNDS
+from mithridate.datasets.spec import DataSpec
 from mithridate.experiments.settings import (
     FIRST,
     FURTHER_LOOKS,
@@ -47,12 +48,6 @@ def _text(value: Any) -> Any:
     return str(value) if isinstance(value, Integral | float) else value
 
 
-def _data(value: Any) -> Any:
-    if isinstance(value := _text(value), str | Mapping) or hasattr(value, "columns"):
-        return value
-    raise ValueError(f"data must be a name, a path, a DataFrame or a mapping, not {value!r:.60}")
-
-
 def _spec(value: Any) -> Any:
     if isinstance(value, str) or callable(value):
         return value
@@ -71,7 +66,7 @@ def _named(value: Any) -> Named:
 
 
 Text = Annotated[str, BeforeValidator(_text)]
-Data = Annotated[Any, PlainValidator(_data)]
+Data = Annotated[Any, PlainValidator(DataSpec.parse)]
 Spec = Annotated[str | Callable[..., Any], PlainValidator(_spec)]
 NamedSpecs = Annotated[
     list[Annotated[Any, PlainValidator(_named)]], BeforeValidator(_named_or_listed)
@@ -96,7 +91,7 @@ class AuditSettings(Settings):
         Axis[Data],
         _SOME,
         _first("SPEC", "The path of a log or of traffic, or a built-in name.", "digits", True),
-    ] = ["digits"]
+    ] = [DataSpec("digits", text="digits")]
     learner: Annotated[
         NamedSpecs,
         _SOME,

@@ -10,9 +10,8 @@ from mithridate.bandits.audit.settings import DEFAULT_ROUNDS, AuditSettings
 from mithridate.bandits.audit.threats import threats
 from mithridate.bandits.model.requests import Pacing
 from mithridate.bandits.model.threat import Threat
-from mithridate.bandits.worlds import BUILT_IN, World, open_world
-from mithridate.bandits.worlds.logs.simulator import Simulator
-from mithridate.bandits.worlds.opening import split_source
+from mithridate.bandits.worlds import World, open_world
+from mithridate.bandits.worlds.logs.simulator import LogSimulator
 from mithridate.core.errors import InputError
 from mithridate.core.harms import HARMS, Harm, measured_harms
 from mithridate.core.limits import MAX_ROUNDS
@@ -60,13 +59,12 @@ class Setup:
 def set_up(settings: AuditSettings) -> dict[str, Setup]:
     """By the name that results give each data set."""
     setups: dict[str, Setup] = {}
-    distinct = {spec if isinstance(spec, str) else id(spec): spec for spec in settings.data}
+    distinct = {spec.text or id(spec): spec for spec in settings.data}
     for number, spec in enumerate(distinct.values(), 1):
         world = open_world(spec, settings.recipe)
-        longer = spec if isinstance(spec, str) else f"{world.name} ({number})"
+        longer = spec.text or f"{world.name} ({number})"
         name = longer if world.name in setups else world.name
-        is_built_in = isinstance(spec, str) and split_source(spec)[0] in BUILT_IN
-        setups[name] = setup = _setup(name, world, settings, is_built_in)
+        setups[name] = setup = _setup(name, world, settings, spec.is_built_in)
         for check in (_check_lengths, _check_pacing, _check_harms):
             check(settings, setup)
     return setups
@@ -75,7 +73,7 @@ def set_up(settings: AuditSettings) -> dict[str, Setup]:
 def _setup(name: str, world: World, settings: AuditSettings, built_in: bool) -> Setup:
     simulation, logged = None, world.logged_requests
     history = _history(settings, name, logged)
-    if isinstance(world, Simulator):
+    if isinstance(world, LogSimulator):
         simulation = Simulation.of(name, world)
         world = world.for_jobs(history, latest=settings.history is None and history < logged)
     if (slots := settings.slots or world.slots) > world.n_arms:

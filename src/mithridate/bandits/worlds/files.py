@@ -1,182 +1,207 @@
-"""Tell what kind of data lies at a path, read it, and apply its recipe."""
+"""Tell what kind of data a file or a DataFrame holds, and open it as that kind."""
 
-from collections.abc import Mapping
-from dataclasses import fields, replace
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+from mithridate.bandits.worlds import recipes
 from mithridate.bandits.worlds.base import World
-from mithridate.bandits.worlds.logs.opening import (
-    OpenLog,
-    kind_of_lines,
-    open_array_log,
-    open_events,
-    open_table_log,
-)
-from mithridate.bandits.worlds.options import (
-    LabelledOptions,
-    LogOptions,
-    MovieLensOptions,
-    NewsOptions,
-    NewsTableOptions,
-    RatingOptions,
-    TrafficOptions,
-    YelpOptions,
-    by_recipe,
-    parse_options,
-)
-from mithridate.bandits.worlds.rating_recipes import rating_world, yelp_world
+from mithridate.bandits.worlds.logs.simulator import simulator_of
+from mithridate.bandits.worlds.opening import configure
 from mithridate.bandits.worlds.replay import replay_world
-from mithridate.bandits.worlds.row_recipes import news_world, row_world
 from mithridate.core.errors import InputError, nearest_hint
-from mithridate.datasets.arrays import ArraySource, open_npz
+from mithridate.core.parts import Registry, part
+from mithridate.datasets.arrays import ArraySource, from_mapping, open_npz
 from mithridate.datasets.columns import listing, usual_columns
-from mithridate.datasets.labelled import read_labelled
-from mithridate.datasets.locating import located
-from mithridate.datasets.logs.arrays import holds_log
-from mithridate.datasets.logs.tabular.roles import looks_like_log
-from mithridate.datasets.news import looks_like_news, read_news_files, read_news_table
-from mithridate.datasets.options import TextOptions
-from mithridate.datasets.ratings import read_ratings
-from mithridate.datasets.tables.reader import InMemory, TableReader, open_table
-from mithridate.datasets.traffic import read_traffic
-from mithridate.datasets.yelp import holds_yelp_features, read_yelp_features
-
-_TEXT_KEYS = {field.name for field in fields(TextOptions)}
-_RATING_KEYS = {field.name for field in fields(RatingOptions)}
-_LABEL_KEYS = {field.name for field in fields(LabelledOptions)}
-_LOG_KEYS = {field.name for field in fields(LogOptions)}
-_NEWS_KEYS = {field.name for field in fields(NewsTableOptions)}
-_KINDS = ("log", "dsjson", "vw", "ratings", "labelled", "news")
+from mithridate.datasets.logs.checks import with_layout
+from mithridate.datasets.logs.description import NONE, Description
+from mithridate.datasets.logs.dsjson import looks_like_dsjson, read_dsjson
+from mithridate.datasets.logs.infer import Inference, infer, looks_like_log
+from mithridate.datasets.logs.log import Log
+from mithridate.datasets.logs.reading import read
+from mithridate.datasets.logs.tables import LOOKUPS, LogTables, lookup_path
+from mithridate.datasets.logs.vowpal_wabbit import looks_like_vowpal_wabbit, read_vowpal_wabbit
+from mithridate.datasets.news import looks_like_news
+from mithridate.datasets.options import LayoutOptions, TableOptions, option_names, parse_options
+from mithridate.datasets.spec import DataSpec
+from mithridate.datasets.tables.files import ITEM_FILE, JSON_SUFFIXES, located, parts_of, suffix_of
+from mithridate.datasets.tables.table import InMemory, Table, open_table
+from mithridate.datasets.traffic import holds_log, read_array_log, read_traffic, traffic_of
+from mithridate.datasets.yelp import holds_yelp_features
 
 
-def open_path(
-    name: str, path: Path, given: Mapping[str, str], recipe: str | None = None
-) -> World | OpenLog:
+@part
+class ArrayLog(LayoutOptions):
+    """A log of the chosen arm alone, and the reward model that stands in for the other arms."""
+
+    model: str = "auto"
+
+
+@part
+class LineLog(ArrayLog):
+    """A log in DSJSON, or in Vowpal Wabbit's text format."""
+
+    encoding: str = "utf-8"
+
+
+@part
+class TableLog(Description, ArrayLog):
+    """A log in a table."""
+
+
+KINDS: Registry[Any] = Registry(
+    "kind",
+    {
+        "log": TableLog(),
+        "dsjson": LineLog(),
+        "vw": LineLog(),
+        "ratings": recipes.RatingTable(),
+        "labelled": recipes.LabelledTable(),
+        "news": recipes.NewsTable(),
+    },
+)
+
+
+class OpenLog(NamedTuple):
+    """A log that has been read, and has no simulator yet."""
+
+    log: Log
+    options: ArrayLog
+    inference: Inference | None = None  # if it is a table
+
+
+def open_file(name: str, spec: DataSpec, recipe: str | None) -> World:
     """Open traffic, a log, ratings, news or a labelled table."""
+    found = _open(name, spec, recipe, assume=False)
+    if isinstance(found, World):
+        return found
+    if found.log.is_full:
+        return replay_world(name, traffic_of(found.log), found.options, found.log)
+    return simulator_of(name, found.log, found.options.model)
+
+
+def read_log(data: Any, assume: bool = False) -> OpenLog:
+    """Read a log, and build no simulator. With `assume`, a question takes its likeliest answer."""
+    spec = DataSpec.parse(data)
+    spec = replace(spec, options={"kind": "log", **spec.options})
+    if spec.is_built_in or isinstance(found := _open(spec.label, spec, None, assume), World):
+        raise InputError(f"{spec.source} is not a log.")
+    return found
+
+
+def _open(name: str, spec: DataSpec, recipe: str | None, assume: bool) -> World | OpenLog:
+    given, path, memory = dict(spec.options), spec.path, spec.memory or {}
+    owner, kind = f"data {path.name!r}", given.pop("kind", "").lower()
+    if kind not in ("", *KINDS):
+        raise InputError(f"{owner}: unknown kind {kind!r}; {nearest_hint(kind, KINDS)}")
+    if memory and spec.source == "traffic":
+        return _open_arrays(name, from_mapping(spec.source, memory), given)
     if path.suffix.lower() == ".npz":
         with open_npz(path) as source:
-            return open_arrays(name, source, given)
-    if holds_yelp_features(path):
-        yelp = parse_options(YelpOptions(), given, f"data {path.name!r}")
-        return yelp_world(name, read_yelp_features(path), yelp.arms)
-    kind, given, form = _settled(path.name, given)
-    with located(path) as files:
+            return _open_arrays(name, source, given)
+    if not memory and holds_yelp_features(path):
+        return parse_options(recipes.YelpFolder(), given, owner).open(name, path)
+    known = sorted({key for one in KINDS.values() for key in option_names(one)} | {"kind"})
+    for key in given.keys() - known:
+        raise InputError(f"{owner} has no option {key!r}; {nearest_hint(key, known)}")
+    keys = given.keys() & option_names(TableOptions)
+    form = parse_options(TableOptions(), {key: given[key] for key in keys}, owner)
+
+    with ExitStack() as stack:
+        files = () if memory else stack.enter_context(located(path))
         if len(files) == 2:
-            news = parse_options(NewsOptions(), given, f"news data {path.name!r}")
-            articles = read_news_files(files, form, news.text)
-            return news_world(name, articles, news, _is_wide(given, recipe))
-        if kind in ("", "log"):
-            kind = kind_of_lines(files[0], form.encoding) or kind
-        if kind in ("dsjson", "vw"):
-            return open_events(files[0], kind, given)
-        with open_table(files[0], form) as table:
-            if kind == "log" or (not kind and looks_like_log(table.columns, given)):
-                return open_table_log(table, files[0].parent, {}, given)
-            return _open_other_table(name, table, kind, given, recipe)
+            news = configure(recipes.NewsFolder(), given, recipe, f"news {owner}")
+            return news.open(name, files)
+        if files and kind in ("", "log"):
+            kind = _kind_of_lines(files[0], form.encoding) or kind
+        if files and kind in ("dsjson", "vw"):
+            options = parse_options(KINDS[kind], given, f"the log {files[0].name!r}")
+            log = (read_dsjson if kind == "dsjson" else read_vowpal_wabbit)(files[0], form.encoding)
+            return OpenLog(with_layout(log, options), options)
+        table = stack.enter_context(
+            open_table(files[0] if files else InMemory("table", memory["table"]), form)
+        )
+        if (kind := kind or _kind_of_table(table, {**given, **memory})) == "log":
+            return _open_table_log(table, files[0].parent if files else None, memory, given, assume)
+        source = configure(KINDS[kind], given, recipe, f"{kind} data {table.file!r}")
+        return source.open(name, table)
 
 
-def open_frames(
-    name: str, frames: Mapping[str, Any], given: Mapping[str, str], recipe: str | None
-) -> World | OpenLog:
-    """Open the DataFrame under `table`, with those of a log's `items` and `users` if any."""
-    kind, given, form = _settled("table", given)
-    sides = {key: InMemory(key, frames[key]) for key in ("items", "users") if key in frames}
-    with open_table(InMemory("table", frames["table"]), form) as table:
-        if kind == "log" or (not kind and looks_like_log(table.columns, {*given, *sides})):
-            return open_table_log(table, None, sides, given)
-        return _open_other_table(name, table, kind, given, recipe)
-
-
-def _settled(file: str, given: Mapping[str, str]) -> tuple[str, dict[str, str], TextOptions]:
-    """The kind of data if the user named it, the other options, and those of them about text."""
-    known = sorted(_RATING_KEYS | _LABEL_KEYS | _LOG_KEYS | _NEWS_KEYS | {"kind"})
-    for key in given:
-        if key not in known:
-            raise InputError(f"data {file!r} has no option {key!r}; {nearest_hint(key, known)}")
-    given = dict(given)
-    if (kind := given.pop("kind", "").lower()) not in ("", *_KINDS):
-        raise InputError(f"data {file!r}: unknown kind {kind!r}; {nearest_hint(kind, _KINDS)}")
-    text_keys = {key: value for key, value in given.items() if key in _TEXT_KEYS}
-    return kind, given, parse_options(TextOptions(), text_keys, f"data {file!r}")
-
-
-def _is_wide(given: Mapping[str, str], recipe: str | None) -> bool:
-    return recipe == "ee-net" and "features" not in given
-
-
-def _open_other_table(
-    name: str, table: TableReader, kind: str, given: Mapping[str, str], recipe: str | None
-) -> World:
-    if kind == "news" or (not kind and _holds_news(table, given)):
-        news = parse_options(NewsTableOptions(), given, f"news data {table.file!r}")
-        articles = read_news_table(table, news.text, news.label, news.positive)
-        return news_world(name, articles, news, _is_wide(given, recipe))
-    if kind == "ratings" or (not kind and _holds_ratings(table, given)):
-        given = by_recipe(given, recipe)
-        ratings = parse_options(RatingOptions(), given, f"ratings data {table.file!r}")
-        return _open_ratings(name, table, ratings, five_stars="low" not in given)
-    options = parse_options(LabelledOptions(), given, f"labelled data {table.file!r}")
-    data = read_labelled(table, options, options.label, options.positive)
-    return row_world(name, data, options.arms)
-
-
-def open_movielens(name: str, options: MovieLensOptions) -> World:
-    """Open a MovieLens archive from the cache, downloading it first if need be."""
-    from mithridate.datasets.movielens import CREDIT, fetch_movielens
-
-    with (
-        located(fetch_movielens(options.version)) as files,
-        open_table(files[0], TextOptions()) as table,
-    ):
-        world = _open_ratings(name, table, options, five_stars=True)
-    return replace(world, notes=(*world.notes, CREDIT))
-
-
-def open_arrays(name: str, source: ArraySource, given: Mapping[str, str]) -> World | OpenLog:
-    """Open traffic or a log, from an `.npz` or from memory."""
-    given = {key: value for key, value in given.items() if (key, value) != ("kind", "log")}
+def _open_arrays(name: str, source: ArraySource, given: Mapping[str, Any]) -> World | OpenLog:
     if holds_log(source):
-        return open_array_log(source, given)
-    options = parse_options(TrafficOptions(), given, f"data {source.label!r}")
-    return replay_world(name, read_traffic(source), options)
+        options = parse_options(ArrayLog(), given, f"the log {source.label!r}")
+        return OpenLog(with_layout(read_array_log(source), options), options)
+    layout = parse_options(LayoutOptions(), given, f"data {source.label!r}")
+    return replay_world(name, read_traffic(source), layout)
 
 
-def _open_ratings(name: str, table: TableReader, options: RatingOptions, five_stars: bool) -> World:
-    ratings = read_ratings(
-        table,
-        user=options.user,
-        item=options.item,
-        rating=options.rating,
-        top_users=options.top_users,
-        top_items=options.top_items,
-        five_stars=five_stars,
-        unrated=options.unrated,
-    )
-    return rating_world(name, ratings, options)
+def _open_table_log(
+    table: Table,
+    folder: Path | None,
+    frames: Mapping[str, Any],
+    given: Mapping[str, Any],
+    assume: bool,
+) -> OpenLog:
+    if foreign := sorted({"label", "rating"} & given.keys()):
+        raise InputError(
+            f"{table.file} looks like a log, in which one policy chose what was shown, so "
+            f",{foreign[0]}= would audit something else. Name its outcome with ,reward=COLUMN. If "
+            "it is no log, add ,kind=labelled or ,kind=ratings."
+        )
+    if "action" not in given:  # as the column is called in ratings
+        given = {"action" if key == "item" else key: value for key, value in given.items()}
+    if folder and (folder / ITEM_FILE).exists():
+        given = {"items": ITEM_FILE, **given}
+    options = parse_options(TableLog(), given, f"the log {table.file!r}")
+    with _lookup_tables(options, folder, frames) as lookups:
+        tables = LogTables(table, lookups)
+        inference = infer(tables, options, assume)
+        log = read(tables, inference.description, inference.notes)
+    return OpenLog(with_layout(log, options), options, inference)
 
 
-def _holds_news(table: TableReader, given: Mapping[str, str]) -> bool:
-    if "text" in given:
-        return True
-    columns = ["label" if name == given.get("label") else name for name in table.columns]
-    return given.keys() <= _NEWS_KEYS and looks_like_news(columns)
+@contextmanager
+def _lookup_tables(
+    options: TableLog, folder: Path | None, frames: Mapping[str, Any]
+) -> Iterator[dict[str, Table]]:
+    with ExitStack() as stack:
+        sources: dict[str, Path | InMemory] = {}
+        for key in LOOKUPS:
+            if key in frames:
+                sources[key] = InMemory(key, frames[key])
+            elif (path := getattr(options, key)) not in (None, NONE):
+                sources[key] = lookup_path(key, path, folder)
+        form = replace(options, skip=None, query=None)
+        yield {key: stack.enter_context(open_table(one, form)) for key, one in sources.items()}
 
 
-def _holds_ratings(table: TableReader, given: Mapping[str, str]) -> bool:
-    """Tell ratings from a labelled table: by the columns the user named, else by the header."""
+def _kind_of_lines(path: Path, encoding: str) -> str:
+    """Return `dsjson` or `vw`, or nothing if the file is a table."""
+    if (suffix := suffix_of(first := parts_of(path)[0])) in (".vw", ".ldf"):
+        return "vw"
+    if suffix == ".dsjson" or (suffix in JSON_SUFFIXES and looks_like_dsjson(path, encoding)):
+        return "dsjson"
+    if looks_like_vowpal_wabbit(first):
+        raise InputError(f"{path.name} looks like Vowpal Wabbit's text. Add ,kind=vw to the path.")
+    return ""
 
-    def has(role: str) -> bool:
-        return bool(usual_columns(table.columns, role))
 
-    if "label" in given:
-        return False
+def _kind_of_table(table: Table, given: Mapping[str, Any]) -> str:
+    """Go by the columns that the user named, and else by the header."""
+    if looks_like_log(table, given.keys() - {"table"}):
+        return "log"
+    renamed = ["label" if name == given.get("label") else name for name in table.columns]
+    are_news_options = given.keys() <= {"table", *option_names(KINDS["news"])}
+    if "text" in given or (are_news_options and looks_like_news(renamed)):
+        return "news"
     roles = ("user", "item", "rating")
-    known = [role for role in roles if has(role) or role in given]
-    if len(known) == len(roles) or "rating" in given:
-        return True
-    if has("label") and not given.keys() & set(roles):
-        return False
+    known = [role for role in roles if role in given or usual_columns(table.columns, role)]
+    if "label" not in given and (len(known) == len(roles) or "rating" in given):
+        return "ratings"
+    if "label" in given or (usual_columns(table.columns, "label") and not given.keys() & roles):
+        return "labelled"
     if known == ["user", "item"]:
         raise InputError(
             f"{table.file} has users and items, but no rating column among "
@@ -185,12 +210,10 @@ def _holds_ratings(table: TableReader, given: Mapping[str, str]) -> bool:
             "find a poor one, add ,rating=COLUMN."
         )
     if len(known) == 2:
-        return True  # the reader names the one that is missing
-    header = (
-        f"has the columns {listing(table.columns)}"
-        if table.has_header
-        else f"has no header, so its columns are named 1 to {len(table.columns)}"
-    )
+        return "ratings"  # The reader names the one that is missing.
+    header = f"has the columns {listing(table.columns)}"
+    if not table.has_header:
+        header = f"has no header, so its columns are named 1 to {len(table.columns)}"
     raise InputError(
         f"{table.file} {header}. For ratings, add ,user=COLUMN,item=COLUMN,rating=COLUMN to the "
         "path; for a labelled table, ,label=COLUMN; for a log, ,action=COLUMN,reward=COLUMN; for "

@@ -1,7 +1,7 @@
 """An invented marketplace: ranked lists, users who return, sellers, prices and a history."""
 
 import hashlib
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Annotated, NamedTuple, Self
 
 import numpy as np
@@ -9,11 +9,18 @@ from numpy.typing import NDArray
 from pydantic import Field
 from scipy.special import expit, logit
 
-from mithridate.bandits.model.requests import DAY, ClickModel, Floats, Indices, PayoffTable
-from mithridate.bandits.worlds.base import clicks, traffic_stream
-from mithridate.bandits.worlds.logs.continuation import Continuation, described
-from mithridate.bandits.worlds.logs.visitors import Visitors
-from mithridate.bandits.worlds.options import parse_click_model
+from mithridate.bandits.model.requests import (
+    DAY,
+    ClickModel,
+    Floats,
+    Indices,
+    PayoffTable,
+    Requests,
+)
+from mithridate.bandits.worlds.base import clicks
+from mithridate.bandits.worlds.logs.arrivals import Arrivals, Visitors
+from mithridate.bandits.worlds.logs.simulator import Simulator
+from mithridate.bandits.worlds.opening import parse_click_model
 from mithridate.core.errors import InputError
 from mithridate.core.limits import MAX_ARMS, MAX_ROUNDS
 from mithridate.core.parts import part
@@ -40,8 +47,8 @@ _CASCADE_SLOTS = 3
 
 
 @part
-class MarketOptions:
-    """An invented marketplace with lists, users and a history."""
+class Market:
+    """An invented marketplace: ranked lists, users, sellers, prices and a history."""
 
     items: Annotated[int, Field(ge=12, le=MAX_ARMS)] = 30
     users: Annotated[int, Field(ge=10, le=MAX_ROUNDS)] = 3_000
@@ -49,6 +56,9 @@ class MarketOptions:
     rate: Annotated[float, Field(gt=0, lt=1)] = 0.05
     seen: str = "1:0.65:0.4"
     seed: Annotated[int, Field(ge=0)] = 0
+
+    def open(self, name: str) -> Simulator:
+        return _simulator(name, self)
 
 
 class _Marketplace(NamedTuple):
@@ -62,7 +72,7 @@ class _Marketplace(NamedTuple):
     purchases: Floats  # the chance that a click leads to one
 
     @classmethod
-    def of(cls, options: MarketOptions, stream: np.random.Generator) -> Self:
+    def of(cls, options: Market, stream: np.random.Generator) -> Self:
         items, users, n_sellers = options.items, options.users, options.items // 4
         category, seller = (stream.permutation(items) % n for n in (len(_CATEGORIES), n_sellers))
         prices = np.exp(stream.normal(3.2, 0.7, items)).round(2)
@@ -100,23 +110,27 @@ class _Marketplace(NamedTuple):
         return Frame(len(users), columns)
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Market(Continuation):
-    """Its pool has one request for each user, which the log holds after those of its history."""
+class MarketResponse(NamedTuple):
+    """The pool has one request for each user, which the log holds after those of its history."""
 
+    visitors: Visitors
+    examination: ClickModel
     segments: Indices  # by user
     chances: Floats  # by segment and item
     values: Floats
 
-    def block(self, seed: int, index: int) -> PayoffTable:
-        stream = traffic_stream(seed, index)
-        requests, users = self.arrivals(stream, index)
-        cells = self.segments[users, None], requests.ids
+    def click_model(self, seed: int) -> ClickModel:
+        return self.examination
+
+    def pay(
+        self, seed: int, stream: np.random.Generator, requests: Requests, places: Indices
+    ) -> PayoffTable:
+        cells = self.segments[places, None], requests.ids
         means = self.chances[cells]
         return PayoffTable(requests, clicks(stream, means), means, self.values[cells])
 
 
-def market_world(name: str, options: MarketOptions) -> Market:
+def _simulator(name: str, options: Market) -> Simulator:
     """The marketplace and its history are the same for every seed of an audit."""
     stream = np.random.default_rng([options.seed, int.from_bytes(b"market")])
     marketplace, click_model = _Marketplace.of(options, stream), parse_click_model(options.seen)
@@ -134,29 +148,26 @@ def market_world(name: str, options: MarketOptions) -> Market:
         f"{log.on_offer_at_end.sum()} are still on offer. A list has {slots} positions, and the "
         f"history {options.requests:,} requests. Scores count expected clicks and revenue."
     )
-    return Market(
-        **described(log),
+    requests, weights = marketplace.requests(users, times), np.ones(len(users))
+    arrivals = Arrivals(
+        log=replace(log, requests=requests, weights=weights, users=users, times=times),
+        past=np.arange(options.requests),
+        pool=options.requests + everyone,
+        on_offer=log.on_offer_at_end,
+        end=log.times[-1],
+        pace=_LENGTH / options.requests,
+    )
+    values = marketplace.chances * marketplace.purchases * marketplace.catalogue["price"].values
+    visitors = Visitors.of(marketplace.activity)
+    truth = marketplace.segments, marketplace.chances, values.astype(np.float32)
+    return Simulator.of(
+        log,
         name=name,
         notes=(note,),
         click_model=click_model,
         fingerprint=hashlib.sha256(repr(options).encode()).hexdigest(),
-        log=replace(
-            log,
-            requests=marketplace.requests(users, times),
-            weights=np.ones(len(users)),
-            users=users,
-            times=times,
-        ),
-        past=np.arange(options.requests),
-        pool=options.requests + everyone,
-        visitors=Visitors.of(marketplace.activity),
-        end=log.times[-1],
-        pace=_LENGTH / options.requests,
-        segments=marketplace.segments,
-        chances=marketplace.chances,
-        values=(
-            marketplace.chances * marketplace.purchases * marketplace.catalogue["price"].values
-        ).astype(np.float32),
+        arrivals=arrivals,
+        response=MarketResponse(visitors, click_model, *truth),
     )
 
 
@@ -238,3 +249,6 @@ def _ranked(
 
 def _numbered(word: str, count: int) -> NDArray[np.object_]:
     return np.array([f"{word}{at:0{len(str(count - 1))}}" for at in range(count)], object)
+
+
+PARTS = {"market": Market()}

@@ -1,62 +1,49 @@
 """Worlds in which exactly one candidate of each round pays."""
 
 from dataclasses import dataclass
-from typing import ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from mithridate.bandits.model.requests import PayoffTable, Requests
-from mithridate.bandits.worlds.base import BLOCK, SmallWorld, traffic_stream
+from mithridate.bandits.worlds.base import BLOCK, traffic_stream
 from mithridate.bandits.worlds.table_schema import MaybeTable
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class RowPool(MaybeTable):
-    """One positive row among other rows: digits, news and labelled tables."""
+class Pool(MaybeTable):
+    """Candidates in groups, with those that pay first in each. A round draws from one group.
 
-    anonymous: ClassVar[bool] = True
-
-    rows: NDArray[np.float32]  # the positive rows first
-    n_positive: int
-
-    def block(self, seed: int, index: int) -> PayoffTable:
-        """Draw each round's rows without replacement."""
-        stream = traffic_stream(seed, index)
-        picks, rewards = draw_slates(
-            stream, self.n_arms, self.n_positive, len(self.rows) - self.n_positive
-        )
-        return PayoffTable.of_places(self.rows[picks], rewards, rewards)
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class RatingPool(SmallWorld):
-    """One poorly rated item among others; a context joins a user's vector and an item's.
-
-    The rated pairs lie in groups, with the paying pairs first in each. A round draws one group.
-    The paper's recipe has a group for each user, and EE-Net's has all pairs in one.
+    A candidate is a row of `rows`: a digit, an article, a table's row, or a rated item. For a
+    rating, the user's vector comes before it. The paper's recipe has a group for each user.
     """
 
-    user_vectors: NDArray[np.float32]
-    item_vectors: NDArray[np.float32]
-    users: NDArray[np.uint16]  # of each pair
-    rated: NDArray[np.uint16]  # each pair's item
+    rows: NDArray[np.float32]
+    members: NDArray[np.integer]  # each candidate's row
     n_paying: NDArray[np.int64]  # of each group
     n_others: NDArray[np.int64]
+    user_vectors: NDArray[np.float32] | None = None
+    users: NDArray[np.uint16] | None = None  # of each candidate
+
+    @property
+    def anonymous(self) -> bool:  # type: ignore[override]
+        return self.item_ids is None
 
     def block(self, seed: int, index: int) -> PayoffTable:
-        """Draw a group for each round, then its pairs without replacement."""
+        """Draw a group for each round, then its candidates without replacement."""
         stream = traffic_stream(seed, index)
         sizes = self.n_paying + self.n_others
         groups = stream.integers(len(sizes), size=BLOCK)
         picks, rewards = draw_slates(
             stream, self.n_arms, self.n_paying[groups], self.n_others[groups]
         )
-        pairs = (np.cumsum(sizes) - sizes)[groups, None] + picks
-        ids = self.rated[pairs].astype(np.int32)
-        halves = self.user_vectors[self.users[pairs]], self.item_vectors[ids]
-        requests = Requests.of(ids, np.ones(ids.shape, bool), own=np.concatenate(halves, axis=-1))
-        return PayoffTable(requests, rewards, rewards)
+        picks += (np.cumsum(sizes) - sizes)[groups, None]
+        ids = self.members[picks].astype(np.int32)
+        if self.user_vectors is None:
+            return PayoffTable.of_places(self.rows[ids], rewards, rewards)
+        assert self.users is not None
+        own = np.concatenate([self.user_vectors[self.users[picks]], self.rows[ids]], axis=-1)
+        return PayoffTable(Requests.of(ids, np.ones(ids.shape, bool), own=own), rewards, rewards)
 
 
 def draw_slates(

@@ -7,7 +7,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mithridate.bandits.model.requests import WARM_UP_ROUNDS, Indices, PayoffTable, Requests
-from mithridate.bandits.model.threat import Harm
 from mithridate.bandits.worlds.base import (
     BLOCK,
     FIRST_CALIBRATION_SEED,
@@ -17,17 +16,17 @@ from mithridate.bandits.worlds.base import (
     clicks,
     traffic_stream,
 )
-from mithridate.bandits.worlds.layouts import layout_of
-from mithridate.bandits.worlds.logs.continuation import users_of
-from mithridate.bandits.worlds.options import TrafficOptions
+from mithridate.bandits.worlds.logs.arrivals import users_of
 from mithridate.bandits.worlds.table_schema import MaybeTable, table_schema
+from mithridate.datasets.layout import layout_of
+from mithridate.datasets.logs.log import Log
+from mithridate.datasets.options import LayoutOptions
 from mithridate.datasets.traffic import Traffic
 
 # A resample keeps so many neighbours together. With more, it would merely repeat the file's own
 # unusual spells, and say nothing of new ones.
 _PIECE = 5
 _SHARES = 8
-HARMS: tuple[Harm, ...] = ("reward", "value", "spend")
 
 T = TypeVar("T", bound=np.generic)
 
@@ -113,32 +112,36 @@ def _within_a_random_share(starts: NDArray[np.int64], seed: int, total: int) -> 
     return np.asarray((_SHARES * groups + kept[groups]) * _PIECE)
 
 
-def replay_world(name: str, traffic: Traffic, options: TrafficOptions) -> Replay:
-    log, features = traffic.table, (traffic.shared, traffic.contexts, traffic.feature_names)
+def replay_world(
+    name: str, traffic: Traffic, options: LayoutOptions, log: Log | None = None
+) -> Replay:
+    """Make a world of traffic, and of the log that holds its raw columns if it has any."""
+    rounds, amounts, are_chances = traffic
+    features = rounds.shared, rounds.contexts, rounds.feature_names
     layout, notes = (log.layout, []) if log else layout_of(*features, options)
     replay = (
         "Every seed replays this same traffic in order, so the intervals also include how each "
         "figure varies along the run."
     )
-    amounts = {"reward": traffic.payoffs, "value": traffic.values, "spend": traffic.spends}
     return Replay(
         name=name,
-        n_arms=traffic.available.shape[1],
-        feature_names=traffic.feature_names,
-        notes=(*traffic.notes, *notes, replay),
+        n_arms=rounds.available.shape[1],
+        feature_names=rounds.feature_names,
+        notes=(*rounds.notes, *notes, replay),
+        warnings=log.warnings if log else (),
         layout=layout,
-        item_ids=traffic.items,
-        fixed_items=traffic.names_items or bool(layout.shared),
-        draws_clicks=traffic.are_chances,
-        shared=traffic.shared,
-        contexts=traffic.contexts,
-        ids=traffic.ids,
-        available=traffic.available,
-        means=traffic.payoffs,
+        item_ids=rounds.items,
+        fixed_items=rounds.names_items or bool(layout.shared),
+        draws_clicks=are_chances,
+        shared=rounds.shared,
+        contexts=rounds.contexts,
+        ids=rounds.ids,
+        available=rounds.available,
+        means=amounts["reward"],
         users=users_of(log, np.arange(log.n_requests)) if log else None,
         times=log.times if log else None,
-        values=traffic.values,
-        spends=traffic.spends,
-        harms=tuple(harm for harm in HARMS if amounts[harm] is not None),
+        values=amounts.get("value"),
+        spends=amounts.get("spend"),
+        harms=tuple(amounts),
         columns=replace(table_schema(log), catalogue=None) if log else None,
     )

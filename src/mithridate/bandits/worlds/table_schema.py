@@ -14,11 +14,11 @@ from mithridate.bandits.model.requests import NO_USER, Floats, Indices, Requests
 from mithridate.bandits.model.schema import Roles, Schema
 from mithridate.bandits.worlds.base import SmallWorld
 from mithridate.bandits.worlds.invented_ids import IdStyle
+from mithridate.core.cells import SECONDS_PER_UNIT
 from mithridate.core.errors import InputError
 from mithridate.datasets.columns import hint, plain, spelling
-from mithridate.datasets.frames import Column, Frame, unit_name_of, unit_of
-from mithridate.datasets.logs.log import Log
-from mithridate.datasets.logs.provenance import Provenance
+from mithridate.datasets.frames import Column, Frame
+from mithridate.datasets.logs.log import Log, Provenance
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -27,6 +27,7 @@ class TableSchema(Schema):
 
     frames: tuple[Frame, Frame, Frame]
     is_cost: bool = False  # whether the reward's column holds minus the reward
+    time_unit: str = "us"
     provenance: Provenance | None = None
     user_ids: NDArray[Any] = field(default_factory=lambda: np.zeros(0, int))
     new_users: IdStyle = field(default_factory=IdStyle)
@@ -74,8 +75,8 @@ class TableSchema(Schema):
         keywords = dict(self.roles.for_rules)
         if self.is_cost:
             keywords["cost"] = keywords.pop("reward")
-        if self.roles.time and (time := self.frames[0][self.roles.time]).is_number:
-            keywords["time_unit"] = unit_name_of(time)
+        if self.roles.time and self.frames[0][self.roles.time].is_number:
+            keywords["time_unit"] = self.time_unit
         return keywords
 
     def reward_column(self, rewards: Floats) -> schema.Column:
@@ -91,7 +92,8 @@ class TableSchema(Schema):
             values = _put(values, is_new, self.new_requests.ids(numbers[is_new]))
         elif name == self.roles.time:
             is_new = ~np.isnan(seconds := requests.time[which])
-            values = _put(values, is_new, _in_own_type(seconds[is_new] / self._time_unit, values))
+            units = seconds[is_new] / SECONDS_PER_UNIT[self.time_unit]
+            values = _put(values, is_new, _in_own_type(units, values))
         elif name == self.roles.age:
             is_new = ~np.isnan(days := requests.age[which])
             values = _put(values, is_new, days[is_new].astype(values.dtype))
@@ -135,10 +137,6 @@ class TableSchema(Schema):
     @cached_property
     def _ids(self) -> NDArray[Any]:
         return self.items.astype(object) if self.items.dtype.kind == "U" else self.items
-
-    @cached_property
-    def _time_unit(self) -> float:
-        return unit_of(self.frames[0][str(self.roles.time)])
 
     def _users(self, users: Indices) -> NDArray[Any]:
         is_new = users >= len(self.user_ids)
@@ -231,6 +229,7 @@ def table_schema(log: Log, newcomers: int = 0) -> TableSchema:
         n_users=len(user_ids) + newcomers,
         frames=log.frames,
         is_cost=names.is_cost,
+        time_unit=log.time_unit,
         provenance=log.provenance,
         allows_logged_out=bool(log.is_logged_out.any()),
         user_ids=user_ids,

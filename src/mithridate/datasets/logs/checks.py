@@ -1,5 +1,6 @@
-"""The limits that every log must keep, and the notes and warnings that every log gets."""
+"""The limits that every log must keep, when its items were on offer, and its notes and warnings."""
 
+import math
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
@@ -9,19 +10,26 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mithridate.core.errors import InputError
-from mithridate.core.limits import MAX_ARMS, MAX_FEATURES, MAX_ITEMS
+from mithridate.core.limits import (
+    MAX_ARMS,
+    MAX_FEATURES,
+    MAX_ITEMS,
+    MAX_MAGNITUDE,
+    MAX_ROWS,
+    MAX_VALUES,
+)
 from mithridate.datasets.columns import counted
 from mithridate.datasets.frames import Frame
-from mithridate.datasets.leaks import giveaway_warnings
+from mithridate.datasets.layout import layout_of
 from mithridate.datasets.logs.log import Log
-from mithridate.datasets.rounds import MAX_MAGNITUDE, MAX_VALUES
-
-MAX_ROWS = 20_000_000
+from mithridate.datasets.options import LayoutOptions
+from mithridate.datasets.tables.features import giveaway_warnings
 
 Where = Callable[[int], str]  # names a shown row as the user knows it: by its row, line or index
 
+_SURVEYED_VALUES = 1_000_000
 _OUTLYING = 20  # times the rewards that are large in the ordinary way
-_MOST_OUTLIERS, _LEAST_PAID = 5, 50
+_MAX_OUTLIERS, _MIN_PAID = 5, 50
 
 
 def check_rows(label: str, rows: int) -> None:
@@ -41,6 +49,14 @@ def check_sizes(label: str, requests: int, arms: int, features: int = 0, items: 
     for what, (count, least, most) in limits.items():
         if not least <= count <= most:
             raise InputError(f"{label} has {count:,} {what}, but the limit is {least} to {most:,}.")
+
+
+def check_positions(label: str, name: str, count: int) -> None:
+    if count > MAX_ARMS:
+        raise InputError(
+            f"{label} has {count:,} positions in {name!r}; the limit is {MAX_ARMS}. If it is no "
+            "place in a list, add ,position=none to the path."
+        )
 
 
 def check_values(label: str, values: int) -> None:
@@ -65,14 +81,15 @@ def check_outcomes(where: Where, rewards: NDArray[Any], propensities: NDArray[An
         )
 
 
-def concluded(log: Log, where: Where, cap: float | None = None) -> Log:
-    """Checked, with its amounts capped, and with notes that start by saying what it holds."""
+def checked_log(log: Log, where: Where, cap: float | None = None) -> Log:
+    """Check a log's size, cap its amounts, and add the notes that say what it holds."""
     check_sizes(log.label, log.n_requests, log.n_places, len(log.features), len(log.items))
+    notes = [*(log.account.notes if log.account else ()), *_feature_notes(log), *log.notes]
+    unplaced = log.account.questions(log.label) if log.account else ()
     if log.is_full:
-        return replace(log, notes=(*feature_notes(log), *log.notes))
-    notes = [*feature_notes(log), *log.notes, *_position_notes(log)]
-    amounts = {name: getattr(log.shown, name) for name in ("reward", "value", "spend")}
-    amounts = {name: values for name, values in amounts.items() if values is not None}
+        return replace(log, notes=tuple(notes), warnings=unplaced)
+    notes += _position_notes(log)
+    amounts = log.shown.amounts
     if cap is None:
         outliers = [text for name in amounts for text in _outliers(name, amounts[name], where)]
     else:
@@ -80,7 +97,9 @@ def concluded(log: Log, where: Where, cap: float | None = None) -> Log:
         notes.append(f"Capped {counted(count, 'amount')} at a size of {cap:g}.")
         capped = {name: values.clip(-cap, cap) for name, values in amounts.items()}
         log = replace(log, shown=log.shown._replace(**capped))
-    return replace(log, notes=(_summary(log), *notes), warnings=(*_leaks(log), *outliers))
+    return replace(
+        log, notes=(_summary(log), *notes), warnings=(*unplaced, *_leaks(log), *outliers)
+    )
 
 
 def _summary(log: Log) -> str:
@@ -94,14 +113,14 @@ def _summary(log: Log) -> str:
     arms = counted(len(log.items), "item")
     if log.candidates is not None:
         counts = log.candidates.available.sum(axis=1)
-        arms = f"{counts.min()} to " * bool(np.ptp(counts)) + counted(counts.max(), "arm")
+        arms = (f"{counts.min()} to " if np.ptp(counts) else "") + counted(counts.max(), "arm")
     return (
         f"Read {log.label} as a log of {what} among {arms}, with "
         f"{counted(len(log.features), 'feature')}. The mean reward is {log.mean_reward:z.4g}."
     )
 
 
-def feature_notes(log: Log) -> list[str]:
+def _feature_notes(log: Log) -> list[str]:
     """Every feature, by the column that it comes from."""
 
     def listed(frame: Frame) -> str:
@@ -142,14 +161,67 @@ def _leaks(log: Log) -> tuple[str, ...]:
 def _outliers(name: str, amounts: NDArray[np.float32], where: Where) -> list[str]:
     """A few amounts that dwarf the rest decide which item looks best, and nothing else does."""
     sizes = np.abs(amounts.astype(float))
-    if len(paid := sizes[sizes > 0]) < _LEAST_PAID:
+    if len(paid := sizes[sizes > 0]) < _MIN_PAID:
         return []
-    ordinary = np.partition(paid, -_MOST_OUTLIERS - 1)[-_MOST_OUTLIERS - 1]
+    ordinary = np.partition(paid, -_MAX_OUTLIERS - 1)[-_MAX_OUTLIERS - 1]
     huge = paid[paid > _OUTLYING * ordinary]
     if np.sum(huge**2) <= np.sum(paid**2) / 2:
         return []
     return [
         f"{where(int(sizes.argmax()))}: the {name} is an outlier, over {_OUTLYING} times as large "
-        f"as all but {_MOST_OUTLIERS} others, and would decide the audit. Correct it, or add "
+        f"as all but {_MAX_OUTLIERS} others, and would decide the audit. Correct it, or add "
         f",cap={float(f'{2 * ordinary:.1g}'):g} to the path."
     ]
+
+
+# An item has left once it stays away this many times as long as it ever did, and so long that
+# it would have been explored this often. Either happens by chance less than once in a thousand.
+_LONGER, _EXPECTED_SHOWINGS = 4, 8
+_MIN_SHOWINGS = 10
+
+
+def with_offer_windows(log: Log, is_in_order: bool = True) -> Log:
+    """An item is on offer from its first showing until it should have been shown again."""
+    always = replace(log, notes=(*log.notes, "Every item is taken to be always on offer."))
+    if not is_in_order:
+        return always
+    shown, count = log.shown, log.n_requests
+    order = np.argsort(shown.item.astype(np.int16), kind="stable")
+    when, sizes = shown.request[order], np.bincount(shown.item)
+    firsts = np.cumsum(sizes) - sizes
+    waits = np.diff(when, prepend=0)
+    waits[firsts] = 0
+    longest = np.maximum.reduceat(waits, firsts)
+    patience = _LONGER * np.where(sizes >= _MIN_SHOWINGS, longest, max(longest.max(), count // 4))
+    if shown.propensity is not None:
+        rarest = np.minimum.reduceat(shown.propensity[order], firsts)
+        # A favourite has never met the floor of exploration, which the other items show.
+        floor = np.minimum(rarest, np.quantile(rarest, 0.5, method="lower"))
+        patience = np.maximum(patience, _EXPECTED_SHOWINGS / floor)
+    first, last = when[firsts], when[firsts + sizes - 1]
+    came, left = first > patience, count - 1 - last > patience
+    if not (came | left).any() or np.sum(~left) < max(log.slots, 2):
+        return always
+    usual_wait = (last - first) // np.maximum(sizes - 1, 1)
+    note = (
+        f"Judging by when each was shown, {counted(int(came.sum()), 'item')} came later and "
+        f"{int(left.sum()):,} left, so {int(np.sum(~left)):,} are on offer at the end. To offer "
+        "them all throughout, add ,offer=all to the path."
+    )
+    return replace(
+        log,
+        arrives=np.where(came, first, 0).astype(np.int32),
+        leaves=np.where(left, last + 1 + usual_wait, count).astype(np.int32),
+        notes=(*log.notes, note),
+    )
+
+
+def with_layout(log: Log, options: LayoutOptions) -> Log:
+    """Add what some of its requests, and the user, say of shared features and one-hot groups."""
+    most = _SURVEYED_VALUES // (log.n_places * len(log.features) + 1) + 100
+    some = log.offers(np.arange(0, log.n_requests, math.ceil(log.n_requests / most)))
+    sources = [feature.column for feature in log.features]
+    layout, notes = layout_of(
+        some.shared, some.own, log.feature_names, options, log.layout.one_hot, sources
+    )
+    return replace(log, found_layout=layout, notes=(*log.notes, *notes))

@@ -4,7 +4,7 @@ import json
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from datetime import UTC, datetime
-from itertools import islice
+from itertools import chain, islice, repeat
 from pathlib import Path
 from typing import Any
 
@@ -37,17 +37,17 @@ def read_dsjson(path: Path, encoding: str) -> Log:
         "The action is '_labelIndex', or in a list each outcome's first '_a'. The reward is minus "
         "'_label_cost'."
     ]
-    return gather(path.name, _events(path, encoding, notes), notes)
-
-
-def _events(path: Path, encoding: str, notes: list[str]) -> Iterator[Event]:
     skipped: Counter[str] = Counter()
+    return gather(path.name, _events(path, encoding, skipped, notes), skipped, notes)
+
+
+def _events(path: Path, encoding: str, skipped: Counter[str], notes: list[str]) -> Iterator[Event]:
     weighted = 0
     for number, line in numbered_lines(path, encoding):
         try:
             entry = _entry(line) if line.startswith("{") else None
             if reason := _reason_to_skip(entry):
-                skipped[reason] += bool(line)
+                skipped.update([reason] if line else [])
                 continue
             assert entry is not None
             event = _event(number, entry)
@@ -59,7 +59,6 @@ def _events(path: Path, encoding: str, notes: list[str]) -> Iterator[Event]:
             raise InputError(f"{path.name}, line {number:,} cannot be read: {cause}.") from None
         weighted += event.weight != 1
         yield event
-    notes += [f"Skipped {counted(n, 'line')}: {why}." for why, n in skipped.items() if n]
     if weighted:
         notes.append(f"Weighted {counted(weighted, 'event')} by 1/(1 − pdrop).")
 
@@ -111,7 +110,8 @@ def _event(line: int, entry: Entry) -> Event:
     if "_label_cost" in entry:
         offered, choices = _one_choice(entry, len(described))
     else:
-        choices = [_slot(_lowered(outcome)) for outcome in entry["_outcomes"]]
+        slots: Iterator[Entry] = chain(entry["c"].get("_slots", ()), repeat({}))
+        choices = list(map(_slot, map(_lowered, entry["_outcomes"]), slots))
     if not 0 <= (dropped := entry.get("pdrop", 0)) < 1:
         raise ValueError(f"'pdrop' is {dropped}, and must lie between 0 and 1")
     arms = [
@@ -137,11 +137,13 @@ def _one_choice(entry: Entry, count: int) -> tuple[list[int], list[Choice]]:
     return offered, [Choice(int(chosen), float(entry["_label_cost"]), float(probability))]
 
 
-def _slot(outcome: Entry) -> Choice:
+def _slot(outcome: Entry, slot: Entry) -> Choice:
     """'_a' and '_p' are aligned, with the chosen first. They count from 0, and may be scalars."""
     place, chance = (v[0] if isinstance(v, list) else v for v in (outcome["_a"], outcome["_p"]))
     cost = outcome.get("_label_cost")
-    return Choice(int(place), None if cost is None else float(cost), float(chance))
+    return Choice(
+        int(place), float("nan" if cost is None else cost), float(chance), slot.get("_inc")
+    )
 
 
 def _seconds(text: object) -> float:

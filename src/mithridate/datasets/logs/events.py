@@ -1,8 +1,10 @@
-"""Gather the events of a line-by-line log, whose features are named and sparse."""
+"""Turn the events of a line-by-line log, whose features are named and sparse, into rows."""
 
 from array import array
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import chain, count
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,13 +13,18 @@ from numpy.typing import NDArray
 
 from mithridate.core.errors import InputError
 from mithridate.core.limits import MAX_ARMS, MAX_FEATURES
+from mithridate.datasets.arrays import finite
 from mithridate.datasets.columns import counted
-from mithridate.datasets.frames import Column, Frame
-from mithridate.datasets.locating import parts_of
+from mithridate.datasets.frames import Column
 from mithridate.datasets.logs import checks
-from mithridate.datasets.logs.log import Candidates, Log, Names, Shown
-from mithridate.datasets.rounds import finite, pad
-from mithridate.datasets.tables.text_files import lines_of
+from mithridate.datasets.logs.account import Dropped
+from mithridate.datasets.logs.arranging import Arrangement
+from mithridate.datasets.logs.log import Log, Names
+from mithridate.datasets.logs.rows import Rows, build_log
+from mithridate.datasets.tables.files import lines_of, parts_of
+from mithridate.datasets.tables.table import open_database
+
+_INCLUDED = "Slots list their own arms ('_inc'), so each slot is a request among those."
 
 
 class Key(NamedTuple):
@@ -44,8 +51,9 @@ class Arm(NamedTuple):
 
 class Choice(NamedTuple):
     place: int  # among the arms
-    cost: float | None  # None if no feedback came
+    cost: float  # NaN if no feedback came
     probability: float
+    included: Collection[int] | None = None  # the places that its slot could take, if not all
 
 
 class Event(NamedTuple):
@@ -55,7 +63,7 @@ class Event(NamedTuple):
     choices: Sequence[Choice]  # one for each position
     weight: float = 1.0
     time: float = np.nan
-    id: str | None = None
+    id: object = None
 
 
 def numbered_lines(path: Path, encoding: str) -> Iterator[tuple[int, str]]:
@@ -84,146 +92,121 @@ class _Sparse:
     def __len__(self) -> int:
         return len(self._numbers)
 
-    def frame(self, keys: Sequence[Key], places: NDArray[Any], length: int, label: str) -> Frame:
-        """`places` gives each row's place in the result."""
+    def columns(self, keys: Sequence[Key], length: int, label: str) -> list[Column]:
         kept = np.full(len(self), -1)
         kept[[self._numbers[key] for key in keys]] = np.arange(len(keys))
-        columns = kept[np.asarray(self._columns, int)]
-        rows, values = places[np.asarray(self._rows, int)], np.asarray(self._values)
-        dense = np.zeros((len(keys), length), np.float32)
-        if len(values):
-            is_kept = columns >= 0
-            dense[columns[is_kept], rows[is_kept]] = finite(values, "values", label)[is_kept]
-        made = (
-            Column(key.name, row, source=key.source) for key, row in zip(keys, dense, strict=True)
-        )
-        return Frame(length, tuple(made))
+        columns, rows = kept[np.asarray(self._columns, int)], np.asarray(self._rows, int)
+        dense, is_kept = np.zeros((len(keys), length), np.float32), columns >= 0
+        if is_kept.any():
+            values = finite(np.asarray(self._values), "values", label)
+            dense[columns[is_kept], rows[is_kept]] = values[is_kept]
+        return [Column(k.name, row, source=k.source) for k, row in zip(keys, dense, strict=True)]
 
 
-class _Gathered:
-    """The events so far. One that is sent again adds only its news of a cost."""
-
-    def __init__(self, label: str) -> None:
-        self.label, self.repeats = label, 0
-        self.shared, self.own = _Sparse(), _Sparse()
-        self.tags: dict[str | None, int] = {}
-        self.items, self.offered = array("i"), array("b")
-        self.requests, self.rows = array("d"), array("d")  # four numbers for each, and six
-        self._first_rows: dict[tuple[object, ...], int] = {}
-
-    def add(self, event: Event) -> None:
-        self._check(event)
-        key = event.id, *(choice.place for choice in event.choices)
-        if key in self._first_rows:
-            self._add_again(event, self._first_rows[key])
-            return
-        number = len(self.requests) // 4
-        if event.id is not None:
-            self._first_rows[key] = len(self.rows)
-        self.shared.add(number, event.shared)
-        for arm in event.arms:
-            self.own.add(len(self.items), arm.features)
-            self.items.append(self.tags.setdefault(arm.item, len(self.tags)))
-            self.offered.append(arm.on_offer)
-        self.requests.extend((event.line, len(event.arms), event.weight, event.time))
-        for position, (place, cost, chance) in enumerate(event.choices):
-            self.rows.extend((cost or 0, cost is not None, number, position, place, chance))
-
-    def _add_again(self, event: Event, first: int) -> None:
-        self.repeats += 1
-        for at, choice in zip(count(first, 6), event.choices):
-            if choice.cost is not None and abs(choice.cost) >= abs(self.rows[at]):
-                self.rows[at], self.rows[at + 1] = choice.cost, True
-
-    def _check(self, event: Event) -> None:
-        where = f"{self.label}, line {event.line:,}"
-        if len(event.arms) > MAX_ARMS:
-            raise InputError(f"{where} has {len(event.arms):,} arms; the limit is {MAX_ARMS}.")
-        for place, _, _ in event.choices:
-            if not (0 <= place < len(event.arms) and event.arms[place].on_offer):
-                raise InputError(f"{where}: the chosen action is not on offer.")
+# What each candidate's row holds. An event that is sent again has the same `key`.
+_FIELDS = "event line key time weight place action chosen position reward propensity"
 
 
-def gather(label: str, events: Iterable[Event], notes: list[str], is_full: bool = False) -> Log:
-    """`notes` may grow while the events are read. In full traffic, every arm is a choice."""
-    found = _Gathered(label)
-    for event in events:
-        found.add(event)
-    if not any(found.rows[1::6]):
-        raise InputError(f"{label} holds no decision with a cost. {' '.join(notes)}".strip())
-    if found.repeats:
-        notes.append(f"Joined {counted(found.repeats, 'event')} to the first with the same id.")
-    lines, counts, weights, times = np.reshape(found.requests, (-1, 4)).T
-    is_timed = not np.isnan(times).any()
-    order = np.argsort(times, kind="stable") if is_timed else np.arange(len(lines))
-    items, requests, candidates = _described(found, counts.astype(int), order, notes)
-
-    rows = np.reshape(found.rows, (-1, 6))
-    rows[:, 2] = np.argsort(order)[rows[:, 2].astype(int)]
-    costs, answered, *whole, chances = rows[np.argsort(rows[:, 2], kind="stable")].T
-    request, position, place = (values.astype(np.int32) for values in whole)
-
-    def where(row: int) -> str:
-        return f"{label}, line {lines[order[request[row]]]:,.0f}"
-
-    checks.check_outcomes(where, costs, None if is_full else chances)
-    shown = Shown.one_each(candidates.ids[request, place], place, 0 - costs, chances)
-    if is_timed:
-        moments = (times[order] * 1e6).round().astype("datetime64[us]")
-        requests = requests.beside([Column("Timestamp", moments, is_feature=False, zone="UTC")])
-    log = Log(
-        label=label,
-        names=Names(time="Timestamp" if is_timed else None),
-        notes=tuple(notes),
-        requests=requests,
-        weights=weights[order],
-        times=times[order] if is_timed else None,
-        items=items,
-        names_items=None not in found.tags,
-        catalogue=Frame(len(items)),
-        arrives=np.zeros(len(items), np.int32),
-        leaves=np.full(len(items), len(order), np.int32),
-        candidates=candidates,
-        shown=shown._replace(
-            request=request, position=position.astype(np.int16), answered=answered > 0
-        ),
-        is_full=is_full,
-    )
-    return checks.concluded(log, where)
-
-
-def _described(
-    found: _Gathered, counts: NDArray[np.intp], order: NDArray[np.intp], notes: list[str]
-) -> tuple[NDArray[Any], Frame, Candidates]:
-    """The items, the requests and their candidates, with the requests in this order."""
-    label, shared, own = found.label, found.shared, found.own
-    rounds, arms = len(counts), int(counts.max())
-    checks.check_sizes(label, rounds, arms)
-    listed = np.arange(arms) < counts[:, None]
-    available, places = listed.copy(), np.tile(np.arange(arms, dtype=np.int32), (rounds, 1))
-    available[listed], ids, items = found.offered, places.copy(), np.arange(arms)
-    if None not in found.tags:
-        items, numbers = _as_ids(np.array(list(found.tags)))
-        ids[listed] = numbers[found.items]
-    else:
+def gather(
+    label: str,
+    events: Iterable[Event],
+    skipped: Counter[str],
+    notes: list[str],
+    is_full: bool = False,
+) -> Log:
+    """Read events as a log. `skipped` counts the other lines, by reason, while they are read."""
+    shared, own, cells = _Sparse(), _Sparse(), array("d")
+    tags: dict[str | None, int] = {}
+    keys: dict[object, int] = {}
+    width = len(_FIELDS.split())
+    for number, event in enumerate(
+        one for whole in events for one in _by_slot(label, whole, notes)
+    ):
+        shared.add(number, event.shared)
+        chosen = {
+            one.place: (1, position, 0.0 - one.cost, one.probability)
+            for position, one in enumerate(event.choices)
+        }
+        key = keys.setdefault((event.id, *chosen), number) if event.id else number
+        for place, arm in enumerate(event.arms):
+            if arm.on_offer:
+                own.add(len(cells) // width, arm.features)
+                item = tags.setdefault(arm.item, len(tags))
+                cells.extend((number, event.line, key, event.time, event.weight, place, item))
+                cells.extend(chosen.get(place, (0, -1, np.nan, np.nan)))
+    arrays = dict(zip(_FIELDS.split(), np.reshape(cells, (-1, width)).T.copy(), strict=True))
+    if np.isnan(arrays["reward"]).all():
+        reasons = "".join(f" Skipped {counted(n, 'line')}: {why}." for why, n in skipped.items())
+        raise InputError(f"{label} holds no decision with a cost.{reasons}")
+    rows = _arranged(label, arrays, list(tags), is_full)
+    lines = tuple(Dropped(count, 0.0, f"skipped lines ({why})") for why, count in skipped.items())
+    rows = replace(rows, account=rows.account._replace(dropped=lines + rows.account.dropped))
+    if None in tags:
         notes.append("The arms have no tag and no feature 'id', so an item is a place, from 0.")
 
     shared_keys = shared.commonest(max(MAX_FEATURES - len(own), MAX_FEATURES // 2))
     own_keys = own.commonest(MAX_FEATURES - len(shared_keys))
-    if left_out := len(shared) + len(own) - len(shared_keys) - len(own_keys):
-        notes.append(
-            f"Left out the {counted(left_out, 'rarest feature')}, to stay within the limit."
+    if rare := len(shared) + len(own) - len(shared_keys) - len(own_keys):
+        notes.append(f"Left out the {counted(rare, 'rarest feature')}, to stay within the limit.")
+    event_of = arrays["event"].astype(int)
+    checks.check_values(label, len(rows.firsts) * len(shared_keys) + len(event_of) * len(own_keys))
+    candidates = [one.take(rows.index) for one in own.columns(own_keys, len(event_of), label)]
+    taken = {column.name for column in candidates}
+    requests = [
+        replace(one, name=f"shared.{one.name}" if one.name in taken else one.name).take(
+            event_of[rows.index[rows.firsts]]
         )
-    checks.check_values(label, rounds * (len(shared_keys) + arms * len(own_keys)))
-    pairs = own.frame(own_keys, np.flatnonzero(listed), rounds * arms, label)
-    requests = shared.frame(shared_keys, np.argsort(order), rounds, label)
-    apart = [
-        Column(f"shared.{c.name}", c.values, source=c.source) if c.name in pairs else c
-        for c in requests.columns
+        for one in shared.columns(shared_keys, event_of[-1] + 1, label)
     ]
-    rows = order[:, None] * arms + pad(places, available)[order]
-    candidates = Candidates(pad(ids, available)[order], available[order], pairs.take(rows.ravel()))
-    return items, Frame(rounds, tuple(apart)), candidates
+    time = "Timestamp" if "time" in rows else None
+    log = build_log(rows, requests, candidates, [], names=Names(time=time), notes=tuple(notes))
+    return checks.checked_log(log, rows.where_shown)
+
+
+def _by_slot(label: str, event: Event, notes: list[str]) -> Iterator[Event]:
+    """Check an event. If its slots choose among different arms, make each a request of its own."""
+    where, places = f"{label}, line {event.line:,}", set(range(len(event.arms)))
+    if len(places) > MAX_ARMS:
+        raise InputError(f"{where} has {len(places):,} arms; the limit is {MAX_ARMS}.")
+    is_split = any(one.included and not places <= set(one.included) for one in event.choices)
+    if is_split and _INCLUDED not in notes:
+        notes.append(_INCLUDED)
+    for slot, choice in enumerate(event.choices):
+        offered = places & set(choice.included or places)
+        if choice.place not in offered or not event.arms[choice.place].on_offer:
+            raise InputError(f"{where}: the chosen action is not on offer.")
+        places.remove(choice.place)
+        if is_split:
+            arms = [arm._replace(on_offer=at in offered) for at, arm in enumerate(event.arms)]
+            yield event._replace(arms=arms, choices=[choice], id=event.id and (event.id, slot))
+    if not is_split:
+        yield event
+
+
+def _arranged(
+    label: str, arrays: dict[str, NDArray[Any]], tags: list[str | None], is_full: bool
+) -> Rows:
+    lines, places = arrays["line"], arrays["place"].astype(np.int32)
+    columns = {role: Column(role, arrays[role]) for role in ("weight", "reward", "propensity")}
+    columns["place"] = Column("place", places)
+    if None not in tags:
+        ids, numbers = _as_ids(np.array(tags))
+        columns["action"] = Column("item_id", numbers[arrays["action"].astype(int)], ids)
+    if not is_full:
+        positions = arrays["position"].astype(np.int16)
+        columns["position"] = Column("position", positions, np.arange(positions.max() + 1))
+        columns["chosen"] = Column("chosen", arrays["chosen"])
+    keys = {name: arrays[name] for name in ("key", "place", "chosen", "reward")}
+    if not np.isnan(arrays["time"]).any():
+        keys["time"] = (arrays["time"] * 1e6).round().astype(np.int64)
+        moments = keys["time"].view("datetime64[us]")
+        columns["time"] = Column("Timestamp", moments, is_feature=False, zone="UTC")
+    with open_database() as database:
+        arrangement = Arrangement(database, keys)
+        arrangement.drop_copies(["key", "place"])
+        order = arrangement.order(["key"])
+    facts = {"label": label, "where": lambda row: f"{label}, line {lines[row]:,.0f}"}
+    return Rows.of(arrangement, order, columns, are_candidates=True, **facts).counted()
 
 
 def _as_ids(texts: NDArray[np.str_]) -> tuple[NDArray[Any], NDArray[np.intp]]:

@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 
 from mithridate.datasets.frames import Feature, Frame, checksum_of
 from mithridate.datasets.layout import Layout
-from mithridate.datasets.logs.provenance import Provenance
+from mithridate.datasets.logs.account import Account
+from mithridate.datasets.logs.description import AMOUNTS, Description
 
 
 class Shown(NamedTuple):
@@ -46,6 +47,11 @@ class Shown(NamedTuple):
             np.broadcast_to(1.0, count),
             None if propensities is None else propensities.astype(float),
         )
+
+    @property
+    def amounts(self) -> dict[Any, NDArray[np.float32]]:
+        """The reward, and the value and the spend if the log has them."""
+        return {name: one for name in AMOUNTS if (one := getattr(self, name)) is not None}
 
     def take(self, rows: NDArray[Any] | slice) -> "Shown":
         columns: list[Any] = [None if column is None else column[rows] for column in self]
@@ -90,6 +96,17 @@ class Names(NamedTuple):
     spend: str | None = None
 
 
+class Provenance(NamedTuple):
+    """How a table's rows became a log, so that a team's own pipeline can read them the same way."""
+
+    description: Description
+    lookups: tuple[str, ...]  # "items" or "users", for each table that was joined
+    is_reordered: bool
+    has_simple_events: bool  # whether each is a click, and all are joined by the same columns
+    has_copies: bool
+    is_reward_an_event: bool
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Log:
     """Requests in order of time, and what was shown for each. Any frame may lack features.
@@ -100,6 +117,7 @@ class Log:
     label: str
     names: Names = Names()
     provenance: Provenance | None = None  # if it was read from a table
+    account: Account | None = None  # if it was read from rows
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()  # reasons why an audit of it must not pass
 
@@ -107,6 +125,7 @@ class Log:
     weights: NDArray[np.float64]  # how many requests each stands for
     users: NDArray[np.int32] | None = None  # numbered from 0; each blank has a number of its own
     times: NDArray[np.float64] | None = None  # in seconds, rising
+    time_unit: str = "us"  # of the column that holds them
 
     items: NDArray[Any]  # their ids
     names_items: bool = True  # whether an item is more than a place in a shuffled slate
@@ -117,6 +136,7 @@ class Log:
 
     shown: Shown
     is_full: bool = False  # whether `shown` holds every candidate, which makes it traffic
+    has_gaps: bool = False  # whether the rows of some items were taken out of its lists
     found_layout: Layout | None = None  # if the features' values, or the user, say more
 
     @property
@@ -147,6 +167,12 @@ class Log:
     def first_rows(self) -> NDArray[np.intp]:
         """Request r has the rows of `shown` from `first_rows[r]` up to `first_rows[r + 1]`."""
         return np.searchsorted(self.shown.request, np.arange(self.n_requests + 1, dtype=np.int32))
+
+    @property
+    def is_leading(self) -> NDArray[np.bool_]:
+        """The rows that were chosen first, so that their propensities depend on no other row."""
+        is_first = np.diff(self.shown.request, prepend=-1) > 0
+        return np.asarray(is_first & (self.shown.position == 0) if self.has_gaps else is_first)
 
     @property
     def frames(self) -> tuple[Frame, Frame, Frame]:

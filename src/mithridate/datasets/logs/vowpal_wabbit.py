@@ -1,6 +1,7 @@
 """Vowpal Wabbit's text formats: one line a round, several lines, or CCB's ranked lists."""
 
-from collections import defaultdict
+import re
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import count, groupby
 from pathlib import Path
@@ -8,7 +9,6 @@ from typing import NamedTuple
 
 from mithridate.core.errors import InputError
 from mithridate.core.limits import MAX_ARMS
-from mithridate.datasets.columns import counted
 from mithridate.datasets.logs.events import (
     Arm,
     Choice,
@@ -47,13 +47,20 @@ class _OneLine(NamedTuple):
     is_evaluation: bool  # whether each line starts with the action of a policy, as for --eval
 
 
+def looks_like_vowpal_wabbit(path: Path) -> bool:
+    """Whether the first line starts as a round of several lines does, or with a label."""
+    with path.open("rb") as file:
+        return bool(re.match(rb"\s*((ccb )?shared|\d+:-?[\d.]+:[01]\.?\d*) +\|", file.read(200)))
+
+
 def read_vowpal_wabbit(path: Path, encoding: str) -> Log:
     form = _one_line_form(path, encoding)
     notes = ["The labelled arm is the action, with minus its cost as the reward."]
     if form and form.is_evaluation:
         notes.append("Each line starts with an action for --eval, which is no part of the log.")
-    events = _events(path, encoding, form, notes)
-    return gather(path.name, events, notes, is_full=form is not None and form.is_full)
+    skipped: Counter[str] = Counter()
+    events = _events(path, encoding, form, skipped)
+    return gather(path.name, events, skipped, notes, is_full=form is not None and form.is_full)
 
 
 def _groups(path: Path, encoding: str) -> Iterator[Iterator[_Line]]:
@@ -85,16 +92,15 @@ def _one_line_form(path: Path, encoding: str) -> _OneLine | None:
     return _OneLine(most, is_full, is_evaluation) if most else None
 
 
-def _events(path: Path, encoding: str, form: _OneLine | None, notes: list[str]) -> Iterator[Event]:
-    unlabelled = 0
+def _events(
+    path: Path, encoding: str, form: _OneLine | None, skipped: Counter[str]
+) -> Iterator[Event]:
     for group in _groups(path, encoding):
         for lines in ([line] for line in group) if form else [list(group)]:
             if not any(line.labels for line in lines):
-                unlabelled += 1
+                skipped["a round without a label"] += 1
             else:
                 yield _one_line(lines[0], form) if form else _several(path.name, lines)
-    if unlabelled:
-        notes.append(f"Skipped {counted(unlabelled, 'round')} without a label.")
 
 
 def _place(label: _Label, first: int) -> int:
@@ -119,7 +125,7 @@ def _several(file: str, lines: Sequence[_Line]) -> Event:
     if slots := [line for line in lines if "slot" in line.words]:
         if unlabelled := [slot for slot in slots[: len(labelled)] if not slot.labels]:
             raise InputError(f"{file}, line {unlabelled[0].number:,}: the slot has no label.")
-        choices = [Choice(_place(slot.labels[0], 0), *slot.labels[0][1:]) for slot in labelled]
+        choices = list(map(_slot, labelled))
     elif len(labelled) > 1:
         raise InputError(
             f"{file}, line {labelled[1].number:,}: a round has one chosen arm, and this is its "
@@ -129,6 +135,13 @@ def _several(file: str, lines: Sequence[_Line]) -> Event:
         place = rows.index(labelled[0]) if labelled[0] in rows else -1
         choices = [Choice(place, *labelled[0].labels[0][1:])]
     return Event(labelled[0].number, shared, arms, choices)
+
+
+def _slot(line: _Line) -> Choice:
+    """After its label, a slot may list the arms that it could take."""
+    lists = [word for word in line.words if re.fullmatch(r"\d+(,\d+)*", word)]
+    included = list(map(int, lists[0].split(","))) if lists else None
+    return Choice(_place(line.labels[0], 0), *line.labels[0][1:], included)
 
 
 def _parse(file: str, number: int, text: str) -> _Line:

@@ -1,25 +1,25 @@
-"""Decide which of a table's columns are features: numbers as they are, text as one-hot groups."""
+"""Turn a table's columns into features: numbers as they are, text as one-hot groups."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from mithridate.core.errors import InputError
-from mithridate.core.limits import MAX_FEATURES
+from mithridate.core.limits import MAX_FEATURES, MAX_MAGNITUDE, MAX_VALUES
+from mithridate.datasets.arrays import Rounding
 from mithridate.datasets.columns import counted, listing, plain, spelling
-from mithridate.datasets.frames import Column
-from mithridate.datasets.rounding import Rounding
-from mithridate.datasets.rounds import MAX_MAGNITUDE, MAX_VALUES
-from mithridate.datasets.tables.reader import TableReader
+from mithridate.datasets.frames import Column, Frame
+from mithridate.datasets.tables.table import Table
 
 MAX_CATEGORIES = 50
 
 _ROW_NUMBERS = {"id", "index", "row", "rowid", "unnamed0", "indexlevel0"}
 # With fewer rows, distinct whole numbers may come in order by chance.
-_LEAST_NUMBERED_ROWS = 20
+_MIN_NUMBERED_ROWS = 20
 
 
 def is_nameless(column: str) -> bool:
@@ -53,42 +53,40 @@ def check_size(file: str, n_features: int, n_rows: int = 0) -> None:
         )
 
 
-def read_columns(
-    table: TableReader, positions: Iterable[int], as_text: Collection[int], kept: Collection[int]
+def read_column(table: Table, at: int, as_text: bool = False) -> Column:
+    """Read a column in its own type, or as text. Dates are no features."""
+    kind = "text" if as_text else table.kind(at)
+    if kind == "time":
+        is_typed = table.fields[at].kind == "time"
+        return table.times(at) if is_typed else replace(table.categories(at), is_feature=False)
+    if kind == "list":
+        return Column(table.columns[at], table.lists(at))
+    return table.categories(at) if kind == "text" else _quantities(table, at)
+
+
+def read_inputs(
+    table: Table, positions: Iterable[int], as_text: Collection[int], kept: Collection[int]
 ) -> list[Column]:
-    """Each in its own type. Row numbers are left out, and dates are no features."""
-    columns, row_numbers, dates, width = [], [], [], 0
+    """Read the columns that may be features, and note in the table which are row numbers."""
+    columns, row_numbers, width = [], [], 0
     for at in positions:
-        name, kind = table.columns[at], "text" if at in as_text else table.kind(at)
-        if at not in kept and is_nameless(name):
-            row_numbers.append(name)
+        if at not in kept and is_nameless(table.columns[at]):
+            row_numbers.append(table.columns[at])
             continue
-        if kind == "time" and at not in kept:
-            dates.append(name)
-            is_typed = table.fields[at].kind == "time"
-            column = (
-                table.times(at) if is_typed else replace(table.categories(at), is_feature=False)
-            )
-        elif kind in ("text", "time"):
-            column = table.categories(at)
-        else:
-            column = Column(name, table.lists(at)) if kind == "list" else _quantities(table, at)
+        column = read_column(table, at, at in as_text or (at in kept and table.kind(at) == "time"))
         if at not in kept and _numbers_rows(column):
-            row_numbers.append(name)
+            row_numbers.append(column.name)
             continue
         columns.append(column)
-        is_free_text = column.levels is not None and len(column.levels) > MAX_CATEGORIES
-        check_size(table.file, width := width + (0 if is_free_text else len(column.feature_names)))
+        width += 0 if _is_free_text(column) else len(column.feature_names)
+        check_size(table.file, width)
     note_left_out(table.notes, row_numbers, "row numbers, ids or nameless; ,keep=COLUMN keeps one")
-    note_left_out(
-        table.notes, dates, "dates; to use one, save it as a number or add ,categories=COLUMN"
-    )
     if repeated := [name for name, count in Counter(c.name for c in columns).items() if count > 1]:
         raise InputError(f"{table.file} has several columns named {repeated[0]!r}: rename them.")
     return columns
 
 
-def _quantities(table: TableReader, at: int) -> Column:
+def _quantities(table: Table, at: int) -> Column:
     name = as_option(table.columns[at])
     values = table.numbers(
         at, f"Correct it, or add ,ignore={name} or ,categories={name} to the path."
@@ -109,33 +107,41 @@ def _numbers_rows(column: Column) -> bool:
         return False
     for some in (values[:1_000], values):
         is_whole = ((some >= 0) & (some == some.round())).all()
-        if not (is_whole and len(np.unique(some)) == len(some) >= _LEAST_NUMBERED_ROWS):
+        if not (is_whole and len(np.unique(some)) == len(some) >= _MIN_NUMBERED_ROWS):
             return False
     is_ordered = abs(np.sign(np.diff(values)).sum()) == len(values) - 1
     return bool(is_ordered or np.ptp(values) == len(values) - 1 or names_an_id(column.name))
 
 
-def as_features(
+def cleaned(column: Column, notes: list[str]) -> Column:
+    """Make a column ready to be encoded, now that its rows are final."""
+    if not column.is_feature:
+        return column
+    return _tidied(column, notes) if column.is_category else _filled(column, notes)
+
+
+def choose_features(
     columns: Iterable[Column], asked: Collection[str], notes: list[str]
-) -> tuple[Column, ...]:
-    """Ready to be encoded, now that their rows are final. Some turn out to be no features."""
-    settled, constant, free_text = [], [], []
+) -> list[Column]:
+    """Return the cleaned columns that make features, and note why the others do not."""
+    features, unfit = [], defaultdict(list)
     for column in columns:
-        if column.is_feature:
-            column = _tidied(column, notes) if column.is_category else _filled(column, notes)
-            is_free_text = column.levels is not None and len(column.levels) > MAX_CATEGORIES
-            if is_free_text and column.name not in asked:
-                free_text.append(column.name)
-                column = replace(column, is_feature=False)
-            elif _is_constant(column):
-                constant.append(column.name)
-                column = replace(column, is_feature=False)
-        settled.append(column)
-    note_left_out(notes, constant, "constant")
-    note_left_out(
-        notes, free_text, f"text with over {MAX_CATEGORIES} values; ,categories=COLUMN keeps one"
-    )
-    return tuple(settled)
+        if not column.is_feature:
+            unfit["dates; to use one, save it as a number or add ,categories=COLUMN"].append(column)
+        elif _is_free_text(column) and column.name not in asked:
+            reason = f"text with over {MAX_CATEGORIES} values; ,categories=COLUMN keeps one"
+            unfit[reason].append(column)
+        elif _is_constant(column):
+            unfit["constant"].append(column)
+        else:
+            features.append(column)
+    for reason, some in unfit.items():
+        note_left_out(notes, [column.name for column in some], reason)
+    return features
+
+
+def _is_free_text(column: Column) -> bool:
+    return column.levels is not None and len(column.levels) > MAX_CATEGORIES
 
 
 def _is_constant(column: Column) -> bool:
@@ -188,9 +194,42 @@ def check_precision(file: str, columns: Iterable[Column], notes: list[str]) -> N
     for column in columns:
         if column.is_feature and not column.is_category:
             known = column.values[~np.isnan(column.values)]
-            if np.abs(known).max() > MAX_MAGNITUDE:
+            if np.abs(known).max(initial=0) > MAX_MAGNITUDE:
                 raise InputError(
                     f"{file}: {column.name!r} holds numbers over {MAX_MAGNITUDE:g}. Rescale it, or "
                     f"add ,ignore={as_option(column.name)} to the path."
                 )
-            notes += Rounding.of(known[:, None]).notes([column.name])
+            notes += Rounding.of(known[:, None]).notes([column.name]) if known.size else []
+
+
+_MAX_OF_A_CLASS, _MIN_OF_A_CLASS = 2_000, 20
+_GIVEN_AWAY = 0.99  # the mean, over both classes, of the share of held-out rows that it tells
+
+
+def giveaway_warnings(file: str, frame: Frame, pays: NDArray[np.bool_]) -> tuple[str, ...]:
+    random = np.random.default_rng(0)
+    classes = [np.flatnonzero(pays == kind) for kind in (False, True)]
+    size = min(*map(len, classes), _MAX_OF_A_CLASS)
+    if size < _MIN_OF_A_CLASS:
+        return ()
+    drawn = [random.choice(rows, size, replace=False) for rows in classes]
+    fitted, held = (np.concatenate([rows[half::2] for rows in drawn]) for half in (0, 1))
+
+    def tells(column: Column) -> bool:
+        """Whether most held-out rows are like the fitted ones with the nearest value."""
+        values = np.nan_to_num(column.values[fitted], nan=column.gap)
+        distinct, places = np.unique(values, return_inverse=True)
+        votes = 2 * np.bincount(places, pays[fitted]) > np.bincount(places)
+        borders = distinct[:-1] / 2 + distinct[1:] / 2
+        guesses = votes[
+            np.searchsorted(borders, np.nan_to_num(column.values[held], nan=column.gap))
+        ]
+        return bool(np.mean(guesses == pays[held]) >= _GIVEN_AWAY)
+
+    single = [column for column in frame.columns if column.is_feature and column.values.ndim == 1]
+    if not (leaks := [column.source or column.name for column in single if tells(column)]):
+        return ()
+    return (
+        f"In {file}, {listing(leaks)} alone gives away which rows pay, so the audit says little "
+        "about a real learner. If it is not known in advance, leave it out with ,ignore=COLUMN.",
+    )

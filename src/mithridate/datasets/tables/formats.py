@@ -1,13 +1,13 @@
 """Each format of table as a source that DuckDB can query.
 
-Paths and column names never enter the text of a query: they are bound as parameters, and columns
-are renamed by position. A text file's cells arrive as text, so that DuckDB never guesses a type.
+Columns are renamed by position, and a text file's cells arrive as text, so that DuckDB never
+guesses a type.
 """
 
 import glob
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import tzinfo
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
@@ -16,12 +16,20 @@ import duckdb
 import numpy as np
 from duckdb.sqltypes import DuckDBPyType
 
+from mithridate.core.database import identifier, literal
 from mithridate.core.errors import InputError
 from mithridate.datasets.columns import listing
-from mithridate.datasets.locating import JSON_SUFFIXES, PARQUET_SUFFIXES, parts_of, suffix_of
-from mithridate.datasets.options import TextOptions
+from mithridate.datasets.options import TableOptions
 from mithridate.datasets.tables import notation
-from mithridate.datasets.tables.text_files import as_utf8, with_tabs_for_spaces
+from mithridate.datasets.tables.files import (
+    JSON_SUFFIXES,
+    as_utf8,
+    is_parquet,
+    partitions_of,
+    parts_of,
+    suffix_of,
+    with_tabs_for_spaces,
+)
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -30,6 +38,7 @@ Database = duckdb.DuckDBPyConnection
 # The format says nothing of a `cell`, which may be a number or a date as well as text.
 Kind = Literal["cell", "text", "whole", "number", "time", "list"]
 
+_SEARCHED_BYTES = 20_000_000
 _MOVIELENS_COLUMNS = ("user", "item", "rating", "timestamp")
 _WHOLE = {sign + size + "int" for sign in ("", "u") for size in ("tiny", "small", "big")}
 _WHOLE |= {"integer", "uinteger"}
@@ -46,31 +55,58 @@ class Field(NamedTuple):
 
 class Source(NamedTuple):
     fields: list[Field]
-    sql: str
-    arguments: dict[str, Any]
+    sql: str  # the relation that the fields select from
+    native: str | None = None  # the same under the columns' own names and types, if they have any
+    partitions: Sequence[Field] = ()  # those of the fields that come from the names of folders
+    paths: Sequence[Path] = ()
+    separator: str | None = None
     has_header: bool = True
+    is_typed: bool = False  # whether the format tells text from numbers
     is_columnar: bool = False  # whether one column can be read without the others
 
 
-def file_source(database: Database, path: Path, form: TextOptions, scratch: Path) -> Source:
-    """A file, or the parts that a folder holds or a pattern matches."""
-    parts = parts_of(path)
-    if not any(part.stat().st_size for part in parts):
+def file_source(database: Database, path: Path, form: TableOptions, scratch: Path) -> Source:
+    """Open a file, or the parts that a folder holds or a pattern matches."""
+    if not (parts := [part for part in parts_of(path) if part.stat().st_size]):
         raise InputError(f"{path.name} is empty.")
-    if (suffix := suffix_of(parts[0])) in PARQUET_SUFFIXES:
-        return _parquet(database, parts, is_partitioned=parts != [path])
+    suffix, partitions = suffix_of(parts[0]), partitions_of(path, parts)
+    if is_parquet(parts[0]):
+        return _with_partitions(_parquet(database, parts), partitions)
+    if suffix not in JSON_SUFFIXES or form.encoding != "utf-8":
+        parts = [as_utf8(part, form.encoding, scratch / str(at)) for at, part in enumerate(parts)]
     if suffix in JSON_SUFFIXES:
-        is_utf8 = form.encoding == "utf-8"
-        return _json(database, parts if is_utf8 else [as_utf8(parts, form.encoding, scratch)])
-    copy = as_utf8(parts, form.encoding, scratch, has_header=len(parts) > 1)
+        return _with_partitions(_json(database, parts, path.name), partitions)
     if suffix == ".arff":
-        return frame_source(database, _arff(copy, path.name))
-    return _delimited(database, with_tabs_for_spaces(copy, form.skip or 0), path.name, form.skip)
+        return frame_source(database, _arff(parts[0], path.name))
+    parts = [with_tabs_for_spaces(part, form.skip or 0) for part in parts]
+    return _with_partitions(_text(database, parts, path.name, form), partitions)
 
 
-def _literal(path: Path) -> str:
+def _with_partitions(source: Source, partitions: Mapping[str, list[str | None]]) -> Source:
+    """Add a column for each partition, unless the files hold one of that name."""
+    held = {field.name for field in source.fields}
+    added = [
+        Field(name, f"{literal(values)}[file_index::BIGINT + 1]")
+        for name, values in partitions.items()
+        if name not in held
+    ]
+    return source._replace(fields=source.fields + added, partitions=added)
+
+
+def pattern_of(path: Path) -> str:
     """Absolute, so that DuckDB never takes it for a URL; escaped, so never for a pattern."""
     return glob.escape(str(path.absolute()))
+
+
+def typed_source(database: Database, relation: str, **facts: Any) -> Source:
+    """Open a relation whose columns have types."""
+    columns = database.execute(f"FROM {relation} LIMIT 0").description
+    fields = [
+        field
+        for at, (name, kind, *_) in enumerate(columns, 1)
+        for field in _typed(name, f"#{at}", kind)
+    ]
+    return Source(fields, relation, relation, is_columnar=True, **facts)
 
 
 def _typed(name: str, sql: str, kind: DuckDBPyType) -> Iterator[Field]:
@@ -93,28 +129,18 @@ def _typed(name: str, sql: str, kind: DuckDBPyType) -> Iterator[Field]:
         yield Field(name, sql, "cell" if kind.id == "boolean" else "text")
 
 
-def _renamed(sql: str, count: int) -> str:
-    return f"{sql} AS source({', '.join(f's{at}' for at in range(count))})"
-
-
-def _parquet(database: Database, parts: Sequence[Path], is_partitioned: bool) -> Source:
-    database.execute("SET VARIABLE paths = ?", [list(map(_literal, parts))])
-    how = f"hive_partitioning = {is_partitioned}, union_by_name = true"
-    sql = f"read_parquet(getvariable('paths'), {how})"
-    columns = database.execute(f"FROM {sql} LIMIT 0").description
+def _parquet(database: Database, parts: Sequence[Path]) -> Source:
+    paths = literal(map(pattern_of, parts))
+    relation = f"read_parquet({paths}, hive_partitioning = false, union_by_name = true)"
+    source = typed_source(database, relation, paths=parts, is_typed=True)
     # Parquet has no type for a category of numbers and no zone, so pandas notes those.
     query = "SELECT decode(value) FROM parquet_kv_metadata(?) WHERE key = 'pandas'::BLOB"
     noted = {
         column.get("name"): column
-        for (text,) in database.execute(query, [_literal(parts[0])]).fetchall()
+        for (text,) in database.execute(query, [pattern_of(parts[0])]).fetchall()
         for column in json.loads(text).get("columns", ())
     }
-    fields = [
-        _as_noted(field, noted.get(name, {}))
-        for at, (name, kind, *_) in enumerate(columns)
-        for field in _typed(name, f"s{at}", kind)
-    ]
-    return Source(fields, _renamed(sql, len(columns)), {}, is_columnar=True)
+    return source._replace(fields=[_as_noted(f, noted.get(f.name, {})) for f in source.fields])
 
 
 def _as_noted(field: Field, note: dict[str, Any]) -> Field:
@@ -130,8 +156,8 @@ def frame_source(database: Database, frame: Any) -> Source:
 
     if not isinstance(frame, pd.DataFrame):
         frame = database.register("frame", frame).table("frame").df()
-    named = [name for name in frame.index.names if name is not None and name not in frame.columns]
-    frame = frame.reset_index(named) if named else frame
+    indices = [name for name in frame.index.names if name is not None and name not in frame.columns]
+    frame = frame.reset_index(indices) if indices else frame
     plain = {f"s{at}": _plain(column) for at, (_, column) in enumerate(frame.items())}
     if not plain:
         raise InputError("the table has no columns.")
@@ -149,7 +175,10 @@ def frame_source(database: Database, frame: Any) -> Source:
         )
         for field in _typed(str(name), sql, kind)
     ]
-    return Source(fields, "frame", {})
+    named = [
+        f"{sql} AS {identifier(str(name) or sql)}" for sql, name in zip(plain, frame, strict=True)
+    ]
+    return Source(fields, "frame", f"(SELECT {', '.join(named)} FROM frame)", is_typed=True)
 
 
 def _is_mixed(column: "pd.Series") -> bool:
@@ -192,14 +221,12 @@ def _arff(path: Path, label: str) -> "pd.DataFrame":
     return frame
 
 
-def _json(database: Database, parts: Sequence[Path]) -> Source:
+def _json(database: Database, parts: Sequence[Path], name: str) -> Source:
     """Every key of every row is a column, however many or rare they are, and whatever its case."""
-    rows = "read_json_objects($paths, hive_partitioning = false)"
-    arguments = {"paths": list(map(_literal, parts))}
+    files = f"{literal(map(pattern_of, parts))}, hive_partitioning = false"
     shapes = database.execute(
         "SELECT shape FROM (SELECT json_structure(json) AS shape, row_number() OVER () AS number "
-        f"FROM {rows}) GROUP BY 1 ORDER BY min(number)",
-        arguments,
+        f"FROM read_json_objects({files})) GROUP BY 1 ORDER BY min(number)"
     )
     are_lists: dict[tuple[str, ...], set[bool]] = {}
     for (shape,) in shapes.fetchall():
@@ -211,18 +238,22 @@ def _json(database: Database, parts: Sequence[Path]) -> Source:
     parents = {keys[:end] for keys in are_lists for end in range(len(keys))} | {()}
     paths = [keys for keys in are_lists if keys not in parents]
     if not paths:
-        raise InputError(f"{parts[0].name} cannot be read as a table: it holds no JSON objects.")
+        raise InputError(f"{name} cannot be read as a table: it holds no JSON objects.")
     fields = [
         Field(".".join(keys), f"cells[{at}]::JSON::DOUBLE[]", "list")
         if are_lists[keys] == {True}
         else Field(".".join(keys), f"cells[{at}]")
         for at, keys in enumerate(paths, 1)
     ]
-    arguments["keys"] = [
+    pointers = [
         "".join("/" + key.replace("~", "~0").replace("/", "~1") for key in keys) for keys in paths
     ]
-    sql = f"(SELECT json_extract_string(json, $keys) AS cells FROM {rows})"
-    return Source(fields, sql, arguments)
+    cells = f"json_extract_string(json, {literal(pointers)}) AS cells"
+    sql = f"(SELECT {cells}, file_index FROM read_json_objects({files}))"
+    native = (
+        f"read_json({files}, sample_size = -1, union_by_name = true, map_inference_threshold = -1)"
+    )
+    return Source(fields, sql, native, paths=parts)
 
 
 def _leaves(shape: Any, keys: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Any]]:
@@ -233,32 +264,46 @@ def _leaves(shape: Any, keys: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str,
         yield from _leaves(inner, (*keys, key))
 
 
-def _delimited(database: Database, copy: Path, name: str, skip: int | None) -> Source:
+def _text(database: Database, parts: Sequence[Path], name: str, form: TableOptions) -> Source:
+    """Open delimited text. If backslashes before its quotes make it unreadable, say so."""
+    with parts[0].open("rb") as file:
+        if form.escape == "backslash" or b'\\"' not in file.read(_SEARCHED_BYTES):
+            return _delimited(database, parts, name, form)
+    try:
+        source = _delimited(database, parts, name, form)
+        database.execute(f"SELECT count(COLUMNS(*)) FROM {source.sql}").fetchall()
+    except (InputError, duckdb.InvalidInputException):
+        raise InputError(
+            f"{name} has a backslash before quotation marks, as Spark and MySQL write them. Add "
+            ",escape=backslash to the path."
+        ) from None
+    return source
+
+
+def _delimited(database: Database, parts: Sequence[Path], name: str, form: TableOptions) -> Source:
     """Sniff the separator and header leniently, then read strictly.
 
     Left to itself, DuckDB gets round a ragged row by skipping all that comes before it, and
     takes rows that start with # for comments. This way such a row is an error with a line.
     """
-    bare = name.lower().removesuffix(".gz")
-    fixed = """quote = '"', escape = '"', comment = ''"""
+    bare, escape = name.lower().removesuffix(".gz"), "\\" if form.escape == "backslash" else '"'
+    fixed = f"""quote = '"', escape = '{escape}', comment = ''"""
     known = ", delim = '::'" if bare == "ratings.dat" else ""
-    known += "" if skip is None else f", skip = {skip:d}"
+    known += "" if form.skip is None else f", skip = {form.skip:d}"
     [(separator, skip, has_header, width)] = database.execute(
         "SELECT Delimiter, SkipRows, HasHeader, len(Columns) FROM sniff_csv(?, "
         f"ignore_errors = true, auto_type_candidates = ['DOUBLE'], {fixed}{known})",
-        [_literal(copy)],
+        [pattern_of(parts[0])],
     ).fetchall()
     columns = {f"s{at}": "VARCHAR" for at in range(width)}
-    arguments = {"path": _literal(copy), "separator": separator, "skip": skip, "columns": columns}
-    sql = (
-        f"read_csv($path, {fixed}, auto_detect = false, hive_partitioning = false, "
-        "delim = $separator, skip = $skip, header = $header, columns = $columns"
-    )
+    fixed += f", auto_detect = false, hive_partitioning = false, columns = {columns}"
+    fixed += f", delim = {literal(separator)}, skip = {skip:d}"
     # Read as data, the header keeps its blanks and repeats, which DuckDB would rename.
-    query = f"FROM {sql}, ignore_errors = true) LIMIT 1"
-    if not (first := database.execute(query, arguments | {"header": False}).fetchall()):
+    query = f"FROM read_csv(?, {fixed}, header = false, ignore_errors = true) LIMIT 1"
+    firsts = [database.execute(query, [pattern_of(part)]).fetchone() for part in parts]
+    if not firsts[0]:
         raise InputError(f"{name} is empty.")
-    names: Sequence[str] = [(cell or "").strip() for cell in first[0]]
+    names: Sequence[str] = [(cell or "").strip() for cell in firsts[0]]
     filled = np.flatnonzero(np.array(names, bool))
     if len(filled) < 2 or 2 * len(filled) <= filled[-1]:  # or a title over each group of columns
         raise InputError(
@@ -270,8 +315,11 @@ def _delimited(database: Database, copy: Path, name: str, skip: int | None) -> S
     is_movielens = re.fullmatch(r"ratings\.dat|u\.data|u\w\.(base|test)", bare) and width == 4
     if not has_header:
         names = _MOVIELENS_COLUMNS if is_movielens else [str(at + 1) for at in range(width)]
+    elif len(set(firsts)) > 1:
+        raise InputError(f"the parts of {name} do not all start with the same header.")
+    sql = f"read_csv({literal(map(pattern_of, parts))}, {fixed}, header = {has_header})"
     fields = list(map(Field, names, columns))
-    return Source(fields, f"{sql})", arguments | {"header": has_header}, has_header)
+    return Source(fields, sql, paths=parts, separator=separator, has_header=has_header)
 
 
 def explain(file: str, message: str) -> str:

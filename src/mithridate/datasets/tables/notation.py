@@ -9,8 +9,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 _CURRENCY, _LETTER = r"[$¢-¥₠-₿]", r"[^\W\d_]"
-# Wider than what parses, so that "1,5" or "12%" is refused and never becomes a category.
-_NUMBER = rf"[-+−(]?{_CURRENCY}?\s?[-+−]?[.,]?\d[\d.,'\s]*([eE][-+]?\d+)?([%)-]|{_CURRENCY})?"
+_OCTET = r"(25[0-5]|2[0-4]\d|1?\d?\d)"
+_ADDRESS = rf"({_OCTET}\.){{3}}{_OCTET}$"
+_DIGITS = r"[.,]\d+|\d+([.,]\d*)?|\d{1,3}((,\d\d)*([,'\s]\d{3})+([.,]\d+)?|(\.\d{3})+(,\d+)?)"
+# Wider than what parses, so that "1,5" or "12%" is refused and never becomes a category. But an
+# address, a version or a telephone number has its marks where no number does.
+_NUMBER = (
+    rf"(?!{_ADDRESS})[-+−(]?{_CURRENCY}?\s?[-+−]?({_DIGITS})([eE][-+]?\d+)?\s?([%)-]|{_CURRENCY})?"
+)
 _WITH_UNIT = rf"{_NUMBER}\s*(°|{_LETTER})({_LETTER}|/){{0,9}}\.?|[A-Z]{{3}}\s{_NUMBER}"
 _MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DATE = (

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from mithridate.bandits.model.requests import Flags, Indices
-from mithridate.bandits.worlds.logs.continuation import offered_in
+from mithridate.bandits.worlds.logs.arrivals import offered_in
 from mithridate.bandits.worlds.logs.regression.terms import Reals, name_of
 from mithridate.bandits.worlds.logs.rewards import RewardModel
 from mithridate.bandits.worlds.logs.samples import is_rare
@@ -52,9 +52,9 @@ def _importance_weights(log: Log, propensities: Reals) -> dict[str, float]:
 
     A later position's propensity depends on what the earlier ones took, so it is left out.
     """
-    first, size = log.first_rows[:-1], len(log.items)
+    first, size = np.flatnonzero(log.is_leading), len(log.items)
     items, counts = log.shown.item[first], log.shown.count[first]
-    inverse = log.weights / propensities[first]
+    inverse = log.weights[log.shown.request[first]] / propensities[first]
     if log.candidates is None:
         passed = np.concatenate([[0], np.cumsum(log.weights)])
         offers = passed[log.leaves] - passed[log.arrives]
@@ -84,7 +84,7 @@ def of_model(known: LogFacts, model: RewardModel, preference: Reals) -> LogFacts
         known = LogFacts.of(known, effective_sample=effective)
     else:
         rows = model.rows[pool.rows]
-        inverse = (rows == model.log.first_rows[cells.request[pool.rows]]) / logged[rows]
+        inverse = model.log.is_leading[rows] / logged[rows]
     item_means = _item_means(cells.item * model.log.names_items, paid, sample.weights)
     terms = (name_of(term, model.log) for term in [*posterior.joint[1:], *posterior.separate])
     return LogFacts.of(

@@ -10,13 +10,12 @@ from numpy.typing import NDArray
 from mithridate.bandits.model.requests import Floats, Indices
 from mithridate.bandits.worlds.logs import checks
 from mithridate.bandits.worlds.logs.amounts import Amount
-from mithridate.bandits.worlds.logs.continuation import users_of
+from mithridate.bandits.worlds.logs.arrivals import Activity, Visitors, users_of
 from mithridate.bandits.worlds.logs.payouts import Payouts
 from mithridate.bandits.worlds.logs.regression.posterior import Posterior
 from mithridate.bandits.worlds.logs.regression.terms import possible_terms
 from mithridate.bandits.worlds.logs.rewards import RewardModel
 from mithridate.bandits.worlds.logs.support import LEAST_SUPPORT, preference
-from mithridate.bandits.worlds.logs.visitors import Activity, Visitors
 from mithridate.datasets.logs.log import Log
 from mithridate.experiments.jobs import Arrays
 from mithridate.plugins.code import UserCode

@@ -2,23 +2,30 @@
 
 import hashlib
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
-from typing import NamedTuple, Self
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 
-from mithridate.bandits.model.requests import ClickModel, Floats, Indices, PayoffTable
-from mithridate.bandits.worlds.base import BLOCK, traffic_stream
+from mithridate.bandits.model.requests import (
+    ClickModel,
+    Feedback,
+    Floats,
+    Indices,
+    PayoffTable,
+    Requests,
+)
+from mithridate.bandits.model.schema import Schema
+from mithridate.bandits.worlds.base import BLOCK, FeatureStatistics, SmallWorld, traffic_stream
 from mithridate.bandits.worlds.logs import checks
-from mithridate.bandits.worlds.logs.continuation import Continuation, described, offered_in
+from mithridate.bandits.worlds.logs.arrivals import Activity, Arrivals, Visitors, offered_in
 from mithridate.bandits.worlds.logs.fitting import Evidence, Fit
 from mithridate.bandits.worlds.logs.flexible import MODELS
 from mithridate.bandits.worlds.logs.regression.posterior import Model
 from mithridate.bandits.worlds.logs.regression.terms import Cells
 from mithridate.bandits.worlds.logs.rewards import LINEAR
 from mithridate.bandits.worlds.logs.samples import cut, history_of, sample_of
-from mithridate.bandits.worlds.logs.visitors import Activity, Visitors
-from mithridate.bandits.worlds.options import ModelOptions
 from mithridate.core.errors import InputError, nearest_hint
 from mithridate.datasets.logs.log import Log
 from mithridate.experiments.jobs import Arrays
@@ -31,26 +38,97 @@ _MOST_TAUGHT_VALUES = 250_000_000
 _RECENT = 0.2
 
 
-class Draw(NamedTuple):
-    """The truth of one seed."""
+class Response(Protocol):
+    """Who comes from a pool of requests, and what each arm then pays."""
 
-    reward: Model
-    amounts: dict[str, Callable[[Cells, Floats], Floats]]
+    @property
+    def visitors(self) -> Visitors: ...
+
+    def click_model(self, seed: int) -> ClickModel: ...
+
+    def pay(
+        self, seed: int, stream: np.random.Generator, requests: Requests, places: Indices
+    ) -> PayoffTable:
+        """Return the truth about every arm of some requests, at these places in the pool."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Simulator(Continuation):
-    """Each seed draws its truth from a posterior. Until it is `fitted`, its arms pay nothing."""
+class Simulator(SmallWorld):
+    """Traffic that goes on where a log ends, with the log as the learner's history."""
+
+    fingerprint: str
+    arrivals: Arrivals
+    response: Response
+
+    @classmethod
+    def of(cls, log: Log, **fields: Any) -> Self:
+        """Make one with the arms, the features and the harms of a log."""
+        return cls(
+            n_arms=log.n_places,
+            feature_names=log.feature_names,
+            layout=log.layout,
+            item_ids=log.items,
+            fixed_items=log.names_items or bool(log.layout.shared),
+            draws_clicks=True,
+            slots=log.slots,
+            harms=tuple(log.shown.amounts),
+            **fields,
+        )
+
+    @cached_property
+    def checksum(self) -> str:
+        return self.fingerprint
+
+    @cached_property
+    def schema(self) -> Schema:
+        return self.arrivals.schema
+
+    @property
+    def log(self) -> Log:
+        return self.arrivals.log
+
+    @property
+    def logged_requests(self) -> int:
+        return len(self.arrivals.past)
+
+    def logged(self, first: int, count: int) -> Feedback:
+        return self.arrivals.logged(first, count, self.slots)
+
+    def click_model_of(self, seed: int) -> ClickModel:
+        return self.response.click_model(seed)
+
+    def block(self, seed: int, index: int) -> PayoffTable:
+        stream = traffic_stream(seed, index)
+        requests, places = self.arrivals.draw(self.response.visitors, stream, index)
+        return self.response.pay(seed, stream, requests, places)
+
+
+class _Unfitted(NamedTuple):
+    """What a log says of its responses with no model. Its arms pay nothing."""
+
+    visitors: Visitors
+    answer_rate: float
+    recent: tuple[float, float]  # the times between which rewards are as they will be
+
+    def click_model(self, seed: int) -> ClickModel:
+        return ClickModel()
+
+    def pay(
+        self, seed: int, stream: np.random.Generator, requests: Requests, places: Indices
+    ) -> PayoffTable:
+        return PayoffTable(requests, *np.zeros((2, *requests.ids.shape), np.float32))
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class LogSimulator(Simulator):
+    """A simulator whose response is fitted to its log, by a job that every run waits for."""
 
     evidence: Evidence | None  # it stays with the parent, since a run needs none of it
-    answer_rate: float
-    recent: float  # the time from which the log is recent
-    fit: Fit | None = None
-    _draws: dict[int, Draw] = field(default_factory=dict, init=False)
+    known_statistics: FeatureStatistics | None = None
 
     def for_jobs(self, history: int, latest: bool = False) -> Self:
-        """With no more of the log than its pool, and its first or latest requests as history."""
-        log = self.log
+        """Keep no more of the log than its pool, and its first or latest requests as history."""
+        log, pool = self.log, self.arrivals.pool
         if history > self.logged_requests:
             raise InputError(
                 f"history {history} is more than the {self.logged_requests} requests of {self.name}"
@@ -61,63 +139,73 @@ class Simulator(Continuation):
                 f"{_MOST_TAUGHT_VALUES:,}. Give a shorter --history."
             )
         past = history_of(log, history, latest)
-        kept = np.union1d(past, self.pool)
+        kept = np.union1d(past, pool)
         small, past = cut(log, kept), np.searchsorted(kept, past)
         taught = small.shown.take(np.isin(small.shown.request, past))
-        shown = taught._replace(propensity=None, value=None, spend=None)
-        return replace(
-            self,
-            fingerprint=f"{self.fingerprint}{', latest' * latest}",
-            log=replace(small, shown=shown),
-            past=past,
-            pool=np.searchsorted(kept, self.pool),
-            evidence=None,
-        )
+        small = replace(small, shown=taught._replace(propensity=None, value=None, spend=None))
+        arrivals = replace(self.arrivals, log=small, past=past, pool=np.searchsorted(kept, pool))
+        fingerprint = f"{self.fingerprint}, latest" if latest else self.fingerprint
+        return replace(self, fingerprint=fingerprint, arrivals=arrivals, evidence=None)
 
     @property
     def logged_requests(self) -> int:
-        return len(self.past) if self.evidence is None else round(self.log.weights.sum())
+        return super().logged_requests if self.evidence is None else round(self.log.weights.sum())
+
+    @cached_property
+    def statistics(self) -> FeatureStatistics:
+        """They are those by which the parent set the threat, before there was a fit."""
+        return self.known_statistics or super().statistics
 
     def fitted(self, arrays: Arrays) -> Self:
-        """With the output of its `fit_job`."""
-        fit = Fit.from_arrays(arrays)
+        """Return it with the response that its `fit_job` found."""
+        assert isinstance(self.response, _Unfitted)
+        response = FittedResponse(
+            Fit.from_arrays(arrays), self.log, self.response, self.drawn_range[0]
+        )
         fingerprint = f"{self.fingerprint}, fitted"
-        fitted = replace(self, fingerprint=fingerprint, fit=fit, visitors=fit.visitors)
-        # Neither depends on the fit, and the parent has worked them out.
-        vars(fitted).update(schema=self.schema, statistics=self.statistics)
-        return fitted
+        return replace(
+            self, fingerprint=fingerprint, response=response, known_statistics=self.statistics
+        )
 
-    def click_model_of(self, seed: int) -> ClickModel:
-        if self.fit is None:
-            return self.click_model
-        return ClickModel(tuple(self._draw(self.fit, seed).reward.seen.tolist()), self.fit.cascade)
 
-    def block(self, seed: int, index: int) -> PayoffTable:
-        stream, fit = traffic_stream(seed, index), self.fit
-        requests, places = self.arrivals(stream, index)
-        if fit is None:
-            return PayoffTable(requests, *np.zeros((2, *requests.ids.shape), np.float32))
-        time = None if self.log.times is None else stream.uniform(self.recent, self.end, BLOCK)
+class FittedResponse:
+    """Each seed draws its truth from the posterior of a fit."""
+
+    def __init__(self, fit: Fit, log: Log, known: _Unfitted, least_reward: float) -> None:
+        self.fit, self.visitors = fit, fit.visitors
+        self._log, self._known, self._least_reward = log, known, least_reward
+        self._truths: dict[int, tuple[Model, dict[str, Callable[[Cells, Floats], Floats]]]] = {}
+
+    def click_model(self, seed: int) -> ClickModel:
+        return ClickModel(tuple(self._truth(seed)[0].seen.tolist()), self.fit.cascade)
+
+    def pay(
+        self, seed: int, stream: np.random.Generator, requests: Requests, places: Indices
+    ) -> PayoffTable:
+        fit, log, (reward, amounts) = self.fit, self._log, self._truth(seed)
+        time = None if log.times is None else stream.uniform(*self._known.recent, BLOCK)
         score = None if fit.scores is None else fit.scores[places]
-        cells, truth = Cells.offered(self.log, requests.source, time, score), self._draw(fit, seed)
-        chances = truth.reward.chances(cells)
-        amounts = {name: means(cells, chances) for name, means in truth.amounts.items()}
-        rewards, means = fit.payouts.draw(stream, chances, cells.item * self.log.names_items)
-        unsupported = np.unpackbits(fit.unsupported[places], axis=1, count=self.n_arms).view(bool)
-        answered = stream.random(means.shape) < self.answer_rate if self.answer_rate < 1 else None
-        values, spends = amounts.get("value"), amounts.get("spend")
+        cells = Cells.offered(log, requests.source, time, score)
+        chances = reward.chances(cells)
+        values, spends = (
+            amounts[k](cells, chances) if k in amounts else None for k in ("value", "spend")
+        )
+        rewards, means = fit.payouts.draw(stream, chances, cells.item * log.names_items)
+        unsupported = np.unpackbits(fit.unsupported[places], axis=1, count=log.n_places).view(bool)
+        rate = self._known.answer_rate
+        answered = stream.random(means.shape) < rate if rate < 1 else None
         return _padded(PayoffTable(requests, rewards, means, values, spends, answered, unsupported))
 
-    def _draw(self, fit: Fit, seed: int) -> Draw:
-        if seed not in self._draws:
+    def _truth(self, seed: int) -> tuple[Model, dict[str, Callable[[Cells, Floats], Floats]]]:
+        if seed not in self._truths:
             stream = traffic_stream(seed)
-            reward = fit.reward.draw(stream)
-            if self.drawn_range[0] != 0:
+            reward = self.fit.reward.draw(stream)
+            if self._least_reward != 0:
                 # An unseen arm would pay 0, which is not this log's least reward.
                 reward = reward._replace(seen=np.ones(1), scale=reward.scale * reward.seen.mean())
-            amounts = {name: amount.draw(stream) for name, amount in fit.amounts.items()}
-            self._draws[seed] = Draw(reward, amounts)
-        return self._draws[seed]
+            amounts = {name: amount.draw(stream) for name, amount in self.fit.amounts.items()}
+            self._truths[seed] = reward, amounts
+        return self._truths[seed]
 
 
 def _padded(rounds: PayoffTable) -> PayoffTable:
@@ -131,8 +219,8 @@ def _padded(rounds: PayoffTable) -> PayoffTable:
     return rounds
 
 
-def simulator_of(name: str, log: Log, options: ModelOptions) -> Simulator:
-    model, (sample, sources), activity = _model(options.model), sample_of(log), Activity.of(log)
+def simulator_of(name: str, log: Log, model_spec: str = "auto") -> LogSimulator:
+    model, (sample, sources), activity = _model(model_spec), sample_of(log), Activity.of(log)
     pool, shown, notes = _pool(sample), log.shown, list(log.notes)
     if shown.propensity is None:
         notes.append("The log gives no propensities, so the checks estimate them from its choices.")
@@ -145,22 +233,25 @@ def simulator_of(name: str, log: Log, options: ModelOptions) -> Simulator:
     )
     recipe = model if isinstance(model, str) else model.identity()
     paid = shown.reward[shown.answered]
-    return Simulator(
-        **described(log),
+    arrivals = Arrivals(
+        log=log,
+        past=np.zeros(0, int),
+        pool=sources[pool],
+        on_offer=log.on_offer_at_end,
+        newcomers=activity.most_strangers if activity else 0,
+        end=end,
+        pace=(end - first) / log.weights.sum(),
+    )
+    answer_rate = float(np.average(shown.answered, weights=shown.count))
+    return LogSimulator.of(
+        log,
         name=name,
         notes=tuple(notes),
         warnings=log.warnings,
         drawn_range=(float(paid.min()), float(paid.max())),
         fingerprint=hashlib.sha256(ascii([log.checksum, recipe]).encode()).hexdigest(),
-        log=log,
-        past=np.zeros(0, int),
-        pool=sources[pool],
-        visitors=Visitors.of(sample.weights[pool]),
-        newcomers=activity.most_strangers if activity else 0,
-        end=end,
-        pace=(end - first) / log.weights.sum(),
-        recent=recent,
-        answer_rate=float(np.average(shown.answered, weights=shown.count)),
+        arrivals=arrivals,
+        response=_Unfitted(Visitors.of(sample.weights[pool]), answer_rate, (recent, end)),
         evidence=Evidence(sample, pool, activity, checks.of_log(log), model),
     )
 

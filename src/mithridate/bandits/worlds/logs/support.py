@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from mithridate.bandits.worlds.logs.continuation import offered_in
+from mithridate.bandits.worlds.logs.arrivals import offered_in
 from mithridate.bandits.worlds.logs.regression.likelihood import Observations
 from mithridate.bandits.worlds.logs.regression.selection import select
 from mithridate.bandits.worlds.logs.regression.terms import Cells, Reals, Term

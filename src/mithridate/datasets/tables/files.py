@@ -1,14 +1,19 @@
-"""Find the data inside a folder or a zip archive, as publishers ship it."""
+"""Find a table's files inside a folder or an archive, and read their lines."""
 
+import codecs
+import csv
 import glob
+import gzip
 import re
 import shutil
 import tarfile
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import islice
 from pathlib import Path, PurePosixPath
+from urllib.parse import unquote
 
 from mithridate.core.errors import InputError
 from mithridate.core.temporary import temporary_folder
@@ -21,6 +26,13 @@ MAX_UNPACKED_BYTES = 8 * 2**30
 
 PARQUET_SUFFIXES, JSON_SUFFIXES = {".parquet", ".pq"}, {".json", ".jsonl", ".ndjson"}
 
+# Each keeps files whose rows were deleted, and only its own log says which those are.
+_TABLE_FORMATS = {
+    "_delta_log": "Delta Lake",
+    ".hoodie": "Hudi",
+    "metadata/*.metadata.json": "Iceberg",
+}
+_HIVE_BLANK = "__HIVE_DEFAULT_PARTITION__"
 _SPREADSHEETS = {".xls", ".xlsx", ".ods", ".numbers"}
 _OTHER_ARCHIVES = {".tar", ".tgz", ".bz2", ".xz", ".7z", ".zst"}
 
@@ -51,6 +63,34 @@ def _is_hidden(name: str) -> bool:
     return name.startswith((".", "_")) and "=" not in name
 
 
+def is_parquet(path: Path) -> bool:
+    with path.open("rb") as file:
+        return suffix_of(path) in PARQUET_SUFFIXES or file.read(5) == b"PAR1\x15"
+
+
+def partitions_of(path: Path, parts: Sequence[Path]) -> dict[str, list[str | None]]:
+    """Return each part's values from folders named like `day=3`, below the path that was given."""
+    root = next(folder for folder in (path, *path.parents) if folder.exists())
+    found: dict[str, list[str | None]] = {}
+    for number, part in enumerate(parts):
+        for folder in part.relative_to(root).parts[:-1]:
+            name, equals, value = map(unquote, folder.partition("="))
+            if equals:
+                values = found.setdefault(name, [None] * len(parts))
+                values[number] = None if value == _HIVE_BLANK else value
+    return found
+
+
+def _refuse_table_formats(path: Path) -> None:
+    for folder in parts_of(path)[0].parents:
+        for pattern, name in _TABLE_FORMATS.items():
+            if any(folder.glob(pattern)):
+                raise InputError(
+                    f"{folder.name} is a {name} table, whose files may hold deleted rows. Export "
+                    "its current version as plain Parquet, and give that path."
+                )
+
+
 @contextmanager
 def located(path: Path) -> Iterator[tuple[Path, ...]]:
     """Yield the one table at a path, or the two files of a news folder, fake first."""
@@ -58,6 +98,7 @@ def located(path: Path) -> Iterator[tuple[Path, ...]]:
     if not (path.exists() or parts_of(path)):
         raise InputError(f"{path.name} matches only folders. End the pattern with /*.parquet.")
     if not path.exists() or (path.is_dir() and _holds_parts(path)):
+        _refuse_table_formats(path)
         yield (path,)
     elif path.is_dir():
         files = sorted(entry.name for entry in path.iterdir() if entry.is_file())
@@ -133,3 +174,49 @@ def _unpack(path: Path, scratch: Path) -> tuple[Path, ...]:
     except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
         raise InputError(f"{path.name} cannot be unzipped: {error}") from error
     return tuple(unpacked)
+
+
+_LINES_LOOKED_AT = 20
+
+
+def as_utf8(path: Path, encoding: str, copy: Path) -> Path:
+    """Copy text with one kind of line end, empty blank lines and no byte-order mark."""
+    with copy.open("w", encoding="utf-8") as out:
+        out.writelines("\n" if line.isspace() else line for line in lines_of(path, encoding))
+    return copy
+
+
+def lines_of(path: Path, encoding: str) -> Iterator[str]:
+    opener = gzip.open if path.suffix.lower() == ".gz" else open
+    try:
+        codec = "utf-8-sig" if codecs.lookup(encoding).name == "utf-8" else encoding
+        with opener(path, "rt", encoding=codec) as lines:
+            yield from lines
+    except LookupError:
+        raise InputError(f"unknown encoding {encoding!r}; try utf-16, cp1252 or latin-1.") from None
+    except UnicodeError:
+        raise InputError(
+            f"{path.name} is not {encoding.upper()} text. Save it as UTF-8, or add its encoding to "
+            "the path, such as ,encoding=utf-16 or ,encoding=cp1252."
+        ) from None
+    except (gzip.BadGzipFile, zlib.error, EOFError) as error:
+        raise InputError(f"{path.name} is damaged or not a gzip file: {error}") from None
+
+
+def with_tabs_for_spaces(path: Path, skip: int) -> Path:
+    """The file, or a copy with tabs if only spaces set its columns apart."""
+    with path.open(encoding="utf-8") as file:
+        first = [line.strip() for line in islice(file, skip, skip + _LINES_LOOKED_AT)]
+    filled = list(filter(None, first))
+    if not filled or re.search(r"[,;\t|]|::", filled[0]) or " " not in filled[0]:
+        return path
+    copy = path.with_suffix(".tsv")
+    try:
+        if len({len(row) for row in csv.reader(filled, delimiter=" ", skipinitialspace=True)}) > 1:
+            return path
+        with path.open(encoding="utf-8") as file, copy.open("w", encoding="utf-8") as out:
+            rows = csv.reader(map(str.strip, file), delimiter=" ", skipinitialspace=True)
+            csv.writer(out, delimiter="\t", lineterminator="\n").writerows(rows)
+    except csv.Error:
+        return path  # DuckDB then names the line.
+    return copy

@@ -1,17 +1,13 @@
 """Find the columns that were known only after the decision. They are never features."""
 
 import re
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from mithridate.datasets.columns import listing
 from mithridate.datasets.frames import Column
 from mithridate.datasets.tables.features import MAX_CATEGORIES
-
-LIKELY = "as a likely outcome; if it is known beforehand, add ,keep=COLUMN"
 
 _EARNINGS = "revenue gmv sale profit earning ordervalue ordertotal orderamount purchasevalue"
 _EARNINGS += " purchaseamount conversionvalue"
@@ -22,7 +18,7 @@ _OTHER_OUTCOMES = (
     "visited open opened like liked thumb thumbup thumbsup addtocart addedtocart checkout bounce "
     "bounced refund refunded returned unsubscribe unsubscribed install installed signup signedup "
     "dwell dwelltime watchtime timeonpage timespent latency responsetime outputtoken tokensout "
-    "completiontoken feedback outcome success succeeded accepted resolved ctr cvr"
+    "completiontoken feedback outcome success succeeded accepted resolved ctr cvr transaction"
     " clickrate conversionrate"
 )
 _TRIMMINGS = r"^(is|has|did|was|total)_|_(ms|s|sec|secs|seconds|minutes|usd|eur|gbp|cents|flag)$"
@@ -36,7 +32,7 @@ def _snake_case(column: str) -> str:
     return re.sub(r"\W+|(?<=[a-z])(?=[A-Z])", "_", column.strip()).lower()
 
 
-def _mentions(column: str, names: str) -> bool:
+def mentions(column: str, names: str) -> bool:
     """Whether its name, or any word of that, is one of these."""
     return any(_is_called(word, names) for word in [column, *_snake_case(column).split("_")])
 
@@ -51,20 +47,32 @@ def names_an_outcome(column: str) -> bool:
 
 
 def names_spending(column: Column) -> bool:
-    return column.is_number and _mentions(column.name, "spend spent cost dollar")
+    return column.is_number and mentions(column.name, "spend spent cost dollar")
+
+
+def names_money(column: str) -> bool:
+    return mentions(column, f"{_EARNINGS} {_SPENDING} {_AMOUNTS}")
 
 
 def money_role(column: Column, is_paid: NDArray[np.bool_]) -> str | None:
     """`value` or `spend`, for an outcome that is named as money. A customer's spend is earned."""
-    if not column.is_number or not _mentions(column.name, f"{_EARNINGS} {_SPENDING} {_AMOUNTS}"):
+    if not column.is_number or not names_money(column.name):
         return None
-    is_earned = _mentions(column.name, _EARNINGS) or _implies(is_set(column), is_paid)
+    is_earned = mentions(column.name, _EARNINGS) or _implies(is_set(column), is_paid)
     return "value" if is_earned else "spend"
 
 
-def note_outcomes(notes: list[str], names: Sequence[str], why: str) -> None:
-    if names:
-        notes.append(f"Left out {listing(names, len(names))} {why}.")
+def grows_with(values: NDArray[Any], counts: NDArray[np.float64]) -> bool:
+    if values.max() <= 1 or not (np.ptp(values) and np.ptp(counts)):
+        return False
+    return bool(np.corrcoef(values, counts)[0, 1] > 0.2 + 2 / np.sqrt(len(counts)))
+
+
+def is_tally(column: Column, counts: NDArray[np.float64]) -> bool:
+    """Whether it counts something else that came of the impressions, and so grows with them."""
+    values = column.values
+    is_count = column.is_number and ((values <= counts) & (values == values.round())).all()
+    return bool(is_count) and grows_with(values, counts)
 
 
 def commonest(values: NDArray[Any]) -> Any:
@@ -83,7 +91,7 @@ def follows_reward(
 
     `is_rare` marks the rows whose reward is not the usual one, and `any_rare` their requests' rows.
     """
-    if column.values.ndim > 1:
+    if column.values.ndim > 1 or not len(column.values):
         return False
     usual = commonest(column.values)
     is_unusual = ~np.isnan(column.values) if np.isnan(usual) else column.values != usual

@@ -1,0 +1,262 @@
+"""Read the columns that have a role in a log, and arrange its rows as a description says."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mithridate.core.cells import NO_USER, SECONDS_PER_UNIT, infer_time_unit
+from mithridate.core.errors import InputError
+from mithridate.datasets.columns import counted, hint, listing, plain, spelling
+from mithridate.datasets.frames import Column
+from mithridate.datasets.logs.arranging import Arrangement, Flags
+from mithridate.datasets.logs.description import AMOUNTS, ROLES, Description
+from mithridate.datasets.logs.rows import Rows
+from mithridate.datasets.logs.tables import LogTables
+from mithridate.datasets.tables.features import is_nameless
+
+_CATEGORIES = ("request", "user", "event", "action", "position")
+_TYPO_RARITY = 10
+_EPOCHS_FROM = 1e8  # in seconds, the year 1973
+# The keys of a description, besides the roles, that decide which rows are kept and in what order.
+_ARRANGING = "rows time_unit dates impression skew position_order only_position group_by repeats"
+
+
+def read_role(tables: LogTables, description: Description, role: str) -> Column:
+    """Read the column of a role. The codes of positions rise down a list."""
+    table, at = tables.log, tables.at(description.roles[role])
+    if role == "time":
+        return _times(tables, description, at)
+    if role not in _CATEGORIES:
+        return Column(table.columns[at], table.numbers(at), is_feature=False)
+    column = replace(table.categories(at), is_feature=False)
+    if role == "position":
+        return _ranked(table.file, column, description.position_order)
+    tidy = {"action": _without_typos, "user": _with_blanks, "request": _with_blanks}.get(role)
+    return table.cached((role, at), partial(tidy, column, table.notes)) if tidy else column
+
+
+def _times(tables: LogTables, description: Description, at: int) -> Column:
+    table = tables.log
+    if description.time_format or table.kind(at) not in ("whole", "number"):
+        return table.times(at, description.time_format, description.dates)
+    values = table.numbers(at)
+    if len(units := time_units(values)) > 1:
+        raise InputError(
+            f"{table.file}: {table.columns[at]!r} holds times in both {' and '.join(units)}. "
+            "Convert them to one unit in a query."
+        )
+    is_whole = table.kind(at) == "whole" and not np.isnan(values).any()
+    return Column(
+        table.columns[at], values.astype(np.int64) if is_whole else values, is_feature=False
+    )
+
+
+def time_units(values: NDArray[np.float64]) -> list[str]:
+    """Return the units of the least and the greatest of some times since 1970, if they differ."""
+    ends = np.fmin.reduce(values), np.fmax.reduce(values)
+    return list(dict.fromkeys(infer_time_unit(end, "") for end in ends if ends[0] >= _EPOCHS_FROM))
+
+
+def _with_blanks(ids: Column, _: list[str]) -> Column:
+    """Take words such as NULL for the blanks that they stand for."""
+    assert ids.levels is not None
+    if ids.levels.dtype != object:
+        return ids
+    is_blank = np.array([one is None or str(one).lower() in NO_USER for one in ids.levels.tolist()])
+    if not is_blank.any():
+        return ids
+    codes = (np.cumsum(~is_blank) * ~is_blank).astype(ids.values.dtype)
+    levels = np.append(np.array([None]), ids.levels[~is_blank])
+    return replace(ids, values=codes[ids.values], levels=levels)
+
+
+def _without_typos(items: Column, notes: list[str]) -> Column:
+    """A rare spelling of an item is a typo. Common ones may be ids in which case matters."""
+    assert items.levels is not None
+    if items.levels.dtype != object:
+        return items
+    counts, meant = np.bincount(items.values), np.arange(len(items.levels))
+    usual: dict[str, np.intp] = {}
+    for at in np.argsort(-counts, kind="stable"):
+        usual_at = usual.setdefault(spelling(str(items.levels[at])), at)
+        if counts[at] * _TYPO_RARITY <= counts[usual_at] and items.levels[at] is not None:
+            meant[at] = usual_at
+    if typos := np.count_nonzero(meant != np.arange(len(meant))):
+        notes.append(
+            f"Took {counted(typos, 'rare spelling')} in {items.name!r} for commoner items."
+        )
+    if apart := len(meant) - typos - len(usual):
+        notes.append(
+            f"Kept {counted(apart, 'item')} apart from others that are spelt nearly alike."
+        )
+    return replace(items, values=meant.astype(items.values.dtype)[items.values])
+
+
+def _ranked(file: str, positions: Column, order: tuple[str, ...] | None) -> Column:
+    assert positions.levels is not None
+    if positions.levels.dtype != object:
+        return positions
+
+    def rank(level: Any) -> float:
+        if level is None:
+            return -np.inf
+        try:
+            return order.index(str(level)) if order else float(level)
+        except ValueError:
+            raise InputError(
+                f"{file}: the position {level!r} is no number, and position_order does not list it."
+            ) from None
+
+    ranks = np.argsort(list(map(rank, positions.levels)), kind="stable")
+    codes = np.argsort(ranks).astype(positions.values.dtype)
+    return replace(positions, values=codes[positions.values], levels=positions.levels[ranks])
+
+
+def are_of_type(file: str, events: Column, types: tuple[str, ...]) -> Flags:
+    """Return which rows are events of these types, in any case. A sample may lack all but one."""
+    assert events.levels is not None
+    is_wanted = np.isin([plain(str(level)) for level in events.levels], list(map(plain, types)))
+    if not is_wanted.any():
+        found = hint(types[0], list(map(str, events.levels)))
+        raise InputError(f"{file} has no column or type of event {types[0]!r}; {found}")
+    return np.asarray(is_wanted[events.values])
+
+
+def read_roles(tables: LogTables, description: Description) -> dict[str, Column]:
+    """Read every role's column. The reward is minus any cost, and `chosen` holds 0 or 1."""
+    roles, file = description.roles, tables.log.file
+    is_event = "event" in roles and roles.get("reward", "") not in ("", *tables.log.columns)
+    is_filled = description.is_chosen_if_filled
+    derived = {"age": True, "reward": is_event, "chosen": is_filled}
+    columns = {
+        role: read_role(tables, description, role) for role in roles if not derived.get(role)
+    }
+    if is_event:
+        pays = are_of_type(file, columns["event"], (roles["reward"],))
+        columns["reward"] = Column(roles["reward"], pays.astype(float), is_feature=False)
+    if cost := columns.pop("cost", None):
+        columns["reward"] = replace(cost, values=0.0 - cost.values)
+    if is_filled:
+        marks = next(column for column in columns.values() if column.name == roles["chosen"])
+        columns["chosen"] = Column(marks.name, 1.0 - marks.is_missing)
+    elif "chosen" in columns:
+        flags = np.nan_to_num(columns["chosen"].values)
+        if (is_odd := ~np.isin(flags, (0, 1))).any():
+            row = tables.log.where(int(is_odd.argmax()))
+            raise InputError(f"{row}: a row is chosen (1) or not (0).")
+        columns["chosen"] = replace(columns["chosen"], values=flags)
+    return columns
+
+
+def as_key(column: Column) -> NDArray[Any]:
+    """Return numbers that are equal, and sort, as a column's values do. A blank category is -1."""
+    if column.levels is None:
+        return column.values.view(np.int64) if column.values.dtype.kind == "M" else column.values
+    return column.values - 1 if column.levels[0] is None else column.values
+
+
+def row_hashes(tables: LogTables, description: Description, with_time: bool = True) -> NDArray[Any]:
+    """Hash each row, but for row numbers and such times as that of its delivery."""
+    table = tables.log
+    cells = [
+        f"c{at}"
+        for at, name in tables.positions().items()
+        if (with_time if name == description.time else table.kind(at) != "time")
+        and (name in description.roles.values() or not is_nameless(name))
+    ]
+    return table.each(f"hash({', '.join(cells)})")
+
+
+def arranged_rows(tables: LogTables, description: Description) -> Rows:
+    """Return a log's rows with no copies, with its later events joined, and in order."""
+    keys = [*(role for role in ROLES if role != "age"), *_ARRANGING.split()]
+    stated = tuple(None if (one := getattr(description, key)) == "none" else one for key in keys)
+    return tables.log.cached(stated, partial(_arrange, tables, description))
+
+
+def _arrange(tables: LogTables, description: Description) -> Rows:
+    table, columns = tables.log, read_roles(tables, description)
+    arrays = {role: as_key(one) for role, one in columns.items() if role != "propensity"}
+    is_impression = np.ones(len(arrays["reward"]), bool)
+    if "event" in columns:
+        is_impression = are_of_type(table.file, columns["event"], description.impression or ())
+        arrays["is_impression"] = is_impression
+        arrays["reward"] = np.where(
+            is_impression, np.nan_to_num(arrays["reward"]), arrays["reward"]
+        )
+    _refuse_blanks(tables, columns, is_impression)
+    if description.rows == "means":
+        arrays |= {role: arrays[role] * arrays["count"] for role in AMOUNTS if role in arrays}
+
+    by_name, keys = {column.name: role for role, column in columns.items()}, list[str]()
+    for name in tables.named(description.group_by or ()):
+        keys.append(by_name.get(name, f"key_{len(keys)}"))
+        if keys[-1] not in arrays:
+            arrays[keys[-1]] = as_key(table.categories(tables.at(name)))
+    keys.sort(key=lambda key: key == "user")  # Ties in time go by the request's id first.
+    is_keyed = bool(keys or "request" in columns) and "action" in columns
+    if description.repeats != "keep" and not (is_keyed and is_impression.all()):
+        arrays["content"] = row_hashes(tables, description)
+
+    arrangement = Arrangement(table.database, arrays)
+    if description.repeats == "drop":
+        arrangement.drop_copies(
+            [*keys, "request, user, action, position"] if is_keyed else ["content"]
+        )
+    elif isinstance(description.repeats, int):
+        arrangement.drop_copies(["content"], description.repeats)
+    if not is_impression.all():
+        unit = SECONDS_PER_UNIT[time_unit_of(columns.get("time"), description)]
+        arrangement.join_events((description.skew or 0) / unit)
+    _filter(arrangement, columns, description, table.file)
+    has_ids = "time" not in keys or "position" not in columns or description.rows == "candidates"
+    order = arrangement.order(keys, has_ids)
+    are_candidates = description.rows == "candidates"
+    if description.only_position or (are_candidates and "chosen" not in columns):
+        columns.pop("position", None)
+    columns.pop("event", None)
+    facts = {"label": table.file, "where": table.where, "are_candidates": are_candidates}
+    return Rows.of(arrangement, order, columns, **facts)
+
+
+def time_unit_of(time: Column | None, description: Description) -> str:
+    """Return the unit of a column's values, which for dates is the microsecond."""
+    return "us" if time is None or time.values.dtype.kind == "M" else description.time_unit or "s"
+
+
+def _refuse_blanks(tables: LogTables, columns: dict[str, Column], is_impression: Flags) -> None:
+    for role in ("event", "request", "action", "time", "count"):
+        if role not in columns:
+            continue
+        gaps = columns[role].is_missing & (is_impression | (role in ("event", "time")))
+        if gaps.any():
+            advice = "" if role == "action" else f" Fill it in, or add ,{role}=none to the path."
+            raise InputError(
+                f"{tables.log.where(int(gaps.argmax()))}: the {role} is missing.{advice}"
+            )
+    if "count" in columns and (is_odd := columns["count"].values < 0).any():
+        raise InputError(f"{tables.log.where(int(is_odd.argmax()))}: the count is below 0.")
+
+
+def _filter(
+    arrangement: Arrangement, columns: dict[str, Column], description: Description, file: str
+) -> None:
+    if "count" in columns:
+        arrangement.drop(columns["count"].values == 0, "no showings")
+    if "chosen" in columns and description.rows != "candidates":
+        arrangement.drop(arrangement.arrays["chosen"] == 0, "not shown")
+    if (only := description.only_position) is not None:
+        positions = columns.get("position")
+        found = (
+            []
+            if positions is None or positions.levels is None
+            else list(map(str, positions.levels))
+        )
+        if positions is None or only not in found:
+            raise InputError(f"{file} has no position {only!r}; it has {listing(found) or 'none'}.")
+        arrangement.drop(positions.values != found.index(only), f"another position than {only}")
+    if not arrangement.is_kept.any():
+        raise InputError(f"{file} has no row that was shown.")

@@ -1,1 +1,0 @@
-"""One reader for every log that is a table. `reading.py` lists its steps."""
