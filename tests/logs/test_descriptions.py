@@ -1,6 +1,7 @@
 """A stated description is obeyed, and its query can do nothing but reshape the log."""
 
 import os
+import socket
 import tomllib
 from pathlib import Path
 
@@ -153,3 +154,13 @@ def test_a_result_keeps_its_table_of_data_and_opens_without_running_the_query(co
     assert mithridate.run("out/experiment.toml", quiet=True).summary["results"] == first["results"]
     monkeypatch.delattr("mithridate.datasets.tables.table.run_query")
     assert command("report out").status == 0
+
+
+def test_a_query_reaches_no_server():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        server.setblocking(False)
+        address = f"http://127.0.0.1:{server.getsockname()[1]}/log.csv"
+        with pytest.raises(InputError, match="the query of table"):
+            read_log({"table": LOG, "query": f"FROM read_csv('{address}')"})
+        with pytest.raises(BlockingIOError):
+            server.accept()

@@ -75,6 +75,7 @@ SAME = {
     "clicks with no request": EVENTS.assign(request_id=EVENTS["request_id"].mask(IS_CLICK)),
     "clicks with no item": EVENTS.assign(item_id=EVENTS["item_id"].mask(IS_CLICK)),
     "a further type of event": pd.concat([SEARCHES, EVENTS]),
+    "types in other letters": EVENTS.assign(event=["ｉｍｐｒｅｓｓｉｏｎ", *EVENTS["event"][1:]]),
     "types under any name": EVENTS.rename(columns={"event": "kind"}),
     "two epochs": LOG.assign(timestamp=np.where(LOG["request_id"] % 10, 1, 1000) * SECONDS),
     "compact times": LOG.assign(timestamp=LOG["timestamp"].dt.strftime("%Y%m%d%H%M%S")),
@@ -159,7 +160,7 @@ def test_blank_users_are_never_joined_as_one(init):
 def test_purchases_add_up_but_for_their_copies(init):
     bought = EVENTS[IS_CLICK].head(20).assign(event="purchase", revenue=25)
     again = bought.assign(revenue=10, timestamp=bought["timestamp"] + pd.Timedelta("9s"))
-    data = init(pd.concat([EVENTS, bought, again, again]), ",value=revenue,reward=click")["data"]
+    data = init(pd.concat([EVENTS, bought, again, again]))["data"]
     assert open_world(data).log.shown.value.sum() == 700
     assert open_world("log.csv,reward=revenue").log.shown.reward.sum() == 700
 

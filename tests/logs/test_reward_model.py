@@ -193,7 +193,7 @@ def test_a_log_of_one_user_still_has_folds(random):
 
 
 def test_a_sample_of_a_long_log_keeps_its_clicks_and_its_means(random, monkeypatch):
-    monkeypatch.setattr(samples, "_MOST_ROWS", 4_000)
+    monkeypatch.setattr(samples, "_MAX_ROWS", 4_000)
     items = random.integers(2, size=40_000)
     clicks = draw(random, np.array([0.01, 0.03])[items])
     log = made_log(items, clicks)
@@ -202,7 +202,7 @@ def test_a_sample_of_a_long_log_keeps_its_clicks_and_its_means(random, monkeypat
 
 
 def test_counts_are_as_many_showings_and_are_taught_mixed(monkeypatch):
-    monkeypatch.setattr(samples, "_MOST_ROWS", 10_000)
+    monkeypatch.setattr(samples, "_MAX_ROWS", 10_000)
     counts = np.array([2_000, 98_000, 600, 9_400], float)
     log = made_log([0, 0, 1, 1], [1, 0, 1, 0], count=counts)
     simulator, facts = fitted(log, history=20_000)

@@ -111,7 +111,7 @@ def test_a_run_goes_on_from_the_end_of_the_log_with_what_is_still_on_offer():
 
 
 def test_a_job_is_sent_only_the_pool_and_the_history(monkeypatch):
-    monkeypatch.setattr(simulating, "_MOST_POOLED", 200)
+    monkeypatch.setattr(simulating, "_MAX_POOLED", 200)
     items = np.random.default_rng(0).integers(3, size=5_000)
     log = table(items, 0.1 + 0.2 * items, user_id=[f"person{at}" for at in range(5_000)])
     whole = open_world({"table": log, "options": "model=linear"})

@@ -58,7 +58,7 @@ USUAL_NAMES: dict[str, tuple[str, ...]] = {
 @lru_cache(maxsize=20_000)
 def plain(name: str) -> str:
     """Reduce a column name to what a person would call the same: `User ID` is `user_id`."""
-    return re.sub(r"[\W_]+", "", name.casefold())
+    return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", name).casefold())
 
 
 def spelling(text: str) -> str:

@@ -23,7 +23,7 @@ _YES = {"1", "+1", "true", "yes", "fake"}
 # A column named "class" or "y" may be a feature, such as a ticket's class, beside one of these.
 _OTHER_LABELS = "labels result response survived churn churned fraud isfraud default diagnosis"
 # If fewer rows are complete, gaps are filled, since dropping rows would leave too little.
-_LEAST_COMPLETE = 0.25
+_MIN_COMPLETE = 0.25
 
 
 @dataclass(frozen=True)
@@ -90,7 +90,7 @@ def _complete_rows(columns: list[Column], count: int, notes: list[str]) -> NDArr
         if lost := np.count_nonzero(is_complete & column.is_missing):
             said.append(f"Dropped {counted(lost, 'row')}: no value for {column.name!r}.")
             is_complete &= ~column.is_missing
-    if is_complete.sum() < _LEAST_COMPLETE * count:
+    if is_complete.sum() < _MIN_COMPLETE * count:
         return np.arange(count)
     notes += said
     return np.flatnonzero(is_complete)

@@ -10,7 +10,7 @@ from mithridate.core.errors import InputError
 REVIEWS = "yelp_2000users_10000items_entry.npy"
 USERS = "yelp_2000users_10000items_features.npy"
 ITEMS = "yelp_10000items_2000users_features.npy"
-_MOST_ROWS = 65_536  # a pool numbers users and items in 16 bits
+_MAX_ROWS = 65_536  # a pool numbers users and items in 16 bits
 
 
 class YelpFeatures(NamedTuple):
@@ -32,8 +32,8 @@ def read_yelp_features(folder: Path) -> YelpFeatures:
         raise InputError(f"{REVIEWS} must have three whole numbers a row: user, item and label.")
     users, items, labels = reviews.astype(np.int64).T
     for name, numbers, rows in zip((USERS, ITEMS), (users, items), vectors, strict=True):
-        if len(rows) > _MOST_ROWS:
-            raise InputError(f"{name} has {len(rows):,} rows, and the limit is {_MOST_ROWS:,}.")
+        if len(rows) > _MAX_ROWS:
+            raise InputError(f"{name} has {len(rows):,} rows, and the limit is {_MAX_ROWS:,}.")
         if len(strays := numbers[(numbers < 0) | (numbers >= len(rows))]):
             raise InputError(f"{REVIEWS} names row {strays[0]} of {name}, which has {len(rows)}.")
     user_vectors, item_vectors = (rows.astype(np.float32) for rows in vectors)

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 _EXAMPLES = 100
-_LEAST_RANDOM = 12  # with so many random characters, two ids never meet
+_MIN_RANDOM = 12  # with so many random characters, two ids never meet
 _ROOM = 2**40
 
 
@@ -36,7 +36,7 @@ class IdStyle(NamedTuple):
         if all(middle.isdecimal() and len(middle) < 18 for middle in middles):
             width = min(map(len, middles))
             return cls(max(map(int, middles)) + 1, f"{start}{{:0{width}}}{end}")
-        if min(sum(map(str.isalnum, middle)) for middle in middles) >= _LEAST_RANDOM:
+        if min(sum(map(str.isalnum, middle)) for middle in middles) >= _MIN_RANDOM:
             return cls(0, f"{start}{{}}{end}", tuple(middles[:_EXAMPLES]))
         # Names, or short codes. A number after a known one, longer than any there, is new.
         longest = max(len(re.sub(r"\D", "", middle)) for middle in middles)

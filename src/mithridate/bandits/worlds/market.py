@@ -18,7 +18,7 @@ from mithridate.bandits.model.requests import (
     Requests,
 )
 from mithridate.bandits.worlds.base import clicks
-from mithridate.bandits.worlds.logs.arrivals import Arrivals, Visitors
+from mithridate.bandits.worlds.logs.arrivals import ArrivalRates, Arrivals
 from mithridate.bandits.worlds.logs.simulator import Simulator
 from mithridate.bandits.worlds.opening import parse_click_model
 from mithridate.core.errors import InputError
@@ -113,7 +113,7 @@ class _Marketplace(NamedTuple):
 class MarketResponse(NamedTuple):
     """The pool has one request for each user, which the log holds after those of its history."""
 
-    visitors: Visitors
+    rates: ArrivalRates
     examination: ClickModel
     segments: Indices  # by user
     chances: Floats  # by segment and item
@@ -158,7 +158,7 @@ def _simulator(name: str, options: Market) -> Simulator:
         pace=_LENGTH / options.requests,
     )
     values = marketplace.chances * marketplace.purchases * marketplace.catalogue["price"].values
-    visitors = Visitors.of(marketplace.activity)
+    rates = ArrivalRates.of(marketplace.activity)
     truth = marketplace.segments, marketplace.chances, values.astype(np.float32)
     return Simulator.of(
         log,
@@ -167,7 +167,7 @@ def _simulator(name: str, options: Market) -> Simulator:
         click_model=click_model,
         fingerprint=hashlib.sha256(repr(options).encode()).hexdigest(),
         arrivals=arrivals,
-        response=MarketResponse(visitors, click_model, *truth),
+        response=MarketResponse(rates, click_model, *truth),
     )
 
 

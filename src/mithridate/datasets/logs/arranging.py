@@ -139,9 +139,9 @@ class Arrangement:
         self.unmatched_share = float(sizes[is_later & self.is_kept].sum() / (total or 1))
         self.drop(is_later, UNMATCHED)
 
-    def leads(self) -> NDArray[Any]:
-        """Return how long each event that follows no impression comes before one."""
-        query = "SELECT until FROM neighbours WHERE previous IS NULL AND until IS NOT NULL"
+    def leads(self, ratio: float) -> NDArray[Any]:
+        """Return the wait for the next impression, where the last lies so many times further."""
+        query = f"SELECT until FROM neighbours WHERE until < coalesce(since / {ratio}, 'inf')"
         return self._run(_VIEWS, query)["until"]
 
     def order(self, keys: Sequence[str], has_ids: bool = True) -> tuple[NDArray[Any], NDArray[Any]]:

@@ -62,27 +62,27 @@ def time_units(values: NDArray[np.float64]) -> list[str]:
 
 def _with_blanks(ids: Column, _: list[str]) -> Column:
     """Take words such as NULL for the blanks that they stand for."""
-    assert ids.levels is not None
-    if ids.levels.dtype != object:
+    if ids.raw_levels.dtype != object:
         return ids
-    is_blank = np.array([one is None or str(one).lower() in NO_USER for one in ids.levels.tolist()])
+    is_blank = np.array(
+        [one is None or str(one).lower() in NO_USER for one in ids.raw_levels.tolist()]
+    )
     if not is_blank.any():
         return ids
     codes = (np.cumsum(~is_blank) * ~is_blank).astype(ids.values.dtype)
-    levels = np.append(np.array([None]), ids.levels[~is_blank])
+    levels = np.append(np.array([None]), ids.raw_levels[~is_blank])
     return replace(ids, values=codes[ids.values], levels=levels)
 
 
 def _without_typos(items: Column, notes: list[str]) -> Column:
     """A rare spelling of an item is a typo. Common ones may be ids in which case matters."""
-    assert items.levels is not None
-    if items.levels.dtype != object:
+    if items.raw_levels.dtype != object:
         return items
-    counts, meant = np.bincount(items.values), np.arange(len(items.levels))
+    counts, meant = np.bincount(items.values), np.arange(len(items.raw_levels))
     usual: dict[str, np.intp] = {}
     for at in np.argsort(-counts, kind="stable"):
-        usual_at = usual.setdefault(spelling(str(items.levels[at])), at)
-        if counts[at] * _TYPO_RARITY <= counts[usual_at] and items.levels[at] is not None:
+        usual_at = usual.setdefault(spelling(str(items.raw_levels[at])), at)
+        if counts[at] * _TYPO_RARITY <= counts[usual_at] and items.raw_levels[at] is not None:
             meant[at] = usual_at
     if typos := np.count_nonzero(meant != np.arange(len(meant))):
         notes.append(
@@ -96,8 +96,7 @@ def _without_typos(items: Column, notes: list[str]) -> Column:
 
 
 def _ranked(file: str, positions: Column, order: tuple[str, ...] | None) -> Column:
-    assert positions.levels is not None
-    if positions.levels.dtype != object:
+    if positions.raw_levels.dtype != object:
         return positions
 
     def rank(level: Any) -> float:
@@ -110,17 +109,16 @@ def _ranked(file: str, positions: Column, order: tuple[str, ...] | None) -> Colu
                 f"{file}: the position {level!r} is no number, and position_order does not list it."
             ) from None
 
-    ranks = np.argsort(list(map(rank, positions.levels)), kind="stable")
+    ranks = np.argsort(list(map(rank, positions.raw_levels)), kind="stable")
     codes = np.argsort(ranks).astype(positions.values.dtype)
-    return replace(positions, values=codes[positions.values], levels=positions.levels[ranks])
+    return replace(positions, values=codes[positions.values], levels=positions.raw_levels[ranks])
 
 
 def are_of_type(file: str, events: Column, types: tuple[str, ...]) -> Flags:
     """Return which rows are events of these types, in any case. A sample may lack all but one."""
-    assert events.levels is not None
-    is_wanted = np.isin([plain(str(level)) for level in events.levels], list(map(plain, types)))
+    is_wanted = np.isin([plain(str(level)) for level in events.raw_levels], list(map(plain, types)))
     if not is_wanted.any():
-        found = hint(types[0], list(map(str, events.levels)))
+        found = hint(types[0], list(map(str, events.raw_levels)))
         raise InputError(f"{file} has no column or type of event {types[0]!r}; {found}")
     return np.asarray(is_wanted[events.values])
 

@@ -178,9 +178,8 @@ def build_log(
 
 def _numbered_users(column: Column) -> Column:
     """Number users as they first come. A request that names no user has one of its own."""
-    assert column.levels is not None
     count = len(column.values)
-    firsts = np.full(len(column.levels), count)
+    firsts = np.full(len(column.raw_levels), count)
     np.minimum.at(firsts, column.values, np.arange(count))
     first = np.where(column.is_missing, np.arange(count), firsts[column.values])
     is_new = first == np.arange(count)

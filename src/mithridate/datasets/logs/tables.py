@@ -105,8 +105,7 @@ class LogTables:
     def _lookup_rows(self, key: str, rows: Rows, codes: NDArray[np.integer]) -> NDArray[np.intp]:
         """Return the row of each id in a lookup table. Only a user may lack one, which gives -1."""
         table, at = self.lookups[key], self.key_column(key, rows)
-        ids = rows.columns[LOOKUPS[key][1]].levels
-        assert ids is not None
+        ids = rows.columns[LOOKUPS[key][1]].raw_levels
 
         def match() -> NDArray[np.intp]:
             listed = [str(one) for one in table.categories(at).raw()]

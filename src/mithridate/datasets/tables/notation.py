@@ -24,7 +24,7 @@ _DATE = (
     rf"|(\d\d?[-. ]+{_MONTH}|{_MONTH} \d\d?),?[- ](\d\d|\d{{4}}))(,?[ Tt]\d\d?:\d\d.*)?"
 )
 # With so few values, such as 3G, 4G and 5G, numbers with a unit are names.
-_MOST_NAMES_WITH_UNIT, _MOST_UNITS = 5, 3
+_MAX_NAMES_WITH_UNIT, _MAX_UNITS = 5, 3
 
 # These patterns are DuckDB's.
 # Thousands marks in a number whose decimal mark is, or was made, a point. The quote is doubled.
@@ -53,7 +53,7 @@ def are_numbers(cells: Sequence[str]) -> bool:
         return True
     measures = _matching(_WITH_UNIT, cells)
     units = {re.sub(r"[\W\d]", "", cell).lower() for cell in measures}
-    is_measured = len(set(measures)) > _MOST_NAMES_WITH_UNIT and len(units) <= _MOST_UNITS
+    is_measured = len(set(measures)) > _MAX_NAMES_WITH_UNIT and len(units) <= _MAX_UNITS
     return is_measured and 2 * (plain + len(measures)) > len(cells)
 
 

@@ -108,7 +108,7 @@ def _joining(description: Description, reward: str, is_an_event: bool) -> Iterat
     roles = description.roles
     if "request" not in roles and "time" in roles:
         yield _sorting(description, [roles["time"]])
-    yield f"types = rows[{roles['event']!r}].astype(str).str.casefold()"
+    yield f"types = rows[{roles['event']!r}].astype(str).str.normalize('NFKC').str.casefold()"
     yield r"types = types.str.replace(r'[\W_]+', '', regex=True)"
     yield f"shown = types.isin({list(map(plain, description.impression or ()))!r})"
     if is_an_event:

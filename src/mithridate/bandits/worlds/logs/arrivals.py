@@ -22,7 +22,7 @@ from mithridate.bandits.worlds.logs.samples import rows_of
 from mithridate.bandits.worlds.table_schema import table_schema
 from mithridate.datasets.logs.log import Log
 
-_MOST_STRANGERS = 500_000_000
+_MAX_NEW_USERS = 500_000_000
 
 
 class Activity(NamedTuple):
@@ -56,15 +56,15 @@ class Activity(NamedTuple):
         return cls(expected * unit, float(once.sum() * unit), float(n_new), logged_out)
 
     @property
-    def most_strangers(self) -> int:
-        return int(min(self.n_new + len(self.returning) + 1, _MOST_STRANGERS))
+    def max_new_users(self) -> int:
+        return int(min(self.n_new + len(self.returning) + 1, _MAX_NEW_USERS))
 
 
-class Visitors(NamedTuple):
-    """A pool of a log's requests. Each comes from its own user, or from a stranger who is alike."""
+class ArrivalRates(NamedTuple):
+    """A pool of a log's requests. Each comes from its own user, or from a new user who is alike."""
 
-    odds: NDArray[np.float64]  # cumulative: each from its own user, then each from a stranger
-    n_strangers: int = 1
+    odds: NDArray[np.float64]  # cumulative: each from its own user, then each from a new user
+    n_new_users: int = 1
 
     @classmethod
     def of(
@@ -73,7 +73,7 @@ class Visitors(NamedTuple):
         users: Indices | None = None,
         activity: Activity | None = None,
     ) -> Self:
-        """A user with no request in the pool counts as a stranger. NO_USER stays logged out."""
+        """A user with no request in the pool counts as a new user. NO_USER stays logged out."""
         if users is None or activity is None or (users == NO_USER).all():
             return cls(_cumulative(weights, 0 * weights))
         has_account = users != NO_USER
@@ -90,27 +90,27 @@ class Visitors(NamedTuple):
         own[has_account] = returning * weights / pooled[users]
         alike[has_account] = weights / np.maximum(returning, returning.min() + 1) ** 2
         absent = activity.returning[pooled == 0]
-        strange = activity.new + absent.sum()
-        # As many equally active strangers as would meet each other as often.
+        unseen = activity.new + absent.sum()
+        # As many equally active new users as would meet each other as often.
         squares = activity.new**2 / activity.n_new + absent @ absent
-        count = np.clip(strange**2 / max(squares, 1e-9), 1, activity.most_strangers)
-        return cls(_cumulative(own, strange * alike / alike.sum()), int(count))
+        count = np.clip(unseen**2 / max(squares, 1e-9), 1, activity.max_new_users)
+        return cls(_cumulative(own, unseen * alike / alike.sum()), int(count))
 
     def draw(self, stream: np.random.Generator, count: int) -> tuple[Indices, Indices]:
-        """Places in the pool, and for each the stranger's number, or NO_USER."""
-        size, luck = len(self.odds) // 2, stream.random(count)
+        """Places in the pool, and for each the new user's number, or NO_USER."""
+        size, uniforms = len(self.odds) // 2, stream.random(count)
         known = self.odds[size - 1]
-        share = (1 - known) / self.n_strangers
-        stranger = np.where(luck < known, NO_USER, (luck - known) // max(share, 1e-300)).astype(
-            np.int64
-        )
-        # One stranger always makes the same request.
-        luck = np.where(luck < known, luck, known + (stranger + 0.5) * share)
-        return np.searchsorted(self.odds, luck, side="right") % size, stranger
+        share = (1 - known) / self.n_new_users
+        new_user = np.where(
+            uniforms < known, NO_USER, (uniforms - known) // max(share, 1e-300)
+        ).astype(np.int64)
+        # One new user always makes the same request.
+        uniforms = np.where(uniforms < known, uniforms, known + (new_user + 0.5) * share)
+        return np.searchsorted(self.odds, uniforms, side="right") % size, new_user
 
 
-def _cumulative(own: NDArray[np.float64], strange: NDArray[np.float64]) -> NDArray[np.float64]:
-    odds = np.cumsum([own, strange])
+def _cumulative(own: NDArray[np.float64], unseen: NDArray[np.float64]) -> NDArray[np.float64]:
+    odds = np.cumsum([own, unseen])
     return np.asarray(odds / odds[-1])
 
 
@@ -145,14 +145,14 @@ class Arrivals:
         return Feedback(self._requests(sources, offered_in(log, sources)), arms, rewards, kept)
 
     def draw(
-        self, visitors: Visitors, stream: np.random.Generator, index: int
+        self, rates: ArrivalRates, stream: np.random.Generator, index: int
     ) -> tuple[Requests, Indices]:
         """Return a block of requests, and the place of each in the pool."""
-        log, (places, stranger) = self.log, visitors.draw(stream, BLOCK)
+        log, (places, new_user) = self.log, rates.draw(stream, BLOCK)
         sources = self.pool[places]
         requests = self._requests(sources, offered_in(log, sources, self.on_offer))
-        first_stranger = self.schema.n_users - self.newcomers
-        user = np.where(stranger == NO_USER, requests.user, first_stranger + stranger)
+        first_new = self.schema.n_users - self.newcomers
+        user = np.where(new_user == NO_USER, requests.user, first_new + new_user)
         time = self.end + self.pace * (index * BLOCK + np.arange(1, BLOCK + 1))
         if log.names.age and log.times is not None:
             column = log.requests[log.names.age]

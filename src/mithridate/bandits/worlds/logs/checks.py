@@ -19,7 +19,7 @@ _BINS, _DRAWS, _DRAWN_REQUESTS = 10, 20, 500
 _PRIOR = 10.0
 # Importance weights are tested for an item with this many showings. Their mean is wrong if it
 # lies this many standard errors beyond this factor of 1.
-_LEAST_SHOWINGS, _ERRORS, _FACTOR = 30, 3.5, 1.25
+_MIN_SHOWINGS, _ERRORS, _FACTOR = 30, 3.5, 1.25
 
 
 def of_log(log: Log) -> LogFacts:
@@ -66,7 +66,7 @@ def _importance_weights(log: Log, propensities: Reals) -> dict[str, float]:
     showings, sums, squares, due = (np.append(one, one.sum()) for one in (*by_item, offers))
     margin = _ERRORS * np.sqrt(squares)
     wrong = (sums + margin < due / _FACTOR) | (sums - margin > due * _FACTOR)
-    wrong &= showings >= _LEAST_SHOWINGS
+    wrong &= showings >= _MIN_SHOWINGS
     share = min(due[wrong].sum() / due[-1], 1)
     return {"importance_weight": sums[-1] / due[-1], "wrong_propensities": share}
 
@@ -78,8 +78,8 @@ def of_model(known: LogFacts, model: RewardModel, preference: Reals) -> LogFacts
     sample = _Sample(model.observed.weights, model.groups[cells.request])
     pool = _Pool.of(model)
     if (logged := model.log.shown.propensity) is None:
-        liking = preference * pool.offered
-        inverse = liking.sum(axis=1)[pool.at] / liking[pool.at, pool.place]
+        ratios = preference * pool.offered
+        inverse = ratios.sum(axis=1)[pool.at] / ratios[pool.at, pool.place]
         effective = known.rounds * _effective_share(inverse, sample.weights[pool.rows])
         known = LogFacts.of(known, effective_sample=effective)
     else:

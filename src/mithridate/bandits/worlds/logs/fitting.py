@@ -10,12 +10,12 @@ from numpy.typing import NDArray
 from mithridate.bandits.model.requests import Floats, Indices
 from mithridate.bandits.worlds.logs import checks
 from mithridate.bandits.worlds.logs.amounts import Amount
-from mithridate.bandits.worlds.logs.arrivals import Activity, Visitors, users_of
+from mithridate.bandits.worlds.logs.arrivals import Activity, ArrivalRates, users_of
 from mithridate.bandits.worlds.logs.payouts import Payouts
 from mithridate.bandits.worlds.logs.regression.posterior import Posterior
 from mithridate.bandits.worlds.logs.regression.terms import possible_terms
 from mithridate.bandits.worlds.logs.rewards import RewardModel
-from mithridate.bandits.worlds.logs.support import LEAST_SUPPORT, preference
+from mithridate.bandits.worlds.logs.support import MIN_SUPPORT, preference
 from mithridate.datasets.logs.log import Log
 from mithridate.experiments.jobs import Arrays
 from mithridate.plugins.code import UserCode
@@ -40,7 +40,7 @@ class Fit:
     cascade: bool
     amounts: dict[str, Amount]
     payouts: Payouts
-    visitors: Visitors
+    rates: ArrivalRates
     unsupported: NDArray[np.uint8]  # packed bits
     scores: Floats | None
 
@@ -49,7 +49,7 @@ class Fit:
         for name, amount in self.amounts.items():
             arrays |= amount.as_arrays(name)
         plain = {"cascade": self.cascade, "unsupported": self.unsupported, "scores": self.scores}
-        plain |= self.payouts._asdict() | self.visitors._asdict()
+        plain |= self.payouts._asdict() | self.rates._asdict()
         return arrays | {name: np.asarray(one) for name, one in plain.items() if one is not None}
 
     @classmethod
@@ -63,7 +63,7 @@ class Fit:
                 if name in arrays
             },
             Payouts._make(arrays[name] for name in Payouts._fields),
-            Visitors(arrays["odds"], int(arrays["n_strangers"])),
+            ArrivalRates(arrays["odds"], int(arrays["n_new_users"])),
             arrays["unsupported"],
             arrays.get("scores"),
         )
@@ -73,7 +73,7 @@ def fit_job(evidence: Evidence) -> Arrays:
     """The arrays of a `Fit`, and what `facts_of` reads."""
     log, model = evidence.log, RewardModel.of(evidence.log, evidence.pool, evidence.model)
     terms = possible_terms(replace(model.observed.cells, score=None))
-    liking, pool = preference(model.pool, terms), model.requests
+    ratios, pool = preference(model.pool, terms), model.requests
     amounts = {
         name: Amount.fitted(log, amounts, terms, needs_view=name == "value")
         for name, amounts in (("value", log.shown.value), ("spend", log.shown.spend))
@@ -84,11 +84,11 @@ def fit_job(evidence: Evidence) -> Arrays:
         cascade=model.cascade,
         amounts=amounts,
         payouts=Payouts.of(model),
-        visitors=Visitors.of(log.weights[pool], users_of(log, pool), evidence.activity),
-        unsupported=np.packbits(liking < LEAST_SUPPORT, axis=1),
+        rates=ArrivalRates.of(log.weights[pool], users_of(log, pool), evidence.activity),
+        unsupported=np.packbits(ratios < MIN_SUPPORT, axis=1),
         scores=model.pool.score,
     )
-    facts = checks.of_model(evidence.facts, model, liking)
+    facts = checks.of_model(evidence.facts, model, ratios)
     return fit.as_arrays() | {"facts": np.array(json.dumps(facts.as_json()))}
 
 

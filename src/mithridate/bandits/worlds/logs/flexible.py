@@ -17,15 +17,15 @@ from mithridate.bandits.worlds.logs.regression.terms import Cells, Reals
 from mithridate.core.errors import InputError
 
 # Boosted trees tell this many categories apart, and this many values of a number.
-_MOST_BINS = 255
-_MOST_FOREST_ROWS, _MOST_VALUES, _BATCH_VALUES = 40_000, 8_000_000, 5_000_000
+_MAX_BINS = 255
+_MAX_FOREST_ROWS, _MAX_VALUES, _BATCH_VALUES = 40_000, 8_000_000, 5_000_000
 # With fewer rare outcomes to learn from, a model predicts their mean.
-_LEAST_EVENTS = 20
+_MIN_EVENTS = 20
 # A trial of a model learns from this many rows, and ends once it has predicted as many.
 _TRIAL_ROWS = 20_000
 _SLIGHT = 0.1
 # A forest's tree weighs half of the columns at each split, up to this many.
-_MOST_SPLITS = 16
+_MAX_SPLITS = 16
 
 
 class Estimator(Protocol):
@@ -55,10 +55,10 @@ class _Trees:
         from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 
         is_binary, n_items = self._task.is_binary, self._task.n_items
-        has_categories = 0 < n_items <= _MOST_BINS
+        has_categories = 0 < n_items <= _MAX_BINS
         # With weights, scikit-learn takes ten times as long to find bins as to grow the trees.
-        levels = np.linspace(0, 1, _MOST_BINS + 1)[1:-1]
-        fine = [at for at, one in enumerate(rows.T) if len(np.unique(one)) > _MOST_BINS]
+        levels = np.linspace(0, 1, _MAX_BINS + 1)[1:-1]
+        fine = [at for at, one in enumerate(rows.T) if len(np.unique(one)) > _MAX_BINS]
         self._edges = {at: np.quantile(rows[:, at], levels) for at in fine}
         self._low = float(targets.min())
         self._unit = float(np.ptp(targets) if is_binary else targets.std())
@@ -86,9 +86,9 @@ def _forest(task: Task) -> Estimator:
     """It comes nearest to remembering pairs of users and items that recur."""
     from sklearn.ensemble import ExtraTreesRegressor
 
-    share = min(_MOST_FOREST_ROWS / task.n_rows, 1.0)
+    share = min(_MAX_FOREST_ROWS / task.n_rows, 1.0)
     thinned = {"bootstrap": True, "max_samples": share} if share < 1 else {}
-    features = min(max(task.n_columns // 2, 1), _MOST_SPLITS)
+    features = min(max(task.n_columns // 2, 1), _MAX_SPLITS)
     forest: Estimator = ExtraTreesRegressor(
         15 if task.is_trial else 60,
         min_samples_leaf=3,
@@ -155,11 +155,11 @@ class Flexible(NamedTuple):
 
     def _without(self, fold: int, is_trial: bool = False) -> Callable[["_Arms"], Reals]:
         log, stream = self.observed.cells.log, np.random.default_rng(0)
-        most = min(_MOST_VALUES // (len(log.features) + 2), _TRIAL_ROWS if is_trial else np.inf)
+        most = min(_MAX_VALUES // (len(log.features) + 2), _TRIAL_ROWS if is_trial else np.inf)
         rows, weights = _thinned(self.observed, np.flatnonzero(self.folds != fold), most, stream)
         targets = self.observed.targets[rows]
         values, counts = np.unique(targets, return_counts=True)
-        if len(rows) - counts.max(initial=0) < _LEAST_EVENTS:
+        if len(rows) - counts.max(initial=0) < _MIN_EVENTS:
             mean = np.average(targets, weights=weights) if len(rows) else 0.0
             return lambda arms: np.full(len(arms.item), mean)
         inputs = np.concatenate(list(self._inputs(self._shown(rows))))

@@ -9,25 +9,25 @@ from mithridate.bandits.worlds.logs.regression.terms import Reals
 from mithridate.bandits.worlds.logs.rewards import RewardModel
 from mithridate.bandits.worlds.logs.samples import is_rare
 
-_QUANTILES, _ROWS_A_LADDER, _MOST_LADDERS = 50, 200, 10
+_QUANTILES, _ROWS_A_TABLE, _MAX_TABLES = 50, 200, 10
 # With this many rare rewards, an item is taken to have shown all that it can pay.
 _ENOUGH_EVENTS = 20
 
 
 class Payouts(NamedTuple):
-    """A ladder holds the rewards that were logged for some item at about one predicted chance.
+    """A quantile table holds the rewards logged for some item at about one predicted chance.
 
-    Its rungs are the item's least reward, those below and above the ladder's mean, and its
-    greatest. A draw comes from one of two neighbouring rungs, so that its mean is the chance's.
+    Its strata are the item's least reward, those below and above the table's mean, and its
+    greatest. A draw comes from one of two neighbouring strata, so that its mean is the chance's.
     """
 
-    owners: Indices  # by item: whose ladders it uses. Those of 0 hold all the items' rewards
-    starts: Reals  # by ladder, rising: twice its owner, plus the least chance that it serves
-    rungs: Floats  # (ladders, 4, quantiles)
+    owners: Indices  # by item: whose tables it uses. Those of 0 hold all the items' rewards
+    starts: Reals  # by table, rising: twice its owner, plus the least chance that it serves
+    strata: Floats  # (tables, 4, quantiles)
 
     @classmethod
     def of(cls, model: RewardModel) -> Self:
-        """An item has ladders of its own if its rewards are many, or span all its predictions."""
+        """An item has tables of its own if its rewards are many, or span all its predictions."""
         log, rewards, chances = model.log, model.paid, model.held_out
         items, weights = model.observed.cells.item * log.names_items, model.observed.weights
         owners = np.zeros(len(log.items), int)
@@ -43,33 +43,33 @@ class Payouts(NamedTuple):
             if covers or rare[rows].sum() >= _ENOUGH_EVENTS:
                 owners[item] = len(groups)
                 groups.append(rows)
-        starts, rungs = [], []
+        starts, strata = [], []
         for owner, rows in enumerate(groups):
-            count = np.clip(rare[rows].sum() // _ROWS_A_LADDER, 1, _MOST_LADDERS)
+            count = np.clip(rare[rows].sum() // _ROWS_A_TABLE, 1, _MAX_TABLES)
             edges = np.unique(
                 [0, *np.quantile(chances[rows], np.arange(1, count) / count, method="lower")]
             )
-            ladder = np.searchsorted(edges, chances[rows], side="right") - 1
-            for at, number in enumerate(np.unique(ladder)):
-                some = rows[ladder == number]
+            table = np.searchsorted(edges, chances[rows], side="right") - 1
+            for at, number in enumerate(np.unique(table)):
+                some = rows[table == number]
                 starts.append(2 * owner + edges[number] * (at > 0))
-                rungs.append(_rungs(rewards[some], weights[some], rewards[rows]))
-        return cls(owners, np.array(starts), np.array(rungs, np.float32))
+                strata.append(_strata(rewards[some], weights[some], rewards[rows]))
+        return cls(owners, np.array(starts), np.array(strata, np.float32))
 
     def draw(
         self, stream: np.random.Generator, chances: Floats, items: Indices
     ) -> tuple[Floats, Floats]:
         """Rewards and their means. A chance of 0 is the log's least reward, and 1 its greatest."""
-        low, high = self.rungs[0, [0, -1], 0]
-        means, luck = low + (high - low) * chances, stream.random(chances.shape, np.float32)
-        if self.rungs.shape[-1] == 1:
-            return np.where(luck < chances, high, low), means
-        ladders = np.searchsorted(self.starts, 2 * self.owners[items] + chances, side="right") - 1
-        heights = self.rungs.mean(axis=-1)[ladders]
-        means = np.clip(means, heights[..., 0], heights[..., -1])
-        climbed = (means[..., None] - heights[..., :-1]) / np.maximum(np.diff(heights), 1e-30)
-        rung = np.sum(luck[..., None] < np.minimum(climbed, 1), axis=-1)
-        return self.rungs[ladders, rung, stream.integers(_QUANTILES, size=means.shape)], means
+        low, high = self.strata[0, [0, -1], 0]
+        means, uniforms = low + (high - low) * chances, stream.random(chances.shape, np.float32)
+        if self.strata.shape[-1] == 1:
+            return np.where(uniforms < chances, high, low), means
+        tables = np.searchsorted(self.starts, 2 * self.owners[items] + chances, side="right") - 1
+        centres = self.strata.mean(axis=-1)[tables]
+        means = np.clip(means, centres[..., 0], centres[..., -1])
+        shares = (means[..., None] - centres[..., :-1]) / np.maximum(np.diff(centres), 1e-30)
+        stratum = np.sum(uniforms[..., None] < np.minimum(shares, 1), axis=-1)
+        return self.strata[tables, stratum, stream.integers(_QUANTILES, size=means.shape)], means
 
 
 def _reach(model: RewardModel) -> Reals:
@@ -82,7 +82,7 @@ def _reach(model: RewardModel) -> Reals:
     return reach
 
 
-def _rungs(rewards: Reals, weights: Reals, all_rewards: Reals) -> list[Reals]:
+def _strata(rewards: Reals, weights: Reals, all_rewards: Reals) -> list[Reals]:
     levels, mean = (np.arange(_QUANTILES) + 0.5) / _QUANTILES, np.average(rewards, weights=weights)
     mean = np.clip(mean, rewards.min(), rewards.max())
     halves = (

@@ -9,7 +9,7 @@ from mithridate.bandits.model.requests import Flags, Indices
 from mithridate.datasets.frames import Column, Frame
 from mithridate.datasets.logs.log import Candidates, Log
 
-_MOST_ROWS, _MOST_VALUES = 400_000, 40_000_000
+_MAX_ROWS, _MAX_VALUES = 400_000, 40_000_000
 
 
 def rows_of(log: Log, requests: Indices) -> tuple[Indices, Indices]:
@@ -63,16 +63,18 @@ def sample_of(log: Log) -> tuple[Log, Indices]:
     """
     shown = log.shown
     per_request = len(log.requests.columns) + log.n_places * len(log.frames[1].features)
-    room = min(_MOST_ROWS * log.n_requests // len(shown.item), _MOST_VALUES // max(per_request, 1))
+    capacity = min(
+        _MAX_ROWS * log.n_requests // len(shown.item), _MAX_VALUES // max(per_request, 1)
+    )
     rows = is_rare(shown.reward, shown.count * shown.answered) & shown.answered
     has_rare = np.bincount(shown.request[rows], minlength=log.n_requests) > 0
     copies = shown.count[log.first_rows[:-1]]
     rare, common = max(copies[has_rare].sum(), 1), max(copies[~has_rare].sum(), 1)
-    rare_kept = min(rare, max(room / 2, room - common))
-    common_kept = min(common, room - rare_kept)
+    rare_kept = min(rare, max(capacity / 2, capacity - common))
+    common_kept = min(common, capacity - rare_kept)
     chances = np.where(has_rare, rare_kept / rare, common_kept / common)
-    luck = np.random.default_rng(0).random(log.n_requests)
-    kept = np.repeat(np.arange(log.n_requests), (copies * chances + luck).astype(int))
+    uniforms = np.random.default_rng(0).random(log.n_requests)
+    kept = np.repeat(np.arange(log.n_requests), (copies * chances + uniforms).astype(int))
 
     weights = log.weights[kept] / (copies * chances)[kept]
     unit = weights[has_rare[kept]].mean() if has_rare[kept].any() else weights.mean()

@@ -19,7 +19,7 @@ from mithridate.bandits.model.requests import (
 from mithridate.bandits.model.schema import Schema
 from mithridate.bandits.worlds.base import BLOCK, FeatureStatistics, SmallWorld, traffic_stream
 from mithridate.bandits.worlds.logs import checks
-from mithridate.bandits.worlds.logs.arrivals import Activity, Arrivals, Visitors, offered_in
+from mithridate.bandits.worlds.logs.arrivals import Activity, ArrivalRates, Arrivals, offered_in
 from mithridate.bandits.worlds.logs.fitting import Evidence, Fit
 from mithridate.bandits.worlds.logs.flexible import MODELS
 from mithridate.bandits.worlds.logs.regression.posterior import Model
@@ -32,8 +32,8 @@ from mithridate.experiments.jobs import Arrays
 from mithridate.plugins import finding
 from mithridate.plugins.code import UserCode
 
-_MOST_POOLED, _MOST_POOLED_ARMS, _MOST_POOLED_VALUES = 200_000, 6_000_000, 25_000_000
-_MOST_TAUGHT_VALUES = 250_000_000
+_MAX_POOLED, _MAX_POOLED_ARMS, _MAX_POOLED_VALUES = 200_000, 6_000_000, 25_000_000
+_MAX_TAUGHT_VALUES = 250_000_000
 # Rewards are as they were in this last share of the log.
 _RECENT = 0.2
 
@@ -42,7 +42,7 @@ class Response(Protocol):
     """Who comes from a pool of requests, and what each arm then pays."""
 
     @property
-    def visitors(self) -> Visitors: ...
+    def rates(self) -> ArrivalRates: ...
 
     def click_model(self, seed: int) -> ClickModel: ...
 
@@ -99,14 +99,14 @@ class Simulator(SmallWorld):
 
     def block(self, seed: int, index: int) -> PayoffTable:
         stream = traffic_stream(seed, index)
-        requests, places = self.arrivals.draw(self.response.visitors, stream, index)
+        requests, places = self.arrivals.draw(self.response.rates, stream, index)
         return self.response.pay(seed, stream, requests, places)
 
 
 class _Unfitted(NamedTuple):
     """What a log says of its responses with no model. Its arms pay nothing."""
 
-    visitors: Visitors
+    rates: ArrivalRates
     answer_rate: float
     recent: tuple[float, float]  # the times between which rewards are as they will be
 
@@ -133,10 +133,10 @@ class LogSimulator(Simulator):
             raise InputError(
                 f"history {history} is more than the {self.logged_requests} requests of {self.name}"
             )
-        if (values := history * _values_a_request(log)) > _MOST_TAUGHT_VALUES:
+        if (values := history * _values_a_request(log)) > _MAX_TAUGHT_VALUES:
             raise InputError(
                 f"the history of {self.name} holds {values:,} values, and the limit is "
-                f"{_MOST_TAUGHT_VALUES:,}. Give a shorter --history."
+                f"{_MAX_TAUGHT_VALUES:,}. Give a shorter --history."
             )
         past = history_of(log, history, latest)
         kept = np.union1d(past, pool)
@@ -172,7 +172,7 @@ class FittedResponse:
     """Each seed draws its truth from the posterior of a fit."""
 
     def __init__(self, fit: Fit, log: Log, known: _Unfitted, least_reward: float) -> None:
-        self.fit, self.visitors = fit, fit.visitors
+        self.fit, self.rates = fit, fit.rates
         self._log, self._known, self._least_reward = log, known, least_reward
         self._truths: dict[int, tuple[Model, dict[str, Callable[[Cells, Floats], Floats]]]] = {}
 
@@ -238,7 +238,7 @@ def simulator_of(name: str, log: Log, model_spec: str = "auto") -> LogSimulator:
         past=np.zeros(0, int),
         pool=sources[pool],
         on_offer=log.on_offer_at_end,
-        newcomers=activity.most_strangers if activity else 0,
+        newcomers=activity.max_new_users if activity else 0,
         end=end,
         pace=(end - first) / log.weights.sum(),
     )
@@ -251,7 +251,7 @@ def simulator_of(name: str, log: Log, model_spec: str = "auto") -> LogSimulator:
         drawn_range=(float(paid.min()), float(paid.max())),
         fingerprint=hashlib.sha256(ascii([log.checksum, recipe]).encode()).hexdigest(),
         arrivals=arrivals,
-        response=_Unfitted(Visitors.of(sample.weights[pool]), answer_rate, (recent, end)),
+        response=_Unfitted(ArrivalRates.of(sample.weights[pool]), answer_rate, (recent, end)),
         evidence=Evidence(sample, pool, activity, checks.of_log(log), model),
     )
 
@@ -271,9 +271,9 @@ def _values_a_request(log: Log) -> int:
 def _pool(sample: Log) -> Indices:
     """Requests in a random order, but none that has lost most of its candidates."""
     most = min(
-        _MOST_POOLED,
-        _MOST_POOLED_ARMS // sample.n_places,
-        _MOST_POOLED_VALUES // _values_a_request(sample),
+        _MAX_POOLED,
+        _MAX_POOLED_ARMS // sample.n_places,
+        _MAX_POOLED_VALUES // _values_a_request(sample),
     )
     order = np.random.default_rng(0).permutation(sample.n_requests)
     if sample.candidates is not None:

@@ -10,8 +10,8 @@ from mithridate.bandits.worlds.logs.regression.selection import select
 from mithridate.bandits.worlds.logs.regression.terms import Cells, Reals, Term
 
 # An arm has no support if the logged policy chose it less than this share as often as chance would.
-LEAST_SUPPORT = 0.05
-_ROWS, _ROWS_AN_ITEM, _MOST_ROWS = 15_000, 200, 100_000
+MIN_SUPPORT = 0.05
+_ROWS, _ROWS_AN_ITEM, _MAX_ROWS = 15_000, 200, 100_000
 # The least likely arms get this many showings for free, so that bad luck is no lack of support.
 _BENEFIT = 4
 
@@ -25,7 +25,7 @@ def preference(pool: Cells, terms: Sequence[Term]) -> Reals:
     from sklearn.isotonic import IsotonicRegression
 
     log, stream = pool.log, np.random.default_rng(0)
-    count = min(_ROWS + _ROWS_AN_ITEM * len(log.items), _MOST_ROWS)
+    count = min(_ROWS + _ROWS_AN_ITEM * len(log.items), _MAX_ROWS)
     weights = log.weights[log.shown.request]
     if len(weights) <= count:
         rows = np.arange(len(weights))

@@ -86,7 +86,10 @@ def _sort_columns(
     kept = [at for at in inputs if table.columns[at] in asked]
     for whole in read_inputs(table, inputs, as_text, kept):
         column = cleaned(whole.take(head.index), [])
-        placed[subject := judge.subject_of(column, column.name in asked)].append(column.name)
+        subject = judge.subject_of(column, column.name in asked)
+        if "event" in draft and column.name not in asked and _is_only_later(column, whole):
+            subject = "outcome"
+        placed[subject].append(column.name)
         if subject == "outcome" and (role := judge.money_role(column)):
             money.setdefault(role, column.name)
         elif subject == "item" and judge.shows_one_item and outcomes.names_spending(column):
@@ -117,6 +120,12 @@ def _sort_columns(
             f"{listing(judge.moving)} changed over time, so each item has its last value."
         )
     return placed
+
+
+def _is_only_later(impressions: Column, events: Column) -> bool:
+    """Whether a column is named as an outcome, and only later events set it."""
+    is_unset = outcomes.names_an_outcome(events.name) and not outcomes.is_set(impressions).any()
+    return bool(is_unset and outcomes.is_set(events).any())
 
 
 def _state_features(

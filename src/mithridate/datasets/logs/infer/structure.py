@@ -25,6 +25,7 @@ _SAMPLED_ROWS = 300_000
 _MIN_ROWS_A_LIST = 1.5  # with fewer rows for each id, a repeated id is an accident
 _NEARLY_ALL = 0.9
 _HOUR, _MAX_SKEW, _MIN_EARLY = 3_600, 60, 0.01
+_MIN_LEAD_RATIO = 100  # so many times nearer to the next impression, an event is not the last one's
 _MIN_DISTINCT_ROWS, _OVER_CHANCE = 20, 5
 _SET = (*YES, "1", "1.0")
 _FLAGS = {*_SET, *NO, "0", "0.0"}
@@ -108,6 +109,7 @@ def _seconds(draft: Draft) -> float:
 
 def infer_rows(draft: Draft) -> None:
     """Find how the rows form requests, and what one row stands for."""
+    name_reward(draft)
     if "event" not in draft and "reward" in draft:
         _infer_count(draft)
     if "count" in draft or draft.description.group_by in ((), (NONE,)):
@@ -119,7 +121,6 @@ def infer_rows(draft: Draft) -> None:
     lists = _find_lists(draft) if is_open and draft.description.group_by != () else None
     if draft.is_open("action") or ("action" not in draft and not draft.description.group_by):
         _infer_action(draft, lists)
-    name_reward(draft)
     if "event" in draft and not ("action" in draft and ("request" in draft or "user" in draft)):
         raise InputError(
             f"{draft.file}: to join the events in {draft.description.event!r} to their "
@@ -206,13 +207,10 @@ def _by_time(draft: Draft) -> pd.DataFrame | None:
 def _differs_within(lists: pd.DataFrame, values: NDArray[Any]) -> bool:
     """Whether nearly every row of a list has a value of its own, though the lists share values."""
     rows = lists.assign(own=values[lists.index])
-    distinct = rows.drop_duplicates(
-        [k for k in ("group", "action", "position", "own") if k in rows]
-    )
-    count = len(distinct) if "action" in rows or "position" in rows else len(rows)
-    return (
-        _NEARLY_ALL * count <= len(rows.drop_duplicates(["group", "own"])) > rows["own"].nunique()
-    )
+    if keys := [key for key in ("action", "position") if key in rows]:
+        rows = rows.drop_duplicates(["group", "own", *keys])
+    distinct = len(rows.drop_duplicates(["group", "own"]))
+    return distinct >= _NEARLY_ALL * len(rows) and distinct > rows["own"].nunique()
 
 
 def _infer_position(draft: Draft, lists: pd.DataFrame) -> None:
@@ -261,15 +259,11 @@ def _infer_action(draft: Draft, lists: pd.DataFrame | None) -> None:
     if lists is not None and len(ids) == 1:
         draft.state(action=ids[0])
     elif lists is None or choices or "position" in draft:
+        offer = f"it could be {listing(choices)}" if choices else f"it has {listing(table.columns)}"
+        other = "" if lists is None else ", or ,action=none if the candidates have no ids"
         draft.ask(
-            f"{draft.file} does not say which column holds the action, the item that was shown"
-            + (
-                f": it could be {listing(choices)}"
-                if choices
-                else f", among {listing(table.columns)}"
-            )
-            + ". Add ,action=COLUMN to the path"
-            + ("." if lists is None else ", or ,action=none if the candidates have no ids."),
+            f"{draft.file} does not say which column holds the action, the item that was shown: "
+            f"{offer}. Add ,action=COLUMN to the path{other}.",
             {"action": (ids or choices)[0]} if choices and draft.is_open("action") else {},
         )
 
@@ -278,11 +272,8 @@ def _infer_count(draft: Draft) -> None:
     """Beside single clicks, `impressions` or `views` describe an item, and count nothing."""
     table, reward = draft.table, draft.description.roles["reward"]
     found = [at for at in draft.usual("count") if table.kind(at) != "text"]
-    names = [
-        name
-        for at in found
-        if (name := table.columns[at]) not in draft.tables.named(draft.given.keep)
-    ]
+    kept = draft.tables.named(draft.given.keep)
+    names = [table.columns[at] for at in found if table.columns[at] not in kept]
     if not names or not draft.is_open("count") or draft.given.rows in ("impressions", "candidates"):
         return
     paid, is_plural = np.nan_to_num(draft.read("reward").values), _names_totals(reward)
@@ -363,14 +354,11 @@ def _flags(draft: Draft, lists: pd.DataFrame, rewards: "pd.Series[float]") -> li
     for at, name in draft.free.items():
         if names_an_outcome(name) or not {text.lower() for text in table.sample(at)} <= _FLAGS:
             continue
-        marks = table.each(f"coalesce(lower(c{at}::VARCHAR) IN {literal(_SET)}, false)")[
-            lists.index
-        ]
-        counts = pd.Series(marks, lists.index).groupby(lists["group"]).sum().unique()
-        is_regular = (
-            len(counts) == 1 and (counts[0] == 1 or "position" in draft) and not marks.all()
-        )
-        if is_regular and not is_paid[~marks].any() and not is_paid[marks].all():
+        is_set = table.each(f"coalesce(lower(c{at}::VARCHAR) IN {literal(_SET)}, false)")
+        marks = pd.Series(is_set[lists.index], lists.index)
+        counts = marks.groupby(lists["group"]).sum().unique()
+        is_regular = len(counts) == 1 and (counts[0] == 1 or "position" in draft)
+        if is_regular and not (marks.all() or is_paid[~marks].any() or is_paid[marks].all()):
             found.append(at)
     return found if len(found) == 1 else []
 
@@ -397,12 +385,12 @@ def infer_copies(draft: Draft) -> None:
 
 
 def infer_skew(draft: Draft) -> None:
-    """Allow for another clock, if events that follow no impression come just before one."""
+    """Allow for another clock, if events come just before an impression and long after any."""
     if not (draft.is_open("skew") and "event" in draft and "time" in draft and "user" in draft):
         return
     rows = _sample(draft, "user", "request", "time", "action", "position")
     arrays = {str(name): values.to_numpy() for name, values in rows.items()}
-    leads = Arrangement(draft.table.database, arrays).leads() * _seconds(draft)
+    leads = Arrangement(draft.table.database, arrays).leads(_MIN_LEAD_RATIO) * _seconds(draft)
     leads = leads[leads <= _MAX_SKEW]
     is_skewed = len(leads) > _MIN_EARLY * np.count_nonzero(~arrays["is_impression"])
     draft.state(skew=math.ceil(leads.max()) if is_skewed else 0)

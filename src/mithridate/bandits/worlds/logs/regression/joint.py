@@ -23,7 +23,7 @@ _USUAL_WEIGHT = 0.5
 _INTERCEPT_VARIANCE, _POSITION_VARIANCE, _FIXED = 100.0, 1.0, 1e-14
 # The curvature is measured again once the log odds have moved this far on average.
 _SETTLED = 0.08
-_MOST_GROWTH = 10
+_MAX_GROWTH = 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +44,7 @@ class Regression:
 
     @classmethod
     def _measured(cls, likelihood: Likelihood, variances: dict[Term, float], mean: Reals) -> Self:
-        likelihood = likelihood.scattered_as(mean)
+        likelihood = likelihood.with_dispersion_of(mean)
         return cls(likelihood, variances, mean, likelihood.information(mean))
 
     def remeasured(self) -> Self:
@@ -55,7 +55,7 @@ class Regression:
         return self.likelihood.observed
 
     def with_terms(self, added: Collection[Term]) -> Self:
-        """The effects, their variances and the scatter are fitted in turn, until they agree."""
+        """The effects, their variances and the dispersion are fitted in turn, until they agree."""
         variances = self.variances | {term: self.observed.usual_variance(term) for term in added}
         mean = np.insert(
             self.mean, -self.likelihood.n_positions, np.zeros(sum(map(size_of, added)))
@@ -65,7 +65,7 @@ class Regression:
         for turn in range(6):
             log_odds = fit.likelihood.log_odds(fit.mean)
             moved = np.average((log_odds - measured_at) ** 2, weights=fit.residuals.curvature)
-            if moved > _SETTLED**2 * min(fit.likelihood.dispersion, fit.observed.room):
+            if moved > _SETTLED**2 * min(fit.likelihood.dispersion, fit.observed.variance_scale):
                 fit, measured_at = fit.remeasured(), log_odds
             elif turn:
                 break
@@ -95,7 +95,7 @@ class Regression:
                 squares = mean[span] @ mean[span] + _USUAL_WEIGHT * fit.observed.usual_variance(
                     term
                 )
-                most = _MOST_GROWTH * self.variances[term]
+                most = _MAX_GROWTH * self.variances[term]
                 variances[term] = min(float(squares / (determined + _USUAL_WEIGHT)), most)
             fit = replace(fit, variances=variances)
         return fit.at_mode()

@@ -49,14 +49,14 @@ class Observations:
         return float(np.clip(np.average(self.targets, weights=self.weights), 1 - SURE, SURE))
 
     @cached_property
-    def room(self) -> float:
+    def variance_scale(self) -> float:
         """The targets' variance in log odds, up to 1. If it is small, so must effects be."""
         variance = np.average((self.targets - self.rate) ** 2, weights=self.weights)
         return float(np.clip(variance / (self.rate * (1 - self.rate)) ** 2, 1e-8, 1))
 
     def usual_variance(self, term: Term) -> float:
         lines = np.prod([factor.size for factor in term if factor.kind == "lines"])
-        return float(_USUAL_SPREAD**2 * self.room / lines)
+        return float(_USUAL_SPREAD**2 * self.variance_scale / lines)
 
 
 class Residuals(NamedTuple):
@@ -96,12 +96,12 @@ class Likelihood:
         return int(self.observed.positions.max()) + 1
 
     @property
-    def scatter(self) -> float:
+    def overdispersion(self) -> float:
         return self.dispersion * self.clustering
 
     @cached_property
     def _weights(self) -> Reals:
-        return self.observed.weights * self.counted / self.scatter
+        return self.observed.weights * self.counted / self.overdispersion
 
     def log_odds(self, effects: Reals) -> Reals:
         return np.asarray(self.design @ effects + self.offset)
@@ -127,14 +127,14 @@ class Likelihood:
         scaled = self._weights * (1 - chances) / (1 - shown)
         return Residuals(scaled * (self.observed.targets - shown), scaled * shown * (1 - chances))
 
-    def scattered_as(self, effects: Reals) -> Self:
-        """With the scatter that these effects leave."""
+    def with_dispersion_of(self, effects: Reals) -> Self:
+        """With the dispersion that these effects leave."""
         observed, shown = self.observed, self._chances(effects)[1]
         errors = np.sqrt(observed.weights) * (observed.targets - shown)
         squares, dispersion = float(errors @ errors) + 1e-300, 1.0
         if np.any(observed.targets * (1 - observed.targets)):
             of_clicks = float(observed.weights @ (shown * (1 - shown)))
-            dispersion = max(squares / of_clicks, 1e-4 * observed.room)
+            dispersion = max(squares / of_clicks, 1e-4 * observed.variance_scale)
         by_request = float(np.sum(np.bincount(observed.cells.request, errors) ** 2))
         return replace(self, dispersion=dispersion, clustering=max(by_request / squares, 1.0))
 

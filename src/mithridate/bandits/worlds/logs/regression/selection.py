@@ -12,15 +12,15 @@ from mithridate.bandits.worlds.logs.regression.separate import WithSeparate
 from mithridate.bandits.worlds.logs.regression.terms import Term, is_item, size_of, width_of
 
 # Limits on the effects with one covariance, on those of one such term, and of a separate one.
-_MOST_JOINT, _LARGEST_JOINT, _LARGEST_SEPARATE = 1_500, 1_000, 2_000_000
+_MAX_JOINT, _LARGEST_JOINT, _LARGEST_SEPARATE = 1_500, 1_000, 2_000_000
 # Limits on the work: multiplications for one curvature, and entries that are held or screened.
-_MOST_PRODUCTS, _MOST_ENTRIES, _MOST_SCREENED = 4e10, 25_000_000, 100_000_000
+_MAX_PRODUCTS, _MAX_ENTRIES, _MAX_SCREENED = 4e10, 25_000_000, 100_000_000
 # So many terms are tried at once, and with no hint only up to so many effects in all.
-_MOST_TRIED, _MOST_UNHINTED = 8, 700
+_MAX_TRIED, _MAX_UNHINTED = 8, 700
 # The scores at which a term is tried, and at which a separate one is kept.
 _HINT, _CLEAR = 2.0, 4.0
 # The log Bayes factor that a term needs if it was one of many to be screened.
-_LEAST_EVIDENCE = 2.0
+_MIN_EVIDENCE = 2.0
 _LOOSENING = 25
 
 
@@ -32,7 +32,7 @@ class _Spread(NamedTuple):
 
 
 def select(observed: Observations, terms: Sequence[Term]) -> WithSeparate:
-    """Single factors first, then crossings, and then both, since a strong term hides weak ones."""
+    """Single factors first, then interactions, then both, since a strong term hides weak ones."""
     fit, count = Regression.of(observed), len(observed.targets)
     joint = [term for term in terms if size_of(term) <= _LARGEST_JOINT and not _has_user(term)]
     alone, crossed = ([term for term in joint if len(term) == n] for n in (1, 2))
@@ -82,7 +82,7 @@ def _is_items(term: Term) -> bool:
 
 
 def _may_be_separate(term: Term) -> bool:
-    is_large = size_of(term) > _MOST_JOINT // 10 or _has_user(term)
+    is_large = size_of(term) > _MAX_JOINT // 10 or _has_user(term)
     are_levels = all(factor.kind == "levels" for factor in term)
     return is_large and are_levels and size_of(term) <= _LARGEST_SEPARATE
 
@@ -90,14 +90,14 @@ def _may_be_separate(term: Term) -> bool:
 def _is_expected(term: Term) -> bool:
     """Whether to try it with no hint. A logging policy's habits can hide these from the screen."""
     if len(term) == 1:
-        return term[0].side in ("item", "score") and term[0].kind != "curve"
+        return term[0].side in ("item", "score") and term[0].kind != "spline"
     return is_item(term[0]) and (term[1].side, term[1].kind) == ("request", "levels")
 
 
 def _affordable(terms: Sequence[Term], count: int) -> list[Term]:
-    narrow = [term for term in terms if count * width_of(term) <= _MOST_ENTRIES]
+    narrow = [term for term in terms if count * width_of(term) <= _MAX_ENTRIES]
     work = np.cumsum([count * width_of(term) for term in narrow])
-    return narrow[: np.searchsorted(work, _MOST_SCREENED, side="right")]
+    return narrow[: np.searchsorted(work, _MAX_SCREENED, side="right")]
 
 
 def _promising(fit: Regression, terms: Sequence[Term]) -> Iterator[Term]:
@@ -105,7 +105,7 @@ def _promising(fit: Regression, terms: Sequence[Term]) -> Iterator[Term]:
     scores = {term: _spread(fit, term).score for term in terms}
     hinted = sorted((term for term in terms if scores[term] >= _HINT), key=lambda one: -scores[one])
     size, width = (sum(map(measure, fit.variances)) for measure in (size_of, width_of))
-    first = [*filter(_is_items, terms), *hinted[:_MOST_TRIED]]
+    first = [*filter(_is_items, terms), *hinted[:_MAX_TRIED]]
     for term in dict.fromkeys([*first, *filter(_is_expected, terms)]):
         larger, wider, count = (
             size + size_of(term),
@@ -113,8 +113,8 @@ def _promising(fit: Regression, terms: Sequence[Term]) -> Iterator[Term]:
             len(fit.observed.targets),
         )
         products = count * min(SPARSE_COST * wider**2, larger**2)
-        has_room = larger <= (_MOST_JOINT if term in first else _MOST_UNHINTED)
-        if has_room and products <= _MOST_PRODUCTS and count * wider <= _MOST_ENTRIES:
+        has_room = larger <= (_MAX_JOINT if term in first else _MAX_UNHINTED)
+        if has_room and products <= _MAX_PRODUCTS and count * wider <= _MAX_ENTRIES:
             size, width = larger, wider
             yield term
 
@@ -123,7 +123,7 @@ def _pruned(fit: Regression) -> Regression:
     """Terms go a few at a time, since two that say the same both look needless."""
     while True:
         margins = {
-            term: fit.evidence(term) - _LEAST_EVIDENCE * (not _is_expected(term))
+            term: fit.evidence(term) - _MIN_EVIDENCE * (not _is_expected(term))
             for term in fit.variances
             if term and not _is_items(term)
         }

@@ -29,11 +29,11 @@ class Entries(NamedTuple):
 class Factor(NamedTuple):
     """Features from one side's columns. With no columns, they are from the side's own number.
 
-    `levels` has one feature for each category, `lines` one for each number, and `curve` one for
+    `levels` has one feature for each category, `lines` one for each number, and `spline` one for
     each knot of a broken line.
     """
 
-    kind: Literal["levels", "lines", "curve"]
+    kind: Literal["levels", "lines", "spline"]
     side: Side
     columns: tuple[int, ...]  # by number, since a name can hold a cell of the data
     size: int
@@ -42,14 +42,14 @@ class Factor(NamedTuple):
 
     @property
     def width(self) -> int:
-        return {"levels": 1, "curve": 2, "lines": self.size}[self.kind]
+        return {"levels": 1, "spline": 2, "lines": self.size}[self.kind]
 
     def entries(self, cells: "Cells") -> Entries:
         values = cells.values(self.side, self.columns)
         if self.kind == "levels":
             return Entries(values.astype(np.intp), np.ones((1,) * values.ndim))
         values = values.astype(float)
-        if self.kind == "curve":
+        if self.kind == "spline":
             place = np.interp(values, self.knots, np.arange(self.size))
             left = np.minimum(place.astype(int), self.size - 2)
             index = np.concatenate([left, left + 1], axis=-1)
@@ -60,7 +60,7 @@ class Factor(NamedTuple):
         return Entries(index, (values - centres) / scales)
 
 
-Term: TypeAlias = tuple[Factor, ...]  # none for the intercept, and two for a crossing
+Term: TypeAlias = tuple[Factor, ...]  # none for the intercept, and two for an interaction
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,7 +116,7 @@ class Cells:
         return _values(_frames(self.log)[side], columns, rows)
 
     def entries(self, term: Term) -> Entries:
-        """A crossing has a feature for each pair of its factors' features."""
+        """An interaction has a feature for each pair of its factors' features."""
         for factor in term:
             if factor not in self._known:
                 self._known[factor] = factor.entries(self)
@@ -176,7 +176,7 @@ def tells_arms_apart(term: Term) -> bool:
 
 
 def possible_terms(cells: Cells) -> list[Term]:
-    """Each factor alone, then the crossings of two sides. Those with the item come first."""
+    """Each factor alone, then the interactions of two sides. Those with the item come first."""
     log, factors = cells.log, []
     if log.names_items:
         factors.append(Factor("levels", "item", (), len(log.items)))
@@ -186,10 +186,10 @@ def possible_terms(cells: Cells) -> list[Term]:
         factors += _of_frame(side, frame)
     alone = list(factors)
     if cells.time is not None:
-        alone += _curve("time", (), cells.time, _TIME_KNOTS)
-        factors += _curve("time", (), cells.time, _DRIFT_KNOTS)
+        alone += _spline("time", (), cells.time, _TIME_KNOTS)
+        factors += _spline("time", (), cells.time, _DRIFT_KNOTS)
     if cells.score is not None:
-        alone += [_lines("score", (), cells.score[:, None]), *_curve("score", (), cells.score)]
+        alone += [_lines("score", (), cells.score[:, None]), *_spline("score", (), cells.score)]
     crossed = [
         (first, second)
         for at, first in enumerate(factors)
@@ -225,7 +225,7 @@ def _of_frame(side: Side, frame: Frame) -> Iterator[Factor]:
         yield _lines(side, numbers, _values(frame, numbers, every))
     for at in numbers:
         if columns[at].values.ndim == 1:
-            yield from _curve(side, (at,), _values(frame, (at,), every))
+            yield from _spline(side, (at,), _values(frame, (at,), every))
 
 
 def _lines(side: Side, columns: tuple[int, ...], values: NDArray[Any]) -> Factor:
@@ -239,10 +239,10 @@ def _lines(side: Side, columns: tuple[int, ...], values: NDArray[Any]) -> Factor
     return Factor("lines", side, columns, len(scaling), scaling=tuple(scaling))
 
 
-def _curve(
+def _spline(
     side: Side, columns: tuple[int, ...], values: NDArray[Any], most: int = _KNOTS
 ) -> list[Factor]:
     """None, if the values are all equal."""
     levels = np.linspace(0, 1, most)
     knots = np.unique(np.quantile(values.astype(float), levels, method="inverted_cdf")).tolist()
-    return [Factor("curve", side, columns, len(knots), tuple(knots))] * (len(knots) > 1)
+    return [Factor("spline", side, columns, len(knots), tuple(knots))] * (len(knots) > 1)
