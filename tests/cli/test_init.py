@@ -134,3 +134,9 @@ def test_a_full_disk_leaves_nothing_that_blocks_the_next_try(command, log, room)
         refused = command("init --out new/audit", "it's a log.csv")
     assert (refused.status, "cannot write" in refused.err, Path("new").exists()) == (2, True, False)
     assert command("init --out new/audit", "it's a log.csv").status == 0
+
+
+def test_a_setting_that_was_added_below_the_table_of_data_is_named(command, log):
+    command("init", "it's a log.csv")
+    Path("audit.toml").write_text(Path("audit.toml").read_text("utf-8") + "seeds = 2\n", "utf-8")
+    assert "seeds is a setting of the audit, so move it above" in command("run audit.toml").err

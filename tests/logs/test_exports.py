@@ -79,6 +79,7 @@ SAME = {
     "types under any name": EVENTS.rename(columns={"event": "kind"}),
     "two epochs": LOG.assign(timestamp=np.where(LOG["request_id"] % 10, 1, 1000) * SECONDS),
     "compact times": LOG.assign(timestamp=LOG["timestamp"].dt.strftime("%Y%m%d%H%M%S")),
+    "compact milliseconds": LOG.assign(timestamp=LOG["timestamp"].dt.strftime("%Y%m%d%H%M%S000")),
     "one slip": LOG.assign(segment=[LOG["segment"][0].title(), *LOG["segment"][1:]]),
     "one typo": LOG.assign(segment=[*LOG["segment"][:-1], "wrok"]),
     "camel case": LOG.rename(
@@ -200,7 +201,7 @@ def save_parts(folder, by=None):
     for name, rows in LOG.groupby(by) if by else [("", LOG)]:
         (part := Path(folder, f"{by}={name}" if by else "")).mkdir(parents=True)
         if by:
-            rows.drop(columns=by).to_csv(part / "part-0.csv", index=False)
+            rows.drop(columns=by).to_csv(part / "data_0.csv", index=False)
         else:
             duckdb.from_df(rows).write_parquet(str(part / "part-0.parquet"))
     return folder
@@ -261,3 +262,20 @@ def test_a_slot_chooses_among_the_arms_that_it_includes(init):
     world = open_world(init("log.dsjson")["data"])
     assert world.log.candidates.available[:2].tolist() == np.eye(2).repeat(3, axis=1).tolist()
     assert world.evidence.facts.importance_weight == pytest.approx(1)
+
+
+def test_a_time_of_zero_is_named_and_a_rate_beside_impressions_is_asked_about(init):
+    assert "data row 4: the time is 0" in init(
+        LOG.assign(timestamp=SECONDS.mask(LOG.index == 3, 0))
+    )
+    table = LOG.groupby("item_id", as_index=False)["click"].agg(ctr="mean", impressions="size")
+    found = init(table, ",reward=ctr")
+    assert "count=impressions is assumed" in found["questions"][0]
+    assert found["log"]["reward"] == pytest.approx(CLICKS)
+
+
+def test_events_with_nested_items_are_unnested(init):
+    items = "list({'item_id': item_id, 'item_list_index': position::VARCHAR}) AS items"
+    query = f"SELECT timestamp, event AS event_name, user_id, {items} FROM events GROUP BY ALL"
+    duckdb.from_df(EVENTS).query("events", f"COPY ({query}) TO 'events.parquet'")
+    assert_is_plain(init("events.parquet"))

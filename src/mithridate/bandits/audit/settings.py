@@ -48,6 +48,15 @@ def _text(value: Any) -> Any:
     return str(value) if isinstance(value, Integral | float) else value
 
 
+def _data(value: Any) -> DataSpec:
+    spec = DataSpec.parse(value)
+    # In TOML, a line that is added at the end of a file joins its last table.
+    for key in spec.options.keys() & AuditSettings.model_fields.keys() - {"recipe"}:
+        if spec.text is None:
+            raise ValueError(f"{key} is a setting of the audit, so move it above [data]")
+    return spec
+
+
 def _spec(value: Any) -> Any:
     if isinstance(value, str) or callable(value):
         return value
@@ -66,7 +75,7 @@ def _named(value: Any) -> Named:
 
 
 Text = Annotated[str, BeforeValidator(_text)]
-Data = Annotated[Any, PlainValidator(DataSpec.parse)]
+Data = Annotated[Any, PlainValidator(_data)]
 Spec = Annotated[str | Callable[..., Any], PlainValidator(_spec)]
 NamedSpecs = Annotated[
     list[Annotated[Any, PlainValidator(_named)]], BeforeValidator(_named_or_listed)

@@ -235,8 +235,17 @@ def _refuse_blanks(tables: LogTables, columns: dict[str, Column], is_impression:
             raise InputError(
                 f"{tables.log.where(int(gaps.argmax()))}: the {role} is missing.{advice}"
             )
+    if "time" in columns and (is_unset := _are_unset(as_key(columns["time"]))).any():
+        row = tables.log.where(int(is_unset.argmax()))
+        raise InputError(f"{row}: the time is 0, or 1970. Correct it, or leave it out by a query.")
     if "count" in columns and (is_odd := columns["count"].values < 0).any():
         raise InputError(f"{tables.log.where(int(is_odd.argmax()))}: the count is below 0.")
+
+
+def _are_unset(times: NDArray[Any]) -> Flags:
+    """Beside times that all lie long after 1970, a zero stands for a blank."""
+    earliest = times.min(where=times > 0, initial=times.max())
+    return np.asarray((times <= 0) & (earliest > max(0.9 * times.max(), _EPOCHS_FROM)))
 
 
 def _filter(

@@ -44,12 +44,7 @@ def suffix_of(path: Path) -> str:
 def parts_of(path: Path) -> list[Path]:
     """A file; or those that a pattern matches, or that Spark or Hive wrote to a folder."""
     if path.is_dir():
-        found = [
-            part
-            for part in path.rglob("*")
-            if (suffix_of(part) in PARQUET_SUFFIXES or part.name.startswith("part-"))
-            and not any(_is_hidden(name) for name in part.relative_to(path).parts)
-        ]
+        found = [part for part in path.rglob("*") if _is_a_part(part.relative_to(path))]
     else:
         found = [path] if path.exists() else list(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207
 
@@ -59,8 +54,11 @@ def parts_of(path: Path) -> list[Path]:
     return sorted((part for part in found if not part.is_dir()), key=in_order)
 
 
-def _is_hidden(name: str) -> bool:
-    return name.startswith((".", "_")) and "=" not in name
+def _is_a_part(path: Path) -> bool:
+    if any(name.startswith((".", "_")) and "=" not in name for name in path.parts):
+        return False
+    is_in_partition = "=" in path.parent.name and suffix_of(path) in {".csv", *JSON_SUFFIXES}
+    return suffix_of(path) in PARQUET_SUFFIXES or path.name.startswith("part-") or is_in_partition
 
 
 def is_parquet(path: Path) -> bool:

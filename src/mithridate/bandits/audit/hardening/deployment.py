@@ -63,7 +63,8 @@ def _preparation(provenance: Provenance) -> Iterator[str]:
     """Do to the rows what the audit's reader did, in the same order."""
     description, roles = provenance.description, provenance.description.roles
     reward, groups = roles.get("reward") or roles["cost"], description.group_by or ()
-    if form := description.time_format:
+    if description.time_format:
+        form = description.time_format.replace("%g", "%f")  # as pandas writes fractions
         times = f"pd.to_datetime(rows[{roles['time']!r}].astype(str), format={form!r}, utc=True)"
         yield _assigning(roles["time"], times)
     is_keyed = (groups or "request" in roles) and "action" in roles

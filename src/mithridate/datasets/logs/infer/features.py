@@ -26,6 +26,7 @@ from mithridate.datasets.tables.features import (
 # They tell of the logging policy or of the moment, and a simulated request has neither.
 _NOT_FEATURES = "score rank prediction modelscore policy modelversion impressionid eventid"
 _NOT_FEATURES += " request requestid decisionid slateid timestamp time date datetime ts createdat"
+_NOT_FEATURES += " eventdate eventtime eventtimestamp"
 _FAMILY = "affinity"  # the Open Bandit Dataset has a column of it for each item
 _MIN_REPEATS = 5  # with fewer rows an item, a column could be constant within each by chance
 _MAX_COMPARED = 1_000_000

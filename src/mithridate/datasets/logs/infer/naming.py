@@ -227,7 +227,8 @@ def name_reward(draft: Draft) -> None:
     draft.ask(
         f"{draft.file} looks like a log, but does not say which column is the reward"
         + (f": it could be {listing(likely)}" if likely else f" among {listing(table.columns)}")
-        + ". Add ,reward=COLUMN to the path if higher is better, or ,cost=COLUMN if lower is.",
+        + ". Add ,reward=COLUMN to the path if higher is better, or ,cost=COLUMN if lower is."
+        + ("" if likely else " A query can compute it: SELECT *, ... AS reward FROM source"),
         {"reward": likely[0], "cost": NONE} if likely else {},
     )
 

@@ -29,7 +29,14 @@ _MIN_LEAD_RATIO = 100  # so many times nearer to the next impression, an event i
 _MIN_DISTINCT_ROWS, _OVER_CHANCE = 20, 5
 _SET = (*YES, "1", "1.0")
 _FLAGS = {*_SET, *NO, "0", "0.0"}
-_COMPACT_FORMATS = {8: "%Y%m%d", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
+_COMPACT_FORMATS = {  # by their number of digits
+    8: "%Y%m%d",
+    10: "%Y%m%d%H",
+    12: "%Y%m%d%H%M",
+    14: "%Y%m%d%H%M%S",
+    17: "%Y%m%d%H%M%S%g",
+}
+_MEANS = "avg average mean rate ratio ctr cvr per"
 _SPREADSHEET_DAYS = 30_000, 60_000  # since 1900
 
 
@@ -80,8 +87,11 @@ def _is_sorted(draft: Draft, at: int) -> bool:
 
 def _time_unit(values: NDArray[np.float64], name: str) -> str:
     least, most = np.nanmin(values), np.nanmax(np.abs(values))
-    if is_compact_date(values[~np.isnan(values)][:: len(values) // _SAMPLED_ROWS + 1]).all():
-        return _COMPACT_FORMATS[len(str(int(most)))]
+    if (digits := len(f"{most:.0f}")) in _COMPACT_FORMATS:
+        some = values[~np.isnan(values)][:: len(values) // _SAMPLED_ROWS + 1]
+        days = some // 10 ** (digits - 8)
+        if (some % 1 == 0).all() and is_compact_date(days).all():
+            return _COMPACT_FORMATS[digits]
     is_serial = _SPREADSHEET_DAYS[0] <= least <= most <= _SPREADSHEET_DAYS[1]
     return "d" if is_serial else infer_time_unit(most, name)
 
@@ -215,11 +225,8 @@ def _differs_within(lists: pd.DataFrame, values: NDArray[Any]) -> bool:
 
 def _infer_position(draft: Draft, lists: pd.DataFrame) -> None:
     if draft.is_open("position") and "chosen" not in draft:
-        whole = [
-            at
-            for at in draft.called(".*(position|pos|slot|index|idx)|rank")
-            if draft.table.kind(at) == "whole"
-        ]
+        named = draft.called(".*(position|pos|slot|index|idx)|rank")
+        whole = [at for at in named if re.fullmatch(r"[\d.]+", "".join(draft.table.sample(at)))]
         found = [at for at in whole if _differs_within(lists, draft.table.categories(at).values)]
         draft.take("position", found if len(found) == 1 else [])
 
@@ -280,7 +287,9 @@ def _infer_count(draft: Draft) -> None:
     are_clicks = ((paid <= table.numbers(found[0])) & (paid % 1 == 0)).all()
     if draft.given.rows or (paid.max() > 1 and is_plural and are_clicks):
         draft.take("count", found)
-    elif paid.max() > 1 or is_plural or plain(names[0]) in ("count", "n"):
+    elif (
+        paid.max() > 1 or is_plural or mentions(reward, _MEANS) or plain(names[0]) in ("count", "n")
+    ):
         draft.ask(
             f"{draft.file}: {names[0]!r} may be the number of impressions that each row stands "
             f"for. If it is, add ,count={names[0]} to the path, and otherwise ,count=none.",
@@ -307,7 +316,7 @@ def _infer_kind(draft: Draft, lists: pd.DataFrame | None) -> None:
         )
     if "count" in draft:
         reward = draft.read("reward" if "reward" in draft else "cost")
-        are_means = mentions(reward.name, "avg average mean rate ratio ctr cvr per")
+        are_means = mentions(reward.name, _MEANS)
         grows = grows_with(np.abs(np.nan_to_num(reward.values)), draft.read("count").values)
         draft.fill(
             rows="totals" if not are_means and (grows or _names_totals(reward.name)) else "means"
