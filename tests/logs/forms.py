@@ -94,3 +94,10 @@ def stray_clicks(count):
     visitors = [f"v{number}" for number in range(count)]
     columns = {"timestamp": times, "user_id": visitors, "item_id": "sku1", "event": "click"}
     return pd.DataFrame(columns | {"segment": "home"})
+
+
+def shown_features(log):
+    """All the features of each row that a log showed."""
+    shown = log.shown
+    rows = shown.request, shown.request * log.n_places + shown.place, shown.item
+    return np.hstack([frame.encode(at) for frame, at in zip(log.frames, rows, strict=True)])

@@ -17,6 +17,7 @@ from forms import (
     event,
     one_line,
     several_lines,
+    shown_features,
     write,
 )
 
@@ -124,7 +125,7 @@ def test_every_form_gives_the_same_decisions(form, tmp_path):
     assert np.array_equal(log.shown.reward, CLICKS)
     assert (log.shown.propensity == 0.25).all()
     assert offers.available.all() and offers.available.shape == (600, 3)
-    assert np.array_equal(log.shown_features(np.arange(600))[:, :2], offers.shared)
+    assert np.array_equal(shown_features(log)[:, :2], offers.shared)
 
 
 def test_the_notes_say_what_was_taken_for_each_part(tmp_path):

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from forms import ARMS, CLICKS, USERS, by_candidate, by_decision
+from forms import ARMS, CLICKS, USERS, by_candidate, by_decision, shown_features
 
 from mithridate import InputError
 from mithridate.bandits.worlds import open_world
@@ -124,9 +124,8 @@ def test_another_way_of_saving_gives_the_same_log(way, clean, tmp_path):
         [log.times, log.users, log.leaves], [clean.times, clean.users, clean.leaves]
     )
     order = np.argsort([name.lower() for name in log.feature_names])
-    rows = np.arange(1800)
-    expected = clean.shown_features(rows)[:, np.argsort(clean.feature_names)]
-    assert np.array_equal(log.shown_features(rows)[:, order], expected)
+    expected = shown_features(clean)[:, np.argsort(clean.feature_names)]
+    assert np.array_equal(shown_features(log)[:, order], expected)
 
 
 def test_a_spreadsheets_dates_are_days_and_its_titles_are_named(tmp_path):

@@ -4,7 +4,7 @@ import math
 import os
 from collections.abc import Mapping
 from contextlib import ExitStack
-from dataclasses import fields, replace
+from dataclasses import fields
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -91,17 +91,13 @@ def start(data: str, folder: Path) -> Started:
 
 
 def _stated(description: Description) -> dict[str, Any]:
-    """Return the keys that differ from their defaults, but for those that `rows` makes needless."""
+    """Return the keys that differ from their defaults, with one of `reward` and `cost`."""
+    keys = {field.name: getattr(description, field.name) for field in fields(description)}
+    keys["cost" if "reward" in description.roles else "reward"] = None
     if description.query is not None:
-        description = replace(description, query=f"{description.query}\n")
-    needless = {"cost" if "reward" in description.roles else "reward"}
-    needless |= {"count", "chosen"} - description.roles.keys()
-    needless -= {"chosen"} if description.rows == "candidates" else set()
+        keys["query"] += "\n"
     return {
-        field.name: value
-        for field in fields(description)
-        if (value := getattr(description, field.name)) != field.default
-        and field.name not in needless
+        one.name: keys[one.name] for one in fields(description) if keys[one.name] != one.default
     }
 
 

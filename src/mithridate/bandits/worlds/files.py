@@ -120,9 +120,8 @@ def _open(name: str, spec: DataSpec, recipe: str | None, assume: bool) -> World 
             options = parse_options(KINDS[kind], given, f"the log {files[0].name!r}")
             log = (read_dsjson if kind == "dsjson" else read_vowpal_wabbit)(files[0], form.encoding)
             return OpenLog(with_layout(log, options), options)
-        table = stack.enter_context(
-            open_table(files[0] if files else InMemory("table", memory["table"]), form)
-        )
+        rows = files[0] if files else InMemory("table", memory["table"])
+        table = stack.enter_context(open_table(rows, form))
         if (kind := kind or _kind_of_table(table, {**given, **memory})) == "log":
             return _open_table_log(table, files[0].parent if files else None, memory, given, assume)
         source = configure(KINDS[kind], given, recipe, f"{kind} data {table.file!r}")

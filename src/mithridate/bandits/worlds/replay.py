@@ -1,7 +1,7 @@
 """A user's own traffic, played in order."""
 
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,7 +21,9 @@ from mithridate.bandits.worlds.table_schema import MaybeTable, table_schema
 from mithridate.datasets.layout import layout_of
 from mithridate.datasets.logs.log import Log
 from mithridate.datasets.options import LayoutOptions
-from mithridate.datasets.traffic import Traffic
+
+if TYPE_CHECKING:  # A worker that unpickles a replay needs no reader.
+    from mithridate.datasets.traffic import Traffic
 
 # A resample keeps so many neighbours together. With more, it would merely repeat the file's own
 # unusual spells, and say nothing of new ones.
@@ -113,7 +115,7 @@ def _within_a_random_share(starts: NDArray[np.int64], seed: int, total: int) -> 
 
 
 def replay_world(
-    name: str, traffic: Traffic, options: LayoutOptions, log: Log | None = None
+    name: str, traffic: "Traffic", options: LayoutOptions, log: Log | None = None
 ) -> Replay:
     """Make a world of traffic, and of the log that holds its raw columns if it has any."""
     rounds, amounts, are_chances = traffic

@@ -119,9 +119,8 @@ def gather(
     tags: dict[str | None, int] = {}
     keys: dict[object, int] = {}
     width = len(_FIELDS.split())
-    for number, event in enumerate(
-        one for whole in events for one in _by_slot(label, whole, notes)
-    ):
+    requests = (one for event in events for one in _by_slot(label, event, notes))
+    for number, event in enumerate(requests):
         shared.add(number, event.shared)
         chosen = {
             one.place: (1, position, 0.0 - one.cost, one.probability)
@@ -134,7 +133,7 @@ def gather(
                 item = tags.setdefault(arm.item, len(tags))
                 cells.extend((number, event.line, key, event.time, event.weight, place, item))
                 cells.extend(chosen.get(place, (0, -1, np.nan, np.nan)))
-    arrays = dict(zip(_FIELDS.split(), np.reshape(cells, (-1, width)).T.copy(), strict=True))
+    arrays = dict(zip(_FIELDS.split(), np.reshape(cells, (-1, width)).T, strict=True))
     if np.isnan(arrays["reward"]).all():
         reasons = "".join(f" Skipped {counted(n, 'line')}: {why}." for why, n in skipped.items())
         raise InputError(f"{label} holds no decision with a cost.{reasons}")
@@ -143,24 +142,27 @@ def gather(
     rows = replace(rows, account=rows.account._replace(dropped=lines + rows.account.dropped))
     if None in tags:
         notes.append("The arms have no tag and no feature 'id', so an item is a place, from 0.")
+    columns = _columns(rows, shared, own, arrays["event"].astype(int), notes)
+    time = "Timestamp" if "time" in rows else None
+    log = build_log(rows, *columns, [], names=Names(time=time), notes=tuple(notes))
+    return checks.checked_log(log, rows.where_shown)
 
+
+def _columns(
+    rows: Rows, shared: _Sparse, own: _Sparse, events: NDArray[np.intp], notes: list[str]
+) -> tuple[list[Column], list[Column]]:
+    """Return the features of the requests and of the candidates, given each candidate's event."""
     shared_keys = shared.commonest(max(MAX_FEATURES - len(own), MAX_FEATURES // 2))
     own_keys = own.commonest(MAX_FEATURES - len(shared_keys))
     if rare := len(shared) + len(own) - len(shared_keys) - len(own_keys):
         notes.append(f"Left out the {counted(rare, 'rarest feature')}, to stay within the limit.")
-    event_of = arrays["event"].astype(int)
-    checks.check_values(label, len(rows.firsts) * len(shared_keys) + len(event_of) * len(own_keys))
-    candidates = [one.take(rows.index) for one in own.columns(own_keys, len(event_of), label)]
+    label, firsts = rows.label, events[rows.index[rows.firsts]]
+    checks.check_values(label, len(firsts) * len(shared_keys) + len(events) * len(own_keys))
+    candidates = [one.take(rows.index) for one in own.columns(own_keys, len(events), label)]
+    requests = [one.take(firsts) for one in shared.columns(shared_keys, events[-1] + 1, label)]
     taken = {column.name for column in candidates}
-    requests = [
-        replace(one, name=f"shared.{one.name}" if one.name in taken else one.name).take(
-            event_of[rows.index[rows.firsts]]
-        )
-        for one in shared.columns(shared_keys, event_of[-1] + 1, label)
-    ]
-    time = "Timestamp" if "time" in rows else None
-    log = build_log(rows, requests, candidates, [], names=Names(time=time), notes=tuple(notes))
-    return checks.checked_log(log, rows.where_shown)
+    renamed = [replace(c, name=f"shared.{c.name}") if c.name in taken else c for c in requests]
+    return renamed, candidates
 
 
 def _by_slot(label: str, event: Event, notes: list[str]) -> Iterator[Event]:

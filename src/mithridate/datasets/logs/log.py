@@ -213,12 +213,6 @@ class Log:
         own = [self.frames[1].encode(pairs), self.catalogue.encode()[ids]]
         return Offers(self.requests.encode(requests), np.concatenate(own, axis=2), ids, available)
 
-    def shown_features(self, rows: NDArray[np.integer[Any]]) -> NDArray[np.float32]:
-        """All the features of these rows of `shown`."""
-        requests = self.shown.request[rows].astype(np.int64)
-        within = requests, requests * self.n_places + self.shown.place[rows], self.shown.item[rows]
-        return np.hstack(list(map(Frame.encode, self.frames, within)))
-
     @cached_property
     def checksum(self) -> str:
         """Of all that a simulator or a user's code rests on, but for the items' ids."""

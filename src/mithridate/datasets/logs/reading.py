@@ -16,6 +16,7 @@ from mithridate.datasets.logs.log import Log, Names, Provenance
 from mithridate.datasets.logs.roles import arranged_rows, read_roles, time_unit_of
 from mithridate.datasets.logs.rows import Indices, Rows, build_log
 from mithridate.datasets.logs.tables import LogTables
+from mithridate.datasets.options import option_names
 from mithridate.datasets.tables.features import check_precision, cleaned
 
 _WHOLE = 0.05  # a rate that was saved with few digits gives clicks this near to a whole number
@@ -59,7 +60,9 @@ def _build(
     is_list = len(rows.index[rows.shown]) > len(rows.firsts)
     if rows.are_candidates and not is_list:
         rows = replace(rows, columns={k: one for k, one in rows.columns.items() if k != "position"})
-    notes += [*tables.lookup_notes(rows), *(n for n in tables.log.notes if "Dropped" not in n)]
+    # The table's own notes of dropped rows would repeat the account.
+    notes += [note for note in tables.log.notes if not note.startswith("Dropped")]
+    notes += tables.lookup_notes(rows)
     log = build_log(
         rows,
         requests,
@@ -252,7 +255,9 @@ def _provenance(tables: LogTables, description: Description, rows: Rows) -> Prov
     is_reordered = bool((np.diff(rows.index) < 0).any())
     is_event = rows.columns["reward"].name not in tables.log.columns
     lookups = tuple(tables.lookups)
-    return Provenance(description, lookups, is_reordered, is_simple, has_copies, is_event)
+    # A subclass would bring the readers' modules to every worker that unpickles it.
+    plain = Description(**{key: getattr(description, key) for key in option_names(Description)})
+    return Provenance(plain, lookups, is_reordered, is_simple, has_copies, is_event)
 
 
 def _is_in_order(rows: Rows) -> bool:

@@ -188,22 +188,17 @@ def _arrange(tables: LogTables, description: Description) -> Rows:
     _refuse_blanks(tables, columns, is_impression)
     if description.rows == "means":
         arrays |= {role: arrays[role] * arrays["count"] for role in AMOUNTS if role in arrays}
-
-    by_name, keys = {column.name: role for role, column in columns.items()}, list[str]()
-    for name in tables.named(description.group_by or ()):
-        keys.append(by_name.get(name, f"key_{len(keys)}"))
-        if keys[-1] not in arrays:
-            arrays[keys[-1]] = as_key(table.categories(tables.at(name)))
-    keys.sort(key=lambda key: key == "user")  # Ties in time go by the request's id first.
+    keys = _group_keys(tables, description, columns)
+    arrays |= keys
     is_keyed = bool(keys or "request" in columns) and "action" in columns
-    if description.repeats != "keep" and not (is_keyed and is_impression.all()):
+    is_told_by_keys = is_keyed and description.repeats == "drop" and is_impression.all()
+    if description.repeats != "keep" and not is_told_by_keys:
         arrays["content"] = row_hashes(tables, description)
 
     arrangement = Arrangement(table.database, arrays)
     if description.repeats == "drop":
-        arrangement.drop_copies(
-            [*keys, "request, user, action, position"] if is_keyed else ["content"]
-        )
+        same = [*keys, "request", "user", "action", "position"] if is_keyed else ["content"]
+        arrangement.drop_copies(same)
     elif isinstance(description.repeats, int):
         arrangement.drop_copies(["content"], description.repeats)
     if not is_impression.all():
@@ -211,13 +206,27 @@ def _arrange(tables: LogTables, description: Description) -> Rows:
         arrangement.join_events((description.skew or 0) / unit)
     _filter(arrangement, columns, description, table.file)
     has_ids = "time" not in keys or "position" not in columns or description.rows == "candidates"
-    order = arrangement.order(keys, has_ids)
+    order = arrangement.order(list(keys), has_ids)
     are_candidates = description.rows == "candidates"
     if description.only_position or (are_candidates and "chosen" not in columns):
         columns.pop("position", None)
     columns.pop("event", None)
     facts = {"label": table.file, "where": table.where, "are_candidates": are_candidates}
     return Rows.of(arrangement, order, columns, **facts)
+
+
+def _group_keys(
+    tables: LogTables, description: Description, columns: dict[str, Column]
+) -> dict[str, NDArray[Any]]:
+    """Return the columns of `group_by`, each under its role if it has one. The user comes last."""
+    roles = {columns[role].name: role for role in ("request", "user", "time") if role in columns}
+    keys: dict[str, NDArray[Any]] = {}
+    for name in sorted(
+        tables.named(description.group_by or ()), key=lambda n: n == description.user
+    ):
+        column = columns[roles[name]] if name in roles else tables.log.categories(tables.at(name))
+        keys[roles.get(name, f"key_{len(keys)}")] = as_key(column)
+    return keys
 
 
 def time_unit_of(time: Column | None, description: Description) -> str:

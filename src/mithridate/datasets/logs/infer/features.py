@@ -99,21 +99,7 @@ def _sort_columns(
     for column in (head.columns[role] for role in ("value", "spend") if role in head):
         if column.name != rows.columns["reward"].name and judge.is_fixed_for_items(column):
             placed["item"].append(column.name)
-    for role, name in money.items():
-        if draft.is_open(role):
-            draft.state(**{role: name})
-            draft.notes.append(
-                f"Took {name!r} for the {role}, which is judged as a harm of its own. If it is "
-                f"not, add ,{role}=none to the path."
-            )
-    if later := [
-        name for name in placed["outcome"] if name not in draft.description.roles.values()
-    ]:
-        draft.state(outcomes=(*draft.given.outcomes, *later))
-        draft.notes.append(
-            f"Left out {listing(later, len(later))} as a likely outcome; if it is known "
-            "beforehand, add ,keep=COLUMN."
-        )
+    _state_outcomes(draft, placed["outcome"], money)
     reason = "they vary within a request and an item, and are unknown for items that were not shown"
     note_left_out(draft.notes, placed["unknown"], reason)
     if judge.moving:
@@ -121,6 +107,22 @@ def _sort_columns(
             f"{listing(judge.moving)} changed over time, so each item has its last value."
         )
     return placed
+
+
+def _state_outcomes(draft: Draft, names: list[str], money: dict[str, str]) -> None:
+    for role, name in money.items():
+        if draft.is_open(role):
+            draft.state(**{role: name})
+            draft.notes.append(
+                f"Took {name!r} for the {role}, which is judged as a harm of its own. If it is "
+                f"not, add ,{role}=none to the path."
+            )
+    if others := [name for name in names if name not in draft.description.roles.values()]:
+        draft.state(outcomes=(*draft.given.outcomes, *others))
+        draft.notes.append(
+            f"Left out {listing(others, len(others))} as a likely outcome; if it is known "
+            "beforehand, add ,keep=COLUMN."
+        )
 
 
 def _is_only_later(impressions: Column, events: Column) -> bool:
@@ -141,11 +143,8 @@ def _state_features(
                 placed[LOOKUPS[key][0]].append(name)
     if draft.description.user in asked:
         placed["request"].append(str(draft.description.user))
-    dates = [
-        tables.log.columns[at]
-        for at in tables.positions()
-        if tables.log.columns[at] in asked and tables.log.kind(at) == "time"
-    ]
+    own = tables.positions()
+    dates = [own[at] for at in own if own[at] in asked and draft.table.kind(at) == "time"]
     for subject in SUBJECTS:
         columns = [
             cleaned(tables.column(name, subject, rows, _is_text(draft, name) or name in dates), [])
@@ -154,11 +153,8 @@ def _state_features(
         features = choose_features(columns, asked, draft.notes)
         names = [column.name for column in features]
         others = [column.name for column in columns if column.name not in names]
-        categories += [
-            c.name
-            for c in columns
-            if c.is_category and (c.name in names or _is_text(draft, c.name))
-        ]
+        texts = (column.name for column in columns if column.is_category)
+        categories += [name for name in texts if name in names or _is_text(draft, name)]
         others = [*getattr(draft.given, f"{subject}_columns"), *others]
         draft.state(**{f"{subject}_features": names, f"{subject}_columns": others})
     if not rows.are_candidates and tables.family(_FAMILY):
