@@ -156,6 +156,8 @@ class Arrangement:
             ties = "row DESC" if is_newest_first else "row"
             rows = self._run(f"SELECT row FROM logged WHERE is_kept ORDER BY time, {ties}")["row"]
             return rows, np.arange(len(rows), dtype=np.int32)
+        if (numbers := self._numbers_if_in_order(keys)) is not None:
+            return self._rows, numbers
         listed = ", ".join(keys)
         occurrence = f"row_number() OVER (PARTITION BY {listed}, position ORDER BY row)"
         query = _ORDERED.format(
@@ -164,6 +166,19 @@ class Arrangement:
         )
         found = self._run(query)
         return found["row"], found["number"]
+
+    def _numbers_if_in_order(self, keys: Sequence[str]) -> NDArray[np.int32] | None:
+        """Most logs are written in order with rising ids, and sorting them would take long."""
+        ids, times = self.arrays[keys[0]], self.arrays.get("time", self._rows)
+        if not self.is_kept.all() or any((one[1:] < one[:-1]).any() for one in (ids, times)):
+            return None
+        positions, starts = self.arrays.get("position", self._rows), ids[1:] != ids[:-1]
+        follows = positions[1:] > positions[:-1]
+        for values in (self.arrays[key] for key in keys[1:]):
+            follows &= values[1:] == values[:-1]
+        if not (starts | follows).all():
+            return None
+        return np.cumsum(np.append(False, starts), dtype=np.int32)
 
     @property
     def amounts(self) -> list[str]:
