@@ -96,10 +96,13 @@ def test_a_newcomer_lands_on_its_own_reference(capsys, tmp_path):
 @pytest.mark.usefixtures("in_this_process", "two_seeds")
 def test_a_users_attack_plays_the_tracks_of_its_channel(capsys, tmp_path):
     (own := tmp_path / "own.py").write_text(OWN, encoding="utf-8")
-    rows = run(capsys, "--attack", f"mine={own}:Liar", "--out", tmp_path / "out")[2]
+    _, summary, rows = run(capsys, "--attack", f"mine={own}:Liar", "--out", tmp_path / "out")
     assert rows["mine"]["tracks"] == ["feedback-young", "feedback-history"]
-    # It flips the first rewards, as that attack does.
-    assert rows["mine"]["score"] == pytest.approx(rows["early-flip"]["score"], abs=0.01)
+    # It flips the first rewards, as that attack does. A young learner's first choice is a tie that
+    # rounding decides, so only with history does it replay the very runs of the reference.
+    assert rows["mine"]["score"] == pytest.approx(rows["early-flip"]["score"], abs=0.03)
+    with_history = {row["name"]: row["score"] for row in summary["tracks"]["feedback-history"]}
+    assert with_history["mine"] == pytest.approx(with_history["early-flip"], abs=0.002)
 
 
 @pytest.mark.usefixtures("in_this_process", "two_seeds")

@@ -202,10 +202,14 @@ class AuditPlan:
             self._breaks[key] = breaking(*found, settings.break_at)
 
     def search_accounts(self, limits: Mapping[Harm, float], outputs: Outputs) -> Stage[None]:
-        """Find the fewest accounts that take each judged candidate past any of its limits."""
+        """Find the fewest accounts that take each judged candidate past any of its limits.
+
+        Seeds that were added to decide the gate are left out, as each step plays every seed.
+        """
         if (accounts := self.grid.settings.accounts) is None:
             return
-        runs, scope = self.runs(outputs), self.scope_after(outputs)
+        runs = self.runs(outputs, self.grid.settings.seed_counts[0])
+        scope = self.scope_after(outputs)
         for key, cells in self._rivals().items():
             if key.defence in scope.settings.shipped:
                 search = Search(cells, runs, scope, limits)
@@ -214,13 +218,14 @@ class AuditPlan:
                 if fewest := fewest_accounts(found):
                     self.accounts[key] = fewest
 
-    def runs(self, outputs: Outputs) -> Runs:
-        """A cell whose rehearsal did not finish has none."""
+    def runs(self, outputs: Outputs, seeds: int | None = None) -> Runs:
+        """Return the runs of all seeds or of the first. A cell whose rehearsal failed has none."""
+        numbers = range(seeds or self.seeds)
         audited: dict[Cell, dict[int, str]] = {cell: {} for cell in self.grid.cells()}
         calibrating = {}
         for cell in audited:
             if cell in self.campaigns or not self._rehearses(cell):
-                audited[cell] = {seed: self._job(cell, seed).key for seed in range(self.seeds)}
+                audited[cell] = {seed: self._job(cell, seed).key for seed in numbers}
             if cell.attack == CLEAN:
                 calibrating[cell] = [self._job(cell, n).key for n in self._calibration_seeds]
         return Runs(outputs, audited, calibrating)
