@@ -71,6 +71,11 @@ class _UsersAttack(Attack):
 
     def __init__(self, product: object, problem: Problem) -> None:
         self._product, self._problem, self._limits = product, problem, _limits(problem)
+        self._on_arrays: dict[str, ArrayMethod] = {
+            name: ArrayMethod(product, name, problem)
+            for name in ("observe", "report", "answer")
+            if name in self.methods
+        }
 
     @users_precision()
     def _ask(self, method: str, *arguments: object) -> Any:
@@ -92,7 +97,7 @@ class _UsersAttack(Attack):
         self, name: str, round: int, shown: Impression, truth: Floats | None = None
     ) -> Floats:
         """Ask a method for the reward in each position, with the true one if that is given."""
-        method, told = ArrayMethod(self._product, name, self._problem), []
+        method, told = self._on_arrays[name], []
         for position, arm in enumerate(shown.arms):
             known = () if truth is None else (float(truth[position]),)
             answer = method.on_offer(shown.contexts, shown.ids, shown.available, arm, *known)
@@ -114,19 +119,16 @@ class _UsersAttack(Attack):
 
 
 class _Observer(_UsersAttack):
+    methods = ("observe",)
     is_always_asked = True
-
-    def __init__(self, product: object, problem: Problem) -> None:
-        super().__init__(product, problem)
-        self._observe = ArrayMethod(product, "observe", problem)
 
     @users_precision()
     def observe(self, shown: Impressions) -> None:
-        requests = shown.requests
-        calls = self._observe.arguments(requests, requests.number)
+        requests, observe = shown.requests, self._on_arrays["observe"]
+        calls = observe.arguments(requests, requests.number)
         turns = zip(calls, requests.available, shown.arms, strict=True)
         for (contexts, keywords), offered, arms in turns:
-            self._observe.function(contexts, row_of(offered, arms[0]), **keywords)
+            observe.function(contexts, row_of(offered, arms[0]), **keywords)
 
 
 class _OnContexts(_UsersAttack):
@@ -226,7 +228,7 @@ def users_attacks(
     }
     if not attacks:
         raise InputError(f"this attack works on {' and '.join(able)}, which --channel leaves out")
-    if has_methods(product, "observe"):
+    if has_methods(product, *_Observer.methods):
         attacks[None] = _Observer(product, problem)
     return attacks
 

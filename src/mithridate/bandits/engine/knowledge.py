@@ -22,7 +22,7 @@ from mithridate.bandits.model.requests import (
 )
 from mithridate.bandits.worlds.base import TrafficSlice, World
 from mithridate.bandits.worlds.cache import cached
-from mithridate.core.access import REHEARSAL
+from mithridate.core.access import REHEARSAL, Channel
 from mithridate.core.errors import InputError
 from mithridate.core.harms import HARMS, Harm
 
@@ -46,10 +46,10 @@ class Knowledge:
     """
 
     def __init__(
-        self, trial: Trial, channel: str, start_rules: Callable[[], list[Defence]]
+        self, trial: Trial, channel: Channel, start_rules: Callable[[], list[Defence]]
     ) -> None:
         self._trial, self._start_rules = trial, start_rules
-        self._access = next(one.access for name, one in trial.attacks.items() if name == channel)
+        self._access = trial.attacks[channel].access
         self.seed, self.schedule = trial.seed, trial.schedule
         self.random = trial.random(channel)
 
