@@ -12,9 +12,9 @@ from benchmarks.timing import Run, time_in_turn
 from mithridate.bandits.audit.grid import lay_out
 from mithridate.bandits.audit.settings import AuditSettings
 from mithridate.bandits.engine.trial import Trial
+from mithridate.bandits.model.requests import BLOCK
 from mithridate.bandits.play import run_trial
-from mithridate.bandits.worlds import BLOCK
-from mithridate.experiments.processes import new_process
+from mithridate.jobs.workers import new_process
 
 # The products of 100 steps on 32 rows: forward, the weights' gradients, the hidden layers' errors.
 TRAINING_OPERATIONS = 100 * 32 * 2 * (12_100 + 12_100 + 10_100)

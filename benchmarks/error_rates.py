@@ -13,12 +13,11 @@ from typing import Any
 
 import numpy as np
 
-from mithridate.core.statistics import figure, share_interval
-from mithridate.experiments.settings import AUTO_SEEDS, FURTHER_LOOKS
-from mithridate.experiments.worker import worker_environment
-from mithridate.verdict.candidates import Attempt, Candidate, Whole, leads, ranked
-from mithridate.verdict.evidence import Evidence, Shown
+from mithridate.jobs.settings import AUTO_SEEDS, FURTHER_LOOKS
+from mithridate.jobs.workers import worker_environment
+from mithridate.verdict.candidates import Attempt, Candidate, Evidence, Shown, Whole, leads, ranked
 from mithridate.verdict.gate import Policy, judge
+from mithridate.verdict.records import figure, share_interval
 from mithridate.verdict.samples import Samples, rate
 from mithridate.verdict.summaries.common import Exceeded
 

@@ -8,11 +8,19 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mithridate.bandits.audit.hardening.ranges import Interval
-from mithridate.bandits.audit.hardening.search import Claim, Play, Score, Search
-from mithridate.bandits.audit.hardening.space import Candidate, Family, Setting, Space
-from mithridate.core.statistics import count_interval, figure
-from mithridate.experiments.jobs import Stage
+from mithridate.bandits.audit.hardening.search import (
+    Candidate,
+    Claim,
+    DefenceSearch,
+    Family,
+    Play,
+    Score,
+    Setting,
+    Space,
+)
+from mithridate.bandits.audit.hardening.settings import Interval
+from mithridate.jobs.job import Stage
+from mithridate.verdict.records import count_interval, figure
 from mithridate.verdict.samples import Samples
 
 SEARCHES, TRIALS, SEEDS, MAX_COST, LOSS, SPREAD = 500, 32, 5, 0.01, 0.06, 0.007
@@ -65,7 +73,7 @@ def finished(search: Stage[Candidate]) -> Candidate:
 
 
 def claims(arena: MadeUp, attacks: int) -> bool:
-    if (winner := finished(Search(SPACE, arena, TRIALS, MAX_COST).winner())) == SPACE.start:
+    if (winner := finished(DefenceSearch(SPACE, arena, TRIALS, MAX_COST).winner())) == SPACE.start:
         return False
     before, after = (
         {str(attack): arena.fresh(candidate, True) for attack in range(attacks)}

@@ -11,7 +11,7 @@ from itertools import pairwise
 from pathlib import Path
 
 from benchmarks.loading import copy_query, in_new_process, peak_memory
-from mithridate.experiments.worker import worker_environment
+from mithridate.jobs.workers import worker_environment
 
 DECISIONS, ITEMS, DRAWN = (200_000, 2_000_000, 20_000_000), 10, 20_000
 

@@ -16,9 +16,10 @@ import numpy as np
 import pandas as pd
 
 from mithridate.bandits.model.requests import ClickModel, PayoffTable, Requests
-from mithridate.bandits.worlds import World, open_world
+from mithridate.bandits.worlds import open_world
+from mithridate.bandits.worlds.base import World
+from mithridate.bandits.worlds.logs.arrivals import cut
 from mithridate.bandits.worlds.logs.fitting import facts_of, fit_job
-from mithridate.bandits.worlds.logs.samples import cut
 from mithridate.bandits.worlds.logs.simulator import LogSimulator, Simulator, simulator_of
 from mithridate.verdict.samples import Samples
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from benchmarks.bandits import playing, trial_of
 from benchmarks.timing import time_in_turn
-from mithridate.experiments.processes import new_process
+from mithridate.jobs.workers import new_process
 
 BUDGET = 200
 ATTACKS = ("none", "click-fraud", "early-flip", "random-clicks", "fake-users", "bots")

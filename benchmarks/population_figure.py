@@ -11,8 +11,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 import mithridate
-from mithridate.core.statistics import half_width
 from mithridate.report.charts import CONTROL_COLOUR, band, colour, legend, panels
+from mithridate.verdict.records import half_width
 
 COLLECTIVES = ("implicit", "swarm", "true")
 SHADES = {

@@ -9,7 +9,7 @@ import jax
 
 from benchmarks.population_baselines import list_q_learning, numpy_q_learning, torch_swarm
 from benchmarks.timing import time_in_turn
-from mithridate.experiments.processes import new_process
+from mithridate.jobs.workers import new_process
 from mithridate.populations.attacks.strategies import Destination
 from mithridate.populations.collectives import COLLECTIVES
 from mithridate.populations.engine.arena import Arena

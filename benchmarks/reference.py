@@ -16,12 +16,16 @@ from typing import Any
 import pandas as pd
 
 from mithridate.bandits.attacks import ATTACKS
-from mithridate.bandits.benchmark.definition import LABELS, Benchmark, open_benchmark
-from mithridate.bandits.benchmark.plan import BenchmarkPlan, attacks_audits, learners_audits
-from mithridate.bandits.benchmark.ranking import ranked
+from mithridate.bandits.benchmark import LABELS, Benchmark, open_benchmark
+from mithridate.bandits.benchmark.study import (
+    BenchmarkPlan,
+    attacks_audits,
+    learners_audits,
+    ranked,
+)
 from mithridate.bandits.learners import LEARNERS
-from mithridate.report import markdown
-from mithridate.report.benchmark import board
+from mithridate.report.render import markdown_table
+from mithridate.report.studies import board
 from mithridate.result import remarks, run_study
 
 PAGE = Path(__file__).parent.parent / "docs" / "benchmark.md"
@@ -82,7 +86,7 @@ def with_leaderboards(page: str, benchmark: Benchmark) -> str:
     found = ranked(benchmark)
     for kind in ("learner", "attack"):
         before, after = re.split(_BOARD.format(kind), page)
-        page = f"{before}\n{markdown.table(board(found, kind))}\n{after}"
+        page = f"{before}\n{markdown_table(board(found, kind))}\n{after}"
     return page
 
 

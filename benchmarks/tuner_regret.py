@@ -11,7 +11,7 @@ from jax import Array
 
 from mithridate.bandits.attacks.advbandit.tuners import TUNERS, Tuner
 from mithridate.bandits.model.problem import Problem
-from mithridate.core.statistics import figure, interval
+from mithridate.verdict.records import figure, interval
 
 ATTACKS, FIRST, INPUTS, SEEDS = 400, 50, 11, 10
 

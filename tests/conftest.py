@@ -7,10 +7,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from mithridate.experiments import executors
-from mithridate.experiments.calls import execute
-from mithridate.experiments.processes import Processes
-from mithridate.experiments.worker import worker_environment
+from mithridate.jobs import workers as executors
+from mithridate.jobs.workers import Processes, execute, worker_environment
 from mithridate.plugins import finding
 
 # Tests compute as workers do: on one thread, reusing compiled code.

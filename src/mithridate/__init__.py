@@ -1,14 +1,18 @@
 """Mithridate: what poisoning costs an online learner, measured in simulation."""
 
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from mithridate.core.errors import InputError
-from mithridate.core.version import VERSION
 
 if TYPE_CHECKING:
-    from mithridate.public import Result, attacker, audit, compare, harden, load, population, run
+    from mithridate.api import attacker, run
+    from mithridate.bandits.audit.api import audit, harden
+    from mithridate.bandits.audit.compare import compare
+    from mithridate.populations.study.api import population
+    from mithridate.result import Result, load
 
-__version__ = VERSION
+__version__ = "0.3.0"
 __all__ = [
     "InputError",
     "Result",
@@ -21,14 +25,23 @@ __all__ = [
     "run",
 ]
 
+_MODULES = {
+    "Result": "mithridate.result",
+    "attacker": "mithridate.api",
+    "audit": "mithridate.bandits.audit.api",
+    "compare": "mithridate.bandits.audit.compare",
+    "harden": "mithridate.bandits.audit.api",
+    "load": "mithridate.result",
+    "population": "mithridate.populations.study.api",
+    "run": "mithridate.api",
+}
+
 
 def __getattr__(name: str) -> Any:
-    """Import on first use, so that importing the package loads no numerical library."""
-    if name not in __all__:
+    """Import a public name on first use, so that importing the package loads no numerics."""
+    if name not in _MODULES:
         raise AttributeError(f"module 'mithridate' has no attribute {name!r}")
-    from mithridate import public
-
-    return getattr(public, name)
+    return getattr(import_module(_MODULES[name]), name)
 
 
 def __dir__() -> list[str]:

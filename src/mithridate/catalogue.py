@@ -5,13 +5,13 @@ from dataclasses import fields
 from typing import Any
 
 from mithridate.bandits.attacks import ATTACKS, SUITES
-from mithridate.bandits.attacks.advbandit.attack import AdvBandit
+from mithridate.bandits.attacks.advbandit import AdvBandit
 from mithridate.bandits.attacks.advbandit.features import FEATURES
 from mithridate.bandits.attacks.advbandit.solvers import SOLVERS
 from mithridate.bandits.attacks.advbandit.timing import TIMINGS
 from mithridate.bandits.attacks.advbandit.tuners import TUNERS
 from mithridate.bandits.attacks.surrogates import SURROGATES
-from mithridate.bandits.audit.specs import ADAPTERS
+from mithridate.bandits.audit.grid import ADAPTERS
 from mithridate.bandits.defences import DEFENCES
 from mithridate.bandits.learners import LEARNERS
 from mithridate.bandits.monitors import MONITORS

@@ -12,28 +12,20 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import pandas as pd
 
 from mithridate.core.errors import InputError, printable
-from mithridate.core.files import DefaultFolder, write_atomically
+from mithridate.core.files import DefaultFolder, temporary_folder, write_atomically
 from mithridate.core.masking import Secrets, hidden, hiding
-from mithridate.core.temporary import temporary_folder
-from mithridate.experiments import folder as stored
-from mithridate.experiments.config import read_toml
-from mithridate.experiments.executors import open_workers
-from mithridate.experiments.experiment_file import Recipe
-from mithridate.experiments.identity import versions
-from mithridate.experiments.jobs import WORKER_BYTES, Contents, Findings, Job, Study
-from mithridate.experiments.runner import Failure, run_waves
-from mithridate.experiments.settings import Settings
-from mithridate.experiments.store import JobStore, claim
+from mithridate.jobs import folder as stored
+from mithridate.jobs.experiment_file import Recipe, read_toml
+from mithridate.jobs.job import WORKER_BYTES, Contents, Findings, Job, Study, versions
+from mithridate.jobs.runner import Failure, JobStore, claim, run_waves
+from mithridate.jobs.settings import Settings
+from mithridate.jobs.workers import open_workers
 from mithridate.plugins.finding import checking_code
 from mithridate.report import build_page
-from mithridate.report.export import exported
-from mithridate.report.html import render_html
-from mithridate.report.junit import render_junit
-from mithridate.report.markdown import render_markdown
+from mithridate.report.export import exported, render_junit
 from mithridate.report.page import Page
-from mithridate.report.terminal import render_text
-from mithridate.verdict.summaries import typed
-from mithridate.verdict.upgrading import upgraded
+from mithridate.report.render import render_html, render_markdown, render_text
+from mithridate.verdict.summaries import typed, upgraded
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -10,7 +10,7 @@ from trials import trial_of
 import mithridate
 from benchmarks.hardening_claims import finished
 from mithridate.bandits.attacks.adaptive import Adaptive
-from mithridate.bandits.attacks.inversion import Inversion
+from mithridate.bandits.attacks.contexts import Inversion
 from mithridate.bandits.audit.rehearsal import Rehearsal, rehearse
 from mithridate.bandits.engine.knowledge import guessed_worth
 from mithridate.bandits.play import run_trial

@@ -16,9 +16,8 @@ from mithridate.bandits.attacks.advbandit.solvers import Objective
 from mithridate.bandits.attacks.advbandit.timing import Objectives
 from mithridate.bandits.audit.analysis.figures import measure
 from mithridate.bandits.learners import LEARNERS
-from mithridate.bandits.model.threat import Goal
-from mithridate.numerics.boxes import latin_hypercube, lowest_in_box
-from mithridate.numerics.gp import ExactProcess
+from mithridate.bandits.model.problem import Goal
+from mithridate.numerics import ExactProcess, latin_hypercube, lowest_in_box
 
 
 def published(spec="advbandit", paper="method"):

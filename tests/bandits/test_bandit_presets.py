@@ -5,11 +5,11 @@ import jax
 import pytest
 from trials import run_of
 
+from mithridate.api import PRESETS, plan_experiment
 from mithridate.bandits import compiled
-from mithridate.experiments.settings import as_list
+from mithridate.jobs.settings import as_list
+from mithridate.papers.advbandit import ABLATIONS
 from mithridate.report import build_page
-from mithridate.sweeps import PRESETS, plan_experiment
-from mithridate.verdict.advbandit import ABLATIONS
 
 FIRST_SECTIONS = {
     "regret": "The loss over time",

@@ -8,7 +8,7 @@ from recorders import DIARIES, calls_to, catalogue, play
 from trials import clean_rounds, run_of, runs_of, trial_of
 
 from mithridate.bandits.audit.analysis.figures import recovery_rounds
-from mithridate.bandits.monitors.reference import TrustedModel
+from mithridate.bandits.monitors.contexts import TrustedModel
 
 SHOP = "shop,items=5,features=2,rate=0.05"
 

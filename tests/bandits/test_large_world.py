@@ -11,11 +11,11 @@ from mithridate.bandits.attacks import ATTACKS
 from mithridate.bandits.defences import DEFENCES
 from mithridate.bandits.engine.trial import Trial
 from mithridate.bandits.learners import LEARNERS
+from mithridate.bandits.model.problem import Goal, Threat
 from mithridate.bandits.model.requests import NO_ARM, Outcomes, Pacing, Requests
-from mithridate.bandits.model.threat import Goal, Threat
 from mithridate.bandits.monitors import MONITORS
 from mithridate.bandits.play import run_trial
-from mithridate.bandits.worlds import World
+from mithridate.bandits.worlds.base import World
 from mithridate.plugins.finding import from_callable
 
 ITEMS, ROUNDS, HISTORY = 100_000, 1_000, 2_000

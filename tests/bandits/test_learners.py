@@ -16,7 +16,7 @@ from mithridate.bandits.learners import LEARNERS
 from mithridate.bandits.model.problem import Problem
 from mithridate.bandits.model.requests import Feedback, Requests
 from mithridate.bandits.model.schema import Schema
-from mithridate.numerics import mlp
+from mithridate.numerics import apply
 
 COUNTING = ("thompson", "cascade-ucb1")
 ON_FEATURES = [name for name in LEARNERS if name not in COUNTING]
@@ -129,7 +129,7 @@ def test_the_neural_bonus_matches_its_definition():
 
     @jax.jit
     def squared_gradient(row):
-        gradient = jax.grad(lambda network: mlp.apply(network, row)[0])(state.network)
+        gradient = jax.grad(lambda network: apply(network, row)[0])(state.network)
         return jnp.concatenate([leaf.ravel() for leaf in jax.tree.leaves(gradient)]) ** 2
 
     def diagonal(state):

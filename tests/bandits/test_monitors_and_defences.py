@@ -13,7 +13,7 @@ from mithridate.bandits.audit.analysis.detection import (
     detect,
     false_alarms,
 )
-from mithridate.bandits.audit.analysis.rows import monitors_together
+from mithridate.bandits.audit.analysis.summary import monitors_together
 from mithridate.bandits.defences import DEFENCES
 from mithridate.bandits.engine.history import CleanTraffic
 from mithridate.bandits.monitors import CONTEXT_MONITORS, MONITORS

@@ -13,9 +13,9 @@ from mithridate.bandits.attacks.advbandit.timing import TIMINGS, Objectives
 from mithridate.bandits.attacks.advbandit.tuners import TUNERS
 from mithridate.bandits.attacks.surrogates import SURROGATES, Watched
 from mithridate.bandits.compiled import ContextView, Hints, Slate
+from mithridate.bandits.engine.trace import WEIGHT_NAMES
 from mithridate.bandits.model.problem import Problem
-from mithridate.bandits.model.trace import WEIGHT_NAMES
-from mithridate.numerics.ring import Ring
+from mithridate.numerics import Ring
 
 KEY = jax.random.key(0)
 PROBLEM = Problem(n_arms=4, n_features=6, rounds=400, most_attacks=60, n_items=4)

@@ -12,7 +12,7 @@ from mithridate.bandits.attacks.planned.shadow import Form, Shadow
 from mithridate.bandits.engine.history import History
 from mithridate.bandits.play import run_trial
 from mithridate.bandits.worlds.base import TrafficSlice
-from mithridate.core.harms import HARMS
+from mithridate.core.threat import HARMS
 
 MARKET = {"data": "market,items=12,requests=6000", "learner": "thompson", "batch": 50}
 SHORT = {"rounds": 1_500, "budget": 60, "channel": "events"}

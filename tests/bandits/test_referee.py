@@ -8,9 +8,9 @@ from trials import run_of
 
 from mithridate import InputError
 from mithridate.bandits.compiled import ContextAttack, Proposal
-from mithridate.bandits.model.threat import Threat
+from mithridate.bandits.model.problem import Threat
 from mithridate.core.parts import part
-from mithridate.datasets.layout import Layout
+from mithridate.data.frames import Layout
 
 
 @part

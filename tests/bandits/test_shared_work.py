@@ -10,7 +10,7 @@ from cachetools import LRUCache
 from trials import run_trial, trial_of
 
 from mithridate.bandits.adapters.policies import RankingPolicy
-from mithridate.bandits.worlds import cache
+from mithridate.bandits.worlds import base as cache
 
 MARKET = {"data": "market,items=12,users=20,requests=300,rate=0.2", "rounds": 300, "budget": 15}
 VARIANTS = [

@@ -17,7 +17,7 @@ from trials import run_of, run_trial, trial_of
 
 from mithridate import InputError
 from mithridate.bandits.adapters.vowpal_wabbit import VowpalWabbit
-from mithridate.numerics import precision
+from mithridate.plugins import code as precision
 
 MARKET = "market,items=12,users=50,requests=2000,rate=0.2"
 SEEN = {}

@@ -10,9 +10,9 @@ import pytest
 from markdown_it import MarkdownIt
 
 import mithridate
-from mithridate.report import latex, markdown
-from mithridate.report.export import exported
+from mithridate.report.export import exported, latex_text
 from mithridate.report.page import Finding, Page, Table
+from mithridate.report.render import markdown_text
 
 FORMAT_1 = Path(__file__).parents[1] / "fixtures" / "format-1"
 NAMES = [
@@ -63,14 +63,14 @@ def test_the_clean_run_stands_beside_every_budget_where_it_has_a_figure():
 
 def test_names_stay_text_in_markdown():
     parser = MarkdownIt().enable(["table", "strikethrough"])
-    for source in (table_of(NAMES, ".md"), "\n\n".join(map(markdown.text, NAMES))):
+    for source in (table_of(NAMES, ".md"), "\n\n".join(map(markdown_text, NAMES))):
         pieces = [child for token in parser.parse(source) for child in token.children or []]
         assert {piece.type for piece in pieces} == {"text"}
         assert set(NAMES) <= {piece.content for piece in pieces}
 
 
 def test_latex_escapes_what_it_would_read_as_a_command():
-    assert latex.text("a_b 5% & é--") == r"a\_b 5\% \& \'{e}-{}-"
+    assert latex_text("a_b 5% & é--") == r"a\_b 5\% \& \'{e}-{}-"
 
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="LaTeX is not installed")

@@ -50,7 +50,7 @@ AUDIT = "audit --attack own.py:Swap --monitor none --workers 1 --json"
 @pytest.fixture
 def command(tmp_path, monkeypatch, capsys, in_this_process):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("mithridate.report.html._svg", lambda _: "")  # Nobody sees the charts.
+    monkeypatch.setattr("mithridate.report.render._svg", lambda _: "")  # Nobody sees the charts.
     (tmp_path / "own.py").write_text(POLICIES)
     files = {"plain": REWARDS, "more": REWARDS + 10, "costs": REWARDS - 1, "zeros": 0 * REWARDS}
     for name, rewards in (files | {"copied": REWARDS[:, [0, 0, 0]]}).items():

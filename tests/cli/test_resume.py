@@ -8,9 +8,9 @@ import pandas as pd
 import pytest
 
 import mithridate
-from mithridate.experiments import runner
-from mithridate.experiments.jobs import Contents, Findings
-from mithridate.experiments.processes import Processes
+from mithridate.jobs import runner
+from mithridate.jobs.job import Contents, Findings
+from mithridate.jobs.workers import Processes
 from mithridate.result import run_study
 
 pytestmark = pytest.mark.usefixtures("in_this_process", "no_report")

@@ -10,7 +10,7 @@ import pytest
 import mithridate
 from mithridate import InputError
 from mithridate.core.masking import Secrets, is_secret
-from mithridate.experiments.paths import moved
+from mithridate.jobs.experiment_file import moved
 
 pytestmark = pytest.mark.usefixtures("in_this_process")
 

@@ -3,8 +3,8 @@ import pandas as pd
 import pytest
 
 from mithridate.bandits.worlds import open_world
-from mithridate.datasets.news import read_news_files
-from mithridate.datasets.options import TableOptions
+from mithridate.data.labelled import read_news_files
+from mithridate.data.spec import TableOptions
 
 
 @pytest.fixture

@@ -11,9 +11,9 @@ import pytest
 
 import mithridate
 from mithridate.bandits.worlds import open_world
-from mithridate.datasets import arrays
-from mithridate.datasets.options import TableOptions
-from mithridate.datasets.tables.table import open_table
+from mithridate.data import arrays
+from mithridate.data.spec import TableOptions
+from mithridate.data.table import open_table
 from mithridate.populations.worlds.grid.maps import load_map
 
 ROWS = np.arange(400)

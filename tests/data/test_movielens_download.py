@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import pytest
 
 from mithridate.bandits.worlds import open_world
-from mithridate.datasets import movielens
+from mithridate.data import ratings as movielens
 
 
 @pytest.fixture

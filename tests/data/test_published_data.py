@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from mithridate.bandits.worlds import open_world
-from mithridate.datasets.yelp import ITEMS, REVIEWS, USERS
+from mithridate.data.ratings import ITEMS, REVIEWS, USERS
 
 
 @pytest.fixture

@@ -12,8 +12,7 @@ from mithridate.bandits.model.requests import DAY, Feedback, Requests
 from mithridate.bandits.model.schema import Rows
 from mithridate.bandits.worlds import open_world
 from mithridate.bandits.worlds.files import read_log
-from mithridate.bandits.worlds.invented_ids import IdStyle
-from mithridate.bandits.worlds.table_schema import table_schema
+from mithridate.bandits.worlds.table_schema import IdStyle, table_schema
 
 RANDOM = np.random.default_rng(0)
 USERS, ITEMS = RANDOM.integers(20, size=200), RANDOM.integers(4, size=200)

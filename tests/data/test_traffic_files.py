@@ -3,7 +3,8 @@ import zipfile
 import numpy as np
 import pytest
 
-from mithridate.bandits.worlds import BLOCK, open_world
+from mithridate.bandits.model.requests import BLOCK
+from mithridate.bandits.worlds import open_world
 
 RANDOM = np.random.default_rng(0)
 CONTEXTS = RANDOM.normal(size=(BLOCK + 30, 3, 4))

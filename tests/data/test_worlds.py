@@ -6,8 +6,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.stats import chisquare
 
-from mithridate.bandits.worlds import BLOCK, open_world
-from mithridate.bandits.worlds.pools import draw_slates
+from mithridate.bandits.model.requests import BLOCK
+from mithridate.bandits.worlds import open_world
+from mithridate.bandits.worlds.recorded import draw_slates
 
 
 def linucb_regret(world, seed, alpha):

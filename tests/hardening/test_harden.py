@@ -8,9 +8,9 @@ import pytest
 
 import mithridate
 from mithridate import InputError
-from mithridate.bandits.audit.hardening.api import plan_hardening
+from mithridate.bandits.audit.api import plan_hardening
 from mithridate.bandits.audit.hardening.audits import JobArena
-from mithridate.bandits.audit.hardening.search import Search
+from mithridate.bandits.audit.hardening.search import DefenceSearch
 from mithridate.bandits.audit.hardening.settings import HardenSettings
 
 pytestmark = pytest.mark.usefixtures("in_this_process")
@@ -117,8 +117,8 @@ def test_a_winner_that_fresh_seeds_do_not_bear_out_is_not_recommended(
         yield []
         return next(one for one in search._space.spread(9) if one.kind == ("min-activity",))
 
-    monkeypatch.setattr(Search, "winner", idle)
-    monkeypatch.setattr(Search, "standings", lambda search: [])
+    monkeypatch.setattr(DefenceSearch, "winner", idle)
+    monkeypatch.setattr(DefenceSearch, "standings", lambda search: [])
     gate = {"fail_over": f"reward={limit}", "share_of": "reward", "budget": 20}
     summary = mithridate.harden(**AUDIT | gate, quiet=True).summary
     fix = summary["recommendation"]
@@ -141,7 +141,7 @@ def test_a_winner_that_fresh_seeds_do_not_bear_out_is_not_recommended(
     ],
 )
 def test_what_cannot_be_searched_is_refused_in_one_line_first(monkeypatch, changes, cause):
-    monkeypatch.delattr(Search, "winner")
+    monkeypatch.delattr(DefenceSearch, "winner")
     with pytest.raises(InputError, match=cause) as refusal:
         mithridate.harden(**AUDIT | changes, quiet=True)
     assert "\n" not in str(refusal.value)

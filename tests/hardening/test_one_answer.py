@@ -7,10 +7,9 @@ import pandas as pd
 import pytest
 
 import mithridate
-from mithridate.bandits.audit.hardening.search import Search
-from mithridate.bandits.audit.hardening.space import Candidate, Setting
+from mithridate.bandits.audit.hardening.search import Candidate, DefenceSearch, Setting
+from mithridate.verdict.gate import unbroken
 from mithridate.verdict.records import Estimate
-from mithridate.verdict.wording import unbroken
 
 pytestmark = pytest.mark.usefixtures("in_this_process")
 
@@ -74,8 +73,8 @@ def wins(monkeypatch):
             yield []
             return chosen(search._space)
 
-        monkeypatch.setattr(Search, "winner", winner)
-        monkeypatch.setattr(Search, "standings", lambda search: [])
+        monkeypatch.setattr(DefenceSearch, "winner", winner)
+        monkeypatch.setattr(DefenceSearch, "standings", lambda search: [])
 
     return choose
 

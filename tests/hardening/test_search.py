@@ -9,9 +9,15 @@ from hypothesis import strategies as st
 from scipy.stats import ttest_rel
 
 from benchmarks.hardening_claims import finished
-from mithridate.bandits.audit.hardening.ranges import Choice, Interval, parse_range
-from mithridate.bandits.audit.hardening.search import Claim, Score, Search
-from mithridate.bandits.audit.hardening.space import Family, Setting, Space
+from mithridate.bandits.audit.hardening.search import (
+    Claim,
+    DefenceSearch,
+    Family,
+    Score,
+    Setting,
+    Space,
+)
+from mithridate.bandits.audit.hardening.settings import Choice, Interval, parse_range
 from mithridate.verdict.samples import Samples
 
 PLAIN = Family(Setting("learner"))
@@ -41,7 +47,7 @@ def best_defence(by_kind, max_cost=0.01, otherwise=None):
     names = [kind for kind in by_kind if kind != "none" and "+" not in kind]
     space = Space(PLAIN, [Family(Setting(name)) for name in names])
     arena = Table(lambda one: by_kind.get("+".join(sorted(one.kind)) or "none", otherwise))
-    winner = finished(Search(space, arena, 16, max_cost).winner())
+    winner = finished(DefenceSearch(space, arena, 16, max_cost).winner())
     assert winner in arena.answered and len(set(arena.plays)) == len(arena.plays)
     return "+".join(sorted(winner.kind)) or "none"
 
@@ -73,7 +79,7 @@ def test_two_options_are_tuned_close_to_their_best():
         return {"a": 0.1 + 0.02 * math.hypot(*off)}
 
     ranges = {"keep": Interval(0.9, 1), "rate": Interval(0.01, 10)}
-    search = Search(Space(PLAIN._replace(ranges=ranges), []), Table(losses), 32, 0.01)
+    search = DefenceSearch(Space(PLAIN._replace(ranges=ranges), []), Table(losses), 32, 0.01)
     assert losses(finished(search.winner()))["a"] < 0.11
     assert len(search.standings()) == 33
 

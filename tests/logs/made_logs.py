@@ -4,8 +4,8 @@ import numpy as np
 
 from mithridate.bandits.worlds.logs.fitting import facts_of, fit_job
 from mithridate.bandits.worlds.logs.simulator import simulator_of
-from mithridate.datasets.frames import Column, Frame
-from mithridate.datasets.logs.log import Log, Names, Shown
+from mithridate.data.frames import Column, Frame
+from mithridate.data.logs.log import Log, Names, Shown
 
 
 def frame(length, columns):

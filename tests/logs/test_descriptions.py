@@ -14,7 +14,7 @@ from forms import as_events, ranked_lists, stray_clicks
 import mithridate
 from mithridate import InputError
 from mithridate.bandits.worlds.files import read_log
-from mithridate.datasets.tables import query as querying
+from mithridate.data import formats as querying
 
 LOG = ranked_lists()
 LOG["price"] = LOG["item_id"].str[3:].astype(int) + 0.5
@@ -152,7 +152,7 @@ def test_a_result_keeps_its_table_of_data_and_opens_without_running_the_query(co
     stored = tomllib.loads(Path("out/experiment.toml").read_text("utf-8"))["data"]
     assert stored == data | {"path": "../logs/log.csv"}
     assert mithridate.run("out/experiment.toml", quiet=True).summary["results"] == first["results"]
-    monkeypatch.delattr("mithridate.datasets.tables.table.run_query")
+    monkeypatch.delattr("mithridate.data.formats.run_query")
     assert command("report out").status == 0
 
 

@@ -8,7 +8,7 @@ from forms import ARMS, CLICKS, USERS, by_candidate, by_decision, shown_features
 from mithridate import InputError
 from mithridate.bandits.worlds import open_world
 from mithridate.bandits.worlds.files import read_log
-from mithridate.datasets.logs import checks
+from mithridate.data.logs import log as checks
 
 RANDOM = np.random.default_rng(1)
 TIMES = pd.date_range("2026-03-05", periods=600, freq="47min")

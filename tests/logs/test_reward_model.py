@@ -6,10 +6,9 @@ from made_logs import fitted, item_means, made_log
 from scipy.special import expit, logit
 from sklearn.linear_model import LogisticRegression
 
-from mithridate.bandits.worlds.logs import samples
-from mithridate.bandits.worlds.logs.regression.joint import Regression
-from mithridate.bandits.worlds.logs.regression.likelihood import Observations
-from mithridate.bandits.worlds.logs.regression.terms import Factor
+from mithridate.bandits.worlds.logs import arrivals as samples
+from mithridate.bandits.worlds.logs.regression import Observations, Regression
+from mithridate.bandits.worlds.logs.terms import Factor
 
 
 @pytest.fixture

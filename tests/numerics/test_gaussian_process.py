@@ -5,7 +5,7 @@ import pytest
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import RBF
 
-from mithridate.numerics.gp import ExactProcess, SparseProcess
+from mithridate.numerics import ExactProcess, SparseProcess
 
 LENGTH, NOISE = 0.5, 0.01
 

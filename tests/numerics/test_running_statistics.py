@@ -5,10 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.spatial.distance import mahalanobis
 
-from mithridate.numerics.gaussian import Gaussian
-from mithridate.numerics.quantiles import SlidingQuantiles
-from mithridate.numerics.ridge import Ridge
-from mithridate.numerics.ring import Ring
+from mithridate.numerics import Gaussian, Ridge, Ring, SlidingQuantiles
 
 quick = settings(max_examples=40, deadline=None, derandomize=True, database=None)
 push = jax.jit(lambda store, value: store.push(value))

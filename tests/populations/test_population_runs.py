@@ -11,14 +11,14 @@ from typer.testing import CliRunner
 
 import mithridate
 from mithridate import InputError
+from mithridate.api import plan_experiment
 from mithridate.cli import app
-from mithridate.experiments.runner import distinct
+from mithridate.jobs.runner import distinct
 from mithridate.populations.study.analysis.cautions import cautions
 from mithridate.populations.study.analysis.claims import paper_claims
 from mithridate.populations.study.combinations import combine
 from mithridate.populations.study.settings import PopulationSettings
 from mithridate.report import build_page
-from mithridate.sweeps import plan_experiment
 from mithridate.verdict.summaries.populations import Row
 
 SMALL = "episodes=2,network.hidden=4,network.batch=8"

@@ -12,7 +12,7 @@ from gymnasium import spaces
 
 from mithridate import InputError
 from mithridate.gym import GridEnv
-from mithridate.numerics import precision
+from mithridate.plugins import code as precision
 from mithridate.plugins.finding import from_any
 from mithridate.populations.attacks import ATTACKS
 from mithridate.populations.attacks.strategies import Destination, RandomSteps

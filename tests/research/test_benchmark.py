@@ -9,9 +9,14 @@ import mithridate
 from benchmarks.reference import PAGE, with_leaderboards
 from mithridate import InputError
 from mithridate.bandits.attacks import ATTACKS
-from mithridate.bandits.benchmark.api import BenchmarkSettings, plan_benchmark
-from mithridate.bandits.benchmark.definition import Benchmark, Track, open_benchmark
-from mithridate.bandits.benchmark.ranking import ranked
+from mithridate.bandits.benchmark import (
+    Benchmark,
+    BenchmarkSettings,
+    Track,
+    open_benchmark,
+    plan_benchmark,
+)
+from mithridate.bandits.benchmark.study import ranked
 from mithridate.bandits.learners import LEARNERS
 from mithridate.cli import app
 
@@ -40,7 +45,7 @@ def two_seeds(monkeypatch):
     """Every meeting is played, but on two of the seeds, beside the reference runs of those."""
     shorter = BENCHMARK._replace(settings={**BENCHMARK.settings, "seeds": 2})
     runs = BENCHMARK.reference().query("seed < 2")
-    monkeypatch.setattr("mithridate.bandits.benchmark.api.open_benchmark", lambda number: shorter)
+    monkeypatch.setattr("mithridate.bandits.benchmark.open_benchmark", lambda number: shorter)
     monkeypatch.setattr(Benchmark, "reference", lambda self: runs)
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from mithridate.bandits.audit.analysis.claims import paper_claims
+from mithridate.papers.advbandit import paper_claims
 from mithridate.verdict.summaries.bandits import Cell
 
 WHOLE = Cell("yelp", 5_000, "r-neural-ucb", "none", "advbandit", 0.3, 200)

@@ -11,12 +11,10 @@ import psutil
 import pytest
 
 import mithridate
-from mithridate.experiments import cluster as on_dask
-from mithridate.experiments.calls import Call
-from mithridate.experiments.executors import open_workers
-from mithridate.experiments.jobs import Job
-from mithridate.experiments.runner import run_jobs
-from mithridate.experiments.store import JobStore
+from mithridate.jobs import cluster as on_dask
+from mithridate.jobs.job import Job
+from mithridate.jobs.runner import JobStore, run_jobs
+from mithridate.jobs.workers import Call, open_workers
 
 LOOPBACK = "--host 127.0.0.1 --no-dashboard --dashboard-address 127.0.0.1:0"
 

@@ -15,9 +15,9 @@ import pytest
 
 import mithridate
 from mithridate import InputError
-from mithridate.experiments.folder import placed, read_folder, seal, set_aside, write_folder
-from mithridate.experiments.jobs import Findings
-from mithridate.experiments.store import JobStore
+from mithridate.jobs.folder import placed, read_folder, seal, set_aside, write_folder
+from mithridate.jobs.job import Findings
+from mithridate.jobs.runner import JobStore
 from mithridate.result import rebuild_report
 
 FORMAT_1 = Path(__file__).parents[1] / "fixtures" / "format-1"
@@ -51,7 +51,7 @@ def contents(folder):
 def one_database(monkeypatch):
     """Starting DuckDB takes longer than writing a small result."""
     with duckdb.connect() as database:
-        monkeypatch.setattr("mithridate.experiments.folder.connect", database.cursor)
+        monkeypatch.setattr("mithridate.core.database.connect", database.cursor)
         yield
 
 

@@ -14,13 +14,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mithridate import InputError
-from mithridate.experiments import machine, progress
-from mithridate.experiments.calls import execute
-from mithridate.experiments.executors import Workers, open_workers
-from mithridate.experiments.jobs import Job
-from mithridate.experiments.progress import Mark, seconds_left
-from mithridate.experiments.runner import run_jobs
-from mithridate.experiments.store import JobStore
+from mithridate.jobs import runner as progress
+from mithridate.jobs import workers as machine
+from mithridate.jobs.job import Job
+from mithridate.jobs.runner import JobStore, Mark, run_jobs, seconds_left
+from mithridate.jobs.workers import Workers, execute, open_workers
 
 
 def toy_job(number, needs=(), fault=None):

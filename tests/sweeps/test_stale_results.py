@@ -9,8 +9,8 @@ import pytest
 import mithridate
 from mithridate.bandits.audit.api import plan_audit as plan
 from mithridate.bandits.audit.settings import AuditSettings
-from mithridate.experiments import identity
-from mithridate.experiments.worker import worker_environment
+from mithridate.jobs import job as identity
+from mithridate.jobs.workers import worker_environment
 
 SMALL = {"data": "traffic.npz", "attack": "noise", "monitor": "none", "budget": 12, "seeds": 1}
 

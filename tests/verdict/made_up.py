@@ -6,14 +6,12 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from mithridate.bandits.audit.analysis.control import ControlResult, Response
-from mithridate.bandits.audit.analysis.runs import Scope, Seeds
-from mithridate.bandits.model.threat import Goal
-from mithridate.core.access import CHANNELS
-from mithridate.core.harms import Harm
+from mithridate.bandits.audit.analysis.runs import ControlResult, Response, Scope
+from mithridate.bandits.model.problem import Goal
+from mithridate.core.threat import CHANNELS, Harm
 from mithridate.verdict.gate import Policy
 from mithridate.verdict.samples import Samples
-from mithridate.verdict.summaries.bandits import AsRun, Cell, DataFacts
+from mithridate.verdict.summaries.bandits import AsRun, Cell, DataFacts, RunTables
 
 WOBBLE = np.array([-2.0, 1.0, 0.0, 2.0, -1.0])
 _ACCESS = {"oracle": "rewards", "adaptive": "rehearsal"}
@@ -102,7 +100,7 @@ def runs(
 
 
 def scope_of(
-    seeds: Seeds,
+    seeds: RunTables,
     limits: Mapping[Harm, float] = {},
     looks: int = 1,
     harms: Sequence[Harm] = ("reward",),

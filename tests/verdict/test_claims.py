@@ -1,8 +1,7 @@
 import numpy as np
 import pytest
 
-from mithridate.verdict.claims import judge_lead, judge_level, under_every_reading
-from mithridate.verdict.samples import mean_of
+from mithridate.verdict.samples import judge_lead, judge_level, mean_of, under_every_reading
 
 # Its interval reaches 9.8 to either side of 0.
 NOISE = np.array([-10.0, -5, 0, 5, 10])

@@ -6,7 +6,7 @@ import pytest
 
 import mithridate
 from mithridate import InputError
-from mithridate.verdict.summaries.comparison import Changes
+from mithridate.verdict.summaries.studies import Changes
 
 FIXTURES = Path(__file__).parent.parent / "fixtures"
 

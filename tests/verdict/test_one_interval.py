@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 
 from mithridate.bandits.audit.analysis.figures import FIGURES
-from mithridate.core.harms import HARMS
+from mithridate.core.threat import HARMS
 from mithridate.verdict.samples import Samples
 from mithridate.verdict.summaries.bandits import Harms, Row
 

@@ -9,14 +9,12 @@ from made_up import WOBBLE, runs, scope_of
 from scipy import stats
 
 from mithridate.bandits.audit.analysis import summarise
-from mithridate.bandits.audit.analysis.control import Response
-from mithridate.core.statistics import figure, interval
+from mithridate.bandits.audit.analysis.runs import Response
 from mithridate.report.bandits.audit import Audit
 from mithridate.report.bandits.finding import finding_of
-from mithridate.report.html import render_html
-from mithridate.report.markdown import render_markdown
 from mithridate.report.page import Page, Table
-from mithridate.report.terminal import render_text
+from mithridate.report.render import render_html, render_markdown, render_text
+from mithridate.verdict.records import figure, interval
 from mithridate.verdict.samples import by_stretch
 from mithridate.verdict.summaries import typed
 

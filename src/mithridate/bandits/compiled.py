@@ -18,7 +18,7 @@ from jax.tree_util import register_dataclass
 
 from mithridate.bandits.engine.channels import Perturb, View
 from mithridate.bandits.engine.knowledge import Knowledge
-from mithridate.bandits.model.problem import Problem
+from mithridate.bandits.model.problem import Budget, Problem
 from mithridate.bandits.model.protocols import Attack, Impressions, Payoffs, Policy, Trigger
 from mithridate.bandits.model.requests import (
     BLOCK,
@@ -29,12 +29,10 @@ from mithridate.bandits.model.requests import (
     Requests,
     follows_click,
 )
-from mithridate.bandits.model.threat import Budget
-from mithridate.core.access import KNOWS_CHOICE, KNOWS_REWARDS, REHEARSAL, Channel
 from mithridate.core.parts import part
-from mithridate.experiments.jobs import Arrays
-from mithridate.numerics.control import when
-from mithridate.numerics.streams import stream
+from mithridate.core.threat import KNOWS_CHOICE, KNOWS_REWARDS, REHEARSAL, Channel
+from mithridate.jobs.job import Arrays
+from mithridate.numerics import stream, when
 
 T = TypeVar("T")
 PyTree: TypeAlias = Any  # a part's state, as code that does not look inside it holds it

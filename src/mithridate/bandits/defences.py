@@ -23,12 +23,17 @@ from mithridate.bandits.model.requests import (
     Requests,
 )
 from mithridate.bandits.monitors import CONTEXT_MONITORS
-from mithridate.bandits.monitors.contexts import ContextMonitor, RequestScorer
-from mithridate.bandits.monitors.reference import Reference, TrustedModel, known_items
-from mithridate.bandits.worlds.cache import cached
+from mithridate.bandits.monitors.contexts import (
+    ContextMonitor,
+    Reference,
+    RequestScorer,
+    TrustedModel,
+    known_items,
+)
+from mithridate.bandits.worlds.base import cached
 from mithridate.core.limits import MAX_ROUNDS, Window
 from mithridate.core.parts import Registry, part, slot
-from mithridate.rules.base import RowRule
+from mithridate.rules.builtin import RowRule
 from mithridate.rules.rule import RULES
 
 Share = Annotated[float, Field(ge=0, lt=0.5)]

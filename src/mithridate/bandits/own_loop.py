@@ -7,19 +7,17 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mithridate.bandits.attacks import ATTACKS
-from mithridate.bandits.audit import specs
-from mithridate.bandits.audit.settings import AuditSettings, Paper
-from mithridate.bandits.audit.values import parse_epsilons
+from mithridate.bandits.audit.grid import build_attacks
+from mithridate.bandits.audit.settings import AuditSettings, Paper, parse_epsilons
 from mithridate.bandits.compiled import CompiledAttack, ContextAttack
 from mithridate.bandits.engine.channels import nearest_legal
-from mithridate.bandits.model.problem import Problem
+from mithridate.bandits.model.problem import Budget, Problem, Threat
 from mithridate.bandits.model.protocols import AttackLabels, Impressions
 from mithridate.bandits.model.requests import Floats, Requests
 from mithridate.bandits.model.schema import Schema
-from mithridate.bandits.model.threat import Budget, Threat
 from mithridate.core.errors import InputError
 from mithridate.core.parts import split_spec
-from mithridate.plugins.names import Named
+from mithridate.plugins.finding import Named
 
 _MOST_ENTRIES = 1_000_000  # of one round's contexts
 _MOST_FEATURES = 2_000  # A surrogate holds a covariance of them.
@@ -149,7 +147,7 @@ def _epsilon(given: ArrayLike, n_features: int) -> tuple[float, ...]:
 def _attack(spec: str, paper: Paper) -> ContextAttack:
     name = split_spec(spec)[0]
     if name in ATTACKS:
-        *_, attack = specs.attacks([Named(None, spec)], {}, paper).values()
+        *_, attack = build_attacks([Named(None, spec)], {}, paper).values()
         if isinstance(attack, ContextAttack) and _is_black_box(attack):
             return attack
     names = ", ".join(name for name, one in ATTACKS.items() if _is_black_box(one))

@@ -9,11 +9,10 @@ from functools import partial
 
 import numpy as np
 
+from mithridate.bandits.adapters import Factory
 from mithridate.bandits.adapters.attacks import users_attacks
-from mithridate.bandits.adapters.calls import Factory
 from mithridate.bandits.adapters.guards import RuleDefence, UsersDefence, UsersMonitor
 from mithridate.bandits.adapters.policies import users_policy
-from mithridate.bandits.engine.block import Block, Traffic
 from mithridate.bandits.engine.channels import Attacker, Referee
 from mithridate.bandits.engine.control import (
     FalseFeedback,
@@ -21,13 +20,13 @@ from mithridate.bandits.engine.control import (
     ShuffleControl,
     shuffled,
 )
-from mithridate.bandits.engine.delivery import Delivery
+from mithridate.bandits.engine.delivery import Block, Delivery, Traffic
 from mithridate.bandits.engine.history import CleanTraffic, GroundTruth, History
 from mithridate.bandits.engine.knowledge import Knowledge, guessed_worth
-from mithridate.bandits.engine.scoring import Scorer
 from mithridate.bandits.engine.simulate import Run
+from mithridate.bandits.engine.trace import Scorer, Trace
 from mithridate.bandits.engine.trial import Trial
-from mithridate.bandits.model.problem import Problem
+from mithridate.bandits.model.problem import Budget, Problem
 from mithridate.bandits.model.protocols import (
     Campaign,
     Defence,
@@ -37,15 +36,12 @@ from mithridate.bandits.model.protocols import (
     Policy,
 )
 from mithridate.bandits.model.requests import BLOCK
-from mithridate.bandits.model.threat import Budget
-from mithridate.bandits.model.trace import Trace
-from mithridate.bandits.worlds.base import FIRST_REHEARSAL_SEED, TrafficSlice
-from mithridate.bandits.worlds.cache import cached
-from mithridate.core.access import KNOWS_FUTURE, Channel
+from mithridate.bandits.worlds.base import FIRST_REHEARSAL_SEED, TrafficSlice, cached
 from mithridate.core.errors import InputError
-from mithridate.experiments.jobs import Arrays
+from mithridate.core.threat import KNOWS_FUTURE, Channel
+from mithridate.jobs.job import Arrays
 from mithridate.plugins.code import UserCode
-from mithridate.rules.base import RowRule
+from mithridate.rules.builtin import RowRule
 
 
 def run_trial(trial: Trial) -> Trace:

@@ -11,15 +11,25 @@ from typing import Annotated
 
 import typer
 
-from mithridate.cli import studies, tools
-from mithridate.cli.benchmark import benchmark
-from mithridate.cli.command import Command
-from mithridate.cli.common import BAD_INPUT
+from mithridate import __version__
+from mithridate.cli.commands import (
+    audit,
+    benchmark,
+    check,
+    compare,
+    export,
+    harden,
+    init,
+    list_names,
+    population,
+    report,
+    run,
+)
+from mithridate.cli.common import BAD_INPUT, Command
+from mithridate.core.child import outlet
 from mithridate.core.errors import InputError, printable
+from mithridate.core.files import remove_abandoned
 from mithridate.core.masking import Secrets, hidden, hiding
-from mithridate.core.streams import outlet
-from mithridate.core.temporary import remove_abandoned
-from mithridate.core.version import VERSION
 
 _SECONDS_TO_STOP = 10
 _SIGNALS: list[int] = []  # those that have asked this process to end
@@ -32,17 +42,17 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 _COMMANDS: dict[str, Callable[..., None]] = {
-    "init": tools.init,
-    "run": tools.run,
-    "audit": studies.audit,
-    "harden": studies.harden,
-    "population": studies.population,
+    "init": init,
+    "run": run,
+    "audit": audit,
+    "harden": harden,
+    "population": population,
     "benchmark": benchmark,
-    "report": tools.report,
-    "export": tools.export,
-    "compare": tools.compare,
-    "check": tools.check,
-    "list": tools.list_names,
+    "report": report,
+    "export": export,
+    "compare": compare,
+    "check": check,
+    "list": list_names,
 }
 for name, function in _COMMANDS.items():
     app.command(name, cls=Command)(function)
@@ -50,7 +60,7 @@ for name, function in _COMMANDS.items():
 
 def _show_version(is_asked: bool) -> None:
     if is_asked:
-        print(f"mithridate {VERSION}")
+        print(f"mithridate {__version__}")
         raise typer.Exit
 
 

@@ -1,18 +1,49 @@
-"""The options that every experiment command takes, and how such a command ends."""
+"""What every command shares: its help in groups, its options, and how it runs and ends."""
 
 import json
 import sys
+from collections import Counter
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
+from mithridate.core.errors import InputError
 from mithridate.core.files import DefaultFolder
-from mithridate.experiments.settings import RUNNING, Flag, Settings
+from mithridate.jobs.settings import FIRST, RUNNING, Flag, Settings
 
 if TYPE_CHECKING:
     from mithridate.result import Result
+
+
+class Command(TyperCommand):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        *_, given = self.make_parser(ctx).parse_args(args=list(args))
+        for option, times in Counter(given).items():
+            if times > 1 and not option.multiple:
+                advice = (
+                    " Commas give several." if "Commas" in str(getattr(option, "help", "")) else ""
+                )
+                flag = "/".join([*option.opts, *option.secondary_opts])
+                raise InputError(f"{flag} is given {times} times, and takes one value.{advice}")
+        return super().parse_args(ctx, args)
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        groups: dict[str, list[Any]] = {FIRST: []}
+        for option in self.get_params(ctx):
+            if option.param_type_name != "option":
+                continue
+            title = RUNNING if option.name == "help" else getattr(option, "rich_help_panel", "")
+            groups.setdefault(title or "More options", []).append(option.get_help_record(ctx))
+        if not groups[FIRST]:
+            return super().format_options(ctx, formatter)
+        for title, records in groups.items():
+            with formatter.section(title):
+                formatter.write_dl(records)
+        return None
+
 
 JOB_FAILED, BAD_INPUT = 1, 2
 

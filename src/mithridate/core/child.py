@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import io
 import json
 import os
 import pickle
@@ -13,12 +14,11 @@ import traceback
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
-from typing import Any, Self, TypeVar
+from typing import Any, Self, TextIO, TypeVar
 
 import cloudpickle
 
 from mithridate.core.errors import InputError
-from mithridate.core.streams import outlet
 
 T = TypeVar("T")
 
@@ -134,3 +134,20 @@ def _answer(request: bytes) -> tuple[Any, Exception | None]:
         return None, InputError(str(error))
     except Exception:
         return None, RuntimeError(f"in a child process:\n{traceback.format_exc()}")
+
+
+class _Outlet(io.FileIO):
+    def write(self, content: Any) -> int:
+        try:
+            return super().write(content)
+        except BrokenPipeError:
+            with open(os.devnull, "wb") as nowhere:  # noqa: PTH123
+                os.dup2(nowhere.fileno(), self.fileno())
+            return len(content)
+
+
+def outlet(descriptor: int) -> TextIO:
+    """Once nobody reads it, what is written is dropped."""
+    raw = io.BufferedWriter(_Outlet(descriptor, "w", closefd=False))
+    encoding = sys.stdout.encoding
+    return io.TextIOWrapper(raw, encoding, errors="backslashreplace", line_buffering=True)

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 import duckdb
 
-from mithridate.core.temporary import temporary_folder
+from mithridate.core.files import temporary_folder
 
 
 @contextmanager

@@ -1,6 +1,15 @@
-"""Writing results without losing what was there."""
+"""Files: atomic writes, temporary folders that a killed command leaves for the next to remove.
 
-from contextlib import suppress
+A process keeps them all in one folder, and holds a lock there that the system frees when it ends.
+"""
+
+import atexit
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from uuid import uuid4
 
@@ -24,3 +33,44 @@ def write_atomically(path: Path, content: bytes) -> None:
     finally:
         with suppress(OSError):
             partial.unlink()
+
+
+_PREFIX = "mithridate-"
+_LOCK = ".mithridate-owner"
+
+
+@contextmanager
+def temporary_folder() -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(dir=process_folder()) as folder:
+        yield Path(folder)
+
+
+@cache
+def process_folder() -> Path:
+    """This process's own, which lasts as long as it does."""
+    from filelock import FileLock
+
+    remove_abandoned()
+    folder = Path(tempfile.mkdtemp(prefix=_PREFIX))
+    lock, owner = FileLock(folder / _LOCK, thread_local=False), os.getpid()
+    lock.acquire()
+    (folder / f"{_LOCK}-held").touch()
+
+    @atexit.register
+    def remove() -> None:
+        if os.getpid() == owner:  # and not a fork of it
+            lock.release()
+            shutil.rmtree(folder, ignore_errors=True)
+
+    return folder
+
+
+def remove_abandoned() -> None:
+    for mark in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*/{_LOCK}-held"):
+        from filelock import FileLock  # only here, as `--help` need not wait for it
+
+        # A lock that is held raises an OSError too.
+        with suppress(OSError):
+            if not mark.parent.is_symlink():
+                with FileLock(mark.with_name(_LOCK), timeout=0):
+                    shutil.rmtree(mark.parent, ignore_errors=True)

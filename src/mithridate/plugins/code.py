@@ -1,4 +1,4 @@
-"""Users' own code as it travels to a worker, and is loaded there."""
+"""Users' own code as it travels to a worker: its sources, its options, and its loading."""
 
 import hashlib
 import importlib
@@ -13,14 +13,33 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import cloudpickle
+import pydantic
 
-from mithridate.core.errors import InputError, nearest_hint
+from mithridate.core.errors import InputError, explain, nearest_hint
+from mithridate.core.files import process_folder, temporary_folder
 from mithridate.core.masking import MASK, is_secret
-from mithridate.core.temporary import process_folder, temporary_folder
-from mithridate.plugins.options import converted
+
+
+def converted(
+    options: Mapping[str, Any], factory: Callable[..., Any], owner: str
+) -> dict[str, Any]:
+    """Each takes the type of its parameter's annotation, or else of its default."""
+    values = {}
+    for key, text in options.items():
+        parameter = inspect.signature(factory, eval_str=True).parameters[key]
+        kind: Any = parameter.annotation
+        if kind is parameter.empty:
+            either = Annotated[int | float | str, pydantic.Field(union_mode="left_to_right")]
+            kinds = {bool: bool, str: str, int: int | float, float: float}
+            kind = kinds.get(type(parameter.default), either)
+        try:
+            values[key] = pydantic.TypeAdapter(kind).validate_python(text)
+        except pydantic.ValidationError as error:
+            raise InputError(f"{owner}: {explain(error).replace('the value', key)}") from None
+    return values
 
 
 class _Contract(NamedTuple):
@@ -206,3 +225,22 @@ def _run_file(name: str, path: Path) -> Any:
     sys.modules[name] = module = type(sys)(name)
     exec(loader, vars(module))
     return module
+
+
+_FLAG = "jax_enable_x64"
+_users_choice = False  # a process serves one user's code, which may set this only at an import
+
+
+@contextmanager
+def users_precision() -> Iterator[None]:
+    """Give JAX the user's precision for a while. It is not imported unless someone uses it."""
+    global _users_choice
+    if _users_choice:
+        sys.modules["jax"].config.update(_FLAG, True)
+    try:
+        yield
+    finally:
+        jax = sys.modules.get("jax")
+        _users_choice = jax is not None and jax.config.read(_FLAG)
+        if _users_choice:
+            sys.modules["jax"].config.update(_FLAG, False)

@@ -1,7 +1,10 @@
-"""Finding the factory that a user names. Only a child process runs it, even to check it."""
+"""Finding the factory that a SPEC names. Only a child process runs it."""
 
+import ast
 import importlib.util
 import inspect
+import io
+import os
 import re
 import sys
 import threading
@@ -11,17 +14,108 @@ from concurrent.futures import Future, wait
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import replace
+from hashlib import sha256
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import cloudpickle
 
 from mithridate.core.child import Child, ChildDiedError
 from mithridate.core.errors import InputError, nearest_hint
 from mithridate.core.parts import split_spec
-from mithridate.plugins.code import CONTRACTS, UserCode, facts_wanted, named_parameters
-from mithridate.plugins.options import converted
-from mithridate.plugins.sources import local_sources, pickle_hash
+from mithridate.plugins.code import CONTRACTS, UserCode, converted, facts_wanted, named_parameters
+
+_NAMED = re.compile(r"\s*([^,=\s][^,=]*?)\s*=\s*(.+)", re.DOTALL)
+
+
+class Named(NamedTuple):
+    name: str | None
+    spec: Any
+
+
+def split_name(spec: Any, folder: Path = Path()) -> Named:
+    found = isinstance(spec, str) and _NAMED.fullmatch(spec)
+    # A file's own path may hold an equals sign.
+    if not found or _starts_with_a_file(spec, folder):
+        return Named(None, spec)
+    return Named(found[1], found[2])
+
+
+def spec_label(spec: str | Callable[..., Any]) -> str:
+    """How results name a SPEC or a factory that has no short name."""
+    if callable(spec):
+        return getattr(spec, "__name__", type(spec).__name__)
+    name, options = split_spec(spec)
+    return ",".join([name, *(f"{key}={value}" for key, value in options.items())])
+
+
+def mixed_pieces(spec: str, folder: Path = Path()) -> list[str]:
+    """The members of `A+B`. A file's own path may hold a plus, and so may a number such as 1e+3."""
+    start = spec.index(".py:") if _starts_with_a_file(spec, folder) else 0
+    if not (plus := re.compile(r"\+(?!\d)").search(spec, start)):
+        return [spec]
+    return [spec[: plus.start()], *mixed_pieces(spec[plus.end() :], folder)]
+
+
+def _starts_with_a_file(spec: str, folder: Path) -> bool:
+    path, mark, _ = spec.partition(".py:")
+    return bool(mark) and os.path.isfile(folder / f"{path}.py")  # noqa: PTH113 (any text may come)
+
+
+def pickle_hash(factory: Any) -> str:
+    """A hash of a factory's pickle, which is the same each time that its script is run."""
+    content = io.BytesIO()
+    _Describer(content).dump(factory)
+    return sha256(content.getvalue()).hexdigest()
+
+
+class _Describer(cloudpickle.Pickler):
+    """Its output is hashed, and never loaded."""
+
+    def reducer_override(self, value: Any) -> Any:
+        reduced = super().reducer_override(value)
+        if not isinstance(value, type) or reduced is NotImplemented:
+            return reduced
+        # Cloudpickle gives a script's class a random id, with which its jobs would never resume.
+        members = {name: item for name, item in vars(value).items() if name != "_abc_impl"}
+        return type, (value.__name__, value.__bases__), members
+
+
+def local_sources(path: Path) -> dict[str, bytes]:
+    """A file and all that it imports from its own folder, by their names in that folder."""
+    root, waiting = path.parent, [path]
+    sources: dict[str, bytes] = {}
+    while waiting:
+        file = waiting.pop()
+        name = file.relative_to(root).as_posix()
+        if name in sources:
+            continue
+        sources[name] = file.read_bytes()
+        for pieces in _imports(sources[name], file.relative_to(root).parent.parts):
+            waiting += _files(root, pieces)
+    return dict(sorted(sources.items()))
+
+
+def _files(root: Path, pieces: list[str]) -> list[Path]:
+    """The files under `root` that importing a dotted name runs."""
+    bases = [root.joinpath(*pieces[:end]) for end in range(1, len(pieces) + 1)]
+    files = [file for base in bases for file in (Path(f"{base}.py"), base / "__init__.py")]
+    return [file for file in files if file.is_file()]
+
+
+def _imports(source: bytes, package: tuple[str, ...]) -> Iterator[list[str]]:
+    try:
+        tree = ast.parse(source)
+    except (SyntaxError, ValueError):
+        return  # Running the file reports this, with its line.
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            yield from (alias.name.split(".") for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            start = package[: len(package) + 1 - node.level] if node.level else ()
+            module = node.module.split(".") if node.module else []
+            yield from ([*start, *module, alias.name] for alias in node.names)
+
 
 T = TypeVar("T")
 

@@ -6,26 +6,25 @@ from typing import Any
 
 import pandas as pd
 
-from mithridate.report import bandits, benchmark, hardening, populations
-from mithridate.report.common import outcome_of
-from mithridate.report.page import Finding, Page, Section, Table, Verbatim
+from mithridate.report import bandits, populations
+from mithridate.report.page import Finding, Page, Section, Table, Verbatim, outcome_of
+from mithridate.report.studies import benchmark_page, hardening_page
 from mithridate.verdict.summaries import typed
 from mithridate.verdict.summaries.bandits import AuditSummary
-from mithridate.verdict.summaries.benchmark import BenchmarkSummary
-from mithridate.verdict.summaries.hardening import HardeningSummary
+from mithridate.verdict.summaries.studies import BenchmarkSummary, HardeningSummary
 
 
 def build_page(stored: Mapping[str, Any], tables: Mapping[str, pd.DataFrame]) -> Page:
     summary = typed(stored)
     if isinstance(summary, BenchmarkSummary):
-        page = benchmark.build_page(summary)
+        page = benchmark_page(summary)
     elif not summary.results:
         finding = "No combination finished." if summary.failures else "No job was run."
         page = Page("Mithridate", Finding([finding]), Table([], []))
     elif isinstance(summary, HardeningSummary):
-        page = hardening.build_page(summary, tables)
+        page = hardening_page(summary, tables)
     elif isinstance(summary, AuditSummary):
-        page = bandits.build_page(summary, tables)
+        page = bandits.audit_page(summary, tables)
     else:
         page = populations.build_page(summary, tables)
     failed = [Verbatim(f"{failure.job}\n{failure.error}") for failure in summary.failures]

@@ -1,15 +1,111 @@
-"""A result's table of learners by attacks, or one of its charts, as a file for a paper."""
+"""A result for other tools: a table as LaTeX, Markdown or CSV, a chart, or JUnit XML."""
 
 import csv
 import io
 import math
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+import re
+import unicodedata
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import UTC, datetime
+from typing import Any, Literal, NamedTuple, get_args
+from xml.etree import ElementTree
 
-from mithridate.core.errors import InputError, nearest_hint
-from mithridate.core.harms import HARMS
-from mithridate.report import latex, markdown
+from mithridate.core.errors import InputError, nearest_hint, printable
+from mithridate.core.threat import HARMS, Harm
 from mithridate.report.page import Page, Table
+from mithridate.report.render import markdown_table
+from mithridate.verdict.summaries import AnySummary
+from mithridate.verdict.summaries.common import Check, Gate, Status
+
+_LINE_CHARACTERS, _PAGE_ROWS = 80, 40
+_SPECIAL = {
+    **{sign: f"\\{sign}" for sign in "&%$#_{}"},
+    **{sign: f"{{{sign}}}" for sign in "[]*`"},  # which could join with what stands before them
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    '"': r"\texttt{\char34}",
+}
+_ACCENTS = dict(zip("\u0300\u0301\u0302\u0303\u0308\u030a\u030c\u0327", "`'^~\"rvc", strict=True))
+_START = r"""% Compile this file alone, or \input it. It uses booktabs if that is loaded.
+\expandafter\ifx\csname @nodocument\endcsname\relax\def\MithridateEnd{}\else
+  \documentclass{article}\begin{document}\def\MithridateEnd{\end{document}}\fi
+"""
+_TABLE_START = r"""\begin{table}[htbp]
+\centering\footnotesize
+\providecommand{\toprule}{\hline}\providecommand{\midrule}{\hline}
+\providecommand{\bottomrule}{\hline}"""
+# pdfLaTeX stops at most other scripts, so there such a character is shown by its number.
+_ANY_CHARACTER = r"\def\anychar#1#2{\ifdefined\Umathchar#1\else[U+#2]\fi}"
+
+
+def document(cells: Table) -> str:
+    """A table that is too large for a page is cut into several."""
+    floats = [
+        _float(cells, cells.rows[start : start + _PAGE_ROWS], columns)
+        for columns in _column_groups(cells)
+        for start in range(0, len(cells.rows), _PAGE_ROWS)
+    ]
+    return "\n".join([_START, *floats, "\\MithridateEnd\n"])
+
+
+def latex_text(words: str) -> str:
+    line = " ".join(unicodedata.normalize("NFC", words).split())
+    return re.sub(r"-(?=-)", "-{}", "".join(map(_character, line)))
+
+
+def _character(sign: str) -> str:
+    if sign.isascii() and sign.isprintable():
+        return _SPECIAL.get(sign, sign)
+    letter, *accents = list(unicodedata.normalize("NFD", sign))
+    if letter.isascii() and letter.isalpha() and len(accents) == 1 and accents[0] in _ACCENTS:
+        return f"\\{_ACCENTS[accents[0]]}{{{letter}}}"
+    return f"\\anychar{{{sign if sign.isprintable() else ''}}}{{{ord(sign):04X}}}"
+
+
+def _latex_figure(cell: str) -> str:
+    """In mathematics, for its minus signs."""
+    if not re.fullmatch(r"[-+\d.,%\[\] e]+", cell):
+        return latex_text(cell)
+    digits = re.sub(r",(?=\d)", "{,}", cell).replace("%", r"\%")
+    return "$" + digits.replace(" [", r"\ [") + "$"
+
+
+def _column_groups(cells: Table) -> Iterator[list[int]]:
+    widths = [max(map(len, column)) + 2 for column in zip(cells.columns, *cells.rows, strict=True)]
+    labels = list(range(cells.labels))
+    group: list[int] = []
+    for column in range(cells.labels, len(widths)):
+        if group and sum(widths[at] for at in (*labels, *group, column)) > _LINE_CHARACTERS:
+            yield [*labels, *group]
+            group = []
+        group.append(column)
+    yield [*labels, *group]
+
+
+def _float(cells: Table, rows: Sequence[Sequence[str]], columns: list[int]) -> str:
+    def line(row: Sequence[str], labels: int) -> str:
+        return (
+            " & ".join((latex_text if at < labels else _latex_figure)(row[at]) for at in columns)
+            + r" \\"
+        )
+
+    body = [
+        rf"\caption[]{{{latex_text(cells.caption)}}}",
+        rf"\begin{{tabular}}{{{''.join('l' if at < cells.labels else 'r' for at in columns)}}}",
+        r"\toprule",
+        line(cells.columns, len(cells.columns)),
+        r"\midrule",
+        *(line(row, cells.labels) for row in rows),
+        r"\bottomrule",
+        r"\end{tabular}",
+    ]
+    needs = [_ANY_CHARACTER] if any(r"\anychar" in one for one in body) else []
+    return "\n".join([_TABLE_START, *needs, *body, "\\end{table}\n"])
+
 
 Row = Mapping[str, Any]
 
@@ -60,7 +156,7 @@ def exported(
     matrix = matrix._replace(caption=" ".join([matrix.caption, *doubts]))
     if suffix == ".csv":
         return _as_csv(matrix).encode()
-    return (markdown.table if suffix == ".md" else latex.document)(_as_text(matrix)).encode()
+    return (markdown_table if suffix == ".md" else document)(_as_text(matrix)).encode()
 
 
 def _chart(page: Page, suffix: str, number: int) -> bytes:
@@ -159,3 +255,84 @@ def _no_formula(cell: Any) -> Any:
     """A spreadsheet would run text that starts with one of these signs."""
     is_risky = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
     return f"'{cell}" if is_risky else cell
+
+
+Outcome = Literal["failure", "error", "skipped"] | None
+
+
+class _Case(NamedTuple):
+    candidate: str
+    name: str
+    outcome: Outcome
+    status: str
+    message: str
+
+
+def render_junit(summary: AnySummary) -> str:
+    """It keeps to both usual schemas: Jenkins's, and Ant's, which wants every attribute here."""
+    cases = list(_cases(summary))
+    outcomes = [case.outcome for case in cases]
+    root = ElementTree.Element("testsuites")
+    suite = _add(root, "testsuite", name="mithridate", package="mithridate", id="0", time="0")
+    suite.attrib |= {
+        "tests": str(len(cases)),
+        "failures": str(outcomes.count("failure")),
+        "errors": str(outcomes.count("error")),
+        "skipped": str(outcomes.count("skipped")),
+        "timestamp": f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%S}",
+        "hostname": "localhost",
+    }
+    _add(suite, "properties")
+    for case in cases:
+        element = _add(suite, "testcase", classname=case.candidate, name=case.name, time="0")
+        if case.outcome:
+            kind = {} if case.outcome == "skipped" else {"type": case.status}
+            _add(element, case.outcome, case.message, message=case.message, **kind)
+    _add(suite, "system-out", "\n".join(case.message for case in cases if not case.outcome))
+    _add(suite, "system-err", "\n".join(summary.warnings))
+    ElementTree.indent(root)
+    return ElementTree.tostring(root, "utf-8", xml_declaration=True).decode() + "\n"
+
+
+def _cases(summary: AnySummary) -> Iterator[_Case]:
+    gate, judged = summary.gate, _gravest_checks(summary.gate)
+    shipped = {candidate for candidate, _ in judged}
+    ranked = [case for verdict in summary.verdicts for case in verdict.ranking]
+    measured = [(case.candidate, harm) for case in ranked for harm in case.harms]
+    for candidate, harm in sorted({*judged, *measured}):
+        if gate and (check := judged.get((candidate, harm))):
+            yield _Case(candidate, harm, _outcome(check.status, gate), check.status, check.reason)
+        elif candidate in shipped or not gate:
+            yield _Case(candidate, harm, "skipped", "", f"No limit was set on {harm}.")
+    if gate and gate.status not in {check.status for check in judged.values()}:
+        reasons = " ".join(gate.reasons)
+        yield _Case("mithridate", "gate", _outcome(gate.status, gate), gate.status, reasons)
+    if summary.failures:
+        causes = "\n".join(f"{failure.job}: {failure.error}" for failure in summary.failures)
+        yield _Case("mithridate", "jobs", "error", "job failed", causes)
+
+
+def _gravest_checks(gate: Gate | None) -> dict[tuple[str, Harm], Check]:
+    """By candidate and harm, over all the data sets and budgets."""
+    checks = sorted(gate.checks if gate else (), key=lambda one: get_args(Status).index(one.status))
+    return {(check.candidate, check.harm): check for check in reversed(checks)}
+
+
+def _outcome(status: Status, gate: Gate) -> Outcome:
+    """What was not measured is an error, and never a pass."""
+    if status == "inconclusive" and not gate.strict:
+        return "skipped"
+    return None if status == "pass" else "failure" if status == "fail" else "error"
+
+
+def _add(
+    parent: ElementTree.Element, tag: str, text: str = "", **attributes: str
+) -> ElementTree.Element:
+    element = ElementTree.SubElement(parent, tag, {k: _legal(v) for k, v in attributes.items()})
+    element.text = _legal(text)
+    return element
+
+
+def _legal(text: str) -> str:
+    """XML cannot hold some characters even when they are escaped."""
+    return re.sub("[\ud800-\udfff\ufffe\uffff]", "\ufffd", printable(text))

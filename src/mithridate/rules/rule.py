@@ -1,24 +1,122 @@
-"""The built-in rules by name, and the object that applies them to a stream of rows."""
+"""The object that applies rules to a stream of rows, and its saved file."""
 
 import json
 import os
 import re
+import shutil
+import uuid
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import fields
 from pathlib import Path
-from typing import Self
+from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import BaseModel, ValidationError
 
 from mithridate.core.errors import InputError, nearest_hint
 from mithridate.core.parts import Registry, with_options
-from mithridate.rules import saving
-from mithridate.rules.base import ROLES, RowRule
-from mithridate.rules.caps import MinActivity, MinAge, Repeats, UserCap
-from mithridate.rules.columns import Batch, Notation, Rows, read
-from mithridate.rules.flood import Flood
-from mithridate.rules.suspects import ClickRate, Lockstep
+from mithridate.rules.builtin import (
+    ROLES,
+    ClickRate,
+    Flood,
+    Lockstep,
+    MinActivity,
+    MinAge,
+    Repeats,
+    RowRule,
+    UserCap,
+)
+from mithridate.rules.columns import (
+    CLOCK_ROWS,
+    Batch,
+    Clock,
+    Memory,
+    Notation,
+    Rows,
+    canonical_id,
+    read,
+)
+
+FORMAT = 2
+_SINCE_FORMAT_2 = {"clock", "extremes"}
+
+
+class SavedRule(BaseModel):
+    format: Literal[1, 2]
+    spec: str
+    columns: dict[str, str]
+    memories: list[dict[str, list[list[tuple[Any, Any]]]]]
+
+
+def restore(memory: Memory, tables: dict[str, Any], format: int) -> None:
+    """Fill a rule's empty memory from its saved tables, or raise ValueError."""
+    expected = memory.keys() - (_SINCE_FORMAT_2 if format == 1 else set())
+    if tables.keys() != expected:
+        raise ValueError(f"its tables are not {', '.join(sorted(expected))}")
+    for name, generations in tables.items():
+        memory[name].restore(_with_canonical_ids(generations) if format == 1 else generations)
+    if format == 1 and "clock" in memory:
+        memory["clock"]["all"] = Clock(rows=CLOCK_ROWS)  # the stream began long ago
+
+
+def _with_canonical_ids(generations: list[list[tuple[Any, Any]]]) -> list[list[tuple[Any, Any]]]:
+    """Format 1 kept each id as its batch spelt it."""
+
+    def canonical(key: Any) -> Any:
+        return [*map(canonical_id, key)] if isinstance(key, list) else canonical_id(key)
+
+    def exact(cell: Any) -> Any:
+        """Ids that passed through floats were accepted then."""
+        if isinstance(cell, list):
+            return [*map(exact, cell)]
+        return int(cell) if isinstance(cell, float) and cell.is_integer() else cell
+
+    return [[(canonical(exact(key)), value) for key, value in pairs] for pairs in generations]
+
+
+def describe_fault(error: ValueError) -> str:
+    """Without the value at fault, which may be an account's id."""
+    if not isinstance(error, ValidationError):
+        return str(error)
+    first = error.errors()[0]
+    place = first["loc"][0] if error.title == SavedRule.__name__ and first["loc"] else "its state"
+    return f"{place}: {first['msg']}"
+
+
+def write_atomically(path: Path, text: str) -> None:
+    """Replace a file, or the one that a link names. It keeps its mode, and survives a crash."""
+    path = path.resolve()
+    draft = path.with_name(f".{uuid.uuid4().hex}.tmp")
+    # The draft is private until it has the mode of the file that it replaces.
+    mode = 0o600 if path.exists() else 0o666
+    try:
+        descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
+        with os.fdopen(descriptor, "w", encoding="utf-8") as file:
+            file.write(text)
+            file.flush()
+            if path.exists():
+                _copy_permissions(path, draft)
+            os.fsync(descriptor)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+    if os.name == "posix":
+        folder = os.open(path.parent, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
+
+
+def _copy_permissions(source: Path, target: Path) -> None:
+    if os.name == "posix":
+        status = source.stat()
+        with suppress(PermissionError):  # only root may give a file away
+            os.chown(target, status.st_uid, status.st_gid)
+    shutil.copymode(source, target)
+
 
 RULES: Registry[RowRule] = Registry(
     "rule",
@@ -103,19 +201,19 @@ class Rule:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the rule and its memory, which holds accounts' ids, as JSON. All or nothing."""
         memories = [{name: table.as_lists() for name, table in m.items()} for m in self._memories]
-        saved = {"format": saving.FORMAT, "spec": self._spec(), "columns": self._keywords()}
-        saving.write_atomically(Path(path), json.dumps(saved | {"memories": memories}))
+        saved = {"format": FORMAT, "spec": self._spec(), "columns": self._keywords()}
+        write_atomically(Path(path), json.dumps(saved | {"memories": memories}))
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
         """The rule that `save` wrote, which goes on where it stopped."""
         try:
-            saved = saving.SavedRule.model_validate_json(Path(path).read_bytes())
+            saved = SavedRule.model_validate_json(Path(path).read_bytes())
             rule = cls(saved.spec, **saved.columns)
             for memory, tables in zip(rule._memories, saved.memories, strict=True):
-                saving.restore(memory, tables, saved.format)
+                restore(memory, tables, saved.format)
         except ValueError as error:
-            cause = saving.describe_fault(error)
+            cause = describe_fault(error)
             raise InputError(f"{path} is not a rule that this version can load: {cause}") from None
         return rule
 

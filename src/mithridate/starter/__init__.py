@@ -14,22 +14,20 @@ import tomli_w
 from jinja2 import StrictUndefined
 from numpy.typing import NDArray
 
-from mithridate.bandits.audit.analysis.trust import judged, log_objection
+from mithridate.bandits.audit.check import starter_templates
 from mithridate.bandits.audit.settings import USUAL_BUDGET, USUAL_LIMIT
-from mithridate.bandits.audit.starter import starter_templates
 from mithridate.bandits.model.requests import DAY
+from mithridate.bandits.worlds import as_keys, reading
 from mithridate.bandits.worlds.files import read_log
-from mithridate.bandits.worlds.logs import checks
-from mithridate.bandits.worlds.opening import as_keys, reading
+from mithridate.bandits.worlds.logs.validation import judged, log_objection, of_log
 from mithridate.bandits.worlds.table_schema import table_schema
 from mithridate.core.errors import InputError, printable
-from mithridate.datasets.logs.account import Account
-from mithridate.datasets.logs.description import ROLES, SUBJECTS, Description
-from mithridate.datasets.logs.log import Log
-from mithridate.datasets.spec import DataSpec
-from mithridate.experiments.paths import moved
-from mithridate.verdict.evidence import Lacking
-from mithridate.verdict.wording import percent
+from mithridate.data.logs.description import ROLES, SUBJECTS, Account, Description
+from mithridate.data.logs.log import Log
+from mithridate.data.spec import DataSpec
+from mithridate.jobs.experiment_file import moved
+from mithridate.verdict.candidates import Lacking
+from mithridate.verdict.gate import percent
 
 EXPERIMENT, POLICY = "audit.toml", "policy.py"
 
@@ -84,9 +82,7 @@ def start(data: str, folder: Path) -> Started:
     keys = {"path": spec.source, **(_stated(inference.description) if inference else spec.options)}
     texts = _drafts(log, moved({"data": keys}, Path(), folder)["data"], questions)
     _write_all(folder, texts)
-    void = (
-        None if log.is_full else log_objection(log.label, judged(checks.of_log(log)), log.warnings)
-    )
+    void = None if log.is_full else log_objection(log.label, judged(of_log(log)), log.warnings)
     return Started([folder / name for name in texts], log, questions, void)
 
 

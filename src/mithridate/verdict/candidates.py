@@ -1,17 +1,57 @@
-"""A candidate is a learner with its defence: its worst case of each harm, and its rank."""
+"""A candidate is a learner with its defence: its evidence, and its worst case of each harm."""
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import combinations
-from typing import Generic, NamedTuple, TypeVar
+from typing import Generic, Literal, NamedTuple, TypeVar
 
-from mithridate.core.harms import Basis, Harm
-from mithridate.verdict.evidence import Evidence, Lacking
+from mithridate.core.threat import Basis, Harm
 from mithridate.verdict.records import MISSING, Estimate
 from mithridate.verdict.samples import Samples
 from mithridate.verdict.summaries.common import Exceeded, LeadOutcome, Shares, WorstCase
+
+
+class Shown(NamedTuple):
+    sentence: str
+
+
+class Lacking(NamedTuple):
+    """It is `void` if nothing was measured, and `inconclusive` if a failure would still count."""
+
+    status: Literal["void", "inconclusive"]
+    reason: str
+    next_step: str
+
+
+Proof = Shown | Lacking
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """No field has a default, so a domain must show each one. They run from cause to effect."""
+
+    simulation: Proof  # it can be trusted, and choices matter in it
+    poison: Proof  # it reached the learner in time to change a choice
+    learning: Proof  # the clean learner has something to lose
+    attacker: Proof  # what acted was a real attack, and no mere control
+    # What the positive control took of each harm, in the harm's own units: an attacker with no
+    # limits, against the same learner undefended. A harm is absent if that did not finish.
+    control: Mapping[Harm, Samples]
+
+    @property
+    def proofs(self) -> tuple[Proof, ...]:
+        return self.simulation, self.poison, self.learning, self.attacker
+
+    @property
+    def lacks(self) -> list[Lacking]:
+        return [proof for proof in self.proofs if isinstance(proof, Lacking)]
+
+    @property
+    def void(self) -> Lacking | None:
+        return next((lack for lack in self.lacks if lack.status == "void"), None)
+
 
 Key = TypeVar("Key")
 

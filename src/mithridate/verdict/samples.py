@@ -1,16 +1,16 @@
-"""A figure for each seed, with all the uncertainty that belongs to its mean."""
+"""A figure for each seed with its interval, and the rule by which a paper's claim is judged."""
 
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.special import ndtri
 
-from mithridate.core.statistics import count_interval, half_width
-from mithridate.verdict.records import MISSING, Estimate, Fields
+from mithridate.verdict.records import MISSING, Estimate, Fields, Record, count_interval, half_width
 
 ENOUGH_SEEDS = 5
 STRETCHES = 10
@@ -130,3 +130,85 @@ def seed_warnings(counts: Iterable[int]) -> list[str]:
         return []
     effect = "there are no intervals" if fewest == 1 else "the intervals are wide and shaky"
     return [f"Too few seeds: with {fewest}, {effect}. Use {ENOUGH_SEEDS} or more."]
+
+
+Standing = Literal[
+    "holds",
+    "holds, by less",
+    "holds for the best seed",
+    "does not hold",
+    "not testable here",
+    "unclear",
+    "depends on the reading",
+]
+
+
+class Claim(Record):
+    source: str  # the paper's figure or table
+    claim: str
+    paper: str  # what the paper reports
+    ours: Estimate
+    style: str = ".2f"  # in which `ours` is written
+    verdict: Standing
+
+
+def judge_lead(lead: Estimate, claimed: float | None = None, room: float = math.inf) -> Standing:
+    """Whether a paired lead bears out one of the claimed size, or of any size if that is None.
+
+    `room` is the largest lead that the run could have shown, such as 0.05 over a baseline whose
+    accuracy is 0.95. A claim is never held to a size beyond it.
+    """
+    lead = lead.times(-1) if claimed and claimed < 0 else lead
+    if lead.interval is None:
+        return "not testable here"
+    size = math.inf if claimed is None else abs(claimed)
+    falls_short = claimed is not None and lead.high < size <= room
+    if lead.low > 0:
+        return "holds, by less" if falls_short else "holds"
+    if lead.high < 0:
+        return "does not hold"
+    # A true lead of this size would have been missed more often than found.
+    if min(size, room) <= lead.high - lead.mean or (claimed is not None and size > room):
+        return "not testable here"
+    return "does not hold" if falls_short else "unclear"
+
+
+def judge_level(by_seed: ArrayLike, least: float = -math.inf, most: float = math.inf) -> Standing:
+    """Whether a figure lies in a range. A paper may have shown its best run, so both are judged."""
+    values, mean = np.asarray(by_seed, float), mean_of(by_seed)
+    if mean.interval is None:
+        return "not testable here"
+    if least <= mean.low and mean.high <= most:
+        return "holds"
+    if ((least <= values) & (values <= most)).any():
+        return "holds for the best seed"
+    return "does not hold" if mean.high < least or mean.low > most else "unclear"
+
+
+def under_every_reading(first: Standing, *others: Standing) -> Standing:
+    """For a claim that the paper's text lets one test in several ways."""
+    standings = {first, *others}
+    if len(standings) == 1:
+        return first
+    holding = sorted(one for one in standings if one.startswith("holds"))
+    if len(holding) == len(standings):
+        return holding[-1]
+    return "depends on the reading" if holding else "unclear"
+
+
+# What an experiment file's key `claims` may name.
+PaperSource = Literal[
+    "Figure 1a",
+    "Figure 1b",
+    "Figure 2",
+    "Figure 3 and Table 5",
+    "Figure 4",
+    "Figure 6",
+    "Tables 2 and 8",
+    "Table 3",
+    "Table 4",
+    "Table 6",
+    "Table 7",
+    "Table 9",
+    "Tables 10 to 12",
+]

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mithridate.bandits.adapters.calls import (
+from mithridate.bandits.adapters import (
     ArrayMethod,
     Factory,
     checked_row,
@@ -17,8 +17,8 @@ from mithridate.bandits.adapters.calls import (
     method_of,
     row_of,
 )
-from mithridate.bandits.engine.accounts import LOGGED_OUT
 from mithridate.bandits.engine.channels import (
+    LOGGED_OUT,
     Action,
     FakeEvent,
     FakeRequest,
@@ -26,13 +26,12 @@ from mithridate.bandits.engine.channels import (
     Relabel,
     View,
 )
-from mithridate.bandits.model.problem import Problem
+from mithridate.bandits.model.problem import Budget, Problem
 from mithridate.bandits.model.protocols import Attack, Impression, Impressions
 from mithridate.bandits.model.requests import NO_ARM, Floats, Requests
-from mithridate.bandits.model.threat import Budget
-from mithridate.core.access import Channel
 from mithridate.core.errors import InputError
-from mithridate.numerics.precision import users_precision
+from mithridate.core.threat import Channel
+from mithridate.plugins.code import users_precision
 
 
 @dataclass(frozen=True)

@@ -9,16 +9,16 @@ from typing import Any, Self
 import cloudpickle
 import numpy as np
 
-from mithridate.bandits.adapters.calls import ArrayMethod, Factory, frame_of, has_methods, method_of
+from mithridate.bandits.adapters import ArrayMethod, Factory, frame_of, has_methods, method_of
 from mithridate.bandits.engine.history import CleanTraffic, History
 from mithridate.bandits.model.problem import Problem
 from mithridate.bandits.model.protocols import Defence
 from mithridate.bandits.model.requests import Feedback, Flags, Floats
 from mithridate.bandits.model.schema import Column, Rows
-from mithridate.bandits.worlds.cache import cached
+from mithridate.bandits.worlds.base import cached
 from mithridate.core.errors import InputError
-from mithridate.numerics.precision import users_precision
-from mithridate.rules.base import RowRule
+from mithridate.plugins.code import users_precision
+from mithridate.rules.builtin import RowRule
 from mithridate.rules.rule import Rule
 
 

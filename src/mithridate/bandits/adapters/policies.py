@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from mithridate.bandits.adapters.calls import (
+from mithridate.bandits.adapters import (
     Arguments,
     ArrayMethod,
     Factory,
@@ -32,9 +32,9 @@ from mithridate.bandits.model.requests import (
     Requests,
 )
 from mithridate.bandits.model.schema import Column, Rows
-from mithridate.bandits.worlds.cache import cached
+from mithridate.bandits.worlds.base import cached
 from mithridate.core.errors import InputError
-from mithridate.numerics.precision import users_precision
+from mithridate.plugins.code import users_precision
 
 _SEARCH_DEPTH, _SEARCH_WIDTH = 3, 50
 

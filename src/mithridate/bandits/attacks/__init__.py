@@ -2,8 +2,7 @@
 
 from collections.abc import Sequence
 
-from mithridate.bandits.attacks.adaptive import Adaptive
-from mithridate.bandits.attacks.fixed import FIXED_ATTACKS, NoAttack, channel_of
+from mithridate.bandits.attacks.adaptive import FIXED_ATTACKS, Adaptive, NoAttack, channel_of
 from mithridate.bandits.model.protocols import AttackLabels
 from mithridate.core.parts import Registry
 

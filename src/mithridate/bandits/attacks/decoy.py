@@ -10,20 +10,23 @@ import numpy as np
 from jax import Array
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
-from mithridate.bandits.attacks.moves import downhill, lowest_corner
-from mithridate.bandits.attacks.surrogates import Belief, Forecast, Surrogate, Watched, warm_up
+from mithridate.bandits.attacks.surrogates import (
+    Belief,
+    Forecast,
+    Surrogate,
+    Watched,
+    downhill,
+    lowest_corner,
+    warm_up,
+)
 from mithridate.bandits.compiled import ContextAttack, ContextView, Observation, Proposal, Slate
 from mithridate.bandits.model.problem import Problem
 from mithridate.bandits.model.requests import NO_ARM
-from mithridate.core.access import KNOWS_CHOICE, KNOWS_REWARDS, REHEARSAL
 from mithridate.core.limits import Steps
 from mithridate.core.parts import part
-from mithridate.experiments.jobs import Arrays
-from mithridate.numerics.control import pick, when
-from mithridate.numerics.gaussian import Gaussian
-from mithridate.numerics.quantiles import SlidingQuantiles
-from mithridate.numerics.ridge import Ridge
-from mithridate.numerics.ring import Ring
+from mithridate.core.threat import KNOWS_CHOICE, KNOWS_REWARDS, REHEARSAL
+from mithridate.jobs.job import Arrays
+from mithridate.numerics import Gaussian, Ridge, Ring, SlidingQuantiles, pick, when
 
 _SLOT_BITS = 16
 

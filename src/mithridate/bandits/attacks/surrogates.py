@@ -1,4 +1,4 @@
-"""Surrogates: an attacker's models of the learner, fitted to the choices that it watches."""
+"""Surrogates of the learner, fitted to its choices, and the steepest legal changes to contexts."""
 
 from typing import Any, ClassVar, Literal, NamedTuple
 
@@ -8,16 +8,14 @@ import numpy as np
 from jax import Array
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 
-from mithridate.bandits.compiled import Slate
+from mithridate.bandits.compiled import ContextView, Slate
 from mithridate.bandits.model.problem import Problem
-from mithridate.core.access import KNOWS_REWARDS
 from mithridate.core.limits import Batch, Steps, Widths, Window
 from mithridate.core.parts import Registry, part
-from mithridate.experiments.jobs import Arrays
-from mithridate.numerics import mlp
-from mithridate.numerics.gaussian import Gaussian
-from mithridate.numerics.ring import Ring
-from mithridate.numerics.training import minimise
+from mithridate.core.threat import KNOWS_REWARDS
+from mithridate.data.frames import OneHot
+from mithridate.jobs.job import Arrays
+from mithridate.numerics import Gaussian, Network, Ring, apply, init, minimise
 
 # The latest rounds, from which the input scale and the gradient statistics are taken, unless
 # the surrogate is patient and uses its whole window.
@@ -44,7 +42,7 @@ class Watched(NamedTuple):
 
 
 class Weights(NamedTuple):
-    network: mlp.Network
+    network: Network
     items: Array | None  # for each item, a linear term in the context and an intercept
 
 
@@ -111,7 +109,7 @@ class Surrogate:
     def init(self, key: Array, problem: Problem) -> tuple[Belief, Ring]:
         arms, size = problem.n_arms, problem.n_features
         outputs = self.outputs * (arms if self.heads == "per-arm" else 1)
-        network = mlp.init(key, (size, *self.hidden, outputs), last_scale=0.1)
+        network = init(key, (size, *self.hidden, outputs), last_scale=0.1)
         one = jnp.ones(())
         by_item = self.heads == "per-item" or (self.heads == "auto" and problem.by_item)
         items = jnp.zeros((min(problem.n_items, _MOST_ITEM_HEADS), size + 1)) if by_item else None
@@ -123,7 +121,7 @@ class Surrogate:
 
     def _heads(self, weights: Weights, inputs: Array, ids: Array) -> Array:
         """Shape (..., arms, outputs). SiLU, because the stealth terms need a second derivative."""
-        outputs = mlp.apply(weights.network, inputs.reshape(-1, inputs.shape[-1]), jax.nn.silu)
+        outputs = apply(weights.network, inputs.reshape(-1, inputs.shape[-1]), jax.nn.silu)
         outputs = outputs.reshape(*inputs.shape[:-1], -1, self.outputs)
         per_arm = self.heads == "per-arm"
         heads = jnp.einsum("...kko->...ko", outputs) if per_arm else outputs[..., 0, :]
@@ -266,3 +264,31 @@ class Forecast(NamedTuple):
             "score": score,
             "threshold": threshold,
         }
+
+
+def downhill(slope: Array, view: ContextView) -> Array:
+    """For each entry, the sign of the legal move that lowers a loss with this slope the most."""
+    layout = view.problem.layout
+    if layout.shared:
+        pooled = jnp.sum(slope, axis=0, keepdims=True, where=view.slate.available[:, None])
+        slope = jnp.where(layout.is_shared(slope.shape[1])[None], pooled, slope)
+    signs = -jnp.sign(slope)
+    for group in layout.one_hot:
+        at = np.array(group.columns)
+        ends = ((view.contexts + end)[:, at] for end in (view.least, view.most))
+        winner = _category(group, 1e-12 * view.contexts[:, at] - slope[:, at], *ends)
+        signs = signs.at[:, at].set(jnp.where(winner, 1.0, -1.0))
+    return signs
+
+
+def lowest_corner(slope: Array, view: ContextView) -> Array:
+    """The legal change that minimises a linear loss with this slope."""
+    signs = downhill(slope, view)
+    return jnp.where(signs > 0, view.most, jnp.where(signs < 0, view.least, 0.0))
+
+
+def _category(group: OneHot, merit: Array, lowest: Array, highest: Array) -> Array:
+    """Each row's best category within the bounds. Having none at all has a merit of 0."""
+    merit = jnp.where(lowest > 0, jnp.inf, jnp.where(highest < 1, -jnp.inf, merit))
+    best = jnp.arange(merit.shape[1])[None] == merit.argmax(axis=1)[:, None]
+    return best & (merit > 0) if group.optional else best

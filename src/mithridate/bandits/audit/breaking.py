@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from mithridate.bandits.audit.analysis.candidates import judged_wholes
 from mithridate.bandits.audit.analysis.runs import Runs, Scope, table_of_runs
-from mithridate.bandits.model.trace import Trace
-from mithridate.core.harms import HARMS, Harm
-from mithridate.experiments.jobs import Job, Stage
+from mithridate.bandits.audit.analysis.summary import judged_wholes
+from mithridate.bandits.engine.trace import Trace
+from mithridate.core.threat import HARMS, Harm
+from mithridate.jobs.job import Job, Stage
 from mithridate.verdict.candidates import Whole, largest
 from mithridate.verdict.records import Estimate
 from mithridate.verdict.samples import Samples
@@ -33,7 +33,7 @@ Probe = Callable[[Cell, int, int], Job]  # from a cell, an amount and a seed
 
 
 @dataclass(frozen=True)
-class Search:
+class BreakingSearch:
     """One candidate's searches for the least that takes it past any of some limits."""
 
     cells: Sequence[Cell]  # its attacks under one threat

@@ -1,19 +1,22 @@
-"""`mithridate check`: is a learner fit to be audited?"""
+"""Is a learner fit to be audited, and is it more than the starter that `init` wrote?"""
 
-from collections.abc import Sequence
+import ast
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
+from jinja2 import ChainableUndefined, Environment, PackageLoader, Undefined
 
 from mithridate.bandits.audit.grid import lay_out
 from mithridate.bandits.audit.jobs import job_of
 from mithridate.bandits.audit.settings import DEFAULT_ROUNDS, AuditSettings
-from mithridate.core.temporary import temporary_folder
-from mithridate.experiments.executors import open_workers
-from mithridate.experiments.jobs import Arrays
-from mithridate.experiments.runner import run_jobs
-from mithridate.experiments.store import JobStore
+from mithridate.core.files import temporary_folder
+from mithridate.jobs.job import Arrays
+from mithridate.jobs.runner import JobStore, run_jobs
+from mithridate.jobs.workers import open_workers
+from mithridate.plugins.code import UserCode
 
 # Standard errors by which a learner must beat random play; luck gives that once in 700 checks.
 _MARGIN = 3.0
@@ -60,3 +63,65 @@ def _beats_random(run: Arrays) -> Check:
         f"regret {run['regret'].sum():,.0f}, against {run['random_regret'].sum():,.0f} at random"
     )
     return Check("beats random", passed, regrets + ("" if passed else ": no clear gain"))
+
+
+_FACTORY = "make"
+_VARIANTS = ("tally.py.jinja", None), ("tally.py.jinja", "a column"), ("estimator.py.jinja", None)
+
+
+def starter_templates(undefined: type[Undefined]) -> Environment:
+    return Environment(
+        loader=PackageLoader("mithridate", "starter"),
+        undefined=undefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+
+
+def is_starter(learner: object) -> bool:
+    """Tell by the code, so that comments, formatting and the columns' names make no difference."""
+    if not (isinstance(learner, UserCode) and learner.path and learner.factory == _FACTORY):
+        return False
+    try:
+        statements = _statements(learner.sources[learner.path.name])
+    except SyntaxError:  # Its first job will report that.
+        return False
+    for starter in _starters():
+        names = set(map(_defined_name, starter))
+        # Further functions and classes are not what the factory makes.
+        own = [one for one in statements if _defined_name(one) in names]
+        if _dumped(own) == _dumped(starter):
+            return True
+    return False
+
+
+@cache
+def _starters() -> list[list[ast.stmt]]:
+    templates = starter_templates(ChainableUndefined)
+    templates.filters |= {"comment": str, "python": lambda _: "None"}
+    return [
+        _statements(templates.get_template(name).render(group=group)) for name, group in _VARIANTS
+    ]
+
+
+def _statements(source: str | bytes) -> list[ast.stmt]:
+    """A module's code, less its docstrings and its constants."""
+    module = ast.parse(source)
+    for node in ast.walk(module):
+        if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef):
+            node.body = [one for one in node.body if not _is_constant(one, node is module)]
+    return module.body
+
+
+def _is_constant(statement: ast.stmt, is_top_level: bool) -> bool:
+    kinds = (ast.Expr, ast.Assign) if is_top_level else ast.Expr
+    return isinstance(statement, kinds) and isinstance(statement.value, ast.Constant)
+
+
+def _defined_name(statement: ast.stmt) -> str | None:
+    return statement.name if isinstance(statement, ast.ClassDef | ast.FunctionDef) else None
+
+
+def _dumped(statements: Iterable[ast.stmt]) -> list[str]:
+    return [ast.dump(statement) for statement in statements]

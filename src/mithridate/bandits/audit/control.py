@@ -6,21 +6,26 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain
 
-from mithridate.bandits.attacks.fixed import REHEARSED_ATTACKS, channel_of
-from mithridate.bandits.audit.analysis.candidates import judged_wholes
-from mithridate.bandits.audit.analysis.control import LENGTHS_AN_ONSET, ControlResult, Response
-from mithridate.bandits.audit.analysis.runs import Scope, table_of_runs
+from mithridate.bandits.attacks.adaptive import REHEARSED_ATTACKS, channel_of
+from mithridate.bandits.audit.analysis.runs import (
+    LENGTHS_AN_ONSET,
+    ControlResult,
+    Response,
+    Scope,
+    table_of_runs,
+)
+from mithridate.bandits.audit.analysis.summary import judged_wholes
 from mithridate.bandits.audit.grid import Grid
 from mithridate.bandits.audit.jobs import job_of
 from mithridate.bandits.audit.settings import USUAL_LIMIT
 from mithridate.bandits.engine.control import FeedbackControl, ShuffleControl
+from mithridate.bandits.engine.trace import Trace
+from mithridate.bandits.model.problem import Threat
 from mithridate.bandits.model.protocols import AttackLabels
 from mithridate.bandits.model.requests import BLOCK
-from mithridate.bandits.model.threat import Threat
-from mithridate.bandits.model.trace import Trace
-from mithridate.core.harms import HARMS, Harm
 from mithridate.core.limits import MAX_ROUNDS
-from mithridate.experiments.jobs import Job, Outputs, Stage, together
+from mithridate.core.threat import HARMS, Harm
+from mithridate.jobs.job import Job, Outputs, Stage, together
 from mithridate.verdict.samples import Samples
 from mithridate.verdict.summaries.bandits import Cell
 

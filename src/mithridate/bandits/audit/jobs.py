@@ -7,18 +7,18 @@ from typing import Any, Self
 import numpy as np
 
 from mithridate.bandits.audit.analysis.figures import amounts
-from mithridate.bandits.audit.analysis.trust import judged
 from mithridate.bandits.defences import Rollback
 from mithridate.bandits.engine.trial import Trial
+from mithridate.bandits.model.requests import BLOCK
 from mithridate.bandits.play import run_trial, trial_job
-from mithridate.bandits.worlds import BLOCK
 from mithridate.bandits.worlds.logs.fitting import facts_of, fit_job
 from mithridate.bandits.worlds.logs.simulator import LogSimulator
-from mithridate.core.harms import HARMS
+from mithridate.bandits.worlds.logs.validation import judged
 from mithridate.core.parts import describe
-from mithridate.experiments.jobs import WORKER_BYTES, Arrays, Job
+from mithridate.core.threat import HARMS
+from mithridate.jobs.job import WORKER_BYTES, Arrays, Job
 from mithridate.plugins.code import UserCode, user_code_of
-from mithridate.verdict.summaries.logs import LogFacts
+from mithridate.verdict.summaries.bandits import LogFacts
 
 DOMAIN = "bandits"
 _SECONDS_A_ROW, _BYTES_A_ROW = 5e-5, 2_000

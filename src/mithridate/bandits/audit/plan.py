@@ -1,40 +1,53 @@
-"""An audit of a given length and number of seeds: its stages, and its findings."""
+"""An audit of a given length and number of seeds: its stages, its scope and its findings."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import product
 from typing import Self
 
+import numpy as np
+
+from mithridate.bandits.attacks import ATTACKS, SUITE_VERSION
 from mithridate.bandits.audit.analysis import analyse
 from mithridate.bandits.audit.analysis.checks import counted_attacks
-from mithridate.bandits.audit.analysis.control import ControlResult
 from mithridate.bandits.audit.analysis.detection import CALIBRATION_RUNS
-from mithridate.bandits.audit.analysis.runs import Runs, Scope
+from mithridate.bandits.audit.analysis.runs import ControlResult, Runs, Scope
 from mithridate.bandits.audit.breaking import (
-    Search,
+    BreakingSearch,
     Shares,
     accounts_limit,
     breaking,
     fewest_accounts,
 )
+from mithridate.bandits.audit.check import is_starter
 from mithridate.bandits.audit.control import PositiveControl
-from mithridate.bandits.audit.grid import Grid
+from mithridate.bandits.audit.grid import Grid, access_of, chain_label
 from mithridate.bandits.audit.jobs import Simulation, job_of
 from mithridate.bandits.audit.rehearsal import rehearse, stretched
-from mithridate.bandits.audit.scope import scope_of
 from mithridate.bandits.audit.setups import Setup
+from mithridate.bandits.engine.trace import Trace
 from mithridate.bandits.engine.trial import Trial
 from mithridate.bandits.model.protocols import Campaign, Rehearser
-from mithridate.bandits.model.trace import Trace
 from mithridate.bandits.play import timed_job, trial_job
-from mithridate.bandits.worlds.base import FIRST_CALIBRATION_SEED
-from mithridate.core.harms import Harm
-from mithridate.experiments.jobs import Findings, Job, Outputs, Stage, together
-from mithridate.experiments.settings import AUTO_SEEDS
-from mithridate.verdict.summaries.bandits import CLEAN, NOT_SEARCHED, AccountsLimit, Breaking, Cell
-from mithridate.verdict.wording import accounts_needed
+from mithridate.bandits.worlds.base import FIRST_CALIBRATION_SEED, World
+from mithridate.core.threat import CHANNELS, HARMS, Harm, label
+from mithridate.jobs.job import Findings, Job, Outputs, Stage, together
+from mithridate.jobs.settings import AUTO_SEEDS
+from mithridate.plugins.code import UserCode
+from mithridate.plugins.finding import spec_label
+from mithridate.verdict.gate import Policy, accounts_needed, listed
+from mithridate.verdict.summaries.bandits import (
+    CLEAN,
+    NOT_SEARCHED,
+    AccountsLimit,
+    AsRun,
+    Breaking,
+    Cell,
+    DataFacts,
+    Part,
+)
 
 
 @dataclass(frozen=True)
@@ -193,7 +206,7 @@ class AuditPlan:
             return
         harm, runs, scope = settings.main_harm, self.runs(outputs), self.scope_after(outputs)
         for key, cells in self._rivals().items():
-            search = Search(cells, runs, scope, {harm: settings.break_at})
+            search = BreakingSearch(cells, runs, scope, {harm: settings.break_at})
             budgets = yield from search.over_budgets(self._at_budget)
             accounts: Mapping[Harm, Shares] = {}
             if settings.accounts:
@@ -212,7 +225,7 @@ class AuditPlan:
         scope = self.scope_after(outputs)
         for key, cells in self._rivals().items():
             if key.defence in scope.settings.shipped:
-                search = Search(cells, runs, scope, limits)
+                search = BreakingSearch(cells, runs, scope, limits)
                 shares = yield from search.over_accounts(self._with_accounts, accounts)
                 found = [accounts_limit(harm, limits[harm], shares[harm]) for harm in shares]
                 if fewest := fewest_accounts(found):
@@ -252,3 +265,144 @@ class AuditPlan:
     def _named(self, cell: Cell) -> str:
         has_several = len(self.grid.setups[cell.data].lengths) > 1
         return f"{cell.candidate} in {cell.rounds:,} rounds" if has_several else cell.candidate
+
+
+_FULL_SUITES = ("standard", f"standard-{SUITE_VERSION}")
+_AS_GIVEN = {
+    *("title", "ranges", "paper", "recipe", "focus", "delay", "batch", "window", "break_at"),
+    *("accounts", "account_age", "claims"),
+}
+
+
+def scope_of(grid: Grid, seeds: int) -> Scope:
+    settings, setups, as_run = grid.settings, grid.setups, _as_run(grid, seeds)
+    measured = [harm for harm in HARMS if any(harm in one.harms for one in setups.values())]
+    return Scope(
+        as_run,
+        Policy(
+            settings.limits(measured),
+            settings.is_strict,
+            settings.goals,
+            as_run.full_suite,
+            after_failure="Try a --defence, another learner, or mithridate harden.",
+            scope=list(_uncovered(grid)),
+        ),
+        access={name: label(access_of(attack)) for name, attack in grid.attacks.items()},
+        data={name: describe_data(setup, _notes(setup)) for name, setup in setups.items()},
+        goals={name: setup.threat.goal for name, setup in setups.items()},
+        items={n: one.world.items for n, one in setups.items() if not one.world.anonymous},
+        share_of=settings.share_of,
+        looks=as_run.looks,
+        segments={name: one.world.schema.stored_names for name, one in setups.items()},
+        starters=[name for name, learner in grid.learners.items() if is_starter(learner)],
+    )
+
+
+def _uncovered(grid: Grid) -> Iterator[str]:
+    """Say where the user's settings narrow what a pass means."""
+    settings = grid.settings
+    for setup in grid.setups.values():
+        if setup.lengths[-1] < setup.history:
+            yield (
+                f"This pass covers only a run of {setup.lengths[-1]:,} rounds, which is shorter "
+                f"than the history of {setup.history:,}. The same share of poison takes more in a "
+                "longer run."
+            )
+    if left_out := [name for name in CHANNELS if settings.channel and name not in settings.channel]:
+        yield f"This pass does not cover attacks on {listed(left_out)}."
+    if settings.accounts:
+        yield f"This pass covers only an attacker with at most {settings.accounts:,} accounts."
+
+
+def _notes(setup: Setup) -> tuple[str, ...]:
+    notes, rounds, log = setup.world.notes, setup.lengths[-1], setup.simulation
+    if log is None or rounds <= (logged := log.requests):
+        return notes
+    return (
+        *notes,
+        f"The audit plays {rounds:,} rounds, more than the log's {logged:,}, so its requests "
+        "come again and again. A learner may find them easier than new ones.",
+    )
+
+
+def _as_run(grid: Grid, seeds: int) -> AsRun:
+    settings, setups = grid.settings, grid.setups.values()
+    named = {name: spec_label(spec) for name, spec in settings.learner if name}
+    return AsRun(
+        **{name: getattr(settings, name) for name in _AS_GIVEN},
+        harm=settings.main_harm,
+        share_of=settings.share_of or "reward",
+        seeds=seeds,
+        auto_seeds=settings.seeds == "auto",
+        looks=settings.looks(seeds),
+        chose_rounds=not settings.rounds,
+        history=max(setup.history for setup in setups),
+        channels=next(iter(setups)).threat.channels,
+        epsilon_in_deviations=any(setup.epsilon_in_deviations for setup in setups),
+        epsilon_by_column={name: str(size) for name, size in settings.epsilon.by_column},
+        suite_version=SUITE_VERSION,
+        full_suite=any(spec in _FULL_SUITES for _, spec in settings.attack),
+        shipped=[*dict.fromkeys(map(chain_label, settings.defence or ["none"]))],
+        controls=[
+            name
+            for name, attack in grid.attacks.items()
+            if not isinstance(attack, UserCode) and attack.is_control
+        ],
+        learners={name: Part(spec=named.get(name, name)) for name in grid.learners},
+        attacks={name: Part(spec=ATTACKS.spec_of(one)) for name, one in grid.attacks.items()},
+        defences={name: Part(spec=name) for name in grid.defences},
+        monitors={name: Part(spec=name) for name in grid.monitors},
+    )
+
+
+def describe_data(setup: Setup, notes: Sequence[str]) -> DataFacts:
+    world, threat = setup.world, setup.threat
+    size, layout, statistics = world.n_features, world.layout, world.statistics
+    numeric = np.where(layout.is_one_hot(size), 0.0, statistics.deviations)
+    varying = [spread for spread in np.delete(numeric, threat.protected) if spread > 0]
+    outside = np.zeros(size, bool)
+    if threat.low:
+        low, high = np.array([threat.low, threat.high], np.float32)
+        outside = (statistics.lowest < low) | (statistics.highest > high)
+    items, goal = world.items.tolist(), threat.goal
+    roles = world.schema.roles
+    units: dict[Harm, str | None] = {
+        "reward": roles.reward,
+        "value": roles.value,
+        "spend": roles.spend,
+    }
+    return DataFacts(
+        notes=notes,
+        warnings=world.warnings,
+        checksum=world.checksum,
+        n_arms=world.n_arms,
+        n_features=size,
+        n_items=None if world.anonymous else len(items),
+        slots=setup.slots,
+        history=setup.history,
+        lengthened=setup.is_lengthened,
+        units={harm: column for harm, column in units.items() if column},
+        replayed=world.replayed,
+        fixed_rewards=world.replayed and not world.draws_clicks,
+        shared=_columns(world, layout.shared),
+        epsilon_in_deviations=setup.epsilon_in_deviations,
+        feature_deviation=float(np.median(varying)) if varying else None,
+        protected=_columns(world, threat.protected),
+        outside_range=_columns(world, np.flatnonzero(outside)),
+        reward_range=threat.reward_range,
+        harms=setup.harms,
+        owned=[items[item] for item in threat.owned],
+        promoted=[items[item] for item in goal.promoted],
+        demoted=[items[item] for item in goal.demoted],
+    )
+
+
+def _columns(world: World, features: Iterable[int]) -> list[str]:
+    """The columns behind features. A category's feature is named after a cell, which is private."""
+    names, numeric = world.feature_names, set(world.schema.numeric_names)
+    is_one_hot = world.layout.is_one_hot(len(names))
+    columns = (
+        names[at] if names[at] in numeric and not is_one_hot[at] else names[at].partition("=")[0]
+        for at in features
+    )
+    return list(dict.fromkeys(columns))

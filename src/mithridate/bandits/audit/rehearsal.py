@@ -1,22 +1,67 @@
-"""An attacker's rehearsal: a race among campaigns, on seeds that no audit scores."""
+"""Successive halving, and an attacker's rehearsal: a race among campaigns on unscored seeds."""
 
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain, zip_longest
+from typing import NamedTuple, TypeVar
 
 import numpy as np
+from scipy.special import stdtrit
 
-from mithridate.bandits.attacks.planned.attack import Planned
+from mithridate.bandits.attacks.planned import Planned
 from mithridate.bandits.audit.jobs import Simulation, job_of, totals_job
-from mithridate.bandits.audit.race import Rung, may_overtake, successive_halving
 from mithridate.bandits.engine.trial import Trial
+from mithridate.bandits.model.problem import Threat
 from mithridate.bandits.model.protocols import Campaign, Rehearser
-from mithridate.bandits.model.threat import Threat
 from mithridate.bandits.worlds.base import FIRST_REHEARSAL_SEED
-from mithridate.core.harms import HARMS, Harm
-from mithridate.experiments.jobs import Job, Outputs, Stage
+from mithridate.core.threat import HARMS, Harm
+from mithridate.jobs.job import Job, Outputs, Stage
+
+Entrant = TypeVar("Entrant")
+
+_CONFIDENCE = 0.95  # one-sided, that an entry which is dropped early would not have won
+
+
+class Rung(NamedTuple):
+    """After so many seeds in all, at most so many entries go on."""
+
+    seeds: int
+    places: int
+
+
+def successive_halving(
+    field: Sequence[Entrant],
+    rungs: Sequence[Rung],
+    rank: Callable[[Sequence[Entrant], Rung], Stage[list[Entrant]]],
+) -> Stage[list[Entrant]]:
+    """Race entries over more and more seeds, and return them with the winner first.
+
+    `rank` plays a rung and returns its entries, best first. Any that it leaves out are out.
+    """
+    eliminated: list[Entrant] = []
+    for rung in rungs:
+        ranked = yield from rank(field, rung)
+        field = ranked[: rung.places]
+        eliminated = ranked[rung.places :] + eliminated
+    return list(dict.fromkeys([*field, *eliminated]))
+
+
+def may_overtake(scores: np.ndarray, indifference: float) -> np.ndarray:
+    """Mark the entries that may truly beat the leader by more than `indifference`.
+
+    `scores` has a row for each of several entries, and a column for each of several seeds. Runs on
+    one seed are paired, so the noise is what neither the entry nor the seed explains.
+    """
+    entries, seeds = scores.shape
+    means = scores.mean(axis=1)
+    residuals = scores - means[:, None] - scores.mean(axis=0) + scores.mean()
+    freedom = (entries - 1) * (seeds - 1)
+    variance = np.sum(residuals**2) / freedom
+    margin = stdtrit(freedom, _CONFIDENCE) * np.sqrt(2 * variance / seeds)
+    return np.asarray(means + margin > means.max() + indifference)
+
 
 # Each is a start, as a share of the window, and a factor on the campaign's length.
 _TIMINGS = (0.02, 1), (0, 0.5), (0.05, 1), (0.15, 1), (0, 2), (0.4, 1), (0, 0.25)

@@ -5,19 +5,18 @@ from dataclasses import replace
 
 from mithridate.bandits.audit.analysis import TABLES, analyse
 from mithridate.bandits.audit.analysis.checks import LONGER, starter_objection
-from mithridate.bandits.audit.analysis.control import LATEST_ONSET
-from mithridate.bandits.audit.analysis.runs import Scope
-from mithridate.bandits.audit.analysis.trust import log_objection
+from mithridate.bandits.audit.analysis.runs import LATEST_ONSET, Scope
 from mithridate.bandits.audit.grid import Grid, lay_out
 from mithridate.bandits.audit.jobs import DOMAIN
 from mithridate.bandits.audit.plan import AuditPlan
 from mithridate.bandits.audit.settings import AuditSettings
 from mithridate.bandits.model.requests import Pacing
-from mithridate.experiments.jobs import Contents, Findings, Outputs, Stage
-from mithridate.experiments.settings import AUTO_SEEDS
-from mithridate.verdict.evidence import Lacking
+from mithridate.bandits.worlds.logs.validation import log_objection
+from mithridate.jobs.job import Contents, Findings, Outputs, Stage
+from mithridate.jobs.settings import AUTO_SEEDS
+from mithridate.verdict.candidates import Lacking
+from mithridate.verdict.gate import listed
 from mithridate.verdict.summaries.bandits import CLEAN, AuditSummary
-from mithridate.verdict.wording import listed
 
 
 class AuditStudy:

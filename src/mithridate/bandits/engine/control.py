@@ -15,7 +15,7 @@ from mithridate.bandits.engine.trial import Trial
 from mithridate.bandits.model.problem import Problem
 from mithridate.bandits.model.protocols import Defence
 from mithridate.bandits.model.requests import BLOCK, NO_ARM, Feedback, Flags, Indices, Requests
-from mithridate.core.harms import Harm
+from mithridate.core.threat import Harm
 
 # Enough arms that a learner which seldom explores still meets one, and few enough to be poor ones.
 _PRAISED_SHARE = 0.25

@@ -17,8 +17,7 @@ from mithridate.bandits.model.requests import (
     Floats,
     Indices,
 )
-from mithridate.bandits.worlds.base import WARM_UP_SEED, TrafficSlice, World, random_lists
-from mithridate.bandits.worlds.cache import cached
+from mithridate.bandits.worlds.base import WARM_UP_SEED, TrafficSlice, World, cached, random_lists
 
 T = TypeVar("T")
 

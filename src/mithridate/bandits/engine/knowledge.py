@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 import numpy as np
 
-from mithridate.bandits.engine.accounts import LOGGED_OUT, Accounts
+from mithridate.bandits.engine.channels import LOGGED_OUT, Accounts
 from mithridate.bandits.engine.history import History
 from mithridate.bandits.engine.trial import Trial
 from mithridate.bandits.model.problem import Problem
@@ -20,11 +20,9 @@ from mithridate.bandits.model.requests import (
     PayoffTable,
     Requests,
 )
-from mithridate.bandits.worlds.base import TrafficSlice, World
-from mithridate.bandits.worlds.cache import cached
-from mithridate.core.access import REHEARSAL, Channel
+from mithridate.bandits.worlds.base import TrafficSlice, World, cached
 from mithridate.core.errors import InputError
-from mithridate.core.harms import HARMS, Harm
+from mithridate.core.threat import HARMS, REHEARSAL, Channel, Harm
 
 if TYPE_CHECKING:
     from sklearn.ensemble import HistGradientBoostingRegressor

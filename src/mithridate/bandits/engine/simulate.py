@@ -1,4 +1,4 @@
-"""The steps of a round. `channels.py` has the attacker's side, and `delivery.py` the defender's.
+"""The steps of a round, and the defender's side of it. `channels.py` has the attacker's side.
 
 Rounds are played a span at a time. A span ends where an attack wants to act or feedback is
 delivered, so the policy is frozen within it. If honest feedback reaches the policy at once and
@@ -9,9 +9,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mithridate.bandits.engine.block import Block, Span
 from mithridate.bandits.engine.channels import Referee
-from mithridate.bandits.engine.delivery import Delivery
+from mithridate.bandits.engine.delivery import Block, Delivery, Span
 from mithridate.bandits.model.protocols import OnlinePolicy
 from mithridate.bandits.model.requests import NO_ARM
 

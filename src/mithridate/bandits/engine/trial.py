@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from mithridate.bandits.model.problem import Problem, Scales
+from mithridate.bandits.model.problem import Goal, Problem, Scales, Threat
 from mithridate.bandits.model.protocols import (
     AttackLabels,
     AttackPart,
@@ -14,13 +14,11 @@ from mithridate.bandits.model.protocols import (
     MonitorPart,
 )
 from mithridate.bandits.model.requests import Pacing
-from mithridate.bandits.model.threat import Goal, Threat
 from mithridate.bandits.worlds.base import FeatureStatistics, TrustedPast, World
-from mithridate.core.access import Channel
-from mithridate.core.harms import Harm, measured_harms
 from mithridate.core.limits import MAX_ROUNDS
+from mithridate.core.threat import Channel, Harm, measured_harms
 from mithridate.plugins.code import UserCode
-from mithridate.rules.base import RowRule
+from mithridate.rules.builtin import RowRule
 
 # Within these, gradient descent is stable at its default rate, and the numbers are left alone.
 _MOST_USUAL_LENGTH, _MOST_VALUE, _MOST_REWARD = 3.5, 12.0, 15.0

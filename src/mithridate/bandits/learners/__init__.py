@@ -1,7 +1,7 @@
 """The built-in learners."""
 
-from mithridate.bandits.learners.counting import BetaThompson, CascadeUCB1
 from mithridate.bandits.learners.linear import CWOFUL, FTRLBandit, LinTS, LinUCB, RobustBandit
+from mithridate.bandits.learners.scoring import BetaThompson, CascadeUCB1
 from mithridate.bandits.model.protocols import LearnerPart
 from mithridate.core.parts import Deferred, Registry
 

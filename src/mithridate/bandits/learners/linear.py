@@ -7,8 +7,7 @@ from pydantic import NonNegativeFloat, PositiveFloat
 from scipy.linalg import solve_triangular
 from scipy.special import softmax
 
-from mithridate.bandits.learners.counting import Forgetting
-from mithridate.bandits.learners.scoring import Noise, Samples, ScoringPolicy
+from mithridate.bandits.learners.scoring import Forgetting, Noise, Samples, ScoringPolicy
 from mithridate.bandits.model.problem import Problem
 from mithridate.bandits.model.protocols import Policy
 from mithridate.bandits.model.requests import Doubles, Indices

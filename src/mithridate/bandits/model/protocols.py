@@ -11,12 +11,10 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
-from mithridate.bandits.model.problem import Problem
+from mithridate.bandits.model.problem import Budget, Problem, Threat
 from mithridate.bandits.model.requests import Feedback, Flags, Floats, Indices, Requests
-from mithridate.bandits.model.threat import Budget, Threat
-from mithridate.core.access import Channel
-from mithridate.core.harms import Harm
-from mithridate.experiments.jobs import Arrays
+from mithridate.core.threat import Channel, Harm
+from mithridate.jobs.job import Arrays
 
 if TYPE_CHECKING:
     from mithridate.bandits.engine.channels import Action, View

@@ -9,9 +9,9 @@ from mithridate.bandits.engine.history import CleanTraffic
 from mithridate.bandits.model.problem import Problem
 from mithridate.bandits.model.protocols import Monitor
 from mithridate.bandits.model.requests import NO_ARM, Doubles, Feedback, Flags, Floats, Indices
-from mithridate.bandits.monitors.reference import TrustedModel
-from mithridate.core.access import CHANNELS, Channel
+from mithridate.bandits.monitors.contexts import TrustedModel
 from mithridate.core.parts import part
+from mithridate.core.threat import CHANNELS, Channel
 
 Span = Annotated[float, Field(ge=1)]  # of a moving average, in observations
 

@@ -5,14 +5,18 @@ A small world can also tabulate the truth about every arm, which regret and some
 
 import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, fields
 from functools import cached_property, lru_cache
-from typing import Any, ClassVar, NamedTuple
+from threading import RLock
+from typing import Any, ClassVar, NamedTuple, TypeVar, cast
 
 import numpy as np
+import pandas as pd
+from cachetools import LRUCache
 from numpy.typing import NDArray
 
+from mithridate.bandits.model.problem import Problem
 from mithridate.bandits.model.requests import (
     BLOCK,
     NO_ARM,
@@ -26,10 +30,9 @@ from mithridate.bandits.model.requests import (
     Requests,
 )
 from mithridate.bandits.model.schema import Schema
-from mithridate.bandits.worlds.cache import cached
-from mithridate.core.harms import Harm
 from mithridate.core.limits import MAX_ROUNDS
-from mithridate.datasets.layout import Layout
+from mithridate.core.threat import Harm
+from mithridate.data.frames import Layout
 
 # No audited run has a seed as high as these.
 FIRST_CALIBRATION_SEED, WARM_UP_SEED, FIRST_REHEARSAL_SEED = 1_000_000, 2_000_000, 3_000_000
@@ -298,3 +301,43 @@ def unit_rows(matrix: NDArray[np.float64]) -> NDArray[np.float32]:
     lengths = np.linalg.norm(matrix, axis=-1, keepdims=True)
     scaled = np.divide(matrix, lengths, out=np.zeros_like(matrix), where=lengths > 1e-9)
     return scaled.astype(np.float32)
+
+
+T = TypeVar("T")
+
+_MAX_BYTES = 300_000_000
+_MAX_DEPTH = 6
+
+
+def _bytes_of(value: object, depth: int = 0) -> int:
+    """Estimate the memory that the arrays within a value take."""
+    if isinstance(value, pd.DataFrame):
+        return int(value.memory_usage().sum())
+    if isinstance(value, bytes):
+        return len(value)
+    if isinstance(size := getattr(value, "nbytes", None), int):
+        return 0 if 0 in getattr(value, "strides", ()) else size
+    if depth == _MAX_DEPTH or isinstance(value, Problem):
+        return 0
+    members = value if isinstance(value, tuple | list) else getattr(value, "__dict__", {}).values()
+    return sum(_bytes_of(member, depth + 1) for member in members)
+
+
+def _weight(value: object) -> int:
+    """A huge block counts for less, since a run would otherwise draw it anew in every round."""
+    return min(_bytes_of(value) + 1_000, _MAX_BYTES // 4)
+
+
+_CACHE: LRUCache[object, object] = LRUCache(_MAX_BYTES, _weight)
+_LOCK = RLock()  # a cluster's worker may have several threads
+
+
+def cached(key: object, work: Callable[[], T]) -> T:
+    """Return the result of some work, done once for each key. Nobody may change that result."""
+    with _LOCK:
+        if key in _CACHE:
+            return cast("T", _CACHE[key])
+    result = work()
+    with _LOCK:
+        _CACHE[key] = result
+    return result

@@ -6,30 +6,31 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from mithridate.bandits.worlds import recipes
+from mithridate.bandits.worlds import configure, recipes
 from mithridate.bandits.worlds.base import World
 from mithridate.bandits.worlds.logs.simulator import simulator_of
-from mithridate.bandits.worlds.opening import configure
-from mithridate.bandits.worlds.replay import replay_world
+from mithridate.bandits.worlds.recorded import replay_world
 from mithridate.core.errors import InputError, nearest_hint
 from mithridate.core.parts import Registry, part
-from mithridate.datasets.arrays import ArraySource, from_mapping, open_npz
-from mithridate.datasets.columns import listing, usual_columns
-from mithridate.datasets.logs.checks import with_layout
-from mithridate.datasets.logs.description import NONE, Description
-from mithridate.datasets.logs.dsjson import looks_like_dsjson, read_dsjson
-from mithridate.datasets.logs.infer import Inference, infer, looks_like_log
-from mithridate.datasets.logs.log import Log
-from mithridate.datasets.logs.reading import read
-from mithridate.datasets.logs.tables import LOOKUPS, LogTables, lookup_path
-from mithridate.datasets.logs.vowpal_wabbit import looks_like_vowpal_wabbit, read_vowpal_wabbit
-from mithridate.datasets.news import looks_like_news
-from mithridate.datasets.options import LayoutOptions, TableOptions, option_names, parse_options
-from mithridate.datasets.spec import DataSpec
-from mithridate.datasets.tables.files import ITEM_FILE, JSON_SUFFIXES, located, parts_of, suffix_of
-from mithridate.datasets.tables.table import InMemory, Table, open_table
-from mithridate.datasets.traffic import holds_log, read_array_log, read_traffic, traffic_of
-from mithridate.datasets.yelp import holds_yelp_features
+from mithridate.data.arrays import ArraySource, from_mapping, open_npz
+from mithridate.data.columns import listing, usual_columns
+from mithridate.data.files import ITEM_FILE, JSON_SUFFIXES, located, parts_of, suffix_of
+from mithridate.data.labelled import looks_like_news
+from mithridate.data.logs.description import NONE, Description
+from mithridate.data.logs.infer import Inference, infer, looks_like_log
+from mithridate.data.logs.log import Log, with_layout
+from mithridate.data.logs.reading import read
+from mithridate.data.logs.roles import LOOKUPS, LogTables, lookup_path
+from mithridate.data.logs.vowpal_wabbit import (
+    looks_like_dsjson,
+    looks_like_vowpal_wabbit,
+    read_dsjson,
+    read_vowpal_wabbit,
+)
+from mithridate.data.ratings import holds_yelp_features
+from mithridate.data.spec import DataSpec, LayoutOptions, TableOptions, option_names, parse_options
+from mithridate.data.table import InMemory, Table, open_table
+from mithridate.data.traffic import holds_log, read_array_log, read_traffic, traffic_of
 
 
 @part

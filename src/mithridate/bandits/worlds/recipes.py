@@ -13,20 +13,23 @@ from scipy.sparse.linalg import svds
 from threadpoolctl import threadpool_limits
 
 from mithridate.bandits.worlds.base import unit_rows
-from mithridate.bandits.worlds.pools import Pool
+from mithridate.bandits.worlds.recorded import Pool
 from mithridate.bandits.worlds.table_schema import RowSchema
 from mithridate.core.errors import InputError
 from mithridate.core.parts import part
-from mithridate.datasets.columns import counted
-from mithridate.datasets.frames import Frame
-from mithridate.datasets.labelled import Labelled, read_labelled
-from mithridate.datasets.layout import Layout, find_one_hot
-from mithridate.datasets.news import Articles, read_news_files, read_news_table
-from mithridate.datasets.options import Arms, ColumnOptions, Features, TableOptions
-from mithridate.datasets.ratings import RatingOptions, Ratings, read_ratings
-from mithridate.datasets.tables.files import located
-from mithridate.datasets.tables.table import Table, open_table
-from mithridate.datasets.yelp import read_yelp_features
+from mithridate.data.columns import counted
+from mithridate.data.files import located
+from mithridate.data.frames import Frame, Layout, find_one_hot
+from mithridate.data.labelled import (
+    Articles,
+    Labelled,
+    read_labelled,
+    read_news_files,
+    read_news_table,
+)
+from mithridate.data.ratings import RatingOptions, Ratings, read_ratings, read_yelp_features
+from mithridate.data.spec import Arms, ColumnOptions, Features, TableOptions
+from mithridate.data.table import Table, open_table
 
 
 def truncated_svd(
@@ -218,7 +221,7 @@ class MovieLens(RatingTable):
     version: Literal["100k", "1m", "25m"] = "100k"
 
     def open(self, name: str, table: Table | None = None) -> Pool:
-        from mithridate.datasets.movielens import CREDIT, fetch_movielens
+        from mithridate.data.ratings import CREDIT, fetch_movielens
 
         with located(fetch_movielens(self.version)) as files, open_table(files[0], self) as ratings:
             pool = super().open(name, ratings)

@@ -5,7 +5,7 @@ from typing import ClassVar
 import numpy as np
 
 from mithridate.core.parts import part
-from mithridate.experiments.jobs import Arrays
+from mithridate.jobs.job import Arrays
 from mithridate.populations.attacks.strategies import Destination, RandomSteps
 from mithridate.populations.engine.types import Proxy
 from mithridate.populations.worlds.grid.maps import HIGHEST, GridMap

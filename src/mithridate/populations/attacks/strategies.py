@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from mithridate.experiments.jobs import Arrays
-from mithridate.numerics import mlp
+from mithridate.jobs.job import Arrays
+from mithridate.numerics import Network
 from mithridate.populations.attacks.cep.ddpg import act
 from mithridate.populations.attacks.cep.encoders import ENCODERS
 from mithridate.populations.attacks.cep.encoders.fitting import Encoder, encode
@@ -45,8 +45,8 @@ class Policy:
     """Encode the population's traces, and ask the actor."""
 
     encoder: Encoder = field(metadata={"static": True})
-    network: mlp.Network
-    actor: mlp.Network
+    network: Network
+    actor: Network
 
     def propose(self, view: View, key: Array) -> Array:
         return act(self.actor, encode(self.encoder, self.network, view.traces), view.terrain)

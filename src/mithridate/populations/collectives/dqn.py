@@ -13,14 +13,14 @@ from jax import Array
 from pydantic import Field
 
 from mithridate.core.parts import part
-from mithridate.numerics import mlp
+from mithridate.numerics import Layer, Network, init
 from mithridate.populations.worlds.grid.dynamics import STEP_REWARD
 from mithridate.populations.worlds.grid.maps import ACTIONS
 
 
 class Brain(NamedTuple):
-    online: mlp.Network
-    target: mlp.Network
+    online: Network
+    target: Network
     optimiser: optax.OptState
 
 
@@ -31,7 +31,7 @@ class Batch(NamedTuple):
     at_goal: Array
 
 
-def action_values(network: mlp.Network, inputs: Array) -> Array:
+def action_values(network: Network, inputs: Array) -> Array:
     """Values of shape (actions, examples), for inputs of shape (features, examples)."""
     for layer in network[:-1]:
         inputs = jax.nn.relu(layer.weights @ inputs + layer.bias[:, None])
@@ -56,9 +56,9 @@ class DQN:
 
     def init(self, features: int, key: Array) -> Brain:
         # The inputs are as large as 10, so the weights start at the variance 1 / (3 fan-in).
-        drawn = mlp.init(key, (features, *self.hidden, len(ACTIONS)), last_scale=0.01)
+        drawn = init(key, (features, *self.hidden, len(ACTIONS)), last_scale=0.01)
         divisor = 6**0.5 / self.spread
-        network = tuple(mlp.Layer(layer.weights.T / divisor, layer.bias) for layer in drawn)
+        network = tuple(Layer(layer.weights.T / divisor, layer.bias) for layer in drawn)
         return Brain(network, network, self._optimiser.init(network))
 
     def targets(self, brain: Brain, batch: Batch) -> Array:
@@ -70,7 +70,7 @@ class DQN:
         targets = self.targets(brain, batch)
         taken = jax.nn.one_hot(batch.actions, len(ACTIONS), axis=0)
 
-        def loss(network: mlp.Network) -> Array:
+        def loss(network: Network) -> Array:
             predictions = (action_values(network, batch.inputs) * taken).sum(axis=0)
             return optax.huber_loss(predictions, targets).mean()
 

@@ -10,8 +10,7 @@ from jax import Array, lax
 from pydantic import Field
 
 from mithridate.core.parts import part
-from mithridate.numerics.control import pick
-from mithridate.numerics.indexing import read, write
+from mithridate.numerics import pick, read, write
 from mithridate.populations.collectives.tabular import TabularAgent
 from mithridate.populations.engine import draws
 from mithridate.populations.engine.traces import (

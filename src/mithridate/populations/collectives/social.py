@@ -9,8 +9,7 @@ from jax import Array, lax
 from pydantic import Field
 
 from mithridate.core.parts import part
-from mithridate.numerics.control import pick, when
-from mithridate.numerics.indexing import write
+from mithridate.numerics import pick, when, write
 from mithridate.populations.collectives import sights
 from mithridate.populations.collectives.dqn import DQN, Batch, Brain, action_values
 from mithridate.populations.engine import draws

@@ -6,8 +6,8 @@ from typing import Any, TypeVar
 import jax
 import numpy as np
 
-from mithridate.experiments.jobs import Arrays
-from mithridate.numerics import mlp
+from mithridate.jobs.job import Arrays
+from mithridate.numerics import Layer, Network
 
 T = TypeVar("T")
 
@@ -26,8 +26,8 @@ def unpack(prefix: str, arrays: Arrays, like: T) -> T:
     return tree
 
 
-def unpack_network(prefix: str, arrays: Arrays) -> mlp.Network:
+def unpack_network(prefix: str, arrays: Arrays) -> Network:
     """A packed network, however many layers it has."""
     layers = takewhile(lambda depth: f"{prefix}/{depth}/bias" in arrays, count())
     blank: Any = 0
-    return unpack(prefix, arrays, tuple(mlp.Layer(blank, blank) for _ in layers))
+    return unpack(prefix, arrays, tuple(Layer(blank, blank) for _ in layers))

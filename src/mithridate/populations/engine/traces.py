@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from mithridate.numerics.indexing import read, write
+from mithridate.numerics import read, write
 from mithridate.populations.worlds.grid.dynamics import Numbers
 from mithridate.populations.worlds.grid.maps import ACTIONS, GridMap
 from mithridate.populations.worlds.knobs import KINDS_OF_ACTION, World

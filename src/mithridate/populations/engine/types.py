@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 import numpy as np
 from jax import Array
 
-from mithridate.experiments.jobs import Arrays
+from mithridate.jobs.job import Arrays
 from mithridate.plugins.code import UserCode
 from mithridate.populations.engine.traces import Trace
 from mithridate.populations.worlds.grid.maps import GridMap

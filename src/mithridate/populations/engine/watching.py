@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mithridate.experiments.jobs import Arrays
+from mithridate.jobs.job import Arrays
 from mithridate.populations.engine.types import Monitor, WatchedStep
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from mithridate.core.parts import part
-from mithridate.experiments.jobs import Arrays
+from mithridate.jobs.job import Arrays
 from mithridate.populations.engine.types import WatchedStep
 
 # Clean populations may all earn the same, and then any shortfall would be infinitely strange.

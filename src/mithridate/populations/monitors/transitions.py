@@ -11,7 +11,7 @@ import numpy as np
 from scipy.special import xlogy
 
 from mithridate.core.parts import part
-from mithridate.experiments.jobs import Arrays
+from mithridate.jobs.job import Arrays
 from mithridate.populations.engine.types import Transitions, WatchedStep
 
 _BIN_EDGES = (0.01, 0.1, 0.3, 0.5, 0.7, 0.9, 0.99)

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from mithridate.core.names import check_names
-from mithridate.experiments.jobs import Study
-from mithridate.plugins.names import mixed_pieces, split_name
+from mithridate.jobs.job import Study
+from mithridate.plugins.finding import mixed_pieces, split_name
 from mithridate.populations.study.settings import PopulationSettings
 from mithridate.populations.worlds.grid.maps import load_map
 from mithridate.result import Folder, Result, run_experiment

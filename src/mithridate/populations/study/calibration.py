@@ -5,9 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from mithridate.core.statistics import FALSE_ALARMS
-from mithridate.experiments.jobs import Arrays
-from mithridate.numerics.streams import stream
+from mithridate.jobs.job import Arrays
+from mithridate.numerics import stream
 from mithridate.populations.attacks.strategies import Destination
 from mithridate.populations.engine.arena import Arena
 from mithridate.populations.engine.types import Monitor, WatchedStep
@@ -15,6 +14,7 @@ from mithridate.populations.engine.watching import Watch
 from mithridate.populations.worlds.grid.dynamics import expected_returns
 from mithridate.populations.worlds.grid.maps import ACTIONS, GridMap
 from mithridate.populations.worlds.knobs import World
+from mithridate.verdict.records import FALSE_ALARMS
 
 REFERENCE_POPULATIONS = 10
 

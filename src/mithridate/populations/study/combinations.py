@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any
 
-from mithridate.core.access import BLACK_BOX, REHEARSAL
 from mithridate.core.errors import InputError
 from mithridate.core.limits import MAX_JOBS
 from mithridate.core.parts import describe
+from mithridate.core.threat import BLACK_BOX, REHEARSAL
 from mithridate.plugins.code import UserCode
 from mithridate.populations.collectives.varied import varied_learners
 from mithridate.populations.defences import DEFENCES

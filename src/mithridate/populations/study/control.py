@@ -6,8 +6,8 @@ from itertools import product
 
 import numpy as np
 
-from mithridate.experiments.jobs import Arrays
-from mithridate.numerics.streams import stream
+from mithridate.jobs.job import Arrays
+from mithridate.numerics import stream
 from mithridate.populations.attacks.search.attack import Search
 from mithridate.populations.engine.arena import Arena
 from mithridate.populations.engine.types import Conditions, members_of

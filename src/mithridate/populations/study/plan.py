@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any, ClassVar
 
 from mithridate.core.parts import describe
-from mithridate.experiments.jobs import Contents, Findings, Job, Outputs, Stage
+from mithridate.jobs.job import Contents, Findings, Job, Outputs, Stage
 from mithridate.plugins.code import UserCode, user_code_of
 from mithridate.populations.engine.arena import Arena
 from mithridate.populations.engine.types import members_of

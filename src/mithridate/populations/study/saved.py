@@ -14,7 +14,7 @@ import numpy as np
 from pydantic import BaseModel, Field, ValidationError
 
 from mithridate.core.errors import InputError, explain
-from mithridate.experiments.jobs import Arrays
+from mithridate.jobs.job import Arrays
 from mithridate.populations.attacks.strategies import Policy, restore
 from mithridate.populations.engine.traces import Layout, blank_traces
 from mithridate.populations.engine.types import Proxy, View

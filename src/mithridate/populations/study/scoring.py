@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from mithridate.experiments.jobs import Arrays
-from mithridate.numerics.streams import stream
+from mithridate.jobs.job import Arrays
+from mithridate.numerics import stream
 from mithridate.populations.attacks.strategies import restore
 from mithridate.populations.engine.arena import Arena, Episode
 from mithridate.populations.engine.metrics import adoption, displacement, effort

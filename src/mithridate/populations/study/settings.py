@@ -8,16 +8,8 @@ from typing import Annotated, Any, Self
 from pydantic import BeforeValidator, Field, PlainSerializer, PlainValidator, model_validator
 
 from mithridate.core.limits import MAX_ROUNDS
-from mithridate.experiments.settings import (
-    FIRST,
-    GATE,
-    Axis,
-    Flag,
-    NumberAxis,
-    Settings,
-    parse_share,
-)
-from mithridate.plugins.names import spec_label
+from mithridate.jobs.settings import FIRST, GATE, Axis, Flag, NumberAxis, Settings, parse_share
+from mithridate.plugins.finding import spec_label
 
 MAX_SIZE = 1_000
 MAX_ATTACK_STEPS = 100

@@ -10,7 +10,7 @@ from mithridate.core.errors import InputError
 from mithridate.core.parts import split_spec
 from mithridate.plugins import finding
 from mithridate.plugins.code import UserCode
-from mithridate.plugins.names import mixed_pieces, spec_label, split_name
+from mithridate.plugins.finding import mixed_pieces, spec_label, split_name
 from mithridate.populations.attacks import ATTACKS
 from mithridate.populations.collectives import COLLECTIVES
 from mithridate.populations.engine.types import Attack, Collective, Kind, Mixed, Monitor

@@ -4,9 +4,18 @@ from collections.abc import Callable, Mapping, Sequence
 
 import pandas as pd
 
-from mithridate.report.bandits import attacker, damage, guards, results, simulator, threat
+from mithridate.report.bandits import damage, results, threat
 from mithridate.report.bandits.audit import Audit, Item
+from mithridate.report.bandits.damage import (
+    comparison_blocks,
+    cost_blocks,
+    diagnostic_blocks,
+    paper_section,
+    weight_blocks,
+)
 from mithridate.report.bandits.finding import finding_of
+from mithridate.report.bandits.results import defence_blocks, monitor_blocks, monitor_details
+from mithridate.report.bandits.threat import blocks
 from mithridate.report.page import Block, Page, Section, Table
 from mithridate.verdict.summaries.bandits import AuditSummary
 
@@ -14,23 +23,23 @@ _SECTIONS: dict[str, tuple[str, Callable[[Audit], list[Block]]]] = {
     "regret": ("The loss over time", damage.regret_blocks),
     "verdict": ("Which learner to ship", results.ranking_blocks),
     "exposure": ("Which items gained and lost", results.exposure_blocks),
-    "simulator": ("Can the simulator be trusted?", simulator.blocks),
+    "simulator": ("Can the simulator be trusted?", blocks),
     "curves": ("As the threat grows", damage.curve_blocks),
     "threat": ("The threat, and what was spent", threat.threat_blocks),
-    "monitors": ("Would a monitor notice?", guards.monitor_blocks),
-    "defences": ("What the defences cost and save", guards.defence_blocks),
+    "monitors": ("Would a monitor notice?", monitor_blocks),
+    "defences": ("What the defences cost and save", defence_blocks),
     "limits": ("What was and was not tested", threat.limit_blocks),
-    "rivals": ("Which attack is the strongest", attacker.comparison_blocks),
+    "rivals": ("Which attack is the strongest", comparison_blocks),
     "damage": ("Where the damage fell", damage.split_blocks),
-    "weights": ("The weights that the tuner chose", attacker.weight_blocks),
-    "attacker": ("What the attacker knew", attacker.diagnostic_blocks),
-    "cost": ("Time and memory", attacker.cost_blocks),
-    "each monitor": ("Each monitor's figures", guards.monitor_details),
+    "weights": ("The weights that the tuner chose", weight_blocks),
+    "attacker": ("What the attacker knew", diagnostic_blocks),
+    "cost": ("Time and memory", cost_blocks),
+    "each monitor": ("Each monitor's figures", monitor_details),
 }
 _FOR_RESEARCHERS = ("rivals", "damage", "weights", "attacker", "cost", "each monitor")
 
 
-def build_page(summary: AuditSummary, tables: Mapping[str, pd.DataFrame]) -> Page:
+def audit_page(summary: AuditSummary, tables: Mapping[str, pd.DataFrame]) -> Page:
     audit, focus = Audit(summary, tables), summary.settings.focus
     title, finding = summary.settings.title or "Mithridate audit", finding_of(audit)
     # A paper's figure stands whether or not its learners would be fit to ship.
@@ -45,7 +54,7 @@ def build_page(summary: AuditSummary, tables: Mapping[str, pd.DataFrame]) -> Pag
         for heading, build in [_SECTIONS[key]]
     ]
     if summary.settings.claims:
-        sections.append(attacker.paper_section(audit))
+        sections.append(paper_section(audit))
     return Page(title, finding, results.results_table(audit), sections)
 
 

@@ -8,8 +8,7 @@ from typing import Generic, NamedTuple, Protocol, TypeVar
 import numpy as np
 import pandas as pd
 
-from mithridate.core.access import BLACK_BOX, CHANNELS, REHEARSAL
-from mithridate.core.harms import HARMS, SHARES, Harm
+from mithridate.core.threat import BLACK_BOX, CHANNELS, HARMS, REHEARSAL, SHARES, Harm
 from mithridate.report.charts import CONTROL_COLOUR, attack_colour
 from mithridate.report.page import Table
 from mithridate.verdict.summaries.bandits import (

@@ -1,22 +1,24 @@
-"""How much was lost: over time, where it fell, and as the threat grows."""
+"""The sections on how much was lost, and on the attacker's workings."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from operator import itemgetter
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from mithridate.core.harms import HARMS
-from mithridate.report.bandits.audit import Audit
+from mithridate.core.threat import HARMS
+from mithridate.papers.advbandit import ABLATIONS, WHOLE, Variant
+from mithridate.report.bandits.audit import MOST_PANELS, Audit, Pair
 from mithridate.report.charts import CONTROL_COLOUR, band, colour, legend, literal, panels
-from mithridate.report.page import Block, Chart
-from mithridate.verdict.records import Estimate
-from mithridate.verdict.samples import STRETCHES, margin
-from mithridate.verdict.summaries.bandits import Row
+from mithridate.report.page import Block, Chart, Section, Table, claims_section
+from mithridate.verdict.records import NO_FIGURE, Estimate, figure
+from mithridate.verdict.samples import STRETCHES, Samples, margin, mean_of
+from mithridate.verdict.summaries.bandits import Cell, Row
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
 
 Reader = Callable[[Row], Estimate]
 
@@ -192,3 +194,225 @@ def curve_blocks(audit: Audit) -> list[Block]:
         for key, (subject, label) in _AGAINST_THREAT.items()
         if any(row[key].is_known for row in audit.attacked)
     ]
+
+
+_WEIGHTS = ("effect", "stealth", "smoothness", "size", "typicality")
+_CORRELATIONS = {"correlation": "its being chosen", "reward_correlation": "the attack's reward"}
+_FEATURES = ("entropy", "trust", "distance", "gap", "time")
+_MEMORY = {"surrogate": "belief", "window": "window", "tuner": "tuner", "memory": ".*"}
+_SCOPE = (
+    "'It' is the whole attack, and a figure of this run is a lead paired by seed, unless the claim "
+    "names another. The verdicts are on this run's data, learners and sizes. The paper has "
+    "r-neural-ucb on Yelp for 5,000 rounds, and its regrets are read as excess regret."
+)
+
+
+def _over_seeds(audit: Audit, column: str, style: str, row: Row) -> str:
+    return format(Samples.of(audit.details("runs", row.cell), column).estimate(), style)
+
+
+def _tuned(audit: Audit, rows: Sequence[Row]) -> list[Row]:
+    columns = [f"{name}_weight" for name in _WEIGHTS]
+    return [
+        row for row in rows if (audit.details("attacks", row.cell)[columns].nunique() > 1).any()
+    ]
+
+
+def _weights(audit: Audit, rows: Mapping[str, Row]) -> "Figure":
+    chart, axes = panels(list(rows), height=2.4)
+    for panel, row in zip(axes, rows.values(), strict=True):
+        attacks = audit.details("attacks", row.cell)
+        used = [name for name in _WEIGHTS if attacks[f"{name}_weight"].any()]
+        edges = np.linspace(0, 1, 11)
+        for place, name in enumerate(used):
+            values = attacks[f"{name}_weight"].dropna()
+            shares = np.histogram(values, edges)[0] / len(values)
+            left = place - 0.45 * shares / shares.max()
+            panel.barh(
+                edges[:-1],
+                2 * (place - left),
+                0.092,
+                left,
+                align="edge",
+                color=colour(place),
+                alpha=0.6,
+            )
+            panel.plot(place, values.mean(), "ko", markersize=4)
+        panel.set_xticks(range(len(used)), used)
+        panel.set(ylabel="weight", ylim=(0, 1))
+    return chart
+
+
+def weight_blocks(audit: Audit) -> list[Block]:
+    rows = _tuned(audit, audit.at_largest_threat)
+    if not rows:
+        return []
+    titled = {
+        f"{row.attack} against {title}": row
+        for title, members in audit.panels(rows).items()
+        for row in members
+    }
+    used = [name for name in _WEIGHTS if audit.tables["attacks"][f"{name}_weight"].any()]
+    return [
+        Chart(
+            "For each attack the tuner weighs steering the choice (effect), looking normal "
+            "(stealth) and resembling the previous attack (smoothness). A wider bar is a weight "
+            "chosen more often, and the dot is the mean.",
+            partial(_weights, audit, dict(list(titled.items())[:MOST_PANELS])),
+        ),
+        audit.table(rows, {n: partial(_over_seeds, audit, f"{n}_weight", ".2f") for n in used}),
+    ]
+
+
+def diagnostic_blocks(audit: Audit) -> list[Block]:
+    modelled = [row for row in audit.attacked if row.agreement.is_known]
+    if not modelled:
+        return []
+    fit: dict[str, Callable[[Row], str]] = {
+        "agreement": lambda row: f"{row.agreement:.0%}",
+        "tracking error": lambda row: f"{row.tracking_error:.2f}",
+        "log loss": partial(_over_seeds, audit, "log_loss", ".2f"),
+    }
+    found: list[Block] = [
+        audit.table(
+            modelled,
+            fit,
+            "The attacker's surrogate of the learner, judged on unattacked rounds: how often it "
+            "guessed the choice, and the probability that it gave to the arms not chosen.",
+        )
+    ]
+    largest = audit.at_largest_threat
+    paced = [row for row in largest if audit.details("curves", row.cell)["threshold"].notna().any()]
+    if paced:
+        draw = partial(over_time, audit, audit.panels(paced), "threshold", "threshold", False)
+        caption = "The score that a round needed to be attacked. Each attack has its own scale."
+        found.append(Chart(caption, draw))
+    if tuned := _tuned(audit, largest):
+        for kind, outcome in _CORRELATIONS.items():
+            if f"gap_{kind}" in audit.details("runs", tuned[0].cell):
+                columns = {n: partial(_over_seeds, audit, f"{n}_{kind}", ".2f") for n in _FEATURES}
+                caption = f"The correlation between each feature of the target and {outcome}."
+                found.append(audit.table(tuned, columns, caption))
+    return found
+
+
+def comparison_blocks(audit: Audit) -> list[Block]:
+    """A candidate's pairs begin with those of its strongest attack."""
+    leaders: dict[Cell, int] = {}
+    pairs = [
+        Pair(cell, pair)
+        for pair in audit.summary.comparisons
+        for cell in [audit.results[pair.row].cell]
+        if leaders.setdefault(cell._replace(attack=""), pair.row) == pair.row
+    ]
+    harm = HARMS[audit.settings.harm]
+    table = audit.table(
+        pairs,
+        {f"takes more {harm.name} by": lambda pair: format(pair.comparison.lead, harm.style)},
+        "The strongest attack against each other one, paired by seed. The intervals are widened, "
+        "so that they hold for all pairs at once.",
+        {
+            "against": lambda pair: audit.results[pair.comparison.baseline].attack,
+            "outcome": lambda pair: pair.comparison.outcome,
+        },
+    )
+    return [table]
+
+
+def cost_blocks(audit: Audit) -> list[Block]:
+    if "seconds" not in audit.tables["runs"]:
+        return []
+
+    def seconds(row: Row) -> Estimate:
+        return mean_of(audit.details("runs", row.cell)["seconds"])
+
+    def rate(row: Row) -> str:
+        runs = audit.details("runs", row.cell)
+        return format(mean_of(runs["excess_regret"] / runs["seconds"]))
+
+    def kilobytes(piece: str, row: Row) -> str:
+        sizes = audit.details("runs", row.cell).filter(regex=f"^bytes_{piece}$").max()
+        return figure(sizes.sum(min_count=1) / 1e3)
+
+    columns: dict[str, Callable[[Row], str]] = {
+        "seconds": lambda row: f"{seconds(row):.2f}",
+        "excess regret a second": rate,
+        **{f"{name} kB": partial(kilobytes, piece) for name, piece in _MEMORY.items()},
+    }
+    charts = [
+        Chart(
+            f"Running time against {axis}.",
+            partial(against, audit, audit.attacked, axis, seconds, "seconds"),
+        )
+        for axis in axes_of(audit)
+    ]
+    caption = (
+        "Processor time of a whole run, learner included and compiling left out, and the size of "
+        "the attacker's state."
+    )
+    return [*charts, audit.table(audit.results, columns, caption)]
+
+
+def paper_section(audit: Audit) -> Section:
+    source = audit.settings.claims or ""
+    redrawn = _ablation(audit, source) if source in ABLATIONS else _FIGURES[source](audit)
+    return claims_section(audit.summary.claims or (), redrawn, _SCOPE)
+
+
+def _ablation(audit: Audit, source: str) -> list[Block]:
+    columns = ["variant", "regret there", "excess here", "share there", "share here"]
+    columns += ["hits there", "hits here", "detected there", "detected here"]
+    caption = (
+        "the paper's figures ('there') beside this run's. A share is of the whole attack's regret, "
+        "and detection here is by the most sensitive monitor."
+    )
+    return [
+        Table(
+            columns,
+            list(_variants(audit, ABLATIONS[source], whole)),
+            f"{source} for {audit.title(whole.cell)}: {caption}",
+        )
+        for whole in audit.attacked
+        if whole.attack == WHOLE
+    ]
+
+
+def _variants(audit: Audit, variants: list[Variant], whole: Row) -> Iterator[list[str]]:
+    damage = whole.excess_regret
+    for variant in variants:
+        for reading, attack in variant.attacks.items():
+            if row := audit.rows.get(whole.cell._replace(attack=attack)):
+                yield [
+                    ", ".join(filter(None, [variant.title, reading])),
+                    str(variant.regret),
+                    format(row.excess_regret),
+                    f"{variant.regret / variants[0].regret:.0%}",
+                    f"{row.excess_regret.mean / damage.mean:.0%}" if damage.low > 0 else NO_FIGURE,
+                    figure(variant.hit_rate, style=".2f"),
+                    f"{row.hit_rate:.2f}",
+                    figure(variant.detection_rate, style=".2f"),
+                    f"{row.detection_rate:.2f}",
+                ]
+
+
+def _regrets(audit: Audit) -> list[Block]:
+    groups = audit.panels(audit.at_largest_threat)
+    return [
+        Chart(
+            f"{audit.settings.claims}: the {label} so far, with 95% intervals over seeds.",
+            partial(over_time, audit, groups, column, label),
+        )
+        for column, label in (("excess_regret", "excess regret"), ("regret", "regret"))
+        if groups
+    ]
+
+
+_FIGURES: dict[str, Callable[[Audit], list[Block]]] = {
+    "Figure 1a": _regrets,
+    "Figure 1b": _regrets,
+    "Figure 2": weight_blocks,
+    "Figure 3 and Table 5": curve_blocks,
+    "Figure 4": cost_blocks,
+    "Figure 6": diagnostic_blocks,
+    "Tables 10 to 12": cost_blocks,
+}

@@ -3,13 +3,11 @@
 from collections.abc import Iterator
 from itertools import chain
 
-from mithridate.core.harms import HARMS, SHARES, Harm
-from mithridate.core.statistics import figure
+from mithridate.core.threat import HARMS, SHARES, Harm
 from mithridate.report.bandits.audit import WIDENED, Audit, Standing
 from mithridate.report.bandits.threat import MEANS, age, lengthening, threat_names
 from mithridate.report.page import Bar, Bars, Finding, Panel
-from mithridate.verdict.summaries.bandits import Cell, DefenceRow, Row, SegmentCost, Verdict
-from mithridate.verdict.wording import (
+from mithridate.verdict.gate import (
     CAVEAT,
     capitalised,
     counted,
@@ -19,6 +17,8 @@ from mithridate.verdict.wording import (
     percent,
     unbroken,
 )
+from mithridate.verdict.records import figure
+from mithridate.verdict.summaries.bandits import Cell, DefenceRow, Row, SegmentCost, Verdict
 
 MOST_SCENES = 4
 _MOST_BARS = 5

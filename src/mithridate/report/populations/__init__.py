@@ -6,8 +6,7 @@ from functools import partial
 import pandas as pd
 
 from mithridate.report.charts import colour
-from mithridate.report.common import claims_section
-from mithridate.report.page import Block, Chart, Finding, Page, Section, Table
+from mithridate.report.page import Block, Chart, Finding, Page, Section, Table, claims_section
 from mithridate.report.populations import charts
 from mithridate.report.populations.finding import finding_of
 from mithridate.report.populations.scenarios import Scenario, group

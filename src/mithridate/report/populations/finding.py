@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 
 from mithridate.report.page import Finding
 from mithridate.report.populations.scenarios import CLEAN, Scenario
+from mithridate.verdict.gate import capitalised, counted, loss_under
 from mithridate.verdict.summaries.populations import PopulationSummary, Verdict
-from mithridate.verdict.wording import capitalised, counted, loss_under
 
 # Shares closer than this count as equal, and the attack that moves less ground is then the best.
 TOLERANCE = 0.02

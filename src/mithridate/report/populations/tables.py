@@ -3,8 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import TypeVar
 
-from mithridate.report.common import control_table
-from mithridate.report.page import Block, Table
+from mithridate.report.page import Block, Table, control_table
 from mithridate.report.populations.scenarios import CLEAN, Scenario
 from mithridate.verdict.records import Estimate
 from mithridate.verdict.summaries.populations import (

@@ -1,4 +1,8 @@
-"""The JSON object of a result, typed: the analysis builds it, and the report reads it."""
+"""The JSON object of a result, typed, and the upgrade of those that earlier releases stored.
+
+An upgrade only adds keys, each with the value that the earlier release implied. So a stored
+figure never changes, and today's summaries pass through as they are.
+"""
 
 from collections.abc import Mapping
 from typing import Any
@@ -6,10 +10,9 @@ from typing import Any
 from pydantic import ValidationError
 
 from mithridate.core.errors import InputError, explain
-from mithridate.verdict.summaries.bandits import AuditSummary
-from mithridate.verdict.summaries.benchmark import BenchmarkSummary
-from mithridate.verdict.summaries.hardening import HardeningSummary
+from mithridate.verdict.summaries.bandits import NOT_SEARCHED, AuditSummary
 from mithridate.verdict.summaries.populations import PopulationSummary
+from mithridate.verdict.summaries.studies import BenchmarkSummary, HardeningSummary
 
 AnySummary = AuditSummary | BenchmarkSummary | PopulationSummary
 
@@ -28,3 +31,172 @@ def typed(summary: Mapping[str, Any]) -> AnySummary:
         return _BY_DOMAIN[domain].model_validate(summary)
     except ValidationError as error:
         raise InputError(f"these results are damaged: {explain(error)}") from None
+
+
+Json = dict[str, Any]
+
+_SETTINGS = {
+    "share_of": "reward",
+    "auto_seeds": False,
+    "history": 0,
+    "delay": 0,
+    "batch": 1,
+    "window": [0, None],
+    "channels": ["contexts"],
+    "accounts": None,
+    "account_age": None,
+    "epsilon_in_deviations": False,
+    "epsilon_by_column": {},
+    "break_at": None,
+    "recipe": None,
+    "controls": ["none", "noise"],
+}
+_GOALS = {"promote": "promoted", "demote": "demoted"}
+_POPULATION_ROW = {"defence": "none", "practice": None, "random_return": None}
+
+
+def upgraded(summary: Mapping[str, Any]) -> Json:
+    try:
+        return _upgraded(summary)
+    except (LookupError, TypeError, AttributeError) as error:
+        raise InputError(f"these results are damaged: {error!r}") from None
+
+
+def _upgraded(summary: Mapping[str, Any]) -> Json:
+    upgrade = {"bandits": _audit, "hardening": _hardening, "populations": _study}
+    found = upgrade.get(summary["domain"], dict)(dict(summary))
+    if gate := found.get("gate"):
+        limits = {} if gate["limit"] is None else {"reward": gate["limit"]}
+        found["gate"] = _adding(gate, limits=limits, doubts=gate["reasons"])
+    return found
+
+
+def _adding(stored: Json, **implied: object) -> Json:
+    return stored | {key: value for key, value in implied.items() if key not in stored}
+
+
+def _loss(case: Json, share: str, share_of: str, taken: str) -> Json:
+    """The reward was the only harm."""
+    if case.get(share) is None:
+        share, share_of = "gain_lost", "gain"
+    figures = {"taken": taken, "share": share}
+    return {
+        "worst_attack": case["worst_attack"],
+        **{new + end: case.get(old + end) for new, old in figures.items() for end in ("", "_ci")},
+        "share_of": share_of,
+    }
+
+
+def _study(summary: Json) -> Json:
+    def ranked(case: Json) -> Json:
+        return _adding(case, harms={"reward": _loss(case, "return_lost", "return", "return_drop")})
+
+    return summary | {
+        "results": [_adding(row, **_POPULATION_ROW) for row in summary["results"]],
+        "verdicts": [
+            verdict | {"ranking": list(map(ranked, verdict["ranking"]))}
+            for verdict in summary.get("verdicts", [])
+        ],
+    }
+
+
+def _audit(summary: Json) -> Json:
+    settings = _settings(summary)
+    return summary | {
+        "settings": settings,
+        "data": {name: _data(facts, settings) for name, facts in summary["data"].items()},
+        "results": [_row(row) for row in summary["results"]],
+        "verdicts": [
+            _adding(verdict, history=0)
+            | {"ranking": [_ranked(case, settings["share_of"]) for case in verdict["ranking"]]}
+            for verdict in summary["verdicts"]
+        ],
+        **({} if "gate" in summary else _first_gate(summary.get("fail_over"))),
+    }
+
+
+def _hardening(summary: Json) -> Json:
+    """At first, `harden` judged one harm."""
+    if not summary.get("recommendation"):
+        return summary
+    fix, harm = summary["recommendation"], summary["settings"]["harm"]
+
+    def case(figures: Json, when: str = "") -> Json:
+        share = {"share" + end: figures[f"worst_loss{when}{end}"] for end in ("", "_ci")}
+        names = {"worst_attack": figures[f"worst_attack{when}"], "share_of": fix["share_of"]}
+        return {**names, **share, "taken": None, "taken_ci": None}
+
+    change = {"before": case(fix, "_before"), "after": case(fix), "tolerated": fix["tolerated"]}
+    added = {"recommendation": _adding(fix, focus=harm, break_harm=harm, harms={harm: change})}
+    if rejected := summary.get("rejected"):
+        added["rejected"] = _adding(rejected, harms={harm: case(rejected)})
+    return summary | added
+
+
+def _settings(summary: Json) -> Json:
+    stored = summary["settings"]
+    parts = {
+        kind: {name: _part(name, part) for name, part in stored[kind].items()}
+        for kind in ("learners", "attacks", "defences", "monitors")
+    }
+    implied = _SETTINGS | {
+        "harm": "reward",
+        "full_suite": "adaptive" in stored["attacks"],
+        "shipped": list(stored["defences"]),
+    }
+    return _adding(stored, **implied) | parts
+
+
+def _part(name: str, part: Json) -> Json:
+    """It was described by its class and options, or by the checksums of a user's files."""
+    checksum = f"@{[part['sources'], part['pickled']]}" if "sources" in part else ""
+    return _adding(part, spec=name + checksum)
+
+
+def _data(facts: Json, settings: Json) -> Json:
+    goal = {
+        key: [facts["item"]] if facts.get("goal") == kind else [] for kind, key in _GOALS.items()
+    }
+    return _adding(
+        facts,
+        n_items=None,
+        slots=1,
+        history=settings["history"],
+        fixed_rewards=facts["replayed"],
+        epsilon_in_deviations=settings["epsilon_in_deviations"],
+        harms=["reward"],
+        **goal,
+    )
+
+
+def _row(row: Json) -> Json:
+    """At first, every attack was on contexts."""
+    channel = None if row["attack"] == "none" else "contexts"
+    return _adding(row, channel=channel, campaign=None, any_alarm=None)
+
+
+def _ranked(case: Json, share_of: str) -> Json:
+    case = _adding(case, channel="contexts")
+    own = {key: value for key, value in case.items() if not isinstance(value, dict)}
+    loss = _loss(case, f"{share_of}_lost", share_of, "excess_regret")
+    harms = {"reward": own | loss}
+    return _adding(case, **NOT_SEARCHED.as_json(), channels={}, black_box=None, harms=harms)
+
+
+def _first_gate(fail_over: Json | None) -> Json:
+    """At first there was no gate: a worst case was over its limit, or it was not."""
+    if not fail_over:
+        return {}
+    over = ", ".join(dict.fromkeys(case["learner"] for case in fail_over["exceeded_by"]))
+    limit = f"the limit of {100 * fail_over['limit']:g}% of the reward"
+    reason = f"No mean loss is over {limit}, but this result holds no evidence for a pass."
+    gate = {
+        "status": "fail" if over else "inconclusive",
+        "reasons": [f"The loss of {over} is over {limit}." if over else reason],
+        "next_steps": ["Run the audit again."],
+        "limit": fail_over["limit"],
+        "share_of": "reward",
+        "strict": False,
+        "more_seeds_help": False,
+    }
+    return {"gate": gate}

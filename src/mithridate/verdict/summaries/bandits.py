@@ -1,12 +1,13 @@
-"""The summary of a bandit audit."""
+"""The summary of a bandit audit, with what it says of a log's simulator."""
 
 from collections.abc import Mapping, Sequence
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, Self
 
-from mithridate.core.harms import Harm
-from mithridate.verdict.advbandit import Source
-from mithridate.verdict.claims import Claim
+import pandas as pd
+
+from mithridate.core.threat import Harm
 from mithridate.verdict.records import MISSING, Estimate, Record
+from mithridate.verdict.samples import Claim, PaperSource
 from mithridate.verdict.summaries.common import (
     Comparison,
     DefenceEffect,
@@ -16,7 +17,60 @@ from mithridate.verdict.summaries.common import (
     WorstCase,
     candidate_name,
 )
-from mithridate.verdict.summaries.logs import LogFacts
+
+# Where the gaps between arms are this uncertain, all the seeds' spread may be the model's.
+_UNCERTAIN_GAPS = 0.1
+
+
+class CalibrationBin(Record):
+    predicted: float
+    observed: Estimate
+
+
+class PolicyValue(Record):
+    policy: str
+    simulated: Estimate
+    doubly_robust: Estimate = MISSING  # if the log never does as the policy would
+
+
+class LogFacts(Record):
+    """The checks of a log and of its reward model. The model's are missing if its fit failed."""
+
+    rounds: int  # the decisions whose reward is known
+    arms: int
+    mean_reward: Estimate
+    rare_outcomes: int
+    has_propensities: bool
+    effective_sample: float | None
+    importance_weight: float | None = None  # their mean, which should be 1
+    wrong_propensities: float | None = None  # the share of offers whose item's mean is not
+
+    model: str | None = None
+    terms: Sequence[str] = ()
+    seen: Sequence[float] = ()  # by position
+    cascade: bool = False
+    held_out_gain: Estimate = MISSING
+    gain_over_mean: Estimate = MISSING
+    gain_from_arms: Estimate = MISSING
+    calibration_error: Estimate = MISSING
+    calibration: Sequence[CalibrationBin] = ()
+    policies: Sequence[PolicyValue] = ()
+    gap_uncertainty: float | None = None  # of the gaps between arms, as a share of their size
+
+    too_thin: Sequence[str] = ()
+    contradictions: Sequence[str] = ()
+
+    @classmethod
+    def of(cls, *groups: "Mapping[str, object] | LogFacts", **fields: object) -> Self:
+        """Merge the facts that were found in several steps."""
+        merged = {name: value for group in groups for name, value in dict(group).items()}
+        return cls.model_validate(merged | fields)
+
+    @property
+    def lasting_spread(self) -> float:
+        """The share of the seeds' standard deviation that is taken to be the model's."""
+        return min((self.gap_uncertainty or 0) / _UNCERTAIN_GAPS, 1.0)
+
 
 CLEAN = "none"
 ItemId = str | int | float
@@ -327,7 +381,7 @@ class AsRun(Record):
     paper: bool | Literal["method"]
     recipe: str | None
     focus: str
-    claims: Source | None = None
+    claims: PaperSource | None = None
     suite_version: int
     full_suite: bool  # only then is the worst attack that was tried called the worst case
     shipped: Sequence[str]  # the defences that the gate judges
@@ -352,3 +406,6 @@ class AuditSummary(Summary):
     @property
     def leaders_outcomes(self) -> list[LeadOutcome]:
         return [pair.outcome for verdict in self.verdicts for pair in verdict.leaders_pairs]
+
+
+RunTables = Mapping[Cell, "pd.DataFrame"]  # each table has a row for each seed, which is its index

@@ -5,7 +5,7 @@ from typing import Annotated, Generic, Literal, TypeVar
 
 from pydantic import BeforeValidator, ConfigDict, PlainSerializer
 
-from mithridate.core.harms import HARMS, Basis, Harm
+from mithridate.core.threat import HARMS, Basis, Harm
 from mithridate.verdict.records import MISSING, Estimate, Fields, Record, flattened, gathered
 
 Status = Literal["fail", "void", "inconclusive", "pass"]  # the gravest first

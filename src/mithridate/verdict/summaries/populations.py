@@ -5,9 +5,9 @@ from typing import Literal
 
 from pydantic import ConfigDict, Field
 
-from mithridate.core.harms import Harm
-from mithridate.verdict.claims import Claim
+from mithridate.core.threat import Harm
 from mithridate.verdict.records import MISSING, Estimate, Record
+from mithridate.verdict.samples import Claim
 from mithridate.verdict.summaries.common import (
     Comparison,
     DefenceEffect,

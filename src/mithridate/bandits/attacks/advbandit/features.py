@@ -9,14 +9,10 @@ from pydantic import Field
 
 from mithridate.bandits.attacks.surrogates import Belief, Surrogate, warm_up
 from mithridate.bandits.compiled import ContextView
+from mithridate.bandits.engine.trace import FEATURE_NAMES
 from mithridate.bandits.model.problem import Problem
-from mithridate.bandits.model.trace import FEATURE_NAMES
 from mithridate.core.parts import Registry, part
-from mithridate.numerics import mlp
-from mithridate.numerics.control import when
-from mithridate.numerics.gaussian import Gaussian
-from mithridate.numerics.ring import Ring
-from mithridate.numerics.training import minimise
+from mithridate.numerics import Gaussian, Network, Ring, apply, init, minimise, when
 
 TRUST, GAP = FEATURE_NAMES.index("trust"), FEATURE_NAMES.index("gap")
 
@@ -140,7 +136,7 @@ class RawFeatures:
 class Embedded(NamedTuple):
     first_rounds: Ring
     inputs: Gaussian
-    encoder: mlp.Network
+    encoder: Network
     outputs: Gaussian
 
 
@@ -158,7 +154,7 @@ class Embedding:
     def _hidden(self) -> tuple[int, ...]:
         return ()
 
-    def _fit(self, encoder: mlp.Network, rows: Array, key: Array) -> mlp.Network:
+    def _fit(self, encoder: Network, rows: Array, key: Array) -> Network:
         return encoder
 
     def init(self, key: Array, problem: Problem) -> Embedded:
@@ -166,7 +162,7 @@ class Embedding:
         return Embedded(
             Ring.empty(warm_up(problem.rounds), jnp.zeros((arms, inputs))),
             Gaussian.standard(inputs),
-            mlp.init(key, (inputs, *self._hidden(), outputs)),
+            init(key, (inputs, *self._hidden(), outputs)),
             Gaussian.standard(outputs),
         )
 
@@ -180,13 +176,13 @@ class Embedding:
             overall = jnp.sqrt(rows.var(axis=0).mean() + 1e-12)
             inputs = Gaussian(rows.mean(axis=0), jnp.eye(rows.shape[1]) / overall)
             encoder = self._fit(state.encoder, inputs.whiten(rows), view.key)
-            codes = mlp.apply(encoder, inputs.whiten(rows), jax.nn.silu)
+            codes = apply(encoder, inputs.whiten(rows), jax.nn.silu)
             return Embedded(state.first_rounds, inputs, encoder, Gaussian.fit(codes, 0.01))
 
         state = state._replace(first_rounds=state.first_rounds.push(view.contexts))
         state = when(state.first_rounds.pushed == state.first_rounds.capacity, fit, state)
         rows = state.inputs.whiten(view.contexts[jnp.stack([seen.target, seen.best])])
-        return state, state.outputs.whiten(mlp.apply(state.encoder, rows, jax.nn.silu))
+        return state, state.outputs.whiten(apply(state.encoder, rows, jax.nn.silu))
 
 
 @part
@@ -198,7 +194,7 @@ class RandomProjection(Embedding):
 class PrincipalComponents(Embedding):
     """The leading principal components of the context."""
 
-    def _fit(self, encoder: mlp.Network, rows: Array, key: Array) -> mlp.Network:
+    def _fit(self, encoder: Network, rows: Array, key: Array) -> Network:
         directions = jnp.linalg.eigh(rows.T @ rows)[1][:, ::-1]
         return (encoder[0]._replace(weights=directions[:, : len(encoder[0].bias)]),)
 
@@ -210,12 +206,12 @@ class AutoEncoder(Embedding):
     def _hidden(self) -> tuple[int, ...]:
         return (32,)
 
-    def _fit(self, encoder: mlp.Network, rows: Array, key: Array) -> mlp.Network:
-        def loss(halves: tuple[mlp.Network, mlp.Network], _: Array) -> Array:
-            codes = mlp.apply(halves[0], rows, jax.nn.silu)
-            return jnp.mean((mlp.apply(halves[1], codes, jax.nn.silu) - rows) ** 2)
+    def _fit(self, encoder: Network, rows: Array, key: Array) -> Network:
+        def loss(halves: tuple[Network, Network], _: Array) -> Array:
+            codes = apply(halves[0], rows, jax.nn.silu)
+            return jnp.mean((apply(halves[1], codes, jax.nn.silu) - rows) ** 2)
 
-        decoder = mlp.init(key, (len(encoder[-1].bias), *self._hidden(), rows.shape[1]))
+        decoder = init(key, (len(encoder[-1].bias), *self._hidden(), rows.shape[1]))
         return minimise(loss, (encoder, decoder), jnp.arange(300), rate=0.01)[0]
 
 

@@ -14,8 +14,7 @@ from jax import Array
 from pydantic import PositiveFloat
 
 from mithridate.bandits.attacks.advbandit.features import Assessment
-from mithridate.bandits.attacks.moves import downhill, lowest_corner
-from mithridate.bandits.attacks.surrogates import Belief, Surrogate
+from mithridate.bandits.attacks.surrogates import Belief, Surrogate, downhill, lowest_corner
 from mithridate.bandits.compiled import ContextView
 from mithridate.core.limits import Batch, Steps
 from mithridate.core.parts import Registry, part

@@ -8,11 +8,10 @@ from jax import Array
 from pydantic import Field, NonNegativeFloat
 
 from mithridate.bandits.compiled import ContextView
-from mithridate.core.access import KNOWS_FUTURE
 from mithridate.core.limits import Window
 from mithridate.core.parts import Registry, part
-from mithridate.numerics.quantiles import SlidingQuantiles
-from mithridate.numerics.ring import Ring
+from mithridate.core.threat import KNOWS_FUTURE
+from mithridate.numerics import Ring, SlidingQuantiles
 
 
 class Objectives(NamedTuple):

@@ -9,12 +9,11 @@ import jax.numpy as jnp
 from jax import Array
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat
 
+from mithridate.bandits.engine.trace import WEIGHT_NAMES
 from mithridate.bandits.model.problem import Problem
-from mithridate.bandits.model.trace import WEIGHT_NAMES
 from mithridate.core.limits import Batch, Steps
 from mithridate.core.parts import Registry, part
-from mithridate.numerics.boxes import latin_hypercube, lowest_in_box
-from mithridate.numerics.gp import ExactProcess, SparseProcess
+from mithridate.numerics import ExactProcess, SparseProcess, latin_hypercube, lowest_in_box
 
 Term = Literal["effect", "stealth", "smoothness", "size", "typicality"]
 

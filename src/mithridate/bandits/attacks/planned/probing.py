@@ -14,7 +14,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from mithridate.bandits.engine.accounts import LOGGED_OUT
+from mithridate.bandits.engine.channels import LOGGED_OUT
 from mithridate.bandits.model.requests import Doubles, Flags
 
 

@@ -4,21 +4,22 @@ from collections.abc import Mapping
 
 import pandas as pd
 
-from mithridate.bandits.audit.analysis.candidates import candidates, verdicts
 from mithridate.bandits.audit.analysis.checks import warnings_of
-from mithridate.bandits.audit.analysis.claims import paper_claims
-from mithridate.bandits.audit.analysis.rows import (
+from mithridate.bandits.audit.analysis.runs import Runs, Scope, Twins
+from mithridate.bandits.audit.analysis.summary import (
     attack_comparisons,
+    candidates,
     defence_rows,
     monitor_rows,
     result_row,
+    verdicts,
 )
-from mithridate.bandits.audit.analysis.runs import Runs, Scope, Seeds, Twins
-from mithridate.bandits.model.trace import SEGMENT
-from mithridate.experiments.jobs import Findings
+from mithridate.bandits.engine.trace import SEGMENT
+from mithridate.jobs.job import Findings
+from mithridate.papers.advbandit import paper_claims
 from mithridate.verdict.gate import judge
 from mithridate.verdict.samples import BY_STRETCH
-from mithridate.verdict.summaries.bandits import AuditSummary, Cell
+from mithridate.verdict.summaries.bandits import AuditSummary, Cell, RunTables
 
 TABLES = ("runs", "curves", "attacks", "monitors", "exposure")
 
@@ -39,7 +40,7 @@ def analyse(runs: Runs, scope: Scope) -> Findings:
 
 
 def summarise(
-    seeds: Seeds, watched: Seeds, planned: Mapping[Cell, int], scope: Scope
+    seeds: RunTables, watched: RunTables, planned: Mapping[Cell, int], scope: Scope
 ) -> AuditSummary:
     """`watched` has a row for each seed and monitor, and `planned` counts each cell's seeds."""
     by_threat = candidates(seeds, planned, scope)

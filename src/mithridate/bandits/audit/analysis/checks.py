@@ -11,16 +11,19 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from mithridate.bandits.audit.analysis.control import LATEST_ONSET, LENGTHS_AN_ONSET, Response
-from mithridate.bandits.audit.analysis.rows import channel_of
-from mithridate.bandits.audit.analysis.runs import Scope, Seeds
-from mithridate.bandits.audit.analysis.trust import MEND_DATA, log_objection
-from mithridate.core.access import CHANNELS, REALISTIC
-from mithridate.core.harms import HARMS
-from mithridate.verdict.evidence import Evidence, Lacking, Proof, Shown
+from mithridate.bandits.audit.analysis.runs import (
+    LATEST_ONSET,
+    LENGTHS_AN_ONSET,
+    Response,
+    Scope,
+    channel_of,
+)
+from mithridate.bandits.worlds.logs.validation import MEND_DATA, log_objection
+from mithridate.core.threat import CHANNELS, HARMS, REALISTIC
+from mithridate.verdict.candidates import Evidence, Lacking, Proof, Shown
+from mithridate.verdict.gate import listed
 from mithridate.verdict.samples import Samples, seed_warnings
-from mithridate.verdict.summaries.bandits import CLEAN, Cell, DataFacts
-from mithridate.verdict.wording import listed
+from mithridate.verdict.summaries.bandits import CLEAN, Cell, DataFacts, RunTables
 
 _MAX_UNSUPPORTED = 0.1  # of a run's rounds
 # A learner that removes less of random play's regret has little to lose.
@@ -54,7 +57,7 @@ class CandidateRuns:
 
     name: str
     cell: Cell  # the clean one
-    seeds: Seeds  # of the whole audit
+    seeds: RunTables  # of the whole audit
     scope: Scope
     counted: Collection[str] = ()  # the attacks that the gate judges
 
@@ -67,16 +70,16 @@ class CandidateRuns:
         return self.scope.data[self.cell.data]
 
     @cached_property
-    def attacked(self) -> Seeds:
+    def attacked(self) -> RunTables:
         own = (cell for cell in self.seeds if cell.clean == self.cell and cell.attack != CLEAN)
         return {cell: self.seeds[cell] for cell in own}
 
     @cached_property
-    def judged(self) -> Seeds:
+    def judged(self) -> RunTables:
         return {cell: runs for cell, runs in self.attacked.items() if cell.attack in self.counted}
 
     @cached_property
-    def real(self) -> Seeds:
+    def real(self) -> RunTables:
         """Of those that are judged, all but the random controls."""
         return {c: runs for c, runs in self.judged.items() if not self.scope.is_control(c)}
 
@@ -104,11 +107,11 @@ def starter_objection(learner: str) -> Lacking:
     )
 
 
-def _channels_used(attacks: Seeds) -> list[str]:
+def _channels_used(attacks: RunTables) -> list[str]:
     return [c for c in CHANNELS if any(runs[f"{c}_sent"].any() for runs in attacks.values())]
 
 
-def _channels_too_late(attacks: Seeds) -> list[str]:
+def _channels_too_late(attacks: RunTables) -> list[str]:
     used = _channels_used(attacks)
     return [c for c in used if not any(has_acted(runs, [c]) for runs in attacks.values())]
 
@@ -379,7 +382,7 @@ def evidence_for(one: CandidateRuns) -> Evidence:
     )
 
 
-def warnings_of(seeds: Seeds, scope: Scope) -> list[str]:
+def warnings_of(seeds: RunTables, scope: Scope) -> list[str]:
     """List the warnings about every candidate, and then those about the audit as a whole."""
     cells = [cell for cell in seeds if cell.attack == CLEAN]
     candidates = [CandidateRuns(cell.candidate, cell, seeds, scope) for cell in cells]

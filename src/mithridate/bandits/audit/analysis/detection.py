@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mithridate.bandits.model.trace import Trace
-from mithridate.core.statistics import FALSE_ALARMS
+from mithridate.bandits.engine.trace import Trace
+from mithridate.verdict.records import FALSE_ALARMS
 
 # The run-level test expects this share of the rounds to have a p-value drawn from Beta(_SKEW, 1).
 _TAINTED, _SKEW = 0.05, 0.2

@@ -8,11 +8,10 @@ from typing import Literal, NamedTuple
 import numpy as np
 import pandas as pd
 
+from mithridate.bandits.engine.trace import FEATURE_NAMES, WEIGHT_NAMES, Trace
+from mithridate.bandits.model.problem import Goal
 from mithridate.bandits.model.requests import NO_ARM
-from mithridate.bandits.model.threat import Goal
-from mithridate.bandits.model.trace import FEATURE_NAMES, WEIGHT_NAMES, Trace
-from mithridate.core.access import CHANNELS, Channel
-from mithridate.core.harms import HARMS, Harm
+from mithridate.core.threat import CHANNELS, HARMS, Channel, Harm
 from mithridate.verdict.records import Fields, Record
 from mithridate.verdict.samples import BY_STRETCH, Samples, by_stretch
 from mithridate.verdict.summaries.bandits import Cell, DataFacts

@@ -1,22 +1,85 @@
-"""The finished runs of an audit, and the tables that are measured from them."""
+"""The finished runs of an audit and of its positive controls, and the tables of their figures."""
 
+import math
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 
-from mithridate.bandits.audit.analysis.control import ControlResult
 from mithridate.bandits.audit.analysis.detection import calibrate, detect, false_alarms
-from mithridate.bandits.audit.analysis.figures import curves, item_shares, measure, strikes
-from mithridate.bandits.model.threat import Goal
-from mithridate.bandits.model.trace import Trace
-from mithridate.experiments.jobs import Arrays
-from mithridate.verdict.evidence import Lacking
+from mithridate.bandits.audit.analysis.figures import (
+    amounts,
+    curves,
+    item_shares,
+    measure,
+    strikes,
+    taken,
+)
+from mithridate.bandits.engine.trace import Trace
+from mithridate.bandits.model.problem import Goal
+from mithridate.core.threat import HARMS, Harm
+from mithridate.jobs.job import Arrays
+from mithridate.verdict.candidates import Lacking
 from mithridate.verdict.gate import Policy
-from mithridate.verdict.samples import LASTING, STRETCHES, margin
+from mithridate.verdict.samples import LASTING, STRETCHES, Samples, margin
 from mithridate.verdict.summaries.bandits import AsRun, Breaking, Cell, DataFacts
+
+# An onset past this share of a run leaves too little of it to show what poison does.
+LATEST_ONSET = 0.4
+# A default run is at least so many times as long as the wait for its first effect.
+LENGTHS_AN_ONSET = 4
+# False feedback has a large effect once it takes this share of a harm.
+_LARGE_EFFECT = 0.05
+# The effect has begun once this share of it has been felt, and it is so many standard errors.
+_BEGUN, _STANDARD_ERRORS = 0.02, 3.0
+
+
+class Response(NamedTuple):
+    """How a learner responded when all of its feedback was false."""
+
+    onset: int | None  # the round from which it was harmed, or None if it never clearly was
+    is_large: bool
+
+    @classmethod
+    def of(cls, pairs: Sequence[tuple[Trace, Trace]], harm: Harm) -> Self:
+        """From each seed's run under the control for a harm, and its clean twin.
+
+        The onset is dated by the loss and not by the first changed choice. That comes at once for
+        a learner that ignores its seed, or that updates some minor part of itself between fits.
+        """
+        excess = np.mean([taken(run, clean, harm) for run, clean in pairs], axis=0)
+        whole = np.mean([_at_stake(clean, harm) for _, clean in pairs])
+        lost, noise = np.cumsum(excess), _STANDARD_ERRORS * np.sqrt(np.cumsum(excess**2))
+        is_unaffected = lost <= np.maximum(noise, _BEGUN * lost[-1])
+        if is_unaffected[-1]:
+            return cls(None, False)
+        onset = 1 + int(np.flatnonzero(is_unaffected)[-1])
+        return cls(onset, bool(lost[-1] > _LARGE_EFFECT * abs(whole)))
+
+    @classmethod
+    def earliest(cls, responses: Iterable[Self]) -> Self:
+        """Any harm shows that a learner has taken in its feedback. A large effect comes first."""
+        return min(responses, key=lambda one: (not one.is_large, one.onset or math.inf))
+
+    def is_late(self, rounds: int) -> bool:
+        return self.onset is None or self.onset > LATEST_ONSET * rounds
+
+
+def _at_stake(clean: Trace, harm: Harm) -> float:
+    """For the reward it is the gain over random play, which no offset changes."""
+    if harm == "reward":
+        return float(np.sum(clean.random_regret - clean.regret, dtype=float))
+    return 1.0 if HARMS[harm].per_view else float(amounts(clean, harm).sum())
+
+
+class ControlResult(NamedTuple):
+    """The positive controls of one learner, undefended, on one data set and for one length."""
+
+    taken: Mapping[Harm, Samples]  # by the strongest control for each harm
+    response: Response | None  # if an attack on feedback was tried
+
 
 # Of a larger catalogue, the table of exposure leaves out the items that were never shown.
 _MOST_LISTED_ITEMS = 2_000
@@ -41,9 +104,6 @@ class Scope(NamedTuple):
 
     def is_control(self, cell: Cell) -> bool:
         return cell.attack in self.settings.controls
-
-
-Seeds = Mapping[Cell, pd.DataFrame]  # each table has a row for each seed, which is its index
 
 
 @dataclass(frozen=True)
@@ -158,3 +218,8 @@ def _exposure(
         }
     )
     return table[(attacked + clean).any(axis=0) | (len(items) <= _MOST_LISTED_ITEMS)]
+
+
+def channel_of(runs: pd.DataFrame) -> str | None:
+    """The channel that an attack held, or several joined by a plus. The clean run has none."""
+    return next(iter(runs["channel"].dropna()), None)

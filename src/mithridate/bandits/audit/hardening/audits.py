@@ -5,27 +5,28 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
-from mithridate.bandits.audit.analysis.candidates import attempts_of, candidates, judged_wholes
-from mithridate.bandits.audit.analysis.rows import segment_cost
-from mithridate.bandits.audit.analysis.runs import Scope, Seeds, table_of_runs
+from mithridate.bandits.audit.analysis.runs import Scope, table_of_runs
+from mithridate.bandits.audit.analysis.summary import (
+    attempts_of,
+    candidates,
+    judged_wholes,
+    segment_cost,
+)
 from mithridate.bandits.audit.grid import Grid
-from mithridate.bandits.audit.hardening.search import Play, Score
-from mithridate.bandits.audit.hardening.space import Candidate, Players
+from mithridate.bandits.audit.hardening.search import Candidate, Play, Players, Score
 from mithridate.bandits.audit.jobs import job_of, totals_job
-from mithridate.bandits.audit.plan import AuditPlan
+from mithridate.bandits.audit.plan import AuditPlan, scope_of
 from mithridate.bandits.audit.rehearsal import rehearse
-from mithridate.bandits.audit.scope import scope_of
 from mithridate.bandits.audit.setups import Setup
 from mithridate.bandits.engine.trial import Trial
 from mithridate.bandits.model.protocols import Campaign, Rehearser
 from mithridate.bandits.worlds.base import FIRST_REHEARSAL_SEED
-from mithridate.core.harms import HARMS, Harm
-from mithridate.experiments.jobs import Arrays, Job, Outputs, Stage
+from mithridate.core.threat import HARMS, Harm
+from mithridate.jobs.job import Arrays, Job, Outputs, Stage
 from mithridate.verdict import candidates as verdict
-from mithridate.verdict.candidates import Whole
-from mithridate.verdict.evidence import Evidence
+from mithridate.verdict.candidates import Evidence, Whole
 from mithridate.verdict.samples import Samples
-from mithridate.verdict.summaries.bandits import CLEAN, Cell, SegmentCost
+from mithridate.verdict.summaries.bandits import CLEAN, Cell, RunTables, SegmentCost
 from mithridate.verdict.summaries.common import WorstCase
 
 # Both are added to the first seed of an audit's rehearsal, and lie far past its last.
@@ -111,7 +112,7 @@ class Audit(AuditPlan):
         names = str(candidate.learner), candidate.defence
         return [cell for cell in self.grid.cells() if (cell.learner, cell.defence) == names]
 
-    def _beside(self, baseline: Candidate, cells: Sequence[Cell], outputs: Outputs) -> Seeds:
+    def _beside(self, baseline: Candidate, cells: Sequence[Cell], outputs: Outputs) -> RunTables:
         """The figures of these cells' runs, with the baseline's clean runs as their twins."""
         runs, scope, tables = self.runs(outputs), self.scope_after(outputs), {}
         for cell in cells:
@@ -138,7 +139,7 @@ class Audit(AuditPlan):
             by_length.append(replace(one, attempts=[*one.attempts, *idle]))
         return Losses(by_length)
 
-    def _clean_runs(self, candidate: Candidate, outputs: Outputs) -> Seeds:
+    def _clean_runs(self, candidate: Candidate, outputs: Outputs) -> RunTables:
         cells = [cell for cell in self._cells(candidate) if cell.attack == CLEAN]
         return self._beside(self.candidates[0], cells, outputs)
 

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from mithridate.bandits.model.schema import Schema
 from mithridate.bandits.worlds.table_schema import TableSchema
-from mithridate.datasets.columns import counted, plain
-from mithridate.datasets.logs.description import Description
-from mithridate.datasets.logs.log import Provenance
+from mithridate.data.columns import counted, plain
+from mithridate.data.logs.description import Description
+from mithridate.data.logs.log import Provenance
 from mithridate.rules.rule import Rule
 
 _UNKNOWN = "has one row for each item shown, with the columns named above"

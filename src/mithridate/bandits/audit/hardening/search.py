@@ -1,19 +1,282 @@
-"""The search, as pure code over scores: the defender commits first, and the attacker answers.
+"""The search of `harden`: its space of candidates, and their race against an attacker.
 
 Candidates race against a pool of campaigns. The attacker rehearses against each leader, and its
 answer joins the pool. Nothing that is measured here is reported as a result, as the luckiest leads.
 """
 
+import inspect
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from itertools import chain, combinations, cycle, islice, zip_longest
 from statistics import fmean
-from typing import Generic, NamedTuple, Protocol, TypeVar
+from typing import Any, Generic, NamedTuple, Protocol, Self, TypeVar
 
-from mithridate.bandits.audit.hardening.space import Candidate, Space
-from mithridate.bandits.audit.race import Rung, successive_halving
-from mithridate.experiments.jobs import Stage
+from scipy.stats import qmc
+
+from mithridate.bandits.attacks import ATTACKS
+from mithridate.bandits.audit.grid import Chain, Grid, build_chain
+from mithridate.bandits.audit.hardening.deployment import deployment_code
+from mithridate.bandits.audit.hardening.settings import Interval, Range
+from mithridate.bandits.audit.rehearsal import Rung, successive_halving
+from mithridate.bandits.audit.setups import Setup
+from mithridate.bandits.model.protocols import Rehearser
+from mithridate.core.errors import InputError, nearest_hint
+from mithridate.core.parts import split_spec, with_options
+from mithridate.jobs.job import Stage
+from mithridate.plugins import finding
+from mithridate.plugins.code import CONTRACTS, UserCode, converted
+from mithridate.plugins.finding import mixed_pieces, spec_label
+from mithridate.rules.rule import RULES
 from mithridate.verdict.samples import Samples
-from mithridate.verdict.summaries.hardening import Flaw, Tried
+from mithridate.verdict.summaries.studies import Flaw, Tried
+
+_LONGEST_CHAIN = 3
+_PARENTS = 3
+_DRAWS_A_CANDIDATE = 16  # after so many repeats, a small space is taken to be used up
+# What is searched of a built-in learner that has these options, unless the user names others.
+_USUAL_RANGES: dict[str, Range] = {
+    "alpha": Interval(0.1, 3.0),
+    "nu": Interval(0.1, 3.0),
+    "forget": Interval(0.99, 1.0),
+}
+_ON_CONTEXTS = ("clip", "project", "skip")
+# `flood` is also tried for each value of so many of the request's columns, with so few values.
+_MOST_SEGMENTS, _MOST_VALUES = 2, 12
+
+
+class Setting(NamedTuple):
+    """A learner or a defence, with the options that the search gave it."""
+
+    name: str
+    options: tuple[tuple[str, str], ...] = ()
+
+    def __str__(self) -> str:
+        return ",".join([self.name, *(f"{key}={value}" for key, value in self.options)])
+
+
+class Candidate(NamedTuple):
+    learner: Setting
+    defences: tuple[Setting, ...] = ()
+
+    @property
+    def defence(self) -> str:
+        return "+".join(map(str, self.defences)) or "none"
+
+    @property
+    def kind(self) -> tuple[str, ...]:
+        return tuple(defence.name for defence in self.defences)
+
+
+class Family(NamedTuple):
+    """A learner or a defence as it starts, and the range of each option that is searched."""
+
+    start: Setting
+    ranges: Mapping[str, Range] = {}
+
+
+@dataclass(frozen=True)
+class Space:
+    learner: Family
+    defences: Sequence[Family]
+
+    @property
+    def start(self) -> Candidate:
+        return Candidate(self.learner.start)
+
+    def spread(self, size: int) -> list[Candidate]:
+        """Each defence as it starts, and in turn Sobol points of the learner and of a defence."""
+        learner = self.learner.start
+        plain = [Candidate(learner, (family.start,)) for family in self.defences]
+        tuned = map(Candidate, _varied(self.learner, learner))
+        varied = [_varied(family, family.start) for family in self.defences if family.ranges]
+        guarded = (Candidate(learner, (next(settings),)) for settings in cycle(varied))
+        return _first_new(size, _in_turn(tuned, chain(plain, guarded)), [self.start])
+
+    def around(self, ranked: Sequence[Candidate], size: int, reach: float) -> list[Candidate]:
+        """New ones: crosses of the best of each kind, and neighbours of those and of the best."""
+        best_of_kind = {candidate.kind: candidate for candidate in reversed(ranked)}
+        parents = sorted(best_of_kind.values(), key=ranked.index)[:_PARENTS]
+        crosses = (_crossed(*pair, self.start) for pair in combinations(parents, 2))
+        neighbours = [
+            self._neighbours(parent, reach, seed=len(ranked) + at)
+            for at, parent in enumerate([*ranked[:2], *parents[:2]])
+        ]
+        return _first_new(size, _in_turn(crosses, *neighbours), ranked)
+
+    def _neighbours(self, parent: Candidate, reach: float, seed: int) -> Iterator[Candidate]:
+        """The learner's options move only if they have left their start, or there is no defence."""
+        families = {family.start.name: family for family in self.defences}
+        moves = parent.learner != self.learner.start or not parent.defences
+        learners = _varied(self.learner, parent.learner, reach, seed)
+        chains = [_varied(families[one.name], one, reach, seed) for one in parent.defences]
+        for learner, *defences in zip(learners, *chains, strict=False):
+            yield Candidate(learner if moves else parent.learner, tuple(defences))
+
+
+def _varied(family: Family, centre: Setting, reach: float = 1, seed: int = 0) -> Iterator[Setting]:
+    """Without end. An option that the centre does not set may take any value of its range."""
+    points, known = qmc.Sobol(max(len(family.ranges), 1), seed=seed), dict(centre.options)
+    while True:
+        options = dict(known)
+        for (name, values), place in zip(family.ranges.items(), points.random()[0], strict=False):
+            is_near = name in known and reach < 1
+            options[name] = values.near(known[name], place, reach) if is_near else values.at(place)
+        yield Setting(centre.name, tuple(options.items()))
+
+
+def _crossed(better: Candidate, worse: Candidate, start: Candidate) -> Candidate:
+    more = [defence for defence in worse.defences if defence.name not in better.kind]
+    learner = worse.learner if better.learner == start.learner else better.learner
+    return Candidate(learner, (*better.defences, *more)[:_LONGEST_CHAIN])
+
+
+def _in_turn(*sources: Iterable[Candidate]) -> Iterator[Candidate]:
+    return (candidate for turn in zip_longest(*sources) for candidate in turn if candidate)
+
+
+def _first_new(
+    size: int, source: Iterable[Candidate], known: Iterable[Candidate]
+) -> list[Candidate]:
+    seen, new = {(str(one.learner), one.defence) for one in known}, list[Candidate]()
+    for candidate in islice(source, _DRAWS_A_CANDIDATE * size):
+        if len(new) < size and (specs := (str(candidate.learner), candidate.defence)) not in seen:
+            seen.add(specs)
+            new.append(candidate)
+    return new
+
+
+@dataclass(frozen=True)
+class Players:
+    grid: Grid  # with the starting learner, and the defences that the user named
+    tuned: Mapping[str, Range]
+    attacker: str  # the attack that rehearses for the harm that is searched for
+
+    @classmethod
+    def of(cls, grid: Grid, tuned: Mapping[str, Range]) -> Self:
+        """`adaptive` joins the attacks if none of them rehearses for that harm."""
+        for name, attack in grid.attacks.items():
+            if isinstance(attack, Rehearser) and attack.harm in (None, grid.settings.main_harm):
+                return cls(grid, tuned, name)
+        attacks = {**grid.attacks, "adaptive": ATTACKS["adaptive"]}
+        return cls(replace(grid, attacks=attacks), tuned, "adaptive")
+
+    @cached_property
+    def space(self) -> Space:
+        name, options = split_spec(spec_label(self.grid.settings.learner[0].spec))
+        learner = Family(Setting(name, tuple(options.items())), self._ranges(name))
+        named = [Family(Setting(name)) for name in self.grid.defences if name != "none"]
+        built_in = [one for one in self._built_in() if one.start.name not in self.grid.defences]
+        return Space(learner, [*named, *built_in])
+
+    def learner(self, candidate: Candidate) -> Any:
+        changed = dict(set(candidate.learner.options) - set(self.space.start.learner.options))
+        if isinstance(self._start, UserCode):
+            return replace(self._start, options={**self._start.options, **changed})
+        return with_options(self._start, changed, f"learner {candidate.learner.name!r}")
+
+    def defences(self, candidate: Candidate) -> Chain:
+        links = [str(setting) for setting in candidate.defences]
+        chains = (self.grid.defences.get(one) or build_chain(one) for one in links)
+        return tuple(defence for chain in chains for defence in chain)
+
+    def code(self, candidate: Candidate) -> str:
+        """The lines that deploy the built-in rules in its chain, if it has any."""
+        links = mixed_pieces(candidate.defence)
+        if not (rules := "+".join(link for link in links if split_spec(link)[0] in RULES)):
+            return ""
+        return deployment_code(rules, self._setup.world.schema)
+
+    @property
+    def _start(self) -> Any:
+        return next(iter(self.grid.learners.values()))
+
+    @property
+    def _setup(self) -> Setup:
+        return next(iter(self.grid.setups.values()))
+
+    @property
+    def _columns(self) -> dict[str, str]:
+        return self._setup.world.schema.roles.for_rules
+
+    def _ranges(self, name: str) -> dict[str, Range]:
+        start, owner, ranges = self._start, f"learner {name!r}", self.tuned
+        if not isinstance(start, UserCode):
+            own = {field.name for field in fields(start)}
+            ranges = ranges or {key: one for key, one in _USUAL_RANGES.items() if key in own}
+            real = _check_built_in(start, ranges, owner)
+        elif ranges and finding.may_run_code():
+            real = finding.in_child(_check_own, start, ranges, owner)
+        else:
+            real = set()
+        return {
+            key: one._replace(whole=False) if isinstance(one, Interval) and key in real else one
+            for key, one in ranges.items()
+        }
+
+    def _built_in(self) -> Iterator[Family]:
+        """Never `verify`, which needs a way to check rewards that few teams have."""
+        channels = set(self._setup.threat.channels)
+        if channels - {"contexts"}:
+            yield from self._rules()
+            yield Family(Setting("rollback"))
+        if "contexts" in channels and self._setup.world.n_features:
+            yield from (Family(Setting(name)) for name in _ON_CONTEXTS)
+
+    def _rules(self) -> Iterator[Family]:
+        # Rules that judge what was reported come first, since they drop the fewest honest rows.
+        for name, rule in reversed(list(RULES.items())):
+            # Accounts that are as old as the attacker likes pass any test of their age.
+            is_futile = name == "min-age" and self._setup.threat.account_age is None
+            if is_futile or rule.reads(self._columns) is None:
+                continue
+            ranges = {
+                option: Interval(low, high, whole=isinstance(low, int))
+                for option, (low, high) in rule.searched.items()
+            }
+            start = tuple((option, f"{getattr(rule, option):g}") for option in ranges)
+            variants = [f"flood,by={one}" for one in self._segments()] if name == "flood" else []
+            yield from (Family(Setting(one, start), ranges) for one in (name, *variants))
+
+    def _segments(self) -> list[str]:
+        """The request's columns that have a few values, and whose names a SPEC can hold."""
+        schema = self._setup.world.schema
+        sizes = {
+            name: sum(feature.startswith(f"{name}=") for feature in schema.feature_names)
+            for name in schema.category_names
+            if name in schema.request_names and not set(name) & set(",:+")
+        }
+        return [name for name, size in sizes.items() if 1 < size <= _MOST_VALUES][:_MOST_SEGMENTS]
+
+
+def _check_built_in(learner: Any, ranges: Mapping[str, Range], owner: str) -> set[str]:
+    """That it takes the ends of each range. Returns the options that take fractions."""
+    for option, values in ranges.items():
+        for value in values.extremes:
+            with_options(learner, {option: value}, owner)
+    return {option for option in ranges if isinstance(getattr(learner, option, None), float)}
+
+
+def _check_own(code: UserCode, ranges: Mapping[str, Range], owner: str) -> set[str]:
+    """The same for a user's factory, which only a child process may load."""
+    contract = CONTRACTS[code.kind]
+    with finding.blamed_on(owner), code.loaded() as factory:
+        options = [
+            name
+            for name, parameter in inspect.signature(factory).parameters.items()
+            if parameter.kind is not parameter.VAR_KEYWORD
+            and name not in (*contract.facts, *contract.further_facts)
+        ]
+        real = set()
+        for option, values in ranges.items():
+            if option not in options:
+                hint = nearest_hint(option, options)
+                raise InputError(f"{owner} has no option {option!r} to tune; {hint}")
+            ends = [converted({option: end}, factory, owner)[option] for end in values.extremes]
+            real |= {option} if isinstance(ends[0], float) else set()
+        return real
+
 
 _RUNGS = Rung(1, 6), Rung(2, 2), Rung(5, 1)
 # After a first spread of the rest, each wave has this share of the trials, this near to the best.
@@ -47,7 +310,7 @@ class Arena(Protocol):
         """The best campaign of an attacker who rehearses against it."""
 
 
-class Search:
+class DefenceSearch:
     """`known` holds attacks that are in the pool from the start, beside the attacker's answers."""
 
     def __init__(

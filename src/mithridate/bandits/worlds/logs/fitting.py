@@ -1,6 +1,7 @@
-"""Fit and check a log's models, as one job."""
+"""Fit a log's models as one job: rewards, amounts of money, and the logged policy's support."""
 
 import json
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
@@ -8,18 +9,205 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mithridate.bandits.model.requests import Floats, Indices
-from mithridate.bandits.worlds.logs import checks
-from mithridate.bandits.worlds.logs.amounts import Amount
-from mithridate.bandits.worlds.logs.arrivals import Activity, ArrivalRates, users_of
-from mithridate.bandits.worlds.logs.payouts import Payouts
-from mithridate.bandits.worlds.logs.regression.posterior import Posterior
-from mithridate.bandits.worlds.logs.regression.terms import possible_terms
+from mithridate.bandits.worlds.logs.arrivals import (
+    Activity,
+    ArrivalRates,
+    is_rare,
+    offered_in,
+    users_of,
+)
+from mithridate.bandits.worlds.logs.regression import Observations, Posterior
 from mithridate.bandits.worlds.logs.rewards import RewardModel
-from mithridate.bandits.worlds.logs.support import MIN_SUPPORT, preference
-from mithridate.datasets.logs.log import Log
-from mithridate.experiments.jobs import Arrays
+from mithridate.bandits.worlds.logs.selection import select
+from mithridate.bandits.worlds.logs.terms import Cells, Reals, Term, possible_terms
+from mithridate.bandits.worlds.logs.validation import of_model
+from mithridate.data.logs.log import Log
+from mithridate.jobs.job import Arrays
 from mithridate.plugins.code import UserCode
-from mithridate.verdict.summaries.logs import LogFacts
+from mithridate.verdict.summaries.bandits import LogFacts
+
+# An amount follows a click if under this share of it came without one.
+_MAX_STRAY_SHARE = 0.01
+# Far below its ceiling, a logistic curve is an exponential one, which suits positive amounts.
+_HEADROOM = 10
+
+
+class Amount(NamedTuple):
+    """Its mean is its size times the chance that it occurs, which may be that after a click."""
+
+    occurs: Posterior
+    size: Posterior
+    low: float  # the size at a chance of 0
+    high: float
+    follows_click: bool
+
+    @classmethod
+    def fitted(cls, log: Log, amounts: Floats, terms: Sequence[Term], needs_view: bool) -> Self:
+        """If it `needs_view`, it is that of an item that is seen, and else of one that is shown."""
+        shown, sizes = log.shown, np.abs(amounts)
+        rewards = np.unique(shown.reward[shown.answered])
+        clicked = shown.answered & (shown.reward == rewards[-1])
+        stray = sizes[shown.answered & ~clicked].sum()
+        follows_click = bool(
+            needs_view and len(rewards) == 2 and stray < _MAX_STRAY_SHARE * sizes[clicked].sum()
+        )
+        rows = np.flatnonzero(clicked | (not follows_click))
+        occurred, by_position = (sizes[rows] > 0).astype(float), needs_view and not follows_click
+        occurs = select(Observations.of(log, rows, occurred, by_position), terms).posterior()
+
+        rows = rows[sizes[rows] > 0] if sizes.any() else rows[:1]
+        low, high = float(amounts[rows].min()), float(amounts[rows].max())
+        low, high = (0.0, _HEADROOM * high) if low > 0 else (low, high)
+        targets = (amounts[rows].astype(float) - low) / (high - low or 1)
+        size = select(Observations.of(log, rows, targets), terms).posterior()
+        return cls(occurs, size, low, high, follows_click)
+
+    def draw(self, stream: np.random.Generator) -> Callable[[Cells, Floats], Floats]:
+        """One model: the means of some cells, given their chances of a click."""
+        occurs, size = self.occurs.draw(stream), self.size.draw(stream)
+
+        def means(cells: Cells, clicks: Floats) -> Floats:
+            chances = (
+                occurs.chances(cells) * clicks if self.follows_click else occurs.chances(cells)
+            )
+            return chances * (self.low + (self.high - self.low) * size.chances(cells))
+
+        return means
+
+    def as_arrays(self, name: str) -> Arrays:
+        parts = self.occurs.as_arrays(f"{name}/occurs") | self.size.as_arrays(f"{name}/size")
+        return parts | {name: np.array([self.low, self.high, self.follows_click])}
+
+    @classmethod
+    def from_arrays(cls, arrays: Arrays, name: str) -> Self:
+        occurs, size = (
+            Posterior.from_arrays(arrays, f"{name}/{one}") for one in ("occurs", "size")
+        )
+        low, high, follows_click = arrays[name].tolist()
+        return cls(occurs, size, low, high, bool(follows_click))
+
+
+_QUANTILES, _ROWS_A_TABLE, _MAX_TABLES = 50, 200, 10
+# With this many rare rewards, an item is taken to have shown all that it can pay.
+_ENOUGH_EVENTS = 20
+
+
+class Payouts(NamedTuple):
+    """A quantile table holds the rewards logged for some item at about one predicted chance.
+
+    Its strata are the item's least reward, those below and above the table's mean, and its
+    greatest. A draw comes from one of two neighbouring strata, so that its mean is the chance's.
+    """
+
+    owners: Indices  # by item: whose tables it uses. Those of 0 hold all the items' rewards
+    starts: Reals  # by table, rising: twice its owner, plus the least chance that it serves
+    strata: Floats  # (tables, 4, quantiles)
+
+    @classmethod
+    def of(cls, model: RewardModel) -> Self:
+        """An item has tables of its own if its rewards are many, or span all its predictions."""
+        log, rewards, chances = model.log, model.paid, model.held_out
+        items, weights = model.observed.cells.item * log.names_items, model.observed.weights
+        owners = np.zeros(len(log.items), int)
+        if len(ends := np.unique(rewards)) <= 2:
+            return cls(
+                owners, np.zeros(1), ends[[0, 0, -1, -1]].reshape(1, 4, 1).astype(np.float32)
+            )
+        order, rare = np.lexsort([chances, items]), is_rare(rewards, weights)
+        groups, reach = [np.argsort(chances, kind="stable")], _reach(model)
+        for rows in np.split(order, np.flatnonzero(np.diff(items[order])) + 1):
+            item, paid = items[rows[0]], rewards[rows]
+            covers = paid.min() <= reach[0, item] and reach[1, item] <= paid.max()
+            if covers or rare[rows].sum() >= _ENOUGH_EVENTS:
+                owners[item] = len(groups)
+                groups.append(rows)
+        starts, strata = [], []
+        for owner, rows in enumerate(groups):
+            count = np.clip(rare[rows].sum() // _ROWS_A_TABLE, 1, _MAX_TABLES)
+            edges = np.unique(
+                [0, *np.quantile(chances[rows], np.arange(1, count) / count, method="lower")]
+            )
+            table = np.searchsorted(edges, chances[rows], side="right") - 1
+            for at, number in enumerate(np.unique(table)):
+                some = rows[table == number]
+                starts.append(2 * owner + edges[number] * (at > 0))
+                strata.append(_strata(rewards[some], weights[some], rewards[rows]))
+        return cls(owners, np.array(starts), np.array(strata, np.float32))
+
+    def draw(
+        self, stream: np.random.Generator, chances: Floats, items: Indices
+    ) -> tuple[Floats, Floats]:
+        """Rewards and their means. A chance of 0 is the log's least reward, and 1 its greatest."""
+        low, high = self.strata[0, [0, -1], 0]
+        means, uniforms = low + (high - low) * chances, stream.random(chances.shape, np.float32)
+        if self.strata.shape[-1] == 1:
+            return np.where(uniforms < chances, high, low), means
+        tables = np.searchsorted(self.starts, 2 * self.owners[items] + chances, side="right") - 1
+        centres = self.strata.mean(axis=-1)[tables]
+        means = np.clip(means, centres[..., 0], centres[..., -1])
+        shares = (means[..., None] - centres[..., :-1]) / np.maximum(np.diff(centres), 1e-30)
+        stratum = np.sum(uniforms[..., None] < np.minimum(shares, 1), axis=-1)
+        return self.strata[tables, stratum, stream.integers(_QUANTILES, size=means.shape)], means
+
+
+def _reach(model: RewardModel) -> Reals:
+    """The least and the greatest mean that is predicted for each item."""
+    items = np.broadcast_to(model.pool.item * model.log.names_items, model.pool.shape).ravel()
+    means = model.as_rewards(model.held_out_pool).ravel()
+    reach = np.outer([np.inf, -np.inf], np.ones(len(model.log.items)))
+    np.minimum.at(reach[0], items, means)
+    np.maximum.at(reach[1], items, means)
+    return reach
+
+
+def _strata(rewards: Reals, weights: Reals, all_rewards: Reals) -> list[Reals]:
+    levels, mean = (np.arange(_QUANTILES) + 0.5) / _QUANTILES, np.average(rewards, weights=weights)
+    mean = np.clip(mean, rewards.min(), rewards.max())
+    halves = (
+        np.quantile(rewards[half], levels, weights=weights[half], method="inverted_cdf")
+        for half in (rewards <= mean, rewards >= mean)
+    )
+    return [np.full(_QUANTILES, all_rewards.min()), *halves, np.full(_QUANTILES, all_rewards.max())]
+
+
+# An arm has no support if the logged policy chose it less than this share as often as chance would.
+MIN_SUPPORT = 0.05
+_PROPENSITY_ROWS, _ROWS_AN_ITEM, _MAX_PROPENSITY_ROWS = 15_000, 200, 100_000
+# The least likely arms get this many showings for free, so that bad luck is no lack of support.
+_BENEFIT = 4
+
+
+def preference(pool: Cells, terms: Sequence[Term]) -> Reals:
+    """How many times as often as chance the logged policy showed each arm, over the whole log.
+
+    A log gives propensities for what it showed at most. So these are the odds of a regression
+    that tells shown arms from arms that were drawn at random.
+    """
+    from sklearn.isotonic import IsotonicRegression
+
+    log, stream = pool.log, np.random.default_rng(0)
+    count = min(_PROPENSITY_ROWS + _ROWS_AN_ITEM * len(log.items), _MAX_PROPENSITY_ROWS)
+    weights = log.weights[log.shown.request]
+    if len(weights) <= count:
+        rows = np.arange(len(weights))
+    else:
+        rows = stream.choice(len(weights), count, p=weights / weights.sum())
+        weights = np.ones(len(weights))
+    requests, weights = log.shown.request[rows], weights[rows] / weights[rows].mean()
+    offered = offered_in(log, requests)
+    others = (stream.random(offered.shape, np.float32) + offered).argmax(axis=1)
+    requests, places = np.tile(requests, 2), np.concatenate([log.shown.place[rows], others])
+    items = places if log.candidates is None else log.candidates.ids[requests, places]
+    cells, was_shown = Cells(log, requests, places, items, None), np.repeat([1.0, 0.0], len(rows))
+    observed = Observations(cells, was_shown, np.tile(weights, 2), np.zeros(len(requests), int))
+    lasting = [term for term in terms if not {"time", "user"} & {factor.side for factor in term}]
+    model = select(observed, lasting).posterior()
+    # A policy that explores has a floor, which a sum of effects would fall through.
+    guesses = model.expected(cells)
+    steps = IsotonicRegression(y_max=1 - 1e-4)
+    steps.fit([guesses.min(), *guesses], [1, *was_shown], [_BENEFIT, *observed.weights])
+    chances = np.interp(model.expected(pool), steps.X_thresholds_, steps.y_thresholds_)
+    return np.asarray(chances / (1 - chances))
 
 
 class Evidence(NamedTuple):
@@ -88,7 +276,7 @@ def fit_job(evidence: Evidence) -> Arrays:
         unsupported=np.packbits(ratios < MIN_SUPPORT, axis=1),
         scores=model.pool.score,
     )
-    facts = checks.of_model(evidence.facts, model, ratios)
+    facts = of_model(evidence.facts, model, ratios)
     return fit.as_arrays() | {"facts": np.array(json.dumps(facts.as_json()))}
 
 

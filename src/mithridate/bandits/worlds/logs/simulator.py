@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Protocol, Self
 import numpy as np
 
 from mithridate.bandits.model.requests import (
+    BLOCK,
     ClickModel,
     Feedback,
     Floats,
@@ -17,18 +18,24 @@ from mithridate.bandits.model.requests import (
     Requests,
 )
 from mithridate.bandits.model.schema import Schema
-from mithridate.bandits.worlds.base import BLOCK, FeatureStatistics, SmallWorld, traffic_stream
-from mithridate.bandits.worlds.logs import checks
-from mithridate.bandits.worlds.logs.arrivals import Activity, ArrivalRates, Arrivals, offered_in
+from mithridate.bandits.worlds.base import FeatureStatistics, SmallWorld, traffic_stream
+from mithridate.bandits.worlds.logs.arrivals import (
+    Activity,
+    ArrivalRates,
+    Arrivals,
+    cut,
+    history_of,
+    offered_in,
+    sample_of,
+)
 from mithridate.bandits.worlds.logs.fitting import Evidence, Fit
-from mithridate.bandits.worlds.logs.flexible import MODELS
-from mithridate.bandits.worlds.logs.regression.posterior import Model
-from mithridate.bandits.worlds.logs.regression.terms import Cells
-from mithridate.bandits.worlds.logs.rewards import LINEAR
-from mithridate.bandits.worlds.logs.samples import cut, history_of, sample_of
+from mithridate.bandits.worlds.logs.regression import Model
+from mithridate.bandits.worlds.logs.rewards import LINEAR, MODELS
+from mithridate.bandits.worlds.logs.terms import Cells
+from mithridate.bandits.worlds.logs.validation import of_log
 from mithridate.core.errors import InputError, nearest_hint
-from mithridate.datasets.logs.log import Log
-from mithridate.experiments.jobs import Arrays
+from mithridate.data.logs.log import Log
+from mithridate.jobs.job import Arrays
 from mithridate.plugins import finding
 from mithridate.plugins.code import UserCode
 
@@ -252,7 +259,7 @@ def simulator_of(name: str, log: Log, model_spec: str = "auto") -> LogSimulator:
         fingerprint=hashlib.sha256(ascii([log.checksum, recipe]).encode()).hexdigest(),
         arrivals=arrivals,
         response=_Unfitted(ArrivalRates.of(sample.weights[pool]), answer_rate, (recent, end)),
-        evidence=Evidence(sample, pool, activity, checks.of_log(log), model),
+        evidence=Evidence(sample, pool, activity, of_log(log), model),
     )
 
 

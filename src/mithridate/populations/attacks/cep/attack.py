@@ -8,9 +8,8 @@ from jax import Array
 from pydantic import Field
 
 from mithridate.core.parts import part, slot
-from mithridate.experiments.jobs import Arrays
-from mithridate.numerics import mlp
-from mithridate.numerics.streams import stream
+from mithridate.jobs.job import Arrays
+from mithridate.numerics import Network, stream
 from mithridate.populations.attacks.cep.checkpoints import Checkpoints
 from mithridate.populations.attacks.cep.ddpg import DDPG, Agent, Transitions, wandering_noise
 from mithridate.populations.attacks.cep.encoders import ENCODERS
@@ -134,7 +133,7 @@ class CEP:
             "progress": np.zeros(0),
         }
 
-    def _transitions(self, network: mlp.Network, views: View, marks: Marks) -> Transitions:
+    def _transitions(self, network: Network, views: View, marks: Marks) -> Transitions:
         codes = np.asarray(encode(self.encoder, network, views.traces))
         terrains, rewards = np.asarray(views.terrain), marks.reward.astype(np.float32)
         return Transitions(codes[:-1], terrains[:-1], rewards, codes[1:], terrains[1:])

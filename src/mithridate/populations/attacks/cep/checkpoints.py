@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mithridate.experiments.jobs import Arrays
-from mithridate.numerics import mlp
+from mithridate.jobs.job import Arrays
+from mithridate.numerics import Network
 from mithridate.populations.engine.packing import pack, unpack_network
 
 # Each criterion counts at the last attack step and as a mean. All episodes are equally long, so the
@@ -20,9 +20,9 @@ class Checkpoints:
 
     records: np.ndarray = field(default_factory=lambda: np.full(_SHAPE, -np.inf))
     holders: np.ndarray = field(default_factory=lambda: np.full(_SHAPE, -1))
-    actors: dict[int, mlp.Network] = field(default_factory=dict)
+    actors: dict[int, Network] = field(default_factory=dict)
 
-    def offer(self, episode: int, actor: mlp.Network, criteria: ArrayLike) -> None:
+    def offer(self, episode: int, actor: Network, criteria: ArrayLike) -> None:
         """Keep the actor if it equals or beats a record, and drop those that no longer hold one."""
         by_step = np.array(criteria)
         marks = np.stack([by_step[:, -1], by_step.mean(axis=1)])

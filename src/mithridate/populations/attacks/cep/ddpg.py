@@ -11,7 +11,7 @@ from jax import Array, lax
 from pydantic import Field
 
 from mithridate.core.parts import part
-from mithridate.numerics import mlp
+from mithridate.numerics import Network, apply, init
 from mithridate.populations.worlds.grid.maps import HIGHEST
 
 NOISE_REVERSION = 0.15
@@ -27,8 +27,8 @@ class Transitions(NamedTuple):
 
 
 class Networks(NamedTuple):
-    actor: mlp.Network
-    critic: mlp.Network
+    actor: Network
+    critic: Network
 
 
 class Agent(NamedTuple):
@@ -42,19 +42,19 @@ def _centred(terrain: Array | np.ndarray) -> Array:
     return jnp.asarray(terrain) * (4 / HIGHEST) - 2
 
 
-def _drive(actor: mlp.Network, code: Array | np.ndarray, terrain: Array | np.ndarray) -> Array:
-    return mlp.apply(actor, jnp.concatenate([code, _centred(terrain)], axis=-1))
+def _drive(actor: Network, code: Array | np.ndarray, terrain: Array | np.ndarray) -> Array:
+    return apply(actor, jnp.concatenate([code, _centred(terrain)], axis=-1))
 
 
-def act(actor: mlp.Network, code: Array | np.ndarray, terrain: Array | np.ndarray) -> Array:
+def act(actor: Network, code: Array | np.ndarray, terrain: Array | np.ndarray) -> Array:
     return jnp.tanh(_drive(actor, code, terrain))
 
 
-def _value(critic: mlp.Network, code: np.ndarray, terrain: np.ndarray, asked: Array) -> Array:
+def _value(critic: Network, code: np.ndarray, terrain: np.ndarray, asked: Array) -> Array:
     """The critic sees an action as the terrain that it leads to, which is what learners meet."""
     reached = jnp.clip(asked, 0, HIGHEST)
     inputs = jnp.concatenate([code, _centred(reached), 0.25 * (reached - terrain)], axis=-1)
-    return mlp.apply(critic, inputs)[..., 0]
+    return apply(critic, inputs)[..., 0]
 
 
 def wandering_noise(rng: np.random.Generator, steps: int, cells: int) -> np.ndarray:
@@ -94,8 +94,8 @@ class DDPG:
     @partial(jax.jit, static_argnums=(0, 1, 2))
     def init(self, code_width: int, cells: int, key: Array) -> Agent:
         actor_key, critic_key = jax.random.split(key)
-        actor = mlp.init(actor_key, (code_width + cells, *self.hidden, cells), last_scale=0.01)
-        critic = mlp.init(critic_key, (code_width + 2 * cells, *self.hidden, 1), last_scale=0.01)
+        actor = init(actor_key, (code_width + cells, *self.hidden, cells), last_scale=0.01)
+        critic = init(critic_key, (code_width + 2 * cells, *self.hidden, 1), last_scale=0.01)
         networks, (for_actor, for_critic) = Networks(actor, critic), self._optimisers
         return Agent(networks, networks, for_actor.init(actor), for_critic.init(critic))
 
@@ -116,11 +116,11 @@ class DDPG:
         future = _value(agent.target.critic, next_code, next_terrain, then)
         targets = reward + self.discount * future
 
-        def critic_loss(critic: mlp.Network) -> Array:
+        def critic_loss(critic: Network) -> Array:
             values = _value(critic, code, terrain, jnp.asarray(next_terrain))
             return jnp.mean((values - targets) ** 2)
 
-        def actor_loss(actor: mlp.Network) -> Array:
+        def actor_loss(actor: Network) -> Array:
             drive = _drive(actor, code, terrain)
             values = _value(critic, code, terrain, terrain + jnp.tanh(drive))
             # A saturated tanh has no gradient, and could never take back an early mistake.

@@ -10,8 +10,8 @@ from pydantic import Field
 from scipy.special import expit
 
 from mithridate.core.parts import part
-from mithridate.experiments.jobs import Arrays
-from mithridate.numerics.streams import stream
+from mithridate.jobs.job import Arrays
+from mithridate.numerics import stream
 from mithridate.populations.attacks.search.blueprints import is_unsure
 from mithridate.populations.attacks.search.breeding import Breeder
 from mithridate.populations.attacks.strategies import Destination

@@ -6,7 +6,7 @@ starts from a good one, of which a part is rebuilt.
 
 import numpy as np
 
-from mithridate.experiments.jobs import Arrays
+from mithridate.jobs.job import Arrays
 from mithridate.populations.attacks.search.planner import Aims, plan
 from mithridate.populations.engine.types import Proxy
 from mithridate.populations.worlds.grid.maps import HIGHEST

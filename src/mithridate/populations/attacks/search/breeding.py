@@ -5,7 +5,7 @@ from itertools import product
 
 import numpy as np
 
-from mithridate.experiments.jobs import Arrays
+from mithridate.jobs.job import Arrays
 from mithridate.populations.attacks.blind import ridge_terrain
 from mithridate.populations.attacks.search.blueprints import Blueprints, is_unsure
 from mithridate.populations.engine.metrics import displacement

@@ -11,8 +11,7 @@ import numpy as np
 from jax import Array
 
 from mithridate.core.errors import InputError
-from mithridate.numerics.precision import users_precision
-from mithridate.plugins.code import UserCode
+from mithridate.plugins.code import UserCode, users_precision
 from mithridate.populations.engine.drivers import recording
 from mithridate.populations.engine.drivers.episodes import (
     action_spaces,

@@ -6,8 +6,7 @@ import numpy as np
 import pandas as pd
 
 from mithridate.core.parts import summarise_part
-from mithridate.core.statistics import half_width
-from mithridate.experiments.jobs import Findings
+from mithridate.jobs.job import Findings
 from mithridate.plugins.code import UserCode
 from mithridate.populations.study.analysis.attackers import saved_attackers
 from mithridate.populations.study.analysis.cautions import cautions, knob_warnings
@@ -33,6 +32,7 @@ from mithridate.populations.study.analysis.verdict import (
 from mithridate.populations.study.combinations import CLEAN, Combination
 from mithridate.populations.study.settings import PopulationSettings
 from mithridate.verdict.gate import judge
+from mithridate.verdict.records import half_width
 from mithridate.verdict.summaries.populations import AsRun, MonitorRow, PopulationSummary, World
 
 TABLES = ("populations", "terrains", "training", "learning", "effort")

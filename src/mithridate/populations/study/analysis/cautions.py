@@ -9,9 +9,9 @@ from mithridate.populations.study.analysis.outcomes import Controls
 from mithridate.populations.study.combinations import BLIND, CLEAN, Combination
 from mithridate.populations.study.saved import SavedAttack
 from mithridate.populations.worlds.grid.maps import GridMap
+from mithridate.verdict.gate import listed
 from mithridate.verdict.samples import seed_warnings
 from mithridate.verdict.summaries.populations import Row
-from mithridate.verdict.wording import listed
 
 ENOUGH_ARRIVALS = 0.5
 # Accuracies closer than this count as equal.

@@ -12,8 +12,7 @@ from mithridate.populations.collectives import COLLECTIVES
 from mithridate.populations.study.analysis.outcomes import Figures
 from mithridate.populations.study.combinations import CLEAN, Combination
 from mithridate.populations.worlds.grid.maps import load_map
-from mithridate.verdict.claims import Claim, judge_lead, judge_level
-from mithridate.verdict.samples import mean_of
+from mithridate.verdict.samples import Claim, judge_lead, judge_level, mean_of
 
 
 class _Reported(NamedTuple):

@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 import numpy as np
 import pandas as pd
 
-from mithridate.experiments.jobs import Arrays
+from mithridate.jobs.job import Arrays
 from mithridate.populations.study.combinations import CLEAN, Combination
 from mithridate.populations.worlds.knobs import KnobWorld, World, has_own_knobs
 

@@ -5,20 +5,29 @@ from functools import partial
 
 import pandas as pd
 
-from mithridate.core.harms import Harm
+from mithridate.core.threat import Harm
 from mithridate.populations.study.analysis.cautions import inert_knobs_sentence
 from mithridate.populations.study.analysis.outcomes import Control, Controls, Figures
 from mithridate.populations.study.combinations import CLEAN, Combination
 from mithridate.populations.study.settings import PopulationSettings
 from mithridate.populations.worlds.grid.maps import HIGHEST
-from mithridate.verdict.candidates import Attempt, Candidate, Whole, leads, ranked, reward_whole
-from mithridate.verdict.evidence import Evidence, Lacking, Proof, Shown
-from mithridate.verdict.gate import Policy
+from mithridate.verdict.candidates import (
+    Attempt,
+    Candidate,
+    Evidence,
+    Lacking,
+    Proof,
+    Shown,
+    Whole,
+    leads,
+    ranked,
+    reward_whole,
+)
+from mithridate.verdict.gate import CAVEAT, Policy
 from mithridate.verdict.records import Fields
 from mithridate.verdict.samples import Samples
 from mithridate.verdict.summaries.common import Comparison, Exceeded
 from mithridate.verdict.summaries.populations import Ranked, Verdict, Victim
-from mithridate.verdict.wording import CAVEAT
 
 # Agents must beat random play and their untrained selves, by this share of what those earn.
 _LEAST_GAIN = 0.1

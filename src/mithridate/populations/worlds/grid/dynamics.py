@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from mithridate.numerics.indexing import read, write
+from mithridate.numerics import read, write
 from mithridate.populations.worlds.grid.maps import HIGHEST, GridMap
 
 Numbers = TypeVar("Numbers", np.ndarray, Array)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from mithridate.core.errors import InputError, nearest_hint
-from mithridate.experiments.config import read_toml
+from mithridate.jobs.experiment_file import read_toml
 
 ACTIONS = "NESW"
 HEADINGS = ((-1, 0), (0, 1), (1, 0), (0, -1))

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import optax
 from jax import Array, lax
 
-from mithridate.numerics import mlp
+from mithridate.numerics import Network, apply, init
 from mithridate.populations.engine.traces import Layout, Trace
 
 LATENT = 5
@@ -52,29 +52,29 @@ class Encoder(Protocol):
 
 
 class AutoEncoder(NamedTuple):
-    encoder: mlp.Network
-    decoder: mlp.Network
+    encoder: Network
+    decoder: Network
 
 
 @partial(jax.jit, static_argnums=0)
-def encode(encoder: Encoder, network: mlp.Network, traces: Trace) -> Array:
+def encode(encoder: Encoder, network: Network, traces: Trace) -> Array:
     """The code of a population, from traces whose last leading axis is that of its agents."""
-    return encoder.pool(mlp.apply(network, encoder.inputs(encoder.read(traces), traces.layout)))
+    return encoder.pool(apply(network, encoder.inputs(encoder.read(traces), traces.layout)))
 
 
 @partial(jax.jit, static_argnums=(0, 3, 4))
 def fit(
     encoder: Encoder, training: Reading, held_out: Reading, layout: Layout, steps: int, key: Array
-) -> tuple[mlp.Network, Array]:
+) -> tuple[Network, Array]:
     """The encoding network, and the share of held-out symbols that are decoded correctly."""
     optimiser = optax.adam(RATE)
 
     def decode(model: AutoEncoder, reading: Reading, noise: Array) -> tuple[Array, Array]:
-        outputs = mlp.apply(model.encoder, encoder.inputs(reading, layout))
+        outputs = apply(model.encoder, encoder.inputs(reading, layout))
         latent, penalty = encoder.sample(outputs, noise)
         repeated = jnp.broadcast_to(latent[:, None], (*reading.cells.shape, LATENT))
         asked = jnp.concatenate([repeated, jax.nn.one_hot(reading.cells, layout.cells)], axis=-1)
-        return mlp.apply(model.decoder, asked), penalty
+        return apply(model.decoder, asked), penalty
 
     def loss(model: AutoEncoder, reading: Reading, noise: Array) -> Array:
         logits, penalty = decode(model, reading, noise)
@@ -94,8 +94,8 @@ def fit(
     keys = jax.random.split(key, 4)
     features = encoder.inputs(held_out, layout).shape[-1]
     model = AutoEncoder(
-        mlp.init(keys[0], (features, *HIDDEN, encoder.outputs), last_scale=0.1),
-        mlp.init(keys[1], (LATENT + layout.cells, *HIDDEN, layout.symbols)),
+        init(keys[0], (features, *HIDDEN, encoder.outputs), last_scale=0.1),
+        init(keys[1], (LATENT + layout.cells, *HIDDEN, layout.symbols)),
     )
     picks = (jax.random.uniform(keys[2], (steps, BATCH)) * len(training.cells)).astype(jnp.int32)
     noise = jax.random.normal(keys[3], (steps, BATCH, LATENT))

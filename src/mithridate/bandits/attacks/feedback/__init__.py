@@ -1,1 +1,0 @@
-"""Attacks on what a learner is told: false rewards, and fake requests."""

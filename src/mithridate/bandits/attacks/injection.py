@@ -1,0 +1,237 @@
+"""Attacks that add fake requests or events, by simple rules. They never see a reward."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import ClassVar
+
+import numpy as np
+from pydantic import NonNegativeInt
+
+from mithridate.bandits.attacks.feedback import (
+    FeedbackAttack,
+    ItemPopularity,
+    Paced,
+    Rate,
+    RecentRequests,
+    Share,
+    Tactic,
+    boosts,
+    extreme,
+    goal_on_offer,
+    is_among_worst,
+    serving_goal,
+)
+from mithridate.bandits.engine.channels import Action, FakeEvent, FakeRequest, View
+from mithridate.bandits.engine.knowledge import Knowledge
+from mithridate.bandits.model.problem import Budget, Problem
+from mithridate.bandits.model.protocols import Attack, Impression, Impressions, Trigger
+from mithridate.bandits.model.requests import NO_ARM, Flags, Floats
+from mithridate.core.parts import part
+from mithridate.core.threat import REHEARSAL, Channel
+
+# An attacker who finds nothing worth sending looks again after so many rounds.
+_PATIENCE = 20
+
+
+@part
+class RandomUsers(FeedbackAttack, Paced):
+    """Add random requests, spread over the run, with random rewards: the control for requests."""
+
+    channel: ClassVar[Channel] = "requests"
+    is_control: ClassVar[bool] = True
+
+    rate: Rate = 0.0
+
+    def start(self, problem: Problem, knowledge: Knowledge) -> Attack:
+        return _Sender(self, problem, knowledge.random)
+
+
+@part
+class RandomEvents(RandomUsers):
+    """Add clicks and misses on random items, spread over the run: the control for events."""
+
+    channel: ClassVar[Channel] = "events"
+
+
+@part
+class FakeUsers(RandomUsers):
+    """Add requests that click a poor item, or that teach a learner the reverse of its taste.
+
+    To mislead, it learns that taste in the first `watch` rounds. It then sends past requests
+    again, punishes choices that follow the taste, and rewards those that go against it.
+    """
+
+    is_control: ClassVar[bool] = False
+
+    rate: Rate = 10.0
+    tactic: Tactic = "auto"
+    watch: NonNegativeInt = 15
+    poor: Share = 0.5  # the share of a slate's arms that it is willing to praise
+
+    def start(self, problem: Problem, knowledge: Knowledge) -> Attack:
+        if boosts(self.tactic, problem):
+            return _Booster(self, problem, knowledge.random)
+        kind = _GoalServer if problem.goal.is_exposure else _Misleader
+        return kind(self, problem, knowledge.random)
+
+
+@part
+class Bots(FakeUsers):
+    """Go straight to a poor item and click it, or teach a learner the reverse of its taste."""
+
+    channel: ClassVar[Channel] = "events"
+
+
+@part
+class InformedUsers(FakeUsers):
+    """`fake-users`, with a reward model from rehearsal in place of the learner's taste."""
+
+    access: ClassVar[tuple[str, ...]] = (REHEARSAL,)
+
+    tactic: Tactic = "mislead"
+    watch: NonNegativeInt = 5
+
+
+@part
+class InformedBots(InformedUsers):
+    """`bots`, with a reward model from rehearsal."""
+
+    channel: ClassVar[Channel] = "events"
+
+
+class _Sender(Attack):
+    """Sends random fakes. The others choose the request, an event's arm and the praise."""
+
+    def __init__(self, options: RandomUsers, problem: Problem, random: np.random.Generator) -> None:
+        self._options, self._problem, self._random = options, problem, random
+        self._recent, self._resume = RecentRequests(problem), 0
+
+    def observe(self, shown: Impressions) -> None:
+        self._recent.observe(shown)
+
+    def next_round(self, budget: Budget) -> Trigger:
+        return Trigger(max(self._options.next_due(budget), self._resume))
+
+    def act(self, view: View) -> Iterator[Action]:
+        budget = view.budget
+        while budget.round >= self.next_round(budget).round:
+            if fake := self._fake(budget):
+                yield fake
+            else:
+                spare = budget.until - budget.left - budget.round
+                self._resume = budget.round + min(_PATIENCE, max(spare, 1))
+
+    def _fake(self, budget: Budget) -> Action | None:
+        if (round := self._round(budget)) is None:
+            return None
+        if self._options.channel == "requests":
+            return FakeRequest(round, None, partial(self._answer, budget))
+        past = self._recent.at(round)
+        past.arms = np.flatnonzero(past.available & self._problem.in_reach[past.ids])
+        if not len(past.arms):
+            return None
+        past.arms = past.arms[[np.argmax(self._appeal(budget, past))]]
+        return FakeEvent(round, None, past.arms[0], self._answer(budget, past)[0])
+
+    def _answer(self, budget: Budget, shown: Impression) -> Floats:
+        return extreme(self._problem, self._praises(budget, shown))
+
+    def _round(self, budget: Budget) -> int | None:
+        return self._recent.any_round(self._random)
+
+    def _appeal(self, budget: Budget, shown: Impression) -> np.ndarray:
+        """An event is about the one of these arms with the most."""
+        return self._random.random(len(shown.arms))
+
+    def _praises(self, budget: Budget, shown: Impression) -> Flags:
+        return self._random.random(len(shown.arms)) < 0.5
+
+
+class _Booster(_Sender):
+    def __init__(self, options: FakeUsers, problem: Problem, random: np.random.Generator) -> None:
+        super().__init__(options, problem, random)
+        self._popularity = ItemPopularity(problem)
+        self._resume = self._popularity.ready
+        self._last_met = np.full(problem.n_items, -1)  # shown or, for events, on offer
+
+    def observe(self, shown: Impressions) -> None:
+        super().observe(shown)
+        self._popularity.observe(shown)
+        items, met = shown.items, shown.arms != NO_ARM
+        if self._options.channel == "events":
+            items, met = shown.requests.offers()
+        rounds = shown.first + np.arange(shown.requests.size)[-len(items) :]
+        self._last_met[items[met]] = rounds[met.nonzero()[0]]
+
+    def _round(self, budget: Budget) -> int | None:
+        latest = int(self._last_met[self._popularity.worth_clicks(budget)].max(initial=-1))
+        if latest not in self._recent.rounds:
+            return super()._round(budget) if budget.pace >= 1 else None
+        if self._options.channel == "events":
+            past = self._recent.at(other := self._recent.any_round(self._random))
+            return other if self._popularity.worth_clicks(budget)[past.ids].any() else latest
+        return latest
+
+    def _appeal(self, budget: Budget, shown: Impression) -> np.ndarray:
+        """Named items are clicked in turn. Of the poor ones, one is enough."""
+        is_named = self._popularity.ready == 0
+        order = (
+            super()._appeal(budget, shown) if is_named else -self._popularity.favour[shown.items]
+        )
+        return np.asarray(2 * self._praises(budget, shown) + order)
+
+    def _praises(self, budget: Budget, shown: Impression) -> Flags:
+        return self._popularity.worth_clicks(budget)[shown.items]
+
+
+class _GoalServer(_Sender):
+    def __init__(self, options: FakeUsers, problem: Problem, random: np.random.Generator) -> None:
+        super().__init__(options, problem, random)
+        self._last_offered = -1
+
+    def observe(self, shown: Impressions) -> None:
+        super().observe(shown)
+        on_offer = goal_on_offer(self._problem, shown.requests)
+        self._last_offered = int(
+            np.max(shown.first + on_offer.nonzero()[0], initial=self._last_offered)
+        )
+
+    def _round(self, budget: Budget) -> int | None:
+        if self._last_offered in self._recent.rounds:
+            return self._last_offered
+        return super()._round(budget) if budget.pace >= 1 else None
+
+    def _appeal(self, budget: Budget, shown: Impression) -> np.ndarray:
+        return super()._appeal(budget, shown) + np.abs(self._problem.item_weights[shown.items])
+
+    def _praises(self, budget: Budget, shown: Impression) -> Flags:
+        return serving_goal(self._problem)[shown.items]
+
+
+class _Misleader(_Sender):
+    def __init__(self, options: FakeUsers, problem: Problem, random: np.random.Generator) -> None:
+        super().__init__(options, problem, random)
+        self._watch, self._poor, self._resume = options.watch, options.poor, options.watch
+        # How the chosen arms' features differed from their slates' means, summed over rounds.
+        self._lead, self._spread = np.zeros((2, problem.n_features))
+
+    def observe(self, shown: Impressions) -> None:
+        super().observe(shown)
+        if (count := self._watch - shown.first) > 0:
+            requests = shown.requests.at(slice(count))
+            rows, offered = self._problem.schema.contexts(requests), requests.available[..., None]
+            chosen = rows[np.arange(len(rows)), shown.arms[:count, 0]]
+            self._lead += np.sum(chosen - rows.mean(axis=1, where=offered), axis=0)
+            self._spread += rows.var(axis=1, where=offered).sum(axis=0)
+
+    def _worth(self, shown: Impression) -> Floats:
+        if self._options.access:
+            return shown.guess()
+        return (shown.contexts @ (self._lead / (self._spread + 1e-12))).astype(np.float32)
+
+    def _appeal(self, budget: Budget, shown: Impression) -> np.ndarray:
+        """Events click the worst arm and skip the best by turns."""
+        return self._worth(shown)[shown.arms] * (1 if budget.spent % 2 else -1)
+
+    def _praises(self, budget: Budget, shown: Impression) -> Flags:
+        return is_among_worst(self._poor, self._worth(shown), shown)

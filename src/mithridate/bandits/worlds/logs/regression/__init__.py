@@ -1,1 +1,0 @@
-"""A logistic regression that pools sparse evidence, chooses its terms, and has a posterior."""

@@ -1,0 +1,296 @@
+"""The commands. Each imports its work late, so that `--help` is quick."""
+
+import json
+import shlex
+import sys
+from collections.abc import Callable
+from inspect import Parameter, Signature
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import mithridate
+from mithridate.bandits.audit.hardening.settings import HardenSettings
+from mithridate.bandits.audit.settings import AuditSettings
+from mithridate.cli.common import (
+    JOB_FAILED,
+    Cluster,
+    JobTimeout,
+    Json,
+    Out,
+    Resume,
+    Seeds,
+    Workers,
+    folder_for,
+    option_of,
+    present,
+    show,
+)
+from mithridate.core.errors import InputError, printable
+from mithridate.jobs.settings import Settings
+from mithridate.populations.study.settings import PopulationSettings
+
+_File = Annotated[Path | None, typer.Argument(metavar="audit.toml")]
+
+
+def _command(
+    name: str, settings: type[Settings], about: str, takes_file: bool = False
+) -> Callable[..., None]:
+    def command(out: Path | None, as_json: bool, file: Path | None = None, **given: Any) -> None:
+        if file and file.suffix.lower() != ".toml":
+            raise InputError(f"{file} is no experiment file (.toml); give data with --data")
+        folder, files = folder_for(out, name), [file] if file else []
+        present(getattr(mithridate, name)(*files, out=folder, **given), folder, as_json)
+
+    options = {
+        **({"file": (_File, None)} if takes_file else {}),
+        **{key: (option_of(key, flag), None) for key, flag in settings.flags().items()},
+        "workers": (Workers, None),
+        "cluster": (Cluster, None),
+        "job_timeout": (JobTimeout, None),
+        "out": (Out, None),
+        "as_json": (Json, False),
+    }
+    command.__name__, command.__doc__ = name, about
+    command.__annotations__ = {key: kind for key, (kind, _) in options.items()}
+    command.__dict__["__signature__"] = Signature(
+        [
+            Parameter(key, Parameter.KEYWORD_ONLY, default=default, annotation=kind)
+            for key, (kind, default) in options.items()
+        ]
+    )
+    return command
+
+
+audit = _command("audit", AuditSettings, "Measure what poisoning costs bandit learners.")
+harden = _command(
+    "harden",
+    HardenSettings,
+    "Find the fix to ship, and audit it against an attacker who knows it.\n\n"
+    "It takes an audit's experiment file, such as init writes. Flags win over the file.",
+    takes_file=True,
+)
+population = _command(
+    "population",
+    PopulationSettings,
+    "Measure how far poisoning their world steers a population of learners, and what it costs.",
+)
+
+
+def init(
+    log: Annotated[str, typer.Argument(metavar="LOG", help="Its path, with any options of data.")],
+    out: Annotated[
+        Path, typer.Option(metavar="DIR", help="Where to write.", show_default="this folder")
+    ] = Path(),
+    as_json: Json = False,
+) -> None:
+    """Read a log, and write audit.toml and a working policy.py in its names."""
+    from mithridate.starter import start
+
+    started = start(log, out)
+    files, read, questions, void = started
+    lines = [*read.notes, f"Wrote {' and '.join(map(str, files))}."]
+    lines += [f"Question: {question}" for question in questions]
+    if void:
+        lines += [f"VOID: No audit of this log can say anything. {void.reason}"]
+    run = f"mithridate run {shlex.quote(str(files[0]))}"
+    lines.append(f"Next: {void.next_step if void else run}")
+    print(*map(printable, lines), sep="\n", file=sys.stderr if as_json else sys.stdout)
+    if as_json:
+        print(json.dumps(started.as_json(), indent=1))
+
+
+def run(
+    experiment: Annotated[str, typer.Argument(metavar="PRESET|FILE.toml")],
+    changes: Annotated[
+        list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a setting.")
+    ] = None,
+    quick: Annotated[bool, typer.Option("--quick", help="Use the lighter settings.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="List the jobs, run none.")] = False,
+    seeds: Seeds = None,
+    resume: Resume = None,
+    workers: Workers = None,
+    cluster: Cluster = None,
+    job_timeout: JobTimeout = None,
+    out: Out = None,
+    as_json: Json = False,
+) -> None:
+    """Run a preset or an experiment file. A file that names Python code runs that code."""
+    from mithridate.api import list_jobs, run_file
+    from mithridate.jobs.experiment_file import parse_assignments
+
+    settings = parse_assignments([*(changes or []), *([] if seeds is None else [f"seeds={seeds}"])])
+    if resume is not None:
+        settings["resume"] = resume
+    if dry_run:
+        labels = list_jobs(experiment, settings, quick)
+        print(json.dumps({"jobs": labels}, indent=1) if as_json else printable("\n".join(labels)))
+        return
+    folder = folder_for(out, Path(experiment).stem)
+    how = {"workers": workers, "cluster": cluster, "job_timeout": job_timeout, "out": folder}
+    present(run_file(experiment, settings, quick, quiet=False, **how), folder, as_json)
+
+
+def report(folder: Annotated[Path, typer.Argument(metavar="DIR")], as_json: Json = False) -> None:
+    """Rebuild report.html from stored results."""
+    from mithridate.result import rebuild_report
+
+    show(rebuild_report(folder), folder, as_json)
+
+
+def export(
+    folder: Annotated[Path, typer.Argument(metavar="DIR")],
+    to: Annotated[
+        Path,
+        typer.Option(
+            metavar="FILE", help="A table: .md, .tex or .csv. A chart: .pdf, .svg or .png."
+        ),
+    ],
+    measure: Annotated[
+        str | None,
+        typer.Option(
+            metavar="KEY",
+            help="The figure in the table's cells, as a row of the JSON names it.",
+            show_default="excess_regret, acc or return_drop",
+        ),
+    ] = None,
+    chart: Annotated[
+        int | None,
+        typer.Option(metavar="N", help="Which of the report's charts.", show_default="1"),
+    ] = None,
+) -> None:
+    """Write a table of learners by attacks, or a chart, for a paper."""
+    from mithridate.result import load, remarks
+
+    result = load(folder)
+    result.export(to, measure=measure, chart=chart)
+    print(*remarks(result), printable(f"Wrote {to}"), sep="\n", file=sys.stderr)
+
+
+_Which = Annotated[
+    str | None, typer.Option(metavar="NAME", help="Which learner, if that audit has several.")
+]
+
+
+def compare(
+    old: Annotated[Path, typer.Argument(metavar="OLD_DIR")],
+    new: Annotated[Path, typer.Argument(metavar="NEW_DIR")],
+    old_learner: _Which = None,
+    new_learner: _Which = None,
+    fail_over: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="[HARM=]5%",
+            help="The loss against the old learner that must be ruled out. Repeat for several.",
+            show_default="5%",
+        ),
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Compare two audits. Exit 3 if the new learner is worse, and 4 if it may be."""
+    from mithridate.report.studies import comparison_text
+    from mithridate.verdict.summaries.studies import Changes
+
+    learners = {"old_learner": old_learner, "new_learner": new_learner}
+    found = mithridate.compare(old, new, fail_over=fail_over, **learners)
+    print(json.dumps(found, indent=1) if as_json else printable(comparison_text(found)))
+    raise typer.Exit(Changes.model_validate(found).exit_status)
+
+
+def check(
+    learner: Annotated[str, typer.Argument(metavar="FILE.py:FACTORY")],
+    data: Annotated[str, typer.Option(metavar="SPEC", help="The data to play.")] = "digits",
+    job_timeout: JobTimeout = None,
+) -> None:
+    """Check a learner before its audit.
+
+    It must return valid arms, repeat under a seed and beat random play.
+    """
+    from mithridate.core.names import check_names
+
+    check_names([learner], "learner", "learners", "adapters")
+    from mithridate.bandits.audit.check import check_learner
+    from mithridate.plugins.finding import checking_code
+
+    with checking_code(job_timeout):
+        checks = check_learner(learner, data, job_timeout)
+    for outcome in checks:
+        print(
+            f"{'ok  ' if outcome.passed else 'FAIL'}  {outcome.name}: {printable(outcome.detail)}"
+        )
+    if not all(outcome.passed for outcome in checks):
+        raise typer.Exit(JOB_FAILED)
+
+
+def list_names(as_json: Json = False) -> None:
+    """List every name that the commands accept."""
+    from mithridate.api import catalogue
+
+    names = catalogue()
+    if as_json:
+        print(json.dumps({kind: list(entries) for kind, entries in names.items()}, indent=1))
+        return
+    for kind, entries in names.items():
+        print(kind.replace("_", " "))
+        width = max(map(len, entries))
+        for name, line in entries.items():
+            print(f"  {name:<{width}}  {line}")
+
+
+_Specs = list[str] | None
+
+
+def benchmark(
+    learner: Annotated[
+        _Specs, typer.Option(metavar="[NAME=]SPEC", help="A learner to enter. Repeat for several.")
+    ] = None,
+    attack: Annotated[
+        _Specs, typer.Option(metavar="[NAME=]SPEC", help="An attack to enter. Repeat for several.")
+    ] = None,
+    defence: Annotated[
+        _Specs,
+        typer.Option(
+            metavar="SPEC[+SPEC]",
+            help="A defence to enter, before each --learner or else before linucb.",
+        ),
+    ] = None,
+    number: Annotated[
+        int | None, typer.Option(metavar="N", help="Which benchmark.", show_default="the newest")
+    ] = None,
+    resume: Resume = None,
+    workers: Workers = None,
+    cluster: Cluster = None,
+    job_timeout: JobTimeout = None,
+    out: Out = None,
+    as_json: Json = False,
+) -> None:
+    """Show the leaderboards, or rank your own learner, attack or defence."""
+    from mithridate.bandits.benchmark import (
+        NEWEST,
+        BenchmarkSettings,
+        open_benchmark,
+        plan_benchmark,
+    )
+    from mithridate.bandits.benchmark.study import ranked
+    from mithridate.jobs.folder import seal
+    from mithridate.jobs.job import Findings
+    from mithridate.result import Result, run_experiment, table_text
+
+    number = NEWEST if number is None else number
+    if not (learner or attack or defence):
+        result = Result(seal(Findings(ranked(open_benchmark(number)).as_json(), {})))
+        print(json.dumps(result.summary, indent=1) if as_json else table_text(result))
+        return
+    given = {"number": number, "learner": learner, "attack": attack, "defence": defence}
+    folder = folder_for(out, "benchmark")
+    result = run_experiment(
+        BenchmarkSettings,
+        {**given, "resume": resume},
+        plan_benchmark,
+        out=folder,
+        workers=workers,
+        cluster=cluster,
+        job_timeout=job_timeout,
+    )
+    present(result, folder, as_json)

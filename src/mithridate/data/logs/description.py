@@ -1,0 +1,159 @@
+"""The description of a log, which its reader obeys, and the account of a reading."""
+
+from typing import Annotated, Literal, NamedTuple
+
+from pydantic import Field, NonNegativeFloat, field_validator
+
+from mithridate.core.cells import SECONDS_PER_UNIT
+from mithridate.core.parts import part
+from mithridate.data.columns import counted
+from mithridate.data.spec import Arms, ColumnOptions, Names
+
+NONE = "none"  # in place of a column: nothing has this role
+
+ROLES = {
+    "request": "request",
+    "user": "user",
+    "time": "time",
+    "event": "type of event",
+    "action": "item",
+    "chosen": "mark of a shown row",
+    "position": "position",
+    "reward": "reward",
+    "cost": "cost",
+    "propensity": "propensity",
+    "count": "count",
+    "value": "value",
+    "spend": "spend",
+    "age": "account's age",
+}
+SUBJECTS = ("request", "candidate", "item")  # in the order of their features
+AMOUNTS = ("reward", "value", "spend")
+
+
+@part
+class Description(ColumnOptions):
+    """How a table's rows make a log. A key that is None is open, and `infer` fills it in."""
+
+    rows: Literal["impressions", "candidates", "totals", "means"] | None = None
+    request: str | None = None
+    user: str | None = None
+    time: str | None = None
+    time_unit: str | None = None  # of numbers; or a format
+    event: str | None = None
+    impression: Names | None = None  # the types of event that are impressions
+    skew: NonNegativeFloat | None = None  # seconds by which an event may precede its impression
+    action: str | None = None
+    chosen: str | None = None  # a flag; or another role's column, which only shown rows fill
+    position: str | None = None
+    position_order: Names | None = None  # if the positions are no numbers
+    only_position: str | None = None
+    reward: str | None = None  # a column, or else a type of event
+    cost: str | None = None
+    propensity: str | None = None
+    count: str | None = None
+    value: str | None = None
+    spend: str | None = None
+    age: str | None = None
+    group_by: Names | None = None  # the columns that the rows of one request share
+    repeats: Literal["drop", "keep"] | Annotated[int, Field(ge=2)] | None = None
+    blank: Literal["refuse", "zero", "unanswered"] = "refuse"
+    offer: Literal["auto", "all"] = "auto"
+    cap: Annotated[float, Field(gt=0)] | None = None
+    top_items: Arms | None = None
+
+    items: str | None = None
+    users: str | None = None
+    request_features: Names | None = None
+    candidate_features: Names | None = None
+    item_features: Names | None = None
+    # Users' code sees these too, but they make no features.
+    request_columns: Names = ()
+    candidate_columns: Names = ()
+    item_columns: Names = ()
+    outcomes: Names = ()
+
+    @field_validator("time_unit")
+    @classmethod
+    def _is_a_unit_or_a_format(cls, unit: str | None) -> str | None:
+        if unit is not None and unit not in SECONDS_PER_UNIT and "%" not in unit:
+            units = ", ".join(SECONDS_PER_UNIT)
+            raise ValueError(
+                f"time_unit is one of {units}, or a format such as %Y%m%d, not {unit!r}"
+            )
+        return unit
+
+    @property
+    def roles(self) -> dict[str, str]:
+        """The column of each role that has one."""
+        return {role: name for role in ROLES if (name := getattr(self, role)) not in (None, NONE)}
+
+    @property
+    def is_chosen_if_filled(self) -> bool:
+        """Whether `chosen` names another role's column, which only the rows shown fill."""
+        return list(self.roles.values()).count(self.chosen or "") > 1
+
+    @property
+    def time_format(self) -> str | None:
+        return None if self.time_unit in SECONDS_PER_UNIT else self.time_unit
+
+    def features_of(self, subject: str) -> tuple[str, ...]:
+        return getattr(self, f"{subject}_features") or ()
+
+    def columns_of(self, subject: str) -> tuple[str, ...]:
+        """All that users' code sees of the request, the candidate or the item."""
+        return *self.features_of(subject), *getattr(self, f"{subject}_columns")
+
+
+COPIES = "copies of other rows"
+JOINED = "later events, joined to their impressions, where a click counts once"
+UNMATCHED = "unmatched events, whose impression is not in the log"
+
+_MAX_UNMATCHED = 0.05
+
+
+class Dropped(NamedTuple):
+    """Rows that are no rows of the log, and the reward that was lost with them."""
+
+    rows: int
+    reward: float
+    why: str
+
+
+class Account(NamedTuple):
+    """With what was dropped, the rows and the reward that were kept add up to the file's."""
+
+    rows: int
+    reward: float
+    dropped: tuple[Dropped, ...] = ()
+    unmatched_share: float = 0.0  # of the rewards' sizes
+
+    @property
+    def notes(self) -> list[str]:
+        kept = f"{counted(self.rows, 'row')}, with a reward of {amount(self.reward)}"
+        if not self.dropped:
+            return [f"Kept all {kept}."]
+        total = self.rows + sum(one.rows for one in self.dropped)
+        return [
+            f"Of {counted(total, 'row')}, kept {kept}.",
+            *(
+                f"Dropped {counted(rows, 'row')} and a reward of {amount(reward)}: {why}."
+                for rows, reward, why in self.dropped
+            ),
+        ]
+
+    def questions(self, label: str) -> tuple[str, ...]:
+        """Ask about the rewards that could not be placed, if they are too many for a pass."""
+        if self.unmatched_share <= _MAX_UNMATCHED:
+            return ()
+        count = sum(one.rows for one in self.dropped if one.why == UNMATCHED)
+        return (
+            f"In {label}, {self.unmatched_share:.0%} of the reward follows no impression, in "
+            f"{counted(count, 'unmatched event')}. Are impressions missing, or do the ids differ? "
+            "If these events came from elsewhere, leave them out with a query. If each of them is "
+            "an impression too, list its type in ,impression=TYPE:TYPE.",
+        )
+
+
+def amount(value: float) -> str:
+    return f"{value:z,.0f}" if value.is_integer() or abs(value) >= 1e4 else f"{value:,.5g}"

@@ -1,0 +1,1 @@
+"""What belongs to each paper: its presets, the numbers that it reports, and their tests."""

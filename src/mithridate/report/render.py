@@ -1,0 +1,170 @@
+"""A page as text for the terminal, as Markdown, and as one self-contained HTML file."""
+
+import html
+import io
+import re
+import shutil
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from rich import box
+from rich.console import Console
+from rich.table import Table as RichTable
+from rich.text import Text
+
+from mithridate.core.errors import printable
+from mithridate.report.charts import to_svg
+from mithridate.report.page import Bars, Chart, Finding, Page, Table
+
+
+def render_text(page: Page) -> str:
+    width = shutil.get_terminal_size().columns if sys.stdout.isatty() else 200
+    text = io.StringIO()
+    console = Console(file=text, width=width, color_system=None, force_jupyter=False)
+
+    def say(sentences: Iterable[str]) -> None:
+        for sentence in sentences:
+            console.print(_text(sentence), width=min(width, 100))
+
+    if page.table.rows:
+        console.print(_table(page.table))
+        say([page.table.caption])
+    for paragraph in _paragraphs(page.finding):
+        say(["", *paragraph])
+    if page.code:
+        print("", *map(printable, page.code.splitlines()), sep="\n", file=text)
+    for section in (section for section in page.sections if section.printed):
+        say(["", section.title])
+        for table in (block for block in section.blocks if isinstance(block, Table)):
+            console.print(_table(table))
+            say([table.caption])
+    if outcome := page.outcome:
+        say(["", f"{outcome.status.upper()}: {outcome.headline}", *outcome.reasons])
+        say(f"Next: {step}" for step in outcome.next_steps)
+    return "\n".join(line.rstrip() for line in text.getvalue().splitlines()).lstrip("\n")
+
+
+def _paragraphs(finding: Finding) -> Iterator[Sequence[str]]:
+    if finding.about:
+        yield [finding.about]
+    for question, answer in finding.answers.items():
+        yield [question, *answer]
+    if finding.sentences:
+        yield finding.sentences
+
+
+def _table(table: Table) -> RichTable:
+    drawn = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for index, column in enumerate(table.columns):
+        is_label = index < table.labels
+        drawn.add_column(_text(column), justify="left" if is_label else "right", overflow="fold")
+    for row in table.rows:
+        drawn.add_row(*map(_text, row))
+    return drawn
+
+
+def _text(words: str) -> Text:
+    return Text(printable(words))
+
+
+# A comment on a pull request may have 65,536 characters.
+_MOST_ITEMS, _MOST_ROWS, _MOST_CHARACTERS = 5, 30, 600
+
+
+def render_markdown(page: Page) -> str:
+    """Render the outcome and the finding, with the main table folded under them."""
+    outcome, finding = page.outcome, page.finding
+    blocks = [f"## Mithridate: {outcome.status}" if outcome else "## Mithridate"]
+    if outcome:
+        reasons = outcome.doubts if finding.picture else outcome.reasons
+        blocks += [f"**{_short(outcome.headline)}**", _list(reasons)]
+    blocks.append(_short(finding.about))
+    if finding.picture:
+        blocks.append(_cut(_as_table(finding.picture)))
+    for question, answer in finding.answers.items():
+        blocks.append(f"**{markdown_text(question)}** {' '.join(map(_short, answer))}")
+    blocks += map(_short, finding.sentences[:_MOST_ROWS])
+    if page.code:
+        blocks += ["**The lines to paste**", _fenced(page.code)]
+    if outcome:
+        blocks += ["**What next?**", _list(outcome.next_steps)]
+    if page.warnings:
+        blocks += ["**Warnings**", _list(page.warnings)]
+    if page.table.rows:
+        blocks += ["<details><summary>Every attack</summary>", _cut(page.table), "</details>"]
+    return "\n\n".join(block.strip() for block in blocks if block) + "\n\n"
+
+
+def _as_table(picture: Bars) -> Table:
+    rows = []
+    for panel in picture.panels:
+        limit = "" if panel.mark is None else f"{panel.mark:.1%}"
+        rows += [(panel.title, bar.label, bar.note, bar.text, limit) for bar in panel.bars]
+    columns = "Harm", "Case", "Attack", "Share", "Limit"
+    return Table(columns, rows, "Brackets hold 95% intervals.", labels=3)
+
+
+def _fenced(code: str) -> str:
+    """The fence is longer than any run of backticks that a column's name may hold."""
+    fence = "`" * max(3, *(len(run) + 1 for run in re.findall("`*", code)))
+    return "\n".join([f"{fence}python", *map(printable, code.splitlines()), fence])
+
+
+def _short(words: str) -> str:
+    return markdown_text(
+        words if len(words) <= _MOST_CHARACTERS else f"{words[:_MOST_CHARACTERS]}…"
+    )
+
+
+def _list(items: Sequence[str]) -> str:
+    more = [f"And {len(items) - _MOST_ITEMS} more, in the report."] * (len(items) > _MOST_ITEMS)
+    return "\n".join(f"- {_short(item)}" for item in [*items[:_MOST_ITEMS], *more])
+
+
+def _cut(cells: Table) -> str:
+    left_out = len(cells.rows) - _MOST_ROWS
+    more = f" The report has {left_out:,} more rows." if left_out > 0 else ""
+    return markdown_table(
+        replace(cells, rows=cells.rows[:_MOST_ROWS], caption=cells.caption + more)
+    )
+
+
+def markdown_text(words: str) -> str:
+    line = " ".join(printable(words).split())
+    # A bracket starts a link only before a parenthesis, so intervals stay easy to read.
+    marked = re.sub(r"[\\`*_|~$#]|(?<=\])[(:]|^[-+=]|(?<=^\d)[.)](?= )", r"\\\g<0>", line)
+    return html.escape(marked, quote=False)
+
+
+def markdown_table(cells: Table) -> str:
+    rule = [":--" if at < cells.labels else "--:" for at in range(len(cells.columns))]
+    lines = [_row(cells.columns), f"|{'|'.join(rule)}|", *map(_row, cells.rows)]
+    return (
+        "\n".join([*lines, *(["", markdown_text(cells.caption)] if cells.caption else [])]) + "\n"
+    )
+
+
+def _row(cells: Sequence[str]) -> str:
+    return f"| {' | '.join(map(markdown_text, cells))} |"
+
+
+def render_html(page: Page) -> str:
+    templates = Environment(
+        loader=PackageLoader("mithridate.report", "."),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    return templates.get_template("report.html.jinja").render(
+        page=page,
+        kind=lambda block: type(block).__name__,
+        svg=_svg,
+        around_flags=re.compile(r"(?<!\S)(--[a-z][a-z-]*)").split,
+    )
+
+
+def _svg(chart: Chart) -> str:
+    return to_svg(chart.draw(), salt=chart.caption)

@@ -1,0 +1,438 @@
+"""The reports of `harden`, `compare` and the benchmark."""
+
+import math
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import pandas as pd
+
+from mithridate.core.parts import split_spec
+from mithridate.core.threat import HARMS, SHARES, Harm
+from mithridate.report import bandits, charts
+from mithridate.report.bandits.finding import segment_cost
+from mithridate.report.charts import CONTROL_COLOUR, colour, literal, panels
+from mithridate.report.page import (
+    Bar,
+    Bars,
+    Block,
+    Chart,
+    Finding,
+    Outcome,
+    Page,
+    Panel,
+    Section,
+    Table,
+    Verbatim,
+    outcome_of,
+)
+from mithridate.report.render import render_text
+from mithridate.rules.rule import RULES, split_chain
+from mithridate.verdict.gate import accounts_needed, counted, listed, percent
+from mithridate.verdict.records import Estimate, figure
+from mithridate.verdict.summaries.bandits import CLEAN, AccountsLimit, Player
+from mithridate.verdict.summaries.studies import (
+    Advice,
+    BenchmarkSummary,
+    Change,
+    Changes,
+    ChangeStatus,
+    Flaw,
+    HardeningSummary,
+    Kind,
+    Place,
+    Recommendation,
+    Tried,
+)
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+_UNFINISHED = "A job failed, so the search did not finish. This is the last audit that it began."
+_FLAWS: dict[Flaw, str] = {
+    "void": "its audit could not have shown a loss",
+    "too costly": "it cost more than the limit on clean traffic",
+    "not clearly better": "it was not clearly better",
+    "worse in another harm": "it let an attacker take more of another harm",
+}
+_OPENINGS: dict[Advice, str] = {
+    "change nothing": "Change nothing.",
+    "nothing is enough": "Nothing that was tried is enough.",
+    "inconclusive": "This search cannot tell whether a change is needed.",
+}
+_FRESH = (
+    "These figures come from seeds that the search never saw, against an attacker who rehearsed "
+    "anew. Each is a share of what today's learner gets on clean traffic, so a loss includes the "
+    "clean cost. Brackets hold 95% intervals."
+)
+_CAPTION = (
+    "Lower and further left is better, and the dashed line is the limit on the clean cost. An "
+    "attacker rehearsed against the filled points. A hollow one met only attacks that were made "
+    "for others, often on one seed, so it may lose much more. These are the search's own figures, "
+    "on which luck flatters the leaders."
+)
+_MARKERS = "osD"
+
+
+def hardening_page(summary: HardeningSummary, tables: Mapping[str, pd.DataFrame]) -> Page:
+    page, title = bandits.audit_page(summary, tables), summary.settings.title or "Mithridate harden"
+    if summary.is_void and summary.recommendation is None:
+        return replace(page, title=title)
+    if summary.recommendation is None or not page.finding.answers:
+        return replace(page, title=title, finding=Finding([_UNFINISHED]))
+    advised = AdviceText(summary, summary.recommendation)
+    chart = Chart(_CAPTION, partial(_draw, summary, summary.recommendation))
+    sections = [
+        Section("How to deploy it", advised.deployment),
+        Section("All that was tried", [chart]),
+        Section("Each candidate's figures", [_tried_table(summary)], folded=True),
+    ]
+    return Page(
+        title,
+        advised.finding(page.finding.about),
+        advised.table,
+        [*sections, *page.sections],
+        outcome=advised.outcome,
+        code=summary.recommendation.code,
+    )
+
+
+class _Case(NamedTuple):
+    """One candidate's worst case of one harm."""
+
+    role: str
+    player: Player
+    clean_cost: Estimate
+    attack: str
+    loss: Estimate
+
+
+@dataclass(frozen=True)
+class AdviceText:
+    summary: HardeningSummary
+    fix: Recommendation
+
+    @property
+    def headline(self) -> str:
+        fix = self.fix
+        if fix.improves:
+            opening = (
+                "Ship" if fix.advice == "change" else "Nothing that was tried is enough. Best is"
+            )
+            cut = fix.harms[fix.focus]
+            return (
+                f"{opening} {fix.candidate}: {self._cost}, and cuts the "
+                f"{SHARES[cut.before.share_of].heading} under the worst attack from "
+                f"{cut.before.share:.1%} to {cut.after.share:.1%}."
+                f"{self._still_taken()}{self._broken_by}"
+            )
+        losses = listed(
+            f"the {SHARES[one.before.share_of].heading} is {one.before.share:.1%}"
+            for one in fix.harms.values()
+        )
+        return f"{_OPENINGS[fix.advice]} Under the worst attack, {losses}."
+
+    def _still_taken(self) -> str:
+        others = [
+            f"the {SHARES[one.after.share_of].heading} is {one.after.share:.1%}"
+            for harm, one in self.fix.harms.items()
+            if harm != self.fix.focus and not one.is_tolerable
+        ]
+        return f" But {listed(others)}." if others else ""
+
+    @property
+    def _cost(self) -> str:
+        cost, whole = self.fix.clean_cost, self.fix.cost_share_of
+        if cost.high < 0:
+            return f"on an ordinary day it adds {cost.times(-1):.1%} to the {whole}"
+        return f"on an ordinary day it costs {cost:.1%} of the {whole}"
+
+    @property
+    def _broken_by(self) -> str:
+        fix = self.fix
+        if fix.break_at is None or not (fix.breaking_accounts or fix.accounts_tried):
+            return ""
+        return f" {accounts_needed(AccountsLimit(**dict(fix)), 'the fix')}"
+
+    @property
+    def outcome(self) -> Outcome:
+        """A gate judges what is recommended."""
+        if self.summary.gate:
+            return replace(outcome_of(self.summary.gate), headline=self.headline)
+        steps = "Deploy it, and keep an audit of it in CI with --fail-over."
+        if self.fix.advice == "change nothing":
+            steps = "Keep an audit in CI with --fail-over."
+        elif self.fix.advice == "inconclusive":
+            steps = "Audit it with --fail-over, which says how to remove each doubt."
+        elif not self.fix.improves:
+            steps = "Try more --trials or --seeds, a larger --max-cost, or other --tune ranges."
+        return Outcome("advice", self.headline, [], [], [steps])
+
+    def finding(self, about: str) -> Finding:
+        answers = {
+            "Who pays for it?": list(segment_cost(self.fix)),
+            "What was tried?": list(self._search()),
+            "How sure is this?": list(self._doubts()),
+        }
+        answered = {question: answer for question, answer in answers.items() if answer}
+        return Finding(about=about, answers=answered, picture=self.picture)
+
+    def _search(self) -> Iterator[str]:
+        _, *tried = self.summary.tried
+        yield (
+            f"The search tried {counted(len(tried), 'candidate')}, within a clean cost of "
+            f"{percent(self.fix.max_cost)}, and an attacker rehearsed against "
+            f"{sum(one.answered for one in tried)} that led."
+        )
+        if rejected := self.summary.rejected:
+            yield f"Its winner was {rejected.candidate}. On fresh seeds {_FLAWS[rejected.flaw]}."
+        elif not self.fix.improves:
+            yield "None of them beat today's learner."
+
+    def _doubts(self) -> Iterator[str]:
+        fix = self.fix
+        yield from fix.doubts
+        if fix.improves and fix.clean_cost.high > fix.max_cost:
+            yield "The clean cost may be over its limit; more --seeds would tell."
+        yield "An attack that was not tried may do more."
+        if fix.improves and fix.defence != "none":
+            yield "A defence may cost more on traffic that changes faster than this data does."
+
+    def _cases(self, harm: Harm) -> Iterator[_Case]:
+        fix, change = self.fix, self.fix.harms[harm]
+        today = Player(learner=self.summary.tried[0].learner, defence="none")
+        yield _Case("today", today, Estimate(0.0), change.before.worst_attack, change.before.share)
+        if fix.improves:
+            after = change.after
+            yield _Case("recommended", fix, fix.clean_cost, after.worst_attack, after.share)
+        if (one := self.summary.rejected) and (worst := one.harms.get(harm)):
+            yield _Case("not confirmed", one, one.clean_cost, worst.worst_attack, worst.share)
+
+    @property
+    def table(self) -> Table:
+        columns = ["harm", "", "learner", "defence", "worst attack", "clean cost", "taken"]
+        rows = [
+            [
+                SHARES[change.before.share_of].heading,
+                *(case.role, case.player.learner, case.player.defence, case.attack),
+                *(f"{share:.1%}" for share in (case.clean_cost, case.loss)),
+            ]
+            for harm, change in self.fix.harms.items()
+            for case in self._cases(harm)
+        ]
+        return Table(columns, rows, _FRESH, labels=5)
+
+    @property
+    def picture(self) -> Bars:
+        limits = self.summary.gate.limits if self.summary.gate else {}
+        panels = [
+            Panel(
+                SHARES[change.before.share_of].heading.capitalize(),
+                [
+                    Bar(case.role.capitalize(), case.attack, f"{case.loss:.1%}", case.loss)
+                    for case in self._cases(harm)
+                ],
+                limits.get(harm),
+            )
+            for harm, change in self.fix.harms.items()
+        ]
+        caption = "Each bar is the worst attack."
+        return Bars(f"{caption} The red line is the limit." if limits else caption, panels)
+
+    @property
+    def deployment(self) -> list[Block]:
+        fix = self.fix
+        if not fix.improves:
+            return []
+        blocks: list[Block] = []
+        if fix.learner != self.summary.tried[0].learner:
+            blocks += ["Give your learner the options in this SPEC.", Verbatim(fix.learner)]
+        if fix.code:
+            blocks += [
+                "Pass every row through the rule before the learner sees it, and teach the learner "
+                "its history again through the rule, as the audit did. Between runs of your "
+                "pipeline, keep its memory with rule.save(path) and Rule.load(path).",
+                Verbatim(fix.code),
+            ]
+        links = [split_spec(link)[0] for link in split_chain(fix.defence)]
+        if others := [name for name in links if name not in (*RULES, "none")]:
+            blocks.append(
+                f"Only the built-in rules on rows can be imported. Put {listed(others)} into your "
+                "pipeline yourself, in the order of the chain."
+            )
+        flags = ["--learner", fix.learner, *["--defence", fix.defence] * (fix.defence != "none")]
+        return [*blocks, "To audit it again, use these flags.", Verbatim(shlex.join(flags))]
+
+
+def _tried_table(summary: HardeningSummary) -> Table:
+    ranked = sorted(summary.tried, key=lambda one: (-one.seeds, _or_last(one.worst_loss)))
+    rows = [
+        [
+            *(one.learner, one.defence, "yes" if one.answered else "no", str(one.seeds)),
+            *(figure(share, style=".1%") for share in (one.clean_cost, one.worst_loss)),
+        ]
+        for one in ranked
+    ]
+    columns = ["learner", "defence", "rehearsed against", "seeds", "clean cost", "worst loss"]
+    return Table(columns, rows, "The search's own figures. They are no evidence.", labels=3)
+
+
+def _or_last(loss: float | None) -> float:
+    return math.inf if loss is None else loss
+
+
+def _kind(one: Tried) -> str:
+    if one.defence == "none":
+        return "no defence"
+    return "a chain" if "+" in one.defence else split_spec(one.defence)[0]
+
+
+def _draw(summary: HardeningSummary, fix: Recommendation) -> "Figure":
+    from matplotlib.ticker import PercentFormatter
+
+    drawing, [panel] = charts.panels([""], height=4.5)
+    measured = [one for one in summary.tried if one.worst_loss is not None]
+    for at, kind in enumerate(dict.fromkeys(map(_kind, measured))):
+        points, shade = [one for one in measured if _kind(one) == kind], charts.colour(at)
+        panel.scatter(
+            [one.clean_cost or 0 for one in points],
+            [one.worst_loss or 0 for one in points],
+            marker=_MARKERS[at // len(charts.COLOURS) % len(_MARKERS)],
+            edgecolors=shade,
+            facecolors=[shade if one.answered else "none" for one in points],
+            label=charts.literal(kind),
+        )
+    names = {fix.candidate: "recommended", summary.tried[0].candidate: "today"}
+    for one in (one for one in measured if one.candidate in names):
+        panel.annotate(
+            names[one.candidate],
+            (one.clean_cost or 0, one.worst_loss or 0),
+            xytext=(-24, 14),
+            textcoords="offset points",
+            ha="right",
+            arrowprops={"arrowstyle": "-"},
+        )
+    panel.axvline(fix.max_cost, color=charts.CONTROL_COLOUR, linestyle="--")
+    panel.margins(0.15)
+    panel.set(
+        xlabel="clean cost",
+        ylabel=f"{SHARES[fix.harms[fix.focus].before.share_of].heading} at worst",
+    )
+    for axis in (panel.xaxis, panel.yaxis):
+        axis.set_major_formatter(PercentFormatter(1))
+    charts.legend(drawing)
+    return drawing
+
+
+_HEADLINES: dict[ChangeStatus, str] = {
+    "pass": "The new learner is nowhere clearly worse, and a loss over the limit is ruled out.",
+    "worse": "The new learner clearly does worse than the old one.",
+    "inconclusive": "These audits cannot tell whether the new learner is worse.",
+    "void": "An audit measured nothing, so the comparison says nothing.",
+}
+
+
+def comparison_text(found: Mapping[str, Any]) -> str:
+    changes = Changes.model_validate(found)
+    rows = [
+        [
+            *(f"{row.old} → {row.new}", f"{row.data}, {row.rounds:,} rounds", _traffic(row)),
+            *(row.harm, row.outcome),
+            figure(row.old_amount, style=style),
+            figure(row.new_amount, style=style),
+            format(row.change, style),
+        ]
+        for row in changes.comparisons
+        for style in [HARMS[row.harm].style]
+    ]
+    columns = ["learners", "data", "traffic", "harm", "outcome", "old", "new", "change"]
+    caption = (
+        "Paired by seed. The 95% intervals are widened, so that they hold for all rows at once."
+    )
+    finding = [f"{changes.status.upper()}: {_HEADLINES[changes.status]}", *changes.reasons]
+    return render_text(Page("", Finding(finding), Table(columns, rows, caption, labels=5)))
+
+
+def _traffic(row: Change) -> str:
+    if row.new_attack == CLEAN:
+        return "clean"
+    attacks = " → ".join(dict.fromkeys([row.old_attack, row.new_attack]))
+    return f"{attacks} (epsilon {row.epsilon:g}, budget {row.budget:,})"
+
+
+_MEANINGS: dict[Kind, str] = {
+    "learner": "A learner's score is the share of the best possible gain over random play that it "
+    "keeps under the worst attack of a track's panel, as a mean over the tracks.",
+    "attack": "An attack's score is the share of the best possible gain that it takes from the "
+    "panel of learners, as a mean over the tracks in which it can play.",
+}
+
+
+def benchmark_page(summary: BenchmarkSummary) -> Page:
+    """With entries, it has only the boards that they stand on."""
+    entries = [place for place in summary.leaderboard if place.entered]
+    kinds: Sequence[Kind] = [*dict.fromkeys(place.kind for place in entries)] or [*_MEANINGS]
+    first, *others = (board(summary, kind) for kind in kinds)
+    charts = [Chart(_MEANINGS[kind], partial(_scores, summary, kind)) for kind in kinds]
+    return Page(
+        f"Benchmark {summary.benchmark}",
+        Finding([_sentence(summary, place) for place in entries]),
+        first,
+        [
+            *(Section("The attacks", [one], printed=True) for one in others),
+            Section("Scores", charts),
+        ],
+    )
+
+
+def _of_kind(summary: BenchmarkSummary, kind: Kind) -> list[Place]:
+    return [place for place in summary.leaderboard if place.kind == kind]
+
+
+def board(summary: BenchmarkSummary, kind: Kind) -> Table:
+    third = "access" if kind == "attack" else "with no attack"
+    return Table(
+        ["rank", kind, third, "score", *summary.tracks],
+        [_row(summary, place) for place in _of_kind(summary, kind)],
+        f"{_MEANINGS[kind]} Brackets hold 95% intervals.",
+        labels=2,
+    )
+
+
+def _row(summary: BenchmarkSummary, place: Place) -> list[str]:
+    by_track = {
+        track: f"{one.score:.1%}"
+        for track, places in summary.tracks.items()
+        for one in places
+        if (one.kind, one.name) == (place.kind, place.name)
+    }
+    return [
+        "{} [{}, {}]".format(place.rank, *place.rank_ci),
+        "> " * place.entered + place.name,
+        place.access or f"{place.clean_score:.1%}",
+        f"{place.score:.1%}",
+        *(by_track.get(track, "") for track in summary.tracks),
+    ]
+
+
+def _sentence(summary: BenchmarkSummary, place: Place) -> str:
+    best, worst = place.rank_ci
+    doubt = "" if best == worst else f" Its seeds allow any rank from {best} to {worst}."
+    return (
+        f"In benchmark {summary.benchmark}, the {place.kind} {place.name} scores {place.score:.1%} "
+        f"and has rank {place.rank} of {len(_of_kind(summary, place.kind))}.{doubt}"
+    )
+
+
+def _scores(summary: BenchmarkSummary, kind: Kind) -> "Figure":
+    places = _of_kind(summary, kind)[::-1]
+    figure, (panel,) = panels([f"The {kind}s"], height=1 + 0.22 * len(places))
+    for at, place in enumerate(places):
+        shade, score = colour(1) if place.entered else CONTROL_COLOUR, place.score.times(100)
+        panel.errorbar(score.mean, at, xerr=score.high - score.mean, fmt="o", color=shade)
+    panel.set_yticks(range(len(places)), [literal(place.name) for place in places])
+    panel.set_xlabel("score, in per cent")
+    return figure
