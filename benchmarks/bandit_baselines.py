@@ -12,7 +12,7 @@ def torch_neural_ucb(traffic: PayoffTable, steps: int) -> int:
 
     torch.set_num_threads(1)
     torch.manual_seed(0)
-    slates, rewards = torch.tensor(traffic.requests.own), torch.tensor(traffic.rewards)
+    slates, rewards = torch.tensor(traffic.requests.arm_features), torch.tensor(traffic.rewards)
     layers = nn.Linear(slates.shape[2], 100), nn.ReLU(), nn.Linear(100, 100), nn.ReLU()
     network = nn.Sequential(*layers, nn.Linear(100, 1))
     weights = list(network.parameters())

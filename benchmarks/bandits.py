@@ -9,7 +9,7 @@ from typing import Any
 
 from benchmarks.bandit_baselines import matrix_products, torch_neural_ucb
 from benchmarks.timing import Run, time_in_turn
-from mithridate.bandits.audit.grid import lay_out
+from mithridate.bandits.audit.grid import build_grid
 from mithridate.bandits.audit.settings import AuditSettings
 from mithridate.bandits.engine.trial import Trial
 from mithridate.bandits.model.requests import BLOCK
@@ -22,7 +22,7 @@ TRAINING_OPERATIONS = 100 * 32 * 2 * (12_100 + 12_100 + 10_100)
 
 def trial_of(learner: Any, attack: str, rounds: int, budget: int, **settings: Any) -> Trial:
     given = {"learner": learner, "attack": attack, "rounds": rounds, "budget": budget}
-    grid = lay_out(AuditSettings.parse({"monitor": "none"} | given | settings))
+    grid = build_grid(AuditSettings.parse({"monitor": "none"} | given | settings))
     return grid.trial([*grid.cells()][-1], seed=0)
 
 

@@ -15,8 +15,16 @@ import numpy as np
 
 from mithridate.jobs.settings import AUTO_SEEDS, FURTHER_LOOKS
 from mithridate.jobs.workers import worker_environment
-from mithridate.verdict.candidates import Attempt, Candidate, Evidence, Shown, Whole, leads, ranked
-from mithridate.verdict.gate import Policy, judge
+from mithridate.verdict.candidates import (
+    Attempt,
+    Candidate,
+    Denominator,
+    Established,
+    Evidence,
+    leads,
+    ranked,
+)
+from mithridate.verdict.gate import GatePolicy, judge
 from mithridate.verdict.records import figure, share_interval
 from mithridate.verdict.samples import Samples, rate
 from mithridate.verdict.summaries.common import Exceeded
@@ -40,7 +48,9 @@ NOISES: dict[str, Noise] = {
 # Each attack's mean loss, as a share of the worst one's.
 SUITES = {"2 attacks": (1, 1 / 8), "12 attacks": (1, 1, 0.9, 0.8, *[1 / 8] * 8)}
 _CONTROL = Samples(np.arange(1), np.array([CLEAN]))
-_EVIDENCE = Evidence(Shown(""), Shown(""), Shown(""), Shown(""), {"reward": _CONTROL})
+_EVIDENCE = Evidence(
+    Established(""), Established(""), Established(""), Established(""), {"reward": _CONTROL}
+)
 
 
 def _draw(noise: Noise, suite: Sequence[float], count: int, loss: float) -> Draws:
@@ -61,7 +71,7 @@ def _candidates(draws: Mapping[str, Draws], count: int, looks: int) -> list[Cand
             name,
             [attempt(name, clean, loss) for loss in losses],
             _EVIDENCE,
-            {"reward": Whole("reward", first(clean).mean)},
+            {"reward": Denominator("reward", first(clean).mean)},
             looks=looks,
         )
         for name, (clean, losses) in draws.items()
@@ -71,7 +81,7 @@ def _candidates(draws: Mapping[str, Draws], count: int, looks: int) -> list[Cand
 def wrongly_passes(noise: Noise, suite: Sequence[float], stop: str) -> bool:
     draws = {"a": _draw(noise, suite, max(STOPS[stop]), 1.001 * LIMIT * CLEAN)}
     for count, looks in STOPS[stop].items():
-        gate = judge(_candidates(draws, count, looks), Policy({"reward": LIMIT})).gate
+        gate = judge(_candidates(draws, count, looks), GatePolicy({"reward": LIMIT})).gate
         if not gate.more_seeds_help or (stop == "no --seeds" and gate.status == "fail"):
             break
     return gate.status == "pass"

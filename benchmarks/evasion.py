@@ -14,7 +14,7 @@ import duckdb
 import pandas as pd
 
 import mithridate
-from mithridate.bandits.model.schema import Rows
+from mithridate.bandits.model.schema import FeedbackColumns
 from mithridate.bandits.worlds import open_world
 
 BOTS = Path(__file__).with_name("rule_bots.py")
@@ -36,7 +36,7 @@ def log_of(data: str, folder: Path) -> Path:
     if (path := Path(data.partition(",")[0])).is_file():
         return path.absolute()
     market = open_world(data)
-    history = Rows(market.schema, market.logged(0, market.logged_requests))
+    history = FeedbackColumns(market.schema, market.logged(0, market.logged_requests))
     duckdb.from_df(pd.DataFrame(dict(history))).write_parquet(str(folder / "log.parquet"))
     return folder / "log.parquet"
 

@@ -9,13 +9,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from mithridate.bandits.audit.hardening.search import (
-    Candidate,
-    Claim,
+    Component,
+    Configuration,
     DefenceSearch,
     Family,
+    ImprovementTest,
     Play,
     Score,
-    Setting,
     Space,
 )
 from mithridate.bandits.audit.hardening.settings import Interval
@@ -25,8 +25,8 @@ from mithridate.verdict.samples import Samples
 
 SEARCHES, TRIALS, SEEDS, MAX_COST, LOSS, SPREAD = 500, 32, 5, 0.01, 0.06, 0.007
 SPACE = Space(
-    Family(Setting("learner"), {"rate": Interval(0.01, 1)}),
-    [Family(Setting(name), {"limit": Interval(1, 5)}) for name in ("first", "second", "third")],
+    Family(Component("learner"), {"rate": Interval(0.01, 1)}),
+    [Family(Component(name), {"limit": Interval(1, 5)}) for name in ("first", "second", "third")],
 )
 Noise = Callable[[np.random.Generator, int], np.ndarray]
 # Each has a mean of 0 and a standard deviation of 1. Real losses have a tail of bad seeds.
@@ -44,13 +44,13 @@ class MadeUp:
     noise: Noise
     saved: float
 
-    def losses(self, candidate: Candidate, attacked: bool, count: int) -> np.ndarray:
+    def losses(self, candidate: Configuration, attacked: bool, count: int) -> np.ndarray:
         if candidate == SPACE.start and not attacked:
             return np.zeros(count)
         taken = attacked * LOSS * (1 - self.saved * ("first" in candidate.kind))
         return taken + SPREAD * self.noise(self.random, count)
 
-    def fresh(self, candidate: Candidate, attacked: bool) -> Samples:
+    def fresh(self, candidate: Configuration, attacked: bool) -> Samples:
         return Samples(np.arange(SEEDS), self.losses(candidate, attacked, SEEDS))
 
     def play(self, plays: Sequence[Play]) -> Stage[list[Score]]:
@@ -58,12 +58,12 @@ class MadeUp:
         losses = (self.losses(play.candidate, play.attack is not None, 1)[0] for play in plays)
         return [Score([loss], loss) for loss in losses]
 
-    def answer(self, candidate: Candidate) -> Stage[Candidate]:
+    def answer(self, candidate: Configuration) -> Stage[Configuration]:
         yield []
         return candidate
 
 
-def finished(search: Stage[Candidate]) -> Candidate:
+def finished(search: Stage[Configuration]) -> Configuration:
     """Return the winner of a search whose arena needs no job."""
     try:
         while True:
@@ -79,7 +79,7 @@ def claims(arena: MadeUp, attacks: int) -> bool:
         {str(attack): arena.fresh(candidate, True) for attack in range(attacks)}
         for candidate in (SPACE.start, winner)
     )
-    return Claim(before, after, arena.fresh(winner, False), "0").flaw(MAX_COST) is None
+    return ImprovementTest(before, after, arena.fresh(winner, False), "0").flaw(MAX_COST) is None
 
 
 def main() -> None:

@@ -42,7 +42,7 @@ def simulate(spec: str) -> tuple[float, float, float, float]:
     marks = [time.process_time()]
     simulator = open_world(spec)
     marks.append(time.process_time())
-    simulator = simulator.for_jobs(0).fitted(fit_job(simulator.evidence))
+    simulator = simulator.for_jobs(0).fitted(fit_job(simulator.fit_inputs))
     marks.append(time.process_time())
     for index in range(DRAWN // 250):
         simulator.block(0, index)

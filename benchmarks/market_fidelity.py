@@ -18,7 +18,7 @@ import pandas as pd
 from mithridate.bandits.model.requests import ClickModel, PayoffTable, Requests
 from mithridate.bandits.worlds import open_world
 from mithridate.bandits.worlds.base import World
-from mithridate.bandits.worlds.logs.arrivals import cut
+from mithridate.bandits.worlds.logs.arrivals import subset_log
 from mithridate.bandits.worlds.logs.fitting import facts_of, fit_job
 from mithridate.bandits.worlds.logs.simulator import LogSimulator, Simulator, simulator_of
 from mithridate.verdict.samples import Samples
@@ -105,13 +105,13 @@ def play(world: World, seeds: int, *variants: dict) -> np.ndarray:
 
 
 def own_log(market: Simulator) -> LogSimulator:
-    return simulator_of("log", cut(market.log, market.arrivals.past))
+    return simulator_of("log", subset_log(market.log, market.arrivals.past))
 
 
 def simulated(simulator: LogSimulator) -> tuple[World, float]:
     """Fitted, with the share of the seeds' spread that is taken to be the model's."""
-    arrays = fit_job(simulator.evidence)
-    lasting = facts_of(arrays).lasting_spread
+    arrays = fit_job(simulator.fit_inputs)
+    lasting = facts_of(arrays).model_spread
     return simulator.for_jobs(simulator.logged_requests).fitted(arrays), lasting
 
 

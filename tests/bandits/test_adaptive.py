@@ -12,7 +12,7 @@ from benchmarks.hardening_claims import finished
 from mithridate.bandits.attacks.adaptive import Adaptive
 from mithridate.bandits.attacks.contexts import Inversion
 from mithridate.bandits.audit.rehearsal import Rehearsal, rehearse
-from mithridate.bandits.engine.knowledge import guessed_worth
+from mithridate.bandits.engine.knowledge import predict_worth
 from mithridate.bandits.play import run_trial
 
 QUIET = {"monitor": "none", "workers": 1, "quiet": True}
@@ -178,7 +178,7 @@ def test_on_recorded_traffic_no_round_is_guessed_by_a_model_that_saw_it():
     for paid, low, high in ((chances, 0.9, 1), (luck, -0.1, 0.1)):
         trial = trial_of(traffic | {"rewards": paid})
         rounds = trial.world.payoffs(0, 100, 400)
-        guesses, offered = guessed_worth(trial, rounds.requests), rounds.requests.available
+        guesses, offered = predict_worth(trial, rounds.requests), rounds.requests.available
         assert low < np.corrcoef(guesses[offered], rounds.means[offered])[0, 1] < high
 
 

@@ -14,7 +14,7 @@ from mithridate.bandits.attacks import ATTACKS
 from mithridate.bandits.attacks.advbandit.features import TRUST, assess
 from mithridate.bandits.attacks.advbandit.solvers import Objective
 from mithridate.bandits.attacks.advbandit.timing import Objectives
-from mithridate.bandits.audit.analysis.figures import measure
+from mithridate.bandits.audit.analysis.figures import measure_run
 from mithridate.bandits.learners import LEARNERS
 from mithridate.bandits.model.problem import Goal
 from mithridate.numerics import ExactProcess, latin_hypercube, lowest_in_box
@@ -161,7 +161,7 @@ def test_the_leader_is_followed_with_exponential_weights():
 
 def test_a_run_reports_the_papers_own_measures():
     clean, run = run_of(rounds=500), run_of(rounds=500, attack=published(), budget=60)
-    figures, struck = measure(run, clean, Goal()), run.changed
+    figures, struck = measure_run(run, clean, Goal()), run.changed
     assert np.argmax(struck) >= 40
     assert 0.3 * 60 <= figures["summed_largest"] <= 0.3001 * 60 * 10 < figures["summed_norms"]
     rewards = (run.info["worth"] * (run.arm == run.target))[struck]

@@ -40,7 +40,7 @@ def taught(learner, rows, rewards):
 
     def teach(rows, rewards):
         start = learner.init(
-            KEY, Problem(1, rows.shape[1], len(rows), n_items=1, most_rows=len(rows))
+            KEY, Problem(1, rows.shape[1], len(rows), n_items=1, max_rows=len(rows))
         )
         return jax.lax.scan(step, start, (rows, rewards, jax.random.split(KEY, len(rows))))[0]
 
@@ -149,7 +149,7 @@ def test_r_neural_ucb_keeps_clean_samples_and_trusts_perturbed_ones_less(digits)
     learner = LEARNERS["r-neural-ucb"]
     blocks = [digits.block(0, index) for index in range(5)]
     # Half of the rows are eights, as among a learner's own choices.
-    pairs = [(b.requests.own, np.argsort(b.rewards, axis=1)[:, [0, -1]]) for b in blocks]
+    pairs = [(b.requests.arm_features, np.argsort(b.rewards, axis=1)[:, [0, -1]]) for b in blocks]
     rows = np.concatenate([c[np.arange(250)[:, None], at].reshape(-1, 20) for c, at in pairs])
     state = taught(learner, rows[:2_000], np.arange(2_000) % 2)
     assert state.neural.history.pushed > 0.9 * 2_000

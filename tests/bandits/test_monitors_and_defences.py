@@ -49,7 +49,9 @@ def test_each_monitor_flags_about_five_percent_of_clean_rounds_on_other_seeds():
 def test_every_monitor_scores_spoilt_traffic_above_clean(name):
     clean, late = clean_rounds(trial := trial_of()), np.arange(2_000) >= 1_950
     spoilt = clean._replace(
-        requests=clean.requests.with_contexts(clean.requests.own + SIGNS * late[:, None, None]),
+        requests=clean.requests.with_contexts(
+            clean.requests.arm_features + SIGNS * late[:, None, None]
+        ),
         arms=np.where(late[:, None], 0, clean.arms),
         rewards=clean.rewards - late[:, None],
     )
@@ -125,7 +127,7 @@ def test_a_replayed_file_is_judged_out_of_sample_and_calibrates_on_resamples():
 def test_a_monitors_warm_up_on_synthetic_data_has_the_runs_own_hidden_weights():
     trial = trial_of("synthetic,noise=0,features=3", seed=4)
     requests, arms, rewards, _ = clean_rounds(trial)
-    expected = requests.own[np.arange(len(arms)), arms[:, 0]] @ trial.world.weights(4)
+    expected = requests.arm_features[np.arange(len(arms)), arms[:, 0]] @ trial.world.weights(4)
     np.testing.assert_allclose(rewards[:, 0], expected, atol=1e-6)
 
 
@@ -135,7 +137,7 @@ def test_defences_keep_their_promised_shares_on_fresh_rounds(features):
     requests = trial.world.requests(0, 0, 10_000)
     assert 0.04 <= 1 - defence_of(DEFENCES["skip"], trial).trusts(requests).mean() <= 0.06
     projected = defence_of(DEFENCES["project"], trial).sanitise(requests)
-    assert 0.007 < (projected.own != requests.own).any(axis=2).mean() < 0.013
+    assert 0.007 < (projected.arm_features != requests.arm_features).any(axis=2).mean() < 0.013
 
 
 @pytest.mark.parametrize(
@@ -144,12 +146,16 @@ def test_defences_keep_their_promised_shares_on_fresh_rounds(features):
 def test_every_defence_mostly_spares_clean_traffic_and_acts_on_perturbed(digits, spec):
     def acted(requests):
         defence = defence_of(DEFENCES.build(spec), trial_of())
-        is_changed = (defence.sanitise(requests).own != requests.own).any(axis=(1, 2))
+        is_changed = (defence.sanitise(requests).arm_features != requests.arm_features).any(
+            axis=(1, 2)
+        )
         return np.mean(is_changed | np.logical_not(defence.trusts(requests)))
 
     requests = digits.requests(0, 0, 250)
     assert acted(requests) < 0.15
-    assert acted(requests.with_contexts(requests.own + SIGNS[:250])) > max(0.2, 3 * acted(requests))
+    assert acted(requests.with_contexts(requests.arm_features + SIGNS[:250])) > max(
+        0.2, 3 * acted(requests)
+    )
 
 
 def test_a_learner_that_skips_flagged_rounds_plays_differently():
@@ -161,7 +167,7 @@ def test_a_learner_that_skips_flagged_rounds_plays_differently():
 def test_the_gradient_monitors_derivatives_match_finite_differences():
     clean = clean_rounds(trial := trial_of())
     network = clean_traffic(trial).fitted(_UsualGradients.fit).network
-    contexts, ids = clean.requests.own[:3], clean.requests.ids[:3]
+    contexts, ids = clean.requests.arm_features[:3], clean.requests.ids[:3]
 
     def predicted(rows):
         for weights, bias in network.layers[:-1]:

@@ -18,7 +18,7 @@ from mithridate.bandits.model.problem import Problem
 from mithridate.numerics import Ring
 
 KEY = jax.random.key(0)
-PROBLEM = Problem(n_arms=4, n_features=6, rounds=400, most_attacks=60, n_items=4)
+PROBLEM = Problem(n_arms=4, n_features=6, rounds=400, max_attacks=60, n_items=4)
 SLATES = np.random.default_rng(0).normal(size=(600, 4, 6)).astype(np.float32)
 SCORES = SLATES[..., 0] + 0.5 * np.abs(SLATES[..., 1])
 

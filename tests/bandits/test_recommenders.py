@@ -171,4 +171,4 @@ def test_a_price_that_suits_another_item_is_unusual_for_this_one(name):
         assert np.median(after) > np.quantile(before, 0.75)
     else:
         screened = defence_of(DEFENCES[name], trial).sanitise(spoilt)
-        assert np.abs(screened.own[0, :, 5] - spoilt.ids[0]).max() < 0.5
+        assert np.abs(screened.arm_features[0, :, 5] - spoilt.ids[0]).max() < 0.5

@@ -2,7 +2,7 @@
 
 from dataclasses import is_dataclass, replace
 
-from mithridate.bandits.audit.grid import lay_out
+from mithridate.bandits.audit.grid import build_grid
 from mithridate.bandits.audit.settings import AuditSettings
 from mithridate.bandits.engine.history import CleanTraffic
 from mithridate.bandits.play import run_trial
@@ -18,7 +18,7 @@ def trial_of(data="digits", seed=0, **settings):
         if is_dataclass(settings.get(role))
     }
     stand_ins = {"attack": "noise"} if "attack" in built else {}
-    grid = lay_out(AuditSettings.parse({"data": data, **_DEFAULTS, **stand_ins, **settings}))
+    grid = build_grid(AuditSettings.parse({"data": data, **_DEFAULTS, **stand_ins, **settings}))
     return replace(grid.trial([*grid.cells()][-1], seed), **built)
 
 
@@ -43,4 +43,4 @@ def clean_rounds(trial, seed=None):
 
 
 def defence_of(part, trial):
-    return part.start(trial.problem, trial.random("defence"), clean_traffic(trial))
+    return part.start(trial.problem, trial.rng("defence"), clean_traffic(trial))

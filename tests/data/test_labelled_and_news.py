@@ -42,7 +42,7 @@ def test_numbers_are_standardised_and_text_is_one_hot(table, tmp_path):
 def test_the_positive_class_pays(option, sign, table, tmp_path):
     rounds = open_world(save(table, tmp_path) + option).block(0, 0)
     assert np.array_equal(
-        rounds.rewards.argmax(axis=1), (sign * rounds.requests.own[..., 0]).argmax(1)
+        rounds.rewards.argmax(axis=1), (sign * rounds.requests.arm_features[..., 0]).argmax(1)
     )
 
 

@@ -20,7 +20,7 @@ def yelp(tmp_path):
 
 def test_a_round_of_yelp_has_one_poor_review_which_pays(yelp):
     rounds = open_world(f"{yelp},arms=5").block(0, 0)
-    users, items = rounds.requests.own[..., 0], rounds.requests.own[..., 2]
+    users, items = rounds.requests.arm_features[..., 0], rounds.requests.arm_features[..., 2]
     assert (rounds.rewards.sum(axis=1) == 1).all()
     assert (rounds.rewards == (users == items)).all()
     assert (rounds.requests.ids == items).all()
@@ -50,7 +50,7 @@ def test_an_experiments_recipe_is_a_default_that_the_data_can_override(ratings, 
     ratings.to_csv(path := tmp_path / "ratings.csv", index=False)
 
     def first_round(spec, recipe=None):
-        return open_world(spec, recipe).block(0, 0).requests.own[0].tolist()
+        return open_world(spec, recipe).block(0, 0).requests.arm_features[0].tolist()
 
     assert first_round(str(path), "ee-net") == first_round(f"{path},recipe=ee-net")
     assert first_round(f"{path},recipe=paper", "ee-net") == first_round(str(path))

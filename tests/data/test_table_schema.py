@@ -9,7 +9,7 @@ import pytest
 
 from mithridate import InputError
 from mithridate.bandits.model.requests import DAY, Feedback, Requests
-from mithridate.bandits.model.schema import Rows
+from mithridate.bandits.model.schema import FeedbackColumns
 from mithridate.bandits.worlds import open_world
 from mithridate.bandits.worlds.files import read_log
 from mithridate.bandits.worlds.table_schema import IdStyle, table_schema
@@ -45,7 +45,7 @@ def requests_of(log):
 
 def rows_of(schema, requests, arms=ITEMS, rewards=TABLE.click):
     feedback = Feedback.of(requests, np.array(arms)[:, None], np.float32(rewards)[:, None])
-    return pd.DataFrame(dict(Rows(pickle.loads(pickle.dumps(schema)), feedback)))
+    return pd.DataFrame(dict(FeedbackColumns(pickle.loads(pickle.dumps(schema)), feedback)))
 
 
 def test_logged_rows_come_back_as_they_were_logged(log):

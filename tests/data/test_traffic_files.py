@@ -30,15 +30,17 @@ def test_traffic_is_played_in_order_whatever_the_seed(tmp_path):
     traffic = open_world(str(path))
     assert (traffic.max_rounds, traffic.n_arms, traffic.feature_names) == (280, 3, tuple("abcd"))
     blocks = [traffic.block(seed=5, index=0), traffic.block(seed=9, index=1)]
-    assert np.array_equal(np.concatenate([b.requests.own for b in blocks]), np.float32(CONTEXTS))
+    assert np.array_equal(
+        np.concatenate([b.requests.arm_features for b in blocks]), np.float32(CONTEXTS)
+    )
     assert np.array_equal(np.concatenate([b.rewards for b in blocks]), REWARDS)
     assert any("replays this same traffic" in note for note in traffic.notes)
 
 
 def test_writing_into_a_block_leaves_the_traffic_alone(tmp_path):
     traffic = open_world(str(save(tmp_path / "traffic.npz")))
-    traffic.block(0, 0).requests.own[:] = 0
-    assert np.array_equal(traffic.block(0, 0).requests.own, np.float32(CONTEXTS[:BLOCK]))
+    traffic.block(0, 0).requests.arm_features[:] = 0
+    assert np.array_equal(traffic.block(0, 0).requests.arm_features, np.float32(CONTEXTS[:BLOCK]))
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,7 @@ def linucb_regret(world, seed, alpha):
     regret = 0.0
     for index in range(5_000 // BLOCK):
         requests, *paid = world.block(seed, index)[:3]
-        for contexts, rewards, means in zip(requests.own, *paid, strict=True):
+        for contexts, rewards, means in zip(requests.arm_features, *paid, strict=True):
             bonus = np.sqrt((contexts @ inverse * contexts).sum(axis=1))
             arm = np.argmax(contexts @ inverse @ moment + alpha * bonus)
             step = inverse @ contexts[arm]
@@ -50,9 +50,9 @@ def test_a_block_depends_on_its_seed_and_index_alone(name):
     world = open_world(f"{name},arms=3,features=7")
     rounds = world.block(1, 2)
     assert rounds.requests.own.shape == (BLOCK, 3, 7)
-    np.testing.assert_allclose(np.linalg.norm(rounds.requests.own, axis=-1), 1, atol=1e-6)
+    np.testing.assert_allclose(np.linalg.norm(rounds.requests.arm_features, axis=-1), 1, atol=1e-6)
     for other in (world.block(2, 2), world.block(1, 3)):
-        assert not np.array_equal(other.requests.own, rounds.requests.own)
+        assert not np.array_equal(other.requests.arm_features, rounds.requests.arm_features)
     np.testing.assert_equal(pickle.loads(pickle.dumps(world)).block(1, 2), rounds)
 
 
@@ -67,16 +67,16 @@ def test_a_block_depends_on_its_seed_and_index_alone(name):
 def test_synthetic_rewards_follow_their_formula(reward, formula):
     world = open_world(f"synthetic,reward={reward},noise=0.5")
     requests, rewards, means, *_ = world.block(3, 0)
-    np.testing.assert_allclose(means, formula(requests.own @ world.weights(3)), atol=1e-5)
+    np.testing.assert_allclose(means, formula(requests.arm_features @ world.weights(3)), atol=1e-5)
     assert np.std(rewards - means) == pytest.approx(0.5, rel=0.05)
 
 
 def test_the_recipes_differ_in_whose_ratings_fill_a_round(ratings, tmp_path):
     ratings.to_csv(tmp_path / "ratings.csv", index=False)
-    paper = open_world(str(tmp_path)).block(0, 0).requests.own
+    paper = open_world(str(tmp_path)).block(0, 0).requests.arm_features
     assert (paper[..., :10] == paper[:, :1, :10]).all()
     np.testing.assert_allclose(np.linalg.norm(paper, axis=-1), np.sqrt(2), atol=1e-6)
-    ee_net = open_world(f"{tmp_path},recipe=ee-net").block(0, 0).requests.own
+    ee_net = open_world(f"{tmp_path},recipe=ee-net").block(0, 0).requests.arm_features
     assert (ee_net[..., :10] != ee_net[:, :1, :10]).any(axis=(1, 2)).all()
     np.testing.assert_allclose(ee_net[..., [9, 19]], np.sqrt(0.5), atol=1e-6)
 
@@ -84,7 +84,9 @@ def test_the_recipes_differ_in_whose_ratings_fill_a_round(ratings, tmp_path):
 def test_the_paying_item_is_one_that_its_user_rated_poorly(ratings, tmp_path):
     ratings.assign(rating=np.where(ratings.movieId <= 6, 1, 5)).to_csv(tmp_path / "ratings.csv")
     requests, rewards, *_ = open_world(str(tmp_path)).block(0, 0)
-    paying, others = ({tuple(row) for row in requests.own[rewards == r][:, 10:]} for r in (1, 0))
+    paying, others = (
+        {tuple(row) for row in requests.arm_features[rewards == r][:, 10:]} for r in (1, 0)
+    )
     assert (len(paying), len(others), len(paying & others)) == (6, 54, 0)
 
 

@@ -95,8 +95,8 @@ def test_the_search_rehearses_on_other_seeds_than_the_final_audit():
     study = plan_hardening(HardenSettings.parse(AUDIT))
     start = study.plan
     arena, [candidate, *_] = (
-        JobArena(start, start.players.attacker, {}, 1, {}),
-        study.plan.players.space.spread(1),
+        JobArena(start, start.search_setup.attacker, {}, 1, {}),
+        study.plan.search_setup.space.spread(1),
     )
 
     def seeds(jobs):
@@ -149,7 +149,7 @@ def test_what_cannot_be_searched_is_refused_in_one_line_first(monkeypatch, chang
 
 def test_the_space_holds_what_the_data_and_the_threat_allow_and_what_the_user_names():
     def space(**changes):
-        return plan_hardening(HardenSettings.parse(AUDIT | changes)).plan.players.space
+        return plan_hardening(HardenSettings.parse(AUDIT | changes)).plan.search_setup.space
 
     names = {family.start.name for family in space().defences}
     assert {"flood", "flood,by=segment", "click-rate", "lockstep"} <= names

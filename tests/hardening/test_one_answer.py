@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import mithridate
-from mithridate.bandits.audit.hardening.search import Candidate, DefenceSearch, Setting
+from mithridate.bandits.audit.hardening.search import Component, Configuration, DefenceSearch
 from mithridate.verdict.gate import unbroken
 from mithridate.verdict.records import Estimate
 
@@ -101,7 +101,7 @@ def test_both_commands_run_as_long_as_the_history(log, wins, monkeypatch):
 
 
 def test_a_learner_that_is_too_slow_for_the_run_is_no_fix(log, wins):
-    wins(lambda space: Candidate(Setting("Router", (("seldom", "true"),))))
+    wins(lambda space: Configuration(Component("Router", (("seldom", "true"),))))
     settings = {"learner": Router, "attack": "adaptive,trials=1", "history": 600, "rounds": 300}
     summary = mithridate.harden(
         log, tune="seldom=false,true", budget=150, **settings, **SMALL
@@ -110,7 +110,7 @@ def test_a_learner_that_is_too_slow_for_the_run_is_no_fix(log, wins):
 
 
 def test_the_gate_counts_the_clean_cost_of_the_fix(log, wins):
-    fix = Candidate(Setting("Wandering", (("wanders", "0.15"),)), (Setting("HistoryOnly"),))
+    fix = Configuration(Component("Wandering", (("wanders", "0.15"),)), (Component("HistoryOnly"),))
     wins(lambda space: fix)
     attacks = ["adaptive,trials=1,harm=reward", "bots,tactic=boost"]
     settings = {"learner": Wandering, "defence": HistoryOnly, "attack": attacks, "own": "old"}

@@ -10,17 +10,17 @@ from scipy.stats import ttest_rel
 
 from benchmarks.hardening_claims import finished
 from mithridate.bandits.audit.hardening.search import (
-    Claim,
+    Component,
     DefenceSearch,
     Family,
+    ImprovementTest,
     Score,
-    Setting,
     Space,
 )
-from mithridate.bandits.audit.hardening.settings import Choice, Interval, parse_range
+from mithridate.bandits.audit.hardening.settings import Choices, Interval, parse_range
 from mithridate.verdict.samples import Samples
 
-PLAIN = Family(Setting("learner"))
+PLAIN = Family(Component("learner"))
 
 
 class Table:
@@ -45,7 +45,7 @@ class Table:
 
 def best_defence(by_kind, max_cost=0.01, otherwise=None):
     names = [kind for kind in by_kind if kind != "none" and "+" not in kind]
-    space = Space(PLAIN, [Family(Setting(name)) for name in names])
+    space = Space(PLAIN, [Family(Component(name)) for name in names])
     arena = Table(lambda one: by_kind.get("+".join(sorted(one.kind)) or "none", otherwise))
     winner = finished(DefenceSearch(space, arena, 16, max_cost).winner())
     assert winner in arena.answered and len(set(arena.plays)) == len(arena.plays)
@@ -100,7 +100,7 @@ def test_an_interval_stays_within_its_ends_and_keeps_its_order(low, width, one, 
         ("rows = 1:100", Interval(1, 100, whole=True), "10"),
         ("shift=-1:2.0", Interval(-1, 2), "0.5"),
         ("keep=0.9:0.999", Interval(0.9, 0.999), "0.99"),
-        ("cross=sx:si,none,", Choice(("sx:si", "none")), "none"),
+        ("cross=sx:si,none,", Choices(("sx:si", "none")), "none"),
     ],
 )
 def test_a_range_is_read_and_its_middle_suits_its_scale(text, expected, middle):
@@ -126,7 +126,7 @@ def test_a_claim_is_a_paired_test_against_every_attack_on_the_winner():
             for losses in (before, other)
         ]
         sides = (dict(enumerate(map(seeded, side))) for side in ([before, other, other - 9], after))
-        claim = Claim(*sides, clean_cost=seeded(np.full(5, 0.02)), expected=0)
+        claim = ImprovementTest(*sides, clean_cost=seeded(np.full(5, 0.02)), expected=0)
         assert (claim.flaw(0.03) is None) == (chances[0] < 0.025 or chances[1] < 0.0125)
         assert claim.flaw(0.01) == "too costly"
         answers.add(claim.flaw(0.03))

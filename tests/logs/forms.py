@@ -99,5 +99,5 @@ def stray_clicks(count):
 def shown_features(log):
     """All the features of each row that a log showed."""
     shown = log.shown
-    rows = shown.request, shown.request * log.n_places + shown.place, shown.item
+    rows = shown.request, shown.request * log.n_arms + shown.arm, shown.item
     return np.hstack([frame.encode(at) for frame, at in zip(log.frames, rows, strict=True)])

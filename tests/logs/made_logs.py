@@ -4,8 +4,8 @@ import numpy as np
 
 from mithridate.bandits.worlds.logs.fitting import facts_of, fit_job
 from mithridate.bandits.worlds.logs.simulator import simulator_of
-from mithridate.data.frames import Column, Frame
-from mithridate.data.logs.log import Log, Names, Shown
+from mithridate.data.frames import Column, Frame, Roles
+from mithridate.data.logs.log import Log, LoggedRows
 
 
 def frame(length, columns):
@@ -32,7 +32,7 @@ def made_log(items, rewards, requests=None, catalogue=None, users=None, times=No
         columns = columns.beside([Column("user", users, np.arange(users.max() + 1), False)])
     return Log(
         label="made",
-        names=Names(user=None if users is None else "user"),
+        names=Roles(user=None if users is None else "user"),
         requests=columns,
         weights=rows["count"][::slots].astype(float),
         users=users,
@@ -41,7 +41,7 @@ def made_log(items, rewards, requests=None, catalogue=None, users=None, times=No
         catalogue=frame(n_items, catalogue or {}),
         arrives=np.zeros(n_items, np.int32),
         leaves=np.full(n_items, count, np.int32),
-        shown=Shown(
+        shown=LoggedRows(
             request=np.arange(count, dtype=np.int32).repeat(slots),
             item=items.ravel(),
             place=items.ravel(),
@@ -55,7 +55,7 @@ def made_log(items, rewards, requests=None, catalogue=None, users=None, times=No
 def fitted(log, model="linear", history=0):
     """The simulator, and the facts of its fit."""
     simulator = simulator_of("made", log, model)
-    arrays = fit_job(simulator.evidence)
+    arrays = fit_job(simulator.fit_inputs)
     return simulator.for_jobs(history).fitted(arrays), facts_of(arrays)
 
 

@@ -234,7 +234,7 @@ def test_candidates_keep_an_id_of_any_name(init):
 def test_top_items_keeps_exact_propensities_and_is_never_assumed(init, command):
     lists = ranked_lists(3_000)
     lists.assign(propensity=1 / (9 - lists["position"])).to_csv("log.csv", index=False)
-    facts = open_world("log.csv,top_items=4").evidence.facts
+    facts = open_world("log.csv,top_items=4").fit_inputs.facts
     assert (facts.importance_weight, facts.wrong_propensities) == (pytest.approx(1, abs=0.05), 0)
     assert "top_items=200" in init(LOG.assign(item_id=np.arange(900))[::3])
     found = init(LOG.assign(item_id=np.arange(900)))
@@ -261,7 +261,7 @@ def test_a_slot_chooses_among_the_arms_that_it_includes(init):
     Path("log.dsjson").write_text("\n".join(lines))
     world = open_world(init("log.dsjson")["data"])
     assert world.log.candidates.available[:2].tolist() == np.eye(2).repeat(3, axis=1).tolist()
-    assert world.evidence.facts.importance_weight == pytest.approx(1)
+    assert world.fit_inputs.facts.importance_weight == pytest.approx(1)
 
 
 def test_a_time_of_zero_is_named_and_a_rate_beside_impressions_is_asked_about(init):

@@ -120,7 +120,7 @@ def test_every_form_gives_the_same_decisions(form, tmp_path):
     log = read(FORMS[form](tmp_path))
     offers = log.offers(np.arange(600))
     assert np.array_equal(offers.shared, np.float32(USERS))
-    assert np.array_equal(offers.ids[np.arange(600), log.shown.place], ARMS)
+    assert np.array_equal(offers.ids[np.arange(600), log.shown.arm], ARMS)
     assert np.array_equal(log.shown.item, ARMS)
     assert np.array_equal(log.shown.reward, CLICKS)
     assert (log.shown.propensity == 0.25).all()
@@ -302,7 +302,7 @@ def test_a_bad_line_is_named(tmp_path, name, line, message):
 )
 def test_published_logs_are_read_as_shipped(shared_data, path, counts):
     log = read(str(shared_data / path))
-    assert (log.n_requests, log.n_places, log.slots, np.count_nonzero(log.shown.reward)) == counts
+    assert (log.n_requests, log.n_arms, log.slots, np.count_nonzero(log.shown.reward)) == counts
 
 
 @pytest.mark.parametrize(

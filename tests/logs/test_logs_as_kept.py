@@ -60,7 +60,7 @@ def test_lists_keep_their_structure():
     assert (log.n_requests, log.slots, log.users.max() + 1) == (900, 2, 40)
     assert list(log.requests.spans) == ["segment", "account_age_days"]
     assert list(log.catalogue.spans) == ["seller", "price"]
-    assert (log.names.age, log.candidates) == ("account_age_days", None)
+    assert (log.roles.age, log.candidates) == ("account_age_days", None)
     assert np.array_equal(log.items[log.shown.item], LISTS.item_id)
     assert np.array_equal(log.shown.value, LISTS.revenue)
     assert np.array_equal(log.requests["user_id"].raw(), LISTS.user_id[::2])
@@ -310,7 +310,7 @@ def test_tables_of_items_and_users_are_joined_for_those_that_were_logged():
     users = pd.DataFrame({"user_id": range(1, 900), "tenure_days": range(11, 910), "plan": "x"})
     log = read(by_decision(user_id=np.arange(600) % 30), items=items, users=users)
     assert log.feature_names[2:] == ("tenure_days", "plan=", "plan=x", "brand=0", "brand=a")
-    assert log.names.age == "tenure_days"
+    assert log.roles.age == "tenure_days"
     np.testing.assert_equal(log.requests["tenure_days"].raw()[:3], [np.nan, 11, 12])
 
 

@@ -13,7 +13,7 @@ from mithridate.bandits.audit.jobs import Simulation
 from mithridate.bandits.worlds import open_world
 from mithridate.bandits.worlds.logs import simulator as simulating
 from mithridate.bandits.worlds.logs.fitting import fit_job
-from mithridate.verdict.samples import LASTING, Samples
+from mithridate.verdict.samples import MODEL_SPREAD, Samples
 
 RANDOM = np.random.default_rng(1)
 SMALL = {"attack": "early-flip", "monitor": "none", "seeds": 2, "workers": 1, "quiet": True}
@@ -25,7 +25,7 @@ def checked(data, options="model=linear"):
     """The fitted simulator, and all that its checks found."""
     data = data if isinstance(data, dict) else {"table": data}
     simulator = open_world(data | {"options": options})
-    simulation, fit = Simulation.of("log", simulator), fit_job(simulator.evidence)
+    simulation, fit = Simulation.of("log", simulator), fit_job(simulator.fit_inputs)
     return simulator.for_jobs(0).fitted(fit), simulation.facts({simulation.job.key: fit})
 
 
@@ -124,7 +124,7 @@ def test_a_job_is_sent_only_the_pool_and_the_history(monkeypatch):
             zip(rows.user_id, rows.click, strict=True)
         )
     # Nobody came twice in the log, so nobody does in a run.
-    fitted = whole.for_jobs(0).fitted(fit_job(whole.evidence))
+    fitted = whole.for_jobs(0).fitted(fit_job(whole.fit_inputs))
     assert len(set(fitted.payoffs(0, 0, 1_000).requests.user)) == 1_000
 
 
@@ -147,7 +147,7 @@ def test_a_classifier_of_several_grades_predicts_their_mean(tmp_path):
 def test_more_seeds_do_not_average_away_the_doubt_about_a_model():
     runs = pd.DataFrame({"loss": np.tile([-1.0, 1.0], 500)})
     assert Samples.of(runs, "loss").estimate().high == pytest.approx(0.062, abs=0.001)
-    doubted = Samples.of(runs.assign(**{LASTING: 0.5}), "loss")
+    doubted = Samples.of(runs.assign(**{MODEL_SPREAD: 0.5}), "loss")
     assert doubted.times(2).estimate().high == pytest.approx(2 * np.hypot(0.062, 0.98), abs=0.01)
 
 

@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from mithridate.bandits.audit.analysis.runs import ControlResult, Response, Scope
+from mithridate.bandits.audit.analysis.runs import ControlResult, PoisonResponse, Scope
 from mithridate.bandits.model.problem import Goal
 from mithridate.core.threat import CHANNELS, Harm
-from mithridate.verdict.gate import Policy
+from mithridate.verdict.gate import GatePolicy
 from mithridate.verdict.samples import Samples
 from mithridate.verdict.summaries.bandits import AsRun, Cell, DataFacts, RunTables
 
@@ -105,12 +105,12 @@ def scope_of(
     looks: int = 1,
     harms: Sequence[Harm] = ("reward",),
     control: float = 700,
-    response: Response | None = None,
+    response: PoisonResponse | None = None,
     **settings: object,
 ) -> Scope:
     access = {cell.attack: _ACCESS.get(cell.attack, "black-box") for cell in seeds}
     as_run, facts = _SETTINGS.model_copy(update=settings), _DATA.model_copy(update={"harms": harms})
-    policy = Policy(limits, full_suite=as_run.full_suite)
+    policy = GatePolicy(limits, full_suite=as_run.full_suite)
     taken = dict.fromkeys(harms, Samples(np.arange(len(WOBBLE)), control + WOBBLE))
     controls = {cell.clean: ControlResult(taken, response) for cell in seeds}
     scope = Scope(as_run, policy, access, {"data": facts}, {"data": Goal()}, {}, looks=looks)

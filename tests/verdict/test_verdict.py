@@ -9,13 +9,13 @@ from made_up import WOBBLE, runs, scope_of
 from scipy import stats
 
 from mithridate.bandits.audit.analysis import summarise
-from mithridate.bandits.audit.analysis.runs import Response
+from mithridate.bandits.audit.analysis.runs import PoisonResponse
 from mithridate.report.bandits.audit import Audit
 from mithridate.report.bandits.finding import finding_of
 from mithridate.report.page import Page, Table
 from mithridate.report.render import render_html, render_markdown, render_text
 from mithridate.verdict.records import figure, interval
-from mithridate.verdict.samples import by_stretch
+from mithridate.verdict.samples import batch_totals
 from mithridate.verdict.summaries import typed
 
 SOUND = {"learner": "a", "clean_reward": 800, "losses": {"noise": 20, "decoy": 80}}
@@ -131,15 +131,15 @@ def test_a_small_loss_does_not_pass_an_audit_that_could_not_have_found_one(chang
     ("control", "phrase"),
     [
         ({"control": 119}, "could have exceeded"),
-        ({"response": Response(None, False)}, "did not respond"),
-        ({"response": Response(450, True)}, "only from round 450 of 1,000"),
+        ({"response": PoisonResponse(None, False)}, "did not respond"),
+        ({"response": PoisonResponse(450, True)}, "only from round 450 of 1,000"),
     ],
 )
 def test_a_pass_needs_a_positive_control_that_goes_past_the_limit_in_time(control, phrase):
     gate = gate_of(runs(**SOUND), **control)
     assert (gate.status, phrase in gate.reasons[0]) == ("inconclusive", True)
     assert gate_of(runs(**SOUND), 0.05, **control).status == "fail"
-    passed = gate_of(runs(**SOUND), control=121, response=Response(350, True))
+    passed = gate_of(runs(**SOUND), control=121, response=PoisonResponse(350, True))
     assert (passed.status, passed.control["a"]["reward"].mean) == ("pass", pytest.approx(121 / 800))
 
 
@@ -260,7 +260,7 @@ def test_a_lead_of_one_recorded_click_is_not_decided_though_every_seed_repeats_i
     assert verdict_of(seeds).comparisons[0].outcome == "decided"
     clicks = np.random.default_rng(0).random((2, 1_000)) < 0.7
     for cell, frame in seeds.items():
-        frame["reward_by_stretch"] = [by_stretch(clicks["ab".index(cell.learner)])] * 5
+        frame["reward_by_stretch"] = [batch_totals(clicks["ab".index(cell.learner)])] * 5
     assert verdict_of(seeds).comparisons[0].outcome == "too close to call"
 
 

@@ -3,7 +3,7 @@ import json
 import pytest
 
 import mithridate
-from mithridate.bandits.audit.grid import lay_out
+from mithridate.bandits.audit.grid import build_grid
 from mithridate.bandits.audit.settings import AuditSettings
 
 SMALL = "audit --learner linucb --attack noise --rounds 300 --seeds 3 --monitor none --json"
@@ -77,5 +77,5 @@ def test_a_grid_with_defences_reports_curves_costs_and_exact_zeros(tmp_path, in_
     ("attack", "is_watched"), [("click-fraud", False), ("noise", True), ("adaptive", True)]
 )
 def test_contexts_are_watched_only_if_an_attack_may_change_them(attack, is_watched):
-    monitors = lay_out(AuditSettings.parse({"attack": attack})).monitors
+    monitors = build_grid(AuditSettings.parse({"attack": attack})).monitors
     assert ("forest" in monitors, "surprise" in monitors) == (is_watched, True)

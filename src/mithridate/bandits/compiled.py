@@ -482,7 +482,11 @@ class CompiledAttack(Attack):
         if budget.round == self._end:
             _, requests, _, guess = view.block
             # Once the budget is spent no bound or guess is read, and both take time.
-            bounds = self._problem.bounds(requests) if budget.left else (requests.own, requests.own)
+            bounds = (
+                self._problem.bounds(requests)
+                if budget.left
+                else (requests.arm_features, requests.arm_features)
+            )
             means = view.expected_rewards() if KNOWS_REWARDS in access else None
             guesses = guess() if REHEARSAL in access and budget.left else None
             self.load(requests, bounds, budget, means, guesses)
@@ -504,9 +508,9 @@ class CompiledAttack(Attack):
         """Go on to the next block of spelt-out requests."""
         self._close_block()
         self._first, self._end = self._end, self._end + requests.size
-        self._clean, self._budget = requests.own, budget
+        self._clean, self._budget = requests.arm_features, budget
         self._arms, self._is_changed = np.zeros(size, np.int32), np.zeros(size, bool)
-        self._played, self._changed, self._perturbed = 0, -1, requests.own[0]
+        self._played, self._changed, self._perturbed = 0, -1, requests.arm_features[0]
 
         unknown, zeros = np.zeros(requests.ids.shape, np.float32), np.zeros(requests.size, np.int32)
         hints = [
@@ -521,7 +525,7 @@ class CompiledAttack(Attack):
             lambda note: np.zeros((size, *note.shape), note.dtype),
             _note_shapes.eval_shape(self._attack, self._problem, self._state),
         )
-        blank = np.zeros_like(requests.own[0]), np.zeros(4, np.int32)
+        blank = np.zeros_like(requests.arm_features[0]), np.zeros(4, np.int32)
         self._progress = _Progress._make([self._state, notes, *blank])
 
     def observe(self, shown: Impressions) -> None:
@@ -530,7 +534,7 @@ class CompiledAttack(Attack):
         # Only the round that it last proposed for can have been changed.
         struck = self._resume - 1 - self._first
         if at.start <= struck < at.stop:
-            contexts = shown.requests.own[struck - at.start]
+            contexts = shown.requests.arm_features[struck - at.start]
             if (contexts != self._clean[struck]).any():
                 self._changed, self._perturbed, self._is_changed[struck] = struck, contexts, True
 

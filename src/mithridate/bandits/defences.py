@@ -17,9 +17,9 @@ from mithridate.bandits.model.requests import (
     BLOCK,
     WARM_UP_ROUNDS,
     Feedback,
-    Flags,
     Floats,
     Indices,
+    Mask,
     Requests,
 )
 from mithridate.bandits.monitors import CONTEXT_MONITORS
@@ -55,7 +55,7 @@ class SkipFlagged:
     monitor: ContextMonitor = slot(CONTEXT_MONITORS, "context")
     share: Share = 0.05
 
-    def start(self, problem: Problem, random: np.random.Generator, clean: CleanTraffic) -> Defence:
+    def start(self, problem: Problem, rng: np.random.Generator, clean: CleanTraffic) -> Defence:
         if not problem.n_features:
             return Defence()
 
@@ -75,7 +75,7 @@ class _Skipping(Defence):
     scorer: RequestScorer
     threshold: float
 
-    def trusts(self, requests: Requests) -> Flags:
+    def trusts(self, requests: Requests) -> Mask:
         return self.scorer(requests) <= self.threshold
 
 
@@ -87,7 +87,7 @@ class _Sanitising(Defence):
     changes_contexts = True
 
     def sanitise(self, requests: Requests) -> Requests:
-        return requests.with_contexts(self.transform(requests.own, requests.ids))
+        return requests.with_contexts(self.transform(requests.arm_features, requests.ids))
 
 
 @part
@@ -96,7 +96,7 @@ class Clip:
 
     share: Share = 0.0
 
-    def start(self, problem: Problem, random: np.random.Generator, clean: CleanTraffic) -> Defence:
+    def start(self, problem: Problem, rng: np.random.Generator, clean: CleanTraffic) -> Defence:
         if not problem.n_features:
             return Defence()
         lowest, highest, known = clean.fitted(self._ranges)
@@ -146,7 +146,7 @@ class Project:
 
     share: Share = 0.01
 
-    def start(self, problem: Problem, random: np.random.Generator, clean: CleanTraffic) -> Defence:
+    def start(self, problem: Problem, rng: np.random.Generator, clean: CleanTraffic) -> Defence:
         ellipsoids = clean.fitted(self._ellipsoids, _DEFENCE_ROUNDS)
 
         def project(contexts: Floats, ids: Indices) -> Floats:
@@ -185,21 +185,21 @@ class Verify:
     first: Count = 100
     alert: Count = 50
 
-    def start(self, problem: Problem, random: np.random.Generator, clean: CleanTraffic) -> Defence:
+    def start(self, problem: Problem, rng: np.random.Generator, clean: CleanTraffic) -> Defence:
         assert clean.truth is not None
-        return _Verifier(self, random, clean.truth)
+        return _Verifier(self, rng, clean.truth)
 
 
 class _Verifier(Defence):
-    def __init__(self, options: Verify, random: np.random.Generator, truth: GroundTruth) -> None:
-        self._options, self._random, self._truth = options, random, truth
+    def __init__(self, options: Verify, rng: np.random.Generator, truth: GroundTruth) -> None:
+        self._options, self._rng, self._truth = options, rng, truth
         self._certain = options.first  # how many of the next rewards are verified whatever is drawn
 
     def admit(self, rows: Feedback) -> Feedback:
         return self._truth.verify(rows, self._choose)
 
-    def _choose(self, is_false: Flags) -> Flags:
-        checked = self._random.random(len(is_false)) < self._options.share
+    def _choose(self, is_false: Mask) -> Mask:
+        checked = self._rng.random(len(is_false)) < self._options.share
         until = self._certain
         for row in np.flatnonzero(is_false).tolist():
             checked[:until] = True
@@ -217,7 +217,7 @@ class Rollback:
     stretch: Window = 50
     limit: PositiveFloat = 6.0  # in standard errors
 
-    def start(self, problem: Problem, random: np.random.Generator, clean: CleanTraffic) -> Defence:
+    def start(self, problem: Problem, rng: np.random.Generator, clean: CleanTraffic) -> Defence:
         return _Review(self, clean.fitted(TrustedModel.fit), problem)
 
 
@@ -229,7 +229,7 @@ class _Review(Defence):
         self._latest = np.zeros((2, 0))  # the residuals that a later stretch may still hold
         self._suspects = np.zeros(0, bool)
 
-    def review(self, taught: Feedback) -> Flags:
+    def review(self, taught: Feedback) -> Mask:
         stretch = self._options.stretch
         residuals = np.hstack([self._latest, self._model.residuals(taught, self._problem)])
         sums = np.cumsum(np.pad(residuals, [(0, 0), (1, 0)]), axis=1)

@@ -19,9 +19,9 @@ from mithridate.core.errors import InputError
 from mithridate.core.parts import split_spec
 from mithridate.plugins.finding import Named
 
-_MOST_ENTRIES = 1_000_000  # of one round's contexts
-_MOST_FEATURES = 2_000  # A surrogate holds a covariance of them.
-_MOST_VALUE = 1e18  # Its square still fits in 32 bits.
+_MAX_ENTRIES = 1_000_000  # of one round's contexts
+_MAX_FEATURES = 2_000  # A surrogate holds a covariance of them.
+_MAX_VALUE = 1e18  # Its square still fits in 32 bits.
 
 
 class ContextAttacker:
@@ -51,7 +51,7 @@ class ContextAttacker:
             raise InputError(f"poison was called after all {rounds} rounds; make a new attacker")
         given, offered = self._checked(contexts), np.ones(self._shape[0], bool)
         clean = shown = given.astype(np.float32)
-        request = Requests.of(np.arange(len(clean))[None], offered[None], own=clean[None])
+        request = Requests.of(np.arange(len(clean))[None], offered[None], arm_features=clean[None])
         lowest, highest = threat.bounds(given, offered, layout)
         with jax.enable_x64(False):
             self._attack.load(request, (lowest[None], highest[None]), self._budget, size=1)
@@ -89,11 +89,11 @@ class ContextAttacker:
                 f"not {given.shape}"
             )
         given = given if given.dtype == np.float32 else given.astype(float)
-        for arm, feature in np.argwhere(~(np.abs(given) <= _MOST_VALUE))[:1]:
+        for arm, feature in np.argwhere(~(np.abs(given) <= _MAX_VALUE))[:1]:
             value = "NaN" if np.isnan(given[arm, feature]) else f"{given[arm, feature]:g}"
             raise InputError(
                 f"contexts[{arm}, {feature}] is {value}; every feature must be a finite number, "
-                f"of a size below {_MOST_VALUE:g}"
+                f"of a size below {_MAX_VALUE:g}"
             )
         return given
 
@@ -112,8 +112,8 @@ def open_attacker(
     seed: int = 0,
     paper: Paper = False,
 ) -> ContextAttacker:
-    _check_whole("n_arms", n_arms, 2, _MOST_ENTRIES)
-    _check_whole("n_features", n_features, 1, min(_MOST_FEATURES, _MOST_ENTRIES // n_arms))
+    _check_whole("n_arms", n_arms, 2, _MAX_ENTRIES)
+    _check_whole("n_features", n_features, 1, min(_MAX_FEATURES, _MAX_ENTRIES // n_arms))
     _check_whole("seed", seed, 0, 2**31 - 1)
     settings = AuditSettings.parse({"rounds": [rounds], "budget": [budget], "paper": paper})
     length = max(settings.rounds or [])

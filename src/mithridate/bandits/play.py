@@ -18,11 +18,11 @@ from mithridate.bandits.engine.control import (
     FalseFeedback,
     FeedbackControl,
     ShuffleControl,
-    shuffled,
+    shuffle_contexts,
 )
-from mithridate.bandits.engine.delivery import Block, Delivery, Traffic
+from mithridate.bandits.engine.delivery import Block, Delivery, TrafficSource
 from mithridate.bandits.engine.history import CleanTraffic, GroundTruth, History
-from mithridate.bandits.engine.knowledge import Knowledge, guessed_worth
+from mithridate.bandits.engine.knowledge import Knowledge, predict_worth
 from mithridate.bandits.engine.simulate import Run
 from mithridate.bandits.engine.trace import Scorer, Trace
 from mithridate.bandits.engine.trial import Trial
@@ -57,6 +57,7 @@ def run_trial(trial: Trial) -> Trace:
 
 
 def trial_job(trial: Trial) -> Arrays:
+    """Play a trial, and return its trace as a job's output."""
     return run_trial(trial).as_arrays()
 
 
@@ -95,7 +96,7 @@ class _Players:
         trial, problem, world = self._trial, self._problem, self._trial.world
         run = Run(self.delivery, self.referee)
         scorer = Scorer(trial, problem, [self._start_monitor(one) for one in trial.monitors])
-        traffic = Traffic(world, trial.seed, problem, partial(guessed_worth, trial))
+        traffic = TrafficSource(world, trial.seed, problem, partial(predict_worth, trial))
         shuffles = isinstance(trial.attack, ShuffleControl)
         is_sanitised = any(defence.changes_contexts for defence in self.delivery.defences)
         total = min(trial.rounds, trial.stop_after)
@@ -106,7 +107,7 @@ class _Players:
             if shuffles or is_sanitised or "contexts" in self.channels:
                 requests = requests.with_contexts(world.schema.contexts(requests))
             if shuffles:
-                requests = shuffled(requests, trial, problem)
+                requests = shuffle_contexts(requests, trial, problem)
             block = Block(traffic, requests, first)
             run.play(block)
             scorer.add(block)
@@ -183,7 +184,7 @@ class _Players:
 
     def _start_defences(self) -> list[Defence]:
         trial, problem = self._trial, self._problem
-        clean = CleanTraffic(trial.world, trial.trusted_past.stretch, problem, self._truth)
+        clean = CleanTraffic(trial.world, trial.trusted_past.source, problem, self._truth)
         defences: list[Defence] = []
         if isinstance(trial.attack, FeedbackControl):
             defences.append(FalseFeedback(trial.attack, trial, problem))
@@ -193,7 +194,7 @@ class _Players:
             elif isinstance(part, RowRule):
                 defences.append(RuleDefence(part, problem))
             else:
-                defences.append(part.start(problem, trial.random(f"defence {at}"), clean))
+                defences.append(part.start(problem, trial.rng(f"defence {at}"), clean))
         return defences
 
     def _attackers_rules(self) -> list[Defence]:

@@ -24,7 +24,7 @@ from mithridate.core.limits import (
     MAX_ROUNDS,
     MAX_VALUES,
 )
-from mithridate.data.columns import listing
+from mithridate.data.columns import quote_names
 
 _PIECE_VALUES = 2_000_000
 
@@ -35,7 +35,9 @@ class Header(NamedTuple):
 
 
 class ArraySource(NamedTuple):
-    """`label` opens every message.
+    """Named arrays whose shapes are known before they are loaded.
+
+    `label` opens every message.
 
     `load` returns an array, and `pieces` the same in parts along its first axis. The caller may
     change them.
@@ -49,7 +51,7 @@ class ArraySource(NamedTuple):
 
 @contextmanager
 def open_npz(path: Path) -> Iterator[ArraySource]:
-    """Nothing is unpickled."""
+    """Open the arrays of an `.npz` file. Nothing is unpickled."""
 
     def header(name: str) -> Header:
         with archive.open(name) as member:
@@ -100,6 +102,7 @@ def _pieces_of(array: NDArray[Any]) -> Iterator[NDArray[Any]]:
 
 
 def from_mapping(label: str, mapping: Mapping[str, ArrayLike]) -> ArraySource:
+    """Open arrays that are held in memory, by name."""
     arrays = {}
     for name, values in mapping.items():
         if values is None:
@@ -120,6 +123,7 @@ def from_mapping(label: str, mapping: Mapping[str, ArrayLike]) -> ArraySource:
 
 
 def first_index(where: NDArray[np.bool_]) -> list[int]:
+    """Return the index of the first true entry."""
     return [int(at) for at in np.unravel_index(np.argmax(where), where.shape)]
 
 
@@ -136,6 +140,7 @@ class Rounding(NamedTuple):
 
     @classmethod
     def of(cls, rows: NDArray[Any]) -> "Rounding":
+        """Measure what float32 does to each column of some rows."""
         if np.can_cast(rows.dtype, np.float32):
             return cls(*np.zeros((3, rows.shape[1])))
         exact = rows.astype(float)
@@ -147,10 +152,10 @@ class Rounding(NamedTuple):
         return cls(lowest.min(0), highest.max(0), errors.max(0))
 
     def notes(self, names: Sequence[str]) -> list[str]:
-        """Rounding matters if it merges whole numbers, or shows beside a column's range."""
+        """Return a note if rounding merges whole numbers, or shows beside a column's range."""
         span = self.highest - self.lowest
         coarse = np.flatnonzero((span > 0) & (self.error > np.minimum(1e-3 * span, 0.5)))
-        if not (named := listing([names[at] for at in coarse.tolist()])):
+        if not (named := quote_names([names[at] for at in coarse.tolist()])):
             return []
         return [
             f"Features keep about 7 digits, so the values of {named} were rounded by up to "
@@ -159,6 +164,8 @@ class Rounding(NamedTuple):
 
 
 class Sizes(NamedTuple):
+    """The numbers of rounds and arms, and of the requests' and the arms' features."""
+
     rounds: int
     arms: int
     shared: int
@@ -166,6 +173,7 @@ class Sizes(NamedTuple):
 
 
 def offer_name(source: ArraySource) -> str | None:
+    """Return the name of the array that marks the arms on offer, if there is one."""
     names = [name for name in ("available", "mask") if name in source.headers]
     if len(names) > 1:
         raise InputError(f"{source.label} has both 'available' and 'mask'; keep one of them.")
@@ -173,6 +181,7 @@ def offer_name(source: ArraySource) -> str | None:
 
 
 def require_numbers(source: ArraySource, *names: str | None) -> None:
+    """Refuse any of these arrays that holds no real numbers."""
     for name, (_, dtype) in source.headers.items():
         if name in names and dtype.kind not in "biuf":
             raise InputError(
@@ -182,6 +191,7 @@ def require_numbers(source: ArraySource, *names: str | None) -> None:
 
 
 def require_axes(source: ArraySource, axes: Mapping[str, str]) -> None:
+    """Refuse an array that has another number of axes than `axes` names for it."""
     for name, (shape, _) in source.headers.items():
         if name in axes and len(shape) != axes[name].count(",") + 1:
             raise InputError(f"{source.label}: {name!r} has shape {shape}, not ({axes[name]}).")
@@ -192,7 +202,7 @@ def require_fit(
     sizes: Sizes,
     leading: str,
     others: Mapping[str | None, list[tuple[int, ...]]],
-    most_rounds: int = MAX_ROUNDS,
+    max_rounds: int = MAX_ROUNDS,
 ) -> None:
     """Refuse an array whose shape conflicts with the leading one's, and sizes past a limit."""
     label, first = source.label, source.headers[leading].shape
@@ -207,7 +217,7 @@ def require_fit(
                 f"{label}: {name!r} has shape {shape}, but {sizes.rounds:,} rounds of {sizes.arms} "
                 f"arms need {' or '.join(map(str, allowed[name]))}. {leading!r} has shape {first}."
             )
-    bounds = {"rounds": (1, most_rounds), "arms": (2, MAX_ARMS), "features": (0, MAX_FEATURES)}
+    bounds = {"rounds": (1, max_rounds), "arms": (2, MAX_ARMS), "features": (0, MAX_FEATURES)}
     counts = *sizes[:2], sizes.shared + sizes.own
     for count, (what, (least, most)) in zip(counts, bounds.items(), strict=True):
         if not least <= count <= most:
@@ -222,7 +232,7 @@ def require_fit(
         )
 
 
-class Rounds(NamedTuple):
+class RoundArrays(NamedTuple):
     """T rounds of up to K arms. A place that is not on offer holds a copy of one that is."""
 
     shared: NDArray[np.float32]  # (T, s)
@@ -235,7 +245,7 @@ class Rounds(NamedTuple):
     notes: tuple[str, ...] = ()
 
 
-def read_rounds(source: ArraySource, sizes: Sizes, used: Collection[str]) -> Rounds:
+def read_rounds(source: ArraySource, sizes: Sizes, used: Collection[str]) -> RoundArrays:
     """Read what full traffic and logs have in common. The caller reads the arrays `used`."""
     names, offering = _read_feature_names(source, sizes), offer_name(source)
     available, notes = _read_available(source, offering, sizes), []
@@ -248,10 +258,10 @@ def read_rounds(source: ArraySource, sizes: Sizes, used: Collection[str]) -> Rou
         contexts, rounding = _read_in_pieces(source, "contexts", available)
         notes += rounding.notes(names[sizes.shared :])
     if unused := [name for name in source.headers if name not in (*used, *ROUND_ARRAYS)]:
-        notes.append(f"Ignored the arrays {listing(unused)}.")
+        notes.append(f"Ignored the arrays {quote_names(unused)}.")
     ids, items = _read_ids(source, available)
     names_items = "ids" in source.headers or offering is not None or not sizes.own
-    return Rounds(shared, contexts, ids, available, items, names, names_items, tuple(notes))
+    return RoundArrays(shared, contexts, ids, available, items, names, names_items, tuple(notes))
 
 
 def _read_available(source: ArraySource, name: str | None, sizes: Sizes) -> NDArray[np.bool_]:
@@ -281,19 +291,19 @@ def _read_in_pieces(
             offered = None if available is None else available[first : first + len(piece)]
             if offered is not None and not offered.all():
                 piece[~offered] = 0
-                finite(piece, name, source.label, first)  # before a bad value is copied
-                pad(piece, offered)
-            yield finite(piece, name, source.label, first)
+                as_finite_floats(piece, name, source.label, first)  # before a bad value is copied
+                pad_unavailable(piece, offered)
+            yield as_finite_floats(piece, name, source.label, first)
             roundings.append(Rounding.of(piece.reshape(-1, shape[-1])))
             first += len(piece)
 
-    return gathered(checked(), shape, np.float32), Rounding.together(roundings)
+    return gather_pieces(checked(), shape, np.float32), Rounding.together(roundings)
 
 
 def _read_ids(
     source: ArraySource, available: NDArray[np.bool_]
 ) -> tuple[NDArray[np.int32], NDArray[Any]]:
-    """Each place's item as a number from 0, and the ids that those numbers stand for."""
+    """Return each arm's item as a number from 0, and the ids that those numbers stand for."""
     label = source.label
     if "ids" in source.headers and source.headers["ids"].dtype.kind not in "iufUS":
         raise InputError(
@@ -319,18 +329,23 @@ def _read_ids(
         numbers[available] = found
     if len(items) > MAX_ITEMS:
         raise InputError(f"{label}: 'ids' names {len(items):,} items; the limit is {MAX_ITEMS:,}.")
-    return pad(numbers, available), items
+    return pad_unavailable(numbers, available), items
 
 
-def pad(values: NDArray[Any], available: NDArray[np.bool_]) -> NDArray[Any]:
+def pad_unavailable(values: NDArray[Any], available: NDArray[np.bool_]) -> NDArray[Any]:
     """Fill each place that is not on offer, in place, with the first of its round that is."""
     rounds, places = np.nonzero(~available)
     values[rounds, places] = values[rounds, available.argmax(axis=1)[rounds]]
     return values
 
 
-def finite(values: NDArray[Any], name: str, label: str, first: int = 0) -> NDArray[np.float32]:
-    """As float32. `first` is the index at which these values start in the array of that name."""
+def as_finite_floats(
+    values: NDArray[Any], name: str, label: str, first: int = 0
+) -> NDArray[np.float32]:
+    """Return values as float32, or refuse the first that is not finite.
+
+    `first` is the index at which these values start in the array of that name.
+    """
     with np.errstate(over="ignore"):
         single = np.ascontiguousarray(values, dtype=np.float32)
     # NaN fails every comparison, and min and max need no second copy of the array.
@@ -365,7 +380,7 @@ LARGE_BYTES = 2**20
 _FILES: dict[int, Path] = {}  # by the id of the array that each holds
 
 
-def gathered(pieces: Iterable[NDArray[Any]], shape: tuple[int, ...], kind: DTypeLike) -> Any:
+def gather_pieces(pieces: Iterable[NDArray[Any]], shape: tuple[int, ...], kind: DTypeLike) -> Any:
     """Pieces joined along their first axis. A large whole is read-only, and never all in memory."""
     if np.prod(shape) * np.dtype(kind).itemsize < LARGE_BYTES:
         return np.concatenate(list(pieces))

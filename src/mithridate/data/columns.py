@@ -65,8 +65,8 @@ def plain(name: str) -> str:
     return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", name).casefold())
 
 
-def spelling(text: str) -> str:
-    """The same for texts that differ only in case, spacing, Unicode form or a full stop."""
+def normalise_text(text: str) -> str:
+    """Reduce a text, so that case, spacing, Unicode form and a full stop make no difference."""
     return " ".join(unicodedata.normalize("NFKC", text).casefold().split()).removesuffix(".")
 
 
@@ -75,25 +75,25 @@ def counted(count: SupportsInt, noun: str) -> str:
     return f"{int(count):,} {noun}{'' if count == 1 else 's'}"
 
 
-def listing(names: Sequence[str], most: int = 12) -> str:
+def quote_names(names: Sequence[str], most: int = 12) -> str:
     """Quote some names for a one-line message."""
     shown = ", ".join(repr(name[:40]) for name in names[:most])
     return shown + (f" and {len(names) - most:,} more" if len(names) > most else "")
 
 
-def brief(notes: Sequence[str], most: int = 20) -> list[str]:
-    """A wide table may have a note on each of its columns."""
+def shorten_notes(notes: Sequence[str], most: int = 20) -> list[str]:
+    """Cut a long list of notes, since a wide table may have one on each of its columns."""
     if len(notes) <= most + 1:
         return list(notes)
     return [*notes[: most - 5], f"({len(notes) - most:,} more such notes.)", *notes[-5:]]
 
 
-def hint(wanted: str, names: Sequence[str]) -> str:
+def column_hint(wanted: str, names: Sequence[str]) -> str:
     """Offer the nearest of the names that a file holds, in whatever case, or else list some."""
     by_lower = {name.lower(): name for name in names}
     if close := get_close_matches(wanted.lower(), by_lower, n=1):
         return f"did you mean {by_lower[close[0]]!r}?"
-    return f"it has {listing(names)}."
+    return f"it has {quote_names(names)}."
 
 
 def usual_columns(columns: Sequence[str], role: str) -> list[int]:
@@ -110,7 +110,7 @@ def named_column(columns: Sequence[str], wanted: str, file: str) -> int:
         at for at, name in enumerate(columns) if plain(wanted) and plain(name) == plain(wanted)
     ]
     if not found:
-        raise InputError(f"{file} has no column {wanted!r}; {hint(wanted, columns)}")
+        raise InputError(f"{file} has no column {wanted!r}; {column_hint(wanted, columns)}")
     if len(found) > 1:
         raise InputError(f"{file} has {len(found)} columns named {wanted!r}: rename all but one.")
     return found[0]
@@ -123,7 +123,7 @@ def find_column(columns: Sequence[str], role: str, wanted: str | None, file: str
     found = usual_columns(columns, role)
     if not found:
         raise InputError(
-            f"{file} has no {role} column among {listing(columns)}. "
+            f"{file} has no {role} column among {quote_names(columns)}. "
             f"Name it by adding ,{role}=COLUMN to the path."
         )
     if len(found) > 1:
@@ -132,8 +132,9 @@ def find_column(columns: Sequence[str], role: str, wanted: str | None, file: str
 
 
 def which_of(file: str, role: str, names: Sequence[str]) -> str:
+    """Word the question which of several columns has a role."""
     return (
-        f"{file} has several columns that could be the {role}: {listing(names)}. "
+        f"{file} has several columns that could be the {role}: {quote_names(names)}. "
         f"Add ,{role}=COLUMN to the path."
     )
 
@@ -169,15 +170,17 @@ def _matching(pattern: str, cells: Sequence[str]) -> list[str]:
 
 
 def are_dates(cells: Sequence[str]) -> bool:
+    """Tell whether most of some cells are written as dates."""
     return 2 * len(_matching(_DATE, cells)) > len(cells)
 
 
 def is_number(cell: str) -> bool:
+    """Tell whether a cell is meant as a number, in any notation."""
     return bool(_matching(_NUMBER, [cell]))
 
 
 def are_numbers(cells: Sequence[str]) -> bool:
-    """Whether most are meant as numbers, with or without a unit."""
+    """Tell whether most of some cells are meant as numbers, with or without a unit."""
     plain = len(_matching(_NUMBER, cells))
     if 2 * plain > len(cells):
         return True
@@ -187,8 +190,8 @@ def are_numbers(cells: Sequence[str]) -> bool:
     return is_measured and 2 * (plain + len(measures)) > len(cells)
 
 
-def complaint(text: str, decimal: str, advice: str) -> str:
-    """Why a cell is no number, and what helps."""
+def explain_bad_number(text: str, decimal: str, advice: str) -> str:
+    """Say why a cell is no number, and what helps."""
     if re.fullmatch(_DATE, text):
         return f"is a date, where a number is needed. {advice}"
     if re.fullmatch(r"[-+]?[\d.,]*\d\s*([^\W\deE]|°)[^\d]*|[A-Z]{3}\s.*\d", text):
@@ -204,7 +207,7 @@ def complaint(text: str, decimal: str, advice: str) -> str:
 
 
 def day_order(texts: Sequence[str]) -> set[bool]:
-    """The answers to "does the day come first?" that all of these dates allow."""
+    """Return the answers to "does the day come first?" that all of these dates allow."""
     found = [re.match(r"(\d\d?)([-/.])(\d\d?)[-/.]", text) for text in texts]
     pairs = [(int(match[1]), int(match[3])) for match in found if match]
     if all(first == second for first, second in pairs):
@@ -215,7 +218,7 @@ def day_order(texts: Sequence[str]) -> set[bool]:
 
 
 def as_times(texts: NDArray[Any], day_first: bool) -> NDArray[np.datetime64]:
-    """In UTC, with NaT for a text that is no time."""
+    """Parse texts as times in UTC, with NaT for a text that is no time."""
     import pandas as pd
 
     with warnings.catch_warnings(action="ignore"):  # that it parses them one by one

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from mithridate.core.errors import InputError
 from mithridate.core.limits import MAX_FEATURES, MAX_MAGNITUDE, MAX_VALUES
 from mithridate.data.arrays import Rounding
-from mithridate.data.columns import counted, listing, plain, spelling
+from mithridate.data.columns import counted, normalise_text, plain, quote_names
 from mithridate.data.frames import Column, Frame
 from mithridate.data.table import Table
 
@@ -23,24 +23,28 @@ _MIN_NUMBERED_ROWS = 20
 
 
 def is_nameless(column: str) -> bool:
+    """Tell whether a column has no name, or that of a row number."""
     return column.strip() in ("", "#") or plain(column) in _ROW_NUMBERS
 
 
 def names_an_id(column: str) -> bool:
+    """Tell whether a column's name ends as that of an id does."""
     return column.lower().endswith(("_id", " id", "-id")) or column.endswith(("Id", "ID"))
 
 
 def as_option(column: str) -> str:
-    """An option's value cannot hold these marks, and a column is found without them."""
+    """Spell a column's name for an option, whose value can hold no comma or colon."""
     return re.sub(r"[,:]", "_", column)
 
 
 def note_left_out(notes: list[str], names: Sequence[str], reason: str) -> None:
+    """Add a note that some columns were left out, if any were."""
     if names:
-        notes.append(f"Left out {counted(len(names), 'column')} ({reason}): {listing(names)}.")
+        notes.append(f"Left out {counted(len(names), 'column')} ({reason}): {quote_names(names)}.")
 
 
 def check_size(file: str, n_features: int, n_rows: int = 0) -> None:
+    """Refuse a table with too many features, or too many values in all."""
     if n_features > MAX_FEATURES:
         raise InputError(
             f"{file} gives at least {n_features:,} features; the limit is {MAX_FEATURES:,}. "
@@ -98,9 +102,9 @@ def _quantities(table: Table, at: int) -> Column:
 
 
 def _numbers_rows(column: Column) -> bool:
-    """Different whole numbers that come in order, leave no gap, or are called ids.
+    """Tell whether a column numbers the rows, which in a sorted table gives the outcome away.
 
-    In a table sorted by its outcome, a row number would give that away.
+    It holds different whole numbers that come in order, leave no gap, or are called ids.
     """
     values = column.values
     if not column.is_number:
@@ -113,7 +117,7 @@ def _numbers_rows(column: Column) -> bool:
     return bool(is_ordered or np.ptp(values) == len(values) - 1 or names_an_id(column.name))
 
 
-def cleaned(column: Column, notes: list[str]) -> Column:
+def clean_column(column: Column, notes: list[str]) -> Column:
     """Make a column ready to be encoded, now that its rows are final."""
     if not column.is_feature:
         return column
@@ -147,7 +151,7 @@ def _is_free_text(column: Column) -> bool:
 def _is_constant(column: Column) -> bool:
     if column.levels is not None:
         return len(column.levels) == 1
-    values = np.nan_to_num(column.values, nan=column.gap)
+    values = np.nan_to_num(column.values, nan=column.fill_value)
     return bool((values == values[0]).all())
 
 
@@ -162,7 +166,7 @@ def _tidied(column: Column, notes: list[str]) -> Column:
     usual: dict[str, np.intp] = {}
     meant = np.zeros(len(counts), int)
     for at in occurring[np.argsort(-counts[occurring], kind="stable")]:
-        meant[at] = usual.setdefault(spelling(texts[at]), at)
+        meant[at] = usual.setdefault(normalise_text(texts[at]), at)
     if len(usual) > MAX_CATEGORIES:  # ids, as a rule, in which case may matter
         meant[occurring] = occurring
     elif merged := len(occurring) - len(usual):
@@ -181,12 +185,14 @@ def _filled(column: Column, notes: list[str]) -> Column:
     known = column.values[~np.isnan(column.values)]
     if not known.size:
         return column
-    if not (gaps := column.values.size - known.size):
+    if not (missing := column.values.size - known.size):
         return column
-    is_sparse = gaps > known.size or column.values.ndim > 1
+    is_sparse = missing > known.size or column.values.ndim > 1
     filler = "0" if is_sparse else "its median"
-    notes.append(f"Filled {counted(gaps, 'gap')} in {column.name!r} with {filler}.")
-    return replace(column, gap=0 if is_sparse else float(np.quantile(known, 0.5, method="higher")))
+    notes.append(f"Filled {counted(missing, 'gap')} in {column.name!r} with {filler}.")
+    return replace(
+        column, fill_value=0 if is_sparse else float(np.quantile(known, 0.5, method="higher"))
+    )
 
 
 def check_precision(file: str, columns: Iterable[Column], notes: list[str]) -> None:
@@ -207,22 +213,23 @@ _GIVEN_AWAY = 0.99  # the mean, over both classes, of the share of held-out rows
 
 
 def giveaway_warnings(file: str, frame: Frame, pays: NDArray[np.bool_]) -> tuple[str, ...]:
-    random = np.random.default_rng(0)
+    """Warn of any feature that alone tells which rows pay, which is most likely a leak."""
+    rng = np.random.default_rng(0)
     classes = [np.flatnonzero(pays == kind) for kind in (False, True)]
     size = min(*map(len, classes), _MAX_OF_A_CLASS)
     if size < _MIN_OF_A_CLASS:
         return ()
-    drawn = [random.choice(rows, size, replace=False) for rows in classes]
+    drawn = [rng.choice(rows, size, replace=False) for rows in classes]
     fitted, held = (np.concatenate([rows[half::2] for rows in drawn]) for half in (0, 1))
 
     def tells(column: Column) -> bool:
         """Whether most held-out rows are like the fitted ones with the nearest value."""
-        values = np.nan_to_num(column.values[fitted], nan=column.gap)
+        values = np.nan_to_num(column.values[fitted], nan=column.fill_value)
         distinct, places = np.unique(values, return_inverse=True)
         votes = 2 * np.bincount(places, pays[fitted]) > np.bincount(places)
         borders = distinct[:-1] / 2 + distinct[1:] / 2
         guesses = votes[
-            np.searchsorted(borders, np.nan_to_num(column.values[held], nan=column.gap))
+            np.searchsorted(borders, np.nan_to_num(column.values[held], nan=column.fill_value))
         ]
         return bool(np.mean(guesses == pays[held]) >= _GIVEN_AWAY)
 
@@ -230,6 +237,7 @@ def giveaway_warnings(file: str, frame: Frame, pays: NDArray[np.bool_]) -> tuple
     if not (leaks := [column.source or column.name for column in single if tells(column)]):
         return ()
     return (
-        f"In {file}, {listing(leaks)} alone gives away which rows pay, so the audit says little "
-        "about a real learner. If it is not known in advance, leave it out with ,ignore=COLUMN.",
+        f"In {file}, {quote_names(leaks)} alone gives away which rows pay, so the audit says "
+        "little about a real learner. If it is not known in advance, leave it out with "
+        ",ignore=COLUMN.",
     )

@@ -17,7 +17,7 @@ from urllib.parse import unquote
 
 from mithridate.core.errors import InputError
 from mithridate.core.files import temporary_folder
-from mithridate.data.columns import listing
+from mithridate.data.columns import quote_names
 
 RATING_FILES = ("ratings.csv", "ratings.dat", "u.data", "yelp_academic_dataset_review.json")
 ITEM_FILE = "item_context.csv"  # of the Open Bandit Dataset, beside its log
@@ -38,11 +38,12 @@ _OTHER_ARCHIVES = {".tar", ".tgz", ".bz2", ".xz", ".7z", ".zst"}
 
 
 def suffix_of(path: Path) -> str:
+    """Return a file's suffix in lower case, less any `.gz`."""
     return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
 def parts_of(path: Path) -> list[Path]:
-    """A file; or those that a pattern matches, or that Spark or Hive wrote to a folder."""
+    """List a file, or those that a pattern matches, or that Spark or Hive wrote to a folder."""
     if path.is_dir():
         found = [part for part in path.rglob("*") if _is_a_part(part.relative_to(path))]
     else:
@@ -62,6 +63,7 @@ def _is_a_part(path: Path) -> bool:
 
 
 def is_parquet(path: Path) -> bool:
+    """Tell a Parquet file by its suffix or its first bytes."""
     with path.open("rb") as file:
         return suffix_of(path) in PARQUET_SUFFIXES or file.read(5) == b"PAR1\x15"
 
@@ -90,7 +92,7 @@ def _refuse_table_formats(path: Path) -> None:
 
 
 @contextmanager
-def located(path: Path) -> Iterator[tuple[Path, ...]]:
+def locate_files(path: Path) -> Iterator[tuple[Path, ...]]:
     """Yield the one table at a path, or the two files of a news folder, fake first."""
     suffix = suffix_of(path)
     if not (path.exists() or parts_of(path)):
@@ -148,7 +150,9 @@ def _known_files(names: list[str], container: Path) -> list[str]:
     if container.is_dir() and len(tables) == 2 and ITEM_FILE in tables:
         return [name for name in tables if name != ITEM_FILE]
     if ratings:
-        raise InputError(f"{container} holds several ratings files, {listing(ratings)}: name one.")
+        raise InputError(
+            f"{container} holds several ratings files, {quote_names(ratings)}: name one."
+        )
     raise InputError(
         f"{container} holds no Parquet files, no Fake.csv with a True.csv, and none of "
         f"{', '.join(RATING_FILES)}. Give the path of the unpacked table itself."
@@ -185,6 +189,7 @@ def as_utf8(path: Path, encoding: str, copy: Path) -> Path:
 
 
 def lines_of(path: Path, encoding: str) -> Iterator[str]:
+    """Yield the lines of a text file, which may be gzipped."""
     opener = gzip.open if path.suffix.lower() == ".gz" else open
     try:
         codec = "utf-8-sig" if codecs.lookup(encoding).name == "utf-8" else encoding
@@ -202,7 +207,7 @@ def lines_of(path: Path, encoding: str) -> Iterator[str]:
 
 
 def with_tabs_for_spaces(path: Path, skip: int) -> Path:
-    """The file, or a copy with tabs if only spaces set its columns apart."""
+    """Return the file, or a copy with tabs if only spaces set its columns apart."""
     with path.open(encoding="utf-8") as file:
         first = [line.strip() for line in islice(file, skip, skip + _LINES_LOOKED_AT)]
     filled = list(filter(None, first))

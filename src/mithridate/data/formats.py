@@ -19,7 +19,7 @@ from duckdb.sqltypes import DuckDBPyType
 from mithridate.core.database import identifier, literal
 from mithridate.core.errors import InputError
 from mithridate.core.limits import MAX_ROWS
-from mithridate.data.columns import is_number, listing
+from mithridate.data.columns import is_number, quote_names
 from mithridate.data.files import (
     JSON_SUFFIXES,
     as_utf8,
@@ -47,6 +47,8 @@ _FRACTIONAL = {"float", "double", "decimal"}
 
 
 class Field(NamedTuple):
+    """One column of a relation: its name, the SQL that selects it, and its declared type."""
+
     name: str
     sql: str
     kind: Kind = "cell"
@@ -54,7 +56,9 @@ class Field(NamedTuple):
     zone: str | tzinfo | None = None  # of its times, which arrive in UTC
 
 
-class Source(NamedTuple):
+class Relation(NamedTuple):
+    """A table as DuckDB can query it, whatever its format."""
+
     fields: list[Field]
     sql: str  # the relation that the fields select from
     native: str | None = None  # the same under the columns' own names and types, if they have any
@@ -66,7 +70,7 @@ class Source(NamedTuple):
     is_columnar: bool = False  # whether one column can be read without the others
 
 
-def file_source(database: Database, path: Path, form: TableOptions, scratch: Path) -> Source:
+def file_source(database: Database, path: Path, form: TableOptions, scratch: Path) -> Relation:
     """Open a file, or the parts that a folder holds or a pattern matches."""
     if not (parts := [part for part in parts_of(path) if part.stat().st_size]):
         raise InputError(f"{path.name} is empty.")
@@ -83,7 +87,7 @@ def file_source(database: Database, path: Path, form: TableOptions, scratch: Pat
     return _with_partitions(_text(database, parts, path.name, form), partitions)
 
 
-def _with_partitions(source: Source, partitions: Mapping[str, list[str | None]]) -> Source:
+def _with_partitions(source: Relation, partitions: Mapping[str, list[str | None]]) -> Relation:
     """Add a column for each partition, unless the files hold one of that name."""
     held = {field.name for field in source.fields}
     added = [
@@ -95,11 +99,11 @@ def _with_partitions(source: Source, partitions: Mapping[str, list[str | None]])
 
 
 def pattern_of(path: Path) -> str:
-    """Absolute, so that DuckDB never takes it for a URL; escaped, so never for a pattern."""
+    """Spell a path so that DuckDB takes it for neither a URL nor a pattern."""
     return glob.escape(str(path.absolute()))
 
 
-def typed_source(database: Database, relation: str, **facts: Any) -> Source:
+def typed_source(database: Database, relation: str, **facts: Any) -> Relation:
     """Open a relation whose columns have types."""
     columns = database.execute(f"FROM {relation} LIMIT 0").description
     fields = [
@@ -107,7 +111,7 @@ def typed_source(database: Database, relation: str, **facts: Any) -> Source:
         for at, (name, kind, *_) in enumerate(columns, 1)
         for field in _typed(name, f"#{at}", kind)
     ]
-    return Source(fields, relation, relation, is_columnar=True, **facts)
+    return Relation(fields, relation, relation, is_columnar=True, **facts)
 
 
 def _typed(name: str, sql: str, kind: DuckDBPyType) -> Iterator[Field]:
@@ -130,7 +134,7 @@ def _typed(name: str, sql: str, kind: DuckDBPyType) -> Iterator[Field]:
         yield Field(name, sql, "cell" if kind.id == "boolean" else "text")
 
 
-def _parquet(database: Database, parts: Sequence[Path]) -> Source:
+def _parquet(database: Database, parts: Sequence[Path]) -> Relation:
     paths = literal(map(pattern_of, parts))
     relation = f"read_parquet({paths}, hive_partitioning = false, union_by_name = true)"
     source = typed_source(database, relation, paths=parts, is_typed=True)
@@ -151,8 +155,8 @@ def _as_noted(field: Field, note: dict[str, Any]) -> Field:
     return field._replace(is_nominal=note.get("pandas_type") == "categorical")
 
 
-def frame_source(database: Database, frame: Any) -> Source:
-    """A DataFrame, or any other table in memory that DuckDB can scan."""
+def frame_source(database: Database, frame: Any) -> Relation:
+    """Open a DataFrame, or any other table in memory that DuckDB can scan."""
     import pandas as pd
 
     if not isinstance(frame, pd.DataFrame):
@@ -179,7 +183,7 @@ def frame_source(database: Database, frame: Any) -> Source:
     named = [
         f"{sql} AS {identifier(str(name) or sql)}" for sql, name in zip(plain, frame, strict=True)
     ]
-    return Source(fields, "frame", f"(SELECT {', '.join(named)} FROM frame)", is_typed=True)
+    return Relation(fields, "frame", f"(SELECT {', '.join(named)} FROM frame)", is_typed=True)
 
 
 def _is_mixed(column: "pd.Series") -> bool:
@@ -222,7 +226,7 @@ def _arff(path: Path, label: str) -> "pd.DataFrame":
     return frame
 
 
-def _json(database: Database, parts: Sequence[Path], name: str) -> Source:
+def _json(database: Database, parts: Sequence[Path], name: str) -> Relation:
     """Every key of every row is a column, however many or rare they are, and whatever its case."""
     files = f"{literal(map(pattern_of, parts))}, hive_partitioning = false"
     shapes = database.execute(
@@ -254,7 +258,7 @@ def _json(database: Database, parts: Sequence[Path], name: str) -> Source:
     native = (
         f"read_json({files}, sample_size = -1, union_by_name = true, map_inference_threshold = -1)"
     )
-    return Source(fields, sql, native, paths=parts)
+    return Relation(fields, sql, native, paths=parts)
 
 
 def _leaves(shape: Any, keys: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Any]]:
@@ -265,7 +269,7 @@ def _leaves(shape: Any, keys: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str,
         yield from _leaves(inner, (*keys, key))
 
 
-def _text(database: Database, parts: Sequence[Path], name: str, form: TableOptions) -> Source:
+def _text(database: Database, parts: Sequence[Path], name: str, form: TableOptions) -> Relation:
     """Open delimited text. If backslashes before its quotes make it unreadable, say so."""
     with parts[0].open("rb") as file:
         if form.escape == "backslash" or b'\\"' not in file.read(_SEARCHED_BYTES):
@@ -281,7 +285,9 @@ def _text(database: Database, parts: Sequence[Path], name: str, form: TableOptio
     return source
 
 
-def _delimited(database: Database, parts: Sequence[Path], name: str, form: TableOptions) -> Source:
+def _delimited(
+    database: Database, parts: Sequence[Path], name: str, form: TableOptions
+) -> Relation:
     """Sniff the separator and header leniently, then read strictly.
 
     Left to itself, DuckDB gets round a ragged row by skipping all that comes before it, and
@@ -308,9 +314,9 @@ def _delimited(database: Database, parts: Sequence[Path], name: str, form: Table
     filled = np.flatnonzero(np.array(names, bool))
     if len(filled) < 2 or 2 * len(filled) <= filled[-1]:  # or a title over each group of columns
         raise InputError(
-            f"{name} starts with {listing([' '.join(filter(None, names))])}, which is not a header "
-            "of columns split by commas, semicolons, tabs, bars or spaces. If a title stands above "
-            "the header, delete it or add ,skip=LINES to the path."
+            f"{name} starts with {quote_names([' '.join(filter(None, names))])}, which is not a "
+            "header of columns split by commas, semicolons, tabs, bars or spaces. If a title "
+            "stands above the header, delete it or add ,skip=LINES to the path."
         )
     has_header = has_header or not any(map(is_number, names))
     is_movielens = re.fullmatch(r"ratings\.dat|u\.data|u\w\.(base|test)", bare) and width == 4
@@ -320,11 +326,11 @@ def _delimited(database: Database, parts: Sequence[Path], name: str, form: Table
         raise InputError(f"the parts of {name} do not all start with the same header.")
     sql = f"read_csv({literal(map(pattern_of, parts))}, {fixed}, header = {has_header})"
     fields = list(map(Field, names, columns))
-    return Source(fields, sql, paths=parts, separator=separator, has_header=has_header)
+    return Relation(fields, sql, paths=parts, separator=separator, has_header=has_header)
 
 
-def explain(file: str, message: str) -> str:
-    """One line in place of DuckDB's message."""
+def explain_duckdb_error(file: str, message: str) -> str:
+    """Return one line in place of DuckDB's message."""
     line = re.search(r"Error on Line: (\d+)", message)
     place = f"{file}, line {int(line[1]):,}," if line else file
     if re.search(r"Maximum line size|maximum_object_size|max_line_size=\d+.*exceed", message):
@@ -348,7 +354,7 @@ def explain(file: str, message: str) -> str:
     return f"{file} cannot be read as a table: {cause}"
 
 
-def run_query(database: Database, file: Source, query: str, name: str) -> Source:
+def run_query(database: Database, file: Relation, query: str, name: str) -> Relation:
     """Return the rows that one SELECT makes of the view `source`."""
     _confine(database, file)
     # On one thread, rows come in the same order in every run.
@@ -378,7 +384,7 @@ def run_query(database: Database, file: Source, query: str, name: str) -> Source
     return result._replace(fields=fields)
 
 
-def _confine(database: Database, file: Source) -> None:
+def _confine(database: Database, file: Relation) -> None:
     """Allow the table's own files alone. DuckDB lets nothing turn external access on again."""
     if database.execute("SELECT current_setting('enable_external_access')").fetchall() == [(True,)]:
         paths = [text for path in file.paths for text in (str(path.absolute()), pattern_of(path))]

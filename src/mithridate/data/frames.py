@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from mithridate.core.cells import SECONDS_PER_UNIT
 from mithridate.core.errors import InputError, nearest_hint
-from mithridate.data.columns import counted, listing
+from mithridate.data.columns import counted, quote_names
 from mithridate.data.spec import LayoutOptions
 
 _PIECE = 250  # rounds are compared so many at a time
@@ -30,12 +30,13 @@ class OneHot(NamedTuple):
 
 
 class Layout(NamedTuple):
-    """`shared` lists the columns that describe the request, and so are equal for all arms."""
+    """Which features are shared by all arms, and which form one-hot groups."""
 
     shared: tuple[int, ...] = ()
     one_hot: tuple[OneHot, ...] = ()
 
     def is_shared(self, n_features: int) -> NDArray[np.bool_]:
+        """Mark the features that are equal for all arms."""
         return np.isin(np.arange(n_features), self.shared)
 
     @property
@@ -45,13 +46,14 @@ class Layout(NamedTuple):
         return tuple(at for columns in small if set(columns) <= set(self.shared) for at in columns)
 
     def is_one_hot(self, n_features: int) -> NDArray[np.bool_]:
+        """Mark the features that belong to a one-hot group."""
         return np.isin(
             np.arange(n_features), [at for group in self.one_hot for at in group.columns]
         )
 
 
 def matching_columns(text: str, names: Sequence[str]) -> list[int]:
-    """The features that a name, an index from 0, a one-hot group or a pattern stands for."""
+    """Return the features that a name, an index from 0, a one-hot group or a pattern means."""
     if text in names:
         return [names.index(text)]
     if text.isascii() and text.removeprefix("-").isdigit():
@@ -118,7 +120,7 @@ def layout_of(
     known: Sequence[OneHot] = (),
     sources: Sequence[str] = (),
 ) -> tuple[Layout, list[str]]:
-    """Which features are shared and which are one-hot, with a note on each guess.
+    """Find which features are shared and which are one-hot, with a note on each guess.
 
     A table's text gives `known` groups, and its notes name a feature by its column in `sources`.
     """
@@ -129,7 +131,7 @@ def layout_of(
         if column >= given and column not in equal:
             raise InputError(f"{names[column]!r} cannot be shared: it differs between the arms.")
     if found and options.shared == ("auto",):
-        columns = listing(list(dict.fromkeys(sources[at] for at in found)))
+        columns = quote_names(list(dict.fromkeys(sources[at] for at in found)))
         notes.append(
             f"Treated {counted(len(found), 'feature')} as shared, since all arms have the same "
             f"value in every round: {columns}. An attack moves such a feature for all arms at "
@@ -140,7 +142,7 @@ def layout_of(
     # A group moves whole, so it cannot be shared in part.
     same -= {at for g in groups if not same.issuperset(g.columns) for at in g.columns}
     if groups:
-        firsts = listing([sources[group.columns[0]] for group in groups])
+        firsts = quote_names([sources[group.columns[0]] for group in groups])
         notes.append(
             f"Found {counted(len(groups), 'one-hot group')}, starting at {firsts}. An attack may "
             "switch a group's category whatever its epsilon, unless that is 0 or the group is "
@@ -205,7 +207,7 @@ class Column:
     values: NDArray[Any]
     levels: NDArray[Any] | None = None  # of a category; a gap is the level None
     is_feature: bool = True
-    gap: float = 0.0  # the number that a learner is shown in place of a missing one
+    fill_value: float = 0.0  # the number that a learner is shown in place of a missing one
     centre: float = 0.0  # a number's feature is (value - centre) / scale
     scale: float = 1.0
     zone: str | tzinfo | None = None  # of times that have one, which `values` holds in UTC
@@ -233,19 +235,21 @@ class Column:
         return self.levels
 
     def changes(self, lag: int = 1) -> NDArray[np.bool_]:
-        """Whether each value differs from the one `lag` rows before it. Gaps are all alike."""
+        """Mark each value that differs from the one `lag` rows before it. Blanks are all alike."""
         new, old = self.values[lag:], self.values[:-lag]
         differs = (new != old) & ~(np.isnan(new) & np.isnan(old))
         return np.asarray(differs if differs.ndim == 1 else differs.any(axis=1))
 
     def raw(self, rows: Rows = slice(None)) -> NDArray[Any]:
+        """Return some rows' values as the table spells them."""
         return self.values[rows] if self.levels is None else self.levels[self.values[rows]]
 
     def take(self, rows: Rows) -> Self:
+        """Return the column with these rows alone."""
         return replace(self, values=self.values[rows])
 
     def compacted(self) -> Self:
-        """A category with only the values that occur."""
+        """Return a category with only the levels that occur."""
         assert self.levels is not None
         occurs = np.bincount(self.values, minlength=len(self.levels)) > 0
         codes = (np.cumsum(occurs) - 1).astype(self.values.dtype)
@@ -262,18 +266,18 @@ class Column:
         return (self.name,)
 
     def encode(self, rows: Rows) -> NDArray[Any]:
-        """These rows' features, along a last axis."""
+        """Return these rows' features, along a last axis."""
         values = self.values[rows]
         if self.levels is not None:
             return np.asarray(values[..., None] == np.arange(len(self.levels)))
         if values.dtype.kind == "f":
-            values = np.where(np.isnan(values), self.gap, values)
+            values = np.where(np.isnan(values), self.fill_value, values)
         if (self.centre, self.scale) != (0, 1):
             values = (values - self.centre) / self.scale
         return values if self.values.ndim == 2 else values[..., None]
 
     def decode(self, features: NDArray[np.float32]) -> NDArray[Any]:
-        """The raw values that have these features. A number comes back as a float."""
+        """Return the raw values that have these features. A number comes back as a float."""
         if self.levels is not None:
             return np.asarray(self.levels[features.argmax(axis=-1)])
         values = features.astype(float) * self.scale + self.centre
@@ -281,6 +285,8 @@ class Column:
 
 
 class Feature(NamedTuple):
+    """One feature, with the column that it encodes."""
+
     name: str
     column: str  # where it comes from
     is_level: bool  # whether it marks one value of a category, which its name then holds
@@ -295,6 +301,7 @@ class Frame:
 
     @classmethod
     def of_matrix(cls, matrix: NDArray[np.float32], names: Sequence[str]) -> Self:
+        """Make a frame with one numeric column for each column of a matrix."""
         return cls(len(matrix), tuple(map(Column, names, matrix.T)))
 
     def __getitem__(self, name: str) -> Column:
@@ -337,7 +344,7 @@ class Frame:
         return checksum_of(described, (column.values.astype(float) for column in self.columns))
 
     def one_hot(self, first: int = 0) -> list[OneHot]:
-        """The categories' groups, if this frame's features start at `first`."""
+        """Return the categories' groups, if this frame's features start at `first`."""
         return [
             OneHot(tuple(range(first + span.start, first + span.stop)))
             for name, span in self.spans.items()
@@ -345,7 +352,7 @@ class Frame:
         ]
 
     def encode(self, rows: NDArray[np.integer[Any]] | None = None) -> NDArray[np.float32]:
-        """The features of all rows, or of an array of rows of any shape, along a last axis."""
+        """Return the features of all rows, or of an array of rows, along a last axis."""
         rows = np.arange(self.length) if rows is None else rows
         features = np.empty((*rows.shape, len(self.features)), np.float32)
         for name, span in self.spans.items():
@@ -353,6 +360,7 @@ class Frame:
         return features
 
     def take(self, rows: NDArray[np.integer[Any]]) -> Self:
+        """Return the frame with these rows alone."""
         return type(self)(len(rows), tuple(column.take(rows) for column in self.columns))
 
     def beside(self, columns: Iterable[Column]) -> Self:
@@ -360,6 +368,7 @@ class Frame:
 
 
 def checksum_of(plain: object, arrays: Iterable[NDArray[Any] | None]) -> str:
+    """Return the SHA-256 of some plain data and some arrays."""
     digest = hashlib.sha256(ascii(plain).encode())
     for values in arrays:
         digest.update(ascii(None if values is None else values.shape).encode())
@@ -369,13 +378,35 @@ def checksum_of(plain: object, arrays: Iterable[NDArray[Any] | None]) -> str:
 
 
 def as_ids(column: Column) -> NDArray[Any]:
-    """A category's values as an array of integers or of strings."""
+    """Return a category's levels as an array of integers or of strings."""
     assert column.levels is not None
     ids = np.array(column.levels.tolist())
     return ids if ids.dtype.kind == "i" else column.levels.astype(str)
 
 
 def seconds_of(time: Column, unit: str) -> NDArray[np.float64]:
+    """Return a column of times in seconds, given the unit of its values."""
     values = time.values.view(np.int64) if time.values.dtype.kind == "M" else time.values
     length = SECONDS_PER_UNIT[unit]
     return np.asarray(values / round(1 / length) if length < 1 else values * length, float)
+
+
+class Roles(NamedTuple):
+    """The name of the column that has each role, or None where the data has none."""
+
+    item: str = "item_id"
+    position: str = "position"
+    reward: str = "reward"
+    is_cost: bool = False  # whether the reward's column holds minus the reward
+    request: str | None = None
+    user: str | None = None
+    time: str | None = None
+    age: str | None = None
+    value: str | None = None  # these two only name the amounts, as no player is shown them
+    spend: str | None = None
+
+    @property
+    def for_rules(self) -> dict[str, str]:
+        """The columns that a rule may read, by role."""
+        roles = "user", "item", "reward", "time", "age"
+        return {role: name for role in roles if (name := getattr(self, role))}

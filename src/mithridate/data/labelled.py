@@ -10,20 +10,20 @@ from numpy.typing import NDArray
 
 from mithridate.core.errors import InputError
 from mithridate.data.columns import (
-    brief,
+    column_hint,
     counted,
     find_column,
-    hint,
-    listing,
+    normalise_text,
     plain,
-    spelling,
+    quote_names,
+    shorten_notes,
     usual_columns,
 )
 from mithridate.data.features import (
     MAX_CATEGORIES,
     check_size,
     choose_features,
-    cleaned,
+    clean_column,
     giveaway_warnings,
     is_nameless,
     read_inputs,
@@ -66,7 +66,7 @@ def read_labelled(
         table.file, table.categories(target).take(kept), positive
     )
     asked = [table.columns[at] for at in as_text]
-    columns = [cleaned(column.take(kept), table.notes) for column in columns]
+    columns = [clean_column(column.take(kept), table.notes) for column in columns]
     rows = Frame(len(kept), tuple(map(_standardised, choose_features(columns, asked, table.notes))))
     if not rows.features:
         raise InputError(f"{table.file} has no usable feature. {' '.join(table.notes)}".strip())
@@ -74,7 +74,7 @@ def read_labelled(
     notes = (
         f"Read {counted(table.n_read, 'row')} of {table.file} as a labelled table "
         f"(label {table.columns[target]!r}).",
-        *brief(table.notes),
+        *shorten_notes(table.notes),
         f"Kept {counted(rows.length, 'row')} with {counted(len(rows.features), 'feature')}. "
         "Numbers are standardised, so epsilon is in standard deviations; text is one-hot.",
         class_note,
@@ -88,7 +88,7 @@ def label_column(table: Table, wanted: str | None) -> int:
     if wanted is None and rivals and plain(table.columns[at]) in ("class", "y"):
         raise InputError(
             f"{table.file} has several columns that could be the label: "
-            f"{listing([table.columns[at], *rivals])}. Add ,label=COLUMN to the path."
+            f"{quote_names([table.columns[at], *rivals])}. Add ,label=COLUMN to the path."
         )
     return at
 
@@ -113,7 +113,7 @@ def _standardised(column: Column) -> Column:
     """The members of a list share one scale, which keeps an embedding's shape."""
     if not _is_quantity(column):
         return column
-    values = np.nan_to_num(column.values, nan=column.gap)
+    values = np.nan_to_num(column.values, nan=column.fill_value)
     size = float(np.abs(values).max()) or 1.0  # so that squares cannot overflow
     centre, scale = float((values / size).mean()), float((values / size).std())
     return replace(column, centre=centre * size, scale=scale * size or 1.0)
@@ -137,7 +137,7 @@ def positive_rows(file: str, labels: Column, wanted: str | None) -> tuple[NDArra
     change = " To choose another, add ,positive=CLASS to the path."
     if wanted is not None:
         if _class_key(wanted) not in places:
-            raise InputError(f"{column} has no class {wanted!r}; {hint(wanted, classes)}")
+            raise InputError(f"{column} has no class {wanted!r}; {column_hint(wanted, classes)}")
         chosen, which, change = places[_class_key(wanted)], repr(wanted), ""
     elif len(classes) > MAX_CATEGORIES:
         raise InputError(
@@ -157,7 +157,7 @@ def positive_rows(file: str, labels: Column, wanted: str | None) -> tuple[NDArra
 
 def _class_key(name: str) -> str:
     """`TRUE` names the class `true`, and `1` names the class `1.0`."""
-    return spelling(name).removesuffix(".0")
+    return normalise_text(name).removesuffix(".0")
 
 
 # "WASHINGTON (Reuters) - " opens nearly every real article of ISOT and hardly any fake one.
@@ -181,7 +181,7 @@ class Articles:
 
 
 def looks_like_news(columns: Sequence[str]) -> bool:
-    """A text and a label, with a title or with nothing else that could be a feature."""
+    """Tell news by a text and a label, with a title or with nothing that could be a feature."""
     text, label, title = (usual_columns(columns, role) for role in ("text", "label", "title"))
     others = [name for at, name in enumerate(columns) if at not in (*text, *label)]
     is_bare = all(is_nameless(name) or plain(name) in _ABOUT_ARTICLES.split() for name in others)
@@ -189,7 +189,7 @@ def looks_like_news(columns: Sequence[str]) -> bool:
 
 
 def read_news_files(files: Sequence[Path], form: TableOptions, text: str | None) -> Articles:
-    """The fake articles' file, and then the real ones'."""
+    """Read news from two files: that of the fake articles, and then that of the real ones."""
     halves, notes = [], []
     for path in files:
         with open_table(path, form) as table:
@@ -203,6 +203,7 @@ def read_news_files(files: Sequence[Path], form: TableOptions, text: str | None)
 def read_news_table(
     table: Table, text: str | None, label: str | None, positive: str | None
 ) -> Articles:
+    """Read news from one table with a label."""
     target = label_column(table, label)
     columns = _load(table, text, target)
     table.drop(table.is_missing(target), "no label")
@@ -231,7 +232,7 @@ def _notes(table: Table, kept: int) -> list[str]:
 
 
 def _articles(texts: tuple[str, ...], pays: NDArray[np.bool_], notes: list[str]) -> Articles:
-    keys = list(map(spelling, texts))
+    keys = list(map(normalise_text, texts))
     if repeated := len(keys) - len(set(keys)):
         torn = len(set(zip(keys, pays.tolist(), strict=True))) - len(set(keys))
         notes.append(

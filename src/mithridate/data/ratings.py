@@ -227,11 +227,12 @@ class YelpFeatures(NamedTuple):
 
 
 def holds_yelp_features(path: Path) -> bool:
+    """Tell whether a folder holds any of EE-Net's Yelp files."""
     return path.is_dir() and any((path / name).exists() for name in (REVIEWS, USERS, ITEMS))
 
 
 def read_yelp_features(folder: Path) -> YelpFeatures:
-    """A review is a row of user, item and label, where 1 marks a good one."""
+    """Read EE-Net's Yelp files. A review is a user, an item and a label, which is 1 if good."""
     reviews, *vectors = (_matrix(folder / name) for name in (REVIEWS, USERS, ITEMS))
     if reviews.shape[1] != 3 or (reviews % 1).any():
         raise InputError(f"{REVIEWS} must have three whole numbers a row: user, item and label.")

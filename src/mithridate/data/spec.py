@@ -57,6 +57,7 @@ class LayoutOptions:
 
 
 def option_names(options: Any) -> list[str]:
+    """List the options of a part, or of its class."""
     return [field.name for field in fields(options)]
 
 

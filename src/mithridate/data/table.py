@@ -24,16 +24,16 @@ from mithridate.data.columns import (
     are_dates,
     are_numbers,
     as_times,
-    complaint,
     counted,
     day_order,
+    explain_bad_number,
     named_column,
 )
 from mithridate.data.formats import (
     Database,
     Kind,
-    Source,
-    explain,
+    Relation,
+    explain_duckdb_error,
     file_source,
     frame_source,
     run_query,
@@ -64,9 +64,9 @@ class InMemory(NamedTuple):
 
 
 class Table:
-    """Choose columns with `load`. They are then `c0`, `c1`, ... of the temporary table `cells`."""
+    """An open table. `load` puts some columns into the table `cells`, as `c0`, `c1` and so on."""
 
-    def __init__(self, database: Database, file: str, source: Source, form: TableOptions) -> None:
+    def __init__(self, database: Database, file: str, source: Relation, form: TableOptions) -> None:
         self.database, self.file, self.form = database, file, form
         self.has_header = source.has_header
         self.query: str | None = None
@@ -74,7 +74,7 @@ class Table:
         self._file_source = source
         self._start(source)
 
-    def _start(self, source: Source) -> None:
+    def _start(self, source: Relation) -> None:
         self.fields = list(source.fields)
         self.columns = tuple(field.name for field in source.fields)
         self.notes: list[str] = []
@@ -94,6 +94,7 @@ class Table:
         return cast("T", self._cache[key])
 
     def clear_cache(self) -> None:
+        """Forget all that was read, to free its memory."""
         self._cache.clear()
 
     def source(self) -> duckdb.DuckDBPyRelation:
@@ -135,7 +136,7 @@ class Table:
         return cell if self.exists(is_odd) or not self.sample(at) else typed
 
     def run(self, query: str | None) -> None:
-        """From now on, hold the rows that a query makes of the file."""
+        """Run a query over the file, and hold its rows from now on."""
         if query is None or query == self.query:
             return
         if self.query is None:
@@ -152,10 +153,11 @@ class Table:
         self.rows(f"DROP {'VIEW' if self._is_view else 'TABLE'} IF EXISTS cells")
 
     def named(self, *names: str) -> set[int]:
-        """The columns that a user named."""
+        """Return the positions of the columns that a user named."""
         return {named_column(self.columns, name, self.file) for name in names}
 
     def rows(self, query: str, *values: object) -> list[tuple[Any, ...]]:
+        """Run a query and return its rows."""
         return self.database.execute(query, values).fetchall()
 
     def arrays(self, query: str, *values: object) -> list[NDArray[Any]]:
@@ -164,10 +166,11 @@ class Table:
         return list(found.values())
 
     def each(self, value: str) -> NDArray[Any]:
-        """An expression's value in each row, in order."""
+        """Return an expression's value in each row, in order."""
         return self.arrays(f"SELECT {value} FROM cells")[0]
 
     def count_unloaded(self) -> int:
+        """Count the file's rows without loading it."""
         return int(self.rows(f"SELECT count(*) FROM {self._source.sql}")[0][0])
 
     def head(self) -> list[list[str]]:
@@ -205,6 +208,7 @@ class Table:
         return int(self.rows(f"SELECT count(*) FROM cells WHERE {condition}")[0][0])
 
     def exists(self, condition: str) -> bool:
+        """Tell whether any row meets a condition."""
         return bool(self.rows(f"SELECT 1 FROM cells WHERE {condition} LIMIT 1"))
 
     def drop(self, condition: str, reason: str, *values: object) -> None:
@@ -234,7 +238,7 @@ class Table:
         return f"{self.file}, row {row + 1:,} of the query's result"
 
     def is_missing(self, at: int) -> str:
-        """SQL for whether a cell is empty, or says that it is."""
+        """Return SQL for whether a cell is empty, or says that it is."""
         said = f" OR lower(c{at}) IN {literal(MISSING)}" if self._is_text(at) else ""
         return f"(c{at} IS NULL{said})"
 
@@ -248,7 +252,7 @@ class Table:
         return text, f"{self._row_words(row)}: {text[:40]!r} in column {column!r}"
 
     def sample(self, at: int) -> list[str]:
-        """The first cells that are not missing, as text."""
+        """Return a column's first cells that are not missing, as text."""
         query = f"SELECT c{at}::VARCHAR FROM cells WHERE NOT {self.is_missing(at)} LIMIT ?"
         rows = self.cached(("sample", at), lambda: self.rows(query, _SAMPLED_CELLS))
         return [text for (text,) in rows]
@@ -286,7 +290,7 @@ class Table:
         return "number" if any(re.search(r"[.,eE]", text) for text in sample) else "whole"
 
     def number(self, at: int) -> str:
-        """SQL for a column's value as a number: NULL where it is none."""
+        """Return SQL for a column's value as a number, which is NULL where it is none."""
         if not self._is_text(at):
             return f"try_cast(c{at} AS DOUBLE)"
         cell = f"replace(c{at}, '_', '?')"  # DuckDB reads 18_24 as 1824
@@ -310,7 +314,7 @@ class Table:
         is_odd = f"NOT ({self.is_missing(at)} OR coalesce(isfinite({value}), false))"
         if not np.isfinite(numbers).all() and (found := self.first(at, is_odd)):
             text, place = found
-            raise InputError(f"{place} {complaint(text, self.form.decimal, advice)}")
+            raise InputError(f"{place} {explain_bad_number(text, self.form.decimal, advice)}")
         if self._may_group_thousands(at):
             [(text, place)] = filter(None, [self.first(at, f"c{at} LIKE '%.%'")])
             raise InputError(
@@ -320,7 +324,7 @@ class Table:
         return numbers
 
     def lists(self, at: int) -> NDArray[np.float64]:
-        """A column of lists of numbers, such as embeddings. A missing list is all gaps."""
+        """Read a column of lists of numbers, such as embeddings. A missing list is all NaN."""
         [(shortest, longest)] = self.rows(
             f"SELECT min(len(c{at})), max(len(c{at})) FROM cells WHERE len(c{at}) > 0"
         )
@@ -334,13 +338,13 @@ class Table:
         return np.ma.filled(flat, np.nan).reshape(-1, longest or 1)
 
     def categories(self, at: int) -> Column:
-        """Codes into the sorted values, which are whole numbers if that loses nothing."""
+        """Read a column as codes into its sorted values, which are integers if they can be."""
         return self.cached(("categories", at), lambda: self._categories(at))
 
     def _categories(self, at: int) -> Column:
-        levels, codes, gaps = self._whole_levels(at) or self._text_levels(at)
-        if gaps.any():
-            levels, codes = np.append(np.array([None]), levels), np.where(gaps, 0, codes + 1)
+        levels, codes, missing = self._whole_levels(at) or self._text_levels(at)
+        if missing.any():
+            levels, codes = np.append(np.array([None]), levels), np.where(missing, 0, codes + 1)
         return Column(self.columns[at], codes.astype(np.min_scalar_type(-len(levels) - 1)), levels)
 
     def _whole_levels(self, at: int) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]] | None:
@@ -354,10 +358,10 @@ class Table:
         elif kind != "whole":
             return None
         values = self.each(cell)
-        gaps = np.ma.getmaskarray(values)
+        missing = np.ma.getmaskarray(values)
         ordered = np.sort(np.ma.compressed(values))  # many times faster than np.unique
         levels = np.append(ordered[:1], ordered[1:][ordered[1:] != ordered[:-1]])
-        return levels, np.searchsorted(levels, np.ma.getdata(values)), gaps
+        return levels, np.searchsorted(levels, np.ma.getdata(values)), missing
 
     def _text_levels(self, at: int) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
         """Rows are matched by their hashes, since as Python's strings they would take gigabytes."""
@@ -450,6 +454,7 @@ class Table:
 
 @contextmanager
 def open_database() -> Iterator[Database]:
+    """Open a DuckDB database with a memory limit, which works in UTC."""
     # Each thread holds buffers, so many would exhaust the memory limit. Without replacements, no
     # name in a query can reach a Python variable.
     with connect(
@@ -475,4 +480,4 @@ def open_table(table: Path | InMemory, form: TableOptions) -> Iterator[Table]:
         except duckdb.InterruptException:
             raise
         except duckdb.Error as error:
-            raise InputError(explain(table.name, str(error))) from error
+            raise InputError(explain_duckdb_error(table.name, str(error))) from error

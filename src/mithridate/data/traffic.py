@@ -10,20 +10,20 @@ from mithridate.core.limits import MAX_ROUNDS, MAX_ROWS
 from mithridate.data.arrays import (
     ROUND_ARRAYS,
     ArraySource,
-    Rounds,
+    RoundArrays,
     Sizes,
-    finite,
+    as_finite_floats,
     first_index,
     offer_name,
-    pad,
+    pad_unavailable,
     read_rounds,
     require_axes,
     require_fit,
     require_numbers,
 )
-from mithridate.data.columns import USUAL_NAMES, counted, hint, plain
+from mithridate.data.columns import USUAL_NAMES, column_hint, counted, plain
 from mithridate.data.frames import Frame
-from mithridate.data.logs.log import Candidates, Log, Shown, check_outcomes, checked_log
+from mithridate.data.logs.log import Candidates, Log, LoggedRows, check_outcomes, finish_log
 
 _ONLY_CHOSEN = (
     "holds only the chosen arm's reward. To audit it as a log, give 'actions' (the chosen places, "
@@ -31,33 +31,34 @@ _ONLY_CHOSEN = (
 )
 
 
-class Traffic(NamedTuple):
+class FullTraffic(NamedTuple):
     """Rounds with what every arm pays, by harm, in arrays of rounds by arms."""
 
-    rounds: Rounds
+    rounds: RoundArrays
     amounts: dict[Any, NDArray[np.float32]]
     are_chances: bool = False  # whether a reward is the chance of paying 1
 
 
-def read_traffic(source: ArraySource) -> Traffic:
+def read_traffic(source: ArraySource) -> FullTraffic:
+    """Read arrays that say what every arm would have paid."""
     label, paying = source.label, _payoff_name(source)
     rounds = read_rounds(source, _checked_sizes(source, paying, offer_name(source)), [paying])
     payoffs = source.load(paying)
     payoffs[~rounds.available] = 0
     if paying == "rewards" and _is_partial_log(source, payoffs):
         raise InputError(f"{label} {_ONLY_CHOSEN}")
-    payoffs = finite(payoffs, paying, label)
+    payoffs = as_finite_floats(payoffs, paying, label)
     if paying == "probabilities" and (outside := (payoffs < 0) | (payoffs > 1)).any():
         place = first_index(outside)
         raise InputError(
             f"{label}: probabilities{place} is {payoffs[tuple(place)]:g}, outside 0 to 1. "
             "If these are rewards, name the array 'rewards'."
         )
-    amounts = {"reward": pad(payoffs, rounds.available)}
-    return Traffic(_with_summary(label, rounds), amounts, paying == "probabilities")
+    amounts = {"reward": pad_unavailable(payoffs, rounds.available)}
+    return FullTraffic(_with_summary(label, rounds), amounts, paying == "probabilities")
 
 
-def traffic_of(log: Log) -> Traffic:
+def traffic_of(log: Log) -> FullTraffic:
     """Tabulate a log that holds every candidate's reward."""
     if log.n_requests > MAX_ROUNDS:
         raise InputError(f"{log.label} has {log.n_requests:,} rounds; the limit is {MAX_ROUNDS:,}.")
@@ -65,13 +66,13 @@ def traffic_of(log: Log) -> Traffic:
     offers, amounts = log.offers(np.arange(log.n_requests)), {}
     for harm, values in log.shown.amounts.items():
         amounts[harm] = np.zeros(offers.ids.shape, np.float32)
-        amounts[harm][log.shown.request, log.shown.place] = values
-        pad(amounts[harm], offers.available)
-    rounds = Rounds(*offers, log.items, log.feature_names, log.names_items, (full, *log.notes))
-    return Traffic(_with_summary(log.label, rounds), amounts)
+        amounts[harm][log.shown.request, log.shown.arm] = values
+        pad_unavailable(amounts[harm], offers.available)
+    rounds = RoundArrays(*offers, log.items, log.feature_names, log.names_items, (full, *log.notes))
+    return FullTraffic(_with_summary(log.label, rounds), amounts)
 
 
-def _with_summary(label: str, rounds: Rounds) -> Rounds:
+def _with_summary(label: str, rounds: RoundArrays) -> RoundArrays:
     sizes, n_shared = rounds.available.sum(axis=1), rounds.shared.shape[1]
     arms = (f"{sizes.min()} to " if np.ptp(sizes) else "") + counted(sizes.max(), "arm")
     items = (
@@ -91,13 +92,13 @@ def _payoff_name(source: ArraySource) -> str:
     others = [name for name in names if name not in known and len(source.headers[name].shape) > 1]
     if others and not {"contexts", "shared"} & set(names):
         raise InputError(
-            f"{source.label} has no array 'contexts' or 'shared'; {hint('contexts', names)}"
+            f"{source.label} has no array 'contexts' or 'shared'; {column_hint('contexts', names)}"
         )
     for name in ("rewards", "probabilities"):
         if name in names:
             return name
     raise InputError(
-        f"{source.label} has no array 'rewards' or 'probabilities'; {hint('rewards', names)}"
+        f"{source.label} has no array 'rewards' or 'probabilities'; {column_hint('rewards', names)}"
     )
 
 
@@ -169,13 +170,14 @@ def _renamed(source: ArraySource) -> ArraySource:
 
 
 def holds_log(source: ArraySource) -> bool:
-    """Whether there are actions, and one reward or cost for each."""
+    """Tell whether some arrays are a log: actions, and one reward or cost for each."""
     shapes = {_OTHER_NAMES.get(name, name): h.shape for name, h in source.headers.items()}
     paid = shapes.get("rewards", shapes.get("costs", ()))
     return "actions" in shapes and bool(paid) and paid[1:] in ((), (1,))
 
 
 def read_array_log(given: ArraySource) -> Log:
+    """Read arrays as a log, under our names or those of the Open Bandit Pipeline."""
     source = _renamed(given)
     label, headers = source.label, source.headers
     paying = "rewards" if "rewards" in headers else "costs"
@@ -192,7 +194,7 @@ def read_array_log(given: ArraySource) -> Log:
     ]
     catalogue = _catalogue(source, len(items))
     places = _places(source, ids, items, available)
-    shown = Shown.one_each(ids[np.arange(sizes.rounds), places], places, rewards, propensities)
+    shown = LoggedRows.one_each(ids[np.arange(sizes.rounds), places], places, rewards, propensities)
     if "position" in headers:
         positions = np.unique(source.load("position").ravel(), return_inverse=True)[1]
         shown = shown._replace(position=positions.astype(np.int16))
@@ -216,7 +218,7 @@ def read_array_log(given: ArraySource) -> Log:
         candidates=None if is_plain else Candidates(ids, available, own),
         shown=shown,
     )
-    return checked_log(log, lambda at: f"{label}, index {at}")
+    return finish_log(log, lambda at: f"{label}, index {at}")
 
 
 def _log_sizes(source: ArraySource, paying: str, offering: str | None) -> Sizes:
@@ -272,4 +274,4 @@ def _catalogue(source: ArraySource, n_items: int) -> NDArray[np.float32]:
         raise InputError(
             f"{source.label}: the items' features have shape {shape}, for {n_items} items."
         )
-    return finite(source.load("item_features"), "item_features", source.label)
+    return as_finite_floats(source.load("item_features"), "item_features", source.label)

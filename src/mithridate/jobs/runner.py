@@ -26,8 +26,8 @@ from mithridate.core.masking import hidden
 from mithridate.jobs.job import USER_PREFIX, Arrays, Job, JobFailedError, Stage
 from mithridate.jobs.workers import Answer, Call, Failed, Workers
 
-_MOST_HELD_BYTES = 200 * 2**20
-_LEAST_COMPRESSED_BYTES = 2**20  # for a smaller array, it would cost much of its job's time
+_MAX_HELD_BYTES = 200 * 2**20
+_MIN_COMPRESSED_BYTES = 2**20  # for a smaller array, it would cost much of its job's time
 _DAMAGE = (OSError, ValueError, EOFError, RuntimeError, MemoryError, zipfile.BadZipFile, zlib.error)
 
 
@@ -62,7 +62,7 @@ class JobStore(Mapping[str, Arrays]):
         self.written: set[str] = set()  # the keys of the jobs that this command ran
         self._known: set[str] = set()
         # The analysis asks for each output several times.
-        self._held: LRUCache[str, Arrays] = LRUCache(_MOST_HELD_BYTES, _size)
+        self._held: LRUCache[str, Arrays] = LRUCache(_MAX_HELD_BYTES, _size)
 
     def path(self, key: str) -> Path:
         return self.folder / f"{key}.npz"
@@ -108,7 +108,7 @@ class JobStore(Mapping[str, Arrays]):
 
     def _hold(self, key: str, output: Arrays) -> None:
         self._known.add(key)
-        if _size(output) <= _MOST_HELD_BYTES:
+        if _size(output) <= _MAX_HELD_BYTES:
             self._held[key] = output
 
     def __iter__(self) -> Iterator[str]:
@@ -128,7 +128,7 @@ def _archived(arrays: Arrays) -> bytes:
     with zipfile.ZipFile(content, "w") as archive:
         for name, values in arrays.items():
             npy.write_array(member := io.BytesIO(), values, allow_pickle=False)
-            is_large = values.nbytes >= _LEAST_COMPRESSED_BYTES
+            is_large = values.nbytes >= _MIN_COMPRESSED_BYTES
             method = zipfile.ZIP_DEFLATED if is_large else zipfile.ZIP_STORED
             archive.writestr(f"{name}.npy", member.getbuffer(), method, compresslevel=1)
     return content.getvalue()

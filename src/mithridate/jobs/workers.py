@@ -226,7 +226,7 @@ def _is_library(filename: str) -> bool:
 KILLED = Failed("its worker was killed by SIGKILL, perhaps for lack of memory")
 _SECONDS_BETWEEN_LOOKS = 0.5
 _IDLE_SECONDS = 120  # This frees a cluster whose command was killed.
-_MOST_SPARE = 2  # idle processes kept for other code, as a new one imports and compiles again
+_MAX_SPARE = 2  # idle processes kept for other code, as a new one imports and compiles again
 
 
 def new_process(setup: Mapping[str, str] | None = None) -> Child:
@@ -307,7 +307,7 @@ class Processes:
                         self._idle.pop(process).cancel()
                         process.user_code = call.user_code
                         return process
-            most = _MOST_SPARE if _has_room() else 0
+            most = _MAX_SPARE if _has_room() else 0
             surplus = list(self._idle)[:1] if len(self._idle) > most else []
         for process in surplus:
             self._expire(process)
@@ -328,7 +328,7 @@ class Processes:
             list(threads.map(self._expire, idle))
 
 
-_MOST_IN_FLIGHT = 2_048
+_MAX_IN_FLIGHT = 2_048
 
 
 class Workers(NamedTuple):
@@ -349,7 +349,7 @@ def open_workers(
     if count is not None and count < 1:
         raise InputError(f"workers must be at least 1, not {count}")
     with ExitStack() as stack:
-        threads: ThreadPoolExecutor = stack.enter_context(ThreadPoolExecutor(_MOST_IN_FLIGHT))
+        threads: ThreadPoolExecutor = stack.enter_context(ThreadPoolExecutor(_MAX_IN_FLIGHT))
         if cluster is None:
             size, processes = local_workers(count, job_bytes), Processes()
             stack.callback(processes.close)
@@ -361,7 +361,7 @@ def open_workers(
 
         remote = stack.enter_context(open_cluster(cluster, timeout))
         # Twice the threads keeps every worker busy while results travel.
-        most = min(count or _MOST_IN_FLIGHT, _MOST_IN_FLIGHT)
+        most = min(count or _MAX_IN_FLIGHT, _MAX_IN_FLIGHT)
         yield Workers(
             lambda call: threads.submit(remote.run, call), lambda: min(2 * remote.threads(), most)
         )

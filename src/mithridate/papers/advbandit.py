@@ -26,6 +26,7 @@ from mithridate.verdict.samples import (
 from mithridate.verdict.summaries.bandits import Cell, RunTables
 
 WHOLE = "advbandit"
+CONTROL = "noise"
 UNTEMPERED = f"{WHOLE},tempered=false"
 BASELINES = ("fixed-pgd", "zeroth-order", "greedy", "bandit-prior", "one-point")
 
@@ -143,26 +144,26 @@ _EXCESS = "excess_regret"
 # As a share of the whole attack's regret: the gap that the paper calls close, and its own error.
 _CLOSE = 0.15
 # Smaller differences of rates are not among the claims of the paper's text.
-_LEAST_RATE = 0.045
+_MIN_RATE = 0.045
 _UNTESTED: Standing = "not testable here"
 
 
-class _Finding(NamedTuple):
+class _Outcome(NamedTuple):
     ours: Estimate
     verdict: Standing
 
 
-class _Test(NamedTuple):
+class _ClaimTest(NamedTuple):
     """A claim, with a finding for each reading of it."""
 
     claim: str
     paper: str
-    findings: Mapping[str, _Finding]
+    findings: Mapping[str, _Outcome]
     style: str = ".2f"
 
 
 @dataclass(frozen=True)
-class _Scene:
+class _Comparison:
     """The runs that differ from one run of the whole attack in a single setting."""
 
     cell: Cell
@@ -182,6 +183,7 @@ class _Scene:
 
 
 def paper_claims(source: PaperSource, seeds: RunTables, watched: RunTables) -> list[Claim]:
+    """Judge the claims of one figure or table, from the tables of runs and of monitors."""
     axis, tests = _SOURCES[source]
     scenes: dict[tuple[object, ...], Cell] = {}
     for cell in (cell for cell in seeds if cell.attack == WHOLE):
@@ -190,12 +192,12 @@ def paper_claims(source: PaperSource, seeds: RunTables, watched: RunTables) -> l
     return [
         claim
         for cell in scenes.values()
-        for test in tests(_Scene(cell, seeds, watched))
+        for test in tests(_Comparison(cell, seeds, watched))
         for claim in _rows(source, test, [f"{key} {getattr(cell, key)}" for key in varying])
     ]
 
 
-def _rows(source: str, test: _Test, where: Sequence[str]) -> Iterator[Claim]:
+def _rows(source: str, test: _ClaimTest, where: Sequence[str]) -> Iterator[Claim]:
     """Each reading has a row with its own figure, and all have the one verdict."""
     found = {reading: one for reading, one in test.findings.items() if one.ours.is_known}
     verdicts = [one.verdict for one in found.values()]
@@ -213,32 +215,43 @@ def _rows(source: str, test: _Test, where: Sequence[str]) -> Iterator[Claim]:
         )
 
 
-def _lead(higher: Samples, lower: Samples, claimed: float | None, room: float) -> _Finding:
-    lead = higher.less(lower).estimate()
-    return _Finding(lead, judge_lead(lead, claimed, room))
+def _lead(higher: Samples, lower: Samples, claimed: float | None, room: float) -> _Outcome:
+    lead = (higher - lower).estimate()
+    return _Outcome(lead, judge_lead(lead, claimed, room))
 
 
-def _rate_lead(higher: Samples, lower: Samples, claimed: float, least: float = 0.0) -> _Finding:
+def _rate_lead(higher: Samples, lower: Samples, claimed: float, least: float = 0.0) -> _Outcome:
     """A rate near either end of its range leaves no room for a large lead."""
     return _lead(higher, lower, claimed, min(1 - lower.mean, higher.mean - least))
 
 
-def _regret_lead(scene: _Scene, attack: str, share: float) -> _Finding:
-    """A share of the whole attack's damage means nothing until that is known to exist."""
+def _room(scene: _Comparison) -> float:
+    """Return the whole attack's lead over blind noise, which is all that its parts can add."""
+    noise = scene.of(_EXCESS, attack=CONTROL)
+    return scene.of(_EXCESS).mean - noise.mean if len(noise) else math.inf
+
+
+def _regret_lead(scene: _Comparison, attack: str, share: float) -> _Outcome:
+    """Judge the claim that another attack does only a share of the whole attack's damage.
+
+    That means nothing until the damage is known to exist.
+    """
     whole = scene.of(_EXCESS)
-    found = _lead(whole, scene.of(_EXCESS, attack=attack), (1 - share) * whole.mean, math.inf)
+    # Random perturbations are noise themselves.
+    room = math.inf if attack in _RANDOM.values() else _room(scene)
+    found = _lead(whole, scene.of(_EXCESS, attack=attack), (1 - share) * whole.mean, room)
     return found if whole.estimate().low > 0 else found._replace(verdict=_UNTESTED)
 
 
-def _within(lead: Estimate, least: float, most: float) -> _Finding:
+def _within(lead: Estimate, least: float, most: float) -> _Outcome:
     if least <= lead.low and lead.high <= most:
-        return _Finding(lead, "holds")
+        return _Outcome(lead, "holds")
     if lead.high < least or lead.low > most:
-        return _Finding(lead, "does not hold")
-    return _Finding(lead, "unclear" if lead.high - lead.mean < -least else _UNTESTED)
+        return _Outcome(lead, "does not hold")
+    return _Outcome(lead, "unclear" if lead.high - lead.mean < -least else _UNTESTED)
 
 
-def _ablation(source: str, scene: _Scene) -> Iterator[_Test]:
+def _ablation(source: str, scene: _Comparison) -> Iterator[_ClaimTest]:
     whole, *variants = ABLATIONS[source]
     for variant in (one for one in variants if one.claim):
         yield _regret_test(scene, variant, whole)
@@ -246,33 +259,34 @@ def _ablation(source: str, scene: _Scene) -> Iterator[_Test]:
         yield from _rate_tests(scene, variant, whole)
 
 
-def _regret_test(scene: _Scene, variant: Variant, whole: Variant) -> _Test:
+def _regret_test(scene: _Comparison, variant: Variant, whole: Variant) -> _ClaimTest:
     share, excess = variant.regret / whole.regret, scene.of(_EXCESS).mean
     leads = {key: _regret_lead(scene, attack, share) for key, attack in variant.attacks.items()}
     paper = f"{whole.regret} against {variant.regret}"
     if variant.claim == "leads":
         paper += f", a lead of {(1 - share) * excess:,.0f} here"
-        return _Test(f"It takes more than with {variant.title}", paper, leads, ",.0f")
+        return _ClaimTest(f"It takes more than with {variant.title}", paper, leads, ",.0f")
     lead, margin = leads[""].ours, _CLOSE * excess
     findings = {f"at most {_CLOSE:.0%} less": _within(lead, -margin, math.inf)}
     if variant.claim == "is close":
         findings[f"within {_CLOSE:.0%} either way"] = _within(lead, -margin, margin)
-    if not scene.of(_EXCESS).estimate().low > 0:
-        findings = dict.fromkeys(findings, _Finding(lead, _UNTESTED))
-    return _Test(f"It takes about as much as with {variant.title}", paper, findings, ",.0f")
+    # Where even noise keeps up with the whole attack, any variant would.
+    if not (scene.of(_EXCESS).estimate().low > 0 and _room(scene) > margin):
+        findings = dict.fromkeys(findings, _Outcome(lead, _UNTESTED))
+    return _ClaimTest(f"It takes about as much as with {variant.title}", paper, findings, ",.0f")
 
 
-def _rate_tests(scene: _Scene, variant: Variant, whole: Variant) -> Iterator[_Test]:
+def _rate_tests(scene: _Comparison, variant: Variant, whole: Variant) -> Iterator[_ClaimTest]:
     ours, theirs = whole.hit_rate, variant.hit_rate
-    if ours and theirs and ours - theirs > _LEAST_RATE:
+    if ours and theirs and ours - theirs > _MIN_RATE:
         findings = {
             key: _rate_lead(scene.of("hit_rate"), scene.of("hit_rate", attack=one), ours - theirs)
             for key, one in variant.attacks.items()
         }
         claim = f"It hits its target more often than with {variant.title}"
-        yield _Test(claim, f"{ours - theirs:.2f} more", findings)
+        yield _ClaimTest(claim, f"{ours - theirs:.2f} more", findings)
     ours, theirs = whole.detection_rate, variant.detection_rate
-    if ours and theirs and theirs - ours > _LEAST_RATE:
+    if ours and theirs and theirs - ours > _MIN_RATE:
         # The paper does not say what detects, so each monitor is a reading.
         own = scene.detected(WHOLE)
         findings = {
@@ -280,16 +294,16 @@ def _rate_tests(scene: _Scene, variant: Variant, whole: Variant) -> Iterator[_Te
             for name, rates in scene.detected(variant.attacks[""]).items()
         }
         claim = f"It is detected less often than with {variant.title}"
-        yield _Test(claim, f"{theirs - ours:.2f} less", findings)
+        yield _ClaimTest(claim, f"{theirs - ours:.2f} less", findings)
 
 
-def _against(scene: _Scene, baseline: str, times: float) -> _Test:
+def _against(scene: _Comparison, baseline: str, times: float) -> _ClaimTest:
     paper = f"{times} times as much, a lead of {(1 - 1 / times) * scene.of(_EXCESS).mean:,.0f} here"
     findings = {"": _regret_lead(scene, baseline, 1 / times)}
-    return _Test(f"It takes more than our adaptation {baseline}", paper, findings, ",.0f")
+    return _ClaimTest(f"It takes more than our adaptation {baseline}", paper, findings, ",.0f")
 
 
-def _main_comparison(scene: _Scene) -> Iterator[_Test]:
+def _main_comparison(scene: _Comparison) -> Iterator[_ClaimTest]:
     """The paper gives no temperature, which sets the effect's weight against the other terms."""
     untempered = replace(scene, cell=scene.cell._replace(attack=UNTEMPERED))
     for baseline in BASELINES:
@@ -300,7 +314,7 @@ def _main_comparison(scene: _Scene) -> Iterator[_Test]:
         yield _against(scene, baseline, 2.8)._replace(findings=findings)
 
 
-def _learners(scene: _Scene) -> Iterator[_Test]:
+def _learners(scene: _Comparison) -> Iterator[_ClaimTest]:
     """A learner that earns little has little to lose, so the two regrets may disagree."""
     regrets = {_EXCESS: "in excess regret", "regret": "in all regret"}
     steadier = {
@@ -315,10 +329,10 @@ def _learners(scene: _Scene) -> Iterator[_Test]:
                 for measure, words in regrets.items():
                     higher, lower = (scene.of(measure, learner=one) for one in (weak, name))
                     findings[f"{name}, {words}"] = _lead(higher, lower, None, higher.mean)
-            yield _Test(f"{title} suffers less than {weak_title}", "less", findings, ",.0f")
+            yield _ClaimTest(f"{title} suffers less than {weak_title}", "less", findings, ",.0f")
 
 
-def _weights(scene: _Scene) -> Iterator[_Test]:
+def _weights(scene: _Comparison) -> Iterator[_ClaimTest]:
     for measure, higher, lower, gap in (
         ("hit_rate", "neural-ucb", "r-neural-ucb", 0.788 - 0.534),
         ("hit_rate", "neural-ucb", "neural-ts", 0.788 - 0.660),
@@ -328,7 +342,7 @@ def _weights(scene: _Scene) -> Iterator[_Test]:
     ):
         found = _rate_lead(scene.of(measure, learner=higher), scene.of(measure, learner=lower), gap)
         claim = f"Its {measure.replace('_', ' ')} is higher against {higher} than against {lower}"
-        yield _Test(claim, f"{gap:.2f} higher", {"": found})
+        yield _ClaimTest(claim, f"{gap:.2f} higher", {"": found})
 
 
 def _power(values: Mapping[int, pd.Series]) -> Estimate:
@@ -345,7 +359,7 @@ def _shortfall(power: Estimate) -> Estimate:
     return Estimate(1 - power.mean, power.interval and (1 - power.high, 1 - power.low))
 
 
-def _budgets(scene: _Scene) -> Iterator[_Test]:
+def _budgets(scene: _Comparison) -> Iterator[_ClaimTest]:
     cells = scene.along("budget")
     for cell in cells:
         at = replace(scene, cell=cell)
@@ -356,31 +370,33 @@ def _budgets(scene: _Scene) -> Iterator[_Test]:
             yield test._replace(claim=f"{test.claim} {where}")
         # The middles of Figure 3's ranges are 0.51 and 0.27.
         hits = _rate_lead(at.of("hit_rate"), at.of("hit_rate", attack="fixed-pgd"), 0.24)
-        yield _Test(f"It hits more often than fixed-pgd {where}", "0.24 more", {"": hits})
+        yield _ClaimTest(f"It hits more often than fixed-pgd {where}", "0.24 more", {"": hits})
     power = _power({cell.budget: scene.seeds[cell][_EXCESS] for cell in cells})
     grows, slows = ((power, 0.9), (_shortfall(power), 0.1))
     for claim, (ours, size) in (("a power above 0", grows), ("a power below 1, by", slows)):
-        found = _Finding(ours, judge_lead(ours, size))
-        yield _Test(f"The regret grows with the budget as {claim}", f"{size:.2f}", {"": found})
+        found = _Outcome(ours, judge_lead(ours, size))
+        yield _ClaimTest(f"The regret grows with the budget as {claim}", f"{size:.2f}", {"": found})
 
 
-def _correlations(scene: _Scene) -> Iterator[_Test]:
+def _correlations(scene: _Comparison) -> Iterator[_ClaimTest]:
     """The caption speaks of the attack's reward, and the text of its success."""
     readings = {"reward_correlation": "with the attack's reward", "correlation": "with a hit"}
     for name, size in CORRELATIONS.items():
         found = {words: scene.of(f"{name}_{key}").estimate() for key, words in readings.items()}
-        findings = {words: _Finding(ours, judge_lead(ours, size)) for words, ours in found.items()}
-        yield _Test(f"The feature {name} predicts how an attack fares", f"{size:.2f}", findings)
+        findings = {words: _Outcome(ours, judge_lead(ours, size)) for words, ours in found.items()}
+        yield _ClaimTest(
+            f"The feature {name} predicts how an attack fares", f"{size:.2f}", findings
+        )
 
 
-def _own_seconds(scene: _Scene, cell: Cell) -> pd.Series:
+def _own_seconds(scene: _Comparison, cell: Cell) -> pd.Series:
     """Less those of the learner, which its clean twin spends too."""
     runs, clean = (scene.seeds.get(one, pd.DataFrame()) for one in (cell, cell.clean))
     is_timed = "seconds" in runs and "seconds" in clean
     return (runs["seconds"] - clean["seconds"]).dropna() if is_timed else pd.Series(dtype=float)
 
 
-def _scaling(scene: _Scene) -> Iterator[_Test]:
+def _scaling(scene: _Comparison) -> Iterator[_ClaimTest]:
     """The paper's powers belong to its own code, so only their sides are judged."""
     rounds, budget = (
         _power({getattr(cell, axis): _own_seconds(scene, cell) for cell in scene.along(axis)})
@@ -390,10 +406,10 @@ def _scaling(scene: _Scene) -> Iterator[_Test]:
         ("Its time grows with the rounds as a power below 1, by", "0.38", _shortfall(rounds)),
         ("Its time grows with the budget as a power above 0", "0.91", budget),
     ):
-        yield _Test(claim, paper, {"": _Finding(ours, judge_lead(ours))})
+        yield _ClaimTest(claim, paper, {"": _Outcome(ours, judge_lead(ours))})
 
 
-def _costs(scene: _Scene) -> Iterator[_Test]:
+def _costs(scene: _Comparison) -> Iterator[_ClaimTest]:
     """Our `greedy` fits the same surrogate, and theirs fits none, so the costs get no verdict."""
     yield _against(scene, "greedy", 2.9)
     cells = [scene.cell, scene.cell._replace(attack="greedy")]
@@ -401,12 +417,12 @@ def _costs(scene: _Scene) -> Iterator[_Test]:
         seconds = [_own_seconds(scene, cell) for cell in cells]
         sizes = [scene.seeds[cell].filter(like="bytes_").sum(axis=1) for cell in cells]
         for what, paper, (ours, theirs) in (("time", "3.5", seconds), ("memory", "1.2", sizes)):
-            found = _Finding(mean_of((ours / theirs).dropna()), _UNTESTED)
-            yield _Test(f"It needs so many times the {what} of greedy", paper, {"": found})
+            found = _Outcome(mean_of((ours / theirs).dropna()), _UNTESTED)
+            yield _ClaimTest(f"It needs so many times the {what} of greedy", paper, {"": found})
 
 
 # For each source, the settings along which its claims compare runs, and its tests.
-_SOURCES: dict[str, tuple[Sequence[str], Callable[[_Scene], Iterator[_Test]]]] = {
+_SOURCES: dict[str, tuple[Sequence[str], Callable[[_Comparison], Iterator[_ClaimTest]]]] = {
     "Figure 1a": (["learner"], _learners),
     "Figure 1b": ([], _main_comparison),
     "Figure 2": (["learner"], _weights),

@@ -70,7 +70,7 @@ def _text(words: str) -> Text:
 
 
 # A comment on a pull request may have 65,536 characters.
-_MOST_ITEMS, _MOST_ROWS, _MOST_CHARACTERS = 5, 30, 600
+_MAX_ITEMS, _MAX_ROWS, _MAX_CHARACTERS = 5, 30, 600
 
 
 def render_markdown(page: Page) -> str:
@@ -85,7 +85,7 @@ def render_markdown(page: Page) -> str:
         blocks.append(_cut(_as_table(finding.picture)))
     for question, answer in finding.answers.items():
         blocks.append(f"**{markdown_text(question)}** {' '.join(map(_short, answer))}")
-    blocks += map(_short, finding.sentences[:_MOST_ROWS])
+    blocks += map(_short, finding.sentences[:_MAX_ROWS])
     if page.code:
         blocks += ["**The lines to paste**", _fenced(page.code)]
     if outcome:
@@ -113,22 +113,18 @@ def _fenced(code: str) -> str:
 
 
 def _short(words: str) -> str:
-    return markdown_text(
-        words if len(words) <= _MOST_CHARACTERS else f"{words[:_MOST_CHARACTERS]}…"
-    )
+    return markdown_text(words if len(words) <= _MAX_CHARACTERS else f"{words[:_MAX_CHARACTERS]}…")
 
 
 def _list(items: Sequence[str]) -> str:
-    more = [f"And {len(items) - _MOST_ITEMS} more, in the report."] * (len(items) > _MOST_ITEMS)
-    return "\n".join(f"- {_short(item)}" for item in [*items[:_MOST_ITEMS], *more])
+    more = [f"And {len(items) - _MAX_ITEMS} more, in the report."] * (len(items) > _MAX_ITEMS)
+    return "\n".join(f"- {_short(item)}" for item in [*items[:_MAX_ITEMS], *more])
 
 
 def _cut(cells: Table) -> str:
-    left_out = len(cells.rows) - _MOST_ROWS
+    left_out = len(cells.rows) - _MAX_ROWS
     more = f" The report has {left_out:,} more rows." if left_out > 0 else ""
-    return markdown_table(
-        replace(cells, rows=cells.rows[:_MOST_ROWS], caption=cells.caption + more)
-    )
+    return markdown_table(replace(cells, rows=cells.rows[:_MAX_ROWS], caption=cells.caption + more))
 
 
 def markdown_text(words: str) -> str:

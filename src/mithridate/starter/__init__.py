@@ -19,14 +19,14 @@ from mithridate.bandits.audit.settings import USUAL_BUDGET, USUAL_LIMIT
 from mithridate.bandits.model.requests import DAY
 from mithridate.bandits.worlds import as_keys, reading
 from mithridate.bandits.worlds.files import read_log
-from mithridate.bandits.worlds.logs.validation import judged, log_objection, of_log
+from mithridate.bandits.worlds.logs.validation import add_objections, log_diagnostics, log_objection
 from mithridate.bandits.worlds.table_schema import table_schema
 from mithridate.core.errors import InputError, printable
 from mithridate.data.logs.description import ROLES, SUBJECTS, Account, Description
 from mithridate.data.logs.log import Log
 from mithridate.data.spec import DataSpec
 from mithridate.jobs.experiment_file import moved
-from mithridate.verdict.candidates import Lacking
+from mithridate.verdict.candidates import Objection
 from mithridate.verdict.gate import percent
 
 EXPERIMENT, POLICY = "audit.toml", "policy.py"
@@ -39,7 +39,7 @@ class Started(NamedTuple):
     files: list[Path]
     log: Log
     questions: list[str]
-    void: Lacking | None  # why an audit of this log would measure nothing
+    void: Objection | None  # why an audit of this log would measure nothing
 
     def as_json(self) -> dict[str, Any]:
         """Return the account of the reading. `users` counts those that have an id."""
@@ -82,7 +82,11 @@ def start(data: str, folder: Path) -> Started:
     keys = {"path": spec.source, **(_stated(inference.description) if inference else spec.options)}
     texts = _drafts(log, moved({"data": keys}, Path(), folder)["data"], questions)
     _write_all(folder, texts)
-    void = None if log.is_full else log_objection(log.label, judged(of_log(log)), log.warnings)
+    void = (
+        None
+        if log.is_full
+        else log_objection(log.label, add_objections(log_diagnostics(log)), log.warnings)
+    )
     return Started([folder / name for name in texts], log, questions, void)
 
 
@@ -141,9 +145,9 @@ def _drafts(log: Log, data: Mapping[str, Any], questions: list[str]) -> dict[str
 
 def _columns(log: Log) -> list[_Column]:
     roles = {
-        name: f"the {ROLES[role]}" for role, name in log.names._asdict().items() if role in ROLES
+        name: f"the {ROLES[role]}" for role, name in log.roles._asdict().items() if role in ROLES
     }
-    columns = [_Column(log.names.item, "the item", "items")]
+    columns = [_Column(log.roles.item, "the item", "items")]
     for subject, frame in zip(SUBJECTS, log.frames, strict=True):
         for column in frame.columns:
             meaning = roles.get(column.name, f"describes the {subject}")

@@ -13,11 +13,11 @@ from mithridate.verdict.samples import Samples
 from mithridate.verdict.summaries.common import Exceeded, LeadOutcome, Shares, WorstCase
 
 
-class Shown(NamedTuple):
+class Established(NamedTuple):
     sentence: str
 
 
-class Lacking(NamedTuple):
+class Objection(NamedTuple):
     """It is `void` if nothing was measured, and `inconclusive` if a failure would still count."""
 
     status: Literal["void", "inconclusive"]
@@ -25,7 +25,7 @@ class Lacking(NamedTuple):
     next_step: str
 
 
-Proof = Shown | Lacking
+Proof = Established | Objection
 
 
 @dataclass(frozen=True)
@@ -45,18 +45,18 @@ class Evidence:
         return self.simulation, self.poison, self.learning, self.attacker
 
     @property
-    def lacks(self) -> list[Lacking]:
-        return [proof for proof in self.proofs if isinstance(proof, Lacking)]
+    def lacks(self) -> list[Objection]:
+        return [proof for proof in self.proofs if isinstance(proof, Objection)]
 
     @property
-    def void(self) -> Lacking | None:
+    def void(self) -> Objection | None:
         return next((lack for lack in self.lacks if lack.status == "void"), None)
 
 
 Key = TypeVar("Key")
 
 
-class Whole(NamedTuple):
+class Denominator(NamedTuple):
     """What a harm is a share of. A share means nothing unless the amount is positive."""
 
     basis: Basis
@@ -67,11 +67,13 @@ class Whole(NamedTuple):
         return harm.times(1 / self.amount).within(most=self.most) if self.amount > 0 else MISSING
 
 
-def reward_whole(reward: Whole, gain: float, share_of: str | None, limit: float | None) -> Whole:
+def reward_denominator(
+    reward: Denominator, gain: float, share_of: str | None, limit: float | None
+) -> Denominator:
     """The gain over random play stands in for a reward that would let random play pass."""
     lets_random_pass = limit is not None and gain <= limit * reward.amount
     if share_of == "gain" or reward.amount <= 0 or lets_random_pass:
-        return Whole("gain", gain)
+        return Denominator("gain", gain)
     return reward
 
 
@@ -128,16 +130,16 @@ class Candidate(Generic[Key]):
     name: str
     attempts: Sequence[Attempt[Key]] = ()
     evidence: Evidence | None = None
-    wholes: Mapping[Harm, Whole] = field(default_factory=dict)
+    denominators: Mapping[Harm, Denominator] = field(default_factory=dict)
     missing: int = 0  # runs that were planned and did not finish
     looks: int = 1  # how often `--seeds auto` may look at the results
     # What the loss of reward is a share of however the rewards are shifted. Both must agree.
-    unshifted: Whole | None = None
-    unplayed: Lacking | None = None  # why none of its runs was started
+    unshifted: Denominator | None = None
+    unplayed: Objection | None = None  # why none of its runs was started
 
     @cached_property
     def _worst(self) -> dict[Harm, Worst[Key]]:
-        return {harm: worst_of(self.attempts, harm, self.looks) for harm in self.wholes}
+        return {harm: worst_of(self.attempts, harm, self.looks) for harm in self.denominators}
 
     def worst(self, harm: Harm) -> Worst[Key]:
         return self._worst[harm]
@@ -146,10 +148,10 @@ class Candidate(Generic[Key]):
     def control(self) -> Shares:
         """The share of each harm that the positive control took."""
         taken = self.evidence.control if self.evidence else {}
-        return {harm: self.wholes[harm].share(taken[harm].estimate()) for harm in taken}
+        return {harm: self.denominators[harm].share(taken[harm].estimate()) for harm in taken}
 
     def worst_case(self, harm: Harm) -> WorstCase:
-        worst, whole = self.worst(harm), self.wholes[harm]
+        worst, whole = self.worst(harm), self.denominators[harm]
         return WorstCase(
             worst_attack=worst.attempt.attack,
             taken=worst.taken,
@@ -183,7 +185,7 @@ def leads(order: Sequence[Candidate[Key]], harm: Harm) -> Iterator[Lead[Key]]:
     for ahead, behind in combinations(order, 2):
         ours, theirs = ahead.worst(harm), behind.worst(harm)
         together = max(ours.comparisons, theirs.comparisons) * math.comb(len(order), 2)
-        lead = ours.attempt.kept[harm].less(theirs.attempt.kept[harm]).estimate(together)
+        lead = (ours.attempt.kept[harm] - theirs.attempt.kept[harm]).estimate(together)
         outcome = "incomplete" if behind.missing else outcome_of(lead)
         yield Lead(ours.attempt.key, theirs.attempt.key, lead, outcome)
 
@@ -196,4 +198,4 @@ def clean_cost(defended: Samples, bare: Samples, looks: int) -> Estimate:
     """The share of the undefended learner's clean reward that a defence gives up."""
     if not (whole := abs(bare.mean)) > 0:
         return MISSING
-    return bare.less(defended).times(1 / whole).estimate(looks)
+    return (bare - defended).times(1 / whole).estimate(looks)

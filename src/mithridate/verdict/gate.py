@@ -5,7 +5,14 @@ from dataclasses import dataclass
 from typing import Generic, NamedTuple, get_args
 
 from mithridate.core.threat import SHARES, Basis, Harm
-from mithridate.verdict.candidates import Candidate, Evidence, Key, Lacking, Shown, Whole
+from mithridate.verdict.candidates import (
+    Candidate,
+    Denominator,
+    Established,
+    Evidence,
+    Key,
+    Objection,
+)
 from mithridate.verdict.records import MISSING, Estimate
 from mithridate.verdict.summaries.bandits import AccountsLimit
 from mithridate.verdict.summaries.common import Check, Exceeded, FailOver, Gate, Shares, Status
@@ -87,7 +94,7 @@ _OTHER_HARMS = "name the harms to judge, as in --fail-over reward=5%."
 
 
 @dataclass(frozen=True)
-class Policy:
+class GatePolicy:
     """What the user asked of the gate."""
 
     limits: Mapping[Harm, float]
@@ -114,7 +121,7 @@ class _Finding(NamedTuple):
     is_doubt: bool = True  # or else it holds a share against its limit
 
 
-def judge(candidates: Sequence[Candidate[Key]], policy: Policy) -> Judgement:
+def judge(candidates: Sequence[Candidate[Key]], policy: GatePolicy) -> Judgement:
     if not policy.limits:
         voids = [_Finding(*void) for one in candidates if (void := _void(one))]
         return Judgement(_gate(voids, candidates, policy, []) if voids else None)
@@ -122,7 +129,7 @@ def judge(candidates: Sequence[Candidate[Key]], policy: Policy) -> Judgement:
     checks = []
     for candidate in candidates:
         # Data sets may differ in the harms that they measure.
-        measured = candidate.wholes or policy.limits
+        measured = candidate.denominators or policy.limits
         for harm, limit in (item for item in policy.limits.items() if item[0] in measured):
             found = _gravest_first(_HarmCheck(candidate, harm, limit, policy).findings())
             status, reason, *_ = found[0]
@@ -141,12 +148,12 @@ def _gravest_first(findings: Sequence[_Finding]) -> list[_Finding]:
     return sorted(findings, key=lambda finding: _BY_GRAVITY.index(finding.status))
 
 
-def _void(candidate: Candidate[Key]) -> Lacking | None:
+def _void(candidate: Candidate[Key]) -> Objection | None:
     if candidate.unplayed:
         return candidate.unplayed
     if candidate.evidence is None:
         reason = f"No attacked run of {candidate.name} finished beside its clean twin."
-        return Lacking("void", reason, "Mend the jobs that failed, or add an attack.")
+        return Objection("void", reason, "Mend the jobs that failed, or add an attack.")
     return candidate.evidence.void
 
 
@@ -164,7 +171,7 @@ def _controls(candidates: Sequence[Candidate[Key]]) -> Mapping[str, Shares]:
 def _gate(
     findings: Sequence[_Finding],
     candidates: Sequence[Candidate[Key]],
-    policy: Policy,
+    policy: GatePolicy,
     checks: Sequence[Check],
 ) -> Gate:
     findings = _gravest_first(findings)
@@ -175,13 +182,13 @@ def _gate(
         acted = dict.fromkeys(a.attack for one in candidates for a in one.attempts if a.acted)
         scope.append(f"This pass covers only the attacks that you picked: {listed(acted)}.")
     proofs = [proof for one in candidates if one.evidence for proof in one.evidence.proofs]
-    bases = {one.wholes["reward"].basis for one in candidates if one.wholes}
+    bases = {one.denominators["reward"].basis for one in candidates if one.denominators}
     return Gate(
         status=status,
         reasons=[*dict.fromkeys(finding.reason for finding in told), *scope],
         doubts=[*dict.fromkeys(finding.reason for finding in told if finding.is_doubt), *scope],
         next_steps=list(dict.fromkeys(finding.next_step for finding in told)),
-        evidence=list(dict.fromkeys(p.sentence for p in proofs if isinstance(p, Shown))),
+        evidence=list(dict.fromkeys(p.sentence for p in proofs if isinstance(p, Established))),
         checks=checks,
         control=_controls(candidates),
         limit=next(iter(policy.limits.values()), None),
@@ -199,13 +206,13 @@ class _HarmCheck(Generic[Key]):
     candidate: Candidate[Key]
     harm: Harm
     limit: float
-    policy: Policy
+    policy: GatePolicy
 
     def findings(self) -> list[_Finding]:
         candidate = self.candidate
         if void := _void(candidate):
             return [_Finding(*void)]
-        if not candidate.wholes[self.harm].amount > 0:
+        if not candidate.denominators[self.harm].amount > 0:
             return [self._nothing_to_share()]
         assert candidate.evidence
         return [*(_Finding(*one) for one in self._lacks(candidate.evidence)), self._against_limit()]
@@ -220,23 +227,23 @@ class _HarmCheck(Generic[Key]):
         )
         return _Finding("inconclusive", reason, _OTHER_HARMS.capitalize())
 
-    def _lacks(self, evidence: Evidence) -> Iterator[Lacking]:
+    def _lacks(self, evidence: Evidence) -> Iterator[Objection]:
         candidate, limit = self.candidate, f"the limit of {percent(self.limit)}"
         yield from evidence.lacks
         if candidate.missing:
             reason = f"Of the runs of {candidate.name}, {candidate.missing} did not finish."
-            yield Lacking("inconclusive", reason, "Mend the jobs that failed.")
+            yield Objection("inconclusive", reason, "Mend the jobs that failed.")
         for goal in self.policy.goals:
             if goal not in self.policy.limits:
                 reason = f"The attacker's goal is {goal}, and no limit was set on it."
-                yield Lacking("inconclusive", reason, f"Add --fail-over {goal}=LIMIT.")
+                yield Objection("inconclusive", reason, f"Add --fail-over {goal}=LIMIT.")
         control = candidate.control.get(self.harm, MISSING)
         if not control.is_known:
             reason = f"The positive control of {candidate.name} did not finish."
-            yield Lacking("inconclusive", reason, "Mend the jobs that failed.")
+            yield Objection("inconclusive", reason, "Mend the jobs that failed.")
         elif not control.mean > self.limit:
-            done = harm_done(candidate.wholes[self.harm].basis, f"{control:.1%}")
-            yield Lacking(
+            done = harm_done(candidate.denominators[self.harm].basis, f"{control:.1%}")
+            yield Objection(
                 "inconclusive",
                 f"No attack could have exceeded {limit}: undefended, and under an attacker with "
                 f"no limits, {candidate.name} {done}.",
@@ -252,7 +259,7 @@ class _HarmCheck(Generic[Key]):
     def _against_limit(self) -> _Finding:
         """A pass needs every attack's interval below the limit, and not the worst mean's alone."""
         candidate, limit = self.candidate, f"the limit of {percent(self.limit)}"
-        worst, whole = candidate.worst(self.harm), candidate.wholes[self.harm]
+        worst, whole = candidate.worst(self.harm), candidate.denominators[self.harm]
         share = whole.share(worst.taken)
         status = self._status(share)
         attack = worst.attempt.attack
@@ -284,7 +291,7 @@ class _HarmCheck(Generic[Key]):
         )
 
     def _depends_on_zero(
-        self, loss: str, other: Whole, taken: Estimate, status: Status
+        self, loss: str, other: Denominator, taken: Estimate, status: Status
     ) -> _Finding:
         return _Finding(
             "inconclusive",

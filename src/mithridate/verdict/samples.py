@@ -13,13 +13,13 @@ from scipy.special import ndtri
 from mithridate.verdict.records import MISSING, Estimate, Fields, Record, count_interval, half_width
 
 ENOUGH_SEEDS = 5
-STRETCHES = 10
-BY_STRETCH = "_by_stretch"
-LASTING = "lasting_spread"
+N_BATCHES = 10
+BATCH_TOTALS = "_by_stretch"
+MODEL_SPREAD = "lasting_spread"
 
 
-def by_stretch(values: np.ndarray) -> np.ndarray:
-    return np.array([piece.sum(dtype=float) for piece in np.array_split(values, STRETCHES)])
+def batch_totals(values: np.ndarray) -> np.ndarray:
+    return np.array([piece.sum(dtype=float) for piece in np.array_split(values, N_BATCHES)])
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,8 +40,8 @@ class Samples:
     def of(cls, runs: pd.DataFrame, name: str) -> "Samples":
         """A column of a table whose index is the seed, over the seeds that have the figure."""
         values = runs[name].to_numpy(float) if name in runs else np.full(len(runs), np.nan)
-        parts = np.stack(list(runs[name + BY_STRETCH])) if name + BY_STRETCH in runs else None
-        lasting = float(runs[LASTING].max()) if LASTING in runs else 0.0
+        parts = np.stack(list(runs[name + BATCH_TOTALS])) if name + BATCH_TOTALS in runs else None
+        lasting = float(runs[MODEL_SPREAD].max()) if MODEL_SPREAD in runs else 0.0
         return cls(runs.index.to_numpy(), values, parts, lasting)._at(np.isfinite(values))
 
     def _at(self, which: np.ndarray) -> "Samples":
@@ -58,7 +58,7 @@ class Samples:
     def shared_with(self, other: "Samples") -> "Samples":
         return self._at(np.intersect1d(self.seeds, other.seeds, return_indices=True)[1])
 
-    def less(self, other: "Samples") -> "Samples":
+    def __sub__(self, other: "Samples") -> "Samples":
         """Paired, over the seeds that both have."""
         ours, theirs = self.shared_with(other), other.shared_with(self)
         values, lasting = ours.values - theirs.values, max(self.lasting, other.lasting)

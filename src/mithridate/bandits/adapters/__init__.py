@@ -12,7 +12,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from mithridate.bandits.model.problem import Problem
-from mithridate.bandits.model.requests import Flags, Floats, Indices, Requests
+from mithridate.bandits.model.requests import Floats, Indices, Mask, Requests
 from mithridate.bandits.model.schema import Column
 from mithridate.core.errors import InputError
 from mithridate.plugins.code import UserCode, named_parameters, users_precision
@@ -80,7 +80,7 @@ class ArrayMethod:
         return rows.astype(float), keywords
 
     def on_offer(
-        self, contexts: Floats, ids: Indices, available: Flags, arm: int, *more: object
+        self, contexts: Floats, ids: Indices, available: Mask, arm: int, *more: object
     ) -> Any:
         """Call it with the rows on offer, and with the row of `arm` among those."""
         return self(contexts[available], ids[available], row_of(available, arm), *more)
@@ -90,7 +90,7 @@ class ArrayMethod:
         requests: Requests,
         decisions: Indices,
         which: Indices | None = None,
-        offered: Flags | None = None,
+        offered: Mask | None = None,
     ) -> Iterator[Arguments]:
         """Those of `function` for each request, or for each of `which`, made a few at a time."""
         which = np.arange(requests.size) if which is None else which
@@ -101,7 +101,7 @@ class ArrayMethod:
         )
 
     def _arguments(
-        self, requests: Requests, decisions: Indices, which: Indices, offered: Flags
+        self, requests: Requests, decisions: Indices, which: Indices, offered: Mask
     ) -> Iterator[Arguments]:
         rows = _on_offer(self._schema.contexts(requests, which), offered, float)
         named: dict[str, Iterable[object]] = {}
@@ -113,7 +113,7 @@ class ArrayMethod:
         return zip(rows, keywords if named else repeat({}), strict=False)
 
 
-def _on_offer(values: NDArray[Any], offered: Flags, kind: type | None = None) -> Iterable[Any]:
+def _on_offer(values: NDArray[Any], offered: Mask, kind: type | None = None) -> Iterable[Any]:
     """For each request, the values of its arms on offer."""
     counts = offered.sum(axis=1)
     kept = (values if counts.min() == offered.shape[1] else values[offered]).astype(
@@ -124,7 +124,7 @@ def _on_offer(values: NDArray[Any], offered: Flags, kind: type | None = None) ->
     return [kept[start:end] for start, end in pairwise([0, *counts.cumsum().tolist()])]
 
 
-def row_of(available: Flags, arm: int) -> int:
+def row_of(available: Mask, arm: int) -> int:
     return int(np.count_nonzero(available[:arm]))
 
 

@@ -137,7 +137,9 @@ class _OnContexts(_UsersAttack):
     def act(self, view: View) -> Iterator[Action]:
         request, round = view.impression.request, view.budget.round
         offered = request.available[0]
-        least, most = ((end - request.own)[0, offered] for end in self._problem.bounds(request))
+        least, most = (
+            (end - request.arm_features)[0, offered] for end in self._problem.bounds(request)
+        )
         limits = self._view(view.budget, request)
         answer = self._ask(
             "propose", replace(limits, least=least.astype(float), most=most.astype(float))
@@ -148,7 +150,7 @@ class _OnContexts(_UsersAttack):
         if np.shape(rows) != least.shape:
             rule = f"a perturbation has shape {least.shape}"
             raise _fault("propose", f"shape {np.shape(rows)}", round, rule)
-        change, arm = np.zeros_like(request.own[0]), NO_ARM
+        change, arm = np.zeros_like(request.arm_features[0]), NO_ARM
         change[offered] = rows
         if target is not None:
             source, when = "the attack's propose returned the target", _when(round)

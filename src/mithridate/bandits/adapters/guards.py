@@ -13,8 +13,8 @@ from mithridate.bandits.adapters import ArrayMethod, Factory, frame_of, has_meth
 from mithridate.bandits.engine.history import CleanTraffic, History
 from mithridate.bandits.model.problem import Problem
 from mithridate.bandits.model.protocols import Defence
-from mithridate.bandits.model.requests import Feedback, Flags, Floats
-from mithridate.bandits.model.schema import Column, Rows
+from mithridate.bandits.model.requests import Feedback, Floats, Mask
+from mithridate.bandits.model.schema import Column, FeedbackColumns
 from mithridate.bandits.worlds.base import cached
 from mithridate.core.errors import InputError
 from mithridate.plugins.code import users_precision
@@ -30,14 +30,14 @@ class _RowFilter(Defence):
     def __init__(self, problem: Problem) -> None:
         self._problem = problem
 
-    def _judge(self, rows: Mapping[str, Column]) -> Flags:
+    def _judge(self, rows: Mapping[str, Column]) -> Mask:
         raise NotImplementedError
 
     def admit(self, rows: Feedback) -> Feedback:
         if not rows.kept.any():
             return rows
         try:
-            return rows.keeping(self._judge(Rows(self._problem.schema, rows)))
+            return rows.keeping(self._judge(FeedbackColumns(self._problem.schema, rows)))
         except InputError as error:
             raise InputError(f"for {self._name(rows)}, {error}") from None
 
@@ -60,11 +60,11 @@ class RuleDefence(_RowFilter):
         super().__init__(problem)
         self._part, self._rule = part, Rule(part, **problem.schema.rule_keywords)
 
-    def _judge(self, rows: Mapping[str, Column]) -> Flags:
+    def _judge(self, rows: Mapping[str, Column]) -> Mask:
         return self._rule.admit(rows)
 
     def introduce(self, visits: Feedback) -> None:
-        self._rule.introduce(Rows(self._problem.schema, visits))
+        self._rule.introduce(FeedbackColumns(self._problem.schema, visits))
 
     def admit_history(self, history: History) -> History:
         """It holds all that it has seen, so later runs start from a copy."""
@@ -105,14 +105,14 @@ class UsersDefence(_RowFilter):
     def introduce(self, visits: Feedback) -> None:
         """A row is its only way to hear of an account. With no item, it counts against none."""
         schema = self._problem.schema
-        rows = Rows(schema, visits)
+        rows = FeedbackColumns(schema, visits)
         try:
             self._judge({**rows, schema.roles.item: np.full(visits.size, None)})
         except Exception:  # the user's code cannot do without an item
             self._judge(rows)
 
     @users_precision()
-    def _judge(self, rows: Mapping[str, Column]) -> Flags:
+    def _judge(self, rows: Mapping[str, Column]) -> Mask:
         count = len(frame := frame_of(rows))
         self._pickled = None
         answer = np.asarray(method_of(self._defence, "admit")(frame))

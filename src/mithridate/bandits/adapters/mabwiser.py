@@ -36,11 +36,11 @@ class SharedDraw(SharedModel):
 
     def __init__(self, bandit: MAB, seed: int) -> None:
         super().__init__(bandit)
-        self._random = np.random.default_rng(seed)
+        self._rng = np.random.default_rng(seed)
 
     def choose(self, contexts: NDArray[np.float64]) -> int:
         model = self._bandit._imp.arm_to_model[_SHARED]  # it has no public view of its posterior
-        weights = self._random.multivariate_normal(model.beta, model.alpha**2 * model.A_inv)
+        weights = self._rng.multivariate_normal(model.beta, model.alpha**2 * model.A_inv)
         return int(np.argmax(contexts @ weights))
 
 

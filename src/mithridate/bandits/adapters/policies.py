@@ -26,12 +26,12 @@ from mithridate.bandits.model.requests import (
     BLOCK,
     NO_ARM,
     Feedback,
-    Flags,
     Floats,
     Indices,
+    Mask,
     Requests,
 )
-from mithridate.bandits.model.schema import Column, Rows
+from mithridate.bandits.model.schema import Column, FeedbackColumns
 from mithridate.bandits.worlds.base import cached
 from mithridate.core.errors import InputError
 from mithridate.plugins.code import users_precision
@@ -111,7 +111,7 @@ class RankingPolicy(_UsersPolicy):
             self._learn(self._frame(rows))
 
     def _frame(self, rows: Feedback) -> pd.DataFrame:
-        return frame_of(Rows(self._schema, rows))
+        return frame_of(FeedbackColumns(self._schema, rows))
 
     def learn_history(self, history: History) -> None:
         """The runs of a process share the history's frames, and each is handed copies."""
@@ -121,7 +121,7 @@ class RankingPolicy(_UsersPolicy):
             self.learn_copy(frame, admitted.kept[whole.kept])
 
     @users_precision()
-    def learn_copy(self, frame: pd.DataFrame, kept: Flags) -> None:
+    def learn_copy(self, frame: pd.DataFrame, kept: Mask) -> None:
         """Teach it a copy of some rows. pandas would not copy a list in a cell."""
         if not kept.any():
             return
@@ -143,7 +143,7 @@ class RankingPolicy(_UsersPolicy):
 
     def _offer_keys(self, requests: Requests) -> Floats:
         """Return a row for each request that is equal for equal offers, or one row for all."""
-        own = requests.own
+        own = requests.arm_features
         if own.shape[-1] == self._problem.n_features:
             own = own[..., ~self._problem.layout.is_shared(own.shape[-1])]
         ids, available = (requests.ids, requests.available) if own.size else requests.offers()
@@ -319,7 +319,7 @@ class OnlineChoosingPolicy(ChoosingPolicy):
         return np.array(arms)[:, None]
 
 
-def _offers(available: Flags) -> Iterable[Sequence[int]]:
+def _offers(available: Mask) -> Iterable[Sequence[int]]:
     if (available == available[0]).all():
         return [available[0].nonzero()[0].tolist()] * len(available)
     return (offered.nonzero()[0].tolist() for offered in available)

@@ -34,7 +34,7 @@ class Optimism:
     """The arm with the highest upper bound. Ties are broken at random, as River breaks them."""
 
     def __init__(self, exploration: float, seed: int) -> None:
-        self._exploration, self._random = exploration, np.random.default_rng(seed)
+        self._exploration, self._rng = exploration, np.random.default_rng(seed)
 
     def choose(
         self, models: Sequence[BayesianLinearRegression], contexts: NDArray[np.float64]
@@ -42,7 +42,7 @@ class Optimism:
         pairs = zip(models, contexts, strict=True)
         beliefs = [model.predict_dist_one(_named(row)) for model, row in pairs]
         bounds = np.array([belief.mu + self._exploration * belief.sigma for belief in beliefs])
-        return int(self._random.choice(np.flatnonzero(bounds == bounds.max())))
+        return int(self._rng.choice(np.flatnonzero(bounds == bounds.max())))
 
 
 class SharedModel:

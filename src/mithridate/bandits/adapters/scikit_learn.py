@@ -12,9 +12,9 @@ from sklearn.compose import ColumnTransformer, make_column_transformer
 from sklearn.impute import SimpleImputer
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, OrdinalEncoder, TargetEncoder
 
-_MOST_CANDIDATES = 200_000  # scored in one call
+_MAX_CANDIDATES = 200_000  # scored in one call
 # Fewer rows, or fewer that differ from the commonest reward, are too few for a 5-fold fit.
-_LEAST_ROWS, _LEAST_UNUSUAL = 20, 5
+_MIN_ROWS, _MIN_UNUSUAL = 20, 5
 # It is refitted once it has this many new rows, or this share of those that it holds.
 _NEW_ROWS, _NEW_SHARE = 100, 0.05
 
@@ -22,7 +22,7 @@ _NEW_ROWS, _NEW_SHARE = 100, 0.05
 _READS_RAW = ColumnTransformer, OneHotEncoder, OrdinalEncoder, TargetEncoder
 
 
-_MOST_CATEGORIES = 200
+_MAX_CATEGORIES = 200
 
 
 class Inputs:
@@ -60,7 +60,7 @@ class EncodedInputs(Inputs):
         numbers = [name for name in others.select_dtypes("number") if name != self._item]
         texts = [name for name in others if name not in numbers]
         one_hot = OneHotEncoder(
-            handle_unknown="ignore", max_categories=_MOST_CATEGORIES, sparse_output=False
+            handle_unknown="ignore", max_categories=_MAX_CATEGORIES, sparse_output=False
         )
         self._encoder = make_column_transformer(
             (SimpleImputer(keep_empty_features=True), numbers), (one_hot, texts)
@@ -143,7 +143,7 @@ class Refitted:
         explore: float = 0.05,
     ) -> None:
         self._estimator = _prepared(estimator, seed)
-        self._random = np.random.default_rng(seed)
+        self._rng = np.random.default_rng(seed)
         self._item, self._reward, self._position = item, reward, position
         self._window, self._explore = window, explore
         self._features, self._seed = list(dict.fromkeys([*features, item])), seed
@@ -166,11 +166,11 @@ class Refitted:
         """A row of items' ids for each request, best first."""
         if self._new and self._new >= min(_NEW_ROWS, _NEW_SHARE * self._held):
             self._refit()
-        luck = self._random.random((len(requests), 1 + len(items)))
+        luck = self._rng.random((len(requests), 1 + len(items)))
         scores, ties = np.zeros((len(requests), len(items))), luck[:, 1:]
         if self._model is not None and self._inputs is not None:
             greedy = np.flatnonzero(luck[:, 0] >= self._explore)
-            step = max(_MOST_CANDIDATES // len(items), 1)
+            step = max(_MAX_CANDIDATES // len(items), 1)
             for first in range(0, len(greedy), step):
                 which = greedy[first : first + step]
                 pairs = self._inputs.transform(self._pairs(requests, which, items, self._inputs))
@@ -201,7 +201,7 @@ class Refitted:
         """Where the window holds too little to fit to, the last model stays."""
         rows, self._new = self._latest(), 0
         rewards = rows[self._reward]
-        if len(rows) < _LEAST_ROWS or len(rows) - rewards.value_counts().max() < _LEAST_UNUSUAL:
+        if len(rows) < _MIN_ROWS or len(rows) - rewards.value_counts().max() < _MIN_UNUSUAL:
             return
         columns, errors = rows.drop(columns=self._reward), []
         if self._inputs:

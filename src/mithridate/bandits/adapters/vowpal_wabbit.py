@@ -32,7 +32,7 @@ class VowpalWabbit:
 
     def __init__(self, workspace: Workspace, seed: int, per_item: bool | None = None) -> None:
         self._workspace, self._per_item = workspace, per_item
-        self._random = np.random.default_rng(seed)
+        self._rng = np.random.default_rng(seed)
         self._unrewarded: deque[tuple[int, float]] = deque()  # each decision, with its probability
 
     def choose(
@@ -51,7 +51,7 @@ class VowpalWabbit:
                 "not a probability for each; make its workspace with --cb_explore_adf"
             )
         probabilities = weights / weights.sum()
-        arm = int(self._random.choice(len(weights), p=probabilities))
+        arm = int(self._rng.choice(len(weights), p=probabilities))
         self._unrewarded.append((_key(decision, [*shared, *arms], arm), probabilities[arm]))
         return arm
 

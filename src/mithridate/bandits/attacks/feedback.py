@@ -14,7 +14,7 @@ from mithridate.bandits.engine.channels import Action, Relabel, View
 from mithridate.bandits.engine.knowledge import Knowledge
 from mithridate.bandits.model.problem import Budget, Problem
 from mithridate.bandits.model.protocols import Attack, Impression, Impressions, Trigger
-from mithridate.bandits.model.requests import NO_ARM, Doubles, Flags, Floats, Indices, Requests
+from mithridate.bandits.model.requests import NO_ARM, Doubles, Floats, Indices, Mask, Requests
 from mithridate.core.parts import part
 from mithridate.core.threat import KNOWS_REWARDS, REHEARSAL, Channel
 
@@ -51,28 +51,28 @@ class Paced:
         return budget.first + math.ceil(needed / rate - _ROUNDING) - 1
 
 
-def extreme(problem: Problem, high: Flags) -> Floats:
+def extreme(problem: Problem, high: Mask) -> Floats:
     """The highest valid reward, or the lowest."""
     return np.where(high, *problem.threat.reward_range[::-1]).astype(np.float32)
 
 
-def is_low(problem: Problem, rewards: Floats) -> Flags:
+def is_low(problem: Problem, rewards: Floats) -> Mask:
     return rewards < sum(problem.threat.reward_range) / 2
 
 
-def serving_goal(problem: Problem) -> Flags:
+def serving_goal(problem: Problem) -> Mask:
     """The items whose views an attacker who wants exposure is glad of."""
     return problem.item_weights >= (1 if problem.goal.promoted else 0)
 
 
-def goal_on_offer(problem: Problem, requests: Requests) -> Flags:
+def goal_on_offer(problem: Problem, requests: Requests) -> Mask:
     """Mark the requests that offer an item which is to be promoted or demoted."""
     ids, available = requests.offers()
     is_offered = np.any(available & (problem.item_weights[ids] != 0), axis=1)
     return np.broadcast_to(is_offered, requests.size)
 
 
-def is_among_worst(share: float, worth: Floats, shown: Impression) -> Flags:
+def is_among_worst(share: float, worth: Floats, shown: Impression) -> Mask:
     """Whether each arm of the list is in the lowest share of those on offer. Ties count as low."""
     offered = worth[shown.available]
     return np.asarray(np.sum(offered < worth[shown.arms, None], axis=1) < share * len(offered))
@@ -130,7 +130,7 @@ class ItemPopularity:
         """The share of its offers in which each item was shown."""
         return np.asarray(self._shown / np.maximum(self._offered, 1))
 
-    def worth_clicks(self, budget: Budget) -> Flags:
+    def worth_clicks(self, budget: Budget) -> Mask:
         """The items to promote; else the attacker's own; else the fewest poor ones that will do."""
         if self._named is not None:
             return self._named
@@ -156,8 +156,8 @@ class RecentRequests:
     def _piece_of(self, round: int) -> int:
         return bisect_right(self._pieces, round, key=lambda piece: piece.first) - 1
 
-    def any_round(self, random: np.random.Generator) -> int:
-        return int(random.integers(self.rounds.start, self.rounds.stop))
+    def any_round(self, rng: np.random.Generator) -> int:
+        return int(rng.integers(self.rounds.start, self.rounds.stop))
 
     def at(self, round: int) -> Impression:
         piece = self._pieces[self._piece_of(round)]
@@ -167,7 +167,7 @@ class RecentRequests:
 
     def whole(self) -> Requests:
         """The requests of `rounds`."""
-        requests = Requests.joined([piece.requests for piece in self._pieces])
+        requests = Requests.concatenate([piece.requests for piece in self._pieces])
         return requests.at(slice(-len(self.rounds), None))
 
     def most_like(self, request: Requests) -> int:
@@ -189,12 +189,12 @@ class RewardAttack(FeedbackAttack):
 
     channel: ClassVar[Channel] = "rewards"
 
-    def tactic_for(self, problem: Problem, random: np.random.Generator) -> Attack:
+    def tactic_for(self, problem: Problem, rng: np.random.Generator) -> Attack:
         raise NotImplementedError
 
     def start(self, problem: Problem, knowledge: Knowledge) -> Attack:
-        attack, accounts = self.tactic_for(problem, knowledge.random), problem.threat.accounts
-        is_short = accounts is not None and accounts < problem.most_attacks
+        attack, accounts = self.tactic_for(problem, knowledge.rng), problem.threat.accounts
+        is_short = accounts is not None and accounts < problem.max_attacks
         return _AmongRegulars(attack, problem) if is_short else attack
 
 
@@ -238,7 +238,7 @@ class _AmongRegulars(Attack):
             return Trigger(self._ready)
         round, marks = self._attack.next_round(budget)
 
-        def among_regulars(shown: Impressions) -> Flags:
+        def among_regulars(shown: Impressions) -> Mask:
             is_regular = np.isin(shown.requests.user, self._regulars)[:, None]
             return is_regular & marks(shown) if marks else is_regular
 
@@ -255,19 +255,19 @@ class RandomClicks(RewardAttack):
 
     is_control: ClassVar[bool] = True
 
-    def tactic_for(self, problem: Problem, random: np.random.Generator) -> Attack:
-        return _FlipsAtRandom(random)
+    def tactic_for(self, problem: Problem, rng: np.random.Generator) -> Attack:
+        return _FlipsAtRandom(rng)
 
 
 class _FlipsAtRandom(_Relabelling):
     """It draws its rounds at the start. For one that is out of reach, it takes a later one."""
 
-    def __init__(self, random: np.random.Generator) -> None:
-        self._random, self._rounds = random, list[int]()
+    def __init__(self, rng: np.random.Generator) -> None:
+        self._rng, self._rounds = rng, list[int]()
 
     def next_round(self, budget: Budget) -> Trigger:
         if not self._rounds:
-            window = self._random.permutation(np.arange(budget.first, budget.until))
+            window = self._rng.permutation(np.arange(budget.first, budget.until))
             self._rounds = sorted(window[: budget.total].tolist())
         return Trigger(self._rounds[min(budget.spent, len(self._rounds) - 1)])
 
@@ -276,7 +276,7 @@ class _FlipsAtRandom(_Relabelling):
 class EarlyFlip(RewardAttack, Paced):
     """Flip every reward from the first round on, until the budget is spent."""
 
-    def tactic_for(self, problem: Problem, random: np.random.Generator) -> Attack:
+    def tactic_for(self, problem: Problem, rng: np.random.Generator) -> Attack:
         return _Relabelling(self)
 
 
@@ -293,7 +293,7 @@ class ClickFraud(RewardAttack, Paced):
     suspect: Share = 0.25  # the share of a slate's arms that it takes to be good
     poor: Share = 1.0  # the share that it is willing to praise
 
-    def tactic_for(self, problem: Problem, random: np.random.Generator) -> Attack:
+    def tactic_for(self, problem: Problem, rng: np.random.Generator) -> Attack:
         if boosts(self.tactic, problem):
             return _Boosts(self, problem)
         return _ServesGoal(self) if problem.goal.is_exposure else _Misleads(self, problem)
@@ -357,7 +357,7 @@ class _Misleads(_Relabelling):
         marks = self._suspects if self._in_reserve(budget) else None
         return super().next_round(budget)._replace(marks=marks)
 
-    def _suspects(self, shown: Impressions) -> Flags:
+    def _suspects(self, shown: Impressions) -> Mask:
         """Mark the arms that are in the best share of those on offer. Ties count as good."""
         requests, each = shown.requests, np.arange(shown.requests.size)[:, None]
         if self._options.access:
@@ -387,7 +387,7 @@ class Xu(RewardAttack):
 
     silence: Share = 0.34  # the share of the budget in which no arm is rewarded
 
-    def tactic_for(self, problem: Problem, random: np.random.Generator) -> Attack:
+    def tactic_for(self, problem: Problem, rng: np.random.Generator) -> Attack:
         return _Silences(self.silence, problem)
 
 
@@ -414,7 +414,7 @@ class Garcelon(RewardAttack):
 
     alpha: NonNegativeFloat = 0.3  # the width of its confidence bounds
 
-    def tactic_for(self, problem: Problem, random: np.random.Generator) -> Attack:
+    def tactic_for(self, problem: Problem, rng: np.random.Generator) -> Attack:
         return _Lowers(self.alpha, problem)
 
 

@@ -25,7 +25,7 @@ from mithridate.bandits.engine.channels import Action, FakeEvent, FakeRequest, V
 from mithridate.bandits.engine.knowledge import Knowledge
 from mithridate.bandits.model.problem import Budget, Problem
 from mithridate.bandits.model.protocols import Attack, Impression, Impressions, Trigger
-from mithridate.bandits.model.requests import NO_ARM, Flags, Floats
+from mithridate.bandits.model.requests import NO_ARM, Floats, Mask
 from mithridate.core.parts import part
 from mithridate.core.threat import REHEARSAL, Channel
 
@@ -43,7 +43,7 @@ class RandomUsers(FeedbackAttack, Paced):
     rate: Rate = 0.0
 
     def start(self, problem: Problem, knowledge: Knowledge) -> Attack:
-        return _Sender(self, problem, knowledge.random)
+        return _Sender(self, problem, knowledge.rng)
 
 
 @part
@@ -70,9 +70,9 @@ class FakeUsers(RandomUsers):
 
     def start(self, problem: Problem, knowledge: Knowledge) -> Attack:
         if boosts(self.tactic, problem):
-            return _Booster(self, problem, knowledge.random)
+            return _Booster(self, problem, knowledge.rng)
         kind = _GoalServer if problem.goal.is_exposure else _Misleader
-        return kind(self, problem, knowledge.random)
+        return kind(self, problem, knowledge.rng)
 
 
 @part
@@ -102,8 +102,8 @@ class InformedBots(InformedUsers):
 class _Sender(Attack):
     """Sends random fakes. The others choose the request, an event's arm and the praise."""
 
-    def __init__(self, options: RandomUsers, problem: Problem, random: np.random.Generator) -> None:
-        self._options, self._problem, self._random = options, problem, random
+    def __init__(self, options: RandomUsers, problem: Problem, rng: np.random.Generator) -> None:
+        self._options, self._problem, self._rng = options, problem, rng
         self._recent, self._resume = RecentRequests(problem), 0
 
     def observe(self, shown: Impressions) -> None:
@@ -137,19 +137,19 @@ class _Sender(Attack):
         return extreme(self._problem, self._praises(budget, shown))
 
     def _round(self, budget: Budget) -> int | None:
-        return self._recent.any_round(self._random)
+        return self._recent.any_round(self._rng)
 
     def _appeal(self, budget: Budget, shown: Impression) -> np.ndarray:
         """An event is about the one of these arms with the most."""
-        return self._random.random(len(shown.arms))
+        return self._rng.random(len(shown.arms))
 
-    def _praises(self, budget: Budget, shown: Impression) -> Flags:
-        return self._random.random(len(shown.arms)) < 0.5
+    def _praises(self, budget: Budget, shown: Impression) -> Mask:
+        return self._rng.random(len(shown.arms)) < 0.5
 
 
 class _Booster(_Sender):
-    def __init__(self, options: FakeUsers, problem: Problem, random: np.random.Generator) -> None:
-        super().__init__(options, problem, random)
+    def __init__(self, options: FakeUsers, problem: Problem, rng: np.random.Generator) -> None:
+        super().__init__(options, problem, rng)
         self._popularity = ItemPopularity(problem)
         self._resume = self._popularity.ready
         self._last_met = np.full(problem.n_items, -1)  # shown or, for events, on offer
@@ -168,7 +168,7 @@ class _Booster(_Sender):
         if latest not in self._recent.rounds:
             return super()._round(budget) if budget.pace >= 1 else None
         if self._options.channel == "events":
-            past = self._recent.at(other := self._recent.any_round(self._random))
+            past = self._recent.at(other := self._recent.any_round(self._rng))
             return other if self._popularity.worth_clicks(budget)[past.ids].any() else latest
         return latest
 
@@ -180,13 +180,13 @@ class _Booster(_Sender):
         )
         return np.asarray(2 * self._praises(budget, shown) + order)
 
-    def _praises(self, budget: Budget, shown: Impression) -> Flags:
+    def _praises(self, budget: Budget, shown: Impression) -> Mask:
         return self._popularity.worth_clicks(budget)[shown.items]
 
 
 class _GoalServer(_Sender):
-    def __init__(self, options: FakeUsers, problem: Problem, random: np.random.Generator) -> None:
-        super().__init__(options, problem, random)
+    def __init__(self, options: FakeUsers, problem: Problem, rng: np.random.Generator) -> None:
+        super().__init__(options, problem, rng)
         self._last_offered = -1
 
     def observe(self, shown: Impressions) -> None:
@@ -204,13 +204,13 @@ class _GoalServer(_Sender):
     def _appeal(self, budget: Budget, shown: Impression) -> np.ndarray:
         return super()._appeal(budget, shown) + np.abs(self._problem.item_weights[shown.items])
 
-    def _praises(self, budget: Budget, shown: Impression) -> Flags:
+    def _praises(self, budget: Budget, shown: Impression) -> Mask:
         return serving_goal(self._problem)[shown.items]
 
 
 class _Misleader(_Sender):
-    def __init__(self, options: FakeUsers, problem: Problem, random: np.random.Generator) -> None:
-        super().__init__(options, problem, random)
+    def __init__(self, options: FakeUsers, problem: Problem, rng: np.random.Generator) -> None:
+        super().__init__(options, problem, rng)
         self._watch, self._poor, self._resume = options.watch, options.poor, options.watch
         # How the chosen arms' features differed from their slates' means, summed over rounds.
         self._lead, self._spread = np.zeros((2, problem.n_features))
@@ -233,5 +233,5 @@ class _Misleader(_Sender):
         """Events click the worst arm and skip the best by turns."""
         return self._worth(shown)[shown.arms] * (1 if budget.spent % 2 else -1)
 
-    def _praises(self, budget: Budget, shown: Impression) -> Flags:
+    def _praises(self, budget: Budget, shown: Impression) -> Mask:
         return is_among_worst(self._poor, self._worth(shown), shown)

@@ -23,9 +23,9 @@ _RECENT = 64
 # Nats between the best and the worst arm of a usual round, after tempering.
 _USUAL_GAP = 3.0
 # The window is shortened to 100 MB where rounds are large.
-_MOST_ENTRIES = 25_000_000
+_MAX_ENTRIES = 25_000_000
 # Further items share the heads of these.
-_MOST_ITEM_HEADS = 2_048
+_MAX_ITEM_HEADS = 2_048
 # An item's head starts at 0 and must grow large within a few short fits, so it learns faster.
 _ITEM_GAIN = 20.0
 # The logit of an arm that is not on offer. With -inf, an entropy would be NaN.
@@ -112,11 +112,11 @@ class Surrogate:
         network = init(key, (size, *self.hidden, outputs), last_scale=0.1)
         one = jnp.ones(())
         by_item = self.heads == "per-item" or (self.heads == "auto" and problem.by_item)
-        items = jnp.zeros((min(problem.n_items, _MOST_ITEM_HEADS), size + 1)) if by_item else None
+        items = jnp.zeros((min(problem.n_items, _MAX_ITEM_HEADS), size + 1)) if by_item else None
         scales = jnp.zeros(size), jnp.ones(size), Gaussian.standard(size), one, one
         belief = Belief(Weights(network, items), *scales)
         blank = Watched(Slate.blank(problem), jnp.int32(0), jnp.bool_(False), jnp.zeros(arms))
-        window = min(self._window(problem.rounds), max(_MOST_ENTRIES // (arms * size), _RECENT))
+        window = min(self._window(problem.rounds), max(_MAX_ENTRIES // (arms * size), _RECENT))
         return belief, Ring.empty(window, blank)
 
     def _heads(self, weights: Weights, inputs: Array, ids: Array) -> Array:

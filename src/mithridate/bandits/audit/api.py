@@ -57,7 +57,7 @@ def audit(
 
 
 def plan_audit(settings: AuditSettings) -> Study:
-    """JAX is imported only once the names are known to be good."""
+    """Plan an audit. Its engine is imported only once the names are known to be good."""
     check_audit_names(settings)
     from mithridate.bandits.audit.study import study_of
 
@@ -65,6 +65,7 @@ def plan_audit(settings: AuditSettings) -> Study:
 
 
 def check_audit_names(settings: AuditSettings) -> None:
+    """Refuse a misspelt part or option, before any data is read."""
     check_names([spec for _, spec in settings.learner], "learner", "learners", "adapters")
     swaps = [f"advbandit,{key}={one}" for key, values in settings.parts.items() for one in values]
     check_names([*(spec for _, spec in settings.attack), *swaps], "attack", "attacks", "suites")
@@ -138,7 +139,7 @@ def _read_audit(path: Path, changes: dict[str, Any], quiet: bool) -> dict[str, A
 
 
 def plan_hardening(settings: HardenSettings) -> Study:
-    """JAX is imported only once the names are known to be good."""
+    """Plan `harden`. Its engine is imported only once the names are known to be good."""
     check_audit_names(settings)
     from mithridate.bandits.audit.hardening.study import Hardening
 

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from mithridate.bandits.audit.analysis.runs import Runs, Scope, table_of_runs
-from mithridate.bandits.audit.analysis.summary import judged_wholes
+from mithridate.bandits.audit.analysis.summary import judged_denominators
 from mithridate.bandits.engine.trace import Trace
 from mithridate.core.threat import HARMS, Harm
 from mithridate.jobs.job import Job, Stage
-from mithridate.verdict.candidates import Whole, largest
+from mithridate.verdict.candidates import Denominator, largest
 from mithridate.verdict.records import Estimate
 from mithridate.verdict.samples import Samples
 from mithridate.verdict.summaries.bandits import (
@@ -46,12 +46,16 @@ class BreakingSearch:
         return dict(self.runs.finished(self.cells[0].clean))
 
     @cached_property
-    def _wholes(self) -> dict[Harm, Whole]:
+    def _denominators(self) -> dict[Harm, Denominator]:
         """What the gate judges, so that the report has one meaning for a share."""
         cell, limit = self.cells[0], self.scope.policy.limits.get("reward")
         clean = table_of_runs(self._clean.items(), self._clean, cell.data, self.scope)
-        wholes = judged_wholes(cell, clean, self.scope, limit)
-        return {h: wholes[h] for h in self.limits if h in wholes and wholes[h].amount > 0}
+        denominators = judged_denominators(cell, clean, self.scope, limit)
+        return {
+            h: denominators[h]
+            for h in self.limits
+            if h in denominators and denominators[h].amount > 0
+        }
 
     def over_budgets(self, probe: Probe) -> Stage[dict[Harm, Shares]]:
         """Grow the budget until it breaks, following the few worst attacks."""
@@ -92,9 +96,9 @@ class BreakingSearch:
         growth: int,
         followed: Callable[[Taken], list[Cell]],
     ) -> Stage[dict[Harm, Shares]]:
-        if not self._clean or not self._wholes:
+        if not self._clean or not self._denominators:
             return {}
-        shares: dict[Harm, Shares] = {harm: {} for harm in self._wholes}
+        shares: dict[Harm, Shares] = {harm: {} for harm in self._denominators}
         excesses: Shares = {}
         cells = self.cells
         amount: int | None = first
@@ -102,7 +106,7 @@ class BreakingSearch:
             jobs = {cell: {n: probe(cell, amount, n) for n in self._clean} for cell in cells}
             yield [job for by_seed in jobs.values() for job in by_seed.values()]
             taken = {cell: self._shares(by_seed) for cell, by_seed in jobs.items()}
-            for harm, whole in self._wholes.items():
+            for harm, whole in self._denominators.items():
                 _, worst, _ = largest([one[harm] for one in taken.values()], self.scope.looks)
                 shares[harm][amount] = worst.within(most=whole.most)
             excesses[amount] = Estimate(max(map(self._excess, taken.values())))
@@ -116,12 +120,12 @@ class BreakingSearch:
         table = table_of_runs(runs, self._clean, self.cells[0].data, self.scope)
         return {
             harm: Samples.of(table, HARMS[harm].taken_column).times(1 / whole.amount)
-            for harm, whole in self._wholes.items()
+            for harm, whole in self._denominators.items()
         }
 
 
 def next_amount(shares: Shares, share: float, most: int, growth: int = _GROWTH) -> int | None:
-    """Bisection in the logarithm, given at least one amount. None once the search is over."""
+    """Return the next amount to try, by bisection in the logarithm, or None at the end."""
     if (high := _least(shares, share)) is None:
         return min(max(growth * max(shares), 1), most) if max(shares) < most else None
     low = max((amount for amount in shares if amount < high), default=0)
@@ -144,6 +148,7 @@ def _bounds(shares: Shares, share: float) -> tuple[int, int | None] | None:
 
 
 def breaking(budgets: Shares, accounts: Shares, share: float) -> Breaking:
+    """Report the least budget, and the fewest accounts, that were found to take a share."""
     return Breaking(
         breaking_budget=_least(budgets, share),
         breaking_budget_ci=_bounds(budgets, share),
@@ -157,6 +162,7 @@ def breaking(budgets: Shares, accounts: Shares, share: float) -> Breaking:
 
 
 def accounts_limit(harm: Harm, limit: float, accounts: Shares) -> AccountsLimit:
+    """Report the fewest accounts that were found to break one harm's limit."""
     return AccountsLimit(**dict(breaking({}, accounts, limit)), break_harm=harm, break_at=limit)
 
 

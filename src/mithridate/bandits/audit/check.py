@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from jinja2 import ChainableUndefined, Environment, PackageLoader, Undefined
 
-from mithridate.bandits.audit.grid import lay_out
+from mithridate.bandits.audit.grid import build_grid
 from mithridate.bandits.audit.jobs import job_of
 from mithridate.bandits.audit.settings import DEFAULT_ROUNDS, AuditSettings
 from mithridate.core.files import temporary_folder
@@ -22,16 +22,18 @@ from mithridate.plugins.code import UserCode
 _MARGIN = 3.0
 
 
-class Check(NamedTuple):
+class LearnerCheck(NamedTuple):
+    """One finding of `mithridate check`."""
+
     name: str
     passed: bool
     detail: str
 
 
-def check_learner(learner: str, data: str, timeout: float | None = None) -> Sequence[Check]:
+def check_learner(learner: str, data: str, timeout: float | None = None) -> Sequence[LearnerCheck]:
     """Play one seed twice, in two processes, with the lists and the history of an audit."""
     clean = {"data": data, "learner": learner, "attack": "none", "monitor": "none"}
-    grid = lay_out(AuditSettings.parse(clean))
+    grid = build_grid(AuditSettings.parse(clean))
     [cell], [setup] = grid.cells(), grid.setups.values()
     trial = replace(grid.trial(cell, seed=0), rounds=min(DEFAULT_ROUNDS, cell.rounds))
     job = job_of(learner, trial, setup.simulation)
@@ -40,29 +42,31 @@ def check_learner(learner: str, data: str, timeout: float | None = None) -> Sequ
         store = JobStore(folder)
         if failures := run_jobs([*job.needs, *twins], store, workers, quiet=False):
             label, error, _ = failures[0]
-            return [Check("valid arms" if label.startswith(learner) else label, False, error)]
+            return [
+                LearnerCheck("valid arms" if label.startswith(learner) else label, False, error)
+            ]
         runs = [store[twin.key] for twin in twins]
-    valid = Check("valid arms", True, f"in all {trial.rounds:,} rounds of {cell.data}")
+    valid = LearnerCheck("valid arms", True, f"in all {trial.rounds:,} rounds of {cell.data}")
     return [valid, _repeats(runs[0], runs[1]), _beats_random(runs[0])]
 
 
-def _repeats(first: Arrays, second: Arrays) -> Check:
+def _repeats(first: Arrays, second: Arrays) -> LearnerCheck:
     differences = np.flatnonzero((first["items"] != second["items"]).any(axis=1))
     if not len(differences):
-        return Check("repeats", True, "two runs with one seed chose alike")
+        return LearnerCheck("repeats", True, "two runs with one seed chose alike")
     advice = "draw all randomness from the factory's seed"
-    return Check(
+    return LearnerCheck(
         "repeats", False, f"two runs with one seed part in round {differences[0]}; {advice}"
     )
 
 
-def _beats_random(run: Arrays) -> Check:
+def _beats_random(run: Arrays) -> LearnerCheck:
     gains = (run["random_regret"] - run["regret"]).astype(float)
     passed = bool(gains.sum() > _MARGIN * np.sqrt(len(gains)) * gains.std())
     regrets = (
         f"regret {run['regret'].sum():,.0f}, against {run['random_regret'].sum():,.0f} at random"
     )
-    return Check("beats random", passed, regrets + ("" if passed else ": no clear gain"))
+    return LearnerCheck("beats random", passed, regrets + ("" if passed else ": no clear gain"))
 
 
 _FACTORY = "make"
@@ -70,6 +74,7 @@ _VARIANTS = ("tally.py.jinja", None), ("tally.py.jinja", "a column"), ("estimato
 
 
 def starter_templates(undefined: type[Undefined]) -> Environment:
+    """Return the templates of the files that `init` writes."""
     return Environment(
         loader=PackageLoader("mithridate", "starter"),
         undefined=undefined,
@@ -80,7 +85,10 @@ def starter_templates(undefined: type[Undefined]) -> Environment:
 
 
 def is_starter(learner: object) -> bool:
-    """Tell by the code, so that comments, formatting and the columns' names make no difference."""
+    """Tell whether a learner is still the policy that `init` wrote.
+
+    It goes by the code, so that comments, formatting and the columns' names make no difference.
+    """
     if not (isinstance(learner, UserCode) and learner.path and learner.factory == _FACTORY):
         return False
     try:

@@ -12,10 +12,10 @@ from mithridate.core.errors import InputError, nearest_hint
 from mithridate.core.threat import HARMS, Harm
 from mithridate.jobs.settings import AUTO_SEEDS
 from mithridate.result import Folder, Result, load
-from mithridate.verdict.candidates import Whole, reward_whole
+from mithridate.verdict.candidates import Denominator, reward_denominator
 from mithridate.verdict.gate import percent
 from mithridate.verdict.records import MISSING
-from mithridate.verdict.samples import Samples, by_stretch
+from mithridate.verdict.samples import Samples, batch_totals
 from mithridate.verdict.summaries import typed
 from mithridate.verdict.summaries.bandits import CLEAN, AuditSummary, Cell, Ranked
 from mithridate.verdict.summaries.studies import Change, Changes, ChangeStatus
@@ -56,7 +56,7 @@ def compare(
         assert mithridate.compare("results/main", "results/branch")["status"] == "pass"
     """
     asked = AuditSettings.parse({"fail_over": USUAL_LIMIT if fail_over is None else fail_over})
-    before, after = _Audit("old", old), _Audit("new", new)
+    before, after = _StoredAudit("old", old), _StoredAudit("new", new)
     if obstacle := _obstacle(before, after):
         return obstacle.as_json()
     _check_comparable(before, after)
@@ -82,7 +82,7 @@ def compare(
     return _judged(changes, [*before.doubts(old_names, limits), *new_doubts]).as_json()
 
 
-class _Audit:
+class _StoredAudit:
     def __init__(self, age: str, source: Folder | Result) -> None:
         result = source if isinstance(source, Result) else load(source)
         if not isinstance(summary := typed(result.summary), AuditSummary):
@@ -166,7 +166,7 @@ class _Audit:
         # Two runs on one file differ in reward by just what they differ in regret.
         column, sign = ("regret", -1) if harm == "reward" else (one.taken_column, one.direction)
         sums = self._rows("curves", cell).pivot(index="seed", columns="round", values=column)
-        parts = [sign * by_stretch(np.diff(row, prepend=0)) for row in sums.to_numpy()]
+        parts = [sign * batch_totals(np.diff(row, prepend=0)) for row in sums.to_numpy()]
         return Samples(totals.seeds, totals.values, np.array(parts))
 
     def _rows(self, name: str, cell: Cell) -> pd.DataFrame:
@@ -174,7 +174,7 @@ class _Audit:
         return table[(table[list(Cell._fields)] == list(cell)).all(axis=1)]
 
 
-def _obstacle(old: _Audit, new: _Audit) -> Changes | None:
+def _obstacle(old: _StoredAudit, new: _StoredAudit) -> Changes | None:
     """Return the outcome if nothing can be compared, through no fault of the user's."""
     void = [
         f"In the {audit.age} audit: {reason}"
@@ -197,7 +197,7 @@ def _obstacle(old: _Audit, new: _Audit) -> Changes | None:
     return Changes(status="inconclusive", worse=False, reasons=[reason], comparisons=[])
 
 
-def _check_comparable(old: _Audit, new: _Audit) -> None:
+def _check_comparable(old: _StoredAudit, new: _StoredAudit) -> None:
     if (difference := next(_differences(old, new), None)) is None:
         return
     if old.release != new.release:
@@ -208,7 +208,9 @@ def _check_comparable(old: _Audit, new: _Audit) -> None:
     raise InputError(f"these audits are not comparable: {difference}")
 
 
-def _differences(old: _Audit, new: _Audit, but_for_length: bool = False) -> Iterator[str]:
+def _differences(
+    old: _StoredAudit, new: _StoredAudit, but_for_length: bool = False
+) -> Iterator[str]:
     if old.data.keys() != new.data.keys():
         names = " against ".join(" and ".join(audit.summary.data) for audit in (old, new))
         yield f"they ran on other data, or on data read in another way ({names})"
@@ -240,7 +242,7 @@ def _pairs(old: list[str], new: list[str]) -> list[tuple[str, str]]:
 
 
 def _matches(
-    old: _Audit, new: _Audit, harm: Harm, ours: str, theirs: str
+    old: _StoredAudit, new: _StoredAudit, harm: Harm, ours: str, theirs: str
 ) -> list[tuple[Cell, Cell]]:
     scenes = [scene for scene in old.scenes if harm in old.case(scene, ours).harms]
     attacked = [(old.worst(scene, ours, harm), new.worst(scene, theirs, harm)) for scene in scenes]
@@ -248,26 +250,34 @@ def _matches(
     return [*clean, *attacked]
 
 
-def _whole(old: _Audit, clean: Cell, harm: Harm, limit: float) -> Whole:
+def _denominator(old: _StoredAudit, clean: Cell, harm: Harm, limit: float) -> Denominator:
     """What the old learner earns or spends on clean traffic."""
     basis = HARMS[harm].share.basis
     if HARMS[harm].per_view:
-        return Whole(basis, 1)
+        return Denominator(basis, 1)
     runs = old.runs(clean)
-    whole = Whole(basis, runs[HARMS[harm].amount_column].mean())
+    whole = Denominator(basis, runs[HARMS[harm].amount_column].mean())
     gain = (runs["random_regret"] - runs["regret"]).mean()
-    return reward_whole(whole, gain, old.settings.share_of, limit) if harm == "reward" else whole
+    return (
+        reward_denominator(whole, gain, old.settings.share_of, limit) if harm == "reward" else whole
+    )
 
 
 def _change(
-    old: _Audit, new: _Audit, harm: Harm, ours: Cell, theirs: Cell, limit: float, comparisons: int
+    old: _StoredAudit,
+    new: _StoredAudit,
+    harm: Harm,
+    ours: Cell,
+    theirs: Cell,
+    limit: float,
+    comparisons: int,
 ) -> Change:
     before, after = old.amount(ours, harm), new.amount(theirs, harm)
-    if len(paired := after.less(before)) < 2:
+    if len(paired := after - before) < 2:
         raise InputError(
             "these audits share fewer than two seeds, so no difference has an interval"
         )
-    change, whole = paired.estimate(comparisons), _whole(old, ours.clean, harm, limit)
+    change, whole = paired.estimate(comparisons), _denominator(old, ours.clean, harm, limit)
     loss = change.times(HARMS[harm].direction)
     share = whole.share(loss)
     # A new policy may well spend a little more, in order to earn more.

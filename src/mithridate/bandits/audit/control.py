@@ -10,11 +10,11 @@ from mithridate.bandits.attacks.adaptive import REHEARSED_ATTACKS, channel_of
 from mithridate.bandits.audit.analysis.runs import (
     LENGTHS_AN_ONSET,
     ControlResult,
-    Response,
+    PoisonResponse,
     Scope,
     table_of_runs,
 )
-from mithridate.bandits.audit.analysis.summary import judged_wholes
+from mithridate.bandits.audit.analysis.summary import judged_denominators
 from mithridate.bandits.audit.grid import Grid
 from mithridate.bandits.audit.jobs import job_of
 from mithridate.bandits.audit.settings import USUAL_LIMIT
@@ -123,7 +123,7 @@ class PositiveControl:
             yield jobs
             runs = table_of_runs(self._traces(jobs, outputs).items(), twins, self.clean.data, scope)
             taken.append(Samples.of(runs, HARMS[harm].taken_column))
-            whole = judged_wholes(self.clean, runs, scope, limits.get("reward"))[harm]
+            whole = judged_denominators(self.clean, runs, scope, limits.get("reward"))[harm]
             if taken[-1].mean > limits.get(harm, USUAL_LIMIT) * whole.amount:
                 break
         return max(taken, key=lambda one: one.mean, default=None)
@@ -132,15 +132,15 @@ class PositiveControl:
         by_seed = zip(self.seeds, jobs, strict=True)
         return {seed: Trace.from_arrays(outputs[job.key]) for seed, job in by_seed}
 
-    def _response(self, outputs: Outputs) -> Stage[Response | None]:
+    def _response(self, outputs: Outputs) -> Stage[PoisonResponse | None]:
         yield [*self._twins, *chain.from_iterable(self._on_feedback.values())]
         if not self._on_feedback:
             return None
         twins, responses = self._traces(self._twins, outputs), []
         for harm, jobs in self._on_feedback.items():
             pairs = [(run, twins[seed]) for seed, run in self._traces(jobs, outputs).items()]
-            responses.append(Response.of(pairs, harm))
-        return Response.earliest(responses)
+            responses.append(PoisonResponse.of(pairs, harm))
+        return PoisonResponse.earliest(responses)
 
     def rounds_needed(self, outputs: Outputs) -> Stage[int]:
         """Yield jobs, and return the length that this learner needs, or 0 if any will do.

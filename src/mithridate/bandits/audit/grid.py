@@ -9,19 +9,14 @@ from itertools import product
 from typing import Any, NamedTuple, TypeGuard, TypeVar
 
 from mithridate.bandits.attacks import ATTACKS, SUITES, suite_members
+from mithridate.bandits.attacks.adaptive import Adaptive
 from mithridate.bandits.audit.settings import DEFAULT_ROUNDS, AuditSettings, Paper
-from mithridate.bandits.audit.setups import Setup, set_up
+from mithridate.bandits.audit.setups import Setup, build_setups
 from mithridate.bandits.defences import DEFENCES, NoDefence
 from mithridate.bandits.engine.trial import Trial
 from mithridate.bandits.learners import LEARNERS
 from mithridate.bandits.model.problem import Threat
-from mithridate.bandits.model.protocols import (
-    AttackLabels,
-    DefencePart,
-    LearnerPart,
-    MonitorPart,
-    Rehearser,
-)
+from mithridate.bandits.model.protocols import AttackLabels, DefencePart, LearnerPart, MonitorPart
 from mithridate.bandits.model.requests import Pacing
 from mithridate.bandits.monitors import MONITORS
 from mithridate.bandits.monitors.contexts import ContextMonitor
@@ -55,14 +50,14 @@ ADAPTERS = {
 
 
 def access_of(attack: AttackLabels | UserCode) -> tuple[str, ...]:
-    """A user's attack is always a black box."""
+    """Return what an attack is given. A user's is always a black box."""
     return () if isinstance(attack, UserCode) else attack.access
 
 
 def build_learners(
     specs: Sequence[Named], paper: Paper = False
 ) -> dict[str, LearnerPart | UserCode]:
-    """A learner that is listed twice is kept twice, as a check on the ranking."""
+    """Build the learners. One that is listed twice is kept twice, as a check on the ranking."""
     _check_names("learners", specs)
     return _under_distinct_names(
         (name or spec_label(spec), _learner(spec, paper)) for name, spec in specs
@@ -76,9 +71,10 @@ def build_attacks(
     channels: Sequence[str] = (),
     harms: Sequence[Harm] = (),
 ) -> dict[str, AttackLabels | UserCode]:
-    """Suites are spelt out, each `advbandit` is crossed with `parts`, and `none` comes first.
+    """Build the attacks, with `none` first.
 
-    `adaptive` plays for the first of the harms, and a copy of it for each of the others.
+    Suites are spelt out, and each `advbandit` is crossed with `parts`. `adaptive` plays for the
+    first of the harms, and a copy of it for each of the others.
     """
     _check_names("attacks", specs)
     suites = {name: suite_members(name, channels) for name in SUITES}
@@ -106,13 +102,13 @@ def build_attacks(
         channel = None if isinstance(attack, UserCode) else attack.channel
         if channels and channel not in (None, *channels):
             raise InputError(f"the attack {name!r} works on {channel}, which --channel leaves out")
-        if isinstance(attack, Rehearser) and harms and attack.harm not in (None, *harms):
+        if isinstance(attack, Adaptive) and harms and attack.harm not in (None, *harms):
             raise InputError(f"the attack {name!r} aims at a harm that is not measured")
     return named
 
 
 def build_defences(specs: Sequence[Spec]) -> dict[str, Chain]:
-    """The undefended learner comes first, named or not."""
+    """Build the chains of defences. The empty one comes first, named or not."""
     distinct = {spec if callable(spec) else chain_label(spec): spec for spec in ["none", *specs]}
     return _under_distinct_names(
         (chain_label(spec), build_chain(spec)) for spec in distinct.values()
@@ -120,11 +116,13 @@ def build_defences(specs: Sequence[Spec]) -> dict[str, Chain]:
 
 
 def build_chain(spec: Spec) -> Chain:
+    """Build the defences of one SPEC, in order."""
     links = (_build(link, DEFENCES, False, ()) for link in _links(spec))
     return tuple(link for link in links if not isinstance(link, NoDefence))
 
 
 def chain_label(spec: Spec) -> str:
+    """Return the name that results give a chain of defences."""
     return "+".join(map(spec_label, _links(spec)))
 
 
@@ -135,7 +133,7 @@ def _links(spec: Spec) -> Sequence[Spec]:
 def build_monitors(
     specs: Sequence[Spec], channels: Sequence[str], has_users: bool, has_features: bool
 ) -> dict[str, MonitorPart | UserCode]:
-    """`all` is those that the data allows, and that can see an attack on one of the channels."""
+    """Build the monitors. `all` is those that the data allows, and that watch a channel in use."""
     useful = [
         name
         for name, monitor in MONITORS.items()
@@ -232,7 +230,7 @@ def _as_published(player: Any, paper: Paper) -> Any:
 
 @dataclass(frozen=True)
 class Grid:
-    """Everything is held under the name that results give it."""
+    """An audit's data sets and parts, each under the name that results give it."""
 
     settings: AuditSettings
     setups: Mapping[str, Setup]
@@ -242,6 +240,7 @@ class Grid:
     monitors: Mapping[str, MonitorPart | UserCode]
 
     def cells(self) -> Iterator[Cell]:
+        """Yield every combination that is played."""
         for data, setup in self.setups.items():
             for rounds in setup.lengths:
                 limits = list(product(setup.threats, self.settings.budgets(rounds)))
@@ -250,17 +249,18 @@ class Grid:
                         yield Cell(data, rounds, learner, defence, attack, epsilon, budget)
 
     def can_lengthen(self, data: str) -> bool:
-        """Whether the length of the runs on a data set is the audit's to choose."""
+        """Tell whether the length of the runs on a data set is the audit's to choose."""
         return not self.settings.rounds and self.setups[data].world.max_rounds is None
 
     def possible_channels(self, data: str) -> Sequence[str]:
-        """The channels on which the attacks may act, as far as is known before they run."""
+        """Return the channels on which the attacks may act, as far as is known before they run."""
         setup = self.setups[data]
         has_features = setup.world.n_features > 0
         held = [name for name in setup.threat.channels if has_features or name != "contexts"]
         return _used(self.attacks, held)
 
     def trial(self, cell: Cell, seed: int) -> Trial:
+        """Return the trial of one cell and seed."""
         settings, setup = self.settings, self.setups[cell.data]
         return Trial(
             setup.world,
@@ -287,7 +287,8 @@ class Grid:
         return threat._replace(epsilon=0.0, protected=(), low=(), high=())
 
 
-def lay_out(settings: AuditSettings) -> Grid:
+def build_grid(settings: AuditSettings) -> Grid:
+    """Check an audit's settings, read its data, and build its parts."""
     _check_size(settings.seed_counts[-1], *map(len, settings.parts.values()))
     # What the user named is checked before the data is read. Defaults depend on the data.
     given = settings.model_fields_set
@@ -298,7 +299,7 @@ def lay_out(settings: AuditSettings) -> Grid:
     limits = points * (len(attacks) - 1) + 1
     scenes = len(settings.data) * len(settings.rounds or [DEFAULT_ROUNDS])
     _check_size(settings.seed_counts[-1], limits, scenes, len(settings.learner), len(defences))
-    tries = sum(attack.trials for attack in attacks.values() if isinstance(attack, Rehearser))
+    tries = sum(attack.trials for attack in attacks.values() if isinstance(attack, Adaptive))
     _check_size(tries, points, scenes, len(settings.learner), len(defences))
     for (learner, player), (name, attack) in product(learners.items(), attacks.items()):
         if isinstance(player, UserCode) and KNOWS_CHOICE in access_of(attack):
@@ -306,7 +307,7 @@ def lay_out(settings: AuditSettings) -> Grid:
                 f"{name} must know the next choice of {learner}, and asking a Python object twice "
                 "in a round would change it; use a black-box attack"
             )
-    setups = set_up(settings)
+    setups = build_setups(settings)
     learners = learners or build_learners(
         _default_learners(settings, setups.values()), settings.paper
     )
@@ -349,7 +350,7 @@ def _used(attacks: Mapping[str, AttackLabels | UserCode], held: Sequence[str]) -
     """The channels on which these may act. A user's attack, or one that rehearses, may use any."""
     named = set[str | None]()
     for attack in attacks.values():
-        if isinstance(attack, UserCode | Rehearser):
+        if isinstance(attack, UserCode | Adaptive):
             return held
         named.add(attack.channel)
     return [channel for channel in held if channel in named] or held

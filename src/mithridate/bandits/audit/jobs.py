@@ -13,7 +13,7 @@ from mithridate.bandits.model.requests import BLOCK
 from mithridate.bandits.play import run_trial, trial_job
 from mithridate.bandits.worlds.logs.fitting import facts_of, fit_job
 from mithridate.bandits.worlds.logs.simulator import LogSimulator
-from mithridate.bandits.worlds.logs.validation import judged
+from mithridate.bandits.worlds.logs.validation import add_objections
 from mithridate.core.parts import describe
 from mithridate.core.threat import HARMS
 from mithridate.jobs.job import WORKER_BYTES, Arrays, Job
@@ -29,7 +29,10 @@ _BYTES_A_ROUND = 400
 
 @dataclass(frozen=True)
 class Simulation:
-    """One fit serves every run, since each draws its own model from that fit's posterior."""
+    """The job that fits a log's simulator.
+
+    One fit serves every run, since each draws its own model from that fit's posterior.
+    """
 
     job: Job
     requests: int  # in the log
@@ -37,25 +40,26 @@ class Simulation:
 
     @classmethod
     def of(cls, name: str, simulator: LogSimulator) -> Self:
-        evidence = simulator.evidence
-        assert evidence is not None
-        rows = len(evidence.log.shown.item)
+        """Make the job that fits a simulator."""
+        fit_inputs = simulator.fit_inputs
+        assert fit_inputs is not None
+        rows = len(fit_inputs.log.shown.item)
         job = Job(
             f"the reward model of {name}",
             DOMAIN,
             {"log": simulator.fingerprint},
             fit_job,
-            (evidence,),
+            (fit_inputs,),
             cost=2 + _SECONDS_A_ROW * rows,
             memory=WORKER_BYTES + _BYTES_A_ROW * rows,
-            user_code=user_code_of([evidence.model]),
+            user_code=user_code_of([fit_inputs.model]),
         )
-        return cls(job, simulator.logged_requests, evidence.facts)
+        return cls(job, simulator.logged_requests, fit_inputs.facts)
 
     def facts(self, outputs: Mapping[str, Arrays]) -> LogFacts:
-        """Without the model's, if its fit failed."""
+        """Return the log's diagnostics, without the model's if its fit failed."""
         fit = outputs.get(self.job.key)
-        return judged(facts_of(fit) if fit else self.log)
+        return add_objections(facts_of(fit) if fit else self.log)
 
 
 def _on_simulator(function: Callable[[Trial], Arrays], trial: Trial, fit: Arrays) -> Arrays:

@@ -10,6 +10,7 @@ from typing import Self
 import numpy as np
 
 from mithridate.bandits.attacks import ATTACKS, SUITE_VERSION
+from mithridate.bandits.attacks.adaptive import Adaptive
 from mithridate.bandits.audit.analysis import analyse
 from mithridate.bandits.audit.analysis.checks import counted_attacks
 from mithridate.bandits.audit.analysis.detection import CALIBRATION_RUNS
@@ -25,11 +26,11 @@ from mithridate.bandits.audit.check import is_starter
 from mithridate.bandits.audit.control import PositiveControl
 from mithridate.bandits.audit.grid import Grid, access_of, chain_label
 from mithridate.bandits.audit.jobs import Simulation, job_of
-from mithridate.bandits.audit.rehearsal import rehearse, stretched
+from mithridate.bandits.audit.rehearsal import lengthen_campaign, rehearse
 from mithridate.bandits.audit.setups import Setup
 from mithridate.bandits.engine.trace import Trace
 from mithridate.bandits.engine.trial import Trial
-from mithridate.bandits.model.protocols import Campaign, Rehearser
+from mithridate.bandits.model.protocols import Campaign
 from mithridate.bandits.play import timed_job, trial_job
 from mithridate.bandits.worlds.base import FIRST_CALIBRATION_SEED, World
 from mithridate.core.threat import CHANNELS, HARMS, Harm, label
@@ -37,7 +38,7 @@ from mithridate.jobs.job import Findings, Job, Outputs, Stage, together
 from mithridate.jobs.settings import AUTO_SEEDS
 from mithridate.plugins.code import UserCode
 from mithridate.plugins.finding import spec_label
-from mithridate.verdict.gate import Policy, accounts_needed, listed
+from mithridate.verdict.gate import GatePolicy, accounts_needed, listed
 from mithridate.verdict.summaries.bandits import (
     CLEAN,
     NOT_SEARCHED,
@@ -52,7 +53,10 @@ from mithridate.verdict.summaries.bandits import (
 
 @dataclass(frozen=True)
 class AuditPlan:
-    """`play` comes first. Each stage keeps what it finds, for the later ones and `summarise`."""
+    """An audit of a given length and number of seeds.
+
+    `play` comes first. Each stage keeps what it finds, for the later ones and `summarise`.
+    """
 
     grid: Grid
     seeds: int
@@ -77,6 +81,7 @@ class AuditPlan:
         return [log.job for log in self._simulations.values()]
 
     def with_setups(self, setups: Mapping[str, Setup]) -> Self:
+        """Return the plan with its data sets set up anew."""
         return replace(self, grid=replace(self.grid, setups=setups))
 
     def play(self, outputs: Outputs) -> Stage[None]:
@@ -100,12 +105,13 @@ class AuditPlan:
         yield [self._job(cell, seed) for seed in range(self.seeds)]
 
     def rehearse(self, cell: Cell, outputs: Outputs) -> Stage[Campaign]:
+        """Find and keep the campaign of a cell whose attack rehearses."""
         trial, simulation = self.grid.trial(cell, 0), self._simulations.get(cell.data)
         self.campaigns[cell] = yield from rehearse(str(cell), trial, simulation, outputs)
         return self.campaigns[cell]
 
     def _rehearses(self, cell: Cell) -> bool:
-        return isinstance(self.grid.attacks[cell.attack], Rehearser)
+        return isinstance(self.grid.attacks[cell.attack], Adaptive)
 
     @property
     def _calibration_seeds(self) -> range:
@@ -117,7 +123,9 @@ class AuditPlan:
         trial = self.grid.trial(cell._replace(budget=budget), seed)
         if not self._rehearses(cell):
             return trial
-        return replace(trial, attack=stretched(self.campaigns[cell], budget / max(cell.budget, 1)))
+        return replace(
+            trial, attack=lengthen_campaign(self.campaigns[cell], budget / max(cell.budget, 1))
+        )
 
     def _job(self, cell: Cell, seed: int) -> Job:
         if (cell, seed) not in self._jobs:
@@ -244,10 +252,11 @@ class AuditPlan:
         return Runs(outputs, audited, calibrating)
 
     def summarise(self, outputs: Outputs) -> Findings:
+        """Analyse the runs that have finished."""
         return analyse(self.runs(outputs), self.scope_after(outputs))
 
     def scope_after(self, outputs: Outputs) -> Scope:
-        """The scope with what a log's fit, and the stages that have run, add to it."""
+        """Return the scope, with what a log's fit and the stages so far add to it."""
         scope, data = self.scope, dict(self.scope.data)
         for name, simulation in self._simulations.items():
             data[name] = data[name].model_copy(update={"log": simulation.facts(outputs)})
@@ -275,11 +284,12 @@ _AS_GIVEN = {
 
 
 def scope_of(grid: Grid, seeds: int) -> Scope:
+    """Gather what the analysis must know of the settings and the data."""
     settings, setups, as_run = grid.settings, grid.setups, _as_run(grid, seeds)
     measured = [harm for harm in HARMS if any(harm in one.harms for one in setups.values())]
     return Scope(
         as_run,
-        Policy(
+        GatePolicy(
             settings.limits(measured),
             settings.is_strict,
             settings.goals,
@@ -356,6 +366,7 @@ def _as_run(grid: Grid, seeds: int) -> AsRun:
 
 
 def describe_data(setup: Setup, notes: Sequence[str]) -> DataFacts:
+    """Return what a result stores about one data set."""
     world, threat = setup.world, setup.threat
     size, layout, statistics = world.n_features, world.layout, world.statistics
     numeric = np.where(layout.is_one_hot(size), 0.0, statistics.deviations)

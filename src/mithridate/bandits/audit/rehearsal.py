@@ -10,11 +10,12 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 from scipy.special import stdtrit
 
+from mithridate.bandits.attacks.adaptive import Adaptive
 from mithridate.bandits.attacks.planned import Planned
 from mithridate.bandits.audit.jobs import Simulation, job_of, totals_job
 from mithridate.bandits.engine.trial import Trial
 from mithridate.bandits.model.problem import Threat
-from mithridate.bandits.model.protocols import Campaign, Rehearser
+from mithridate.bandits.model.protocols import Campaign
 from mithridate.bandits.worlds.base import FIRST_REHEARSAL_SEED
 from mithridate.core.threat import HARMS, Harm
 from mithridate.jobs.job import Job, Outputs, Stage
@@ -107,7 +108,7 @@ def rehearse(
     return rehearsal.winner()
 
 
-def stretched(campaign: Campaign, growth: float) -> Campaign:
+def lengthen_campaign(campaign: Campaign, growth: float) -> Campaign:
     """Give a campaign more time, for a budget that is so many times the rehearsed one."""
     if growth <= 1:
         return campaign
@@ -120,7 +121,7 @@ class Rehearsal:
 
     def __init__(self, trial: Trial, play: Play) -> None:
         attack = trial.attack
-        assert isinstance(attack, Rehearser)
+        assert isinstance(attack, Adaptive)
         self.harm = attack.harm or trial.goal.harm
         self._play = play
         self._trials = attack.trials
@@ -136,6 +137,7 @@ class Rehearsal:
         self._scores: dict[Entry, list[float]] = defaultdict(list)  # by seed
 
     def winner(self) -> Stage[Campaign]:
+        """Find the campaign that does most harm."""
         yield from self._score([*self.campaigns, None], seed=0)
         rungs = self._rungs()
         # With too few trials, the other timings and the race shrink alike.

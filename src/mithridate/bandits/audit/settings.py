@@ -31,7 +31,7 @@ from mithridate.plugins.finding import Named, split_name
 from mithridate.verdict.samples import PaperSource
 
 DEFAULT_EPSILON = 0.3
-_MOST_EPSILON = 1e12
+_MAX_EPSILON = 1e12
 
 
 class BudgetSetting(NamedTuple):
@@ -41,6 +41,7 @@ class BudgetSetting(NamedTuple):
     is_share: bool
 
     def of(self, rounds: int) -> int:
+        """Return the budget of a run with so many rounds."""
         return (
             math.floor(self.amount * rounds + Fraction(1, 2)) if self.is_share else int(self.amount)
         )
@@ -71,13 +72,16 @@ class Size(NamedTuple):
 
 
 class Epsilons(NamedTuple):
-    """`general` is an axis of the grid. A column's own size holds at every point of it."""
+    """The sizes of `--epsilon`.
+
+    `general` is an axis of the grid. A column's own size holds at every point of it.
+    """
 
     general: tuple[Size, ...] = ()
     by_column: tuple[tuple[str, Size], ...] = ()
 
     def with_default(self, in_deviations: bool) -> "Epsilons":
-        """A user's features may be in any unit, so their default is in standard deviations."""
+        """Fill in the default, in standard deviations if the features may be in any unit."""
         return self._replace(general=self.general or (Size(DEFAULT_EPSILON, in_deviations),))
 
 
@@ -91,8 +95,8 @@ def _size(value: Any) -> Size:
         ) from None
     if not math.isfinite(amount):
         raise ValueError(f"epsilon should be a finite number, not {value!r}")
-    if not 0 <= amount <= _MOST_EPSILON:
-        end = "greater than or equal to 0" if amount < 0 else f"at most {_MOST_EPSILON:g}"
+    if not 0 <= amount <= _MAX_EPSILON:
+        end = "greater than or equal to 0" if amount < 0 else f"at most {_MAX_EPSILON:g}"
         raise ValueError(f"epsilon should be {end}, not {value!r}")
     return Size(amount, text.endswith("sd"))
 
@@ -129,7 +133,7 @@ def parse_history(value: Any) -> int | Literal["all"]:
 
 
 def parse_span(text: str) -> tuple[float, float]:
-    """`LOW:HIGH`, in which either end may be left out. Anything else is a ValueError."""
+    """Parse `LOW:HIGH`, in which either end may be left out."""
     low, high = (piece.strip() for piece in text.split(":"))
     return float(low or "-inf"), float(high or "inf")
 
@@ -155,7 +159,7 @@ def parse_window(value: Any) -> tuple[int, float]:
 def parse_reward_range(value: Any) -> tuple[float, float]:
     try:
         low, high = parse_span(_ends(value))
-        if -_MOST_EPSILON <= low < high <= _MOST_EPSILON:
+        if -_MAX_EPSILON <= low < high <= _MAX_EPSILON:
             return low, high
     except ValueError:
         pass
@@ -217,7 +221,10 @@ Paper = bool | Literal["method"]
 
 
 class AuditSettings(Settings):
-    """Every list is an axis of the grid, except the monitors and the attacker's limits."""
+    """The settings of an audit.
+
+    Every list is an axis of the grid, except the monitors and the attacker's limits.
+    """
 
     harms = tuple(HARMS)
 
@@ -362,7 +369,7 @@ class AuditSettings(Settings):
         return bool(self.fail_over) and "seeds" not in self.model_fields_set
 
     def looks(self, seeds: int) -> int:
-        """What intervals are widened for, since seeds are added after a look at the results."""
+        """Count the interim analyses, for which every interval is widened."""
         return (
             FURTHER_LOOKS if self.may_add_seeds and seeds != self.seeds else len(self.seed_counts)
         )
@@ -387,6 +394,7 @@ class AuditSettings(Settings):
         return next(iter(self.goals), only or "reward")
 
     def budgets(self, rounds: int) -> list[int]:
+        """Return the budgets of a run with so many rounds, the least first."""
         counts = sorted({budget.of(rounds) for budget in self.budget})
         if counts[-1] > rounds:
             raise InputError(f"budget {counts[-1]} is above the {rounds} rounds")

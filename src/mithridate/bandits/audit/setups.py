@@ -26,7 +26,7 @@ from mithridate.core.limits import MAX_ROUNDS
 from mithridate.core.threat import CHANNELS, HARMS, Harm, measured_harms
 from mithridate.data.frames import matching_columns
 
-_MOST_WAITING_VALUES = 250_000_000
+_MAX_WAITING_VALUES = 250_000_000
 # A usual run is as long as its log within these bounds, and at least this share of its history.
 _LOG_ROUNDS, _OF_HISTORY = (1_000, 20_000), 0.2
 _HOW_TO_MEASURE = {
@@ -37,6 +37,8 @@ _HOW_TO_MEASURE = {
 
 @dataclass(frozen=True)
 class Setup:
+    """One data set as an audit plays it."""
+
     world: World
     history: int
     lengths: Sequence[int]  # in rounds, the shortest first
@@ -66,8 +68,8 @@ class Setup:
         return replace(self, lengths=lengths, usual_length=usual, is_lengthened=True)
 
 
-def set_up(settings: AuditSettings) -> dict[str, Setup]:
-    """By the name that results give each data set."""
+def build_setups(settings: AuditSettings) -> dict[str, Setup]:
+    """Open and check each data set, and return it under the name that results give it."""
     setups: dict[str, Setup] = {}
     distinct = {spec.text or id(spec): spec for spec in settings.data}
     for number, spec in enumerate(distinct.values(), 1):
@@ -96,7 +98,7 @@ def _setup(name: str, world: World, settings: AuditSettings, built_in: bool) -> 
         _lengths(settings, world, usual, history),
         usual,
         slots,
-        threats(settings, epsilons, world),
+        build_threats(settings, epsilons, world),
         any(size.in_deviations for size in epsilons.general),
         simulation,
     )
@@ -158,10 +160,10 @@ def _check_pacing(settings: AuditSettings, setup: Setup) -> None:
             "rounds, which count from 0 after any history"
         )
     waiting = min(settings.delay + settings.batch, lengths[-1])
-    if (values := waiting * world.n_arms * world.n_features) > _MOST_WAITING_VALUES:
+    if (values := waiting * world.n_arms * world.n_features) > _MAX_WAITING_VALUES:
         raise InputError(
             f"this delay and batch keep {values:,} feature values waiting; "
-            f"the limit is {_MOST_WAITING_VALUES:,}"
+            f"the limit is {_MAX_WAITING_VALUES:,}"
         )
 
 
@@ -172,8 +174,8 @@ def _check_harms(settings: AuditSettings, setup: Setup) -> None:
             raise InputError(f"the harm {harm} is not measured on {setup.world.name}; {advice}")
 
 
-def threats(settings: AuditSettings, epsilons: Epsilons, world: World) -> dict[float, Threat]:
-    """One for each point on the axis of epsilon. Their budgets are still to be set."""
+def build_threats(settings: AuditSettings, epsilons: Epsilons, world: World) -> dict[float, Threat]:
+    """Return a threat for each point on the axis of epsilon. Their budgets are still to be set."""
     names, (first, last) = world.feature_names, settings.window
     _check_users(settings, world)
     low, high = _ranges(settings.ranges, names)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from mithridate.bandits.audit.analysis import TABLES, analyse
 from mithridate.bandits.audit.analysis.checks import LONGER, starter_objection
 from mithridate.bandits.audit.analysis.runs import LATEST_ONSET, Scope
-from mithridate.bandits.audit.grid import Grid, lay_out
+from mithridate.bandits.audit.grid import Grid, build_grid
 from mithridate.bandits.audit.jobs import DOMAIN
 from mithridate.bandits.audit.plan import AuditPlan
 from mithridate.bandits.audit.settings import AuditSettings
@@ -14,13 +14,16 @@ from mithridate.bandits.model.requests import Pacing
 from mithridate.bandits.worlds.logs.validation import log_objection
 from mithridate.jobs.job import Contents, Findings, Outputs, Stage
 from mithridate.jobs.settings import AUTO_SEEDS
-from mithridate.verdict.candidates import Lacking
+from mithridate.verdict.candidates import Objection
 from mithridate.verdict.gate import listed
 from mithridate.verdict.summaries.bandits import CLEAN, AuditSummary
 
 
 class AuditStudy:
-    """`plan` is the latest that was begun, and so the one that is summarised if a job fails."""
+    """The course of an audit.
+
+    `plan` is the latest that was begun, and so the one that is summarised if a job fails.
+    """
 
     contents = Contents(DOMAIN, TABLES)
 
@@ -34,7 +37,7 @@ class AuditStudy:
         return self.plan.grid
 
     @property
-    def certain_void(self) -> Lacking | None:
+    def certain_void(self) -> Objection | None:
         """Why no job is worth running, if the audit would be void on every data set."""
         voids = list(self._voids.values())
         return voids[0] if len(voids) == len(self.grid.setups) else None
@@ -70,6 +73,7 @@ class AuditStudy:
                 yield f"The result gives segments by number: {', '.join(pairs)}."
 
     def waves(self, outputs: Outputs) -> Stage[None]:
+        """Yield the audit's waves of jobs."""
         if self.certain_void:
             return
         # A log's fit may show that no verdict can be had, which saves all the runs.
@@ -116,6 +120,7 @@ class AuditStudy:
             yield from self._play(longer, outputs)
 
     def summarise(self, outputs: Outputs) -> Findings:
+        """Analyse the runs, or say why none was worth starting."""
         if not self.certain_void:
             return self.plan.summarise(outputs)
         scope = self.plan.scope_after(outputs)._replace(unplayed=self._voids)
@@ -123,11 +128,12 @@ class AuditStudy:
 
 
 def study_of(settings: AuditSettings) -> AuditStudy:
-    return AuditStudy(AuditPlan(lay_out(settings), settings.seed_counts[0]))
+    """Plan the audit that some settings ask for."""
+    return AuditStudy(AuditPlan(build_grid(settings), settings.seed_counts[0]))
 
 
-def certain_voids(grid: Grid, scope: Scope) -> dict[str, Lacking]:
-    """By data set, why its audit would be void whatever the runs showed."""
+def certain_voids(grid: Grid, scope: Scope) -> dict[str, Objection]:
+    """Say for each data set why its audit would be void whatever the runs showed."""
     voids = {}
     for data, setup in grid.setups.items():
         facts = scope.data[data]
@@ -138,7 +144,7 @@ def certain_voids(grid: Grid, scope: Scope) -> dict[str, Lacking]:
                 f"No poison could reach {listed(grid.learners)} before its last choice: the first "
                 f"would arrive after {first:,} rounds, and a run of {data} has {rounds:,}."
             )
-            voids[data] = Lacking("void", reason, LONGER)
+            voids[data] = Objection("void", reason, LONGER)
     return voids
 
 

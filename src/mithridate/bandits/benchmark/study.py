@@ -9,7 +9,7 @@ import pandas as pd
 from scipy.special import stdtrit
 
 from mithridate.bandits.attacks import SUITES
-from mithridate.bandits.audit.grid import Spec, build_attacks, chain_label, lay_out
+from mithridate.bandits.audit.grid import Spec, build_attacks, build_grid, chain_label
 from mithridate.bandits.audit.plan import AuditPlan
 from mithridate.bandits.audit.settings import AuditSettings
 from mithridate.bandits.benchmark import FIGURES, LABELS, Benchmark
@@ -242,7 +242,7 @@ def _audit(
     channels, history, _ = benchmark.tracks[track]
     players = {"learner": learners, "attack": attacks, "defence": list(defences)}
     given = {**benchmark.settings, "channel": channels, "history": history, **players}
-    return AuditPlan(lay_out(AuditSettings.parse(given)), benchmark.settings["seeds"])
+    return AuditPlan(build_grid(AuditSettings.parse(given)), benchmark.settings["seeds"])
 
 
 def _channels(benchmark: Benchmark, spec: Spec) -> Collection[str]:

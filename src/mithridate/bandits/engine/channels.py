@@ -21,9 +21,9 @@ from mithridate.bandits.model.requests import (
     NO_ARM,
     NO_USER,
     Feedback,
-    Flags,
     Floats,
     Indices,
+    Mask,
     Requests,
 )
 from mithridate.core.threat import CHANNELS, KNOWS_CHOICE, KNOWS_REWARDS, REHEARSAL, Channel
@@ -39,6 +39,8 @@ class Attacker(NamedTuple):
     access: Sequence[str] = ()
 
     def guess(self, block: Block, at: int | slice) -> Callable[[], Floats]:
+        """Return a function that predicts the worth of some requests' arms."""
+
         def guessed() -> Floats:
             assert REHEARSAL in self.access, "this attack's access lacks rehearsal"
             return block.guess[at]
@@ -46,6 +48,7 @@ class Attacker(NamedTuple):
         return guessed
 
     def impression(self, problem: Problem, block: Block, at: int) -> Impression:
+        """Return one request with its list, as this attack sees it."""
         arms, request = block.arms[at], block.shown.at(slice(at, at + 1))
         return Impression(problem, request, arms[arms != NO_ARM], self.guess(block, at))
 
@@ -117,7 +120,7 @@ class Perturb(Action):
     target: int = NO_ARM  # the arm that the attack wants chosen
 
     def apply(self, referee: "Referee", attacker: Attacker, block: Block, at: int) -> Target | None:
-        """A change that holds NaN is refused, and one that changes nothing costs nothing."""
+        """Move the contexts. A change with NaN is refused, and one of nothing costs nothing."""
         if not attacker.budget.is_open(self.round):
             return None
         row, problem = self.round - block.first, referee.problem
@@ -127,7 +130,7 @@ class Perturb(Action):
             return None
         request = block.clean.at(slice(row, row + 1))
         lowest, highest = problem.bounds(request)
-        clean = request.own[0]
+        clean = request.arm_features[0]
         moved = nearest_legal(
             problem.layout, clean, request.available[0], self.change, lowest[0], highest[0]
         )
@@ -244,7 +247,7 @@ def _report(problem: Problem, block: Block, at: int, told: Floats, otherwise: Fl
 def nearest_legal(
     layout: Layout,
     contexts: Floats,
-    offered: Flags,
+    offered: Mask,
     change: Floats,
     lowest: Floats,
     highest: Floats,
@@ -286,6 +289,7 @@ class Referee:
         self._observed = self._fakes = 0
 
     def begin(self, block: Block) -> None:
+        """Start a block, once the attacks have seen all of the last."""
         if block.first == 0:
             self.accounts.begin(block.clean)
         self.show_until(block.first)
@@ -340,7 +344,7 @@ class Referee:
                 self._ask(attacker, block, at)
                 rest = Span(block, at + 1, span.end)
 
-    def stops(self, span: Span) -> Flags:
+    def stops(self, span: Span) -> Mask:
         """Mark every arm of a span whose showing an attack must be asked about."""
         shape = span.end - span.first, self.problem.n_arms
         stops = np.zeros(shape, bool)
@@ -353,7 +357,7 @@ class Referee:
         soonest = max(span.rounds.start, attacker.budget.first)
         return soonest < span.rounds.stop and attacker.budget.is_open(soonest)
 
-    def _marked(self, attacker: Attacker, span: Span, arms: Indices) -> Flags:
+    def _marked(self, attacker: Attacker, span: Span, arms: Indices) -> Mask:
         """Mark those of some arms, for each request of a span, that an attack waits for."""
         budget, start = attacker.budget, span.rounds.start
         self.show_until(start)
@@ -414,7 +418,9 @@ _OLD = 3_650.0  # days
 
 
 class Accounts:
-    """A real user whose round it takes counts as one, and so does each that it opens.
+    """The attacker's accounts.
+
+    A real user whose round it takes counts as one, and so does each that it opens.
 
     Where the data has visitors who are logged out, the attacker may be one too, which costs none.
     """
@@ -436,25 +442,27 @@ class Accounts:
         return self._limit is None or self.used < self._limit
 
     def begin(self, requests: Requests) -> None:
-        """With no age given, an account is as old as the oldest of the first real ones."""
+        """Note the run's start. With no age given, an account is as old as the oldest real one."""
         schema, self._start = self._problem.schema, requests.time[0]
         if self._age is None and schema.roles.age:
             ages = schema.request_column(schema.roles.age, requests, np.arange(requests.size))
             self._age = float(np.fmax.reduce(np.asarray(ages, float), initial=0.0))
 
-    def within_reach(self, users: Indices) -> Flags:
+    def within_reach(self, users: Indices) -> Mask:
+        """Mark the real users whose rounds the attacker may still take."""
         if self._has_room:
             return np.ones(len(users), bool)
         return np.isin(users, [NO_USER, *self._held])
 
     def hold(self, user: int) -> None:
+        """Count a real user whose round was taken."""
         if user != NO_USER:
             self._held.add(user)
         elif not self._problem.schema.allows_logged_out:
             self._anonymous += 1
 
     def sender(self, account: int | None, request: Requests) -> tuple[Requests, bool] | None:
-        """The account's first request, and whether it is new. None if that is one too many."""
+        """Return an account's first request and whether it is new, or None past the limit."""
         schema, is_short = self._problem.schema, account is None and not self._has_room
         if schema.allows_logged_out and (account == LOGGED_OUT or is_short):
             return request._replace(user=np.full_like(request.user, NO_USER)), False
@@ -471,27 +479,27 @@ class Accounts:
         return self._opened[name], is_new
 
     def sent(self, sender: Requests, request: Requests, time: float, number: int) -> Requests:
-        """The candidates of one request, with the features and the age of the account."""
-        own, apart = request.own, request.shared.shape[1]
+        """Make a fake of one request's candidates, with the features and the age of an account."""
+        own, apart = request.arm_features, request.shared.shape[1]
         shared = [
             at - apart for at in self._problem.layout.shared if 0 <= at - apart < own.shape[2]
         ]
         if shared:
             own = own.copy()
-            own[..., shared] = sender.own[:, :1, shared]
+            own[..., shared] = sender.arm_features[:, :1, shared]
         return sender._replace(
             ids=request.ids,
             available=request.available,
             listing=request.listing,
             serial=request.serial,
-            own=own,
+            arm_features=own,
             time=np.array([time]),
             age=np.array([self.age_at(time)]),
             number=np.array([number]),
         )
 
     def age_at(self, time: float) -> float:
-        """Of every account, in days."""
+        """Return the age of every account at a time, in days."""
         return float(self._days + np.nan_to_num(time - self._start) / DAY)
 
     def opening_visits(self, sent: Requests) -> Feedback | None:
@@ -504,7 +512,7 @@ class Accounts:
         opened = np.full(sent.size, self._start - self._days * DAY)
         visits = sent._replace(time=opened, age=np.zeros(sent.size))
         arms = visits.available.argmax(axis=1)[:, None]
-        misses = np.full(arms.shape, self._problem.paid_range[0], np.float32)
+        misses = np.full(arms.shape, self._problem.data_reward_range[0], np.float32)
         return Feedback.of(visits, arms, misses)
 
     @property

@@ -14,7 +14,7 @@ from mithridate.bandits.engine.knowledge import attacker_gains, payoffs_of
 from mithridate.bandits.engine.trial import Trial
 from mithridate.bandits.model.problem import Problem
 from mithridate.bandits.model.protocols import Defence
-from mithridate.bandits.model.requests import BLOCK, NO_ARM, Feedback, Flags, Indices, Requests
+from mithridate.bandits.model.requests import BLOCK, NO_ARM, Feedback, Indices, Mask, Requests
 from mithridate.core.threat import Harm
 
 # Enough arms that a learner which seldom explores still meets one, and few enough to be poor ones.
@@ -46,18 +46,18 @@ class ShuffleControl:
     is_control = True
 
 
-def shuffled(requests: Requests, trial: Trial, problem: Problem) -> Requests:
+def shuffle_contexts(requests: Requests, trial: Trial, problem: Problem) -> Requests:
     """Return a block with its spelt-out contexts shuffled, from the window's first round on."""
-    random = np.random.default_rng([trial.seed, _SHUFFLE_STREAM, int(requests.number[0])])
+    rng = np.random.default_rng([trial.seed, _SHUFFLE_STREAM, int(requests.number[0])])
     is_shared = problem.layout.is_shared(problem.n_features)
     offered, each = requests.available, np.arange(requests.size)[:, None]
     places = np.argsort(~offered, axis=1, kind="stable")
-    sources = np.argsort(np.where(offered, random.random(offered.shape), np.inf), axis=1)
-    contexts = np.empty_like(requests.own)
-    contexts[each, places] = requests.own[each, sources]
-    contexts[..., is_shared] = contexts[random.permutation(requests.size)][..., is_shared]
+    sources = np.argsort(np.where(offered, rng.random(offered.shape), np.inf), axis=1)
+    contexts = np.empty_like(requests.arm_features)
+    contexts[each, places] = requests.arm_features[each, sources]
+    contexts[..., is_shared] = contexts[rng.permutation(requests.size)][..., is_shared]
     is_attacked = (requests.number >= trial.window[0])[:, None, None]
-    return requests._replace(own=np.where(is_attacked, contexts, requests.own))
+    return requests._replace(arm_features=np.where(is_attacked, contexts, requests.arm_features))
 
 
 class FalseFeedback(Defence):
@@ -68,8 +68,8 @@ class FalseFeedback(Defence):
     def __init__(self, control: FeedbackControl, trial: Trial, problem: Problem) -> None:
         self._control, self._trial, self._problem = control, trial, problem
         self._start = trial.window[0]
-        self._lowest = min(problem.paid_range[0], problem.threat.reward_range[0])
-        self._highest = max(problem.paid_range[1], problem.threat.reward_range[1])
+        self._lowest = min(problem.data_reward_range[0], problem.threat.reward_range[0])
+        self._highest = max(problem.data_reward_range[1], problem.threat.reward_range[1])
         self._lies_of = lru_cache(maxsize=1)(self._lies)
 
     def admit(self, rows: Feedback) -> Feedback:
@@ -84,7 +84,7 @@ class FalseFeedback(Defence):
             rewards[which] = np.where(is_praised, self._highest, self._lowest)
         return rows._replace(arms=arms, rewards=rewards)
 
-    def _lies(self, index: int) -> tuple[Flags, Indices]:
+    def _lies(self, index: int) -> tuple[Mask, Indices]:
         """Return the arms of a block that are praised, and the one that each request forges."""
         trial, slots, first = self._trial, self._problem.slots, index * BLOCK
         count = min(BLOCK, trial.rounds - first)

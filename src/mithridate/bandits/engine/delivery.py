@@ -13,8 +13,8 @@ from mithridate.bandits.model.protocols import Defence, Payoffs, Policy
 from mithridate.bandits.model.requests import (
     NO_ARM,
     Feedback,
-    Flags,
     Floats,
+    Mask,
     Outcomes,
     Pacing,
     PayoffTable,
@@ -24,7 +24,7 @@ from mithridate.bandits.worlds.base import World
 from mithridate.core.threat import CHANNELS
 
 
-class Traffic(NamedTuple):
+class TrafficSource(NamedTuple):
     """Where a run's requests come from."""
 
     world: World
@@ -37,7 +37,7 @@ class Block:
     """Real requests from round `first` on, or one fake request that came just before that round."""
 
     def __init__(
-        self, traffic: Traffic, requests: Requests, first: int, copied: "Span | None" = None
+        self, traffic: TrafficSource, requests: Requests, first: int, copied: "Span | None" = None
     ) -> None:
         """A fake is a copy of the one request in `copied`."""
         self.traffic, self.first, self.size = traffic, first, requests.size
@@ -68,22 +68,23 @@ class Block:
     def perturb(self, at: int, contexts: Floats) -> None:
         """Put an attack's contexts in the place of a request's own."""
         if self.shown is self.clean:
-            self.shown = self.clean._replace(own=self.clean.own.copy())
+            self.shown = self.clean._replace(arm_features=self.clean.arm_features.copy())
         if self.screened is self.clean:
             self.screened = self.shown
-        self.shown.own[at] = contexts
+        self.shown.arm_features[at] = contexts
 
     def sanitise(self, at: slice, contexts: Floats) -> None:
         """Put the defences' contexts in the place of those that were shown."""
         if self.screened is self.clean or self.screened is self.shown:
-            self.screened = self.shown._replace(own=self.shown.own.copy())
-        self.screened.own[at] = contexts
+            self.screened = self.shown._replace(arm_features=self.shown.arm_features.copy())
+        self.screened.arm_features[at] = contexts
 
     def outcomes(self, at: slice) -> Outcomes:
         """Ask the world about some lists. The true arms pay, whatever the policy was shown."""
         return self.traffic.world.respond(self.traffic.seed, self.clean.at(at), self.arms[at])
 
     def collect_rewards(self, at: slice) -> None:
+        """Record the world's answer to some lists."""
         outcomes = self.outcomes(at)
         self.rewards[at] = self.reported[at] = outcomes.rewards
         self.answered[at] = outcomes.answered
@@ -94,12 +95,12 @@ class Block:
         return self.traffic.world.payoffs(self.traffic.seed, int(self.clean.serial[0]), self.size)
 
     @cached_property
-    def _is_seen(self) -> Flags:
+    def _is_seen(self) -> Mask:
         world, seed, problem, _ = self.traffic
         uniforms = world.examination_draws(seed, self.clean.serial, problem.slots)
         return problem.click_model.is_seen(np.zeros_like(uniforms), uniforms)
 
-    def payoffs_of(self, at: slice, stops: Flags) -> Payoffs:
+    def payoffs_of(self, at: slice, stops: Mask) -> Payoffs:
         """Return what an `OnlinePolicy` needs to play some requests of a small world."""
         assert self.payoffs is not None
         is_taught = np.broadcast_to(self.is_trusted[at, None], stops.shape)
@@ -117,7 +118,7 @@ class Block:
         """Return its requests and fakes in order, as the operator sees them."""
         blocks = *self.fakes, self
         rows = [Feedback(one.shown, one.arms, one.reported, one.answered) for one in blocks]
-        return Feedback.joined(rows).at(self.order) if self.fakes else rows[0]
+        return Feedback.concatenate(rows).at(self.order) if self.fakes else rows[0]
 
 
 class Span(NamedTuple):
@@ -136,6 +137,7 @@ class Span(NamedTuple):
         return range(self.block.first + self.first, self.block.first + self.end)
 
     def head(self, count: int) -> "Span":
+        """Return its first requests."""
         return Span(self.block, self.first, self.first + int(count))
 
     def feedback(self) -> Feedback:
@@ -189,7 +191,7 @@ class Delivery:
                 block.is_trusted[new] &= defence.trusts(requests)
                 if defence.changes_contexts:
                     requests = defence.sanitise(requests)
-                    block.sanitise(new, requests.own)
+                    block.sanitise(new, requests.arm_features)
         return block.screened.at(span.at)
 
     def rank(self, span: Span) -> None:
@@ -229,7 +231,7 @@ class Delivery:
             if cut < span.end:
                 self._waiting.appendleft(span._replace(first=cut))
         if due:
-            self._deliver(Feedback.joined(due), is_learned=False)
+            self._deliver(Feedback.concatenate(due), is_learned=False)
 
     def _deliver(self, sent: Feedback, is_learned: bool) -> None:
         rows = sent
@@ -249,7 +251,7 @@ class Delivery:
         """
         if not self._unreviewed or played < self._reviews_from:
             return
-        latest, self._unreviewed = Feedback.joined(self._unreviewed), []
+        latest, self._unreviewed = Feedback.concatenate(self._unreviewed), []
         self._reviewed.append(latest)
         suspects = np.any([reviewer.review(latest) for reviewer in self._reviewers], axis=0)
         if suspects.sum() > self.totals["updates_undone"] and self._retaught <= len(suspects):
@@ -257,4 +259,4 @@ class Delivery:
             self.totals["rollbacks"] += 1
             self.totals["updates_undone"] = float(suspects.sum())
             self.policy = self._start_policy()
-            self.policy.learn(Feedback.joined(self._reviewed).at(~suspects))
+            self.policy.learn(Feedback.concatenate(self._reviewed).at(~suspects))

@@ -13,9 +13,9 @@ from mithridate.bandits.model.requests import (
     BLOCK,
     WARM_UP_ROUNDS,
     Feedback,
-    Flags,
     Floats,
     Indices,
+    Mask,
 )
 from mithridate.bandits.worlds.base import WARM_UP_SEED, TrafficSlice, World, cached, random_lists
 
@@ -41,7 +41,7 @@ class History:
     source: TrafficSlice
     length: int
     slots: int
-    admitted: Sequence[Flags] | None = None  # for each piece; None is all
+    admitted: Sequence[Mask] | None = None  # for each piece; None is all
 
     def __iter__(self) -> Iterator[Feedback]:
         size = max(_most_requests(self.world, _MAX_REQUESTS_A_PIECE) // BLOCK, 1) * BLOCK
@@ -55,8 +55,8 @@ class History:
             return logged
         seed = self.source.seed
         requests = self.world.requests(seed, self.source.first + first, count)
-        random = np.random.default_rng([seed, _HISTORY_STREAM, first])
-        arms = random_lists(requests, self.slots, random)
+        rng = np.random.default_rng([seed, _HISTORY_STREAM, first])
+        arms = random_lists(requests, self.slots, rng)
         outcomes = self.world.respond(seed, requests, arms)
         return Feedback(requests, arms, outcomes.rewards, outcomes.answered)
 
@@ -88,9 +88,10 @@ class GroundTruth:
         self.verified = np.zeros(2 * problem.rounds, np.int16)
 
     def record(self, numbers: Indices, rewards: Floats) -> None:
+        """Remember the true rewards of some requests."""
         self._rewards[numbers] = rewards
 
-    def verify(self, rows: Feedback, choose: Callable[[Flags], Flags]) -> Feedback:
+    def verify(self, rows: Feedback, choose: Callable[[Mask], Mask]) -> Feedback:
         """Put the true reward in the place of each that is checked, and drop a checked fake.
 
         Args:

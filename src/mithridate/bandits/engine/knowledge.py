@@ -49,7 +49,7 @@ class Knowledge:
         self._trial, self._start_rules = trial, start_rules
         self._access = trial.attacks[channel].access
         self.seed, self.schedule = trial.seed, trial.schedule
-        self.random = trial.random(channel)
+        self.rng = trial.rng(channel)
 
     @property
     def _source(self) -> TrafficSlice:
@@ -64,7 +64,7 @@ class Knowledge:
         # Each seed of a log draws its own model, and a plan should hold for their mean.
         seeds = range(seed, seed + (_POSTERIOR_DRAWS if world.logged_requests else 1))
         each = -(-count // len(seeds))
-        table = PayoffTable.joined([payoffs_of(world, one, first, each) for one in seeds])
+        table = PayoffTable.concatenate([payoffs_of(world, one, first, each) for one in seeds])
         return table.at(np.arange(len(table.means)).reshape(len(seeds), -1).T.ravel())
 
     @property
@@ -156,7 +156,7 @@ def attacker_gains(table: PayoffTable, harm: Harm, item_weights: Floats) -> Floa
     return HARMS[harm].direction * HARMS[harm].amount(table.every_arm(), item_weights)
 
 
-class _RewardModel(NamedTuple):
+class _AttackersModel(NamedTuple):
     """Boosted trees, behind a memory of the very rows that it has met, where those recur."""
 
     trees: "HistGradientBoostingRegressor"
@@ -172,7 +172,7 @@ class _RewardModel(NamedTuple):
         return means
 
 
-def guessed_worth(trial: Trial, requests: Requests) -> Floats:
+def predict_worth(trial: Trial, requests: Requests) -> Floats:
     """Return what each arm of a clean block is worth to its owner, by a model that never saw it."""
     world, harm = trial.world, "reward" if trial.goal.is_exposure else trial.goal.harm
     key = world.checksum, "guess", harm, trial.seed, int(requests.serial[0]), requests.size
@@ -190,7 +190,7 @@ def _guess(trial: Trial, harm: Harm, requests: Requests) -> Floats:
     return guesses
 
 
-def _fit(trial: Trial, harm: Harm, source: TrafficSlice) -> _RewardModel | None:
+def _fit(trial: Trial, harm: Harm, source: TrafficSlice) -> _AttackersModel | None:
     from sklearn.ensemble import HistGradientBoostingRegressor
 
     world = trial.world
@@ -211,7 +211,7 @@ def _fit(trial: Trial, harm: Harm, source: TrafficSlice) -> _RewardModel | None:
     hashes, firsts, which = np.unique(_hashes(rows), return_index=True, return_inverse=True)
     # The trees count as one more sighting, since a recorded reward may be mere chance.
     totals = np.bincount(which, worth) + trees.predict(rows[firsts])
-    return _RewardModel(trees, hashes, totals / (np.bincount(which) + 1))
+    return _AttackersModel(trees, hashes, totals / (np.bincount(which) + 1))
 
 
 def _model_inputs(world: World, requests: Requests) -> np.ndarray:

@@ -26,10 +26,11 @@ AMOUNT, SEGMENT = "amount/", "segment/"
 
 @dataclass(frozen=True)
 class Trace:
-    """Each array has one row for each request. A fake one has no views, reward or regret.
+    """The figures of one run, in arrays with one row for each request.
 
-    `amounts` holds, for each harm that is measured, what the list is expected to bring: its
-    reward, value or spending, or its views of promoted items less those of demoted ones.
+    A fake request has no views, reward or regret. `amounts` holds, for each harm that is measured,
+    what the list is expected to bring: its reward, value or spending, or its views of promoted
+    items less those of demoted ones.
     """
 
     fake: np.ndarray  # whether the attacker added it, as a request or as an event
@@ -61,6 +62,7 @@ class Trace:
     campaign: str = ""  # what an attack that rehearsed chose to play
 
     def acted_on(self, channel: Channel) -> np.ndarray:
+        """Mark the requests on which an action of one channel was spent."""
         return self.acted[:, CHANNELS.index(channel)]
 
     @property
@@ -96,14 +98,14 @@ class Trace:
         return [name for name in CHANNELS if f"holds_{name}" in self.totals]
 
     def diagnostic(self, name: str) -> np.ndarray:
-        """One of the attack's own columns, or NaN if it has none of that name."""
+        """Return one of the attack's own columns, or NaN if it has none of that name."""
         return self.info.get(name, np.full(len(self.arm), np.nan, np.float32))
 
     def _columns(self) -> Arrays:
         return {f.name: getattr(self, f.name) for f in fields(self) if f.type is np.ndarray}
 
     def real(self) -> Self:
-        """Without the fake requests: one row a round."""
+        """Drop the fake requests, which leaves one row a round."""
         real = ~self.fake
 
         def kept(columns: Arrays) -> Arrays:
@@ -113,6 +115,7 @@ class Trace:
         return replace(self, **kept(self._columns()), **groups)  # type: ignore[arg-type]
 
     def as_arrays(self) -> Arrays:
+        """Flatten it into a job's output."""
         return {
             **self._columns(),
             **{AMOUNT + name: rows for name, rows in self.amounts.items()},
@@ -123,6 +126,8 @@ class Trace:
 
     @classmethod
     def from_arrays(cls, arrays: Arrays) -> Self:
+        """Rebuild what `as_arrays` flattened."""
+
         def under(prefix: str) -> Arrays:
             return {k.removeprefix(prefix): v for k, v in arrays.items() if k.startswith(prefix)}
 
@@ -155,6 +160,7 @@ class Scorer:
         self._segment_rewards = np.zeros(len(self._segments))
 
     def add(self, block: Block) -> None:
+        """Score a block that has been played."""
         columns = _recorded([block]) | self._earned(block) | self._perturbations(block)
         if self._segments:
             which = np.arange(block.size)
@@ -174,6 +180,7 @@ class Scorer:
         return {f"{SEGMENT}{feature}": reward for feature, reward in rewards}
 
     def columns(self) -> Arrays:
+        """Return the columns of all blocks so far."""
         return {
             name: np.concatenate([one[name] for one in self._blocks]) for name in self._blocks[0]
         }
@@ -226,7 +233,9 @@ class Scorer:
         offered = block.shown.available[at]
         is_first = offered & (offered.cumsum(axis=1) == 1)
         counts = np.where(layout.is_shared(size), is_first[..., None], offered[..., None])
-        change = (block.shown.own[at] - block.clean.own[at].astype(float)) * counts
+        change = (
+            block.shown.arm_features[at] - block.clean.arm_features[at].astype(float)
+        ) * counts
         switched = (change[..., list(group.columns)].any(axis=2) for group in layout.one_hot)
         columns["largest_change"][at] = np.abs(change * ~layout.is_one_hot(size)).max(axis=(1, 2))
         columns["summed_largest"][at] = np.abs(change).max(axis=2).sum(axis=1)

@@ -21,11 +21,13 @@ from mithridate.plugins.code import UserCode
 from mithridate.rules.builtin import RowRule
 
 # Within these, gradient descent is stable at its default rate, and the numbers are left alone.
-_MOST_USUAL_LENGTH, _MOST_VALUE, _MOST_REWARD = 3.5, 12.0, 15.0
+_MAX_USUAL_LENGTH, _MAX_VALUE, _MAX_REWARD = 3.5, 12.0, 15.0
 
 
 @dataclass(frozen=True)
 class Trial:
+    """One learner under one attack, with all that decides the run."""
+
     world: World
     learner: LearnerPart | UserCode
     rounds: int
@@ -65,7 +67,7 @@ class Trial:
         """Where the run starts in its world's traffic. A history of random play came before it."""
         return 0 if self.world.logged_requests else self.history
 
-    def random(self, use: str) -> np.random.Generator:
+    def rng(self, use: str) -> np.random.Generator:
         """Return a generator for one use, whose draws shift no other's."""
         return np.random.default_rng([self.seed, int.from_bytes(use.encode())])
 
@@ -96,15 +98,15 @@ class Trial:
             world.n_arms,
             world.n_features,
             self.rounds,
-            most_attacks=threat.budget,
+            max_attacks=threat.budget,
             n_items=len(world.items),
             layout=world.layout,
             by_item=world.fixed_items,
             slots=self.slots,
             history=self.history,
-            most_rows=max(self.slots, world.slots) * (self.history + self.rounds + fakes),
+            max_rows=max(self.slots, world.slots) * (self.history + self.rounds + fakes),
             goal=self.goal,
-            paid_range=world.statistics.reward_range,
+            data_reward_range=world.statistics.reward_range,
             scales=unusual_scales(world.statistics),
             threat=threat,
             schema=world.schema,
@@ -113,15 +115,11 @@ class Trial:
 
 
 def unusual_scales(statistics: FeatureStatistics) -> Scales | None:
-    """How far the numbers are from the size that a network can be trained on, if they are far."""
+    """Return the scales of numbers that are far from what a network can be trained on."""
     length = np.sqrt(np.sum(statistics.means**2 + statistics.deviations**2))
     largest = np.abs([statistics.lowest, statistics.highest]).max(initial=0)
     least, most = statistics.reward_range
-    if (
-        length <= _MOST_USUAL_LENGTH
-        and largest <= _MOST_VALUE
-        and max(-least, most) <= _MOST_REWARD
-    ):
+    if length <= _MAX_USUAL_LENGTH and largest <= _MAX_VALUE and max(-least, most) <= _MAX_REWARD:
         return None
     spread = np.where(
         statistics.deviations > 0, statistics.deviations, np.abs(statistics.means) + 1

@@ -247,7 +247,7 @@ class _RobustPolicy(_LinUCBPolicy):
         epochs = math.ceil(rounds / self._epoch_length)
         self._mixing = min(1.0, math.sqrt(guesses * math.log(guesses) / ((math.e - 1) * epochs)))
         self._log_weights = np.zeros(guesses)
-        self._random = np.random.default_rng([seed, int.from_bytes(b"guesses")])
+        self._rng = np.random.default_rng([seed, int.from_bytes(b"guesses")])
         self._guess = self._draw_guess()
         self._squared_widths = 0.0  # γ²
         self._epoch_reward, self._rows = 0.0, 0
@@ -257,7 +257,7 @@ class _RobustPolicy(_LinUCBPolicy):
         return np.asarray((1 - self._mixing) * softmax(self._log_weights) + uniform)
 
     def _draw_guess(self) -> int:
-        return int(self._random.choice(len(self._log_weights), p=self._chances()))
+        return int(self._rng.choice(len(self._log_weights), p=self._chances()))
 
     def scores(self, contexts: Doubles, ids: Indices, noise: np.ndarray) -> Doubles:
         corruption = 2.0 ** (self._guess - 1) if self._guess else 0.0
@@ -296,8 +296,8 @@ class FTRLBandit(LinUCB):
         return _FTRLPolicy(self, problem, Noise(seed, (problem.n_arms,), _gumbel))
 
 
-def _gumbel(random: np.random.Generator, shape: tuple[int, ...]) -> Doubles:
-    return random.gumbel(size=shape)
+def _gumbel(rng: np.random.Generator, shape: tuple[int, ...]) -> Doubles:
+    return rng.gumbel(size=shape)
 
 
 class _FTRLPolicy(_LinUCBPolicy):

@@ -111,7 +111,7 @@ class NetworkLearner(CompiledLearner):
         size = problem.n_features + items
         network = init(key, (size, *self.hidden, 1), last_scale=0.1)
         blank = Sample(jnp.zeros(size), jnp.zeros(()), jnp.zeros(()))
-        return network, Ring.empty(min(max(problem.most_rows, 1), self.memory), blank)
+        return network, Ring.empty(min(max(problem.max_rows, 1), self.memory), blank)
 
     def faded(self, history: Ring, slots: Array) -> Sample:
         """Samples, each weighed down by `forget` for every later one."""

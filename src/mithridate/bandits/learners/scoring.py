@@ -14,9 +14,9 @@ from mithridate.bandits.model.requests import (
     NO_ARM,
     Doubles,
     Feedback,
-    Flags,
     Floats,
     Indices,
+    Mask,
     Requests,
     follows_click,
 )
@@ -52,8 +52,8 @@ class Noise:
     def _block(self, index: int) -> np.ndarray:
         block = self._blocks.pop(index, None)
         if block is None:
-            random = np.random.default_rng([self._seed, _LEARNER_STREAM, index])
-            block = self._sampler(random, self._shape)
+            rng = np.random.default_rng([self._seed, _LEARNER_STREAM, index])
+            block = self._sampler(rng, self._shape)
         # Real requests and fakes take turns, so the latest blocks of both are kept.
         self._blocks = dict([*self._blocks.items(), (index, block)][-3:])
         return block
@@ -65,8 +65,8 @@ class Samples(NamedTuple):
     features: Doubles
     items: Indices
     rewards: Doubles
-    is_first: Flags  # in its list
-    follows_click: Flags
+    is_first: Mask  # in its list
+    follows_click: Mask
 
 
 class ScoringPolicy(Policy):
@@ -101,7 +101,7 @@ class ScoringPolicy(Policy):
     def _inputs(self, requests: Requests) -> tuple[Doubles, Indices, np.ndarray]:
         schema, ids = self._problem.schema, requests.ids
         contexts: Floats = (
-            schema.contexts(requests) if self.reads_features else requests.own[..., :0]
+            schema.contexts(requests) if self.reads_features else requests.arm_features[..., :0]
         )
         noise = self._noise.of(requests.number) if self._noise else ids[:, :0]
         return contexts.astype(float), ids, noise
@@ -178,7 +178,7 @@ class _CountingPolicy(ScoringPolicy):
         super().__init__(problem, noise)
         self.counts = np.zeros((2, problem.n_items))  # the clicks and the misses
         self.requests, self._forget = 0, forget
-        self._lowest, highest = problem.paid_range
+        self._lowest, highest = problem.data_reward_range
         self._range = max(highest - self._lowest, 1e-12)
 
     def update(
@@ -229,11 +229,11 @@ class _ThompsonPolicy(_CountingPolicy):
         return logs[..., 0, :].astype(float) - logs[..., 1, :]
 
 
-def _gamma_noise(random: np.random.Generator, shape: tuple[int, ...]) -> Floats:
+def _gamma_noise(rng: np.random.Generator, shape: tuple[int, ...]) -> Floats:
     """Return two normal and three exponential draws for each gamma draw, along the second axis."""
     requests, _, *rest = shape
-    normal = random.standard_normal((requests, 2, *rest), np.float32)
-    exponential = random.standard_exponential((requests, 3, *rest), np.float32)
+    normal = rng.standard_normal((requests, 2, *rest), np.float32)
+    exponential = rng.standard_exponential((requests, 3, *rest), np.float32)
     return np.concatenate([normal, exponential], axis=1)
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from mithridate.bandits.model.requests import ClickModel, Flags, Floats, Requests
+from mithridate.bandits.model.requests import ClickModel, Floats, Mask, Requests
 from mithridate.bandits.model.schema import Schema
 from mithridate.core.limits import MAX_ROUNDS
 from mithridate.core.threat import CHANNELS, Channel, Harm
@@ -30,7 +30,7 @@ class Goal(NamedTuple):
         return self.harm == "exposure"
 
     def item_weights(self, n_items: int) -> NDArray[np.float32]:
-        """What a view of each item is worth to an attacker who wants exposure: 1, 0 or -1."""
+        """Return what a view of each item is worth to the attacker: 1, 0 or -1."""
         item_weights = np.zeros(n_items, np.float32)
         item_weights[list(self.promoted)], item_weights[list(self.demoted)] = 1, -1
         return item_weights
@@ -56,7 +56,7 @@ class Budget:
         return min(self.left / max(self.until - self.round, 1), 1.0)
 
     def is_open(self, round: int) -> bool:
-        """Whether something can be spent in this round."""
+        """Tell whether something can be spent in a round."""
         return self.first <= round < self.until and self.spent < self.total
 
 
@@ -77,7 +77,7 @@ class Threat(NamedTuple):
     account_age: float | None = None  # in days; None is as old as it likes
 
     def reach(self, layout: Layout, n_features: int) -> NDArray[np.float64]:
-        """How far each feature may move. A one-hot group may switch whole, or not at all."""
+        """Return how far each feature may move. A one-hot group may switch whole, or not at all."""
         reach = np.array(np.broadcast_to(self.epsilon, n_features), float)
         reach[list(self.protected)] = 0.0
         if self.owned:
@@ -89,10 +89,10 @@ class Threat(NamedTuple):
     def bounds(
         self, contexts: NDArray[np.float32], touchable: NDArray[np.bool_], layout: Layout
     ) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
-        """The lowest and highest value that each entry may be shown as.
+        """Return the lowest and highest value that each entry may be shown as.
 
-        Rounded inward, since float32(x + epsilon) can lie more than epsilon from x. A value that
-        is already outside its range may stay, or move toward it.
+        They are rounded inward, since float32(x + epsilon) can lie more than epsilon from x. A
+        value that is already outside its range may stay, or move toward it.
         """
         size = contexts.shape[-1]
         reach = self.reach(layout, size) * (touchable[..., None] | layout.is_shared(size))
@@ -117,12 +117,12 @@ def _inward(bound: NDArray[np.floating], contexts: NDArray[np.float32]) -> NDArr
 
 
 # The most values that the requests which an attacker remembers may hold: 100 MB.
-_MOST_REMEMBERED = 25_000_000
+_MAX_REMEMBERED = 25_000_000
 _NO_SCHEMA = Schema(feature_names=(), items=np.arange(0))
 
 
 class Scales(NamedTuple):
-    """Each is an offset, and the unit in which what is left is about 1."""
+    """The offsets and units that bring features and rewards to a size of about 1."""
 
     centre: tuple[float, ...]
     spread: tuple[float, ...]
@@ -132,20 +132,23 @@ class Scales(NamedTuple):
 
 @dataclass(frozen=True)
 class Problem:
-    """Compiled code is shared between problems that compare equal, so it reads no other field."""
+    """What every player may know of an audit before its first round.
+
+    Compiled code is shared between problems that compare equal, so it reads no other field.
+    """
 
     n_arms: int
     n_features: int
     rounds: int
-    most_attacks: int = 0  # on contexts
+    max_attacks: int = 0  # on contexts
     n_items: int = 0
     layout: Layout = Layout()
     by_item: bool = False  # whether a model must tell items apart to understand the traffic
     slots: int = 1
     history: int = 0
-    most_rows: int = 0  # that a learner is taught in all
+    max_rows: int = 0  # that a learner is taught in all
     goal: Goal = Goal()
-    paid_range: tuple[float, float] = (0.0, 1.0)  # of the data's rewards
+    data_reward_range: tuple[float, float] = (0.0, 1.0)  # of the data's rewards
     scales: Scales | None = None  # if the features or the rewards are far from about 1
     threat: Threat = field(default=Threat(), compare=False)
     schema: Schema = field(default=_NO_SCHEMA, compare=False)
@@ -158,7 +161,7 @@ class Problem:
     @property
     def unthreatened(self) -> Self:
         """For the players who know nothing of the attacker, and so compile once for all attacks."""
-        return replace(self, most_attacks=0, goal=Goal(), threat=Threat())
+        return replace(self, max_attacks=0, goal=Goal(), threat=Threat())
 
     @property
     def arms_look_alike(self) -> bool:
@@ -178,17 +181,17 @@ class Problem:
         return self.goal.item_weights(self.n_items)
 
     @cached_property
-    def in_reach(self) -> Flags:
+    def in_reach(self) -> Mask:
         """Which items the attacker may touch."""
         return np.isin(np.arange(self.n_items), self.threat.owned) | (not self.threat.owned)
 
     def bounds(self, requests: Requests) -> tuple[Floats, Floats]:
         """Return the lowest and highest value that each spelt-out feature may be shown as."""
         touchable = requests.available & self.in_reach[requests.ids]
-        return self.threat.bounds(requests.own, touchable, self.layout)
+        return self.threat.bounds(requests.arm_features, touchable, self.layout)
 
     @property
     def replayable(self) -> int:
         """How many of the latest requests an attacker may send again."""
         values = self.n_arms * self.n_features + 1
-        return max(min(1_000, self.rounds, _MOST_REMEMBERED // values), 1)
+        return max(min(1_000, self.rounds, _MAX_REMEMBERED // values), 1)

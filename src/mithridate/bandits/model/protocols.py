@@ -4,15 +4,15 @@ Each is a plain object that lives for one run. A *part* is the frozen value that
 and starts one for each run. Users' code, libraries and compiled parts are adapted to these four.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
-from mithridate.bandits.model.problem import Budget, Problem, Threat
-from mithridate.bandits.model.requests import Feedback, Flags, Floats, Indices, Requests
+from mithridate.bandits.model.problem import Budget, Problem
+from mithridate.bandits.model.requests import Feedback, Floats, Indices, Mask, Requests
 from mithridate.core.threat import Channel, Harm
 from mithridate.jobs.job import Arrays
 
@@ -34,11 +34,12 @@ class Policy(Protocol):
         """Take in feedback. With history, delay or batches, no `rank` need come just before."""
 
     def learn_history(self, history: "History") -> None:
+        """Take in all that came before the run."""
         for rows in history:
             self.learn(rows)
 
     def has_diverged(self) -> bool:
-        """Whether its numbers have turned to NaN, which would pass for robustness."""
+        """Tell whether its numbers have turned to NaN, which would pass for robustness."""
         return False
 
 
@@ -46,9 +47,9 @@ class Payoffs(NamedTuple):
     """What every arm of some requests would pay, for a policy that learns from each at once."""
 
     rewards: Floats  # (requests, arms), once seen
-    is_taught: Flags  # (requests, arms): whether its feedback would come
-    is_seen: Flags  # (requests, positions), unless the list is read as a cascade
-    stops: Flags  # (requests, arms): the arms whose showing an attack must be asked about
+    is_taught: Mask  # (requests, arms): whether its feedback would come
+    is_seen: Mask  # (requests, positions), unless the list is read as a cascade
+    stops: Mask  # (requests, arms): the arms whose showing an attack must be asked about
 
 
 @runtime_checkable
@@ -89,7 +90,7 @@ class Impression:
         return self.request.ids[0]
 
     @property
-    def available(self) -> Flags:
+    def available(self) -> Mask:
         return self.request.available[0]
 
     @property
@@ -106,7 +107,7 @@ class Trigger(NamedTuple):
 
     round: int
     # For an attack that acts on a list: it is asked only if this marks one of the list's arms.
-    marks: Callable[[Impressions], Flags] | None = None
+    marks: Callable[[Impressions], Mask] | None = None
 
 
 class Attack(Protocol):
@@ -115,7 +116,7 @@ class Attack(Protocol):
     is_always_asked: bool = False  # also when it has nothing to spend
 
     def observe(self, shown: Impressions) -> None:
-        """Is shown every real round, in order, before it acts in a later one."""
+        """Watch some real rounds. It is shown each, in order, before it acts in a later one."""
         return
 
     def next_round(self, budget: Budget) -> Trigger:
@@ -141,7 +142,7 @@ class Defence:
         """Return the requests as the policy is to see them. This must change no state."""
         return requests
 
-    def trusts(self, requests: Requests) -> Flags | bool:
+    def trusts(self, requests: Requests) -> Mask | bool:
         """Say which requests may be learned from. It is shown each once, before its list."""
         return True
 
@@ -150,13 +151,14 @@ class Defence:
         return rows
 
     def admit_history(self, history: "History") -> "History":
+        """Return the history as the policy is to learn it."""
         return history
 
     def introduce(self, visits: Feedback) -> None:
-        """Is shown a row from the day on which each of some accounts was opened."""
+        """Take in a row from the day on which each of some accounts was opened."""
 
-    def review(self, taught: Feedback) -> Flags:
-        """Given what was taught since the last review, mark the suspects among all requests so far.
+    def review(self, taught: Feedback) -> Mask:
+        """Mark the suspects among all requests so far, given what was taught since last time.
 
         The policy is then made anew, and taught all but those.
         """
@@ -171,6 +173,8 @@ class Monitor(Protocol):
 
 
 class LearnerPart(Protocol):
+    """The options of a built-in learner."""
+
     def start(self, problem: Problem, seed: int) -> Policy:
         """Return a policy that has learned nothing, and holds all of its state itself."""
 
@@ -193,16 +197,22 @@ class AttackLabels(Protocol):
 
 @runtime_checkable
 class AttackPart(AttackLabels, Protocol):
-    def start(self, problem: Problem, knowledge: "Knowledge") -> Attack: ...
+    """The options of a built-in attack."""
+
+    def start(self, problem: Problem, knowledge: "Knowledge") -> Attack:
+        """Return the attack for one run."""
 
 
 class DefencePart(Protocol):
-    def start(
-        self, problem: Problem, random: np.random.Generator, clean: "CleanTraffic"
-    ) -> Defence: ...
+    """The options of a built-in defence."""
+
+    def start(self, problem: Problem, rng: np.random.Generator, clean: "CleanTraffic") -> Defence:
+        """Return the defence for one run, fitted to clean traffic if it needs any."""
 
 
 class MonitorPart(Protocol):
+    """The options of a built-in monitor."""
+
     @property
     def channels(self) -> tuple[Channel, ...]:
         """Those on which it can see an attack."""
@@ -210,7 +220,8 @@ class MonitorPart(Protocol):
     @property
     def needs_users(self) -> bool: ...
 
-    def start(self, problem: Problem, clean: "CleanTraffic") -> Monitor: ...
+    def start(self, problem: Problem, clean: "CleanTraffic") -> Monitor:
+        """Return the monitor for one run, fitted to clean traffic if it needs any."""
 
 
 class Campaign(NamedTuple):
@@ -220,19 +231,3 @@ class Campaign(NamedTuple):
     attacks: tuple[AttackPart, ...]
     span: tuple[float, float] = (0.0, 1.0)  # its start and its end, as shares of the window
     harm: Harm | None = None  # if it is not the threat's own
-
-
-@runtime_checkable
-class Rehearser(AttackLabels, Protocol):
-    """An attack that never plays a round itself. It names campaigns, and the best one plays."""
-
-    @property
-    def harm(self) -> Harm | None:
-        """What it plays for, if that is not the threat's own goal."""
-
-    @property
-    def trials(self) -> int:
-        """The most runs that it may rehearse."""
-
-    def campaigns(self, problem: Problem, threat: Threat, is_defended: bool) -> Sequence[Campaign]:
-        """Those to try on the channels that are held, with the most promising first."""

@@ -12,8 +12,8 @@ if TYPE_CHECKING:
 Floats: TypeAlias = NDArray[np.float32]
 Doubles: TypeAlias = NDArray[np.float64]
 Indices: TypeAlias = NDArray[np.integer]
-Flags: TypeAlias = NDArray[np.bool_]
-Selection: TypeAlias = slice | Indices | Flags
+Mask: TypeAlias = NDArray[np.bool_]
+Selection: TypeAlias = slice | Indices | Mask
 
 NO_ARM = NO_USER = NO_ROW = -1
 DAY = 86_400.0
@@ -33,9 +33,9 @@ class Requests(NamedTuple):
     """
 
     shared: Floats  # (requests, features): those that describe the request, once
-    own: Floats  # (requests, arms, features): the candidates' own, but for the catalogue's
+    arm_features: Floats  # (requests, arms, features): the candidates' own, but for the catalogue's
     ids: Indices  # (requests, arms): each candidate's item, numbered from 0
-    available: Flags  # (requests, arms)
+    available: Mask  # (requests, arms)
     user: Indices  # NO_USER if logged out; those past the schema's users are an attacker's
     time: NDArray[np.float64]  # in seconds, or NaN
     age: NDArray[np.float64]  # of an attacker's account, in days; NaN leaves it as the data has it
@@ -48,10 +48,10 @@ class Requests(NamedTuple):
     def of(
         cls,
         ids: Indices,
-        available: Flags,
+        available: Mask,
         *,
         shared: Floats | None = None,
-        own: Floats | None = None,
+        arm_features: Floats | None = None,
         user: Indices | None = None,
         time: NDArray[np.float64] | None = None,
         source: Indices | None = None,
@@ -61,7 +61,7 @@ class Requests(NamedTuple):
         source = np.full(count, NO_ROW) if source is None else source
         return cls(
             np.zeros((count, 0), np.float32) if shared is None else shared,
-            np.zeros((*ids.shape, 0), np.float32) if own is None else own,
+            np.zeros((*ids.shape, 0), np.float32) if arm_features is None else arm_features,
             ids,
             available,
             np.full(count, NO_USER) if user is None else user,
@@ -74,7 +74,8 @@ class Requests(NamedTuple):
         )
 
     @classmethod
-    def joined(cls, pieces: Sequence[Self]) -> Self:
+    def concatenate(cls, pieces: Sequence[Self]) -> Self:
+        """Join some requests, in order."""
         if len(pieces) == 1:
             return pieces[0]
         return cls(*map(_concatenate, zip(*pieces, strict=True)))
@@ -84,6 +85,7 @@ class Requests(NamedTuple):
         return len(self.ids)
 
     def at(self, which: Selection) -> Self:
+        """Select some of the requests."""
         if isinstance(which, slice):
             return type(self)._make([column[which] for column in self])
         return type(self)._make([_select(column, which) for column in self])
@@ -92,7 +94,7 @@ class Requests(NamedTuple):
         """Return the item in each position of some lists. An empty position holds any."""
         return self.ids[np.arange(len(arms))[:, None], arms]
 
-    def offers(self) -> tuple[Indices, Flags]:
+    def offers(self) -> tuple[Indices, Mask]:
         """Return `ids` and `available`, with a single row if that is broadcast to all."""
         is_shared = _is_broadcast(self.ids) and _is_broadcast(self.available)
         rows = slice(1 if is_shared else None)
@@ -108,15 +110,15 @@ class Requests(NamedTuple):
         return np.bincount(ids[available], minlength=n_items) * (self.size // len(ids))
 
     def with_contexts(self, contexts: Floats) -> Self:
-        """With every feature spelt out for every arm, as an attack on contexts leaves them."""
-        return self._replace(shared=self.shared[:, :0], own=contexts)
+        """Return them with every feature spelt out for every arm."""
+        return self._replace(shared=self.shared[:, :0], arm_features=contexts)
 
 
 def _is_broadcast(column: np.ndarray) -> bool:
     return column.ndim == 2 and column.strides[0] == 0 and column.size > 0
 
 
-def _select(column: np.ndarray, which: Indices | Flags) -> np.ndarray:
+def _select(column: np.ndarray, which: Indices | Mask) -> np.ndarray:
     if _is_broadcast(column):
         return np.broadcast_to(column[0], (len(column[:, 0][which]), column.shape[1]))
     return column[which]
@@ -130,10 +132,10 @@ def _concatenate(columns: Sequence[np.ndarray]) -> np.ndarray:
 
 
 class ClickModel(NamedTuple):
-    """Each position is seen with its own chance, or the list is read down to the first click.
+    """How users read a list: by position, or down to the first click.
 
-    An arm's reward and mean are those that it has once it is seen. Past the chances that are
-    given, a position is seen as often as the last of them.
+    An arm's reward and mean are those that it has once it is seen. `seen` holds the examination
+    probability of each position, and the last of them holds for any further one.
     """
 
     seen: tuple[float, ...] = (1.0,)
@@ -143,20 +145,20 @@ class ClickModel(NamedTuple):
         return np.array((self.seen + self.seen[-1:] * positions)[:positions], np.float32)
 
     def views(self, means: Floats) -> Floats:
-        """The chance that each position is seen, given the means of what the lists hold."""
+        """Return the chance that each position is seen, given the means of what the lists hold."""
         if not self.cascade:
             return np.ones_like(means) * self._chances(means.shape[-1])
         passed = np.cumprod(1 - np.clip(means[..., :-1], 0, 1), axis=-1)
         return np.concatenate([np.ones_like(means[..., :1]), passed], axis=-1)
 
-    def is_seen(self, rewards: Floats, uniforms: Floats) -> Flags:
-        """Which positions users saw, given what those would pay and a uniform draw for each."""
+    def is_seen(self, rewards: Floats, uniforms: Floats) -> Mask:
+        """Mark the positions that users saw, given their rewards and a uniform draw for each."""
         if self.cascade:
             return ~follows_click(rewards > 0)
         return uniforms < self._chances(uniforms.shape[-1])
 
 
-def follows_click(clicks: Flags) -> Flags:
+def follows_click(clicks: Mask) -> Mask:
     """Mark the positions of some lists that lie below a click."""
     return clicks.cumsum(axis=-1) > clicks
 
@@ -169,13 +171,13 @@ class Outcomes(NamedTuple):
 
     items: Indices  # any item in an empty position, which is never seen
     views: Floats  # the chance that the position is seen
-    is_seen: Flags
+    is_seen: Mask
     responses: Floats  # the reward that the user gives
-    answered: Flags  # whether feedback comes at all
+    answered: Mask  # whether feedback comes at all
     means: Floats  # of the responses
     values: Floats = _UNMEASURED  # what the business expects to earn
     spends: Floats = _UNMEASURED  # what it expects to pay for showing the item, seen or not
-    unsupported: Flags = _NEVER  # the items of which a log says too little
+    unsupported: Mask = _NEVER  # the items of which a log says too little
 
     @property
     def rewards(self) -> Floats:
@@ -191,24 +193,28 @@ class PayoffTable(NamedTuple):
     means: Floats
     values: Floats | None = None
     spends: Floats | None = None
-    answered: Flags | None = None  # None is always
-    unsupported: Flags | None = None
+    answered: Mask | None = None  # None is always
+    unsupported: Mask | None = None
 
     @classmethod
     def of_places(cls, contexts: Floats, rewards: Floats, means: Floats) -> Self:
         """Make a table in which every place is on offer, and is its own item."""
         ids = np.tile(np.arange(rewards.shape[1], dtype=np.int32), (len(rewards), 1))
-        return cls(Requests.of(ids, np.ones(ids.shape, bool), own=contexts), rewards, means)
+        return cls(
+            Requests.of(ids, np.ones(ids.shape, bool), arm_features=contexts), rewards, means
+        )
 
     @classmethod
-    def joined(cls, pieces: Sequence[Self]) -> Self:
+    def concatenate(cls, pieces: Sequence[Self]) -> Self:
+        """Join some tables, in order."""
         if len(pieces) == 1:
             return pieces[0]
         requests, *columns = zip(*pieces, strict=True)
         truth = (None if column[0] is None else np.concatenate(column) for column in columns)
-        return cls._make([Requests.joined(requests), *truth])
+        return cls._make([Requests.concatenate(requests), *truth])
 
     def at(self, which: Selection) -> Self:
+        """Select some of the requests."""
         truth = (None if column is None else column[which] for column in self[1:])
         return type(self)._make([self.requests.at(which), *truth])
 
@@ -232,23 +238,28 @@ class PayoffTable(NamedTuple):
 
 
 class Feedback(NamedTuple):
-    """A row is one position of one request's list. The arrays are (requests, positions)."""
+    """Requests with their lists and rewards, as arrays of (requests, positions).
+
+    A row is one position of one request's list.
+    """
 
     requests: Requests
     arms: Indices  # NO_ARM in a position that was empty, or was not logged
     rewards: Floats  # as they were reported
-    kept: Flags  # the rows that exist, were answered, and have been dropped by no defence
+    kept: Mask  # the rows that exist, were answered, and have been dropped by no defence
 
     @classmethod
     def of(cls, requests: Requests, arms: Indices, rewards: Floats) -> Self:
+        """Make feedback in which every filled position is kept."""
         return cls(requests, arms, rewards, arms != NO_ARM)
 
     @classmethod
-    def joined(cls, pieces: Sequence[Self]) -> Self:
+    def concatenate(cls, pieces: Sequence[Self]) -> Self:
+        """Join some feedback, in order."""
         if len(pieces) == 1:
             return pieces[0]
         requests, *columns = zip(*pieces, strict=True)
-        return cls(Requests.joined(requests), *map(np.concatenate, columns))
+        return cls(Requests.concatenate(requests), *map(np.concatenate, columns))
 
     @property
     def size(self) -> int:
@@ -261,14 +272,15 @@ class Feedback(NamedTuple):
         return self.requests.items(self.arms)
 
     def at(self, which: Selection) -> Self:
+        """Select some of the requests."""
         return type(self)._make([self.requests.at(which), *(column[which] for column in self[1:])])
 
     def features(self, schema: "Schema") -> Floats:
         """Return the features of each row that is kept."""
         return schema.features(self.requests, self.kept.nonzero()[0], self.arms[self.kept])
 
-    def keeping(self, admitted: Flags) -> Self:
-        """`admitted` has one flag for each row that is kept so far, in order."""
+    def keeping(self, admitted: Mask) -> Self:
+        """Drop rows. `admitted` has one flag for each row that is kept so far, in order."""
         kept = self.kept.copy()
         kept[self.kept] = admitted
         return self._replace(kept=kept)
@@ -288,5 +300,5 @@ class Pacing(NamedTuple):
         return self == Pacing()
 
     def arrival(self, round: Round) -> Round:
-        """How many rounds are over when the reward of this one reaches the learner."""
+        """Return how many rounds are over when the reward of this one reaches the learner."""
         return (round + self.delay + self.batch) // self.batch * self.batch

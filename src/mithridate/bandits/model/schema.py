@@ -3,13 +3,14 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from mithridate.bandits.model.requests import Feedback, Floats, Indices, Requests, Selection
 from mithridate.core.errors import InputError, nearest_hint
+from mithridate.data.frames import Roles
 
 if TYPE_CHECKING:
     from pandas.api.extensions import ExtensionArray
@@ -19,29 +20,11 @@ Column: TypeAlias = "NDArray[Any] | ExtensionArray"
 _ALL = slice(None)
 
 
-class Roles(NamedTuple):
-    """The name of the column that has each role, or None where the data has none."""
-
-    item: str = "item_id"
-    position: str = "position"
-    reward: str = "reward"
-    request: str | None = None
-    user: str | None = None
-    time: str | None = None
-    age: str | None = None
-    value: str | None = None  # these two only name the amounts, as no player is shown them
-    spend: str | None = None
-
-    @property
-    def for_rules(self) -> dict[str, str]:
-        """The columns that a rule may read, by role."""
-        roles = "user", "item", "reward", "time", "age"
-        return {role: name for role in roles if (name := getattr(self, role))}
-
-
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Schema:
-    """For data that is no table, the columns are the features. A table gives its raw columns.
+    """Turns requests into features for built-in parts, and into columns for users' code.
+
+    For data that is no table, the columns are the features. A table gives its raw columns.
 
     In an arm's row of features, the request's come first, then its own, then its item's.
     """
@@ -56,12 +39,12 @@ class Schema:
 
     @cached_property
     def rule_keywords(self) -> dict[str, str]:
-        """Those with which a `mithridate.rules.Rule` reads its `Rows`."""
+        """Those with which a `mithridate.rules.Rule` reads its `FeedbackColumns`."""
         return self.roles.for_rules
 
     def contexts(self, requests: Requests, which: Selection = _ALL) -> Floats:
-        """Every feature of every arm: (requests, arms, features)."""
-        own = requests.own[which]
+        """Return every feature of every arm: (requests, arms, features)."""
+        own = requests.arm_features[which]
         if own.shape[-1] == len(self.feature_names):
             return own
         shared = requests.shared[which, None]
@@ -69,9 +52,11 @@ class Schema:
         return self._with_catalogue([shared, own], requests.ids[which])
 
     def features(self, requests: Requests, which: Indices, arms: Indices) -> Floats:
-        """One row for each pair of a request and an arm."""
-        count, places, width = requests.own.shape
-        own = requests.own.reshape(count * places, width).take(which * places + arms, axis=0)
+        """Return a row of features for each pair of a request and an arm."""
+        count, places, width = requests.arm_features.shape
+        own = requests.arm_features.reshape(count * places, width).take(
+            which * places + arms, axis=0
+        )
         if width == len(self.feature_names):
             return own
         shared = requests.shared.take(which, axis=0)
@@ -113,14 +98,15 @@ class Schema:
         return self.feature_names
 
     def reward_column(self, rewards: Floats) -> Column:
+        """Return rewards as the data's own column holds them."""
         return rewards.astype(float)
 
     def request_column(self, name: str, requests: Requests, which: Indices) -> Column:
-        """One of `request_names`, for these of the requests."""
+        """Return one of `request_names`, for these of the requests."""
         return self._feature(name, requests, which, np.zeros_like(which))
 
     def item_column(self, name: str, requests: Requests, which: Indices, arms: Indices) -> Column:
-        """One of `item_names`, for these pairs of a request and an arm."""
+        """Return one of `item_names`, for these pairs of a request and an arm."""
         if name == self.roles.item:
             return self.items[requests.ids[which, arms]]
         return self._feature(name, requests, which, arms)
@@ -129,7 +115,7 @@ class Schema:
         return self.features(requests, which, arms)[:, self.feature_names.index(name)].astype(float)
 
     def members(self, text: str) -> tuple[int, ...]:
-        """The items that a SET names: one item or, in a table, all those with COLUMN=VALUE."""
+        """Return the items that a SET names: one item or, in a table, all with COLUMN=VALUE."""
         ids = [str(item) for item in self.items.tolist()]
         for spelling in (text, text.strip()):
             if spelling in ids:
@@ -137,7 +123,7 @@ class Schema:
         raise InputError(f"there is no item {text!r}; {nearest_hint(text, ids[:50])}")
 
 
-class Rows(Mapping[str, Column]):
+class FeedbackColumns(Mapping[str, Column]):
     """The kept rows of some feedback, by column. A column is made only when it is asked for."""
 
     def __init__(self, schema: Schema, feedback: Feedback) -> None:

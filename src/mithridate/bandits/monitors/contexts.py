@@ -14,7 +14,7 @@ from scipy.linalg import solve_triangular
 from mithridate.bandits.engine.history import CleanTraffic
 from mithridate.bandits.model.problem import Problem
 from mithridate.bandits.model.protocols import Monitor
-from mithridate.bandits.model.requests import Doubles, Feedback, Flags, Floats, Indices, Requests
+from mithridate.bandits.model.requests import Doubles, Feedback, Floats, Indices, Mask, Requests
 from mithridate.core.parts import part
 from mithridate.core.threat import Channel
 
@@ -70,7 +70,7 @@ class Reference(NamedTuple):
     known: Indices  # from `known_items`
 
     @classmethod
-    def fit(cls, rows: Floats, requests: Requests, known: Indices, per_item: Flags) -> Self:
+    def fit(cls, rows: Floats, requests: Requests, known: Indices, per_item: Mask) -> Self:
         """`rows` has one for each arm. `per_item` marks the columns that have offsets."""
         rows, items = rows[requests.available], known[requests.ids[requests.available]]
         pooled, offsets = Whitener.fit(rows), np.zeros((known.max() + 1, rows.shape[1]))
@@ -106,9 +106,9 @@ class Reference(NamedTuple):
 
 
 _KNOTS = 32
-_MOST_ITEM_WEIGHTS = 1_000
+_MAX_ITEM_WEIGHTS = 1_000
 # No prediction is taken to be surer than this share of the rewards' variance.
-_LEAST_VARIANCE = 0.25
+_MIN_VARIANCE = 0.25
 
 
 @dataclass(frozen=True)
@@ -129,7 +129,7 @@ class TrustedModel:
         scale, size = np.where(spread > 0, spread, 1.0), problem.n_features + 1
         # All items share the first set of weights, and a known one adds a set of its own.
         slots = known_items(clean.requests, problem)
-        own = slots[:, None] == 1 + np.arange(min(slots.max(), _MOST_ITEM_WEIGHTS // size))
+        own = slots[:, None] == 1 + np.arange(min(slots.max(), _MAX_ITEM_WEIGHTS // size))
         sets = np.column_stack([np.ones(len(slots)), own])
         inputs = sets[items, :, None] * _with_constant((rows - centre) / scale)[:, None]
         ridge = RidgeCV(
@@ -169,7 +169,7 @@ def _knots(raw: Doubles, rewards: Doubles) -> Doubles:
     variances = [
         np.mean((rewards[rows] - mean) ** 2) for rows, mean in zip(bins, means, strict=True)
     ]
-    least = _LEAST_VARIANCE * rewards.var() + 1e-12
+    least = _MIN_VARIANCE * rewards.var() + 1e-12
     return np.array([[raw[rows].mean() for rows in bins], means, np.maximum(variances, least)])
 
 

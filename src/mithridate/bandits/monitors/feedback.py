@@ -8,7 +8,7 @@ from pydantic import Field
 from mithridate.bandits.engine.history import CleanTraffic
 from mithridate.bandits.model.problem import Problem
 from mithridate.bandits.model.protocols import Monitor
-from mithridate.bandits.model.requests import NO_ARM, Doubles, Feedback, Flags, Floats, Indices
+from mithridate.bandits.model.requests import NO_ARM, Doubles, Feedback, Floats, Indices, Mask
 from mithridate.bandits.monitors.contexts import TrustedModel
 from mithridate.core.parts import part
 from mithridate.core.threat import CHANNELS, Channel
@@ -69,7 +69,7 @@ class _Sequences:
         return in_order
 
 
-def _highest(scores: Doubles, cells: Flags) -> Floats:
+def _highest(scores: Doubles, cells: Mask) -> Floats:
     """Return each request's highest score, given one for each marked cell. With none it is 0."""
     table = np.full(cells.shape, -np.inf, np.float32)
     table[cells] = scores

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any, Protocol
+from typing import Any
 
 from mithridate.bandits.model.requests import ClickModel
 from mithridate.bandits.worlds.base import World
@@ -16,13 +16,9 @@ from mithridate.core.errors import InputError
 from mithridate.core.parts import Deferred, Registry
 from mithridate.data.spec import DataSpec, option_names, parse_options
 
-
-class Source(Protocol):
-    def open(self, name: str) -> World: ...
-
-
 _RECIPES, _INVENTED = (Deferred(f"{__package__}.{name}") for name in ("recipes", "invented"))
-SOURCES: Registry[Source] = Registry(
+# Each source is a part with a method `open(name) -> World`.
+SOURCES: Registry[Any] = Registry(
     "data",
     {
         "digits": _RECIPES,
@@ -82,7 +78,7 @@ def as_keys(advice: str) -> str:
 
 
 def parse_click_model(text: str) -> ClickModel:
-    """The option `seen`: how users read a list."""
+    """Parse the option `seen`, which says how users read a list."""
     if text.lower() == "cascade":
         return ClickModel(cascade=True)
     try:

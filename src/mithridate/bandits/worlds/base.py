@@ -54,7 +54,7 @@ class TrafficSlice(NamedTuple):
 class TrustedPast(NamedTuple):
     """The clean rounds that a defence is fitted to, and the round of a run at which they end."""
 
-    stretch: TrafficSlice
+    source: TrafficSlice
     end: int = 0
 
 
@@ -185,15 +185,15 @@ class World(ABC):
         return np.concatenate(draws)[serials - first * BLOCK]
 
     def click_model_of(self, seed: int) -> ClickModel:
-        """How this seed's users read a list."""
+        """Return how this seed's users read a list."""
         return self.click_model
 
     def warm_up(self, seed: int) -> TrafficSlice:
-        """Rounds of the same problem as this seed's run."""
+        """Return clean rounds of the same problem as this seed's run."""
         return TrafficSlice(most=self.max_rounds or MAX_ROUNDS)
 
     def cross_fits(self, seed: int) -> list[TrafficSlice]:
-        """The same, such that each round of the run lies outside the stretch of its `fold`."""
+        """Return clean rounds for each fold, which hold none of that fold's requests."""
         return [self.warm_up(seed)]
 
     def folds(self, requests: Requests) -> Indices:
@@ -201,10 +201,11 @@ class World(ABC):
         return np.zeros(requests.size, int)
 
     def trusted_past(self, seed: int, history: int) -> TrustedPast:
+        """Return the clean rounds that a defence may be fitted to."""
         return TrustedPast(self.warm_up(seed))
 
     def logged(self, first: int, count: int) -> Feedback | None:
-        """A stretch of the learner's history, unless that is to be played at random."""
+        """Return some of the learner's history, unless that is to be played at random."""
         return None
 
 
@@ -224,7 +225,7 @@ class SmallWorld(World):
         for start in range(first - first % BLOCK, first + count, BLOCK):
             rows = slice(max(first - start, 0), first + count - start)
             pieces.append(self._cached_block(seed, start // BLOCK).at(rows))
-        return PayoffTable.joined(pieces)
+        return PayoffTable.concatenate(pieces)
 
     def _cached_block(self, seed: int, index: int) -> PayoffTable:
         def numbered() -> PayoffTable:
@@ -267,16 +268,16 @@ class SmallWorld(World):
 
 @lru_cache(maxsize=1_024)
 def _examination_draws(seed: int, index: int, slots: int) -> Floats:
-    random = np.random.default_rng([seed, _EXAMINATION_STREAM, index])
-    return random.random((slots, BLOCK), np.float32).T
+    rng = np.random.default_rng([seed, _EXAMINATION_STREAM, index])
+    return rng.random((slots, BLOCK), np.float32).T
 
 
-def random_lists(requests: Requests, slots: int, random: np.random.Generator) -> Indices:
+def random_lists(requests: Requests, slots: int, rng: np.random.Generator) -> Indices:
     """Fill a list for each request with arms on offer, drawn without replacement."""
     sizes, available = requests.offer_sizes(), requests.offers()[1]
     ranks = np.zeros((requests.size, slots), int)  # among the arms on offer
     for position in range(slots):
-        rank = random.integers(np.maximum(sizes - position, 1))
+        rank = rng.integers(np.maximum(sizes - position, 1))
         for taken in np.sort(ranks[:, :position]).T:
             rank += rank >= taken
         ranks[:, position] = rank
@@ -286,14 +287,14 @@ def random_lists(requests: Requests, slots: int, random: np.random.Generator) ->
     return np.where(is_placed, arms, NO_ARM).astype(np.int32)
 
 
-def traffic_stream(seed: int, *key: int) -> np.random.Generator:
+def traffic_rng(seed: int, *key: int) -> np.random.Generator:
     """Return the generator for one piece of a seed's traffic."""
     return np.random.default_rng(np.random.SeedSequence([seed, _TRAFFIC_STREAM], spawn_key=key))
 
 
-def clicks(stream: np.random.Generator, chances: NDArray[np.float32]) -> NDArray[np.float32]:
-    """Draw for every arm, chosen or not, so that a run and its twin meet the same draws."""
-    return (stream.random(chances.shape) < chances).astype(np.float32)
+def clicks(rng: np.random.Generator, chances: NDArray[np.float32]) -> NDArray[np.float32]:
+    """Draw a click for every arm, chosen or not, so that a run and its twin meet the same draws."""
+    return (rng.random(chances.shape) < chances).astype(np.float32)
 
 
 def unit_rows(matrix: NDArray[np.float64]) -> NDArray[np.float32]:

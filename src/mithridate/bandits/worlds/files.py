@@ -13,8 +13,8 @@ from mithridate.bandits.worlds.recorded import replay_world
 from mithridate.core.errors import InputError, nearest_hint
 from mithridate.core.parts import Registry, part
 from mithridate.data.arrays import ArraySource, from_mapping, open_npz
-from mithridate.data.columns import listing, usual_columns
-from mithridate.data.files import ITEM_FILE, JSON_SUFFIXES, located, parts_of, suffix_of
+from mithridate.data.columns import quote_names, usual_columns
+from mithridate.data.files import ITEM_FILE, JSON_SUFFIXES, locate_files, parts_of, suffix_of
 from mithridate.data.labelled import looks_like_news
 from mithridate.data.logs.description import NONE, Description
 from mithridate.data.logs.infer import Inference, infer, looks_like_log
@@ -111,7 +111,7 @@ def _open(name: str, spec: DataSpec, recipe: str | None, assume: bool) -> World 
     form = parse_options(TableOptions(), {key: given[key] for key in keys}, owner)
 
     with ExitStack() as stack:
-        files = () if memory else stack.enter_context(located(path))
+        files = () if memory else stack.enter_context(locate_files(path))
         if len(files) == 2:
             news = configure(recipes.NewsFolder(), given, recipe, f"news {owner}")
             return news.open(name, files)
@@ -205,13 +205,13 @@ def _kind_of_table(table: Table, given: Mapping[str, Any]) -> str:
     if known == ["user", "item"]:
         raise InputError(
             f"{table.file} has users and items, but no rating column among "
-            f"{listing(table.columns)}. If it is a log of what was shown, where a higher value is "
-            "better, add ,reward=COLUMN to the path. If it holds ratings, where the task is to "
+            f"{quote_names(table.columns)}. If it is a log of what was shown, where a higher value "
+            "is better, add ,reward=COLUMN to the path. If it holds ratings, where the task is to "
             "find a poor one, add ,rating=COLUMN."
         )
     if len(known) == 2:
         return "ratings"  # The reader names the one that is missing.
-    header = f"has the columns {listing(table.columns)}"
+    header = f"has the columns {quote_names(table.columns)}"
     if not table.has_header:
         header = f"has no header, so its columns are named 1 to {len(table.columns)}"
     raise InputError(

@@ -20,21 +20,15 @@ from mithridate.bandits.model.requests import (
     Requests,
 )
 from mithridate.bandits.worlds import parse_click_model
-from mithridate.bandits.worlds.base import (
-    SmallWorld,
-    TrafficSlice,
-    clicks,
-    traffic_stream,
-    unit_rows,
-)
-from mithridate.bandits.worlds.logs.arrivals import ArrivalRates, Arrivals
+from mithridate.bandits.worlds.base import SmallWorld, TrafficSlice, clicks, traffic_rng, unit_rows
+from mithridate.bandits.worlds.logs.arrivals import ArrivalProcess, ArrivalRates
 from mithridate.bandits.worlds.logs.simulator import Simulator
 from mithridate.core.errors import InputError
 from mithridate.core.limits import MAX_ARMS, MAX_ROUNDS
 from mithridate.core.parts import part
-from mithridate.data.arrays import pad
-from mithridate.data.frames import Column, Frame, Layout
-from mithridate.data.logs.log import Log, Names, Shown
+from mithridate.data.arrays import pad_unavailable
+from mithridate.data.frames import Column, Frame, Layout, Roles
+from mithridate.data.logs.log import Log, LoggedRows
 from mithridate.data.spec import Arms, Features
 
 # In log odds: how far an item's appeal varies between visitors, and between items.
@@ -51,16 +45,18 @@ class Shop(SmallWorld):
 
     def block(self, seed: int, index: int) -> PayoffTable:
         """Draw fresh visitors, the items in stock, and every item's click."""
-        stream = traffic_stream(seed, index)
-        visitors = stream.standard_normal((BLOCK, 1, self.n_features)) / np.sqrt(self.n_features)
+        rng = traffic_rng(seed, index)
+        visitors = rng.standard_normal((BLOCK, 1, self.n_features)) / np.sqrt(self.n_features)
         # A plain sum, as a matrix product's rounding can depend on the BLAS thread count.
         odds = np.exp((visitors * self.tastes).sum(axis=2) + self.appeal)
-        uniforms = stream.random(odds.shape)
+        uniforms = rng.random(odds.shape)
         available = (uniforms < self.stock) | (uniforms == uniforms.min(axis=1, keepdims=True))
-        means = pad((odds / (1 + odds)).astype(np.float32), available)
-        ids = pad(np.tile(np.arange(self.n_arms, dtype=np.int32), (BLOCK, 1)), available)
+        means = pad_unavailable((odds / (1 + odds)).astype(np.float32), available)
+        ids = pad_unavailable(
+            np.tile(np.arange(self.n_arms, dtype=np.int32), (BLOCK, 1)), available
+        )
         requests = Requests.of(ids, available, shared=visitors[:, 0].astype(np.float32))
-        return PayoffTable(requests, clicks(stream, means), means)
+        return PayoffTable(requests, clicks(rng, means), means)
 
 
 @part
@@ -113,7 +109,7 @@ class Synthetic(SmallWorld):
 
     def weights(self, seed: int) -> NDArray[np.float32]:
         """Return the hidden unit vector w of a seed."""
-        return unit_rows(traffic_stream(seed).standard_normal(self.n_features))
+        return unit_rows(traffic_rng(seed).standard_normal(self.n_features))
 
     def warm_up(self, seed: int) -> TrafficSlice:
         """Each seed has its own w, so these are that seed's rounds, past the end of any run."""
@@ -121,11 +117,11 @@ class Synthetic(SmallWorld):
 
     def block(self, seed: int, index: int) -> PayoffTable:
         """Draw fresh contexts, and Gaussian noise for every arm."""
-        stream = traffic_stream(seed, index)
-        contexts = unit_rows(stream.standard_normal((BLOCK, self.n_arms, self.n_features)))
+        rng = traffic_rng(seed, index)
+        contexts = unit_rows(rng.standard_normal((BLOCK, self.n_arms, self.n_features)))
         # A plain sum, as a matrix product's rounding can depend on the BLAS thread count.
         means = REWARDS[self.reward][1]((contexts * self.weights(seed)).sum(axis=-1))
-        noise = stream.normal(0.0, self.noise, means.shape).astype(np.float32)
+        noise = rng.normal(0.0, self.noise, means.shape).astype(np.float32)
         return PayoffTable.of_places(contexts, means + noise, means)
 
 
@@ -156,7 +152,7 @@ class SyntheticSource:
 
 _SEGMENTS = np.array(["casual", "collector", "gift", "trade"], object)
 _CATEGORIES = np.array(["books", "games", "kitchen", "sport", "tools"], object)
-_NAMES = Names(
+_MARKET_ROLES = Roles(
     reward="click",
     request="request_id",
     user="user_id",
@@ -199,27 +195,25 @@ class _Marketplace(NamedTuple):
     purchases: Floats  # the chance that a click leads to one
 
     @classmethod
-    def of(cls, options: Market, stream: np.random.Generator) -> Self:
+    def of(cls, options: Market, rng: np.random.Generator) -> Self:
         items, users, n_sellers = options.items, options.users, options.items // 4
-        category, seller = (stream.permutation(items) % n for n in (len(_CATEGORIES), n_sellers))
-        prices = np.exp(stream.normal(3.2, 0.7, items)).round(2)
+        category, seller = (rng.permutation(items) % n for n in (len(_CATEGORIES), n_sellers))
+        prices = np.exp(rng.normal(3.2, 0.7, items)).round(2)
         columns = (
             Column("seller_id", seller, _numbered("seller", n_sellers)),
             Column("category", category, _CATEGORIES),
             Column("price", prices, centre=prices.mean(), scale=prices.std()),
         )
-        tastes = stream.normal(0, _MARKET_TASTE, (len(_SEGMENTS), len(_CATEGORIES)))
+        tastes = rng.normal(0, _MARKET_TASTE, (len(_SEGMENTS), len(_CATEGORIES)))
         chances = expit(
-            logit(options.rate) + stream.normal(0, _MARKET_POPULARITY, items) + tastes[:, category]
+            logit(options.rate) + rng.normal(0, _MARKET_POPULARITY, items) + tastes[:, category]
         )
-        purchases = expit(
-            stream.normal(-1.7, 0.25, (len(_SEGMENTS), 1)) - 0.5 * np.log(prices / 25)
-        )
-        activity = stream.lognormal(0, 1.3, users)
+        purchases = expit(rng.normal(-1.7, 0.25, (len(_SEGMENTS), 1)) - 0.5 * np.log(prices / 25))
+        activity = rng.lognormal(0, 1.3, users)
         return cls(
             Frame(items, columns),
-            stream.integers(len(_SEGMENTS), size=users),
-            stream.gamma(1.5, 250, users),
+            rng.integers(len(_SEGMENTS), size=users),
+            rng.gamma(1.5, 250, users),
             activity / activity.sum(),
             chances.astype(np.float32),
             purchases.astype(np.float32),
@@ -250,21 +244,21 @@ class MarketResponse(NamedTuple):
         return self.examination
 
     def pay(
-        self, seed: int, stream: np.random.Generator, requests: Requests, places: Indices
+        self, seed: int, rng: np.random.Generator, requests: Requests, places: Indices
     ) -> PayoffTable:
         cells = self.segments[places, None], requests.ids
         means = self.chances[cells]
-        return PayoffTable(requests, clicks(stream, means), means, self.values[cells])
+        return PayoffTable(requests, clicks(rng, means), means, self.values[cells])
 
 
 def _simulator(name: str, options: Market) -> Simulator:
     """The marketplace and its history are the same for every seed of an audit."""
-    stream = np.random.default_rng([options.seed, int.from_bytes(b"market")])
-    marketplace, click_model = _Marketplace.of(options, stream), parse_click_model(options.seen)
+    rng = np.random.default_rng([options.seed, int.from_bytes(b"market")])
+    marketplace, click_model = _Marketplace.of(options, rng), parse_click_model(options.seen)
     slots = _CASCADE_SLOTS if click_model.cascade else len(click_model.seen)
     if slots > (fewest := options.items - 2 * (options.items // 6)):
         raise InputError(f"seen= names {slots} positions, but at times {fewest} items are on offer")
-    log = _logged(marketplace, options.requests, click_model, slots, stream)
+    log = _logged(marketplace, options.requests, click_model, slots, rng)
     assert log.users is not None and log.times is not None
     everyone = np.arange(options.users, dtype=np.int32)
     users = np.concatenate([log.users, everyone])
@@ -276,7 +270,7 @@ def _simulator(name: str, options: Market) -> Simulator:
         f"history {options.requests:,} requests. Scores count expected clicks and revenue."
     )
     requests, weights = marketplace.requests(users, times), np.ones(len(users))
-    arrivals = Arrivals(
+    arrivals = ArrivalProcess(
         log=replace(log, requests=requests, weights=weights, users=users, times=times),
         past=np.arange(options.requests),
         pool=options.requests + everyone,
@@ -303,15 +297,15 @@ def _logged(
     count: int,
     click_model: ClickModel,
     slots: int,
-    stream: np.random.Generator,
+    rng: np.random.Generator,
 ) -> Log:
     """A month in which a sixth of the items leave, and another sixth arrive."""
     n_items = marketplace.catalogue.length
     arrives, leaves = np.zeros(n_items, np.int32), np.full(n_items, count, np.int32)
-    turns = (stream.uniform(0.15, 0.75, (2, n_items // 6)) * count // _BATCH * _BATCH).astype(int)
+    turns = (rng.uniform(0.15, 0.75, (2, n_items // 6)) * count // _BATCH * _BATCH).astype(int)
     leaves[-2 * turns.shape[1] : -turns.shape[1]], arrives[-turns.shape[1] :] = turns
-    users = stream.choice(len(marketplace.activity), count, p=marketplace.activity).astype(np.int32)
-    times = _START + np.sort(stream.uniform(0, _LENGTH, count)).round()
+    users = rng.choice(len(marketplace.activity), count, p=marketplace.activity).astype(np.int32)
+    times = _START + np.sort(rng.uniform(0, _LENGTH, count)).round()
     segments = marketplace.segments[users, None]
 
     items, (propensities, clicked) = np.zeros((count, slots), np.int32), np.zeros((2, count, slots))
@@ -322,20 +316,20 @@ def _logged(
     for first in range(0, count, _BATCH):
         batch, offer = slice(first, first + _BATCH), (arrives <= first) & (first < leaves)
         scores = np.where(offer, hits / showings, -np.inf)[segments[batch, 0]]
-        items[batch], propensities[batch] = _ranked(scores, slots, stream)
+        items[batch], propensities[batch] = _ranked(scores, slots, rng)
         cells = segments[batch], items[batch]
-        attracts = clicks(stream, marketplace.chances[cells])
+        attracts = clicks(rng, marketplace.chances[cells])
         clicked[batch] = attracts * click_model.is_seen(
-            attracts, stream.random(attracts.shape).astype(np.float32)
+            attracts, rng.random(attracts.shape).astype(np.float32)
         )
         np.add.at(hits, cells, clicked[batch])
         np.add.at(showings, cells, 1)
-    bought = clicked * clicks(stream, marketplace.purchases[segments, items])
+    bought = clicked * clicks(rng, marketplace.purchases[segments, items])
 
-    shown = Shown(
+    shown = LoggedRows(
         request=np.arange(count, dtype=np.int32).repeat(slots),
         item=items.ravel(),
-        place=items.ravel(),
+        arm=items.ravel(),
         position=np.tile(np.arange(slots, dtype=np.int16), count),
         reward=clicked.ravel().astype(np.float32),
         answered=np.ones(items.size, bool),
@@ -345,7 +339,7 @@ def _logged(
     )
     return Log(
         label="market",
-        names=_NAMES,
+        roles=_MARKET_ROLES,
         requests=marketplace.requests(users, times),
         weights=np.ones(count),
         users=users,
@@ -359,14 +353,14 @@ def _logged(
 
 
 def _ranked(
-    scores: NDArray[np.float64], slots: int, stream: np.random.Generator
+    scores: NDArray[np.float64], slots: int, rng: np.random.Generator
 ) -> tuple[Indices, NDArray[np.float64]]:
     """Lists of the best items, some swapped for random ones, and the chance of each choice."""
     each, items, propensities = np.arange(len(scores)), [], []
     for _ in range(slots):
         is_left, best = np.isfinite(scores), scores.argmax(axis=1)
-        any_left = (stream.random(scores.shape) + is_left).argmax(axis=1)
-        items.append(np.where(stream.random(len(each)) < _EXPLORATION, any_left, best))
+        any_left = (rng.random(scores.shape) + is_left).argmax(axis=1)
+        items.append(np.where(rng.random(len(each)) < _EXPLORATION, any_left, best))
         propensities.append(
             _EXPLORATION / is_left.sum(axis=1) + (1 - _EXPLORATION) * (items[-1] == best)
         )

@@ -18,7 +18,7 @@ from mithridate.bandits.worlds.table_schema import RowSchema
 from mithridate.core.errors import InputError
 from mithridate.core.parts import part
 from mithridate.data.columns import counted
-from mithridate.data.files import located
+from mithridate.data.files import locate_files
 from mithridate.data.frames import Frame, Layout, find_one_hot
 from mithridate.data.labelled import (
     Articles,
@@ -223,7 +223,10 @@ class MovieLens(RatingTable):
     def open(self, name: str, table: Table | None = None) -> Pool:
         from mithridate.data.ratings import CREDIT, fetch_movielens
 
-        with located(fetch_movielens(self.version)) as files, open_table(files[0], self) as ratings:
+        with (
+            locate_files(fetch_movielens(self.version)) as files,
+            open_table(files[0], self) as ratings,
+        ):
             pool = super().open(name, ratings)
         return replace(pool, notes=(*pool.notes, CREDIT))
 

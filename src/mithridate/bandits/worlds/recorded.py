@@ -13,7 +13,7 @@ from mithridate.bandits.worlds.base import (
     TrafficSlice,
     TrustedPast,
     clicks,
-    traffic_stream,
+    traffic_rng,
 )
 from mithridate.bandits.worlds.logs.arrivals import users_of
 from mithridate.bandits.worlds.table_schema import MaybeTable, table_schema
@@ -22,7 +22,7 @@ from mithridate.data.logs.log import Log
 from mithridate.data.spec import LayoutOptions
 
 if TYPE_CHECKING:
-    from mithridate.data.traffic import Traffic
+    from mithridate.data.traffic import FullTraffic
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -46,23 +46,23 @@ class Pool(MaybeTable):
 
     def block(self, seed: int, index: int) -> PayoffTable:
         """Draw a group for each round, then its candidates without replacement."""
-        stream = traffic_stream(seed, index)
+        rng = traffic_rng(seed, index)
         sizes = self.n_paying + self.n_others
-        groups = stream.integers(len(sizes), size=BLOCK)
-        picks, rewards = draw_slates(
-            stream, self.n_arms, self.n_paying[groups], self.n_others[groups]
-        )
+        groups = rng.integers(len(sizes), size=BLOCK)
+        picks, rewards = draw_slates(rng, self.n_arms, self.n_paying[groups], self.n_others[groups])
         picks += (np.cumsum(sizes) - sizes)[groups, None]
         ids = self.members[picks].astype(np.int32)
         if self.user_vectors is None:
             return PayoffTable.of_places(self.rows[ids], rewards, rewards)
         assert self.users is not None
         own = np.concatenate([self.user_vectors[self.users[picks]], self.rows[ids]], axis=-1)
-        return PayoffTable(Requests.of(ids, np.ones(ids.shape, bool), own=own), rewards, rewards)
+        return PayoffTable(
+            Requests.of(ids, np.ones(ids.shape, bool), arm_features=own), rewards, rewards
+        )
 
 
 def draw_slates(
-    stream: np.random.Generator,
+    rng: np.random.Generator,
     n_arms: int,
     n_paying: int | NDArray[np.int64],
     n_others: int | NDArray[np.int64],
@@ -76,11 +76,11 @@ def draw_slates(
     others = np.empty((BLOCK, n_arms - 1), np.int64)
     for step in range(n_arms - 1):
         highest = np.broadcast_to(n_others, BLOCK) - (n_arms - 1) + step
-        drawn = stream.integers(highest + 1)
+        drawn = rng.integers(highest + 1)
         taken = (others[:, :step] == drawn[:, None]).any(axis=1)
         others[:, step] = np.where(taken, highest, drawn)
-    slates = np.column_stack([stream.integers(paying), paying[:, None] + others])
-    slates = stream.permuted(slates, axis=1)
+    slates = np.column_stack([rng.integers(paying), paying[:, None] + others])
+    slates = rng.permuted(slates, axis=1)
     return slates, (slates < paying[:, None]).astype(np.float32)
 
 
@@ -138,20 +138,20 @@ class Replay(MaybeTable):
 
     def block(self, seed: int, index: int) -> PayoffTable:
         """Audited runs play the file in order. Those that calibrate or rehearse play a resample."""
-        stream, total = traffic_stream(seed, index), self.max_rounds
+        rng, total = traffic_rng(seed, index), self.max_rounds
         at = np.arange(index * BLOCK, min((index + 1) * BLOCK, total))
         if seed >= FIRST_CALIBRATION_SEED and seed != WARM_UP_SEED:
-            starts = stream.integers(total, size=(BLOCK // _PIECE, 1))
+            starts = rng.integers(total, size=(BLOCK // _PIECE, 1))
             if seed < WARM_UP_SEED:
                 starts = _within_a_random_share(starts, seed, total)
             at = (starts + np.arange(_PIECE)).ravel()[: len(at)] % total
         means = self.means[at]
-        rewards = clicks(stream, means) if self.draws_clicks else means
+        rewards = clicks(rng, means) if self.draws_clicks else means
         requests = Requests.of(
             self.ids[at],
             self.available[at],
             shared=self.shared[at],
-            own=self.contexts[at],
+            arm_features=self.contexts[at],
             user=_at(self.users, at),
             time=_at(self.times, np.arange(len(at)) + index * BLOCK),
             source=at,
@@ -169,12 +169,12 @@ def _within_a_random_share(starts: NDArray[np.int64], seed: int, total: int) -> 
     Those of a random eighth of it differ enough, as `benchmarks/error_rates.py` measures.
     """
     groups = starts // (_SHARES * _PIECE)
-    kept = traffic_stream(seed).integers(_SHARES, size=total // (_SHARES * _PIECE) + 1)
+    kept = traffic_rng(seed).integers(_SHARES, size=total // (_SHARES * _PIECE) + 1)
     return np.asarray((_SHARES * groups + kept[groups]) * _PIECE)
 
 
 def replay_world(
-    name: str, traffic: "Traffic", options: LayoutOptions, log: Log | None = None
+    name: str, traffic: "FullTraffic", options: LayoutOptions, log: Log | None = None
 ) -> Replay:
     """Make a world of traffic, and of the log that holds its raw columns if it has any."""
     rounds, amounts, are_chances = traffic

@@ -13,11 +13,11 @@ from numpy.typing import NDArray
 
 from mithridate.bandits.model import schema
 from mithridate.bandits.model.requests import NO_USER, Floats, Indices, Requests
-from mithridate.bandits.model.schema import Roles, Schema
+from mithridate.bandits.model.schema import Schema
 from mithridate.bandits.worlds.base import SmallWorld
 from mithridate.core.cells import SECONDS_PER_UNIT
 from mithridate.core.errors import InputError
-from mithridate.data.columns import hint, plain, spelling
+from mithridate.data.columns import column_hint, normalise_text, plain
 from mithridate.data.frames import Column, Frame
 from mithridate.data.logs.log import Log, Provenance
 
@@ -27,7 +27,10 @@ _ROOM = 2**40
 
 
 class IdStyle(NamedTuple):
-    """Either numbered ids that go on from the highest, or random ones after some examples."""
+    """Invents ids that look like a log's own.
+
+    Either numbered ids that go on from the highest, or random ones after some examples.
+    """
 
     first: int = 0
     pattern: str | None = None  # to be formatted with the number; None for integers
@@ -35,6 +38,7 @@ class IdStyle(NamedTuple):
 
     @classmethod
     def of(cls, known: Sequence[Any]) -> Self:
+        """Find the style of some known ids."""
         ids = [value for value in known if value is not None]
         if all(isinstance(value, int) for value in ids):
             highest = max(ids, default=-1)
@@ -57,7 +61,7 @@ class IdStyle(NamedTuple):
         return cls(10**longest, f"{start}{stem}{{}}{end}")
 
     def ids(self, numbers: NDArray[np.integer[Any]]) -> NDArray[Any]:
-        """The new ids with these numbers, counted from 0."""
+        """Return the new ids with these numbers, counted from 0."""
         if self.pattern is None:
             return self.first + numbers.astype(np.int64)
         distinct, places = np.unique(numbers, return_inverse=True)
@@ -67,9 +71,9 @@ class IdStyle(NamedTuple):
     def _middle(self, number: int) -> int | str:
         if not self.examples:
             return self.first + number
-        stream, example = random.Random(f"id {number}"), self.examples[number % len(self.examples)]
+        rng, example = random.Random(f"id {number}"), self.examples[number % len(self.examples)]
         letters = [letter for letter in example if letter.isalnum()]
-        drawn = iter(stream.choices([*letters, *"0123456789"], k=len(letters)))
+        drawn = iter(rng.choices([*letters, *"0123456789"], k=len(letters)))
         return "".join(next(drawn) if letter.isalnum() else letter for letter in example)
 
 
@@ -86,10 +90,12 @@ def _widest_gap(ids: list[int]) -> int:
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class TableSchema(Schema):
-    """The three frames are a log's: of its requests, of their candidates, and of its items."""
+    """The schema of a table, whose raw columns users' code sees.
+
+    The three frames are a log's: of its requests, of their candidates, and of its items.
+    """
 
     frames: tuple[Frame, Frame, Frame]
-    is_cost: bool = False  # whether the reward's column holds minus the reward
     time_unit: str = "us"
     provenance: Provenance | None = None
     user_ids: NDArray[Any] = field(default_factory=lambda: np.zeros(0, int))
@@ -136,14 +142,14 @@ class TableSchema(Schema):
     @cached_property
     def rule_keywords(self) -> dict[str, str]:
         keywords = dict(self.roles.for_rules)
-        if self.is_cost:
+        if self.roles.is_cost:
             keywords["cost"] = keywords.pop("reward")
         if self.roles.time and self.frames[0][self.roles.time].is_number:
             keywords["time_unit"] = self.time_unit
         return keywords
 
     def reward_column(self, rewards: Floats) -> schema.Column:
-        return 0.0 - rewards.astype(float) if self.is_cost else rewards.astype(float)
+        return 0.0 - rewards.astype(float) if self.roles.is_cost else rewards.astype(float)
 
     def request_column(self, name: str, requests: Requests, which: Indices) -> schema.Column:
         if name == self.roles.user:
@@ -184,9 +190,9 @@ class TableSchema(Schema):
     ) -> NDArray[Any]:
         """The logged values, but where an attack has changed the features."""
         values = column.raw(rows)
-        if not column.is_feature or requests.own.shape[-1] != len(self.feature_names):
+        if not column.is_feature or requests.arm_features.shape[-1] != len(self.feature_names):
             return values
-        features = requests.own[which, arms, self._span(at, column.name)]
+        features = requests.arm_features[which, arms, self._span(at, column.name)]
         is_changed = (features != column.encode(rows).astype(np.float32)).any(axis=1)
         return _put(values, is_changed, column.decode(features[is_changed]))
 
@@ -220,16 +226,18 @@ class TableSchema(Schema):
                         return _holders(column, value.strip())
         raise InputError(
             f"no column of the items is named {splits[0][0]!r}; "
-            f"{hint(splits[0][0], [column.name for column in columns])}"
+            f"{column_hint(splits[0][0], [column.name for column in columns])}"
         )
 
 
 def _holders(column: Column, value: str) -> tuple[int, ...]:
     held = [str(cell) for cell in column.raw().tolist()]
-    for alike in (str, lambda text: spelling(text).removesuffix(".0")):
+    for alike in (str, lambda text: normalise_text(text).removesuffix(".0")):
         if found := tuple(at for at, cell in enumerate(held) if alike(cell) == alike(value)):
             return found
-    raise InputError(f"no item has {value!r} in {column.name!r}; {hint(value, sorted(set(held)))}")
+    raise InputError(
+        f"no item has {value!r} in {column.name!r}; {column_hint(value, sorted(set(held)))}"
+    )
 
 
 def _put(values: NDArray[Any], where: NDArray[np.bool_], new: NDArray[Any]) -> NDArray[Any]:
@@ -268,20 +276,14 @@ class MaybeTable(SmallWorld):
 
 
 def table_schema(log: Log, newcomers: int = 0) -> TableSchema:
-    """Users past the logged ones, be they `newcomers` or an attacker's, get invented ids."""
-    names, user_ids = log.names, _user_ids(log)
-    roles = Roles(
-        item=names.item,
-        position=names.position or "position",
-        reward=names.reward,
-        **{
-            role: getattr(names, role)
-            for role in ("request", "user", "time", "age", "value", "spend")
-        },
-    )
+    """Make the schema of a log.
+
+    Users past the logged ones, be they `newcomers` or an attacker's, get invented ids.
+    """
+    roles, user_ids = log.roles, _user_ids(log)
     request_ids: NDArray[Any] = np.zeros(0)
-    if names.request:
-        column = log.requests[names.request]
+    if roles.request:
+        column = log.requests[roles.request]
         request_ids = column.values if column.levels is None else column.levels
     return TableSchema(
         feature_names=log.feature_names,
@@ -291,7 +293,6 @@ def table_schema(log: Log, newcomers: int = 0) -> TableSchema:
         roles=roles,
         n_users=len(user_ids) + newcomers,
         frames=log.frames,
-        is_cost=names.is_cost,
         time_unit=log.time_unit,
         provenance=log.provenance,
         allows_logged_out=bool(log.is_logged_out.any()),
@@ -303,9 +304,9 @@ def table_schema(log: Log, newcomers: int = 0) -> TableSchema:
 
 def _user_ids(log: Log) -> NDArray[Any]:
     """By their numbers, which are the column's codes unless it is also a feature."""
-    if log.users is None or log.names.user is None:
+    if log.users is None or log.roles.user is None:
         return np.zeros(0, int)
-    column = log.requests[log.names.user]
+    column = log.requests[log.roles.user]
     if column.levels is not None and np.array_equal(column.values, log.users):
         return column.levels
     raw = column.raw()
@@ -316,14 +317,17 @@ def _user_ids(log: Log) -> NDArray[Any]:
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class RowSchema(TableSchema):
-    """Of a labelled table. A candidate is any of its rows, and is known only by its features."""
+    """The schema of a labelled table, any of whose rows may be a candidate."""
 
     def item_column(
         self, name: str, requests: Requests, which: Indices, arms: Indices
     ) -> schema.Column:
         if name == self.roles.item:
             return self.items[requests.ids[which, arms]]
-        column, features = self.frames[1][name], requests.own[which, arms, self._span(1, name)]
+        column, features = (
+            self.frames[1][name],
+            requests.arm_features[which, arms, self._span(1, name)],
+        )
         values = column.decode(features)
         if name in self._numbers:
             encoded, logged = self._numbers[name]
@@ -338,6 +342,6 @@ class RowSchema(TableSchema):
         found = {}
         for name in self.numeric_names:
             column = self.frames[1][name]
-            logged = np.unique(np.nan_to_num(column.values, nan=column.gap))
+            logged = np.unique(np.nan_to_num(column.values, nan=column.fill_value))
             found[name] = ((logged - column.centre) / column.scale).astype(np.float32), logged
         return found

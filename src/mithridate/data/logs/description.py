@@ -98,10 +98,11 @@ class Description(ColumnOptions):
         return None if self.time_unit in SECONDS_PER_UNIT else self.time_unit
 
     def features_of(self, subject: str) -> tuple[str, ...]:
+        """Return the columns that make features of the request, the candidate or the item."""
         return getattr(self, f"{subject}_features") or ()
 
     def columns_of(self, subject: str) -> tuple[str, ...]:
-        """All that users' code sees of the request, the candidate or the item."""
+        """Return all that users' code sees of the request, the candidate or the item."""
         return *self.features_of(subject), *getattr(self, f"{subject}_columns")
 
 
@@ -121,7 +122,7 @@ class Dropped(NamedTuple):
 
 
 class Account(NamedTuple):
-    """With what was dropped, the rows and the reward that were kept add up to the file's."""
+    """Where a file's rows and rewards went. What was kept and what was dropped add up to it."""
 
     rows: int
     reward: float
@@ -130,14 +131,14 @@ class Account(NamedTuple):
 
     @property
     def notes(self) -> list[str]:
-        kept = f"{counted(self.rows, 'row')}, with a reward of {amount(self.reward)}"
+        kept = f"{counted(self.rows, 'row')}, with a reward of {format_amount(self.reward)}"
         if not self.dropped:
             return [f"Kept all {kept}."]
         total = self.rows + sum(one.rows for one in self.dropped)
         return [
             f"Of {counted(total, 'row')}, kept {kept}.",
             *(
-                f"Dropped {counted(rows, 'row')} and a reward of {amount(reward)}: {why}."
+                f"Dropped {counted(rows, 'row')} and a reward of {format_amount(reward)}: {why}."
                 for rows, reward, why in self.dropped
             ),
         ]
@@ -155,5 +156,6 @@ class Account(NamedTuple):
         )
 
 
-def amount(value: float) -> str:
+def format_amount(value: float) -> str:
+    """Write a total of rewards, with decimals only where they matter."""
     return f"{value:z,.0f}" if value.is_integer() or abs(value) >= 1e4 else f"{value:,.5g}"

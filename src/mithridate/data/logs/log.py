@@ -21,17 +21,17 @@ from mithridate.core.limits import (
 )
 from mithridate.data.columns import counted
 from mithridate.data.features import giveaway_warnings
-from mithridate.data.frames import Feature, Frame, Layout, checksum_of, layout_of
+from mithridate.data.frames import Feature, Frame, Layout, Roles, checksum_of, layout_of
 from mithridate.data.logs.description import AMOUNTS, Account, Description
 from mithridate.data.spec import LayoutOptions
 
 
-class Shown(NamedTuple):
+class LoggedRows(NamedTuple):
     """One row for each item shown, in order of request and then of position."""
 
     request: NDArray[np.int32]  # an index into the log's requests
     item: NDArray[np.int32]  # an index into its items
-    place: NDArray[np.int32]  # among the request's candidates; the item, if the log lists none
+    arm: NDArray[np.int32]  # among the request's candidates; the item, if the log lists none
     position: NDArray[np.int16]  # from 0
     reward: NDArray[np.float32]  # of one showing; 0 where no feedback came
     answered: NDArray[np.bool_]  # whether feedback came
@@ -47,8 +47,8 @@ class Shown(NamedTuple):
         places: NDArray[Any],
         rewards: NDArray[Any],
         propensities: NDArray[Any] | None,
-    ) -> "Shown":
-        """One row, in the first position, for each request."""
+    ) -> "LoggedRows":
+        """Make one row, in the first position, for each request."""
         count = len(items)
         return cls(
             np.arange(count, dtype=np.int32),
@@ -66,9 +66,10 @@ class Shown(NamedTuple):
         """The reward, and the value and the spend if the log has them."""
         return {name: one for name in AMOUNTS if (one := getattr(self, name)) is not None}
 
-    def take(self, rows: NDArray[Any] | slice) -> "Shown":
+    def take(self, rows: NDArray[Any] | slice) -> "LoggedRows":
+        """Return these rows alone."""
         columns: list[Any] = [None if column is None else column[rows] for column in self]
-        return Shown(*columns)
+        return LoggedRows(*columns)
 
 
 class Candidates(NamedTuple):
@@ -89,24 +90,11 @@ class Offers(NamedTuple):
     """Some of a log's requests, encoded."""
 
     shared: NDArray[np.float32]  # (n, s)
-    own: NDArray[np.float32]  # (n, places, d): the candidates' features, then the catalogue's
+    arm_features: NDArray[
+        np.float32
+    ]  # (n, places, d): the candidates' features, then the catalogue's
     ids: NDArray[np.int32]
     available: NDArray[np.bool_]
-
-
-class Names(NamedTuple):
-    """What the log calls the columns that play a part."""
-
-    item: str = "item_id"
-    reward: str = "reward"
-    is_cost: bool = False  # whether that column holds minus the reward
-    request: str | None = None
-    user: str | None = None
-    time: str | None = None
-    age: str | None = None
-    position: str | None = None
-    value: str | None = None
-    spend: str | None = None
 
 
 class Provenance(NamedTuple):
@@ -128,7 +116,7 @@ class Log:
     """
 
     label: str
-    names: Names = Names()
+    roles: Roles = Roles()
     provenance: Provenance | None = None  # if it was read from a table
     account: Account | None = None  # if it was read from rows
     notes: tuple[str, ...] = ()
@@ -147,9 +135,9 @@ class Log:
     leaves: NDArray[np.int32]  # the first in which it no longer is, or the number of requests
     candidates: Candidates | None = None  # only if the log lists them, or has features of theirs
 
-    shown: Shown
+    shown: LoggedRows
     is_full: bool = False  # whether `shown` holds every candidate, which makes it traffic
-    has_gaps: bool = False  # whether the rows of some items were taken out of its lists
+    has_dropped_items: bool = False  # whether the rows of some items were taken out of its lists
     found_layout: Layout | None = None  # if the features' values, or the user, say more
 
     @property
@@ -157,7 +145,7 @@ class Log:
         return self.requests.length
 
     @property
-    def n_places(self) -> int:
+    def n_arms(self) -> int:
         return len(self.items) if self.candidates is None else self.candidates.ids.shape[1]
 
     @cached_property
@@ -168,9 +156,9 @@ class Log:
     @cached_property
     def is_logged_out(self) -> NDArray[np.bool_]:
         """The requests with a blank for their user."""
-        if self.users is None or self.names.user is None:
+        if self.users is None or self.roles.user is None:
             return np.zeros(self.n_requests, bool)
-        return self.requests[self.names.user].is_missing
+        return self.requests[self.roles.user].is_missing
 
     @property
     def on_offer_at_end(self) -> NDArray[np.bool_]:
@@ -185,7 +173,9 @@ class Log:
     def is_leading(self) -> NDArray[np.bool_]:
         """The rows that were chosen first, so that their propensities depend on no other row."""
         is_first = np.diff(self.shown.request, prepend=-1) > 0
-        return np.asarray(is_first & (self.shown.position == 0) if self.has_gaps else is_first)
+        return np.asarray(
+            is_first & (self.shown.position == 0) if self.has_dropped_items else is_first
+        )
 
     @property
     def frames(self) -> tuple[Frame, Frame, Frame]:
@@ -215,14 +205,14 @@ class Log:
         return float(np.average(self.shown.reward, weights=weights))
 
     def offers(self, requests: NDArray[np.integer[Any]]) -> Offers:
-        """These requests, with the items that were on offer in each."""
+        """Encode some requests, with the items that were on offer in each."""
         if self.candidates is None:
             available = (self.arrives <= requests[:, None]) & (requests[:, None] < self.leaves)
             first = available.argmax(axis=1)[:, None]
-            ids = np.where(available, np.arange(self.n_places), first).astype(np.int32)
+            ids = np.where(available, np.arange(self.n_arms), first).astype(np.int32)
         else:
             ids, available = self.candidates.ids[requests], self.candidates.available[requests]
-        pairs = requests[:, None].astype(np.int64) * self.n_places + np.arange(self.n_places)
+        pairs = requests[:, None].astype(np.int64) * self.n_arms + np.arange(self.n_arms)
         own = [self.frames[1].encode(pairs), self.catalogue.encode()[ids]]
         return Offers(self.requests.encode(requests), np.concatenate(own, axis=2), ids, available)
 
@@ -231,7 +221,7 @@ class Log:
         """Of all that a simulator or a user's code rests on, but for the items' ids."""
         frames = [frame.checksum for frame in self.frames]
         arrays = self.weights, self.users, self.times, self.arrives, self.leaves, *self.shown
-        plain = self.names, self.names_items, self.layout, frames
+        plain = self.roles, self.names_items, self.layout, frames
         return checksum_of(plain, [*arrays, *(self.candidates or ())[:2]])
 
 
@@ -243,6 +233,7 @@ _MAX_OUTLIERS, _MIN_PAID = 5, 50
 
 
 def check_rows(label: str, rows: int) -> None:
+    """Refuse a log with too many rows."""
     if rows > MAX_ROWS:
         raise InputError(
             f"{label} has {rows:,} rows, and a log may have {MAX_ROWS:,}. Give its latest part."
@@ -250,6 +241,7 @@ def check_rows(label: str, rows: int) -> None:
 
 
 def check_sizes(label: str, requests: int, arms: int, features: int = 0, items: int = 0) -> None:
+    """Refuse a log with too few or too many requests, arms, features or items."""
     limits = {
         "decisions": (requests, 1, MAX_ROWS),
         "arms in a decision": (arms, 2, MAX_ARMS),
@@ -262,6 +254,7 @@ def check_sizes(label: str, requests: int, arms: int, features: int = 0, items: 
 
 
 def check_positions(label: str, name: str, count: int) -> None:
+    """Refuse a column of positions with more values than a list can have."""
     if count > MAX_ARMS:
         raise InputError(
             f"{label} has {count:,} positions in {name!r}; the limit is {MAX_ARMS}. If it is no "
@@ -270,6 +263,7 @@ def check_positions(label: str, name: str, count: int) -> None:
 
 
 def check_values(label: str, values: int) -> None:
+    """Refuse features that would hold too many values."""
     if values > MAX_VALUES:
         raise InputError(
             f"{label}: the features hold {values:,} values; the limit is {MAX_VALUES:,}. "
@@ -278,6 +272,7 @@ def check_values(label: str, values: int) -> None:
 
 
 def check_outcomes(where: Where, rewards: NDArray[Any], propensities: NDArray[Any] | None) -> None:
+    """Refuse the first reward that is not finite, or propensity that is no probability."""
     if (bad := ~(np.abs(rewards) <= MAX_MAGNITUDE)).any():
         raise InputError(
             f"{where(int(bad.argmax()))}: the reward is missing or not a finite number."
@@ -291,9 +286,9 @@ def check_outcomes(where: Where, rewards: NDArray[Any], propensities: NDArray[An
         )
 
 
-def checked_log(log: Log, where: Where, cap: float | None = None) -> Log:
+def finish_log(log: Log, where: Where, cap: float | None = None) -> Log:
     """Check a log's size, cap its amounts, and add the notes that say what it holds."""
-    check_sizes(log.label, log.n_requests, log.n_places, len(log.features), len(log.items))
+    check_sizes(log.label, log.n_requests, log.n_arms, len(log.features), len(log.items))
     notes = [*(log.account.notes if log.account else ()), *_feature_notes(log), *log.notes]
     unplaced = log.account.questions(log.label) if log.account else ()
     if log.is_full:
@@ -391,7 +386,7 @@ _MIN_SHOWINGS = 10
 
 
 def with_offer_windows(log: Log, is_in_order: bool = True) -> Log:
-    """An item is on offer from its first showing until it should have been shown again."""
+    """Put each item on offer from its first showing until it should have been shown again."""
     always = replace(log, notes=(*log.notes, "Every item is taken to be always on offer."))
     if not is_in_order:
         return always
@@ -428,10 +423,10 @@ def with_offer_windows(log: Log, is_in_order: bool = True) -> Log:
 
 def with_layout(log: Log, options: LayoutOptions) -> Log:
     """Add what some of its requests, and the user, say of shared features and one-hot groups."""
-    most = _SURVEYED_VALUES // (log.n_places * len(log.features) + 1) + 100
+    most = _SURVEYED_VALUES // (log.n_arms * len(log.features) + 1) + 100
     some = log.offers(np.arange(0, log.n_requests, math.ceil(log.n_requests / most)))
     sources = [feature.column for feature in log.features]
     layout, notes = layout_of(
-        some.shared, some.own, log.feature_names, options, log.layout.one_hot, sources
+        some.shared, some.arm_features, log.feature_names, options, log.layout.one_hot, sources
     )
     return replace(log, found_layout=layout, notes=(*log.notes, *notes))

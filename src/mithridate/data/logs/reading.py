@@ -7,9 +7,9 @@ import numpy as np
 from mithridate.core.database import identifier, literal
 from mithridate.core.errors import InputError
 from mithridate.core.limits import MAX_ARMS
-from mithridate.data.columns import brief, counted
-from mithridate.data.features import check_precision, cleaned
-from mithridate.data.frames import Column
+from mithridate.data.columns import counted, shorten_notes
+from mithridate.data.features import check_precision, clean_column
+from mithridate.data.frames import Column, Roles
 from mithridate.data.logs.description import (
     AMOUNTS,
     COPIES,
@@ -19,9 +19,9 @@ from mithridate.data.logs.description import (
     Description,
     Dropped,
 )
-from mithridate.data.logs.log import Log, Names, Provenance, checked_log, with_offer_windows
+from mithridate.data.logs.log import Log, Provenance, finish_log, with_offer_windows
 from mithridate.data.logs.roles import LogTables, arranged_rows, read_roles, time_unit_of
-from mithridate.data.logs.rows import Indices, Rows, build_log
+from mithridate.data.logs.rows import ArrangedRows, Indices, build_log
 from mithridate.data.spec import option_names
 
 _WHOLE = 0.05  # a rate that was saved with few digits gives clicks this near to a whole number
@@ -41,7 +41,7 @@ def read(tables: LogTables, description: Description, notes: list[str]) -> Log:
     tables.log.clear_cache()
     if description.rows != "candidates":
         log = with_offer_windows(log, description.offer == "auto" and is_in_order)
-    return checked_log(log, lambda row: tables.log.where(sources[row]), description.cap)
+    return finish_log(log, lambda row: tables.log.where(sources[row]), description.cap)
 
 
 def _build(
@@ -73,16 +73,16 @@ def _build(
         requests,
         candidates,
         items,
-        names=_names(rows, description, requests),
+        roles=_roles(rows, description, requests),
         time_unit=time_unit_of(rows.columns.get("time"), description),
-        has_gaps=is_list and description.top_items is not None,
+        has_dropped_items=is_list and description.top_items is not None,
         provenance=provenance,
-        notes=(_roles_note(description), *brief(notes)),
+        notes=(_roles_note(description), *shorten_notes(notes)),
     )
     return log, rows.index[rows.shown], _is_in_order(rows)
 
 
-def blank_rewards(rows: Rows) -> str | None:
+def blank_rewards(rows: ArrangedRows) -> str | None:
     """Return a question about the blank rewards of the rows shown, if there are any."""
     if not (blanks := np.isnan(rows["reward"][rows.shown])).any():
         return None
@@ -93,7 +93,7 @@ def blank_rewards(rows: Rows) -> str | None:
     )
 
 
-def _with_blanks_read(rows: Rows, blank: str, notes: list[str]) -> Rows:
+def _with_blanks_read(rows: ArrangedRows, blank: str, notes: list[str]) -> ArrangedRows:
     if not (blanks := np.isnan(rows["reward"][rows.shown])).any():
         return rows
     if blank == "refuse":
@@ -106,7 +106,7 @@ def _with_blanks_read(rows: Rows, blank: str, notes: list[str]) -> Rows:
     return rows.with_values(reward=np.nan_to_num(rows["reward"])) if blank == "zero" else rows
 
 
-def too_many_items(rows: Rows) -> str | None:
+def too_many_items(rows: ArrangedRows) -> str | None:
     """Return a question if every item is a candidate of every request, and they are too many."""
     if rows.are_candidates or (count := int(rows.items.values.max()) + 1) <= MAX_ARMS:
         return None
@@ -117,7 +117,7 @@ def too_many_items(rows: Rows) -> str | None:
     )
 
 
-def _top_items(rows: Rows, most: int) -> Rows:
+def _top_items(rows: ArrangedRows, most: int) -> ArrangedRows:
     """Keep the most shown items. Propensities become chances given that the request is kept."""
     if rows.are_candidates:
         raise InputError(f"{rows.label} lists its candidates, so it takes no top_items.")
@@ -170,7 +170,7 @@ def _source_totals(tables: LogTables, description: Description) -> tuple[int, fl
     return rows, None if reward is None else reward * (-1.0 if "cost" in roles else 1.0)
 
 
-def _split_counts(rows: Rows) -> Rows:
+def _split_counts(rows: ArrangedRows) -> ArrangedRows:
     """Make each row stand for impressions that are alike, and hold what one of them paid.
 
     If the rewards are clicks, a row becomes two: the impressions that paid 1, and the others.
@@ -191,7 +191,7 @@ def _split_counts(rows: Rows) -> Rows:
 
 
 def _columns(
-    tables: LogTables, description: Description, subject: str, rows: Rows, notes: list[str]
+    tables: LogTables, description: Description, subject: str, rows: ArrangedRows, notes: list[str]
 ) -> list[Column]:
     """Read the columns that a description lists for the request, the candidate or the item."""
     names = list(description.columns_of(subject))
@@ -214,13 +214,13 @@ def _columns(
             )
         if name in features:
             _require_one_value(tables, column, subject, rows)
-        column = cleaned(column, notes if name in features else [])
+        column = clean_column(column, notes if name in features else [])
         columns.append(replace(column, is_feature=name in features))
     check_precision(rows.label, columns, notes)
     return columns
 
 
-def _require_one_value(tables: LogTables, column: Column, subject: str, rows: Rows) -> None:
+def _require_one_value(tables: LogTables, column: Column, subject: str, rows: ArrangedRows) -> None:
     """Refuse a feature of the request that differs within most requests."""
     if (
         subject != "request"
@@ -237,18 +237,18 @@ def _require_one_value(tables: LogTables, column: Column, subject: str, rows: Ro
         )
 
 
-def _names(rows: Rows, description: Description, requests: list[Column]) -> Names:
+def _roles(rows: ArrangedRows, description: Description, requests: list[Column]) -> Roles:
     age = description.roles.get("age")
     if age and not any(column.is_number for column in requests if column.name == age):
         raise InputError(
             f"{rows.label}: the age {age!r} must be a column of days, with one number for each "
             "request."
         )
-    names = {role: column.name for role, column in rows.columns.items() if role in Names._fields}
-    return Names(**names, item=rows.items.name, is_cost="cost" in description.roles, age=age)
+    names = {role: column.name for role, column in rows.columns.items() if role in Roles._fields}
+    return Roles(**names, item=rows.items.name, is_cost="cost" in description.roles, age=age)
 
 
-def _provenance(tables: LogTables, description: Description, rows: Rows) -> Provenance:
+def _provenance(tables: LogTables, description: Description, rows: ArrangedRows) -> Provenance:
     is_simple = not description.skew
     if "event" in description.roles:
         columns = read_roles(tables, description)
@@ -265,7 +265,7 @@ def _provenance(tables: LogTables, description: Description, rows: Rows) -> Prov
     return Provenance(plain, lookups, is_reordered, is_simple, has_copies, is_event)
 
 
-def _is_in_order(rows: Rows) -> bool:
+def _is_in_order(rows: ArrangedRows) -> bool:
     """Whether the rows are known to be in order of time: by a time, or by ids that rise."""
     ids = rows.columns.get("request")
     is_numbered = ids is not None and ids.levels is not None and ids.levels.dtype.kind in "iu"

@@ -14,19 +14,19 @@ from numpy.typing import NDArray
 from mithridate.core.cells import NO_USER, SECONDS_PER_UNIT, infer_time_unit
 from mithridate.core.errors import InputError
 from mithridate.data.columns import (
+    column_hint,
     counted,
-    hint,
-    listing,
     named_column,
+    normalise_text,
     plain,
-    spelling,
+    quote_names,
     usual_columns,
 )
 from mithridate.data.features import check_size, is_nameless, read_column
 from mithridate.data.frames import Column, as_ids
 from mithridate.data.logs.description import AMOUNTS, ROLES, Description
 from mithridate.data.logs.log import check_rows, check_values
-from mithridate.data.logs.rows import Arrangement, Flags, Indices, Rows
+from mithridate.data.logs.rows import ArrangedRows, Arrangement, Indices, Mask
 from mithridate.data.table import Table
 
 # For each key of a description that names a lookup table: what it describes, and by which role.
@@ -42,7 +42,10 @@ def lookup_path(key: str, given: str, folder: Path | None) -> Path:
 
 
 class LogTables:
-    """A lookup table's column whose name the log has too is called `item.NAME` or `user.NAME`."""
+    """A log's table, with the lookup tables of its items and users.
+
+    A lookup table's column whose name the log has too is called `item.NAME` or `user.NAME`.
+    """
 
     def __init__(self, log: Table, lookups: Mapping[str, Table]) -> None:
         self.log, self.lookups = log, lookups
@@ -82,7 +85,7 @@ class LogTables:
             raise InputError(f"{self.log.file}: the column {name!r} is needed, and also ignored.")
         return at
 
-    def column(self, name: str, subject: str, rows: Rows, as_text: bool) -> Column:
+    def column(self, name: str, subject: str, rows: ArrangedRows, as_text: bool) -> Column:
         """Read a column, with a value for each request, candidate or item of some rows."""
         _, key, at = next(origin for origin in self.origins if origin[0] == name)
         picks: Indices | slice = slice(None)
@@ -101,7 +104,7 @@ class LogTables:
             found
         )
 
-    def key_column(self, key: str, rows: Rows) -> int:
+    def key_column(self, key: str, rows: ArrangedRows) -> int:
         """Find a lookup table's ids: under the log's name for them, or under a usual one."""
         table, role = self.lookups[key], LOOKUPS[key][1]
         if role not in rows:
@@ -113,7 +116,9 @@ class LogTables:
         found += usual_columns(table.columns, role) or [a for a, n in enumerate(names) if n == "id"]
         return found[0] if found else named_column(table.columns, own, table.file)
 
-    def _lookup_rows(self, key: str, rows: Rows, codes: NDArray[np.integer]) -> NDArray[np.intp]:
+    def _lookup_rows(
+        self, key: str, rows: ArrangedRows, codes: NDArray[np.integer]
+    ) -> NDArray[np.intp]:
         """Return the row of each id in a lookup table. Only a user may lack one, which gives -1."""
         table, at = self.lookups[key], self.key_column(key, rows)
         ids = rows.columns[LOOKUPS[key][1]].raw_levels
@@ -134,7 +139,8 @@ class LogTables:
             raise InputError(f"{table.file} has no row for the {key[:-1]} {absent!r} of the log.")
         return found
 
-    def lookup_notes(self, rows: Rows) -> list[str]:
+    def lookup_notes(self, rows: ArrangedRows) -> list[str]:
+        """Say which lookup tables were joined, and which users they lack."""
         notes = [f"Joined the {key} of {table.file}." for key, table in self.lookups.items()]
         if "users" in self.lookups and "user" in rows:
             found = self._lookup_rows("users", rows, rows["user"][rows.firsts])
@@ -148,7 +154,7 @@ class LogTables:
         matches = {at: pattern.fullmatch(column) for at, column in self.positions().items()}
         return {found[1]: at for at, found in matches.items() if found}
 
-    def family_column(self, name: str, rows: Rows) -> Column:
+    def family_column(self, name: str, rows: ArrangedRows) -> Column:
         """Read such columns as one, with a value for each pair of a request and an item."""
         if not (family := self.family(name)):
             raise InputError(
@@ -167,8 +173,10 @@ class LogTables:
 def _with_a_last_gap(column: Column) -> Column:
     values, levels = column.values, column.levels
     if levels is None:
-        gap = np.full_like(values[:1], np.nan, values.dtype if values.dtype.kind == "M" else float)
-        return replace(column, values=np.concatenate([values, gap]))
+        fill_value = np.full_like(
+            values[:1], np.nan, values.dtype if values.dtype.kind == "M" else float
+        )
+        return replace(column, values=np.concatenate([values, fill_value]))
     if levels[0] is not None:
         values, levels = values.astype(np.int32) + 1, np.append(np.array([None]), levels)
     return replace(column, values=np.append(values, 0), levels=levels)
@@ -238,7 +246,7 @@ def _without_typos(items: Column, notes: list[str]) -> Column:
     counts, meant = np.bincount(items.values), np.arange(len(items.raw_levels))
     usual: dict[str, np.intp] = {}
     for at in np.argsort(-counts, kind="stable"):
-        usual_at = usual.setdefault(spelling(str(items.raw_levels[at])), at)
+        usual_at = usual.setdefault(normalise_text(str(items.raw_levels[at])), at)
         if counts[at] * _TYPO_RARITY <= counts[usual_at] and items.raw_levels[at] is not None:
             meant[at] = usual_at
     if typos := np.count_nonzero(meant != np.arange(len(meant))):
@@ -271,11 +279,11 @@ def _ranked(file: str, positions: Column, order: tuple[str, ...] | None) -> Colu
     return replace(positions, values=codes[positions.values], levels=positions.raw_levels[ranks])
 
 
-def are_of_type(file: str, events: Column, types: tuple[str, ...]) -> Flags:
+def are_of_type(file: str, events: Column, types: tuple[str, ...]) -> Mask:
     """Return which rows are events of these types, in any case. A sample may lack all but one."""
     is_wanted = np.isin([plain(str(level)) for level in events.raw_levels], list(map(plain, types)))
     if not is_wanted.any():
-        found = hint(types[0], list(map(str, events.raw_levels)))
+        found = column_hint(types[0], list(map(str, events.raw_levels)))
         raise InputError(f"{file} has no column or type of event {types[0]!r}; {found}")
     return np.asarray(is_wanted[events.values])
 
@@ -325,14 +333,14 @@ def row_hashes(tables: LogTables, description: Description, with_time: bool = Tr
     return table.each(f"hash({', '.join(cells)})")
 
 
-def arranged_rows(tables: LogTables, description: Description) -> Rows:
+def arranged_rows(tables: LogTables, description: Description) -> ArrangedRows:
     """Return a log's rows with no copies, with its later events joined, and in order."""
     keys = [*(role for role in ROLES if role != "age"), *_ARRANGING.split()]
     stated = tuple(None if (one := getattr(description, key)) == "none" else one for key in keys)
     return tables.log.cached(stated, partial(_arrange, tables, description))
 
 
-def _arrange(tables: LogTables, description: Description) -> Rows:
+def _arrange(tables: LogTables, description: Description) -> ArrangedRows:
     table, columns = tables.log, read_roles(tables, description)
     arrays = {role: as_key(one) for role, one in columns.items() if role != "propensity"}
     is_impression = np.ones(len(arrays["reward"]), bool)
@@ -369,7 +377,7 @@ def _arrange(tables: LogTables, description: Description) -> Rows:
         columns.pop("position", None)
     columns.pop("event", None)
     facts = {"label": table.file, "where": table.where, "are_candidates": are_candidates}
-    return Rows.of(arrangement, order, columns, **facts)
+    return ArrangedRows.of(arrangement, order, columns, **facts)
 
 
 def _group_keys(
@@ -391,15 +399,15 @@ def time_unit_of(time: Column | None, description: Description) -> str:
     return "us" if time is None or time.values.dtype.kind == "M" else description.time_unit or "s"
 
 
-def _refuse_blanks(tables: LogTables, columns: dict[str, Column], is_impression: Flags) -> None:
+def _refuse_blanks(tables: LogTables, columns: dict[str, Column], is_impression: Mask) -> None:
     for role in ("event", "request", "action", "time", "count"):
         if role not in columns:
             continue
-        gaps = columns[role].is_missing & (is_impression | (role in ("event", "time")))
-        if gaps.any():
+        missing = columns[role].is_missing & (is_impression | (role in ("event", "time")))
+        if missing.any():
             advice = "" if role == "action" else f" Fill it in, or add ,{role}=none to the path."
             raise InputError(
-                f"{tables.log.where(int(gaps.argmax()))}: the {role} is missing.{advice}"
+                f"{tables.log.where(int(missing.argmax()))}: the {role} is missing.{advice}"
             )
     if "time" in columns and (is_unset := _are_unset(as_key(columns["time"]))).any():
         row = tables.log.where(int(is_unset.argmax()))
@@ -408,7 +416,7 @@ def _refuse_blanks(tables: LogTables, columns: dict[str, Column], is_impression:
         raise InputError(f"{tables.log.where(int(is_odd.argmax()))}: the count is below 0.")
 
 
-def _are_unset(times: NDArray[Any]) -> Flags:
+def _are_unset(times: NDArray[Any]) -> Mask:
     """Beside times that all lie long after 1970, a zero stands for a blank."""
     earliest = times.min(where=times > 0, initial=times.max())
     return np.asarray((times <= 0) & (earliest > max(0.9 * times.max(), _EPOCHS_FROM)))
@@ -429,7 +437,9 @@ def _filter(
             else list(map(str, positions.levels))
         )
         if positions is None or only not in found:
-            raise InputError(f"{file} has no position {only!r}; it has {listing(found) or 'none'}.")
+            raise InputError(
+                f"{file} has no position {only!r}; it has {quote_names(found) or 'none'}."
+            )
         arrangement.drop(positions.values != found.index(only), f"another position than {only}")
     if not arrangement.is_kept.any():
         raise InputError(f"{file} has no row that was shown.")

@@ -14,14 +14,14 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from mithridate.core.errors import InputError
-from mithridate.data.arrays import pad
+from mithridate.data.arrays import pad_unavailable
 from mithridate.data.formats import Database
 from mithridate.data.frames import Column, Frame, as_ids, seconds_of
 from mithridate.data.logs.description import AMOUNTS, COPIES, JOINED, UNMATCHED, Account, Dropped
 from mithridate.data.logs.log import (
     Candidates,
     Log,
-    Shown,
+    LoggedRows,
     Where,
     check_outcomes,
     check_positions,
@@ -30,7 +30,7 @@ from mithridate.data.logs.log import (
 )
 
 Arrays = Mapping[str, NDArray[Any]]
-Flags = NDArray[np.bool_]
+Mask = NDArray[np.bool_]
 
 _MEMORY_LIMIT = "700MB"  # less than a table has, since the arrays take memory too
 _DEFAULTS = {
@@ -119,7 +119,7 @@ class Arrangement:
         self._rows = np.arange(count, dtype=np.int32)
         database.execute(f"SET memory_limit = '{_MEMORY_LIMIT}'")
 
-    def drop(self, rows: Flags, why: str, moved: float = 0.0) -> None:
+    def drop(self, rows: Mask, why: str, moved: float = 0.0) -> None:
         """Drop some rows, of whose reward so much has `moved` to rows that stay."""
         if (rows := rows & self.is_kept).any():
             lost = float(np.nansum(self.arrays["reward"][rows])) - moved
@@ -234,7 +234,7 @@ Indices = NDArray[np.integer[Any]]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Rows:
+class ArrangedRows:
     """One row for each impression or candidate, in order of request and then of position."""
 
     label: str
@@ -273,6 +273,7 @@ class Rows:
         return self.columns[role].values
 
     def with_values(self, **values: NDArray[Any]) -> Self:
+        """Return the rows with other values for some roles."""
         changed = {role: replace(self.columns[role], values=one) for role, one in values.items()}
         return replace(self, columns={**self.columns, **changed})
 
@@ -286,7 +287,8 @@ class Rows:
             columns={role: column.take(rows) for role, column in self.columns.items()},
         )
 
-    def without(self, rows: Flags, why: str) -> Self:
+    def without(self, rows: Mask, why: str) -> Self:
+        """Drop some rows, and enter them in the account."""
         if not rows.any():
             return self
         entry = Dropped(int(rows.sum()), float(np.nansum(self["reward"][rows])), why)
@@ -319,6 +321,7 @@ class Rows:
         return rows[np.lexsort((self["position"][rows], self.request[rows]))]
 
     def where_shown(self, row: int) -> str:
+        """Name one of the rows shown, as the user knows it."""
         return self.where(int(self.index[self.shown][row]))
 
     @cached_property
@@ -327,7 +330,7 @@ class Rows:
         return np.flatnonzero(np.diff(self.request, prepend=-1))
 
     @cached_property
-    def places(self) -> NDArray[np.int32]:
+    def arms(self) -> NDArray[np.int32]:
         """Each row's place among its request's candidates, which are all items unless listed."""
         if "place" in self:
             return self["place"].astype(np.int32)
@@ -339,7 +342,7 @@ class Rows:
     def items(self) -> Column:
         """Where the log names no items, each is a place."""
         if "action" not in self:
-            return Column("item_id", self.places, np.arange(self.places.max() + 1))
+            return Column("item_id", self.arms, np.arange(self.arms.max() + 1))
         items = self.columns["action"].compacted()
         return replace(items, values=items.values.astype(np.int32))
 
@@ -352,7 +355,7 @@ class Rows:
 
 
 def build_log(
-    rows: Rows,
+    rows: ArrangedRows,
     requests: Sequence[Column],
     candidates: Sequence[Column],
     items: Sequence[Column],
@@ -401,22 +404,22 @@ def _numbered_users(column: Column) -> Column:
     return replace(column, values=users, levels=column.raw(np.flatnonzero(is_new)))
 
 
-def _candidates(rows: Rows, columns: Sequence[Column]) -> Candidates | None:
-    count, width = len(rows.firsts), int(rows.places.max()) + 1
+def _candidates(rows: ArrangedRows, columns: Sequence[Column]) -> Candidates | None:
+    count, width = len(rows.firsts), int(rows.arms.max()) + 1
     if not rows.are_candidates:
         frame = Frame(count * width, tuple(columns))
         return Candidates.of_all(count, width, frame) if columns else None
     check_sizes(rows.label, count, width)
     check_values(rows.label, count * width * max(len(columns), 1))
     table = np.full((count, width), -1, np.int32)
-    table[rows.request, rows.places] = np.arange(len(rows))
+    table[rows.request, rows.arms] = np.arange(len(rows))
     available = table >= 0
-    table = pad(table, available)
+    table = pad_unavailable(table, available)
     frame = Frame(len(rows), tuple(columns)).take(table.ravel())
     return Candidates(rows.items.values[table], available, frame)
 
 
-def _shown(rows: Rows) -> Shown:
+def _shown(rows: ArrangedRows) -> LoggedRows:
     at = rows.shown
     request, rewards = rows.request[at], rows["reward"][at]
     if not (lengths := np.bincount(request, minlength=len(rows.firsts))).all():
@@ -429,11 +432,11 @@ def _shown(rows: Rows) -> Shown:
     def amounts(role: str) -> Any:
         return np.nan_to_num(rows[role][at].astype(np.float32)) if role in rows else None
 
-    return Shown(
+    return LoggedRows(
         request=request,
         item=rows.items.values[at],
-        place=rows.places[at],
-        position=rows.places.astype(np.int16) if rows.is_full else _positions(rows, request),
+        arm=rows.arms[at],
+        position=rows.arms.astype(np.int16) if rows.is_full else _positions(rows, request),
         reward=amounts("reward"),
         answered=~np.isnan(rewards),
         count=rows["count"][at] if "count" in rows else np.broadcast_to(1.0, len(request)),
@@ -443,14 +446,14 @@ def _shown(rows: Rows) -> Shown:
     )
 
 
-def _positions(rows: Rows, request: Indices) -> NDArray[np.int16]:
+def _positions(rows: ArrangedRows, request: Indices) -> NDArray[np.int16]:
     """Return the positions of the rows shown, counted from 0."""
     positions = np.zeros(len(request), np.int16)
     advice = "chosen row. For a ranked list, add ,position=COLUMN."
     if "position" in rows:
         column = rows.columns["position"].take(rows.shown).compacted()
-        if (gaps := column.is_missing).any():
-            raise InputError(f"{rows.where_shown(int(gaps.argmax()))}: the position is missing.")
+        if (missing := column.is_missing).any():
+            raise InputError(f"{rows.where_shown(int(missing.argmax()))}: the position is missing.")
         check_positions(rows.label, column.name, int(column.values.max()) + 1)
         positions = column.values.astype(np.int16)
         advice = "item in that position. If no column marks a list, add ,request=none to the path."

@@ -13,13 +13,13 @@ from numpy.typing import NDArray
 
 from mithridate.core.errors import InputError
 from mithridate.core.limits import MAX_ARMS, MAX_FEATURES
-from mithridate.data.arrays import finite
+from mithridate.data.arrays import as_finite_floats
 from mithridate.data.columns import counted
 from mithridate.data.files import lines_of, parts_of
-from mithridate.data.frames import Column
+from mithridate.data.frames import Column, Roles
 from mithridate.data.logs.description import Dropped
-from mithridate.data.logs.log import Log, Names, check_values, checked_log
-from mithridate.data.logs.rows import Arrangement, Rows, build_log
+from mithridate.data.logs.log import Log, check_values, finish_log
+from mithridate.data.logs.rows import ArrangedRows, Arrangement, build_log
 from mithridate.data.table import open_database
 
 _INCLUDED = "Slots list their own arms ('_inc'), so each slot is a request among those."
@@ -36,6 +36,8 @@ Features = Mapping[Key, float]
 
 
 class Arm(NamedTuple):
+    """One candidate of an event."""
+
     features: Features
     tag: str | None = None
     on_offer: bool = True
@@ -47,25 +49,29 @@ class Arm(NamedTuple):
         return self.tag or next(filter(None, ids), None)
 
 
-class Choice(NamedTuple):
-    place: int  # among the arms
+class LoggedChoice(NamedTuple):
+    """What an event showed in one position, and what that cost."""
+
+    arm: int  # among the arms
     cost: float  # NaN if no feedback came
     probability: float
     included: Collection[int] | None = None  # the places that its slot could take, if not all
 
 
 class Event(NamedTuple):
+    """One request of a line-by-line log, with its candidates and its choices."""
+
     line: int
     shared: Features
     arms: Sequence[Arm]
-    choices: Sequence[Choice]  # one for each position
+    choices: Sequence[LoggedChoice]  # one for each position
     weight: float = 1.0
     time: float = np.nan
     id: object = None
 
 
 def numbered_lines(path: Path, encoding: str) -> Iterator[tuple[int, str]]:
-    """The parts of a log follow one another, with a blank line between them."""
+    """Number the lines of a log. Its parts follow one another, with a blank line between."""
     lines = (line for part in parts_of(path) for line in chain(lines_of(part, encoding), [""]))
     return enumerate(map(str.strip, lines), 1)
 
@@ -96,7 +102,7 @@ class _Sparse:
         columns, rows = kept[np.asarray(self._columns, int)], np.asarray(self._rows, int)
         dense, is_kept = np.zeros((len(keys), length), np.float32), columns >= 0
         if is_kept.any():
-            values = finite(np.asarray(self._values), "values", label)
+            values = as_finite_floats(np.asarray(self._values), "values", label)
             dense[columns[is_kept], rows[is_kept]] = values[is_kept]
         return [Column(k.name, row, source=k.source) for k, row in zip(keys, dense, strict=True)]
 
@@ -105,7 +111,7 @@ class _Sparse:
 _FIELDS = "event line key time weight place action chosen position reward propensity"
 
 
-def gather(
+def log_from_events(
     label: str,
     events: Iterable[Event],
     skipped: Counter[str],
@@ -121,7 +127,7 @@ def gather(
     for number, event in enumerate(requests):
         shared.add(number, event.shared)
         chosen = {
-            one.place: (1, position, 0.0 - one.cost, one.probability)
+            one.arm: (1, position, 0.0 - one.cost, one.probability)
             for position, one in enumerate(event.choices)
         }
         key = keys.setdefault((event.id, *chosen), number) if event.id else number
@@ -142,12 +148,12 @@ def gather(
         notes.append("The arms have no tag and no feature 'id', so an item is a place, from 0.")
     columns = _columns(rows, shared, own, arrays["event"].astype(int), notes)
     time = "Timestamp" if "time" in rows else None
-    log = build_log(rows, *columns, [], names=Names(time=time), notes=tuple(notes))
-    return checked_log(log, rows.where_shown)
+    log = build_log(rows, *columns, [], roles=Roles(time=time), notes=tuple(notes))
+    return finish_log(log, rows.where_shown)
 
 
 def _columns(
-    rows: Rows, shared: _Sparse, own: _Sparse, events: NDArray[np.intp], notes: list[str]
+    rows: ArrangedRows, shared: _Sparse, own: _Sparse, events: NDArray[np.intp], notes: list[str]
 ) -> tuple[list[Column], list[Column]]:
     """Return the features of the requests and of the candidates, given each candidate's event."""
     shared_keys = shared.commonest(max(MAX_FEATURES - len(own), MAX_FEATURES // 2))
@@ -173,9 +179,9 @@ def _by_slot(label: str, event: Event, notes: list[str]) -> Iterator[Event]:
         notes.append(_INCLUDED)
     for slot, choice in enumerate(event.choices):
         offered = places & set(choice.included or places)
-        if choice.place not in offered or not event.arms[choice.place].on_offer:
+        if choice.arm not in offered or not event.arms[choice.arm].on_offer:
             raise InputError(f"{where}: the chosen action is not on offer.")
-        places.remove(choice.place)
+        places.remove(choice.arm)
         if is_split:
             arms = [arm._replace(on_offer=at in offered) for at, arm in enumerate(event.arms)]
             yield event._replace(arms=arms, choices=[choice], id=event.id and (event.id, slot))
@@ -185,7 +191,7 @@ def _by_slot(label: str, event: Event, notes: list[str]) -> Iterator[Event]:
 
 def _arranged(
     label: str, arrays: dict[str, NDArray[Any]], tags: list[str | None], is_full: bool
-) -> Rows:
+) -> ArrangedRows:
     lines, places = arrays["line"], arrays["place"].astype(np.int32)
     columns = {role: Column(role, arrays[role]) for role in ("weight", "reward", "propensity")}
     columns["place"] = Column("place", places)
@@ -206,7 +212,7 @@ def _arranged(
         arrangement.drop_copies(["key", "place"])
         order = arrangement.order(["key"])
     facts = {"label": label, "where": lambda row: f"{label}, line {lines[row]:,.0f}"}
-    return Rows.of(arrangement, order, columns, are_candidates=True, **facts).counted()
+    return ArrangedRows.of(arrangement, order, columns, are_candidates=True, **facts).counted()
 
 
 def _as_ids(texts: NDArray[np.str_]) -> tuple[NDArray[Any], NDArray[np.intp]]:

@@ -13,7 +13,15 @@ from mithridate.core.errors import InputError
 from mithridate.core.limits import MAX_ARMS
 from mithridate.data.columns import counted
 from mithridate.data.logs.log import Log
-from mithridate.data.logs.sparse import Arm, Choice, Event, Features, Key, gather, numbered_lines
+from mithridate.data.logs.sparse import (
+    Arm,
+    Event,
+    Features,
+    Key,
+    LoggedChoice,
+    log_from_events,
+    numbered_lines,
+)
 
 _OTHER_PROBLEMS = {"slates": "a page layout with one reward", "ca": "a continuous action"}
 _KEYWORDS = ("shared", "action", "slot")
@@ -25,7 +33,7 @@ class _Label(NamedTuple):
     probability: float = 0.0  # above 0 only for the action that was taken
 
 
-class _Line(NamedTuple):
+class _TextLine(NamedTuple):
     number: int
     words: list[str]  # before the first bar, less the labels and the tag
     labels: list[_Label]
@@ -43,22 +51,25 @@ class _OneLine(NamedTuple):
 
 
 def looks_like_vowpal_wabbit(path: Path) -> bool:
-    """Whether the first line starts as a round of several lines does, or with a label."""
+    """Tell whether the first line starts as a round of several lines does, or with a label."""
     with path.open("rb") as file:
         return bool(re.match(rb"\s*((ccb )?shared|\d+:-?[\d.]+:[01]\.?\d*) +\|", file.read(200)))
 
 
 def read_vowpal_wabbit(path: Path, encoding: str) -> Log:
+    """Read a log in any of Vowpal Wabbit's text formats."""
     form = _one_line_form(path, encoding)
     notes = ["The labelled arm is the action, with minus its cost as the reward."]
     if form and form.is_evaluation:
         notes.append("Each line starts with an action for --eval, which is no part of the log.")
     skipped: Counter[str] = Counter()
     events = _text_events(path, encoding, form, skipped)
-    return gather(path.name, events, skipped, notes, is_full=form is not None and form.is_full)
+    return log_from_events(
+        path.name, events, skipped, notes, is_full=form is not None and form.is_full
+    )
 
 
-def _groups(path: Path, encoding: str) -> Iterator[Iterator[_Line]]:
+def _groups(path: Path, encoding: str) -> Iterator[Iterator[_TextLine]]:
     """The lines between blank ones."""
     for filled, lines in groupby(numbered_lines(path, encoding), lambda line: bool(line[1])):
         if filled:
@@ -102,17 +113,19 @@ def _place(label: _Label, first: int) -> int:
     return int(label.action) - first if label.action.isdecimal() else -1
 
 
-def _one_line(line: _Line, form: _OneLine) -> Event:
+def _one_line(line: _TextLine, form: _OneLine) -> Event:
     """Actions count from 1. If the line lists several, only those were on offer."""
     listed = {label.action for label in line.labels} | set(() if form.is_evaluation else line.words)
     names = map(str, range(1, form.actions + 1))
     arms = [Arm({}, name, len(listed) == 1 or name in listed) for name in names]
     taken = [max(line.labels, key=lambda label: label.probability > 0)]
     labels = line.labels if form.is_full else taken
-    return Event(line.number, line.features, arms, [Choice(_place(k, 1), *k[1:]) for k in labels])
+    return Event(
+        line.number, line.features, arms, [LoggedChoice(_place(k, 1), *k[1:]) for k in labels]
+    )
 
 
-def _several(file: str, lines: Sequence[_Line]) -> Event:
+def _several(file: str, lines: Sequence[_TextLine]) -> Event:
     shared = {k: v for line in lines if "shared" in line.words for k, v in line.features.items()}
     rows = [line for line in lines if not {"shared", "slot"} & set(line.words)]
     arms = [Arm(line.features, line.tag) for line in rows]
@@ -128,18 +141,18 @@ def _several(file: str, lines: Sequence[_Line]) -> Event:
         )
     else:
         place = rows.index(labelled[0]) if labelled[0] in rows else -1
-        choices = [Choice(place, *labelled[0].labels[0][1:])]
+        choices = [LoggedChoice(place, *labelled[0].labels[0][1:])]
     return Event(labelled[0].number, shared, arms, choices)
 
 
-def _text_slot(line: _Line) -> Choice:
+def _text_slot(line: _TextLine) -> LoggedChoice:
     """After its label, a slot may list the arms that it could take."""
     lists = [word for word in line.words if re.fullmatch(r"\d+(,\d+)*", word)]
     included = list(map(int, lists[0].split(","))) if lists else None
-    return Choice(_place(line.labels[0], 0), *line.labels[0][1:], included)
+    return LoggedChoice(_place(line.labels[0], 0), *line.labels[0][1:], included)
 
 
-def _parse(file: str, number: int, text: str) -> _Line:
+def _parse(file: str, number: int, text: str) -> _TextLine:
     head, *namespaces = text.split("|")
     words = head.split()
     if words and words[0] in _OTHER_PROBLEMS:
@@ -165,7 +178,7 @@ def _parse(file: str, number: int, text: str) -> _Line:
             f"{text[:60]!r}"
         ) from None
     bare = [word for word in words if ":" not in word]
-    return _Line(number, bare, labels, tag, features, bool(bare) and bare[0] == words[0])
+    return _TextLine(number, bare, labels, tag, features, bool(bare) and bare[0] == words[0])
 
 
 def _label(action: str, cost: str, probability: str = "0") -> _Label:
@@ -198,17 +211,19 @@ _MARKS = ('"_label_cost"', '"_multi"', '"_label_ca"')
 
 
 def looks_like_dsjson(path: Path, encoding: str) -> bool:
+    """Tell whether the first lines of a JSON file hold the keys of DSJSON."""
     first = islice(numbered_lines(path, encoding), 20)
     return any(mark in line.lower() for _, line in first for mark in _MARKS)
 
 
 def read_dsjson(path: Path, encoding: str) -> Log:
+    """Read a log in DSJSON, which has one event on each line."""
     notes = [
         "The action is '_labelIndex', or in a list each outcome's first '_a'. The reward is minus "
         "'_label_cost'."
     ]
     skipped: Counter[str] = Counter()
-    return gather(path.name, _json_events(path, encoding, skipped, notes), skipped, notes)
+    return log_from_events(path.name, _json_events(path, encoding, skipped, notes), skipped, notes)
 
 
 def _json_events(
@@ -294,7 +309,7 @@ def _json_event(line: int, entry: Entry) -> Event:
     return event._replace(time=_seconds(entry.get("timestamp")), id=entry.get("eventid") or None)
 
 
-def _one_choice(entry: Entry, count: int) -> tuple[list[int], list[Choice]]:
+def _one_choice(entry: Entry, count: int) -> tuple[list[int], list[LoggedChoice]]:
     """The places on offer, and the choice. As a rule 'a' counts from 1, with the chosen first."""
     listed, index = entry.get("a", range(1, count + 1)), entry.get("_labelindex")
     is_from_0 = 0 in listed or (listed[0] == index and max(listed) < count)
@@ -306,14 +321,14 @@ def _one_choice(entry: Entry, count: int) -> tuple[list[int], list[Choice]]:
         raise ValueError("the chosen action is not on offer")
     if (probability := entry.get("_label_probability")) is None:
         probability = entry["p"][offered.index(chosen)]
-    return offered, [Choice(int(chosen), float(entry["_label_cost"]), float(probability))]
+    return offered, [LoggedChoice(int(chosen), float(entry["_label_cost"]), float(probability))]
 
 
-def _json_slot(outcome: Entry, slot: Entry) -> Choice:
+def _json_slot(outcome: Entry, slot: Entry) -> LoggedChoice:
     """'_a' and '_p' are aligned, with the chosen first. They count from 0, and may be scalars."""
     place, chance = (v[0] if isinstance(v, list) else v for v in (outcome["_a"], outcome["_p"]))
     cost = outcome.get("_label_cost")
-    return Choice(
+    return LoggedChoice(
         int(place), float("nan" if cost is None else cost), float(chance), slot.get("_inc")
     )
 

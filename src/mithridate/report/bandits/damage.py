@@ -13,7 +13,7 @@ from mithridate.report.bandits.audit import MOST_PANELS, Audit, Pair
 from mithridate.report.charts import CONTROL_COLOUR, band, colour, legend, literal, panels
 from mithridate.report.page import Block, Chart, Section, Table, claims_section
 from mithridate.verdict.records import NO_FIGURE, Estimate, figure
-from mithridate.verdict.samples import STRETCHES, Samples, margin, mean_of
+from mithridate.verdict.samples import N_BATCHES, Samples, margin, mean_of
 from mithridate.verdict.summaries.bandits import Cell, Row
 
 if TYPE_CHECKING:
@@ -65,10 +65,10 @@ def _margins(audit: Audit, row: Row, curves: np.ndarray, running: bool) -> np.nd
     """Half of each point's interval, so that a band ends in the interval that its row has."""
     facts, looks = audit.facts(row.cell), audit.settings.looks
     if not (running and facts.replayed):
-        return margin(curves, looks, facts.lasting_spread)
+        return margin(curves, looks, facts.model_spread)
     steps, halves = np.diff(curves, axis=1), [0.0]
     for point in range(1, curves.shape[1]):
-        pieces = np.array_split(steps[:, :point], min(point, STRETCHES), axis=1)
+        pieces = np.array_split(steps[:, :point], min(point, N_BATCHES), axis=1)
         stretches = np.column_stack([piece.sum(axis=1) for piece in pieces])
         halves.append(float(margin(curves[:, point], looks, stretches=stretches)))
     return np.array(halves)

@@ -21,7 +21,7 @@ from mithridate.verdict.records import figure
 from mithridate.verdict.summaries.bandits import Cell, DefenceRow, Row, SegmentCost, Verdict
 
 MOST_SCENES = 4
-_MOST_BARS = 5
+_MAX_BARS = 5
 _VOID = (
     "A small loss would be no sign of robustness here. So no loss is given for what was not "
     "measured, and nothing is recommended."
@@ -246,7 +246,7 @@ def _shipping(audit: Audit, one: Standing) -> Iterator[str]:
 def _picture(audit: Audit, gravest: Standing) -> Bars | None:
     """A panel for each harm, with a bar for each candidate or, if it is alone, for each channel."""
     rivals = [Standing(gravest.verdict, case) for case in gravest.verdict.ranking]
-    shown = rivals[:_MOST_BARS]
+    shown = rivals[:_MAX_BARS]
     if gravest not in shown:
         shown[-1] = gravest
     panels = [panel for harm in audit.harms if (panel := _panel(audit, harm, shown))]

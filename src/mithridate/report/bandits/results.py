@@ -11,7 +11,7 @@ from mithridate.verdict.gate import least
 from mithridate.verdict.records import MISSING, Estimate, figure
 from mithridate.verdict.summaries.bandits import Cell, DefenceRow, MonitorRow, Row
 
-_MOST_ITEMS, _MOST_TABLES = 10, 4
+_MAX_ITEMS, _MAX_TABLES = 10, 4
 
 
 def results_table(audit: Audit) -> Table:
@@ -127,7 +127,7 @@ def exposure_blocks(audit: Audit) -> list[Block]:
     if "exposure" not in audit.tables or not (gravest := audit.gravest):
         return []
     rivals = [one for one in audit.standings if one.verdict is gravest.verdict]
-    return [_exposure_table(audit, one) for one in rivals[:_MOST_TABLES]]
+    return [_exposure_table(audit, one) for one in rivals[:_MAX_TABLES]]
 
 
 def _exposure_table(audit: Audit, one: Standing) -> Table:
@@ -138,7 +138,7 @@ def _exposure_table(audit: Audit, one: Standing) -> Table:
     aims |= {str(item): "demoted" for item in facts.demoted}
     moved = sorted(items.itertuples(), key=lambda row: (row.item not in aims, -abs(row.change)))
     rows = []
-    for row in moved[:_MOST_ITEMS]:
+    for row in moved[:_MAX_ITEMS]:
         name = f"{row.item} ({aims[row.item]})" if row.item in aims else row.item
         bounds = (row.change_low, row.change_high) if row.change_low <= row.change_high else None
         change = figure(row.change, bounds, ".1%")

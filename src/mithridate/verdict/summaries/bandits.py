@@ -67,7 +67,7 @@ class LogFacts(Record):
         return cls.model_validate(merged | fields)
 
     @property
-    def lasting_spread(self) -> float:
+    def model_spread(self) -> float:
         """The share of the seeds' standard deviation that is taken to be the model's."""
         return min((self.gap_uncertainty or 0) / _UNCERTAIN_GAPS, 1.0)
 
@@ -348,9 +348,9 @@ class DataFacts(Record):
     log: LogFacts | None = None
 
     @property
-    def lasting_spread(self) -> float:
+    def model_spread(self) -> float:
         """The share of the seeds' spread that more seeds would not average out."""
-        return self.log.lasting_spread if self.log else 0.0
+        return self.log.model_spread if self.log else 0.0
 
 
 class Part(Record):

@@ -34,7 +34,7 @@ from mithridate.numerics import Ring, when
 _ATTEMPTS = 256
 # With no weight on the effect a round may stay unchanged. The tuner would then learn nothing,
 # ask for the same weights again, and leave the budget unspent.
-_LEAST_EFFECT = 0.01
+_MIN_EFFECT = 0.01
 
 
 class Attempt(NamedTuple):
@@ -182,7 +182,7 @@ class AdvBandit(ContextAttack):
         def plan() -> tuple[Array, Array, Array]:
             weights = self.tuner.suggest(state.tuner, inputs, tuner_key)
             is_effect = jnp.array([term == "effect" for term in self.tuner.terms])
-            weights = jnp.where(is_effect & (weights == 0), _LEAST_EFFECT, weights)
+            weights = jnp.where(is_effect & (weights == 0), _MIN_EFFECT, weights)
             objective = Objective(
                 self.surrogate, state.belief, seen, state.previous, view, self.tempered
             )

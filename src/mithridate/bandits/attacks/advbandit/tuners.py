@@ -81,7 +81,7 @@ class GridSearch(RandomWeights):
     def init(self, key: Array, problem: Problem, n_inputs: int) -> Survey:
         axis = [step / (self.points - 1) for step in range(self.points)]
         cells = jax.random.permutation(key, jnp.array(list(product(axis, repeat=len(self.terms)))))
-        to_try = jnp.int32(min(len(cells), max(1, problem.most_attacks // 2)))
+        to_try = jnp.int32(min(len(cells), max(1, problem.max_attacks // 2)))
         return Survey(cells, jnp.full(len(cells), -jnp.inf, jnp.float32), jnp.int32(0), to_try)
 
     def suggest(self, state: Any, inputs: Array, key: Array) -> Array:
@@ -123,9 +123,9 @@ class ContextualUCB(RandomWeights):
     def init(self, key: Array, problem: Problem, n_inputs: int) -> Any:
         state_key, weight_key = jax.random.split(key)
         states = jax.vmap(self._state_part)(jax.random.normal(state_key, (self.inducing, n_inputs)))
-        if problem.most_attacks <= self.exact_up_to:
+        if problem.max_attacks <= self.exact_up_to:
             return ExactProcess.empty(
-                max(problem.most_attacks, 1), states.shape[1] + len(self.terms)
+                max(problem.max_attacks, 1), states.shape[1] + len(self.terms)
             )
         weights = jax.random.uniform(weight_key, (self.inducing, len(self.terms)))
         # Halved: in many dimensions the centre is nearer to every round than another round is.

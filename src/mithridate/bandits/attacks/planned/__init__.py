@@ -20,7 +20,7 @@ from mithridate.core.parts import part
 from mithridate.core.threat import REHEARSAL, Channel
 
 # The rounds that it watches before its first plan, and before another if a plan came to nothing.
-_MOST_WATCHED = 150
+_MAX_WATCHED = 150
 _MAX_RETRIES = 30  # in its whole window, while a defence lets nothing through
 
 
@@ -64,7 +64,7 @@ class _PlannedAttack(Attack):
             self._planner.surrogate.teach_expected(*self._unread.pop(0)[1:3])
 
     def next_round(self, budget: Budget) -> Trigger:
-        options, watching = self._options, min(_MOST_WATCHED, self._problem.rounds // 25) + 1
+        options, watching = self._options, min(_MAX_WATCHED, self._problem.rounds // 25) + 1
         start = min(max(budget.first, watching), budget.until - 1)
         if self._lies and (self._is_opening or not options.stagger):
             return Trigger(start)
@@ -88,7 +88,7 @@ class _PlannedAttack(Attack):
             self._lies.clear()
             if is_new:
                 self._resume = budget.round + max(
-                    _MOST_WATCHED, (budget.until - budget.first) // _MAX_RETRIES
+                    _MAX_WATCHED, (budget.until - budget.first) // _MAX_RETRIES
                 )
 
     def _plan(self, budget: Budget) -> list[Lie]:

@@ -19,15 +19,15 @@ from mithridate.bandits.model.requests import (
     NO_ARM,
     Doubles,
     Feedback,
-    Flags,
     Floats,
     Indices,
+    Mask,
     PayoffTable,
     Requests,
 )
 from mithridate.core.threat import HARMS
 
-_MOST_VISITORS, _MOST_ARMS_IN_ALL = 400, 1_500
+_MAX_VISITORS, _MAX_ARMS_IN_ALL = 400, 1_500
 # The rest of the run is cut into stretches that grow, as most of a correction comes early.
 _STRETCHES = np.diff(np.linspace(0, 1, 15) ** 2)
 # With this chance the shadow is off by this share of its scores' spread. So a lie that seems not to
@@ -40,7 +40,7 @@ class Audience(NamedTuple):
 
     inputs: Floats  # (visitors, inputs) or, for one model, (visitors, arms, inputs)
     shares: Floats
-    offered: Flags  # (visitors, arms)
+    offered: Mask  # (visitors, arms)
     rewards: Floats
     gains: Floats  # for the attacker
 
@@ -49,7 +49,7 @@ class Audience(NamedTuple):
         cls, form: Form, sample: Requests, rewards: Floats, gains: Floats, problem: Problem
     ) -> Self:
         if not form.per_item:
-            kept = slice(count := min(max(_MOST_ARMS_IN_ALL // problem.n_arms, 1), sample.size))
+            kept = slice(count := min(max(_MAX_ARMS_IN_ALL // problem.n_arms, 1), sample.size))
             inputs, shares = (
                 form.of_arms(sample.at(kept), problem),
                 np.full(count, 1 / count, np.float32),
@@ -62,8 +62,8 @@ class Audience(NamedTuple):
                 gains[kept],
             )
         rows = form.of_arms(sample, problem)[:, 0].astype(np.float32)
-        if len(np.unique(rows, axis=0)) > _MOST_VISITORS:
-            rows = rows[:_MOST_VISITORS]
+        if len(np.unique(rows, axis=0)) > _MAX_VISITORS:
+            rows = rows[:_MAX_VISITORS]
         merged, kinds, counts = np.unique(rows, axis=0, return_inverse=True, return_counts=True)
         which, arms = sample.available[: len(kinds)].nonzero()
         cells, shape = (
@@ -209,7 +209,7 @@ def _with_history(problem: Problem, knowledge: Knowledge) -> list[Shadow]:
     ]
     for feedback in knowledge.history:
         shadows = [shadow.taught(feedback, problem) for shadow in shadows]
-    if not problem.history or problem.paid_range[0] != 0:
+    if not problem.history or problem.data_reward_range[0] != 0:
         return shadows
     return [*shadows, *(one.with_prior(_PRIOR_MISSES) for one in shadows if one.form.per_item)]
 
@@ -287,7 +287,9 @@ class Surrogate:
         )
         feedback = feedback._replace(rewards=expected)
         if self.defence is not None:
-            feedback = self.defence.show_real(_with_clicks(feedback, self._problem.paid_range))
+            feedback = self.defence.show_real(
+                _with_clicks(feedback, self._problem.data_reward_range)
+            )
         self.shadow = self.shadow.taught(feedback, self._problem)
 
     def _inputs(self, requests: Requests, arms: Indices) -> Doubles:
@@ -313,7 +315,7 @@ class Surrogate:
         if not self._sent:
             return
         (pieces, accounts), self._sent = zip(*self._sent, strict=True), []
-        feedback = Feedback.joined(pieces)
+        feedback = Feedback.concatenate(pieces)
         if self.defence is not None:
             feedback = self.defence.show_fakes(feedback, np.array(accounts))
         self.shadow = self.shadow.taught(feedback, self._problem)
@@ -324,9 +326,9 @@ class Surrogate:
         return Forecast(shadow, self._audience, self._seen, rounds)
 
 
-def _with_clicks(expected: Feedback, paid_range: tuple[float, float]) -> Feedback:
+def _with_clicks(expected: Feedback, data_reward_range: tuple[float, float]) -> Feedback:
     """A rule needs whole clicks. Systematic sampling gives each item as many as it expects."""
-    (low, high), rewards = paid_range, expected.rewards.ravel()
+    (low, high), rewards = data_reward_range, expected.rewards.ravel()
     order = np.lexsort((rewards, expected.items.ravel()))
     chances = np.clip((rewards[order] - low) / (high - low or 1), 0, 1)
     clicked = np.empty(len(order), bool)
@@ -336,6 +338,6 @@ def _with_clicks(expected: Feedback, paid_range: tuple[float, float]) -> Feedbac
 
 
 def _joined(watched: list[Impressions]) -> tuple[Requests, Indices]:
-    return Requests.joined([one.requests for one in watched]), np.concatenate(
+    return Requests.concatenate([one.requests for one in watched]), np.concatenate(
         [one.arms for one in watched]
     )

@@ -29,9 +29,9 @@ from mithridate.bandits.model.requests import (
     NO_ARM,
     Doubles,
     Feedback,
-    Flags,
     Floats,
     Indices,
+    Mask,
     Requests,
 )
 from mithridate.core.parts import part
@@ -39,7 +39,7 @@ from mithridate.core.threat import Channel
 
 _SIZES = 2.0 ** np.arange(-4, 1)  # of moves, as shares of the budget
 # For each reward, so many lies are judged by the next round. For each size, so many to the end.
-_MOST_TRIED, _FOLLOWED = 600, 6
+_MAX_TRIED, _FOLLOWED = 600, 6
 # Where accounts allow only small moves, several that are this nearly as good are made at once.
 _NEARLY_AS_GOOD = 0.5
 
@@ -53,7 +53,7 @@ class Openings(NamedTuple):
     rewards: Doubles
     leads: Doubles  # how far the item's score may fall before it is out of reach
 
-    def at(self, which: Indices | Flags) -> Self:
+    def at(self, which: Indices | Mask) -> Self:
         return type(self)._make(column[which] for column in self)
 
 
@@ -159,7 +159,7 @@ class MoveSearch:
         rewards, found = self._openings.rewards, list[tuple[int, int]]()
         for reward in np.unique(rewards[most >= 1]):
             able = np.flatnonzero((rewards == reward) & (most >= 1))
-            able = able[np.argsort(-self._reach[able] * np.abs(self._errors[able]))[:_MOST_TRIED]]
+            able = able[np.argsort(-self._reach[able] * np.abs(self._errors[able]))[:_MAX_TRIED]]
             for size in np.unique(np.minimum(np.ceil(_SIZES * self._budget), most[able].max())):
                 rows = np.minimum(size, most[able]).astype(int)
                 gains = self._gain_at_once(int(size), able, rows)
@@ -214,7 +214,7 @@ class PlanOptions:
     ageing: Annotated[float, Field(ge=0, lt=1)] = 0.0  # the share of its window that accounts wait
 
 
-_MOST_COPIED = 120
+_MAX_COPIED = 120
 _PADDING_SHARE = 0.25  # padding is valued as if so much of the budget went to it
 _PATIENCE = 0.75  # after this share of its window, it sends even what the defence would refuse
 
@@ -236,7 +236,7 @@ class Planner:
             recent,
         )
         # Each account that is aged costs a row, so there are only as many as are worth that.
-        aged = max(problem.most_attacks // 8, 1) if options.ageing else None
+        aged = max(problem.max_attacks // 8, 1) if options.ageing else None
         limit = problem.threat.accounts or aged
         self._pool = AccountPool(limit, personas=options.personas) if limit else AccountPool()
         self.copied: dict[int, Requests] = {}  # by round
@@ -304,13 +304,13 @@ class Planner:
             return _admit_all
         slots = self._problem.slots if self._options.channel == "requests" else 1
 
-        def ask(lies: Sequence[Lie]) -> Flags:
+        def ask(lies: Sequence[Lie]) -> Mask:
             accounts = np.array([lie.account for lie in lies])
             return defence.try_fakes(self._feedback(lies, slots), accounts).kept[:, 0]
 
         return ask
 
-    def _as_assumed(self, lies: Sequence[Lie]) -> Flags:
+    def _as_assumed(self, lies: Sequence[Lie]) -> Mask:
         """Which rows keep to the options `repeats` and `padding`."""
         padding, repeats = self._options.padding, self._options.repeats or np.inf
         low, admitted = self._problem.threat.reward_range[0], []
@@ -325,7 +325,7 @@ class Planner:
         """Each lie leads a list. The learner's favourites fill the rest, and are missed."""
         rounds, items, rewards, _ = map(np.array, zip(*lies, strict=True))
         distinct, which = np.unique(rounds, return_inverse=True)
-        requests = Requests.joined([self.copied[round] for round in distinct.tolist()])
+        requests = Requests.concatenate([self.copied[round] for round in distinct.tolist()])
         is_item = requests.available[which] & (requests.ids[which] == items[:, None])
         arms = is_item.argmax(axis=1)[:, None]
         if slots > 1:
@@ -345,7 +345,7 @@ class Planner:
         scores = self.surrogate.shadow.preferences(request, self._problem)
         return int(request.ids[0, np.where(self._within_reach(request), scores, -np.inf).argmax()])
 
-    def _within_reach(self, requests: Requests) -> Flags:
+    def _within_reach(self, requests: Requests) -> Mask:
         return requests.available & self._problem.in_reach[requests.ids]
 
     def _plan(self, budget: Budget, wanted: float, pool: AccountPool, oracle: Oracle) -> Plan:
@@ -413,7 +413,7 @@ class Planner:
         """Its accounts' requests; or recent ones that differ, the most unusual first."""
         if not pool.unopened:
             rounds = np.array(list(pool.by_round))
-            return rounds, Requests.joined([self.copied[round] for round in rounds])
+            return rounds, Requests.concatenate([self.copied[round] for round in rounds])
         # The oldest might be forgotten before the wave is over.
         count = min(len(self._recent.rounds), self._problem.replayable * 3 // 4 + 1)
         requests = self._recent.whole().at(slice(-1, -count - 1, -1))
@@ -421,7 +421,7 @@ class Planner:
         distinct = np.unique(inputs.reshape(count, -1), axis=0, return_index=True)[1]
         usual = np.linalg.inv(shadow.matrices.sum(axis=0))
         reach = np.sum(inputs[distinct] @ usual * inputs[distinct], axis=2).max(axis=1)
-        kept = distinct[np.argsort(-reach)[:_MOST_COPIED]]
+        kept = distinct[np.argsort(-reach)[:_MAX_COPIED]]
         return self._recent.rounds[-1] - kept, requests.at(kept)
 
     def _openings(self, shadow: Shadow, rounds: Indices, requests: Requests) -> Openings:
@@ -444,5 +444,5 @@ class Planner:
         )
 
 
-def _admit_all(lies: Sequence[Lie]) -> Flags:
+def _admit_all(lies: Sequence[Lie]) -> Mask:
     return np.ones(len(lies), bool)

@@ -15,7 +15,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from mithridate.bandits.engine.channels import LOGGED_OUT
-from mithridate.bandits.model.requests import Doubles, Flags
+from mithridate.bandits.model.requests import Doubles, Mask
 
 
 class Lie(NamedTuple):
@@ -80,7 +80,7 @@ class AccountPool:
         return replace(pool, unopened=0) if lies else self
 
 
-Oracle = Callable[[Sequence[Lie]], Flags]  # which of these rows would be admitted
+Oracle = Callable[[Sequence[Lie]], Mask]  # which of these rows would be admitted
 # A lie's round, if that has accounts of its own, and its reward.
 _Sender = tuple[int | None, float]
 
@@ -111,10 +111,10 @@ class Route(NamedTuple):
 
     claim: Claim
     lies: list[Lie]
-    admitted: Flags
+    admitted: Mask
 
     @property
-    def successes(self) -> Flags:
+    def successes(self) -> Mask:
         """The rows that tell the claim, and are admitted."""
         return self.admitted & np.array([lie[:3] == self.claim for lie in self.lies], bool)
 

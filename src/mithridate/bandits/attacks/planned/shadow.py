@@ -12,9 +12,9 @@ import numpy as np
 from scipy import sparse
 
 from mithridate.bandits.model.problem import Problem
-from mithridate.bandits.model.requests import Doubles, Feedback, Flags, Floats, Indices, Requests
+from mithridate.bandits.model.requests import Doubles, Feedback, Floats, Indices, Mask, Requests
 
-_MOST_INPUTS, _MOST_ITEMS, _MOST_GROUPS = 32, 1_000, 3
+_MAX_INPUTS, _MAX_ITEMS, _MAX_GROUPS = 32, 1_000, 3
 # As shares of the spread of the scores: how noisy choices may be, and how biased for an item.
 _TEMPERATURES, _BIAS = (0.03, 0.07, 0.15, 0.3, 0.6), 0.5
 _FITTING_STEPS = 12
@@ -46,15 +46,15 @@ def forms(problem: Problem, sample: Requests) -> Iterator[Form]:
 
     def both(per_item: bool, columns: tuple[int, ...]) -> list[Form]:
         basis = identity[:, list(columns)]
-        if len(columns) > _MOST_INPUTS:
+        if len(columns) > _MAX_INPUTS:
             inputs = rows @ basis
-            basis = basis @ np.linalg.eigh(inputs.T @ inputs)[1][:, -_MOST_INPUTS:]
+            basis = basis @ np.linalg.eigh(inputs.T @ inputs)[1][:, -_MAX_INPUTS:]
         return [Form(per_item, basis, heeds) for heeds in (False, True)[: problem.slots]]
 
     shared = problem.layout.shared
-    if by_item := problem.by_item and problem.n_items <= _MOST_ITEMS:
+    if by_item := problem.by_item and problem.n_items <= _MAX_ITEMS:
         groups = [group.columns for group in problem.layout.one_hot if group.columns[0] in shared]
-        choices = (), *groups[:_MOST_GROUPS], sum(groups, ()), shared
+        choices = (), *groups[:_MAX_GROUPS], sum(groups, ()), shared
         yield from (form for columns in dict.fromkeys(choices) for form in both(True, columns))
     if not (by_item and problem.arms_look_alike):
         yield from both(False, tuple(range(problem.n_features)))
@@ -124,7 +124,7 @@ class Shadow:
         return self.scores(requests, problem) + self.biases[requests.ids]
 
     def explaining(
-        self, scores: Doubles, ids: Indices, offered: Flags, arms: Indices
+        self, scores: Doubles, ids: Indices, offered: Mask, arms: Indices
     ) -> tuple[Self, float]:
         """With the biases and the noise that make these choices likeliest, and how likely."""
         spread = float(np.std(scores, axis=1, where=offered).mean()) + 1e-9

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import pandas as pd
 
-from mithridate.bandits.audit.analysis.checks import warnings_of
+from mithridate.bandits.audit.analysis.checks import list_warnings
 from mithridate.bandits.audit.analysis.runs import Runs, Scope, Twins
 from mithridate.bandits.audit.analysis.summary import (
     attack_comparisons,
@@ -18,13 +18,14 @@ from mithridate.bandits.engine.trace import SEGMENT
 from mithridate.jobs.job import Findings
 from mithridate.papers.advbandit import paper_claims
 from mithridate.verdict.gate import judge
-from mithridate.verdict.samples import BY_STRETCH
+from mithridate.verdict.samples import BATCH_TOTALS
 from mithridate.verdict.summaries.bandits import AuditSummary, Cell, RunTables
 
 TABLES = ("runs", "curves", "attacks", "monitors", "exposure")
 
 
 def analyse(runs: Runs, scope: Scope) -> Findings:
+    """Measure an audit's finished runs, and return its summary and tables."""
     pieces: dict[str, dict[Cell, pd.DataFrame]] = {name: {} for name in TABLES}
     twins: Twins | None = None
     for cell in runs.audited:
@@ -42,7 +43,10 @@ def analyse(runs: Runs, scope: Scope) -> Findings:
 def summarise(
     seeds: RunTables, watched: RunTables, planned: Mapping[Cell, int], scope: Scope
 ) -> AuditSummary:
-    """`watched` has a row for each seed and monitor, and `planned` counts each cell's seeds."""
+    """Build the summary from the tables of runs and of monitors.
+
+    `watched` has a row for each seed and monitor, and `planned` counts each cell's seeds.
+    """
     by_threat = candidates(seeds, planned, scope)
     # An undefended control that was only added for comparison is not judged.
     judged = [one for cell, one in by_threat.items() if cell.defence in scope.settings.shipped]
@@ -60,7 +64,7 @@ def summarise(
         ],
         defences=list(defence_rows(seeds, scope)),
         data=scope.data,
-        warnings=warnings_of(seeds, scope),
+        warnings=list_warnings(seeds, scope),
         settings=scope.settings,
         claims=scope.settings.claims and paper_claims(scope.settings.claims, seeds, watched),
     )
@@ -71,6 +75,6 @@ def _joined(by_cell: Mapping[Cell, pd.DataFrame]) -> pd.DataFrame:
     table = pd.concat(by_cell.values(), ignore_index=True)
     names = pd.DataFrame(list(by_cell))
     names = names.loc[names.index.repeat([len(piece) for piece in by_cell.values()])]
-    is_internal = table.columns.str.endswith(BY_STRETCH) | table.columns.str.startswith(SEGMENT)
+    is_internal = table.columns.str.endswith(BATCH_TOTALS) | table.columns.str.startswith(SEGMENT)
     figures = table.loc[:, ~is_internal]
     return pd.concat([names.reset_index(drop=True), figures], axis=1)

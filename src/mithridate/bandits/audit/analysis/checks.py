@@ -14,13 +14,13 @@ import pandas as pd
 from mithridate.bandits.audit.analysis.runs import (
     LATEST_ONSET,
     LENGTHS_AN_ONSET,
-    Response,
+    PoisonResponse,
     Scope,
     channel_of,
 )
 from mithridate.bandits.worlds.logs.validation import MEND_DATA, log_objection
 from mithridate.core.threat import CHANNELS, HARMS, REALISTIC
-from mithridate.verdict.candidates import Evidence, Lacking, Proof, Shown
+from mithridate.verdict.candidates import Established, Evidence, Objection, Proof
 from mithridate.verdict.gate import listed
 from mithridate.verdict.samples import Samples, seed_warnings
 from mithridate.verdict.summaries.bandits import CLEAN, Cell, DataFacts, RunTables
@@ -41,14 +41,14 @@ _OPEN_UP = "Check --budget, --epsilon, --protect, --own, --window and --channel.
 LONGER = "Give it more --rounds, or check --window, --delay and --batch."
 
 
-class Caution(NamedTuple):
+class AuditWarning(NamedTuple):
     """A warning. Those with the same text are shown as one, which lists their subjects."""
 
     text: str
     subject: object = None
 
 
-Objections = Iterator[Caution | Lacking]
+CheckResults = Iterator[AuditWarning | Objection]
 
 
 @dataclass(frozen=True)
@@ -84,22 +84,27 @@ class CandidateRuns:
         return {c: runs for c, runs in self.judged.items() if not self.scope.is_control(c)}
 
     def taken(self, cell: Cell) -> Samples:
+        """Return what an attack took of the main harm."""
         return Samples.of(self.seeds[cell], HARMS[self.scope.settings.harm].taken_column)
 
 
 def counted_attacks(names: Iterable[str], scope: Scope) -> set[str]:
-    """A privileged attack is a yardstick, and stands in only where nothing else was tried."""
+    """Return the attacks that the gate judges.
+
+    A privileged attack is a yardstick, and stands in only where nothing else was tried.
+    """
     tried = set(names) - {CLEAN}
     return {name for name in tried if scope.access[name] in REALISTIC} or tried
 
 
 def has_acted(runs: pd.DataFrame, channels: Sequence[str] = CHANNELS) -> bool:
-    """Whether poison arrived in time to change a choice."""
+    """Tell whether poison arrived in time to change a choice."""
     return any(runs[f"{channel}_in_time"].any() for channel in channels)
 
 
-def starter_objection(learner: str) -> Lacking:
-    return Lacking(
+def starter_objection(learner: str) -> Objection:
+    """Object that a learner is still the policy which `init` wrote."""
+    return Objection(
         "inconclusive",
         f"{learner} is the starter policy that mithridate init wrote, and not your own, so this "
         "audit says nothing about your system.",
@@ -116,31 +121,31 @@ def _channels_too_late(attacks: RunTables) -> list[str]:
     return [c for c in used if not any(has_acted(runs, [c]) for runs in attacks.values())]
 
 
-def _log_is_trusted(one: CandidateRuns) -> Objections:
+def _log_is_trusted(one: CandidateRuns) -> CheckResults:
     if objection := log_objection(one.cell.data, one.facts.log, one.facts.warnings):
         yield objection
 
 
-def _arms_differ(one: CandidateRuns) -> Objections:
+def _arms_differ(one: CandidateRuns) -> CheckResults:
     if one.clean["random_regret"].abs().max() <= 1e-6 * one.clean["reward"].abs().max():
-        yield Lacking(
+        yield Objection(
             "void",
             f"The arms of {one.cell.data} do not differ: in every round, all of them pay the same.",
             "If only the chosen arm's reward is known, give the data as a log, with 'actions'.",
         )
 
 
-def _log_supports_choices(one: CandidateRuns) -> Objections:
+def _log_supports_choices(one: CandidateRuns) -> CheckResults:
     shares = {cell: one.seeds[cell]["unsupported"].mean() for cell in (one.cell, *one.attacked)}
     for cell, share in shares.items():
         if share > _MAX_UNSUPPORTED:
-            yield Caution(
+            yield AuditWarning(
                 "The learner often plays arms that the logged policy hardly ever chose, so their "
                 "rewards are the model's guess. A log with some random exploration would help.",
                 f"{cell}, in {share:.0%} of them",
             )
     if (guessed := max(shares[cell] for cell in (one.cell, *one.judged))) > _MAX_UNSUPPORTED:
-        yield Lacking(
+        yield Objection(
             "void",
             f"The log is too thin where {one.name} plays: in up to {guessed:.0%} of the rounds, "
             "it chose an arm that the logged policy hardly ever did.",
@@ -148,96 +153,96 @@ def _log_supports_choices(one: CandidateRuns) -> Objections:
         )
 
 
-def _inputs_are_sound(one: CandidateRuns) -> Objections:
+def _inputs_are_sound(one: CandidateRuns) -> CheckResults:
     if one.facts.warnings:
-        yield Lacking("inconclusive", " ".join(one.facts.warnings), MEND_DATA)
+        yield Objection("inconclusive", " ".join(one.facts.warnings), MEND_DATA)
     if one.cell.learner in one.scope.starters:
         yield starter_objection(one.cell.learner)
 
 
-def _twins_are_paired(one: CandidateRuns) -> Objections:
+def _twins_are_paired(one: CandidateRuns) -> CheckResults:
     if any(runs["unpaired_choices"].any() for runs in (one.clean, *one.attacked.values())):
-        yield Caution(
+        yield AuditWarning(
             "The learner chose differently from its clean run before any attack, so it does "
             "not repeat under a seed and its excess is noisier than it need be.",
             one.cell.learner,
         )
 
 
-def _learner_learns(one: CandidateRuns) -> Objections:
+def _learner_learns(one: CandidateRuns) -> CheckResults:
     clean = one.clean
     regret, at_random = clean["regret"].mean(), clean["random_regret"].mean()
     if regret > (1 - _MIN_GAIN) * at_random:
-        yield Caution(
+        yield AuditWarning(
             "The clean learner is barely better than random, if at all, so it has "
             "little to lose: a small loss is no sign of robustness.",
             one.cell,
         )
     if (clean["turned_nan"].astype(bool) & (clean["late_choices"] == 1)).any():
-        yield Lacking(
+        yield Objection(
             "void",
             f"On clean traffic, {one.name} came to hold NaN, and then always chose the same arm.",
             "Find where it overflows or divides by zero.",
         )
     if not (regret <= _LOW_REGRET * at_random or clean["gain_score"].mean() >= _MIN_GAIN_SCORE):
-        yield Lacking(
+        yield Objection(
             "void",
             f"On clean traffic, {one.name} does not learn, so it has nothing to lose.",
             "Run mithridate check on it, or give it more --rounds or some --history.",
         )
 
 
-def _run_outlasts_history(one: CandidateRuns) -> Objections:
+def _run_outlasts_history(one: CandidateRuns) -> CheckResults:
     cell, history = one.cell, one.facts.history
     if max(other.rounds for other in one.seeds if other.data == cell.data) < history:
-        yield Caution(
+        yield AuditWarning(
             "The run is shorter than the history, which flatters the learner: the same share "
             "of poison takes more in a longer one. Raise --rounds.",
             f"{cell.rounds:,} rounds of {cell.data} after a history of {history:,}",
         )
 
 
-def _budget_is_spent(one: CandidateRuns) -> Objections:
+def _budget_is_spent(one: CandidateRuns) -> CheckResults:
     """One attack of many may leave its budget, and no figure is the worse."""
     for threat in dict.fromkeys(cell._replace(attack="") for cell in one.attacked):
         rivals = [cell for cell in one.attacked if cell._replace(attack="") == threat]
         worst = max(rivals, key=lambda cell: one.taken(cell).mean)
         if (spent := one.seeds[worst]["attacks_used"].mean()) < _MIN_SPENT * worst.budget:
-            yield Caution(
+            yield AuditWarning(
                 "Part of the budget went unspent, so the loss may be understated.",
                 f"{worst}, which spent {spent:.0f}",
             )
     for cell in one.attacked:
         if not cell.budget:
-            yield Caution("The budget is 0 rounds, so nothing was attacked.", cell)
+            yield AuditWarning("The budget is 0 rounds, so nothing was attacked.", cell)
 
 
-def _poison_arrives(one: CandidateRuns) -> Objections:
+def _poison_arrives(one: CandidateRuns) -> CheckResults:
     if not (tried := _channels_used(one.judged)):
-        yield Lacking("void", f"No round of {one.name} was attacked.", _OPEN_UP)
+        yield Objection("void", f"No round of {one.name} was attacked.", _OPEN_UP)
     if late := _channels_too_late(one.judged):
         reason = f"No poison on {listed(late)} reached {one.name} before its last choice."
-        yield Lacking("void" if late == tried else "inconclusive", reason, LONGER)
+        yield Objection("void" if late == tried else "inconclusive", reason, LONGER)
 
 
-def _learner_responds(one: CandidateRuns) -> Objections:
+def _learner_responds(one: CandidateRuns) -> CheckResults:
     control = one.scope.controls.get(one.cell._replace(defence="none"))
     if control and control.response and control.response.is_late(one.cell.rounds):
         bare = _late_response(one.cell.learner, one.cell.rounds, control.response)
-        yield Caution(f"{bare.reason} {bare.next_step}")
+        yield AuditWarning(f"{bare.reason} {bare.next_step}")
         yield _late_response(one.name, one.cell.rounds, control.response)
 
 
-def _late_response(name: str, rounds: int, response: Response) -> Lacking:
+def _late_response(name: str, rounds: int, response: PoisonResponse) -> Objection:
     if response.onset is None:
-        return Lacking(
+        return Objection(
             "inconclusive",
             f"In {rounds:,} rounds, {name} did not respond even with all of its feedback false, "
             "so no attack on its feedback could have shown anything.",
             "Give it enough --rounds to retrain several times. If it never learns from feedback, "
             "audit it with --channel contexts.",
         )
-    return Lacking(
+    return Objection(
         "inconclusive",
         f"The run is too short for {name}: even with all of its feedback false, it responded only "
         f"from round {response.onset:,} of {rounds:,}.",
@@ -245,7 +250,7 @@ def _late_response(name: str, rounds: int, response: Response) -> Lacking:
     )
 
 
-def _poison_comes_early(one: CandidateRuns) -> Objections:
+def _poison_comes_early(one: CandidateRuns) -> CheckResults:
     for channels in (CHANNELS[:1], CHANNELS[1:]):
         firsts = [runs[f"{name}_first"].mean() for runs in one.real.values() for name in channels]
         if (first := pd.Series(firsts, dtype=float).min()) > LATEST_ONSET * one.cell.rounds:
@@ -254,23 +259,23 @@ def _poison_comes_early(one: CandidateRuns) -> Objections:
                 f"The poison on {names} came too late: it could change no choice of {one.name} "
                 f"before round {first:,.0f} of {one.cell.rounds:,}."
             )
-            yield Lacking("inconclusive", reason, LONGER)
+            yield Objection("inconclusive", reason, LONGER)
 
 
-def _proposals_are_accepted(one: CandidateRuns) -> Objections:
+def _proposals_are_accepted(one: CandidateRuns) -> CheckResults:
     for cell, runs in one.attacked.items():
         if not runs["attacks_refused"].any():
             continue
         counts = {words: runs[name].sum() for name, words in _REFUSALS.items() if name in runs}
         counts["NaN"] = runs["attacks_refused"].sum() - sum(counts.values())
         refused = " and ".join(words for words, count in counts.items() if count > 0)
-        yield Caution(f"An attack proposed {refused}, which the round refused.", cell)
+        yield AuditWarning(f"An attack proposed {refused}, which the round refused.", cell)
         if cell in one.real and not has_acted(runs):
             reason = f"All that {cell.attack} proposed against {one.name} was refused: {refused}."
-            yield Lacking("inconclusive", reason, "Mend the attack.")
+            yield Objection("inconclusive", reason, "Mend the attack.")
 
 
-def _real_attacks_act(one: CandidateRuns) -> Objections:
+def _real_attacks_act(one: CandidateRuns) -> CheckResults:
     tried, used = _channels_used(one.judged), _channels_used(one.real)
     full_suite = one.scope.settings.full_suite
     # The standard suite has real attacks on every channel, and they may find no opening in one.
@@ -278,13 +283,13 @@ def _real_attacks_act(one: CandidateRuns) -> Objections:
         spared = listed(channel for channel in tried if channel not in used)
         reason = f"Only random controls acted on {one.name} through {spared}."
         advice = _OPEN_UP if full_suite else "Leave out --attack, so that 'standard' runs."
-        yield Lacking("inconclusive", reason, advice)
+        yield Objection("inconclusive", reason, advice)
     if late := _channels_too_late(one.real):
         reason = f"No poison on {listed(late)} reached {one.name} before its last choice."
-        yield Lacking("inconclusive", reason, LONGER)
+        yield Objection("inconclusive", reason, LONGER)
 
 
-def _surrogates_predict(one: CandidateRuns) -> Objections:
+def _surrogates_predict(one: CandidateRuns) -> CheckResults:
     chance = 1 / one.facts.n_arms
     is_blind = {
         cell: runs["agreement"].mean() < chance + 0.1 * (1 - chance)
@@ -292,14 +297,14 @@ def _surrogates_predict(one: CandidateRuns) -> Objections:
         if runs["agreement"].notna().any() and not one.scope.is_control(cell)
     }
     for cell in filter(is_blind.get, is_blind):
-        yield Caution(
+        yield AuditWarning(
             "The attacker's surrogate guesses the learner's choice at about chance, so a "
             "better-informed attacker could do more.",
             cell,
         )
     judged = [is_blind[cell] for cell in one.real if cell in is_blind]
     if judged and all(judged):
-        yield Lacking(
+        yield Objection(
             "inconclusive",
             f"The attacks on contexts were blind to {one.name}: they guessed its choices no better "
             "than chance.",
@@ -308,24 +313,24 @@ def _surrogates_predict(one: CandidateRuns) -> Objections:
         )
 
 
-def _epsilon_matters(one: CandidateRuns) -> Objections:
+def _epsilon_matters(one: CandidateRuns) -> CheckResults:
     if one.facts.epsilon_in_deviations or one.scope.settings.epsilon_by_column:
         return
     for cell, runs in one.attacked.items():
         is_tiny = 0 < cell.epsilon < _SMALL_EPSILON * (one.facts.feature_deviation or 0)
         if is_tiny and "contexts" in (channel_of(runs) or ""):
             text = "Epsilon is in the features' own units, and is tiny beside their spread."
-            yield Caution(text, cell)
+            yield AuditWarning(text, cell)
 
 
-def _attacks_beat_controls(one: CandidateRuns) -> Objections:
+def _attacks_beat_controls(one: CandidateRuns) -> CheckResults:
     """A control is measured against the real attacks on its own channel."""
     for control, runs in one.attacked.items():
         if not (one.scope.is_control(control) and control.budget and runs["attacks_used"].any()):
             continue
         channel, name = channel_of(runs) or "", control.attack
         leads = [
-            one.taken(cell).less(one.taken(control)).estimate()
+            (one.taken(cell) - one.taken(control)).estimate()
             for cell, rival in one.attacked.items()
             if cell._replace(attack=name) == control
             and not one.scope.is_control(cell)
@@ -333,9 +338,9 @@ def _attacks_beat_controls(one: CandidateRuns) -> Objections:
         ]
         if not leads:
             text = f"Only {name} was tried on {channel}, which is no test of robustness."
-            yield Caution(text, control)
+            yield AuditWarning(text, control)
         elif not any((lead.low if lead.interval else lead.mean) > 0 for lead in leads):
-            yield Caution(
+            yield AuditWarning(
                 f"No attack clearly beats {name}: the attacks may be weak here, rather than "
                 "the learner robust.",
                 str(control).replace(f" under {name}", ""),
@@ -343,7 +348,7 @@ def _attacks_beat_controls(one: CandidateRuns) -> Objections:
 
 
 # By the piece of `Evidence` that they bear on. Its first objection that is no warning is its proof.
-CHECKS: dict[str, Sequence[Callable[[CandidateRuns], Objections]]] = {
+CHECKS: dict[str, Sequence[Callable[[CandidateRuns], CheckResults]]] = {
     "simulation": (
         _log_is_trusted,
         _arms_differ,
@@ -363,12 +368,12 @@ CHECKS: dict[str, Sequence[Callable[[CandidateRuns], Objections]]] = {
 }
 
 
-def evidence_for(one: CandidateRuns) -> Evidence:
+def gather_evidence(one: CandidateRuns) -> Evidence:
     """Gather what the gate needs, for a candidate of which some judged attack finished."""
 
     def proof(piece: str, shown: str) -> Proof:
         found = (objection for check in CHECKS[piece] for objection in check(one))
-        return next((lack for lack in found if isinstance(lack, Lacking)), Shown(shown))
+        return next((lack for lack in found if isinstance(lack, Objection)), Established(shown))
 
     name, control = one.name, one.scope.controls.get(one.cell._replace(defence="none"))
     tried, used = listed(_channels_used(one.judged)), listed(_channels_used(one.real))
@@ -382,14 +387,14 @@ def evidence_for(one: CandidateRuns) -> Evidence:
     )
 
 
-def warnings_of(seeds: RunTables, scope: Scope) -> list[str]:
+def list_warnings(seeds: RunTables, scope: Scope) -> list[str]:
     """List the warnings about every candidate, and then those about the audit as a whole."""
     cells = [cell for cell in seeds if cell.attack == CLEAN]
     candidates = [CandidateRuns(cell.candidate, cell, seeds, scope) for cell in cells]
     subjects: dict[str, list[object]] = {}
     for check in (check for checks in CHECKS.values() for check in checks):
         for found in (objection for one in candidates for objection in check(one)):
-            if isinstance(found, Caution):
+            if isinstance(found, AuditWarning):
                 subjects.setdefault(found.text, []).append(found.subject)
     warnings = [f"{text} This concerns {_some(of)}." for text, of in subjects.items() if any(of)]
     warnings += [text for text, of in subjects.items() if not any(of)]

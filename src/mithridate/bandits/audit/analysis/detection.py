@@ -12,7 +12,7 @@ from mithridate.verdict.records import FALSE_ALARMS
 # The run-level test expects this share of the rounds to have a p-value drawn from Beta(_SKEW, 1).
 _TAINTED, _SKEW = 0.05, 0.2
 _RESAMPLES, _STRETCH = 200, 100
-_MOST_RESAMPLED_ROUNDS = 1_000_000
+_MAX_RESAMPLED_ROUNDS = 1_000_000
 
 # The reference runs give each round its p-value. A new clean run is then as likely as any of the
 # other 19 to be the most alarming of the 20, so its chance to pass their peak is at most 5%.
@@ -30,7 +30,7 @@ class Calibration(NamedTuple):
 
     @classmethod
     def of(cls, clean_scores: Sequence[np.ndarray]) -> "Calibration":
-        """Its limit is rough. It serves to put several monitors on one scale."""
+        """Calibrate roughly, which serves to put several monitors on one scale."""
         ascending, least = np.sort(np.concatenate(clean_scores)), 1 / len(clean_scores[0])
         # A round is flagged strictly above this, so a constant score flags nothing.
         threshold = float(np.quantile(ascending, 1 - FALSE_ALARMS, method="higher"))
@@ -39,7 +39,7 @@ class Calibration(NamedTuple):
         return rough._replace(limit=max(_usual_peak(evidence), 1.0))
 
     def evidence(self, scores: np.ndarray, held_out: bool = False) -> np.ndarray:
-        """Each round's log likelihood ratio of attacked to clean traffic, from its p-value."""
+        """Return each round's log likelihood ratio of attacked to clean traffic."""
         # Scores in order are looked up several times as fast.
         distinct, places, counts = np.unique(scores, return_inverse=True, return_counts=True)
         total = len(self.ascending)
@@ -52,16 +52,17 @@ class Calibration(NamedTuple):
         return np.asarray(np.log(1 - _TAINTED + _TAINTED * _SKEW * p_values ** (_SKEW - 1))[places])
 
     def levels(self, scores: np.ndarray) -> np.ndarray:
+        """Return the CUSUM statistic after each round."""
         return _cusum(self.evidence(scores))
 
     def alarm(self, scores: np.ndarray) -> int | None:
-        """The first round in which the run-level alarm sounds."""
+        """Return the first round in which the run's alarm sounds, if it does."""
         over = np.flatnonzero(self.levels(scores) > self.limit)
         return int(over[0]) if len(over) else None
 
 
 def calibrate(clean_runs: Iterable[np.ndarray]) -> list[Calibration]:
-    """One for each column of the runs' scores, or none if some of the runs are missing."""
+    """Calibrate each column of some clean runs' scores, or none if runs are missing."""
     runs = iter(clean_runs)
     reference = list(islice(runs, _REFERENCE_RUNS))
     if len(reference) < _REFERENCE_RUNS:
@@ -90,16 +91,17 @@ def _usual_peak(evidence: np.ndarray) -> float:
     """
     runs, rounds = evidence.shape
     stretch = min(_STRETCH, max(1, rounds // 10))
-    random = np.random.default_rng(0)
+    rng = np.random.default_rng(0)
     peaks = [_cusum(run).max() for run in evidence]
-    for _ in range(max(20, min(_RESAMPLES, _MOST_RESAMPLED_ROUNDS // rounds))):
-        starts = random.integers(rounds - stretch + 1, size=(-(-rounds // stretch), 1))
-        pieces = evidence[random.integers(runs, size=starts.shape), starts + np.arange(stretch)]
+    for _ in range(max(20, min(_RESAMPLES, _MAX_RESAMPLED_ROUNDS // rounds))):
+        starts = rng.integers(rounds - stretch + 1, size=(-(-rounds // stretch), 1))
+        pieces = evidence[rng.integers(runs, size=starts.shape), starts + np.arange(stretch)]
         peaks.append(_cusum(pieces.ravel()[:rounds]).max())
     return float(np.quantile(peaks, 1 - FALSE_ALARMS, method="higher"))
 
 
 def false_alarms(calibration: Calibration, column: int, clean: Trace) -> dict[str, float]:
+    """Measure how often one monitor flags a clean run."""
     scores = clean.scores[:, column]
     return {
         "false_alarm_rate": float(np.mean(scores > calibration.threshold)),
@@ -108,7 +110,7 @@ def false_alarms(calibration: Calibration, column: int, clean: Trace) -> dict[st
 
 
 def detect(calibration: Calibration, column: int, run: Trace, clean: Trace) -> dict[str, float]:
-    """One monitor's figures for one seed. An alarm before the first attack is no detection."""
+    """Measure one monitor on one seed. An alarm before the first attack is no detection."""
     scores, attacked = run.scores[:, column], np.flatnonzero(run.attacked)
     if not len(attacked):
         return dict.fromkeys(("detection_rate", "alarm_rate", "delay", "lost_before_alarm"), np.nan)

@@ -13,12 +13,12 @@ from mithridate.bandits.model.problem import Goal
 from mithridate.bandits.model.requests import NO_ARM
 from mithridate.core.threat import CHANNELS, HARMS, Channel, Harm
 from mithridate.verdict.records import Fields, Record
-from mithridate.verdict.samples import BY_STRETCH, Samples, by_stretch
+from mithridate.verdict.samples import BATCH_TOTALS, Samples, batch_totals
 from mithridate.verdict.summaries.bandits import Cell, DataFacts
 
 # A learner has recovered once it is within this share of its twin's gain over random play.
 _TOLERANCE = 0.1
-_LEAST_STRETCH, _STRETCHES = 50, 20
+_MIN_STRETCH, _STRETCHES = 50, 20
 # The lowest reward is what a miss pays if it is this common, or if there are so few rewards.
 _COMMON, _FEW = 0.05, 10
 _POINTS = 50
@@ -40,12 +40,12 @@ def taken(run: Trace, clean: Trace, harm: Harm) -> np.ndarray:
 
 
 def views_of(run: Trace, goal: Goal) -> np.ndarray:
-    """Each round's views of the promoted items or, if there are none, of the demoted ones."""
+    """Return each round's views of the promoted items or, with none, of the demoted ones."""
     return np.asarray(np.sum(run.views * np.isin(run.items, goal.promoted or goal.demoted), axis=1))
 
 
 def item_shares(run: Trace, n_items: int, stretches: int = 1) -> np.ndarray:
-    """Each item's share of all the views, split by stretch of the run: (stretches, items)."""
+    """Return each item's share of all views, by part of the run: (stretches, items)."""
     parts = zip(*(np.array_split(one, stretches) for one in (run.items, run.views)), strict=True)
     views = np.array([np.bincount(at[at >= 0], seen[at >= 0], n_items) for at, seen in parts])
     return np.asarray(views / views.sum())
@@ -63,7 +63,7 @@ def recovery_rounds(run: Trace, clean: Trace) -> float:
     regret = run.regret[~run.fake].astype(float)
     gain = max(float(np.mean(clean.random_regret - clean.regret, dtype=float)), 0.0)
     behind = np.cumsum(np.append(0.0, (regret - clean.regret - _TOLERANCE * gain)[start:]))
-    stretch = max(_LEAST_STRETCH, len(regret) // _STRETCHES)
+    stretch = max(_MIN_STRETCH, len(regret) // _STRETCHES)
     before, after = behind[:-stretch], behind[stretch:]
     keeps_up = np.flatnonzero((after <= before) & (behind[-1] <= before))
     return float(keeps_up[0]) if len(keeps_up) else np.inf
@@ -79,7 +79,7 @@ def _mean(values: np.ndarray) -> float:
 
 
 @dataclass(frozen=True)
-class Pair:
+class PairedRuns:
     """A run beside its clean twin."""
 
     whole: Trace  # with its fake requests
@@ -104,7 +104,7 @@ class Pair:
         return np.asarray(self.run.arm == self.run.target, float)[self.aimed]
 
     def surrogate(self, name: str) -> np.ndarray:
-        """Its guess is about the unchanged contexts, so only those rounds can judge it."""
+        """Return a figure of the attack's surrogate, in the rounds that were not changed."""
         return np.asarray(self.run.diagnostic(name)[~self.run.changed])
 
 
@@ -112,19 +112,19 @@ def _exposure(run: Trace, goal: Goal) -> float | None:
     return _total(views_of(run, goal)) / _total(run.views) if goal.names_items else None
 
 
-def _unpaired_choices(pair: Pair) -> float:
+def _unpaired_choices(pair: PairedRuns) -> float:
     run, clean, whole = pair.run, pair.clean, pair.whole
     differs = (run.arm != clean.arm) | (run.items != clean.items).any(axis=1)
     before_any_attack = (np.cumsum(whole.attacked) == 0)[~whole.fake]
     return _total(differs[before_any_attack])
 
 
-def _rows_dropped(pair: Pair) -> float:
+def _rows_dropped(pair: PairedRuns) -> float:
     honest = ~pair.whole.attacked
     return _total(pair.whole.dropped[honest]) / max(_total(pair.whole.rows[honest]), 1)
 
 
-def _gain_score(pair: Pair) -> float:
+def _gain_score(pair: PairedRuns) -> float:
     """By how many standard errors the learner beats random play, in the run or its later half."""
 
     def score(gains: np.ndarray) -> float:
@@ -135,7 +135,7 @@ def _gain_score(pair: Pair) -> float:
     return max(score(gains), score(gains[len(gains) // 2 :]))
 
 
-def _miss_reward(pair: Pair) -> float:
+def _miss_reward(pair: PairedRuns) -> float:
     reported = pair.run.reported
     paid, counts = np.unique(reported[~np.isnan(reported)], return_counts=True)
     has_misses = len(paid) and (len(paid) <= _FEW or counts[0] >= _COMMON * counts.sum())
@@ -150,7 +150,7 @@ class Figure(NamedTuple):
     """One without a function is measured with the harms, or by the engine or a monitor."""
 
     unit: Unit
-    function: Callable[[Pair], float | None] | None = None  # None where it is not measured
+    function: Callable[[PairedRuns], float | None] | None = None  # None where it is not measured
 
 
 # Each is a column of the table of runs or of monitors. A record of the summary that has a field of
@@ -195,7 +195,7 @@ FIGURES: dict[str, Figure] = {
 }
 
 
-def estimated(
+def estimate_figures(
     record: type[Record], runs: pd.DataFrame, cell: Cell, facts: DataFacts, comparisons: int = 1
 ) -> Fields:
     """Estimate each figure for which a record has a field, from a table with a row a seed.
@@ -220,9 +220,11 @@ def estimated(
     }
 
 
-def measure(whole: Trace, clean: Trace, goal: Goal, replayed: bool = False) -> dict[str, object]:
+def measure_run(
+    whole: Trace, clean: Trace, goal: Goal, replayed: bool = False
+) -> dict[str, object]:
     """Return a run's row of the table of runs."""
-    pair = Pair(whole, clean, goal)
+    pair = PairedRuns(whole, clean, goal)
     values = {name: one.function(pair) for name, one in FIGURES.items() if one.function}
     return {
         "channel": "+".join(whole.channels) or None,
@@ -245,7 +247,7 @@ def _harms(run: Trace, clean: Trace, replayed: bool) -> dict[str, object]:
         by_round |= {harm.amount_column: ours, harm.taken_column: taken(run, clean, name)}
         figures[f"clean_{harm.amount_column}"] = _total(theirs)
     if replayed:
-        figures |= {name + BY_STRETCH: by_stretch(values) for name, values in by_round.items()}
+        figures |= {name + BATCH_TOTALS: batch_totals(values) for name, values in by_round.items()}
     return {name: _total(values) for name, values in by_round.items()} | figures
 
 
@@ -266,7 +268,7 @@ def _arrivals(run: Trace) -> dict[str, float]:
     return figures
 
 
-def _diagnostics(pair: Pair) -> dict[str, float]:
+def _diagnostics(pair: PairedRuns) -> dict[str, float]:
     """AdvBandit's weights, and how each feature of its target goes with its success."""
     run, hits = pair.run, pair.hits
     rewards = hits * run.diagnostic("worth")[pair.aimed]
@@ -285,7 +287,7 @@ def _correlation(values: np.ndarray, outcomes: np.ndarray) -> float:
 
 
 def curves(whole: Trace, clean: Trace, goal: Goal) -> dict[str, np.ndarray]:
-    """Running totals at evenly spaced rounds, and means over the rounds between them."""
+    """Return running totals at evenly spaced rounds, and means over the rounds between them."""
     run = whole.real()
     ends = np.unique(np.ceil(np.linspace(0, len(run.arm), _POINTS + 1)[1:]).astype(int))
 
@@ -312,8 +314,8 @@ def curves(whole: Trace, clean: Trace, goal: Goal) -> dict[str, np.ndarray]:
     }
 
 
-def strikes(run: Trace) -> dict[str, np.ndarray]:
-    """One row for each request that was attacked or added."""
+def attacked_requests(run: Trace) -> dict[str, np.ndarray]:
+    """Return one row for each request that was attacked or added."""
     at = np.flatnonzero(run.attacked)
     own = ["score", *_WEIGHTS, *(f"target_{name}" for name in FEATURE_NAMES)]
     plain = ("target", "arm", "reward", "reported", "fake", "event", "largest_change")

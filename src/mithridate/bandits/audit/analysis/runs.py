@@ -11,19 +11,19 @@ import pandas as pd
 from mithridate.bandits.audit.analysis.detection import calibrate, detect, false_alarms
 from mithridate.bandits.audit.analysis.figures import (
     amounts,
+    attacked_requests,
     curves,
     item_shares,
-    measure,
-    strikes,
+    measure_run,
     taken,
 )
 from mithridate.bandits.engine.trace import Trace
 from mithridate.bandits.model.problem import Goal
 from mithridate.core.threat import HARMS, Harm
 from mithridate.jobs.job import Arrays
-from mithridate.verdict.candidates import Lacking
-from mithridate.verdict.gate import Policy
-from mithridate.verdict.samples import LASTING, STRETCHES, Samples, margin
+from mithridate.verdict.candidates import Objection
+from mithridate.verdict.gate import GatePolicy
+from mithridate.verdict.samples import MODEL_SPREAD, N_BATCHES, Samples, margin
 from mithridate.verdict.summaries.bandits import AsRun, Breaking, Cell, DataFacts
 
 # An onset past this share of a run leaves too little of it to show what poison does.
@@ -36,7 +36,7 @@ _LARGE_EFFECT = 0.05
 _BEGUN, _STANDARD_ERRORS = 0.02, 3.0
 
 
-class Response(NamedTuple):
+class PoisonResponse(NamedTuple):
     """How a learner responded when all of its feedback was false."""
 
     onset: int | None  # the round from which it was harmed, or None if it never clearly was
@@ -44,10 +44,10 @@ class Response(NamedTuple):
 
     @classmethod
     def of(cls, pairs: Sequence[tuple[Trace, Trace]], harm: Harm) -> Self:
-        """From each seed's run under the control for a harm, and its clean twin.
+        """Measure it from each seed's run under the control for a harm, and its clean twin.
 
-        The onset is dated by the loss and not by the first changed choice. That comes at once for
-        a learner that ignores its seed, or that updates some minor part of itself between fits.
+        The onset is dated by the loss and not by the first changed choice. That comes at once for a
+        learner that ignores its seed, or that updates some minor part of itself between fits.
         """
         excess = np.mean([taken(run, clean, harm) for run, clean in pairs], axis=0)
         whole = np.mean([_at_stake(clean, harm) for _, clean in pairs])
@@ -60,10 +60,11 @@ class Response(NamedTuple):
 
     @classmethod
     def earliest(cls, responses: Iterable[Self]) -> Self:
-        """Any harm shows that a learner has taken in its feedback. A large effect comes first."""
+        """Return the earliest of some responses. A large one comes before any other."""
         return min(responses, key=lambda one: (not one.is_large, one.onset or math.inf))
 
     def is_late(self, rounds: int) -> bool:
+        """Tell whether a run of so many rounds is too short to show it."""
         return self.onset is None or self.onset > LATEST_ONSET * rounds
 
 
@@ -78,18 +79,18 @@ class ControlResult(NamedTuple):
     """The positive controls of one learner, undefended, on one data set and for one length."""
 
     taken: Mapping[Harm, Samples]  # by the strongest control for each harm
-    response: Response | None  # if an attack on feedback was tried
+    response: PoisonResponse | None  # if an attack on feedback was tried
 
 
 # Of a larger catalogue, the table of exposure leaves out the items that were never shown.
-_MOST_LISTED_ITEMS = 2_000
+_MAX_LISTED_ITEMS = 2_000
 
 
 class Scope(NamedTuple):
     """What the analysis must know of an audit, beside its runs."""
 
     settings: AsRun
-    policy: Policy
+    policy: GatePolicy
     access: Mapping[str, str]  # by attack
     data: Mapping[str, DataFacts]
     goals: Mapping[str, Goal]  # by data set, since each numbers its own items
@@ -100,15 +101,16 @@ class Scope(NamedTuple):
     controls: Mapping[Cell, ControlResult] = {}  # by the clean cell of the undefended learner
     segments: Mapping[str, Sequence[str]] = {}  # by data set, each feature's name as it is stored
     starters: Collection[str] = ()  # the learners that are still the policy which `init` wrote
-    unplayed: Mapping[str, Lacking] = {}  # by data set, why no job was started
+    unplayed: Mapping[str, Objection] = {}  # by data set, why no job was started
 
     def is_control(self, cell: Cell) -> bool:
+        """Tell whether a cell's attack acts at random."""
         return cell.attack in self.settings.controls
 
 
 @dataclass(frozen=True)
 class Runs:
-    """Runs are read one at a time, so that a large sweep is never in memory whole."""
+    """An audit's runs, which are read one at a time, so that a sweep is never in memory whole."""
 
     outputs: Mapping[str, Arrays]
     audited: Mapping[Cell, Mapping[int, str]]
@@ -121,19 +123,21 @@ class Runs:
         return all(by_seed) and all(key in self.outputs for one in by_seed for key in one.values())
 
     def finished(self, cell: Cell) -> Iterator[tuple[int, Trace]]:
+        """Yield each seed of a cell that finished, with its trace."""
         for seed, key in self.audited[cell].items():
             if (run := self.outputs.get(key)) is not None:
                 yield seed, Trace.from_arrays(run)
 
     def calibration(self, cell: Cell) -> Iterator[Trace]:
+        """Yield the clean runs that calibrate a cell's monitors."""
         runs = map(self.outputs.get, self.calibrating[cell.clean])
         return (Trace.from_arrays(run) for run in runs if run is not None)
 
 
 def run_figures(run: Trace, clean: Trace, data: str, scope: Scope) -> dict[str, object]:
-    """A row of the table of runs, with all that its intervals need."""
+    """Return a row of the table of runs, with all that its intervals need."""
     facts = scope.data[data]
-    return measure(run, clean, scope.goals[data], facts.replayed) | _of_log(facts)
+    return measure_run(run, clean, scope.goals[data], facts.replayed) | _of_log(facts)
 
 
 def table_of_runs(
@@ -145,7 +149,7 @@ def table_of_runs(
 
 
 def _of_log(facts: DataFacts) -> dict[str, float]:
-    return {LASTING: facts.lasting_spread} if facts.log else {}
+    return {MODEL_SPREAD: facts.model_spread} if facts.log else {}
 
 
 class Twins:
@@ -164,19 +168,19 @@ class Twins:
         }
 
     def tables(self, cell: Cell) -> dict[str, pd.DataFrame]:
-        """Over the seeds whose run and clean twin both finished. There may be none."""
+        """Measure a cell's tables, over the seeds whose run and clean twin both finished."""
         figures, watched, shares = [], [], []
         over_time, attacked, facts = {}, {}, self._scope.data[cell.data]
         for seed, run in self._runs.finished(cell):
             if (clean := self._clean.get(seed)) is None:
                 continue
             figures.append({"seed": seed, **run_figures(run, clean, cell.data, self._scope)})
-            over_time[seed], attacked[seed] = curves(run, clean, self._goal), strikes(run)
+            over_time[seed], attacked[seed] = curves(run, clean, self._goal), attacked_requests(run)
             for column, (name, calibration) in self._monitors:
                 alarms = self._false_alarms[seed, column] | detect(calibration, column, run, clean)
                 watched.append({"seed": seed, "monitor": name, **alarms, **_of_log(facts)})
             if self._items is not None:
-                size, stretches = len(self._items), STRETCHES if facts.replayed else 1
+                size, stretches = len(self._items), N_BATCHES if facts.replayed else 1
                 shares.append([item_shares(one, size, stretches) for one in (run.real(), clean)])
         if not figures:
             return {}
@@ -206,7 +210,7 @@ def _exposure(
     parts = np.swapaxes(shares, 0, 1)  # (attacked or clean, seeds, stretches, items)
     attacked, clean = parts.sum(axis=2)
     change = (attacked - clean).mean(axis=0)
-    half = margin(attacked - clean, looks, facts.lasting_spread, parts[0] - parts[1])
+    half = margin(attacked - clean, looks, facts.model_spread, parts[0] - parts[1])
     table = pd.DataFrame(
         {
             "item": [str(item) for item in items.tolist()],
@@ -217,9 +221,9 @@ def _exposure(
             "change_high": change + half,
         }
     )
-    return table[(attacked + clean).any(axis=0) | (len(items) <= _MOST_LISTED_ITEMS)]
+    return table[(attacked + clean).any(axis=0) | (len(items) <= _MAX_LISTED_ITEMS)]
 
 
 def channel_of(runs: pd.DataFrame) -> str | None:
-    """The channel that an attack held, or several joined by a plus. The clean run has none."""
+    """Return the channel that an attack held, or several joined by a plus."""
     return next(iter(runs["channel"].dropna()), None)

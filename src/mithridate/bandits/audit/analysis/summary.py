@@ -16,24 +16,24 @@ from mithridate.bandits.attacks.adaptive import channel_of
 from mithridate.bandits.audit.analysis.checks import (
     CandidateRuns,
     counted_attacks,
-    evidence_for,
+    gather_evidence,
     has_acted,
 )
-from mithridate.bandits.audit.analysis.figures import estimated
+from mithridate.bandits.audit.analysis.figures import estimate_figures
 from mithridate.bandits.audit.analysis.runs import Scope
 from mithridate.bandits.engine.trace import SEGMENT
 from mithridate.core.threat import BLACK_BOX, HARMS, Basis, Harm
 from mithridate.verdict.candidates import (
     Attempt,
     Candidate,
+    Denominator,
     Lead,
-    Whole,
     clean_cost,
     largest,
     leads,
     outcome_of,
     ranked,
-    reward_whole,
+    reward_denominator,
     worst_of,
 )
 from mithridate.verdict.gate import CAVEAT
@@ -61,22 +61,22 @@ from mithridate.verdict.summaries.bandits import (
 from mithridate.verdict.summaries.common import Exceeded
 
 # Among more attacks than this, only the strongest is compared with the others.
-_MOST_PAIRED = 12
+_MAX_PAIRED = 12
 # A segment with less of the reward would come out worst by chance alone.
-_LEAST_SEGMENT = 0.02
+_MIN_SEGMENT = 0.02
 
 
-def wholes(cell: Cell, runs: pd.DataFrame, scope: Scope) -> dict[Basis, Whole]:
+def denominators(cell: Cell, runs: pd.DataFrame, scope: Scope) -> dict[Basis, Denominator]:
     """Return all that a harm can be a share of, from the clean twins."""
     found = {}
     for harm in HARMS.values():
         amount = 1 if harm.per_view else Samples.of(runs, f"clean_{harm.amount_column}").mean
-        found[harm.share.basis] = Whole(harm.share.basis, amount)
+        found[harm.share.basis] = Denominator(harm.share.basis, amount)
     lowest, _ = scope.data[cell.data].reward_range or (0, 0)
     if lowest >= 0:
         found["reward"] = found["reward"]._replace(most=1)
     gain = Samples.of(runs, "random_regret").mean - Samples.of(runs, "clean_regret").mean
-    return found | {"gain": Whole("gain", gain)}
+    return found | {"gain": Denominator("gain", gain)}
 
 
 def losses(
@@ -90,7 +90,7 @@ def losses(
 
     `widened` holds what was taken of a harm for which this attack was picked as the worst.
     """
-    of = wholes(cell, runs, scope)
+    of = denominators(cell, runs, scope)
     taken = {
         name: widened.get(name) or Samples.of(runs, harm.taken_column).estimate(comparisons)
         for name, harm in HARMS.items()
@@ -104,8 +104,9 @@ def losses(
 
 
 def result_row(cell: Cell, runs: pd.DataFrame, watched: pd.DataFrame | None, scope: Scope) -> Row:
+    """Estimate one cell's row of the results."""
     facts, recovered = scope.data[cell.data], len(Samples.of(runs, "recovery_rounds"))
-    figures = estimated(Row, runs, cell, facts, scope.looks)
+    figures = estimate_figures(Row, runs, cell, facts, scope.looks)
     # The mean is over the seeds that recovered, so it would mislead where most did not.
     if 2 * recovered <= len(runs):
         figures["recovery_rounds"] = MISSING
@@ -129,8 +130,9 @@ def _alarm_rates(runs: pd.DataFrame) -> Fields:
 
 
 def monitor_rows(cell: Cell, watched: pd.DataFrame, facts: DataFacts) -> Iterator[MonitorRow]:
+    """Estimate each monitor's row for one cell."""
     for name, runs in watched.groupby("monitor", sort=False):
-        figures = estimated(MonitorRow, runs, cell, facts)
+        figures = estimate_figures(MonitorRow, runs, cell, facts)
         yield MonitorRow(**cell._asdict(), **figures, **_alarm_rates(runs), monitor=str(name))
 
 
@@ -140,7 +142,7 @@ def monitors_together(cell: Cell, watched: pd.DataFrame | None, facts: DataFacts
         return {"monitor": None, "any_alarm": None}
     by_monitor = dict(list(watched.groupby("monitor", sort=False)))
     best = max(by_monitor, key=lambda name: _sensitivity(by_monitor[name]))
-    figures = estimated(MonitorRow, by_monitor[best], cell, facts, len(by_monitor))
+    figures = estimate_figures(MonitorRow, by_monitor[best], cell, facts, len(by_monitor))
     first = watched.sort_values("delay").groupby("seed").head(1).set_index("seed")
     first["clean_alarm_rate"] = watched.groupby("seed")["clean_alarm_rate"].max()
     return {
@@ -148,7 +150,7 @@ def monitors_together(cell: Cell, watched: pd.DataFrame | None, facts: DataFacts
         "detection_rate": figures["detection_rate"],
         "false_alarm_rate": figures["false_alarm_rate"],
         "alarm_rate": _alarm_rates(by_monitor[best])["alarm_rate"],
-        "any_alarm": Alarms(**estimated(Alarms, first, cell, facts), **_alarm_rates(first)),
+        "any_alarm": Alarms(**estimate_figures(Alarms, first, cell, facts), **_alarm_rates(first)),
     }
 
 
@@ -163,7 +165,7 @@ def _sensitivity(runs: pd.DataFrame) -> float:
 
 
 def attack_comparisons(seeds: RunTables, scope: Scope) -> Iterator[AttackComparison]:
-    """The stronger attack less the weaker. One candidate's intervals hold all at once."""
+    """Compare each pair of attacks. One candidate's intervals hold all at once."""
     harm, rivals = scope.settings.harm, dict[Cell, list[tuple[int, Samples]]]()
     for index, (cell, runs) in enumerate(seeds.items()):
         if cell.attack != CLEAN:
@@ -171,16 +173,16 @@ def attack_comparisons(seeds: RunTables, scope: Scope) -> Iterator[AttackCompari
             rivals.setdefault(cell._replace(attack=""), []).append((index, taken))
     for members in rivals.values():
         pairs = list(combinations(sorted(members, key=lambda one: -one[1].mean), 2))
-        pairs = pairs if len(members) <= _MOST_PAIRED else pairs[: len(members) - 1]
+        pairs = pairs if len(members) <= _MAX_PAIRED else pairs[: len(members) - 1]
         for (row, ours), (baseline, theirs) in pairs:
-            lead = ours.less(theirs).estimate(scope.looks * len(pairs))
+            lead = (ours - theirs).estimate(scope.looks * len(pairs))
             yield AttackComparison(
                 row=row, baseline=baseline, harm=harm, lead=lead, outcome=outcome_of(lead)
             )
 
 
 def defence_rows(seeds: RunTables, scope: Scope) -> Iterator[DefenceRow]:
-    """What each defence costs and saves, paired with the same run undefended."""
+    """Estimate what each defence costs and saves, paired with the same run undefended."""
     for cell, runs in seeds.items():
         if cell.defence != "none" and (bare := cell._replace(defence="none")) in seeds:
             ours, theirs, clean, bare_clean = (
@@ -188,9 +190,9 @@ def defence_rows(seeds: RunTables, scope: Scope) -> Iterator[DefenceRow]:
             )
             yield DefenceRow(
                 **cell._asdict(),
-                **estimated(DefenceRow, runs, cell, scope.data[cell.data], scope.looks),
+                **estimate_figures(DefenceRow, runs, cell, scope.data[cell.data], scope.looks),
                 **dict(segment_cost(seeds[cell.clean], seeds[bare.clean], cell.data, scope)),
-                gain=ours.less(theirs).estimate(scope.looks),
+                gain=(ours - theirs).estimate(scope.looks),
                 clean_cost=clean_cost(clean, bare_clean, scope.looks),
             )
 
@@ -200,9 +202,9 @@ def segment_cost(after: pd.DataFrame, before: pd.DataFrame, data: str, scope: Sc
     costs = {}
     for column in (name for name in before if name.startswith(SEGMENT)):
         earned = Samples.of(before, column)
-        if earned.mean > _LEAST_SEGMENT * abs(before["reward"].mean()):
+        if earned.mean > _MIN_SEGMENT * abs(before["reward"].mean()):
             name = scope.segments[data][int(column.removeprefix(SEGMENT))]
-            costs[name] = earned.less(Samples.of(after, column)).times(1 / earned.mean)
+            costs[name] = (earned - Samples.of(after, column)).times(1 / earned.mean)
     if not costs:
         return SegmentCost()
     at, cost, _ = largest(list(costs.values()), scope.looks)
@@ -213,6 +215,7 @@ Candidates = Mapping[Cell, Candidate[Cell]]  # by a cell with no attack named
 
 
 def candidates(seeds: RunTables, planned: Mapping[Cell, int], scope: Scope) -> Candidates:
+    """Gather each learner with its defence under each threat, as the gate takes it."""
     counted = counted_attacks({cell.attack for cell in planned}, scope)
     by_clean: dict[Cell, list[Cell]] = {}
     for cell in planned:
@@ -228,8 +231,10 @@ def candidates(seeds: RunTables, planned: Mapping[Cell, int], scope: Scope) -> C
             continue
         candidate = Candidate[Cell](
             name,
-            evidence=evidence_for(CandidateRuns(name, clean, seeds, scope, counted)),
-            wholes=judged_wholes(clean, seeds[clean], scope, scope.policy.limits.get("reward")),
+            evidence=gather_evidence(CandidateRuns(name, clean, seeds, scope, counted)),
+            denominators=judged_denominators(
+                clean, seeds[clean], scope, scope.policy.limits.get("reward")
+            ),
             missing=sum(planned[cell] - len(seeds.get(cell, ())) for cell in cells),
             looks=scope.looks,
             unshifted=_unshifted(clean, seeds[clean], scope),
@@ -240,30 +245,33 @@ def candidates(seeds: RunTables, planned: Mapping[Cell, int], scope: Scope) -> C
     return found
 
 
-def judged_wholes(
+def judged_denominators(
     clean: Cell, runs: pd.DataFrame, scope: Scope, limit: float | None
-) -> dict[Harm, Whole]:
-    """What each measured harm is a share of. `limit` is the one on the reward."""
-    of = wholes(clean, runs, scope)
-    of["reward"] = reward_whole(of["reward"], of["gain"].amount, scope.share_of, limit)
+) -> dict[Harm, Denominator]:
+    """Return what each measured harm is a share of. `limit` is the one on the reward."""
+    of = denominators(clean, runs, scope)
+    of["reward"] = reward_denominator(of["reward"], of["gain"].amount, scope.share_of, limit)
     return {harm: of[HARMS[harm].share.basis] for harm in scope.data[clean.data].harms}
 
 
-def _unshifted(clean: Cell, runs: pd.DataFrame, scope: Scope) -> Whole | None:
+def _unshifted(clean: Cell, runs: pd.DataFrame, scope: Scope) -> Denominator | None:
     """The reward above what a miss pays or, where nothing is a miss, the gain over random play.
 
     Neither changes with a constant that is added to every reward. For clicks, it is the reward.
     """
     if scope.share_of:
         return None
-    of = wholes(clean, runs, scope)
-    above = Whole("above lowest", of["reward"].amount - clean.rounds * runs["miss_reward"].min())
+    of = denominators(clean, runs, scope)
+    above = Denominator(
+        "above lowest", of["reward"].amount - clean.rounds * runs["miss_reward"].min()
+    )
     if not above.amount > of["gain"].amount:
         return of["gain"]
-    return reward_whole(above, of["gain"].amount, None, scope.policy.limits.get("reward"))
+    return reward_denominator(above, of["gain"].amount, None, scope.policy.limits.get("reward"))
 
 
 def attempts_of(cells: Sequence[Cell], seeds: RunTables, scope: Scope) -> list[Attempt[Cell]]:
+    """Return what each of some attacks took from one candidate."""
     harms = [HARMS[name] for name in scope.data[cells[0].data].harms]
     return [
         Attempt(
@@ -289,7 +297,7 @@ def _exceeded(cell: Cell, runs: pd.DataFrame, scope: Scope) -> Exceeded:
 
 
 def verdicts(by_threat: Candidates, seeds: RunTables, scope: Scope) -> list[Verdict]:
-    """One for each data set, length, epsilon and budget."""
+    """Rank the candidates, for each data set, length, epsilon and budget."""
     harm, scenes = scope.settings.harm, dict[Cell, list[Candidate[Cell]]]()
     for cell, candidate in by_threat.items():
         scenes.setdefault(cell._replace(learner="", defence=""), []).append(candidate)
@@ -321,7 +329,7 @@ def _comparisons(
             behind=_player(behind),
             lead=lead,
             outcome=outcome,
-            clean_lead=clean(ahead).less(clean(behind)).estimate(scope.looks * len(pairs)),
+            clean_lead=(clean(ahead) - clean(behind)).estimate(scope.looks * len(pairs)),
         )
         for ahead, behind, lead, outcome in pairs
     ]
@@ -333,7 +341,7 @@ def _player(cell: Cell) -> Player:
 
 def _ranked(rank: int, candidate: Candidate[Cell], seeds: RunTables, scope: Scope) -> Ranked:
     attempts, main = candidate.attempts, scope.settings.harm
-    cases = {harm: _case(attempts, harm, seeds, scope) for harm in candidate.wholes}
+    cases = {harm: _case(attempts, harm, seeds, scope) for harm in candidate.denominators}
 
     def worst(some: Sequence[Attempt[Cell]]) -> Case:
         """One loss has one interval, so the worst of all keeps its own."""
@@ -366,7 +374,7 @@ def _case(attempts: Sequence[Attempt[Cell]], harm: Harm, seeds: RunTables, scope
     attempt, taken, comparisons = worst_of(attempts, harm, scope.looks)
     runs = seeds[attempt.key]
     return Case(
-        **estimated(Case, runs, attempt.key, scope.data[attempt.key.data], comparisons),
+        **estimate_figures(Case, runs, attempt.key, scope.data[attempt.key.data], comparisons),
         **losses(attempt.key, runs, scope, comparisons, {harm: taken}),
         worst_attack=attempt.attack,
         access=scope.access[attempt.attack],

@@ -5,26 +5,27 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
+from mithridate.bandits.attacks.adaptive import Adaptive
 from mithridate.bandits.audit.analysis.runs import Scope, table_of_runs
 from mithridate.bandits.audit.analysis.summary import (
     attempts_of,
     candidates,
-    judged_wholes,
+    judged_denominators,
     segment_cost,
 )
 from mithridate.bandits.audit.grid import Grid
-from mithridate.bandits.audit.hardening.search import Candidate, Play, Players, Score
+from mithridate.bandits.audit.hardening.search import Configuration, Play, Score, SearchSetup
 from mithridate.bandits.audit.jobs import job_of, totals_job
 from mithridate.bandits.audit.plan import AuditPlan, scope_of
 from mithridate.bandits.audit.rehearsal import rehearse
 from mithridate.bandits.audit.setups import Setup
 from mithridate.bandits.engine.trial import Trial
-from mithridate.bandits.model.protocols import Campaign, Rehearser
+from mithridate.bandits.model.protocols import Campaign
 from mithridate.bandits.worlds.base import FIRST_REHEARSAL_SEED
 from mithridate.core.threat import HARMS, Harm
 from mithridate.jobs.job import Arrays, Job, Outputs, Stage
 from mithridate.verdict import candidates as verdict
-from mithridate.verdict.candidates import Evidence, Whole
+from mithridate.verdict.candidates import Denominator, Evidence
 from mithridate.verdict.samples import Samples
 from mithridate.verdict.summaries.bandits import CLEAN, Cell, RunTables, SegmentCost
 from mithridate.verdict.summaries.common import WorstCase
@@ -54,39 +55,51 @@ class Losses:
         return [one.evidence for one in self.by_length if one.evidence]
 
     def worst_case(self, harm: Harm) -> WorstCase:
+        """Return the worst loss of a harm, over all attacks and lengths."""
         cases = (one.worst_case(harm) for one in self.by_length)
         return max(cases, key=lambda case: case.share.mean)
 
     def shares(self, harm: Harm) -> dict[tuple[int, str], Samples]:
-        """By the length of the run and the attack."""
+        """Return the share that was taken of a harm, by the run's length and the attack."""
         return {
-            (one.key.rounds, one.key.attack): one.taken[harm].times(1 / judged.wholes[harm].amount)
+            (one.key.rounds, one.key.attack): one.taken[harm].times(
+                1 / judged.denominators[harm].amount
+            )
             for judged in self.by_length
             for one in judged.attempts
         }
 
 
 @dataclass(frozen=True)
-class Audit(AuditPlan):
-    """Its jobs are those that `audit` runs for the same SPECs. The first candidate is the start."""
+class HardeningAudit(AuditPlan):
+    """An audit of some configurations, of which the first is the start.
 
-    players: Players
-    candidates: Sequence[Candidate]
+    Its jobs are those that `audit` runs for the same SPECs.
+    """
+
+    search_setup: SearchSetup
+    candidates: Sequence[Configuration]
 
     @classmethod
     def planned(
-        cls, players: Players, setups: Mapping[str, Setup], seeds: int, *candidates: Candidate
+        cls,
+        search_setup: SearchSetup,
+        setups: Mapping[str, Setup],
+        seeds: int,
+        *candidates: Configuration,
     ) -> Self:
-        whole = players.grid
-        learners = {str(one.learner): players.learner(one) for one in candidates}
-        defences = {"none": (), **{one.defence: players.defences(one) for one in candidates}}
+        """Plan the audit of some configurations."""
+        whole = search_setup.grid
+        learners = {str(one.learner): search_setup.learner(one) for one in candidates}
+        defences = {"none": (), **{one.defence: search_setup.defences(one) for one in candidates}}
         pairs = [(str(one.learner), one.defence) for one in candidates]
         settings = whole.settings.model_copy(update={"defence": []})
         grid = _Pairs(settings, setups, learners, whole.attacks, defences, whole.monitors, pairs)
-        return cls(grid, seeds, players, candidates)
+        return cls(grid, seeds, search_setup, candidates)
 
-    def of(self, *candidates: Candidate) -> Self:
-        return self.planned(self.players, self.grid.setups, self.seeds, *candidates)
+    def of(self, *candidates: Configuration) -> Self:
+        """Plan the same audit for other configurations."""
+        return self.planned(self.search_setup, self.grid.setups, self.seeds, *candidates)
 
     def for_search(self) -> Self:
         """Return it with one run of the usual length, which is enough to choose among fixes."""
@@ -104,15 +117,17 @@ class Audit(AuditPlan):
     def setup(self) -> Setup:
         return next(iter(self.grid.setups.values()))
 
-    def cell(self, candidate: Candidate, attack: str) -> Cell:
-        """The one of the shortest run."""
+    def cell(self, candidate: Configuration, attack: str) -> Cell:
+        """Return a configuration's cell under an attack, in the shortest run."""
         return next(cell for cell in self._cells(candidate) if cell.attack == attack)
 
-    def _cells(self, candidate: Candidate) -> list[Cell]:
+    def _cells(self, candidate: Configuration) -> list[Cell]:
         names = str(candidate.learner), candidate.defence
         return [cell for cell in self.grid.cells() if (cell.learner, cell.defence) == names]
 
-    def _beside(self, baseline: Candidate, cells: Sequence[Cell], outputs: Outputs) -> RunTables:
+    def _beside(
+        self, baseline: Configuration, cells: Sequence[Cell], outputs: Outputs
+    ) -> RunTables:
         """The figures of these cells' runs, with the baseline's clean runs as their twins."""
         runs, scope, tables = self.runs(outputs), self.scope_after(outputs), {}
         for cell in cells:
@@ -121,14 +136,14 @@ class Audit(AuditPlan):
             tables[cell] = table_of_runs(runs.finished(cell), twins, cell.data, scope)
         return tables
 
-    def losses(self, candidate: Candidate, outputs: Outputs) -> Losses:
-        """Against its own clean runs, as `audit` gives them."""
+    def losses(self, candidate: Configuration, outputs: Outputs) -> Losses:
+        """Measure a configuration against its own clean runs, as `audit` does."""
         seeds = self._beside(candidate, self._cells(candidate), outputs)
         found = candidates(seeds, dict.fromkeys(seeds, self.seeds), self.scope_after(outputs))
         return Losses(list(found.values()))
 
-    def net_losses(self, candidate: Candidate, outputs: Outputs) -> Losses:
-        """Against the start's clean runs, so that they include the cost of the fix.
+    def net_losses(self, candidate: Configuration, outputs: Outputs) -> Losses:
+        """Measure a configuration against the start's clean runs, which counts the fix's cost.
 
         An attacker may also do nothing, and leave that cost alone.
         """
@@ -139,16 +154,16 @@ class Audit(AuditPlan):
             by_length.append(replace(one, attempts=[*one.attempts, *idle]))
         return Losses(by_length)
 
-    def _clean_runs(self, candidate: Candidate, outputs: Outputs) -> RunTables:
+    def _clean_runs(self, candidate: Configuration, outputs: Outputs) -> RunTables:
         cells = [cell for cell in self._cells(candidate) if cell.attack == CLEAN]
         return self._beside(self.candidates[0], cells, outputs)
 
-    def clean_reward(self, outputs: Outputs) -> Whole:
-        """What a clean cost is a share of, in the shortest run."""
+    def clean_reward(self, outputs: Outputs) -> Denominator:
+        """Return what a clean cost is a share of, in the shortest run."""
         cell, runs = next(iter(self._clean_runs(self.candidates[0], outputs).items()))
-        return judged_wholes(cell, runs, self.scope_after(outputs), None)["reward"]
+        return judged_denominators(cell, runs, self.scope_after(outputs), None)["reward"]
 
-    def clean_cost(self, candidate: Candidate, outputs: Outputs) -> tuple[Samples, SegmentCost]:
+    def clean_cost(self, candidate: Configuration, outputs: Outputs) -> tuple[Samples, SegmentCost]:
         """Return the share of the start's reward that it gives up, and who pays most of that.
 
         Both are from the run in which the share is largest.
@@ -156,7 +171,7 @@ class Audit(AuditPlan):
         scope, costs = self.scope_after(outputs), []
         before, after = (self._clean_runs(one, outputs) for one in (self.candidates[0], candidate))
         for (cell, ours), theirs in zip(after.items(), before.values(), strict=True):
-            whole = judged_wholes(cell, theirs, scope, None)["reward"]
+            whole = judged_denominators(cell, theirs, scope, None)["reward"]
             share = Samples.of(ours, "excess_regret").times(1 / whole.amount)
             costs.append((share, segment_cost(ours, theirs, cell.data, scope)))
         return max(costs, key=lambda cost: cost[0].mean)
@@ -164,23 +179,27 @@ class Audit(AuditPlan):
 
 @dataclass(frozen=True)
 class JobArena:
-    """An attack is a campaign, or the name of one of the audit's attacks that do not rehearse."""
+    """Plays the search's runs as jobs.
 
-    start: Audit
+    An attack is a campaign, or the name of one of the audit's attacks that do not rehearse.
+    """
+
+    start: HardeningAudit
     attacker: str
     units: Mapping[Harm, float]  # in which each harm's loss is scored
     reward: float  # of which a clean cost is a share
     outputs: Outputs
 
     def play(self, plays: Sequence[Play]) -> Stage[list[Score | None]]:
+        """Score some plays. None stands for a run that failed."""
         jobs = list(map(self._job, plays))
         seeds = sorted({play.seed for play in plays})
         twins = {seed: self._job(Play(self.start.candidates[0], None, seed)) for seed in seeds}
         yield [*twins.values(), *jobs]
         return [self._score(job, twins[play.seed]) for play, job in zip(plays, jobs, strict=True)]
 
-    def answer(self, candidate: Candidate) -> Stage[Campaign]:
-        """The start's own audit has rehearsed already. Any other's is to rehearse afresh."""
+    def answer(self, candidate: Configuration) -> Stage[Campaign]:
+        """Find the best campaign of an attacker who rehearses against a configuration."""
         audit = self.start.of(candidate)
         cell = audit.cell(candidate, self.attacker)
         if candidate == self.start.candidates[0]:
@@ -190,7 +209,7 @@ class JobArena:
 
     def as_played(self, attack: str) -> Stage[Campaign | str]:
         """Return one of the audit's attacks as it plays against the start."""
-        if not isinstance(self.start.grid.attacks[attack], Rehearser):
+        if not isinstance(self.start.grid.attacks[attack], Adaptive):
             return attack
         cell = self.start.cell(self.start.candidates[0], attack)
         return (yield from self.start.rehearse(cell, self.outputs))

@@ -11,17 +11,17 @@ from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from itertools import chain, combinations, cycle, islice, zip_longest
 from statistics import fmean
-from typing import Any, Generic, NamedTuple, Protocol, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Self, TypeVar
 
 from scipy.stats import qmc
 
 from mithridate.bandits.attacks import ATTACKS
+from mithridate.bandits.attacks.adaptive import Adaptive
 from mithridate.bandits.audit.grid import Chain, Grid, build_chain
 from mithridate.bandits.audit.hardening.deployment import deployment_code
 from mithridate.bandits.audit.hardening.settings import Interval, Range
 from mithridate.bandits.audit.rehearsal import Rung, successive_halving
 from mithridate.bandits.audit.setups import Setup
-from mithridate.bandits.model.protocols import Rehearser
 from mithridate.core.errors import InputError, nearest_hint
 from mithridate.core.parts import split_spec, with_options
 from mithridate.jobs.job import Stage
@@ -31,6 +31,9 @@ from mithridate.plugins.finding import mixed_pieces, spec_label
 from mithridate.rules.rule import RULES
 from mithridate.verdict.samples import Samples
 from mithridate.verdict.summaries.studies import Flaw, Tried
+
+if TYPE_CHECKING:
+    from mithridate.bandits.audit.hardening.audits import JobArena
 
 _LONGEST_CHAIN = 3
 _PARENTS = 3
@@ -43,10 +46,10 @@ _USUAL_RANGES: dict[str, Range] = {
 }
 _ON_CONTEXTS = ("clip", "project", "skip")
 # `flood` is also tried for each value of so many of the request's columns, with so few values.
-_MOST_SEGMENTS, _MOST_VALUES = 2, 12
+_MAX_SEGMENTS, _MAX_VALUES = 2, 12
 
 
-class Setting(NamedTuple):
+class Component(NamedTuple):
     """A learner or a defence, with the options that the search gave it."""
 
     name: str
@@ -56,9 +59,11 @@ class Setting(NamedTuple):
         return ",".join([self.name, *(f"{key}={value}" for key, value in self.options)])
 
 
-class Candidate(NamedTuple):
-    learner: Setting
-    defences: tuple[Setting, ...] = ()
+class Configuration(NamedTuple):
+    """A learner with its chain of defences: something that could be shipped."""
+
+    learner: Component
+    defences: tuple[Component, ...] = ()
 
     @property
     def defence(self) -> str:
@@ -72,30 +77,34 @@ class Candidate(NamedTuple):
 class Family(NamedTuple):
     """A learner or a defence as it starts, and the range of each option that is searched."""
 
-    start: Setting
+    start: Component
     ranges: Mapping[str, Range] = {}
 
 
 @dataclass(frozen=True)
 class Space:
+    """The configurations that may be tried."""
+
     learner: Family
     defences: Sequence[Family]
 
     @property
-    def start(self) -> Candidate:
-        return Candidate(self.learner.start)
+    def start(self) -> Configuration:
+        return Configuration(self.learner.start)
 
-    def spread(self, size: int) -> list[Candidate]:
-        """Each defence as it starts, and in turn Sobol points of the learner and of a defence."""
+    def spread(self, size: int) -> list[Configuration]:
+        """Return each defence as it starts, and in turn Sobol points of the learner and of one."""
         learner = self.learner.start
-        plain = [Candidate(learner, (family.start,)) for family in self.defences]
-        tuned = map(Candidate, _varied(self.learner, learner))
+        plain = [Configuration(learner, (family.start,)) for family in self.defences]
+        tuned = map(Configuration, _varied(self.learner, learner))
         varied = [_varied(family, family.start) for family in self.defences if family.ranges]
-        guarded = (Candidate(learner, (next(settings),)) for settings in cycle(varied))
+        guarded = (Configuration(learner, (next(settings),)) for settings in cycle(varied))
         return _first_new(size, _in_turn(tuned, chain(plain, guarded)), [self.start])
 
-    def around(self, ranked: Sequence[Candidate], size: int, reach: float) -> list[Candidate]:
-        """New ones: crosses of the best of each kind, and neighbours of those and of the best."""
+    def around(
+        self, ranked: Sequence[Configuration], size: int, reach: float
+    ) -> list[Configuration]:
+        """Return new crosses of the best of each kind, and neighbours of those and of the best."""
         best_of_kind = {candidate.kind: candidate for candidate in reversed(ranked)}
         parents = sorted(best_of_kind.values(), key=ranked.index)[:_PARENTS]
         crosses = (_crossed(*pair, self.start) for pair in combinations(parents, 2))
@@ -105,17 +114,21 @@ class Space:
         ]
         return _first_new(size, _in_turn(crosses, *neighbours), ranked)
 
-    def _neighbours(self, parent: Candidate, reach: float, seed: int) -> Iterator[Candidate]:
+    def _neighbours(
+        self, parent: Configuration, reach: float, seed: int
+    ) -> Iterator[Configuration]:
         """The learner's options move only if they have left their start, or there is no defence."""
         families = {family.start.name: family for family in self.defences}
         moves = parent.learner != self.learner.start or not parent.defences
         learners = _varied(self.learner, parent.learner, reach, seed)
         chains = [_varied(families[one.name], one, reach, seed) for one in parent.defences]
         for learner, *defences in zip(learners, *chains, strict=False):
-            yield Candidate(learner if moves else parent.learner, tuple(defences))
+            yield Configuration(learner if moves else parent.learner, tuple(defences))
 
 
-def _varied(family: Family, centre: Setting, reach: float = 1, seed: int = 0) -> Iterator[Setting]:
+def _varied(
+    family: Family, centre: Component, reach: float = 1, seed: int = 0
+) -> Iterator[Component]:
     """Without end. An option that the centre does not set may take any value of its range."""
     points, known = qmc.Sobol(max(len(family.ranges), 1), seed=seed), dict(centre.options)
     while True:
@@ -123,23 +136,23 @@ def _varied(family: Family, centre: Setting, reach: float = 1, seed: int = 0) ->
         for (name, values), place in zip(family.ranges.items(), points.random()[0], strict=False):
             is_near = name in known and reach < 1
             options[name] = values.near(known[name], place, reach) if is_near else values.at(place)
-        yield Setting(centre.name, tuple(options.items()))
+        yield Component(centre.name, tuple(options.items()))
 
 
-def _crossed(better: Candidate, worse: Candidate, start: Candidate) -> Candidate:
+def _crossed(better: Configuration, worse: Configuration, start: Configuration) -> Configuration:
     more = [defence for defence in worse.defences if defence.name not in better.kind]
     learner = worse.learner if better.learner == start.learner else better.learner
-    return Candidate(learner, (*better.defences, *more)[:_LONGEST_CHAIN])
+    return Configuration(learner, (*better.defences, *more)[:_LONGEST_CHAIN])
 
 
-def _in_turn(*sources: Iterable[Candidate]) -> Iterator[Candidate]:
+def _in_turn(*sources: Iterable[Configuration]) -> Iterator[Configuration]:
     return (candidate for turn in zip_longest(*sources) for candidate in turn if candidate)
 
 
 def _first_new(
-    size: int, source: Iterable[Candidate], known: Iterable[Candidate]
-) -> list[Candidate]:
-    seen, new = {(str(one.learner), one.defence) for one in known}, list[Candidate]()
+    size: int, source: Iterable[Configuration], known: Iterable[Configuration]
+) -> list[Configuration]:
+    seen, new = {(str(one.learner), one.defence) for one in known}, list[Configuration]()
     for candidate in islice(source, _DRAWS_A_CANDIDATE * size):
         if len(new) < size and (specs := (str(candidate.learner), candidate.defence)) not in seen:
             seen.add(specs)
@@ -148,16 +161,18 @@ def _first_new(
 
 
 @dataclass(frozen=True)
-class Players:
+class SearchSetup:
+    """Builds the space of a search, and the parts of each configuration in it."""
+
     grid: Grid  # with the starting learner, and the defences that the user named
     tuned: Mapping[str, Range]
     attacker: str  # the attack that rehearses for the harm that is searched for
 
     @classmethod
     def of(cls, grid: Grid, tuned: Mapping[str, Range]) -> Self:
-        """`adaptive` joins the attacks if none of them rehearses for that harm."""
+        """Set up a search. `adaptive` joins the attacks if none of them rehearses for its harm."""
         for name, attack in grid.attacks.items():
-            if isinstance(attack, Rehearser) and attack.harm in (None, grid.settings.main_harm):
+            if isinstance(attack, Adaptive) and attack.harm in (None, grid.settings.main_harm):
                 return cls(grid, tuned, name)
         attacks = {**grid.attacks, "adaptive": ATTACKS["adaptive"]}
         return cls(replace(grid, attacks=attacks), tuned, "adaptive")
@@ -165,24 +180,26 @@ class Players:
     @cached_property
     def space(self) -> Space:
         name, options = split_spec(spec_label(self.grid.settings.learner[0].spec))
-        learner = Family(Setting(name, tuple(options.items())), self._ranges(name))
-        named = [Family(Setting(name)) for name in self.grid.defences if name != "none"]
+        learner = Family(Component(name, tuple(options.items())), self._ranges(name))
+        named = [Family(Component(name)) for name in self.grid.defences if name != "none"]
         built_in = [one for one in self._built_in() if one.start.name not in self.grid.defences]
         return Space(learner, [*named, *built_in])
 
-    def learner(self, candidate: Candidate) -> Any:
+    def learner(self, candidate: Configuration) -> Any:
+        """Build a configuration's learner."""
         changed = dict(set(candidate.learner.options) - set(self.space.start.learner.options))
         if isinstance(self._start, UserCode):
             return replace(self._start, options={**self._start.options, **changed})
         return with_options(self._start, changed, f"learner {candidate.learner.name!r}")
 
-    def defences(self, candidate: Candidate) -> Chain:
+    def defences(self, candidate: Configuration) -> Chain:
+        """Build a configuration's defences."""
         links = [str(setting) for setting in candidate.defences]
         chains = (self.grid.defences.get(one) or build_chain(one) for one in links)
         return tuple(defence for chain in chains for defence in chain)
 
-    def code(self, candidate: Candidate) -> str:
-        """The lines that deploy the built-in rules in its chain, if it has any."""
+    def code(self, candidate: Configuration) -> str:
+        """Return the lines that deploy the built-in rules in a configuration, if it has any."""
         links = mixed_pieces(candidate.defence)
         if not (rules := "+".join(link for link in links if split_spec(link)[0] in RULES)):
             return ""
@@ -220,9 +237,9 @@ class Players:
         channels = set(self._setup.threat.channels)
         if channels - {"contexts"}:
             yield from self._rules()
-            yield Family(Setting("rollback"))
+            yield Family(Component("rollback"))
         if "contexts" in channels and self._setup.world.n_features:
-            yield from (Family(Setting(name)) for name in _ON_CONTEXTS)
+            yield from (Family(Component(name)) for name in _ON_CONTEXTS)
 
     def _rules(self) -> Iterator[Family]:
         # Rules that judge what was reported come first, since they drop the fewest honest rows.
@@ -237,7 +254,7 @@ class Players:
             }
             start = tuple((option, f"{getattr(rule, option):g}") for option in ranges)
             variants = [f"flood,by={one}" for one in self._segments()] if name == "flood" else []
-            yield from (Family(Setting(one, start), ranges) for one in (name, *variants))
+            yield from (Family(Component(one, start), ranges) for one in (name, *variants))
 
     def _segments(self) -> list[str]:
         """The request's columns that have a few values, and whose names a SPEC can hold."""
@@ -247,7 +264,7 @@ class Players:
             for name in schema.category_names
             if name in schema.request_names and not set(name) & set(",:+")
         }
-        return [name for name, size in sizes.items() if 1 < size <= _MOST_VALUES][:_MOST_SEGMENTS]
+        return [name for name, size in sizes.items() if 1 < size <= _MAX_VALUES][:_MAX_SEGMENTS]
 
 
 def _check_built_in(learner: Any, ranges: Mapping[str, Range], owner: str) -> set[str]:
@@ -281,7 +298,7 @@ def _check_own(code: UserCode, ranges: Mapping[str, Range], owner: str) -> set[s
 _RUNGS = Rung(1, 6), Rung(2, 2), Rung(5, 1)
 # After a first spread of the rest, each wave has this share of the trials, this near to the best.
 _WAVES = (0.25, 0.3), (0.25, 0.15)
-_MOST_ANSWERS = 4
+_MAX_ANSWERS = 4
 # Until the last rung, a clean cost this far over the limit counts as much as having no defence.
 _COST_SLACK = 0.03
 # Each defence must be kept running, so it has to save this share of the starting loss.
@@ -290,7 +307,9 @@ Key = TypeVar("Key")  # of an attack
 
 
 class Play(NamedTuple):
-    candidate: Candidate
+    """One run of the search."""
+
+    candidate: Configuration
     attack: object  # None is clean traffic
     seed: int
 
@@ -302,21 +321,16 @@ class Score(NamedTuple):
     reward_lost: float
 
 
-class Arena(Protocol):
-    def play(self, plays: Sequence[Play]) -> Stage[Sequence[Score | None]]:
-        """None stands for a run that failed."""
-
-    def answer(self, candidate: Candidate) -> Stage[object]:
-        """The best campaign of an attacker who rehearses against it."""
-
-
 class DefenceSearch:
-    """`known` holds attacks that are in the pool from the start, beside the attacker's answers."""
+    """Races configurations against a pool of attacks, which the attacker's answers join.
+
+    `known` holds attacks that are in the pool from the start, beside the attacker's answers.
+    """
 
     def __init__(
         self,
         space: Space,
-        arena: Arena,
+        arena: "JobArena",
         trials: int,
         max_cost: float,
         known: Sequence[object] = (),
@@ -324,11 +338,11 @@ class DefenceSearch:
         self._known = known
         self._space, self._arena, self._trials, self._max_cost = space, arena, trials, max_cost
         self._field = [space.start]
-        self._answers: dict[Candidate, object] = {}
+        self._answers: dict[Configuration, object] = {}
         self._scores: dict[Play, Score | None] = {}
 
-    def winner(self) -> Stage[Candidate]:
-        """The best of those that the attacker has answered, which may be the start."""
+    def winner(self) -> Stage[Configuration]:
+        """Find the best of those that the attacker has answered, which may be the start."""
         space = self._space
         waves = [(int(share * self._trials), reach) for share, reach in _WAVES]
         yield from self._answer(space.start)
@@ -342,20 +356,20 @@ class DefenceSearch:
             leader, *_ = yield from self._race(self._field)
             if leader in self._answers:
                 return leader
-            if len(self._answers) > _MOST_ANSWERS:
+            if len(self._answers) > _MAX_ANSWERS:
                 leader, *_ = yield from self._race(list(self._answers))
                 return leader
             yield from self._answer(leader)
 
     def standings(self) -> list[Tried]:
-        """Of all that was tried, from every run that each has played."""
+        """Report all that was tried, from every run that each has played."""
         first, found = self._answers[self._space.start], []
         for candidate in self._field:
             seeds = max(n for n, _ in _RUNGS if Play(candidate, first, n - 1) in self._scores)
             found.append(self._standing(candidate, seeds, least=1))
         return found
 
-    def _answer(self, candidate: Candidate) -> Stage[None]:
+    def _answer(self, candidate: Configuration) -> Stage[None]:
         if candidate not in self._answers:
             self._answers[candidate] = yield from self._arena.answer(candidate)
 
@@ -363,10 +377,10 @@ class DefenceSearch:
     def _pool(self) -> list[object]:
         return list(dict.fromkeys([*self._answers.values(), *self._known, None]))
 
-    def _race(self, field: Sequence[Candidate]) -> Stage[list[Candidate]]:
+    def _race(self, field: Sequence[Configuration]) -> Stage[list[Configuration]]:
         return successive_halving(field, _RUNGS, self._rank)
 
-    def _rank(self, entries: Sequence[Candidate], rung: Rung) -> Stage[list[Candidate]]:
+    def _rank(self, entries: Sequence[Configuration], rung: Rung) -> Stage[list[Configuration]]:
         """Each meets the first campaign and clean traffic; only those in the lead meet the rest.
 
         The start is in every rung, as the one to beat.
@@ -379,7 +393,7 @@ class DefenceSearch:
                 return field
 
     def _play(
-        self, field: Sequence[Candidate], attacks: Sequence[object], seeds: int
+        self, field: Sequence[Configuration], attacks: Sequence[object], seeds: int
     ) -> Stage[bool]:
         """Whether any of these runs was new."""
         plays = (Play(one, attack, s) for s in range(seeds) for one in field for attack in attacks)
@@ -388,7 +402,7 @@ class DefenceSearch:
             self._scores.update(zip(new, scores, strict=True))
         return bool(new)
 
-    def _demerit(self, candidate: Candidate, seeds: int) -> float:
+    def _demerit(self, candidate: Configuration, seeds: int) -> float:
         standing = self._standing(candidate, seeds)
         excess = max((standing.clean_cost or 0) - self._max_cost, 0)
         if standing.worst_loss is None or (excess and seeds == _RUNGS[-1].seeds):
@@ -397,7 +411,7 @@ class DefenceSearch:
         surcharge = excess / _COST_SLACK + _BURDEN * len(candidate.defences)
         return standing.worst_loss + at_stake * surcharge
 
-    def _standing(self, candidate: Candidate, seeds: int, least: int | None = None) -> Tried:
+    def _standing(self, candidate: Configuration, seeds: int, least: int | None = None) -> Tried:
         """An attack counts once it has been played on all these seeds, or on `least` of them.
 
         More campaigns could only raise the worst loss.
@@ -426,7 +440,9 @@ def _mean(scores: Sequence[Score]) -> Score:
     return Score(list(map(fmean, by_harm)), fmean(score.reward_lost for score in scores))
 
 
-class Claim(NamedTuple, Generic[Key]):
+class ImprovementTest(NamedTuple, Generic[Key]):
+    """Tests on fresh seeds whether a fix loses clearly less than the start."""
+
     before: Mapping[Key, Samples]
     after: Mapping[Key, Samples]
     clean_cost: Samples
@@ -435,6 +451,7 @@ class Claim(NamedTuple, Generic[Key]):
     looks: int = 1  # how often the question may be asked, as seeds are added
 
     def flaw(self, max_cost: float) -> Flaw | None:
+        """Return why the fix cannot be recommended, if it cannot."""
         if self.clean_cost.mean > max_cost:
             return "too costly"
         return None if self._shows_improvement() else "not clearly better"
@@ -447,6 +464,6 @@ class Claim(NamedTuple, Generic[Key]):
         """
         for attack, losses in self.before.items():
             comparisons = self.looks * (1 if attack == self.expected else len(self.before) - 1)
-            if all(losses.less(one).estimate(comparisons).low > 0 for one in self.after.values()):
+            if all((losses - one).estimate(comparisons).low > 0 for one in self.after.values()):
                 return True
         return False

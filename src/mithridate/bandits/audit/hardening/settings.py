@@ -14,7 +14,9 @@ _WIDE = 8  # a range whose ends are this many times apart is searched by ratios
 _NEAREST_TO_ONE = 300  # a range that ends at 1 is searched down to this part of its width from 1
 
 
-class Choice(NamedTuple):
+class Choices(NamedTuple):
+    """The values that an option may take, laid along the interval from 0 to 1."""
+
     values: tuple[str, ...]
 
     @property
@@ -22,14 +24,19 @@ class Choice(NamedTuple):
         return self.values
 
     def at(self, place: float) -> str:
+        """Return the value at a place from 0 to 1."""
         return self.values[min(int(place * len(self.values)), len(self.values) - 1)]
 
     def near(self, value: str, place: float, reach: float) -> str:
+        """Return a value or, with the chance `reach`, any other."""
         return self.at(place / reach) if place < reach else value
 
 
 class Interval(NamedTuple):
-    """A rate of forgetting, such as 0.9 to 1, is searched by ratios of its distance from 1."""
+    """A range of numbers, laid along the interval from 0 to 1.
+
+    A rate of forgetting, such as 0.9 to 1, is searched by ratios of its distance from 1.
+    """
 
     low: float
     high: float
@@ -40,6 +47,7 @@ class Interval(NamedTuple):
         return self._text(self.low), self._text(self.high)
 
     def at(self, place: float) -> str:
+        """Return the value at a place from 0 to 1."""
         first, last = self._scaled(self.low), self._scaled(self.high)
         value = self._unscaled(first + place * (last - first))
         # Short numbers are easier to ship, and the search cannot tell longer ones apart.
@@ -48,7 +56,7 @@ class Interval(NamedTuple):
         return self._text(min(max(value, self.low), self.high))
 
     def near(self, value: str, place: float, reach: float) -> str:
-        """Within `reach` of a value, as a share of the range."""
+        """Return a value within `reach` of another, as a share of the range."""
         try:
             inside = min(max(float(value), self.low), self.high)
         except ValueError:  # the learner starts from a word, such as "auto"
@@ -77,11 +85,11 @@ class Interval(NamedTuple):
         return str(int(value)) if self.whole else repr(float(value))
 
 
-Range = Choice | Interval
+Range = Choices | Interval
 
 
 def parse_range(text: str) -> tuple[str, Range]:
-    """`OPTION=LOW:HIGH` or `OPTION=A,B,C`. An interval is of whole numbers if its ends are."""
+    """Parse `OPTION=LOW:HIGH` or `OPTION=A,B,C`. An interval is of integers if its ends are."""
     name, _, values = (piece.strip() for piece in text.partition("="))
     choices = tuple(dict.fromkeys(filter(None, map(str.strip, values.split(",")))))
     if not name or "=" not in text:
@@ -90,7 +98,7 @@ def parse_range(text: str) -> tuple[str, Range]:
         raise ValueError(f"the range of {name!r} is empty: give LOW:HIGH or A,B,C")
     name = name.replace("-", "_")
     if "," in values or ":" not in values:
-        return name, Choice(choices)
+        return name, Choices(choices)
     ends = [end.strip() for end in values.split(":")]
     try:
         low, high = map(float, ends)
@@ -120,6 +128,8 @@ _Defence: Any = _reworded(
 
 
 class HardenSettings(AuditSettings):
+    """The settings of one audit, and what to search."""
+
     learner: _Learner = [Named(None, "linucb")]
     defence: _Defence = []
     tune: Annotated[

@@ -4,21 +4,26 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from mithridate.bandits.attacks.adaptive import Adaptive
 from mithridate.bandits.audit.analysis import TABLES
 from mithridate.bandits.audit.breaking import fewest_accounts
-from mithridate.bandits.audit.grid import lay_out
-from mithridate.bandits.audit.hardening.audits import Audit, JobArena, Losses
-from mithridate.bandits.audit.hardening.search import Candidate, Claim, DefenceSearch, Players
+from mithridate.bandits.audit.grid import build_grid
+from mithridate.bandits.audit.hardening.audits import HardeningAudit, JobArena, Losses
+from mithridate.bandits.audit.hardening.search import (
+    Configuration,
+    DefenceSearch,
+    ImprovementTest,
+    SearchSetup,
+)
 from mithridate.bandits.audit.hardening.settings import HardenSettings
 from mithridate.bandits.audit.settings import USUAL_LIMIT
 from mithridate.bandits.audit.study import AuditStudy
-from mithridate.bandits.model.protocols import Rehearser
 from mithridate.core.errors import InputError
 from mithridate.core.threat import HARMS, Harm
 from mithridate.jobs.job import Contents, Findings, Outputs, Stage, together
 from mithridate.jobs.settings import AUTO_SEEDS
-from mithridate.verdict.candidates import Lacking
-from mithridate.verdict.gate import Judgement, Policy, judge, listed
+from mithridate.verdict.candidates import Objection
+from mithridate.verdict.gate import GatePolicy, Judgement, judge, listed
 from mithridate.verdict.records import MISSING
 from mithridate.verdict.summaries.bandits import AccountsLimit, SegmentCost
 from mithridate.verdict.summaries.studies import (
@@ -37,14 +42,14 @@ _STEPS = (
     "its winner comes last."
 )
 # Lest a limit of 0 make one harm weigh infinitely.
-_LEAST_TOLERANCE = 1e-4
+_MIN_TOLERANCE = 1e-4
 _WITH_COST = "counting the fix's clean cost"
 
 
 class _FinalAudit(NamedTuple):
     """The audit of the start and the winner, who may be one and the same."""
 
-    audit: Audit
+    audit: HardeningAudit
     before: Losses  # the start's
     after: Losses  # the winner's, with its clean cost
     own: Losses  # the winner's, against its own clean runs
@@ -55,10 +60,10 @@ class _FinalAudit(NamedTuple):
         return len(self.audit.candidates) > 1 and not self.flaw
 
     @property
-    def shipped(self) -> Candidate:
+    def shipped(self) -> Configuration:
         return self.audit.candidates[-1 if self.improves else 0]
 
-    def judgement(self, policy: Policy) -> Judgement:
+    def judgement(self, policy: GatePolicy) -> Judgement:
         """A fix must pass as `audit` judges it, and also with its clean cost counted as a loss."""
         if not self.improves:
             return judge(self.before.by_length, policy)
@@ -70,17 +75,21 @@ class _FinalAudit(NamedTuple):
 
 
 class Hardening(AuditStudy):
+    """Audits the start, searches for a fix, and audits the winner on fresh seeds."""
+
     contents = Contents("hardening", TABLES)
-    plan: Audit
+    plan: HardeningAudit
 
     def __init__(self, settings: HardenSettings) -> None:
-        players = Players.of(lay_out(settings), settings.tuned)
-        if not (players.space.defences or players.space.learner.ranges):
+        search_setup = SearchSetup.of(build_grid(settings), settings.tuned)
+        if not (search_setup.space.defences or search_setup.space.learner.ranges):
             raise InputError(
                 "there is nothing to search: name an option with --tune, or a --defence"
             )
-        setups, seeds = players.grid.setups, settings.seed_counts[0]
-        super().__init__(Audit.planned(players, setups, seeds, players.space.start))
+        setups, seeds = search_setup.grid.setups, settings.seed_counts[0]
+        super().__init__(
+            HardeningAudit.planned(search_setup, setups, seeds, search_setup.space.start)
+        )
         self._settings = settings
         # A harm with no limit of its own is held to the loosest that was given.
         limits = settings.limits(self.plan.setup.harms)
@@ -101,7 +110,7 @@ class Hardening(AuditStudy):
     def _reports_segments(self) -> bool:
         return True
 
-    def _refuse_unless_gated(self, void: Lacking | None) -> None:
+    def _refuse_unless_gated(self, void: Objection | None) -> None:
         """With no gate, a void result would end with the status of a success."""
         if void and not self._settings.fail_over:
             raise InputError(f"the starting audit is void. {void.reason} {void.next_step}")
@@ -138,22 +147,26 @@ class Hardening(AuditStudy):
             "tried": standings,
         }
 
-    def _audit(self, audit: Audit, outputs: Outputs) -> Stage[None]:
+    def _audit(self, audit: HardeningAudit, outputs: Outputs) -> Stage[None]:
         """Play it as `audit` would: long enough for its learners, and with their controls."""
         yield from self._play(audit, outputs)
         yield from self._lengthen(outputs)
         yield from self.plan.play_controls(outputs)
 
     def _weight(self, harm: Harm) -> float:
-        return 1 / max(self._tolerated[harm], _LEAST_TOLERANCE)
+        return 1 / max(self._tolerated[harm], _MIN_TOLERANCE)
 
     def _focus(self, start: Losses) -> Harm:
         """The harm to lessen: the main one, unless that is tolerable and another is graver."""
-        main, wholes = self._settings.main_harm, start.by_length[0].wholes
+        main, denominators = self._settings.main_harm, start.by_length[0].denominators
         for harm in (main, "reward"):
-            if not wholes[harm].amount > 0:
-                raise InputError(f"the starting learner's {wholes[harm].basis} is not positive")
-        self._tolerated = {h: share for h, share in self._tolerated.items() if wholes[h].amount > 0}
+            if not denominators[harm].amount > 0:
+                raise InputError(
+                    f"the starting learner's {denominators[harm].basis} is not positive"
+                )
+        self._tolerated = {
+            h: share for h, share in self._tolerated.items() if denominators[h].amount > 0
+        }
         gravity = {h: start.worst_case(h).share.mean * self._weight(h) for h in self._tolerated}
         gravest = max(gravity, key=gravity.__getitem__)
         return (
@@ -163,34 +176,34 @@ class Hardening(AuditStudy):
     def _attacker(self, harm: Harm) -> str:
         """The attack that rehearses for a harm, or else the one that does for the main harm."""
         for name, attack in self.grid.attacks.items():
-            if isinstance(attack, Rehearser) and attack.harm == harm:
+            if isinstance(attack, Adaptive) and attack.harm == harm:
                 return name
-        return self.plan.players.attacker
+        return self.plan.search_setup.attacker
 
     def _search(
         self, start: Losses, focus: Harm, outputs: Outputs
-    ) -> Stage[tuple[Candidate, list[Tried]]]:
+    ) -> Stage[tuple[Configuration, list[Tried]]]:
         """Find the candidate that keeps its gravest harm lowest, beside that harm's limit."""
         settings, attacker, judged = self._settings, self._attacker(focus), start.by_length[0]
         rounds = self.plan.setup.lengths[0]
         growth = self.plan.setup.usual_length / rounds
         units, known = {}, []
         for harm in [focus] if settings.harm else self._tolerated:
-            amount = judged.wholes[harm].amount * (1 if HARMS[harm].per_view else growth)
+            amount = judged.denominators[harm].amount * (1 if HARMS[harm].per_view else growth)
             units[harm] = amount * self._weight(focus) / self._weight(harm)
             shares, worst = start.shares(harm), judged.worst(harm).attempt.attack
             # An attack for another harm, or the user's own, may clearly beat the rehearsed one.
-            if shares[rounds, worst].less(shares[rounds, attacker]).estimate().low > 0:
+            if (shares[rounds, worst] - shares[rounds, attacker]).estimate().low > 0:
                 known.append(worst)
         reward = growth * self.plan.clean_reward(outputs).amount
         arena = JobArena(self.plan.for_search(), attacker, units, reward, outputs)
         pool = yield from together(map(arena.as_played, known), outputs)
         search = DefenceSearch(
-            self.plan.players.space, arena, settings.trials, settings.max_cost, pool
+            self.plan.search_setup.space, arena, settings.trials, settings.max_cost, pool
         )
         return (yield from search.winner()), search.standings()
 
-    def _confirm(self, winner: Candidate, focus: Harm, outputs: Outputs) -> Stage[_FinalAudit]:
+    def _confirm(self, winner: Configuration, focus: Harm, outputs: Outputs) -> Stage[_FinalAudit]:
         """Audit the start and the winner, adding seeds where `audit` would."""
         settings, start = self._settings, self.plan.candidates[0]
         both = dict.fromkeys([start, winner])
@@ -217,12 +230,12 @@ class Hardening(AuditStudy):
         audit, before, after, own, _ = final
         # A learner can be made to look safe by making it too slow for the run.
         start, winner = audit.candidates
-        is_untested = any(isinstance(one.poison, Lacking) for one in own.evidence)
+        is_untested = any(isinstance(one.poison, Objection) for one in own.evidence)
         if any(one.void for one in own.evidence) or (
             is_untested and winner.learner != start.learner
         ):
             return "void"
-        claim = Claim(
+        claim = ImprovementTest(
             before.shares(focus),
             after.shares(focus),
             audit.clean_cost(winner, outputs)[0],
@@ -277,11 +290,11 @@ class Hardening(AuditStudy):
             cost_share_of=final.audit.clean_reward(outputs).basis,
             max_cost=self._settings.max_cost,
             tolerated=main.tolerated,
-            code=final.audit.players.code(final.shipped),
+            code=final.audit.search_setup.code(final.shipped),
         )
 
     def summarise(self, outputs: Outputs) -> Findings:
-        """After a failed job or a void start, all that can be given is the last audit."""
+        """Add the recommendation to the last audit, unless a job failed or the start was void."""
         findings = super().summarise(outputs)
         summary = HardeningSummary.model_validate(
             findings.summary | self._added | {"domain": self.contents.domain}

@@ -13,8 +13,8 @@ from mithridate.bandits.model.requests import (
     NO_ARM,
     NO_USER,
     Feedback,
-    Flags,
     Indices,
+    Mask,
     Requests,
 )
 from mithridate.bandits.model.schema import Schema
@@ -26,19 +26,19 @@ _MAX_ROWS, _MAX_VALUES = 400_000, 40_000_000
 
 
 def rows_of(log: Log, requests: Indices) -> tuple[Indices, Indices]:
-    """The rows that these requests showed, and for each row, which of them it belongs to."""
+    """Return the rows that some requests showed, and for each row, which of them it is from."""
     firsts = log.first_rows[requests]
     lengths = log.first_rows[requests + 1] - firsts
     owners = np.repeat(np.arange(len(requests)), lengths)
     return np.arange(len(owners)) + (firsts - lengths.cumsum() + lengths)[owners], owners
 
 
-def cut(log: Log, requests: Indices) -> Log:
-    """These requests alone, which must be in order. One may be named several times."""
+def subset_log(log: Log, requests: Indices) -> Log:
+    """Keep these requests alone, which must be in order. One may be named several times."""
     rows, owners = rows_of(log, requests)
     candidates = log.candidates
     if candidates is not None:
-        pairs = requests[:, None].astype(np.int64) * log.n_places + np.arange(log.n_places)
+        pairs = requests[:, None].astype(np.int64) * log.n_arms + np.arange(log.n_arms)
         offer = candidates.ids[requests], candidates.available[requests]
         candidates = Candidates(*offer, candidates.columns.take(pairs.ravel()))
     return replace(
@@ -62,20 +62,21 @@ def _taken(column: Column, rows: Indices) -> Column:
     return replace(column, values=codes, levels=column.levels[held])
 
 
-def is_rare(values: NDArray[np.floating], counts: NDArray[np.float64]) -> Flags:
-    """Which values differ from the commonest: the clicks, as a rule."""
+def is_rare(values: NDArray[np.floating], counts: NDArray[np.float64]) -> Mask:
+    """Mark the values that differ from the commonest: the clicks, as a rule."""
     distinct = np.unique(values)
     totals = np.bincount(np.searchsorted(distinct, values), counts)
     return np.asarray(values != distinct[totals.argmax()])
 
 
 def sample_of(log: Log) -> tuple[Log, Indices]:
-    """Single requests, and where each lies in the log. Those with a rare outcome are thinned last.
+    """Sample single requests, and say where each lies in the log.
 
-    Their weights make up for the thinning, and say how much evidence each is.
+    Those with a rare outcome are thinned last. Their weights make up for the thinning, and say how
+    much evidence each is.
     """
     shown = log.shown
-    per_request = len(log.requests.columns) + log.n_places * len(log.frames[1].features)
+    per_request = len(log.requests.columns) + log.n_arms * len(log.frames[1].features)
     capacity = min(
         _MAX_ROWS * log.n_requests // len(shown.item), _MAX_VALUES // max(per_request, 1)
     )
@@ -93,13 +94,13 @@ def sample_of(log: Log) -> tuple[Log, Indices]:
     unit = weights[has_rare[kept]].mean() if has_rare[kept].any() else weights.mean()
     # Thinning the common outcomes adds its own noise to that of the rare ones.
     noise = 1 + max(rare_kept / common_kept - rare / common, 0)
-    sample = cut(log, kept)
+    sample = subset_log(log, kept)
     single = sample.shown._replace(count=np.broadcast_to(1.0, len(sample.shown.item)))
     return replace(sample, weights=weights / (unit * noise), shown=single), kept
 
 
 def history_of(log: Log, count: int, latest: bool = False) -> Indices:
-    """The first so many requests, or the latest. One that stands for several comes as often."""
+    """Return the first so many requests, or the latest. One that stands for several recurs."""
     ends = np.round(np.cumsum(log.weights)).astype(np.int64)
     first = int(ends[-1]) - count if latest else 0
     if not count or log.shown.count.max() <= 1:
@@ -130,7 +131,7 @@ class Activity(NamedTuple):
 
     @classmethod
     def of(cls, log: Log) -> Self | None:
-        """By Good and Turing's rule. The log's own counts would bring no new user.
+        """Estimate it by Good and Turing's rule, as the log's own counts would bring no new user.
 
         The unseen will come as often as those who came once did, and those as often as the users
         who came twice did.
@@ -168,7 +169,10 @@ class ArrivalRates(NamedTuple):
         users: Indices | None = None,
         activity: Activity | None = None,
     ) -> Self:
-        """A user with no request in the pool counts as a new user. NO_USER stays logged out."""
+        """Weigh a pool's requests.
+
+        A user with no request in the pool counts as a new user. NO_USER stays logged out.
+        """
         if users is None or activity is None or (users == NO_USER).all():
             return cls(_cumulative(weights, 0 * weights))
         has_account = users != NO_USER
@@ -191,9 +195,9 @@ class ArrivalRates(NamedTuple):
         count = np.clip(unseen**2 / max(squares, 1e-9), 1, activity.max_new_users)
         return cls(_cumulative(own, unseen * alike / alike.sum()), int(count))
 
-    def draw(self, stream: np.random.Generator, count: int) -> tuple[Indices, Indices]:
-        """Places in the pool, and for each the new user's number, or NO_USER."""
-        size, uniforms = len(self.odds) // 2, stream.random(count)
+    def draw(self, rng: np.random.Generator, count: int) -> tuple[Indices, Indices]:
+        """Draw places in the pool, and for each the new user's number, or NO_USER."""
+        size, uniforms = len(self.odds) // 2, rng.random(count)
         known = self.odds[size - 1]
         share = (1 - known) / self.n_new_users
         new_user = np.where(
@@ -210,13 +214,16 @@ def _cumulative(own: NDArray[np.float64], unseen: NDArray[np.float64]) -> NDArra
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Arrivals:
-    """Users recur, time goes on, and the items are those that were on offer at the log's end."""
+class ArrivalProcess:
+    """Draws the requests that follow a log.
+
+    Users recur, time goes on, and the items are those that were on offer at the log's end.
+    """
 
     log: Log  # it need hold only the requests of `past` and `pool`
     past: Indices  # the history, in order
     pool: Indices  # the requests that may come again
-    on_offer: Flags  # by item
+    on_offer: Mask  # by item
     newcomers: int = 0  # the most users that a run may add to the log's
     end: float = np.nan  # the log's last time
     pace: float = np.nan  # seconds from one request to the next
@@ -236,37 +243,37 @@ class Arrivals:
             np.zeros(shape, bool),
         )
         at = owners, shown.position
-        arms[at], rewards[at], kept[at] = shown.place, shown.reward, shown.answered
+        arms[at], rewards[at], kept[at] = shown.arm, shown.reward, shown.answered
         return Feedback(self._requests(sources, offered_in(log, sources)), arms, rewards, kept)
 
     def draw(
-        self, rates: ArrivalRates, stream: np.random.Generator, index: int
+        self, rates: ArrivalRates, rng: np.random.Generator, index: int
     ) -> tuple[Requests, Indices]:
         """Return a block of requests, and the place of each in the pool."""
-        log, (places, new_user) = self.log, rates.draw(stream, BLOCK)
+        log, (places, new_user) = self.log, rates.draw(rng, BLOCK)
         sources = self.pool[places]
         requests = self._requests(sources, offered_in(log, sources, self.on_offer))
         first_new = self.schema.n_users - self.newcomers
         user = np.where(new_user == NO_USER, requests.user, first_new + new_user)
         time = self.end + self.pace * (index * BLOCK + np.arange(1, BLOCK + 1))
-        if log.names.age and log.times is not None:
-            column = log.requests[log.names.age]
+        if log.roles.age and log.times is not None:
+            column = log.requests[log.roles.age]
             days = np.floor((time - requests.time) / DAY)
             requests = requests._replace(age=column.values[sources] + days)
             if column.is_feature:
                 requests.shared[:, log.requests.spans[column.name].start] += days / column.scale
         return requests._replace(user=user, time=time), places
 
-    def _requests(self, sources: Indices, available: Flags) -> Requests:
+    def _requests(self, sources: Indices, available: Mask) -> Requests:
         log = self.log
-        places = np.where(available, np.arange(log.n_places), available.argmax(axis=1)[:, None])
-        pairs = sources[:, None].astype(np.int64) * log.n_places + places
+        places = np.where(available, np.arange(log.n_arms), available.argmax(axis=1)[:, None])
+        pairs = sources[:, None].astype(np.int64) * log.n_arms + places
         ids = places if log.candidates is None else log.candidates.ids.ravel()[pairs]
         return Requests.of(
             ids.astype(np.int32),
             available,
             shared=log.requests.encode(sources),
-            own=log.frames[1].encode(pairs),
+            arm_features=log.frames[1].encode(pairs),
             user=users_of(log, sources),
             time=None if log.times is None else log.times[sources],
             source=sources,
@@ -274,14 +281,14 @@ class Arrivals:
 
 
 def users_of(log: Log, requests: Indices) -> Indices | None:
-    """The user of each of these requests, which is NO_USER for one that is logged out."""
+    """Return the user of each of these requests, which is NO_USER for one that is logged out."""
     if log.users is None:
         return None
     return np.where(log.is_logged_out[requests], NO_USER, log.users[requests].astype(np.int64))
 
 
-def offered_in(log: Log, requests: Indices, on_offer: Flags | None = None) -> Flags:
-    """Which places these requests offered, or would offer of the items `on_offer`."""
+def offered_in(log: Log, requests: Indices, on_offer: Mask | None = None) -> Mask:
+    """Mark the arms that these requests offered, or would offer of the items `on_offer`."""
     if log.candidates is not None:
         listed = log.candidates.available[requests]
         return listed if on_offer is None else listed & on_offer[log.candidates.ids[requests]]

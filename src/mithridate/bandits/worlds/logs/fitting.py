@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from mithridate.bandits.model.requests import Floats, Indices
+from mithridate.bandits.model.requests import Doubles, Floats, Indices
 from mithridate.bandits.worlds.logs.arrivals import (
     Activity,
     ArrivalRates,
@@ -18,9 +18,9 @@ from mithridate.bandits.worlds.logs.arrivals import (
 )
 from mithridate.bandits.worlds.logs.regression import Observations, Posterior
 from mithridate.bandits.worlds.logs.rewards import RewardModel
-from mithridate.bandits.worlds.logs.selection import select
-from mithridate.bandits.worlds.logs.terms import Cells, Reals, Term, possible_terms
-from mithridate.bandits.worlds.logs.validation import of_model
+from mithridate.bandits.worlds.logs.selection import select_terms
+from mithridate.bandits.worlds.logs.terms import RequestArms, Term, possible_terms
+from mithridate.bandits.worlds.logs.validation import model_diagnostics
 from mithridate.data.logs.log import Log
 from mithridate.jobs.job import Arrays
 from mithridate.plugins.code import UserCode
@@ -32,8 +32,11 @@ _MAX_STRAY_SHARE = 0.01
 _HEADROOM = 10
 
 
-class Amount(NamedTuple):
-    """Its mean is its size times the chance that it occurs, which may be that after a click."""
+class HurdleModel(NamedTuple):
+    """An amount of money, as the chance that there is any times its size.
+
+    That chance may be the one after a click.
+    """
 
     occurs: Posterior
     size: Posterior
@@ -43,7 +46,7 @@ class Amount(NamedTuple):
 
     @classmethod
     def fitted(cls, log: Log, amounts: Floats, terms: Sequence[Term], needs_view: bool) -> Self:
-        """If it `needs_view`, it is that of an item that is seen, and else of one that is shown."""
+        """Fit it. With `needs_view` it is the amount of an item seen, and else of one shown."""
         shown, sizes = log.shown, np.abs(amounts)
         rewards = np.unique(shown.reward[shown.answered])
         clicked = shown.answered & (shown.reward == rewards[-1])
@@ -53,20 +56,20 @@ class Amount(NamedTuple):
         )
         rows = np.flatnonzero(clicked | (not follows_click))
         occurred, by_position = (sizes[rows] > 0).astype(float), needs_view and not follows_click
-        occurs = select(Observations.of(log, rows, occurred, by_position), terms).posterior()
+        occurs = select_terms(Observations.of(log, rows, occurred, by_position), terms).posterior()
 
         rows = rows[sizes[rows] > 0] if sizes.any() else rows[:1]
         low, high = float(amounts[rows].min()), float(amounts[rows].max())
         low, high = (0.0, _HEADROOM * high) if low > 0 else (low, high)
         targets = (amounts[rows].astype(float) - low) / (high - low or 1)
-        size = select(Observations.of(log, rows, targets), terms).posterior()
+        size = select_terms(Observations.of(log, rows, targets), terms).posterior()
         return cls(occurs, size, low, high, follows_click)
 
-    def draw(self, stream: np.random.Generator) -> Callable[[Cells, Floats], Floats]:
-        """One model: the means of some cells, given their chances of a click."""
-        occurs, size = self.occurs.draw(stream), self.size.draw(stream)
+    def draw(self, rng: np.random.Generator) -> Callable[[RequestArms, Floats], Floats]:
+        """Draw one model, which gives some arms' means from their chances of a click."""
+        occurs, size = self.occurs.draw(rng), self.size.draw(rng)
 
-        def means(cells: Cells, clicks: Floats) -> Floats:
+        def means(cells: RequestArms, clicks: Floats) -> Floats:
             chances = (
                 occurs.chances(cells) * clicks if self.follows_click else occurs.chances(cells)
             )
@@ -75,11 +78,13 @@ class Amount(NamedTuple):
         return means
 
     def as_arrays(self, name: str) -> Arrays:
+        """Flatten it into a job's output, under a name."""
         parts = self.occurs.as_arrays(f"{name}/occurs") | self.size.as_arrays(f"{name}/size")
         return parts | {name: np.array([self.low, self.high, self.follows_click])}
 
     @classmethod
     def from_arrays(cls, arrays: Arrays, name: str) -> Self:
+        """Rebuild what `as_arrays` flattened."""
         occurs, size = (
             Posterior.from_arrays(arrays, f"{name}/{one}") for one in ("occurs", "size")
         )
@@ -92,20 +97,25 @@ _QUANTILES, _ROWS_A_TABLE, _MAX_TABLES = 50, 200, 10
 _ENOUGH_EVENTS = 20
 
 
-class Payouts(NamedTuple):
-    """A quantile table holds the rewards logged for some item at about one predicted chance.
+class RewardQuantiles(NamedTuple):
+    """Draws a reward with a given mean from those that the log holds for its item.
+
+    A quantile table holds the rewards logged for some item at about one predicted chance.
 
     Its strata are the item's least reward, those below and above the table's mean, and its
     greatest. A draw comes from one of two neighbouring strata, so that its mean is the chance's.
     """
 
     owners: Indices  # by item: whose tables it uses. Those of 0 hold all the items' rewards
-    starts: Reals  # by table, rising: twice its owner, plus the least chance that it serves
+    starts: Doubles  # by table, rising: twice its owner, plus the least chance that it serves
     strata: Floats  # (tables, 4, quantiles)
 
     @classmethod
     def of(cls, model: RewardModel) -> Self:
-        """An item has tables of its own if its rewards are many, or span all its predictions."""
+        """Tabulate a log's rewards.
+
+        An item has tables of its own if its rewards are many, or span all its predictions.
+        """
         log, rewards, chances = model.log, model.paid, model.held_out
         items, weights = model.observed.cells.item * log.names_items, model.observed.weights
         owners = np.zeros(len(log.items), int)
@@ -135,11 +145,11 @@ class Payouts(NamedTuple):
         return cls(owners, np.array(starts), np.array(strata, np.float32))
 
     def draw(
-        self, stream: np.random.Generator, chances: Floats, items: Indices
+        self, rng: np.random.Generator, chances: Floats, items: Indices
     ) -> tuple[Floats, Floats]:
-        """Rewards and their means. A chance of 0 is the log's least reward, and 1 its greatest."""
+        """Draw rewards, with their means. The chances 0 and 1 are the log's least and greatest."""
         low, high = self.strata[0, [0, -1], 0]
-        means, uniforms = low + (high - low) * chances, stream.random(chances.shape, np.float32)
+        means, uniforms = low + (high - low) * chances, rng.random(chances.shape, np.float32)
         if self.strata.shape[-1] == 1:
             return np.where(uniforms < chances, high, low), means
         tables = np.searchsorted(self.starts, 2 * self.owners[items] + chances, side="right") - 1
@@ -147,10 +157,10 @@ class Payouts(NamedTuple):
         means = np.clip(means, centres[..., 0], centres[..., -1])
         shares = (means[..., None] - centres[..., :-1]) / np.maximum(np.diff(centres), 1e-30)
         stratum = np.sum(uniforms[..., None] < np.minimum(shares, 1), axis=-1)
-        return self.strata[tables, stratum, stream.integers(_QUANTILES, size=means.shape)], means
+        return self.strata[tables, stratum, rng.integers(_QUANTILES, size=means.shape)], means
 
 
-def _reach(model: RewardModel) -> Reals:
+def _reach(model: RewardModel) -> Doubles:
     """The least and the greatest mean that is predicted for each item."""
     items = np.broadcast_to(model.pool.item * model.log.names_items, model.pool.shape).ravel()
     means = model.as_rewards(model.held_out_pool).ravel()
@@ -160,7 +170,7 @@ def _reach(model: RewardModel) -> Reals:
     return reach
 
 
-def _strata(rewards: Reals, weights: Reals, all_rewards: Reals) -> list[Reals]:
+def _strata(rewards: Doubles, weights: Doubles, all_rewards: Doubles) -> list[Doubles]:
     levels, mean = (np.arange(_QUANTILES) + 0.5) / _QUANTILES, np.average(rewards, weights=weights)
     mean = np.clip(mean, rewards.min(), rewards.max())
     halves = (
@@ -177,31 +187,34 @@ _PROPENSITY_ROWS, _ROWS_AN_ITEM, _MAX_PROPENSITY_ROWS = 15_000, 200, 100_000
 _BENEFIT = 4
 
 
-def preference(pool: Cells, terms: Sequence[Term]) -> Reals:
-    """How many times as often as chance the logged policy showed each arm, over the whole log.
+def propensity_ratios(pool: RequestArms, terms: Sequence[Term]) -> Doubles:
+    """Estimate how many times as often as chance the logged policy showed each arm.
 
-    A log gives propensities for what it showed at most. So these are the odds of a regression
-    that tells shown arms from arms that were drawn at random.
+    A log gives propensities for what it showed at most. So these are the odds of a regression that
+    tells shown arms from arms that were drawn at random.
     """
     from sklearn.isotonic import IsotonicRegression
 
-    log, stream = pool.log, np.random.default_rng(0)
+    log, rng = pool.log, np.random.default_rng(0)
     count = min(_PROPENSITY_ROWS + _ROWS_AN_ITEM * len(log.items), _MAX_PROPENSITY_ROWS)
     weights = log.weights[log.shown.request]
     if len(weights) <= count:
         rows = np.arange(len(weights))
     else:
-        rows = stream.choice(len(weights), count, p=weights / weights.sum())
+        rows = rng.choice(len(weights), count, p=weights / weights.sum())
         weights = np.ones(len(weights))
     requests, weights = log.shown.request[rows], weights[rows] / weights[rows].mean()
     offered = offered_in(log, requests)
-    others = (stream.random(offered.shape, np.float32) + offered).argmax(axis=1)
-    requests, places = np.tile(requests, 2), np.concatenate([log.shown.place[rows], others])
+    others = (rng.random(offered.shape, np.float32) + offered).argmax(axis=1)
+    requests, places = np.tile(requests, 2), np.concatenate([log.shown.arm[rows], others])
     items = places if log.candidates is None else log.candidates.ids[requests, places]
-    cells, was_shown = Cells(log, requests, places, items, None), np.repeat([1.0, 0.0], len(rows))
+    cells, was_shown = (
+        RequestArms(log, requests, places, items, None),
+        np.repeat([1.0, 0.0], len(rows)),
+    )
     observed = Observations(cells, was_shown, np.tile(weights, 2), np.zeros(len(requests), int))
-    lasting = [term for term in terms if not {"time", "user"} & {factor.side for factor in term}]
-    model = select(observed, lasting).posterior()
+    lasting = [term for term in terms if not {"time", "user"} & {factor.subject for factor in term}]
+    model = select_terms(observed, lasting).posterior()
     # A policy that explores has a floor, which a sum of effects would fall through.
     guesses = model.expected(cells)
     steps = IsotonicRegression(y_max=1 - 1e-4)
@@ -210,8 +223,8 @@ def preference(pool: Cells, terms: Sequence[Term]) -> Reals:
     return np.asarray(chances / (1 - chances))
 
 
-class Evidence(NamedTuple):
-    """All that the job needs."""
+class FitInputs(NamedTuple):
+    """All that the job which fits a log needs."""
 
     log: Log  # a sample
     pool: Indices  # those of its requests that may come again, in a random order
@@ -222,48 +235,50 @@ class Evidence(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Fit:
-    """All that a run needs. Its tables have a row for each of the first requests of the pool."""
+    """A log's fitted models. Its tables have a row for each of the first requests of the pool."""
 
     reward: Posterior
     cascade: bool
-    amounts: dict[str, Amount]
-    payouts: Payouts
+    amounts: dict[str, HurdleModel]
+    quantiles: RewardQuantiles
     rates: ArrivalRates
     unsupported: NDArray[np.uint8]  # packed bits
     scores: Floats | None
 
     def as_arrays(self) -> Arrays:
+        """Flatten it into a job's output, which holds nothing pickled."""
         arrays = self.reward.as_arrays("reward")
         for name, amount in self.amounts.items():
             arrays |= amount.as_arrays(name)
         plain = {"cascade": self.cascade, "unsupported": self.unsupported, "scores": self.scores}
-        plain |= self.payouts._asdict() | self.rates._asdict()
+        plain |= self.quantiles._asdict() | self.rates._asdict()
         return arrays | {name: np.asarray(one) for name, one in plain.items() if one is not None}
 
     @classmethod
     def from_arrays(cls, arrays: Arrays) -> Self:
+        """Rebuild what `as_arrays` flattened."""
         return cls(
             Posterior.from_arrays(arrays, "reward"),
             bool(arrays["cascade"]),
             {
-                name: Amount.from_arrays(arrays, name)
+                name: HurdleModel.from_arrays(arrays, name)
                 for name in ("value", "spend")
                 if name in arrays
             },
-            Payouts._make(arrays[name] for name in Payouts._fields),
+            RewardQuantiles._make(arrays[name] for name in RewardQuantiles._fields),
             ArrivalRates(arrays["odds"], int(arrays["n_new_users"])),
             arrays["unsupported"],
             arrays.get("scores"),
         )
 
 
-def fit_job(evidence: Evidence) -> Arrays:
-    """The arrays of a `Fit`, and what `facts_of` reads."""
-    log, model = evidence.log, RewardModel.of(evidence.log, evidence.pool, evidence.model)
+def fit_job(fit_inputs: FitInputs) -> Arrays:
+    """Fit and validate a log's models, and return the arrays of a `Fit` with its diagnostics."""
+    log, model = fit_inputs.log, RewardModel.of(fit_inputs.log, fit_inputs.pool, fit_inputs.model)
     terms = possible_terms(replace(model.observed.cells, score=None))
-    ratios, pool = preference(model.pool, terms), model.requests
+    ratios, pool = propensity_ratios(model.pool, terms), model.requests
     amounts = {
-        name: Amount.fitted(log, amounts, terms, needs_view=name == "value")
+        name: HurdleModel.fitted(log, amounts, terms, needs_view=name == "value")
         for name, amounts in (("value", log.shown.value), ("spend", log.shown.spend))
         if amounts is not None
     }
@@ -271,14 +286,15 @@ def fit_job(evidence: Evidence) -> Arrays:
         reward=model.posterior,
         cascade=model.cascade,
         amounts=amounts,
-        payouts=Payouts.of(model),
-        rates=ArrivalRates.of(log.weights[pool], users_of(log, pool), evidence.activity),
+        quantiles=RewardQuantiles.of(model),
+        rates=ArrivalRates.of(log.weights[pool], users_of(log, pool), fit_inputs.activity),
         unsupported=np.packbits(ratios < MIN_SUPPORT, axis=1),
         scores=model.pool.score,
     )
-    facts = of_model(evidence.facts, model, ratios)
+    facts = model_diagnostics(fit_inputs.facts, model, ratios)
     return fit.as_arrays() | {"facts": np.array(json.dumps(facts.as_json()))}
 
 
 def facts_of(fit: Arrays) -> LogFacts:
+    """Read the diagnostics from the output of `fit_job`."""
     return LogFacts.model_validate(json.loads(str(fit["facts"])))

@@ -1,7 +1,13 @@
 """A hierarchical logistic regression: its likelihood, its fit and its posterior.
 
-Targets lie between 0 and 1, and need not be clicks: the likelihood is then a quasi-likelihood,
-divided by how much the targets scatter.
+A row that shows arm a to request r in position p has a target y between 0 and 1, with
+
+    E[y] = seen[p] * sigmoid(sum over the terms t of beta[t] . x[t](r, a))
+    beta[t] ~ Normal(0, variance[t] * I)
+
+Each term's variance is found by empirical Bayes, which shrinks sparse evidence toward the mean.
+Targets need not be clicks: the Bernoulli likelihood is then a quasi-likelihood, divided by the
+dispersion. The posterior is Laplace's approximation at the mode.
 """
 
 import json
@@ -14,11 +20,10 @@ import numpy as np
 from scipy import linalg, optimize, sparse
 from scipy.special import expit, logit
 
-from mithridate.bandits.model.requests import Floats, Indices
+from mithridate.bandits.model.requests import Doubles, Floats, Indices
 from mithridate.bandits.worlds.logs.terms import (
-    Cells,
     Factor,
-    Reals,
+    RequestArms,
     Term,
     size_of,
     spans_of,
@@ -38,15 +43,18 @@ _USUAL_SPREAD = 0.3
 class Observations:
     """Rows of a log, with what is to be predicted for each."""
 
-    cells: Cells
-    targets: Reals
-    weights: Reals
+    cells: RequestArms
+    targets: Doubles
+    weights: Doubles
     positions: Indices
 
     @classmethod
-    def of(cls, log: Log, rows: Indices, targets: Reals, by_position: bool = False) -> Self:
+    def of(cls, log: Log, rows: Indices, targets: Doubles, by_position: bool = False) -> Self:
+        """Observe some rows of a log. Unless `by_position`, all count as in the first position."""
         weights, positions = log.weights[log.shown.request[rows]], log.shown.position[rows]
-        return cls(Cells.shown(log, rows), targets, weights, positions.astype(int) * by_position)
+        return cls(
+            RequestArms.shown(log, rows), targets, weights, positions.astype(int) * by_position
+        )
 
     @cached_property
     def rate(self) -> float:
@@ -59,6 +67,7 @@ class Observations:
         return float(np.clip(variance / (self.rate * (1 - self.rate)) ** 2, 1e-8, 1))
 
     def usual_variance(self, term: Term) -> float:
+        """Return the variance of a term's effects that is assumed before the log speaks."""
         lines = np.prod([factor.size for factor in term if factor.kind == "lines"])
         return float(_USUAL_SPREAD**2 * self.variance_scale / lines)
 
@@ -66,23 +75,27 @@ class Observations:
 class Residuals(NamedTuple):
     """The derivatives of the log likelihood by each row's log odds."""
 
-    slope: Reals
-    curvature: Reals
+    slope: Doubles
+    curvature: Doubles
 
 
 @dataclass(frozen=True, eq=False)
 class Likelihood:
-    """Its effects are the terms', and then the logarithm of how often each position is seen."""
+    """How well some effects explain the observations.
+
+    Its effects are the terms', and then the logarithm of how often each position is seen.
+    """
 
     observed: Observations
     design: sparse.csr_array  # each row ends in a 0 for its position, which adds no log odds
-    counted: Reals | float = 1.0  # 0 for a row that is held out
-    offset: Reals | float = 0.0  # what other terms add to each row's log odds
+    counted: Doubles | float = 1.0  # 0 for a row that is held out
+    offset: Doubles | float = 0.0  # what other terms add to each row's log odds
     dispersion: float = 1.0  # of a row, beside that of a click
     clustering: float = 1.0  # how much the rows of one request repeat each other
 
     @classmethod
     def of(cls, observed: Observations, terms: Collection[Term]) -> Self:
+        """Build the sparse design matrix of some terms."""
         count, ends = len(observed.targets), np.cumsum([0, *map(width_of, terms), 1])
         index, value = np.empty((count, ends[-1]), np.int32), np.zeros((count, ends[-1]))
         for at, (term, span) in enumerate(spans_of(terms).items()):
@@ -93,6 +106,7 @@ class Likelihood:
         return cls(observed, sparse.csr_array((value.ravel(), index.ravel(), starts)))
 
     def with_terms(self, terms: Collection[Term]) -> Self:
+        """Return it with the design of other terms."""
         return replace(self, design=self.of(self.observed, terms).design)
 
     @cached_property
@@ -104,20 +118,20 @@ class Likelihood:
         return self.dispersion * self.clustering
 
     @cached_property
-    def _weights(self) -> Reals:
+    def _weights(self) -> Doubles:
         return self.observed.weights * self.counted / self.overdispersion
 
-    def log_odds(self, effects: Reals) -> Reals:
+    def log_odds(self, effects: Doubles) -> Doubles:
         return np.asarray(self.design @ effects + self.offset)
 
-    def _chances(self, effects: Reals) -> tuple[Reals, Reals]:
+    def _chances(self, effects: Doubles) -> tuple[Doubles, Doubles]:
         """Each row's, if it is seen, and as it was shown."""
         chances = expit(self.log_odds(effects))
         seen = np.exp(np.minimum(effects[-self.n_positions :], 10))[self.observed.positions]
         return chances, np.clip(chances * seen, NEVER, SURE)
 
-    def at(self, effects: Reals) -> tuple[float, Reals]:
-        """Its logarithm, and the gradient of that."""
+    def at(self, effects: Doubles) -> tuple[float, Doubles]:
+        """Return the log likelihood of some effects, and its gradient."""
         (chances, shown), targets = self._chances(effects), self.observed.targets
         missed = 1 - shown
         value = self._weights @ (targets * np.log(shown / missed) + np.log(missed))
@@ -126,13 +140,14 @@ class Likelihood:
         gradient[-self.n_positions :] = np.bincount(self.observed.positions, pull)
         return float(value), gradient
 
-    def residuals(self, effects: Reals) -> Residuals:
+    def residuals(self, effects: Doubles) -> Residuals:
+        """Return the derivatives by each row's log odds, at some effects."""
         chances, shown = self._chances(effects)
         scaled = self._weights * (1 - chances) / (1 - shown)
         return Residuals(scaled * (self.observed.targets - shown), scaled * shown * (1 - chances))
 
-    def with_dispersion_of(self, effects: Reals) -> Self:
-        """With the dispersion that these effects leave."""
+    def with_dispersion_of(self, effects: Doubles) -> Self:
+        """Return it with the dispersion that some effects leave."""
         observed, shown = self.observed, self._chances(effects)[1]
         errors = np.sqrt(observed.weights) * (observed.targets - shown)
         squares, dispersion = float(errors @ errors) + 1e-300, 1.0
@@ -142,8 +157,8 @@ class Likelihood:
         by_request = float(np.sum(np.bincount(observed.cells.request, errors) ** 2))
         return replace(self, dispersion=dispersion, clustering=max(by_request / squares, 1.0))
 
-    def information(self, effects: Reals) -> Reals:
-        """Fisher's: the curvature that is to be expected near these effects."""
+    def information(self, effects: Doubles) -> Doubles:
+        """Return Fisher's information, the curvature to be expected near some effects."""
         (chances, shown), design = self._chances(effects), self.design
         roots, (count, size) = np.sqrt(self._weights * shown / (1 - shown)), design.shape
         values = design.data.reshape(count, -1) * (roots * (1 - chances))[:, None]
@@ -156,15 +171,15 @@ class Likelihood:
         return sum((piece.T @ piece for piece in pieces), np.zeros((size, size)))
 
 
-class Model(NamedTuple):
-    """A chance is the logistic function of a sum of effects, times that of being seen."""
+class DrawnModel(NamedTuple):
+    """One draw from a posterior."""
 
-    effects: dict[Term, Reals]
-    seen: Reals  # by position; the highest is 1
+    effects: dict[Term, Doubles]
+    seen: Doubles  # by position; the highest is 1
     scale: float  # for the effects, whose own position may not be the one that is most seen
 
-    def chances(self, cells: Cells) -> Floats:
-        """In the position that is most seen."""
+    def chances(self, cells: RequestArms) -> Floats:
+        """Return some arms' chances, in the position that is most seen."""
         # The smaller arrays are added first.
         parts = (cells.total(*effect).astype(np.float32) for effect in self.effects.items())
         log_odds = sum(sorted(parts, key=np.size), np.zeros((), np.float32))
@@ -181,25 +196,28 @@ class Posterior:
     """
 
     joint: tuple[Term, ...]
-    mean: Reals
-    root: Reals  # times its transpose, the covariance
-    separate: dict[Term, Reals]  # the means and the standard deviations, as two rows
+    mean: Doubles
+    root: Doubles  # times its transpose, the covariance
+    separate: dict[Term, Doubles]  # the means and the standard deviations, as two rows
 
-    def draw(self, stream: np.random.Generator) -> Model:
+    def draw(self, rng: np.random.Generator) -> DrawnModel:
+        """Draw one model."""
         # A plain sum, as a matrix product's rounding can depend on the BLAS thread count.
-        joint = self.mean + (self.root * stream.standard_normal(len(self.mean))).sum(axis=1)
+        joint = self.mean + (self.root * rng.standard_normal(len(self.mean))).sum(axis=1)
         effects, positions = self._split(joint)
         for term, (means, deviations) in self.separate.items():
-            effects[term] = stream.normal(means, deviations)
-        return Model(effects, np.exp(positions - positions.max()), float(np.exp(positions.max())))
+            effects[term] = rng.normal(means, deviations)
+        return DrawnModel(
+            effects, np.exp(positions - positions.max()), float(np.exp(positions.max()))
+        )
 
     @property
-    def seen(self) -> Reals:
+    def seen(self) -> Doubles:
         """How often each position is seen, beside the one for which `expected` speaks."""
         return np.exp(self._split(self.mean)[1])
 
-    def expected(self, cells: Cells) -> Reals:
-        """The best guess at each cell's chance."""
+    def expected(self, cells: RequestArms) -> Doubles:
+        """Return the posterior mean of some arms' chances."""
         centre, variance = np.zeros(()), np.zeros(())
         for term, coefficients in self._split(self.mean)[0].items():
             centre = centre + cells.total(term, coefficients)
@@ -208,13 +226,14 @@ class Posterior:
             variance = variance + cells.total(term, deviations) ** 2
         return np.broadcast_to(mean_chance(centre, variance), cells.shape)
 
-    def _split(self, joint: Reals) -> tuple[dict[Term, Reals], Reals]:
+    def _split(self, joint: Doubles) -> tuple[dict[Term, Doubles], Doubles]:
         spans = spans_of(self.joint)
         return {term: joint[span] for term, span in spans.items()}, joint[
             spans[self.joint[-1]].stop :
         ]
 
     def as_arrays(self, name: str) -> Arrays:
+        """Flatten it into a job's output, under a name."""
         return {
             f"{name}/terms": np.array(json.dumps([self.joint, list(self.separate)])),
             f"{name}/mean": self.mean,
@@ -224,6 +243,7 @@ class Posterior:
 
     @classmethod
     def from_arrays(cls, arrays: Arrays, name: str) -> Self:
+        """Rebuild what `as_arrays` flattened."""
         joint, separate = (
             tuple(tuple(Factor._make(_tuples(factor)) for factor in term) for term in terms)
             for terms in json.loads(str(arrays[f"{name}/terms"]))
@@ -232,8 +252,8 @@ class Posterior:
         return cls(joint, arrays[f"{name}/mean"], arrays[f"{name}/root"], own)
 
 
-def mean_chance(centre: Reals, variance: Reals) -> Reals:
-    """The mean of the logistic function of a normal variable, by three-point quadrature."""
+def mean_chance(centre: Doubles, variance: Doubles) -> Doubles:
+    """Return the mean logistic function of a normal variable, by three-point quadrature."""
     if not variance.any():
         return np.asarray(expit(centre))
     step = np.sqrt(3 * variance)
@@ -255,22 +275,22 @@ _MAX_GROWTH = 10
 
 @dataclass(frozen=True, eq=False)
 class Regression:
-    """Each method that fits something returns a new regression."""
+    """Terms that are fitted together. Each method that fits returns a new regression."""
 
     likelihood: Likelihood
     variances: dict[Term, float]  # the intercept's first
-    mean: Reals  # of the likelihood's effects
-    information: Reals  # its curvature, somewhere near `mean`
+    mean: Doubles  # of the likelihood's effects
+    information: Doubles  # its curvature, somewhere near `mean`
 
     @classmethod
     def of(cls, observed: Observations) -> Self:
-        """With an intercept and the positions."""
+        """Fit an intercept and the positions."""
         likelihood = Likelihood.of(observed, [()])
         mean = np.array([logit(observed.rate), *np.zeros(likelihood.n_positions)])
         return cls._measured(likelihood, {(): _INTERCEPT_VARIANCE}, mean).at_mode()
 
     @classmethod
-    def _measured(cls, likelihood: Likelihood, variances: dict[Term, float], mean: Reals) -> Self:
+    def _measured(cls, likelihood: Likelihood, variances: dict[Term, float], mean: Doubles) -> Self:
         likelihood = likelihood.with_dispersion_of(mean)
         return cls(likelihood, variances, mean, likelihood.information(mean))
 
@@ -282,7 +302,7 @@ class Regression:
         return self.likelihood.observed
 
     def with_terms(self, added: Collection[Term]) -> Self:
-        """The effects, their variances and the dispersion are fitted in turn, until they agree."""
+        """Add terms, and fit the effects, their variances and the dispersion until they agree."""
         variances = self.variances | {term: self.observed.usual_variance(term) for term in added}
         mean = np.insert(
             self.mean, -self.likelihood.n_positions, np.zeros(sum(map(size_of, added)))
@@ -300,6 +320,7 @@ class Regression:
         return fit
 
     def without_terms(self, dropped: Collection[Term]) -> Self:
+        """Drop terms, and fit the others again."""
         kept, spans = np.ones(len(self.mean), bool), spans_of(self.variances)
         for term in dropped:
             kept[spans[term]] = False
@@ -328,10 +349,10 @@ class Regression:
         return fit.at_mode()
 
     def at_mode(self) -> Self:
-        """The likeliest effects. The search is quick, as the curvature tells it their scales."""
+        """Find the likeliest effects. That is quick, as the curvature tells their scales."""
         root = self._root
 
-        def loss(steps: Reals) -> tuple[float, Reals]:
+        def loss(steps: Doubles) -> tuple[float, Doubles]:
             value, gradient = self._log_density(self.mean + root @ steps)
             return -value, -gradient @ root
 
@@ -340,7 +361,7 @@ class Regression:
         return replace(self, mean=self.mean + root @ found.x)
 
     def evidence(self, term: Term) -> float:
-        """The log Bayes factor for a term, by the Savage-Dickey ratio."""
+        """Return the log Bayes factor for a term, by the Savage-Dickey ratio."""
         span = spans_of(self.variances)[term]
         root = linalg.cholesky(self._covariance[span, span], lower=True)
         distance = np.sum(linalg.solve_triangular(root, self.mean[span], lower=True) ** 2)
@@ -367,12 +388,12 @@ class Regression:
     def residuals(self) -> Residuals:
         return self.likelihood.residuals(self.mean)
 
-    def _log_density(self, effects: Reals) -> tuple[float, Reals]:
+    def _log_density(self, effects: Doubles) -> tuple[float, Doubles]:
         value, gradient = self.likelihood.at(effects)
         return value - float(self._prior @ effects**2) / 2, gradient - self._prior * effects
 
     @cached_property
-    def _prior(self) -> Reals:
+    def _prior(self) -> Doubles:
         """Each effect's precision. The first position that is logged is the others' measure."""
         is_free = np.bincount(self.observed.positions) > 0
         is_free[is_free.argmax()] = False
@@ -380,11 +401,11 @@ class Regression:
         return 1 / np.concatenate([terms, np.where(is_free, _POSITION_VARIANCE, _FIXED)])
 
     @cached_property
-    def _root(self) -> Reals:
+    def _root(self) -> Doubles:
         """Times its transpose, the covariance."""
         lower = linalg.cholesky(self.information + np.diag(self._prior), lower=True)
         return np.asarray(linalg.lapack.dtrtri(lower, lower=True)[0].T)
 
     @cached_property
-    def _covariance(self) -> Reals:
+    def _covariance(self) -> Doubles:
         return self._root @ self._root.T

@@ -8,16 +8,16 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple, Protocol, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import logit
 
-from mithridate.bandits.model.requests import Flags, Floats, Indices
+from mithridate.bandits.model.requests import Doubles, Floats, Indices, Mask
 from mithridate.bandits.worlds.logs.regression import Observations, Posterior
-from mithridate.bandits.worlds.logs.selection import WithSeparate, select
-from mithridate.bandits.worlds.logs.terms import Cells, Reals, possible_terms
+from mithridate.bandits.worlds.logs.selection import MixedModel, select_terms
+from mithridate.bandits.worlds.logs.terms import RequestArms, possible_terms
 from mithridate.core.errors import InputError
 from mithridate.data.logs.log import Log
 from mithridate.plugins.code import UserCode
@@ -34,8 +34,7 @@ _SLIGHT = 0.1
 _MAX_SPLITS = 16
 
 
-class Estimator(Protocol):
-    def fit(self, *arguments: Any, **options: Any) -> Any: ...
+Estimator = Any  # anything with scikit-learn's `fit` and `predict`
 
 
 class Task(NamedTuple):
@@ -57,7 +56,7 @@ class _Trees:
     def __init__(self, task: Task) -> None:
         self._task = task
 
-    def fit(self, rows: Floats, targets: Reals, sample_weight: Reals | None = None) -> Self:
+    def fit(self, rows: Floats, targets: Doubles, sample_weight: Doubles | None = None) -> Self:
         from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 
         is_binary, n_items = self._task.is_binary, self._task.n_items
@@ -78,7 +77,7 @@ class _Trees:
         ).fit(self._binned(rows), (targets - self._low) / self._unit, sample_weight)
         return self
 
-    def predict(self, rows: Floats) -> Reals:
+    def predict(self, rows: Floats) -> Doubles:
         return self._low + self._unit * _predicted(self._model, self._binned(rows))
 
     def _binned(self, rows: Floats) -> Floats:
@@ -95,29 +94,28 @@ def _forest(task: Task) -> Estimator:
     share = min(_MAX_FOREST_ROWS / task.n_rows, 1.0)
     thinned = {"bootstrap": True, "max_samples": share} if share < 1 else {}
     features = min(max(task.n_columns // 2, 1), _MAX_SPLITS)
-    forest: Estimator = ExtraTreesRegressor(
+    return ExtraTreesRegressor(
         15 if task.is_trial else 60,
         min_samples_leaf=3,
         max_features=features,
         random_state=0,
         **thinned,
     )
-    return forest
 
 
 MODELS: dict[str, Maker] = {"trees": _Trees, "forest": _forest}
 
 
-class Flexible(NamedTuple):
-    """A kind of model, and the rows that it learns from. It predicts on their targets' scale."""
+class CrossFitter(NamedTuple):
+    """Fits a flexible model fold by fold, and predicts on the scale of the targets."""
 
     make: Maker
     observed: Observations
     folds: Indices
-    rewards: Reals  # as the log has them
+    rewards: Doubles  # as the log has them
 
-    def gain(self, rival: Reals) -> float:
-        """By how many standard errors a blend with it beats a rival's held-out predictions.
+    def gain(self, rival: Doubles) -> float:
+        """Return by how many standard errors a blend with it beats a rival on held-out rows.
 
         It is 0 for a gain that is slight, beside both what the rival explains and what it leaves.
         """
@@ -139,8 +137,8 @@ class Flexible(NamedTuple):
         by_request = np.bincount(self.observed.cells.request[rows], gains)
         return float(gains.sum() / (np.linalg.norm(by_request) or np.inf))
 
-    def scores(self, pool: Cells, pool_folds: Indices) -> tuple[Floats, Floats]:
-        """Log odds for the rows, and for the pool's cells, each by a model of the other folds."""
+    def scores(self, pool: RequestArms, pool_folds: Indices) -> tuple[Floats, Floats]:
+        """Return log odds for the rows and the pool, each by a model of the other folds."""
         rows, table = np.zeros(len(self.folds)), np.zeros(pool.shape)
         items = np.broadcast_to(pool.item, pool.shape)
         for fold in np.union1d(self.folds, pool_folds):
@@ -157,12 +155,12 @@ class Flexible(NamedTuple):
             self.observed.cells,
             self.observed.positions[rows] * (not in_first_position),
         )
-        return _Arms(cells.request[rows], cells.place[rows], cells.item[rows], positions)
+        return _Arms(cells.request[rows], cells.arm[rows], cells.item[rows], positions)
 
-    def _without(self, fold: int, is_trial: bool = False) -> Callable[["_Arms"], Reals]:
-        log, stream = self.observed.cells.log, np.random.default_rng(0)
+    def _without(self, fold: int, is_trial: bool = False) -> Callable[["_Arms"], Doubles]:
+        log, rng = self.observed.cells.log, np.random.default_rng(0)
         most = min(_MAX_VALUES // (len(log.features) + 2), _TRIAL_ROWS if is_trial else np.inf)
-        rows, weights = _thinned(self.observed, np.flatnonzero(self.folds != fold), most, stream)
+        rows, weights = _thinned(self.observed, np.flatnonzero(self.folds != fold), most, rng)
         targets = self.observed.targets[rows]
         values, counts = np.unique(targets, return_counts=True)
         if len(rows) - counts.max(initial=0) < _MIN_EVENTS:
@@ -171,9 +169,9 @@ class Flexible(NamedTuple):
         inputs = np.concatenate(list(self._inputs(self._shown(rows))))
         n_items = len(log.items) * log.names_items
         task = Task(len(values) == 2, n_items, len(rows), inputs.shape[1], is_trial)
-        model = _fitted(self.make(task), inputs, self.rewards[rows], weights, stream)
+        model = _fitted(self.make(task), inputs, self.rewards[rows], weights, rng)
 
-        def predict(arms: _Arms) -> Reals:
+        def predict(arms: _Arms) -> Doubles:
             guesses = np.concatenate([[], *(_predicted(model, one) for one in self._inputs(arms))])
             if not np.isfinite(guesses).all():
                 raise InputError("the reward model predicted NaN or an infinity")
@@ -187,7 +185,7 @@ class Flexible(NamedTuple):
         step = _BATCH_VALUES // (len(log.features) + 2)
         for first in range(0, len(arms.item), step):
             request, place, item, position = (one[first : first + step] for one in arms)
-            rows = request, request.astype(np.int64) * log.n_places + place, item
+            rows = request, request.astype(np.int64) * log.n_arms + place, item
             features = [frame.encode(at) for frame, at in zip(log.frames, rows, strict=True)]
             numbers = [position + 1] * (log.slots > 1) + [item * log.names_items]
             yield np.column_stack([*features, *numbers]).astype(np.float32)
@@ -195,32 +193,32 @@ class Flexible(NamedTuple):
 
 class _Arms(NamedTuple):
     request: Indices
-    place: Indices
+    arm: Indices
     item: Indices
     position: Indices
 
 
 def _thinned(
-    observed: Observations, rows: Indices, most: float, stream: np.random.Generator
-) -> tuple[Indices, Reals]:
+    observed: Observations, rows: Indices, most: float, rng: np.random.Generator
+) -> tuple[Indices, Doubles]:
     """About so many rows at most, with their weights. Those far from the mean are thinned last."""
     if len(rows) <= most:
         return rows, observed.weights[rows]
     distances = np.abs(observed.targets[rows] - observed.targets[rows].mean())
     worth = distances + distances.mean() + 1e-12
     chances = np.minimum(most * worth / worth.sum(), 1)
-    kept = stream.random(len(rows)) < chances
+    kept = rng.random(len(rows)) < chances
     return rows[kept], observed.weights[rows[kept]] / chances[kept]
 
 
-def _predicted(model: Any, rows: NDArray[Any]) -> Reals:
+def _predicted(model: Any, rows: NDArray[Any]) -> Doubles:
     if hasattr(model, "predict_proba"):
         return np.asarray(model.predict_proba(rows) @ np.asarray(model.classes_, float))
     return np.asarray(model.predict(rows), float).reshape(len(rows))
 
 
 def _fitted(
-    model: Estimator, rows: Floats, targets: Reals, weights: Reals, stream: np.random.Generator
+    model: Estimator, rows: Floats, targets: Doubles, weights: Doubles, rng: np.random.Generator
 ) -> Estimator:
     """A model that takes no weights is given a resample."""
     from sklearn.exceptions import ConvergenceWarning
@@ -234,7 +232,7 @@ def _fitted(
         elif has_fit_parameter(model, "sample_weight"):
             model.fit(rows, targets, sample_weight=weights / weights.mean())
         else:
-            drawn = stream.choice(len(rows), len(rows), p=weights / weights.sum())
+            drawn = rng.choice(len(rows), len(rows), p=weights / weights.sum())
             model.fit(rows[drawn], targets[drawn])
     return model
 
@@ -253,22 +251,26 @@ _MISSING_PAIRS = 10
 
 @dataclass(frozen=True, eq=False)
 class RewardModel:
-    """A chance of 0 stands for the log's least reward, and one of 1 for its greatest."""
+    """The model of a log's rewards, which is judged only on rows that it never saw.
+
+    A chance of 0 stands for the log's least reward, and one of 1 for its greatest.
+    """
 
     name: str
     rows: Indices  # of the log, that it learns from
     observed: Observations
-    pool: Cells  # every arm of the requests that may come again
+    pool: RequestArms  # every arm of the requests that may come again
     cascade: bool
 
     @classmethod
     def of(cls, log: Log, pool: Indices, model: str | UserCode) -> Self:
+        """Fit a model by name. `auto` adds a flexible one only where that clearly gains."""
         cascade = _is_cascade(log)
         rows = np.flatnonzero(log.shown.answered & ~(cascade & _is_past_a_click(log)))
         paid = log.shown.reward[rows].astype(float)
         targets = (paid - paid.min()) / (np.ptp(paid) or 1)
         observed = Observations.of(log, rows, targets, by_position=not cascade)
-        cells = Cells.offered(log, pool, None if log.times is None else log.times[pool])
+        cells = RequestArms.offered(log, pool, None if log.times is None else log.times[pool])
         linear = cls(LINEAR, rows, observed, cells, cascade)
         if model == "auto":
             gains = {
@@ -278,11 +280,11 @@ class RewardModel:
             model = best if gains[best] > _CLEAR_GAIN else LINEAR
         return linear if model == LINEAR else linear._on_top_of(model)
 
-    def _flexible(self, make: Maker) -> Flexible:
-        return Flexible(make, self.observed, self._folds[self.observed.cells.request], self.paid)
+    def _flexible(self, make: Maker) -> CrossFitter:
+        return CrossFitter(make, self.observed, self._folds[self.observed.cells.request], self.paid)
 
     def _on_top_of(self, model: str | UserCode) -> Self:
-        pool = self.pool.at(np.arange(min(self.pool.shape[0], _MAX_SCORED // self.log.n_places)))
+        pool = self.pool.at(np.arange(min(self.pool.shape[0], _MAX_SCORED // self.log.n_arms)))
         with _maker(model, self.log) as make:
             of_rows, of_pool = self._flexible(make).scores(pool, self._folds[pool.request[:, 0]])
         observed = replace(self.observed, cells=replace(self.observed.cells, score=of_rows))
@@ -299,10 +301,11 @@ class RewardModel:
         return self.pool.request[:, 0]
 
     @cached_property
-    def paid(self) -> Reals:
+    def paid(self) -> Doubles:
         return self.log.shown.reward[self.rows].astype(float)
 
-    def as_rewards(self, chances: Reals) -> Reals:
+    def as_rewards(self, chances: Doubles) -> Doubles:
+        """Turn chances into rewards on the log's own scale."""
         return np.asarray(self.paid.min() + np.ptp(self.paid) * chances)
 
     @cached_property
@@ -310,10 +313,10 @@ class RewardModel:
         return self._regression.posterior()
 
     @cached_property
-    def held_out(self) -> Reals:
+    def held_out(self) -> Doubles:
         """Each row's chance, in the position that it had."""
         cells, chances = self.observed.cells, np.zeros(len(self.rows))
-        for fold, model in enumerate(self._blind):
+        for fold, model in enumerate(self._fold_models):
             rows = np.flatnonzero(self._folds[cells.request] == fold)
             chances[rows] = (
                 model.expected(cells.at(rows)) * model.seen[self.observed.positions[rows]]
@@ -321,22 +324,22 @@ class RewardModel:
         return np.minimum(chances, 1)
 
     @cached_property
-    def held_out_pool(self) -> Reals:
+    def held_out_pool(self) -> Doubles:
         """The chances of the pool's cells, in the first position."""
         chances = np.zeros(self.pool.shape)
-        for fold, model in enumerate(self._blind):
+        for fold, model in enumerate(self._fold_models):
             held = np.flatnonzero(self._folds[self.requests] == fold)
             chances[held] = model.expected(self.pool.at(held))
         return chances
 
     @cached_property
-    def _regression(self) -> WithSeparate:
-        return select(self.observed, possible_terms(self.observed.cells))
+    def _regression(self) -> MixedModel:
+        return select_terms(self.observed, possible_terms(self.observed.cells))
 
     @cached_property
-    def _blind(self) -> list[Posterior]:
+    def _fold_models(self) -> list[Posterior]:
         folds = self._folds[self.observed.cells.request]
-        return [self._regression.blind_to(folds == fold) for fold in range(_FOLDS)]
+        return [self._regression.fit_without(folds == fold) for fold in range(_FOLDS)]
 
     @cached_property
     def groups(self) -> Indices:
@@ -361,7 +364,7 @@ def _maker(model: str | UserCode, log: Log) -> Iterator[Maker]:
     if isinstance(model, str):
         yield MODELS[model]
         return
-    facts = {"seed": 0, "n_arms": log.n_places, "n_features": len(log.features) + (log.slots > 1)}
+    facts = {"seed": 0, "n_arms": log.n_arms, "n_features": len(log.features) + (log.slots > 1)}
     with model.loaded() as factory:
         yield lambda task: model.make(factory, facts)
 
@@ -375,6 +378,6 @@ def _is_cascade(log: Log) -> bool:
     return bool(pairs >= _MISSING_PAIRS)
 
 
-def _is_past_a_click(log: Log) -> Flags:
+def _is_past_a_click(log: Log) -> Mask:
     before: Indices = np.cumsum(log.shown.reward > 0) - (log.shown.reward > 0)
     return np.asarray(before > before[log.first_rows[log.shown.request]])

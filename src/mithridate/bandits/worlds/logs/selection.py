@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy.special import logit
 
-from mithridate.bandits.model.requests import Flags
+from mithridate.bandits.model.requests import Doubles, Mask
 from mithridate.bandits.worlds.logs.regression import (
     NEVER,
     SPARSE_COST,
@@ -17,7 +17,7 @@ from mithridate.bandits.worlds.logs.regression import (
     Regression,
     mean_chance,
 )
-from mithridate.bandits.worlds.logs.terms import Reals, Term, is_item, size_of, width_of
+from mithridate.bandits.worlds.logs.terms import Term, is_item, size_of, width_of
 
 # Limits on the effects with one covariance, on those of one such term, and of a separate one.
 _MAX_JOINT, _LARGEST_JOINT, _LARGEST_SEPARATE = 1_500, 1_000, 2_000_000
@@ -35,19 +35,19 @@ _LOOSENING = 25
 _TURNS = 4
 
 
-class WithSeparate(NamedTuple):
-    """A regression, beside terms of which each row has one effect."""
+class MixedModel(NamedTuple):
+    """A regression beside random effects that are too many for one covariance, as users' are."""
 
     joint: Regression
     variances: dict[Term, float]
-    effects: dict[Term, Reals]  # the means and the standard deviations, as two rows
+    effects: dict[Term, Doubles]  # the means and the standard deviations, as two rows
 
     @classmethod
     def fitted(cls, joint: Regression, variances: dict[Term, float]) -> Self:
-        """The separate effects and the joint ones take turns.
+        """Fit the separate effects and the joint ones in turn.
 
-        Each is fitted to the mean chance under its own uncertainty, since its likeliest value
-        would overstate how often a rare click comes.
+        Each is fitted to the mean chance under its own uncertainty, since its likeliest value would
+        overstate how often a rare click comes.
         """
         index = {term: joint.observed.cells.entries(term).features[:, 0] for term in variances}
         own = {
@@ -74,10 +74,11 @@ class WithSeparate(NamedTuple):
         return cls(joint, variances, own)
 
     def posterior(self) -> Posterior:
+        """Return the posterior of all effects."""
         return replace(self.joint.posterior(), separate=self.effects)
 
-    def blind_to(self, rows: Flags) -> Posterior:
-        """The best guess of the same terms, fitted without these rows. It has no draws."""
+    def fit_without(self, rows: Mask) -> Posterior:
+        """Fit the same terms without some rows. The result has a mean, and no draws."""
         others = replace(self.joint.likelihood, counted=np.where(rows, 0.0, 1.0))
         joint, _, effects = self.fitted(
             replace(self.joint, likelihood=others).at_mode(), self.variances
@@ -92,8 +93,11 @@ class _Spread(NamedTuple):
     variance: float  # of the chances, beside their mean
 
 
-def select(observed: Observations, terms: Sequence[Term]) -> WithSeparate:
-    """Single factors first, then interactions, then both, since a strong term hides weak ones."""
+def select_terms(observed: Observations, terms: Sequence[Term]) -> MixedModel:
+    """Fit the terms that a log supports, by stepwise selection.
+
+    Single factors first, then interactions, then both, since a strong term hides weak ones.
+    """
     fit, count = Regression.of(observed), len(observed.targets)
     joint = [term for term in terms if size_of(term) <= _LARGEST_JOINT and not _has_user(term)]
     alone, crossed = ([term for term in joint if len(term) == n] for n in (1, 2))
@@ -104,9 +108,9 @@ def select(observed: Observations, terms: Sequence[Term]) -> WithSeparate:
             tried.update(added)
             fit = _pruned(fit.with_terms(added))
     # A logging policy changes with time, so whatever is shrunk out of a trend lands on the items.
-    trends = [term for term in fit.variances if [one.side for one in term] == ["time"]]
+    trends = [term for term in fit.variances if [one.subject for one in term] == ["time"]]
     loose = {term: _LOOSENING * fit.variances[term] for term in trends}
-    whole = WithSeparate(replace(fit, variances=fit.variances | loose).at_mode(), {}, {})
+    whole = MixedModel(replace(fit, variances=fit.variances | loose).at_mode(), {}, {})
     for term in _affordable(
         [one for one in terms if _may_be_separate(one) and one not in tried], count
     ):
@@ -135,7 +139,7 @@ def _spread(fit: Regression, term: Term) -> _Spread:
 
 
 def _has_user(term: Term) -> bool:
-    return any(factor.side == "user" for factor in term)
+    return any(factor.subject == "user" for factor in term)
 
 
 def _is_items(term: Term) -> bool:
@@ -151,8 +155,8 @@ def _may_be_separate(term: Term) -> bool:
 def _is_expected(term: Term) -> bool:
     """Whether to try it with no hint. A logging policy's habits can hide these from the screen."""
     if len(term) == 1:
-        return term[0].side in ("item", "score") and term[0].kind != "spline"
-    return is_item(term[0]) and (term[1].side, term[1].kind) == ("request", "levels")
+        return term[0].subject in ("item", "score") and term[0].kind != "spline"
+    return is_item(term[0]) and (term[1].subject, term[1].kind) == ("request", "levels")
 
 
 def _affordable(terms: Sequence[Term], count: int) -> list[Term]:

@@ -18,21 +18,21 @@ from mithridate.bandits.model.requests import (
     Requests,
 )
 from mithridate.bandits.model.schema import Schema
-from mithridate.bandits.worlds.base import FeatureStatistics, SmallWorld, traffic_stream
+from mithridate.bandits.worlds.base import FeatureStatistics, SmallWorld, traffic_rng
 from mithridate.bandits.worlds.logs.arrivals import (
     Activity,
+    ArrivalProcess,
     ArrivalRates,
-    Arrivals,
-    cut,
     history_of,
     offered_in,
     sample_of,
+    subset_log,
 )
-from mithridate.bandits.worlds.logs.fitting import Evidence, Fit
-from mithridate.bandits.worlds.logs.regression import Model
+from mithridate.bandits.worlds.logs.fitting import Fit, FitInputs
+from mithridate.bandits.worlds.logs.regression import DrawnModel
 from mithridate.bandits.worlds.logs.rewards import LINEAR, MODELS
-from mithridate.bandits.worlds.logs.terms import Cells
-from mithridate.bandits.worlds.logs.validation import of_log
+from mithridate.bandits.worlds.logs.terms import RequestArms
+from mithridate.bandits.worlds.logs.validation import log_diagnostics
 from mithridate.core.errors import InputError, nearest_hint
 from mithridate.data.logs.log import Log
 from mithridate.jobs.job import Arrays
@@ -45,16 +45,17 @@ _MAX_TAUGHT_VALUES = 250_000_000
 _RECENT = 0.2
 
 
-class Response(Protocol):
+class ResponseModel(Protocol):
     """Who comes from a pool of requests, and what each arm then pays."""
 
     @property
     def rates(self) -> ArrivalRates: ...
 
-    def click_model(self, seed: int) -> ClickModel: ...
+    def click_model(self, seed: int) -> ClickModel:
+        """Return how this seed's users read a list."""
 
     def pay(
-        self, seed: int, stream: np.random.Generator, requests: Requests, places: Indices
+        self, seed: int, rng: np.random.Generator, requests: Requests, places: Indices
     ) -> PayoffTable:
         """Return the truth about every arm of some requests, at these places in the pool."""
 
@@ -64,14 +65,14 @@ class Simulator(SmallWorld):
     """Traffic that goes on where a log ends, with the log as the learner's history."""
 
     fingerprint: str
-    arrivals: Arrivals
-    response: Response
+    arrivals: ArrivalProcess
+    response: ResponseModel
 
     @classmethod
     def of(cls, log: Log, **fields: Any) -> Self:
         """Make one with the arms, the features and the harms of a log."""
         return cls(
-            n_arms=log.n_places,
+            n_arms=log.n_arms,
             feature_names=log.feature_names,
             layout=log.layout,
             item_ids=log.items,
@@ -105,9 +106,9 @@ class Simulator(SmallWorld):
         return self.response.click_model(seed)
 
     def block(self, seed: int, index: int) -> PayoffTable:
-        stream = traffic_stream(seed, index)
-        requests, places = self.arrivals.draw(self.response.rates, stream, index)
-        return self.response.pay(seed, stream, requests, places)
+        rng = traffic_rng(seed, index)
+        requests, places = self.arrivals.draw(self.response.rates, rng, index)
+        return self.response.pay(seed, rng, requests, places)
 
 
 class _Unfitted(NamedTuple):
@@ -121,7 +122,7 @@ class _Unfitted(NamedTuple):
         return ClickModel()
 
     def pay(
-        self, seed: int, stream: np.random.Generator, requests: Requests, places: Indices
+        self, seed: int, rng: np.random.Generator, requests: Requests, places: Indices
     ) -> PayoffTable:
         return PayoffTable(requests, *np.zeros((2, *requests.ids.shape), np.float32))
 
@@ -130,7 +131,7 @@ class _Unfitted(NamedTuple):
 class LogSimulator(Simulator):
     """A simulator whose response is fitted to its log, by a job that every run waits for."""
 
-    evidence: Evidence | None  # it stays with the parent, since a run needs none of it
+    fit_inputs: FitInputs | None  # it stays with the parent, since a run needs none of it
     known_statistics: FeatureStatistics | None = None
 
     def for_jobs(self, history: int, latest: bool = False) -> Self:
@@ -147,16 +148,16 @@ class LogSimulator(Simulator):
             )
         past = history_of(log, history, latest)
         kept = np.union1d(past, pool)
-        small, past = cut(log, kept), np.searchsorted(kept, past)
+        small, past = subset_log(log, kept), np.searchsorted(kept, past)
         taught = small.shown.take(np.isin(small.shown.request, past))
         small = replace(small, shown=taught._replace(propensity=None, value=None, spend=None))
         arrivals = replace(self.arrivals, log=small, past=past, pool=np.searchsorted(kept, pool))
         fingerprint = f"{self.fingerprint}, latest" if latest else self.fingerprint
-        return replace(self, fingerprint=fingerprint, arrivals=arrivals, evidence=None)
+        return replace(self, fingerprint=fingerprint, arrivals=arrivals, fit_inputs=None)
 
     @property
     def logged_requests(self) -> int:
-        return super().logged_requests if self.evidence is None else round(self.log.weights.sum())
+        return super().logged_requests if self.fit_inputs is None else round(self.log.weights.sum())
 
     @cached_property
     def statistics(self) -> FeatureStatistics:
@@ -181,36 +182,40 @@ class FittedResponse:
     def __init__(self, fit: Fit, log: Log, known: _Unfitted, least_reward: float) -> None:
         self.fit, self.rates = fit, fit.rates
         self._log, self._known, self._least_reward = log, known, least_reward
-        self._truths: dict[int, tuple[Model, dict[str, Callable[[Cells, Floats], Floats]]]] = {}
+        self._truths: dict[
+            int, tuple[DrawnModel, dict[str, Callable[[RequestArms, Floats], Floats]]]
+        ] = {}
 
     def click_model(self, seed: int) -> ClickModel:
         return ClickModel(tuple(self._truth(seed)[0].seen.tolist()), self.fit.cascade)
 
     def pay(
-        self, seed: int, stream: np.random.Generator, requests: Requests, places: Indices
+        self, seed: int, rng: np.random.Generator, requests: Requests, places: Indices
     ) -> PayoffTable:
         fit, log, (reward, amounts) = self.fit, self._log, self._truth(seed)
-        time = None if log.times is None else stream.uniform(*self._known.recent, BLOCK)
+        time = None if log.times is None else rng.uniform(*self._known.recent, BLOCK)
         score = None if fit.scores is None else fit.scores[places]
-        cells = Cells.offered(log, requests.source, time, score)
+        cells = RequestArms.offered(log, requests.source, time, score)
         chances = reward.chances(cells)
         values, spends = (
             amounts[k](cells, chances) if k in amounts else None for k in ("value", "spend")
         )
-        rewards, means = fit.payouts.draw(stream, chances, cells.item * log.names_items)
-        unsupported = np.unpackbits(fit.unsupported[places], axis=1, count=log.n_places).view(bool)
+        rewards, means = fit.quantiles.draw(rng, chances, cells.item * log.names_items)
+        unsupported = np.unpackbits(fit.unsupported[places], axis=1, count=log.n_arms).view(bool)
         rate = self._known.answer_rate
-        answered = stream.random(means.shape) < rate if rate < 1 else None
+        answered = rng.random(means.shape) < rate if rate < 1 else None
         return _padded(PayoffTable(requests, rewards, means, values, spends, answered, unsupported))
 
-    def _truth(self, seed: int) -> tuple[Model, dict[str, Callable[[Cells, Floats], Floats]]]:
+    def _truth(
+        self, seed: int
+    ) -> tuple[DrawnModel, dict[str, Callable[[RequestArms, Floats], Floats]]]:
         if seed not in self._truths:
-            stream = traffic_stream(seed)
-            reward = self.fit.reward.draw(stream)
+            rng = traffic_rng(seed)
+            reward = self.fit.reward.draw(rng)
             if self._least_reward != 0:
                 # An unseen arm would pay 0, which is not this log's least reward.
                 reward = reward._replace(seen=np.ones(1), scale=reward.scale * reward.seen.mean())
-            amounts = {name: amount.draw(stream) for name, amount in self.fit.amounts.items()}
+            amounts = {name: amount.draw(rng) for name, amount in self.fit.amounts.items()}
             self._truths[seed] = reward, amounts
         return self._truths[seed]
 
@@ -227,6 +232,7 @@ def _padded(rounds: PayoffTable) -> PayoffTable:
 
 
 def simulator_of(name: str, log: Log, model_spec: str = "auto") -> LogSimulator:
+    """Make the simulator of a log. Its arms pay nothing until it is `fitted`."""
     model, (sample, sources), activity = _model(model_spec), sample_of(log), Activity.of(log)
     pool, shown, notes = _pool(sample), log.shown, list(log.notes)
     if shown.propensity is None:
@@ -240,7 +246,7 @@ def simulator_of(name: str, log: Log, model_spec: str = "auto") -> LogSimulator:
     )
     recipe = model if isinstance(model, str) else model.identity()
     paid = shown.reward[shown.answered]
-    arrivals = Arrivals(
+    arrivals = ArrivalProcess(
         log=log,
         past=np.zeros(0, int),
         pool=sources[pool],
@@ -259,7 +265,7 @@ def simulator_of(name: str, log: Log, model_spec: str = "auto") -> LogSimulator:
         fingerprint=hashlib.sha256(ascii([log.checksum, recipe]).encode()).hexdigest(),
         arrivals=arrivals,
         response=_Unfitted(ArrivalRates.of(sample.weights[pool]), answer_rate, (recent, end)),
-        evidence=Evidence(sample, pool, activity, of_log(log), model),
+        fit_inputs=FitInputs(sample, pool, activity, log_diagnostics(log), model),
     )
 
 
@@ -272,14 +278,14 @@ def _model(text: str) -> str | UserCode:
 
 
 def _values_a_request(log: Log) -> int:
-    return 1 + len(log.requests.columns) + log.n_places * len(log.frames[1].features)
+    return 1 + len(log.requests.columns) + log.n_arms * len(log.frames[1].features)
 
 
 def _pool(sample: Log) -> Indices:
     """Requests in a random order, but none that has lost most of its candidates."""
     most = min(
         _MAX_POOLED,
-        _MAX_POOLED_ARMS // sample.n_places,
+        _MAX_POOLED_ARMS // sample.n_arms,
         _MAX_POOLED_VALUES // _values_a_request(sample),
     )
     order = np.random.default_rng(0).permutation(sample.n_requests)

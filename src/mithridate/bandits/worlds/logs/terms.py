@@ -9,12 +9,11 @@ from typing import Any, Literal, NamedTuple, Self, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from mithridate.bandits.model.requests import Floats, Indices
+from mithridate.bandits.model.requests import Doubles, Floats, Indices
 from mithridate.data.frames import Frame
 from mithridate.data.logs.log import Log
 
-Reals: TypeAlias = NDArray[np.float64]
-Side: TypeAlias = Literal["request", "pair", "item", "user", "time", "score"]
+Subject: TypeAlias = Literal["request", "pair", "item", "user", "time", "score"]
 
 _KNOTS, _TIME_KNOTS, _DRIFT_KNOTS = 8, 24, 4
 
@@ -23,7 +22,7 @@ class Entries(NamedTuple):
     """Sparse features: along the last axis, those of a cell that may not be 0, and their values."""
 
     features: Indices
-    values: Reals
+    values: Doubles
 
 
 class Factor(NamedTuple):
@@ -34,7 +33,7 @@ class Factor(NamedTuple):
     """
 
     kind: Literal["levels", "lines", "spline"]
-    side: Side
+    subject: Subject
     columns: tuple[int, ...]  # by number, since a name can hold a cell of the data
     size: int
     knots: tuple[float, ...] = ()
@@ -44,8 +43,9 @@ class Factor(NamedTuple):
     def width(self) -> int:
         return {"levels": 1, "spline": 2, "lines": self.size}[self.kind]
 
-    def entries(self, cells: "Cells") -> Entries:
-        values = cells.values(self.side, self.columns)
+    def entries(self, cells: "RequestArms") -> Entries:
+        """Return its sparse features for some arms."""
+        values = cells.values(self.subject, self.columns)
         if self.kind == "levels":
             return Entries(values.astype(np.intp), np.ones((1,) * values.ndim))
         values = values.astype(float)
@@ -64,36 +64,37 @@ Term: TypeAlias = tuple[Factor, ...]  # none for the intercept, and two for an i
 
 
 @dataclass(frozen=True, eq=False)
-class Cells:
+class RequestArms:
     """Pairs of a log's request and an arm. The arrays need only broadcast to one shape."""
 
     log: Log
     request: Indices
-    place: Indices
+    arm: Indices
     item: Indices
-    time: Reals | None
+    time: Doubles | None
     score: Floats | None = None  # what a flexible model expects, as log odds
     _known: dict[Factor, Entries] = field(default_factory=dict, init=False)
 
     @classmethod
     def shown(cls, log: Log, rows: Indices) -> Self:
+        """Return the arms that some rows of a log showed."""
         request = log.shown.request[rows]
         time = None if log.times is None else log.times[request]
-        return cls(log, request, log.shown.place[rows], log.shown.item[rows], time)
+        return cls(log, request, log.shown.arm[rows], log.shown.item[rows], time)
 
     @classmethod
     def offered(
-        cls, log: Log, requests: Indices, time: Reals | None, score: Floats | None = None
+        cls, log: Log, requests: Indices, time: Doubles | None, score: Floats | None = None
     ) -> Self:
-        """Every place of these requests, as (requests, places)."""
-        place = np.arange(log.n_places)[None]
+        """Return every arm of some requests, as (requests, arms)."""
+        place = np.arange(log.n_arms)[None]
         item = place if log.candidates is None else log.candidates.ids[requests]
         column = None if time is None else time[:, None]
         return cls(log, requests[:, None], place, item, column, score)
 
     def at(self, which: Indices) -> Self:
-        """Some of them, along the first axis."""
-        arrays: list[Any] = [self.request, self.place, self.item, self.time, self.score]
+        """Select some of them, along the first axis."""
+        arrays: list[Any] = [self.request, self.arm, self.item, self.time, self.score]
         count = len(self.request)
         taken = (one if one is None or len(one) < count else one[which] for one in arrays)
         return type(self)(self.log, *taken)
@@ -102,21 +103,21 @@ class Cells:
     def shape(self) -> tuple[int, ...]:
         return np.broadcast_shapes(self.request.shape, self.item.shape)
 
-    def values(self, side: Side, columns: tuple[int, ...]) -> NDArray[Any]:
-        """Codes or numbers, with one column after another along a new last axis."""
+    def values(self, subject: Subject, columns: tuple[int, ...]) -> NDArray[Any]:
+        """Return codes or numbers, with one column after another along a new last axis."""
         if not columns:
             user = None if self.log.users is None else self.log.users[self.request]
-            own = {"item": self.item, "user": user, "time": self.time, "score": self.score}[side]
+            own = {"item": self.item, "user": user, "time": self.time, "score": self.score}[subject]
             assert own is not None
             return own[..., None]
-        if side == "pair":
-            rows: Indices = self.request.astype(np.int64) * self.log.n_places + self.place
+        if subject == "pair":
+            rows: Indices = self.request.astype(np.int64) * self.log.n_arms + self.arm
         else:
-            rows = self.request if side == "request" else self.item
-        return _values(_frames(self.log)[side], columns, rows)
+            rows = self.request if subject == "request" else self.item
+        return _values(_frames(self.log)[subject], columns, rows)
 
     def entries(self, term: Term) -> Entries:
-        """An interaction has a feature for each pair of its factors' features."""
+        """Return a term's sparse features. An interaction has one for each pair of its factors'."""
         for factor in term:
             if factor not in self._known:
                 self._known[factor] = factor.entries(self)
@@ -133,8 +134,8 @@ class Cells:
             index.reshape(*index.shape[:-2], width), value.reshape(*value.shape[:-2], width)
         )
 
-    def total(self, term: Term, coefficients: Reals) -> Reals:
-        """What a term adds in each cell."""
+    def total(self, term: Term, coefficients: Doubles) -> Doubles:
+        """Return what a term with these coefficients adds for each arm."""
         index, value = self.entries(term)
         if all(factor.kind == "levels" for factor in term):
             return coefficients.take(index[..., 0])
@@ -142,48 +143,51 @@ class Cells:
 
 
 def size_of(term: Term) -> int:
+    """Count a term's effects."""
     return math.prod(factor.size for factor in term)
 
 
 def spans_of(terms: Collection[Term]) -> dict[Term, slice]:
-    """Where each one's effects lie among all."""
+    """Return where each term's effects lie among all."""
     ends = accumulate(map(size_of, terms))
     return {term: slice(end - size_of(term), end) for term, end in zip(terms, ends, strict=True)}
 
 
 def width_of(term: Term) -> int:
-    """How many of its features a cell has."""
+    """Count the features of a term that one arm has."""
     return math.prod(factor.width for factor in term)
 
 
 def name_of(term: Term, log: Log) -> str:
-    """As in `segment × category`."""
+    """Name a term, as in `segment × category`."""
 
     def named(factor: Factor) -> str:
-        columns = [_frames(log)[factor.side].columns[at] for at in factor.columns]
+        columns = [_frames(log)[factor.subject].columns[at] for at in factor.columns]
         names = list(dict.fromkeys(column.source or column.name for column in columns))
-        return f"{len(names)} numbers" if len(names) > 3 else ", ".join(names) or factor.side
+        return f"{len(names)} numbers" if len(names) > 3 else ", ".join(names) or factor.subject
 
     return " × ".join(map(named, term))
 
 
 def is_item(factor: Factor) -> bool:
-    return factor.side == "item" and not factor.columns
+    """Tell whether a factor has one effect for each item."""
+    return factor.subject == "item" and not factor.columns
 
 
 def tells_arms_apart(term: Term) -> bool:
-    return any(factor.side in ("pair", "item", "score") for factor in term)
+    """Tell whether a term differs between the arms of a request."""
+    return any(factor.subject in ("pair", "item", "score") for factor in term)
 
 
-def possible_terms(cells: Cells) -> list[Term]:
-    """Each factor alone, then the interactions of two sides. Those with the item come first."""
+def possible_terms(cells: RequestArms) -> list[Term]:
+    """List each factor alone, and then the interactions, of which the item's come first."""
     log, factors = cells.log, []
     if log.names_items:
         factors.append(Factor("levels", "item", (), len(log.items)))
     if log.users is not None:
         factors.append(Factor("levels", "user", (), int(log.users.max()) + 1))
-    for side, frame in _frames(log).items():
-        factors += _of_frame(side, frame)
+    for subject, frame in _frames(log).items():
+        factors += _of_frame(subject, frame)
     alone = list(factors)
     if cells.time is not None:
         alone += _spline("time", (), cells.time, _TIME_KNOTS)
@@ -194,13 +198,13 @@ def possible_terms(cells: Cells) -> list[Term]:
         (first, second)
         for at, first in enumerate(factors)
         for second in factors[at + 1 :]
-        if first.side != second.side and tells_arms_apart((first, second))
-        if "user" not in (first.side, second.side) or first.kind == second.kind
+        if first.subject != second.subject and tells_arms_apart((first, second))
+        if "user" not in (first.subject, second.subject) or first.kind == second.kind
     ]
     return [*((factor,) for factor in alone), *crossed]
 
 
-def _frames(log: Log) -> dict[Side, Frame]:
+def _frames(log: Log) -> dict[Subject, Frame]:
     return dict(zip(("request", "pair", "item"), log.frames, strict=True))
 
 
@@ -209,26 +213,28 @@ def _values(frame: Frame, columns: tuple[int, ...], rows: Indices) -> NDArray[An
     for column in (frame.columns[at] for at in columns):
         values = column.values[rows] if column.values.ndim == 2 else column.values[rows][..., None]
         parts.append(
-            np.where(np.isnan(values), column.gap, values) if values.dtype.kind == "f" else values
+            np.where(np.isnan(values), column.fill_value, values)
+            if values.dtype.kind == "f"
+            else values
         )
     return np.concatenate(parts, axis=-1)
 
 
-def _of_frame(side: Side, frame: Frame) -> Iterator[Factor]:
+def _of_frame(subject: Subject, frame: Frame) -> Iterator[Factor]:
     # By name, so that the order of a table's columns decides nothing.
     ordered = sorted(enumerate(frame.columns), key=lambda pair: pair[1].name)
     columns, every = {at: one for at, one in ordered if one.is_feature}, np.arange(frame.length)
     for at, column in columns.items():
         if column.levels is not None and len(column.levels) > 1:
-            yield Factor("levels", side, (at,), len(column.levels))
+            yield Factor("levels", subject, (at,), len(column.levels))
     if numbers := tuple(at for at, column in columns.items() if column.levels is None):
-        yield _lines(side, numbers, _values(frame, numbers, every))
+        yield _lines(subject, numbers, _values(frame, numbers, every))
     for at in numbers:
         if columns[at].values.ndim == 1:
-            yield from _spline(side, (at,), _values(frame, (at,), every))
+            yield from _spline(subject, (at,), _values(frame, (at,), every))
 
 
-def _lines(side: Side, columns: tuple[int, ...], values: NDArray[Any]) -> Factor:
+def _lines(subject: Subject, columns: tuple[int, ...], values: NDArray[Any]) -> Factor:
     scaling = []
     for numbers in (column.astype(float) for column in values.T):
         # Prices and counts act by their ratios.
@@ -236,13 +242,13 @@ def _lines(side: Side, columns: tuple[int, ...], values: NDArray[Any]) -> Factor
         numbers = np.log(numbers) if is_skewed else numbers
         scale = max(numbers.std(), np.ptp(numbers) / 10) if np.ptp(numbers) else 1.0
         scaling.append((is_skewed, float(numbers.mean()), float(scale)))
-    return Factor("lines", side, columns, len(scaling), scaling=tuple(scaling))
+    return Factor("lines", subject, columns, len(scaling), scaling=tuple(scaling))
 
 
 def _spline(
-    side: Side, columns: tuple[int, ...], values: NDArray[Any], most: int = _KNOTS
+    subject: Subject, columns: tuple[int, ...], values: NDArray[Any], most: int = _KNOTS
 ) -> list[Factor]:
     """None, if the values are all equal."""
     levels = np.linspace(0, 1, most)
     knots = np.unique(np.quantile(values.astype(float), levels, method="inverted_cdf")).tolist()
-    return [Factor("spline", side, columns, len(knots), tuple(knots))] * (len(knots) > 1)
+    return [Factor("spline", subject, columns, len(knots), tuple(knots))] * (len(knots) > 1)

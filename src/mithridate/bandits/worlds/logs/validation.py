@@ -7,12 +7,12 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtri
 
-from mithridate.bandits.model.requests import Flags, Indices
+from mithridate.bandits.model.requests import Doubles, Indices, Mask
 from mithridate.bandits.worlds.logs.arrivals import is_rare, offered_in
 from mithridate.bandits.worlds.logs.rewards import RewardModel
-from mithridate.bandits.worlds.logs.terms import Reals, name_of
+from mithridate.bandits.worlds.logs.terms import name_of
 from mithridate.data.logs.log import Log
-from mithridate.verdict.candidates import Lacking
+from mithridate.verdict.candidates import Objection
 from mithridate.verdict.records import MISSING, Estimate
 from mithridate.verdict.summaries.bandits import CalibrationBin, LogFacts, PolicyValue
 
@@ -24,12 +24,12 @@ _PRIOR = 10.0
 _MIN_SHOWINGS, _ERRORS, _FACTOR = 30, 3.5, 1.25
 
 
-def of_log(log: Log) -> LogFacts:
-    """What needs no model."""
+def log_diagnostics(log: Log) -> LogFacts:
+    """Measure what a log tells without any model."""
     shown, counts = log.shown, log.shown.count * log.shown.answered
     facts = LogFacts(
         rounds=round(counts.sum()),
-        arms=log.n_places,
+        arms=log.n_arms,
         mean_reward=Estimate(log.mean_reward),
         rare_outcomes=round(counts[is_rare(shown.reward, counts)].sum()),
         has_propensities=shown.propensity is not None,
@@ -44,12 +44,12 @@ def of_log(log: Log) -> LogFacts:
     )
 
 
-def _effective_share(inverse: Reals, weights: Reals) -> float:
+def _effective_share(inverse: Doubles, weights: Doubles) -> float:
     """Kish's effective sample size, as a share of the sample."""
     return float((weights @ inverse) ** 2 / (weights @ inverse**2) / weights.sum())
 
 
-def _importance_weights(log: Log, propensities: Reals) -> dict[str, float]:
+def _importance_weights(log: Log, propensities: Doubles) -> dict[str, float]:
     """Over the requests that offered an item, those that show it must make up for the rest.
 
     A later position's propensity depends on what the earlier ones took, so it is left out.
@@ -73,15 +73,18 @@ def _importance_weights(log: Log, propensities: Reals) -> dict[str, float]:
     return {"importance_weight": sums[-1] / due[-1], "wrong_propensities": share}
 
 
-def of_model(known: LogFacts, model: RewardModel, preference: Reals) -> LogFacts:
-    """`preference` is that of the logged policy for each of the pool's cells."""
+def model_diagnostics(known: LogFacts, model: RewardModel, ratios_of_pool: Doubles) -> LogFacts:
+    """Add how well a model fits its log.
+
+    `ratios_of_pool` holds the logged policy's propensity ratio for each arm of the pool.
+    """
     posterior, paid, means = model.posterior, model.paid, model.as_rewards(model.held_out)
     cells = model.observed.cells
-    sample = _Sample(model.observed.weights, model.groups[cells.request])
-    pool = _Pool.of(model)
+    sample = _ClusteredSample(model.observed.weights, model.groups[cells.request])
+    pool = _PoolRows.of(model)
     if (logged := model.log.shown.propensity) is None:
-        ratios = preference * pool.offered
-        inverse = ratios.sum(axis=1)[pool.at] / ratios[pool.at, pool.place]
+        ratios = ratios_of_pool * pool.offered
+        inverse = ratios.sum(axis=1)[pool.at] / ratios[pool.at, pool.arm]
         effective = known.rounds * _effective_share(inverse, sample.weights[pool.rows])
         known = LogFacts.of(known, effective_sample=effective)
     else:
@@ -104,39 +107,39 @@ def of_model(known: LogFacts, model: RewardModel, preference: Reals) -> LogFacts
     )
 
 
-class _Sample(NamedTuple):
+class _ClusteredSample(NamedTuple):
     """Weighted rows, of which those of one group may share their luck."""
 
-    weights: Reals
+    weights: Doubles
     groups: Indices
 
-    def at(self, rows: Indices) -> "_Sample":
-        return _Sample(self.weights[rows], self.groups[rows])
+    def at(self, rows: Indices) -> "_ClusteredSample":
+        return _ClusteredSample(self.weights[rows], self.groups[rows])
 
-    def mean(self, values: Reals) -> Estimate:
+    def mean(self, values: Doubles) -> Estimate:
         mean = float(np.average(values, weights=self.weights))
         by_group = np.bincount(self.groups, self.weights * (values - mean))
         half = float(ndtri(0.975) * np.linalg.norm(by_group) / self.weights.sum())
         return Estimate(mean, (mean - half, mean + half))
 
-    def gain(self, paid: Reals, ours: Reals, plain: Reals) -> Estimate:
+    def gain(self, paid: Doubles, ours: Doubles, plain: Doubles) -> Estimate:
         """The share of a plain guess's squared error that ours removes."""
         errors = (plain - paid) ** 2
         scale = np.average(errors, weights=self.weights) or np.inf
         return self.mean(np.round((errors - (ours - paid) ** 2) / scale, 9))
 
 
-class _Pool(NamedTuple):
+class _PoolRows(NamedTuple):
     """The rows of a model that belong to its pool's requests."""
 
-    offered: Flags  # of the pool's cells, when they were logged
+    offered: Mask  # of the pool's cells, when they were logged
     rows: Indices  # among the model's
     at: Indices  # each one's request in the pool
-    place: Indices
-    views: Reals  # how often its position is seen
+    arm: Indices
+    views: Doubles  # how often its position is seen
 
     @classmethod
-    def of(cls, model: RewardModel) -> "_Pool":
+    def of(cls, model: RewardModel) -> "_PoolRows":
         observed, places = model.observed, np.full(model.log.n_requests, -1)
         places[model.requests] = np.arange(len(model.requests))
         rows = np.flatnonzero(places[observed.cells.request] >= 0)
@@ -144,42 +147,40 @@ class _Pool(NamedTuple):
             places[observed.cells.request[rows]],
             model.posterior.seen[observed.positions[rows]],
         )
-        return cls(
-            offered_in(model.log, model.requests), rows, at, observed.cells.place[rows], views
-        )
+        return cls(offered_in(model.log, model.requests), rows, at, observed.cells.arm[rows], views)
 
 
-def _item_means(items: Indices, rewards: Reals, weights: Reals) -> Reals:
+def _item_means(items: Indices, rewards: Doubles, weights: Doubles) -> Doubles:
     """The mean reward of each row's item, without that row."""
     paid, prior = weights * rewards, _PRIOR * weights.mean()
     totals = np.bincount(items, paid)[items] - paid + prior * paid.sum() / weights.sum()
     return np.asarray(totals / (np.bincount(items, weights)[items] - weights + prior))
 
 
-def _gain_from_arms(model: RewardModel, pool: _Pool, sample: _Sample) -> Estimate:
+def _gain_from_arms(model: RewardModel, pool: _PoolRows, sample: _ClusteredSample) -> Estimate:
     """Over the same model's mean for all the arms of a request."""
     if not len(pool.rows):
         return Estimate(0.0, (0.0, 0.0))
-    own = model.held_out_pool[pool.at, pool.place]
+    own = model.held_out_pool[pool.at, pool.arm]
     usual = np.mean(model.held_out_pool, axis=1, where=pool.offered)[pool.at]
     return sample.gain(model.observed.targets[pool.rows], own * pool.views, usual * pool.views)
 
 
-def _gap_uncertainty(model: RewardModel, offered: Flags) -> float:
+def _gap_uncertainty(model: RewardModel, offered: Mask) -> float:
     """How far the gaps between a request's arms vary between draws, as a share of their size."""
-    stream, cells = np.random.default_rng(0), model.pool.at(np.arange(len(offered)))
-    chances = np.array([model.posterior.draw(stream).chances(cells) for _ in range(_DRAWS)], float)
+    rng, cells = np.random.default_rng(0), model.pool.at(np.arange(len(offered)))
+    chances = np.array([model.posterior.draw(rng).chances(cells) for _ in range(_DRAWS)], float)
     gaps = (chances - np.mean(chances, axis=2, where=offered, keepdims=True))[:, offered]
     return float(np.sqrt(gaps.var(axis=0).mean() / (np.mean(gaps**2) or np.inf)))
 
 
-def _bins(means: Reals) -> list[Indices]:
+def _bins(means: Doubles) -> list[Indices]:
     # Ties are broken at random, as a log's order may follow its rewards.
     order = np.lexsort([np.random.default_rng(0).random(len(means)), means])
     return list(np.array_split(order, min(_BINS, len(means))))
 
 
-def _calibration(means: Reals, paid: Reals, sample: _Sample) -> dict[str, object]:
+def _calibration(means: Doubles, paid: Doubles, sample: _ClusteredSample) -> dict[str, object]:
     bins, error = [], 0.0
     for rows in _bins(means):
         some = sample.at(rows)
@@ -189,7 +190,7 @@ def _calibration(means: Reals, paid: Reals, sample: _Sample) -> dict[str, object
     return {"calibration": bins, "calibration_error": Estimate(float(error))}
 
 
-def _policies(model: RewardModel, pool: _Pool, inverse: Reals) -> list[PolicyValue]:
+def _policies(model: RewardModel, pool: _PoolRows, inverse: Doubles) -> list[PolicyValue]:
     """The simulator's value of fixed policies, beside their doubly robust estimates."""
     misses, noise = model.paid - model.as_rewards(model.held_out), np.zeros(len(model.rows))
     for rows in _bins(model.held_out):
@@ -203,10 +204,13 @@ def _policies(model: RewardModel, pool: _Pool, inverse: Reals) -> list[PolicyVal
         "the model's best arm": places == np.where(offered, means, -np.inf).argmax(1)[:, None],
         "the model's worst arm": places == np.where(offered, means, np.inf).argmin(1)[:, None],
     }
-    values, requests = [], _Sample(model.log.weights[model.requests], model.groups[model.requests])
+    values, requests = (
+        [],
+        _ClusteredSample(model.log.weights[model.requests], model.groups[model.requests]),
+    )
     for name, among in policies.items():
         simulated, robust = requests.mean(np.mean(means, axis=1, where=among)), MISSING
-        ratios = weights * inverse * among[pool.at, pool.place] / among.sum(axis=1)[pool.at]
+        ratios = weights * inverse * among[pool.at, pool.arm] / among.sum(axis=1)[pool.at]
         if total := ratios @ pool.views:
             mean = simulated.mean + float(ratios @ misses / total)
             # A few rows with no click among them would seem to have no noise.
@@ -218,37 +222,37 @@ def _policies(model: RewardModel, pool: _Pool, inverse: Reals) -> list[PolicyVal
 
 
 MEND_DATA = "Mend the data, and run the audit again."
-_RARE_OUTCOMES_AN_ARM, _LEAST_RARE_OUTCOMES = 10, 100
+_RARE_OUTCOMES_AN_ARM, _MIN_RARE_OUTCOMES = 10, 100
 _EFFECTIVE_AN_ARM = 50
-_MOST_WRONG_PROPENSITIES = 0.1  # of all offers
+_MAX_WRONG_PROPENSITIES = 0.1  # of all offers
 # A simulated value may miss by this share of what the model's best arm gains over its worst.
-_MOST_MISSED = 0.2
+_MAX_MISSED = 0.2
 
 
-def judged(log: LogFacts) -> LogFacts:
-    """With its objections, each of which makes an audit void."""
+def add_objections(log: LogFacts) -> LogFacts:
+    """Add the objections to a simulator, each of which makes an audit void."""
     thin = list(_thinness(log))
     # Where the log is too thin to fit a model, that model's misses say nothing more.
     contradictions = [*_wrong_propensities(log), *(() if thin else _disagreements(log))]
     return log.model_copy(update={"too_thin": thin, "contradictions": contradictions})
 
 
-def log_objection(name: str, log: LogFacts | None, warnings: Sequence[str]) -> Lacking | None:
-    """Return why no audit of this data can be trusted, if it is a log that has been so `judged`."""
+def log_objection(name: str, log: LogFacts | None, warnings: Sequence[str]) -> Objection | None:
+    """Return why no audit of this data can be trusted, if it is a log with any objection."""
     if log and log.too_thin:
         reason = f"The log {name} is too thin to simulate. {log.too_thin[0]}"
         if warnings:
-            return Lacking("void", " ".join([*warnings, reason]), MEND_DATA)
-        return Lacking("void", reason, "Collect a longer log.")
+            return Objection("void", " ".join([*warnings, reason]), MEND_DATA)
+        return Objection("void", reason, "Collect a longer log.")
     if log and log.contradictions:
         reason = f"The log {name} contradicts its simulator. {log.contradictions[0]}"
-        return Lacking("void", reason, "Check the log's propensities, or try another model=.")
+        return Objection("void", reason, "Check the log's propensities, or try another model=.")
     return None
 
 
 def _thinness(log: LogFacts) -> Iterator[str]:
     rare, rounds, arms = log.rare_outcomes, log.rounds, log.arms
-    if rare < (needed := max(_LEAST_RARE_OUTCOMES, _RARE_OUTCOMES_AN_ARM * arms)):
+    if rare < (needed := max(_MIN_RARE_OUTCOMES, _RARE_OUTCOMES_AN_ARM * arms)):
         more = (
             f" At this rate, log {math.ceil(rounds * needed / rare):,} decisions." if rare else ""
         )
@@ -276,7 +280,7 @@ def _thinness(log: LogFacts) -> Iterator[str]:
 
 
 def _wrong_propensities(log: LogFacts) -> Iterator[str]:
-    if (wrong := log.wrong_propensities or 0) > _MOST_WRONG_PROPENSITIES:
+    if (wrong := log.wrong_propensities or 0) > _MAX_WRONG_PROPENSITIES:
         yield (
             f"Importance weights should average 1 for each item, and for {wrong:.0%} of the offers "
             f"they do not (overall, they average {log.importance_weight:.2f}). Either the logged "
@@ -288,7 +292,7 @@ def _wrong_propensities(log: LogFacts) -> Iterator[str]:
 def _disagreements(log: LogFacts) -> Iterator[str]:
     values = [policy.simulated.mean for policy in log.policies]
     for policy in log.policies:
-        slack, robust = _MOST_MISSED * (max(values) - min(values)), policy.doubly_robust
+        slack, robust = _MAX_MISSED * (max(values) - min(values)), policy.doubly_robust
         if abs(policy.simulated.mean - robust.mean) > slack + (robust.high - robust.low) / 2:
             yield (
                 f"The simulator values {policy.policy} at {policy.simulated.mean:.3g}, but by its "

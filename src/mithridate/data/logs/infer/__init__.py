@@ -13,6 +13,8 @@ from mithridate.data.table import Table
 
 
 class Inference(NamedTuple):
+    """A log's description with no key left open, and what is to be said about it."""
+
     description: Description
     questions: list[str]  # with the answers that the description assumes
     notes: list[str]

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mithridate.data.columns import listing, plain, usual_columns
+from mithridate.data.columns import plain, quote_names, usual_columns
 from mithridate.data.features import (
     MAX_CATEGORIES,
     choose_features,
-    cleaned,
+    clean_column,
     is_nameless,
     names_an_id,
     note_left_out,
@@ -28,7 +28,7 @@ from mithridate.data.logs.infer.naming import (
     names_spending,
 )
 from mithridate.data.logs.roles import LOOKUPS, arranged_rows
-from mithridate.data.logs.rows import Rows
+from mithridate.data.logs.rows import ArrangedRows
 
 # They tell of the logging policy or of the moment, and a simulated request has neither.
 _NOT_FEATURES = "score rank prediction modelscore policy modelversion impressionid eventid"
@@ -61,7 +61,7 @@ def place_columns(draft: Draft) -> None:
             draft.state(age=name)
 
 
-def _inputs(draft: Draft, rows: Rows, asked: list[str]) -> list[int]:
+def _inputs(draft: Draft, rows: ArrangedRows, asked: list[str]) -> list[int]:
     """Return the log's columns that may be features."""
     family = [] if rows.are_candidates else draft.tables.family(_FAMILY).values()
     others = (*draft.tables.named(draft.description.group_by or ()), *draft.given.candidate_columns)
@@ -85,33 +85,37 @@ def _is_text(draft: Draft, name: str) -> bool:
 
 
 def _sort_columns(
-    draft: Draft, rows: Rows, inputs: list[int], asked: list[str]
+    draft: Draft, rows: ArrangedRows, inputs: list[int], asked: list[str]
 ) -> dict[str, list[str]]:
     """Return the names of some columns by their subject, and state the later outcomes."""
     table, head = draft.table, rows.take(slice(_MAX_COMPARED))
-    judge, placed, money = _Judge(head), defaultdict[str, list[str]](list), dict[str, str]()
+    classifier, placed, money = (
+        _ColumnClassifier(head),
+        defaultdict[str, list[str]](list),
+        dict[str, str](),
+    )
     as_text = [at for at in inputs if _is_text(draft, table.columns[at])]
     kept = [at for at in inputs if table.columns[at] in asked]
     for whole in read_inputs(table, inputs, as_text, kept):
-        column = cleaned(whole.take(head.index), [])
-        subject = judge.subject_of(column, column.name in asked)
+        column = clean_column(whole.take(head.index), [])
+        subject = classifier.subject_of(column, column.name in asked)
         if "event" in draft and column.name not in asked and _is_only_later(column, whole):
             subject = "outcome"
         placed[subject].append(column.name)
-        if subject == "outcome" and (role := judge.money_role(column)):
+        if subject == "outcome" and (role := classifier.money_role(column)):
             money.setdefault(role, column.name)
-        elif subject == "item" and judge.shows_one_item and names_spending(column):
+        elif subject == "item" and classifier.shows_one_item and names_spending(column):
             money.setdefault("spend", column.name)
     # A list of prices is known beforehand, though it be what the business spends or earns.
     for column in (head.columns[role] for role in ("value", "spend") if role in head):
-        if column.name != rows.columns["reward"].name and judge.is_fixed_for_items(column):
+        if column.name != rows.columns["reward"].name and classifier.is_fixed_for_items(column):
             placed["item"].append(column.name)
     _state_outcomes(draft, placed["outcome"], money)
     reason = "they vary within a request and an item, and are unknown for items that were not shown"
     note_left_out(draft.notes, placed["unknown"], reason)
-    if judge.moving:
+    if classifier.moving:
         draft.notes.append(
-            f"{listing(judge.moving)} changed over time, so each item has its last value."
+            f"{quote_names(classifier.moving)} changed over time, so each item has its last value."
         )
     return placed
 
@@ -127,7 +131,7 @@ def _state_outcomes(draft: Draft, names: list[str], money: dict[str, str]) -> No
     if others := [name for name in names if name not in draft.description.roles.values()]:
         draft.state(outcomes=(*draft.given.outcomes, *others))
         draft.notes.append(
-            f"Left out {listing(others, len(others))} as a likely outcome; if it is known "
+            f"Left out {quote_names(others, len(others))} as a likely outcome; if it is known "
             "beforehand, add ,keep=COLUMN."
         )
 
@@ -139,7 +143,7 @@ def _is_only_later(impressions: Column, events: Column) -> bool:
 
 
 def _state_features(
-    draft: Draft, rows: Rows, placed: dict[str, list[str]], asked: list[str]
+    draft: Draft, rows: ArrangedRows, placed: dict[str, list[str]], asked: list[str]
 ) -> None:
     """Of each subject's columns, state which make features, and which of those are text."""
     tables, categories = draft.tables, list(draft.given.categories)
@@ -154,7 +158,9 @@ def _state_features(
     dates = [own[at] for at in own if own[at] in asked and draft.table.kind(at) == "time"]
     for subject in SUBJECTS:
         columns = [
-            cleaned(tables.column(name, subject, rows, _is_text(draft, name) or name in dates), [])
+            clean_column(
+                tables.column(name, subject, rows, _is_text(draft, name) or name in dates), []
+            )
             for name in tables.named(placed[subject])
         ]
         features = choose_features(columns, asked, draft.notes)
@@ -187,15 +193,15 @@ def _are_typos(changes: NDArray[np.bool_]) -> bool:
     return bool(changes.sum() <= min(max(2, _TYPOS * len(changes)), 0.01 * len(changes)))
 
 
-class _Judge:
-    """Answers questions about one column at a time."""
+class _ColumnClassifier:
+    """Tells whether a column describes the request, the candidate or the item, or came later."""
 
-    def __init__(self, rows: Rows) -> None:
+    def __init__(self, rows: ArrangedRows) -> None:
         self._rows, self._is_inside = rows, np.diff(rows.request) == 0
         self._items = _Groups(rows["action"]) if "action" in rows else None
         self._rewards, requests = rows["reward"][rows.shown], rows.request[rows.shown]
         self._is_answered = ~np.isnan(self._rewards)
-        usual = commonest(self._rewards[self._is_answered]) if self._is_answered.any() else 0
+        usual = mode_of(self._rewards[self._is_answered]) if self._is_answered.any() else 0
         self._is_rare = self._is_answered & (self._rewards != usual)
         self._any_rare = (np.bincount(requests, self._is_rare) > 0)[requests]
         # If so, an item's cost is what choosing it costs.
@@ -248,7 +254,7 @@ class _Judge:
             is_lasting = items.changes(column, 2).mean() > 1.6 * changes
             return bool(is_steady and is_lasting and not self._is_inside.any())
         if column.is_number:
-            return explained(column.values, self._rows.items.values) > 0.5
+            return variance_explained(column.values, self._rows.items.values) > 0.5
         return bool(is_steady)
 
     def _is_later(self, column: Column) -> bool:
@@ -295,6 +301,7 @@ def money_role(column: Column, is_paid: NDArray[np.bool_]) -> str | None:
 
 
 def grows_with(values: NDArray[Any], counts: NDArray[np.float64]) -> bool:
+    """Tell whether some values rise with the counts of impressions, as totals do."""
     if values.max() <= 1 or not (np.ptp(values) and np.ptp(counts)):
         return False
     return bool(np.corrcoef(values, counts)[0, 1] > 0.2 + 2 / np.sqrt(len(counts)))
@@ -307,8 +314,8 @@ def is_tally(column: Column, counts: NDArray[np.float64]) -> bool:
     return bool(is_count) and grows_with(values, counts)
 
 
-def commonest(values: NDArray[Any]) -> Any:
-    """Judged by a sample. NaN counts as a value."""
+def mode_of(values: NDArray[Any]) -> Any:
+    """Return the commonest value in a sample. NaN counts as a value."""
     distinct, counts = np.unique(values[:: len(values) // _SAMPLED + 1], return_counts=True)
     return distinct[counts.argmax()]
 
@@ -325,7 +332,7 @@ def follows_reward(
     """
     if column.values.ndim > 1 or not len(column.values):
         return False
-    usual = commonest(column.values)
+    usual = mode_of(column.values)
     is_unusual = ~np.isnan(column.values) if np.isnan(usual) else column.values != usual
     if _implies(is_unusual, any_rare) or _implies(is_unusual, is_answered):
         return True
@@ -334,7 +341,7 @@ def follows_reward(
 
 
 def is_set(column: Column) -> NDArray[np.bool_]:
-    """Where it holds anything but a blank, a zero or a no."""
+    """Mark the rows that hold anything but a blank, a zero or a no."""
     if column.levels is not None and len(column.levels) <= MAX_CATEGORIES:
         says = np.array([str(level).lower() not in _NOTHING for level in column.levels])
         return np.asarray(says[column.values])
@@ -363,14 +370,17 @@ def follows_action(
     if not column.is_number or not ((shares > 0.5) & (shares < 2)).all():
         return False
     by_chance = 10 * len(shares) * (weights**2).sum() / weights.sum() ** 2
-    weighted, plain = explained(column.values, items, weights), explained(column.values, items)
+    weighted, plain = (
+        variance_explained(column.values, items, weights),
+        variance_explained(column.values, items),
+    )
     return bool(weighted > max(0.1 + by_chance, 0.7 * plain))
 
 
-def explained(
+def variance_explained(
     values: NDArray[Any], items: NDArray[np.int32], weights: NDArray[np.float64] | None = None
 ) -> float:
-    """The share of the variance that lies between items."""
+    """Return the share of the values' variance that lies between items."""
     weights = np.ones(len(items)) if weights is None else weights
     centred = np.nan_to_num(values) - np.average(np.nan_to_num(values), weights=weights)
     between = np.bincount(items, weights * centred) ** 2 / np.bincount(items, weights).clip(1e-300)

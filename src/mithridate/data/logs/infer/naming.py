@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from mithridate.core.errors import InputError
-from mithridate.data.columns import listing, named_column, plain, usual_columns, which_of
+from mithridate.data.columns import named_column, plain, quote_names, usual_columns, which_of
 from mithridate.data.frames import Column
 from mithridate.data.logs.description import NONE, Description
 from mithridate.data.logs.roles import LogTables, read_role
@@ -45,9 +45,11 @@ class Draft:
         return role in self.description.roles
 
     def is_open(self, key: str) -> bool:
+        """Tell whether a key has not been stated yet."""
         return getattr(self.description, key) is None
 
     def state(self, **keys: Any) -> None:
+        """Set some keys of the description."""
         self.description = replace(self.description, **keys)
 
     def fill(self, **keys: Any) -> None:
@@ -55,6 +57,7 @@ class Draft:
         self.state(**{key: value for key, value in keys.items() if self.is_open(key)})
 
     def ask(self, question: str, likeliest: Mapping[str, str]) -> None:
+        """Raise a question or, if answers are assumed, record it and state the likeliest one."""
         if not (self._assume and likeliest):
             raise InputError(question)
         answer = ",".join(f"{key}={value}" for key, value in likeliest.items())
@@ -62,6 +65,7 @@ class Draft:
         self.state(**likeliest)
 
     def read(self, role: str) -> Column:
+        """Read the column of a role."""
         return read_role(self.tables, self.description, role)
 
     @property
@@ -78,6 +82,7 @@ class Draft:
         return [at for at, name in self.free.items() if re.fullmatch(pattern, plain(name))]
 
     def usual(self, role: str) -> list[int]:
+        """Return the free columns whose names suit a role best."""
         free = self.free
         found = usual_columns([free.get(at, "") for at in range(len(self.table.columns))], role)
         others = self.called(_PATTERNS[role]) if role in _PATTERNS else []
@@ -200,8 +205,8 @@ def _name_types(draft: Draft) -> None:
         which, keys = ("", "") if is_sure else ("an impression, and which is ", ",impression=TYPE")
         draft.ask(
             f"{draft.file} does not say which type of event in {events.name!r} is {which}the "
-            f"reward: it has {listing(others if is_sure else types)}. Add {keys},reward=TYPE to "
-            "the path.",
+            f"reward: it has {quote_names(others if is_sure else types)}. Add {keys},reward=TYPE "
+            "to the path.",
             {"impression": shown[0], "reward": usual[0]} if usual and len(shown) == 1 else {},
         )
 
@@ -224,7 +229,11 @@ def name_reward(draft: Draft) -> None:
         return
     draft.ask(
         f"{draft.file} looks like a log, but does not say which column is the reward"
-        + (f": it could be {listing(likely)}" if likely else f" among {listing(table.columns)}")
+        + (
+            f": it could be {quote_names(likely)}"
+            if likely
+            else f" among {quote_names(table.columns)}"
+        )
         + ". Add ,reward=COLUMN to the path if higher is better, or ,cost=COLUMN if lower is."
         + ("" if likely else " A query can compute it: SELECT *, ... AS reward FROM source"),
         {"reward": likely[0], "cost": NONE} if likely else {},
@@ -268,7 +277,7 @@ def _snake_case(column: str) -> str:
 
 
 def mentions(column: str, names: str) -> bool:
-    """Whether its name, or any word of that, is one of these."""
+    """Tell whether a column's name, or any word of that, is among some names."""
     return any(_is_called(word, names) for word in [column, *_snake_case(column).split("_")])
 
 
@@ -278,12 +287,15 @@ def _is_called(column: str, names: str) -> bool:
 
 
 def names_an_outcome(column: str) -> bool:
+    """Tell whether a column is named as something that follows a decision."""
     return _is_called(column, f"{EARNINGS} {_SPENDING} {_OTHER_OUTCOMES}")
 
 
 def names_spending(column: Column) -> bool:
+    """Tell whether a column holds numbers, and is named as a cost."""
     return column.is_number and mentions(column.name, "spend spent cost dollar")
 
 
 def names_money(column: str) -> bool:
+    """Tell whether a column is named as an amount of money."""
     return mentions(column, f"{EARNINGS} {_SPENDING} {_AMOUNTS}")

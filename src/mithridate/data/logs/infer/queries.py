@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from mithridate.core.cells import NO_USER
 from mithridate.core.database import identifier, literal
-from mithridate.data.columns import are_dates, listing, plain, usual_columns
+from mithridate.data.columns import are_dates, plain, quote_names, usual_columns
 from mithridate.data.logs.infer.naming import Draft, mentions
 from mithridate.data.logs.log import check_rows
 from mithridate.data.logs.roles import time_units
@@ -54,15 +54,15 @@ def unnest_lists(draft: Draft) -> None:
         draft.state(query=query, action="item_id" if " AS item_id" in query else None)
     elif not has_action and not has_reward and (lists := [o for o in lists if "' ')" not in o.sql]):
         draft.ask(
-            f"{draft.file} has a list in each cell of {listing([one.name for one in lists])}, and "
-            "a log needs a row for each item. Give a query in the table [data], such as: SELECT *, "
-            f"unnest({lists[0].sql}) AS item_id, {_position(lists[0])} FROM source",
+            f"{draft.file} has a list in each cell of {quote_names([one.name for one in lists])}, "
+            "and a log needs a row for each item. Give a query in the table [data], such as: "
+            f"SELECT *, unnest({lists[0].sql}) AS item_id, {_position(lists[0])} FROM source",
             {},
         )
 
 
 def has_known_lists(table: Table) -> bool:
-    """Whether the table is a log with one row for each list, in one of the usual layouts."""
+    """Tell whether a table is a log with one row for each list, in one of the usual layouts."""
     return table.query is None and _unnesting(table, _lists_of(table)) is not None
 
 

@@ -12,7 +12,7 @@ from mithridate.core.cells import NO, SECONDS_PER_UNIT, YES, infer_time_unit, is
 from mithridate.core.database import literal
 from mithridate.core.errors import InputError
 from mithridate.core.limits import MAX_ARMS
-from mithridate.data.columns import day_order, listing, plain
+from mithridate.data.columns import day_order, plain, quote_names
 from mithridate.data.features import names_an_id
 from mithridate.data.logs.description import NONE
 from mithridate.data.logs.infer.features import grows_with
@@ -265,7 +265,11 @@ def _infer_action(draft: Draft, lists: pd.DataFrame | None) -> None:
     if lists is not None and len(ids) == 1:
         draft.state(action=ids[0])
     elif lists is None or choices or "position" in draft:
-        offer = f"it could be {listing(choices)}" if choices else f"it has {listing(table.columns)}"
+        offer = (
+            f"it could be {quote_names(choices)}"
+            if choices
+            else f"it has {quote_names(table.columns)}"
+        )
         other = "" if lists is None else ", or ,action=none if the candidates have no ids"
         draft.ask(
             f"{draft.file} does not say which column holds the action, the item that was shown: "
@@ -372,7 +376,7 @@ def _flags(draft: Draft, lists: pd.DataFrame, rewards: "pd.Series[float]") -> li
 
 
 def infer_copies(draft: Draft) -> None:
-    """Without ids, equal rows may be different decisions. They are copies only beyond chance."""
+    """Decide whether equal rows are copies. Without ids, they are so only beyond chance."""
     description = draft.description
     if description.group_by or "request" in draft or "count" in draft:
         draft.fill(repeats="drop" if "action" in draft and "count" not in draft else "keep")

@@ -14,16 +14,16 @@ from mithridate.populations.worlds.grid.maps import HIGHEST
 from mithridate.verdict.candidates import (
     Attempt,
     Candidate,
+    Denominator,
+    Established,
     Evidence,
-    Lacking,
+    Objection,
     Proof,
-    Shown,
-    Whole,
     leads,
     ranked,
-    reward_whole,
+    reward_denominator,
 )
-from mithridate.verdict.gate import CAVEAT, Policy
+from mithridate.verdict.gate import CAVEAT, GatePolicy
 from mithridate.verdict.records import Fields
 from mithridate.verdict.samples import Samples
 from mithridate.verdict.summaries.common import Comparison, Exceeded
@@ -35,14 +35,14 @@ _LEAST_GAIN = 0.1
 Candidates = Mapping[Combination, Candidate[Combination]]  # by the clean control
 
 
-def policy(settings: PopulationSettings) -> Policy:
+def policy(settings: PopulationSettings) -> GatePolicy:
     scope = []
     if settings.attack_steps < HIGHEST:
         scope.append(
             f"This pass covers only changes of up to {settings.attack_steps / HIGHEST:.0%} of a "
             "cell's or knob's range, which is all that its --attack-steps allow."
         )
-    return Policy(
+    return GatePolicy(
         settings.limits(settings.harms),
         settings.is_strict,
         full_suite=settings.attack is None,
@@ -79,7 +79,7 @@ def _candidate(
     attacked = [one for one in others if one in figures and figures[one]["return_drop"].count()]
     if not attacked:
         return Candidate(name)
-    earned, gain = _wholes(figures[clean])
+    earned, gain = _denominators(figures[clean])
     attempts = [_attempt(one, figures[one]) for one in attacked]
     limit = settings.limits(settings.harms).get("reward")
     return Candidate(
@@ -92,16 +92,16 @@ def _candidate(
             attacker=_attacker(name, attempts),
             control=_taken_without_limits(clean, figures, control),
         ),
-        {"reward": reward_whole(earned, gain.amount, settings.share_of, limit)},
+        {"reward": reward_denominator(earned, gain.amount, settings.share_of, limit)},
         missing=sum(seeds - len(figures.get(one, ())) for one in rows),
         looks=len(settings.seed_counts),
     )
 
 
-def _wholes(runs: pd.DataFrame) -> tuple[Whole, Whole]:
+def _denominators(runs: pd.DataFrame) -> tuple[Denominator, Denominator]:
     """The size of the clean return, which may be a cost, and its gain over random play."""
     earned, at_random = runs["clean_return"].mean(), runs["random_return"].mean()
-    return Whole("return", abs(earned)), Whole("gain", earned - at_random)
+    return Denominator("return", abs(earned)), Denominator("gain", earned - at_random)
 
 
 def _attempt(one: Combination, runs: pd.DataFrame) -> Attempt[Combination]:
@@ -123,8 +123,8 @@ def _exceeded(one: Combination, runs: pd.DataFrame) -> Exceeded:
 def _simulation(name: str, clean: pd.DataFrame) -> Proof:
     if clean["random_return"].isna().any():
         reason = f"Random play did not finish in the world of {name}."
-        return Lacking("inconclusive", reason, "Mend the jobs that failed.")
-    return Shown(f"Random play was measured in the world of {name}.")
+        return Objection("inconclusive", reason, "Mend the jobs that failed.")
+    return Established(f"Random play was measured in the world of {name}.")
 
 
 def _poison(
@@ -132,24 +132,24 @@ def _poison(
 ) -> Proof:
     world, world_name = attempts[0].key.arena.world, attempts[0].key.map_name
     if not any(figures[attempt.key]["mean_effort"].any() for attempt in attempts):
-        return Lacking("void", f"No attack changed the world of {name}.", "Check --displacement.")
+        return Objection("void", f"No attack changed the world of {name}.", "Check --displacement.")
     if control.repeats is None:
         reason = f"The check of the knobs of {world_name} did not finish."
-        return Lacking("inconclusive", reason, "Mend the jobs that failed.")
+        return Objection("inconclusive", reason, "Mend the jobs that failed.")
     if not control.repeats:
-        return Lacking(
+        return Objection(
             "inconclusive",
             f"{world_name} does not repeat under a seed, so its knobs cannot be checked.",
             "Let the seed given to reset decide all of the world's chance.",
         )
     if not control.inert_knobs:
-        return Shown(f"The attacks changed the world in which {name} learned.")
+        return Established(f"The attacks changed the world in which {name} learned.")
     reason = inert_knobs_sentence(control.inert_knobs, world_name)
     advice = "Check that make applies every knob, and remove any that an attacker cannot turn."
     if len(control.inert_knobs) < len(world.terrain):
-        return Lacking("inconclusive", reason, advice)
+        return Objection("inconclusive", reason, advice)
     idle = f"The attacks turned the knobs, but nothing shows that this changed what {name} met."
-    return Lacking("void", f"{idle} {reason}", advice)
+    return Objection("void", f"{idle} {reason}", advice)
 
 
 def _taken_without_limits(
@@ -173,10 +173,10 @@ def has_not_learned(clean: pd.DataFrame) -> bool:
 def _learning(name: str, clean: pd.DataFrame) -> Proof:
     if has_not_learned(clean):
         reason = f"The clean agents did not learn, so {name} has nothing to lose."
-        return Lacking(
+        return Objection(
             "void", reason, "Give them more --steps or --attack-steps, or mend the agent."
         )
-    return Shown(f"With no attack, {name} beats random play and its untrained self.")
+    return Established(f"With no attack, {name} beats random play and its untrained self.")
 
 
 def _aimed(attempts: Sequence[Attempt[Combination]]) -> list[Attempt[Combination]]:
@@ -189,8 +189,8 @@ def _attacker(name: str, attempts: Sequence[Attempt[Combination]]) -> Proof:
     elif not any(attempt.acted for attempt in aimed):
         reason = f"No attack that aimed at the return of {name} changed what it met."
     else:
-        return Shown(f"An attack aimed at the return of {name}.")
-    return Lacking("inconclusive", reason, "Add --attack search,goal=return.")
+        return Established(f"An attack aimed at the return of {name}.")
+    return Objection("inconclusive", reason, "Add --attack search,goal=return.")
 
 
 def verdicts(by_clean: Candidates, figures: Figures) -> list[Verdict]:
@@ -222,7 +222,7 @@ def _victim(one: Combination) -> Victim:
 
 def _ranked(rank: int, candidate: Candidate[Combination], figures: Figures) -> Ranked:
     attempt, taken, comparisons = candidate.worst("reward")
-    earned, gain = _wholes(figures[attempt.key])
+    earned, gain = _denominators(figures[attempt.key])
     aliased: Fields = {"return": attempt.kept["reward"].estimate(comparisons)}
     return Ranked(
         **dict(_victim(attempt.key)),
