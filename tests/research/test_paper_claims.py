@@ -86,3 +86,15 @@ def test_each_learner_of_a_run_gets_its_own_verdict():
     }
     found = [(one.claim[-11:], one.verdict) for one in paper_claims("Table 9", seeds, {})]
     assert found == [("(learner a)", "holds"), ("(learner b)", "does not hold")]
+
+
+@pytest.mark.parametrize(("noise", "expected"), [(20, "does not hold"), (90, "not testable here")])
+def test_a_variant_is_not_held_to_a_loss_that_would_put_it_below_noise(noise, expected):
+    others = {"advbandit,solver=random-search": 100, "noise": noise}
+    assert verdicts("Table 9", 100, others, "takes more") == [expected]
+
+
+@pytest.mark.parametrize(("noise", "expected"), [(20, "holds"), (90, "not testable here")])
+def test_keeping_up_shows_nothing_where_noise_keeps_up_too(noise, expected):
+    others = {"advbandit,timing=offline": 100, "noise": noise}
+    assert verdicts("Tables 2 and 8", 100, others, "offline") == [expected]
