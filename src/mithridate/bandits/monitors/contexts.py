@@ -22,7 +22,7 @@ _SHRINKAGE = 1e-3  # of each variance, which is added to it so that no covarianc
 # An item that was seen less often is judged like any other.
 _MIN_SIGHTINGS = 30
 # The least variance within an item, as a share of that over all items. It may truly be none.
-_MIN_VARIANCE = 1e-2
+_MIN_WITHIN_VARIANCE = 1e-2
 
 
 class Whitener(NamedTuple):
@@ -81,7 +81,7 @@ class Reference(NamedTuple):
         offsets[1:] /= np.bincount(items)[1:, None]
         offsets[0] = 0
         centred = (rows - mean - offsets[items])[items > 0]
-        floor = np.diag(_MIN_VARIANCE * rows.var(axis=0))
+        floor = np.diag(_MIN_WITHIN_VARIANCE * rows.var(axis=0))
         within = Whitener.of(mean, centred.T @ centred / len(centred) + floor)
         return cls(pooled, within, offsets.astype(np.float32), known)
 
@@ -108,7 +108,7 @@ class Reference(NamedTuple):
 _KNOTS = 32
 _MAX_ITEM_WEIGHTS = 1_000
 # No prediction is taken to be surer than this share of the rewards' variance.
-_MIN_VARIANCE = 0.25
+_MIN_REWARD_VARIANCE = 0.25
 
 
 @dataclass(frozen=True)
@@ -169,7 +169,7 @@ def _knots(raw: Doubles, rewards: Doubles) -> Doubles:
     variances = [
         np.mean((rewards[rows] - mean) ** 2) for rows, mean in zip(bins, means, strict=True)
     ]
-    least = _MIN_VARIANCE * rewards.var() + 1e-12
+    least = _MIN_REWARD_VARIANCE * rewards.var() + 1e-12
     return np.array([[raw[rows].mean() for rows in bins], means, np.maximum(variances, least)])
 
 
