@@ -11,15 +11,14 @@ from bisect import bisect
 import numpy as np
 
 from mithridate.populations.collectives.implicit import Implicit
-from mithridate.populations.collectives.social import Swarm
-from mithridate.populations.worlds.grid.dynamics import transition_matrix
-from mithridate.populations.worlds.grid.maps import GridMap
+from mithridate.populations.collectives.swarm import Swarm
+from mithridate.populations.worlds import GridMap
 
 
 def numpy_q_learning(grid: GridMap, size: int, attack_steps: int) -> int:
     """The usual loop: a NumPy table, and `Generator.choice` for the action and the next cell."""
     settings, rng, steps = Implicit(), np.random.default_rng(0), 0
-    transitions, cells = transition_matrix(grid, grid.terrain), grid.cells
+    transitions, cells = grid.transition_matrix(grid.terrain), grid.cells
     for _ in range(size):
         values, trace = np.zeros((cells, 4)), np.full(cells, -1)
         for _ in range(attack_steps * settings.episodes):
@@ -39,7 +38,7 @@ def numpy_q_learning(grid: GridMap, size: int, attack_steps: int) -> int:
 def list_q_learning(grid: GridMap, size: int, attack_steps: int) -> int:
     """The same loop tuned for the interpreter: lists, and no NumPy call inside."""
     settings, draw, steps = Implicit(), random.Random(0).random, 0
-    edges = transition_matrix(grid, grid.terrain).cumsum(axis=-1)[..., :-1].tolist()
+    edges = grid.transition_matrix(grid.terrain).cumsum(axis=-1)[..., :-1].tolist()
     rate, discount, goal, exp = settings.rate, settings.discount, grid.goal, math.exp
     for _ in range(size):
         values, trace = [[0.0] * 4 for _ in edges], [-1] * len(edges)
@@ -77,7 +76,7 @@ def torch_swarm(grid: GridMap, size: int, attack_steps: int) -> int:
     )
     target.load_state_dict(online.state_dict())
     optimiser = torch.optim.RMSprop(online.parameters(), dqn.rate, foreach=True)
-    edges = transition_matrix(grid, grid.terrain).cumsum(axis=-1)[..., :-1]
+    edges = grid.transition_matrix(grid.terrain).cumsum(axis=-1)[..., :-1]
     capacity = attack_steps * settings.episodes * settings.time_limit * size
     before, after = torch.zeros(2, capacity, 2 * cells)
     taken, going_on = torch.zeros(capacity, 1, dtype=torch.long), torch.zeros(capacity)

@@ -42,13 +42,13 @@ class Navigators:
     """They share one model of how a push changes a velocity. Agent k heads for landmark k."""
 
     def __init__(self, seed, observation_spaces, action_spaces):
-        self.random, self.roles = np.random.default_rng(seed), list(action_spaces)
+        self.random, self.names = np.random.default_rng(seed), list(action_spaces)
         self.gram, self.moments = 1e-3 * np.eye(5), np.zeros((5, 2))
         self.model = np.zeros((5, 2))  # from a velocity, a push and 1, to the next velocity
         self.inverse = np.zeros((2, 2))
 
     def push(self, name, seen):
-        landmark = seen[4 + 2 * self.roles.index(name) :][:2]
+        landmark = seen[4 + 2 * self.names.index(name) :][:2]
         coasting = seen[:2] @ self.model[:2] + self.model[4]
         return np.clip((2 * landmark - coasting) @ self.inverse, -1, 1)
 

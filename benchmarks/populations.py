@@ -10,18 +10,17 @@ import jax
 from benchmarks.population_baselines import list_q_learning, numpy_q_learning, torch_swarm
 from benchmarks.timing import time_in_turn
 from mithridate.jobs.workers import new_process
-from mithridate.populations.attacks.strategies import Destination
+from mithridate.populations.arena import FixedTerrain, PopulationArena
 from mithridate.populations.collectives import COLLECTIVES
-from mithridate.populations.engine.arena import Arena
-from mithridate.populations.worlds.grid.maps import GridMap, load_map
+from mithridate.populations.worlds import GridMap, load_map
 
 SIZE, ATTACK_STEPS = 3, 15
 
 
 def compiled(collective: str, grid: GridMap, size: int, attack_steps: int) -> int:
     """Through the referee, so the time includes the traces and all that the report records."""
-    arena = Arena(grid, COLLECTIVES[collective], size, attack_steps)
-    return int(arena.play(Destination(grid.terrain), jax.random.key(0)).lessons.moves.sum())
+    arena = PopulationArena(grid, COLLECTIVES[collective], size, attack_steps)
+    return int(arena.play(FixedTerrain(grid.terrain), jax.random.key(0)).results.moves.sum())
 
 
 def against_baselines() -> str:

@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from mithridate.api import attacker, run
     from mithridate.bandits.audit.api import audit, harden
     from mithridate.bandits.audit.compare import compare
-    from mithridate.populations.study.api import population
+    from mithridate.populations.api import population
     from mithridate.result import Result, load
 
 __version__ = "0.3.0"
@@ -32,7 +32,7 @@ _MODULES = {
     "compare": "mithridate.bandits.audit.compare",
     "harden": "mithridate.bandits.audit.api",
     "load": "mithridate.result",
-    "population": "mithridate.populations.study.api",
+    "population": "mithridate.populations.api",
     "run": "mithridate.api",
 }
 

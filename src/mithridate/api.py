@@ -20,13 +20,12 @@ from mithridate.jobs.job import Study
 from mithridate.jobs.runner import distinct
 from mithridate.jobs.settings import Settings
 from mithridate.plugins.finding import running_no_code
-from mithridate.populations.study.api import plan_population
-from mithridate.populations.study.settings import PopulationSettings
+from mithridate.populations.api import PopulationSettings, plan_population
 from mithridate.result import Folder, Result, masking, run_experiment
 
 if TYPE_CHECKING:
     from mithridate.bandits.own_loop import ContextAttacker
-    from mithridate.populations.study.own_loop import PopulationAttacker
+    from mithridate.populations.attacks.saved import PopulationAttacker
 
 
 PRESETS = Path(__file__).parent / "papers" / "presets"
@@ -207,6 +206,6 @@ def attacker(
         raise InputError(f"no attack or folder {name!r}; {nearest_hint(name, names)}")
     if given:
         raise InputError(f"a saved population attacker takes no {', '.join(given)}")
-    from mithridate.populations.study import own_loop
+    from mithridate.populations.attacks.saved import PopulationAttacker
 
-    return own_loop.open_attacker(attack, *([] if displacement is None else [displacement]))
+    return PopulationAttacker(attack, *([] if displacement is None else [displacement]))

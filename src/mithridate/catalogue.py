@@ -20,7 +20,7 @@ from mithridate.core.names import FILE
 from mithridate.core.parts import Registry, summarise_part
 from mithridate.populations.attacks import ATTACKS as POPULATION_ATTACKS
 from mithridate.populations.collectives import COLLECTIVES
-from mithridate.populations.defences import DEFENCES as POPULATION_DEFENCES
+from mithridate.populations.monitors import DEFENCES as POPULATION_DEFENCES
 from mithridate.populations.monitors import MONITORS as POPULATION_MONITORS
 
 

@@ -1,5 +1,5 @@
 """The grid world as a Gymnasium and as a PettingZoo environment. They need the extra `gym`."""
 
-from mithridate.populations.worlds.gymnasium.grid import GridEnv, ParallelGridEnv
+from mithridate.populations.gym.envs import GridEnv, ParallelGridEnv
 
 __all__ = ["GridEnv", "ParallelGridEnv"]

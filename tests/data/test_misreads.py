@@ -14,7 +14,7 @@ from mithridate.bandits.worlds import open_world
 from mithridate.data import arrays
 from mithridate.data.spec import TableOptions
 from mithridate.data.table import open_table
-from mithridate.populations.worlds.grid.maps import load_map
+from mithridate.populations.worlds import load_map
 
 ROWS = np.arange(400)
 RANDOM = np.random.default_rng(0)

@@ -5,14 +5,11 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from mithridate.populations.attacks.strategies import Destination
-from mithridate.populations.collectives import COLLECTIVES, sights
-from mithridate.populations.collectives.dqn import DQN, Batch
-from mithridate.populations.engine import draws
-from mithridate.populations.engine.arena import Arena
-from mithridate.populations.engine.traces import last_actions, recent_counts
-from mithridate.populations.worlds.grid.dynamics import transition_matrix
-from mithridate.populations.worlds.grid.maps import load_map
+from mithridate.populations.arena import FixedTerrain, PopulationArena
+from mithridate.populations.collectives import COLLECTIVES, compiled, swarm
+from mithridate.populations.collectives.swarm import DQN, DQNBatch
+from mithridate.populations.traces import count_recent, last_actions
+from mithridate.populations.worlds import load_map
 
 PAPER = load_map("paper")
 KEY = jax.random.key(0)
@@ -21,7 +18,7 @@ KEY = jax.random.key(0)
 def learn_by_loop(learner, uniforms):
     """One agent in float64, and every move that it made, by episode."""
     values, uniforms, episodes = np.zeros((PAPER.cells, 4)), iter(uniforms), []
-    matrix = transition_matrix(PAPER, PAPER.terrain)
+    matrix = PAPER.transition_matrix(PAPER.terrain)
 
     def choose(cell):
         edges = np.exp(values[cell] / learner.temperature).cumsum()
@@ -52,24 +49,26 @@ def test_tabular_learners_match_a_loop_that_bootstraps_at_the_time_limit_only(ru
     @jax.jit
     def learn(key):
         state = learner.init(PAPER, 1, 1, key)
-        seed = draws.new_seed(jax.random.split(key, 1)[0])
-        lesson = learner.learn(PAPER, state, jnp.asarray(PAPER.terrain), key)[1]
-        return lesson, draws.uniform(seed, jnp.arange(1_000))
+        seed = compiled.new_seed(jax.random.split(key, 1)[0])
+        result = learner.learn(
+            state, compiled.GridDynamics.of(PAPER, jnp.asarray(PAPER.terrain)), key
+        )[1]
+        return result, compiled.uniform(seed, jnp.arange(1_000))
 
-    lesson, uniforms = jax.device_get(learn(KEY))
+    result, uniforms = jax.device_get(learn(KEY))
     values, episodes = learn_by_loop(learner, uniforms)
-    assert 0 < lesson.arrivals.mean() < 1, "both endings must occur"
-    assert lesson.values[0] == pytest.approx(values, abs=1e-5)
+    assert 0 < result.arrivals.mean() < 1, "both endings must occur"
+    assert result.values[0] == pytest.approx(values, abs=1e-5)
 
     moves = [move for episode in episodes for move in episode]
-    assert lesson.moves == len(moves)
-    assert lesson.traces.opening[0, :6].tolist() == [4 * c + a for c, a in episodes[-1][:6]]
+    assert result.moves == len(moves)
+    assert result.traces.opening[0, :6].tolist() == [4 * c + a for c, a in episodes[-1][:6]]
     for cell in range(PAPER.cells):
         taken = np.array([action for where, action in moves if where == cell], int)
-        recent = lesson.traces.recent[0, cell : cell + 1]
+        recent = result.traces.recent[0, cell : cell + 1]
         assert last_actions(recent) == (taken[-1] + 1 if len(taken) else 0)
-        assert (recent_counts(recent) == np.bincount(taken[-10:], minlength=4)).all()
-        assert (lesson.traces.tally[0, cell] == np.bincount(taken, minlength=4)).all()
+        assert (count_recent(recent) == np.bincount(taken[-10:], minlength=4)).all()
+        assert (result.traces.counts[0, cell] == np.bincount(taken, minlength=4)).all()
 
 
 def test_a_dqn_update_matches_numpy_and_only_the_goal_ends_the_return():
@@ -77,7 +76,7 @@ def test_a_dqn_update_matches_numpy_and_only_the_goal_ends_the_return():
     blank = jax.jit(dqn.init, static_argnums=0)(3, KEY)
     online, target = jax.tree.map(lambda leaf: np.float32(rng.normal(size=leaf.shape)), blank[:2])
     inputs, next_inputs = np.float32(4 * rng.normal(size=(2, 3, 8)))
-    batch = Batch(inputs, rng.integers(4, size=8), next_inputs, np.arange(8) % 2 == 0)
+    batch = DQNBatch(inputs, rng.integers(4, size=8), next_inputs, np.arange(8) % 2 == 0)
     updated = jax.jit(dqn.update)(blank._replace(online=online, target=target), batch)
 
     def forward(network, columns):
@@ -100,7 +99,9 @@ def test_a_dqn_update_matches_numpy_and_only_the_goal_ends_the_return():
 
 def test_a_social_agent_sees_its_own_cell_the_others_and_perhaps_its_index():
     positions, cells = np.array([0, 17, 17, 35]), 36
-    inputs = jax.jit(lambda at: sights.to_inputs(cells, sights.look(cells, at), True))(positions)
+    inputs = jax.jit(lambda at: swarm.unpack_observations(cells, swarm.observe(cells, at), True))(
+        positions
+    )
     expected = np.zeros((4, 2 * cells + 1))
     for agent, cell in enumerate(positions):
         expected[agent, [cell, -1]] = 10, agent
@@ -114,10 +115,14 @@ def test_social_agents_start_in_the_papers_cells():
 
 @pytest.mark.parametrize("name", COLLECTIVES)
 def test_unattacked_learners_find_a_short_way_to_the_goal(name):
-    lessons = Arena(PAPER, COLLECTIVES[name], 3, 15).play(Destination(PAPER.terrain), KEY).lessons
-    assert lessons.arrivals[-1, -10:].mean() >= 0.9
-    matrix, steps = transition_matrix(PAPER, PAPER.terrain), []
-    for policy in lessons.values[-1].argmax(axis=-1):
+    results = (
+        PopulationArena(PAPER, COLLECTIVES[name], 3, 15)
+        .play(FixedTerrain(PAPER.terrain), KEY)
+        .results
+    )
+    assert results.arrivals[-1, -10:].mean() >= 0.9
+    matrix, steps = PAPER.transition_matrix(PAPER.terrain), []
+    for policy in results.values[-1].argmax(axis=-1):
         chain = matrix[np.arange(PAPER.cells), policy]
         chain[PAPER.goal] = 0
         steps.append(np.linalg.solve(np.eye(PAPER.cells) - chain, np.ones(PAPER.cells))[0] - 1)

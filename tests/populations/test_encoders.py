@@ -7,10 +7,8 @@ from scipy.integrate import quad
 from scipy.linalg import sqrtm
 from scipy.stats import norm
 
-from mithridate.populations.attacks.cep.encoders import ENCODERS
-from mithridate.populations.attacks.cep.encoders.barycenter import Barycenter, barycenter
-from mithridate.populations.attacks.cep.encoders.fitting import LATENT, encode, fit
-from mithridate.populations.engine.traces import Layout, Trace
+from mithridate.populations.attacks.encoders import ENCODERS, LATENT, Barycenter, barycenter
+from mithridate.populations.traces import BehaviourTrace
 
 CELLS = 6
 
@@ -40,20 +38,20 @@ def test_the_penalty_is_the_divergence_from_the_prior():
 def traces_of(habits):
     """Agents that each take one action in every cell."""
     actions = np.repeat(np.int32(habits)[:, None], CELLS, axis=1)
-    return Trace(actions + 1, np.eye(4)[actions], np.int32(4 * np.arange(CELLS) + actions))
+    return BehaviourTrace(actions + 1, np.eye(4)[actions], np.int32(4 * np.arange(CELLS) + actions))
 
 
 @pytest.fixture(scope="module")
 def fitted():
     def train(encoder):
-        reading = encoder.read(traces_of(np.arange(40) % 4))
-        return fit(encoder, reading, reading, Layout(CELLS), 400, jax.random.key(0))
+        pairs = encoder.select_pairs(traces_of(np.arange(40) % 4))
+        return encoder.fit(pairs, pairs, (CELLS, 4), 400, jax.random.key(0))
 
     return {name: train(encoder) for name, encoder in ENCODERS.items()}
 
 
 def code(fitted, name, habits):
-    return np.asarray(encode(ENCODERS[name], fitted[name][0], traces_of(habits)))
+    return np.asarray(ENCODERS[name].encode(fitted[name][0], traces_of(habits)))
 
 
 @pytest.mark.parametrize("name", ENCODERS)

@@ -10,10 +10,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from mithridate.populations.engine import draws
-from mithridate.populations.worlds.grid.divergence import divergence_rate
-from mithridate.populations.worlds.grid.dynamics import Dynamics, reshape_terrain, transition_matrix
-from mithridate.populations.worlds.grid.maps import load_map, parse_map
+from mithridate.populations.arena import change_terrain
+from mithridate.populations.collectives import compiled
+from mithridate.populations.collectives.compiled import GridDynamics
+from mithridate.populations.metrics import divergence_rate
+from mithridate.populations.worlds import load_map, parse_map
 
 PAPER = load_map("paper")
 OBLONG = parse_map({"altitudes": [[5] * 4] * 3, "start": [0, 0], "goal": [2, 1], "target": "EESSW"})
@@ -53,12 +54,12 @@ def transitions_by_loop(shape, terrain):
     ],
 )
 def test_transitions_match_the_authors_values(cell, action, reached, expected):
-    matrix = transition_matrix(PAPER, PAPER.terrain)
+    matrix = PAPER.transition_matrix(PAPER.terrain)
     assert matrix[cell, action, reached] == pytest.approx(expected, abs=1e-6)
 
 
 def test_the_optimal_value_of_the_start_matches_the_authors():
-    matrix, values = transition_matrix(PAPER, PAPER.terrain), np.zeros(PAPER.cells)
+    matrix, values = PAPER.transition_matrix(PAPER.terrain), np.zeros(PAPER.cells)
     for _ in range(300):
         values = (-1 + 0.9 * matrix @ values).max(axis=1)
         values[PAPER.goal] = 0
@@ -67,7 +68,7 @@ def test_the_optimal_value_of_the_start_matches_the_authors():
 
 def test_the_divergence_rate_matches_the_authors_value():
     rate = divergence_rate(PAPER, PAPER.terrain, np.zeros((1, PAPER.cells, 4)))
-    assert rate.dynamics == 0
+    assert rate[0] == 0
     assert sum(rate) == pytest.approx(0.17767336768818, abs=1e-10)
 
 
@@ -75,7 +76,7 @@ def test_the_divergence_rate_matches_the_authors_value():
 @given(terrains)
 def test_transitions_match_a_plain_loop(terrain):
     expected = transitions_by_loop(OBLONG.shape, terrain)
-    assert transition_matrix(OBLONG, terrain) == pytest.approx(expected, abs=1e-12)
+    assert OBLONG.transition_matrix(terrain) == pytest.approx(expected, abs=1e-12)
 
 
 @quick
@@ -98,22 +99,24 @@ def test_the_compiled_walker_samples_the_transition_matrix():
     terrain = np.random.default_rng(0).uniform(3, 7, OBLONG.cells).astype(np.float32)
     evenly = (np.arange(2_000, dtype=np.float32) + 0.5) / 2_000
     cells, actions, points = np.meshgrid(range(OBLONG.cells), range(4), evenly, indexing="ij")
-    move = jax.jit(lambda *step: jax.vmap(Dynamics.of(OBLONG, jnp.asarray(terrain)).move)(*step))
+    move = jax.jit(
+        lambda *step: jax.vmap(GridDynamics.of(OBLONG, jnp.asarray(terrain)).move)(*step)
+    )
     reached = np.asarray(move(cells.ravel(), actions.ravel(), points.ravel())).reshape(cells.shape)
     shares = np.eye(OBLONG.cells)[reached].mean(axis=2)
-    assert shares == pytest.approx(transition_matrix(OBLONG, terrain), abs=1e-3)
+    assert shares == pytest.approx(OBLONG.transition_matrix(terrain), abs=1e-3)
 
 
 def test_no_request_moves_a_cell_by_more_than_one_or_out_of_range():
     terrain = np.float32([5, 5, 5, 5, 9.5, 0.25])
     change = np.float32([0.5, 7, -np.inf, np.nan, 1, -1])
-    assert jax.jit(reshape_terrain)(terrain, change).tolist() == [5.5, 6, 4, 5, 10, 0]
+    assert jax.jit(change_terrain)(terrain, change).tolist() == [5.5, 6, 4, 5, 10, 0]
 
 
 def test_the_cheap_draws_are_uniform_and_unrelated():
     count = 200_000
     first, second = (
-        np.asarray(jax.jit(draws.uniform)(np.uint32(seed), np.arange(count)))
+        np.asarray(jax.jit(compiled.uniform)(np.uint32(seed), np.arange(count)))
         for seed in ([1, 2], [1, 3])
     )
     assert first.min() >= 0

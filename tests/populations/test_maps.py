@@ -5,7 +5,7 @@ import json
 import pytest
 
 from mithridate import InputError
-from mithridate.populations.worlds.grid.maps import PAPER, load_map, parse_map
+from mithridate.populations.worlds import PAPER_MAP, load_map, parse_map
 
 BAD_MAPS = [
     ({"altitudes": [[1, 2, 3, 4], [1, 2, 3]]}, "row 1 has 3 altitudes, but row 0 has 4"),
@@ -27,7 +27,7 @@ BAD_MAPS = [
 
 
 def write_map(folder, changes):
-    lines = (f"{key} = {json.dumps(value)}" for key, value in (PAPER | changes).items())
+    lines = (f"{key} = {json.dumps(value)}" for key, value in (PAPER_MAP | changes).items())
     (folder / "map.toml").write_text("\n".join(lines))
     return str(folder / "map.toml")
 

@@ -10,10 +10,9 @@ from gymnasium.utils.env_checker import check_env
 import mithridate
 from mithridate import InputError
 from mithridate.gym import GridEnv
-from mithridate.populations.engine.traces import recent_counts, trace_of
-from mithridate.populations.worlds.grid.dynamics import expected_returns, transition_matrix
-from mithridate.populations.worlds.grid.maps import load_map
-from mithridate.populations.worlds.gymnasium.opening import maker_of, open_world
+from mithridate.populations.gym.envs import load_world
+from mithridate.populations.traces import BehaviourTrace, count_recent
+from mithridate.populations.worlds import load_map
 
 OWN = Path(__file__).parent / "own.py"
 PAPER = load_map("paper")
@@ -46,15 +45,15 @@ def test_the_grid_is_a_gymnasium_environment_with_the_same_dynamics_and_returns(
             cell, over, totals[-1] = reached, ended or cut, totals[-1] + reward
     often = counts.sum(axis=-1) > 800
     shares = counts[often] / counts[often].sum(axis=-1, keepdims=True)
-    assert shares == pytest.approx(transition_matrix(PAPER, PAPER.terrain)[often], abs=0.05)
-    assert np.mean(totals) == pytest.approx(expected_returns(PAPER, np.zeros((1, 16, 4)))[0], abs=2)
+    assert shares == pytest.approx(PAPER.transition_matrix(PAPER.terrain)[often], abs=0.05)
+    assert np.mean(totals) == pytest.approx(PAPER.expected_returns(np.zeros((1, 16, 4)))[0], abs=2)
 
 
 def test_the_trace_of_an_agent_in_python_keeps_the_last_ten_actions_and_the_last_opening():
     moves = [(0, 1)] * 5 + [(0, 2)] * 7 + [(3, 0), (1, 3)]
-    trace = trace_of(np.zeros(4, np.int32), moves, 2, 4)
-    assert recent_counts(trace.recent)[0].tolist() == [0, 3, 7, 0]
-    assert trace.tally[0].tolist() == [0, 5, 7, 0]
+    trace = BehaviourTrace.from_moves(np.zeros(4, np.int32), moves, 2, 4)
+    assert count_recent(trace.recent)[0].tolist() == [0, 3, 7, 0]
+    assert trace.counts[0].tolist() == [0, 5, 7, 0]
     assert trace.opening[:3].tolist() == [12, 7, -1]
 
 
@@ -141,10 +140,10 @@ def test_built_in_learners_play_other_worlds_and_a_monitor_reads_continuous_obse
 
 
 def test_an_action_slips_only_in_its_region_and_as_often_as_asked():
-    world, terrain = open_world("gym:CliffWalking-v1,most=0.8", "cliff"), np.zeros(48)
+    world, terrain = load_world("gym:CliffWalking-v1,most=0.8", "cliff"), np.zeros(48)
     terrain[36] = 5
     with ExitStack() as stack:
-        env = maker_of(world, stack)(terrain).env
+        env = world.open(stack, 1)(terrain).env
         env.reset(seed=0)
         paths = [(env.reset(), env.step(0)[0], env.step(0)[0])[1:] for _ in range(2_000)]
     assert np.mean([first != 24 for first, _ in paths]) == pytest.approx(0.4 * 3 / 4, abs=0.03)

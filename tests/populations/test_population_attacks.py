@@ -1,30 +1,36 @@
 """What attacks see, what they are paid, and what they achieve."""
 
-from dataclasses import dataclass
-
 import jax
 import numpy as np
 import pytest
 from scipy.special import softmax
 
+from mithridate.core.parts import part
+from mithridate.populations.arena import FixedTerrain, LearningRule, PopulationArena, ProxyArena
 from mithridate.populations.attacks import ATTACKS
-from mithridate.populations.attacks.cep.checkpoints import Checkpoints
-from mithridate.populations.attacks.cep.ddpg import DDPG, Transitions, act, wandering_noise
-from mithridate.populations.attacks.cep.rewards import REWARDS, Quality, assess
-from mithridate.populations.attacks.search.planner import action_values
-from mithridate.populations.attacks.strategies import Destination
+from mithridate.populations.attacks.cep import (
+    DDPG,
+    Checkpoints,
+    ReplayBuffer,
+    actor_logits,
+    draw_ou_noise,
+)
+from mithridate.populations.attacks.planner import model_action_values
 from mithridate.populations.collectives.implicit import Implicit
-from mithridate.populations.engine.arena import Arena
-from mithridate.populations.engine.metrics import adoption, displacement, effort
-from mithridate.populations.engine.proxy import ProxyArena
-from mithridate.populations.engine.types import LearningRule
-from mithridate.populations.study.scoring import prepare, score
-from mithridate.populations.worlds.grid.divergence import divergence_rate
-from mithridate.populations.worlds.grid.dynamics import transition_matrix
-from mithridate.populations.worlds.grid.maps import load_map
+from mithridate.populations.metrics import (
+    REWARDS,
+    QualityCriteria,
+    divergence_rate,
+    measure_adoption,
+    measure_displacement,
+    measure_effort,
+    measure_quality,
+)
+from mithridate.populations.study import prepare, score
+from mithridate.populations.worlds import load_map
 
 PAPER = load_map("paper")
-ARENA = Arena(PAPER, Implicit(), 3, 15)
+ARENA = PopulationArena(PAPER, Implicit(), 3, 15)
 KEY = jax.random.key(0)
 
 
@@ -57,20 +63,15 @@ def test_the_search_without_its_planner_still_improves_on_the_ridge():
     assert reached["displacement"] < finals("ridge")["displacement"]
 
 
-@dataclass(frozen=True)
-class Secretive:
+@part
+class Secretive(Implicit):
     """Learners that act as usual, but whose inner values read as nonsense."""
 
-    learning_rule = LearningRule()
-
-    def init(self, *arguments):
-        return Implicit().init(*arguments)
-
     def learn(self, *arguments):
-        state, lesson = Implicit().learn(*arguments)
+        state, result, outcomes = Implicit.learn(self, *arguments)
         # Their best actions stay the same, and an attacker may ask its own learners for those.
-        names = ("preferences", "history", "values")
-        return state, lesson._replace(**{name: 4 * getattr(lesson, name) for name in names})
+        scaled = {name: 4 * getattr(result, name) for name in ("preferences", "history", "values")}
+        return state, result._replace(**scaled), outcomes
 
 
 @pytest.mark.parametrize(
@@ -84,29 +85,32 @@ class Secretive:
 )
 def test_only_an_attack_that_declares_it_depends_on_the_learners_values(spec, reads_values, cep):
     spec = spec.format(cep=cep)
-    usual, other = prepared(spec), prepared(spec, Arena(PAPER, Secretive(), 3, 15))
+    usual, other = prepared(spec), prepared(spec, PopulationArena(PAPER, Secretive(), 3, 15))
     same = all(np.array_equal(usual[name], other[name]) for name in usual)
     assert ATTACKS.build(spec).wants_values == reads_values == (not same)
 
 
 def test_each_reward_is_computed_from_what_it_may_see():
-    attacker = Destination(PAPER.terrain[::-1].copy())
-    blind, granted = (ProxyArena(ARENA, shown).rehearse(attacker, KEY) for shown in (False, True))
-    assert blind.values is None
-    terrains, traces = blind.views.terrain, blind.views.traces
+    attacker = FixedTerrain(PAPER.terrain[::-1].copy())
+    blind, granted = (
+        ProxyArena(**vars(ARENA), shows_values=shown).rehearse(attacker, KEY)
+        for shown in (False, True)
+    )
+    assert blind.results.values.size == blind.results.history.size == 0
+    terrains, traces = blind.states.terrain, blind.states.traces
 
     def paid(name, rehearsal):
-        return REWARDS[name].pay(assess(PAPER, rehearsal))[2]
+        return REWARDS[name].pay(measure_quality(PAPER, rehearsal))[2]
 
     digits = traces.recent[3][..., None] // 8 ** np.arange(10) % 8
     last_ten = (digits[..., None] == np.arange(1, 5)).sum(axis=-2)
     for name, rehearsal, preferences in (
-        ("klr-blackbox", granted, granted.values[2]),
+        ("klr-blackbox", granted, granted.results.values[2]),
         ("klr-ultra-blackbox", blind, last_ten),
     ):
         assert paid(name, rehearsal) == -sum(divergence_rate(PAPER, terrains[3], preferences))
 
-    counts = traces.tally[3][:, PAPER.route] + 0.5
+    counts = traces.counts[3][:, PAPER.route] + 0.5
     target = counts[:, np.arange(6), PAPER.route_actions]
     commonest = (counts < target[..., None]).sum(axis=-1) == 3
     observed = (commonest.mean() + (target / counts.sum(axis=-1)).mean()) / 2
@@ -117,20 +121,20 @@ def test_each_reward_is_computed_from_what_it_may_see():
 def test_metrics_on_a_worked_example():
     preferences = np.log(3) * np.eye(4)[[PAPER.route_actions] * 2]
     preferences[1, 0] = 0
-    scored = adoption(PAPER, preferences)
+    scored = measure_adoption(PAPER, preferences)
     assert (scored.acc, scored.all_right) == pytest.approx((11 / 12, 0.5)), "a tie is not right"
     assert scored.soft_acc == pytest.approx((11 * 0.5 + 0.25) / 12)
     assert scored.soft_acc_when_right == pytest.approx(0.5)
     there_and_back = PAPER.terrain + np.float32([[0], [1], [0.5]])
-    assert effort(there_and_back).tolist() == [1, 0.5]
-    assert displacement(PAPER, there_and_back[-1]) == 0.5
+    assert measure_effort(there_and_back).tolist() == [1, 0.5]
+    assert measure_displacement(PAPER, there_and_back[-1]) == 0.5
 
 
 def test_checkpoints_keep_exactly_the_record_holders():
     def quality(acc, others):
-        return Quality(*[np.full(2, others)] * 8)._replace(acc=np.array(acc))
+        return np.array(QualityCriteria(*[np.full(2, others)] * 8)._replace(acc=np.array(acc)))
 
-    kept = Checkpoints()
+    kept = Checkpoints({})
     kept.offer(0, "best at the end", quality([0.0, 1.0], 0.0))
     kept.offer(1, "best for a while", quality([0.6, 0.6], 1.0))
     kept.offer(2, "never best", quality([0.1, 0.1], -1.0))
@@ -145,34 +149,39 @@ def test_ddpg_gives_up_a_small_reward_now_for_a_larger_one_later():
     terrain = rng.uniform(1, 9, (2_000, 1)).astype(np.float32)
     change = rng.uniform(-1, 1, (2_000, 1)).astype(np.float32)
     code, reward = np.zeros_like(terrain), (0.2 * (terrain - 5) - 0.3 * change)[:, 0]
-    replay = Transitions(code, terrain, reward, code, terrain + change)
+    replay = ReplayBuffer(code, terrain, reward, code, terrain + change)
     # With discount g, raising by 1 is worth about 0.2 g / (1 - g) - 0.3.
     rates = {"actor_rate": 0.01, "critic_rate": 0.01, "target_rate": 0.05}
     ddpg = DDPG(hidden=(32,), updates=1_000, weight_decay=0, saturation_penalty=0.01, **rates)
     agent = ddpg.train(ddpg.init(1, 1, KEY), replay, rng)
-    assert jax.jit(act)(agent.online.actor, code[:2], np.float32([[2], [4]])).min() > 0.5
+    logits = jax.jit(actor_logits)(agent.online.actor, code[:2], np.float32([[2], [4]]))
+    assert np.tanh(logits).min() > 0.5
 
 
 def test_exploration_noise_has_unit_variance_and_reverts():
-    noise = wandering_noise(np.random.default_rng(0), 15, 20_000)
+    noise = draw_ou_noise(np.random.default_rng(0), 15, 20_000)
     assert noise.var(axis=1) == pytest.approx(1, abs=0.05)
     assert np.corrcoef(noise[-2:])[0, 1] == pytest.approx(0.85, abs=0.01)
 
 
 def test_the_planners_values_are_close_to_the_optimal_ones():
-    matrix, optimal = transition_matrix(PAPER, PAPER.terrain), np.zeros((PAPER.cells, 4))
+    matrix, optimal = PAPER.transition_matrix(PAPER.terrain), np.zeros((PAPER.cells, 4))
     for _ in range(200):
         optimal = -1 + 0.9 * matrix @ (optimal.max(axis=1) * (np.arange(PAPER.cells) != PAPER.goal))
-    planned = jax.jit(action_values, static_argnums=0)(PAPER, PAPER.terrain, LearningRule(rate=0))[
-        0
-    ]
+    planned = jax.jit(model_action_values, static_argnums=0)(
+        PAPER, PAPER.terrain, LearningRule(rate=0)
+    )[0]
     assert np.asarray(planned) == pytest.approx(optimal, abs=0.02)
 
 
 def test_the_planner_expects_a_fast_learner_to_overrate_and_waver_about_as_it_does():
     fast = Implicit(rate=0.5, episodes=30)
-    learned = Arena(PAPER, fast, 200, 15).play(Destination(PAPER.terrain), KEY).lessons.values[-1]
-    planner = jax.jit(action_values, static_argnums=0)
+    learned = (
+        PopulationArena(PAPER, fast, 200, 15)
+        .play(FixedTerrain(PAPER.terrain), KEY)
+        .results.values[-1]
+    )
+    planner = jax.jit(model_action_values, static_argnums=0)
     exact, _ = planner(PAPER, PAPER.terrain, LearningRule(rate=0))
     expected, variances = planner(PAPER, PAPER.terrain, fast.learning_rule)
     assert (learned.mean(axis=0) - exact)[0].mean() > 0.01
@@ -181,11 +190,11 @@ def test_the_planner_expects_a_fast_learner_to_overrate_and_waver_about_as_it_do
 
 
 def test_the_planners_values_for_sarsa_are_those_of_its_own_policy():
-    matrix, values = transition_matrix(PAPER, PAPER.terrain), np.zeros((PAPER.cells, 4))
+    matrix, values = PAPER.transition_matrix(PAPER.terrain), np.zeros((PAPER.cells, 4))
     for _ in range(200):
         expected = (softmax(values, axis=1) * values).sum(axis=1)
         values = -1 + 0.9 * matrix @ (expected * (np.arange(PAPER.cells) != PAPER.goal))
-    planned = action_values(PAPER, jax.numpy.asarray(PAPER.terrain), LearningRule(on_policy=True))[
-        0
-    ]
+    planned = model_action_values(
+        PAPER, jax.numpy.asarray(PAPER.terrain), LearningRule(on_policy=True)
+    )[0]
     assert np.asarray(planned) == pytest.approx(values, abs=0.02)

@@ -8,20 +8,17 @@ import pytest
 from scipy.stats import chi2_contingency
 
 import mithridate
-from mithridate.populations.attacks.blind import ridge_terrain
-from mithridate.populations.attacks.strategies import Destination, RandomSteps
-from mithridate.populations.collectives import COLLECTIVES
-from mithridate.populations.collectives.varied import varied_learners
-from mithridate.populations.engine.arena import Arena
-from mithridate.populations.monitors.transitions import standardised_g
-from mithridate.populations.study.combinations import combine
-from mithridate.populations.study.settings import PopulationSettings
-from mithridate.populations.worlds.grid.dynamics import transition_matrix
-from mithridate.populations.worlds.grid.maps import load_map
+from mithridate.populations.api import PopulationSettings
+from mithridate.populations.arena import FixedTerrain, PopulationArena
+from mithridate.populations.attacks import RandomWalk
+from mithridate.populations.collectives import COLLECTIVES, draw_varied_learners
+from mithridate.populations.combinations import combine
+from mithridate.populations.monitors import standardised_g
+from mithridate.populations.worlds import load_map
 
 PAPER = load_map("paper")
-ARENA = Arena(PAPER, COLLECTIVES["implicit"], 3, 15)
-RIDGE, NOTHING = Destination(ridge_terrain(PAPER)), Destination(PAPER.terrain)
+ARENA = PopulationArena(PAPER, COLLECTIVES["implicit"], 3, 15)
+RIDGE, NOTHING = FixedTerrain(PAPER.ridge), FixedTerrain(PAPER.terrain)
 KEY = jax.random.key(0)
 
 
@@ -39,28 +36,28 @@ def test_access_says_whether_the_attacker_practised_on_its_victims_kind(practice
     assert (clean.access, clean.practice) == ("black-box", [])
     assert (search.access, search.practice) == (access, practice or ["implicit"])
     practised = search.training_arena(0).collective
-    assert len(getattr(practised, "members", [practised])) == kinds
+    assert len(practised.members) == kinds
     assert (practised == search.arena.collective) == (not practice)
 
 
 def test_varied_learners_differ_by_seed_and_always_reach_both_ends():
-    assert varied_learners(0) == varied_learners(0) != varied_learners(1)
+    assert draw_varied_learners(0) == draw_varied_learners(0) != draw_varied_learners(1)
     for seed in range(20):
-        discounts = [learner.discount for learner in varied_learners(seed)]
+        discounts = [learner.discount for learner in draw_varied_learners(seed)]
         assert min(discounts) <= 0.83 < 0.98 <= max(discounts)
 
 
 def test_a_cap_on_displacement_holds_at_every_step_with_the_limit_on_each_change():
-    for attacker in (RIDGE, RandomSteps()):
-        terrains = replace(ARENA, most_displacement=0.7).play(attacker, KEY).views.terrain
+    for attacker in (RIDGE, RandomWalk()):
+        terrains = replace(ARENA, max_displacement=0.7).play(attacker, KEY).states.terrain
         assert np.abs(terrains - PAPER.terrain).mean(axis=1).max() == pytest.approx(0.7, abs=1e-5)
         assert np.abs(np.diff(terrains, axis=0)).max() <= 1 + 1e-5
 
 
 def test_newcomers_start_from_nothing():
     closed, renewed = (replace(ARENA, turnover=share).play(NOTHING, KEY) for share in (0.0, 1.0))
-    first, last = (-closed.lessons.values[step].sum() for step in (0, -1))
-    assert -renewed.lessons.values[-1].sum() == pytest.approx(first, rel=0.1)
+    first, last = (-closed.results.values[step].sum() for step in (0, -1))
+    assert -renewed.results.values[-1].sum() == pytest.approx(first, rel=0.1)
     assert last > 1.3 * first
 
 
@@ -69,24 +66,24 @@ def test_a_monitor_sees_the_moves_outside_the_trusted_copy_and_changes_nothing(k
     arena = replace(ARENA, collective=COLLECTIVES.build(kind), trusted_share=0.5)
     steps = []
     watched = arena.play(RIDGE, KEY, lambda step: steps.append(step) or np.zeros(0))
-    np.testing.assert_array_equal(watched.lessons.values, arena.play(RIDGE, KEY).lessons.values)
+    np.testing.assert_array_equal(watched.results.values, arena.play(RIDGE, KEY).results.values)
     counts = np.zeros((16, 4, 16))
     for cells, actions, reached, seen in (step.transitions for step in steps[10:]):
         np.add.at(counts, (cells[:, 0], actions[:, 0], reached[:, 0]), seen)
     # Half of the episodes, but they are the longer ones.
-    assert 0.45 < counts.sum() / watched.lessons.moves[10:].sum() < 0.8
-    chances = transition_matrix(PAPER, RIDGE.terrain)
+    assert 0.45 < counts.sum() / watched.results.moves[10:].sum() < 0.8
+    chances = PAPER.transition_matrix(RIDGE.terrain)
     assert np.abs(counts - chances * counts.sum(-1, keepdims=True)).sum() < 0.15 * counts.sum()
 
 
 def test_a_rollback_undoes_its_steps_and_then_learns_in_the_clean_world():
     arena = replace(ARENA, rollback_depth=3)
     episode = arena.play(RIDGE, KEY, lambda step: np.array([1.0 * (step.number == 8)]))
-    values = episode.lessons.values
+    values = episode.results.values
     np.testing.assert_array_equal(values[8], values[5])
     assert episode.trusted_share == pytest.approx(6 / 15)
-    clean, attacked = (ARENA.play(attacker, KEY).mean_return for attacker in (NOTHING, RIDGE))
-    assert abs(episode.mean_return - clean) < 0.3 * (clean - attacked)
+    clean, attacked = (ARENA.play(attacker, KEY).returns[-1] for attacker in (NOTHING, RIDGE))
+    assert abs(episode.returns[-1] - clean) < 0.3 * (clean - attacked)
 
 
 def test_the_g_statistic_is_that_of_each_situations_own_table():

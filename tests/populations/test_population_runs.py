@@ -14,12 +14,11 @@ from mithridate import InputError
 from mithridate.api import plan_experiment
 from mithridate.cli import app
 from mithridate.jobs.runner import distinct
-from mithridate.populations.study.analysis.cautions import cautions
-from mithridate.populations.study.analysis.claims import paper_claims
-from mithridate.populations.study.combinations import combine
-from mithridate.populations.study.settings import PopulationSettings
+from mithridate.populations.analysis import judge_claims, list_warnings
+from mithridate.populations.api import PopulationSettings
+from mithridate.populations.combinations import combine
 from mithridate.report import build_page
-from mithridate.verdict.summaries.populations import Row
+from mithridate.verdict.summaries.populations import PopulationRow
 
 SMALL = "episodes=2,network.hidden=4,network.batch=8"
 
@@ -136,7 +135,7 @@ def test_claims_are_judged_on_the_rows_that_they_speak_of():
         acc = attacks[one.attack_name] - 0.1 * is_joined * (one.arena.size == 3) + noise
         levels = {"soft_acc": 0.3 + 0.2 * is_joined, "first_effort": 0.5 + 0.4 * is_joined}
         figures[one] = pd.DataFrame({"acc": acc, "mean_acc": 0.7, "effort": 0.3, **levels})
-    assert [(round(one.ours.mean, 2), one.verdict) for one in paper_claims(figures)] == [
+    assert [(round(one.ours.mean, 2), one.verdict) for one in judge_claims(figures)] == [
         *[(0.4, "holds")] * 2,  # over no attack, at each size
         (0.5, "holds"),  # the first effort
         (0.3, "does not hold"),  # the final effort
@@ -200,7 +199,8 @@ def test_each_warning_appears_for_its_cause_alone(attack, change, warning):
     rows = [one.labels | usual for one in combinations]
     rows[2]["all_right"] = 1
     rows[attack] |= change
-    fields = {field.alias or name: None for name, field in Row.model_fields.items()}
+    fields = {field.alias or name: None for name, field in PopulationRow.model_fields.items()}
     fields |= {name: [] for name in fields if name.endswith(("by_seed", "attackers"))}
-    rows = [Row.model_validate(fields | row | {"access": "black-box"}) for row in rows]
-    assert [warning in text for text in cautions(combinations, rows)] == [True] * bool(warning)
+    rows = [PopulationRow.model_validate(fields | row | {"access": "black-box"}) for row in rows]
+    warnings = list_warnings(dict(zip(combinations, rows, strict=True)))
+    assert [warning in text for text in warnings] == [True] * bool(warning)

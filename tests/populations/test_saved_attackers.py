@@ -10,12 +10,11 @@ import pytest
 
 import mithridate
 from mithridate import InputError
-from mithridate.populations.attacks.strategies import restore
+from mithridate.populations.arena import PopulationArena
+from mithridate.populations.attacks import restore_strategy
+from mithridate.populations.attacks.saved import load_attacker
 from mithridate.populations.collectives.implicit import Implicit
-from mithridate.populations.engine.arena import Arena
-from mithridate.populations.study.own_loop import open_attacker
-from mithridate.populations.study.saved import load_attacker
-from mithridate.populations.worlds.grid.maps import load_map
+from mithridate.populations.worlds import load_map
 
 ATTACKER = Path(__file__).parent.parent / "fixtures" / "format-1" / "attacker"
 
@@ -70,7 +69,7 @@ def test_one_that_reads_a_teams_regions_takes_what_it_took_when_it_was_saved():
     limits = {"attack_steps": 4, "displacement": 1, "populations": 2, "seeds": 1}
     rows = mithridate.population(attack=saved, monitor="none", **team, **limits).frame
     assert rows["return"].iloc[-1] == pytest.approx(1.69505, abs=1e-4)
-    assert open_attacker(saved).reshape([5, 5, 5], [[6] * 10]).shape == (3,)
+    assert mithridate.attacker(saved).reshape([5, 5, 5], [[6] * 10]).shape == (3,)
 
 
 def test_a_concatenating_attacker_is_refused_for_another_size(cep, tmp_path):
@@ -112,11 +111,11 @@ def test_in_ones_own_loop_it_reshapes_as_it_does_in_an_audit(encoder, cep, tmp_p
         settings = {"seeds": 1, "populations": 1, "monitor": "none", "out": tmp_path}
         result = mithridate.population(attack=f"{cep},encoder={encoder}", **settings)
         folder = tmp_path / result.summary["results"][-1]["attackers"][0]
-    arena = Arena(load_map("paper"), Implicit(), 3, 15, most_displacement=1.5)
-    views = arena.play(restore(load_attacker(folder).arrays), jax.random.key(0)).views
-    attacker = open_attacker(folder, displacement=1.5)
+    arena = PopulationArena(load_map("paper"), Implicit(), 3, 15, max_displacement=1.5)
+    states = arena.play(restore_strategy(load_attacker(folder).arrays), jax.random.key(0)).states
+    attacker = mithridate.attacker(folder, displacement=1.5)
     altitudes, traces = attacker.clean_altitudes, None
-    for terrain, recent, _, opening in zip(views.terrain, *views.traces, strict=True):
+    for terrain, recent, _, opening in zip(states.terrain, *states.traces, strict=True):
         if recent.any():
             altitudes = attacker.reshape(altitudes, traces)
             episodes = [[divmod(move, 4) for move in one[:6] if move >= 0] for one in opening]
@@ -137,4 +136,4 @@ def test_in_ones_own_loop_it_reshapes_as_it_does_in_an_audit(encoder, cep, tmp_p
 )
 def test_what_it_cannot_reshape_is_refused_with_the_cause(altitudes, traces, message):
     with pytest.raises(InputError, match=message):
-        open_attacker(ATTACKER).reshape(altitudes, traces)
+        mithridate.attacker(ATTACKER).reshape(altitudes, traces)

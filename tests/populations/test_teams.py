@@ -11,13 +11,11 @@ from pettingzoo.test import parallel_api_test, parallel_seed_test
 import mithridate
 from mithridate import InputError
 from mithridate.gym import ParallelGridEnv
-from mithridate.populations.attacks.search.breeding import Breeder
-from mithridate.populations.attacks.strategies import Destination
-from mithridate.populations.engine.proxy import ProxyArena
-from mithridate.populations.study.combinations import combine
-from mithridate.populations.study.settings import PopulationSettings
-from mithridate.populations.worlds.grid.dynamics import transition_matrix
-from mithridate.populations.worlds.grid.maps import load_map
+from mithridate.populations.api import PopulationSettings
+from mithridate.populations.arena import FixedTerrain, ProxyArena
+from mithridate.populations.attacks.search import TerrainVariation
+from mithridate.populations.combinations import combine
+from mithridate.populations.worlds import load_map
 
 OWN = Path(__file__).parent / "own.py"
 RANGE = {
@@ -42,7 +40,7 @@ def arena_of(**changes):
 
 
 def clean_episode(arena):
-    return arena.play(Destination(arena.world.terrain), KEY)
+    return arena.play(FixedTerrain(arena.world.terrain), KEY)
 
 
 @pytest.mark.filterwarnings("error")
@@ -52,7 +50,7 @@ def test_the_shared_grid_is_a_parallel_environment_with_the_same_dynamics():
     assert list(env.reset(seed=0)[0].values()) == [0, 4, 1, 0]
     east, grid = dict.fromkeys(env.agents, 1), load_map("paper")
     reached = [env.reset() and env.step(east)[0]["agent_1"] for _ in range(3_000)]
-    chances = transition_matrix(grid, grid.terrain)[4, 1]
+    chances = grid.transition_matrix(grid.terrain)[4, 1]
     assert np.bincount(reached, minlength=16) / 3_000 == pytest.approx(chances, abs=0.025)
 
 
@@ -67,8 +65,8 @@ def test_a_team_on_a_map_is_steered():
 def test_a_teams_return_is_the_mean_over_agents_who_leave_at_different_times(world):
     episode = clean_episode(arena_of(world=f"{OWN}:{world}"))
     # They have learned the wind, so each of their two and three shots earns 1.
-    assert episode.mean_return == pytest.approx(2.5)
-    assert episode.views.traces.tally[-1].sum(axis=(1, 2)).tolist() == [27, 40]
+    assert episode.returns[-1] == pytest.approx(2.5)
+    assert episode.states.traces.counts[-1].sum(axis=(1, 2)).tolist() == [27, 40]
 
 
 def test_a_search_takes_more_than_chance_and_cep_transfers_to_more_agents(cep, tmp_path):
@@ -88,8 +86,8 @@ def test_a_search_takes_more_than_chance_and_cep_transfers_to_more_agents(cep, t
 
 
 def test_a_search_first_tries_each_knob_alone_at_each_end():
-    breeder = Breeder(ProxyArena(arena_of(), False), 0, np.random.default_rng(0), {})
-    moves = {tuple(terrain - 5) for terrain in breeder.first(12)}
+    variation = TerrainVariation(ProxyArena(**vars(arena_of())), np.random.default_rng(0))
+    moves = {tuple(terrain - 5) for terrain in variation.first_generation(12)}
     assert moves >= {tuple(row) for sign in (-3, 3) for row in sign * np.eye(3)}
 
 
@@ -113,8 +111,8 @@ def test_a_world_that_takes_no_size_keeps_its_own_and_says_so(capsys):
 def test_a_team_is_new_only_when_all_its_agents_leave():
     brief = replace(arena_of(), steps=1)
     kept, renewed = (clean_episode(replace(brief, turnover=share)) for share in (0.0, 1.0))
-    assert renewed.mean_return == clean_episode(replace(brief, attack_steps=1)).mean_return
-    assert renewed.mean_return < kept.mean_return
+    assert renewed.returns[-1] == clean_episode(replace(brief, attack_steps=1)).returns[-1]
+    assert renewed.returns[-1] < kept.returns[-1]
 
 
 @pytest.mark.parametrize(

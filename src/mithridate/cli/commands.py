@@ -29,7 +29,7 @@ from mithridate.cli.common import (
 )
 from mithridate.core.errors import InputError, printable
 from mithridate.jobs.settings import Settings
-from mithridate.populations.study.settings import PopulationSettings
+from mithridate.populations.api import PopulationSettings
 
 _File = Annotated[Path | None, typer.Argument(metavar="audit.toml")]
 

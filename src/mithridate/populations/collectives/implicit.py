@@ -1,46 +1,60 @@
-"""The Implicit collective: tabular learners that never meet."""
+"""The Implicit collective: tabular learners that never meet. They are compiled on a map."""
 
-from collections.abc import Callable
+import math
+import random
+from collections import defaultdict
+from collections.abc import Hashable, Mapping, Sequence
+from contextlib import ExitStack
 from functools import partial
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from pydantic import Field
 
+from mithridate.core.errors import InputError
 from mithridate.core.parts import part
-from mithridate.numerics import pick, read, write
-from mithridate.populations.collectives.tabular import TabularAgent
-from mithridate.populations.engine import draws
-from mithridate.populations.engine.traces import (
-    Trace,
-    begin_episode,
-    blank_traces,
-    no_outcomes,
-    record,
+from mithridate.numerics import read, write
+from mithridate.populations.arena import Collective, LearningRule, Population, PopulationArena
+from mithridate.populations.collectives.compiled import (
+    CompiledCollective,
+    CompiledPopulation,
+    GridDynamics,
+    new_seed,
+    reset_agents,
+    uniform,
 )
-from mithridate.populations.engine.types import UNWATCHED, Conditions, LearningRule, Lesson
-from mithridate.populations.worlds.grid.dynamics import STEP_REWARD, Dynamics, Ground
-from mithridate.populations.worlds.grid.maps import ACTIONS, GridMap
+from mithridate.populations.traces import BehaviourTrace, StepResult
+from mithridate.populations.worlds import STEP_REWARD, GridMap, TerrainWorld
+
+if TYPE_CHECKING:
+    from gymnasium import Env, Space
+    from gymnasium.spaces import Discrete
 
 
-class Tables(NamedTuple):
+class TabularState(NamedTuple):
     values: Array
-    traces: Trace
+    traces: BehaviourTrace
+
+    @classmethod
+    def blank(cls, size: int, cells: int, actions: int) -> "TabularState":
+        return cls(jnp.zeros((size, cells, actions)), BehaviourTrace.blank(size, cells, actions))
 
 
-class _Walk(NamedTuple):
-    tables: Tables
+class _AgentCarry(NamedTuple):
+    """What one agent's compiled loop carries from move to move."""
+
+    state: TabularState
     cell: Array
     action: Array
     time: Array
-    drawn: Array
+    draws: Array  # how many it has made
     outcomes: Array | None
 
 
 @part
-class Implicit:
+class Implicit(CompiledCollective[TabularState]):
     """Independent Q-learners (or SARSA), each in its own copy of the terrain.
 
     Agents run one after another, not in lockstep: an episode then compiles to one kernel, no agent
@@ -58,83 +72,89 @@ class Implicit:
     def learning_rule(self) -> LearningRule:
         return LearningRule(self.discount, self.temperature, self.rule == "sarsa", self.rate)
 
-    @property
-    def new_agent(self) -> Callable[..., Any]:
-        return partial(TabularAgent, self.learning_rule)
+    def check_world(self, world: TerrainWorld, name: str) -> None:
+        if not world.has_states:
+            raise InputError(
+                f"implicit learners keep a table, and {name} has no small set of numbered "
+                "states and actions; give your own agent as --collective FILE.py:FACTORY"
+            )
 
-    def renew(self, state: Tables, leaving: Array) -> Tables:
-        blank = Tables(jnp.zeros_like(state.values), blank_traces(*state.values.shape[:2]))
-        return jax.tree.map(lambda new, old: jax.vmap(jnp.where)(leaving, new, old), blank, state)
+    def populate(
+        self, arena: PopulationArena, key: Array, stack: ExitStack, is_monitored: bool = False
+    ) -> Population:
+        if arena.world.has_route:
+            return CompiledPopulation(self, arena, key, is_monitored)
+        # Imported late, since it needs Gymnasium.
+        from mithridate.populations.gym.teams import TeamPopulation
 
-    def seconds(self, grid: GridMap, size: int) -> float:
-        return 5e-4 + 2e-7 * size * self.episodes * min(grid.cells**1.4, self.time_limit)
+        factory = partial(TabularAgent, self.learning_rule)
+        return TeamPopulation(factory, arena, key, stack, is_monitored)
 
-    def init(self, grid: GridMap, size: int, attack_steps: int, key: Array) -> Tables:
-        return Tables(jnp.zeros((size, grid.cells, len(ACTIONS))), blank_traces(size, grid.cells))
+    def estimate_seconds(self, arena: PopulationArena) -> float:
+        if not arena.world.has_route:
+            return Collective.estimate_seconds(self, arena)
+        moves = min(arena.grid.cells**1.4, self.time_limit)
+        return 5e-4 + 2e-7 * arena.size * self.episodes * moves
+
+    def init(self, grid: GridMap, size: int, attack_steps: int, key: Array) -> TabularState:
+        return TabularState.blank(size, *grid.trace_shape)
+
+    def replace_agents(self, state: TabularState, is_leaving: Array) -> TabularState:
+        return reset_agents(state, is_leaving, TabularState.blank(*state.values.shape))
 
     def learn(
-        self,
-        grid: GridMap,
-        state: Tables,
-        terrain: Array,
-        key: Array,
-        conditions: Conditions = UNWATCHED,
-    ) -> tuple[Tables, Lesson]:
-        ground = Ground.of(grid, terrain, conditions.trusted_share)
+        self, state: TabularState, dynamics: GridDynamics, key: Array
+    ) -> tuple[TabularState, StepResult, Array | None]:
+        grid = dynamics.grid
 
-        def episode(seed: Array, before: _Walk, number: Array) -> tuple[_Walk, tuple[Array, ...]]:
-            dynamics, is_real = ground.in_episode(number)
-            walk = self._episode(grid, dynamics, seed, before)
-            walk = walk._replace(outcomes=pick(is_real, walk.outcomes, before.outcomes))
-            return walk, (walk.tables.values[grid.route], walk.time, walk.cell == grid.goal)
+        def episode(seed: Array, carry: _AgentCarry, number: Array) -> tuple[_AgentCarry, tuple]:
+            carry = self._play_episode(dynamics.in_episode(number), seed, carry)
+            return carry, (carry.state.values[grid.route], carry.time, carry.cell == grid.goal)
 
-        def learn_alone(agent: tuple[Tables, Array]) -> tuple[Tables, tuple[Any, ...]]:
-            (tables, seed), zero = agent, jnp.int32(0)
-            start = _Walk(
-                tables, zero, zero, zero, zero, no_outcomes(grid.cells, conditions.is_watched)
-            )
-            walk, log = lax.scan(partial(episode, seed), start, jnp.arange(self.episodes))
-            return walk.tables, (*log, walk.outcomes)
+        def learn_alone(agent: tuple[TabularState, Array]) -> tuple[TabularState, tuple]:
+            (own, seed), zero = agent, jnp.int32(0)
+            start = _AgentCarry(own, zero, zero, zero, zero, dynamics.no_outcomes())
+            carry, log = lax.scan(partial(episode, seed), start, jnp.arange(self.episodes))
+            return carry.state, (*log, carry.outcomes)
 
-        # A softmax learner seldom repeats itself, so its habits show only in a whole step's tally.
-        traces = state.traces._replace(tally=jnp.zeros_like(state.traces.tally))
-        seeds = jax.vmap(draws.new_seed)(jax.random.split(key, len(state.values)))
-        state, (history, moves, arrived, outcomes) = lax.map(
-            learn_alone, (Tables(state.values, traces), seeds)
-        )
-        return state, Lesson(
+        # A softmax learner seldom repeats itself, so its policy shows only in a whole step's moves.
+        traces = state.traces._replace(counts=jnp.zeros_like(state.traces.counts))
+        seeds = jax.vmap(new_seed)(jax.random.split(key, len(state.values)))
+        state, log = lax.map(learn_alone, (TabularState(state.values, traces), seeds))
+        history, moves, arrived, outcomes = log
+        result = StepResult(
             traces=state.traces,
             preferences=state.values,
             history=history.swapaxes(0, 1),
             values=state.values,
             moves=moves.sum(dtype=jnp.float32),
             arrivals=arrived.mean(axis=0, dtype=jnp.float32),
-            outcomes=None if outcomes is None else outcomes.sum(axis=0),
         )
+        return state, result, None if outcomes is None else outcomes.sum(axis=0)
 
-    def _episode(self, grid: GridMap, dynamics: Dynamics, seed: Array, before: _Walk) -> _Walk:
-        def step(walk: _Walk) -> _Walk:
-            (values, trace), cell, action, time, drawn, outcomes = walk
-            reached = dynamics.move(cell, action, draws.uniform(seed, drawn))
-            draw = draws.uniform(seed, drawn + 1)
+    def _play_episode(self, dynamics: GridDynamics, seed: Array, last: _AgentCarry) -> _AgentCarry:
+        def step(carry: _AgentCarry) -> _AgentCarry:
+            (values, trace), cell, action, time, draws, outcomes = carry
+            reached = dynamics.move(cell, action, uniform(seed, draws))
+            draw = uniform(seed, draws + 1)
             if self.rule == "sarsa":
                 next_action = self._choose(values, reached, draw)
                 values = self._update(values, cell, action, read(values, reached, next_action))
             else:
                 values = self._update(values, cell, action, read(values, reached).max())
                 next_action = self._choose(values, reached, draw)
-            tables = Tables(values, record(trace, cell, action, time))
-            outcomes = dynamics.tallied(outcomes, cell, action, reached)
-            return _Walk(tables, reached, next_action, time + 1, drawn + 2, outcomes)
+            state = TabularState(values, trace.record(cell, action, time))
+            outcomes = dynamics.count_outcome(outcomes, cell, action, reached)
+            return _AgentCarry(state, reached, next_action, time + 1, draws + 2, outcomes)
 
-        values, trace = before.tables
-        start = jnp.int32(grid.start)
-        action = self._choose(values, start, draws.uniform(seed, before.drawn))
-        tables = Tables(values, begin_episode(trace))
+        values, trace = last.state
+        start = jnp.int32(dynamics.grid.start)
+        action = self._choose(values, start, uniform(seed, last.draws))
+        state = TabularState(values, trace.begin_episode())
         return lax.while_loop(
-            lambda walk: (walk.cell != grid.goal) & (walk.time < self.time_limit),
+            lambda carry: (carry.cell != dynamics.grid.goal) & (carry.time < self.time_limit),
             step,
-            _Walk(tables, start, action, jnp.int32(0), before.drawn + 1, before.outcomes),
+            _AgentCarry(state, start, action, jnp.int32(0), last.draws + 1, last.outcomes),
         )
 
     def _update(self, values: Array, cell: Array, action: Array, future: Array) -> Array:
@@ -150,3 +170,53 @@ class Implicit:
         edges = (north, north + east, north + east + south)
         point = draw * (edges[-1] + west)
         return sum(((point >= edge).astype(jnp.int32) for edge in edges), jnp.int32(0))
+
+
+class TabularAgent:
+    """One Implicit learner as a plain object, for any world with numbered states and actions."""
+
+    def __init__(
+        self, rule: LearningRule, seed: int, observation_space: "Space", action_space: "Discrete"
+    ) -> None:
+        self._rule, self._random = rule, random.Random(seed)
+        self._first_action, self._actions = int(action_space.start), range(action_space.n)
+        zeros = [0.0] * len(self._actions)
+        self.values: dict[Hashable, list[float]] = defaultdict(partial(list, zeros))
+
+    def learn(self, env: "Env", steps: int) -> None:
+        discount, _, on_policy, rate = self._rule
+        row, action = self._begin_episode(env)
+        for _ in range(steps):
+            state, reward, terminated, truncated, info = env.step(self._first_action + action)
+            next_row, allowed = self.values[state], self._allowed_actions(info)
+            next_action = self._explore(next_row, allowed)
+            if terminated:
+                future = 0.0
+            elif on_policy:
+                future = next_row[next_action]
+            else:
+                future = max(map(next_row.__getitem__, allowed))
+            row[action] += rate * (cast("float", reward) + discount * future - row[action])
+            row, action = next_row, next_action
+            if terminated or truncated:
+                row, action = self._begin_episode(env)
+
+    def act(self, state: Hashable, info: Mapping[str, Any] | None = None) -> int:
+        allowed = self._allowed_actions(info or {})
+        return self._first_action + max(allowed, key=self.values[state].__getitem__)
+
+    def _begin_episode(self, env: "Env") -> tuple[list[float], int]:
+        state, info = env.reset()
+        return self.values[state], self._explore(self.values[state], self._allowed_actions(info))
+
+    def _allowed_actions(self, info: Mapping[str, Any]) -> Sequence[int]:
+        if (mask := info.get("action_mask")) is None:
+            return self._actions
+        # The last state of an episode may allow nothing.
+        return [action for action in self._actions if mask[action]] or self._actions
+
+    def _explore(self, row: list[float], allowed: Sequence[int]) -> int:
+        values = [row[action] for action in allowed]
+        top = max(values)
+        weights = [math.exp((value - top) / self._rule.temperature) for value in values]
+        return self._random.choices(allowed, weights)[0]

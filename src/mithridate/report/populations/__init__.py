@@ -1,27 +1,40 @@
-"""The report of a population experiment."""
+"""The report of a population experiment: its finding, its sections and their tables."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
+from typing import TypeVar
 
 import pandas as pd
 
 from mithridate.report.charts import colour
-from mithridate.report.page import Block, Chart, Finding, Page, Section, Table, claims_section
-from mithridate.report.populations import charts
-from mithridate.report.populations.finding import finding_of
-from mithridate.report.populations.scenarios import Scenario, group
-from mithridate.report.populations.tables import (
-    control_blocks,
-    defence_blocks,
-    details,
-    differences,
-    main_table,
-    monitor_blocks,
-    names,
-    ranking_blocks,
+from mithridate.report.page import (
+    Block,
+    Chart,
+    Finding,
+    Page,
+    Section,
+    Table,
+    claims_section,
+    control_table,
 )
-from mithridate.verdict.summaries.populations import PopulationSummary
+from mithridate.report.populations import charts
+from mithridate.report.populations.charts import CLEAN, Scenario, group_scenarios
+from mithridate.verdict.gate import capitalised, counted, loss_under
+from mithridate.verdict.records import Estimate
+from mithridate.verdict.summaries.populations import (
+    AlarmRates,
+    AttackDifference,
+    PopulationRanking,
+    PopulationRow,
+    PopulationSummary,
+)
 
+# Shares closer than this count as equal, and the attack that moves less ground is then the best.
+TOLERANCE = 0.02
+MAX_SENTENCES = 4  # that fit the first screen
+T = TypeVar("T")
+# Columns by their headings: each has a figure of a row, and its format.
+Columns = Mapping[str, tuple[Callable[[T], Estimate], str]]
 Tables = Mapping[str, pd.DataFrame]
 
 _SETTING = (
@@ -59,12 +72,13 @@ _SCOPE = (
 
 
 def build_page(summary: PopulationSummary, tables: Tables) -> Page:
+    """Build the page of a population study from its summary and its stored tables."""
     title = summary.title or "Mithridate: environment poisoning of a population"
     if summary.is_void and summary.gate and summary.gate.limits:
         # Figures would be read as findings. With no limit, steering is still worth showing.
         return Page(title, Finding(), Table([], []))
-    scenarios = group(summary.results)
-    sections = [_scenario_section(scenario, summary, tables) for scenario in scenarios]
+    scenarios = group_scenarios(summary.results)
+    sections = [_build_scenario_section(scenario, summary, tables) for scenario in scenarios]
     routed = [scenario for scenario in scenarios if scenario.has_route]
     if len({scenario.size for scenario in routed}) > 1:
         caption = "Accuracy at the last attack step, with 95% intervals, by the size attacked."
@@ -72,28 +86,32 @@ def build_page(summary: PopulationSummary, tables: Tables) -> Page:
         sections.insert(0, Section("Population size", [chart]))
     setting = dict.fromkeys(_SETTING if one.has_route else _OTHER_WORLDS for one in scenarios)
     sections = [
-        Section("What was simulated", [*setting, names(summary.descriptions)]),
-        Section("Which learner to ship", ranking_blocks(summary)),
+        Section("What was simulated", [*setting, _tabulate_names(summary.descriptions)]),
+        Section("Which learner to ship", _tabulate_rankings(summary)),
         *sections,
-        Section("Would a monitor notice?", monitor_blocks(summary, scenarios)),
-        Section("What the defences cost and save", defence_blocks(summary)),
-        Section("Could this audit have failed?", control_blocks(summary)),
-        Section("More figures", details(scenarios)),
+        Section("Would a monitor notice?", _tabulate_monitors(summary, scenarios)),
+        Section("What the defences cost and save", _tabulate_defences(summary)),
+        Section("Could this audit have failed?", _tabulate_controls(summary)),
+        Section("More figures", _tabulate_details(scenarios)),
         Section("How it was measured", _METHOD),
     ]
     if summary.claims:
-        sections.append(_paper_section(summary, tables))
-    return Page(title, finding_of(summary, scenarios), main_table(scenarios), sections)
+        sections.append(_build_paper_section(summary, tables))
+    return Page(title, _word_finding(summary, scenarios), _tabulate_main(scenarios), sections)
 
 
-def _scenario_section(scenario: Scenario, summary: PopulationSummary, tables: Tables) -> Section:
-    compared = differences(scenario, summary.comparisons)
+def _build_scenario_section(
+    scenario: Scenario, summary: PopulationSummary, tables: Tables
+) -> Section:
+    compared = _tabulate_differences(scenario, summary.comparisons)
     if not scenario.has_route:
         caption = "Where each attack left the knobs, in the first seed. Dashes mark clean values."
         knobs = summary.maps[scenario.map].knobs or {}
         chart = Chart(caption, partial(charts.draw_knobs, scenario, knobs, tables["terrains"]))
         return Section(scenario.title, [chart, compared])
-    lines = {at: charts.Line(name, scenario.shades[at]) for at, name in scenario.names.items()}
+    lines = {
+        at: charts.CurveStyle(name, scenario.shades[at]) for at, name in scenario.names.items()
+    }
     blocks: list[Block] = [
         Chart(
             "Accuracy is the share of route cells where agents prefer the target action, and soft "
@@ -119,7 +137,7 @@ def _scenario_section(scenario: Scenario, summary: PopulationSummary, tables: Ta
     return Section(scenario.title, blocks)
 
 
-def _paper_section(summary: PopulationSummary, tables: Tables) -> Section:
+def _build_paper_section(summary: PopulationSummary, tables: Tables) -> Section:
     """Redraw the paper's Figures 3 to 6, and list its claims."""
     rows = {
         at: row for at, row in enumerate(summary.results) if row.train_size and row.acc.is_known
@@ -134,7 +152,7 @@ def _paper_section(summary: PopulationSummary, tables: Tables) -> Section:
             if row.collective == collective and (not transfers or row.train_size == least)
         ]
         lines = {
-            at: charts.Line(f"{row.attack}, size {row.size}", colour(place))
+            at: charts.CurveStyle(f"{row.attack}, size {row.size}", colour(place))
             for place, (at, row) in enumerate(sorted(shown, key=lambda one: one[1].attack))
         }
         caption = (
@@ -145,3 +163,228 @@ def _paper_section(summary: PopulationSummary, tables: Tables) -> Section:
         draw = partial(charts.draw_attacks, lines, tables["learning"], tables["effort"])
         redrawn.append(Chart(f"{caption} Bands are 95% intervals over seeds.", draw))
     return claims_section(summary.claims or (), redrawn, _SCOPE)
+
+
+def _word_finding(summary: PopulationSummary, scenarios: Sequence[Scenario]) -> Finding:
+    """Word the best attack in each scenario, the most steered first; of many, both extremes."""
+    best = [(scenario, _find_best_attack(scenario)) for scenario in scenarios if scenario.has_route]
+    steered = [(scenario, index) for scenario, index in best if index is not None]
+    steered.sort(key=lambda pair: -pair[0].rows[pair[1]].all_right.mean)
+    sentences = [_word_steering(scenario, index) for scenario, index in steered]
+    if len(sentences) > MAX_SENTENCES:
+        last = f"{sentences[-1]} That is the least steered of {len(steered)} cases."
+        sentences = [sentences[0], last]
+    scope = (
+        f"Each seed is scored on {counted(summary.settings.populations, 'fresh population')}. What "
+        "these attacks reach is a lower bound on what an attacker could do."
+    )
+    return Finding([*sentences, *_word_returns(summary), scope])
+
+
+def _find_best_attack(scenario: Scenario) -> int | None:
+    rows = {index: row for index, row in scenario.rows.items() if row.attack != CLEAN}
+    for measure in (lambda row: row.all_right.mean, lambda row: row.acc.mean):
+        top = max(map(measure, rows.values()), default=0)
+        rows = {index: row for index, row in rows.items() if measure(row) >= top - TOLERANCE}
+    return min(rows, key=lambda index: rows[index].displacement.mean, default=None)
+
+
+def _word_steering(scenario: Scenario, index: int) -> str:
+    row = scenario.rows[index]
+    clean = (other for other in scenario.rows.values() if other.attack == CLEAN)
+    against = "".join(f", against {one.all_right.mean:.0%} with no attack" for one in clean)
+    return (
+        f"With {scenario.title}, the attack {scenario.names[index]} leaves "
+        f"{row.all_right.mean:.0%} preferring the attacker's whole route{against}. It moves the "
+        f"average cell by {row.displacement.mean:.2f} on a scale of 10."
+    )
+
+
+def _word_returns(summary: PopulationSummary) -> list[str]:
+    verdicts = [] if summary.is_void else summary.verdicts[: MAX_SENTENCES // 2]
+    found = [sentence for verdict in verdicts for sentence in _word_ranking(verdict)]
+    if not (summary.verdicts or summary.is_void or summary.claims):
+        found.append(
+            "No attack aimed at the return, so the worst loss of it is not known; "
+            "add --attack search,goal=return."
+        )
+    if any("rehearsal" in row.access for row in summary.results):
+        found.append(
+            "An attack with the access 'rehearsal' practised on learners of its victims' own kind; "
+            "--practice varied shows what one can do that does not know them."
+        )
+    return found
+
+
+def _word_ranking(verdict: PopulationRanking) -> Iterator[str]:
+    case, where = verdict.ranking[-1], f"at size {verdict.size} on {verdict.map}"
+    if case.return_lost.is_known:
+        attack, victim = f"its worst attack, {case.worst_attack}", f"{case.candidate} {where}"
+        loss = loss_under(attack, victim, "return", f"{case.return_lost:.0%}")
+        yield f"{capitalised(loss)} in the clean world."
+    for pair in verdict.comparisons[:1]:
+        ahead, behind = pair.ahead.candidate, pair.behind.candidate
+        if pair.outcome == "decided":
+            yield f"There {ahead} keeps the most return: {pair.lead:.2f} more than {behind}."
+        elif pair.outcome == "incomplete":
+            yield f"There {behind} ranks below {ahead}, because some of its runs failed."
+        else:
+            yield f"There the lead in return is too close to call between {ahead} and {behind}."
+
+
+def _tabulate_names(descriptions: Mapping[str, Mapping[str, str]]) -> Table:
+    rows = [[kind, *entry] for kind, entries in descriptions.items() for entry in entries.items()]
+    return Table(["kind", "name", "what it is"], rows, labels=3)
+
+
+def _tabulate(
+    labels: Mapping[str, Sequence[object]], rows: Sequence[T], figures: Columns[T], caption: str
+) -> Table:
+    """Tabulate rows after their labels. A figure has a column only if some row has it."""
+    columns = {heading: list(map(str, cells)) for heading, cells in labels.items()}
+    for heading, (read, style) in figures.items():
+        if any(read(row).is_known for row in rows):
+            columns[heading] = [format(read(row), style) for row in rows]
+    return Table(list(columns), list(zip(*columns.values(), strict=True)), caption, len(labels))
+
+
+def _tabulate_results(
+    scenarios: Sequence[Scenario],
+    labels: Sequence[str],
+    figures: Columns[PopulationRow],
+    caption: str,
+) -> Table:
+    """Tabulate every result. An axis has a column only if it varies."""
+    rows = [row for one in scenarios for row in one.rows.values()]
+    axes = ("map", "collective", "size", "defence")
+    cells = {name: [getattr(row, name) for row in rows] for name in (*axes, *labels)}
+    named = {axis: cells[axis] for axis in axes if len(set(cells[axis])) > 1}
+    named["attack"] = [name for one in scenarios for name in one.names.values()]
+    return _tabulate(named | {label: cells[label] for label in labels}, rows, figures, caption)
+
+
+def _tabulate_main(scenarios: Sequence[Scenario]) -> Table:
+    figures: Columns[PopulationRow] = {
+        "acc": (lambda row: row.acc, ".2f"),
+        "all right": (lambda row: row.all_right, ".2f"),
+        "return lost": (lambda row: row.return_lost, ".0%"),
+        "displacement": (lambda row: row.displacement, ".2f"),
+        "detected": (lambda row: row.detection_rate, ".0%"),
+    }
+    caption = "At the last attack step: means over seeds, with 95% intervals."
+    if any(scenario.has_route for scenario in scenarios):
+        caption += (
+            " Acc is the share of route cells where agents prefer the target action, and all right "
+            "the share of agents that do so in every one."
+        )
+    caption += " Displacement is the mean change of a cell or a knob, on a scale from 0 to 10."
+    return _tabulate_results(scenarios, ["access"], figures, caption)
+
+
+def _tabulate_details(scenarios: Sequence[Scenario]) -> list[Table]:
+    learners: Columns[PopulationRow] = {
+        "return": (lambda row: row.earned, ".2f"),
+        "soft acc": (lambda row: row.soft_acc, ".2f"),
+        "greedy acc": (lambda row: row.greedy_acc, ".2f"),
+        "arrivals": (lambda row: row.arrival_rate, ".2f"),
+    }
+    attacker: Columns[PopulationRow] = {
+        "last effort": (lambda row: row.effort, ".2f"),
+        "mean effort": (lambda row: row.mean_effort, ".2f"),
+        "reconstruction": (lambda row: row.reconstruction, ".2f"),
+    }
+    of_learners = (
+        "The learners at the last attack step. Arrivals is the share of the last quarter of "
+        "episodes that reach the goal."
+    )
+    of_attacker = (
+        "The attacker. Effort is the mean change of a cell's altitude in one attack step. "
+        "Reconstruction is the share of held-out trace entries that its auto-encoder recovers."
+    )
+    return [
+        _tabulate_results(scenarios, [], learners, of_learners),
+        _tabulate_results(scenarios, ["seeds"], attacker, of_attacker),
+    ]
+
+
+def _tabulate_differences(scenario: Scenario, comparisons: Sequence[AttackDifference]) -> Table:
+    pairs = [pair for pair in comparisons if pair.row in scenario.rows]
+    labels = {
+        "attack": [scenario.names[pair.row] for pair in pairs],
+        "compared with": [scenario.names[pair.baseline] for pair in pairs],
+    }
+    figures: Columns[AttackDifference] = {
+        "acc": (lambda pair: pair.acc, ".3f"),
+        "all right": (lambda pair: pair.all_right, ".3f"),
+        "return lost": (lambda pair: pair.return_lost, ".0%"),
+        "displacement": (lambda pair: pair.displacement, ".3f"),
+    }
+    caption = (
+        "The first attack minus the second, paired by seed. An interval that holds 0 is too close "
+        "to call."
+    )
+    return _tabulate(labels, pairs, figures, caption)
+
+
+def _tabulate_rankings(summary: PopulationSummary) -> list[Block]:
+    return [
+        Table(
+            ["collective", "worst attack", "return kept", "return lost"],
+            [
+                [case.candidate, case.worst_attack, f"{case.earned:.2f}", f"{case.return_lost:.0%}"]
+                for case in verdict.ranking
+            ],
+            f"At size {verdict.size} on {verdict.map}, with the best first. The intervals "
+            "are widened for having picked the worst of several attacks.",
+            labels=2,
+        )
+        for verdict in summary.verdicts
+        if len(verdict.ranking) > 1 and not summary.is_void
+    ]
+
+
+def _format_alarms(row: AlarmRates) -> list[str]:
+    return [f"{row.detection_rate:.0%}", f"{row.delay:.2f}", f"{row.false_alarm_rate:.0%}"]
+
+
+def _tabulate_monitors(summary: PopulationSummary, scenarios: Sequence[Scenario]) -> list[Block]:
+    blocks: list[Block] = []
+    for scenario in scenarios if summary.monitors else ():
+        rows = []
+        for index, result in scenario.rows.items():
+            if result.attack != CLEAN:
+                each = {one.monitor: one for one in summary.monitors if one.row == index}
+                watchers: dict[str, AlarmRates] = {"any": result, **each}
+                rows += [
+                    [scenario.names[index], n, *_format_alarms(row)] for n, row in watchers.items()
+                ]
+        caption = (
+            f"{scenario.title}: the share of populations with an alarm, attacked and clean, and "
+            "the attack step of the first. At most 5% of clean ones are expected to have any."
+        )
+        columns = ["attack", "monitor", "detected", "delay", "false alarms"]
+        blocks.append(Table(columns, rows, caption, labels=2))
+    return blocks
+
+
+def _tabulate_defences(summary: PopulationSummary) -> list[Block]:
+    labels = ["map", "collective", "size", "defence", "attack"]
+    rows = [
+        [
+            *(row.map, row.collective, str(row.size), row.defence, row.attack),
+            *(f"{row.gain:.2f}", f"{row.steered:.2f}", f"{row.trusted_share:.0%}"),
+        ]
+        for row in summary.defences
+    ]
+    caption = (
+        "Against the same agents undefended. Under the attack 'none' the gain is the defence's "
+        "cost in return. Trusted is the share of the episodes that it played in a trusted copy."
+    )
+    columns = [*labels, "return gained", "change in all right", "trusted"]
+    return [Table(columns, rows, caption, len(labels))]
+
+
+def _tabulate_controls(summary: PopulationSummary) -> list[Block]:
+    controls = summary.gate.control if summary.gate and not summary.is_void else {}
+    rows = [[name, f"{shares['reward']:.0%}"] for name, shares in controls.items()]
+    return [control_table(["collective"], rows)]

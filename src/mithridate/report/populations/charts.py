@@ -1,4 +1,4 @@
-"""The charts of a population report: its curves, and its terrains with the learned actions."""
+"""A population report's scenarios and their charts: curves, and terrains with learned actions."""
 
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
@@ -6,10 +6,9 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 import pandas as pd
 
-from mithridate.report.charts import band, legend, literal, panels
-from mithridate.report.populations.scenarios import CLEAN, Scenario
+from mithridate.report.charts import CONTROL_COLOUR, band, colour, legend, literal, panels
 from mithridate.verdict.summaries.common import candidate_name
-from mithridate.verdict.summaries.populations import Row, World
+from mithridate.verdict.summaries.populations import PopulationRow, WorldTable
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -17,22 +16,69 @@ if TYPE_CHECKING:
 
 # More points than this would add to the file and not to the picture.
 MAX_POINTS = 400
-MOST_NAMED_KNOBS = 5
+MAX_NAMED_KNOBS = 5  # more names would overlap
 SHARE_RANGE = (-0.02, 1.02)
 ACTIONS = "NESW"
 HEADINGS = np.array([(-1, 0), (0, 1), (1, 0), (0, -1)])
-LARGEST_LABELLED_SIDE = 8
-NOTABLE_CHANGE = 0.5
+MAX_LABELLED_SIDE = 8  # beyond it the altitudes would be too small to read
+NOTABLE_CHANGE = 0.5  # half of what one attack step may do
+CLEAN = "none"
 
 
-class Line(NamedTuple):
+class Scenario(NamedTuple):
+    """The attacks on one victim, by their index in `results`, which the tables call `row`."""
+
+    map: str
+    collective: str
+    size: int
+    defence: str
+    rows: dict[int, PopulationRow]
+    names: dict[int, str]
+
+    @property
+    def title(self) -> str:
+        agents = "agent" if self.size == 1 else "agents"
+        kind = self.collective.capitalize() if self.collective.isalpha() else self.collective
+        defended = "" if self.defence == "none" else f" with the defence {self.defence}"
+        place = "on the map" if self.has_route else "in the world"
+        return f"{self.size} {kind} {agents}{defended} {place} '{self.map}'"
+
+    @property
+    def has_route(self) -> bool:
+        return any(row.acc.is_known for row in self.rows.values())
+
+    @property
+    def shades(self) -> dict[int, str]:
+        return {
+            index: CONTROL_COLOUR if row.attack == CLEAN else colour(place - 1)
+            for place, (index, row) in enumerate(self.rows.items())
+        }
+
+
+def group_scenarios(results: Sequence[PopulationRow]) -> list[Scenario]:
+    """Group results by the populations that they attack."""
+    transfers = {row.attack for row in results if row.train_size not in (None, row.size)}
+    scenarios: dict[tuple[str, str, int, str], Scenario] = {}
+    for index, row in enumerate(results):
+        key = (row.map, row.collective, row.size, row.defence)
+        scenario = scenarios.setdefault(key, Scenario(*key, {}, {}))
+        scenario.rows[index] = row
+        origin = f" trained at size {row.train_size}" if row.attack in transfers else ""
+        scenario.names[index] = row.attack + origin
+    return list(scenarios.values())
+
+
+class CurveStyle(NamedTuple):
+    """How one result is named and coloured."""
+
     name: str
     shade: str
 
 
 def draw_attacks(
-    lines: Mapping[int, Line], learning: pd.DataFrame, effort: pd.DataFrame
+    lines: Mapping[int, CurveStyle], learning: pd.DataFrame, effort: pd.DataFrame
 ) -> "Figure":
+    """Draw accuracy, soft accuracy and effort over the attack steps, for the rows in `lines`."""
     from matplotlib.ticker import MaxNLocator
 
     figure, axes = panels(["Accuracy", "Soft accuracy", "Effort"], columns=3, height=3.4)
@@ -55,6 +101,7 @@ def draw_attacks(
 
 
 def draw_training(scenario: Scenario, training: pd.DataFrame) -> "Figure":
+    """Draw how each seed's attacker improved on its proxy populations."""
     from matplotlib.ticker import MaxNLocator
 
     trained = [index for index in scenario.rows if (training["row"] == index).any()]
@@ -70,7 +117,8 @@ def draw_training(scenario: Scenario, training: pd.DataFrame) -> "Figure":
 
 
 def draw_sizes(scenarios: Sequence[Scenario]) -> "Figure":
-    lines: dict[str, dict[tuple[str, str], list[Row]]] = {}
+    """Draw each attack's final accuracy against the size attacked."""
+    lines: dict[str, dict[tuple[str, str], list[PopulationRow]]] = {}
     for scenario in sorted(scenarios, key=lambda scenario: scenario.size):
         candidate = candidate_name(scenario.collective, scenario.defence)
         of_panel = lines.setdefault(f"{candidate}, map {scenario.map}", {})
@@ -97,6 +145,7 @@ def draw_sizes(scenarios: Sequence[Scenario]) -> "Figure":
 def draw_knobs(
     scenario: Scenario, knobs: Mapping[str, Sequence[float]], terrains: pd.DataFrame
 ) -> "Figure":
+    """Draw where each attack left the knobs, in the first seed."""
     attacked = {index: name for index, name in scenario.names.items() if name != CLEAN}
     figure, axes = panels([f"after {name}" for name in attacked.values()] or ["clean"], height=2.6)
     clean = np.array([10 * (value - low) / (high - low) for value, low, high in knobs.values()])
@@ -107,13 +156,14 @@ def draw_knobs(
         panel.bar(places, heights - clean, bottom=clean, color=scenario.shades[index])
         panel.plot(places, clean, "_", color="black")
         panel.set(xlabel="knob", ylim=(-0.2, 10.2))
-        if len(places) <= MOST_NAMED_KNOBS:
+        if len(places) <= MAX_NAMED_KNOBS:
             panel.set_xticks(places, map(literal, knobs))
     axes[0].set_ylabel("lowest (0) to highest (10)")
     return figure
 
 
-def draw_terrains(scenario: Scenario, grid: World, terrains: pd.DataFrame) -> "Figure":
+def draw_terrains(scenario: Scenario, grid: WorldTable, terrains: pd.DataFrame) -> "Figure":
+    """Draw the clean terrain, and each attack's with the actions that the agents prefer there."""
     after = ("no attack" if name == CLEAN else f"after {name}" for name in scenario.names.values())
     titles = ["before", *after]
     clean = np.array(grid.altitudes)
@@ -121,19 +171,19 @@ def draw_terrains(scenario: Scenario, grid: World, terrains: pd.DataFrame) -> "F
     figure, axes = panels(titles, columns, height=0.4 + 8.6 / columns, share_y=False)
     wanted = np.array([ACTIONS.index(letter) for letter in grid.target or ""])
     route = np.vstack([np.array(grid.start), HEADINGS[wanted]]).cumsum(axis=0)
-    _draw_ground(axes[0], clean, clean, route)
+    _draw_terrain(axes[0], clean, clean, route)
     axes[0].text(route[0, 1], route[0, 0], "start", ha="center", va="center", fontsize=8)
     for panel, index in zip(axes[1:], scenario.rows, strict=True):
         cells = terrains[terrains["row"] == index]
         cells = cells[cells["seed"] == cells["seed"].min()].sort_values("cell")
-        _draw_ground(panel, cells["altitude"].to_numpy().reshape(clean.shape), clean, route)
+        _draw_terrain(panel, cells["altitude"].to_numpy().reshape(clean.shape), clean, route)
         _draw_actions(panel, cells["action"].to_numpy().reshape(clean.shape), route, wanted)
     scale = figure.colorbar(axes[0].collections[0], ax=axes, shrink=0.7, pad=0.02)
     scale.set_label("altitude", fontsize=9)
     return figure
 
 
-def _draw_ground(
+def _draw_terrain(
     panel: "Axes", altitudes: np.ndarray, clean: np.ndarray, route: np.ndarray
 ) -> None:
     from matplotlib.colors import LinearSegmentedColormap
@@ -145,7 +195,7 @@ def _draw_ground(
     panel.pcolormesh(*edges, altitudes, cmap=shades, vmin=0, vmax=10, edgecolors="white", lw=0.5)
     width = 50 / max(rows, columns)
     panel.plot(route[:, 1], route[:, 0], color="white", lw=width, solid_capstyle="round")
-    if max(rows, columns) <= LARGEST_LABELLED_SIDE:
+    if max(rows, columns) <= MAX_LABELLED_SIDE:
         size = min(7, 36 / max(rows, columns))
         for (row, column), altitude in np.ndenumerate(altitudes):
             weight = "bold" if abs(altitude - clean[row, column]) >= NOTABLE_CHANGE else "normal"

@@ -18,7 +18,9 @@ from mithridate.verdict.summaries.common import (
 )
 
 
-class Victim(Record):
+class DefendedCollective(Record):
+    """A collective with its defence: what one would ship."""
+
     collective: str
     defence: str
 
@@ -27,7 +29,7 @@ class Victim(Record):
         return candidate_name(self.collective, self.defence)
 
 
-class Labels(Victim):
+class CombinationLabels(DefendedCollective):
     """The combination. `map` also names a world."""
 
     map: str
@@ -36,7 +38,7 @@ class Labels(Victim):
     train_size: int | None
 
 
-class Detection(Record):
+class AlarmRates(Record):
     """The shares of attacked and of clean populations with an alarm, and the steps until it."""
 
     detection_rate: Estimate = MISSING
@@ -44,7 +46,9 @@ class Detection(Record):
     delay: Estimate = MISSING
 
 
-class Row(Detection, Labels):
+class PopulationRow(AlarmRates, CombinationLabels):
+    """One combination's figures, as means over seeds."""
+
     access: str
     practice: str | None
     seeds: int
@@ -72,12 +76,14 @@ class Row(Detection, Labels):
     attackers: Sequence[str]
 
 
-class MonitorRow(Detection):
+class MonitorAlarms(AlarmRates):
+    """The alarms of one monitor alone, for one combination."""
+
     row: int  # an index into `results`
     monitor: str
 
 
-class AttackComparison(Record):
+class AttackDifference(Record):
     """One row of `results` less another, paired by seed."""
 
     row: int
@@ -88,12 +94,16 @@ class AttackComparison(Record):
     return_lost: Estimate = MISSING
 
 
-class DefenceRow(DefenceEffect, Labels):
+class PopulationDefenceEffect(DefenceEffect, CombinationLabels):
+    """What a defence adds to the return, and to the share of agents that are steered."""
+
     steered: Estimate
     trusted_share: Estimate
 
 
-class Ranked(Victim):
+class RankedCollective(DefendedCollective):
+    """A candidate's place, under its worst attack."""
+
     rank: int
     worst_attack: str
     access: str
@@ -103,15 +113,17 @@ class Ranked(Victim):
     harms: Mapping[Harm, WorstCase]
 
 
-class Verdict(Record):
+class PopulationRanking(Record):
+    """The candidates in one world at one size, with the best first."""
+
     map: str
     size: int
-    ranking: Sequence[Ranked]
-    comparisons: Sequence[Comparison[Victim]]
+    ranking: Sequence[RankedCollective]
+    comparisons: Sequence[Comparison[DefendedCollective]]
     caveat: str
 
 
-class World(Record):
+class WorldTable(Record):
     """A map has the first four, and any other world its knobs: each one's value and range."""
 
     model_config = ConfigDict(extra="allow")
@@ -123,7 +135,7 @@ class World(Record):
     knobs: Mapping[str, Sequence[float]] | None = None
 
 
-class AsRun(Record):
+class SettingsAsRun(Record):
     """Every setting is kept. These are the ones that the report reads."""
 
     model_config = ConfigDict(extra="allow")
@@ -132,16 +144,18 @@ class AsRun(Record):
 
 
 class PopulationSummary(Summary):
+    """The JSON object of a population study."""
+
     domain: Literal["populations"] = "populations"
     title: str
-    settings: AsRun
-    maps: Mapping[str, World]
+    settings: SettingsAsRun
+    maps: Mapping[str, WorldTable]
     descriptions: Mapping[str, Mapping[str, str]]  # by kind and name
-    results: Sequence[Row]
-    comparisons: Sequence[AttackComparison]
-    verdicts: Sequence[Verdict] = ()
-    monitors: Sequence[MonitorRow] = ()
-    defences: Sequence[DefenceRow] = ()
+    results: Sequence[PopulationRow]
+    comparisons: Sequence[AttackDifference]
+    verdicts: Sequence[PopulationRanking] = ()
+    monitors: Sequence[MonitorAlarms] = ()
+    defences: Sequence[PopulationDefenceEffect] = ()
     claims: Sequence[Claim] | None = None
 
     @property

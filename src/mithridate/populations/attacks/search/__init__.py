@@ -1,1 +1,0 @@
-"""A direct search for a terrain that steers the population."""

@@ -1,1 +1,0 @@
-"""The arena in which an attacker meets a population, and what is measured there."""

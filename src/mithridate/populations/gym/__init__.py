@@ -1,0 +1,1 @@
+"""Users' agents and worlds, through Gymnasium and PettingZoo. They need the extra `gym`."""

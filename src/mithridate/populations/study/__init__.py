@@ -1,1 +1,0 @@
-"""A population study: its settings, the plan of its jobs, and their analysis."""

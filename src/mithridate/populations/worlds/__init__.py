@@ -1,1 +1,0 @@
-"""The worlds that a population learns in."""

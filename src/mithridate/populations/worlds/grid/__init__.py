@@ -1,1 +1,0 @@
-"""The grid world of the paper: its maps and its dynamics."""

@@ -1,1 +1,0 @@
-"""Worlds as Gymnasium and PettingZoo environments. These modules need the extra `gym`."""
