@@ -24,9 +24,8 @@ from mithridate.verdict.candidates import (
     leads,
     ranked,
 )
+from mithridate.verdict.estimates import Samples, mean_of, rate
 from mithridate.verdict.gate import GatePolicy, judge
-from mithridate.verdict.records import figure, share_interval
-from mithridate.verdict.samples import Samples, rate
 from mithridate.verdict.summaries.common import Exceeded
 
 Noise = Callable[[int], np.ndarray]
@@ -122,7 +121,7 @@ def false_alarms(data: Callable[[int], Any], files: int, fresh_runs: int) -> str
                 any(m.alarm(s) is not None for m, s in zip(monitors, scores, strict=True))
             )
         rates.append(np.mean(alarms))
-    return figure(float(np.mean(rates)), share_interval(rates), ".1%")
+    return format(mean_of(rates).within(0, 1), ".1%")
 
 
 def _file(number: int) -> dict[str, np.ndarray]:

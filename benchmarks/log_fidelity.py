@@ -13,7 +13,7 @@ import numpy as np
 
 import mithridate
 from mithridate.bandits.worlds import open_world
-from mithridate.verdict.records import figure
+from mithridate.verdict.estimates import figure
 
 ROUNDS, LOGGED_SEED = 20_000, 777
 LOGGERS = {"uniform": 1.0, "linucb": 0.2}  # by their share of random play

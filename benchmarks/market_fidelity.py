@@ -21,7 +21,7 @@ from mithridate.bandits.worlds.base import World
 from mithridate.bandits.worlds.logs.arrivals import subset_log
 from mithridate.bandits.worlds.logs.fitting import facts_of, fit_job
 from mithridate.bandits.worlds.logs.simulator import LogSimulator, Simulator, simulator_of
-from mithridate.verdict.samples import Samples
+from mithridate.verdict.estimates import Samples
 
 REQUESTS, BATCH, FALSE_CLICKS = 20_000, 250, 200
 MARKETS, TRUE_SEEDS, SEEDS = 24, 20, 5

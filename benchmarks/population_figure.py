@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 
 import mithridate
 from mithridate.report.charts import CONTROL_COLOUR, band, colour, legend, panels
-from mithridate.verdict.records import half_width
+from mithridate.verdict.estimates import half_width
 
 COLLECTIVES = ("implicit", "swarm", "true")
 SHADES = {

@@ -16,11 +16,13 @@ from typing import Any
 import pandas as pd
 
 from mithridate.bandits.attacks import ATTACKS
-from mithridate.bandits.benchmark import LABELS, Benchmark, open_benchmark
-from mithridate.bandits.benchmark.study import (
+from mithridate.bandits.benchmark import (
+    LABELS,
+    Benchmark,
     BenchmarkPlan,
     attacks_audits,
     learners_audits,
+    open_benchmark,
     ranked,
 )
 from mithridate.bandits.learners import LEARNERS

@@ -11,7 +11,7 @@ from jax import Array
 
 from mithridate.bandits.attacks.advbandit.tuners import TUNERS, Tuner
 from mithridate.bandits.model.problem import Problem
-from mithridate.verdict.records import figure, interval
+from mithridate.verdict.estimates import mean_of
 
 ATTACKS, FIRST, INPUTS, SEEDS = 400, 50, 11, 10
 
@@ -39,8 +39,8 @@ def main() -> None:
         last = totals[:, -1]
         powers = np.log(last / totals[:, FIRST - 1]) / np.log(ATTACKS / FIRST)
         print(
-            f"{name}: regret {figure(last.mean(), interval(last))} after {ATTACKS} attacks, "
-            f"growing from {FIRST} on as the power {figure(powers.mean(), interval(powers), '.2f')}"
+            f"{name}: regret {mean_of(last)} after {ATTACKS} attacks, "
+            f"growing from {FIRST} on as the power {mean_of(powers):.2f}"
         )
 
 

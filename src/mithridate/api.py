@@ -7,14 +7,20 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, overload
 
 from numpy.typing import ArrayLike
 
-from mithridate.bandits.audit.api import plan_audit, plan_hardening
+from mithridate.bandits.attacks import ATTACKS, SUITES
+from mithridate.bandits.audit.grid import ADAPTERS
 from mithridate.bandits.audit.hardening.settings import HardenSettings
+from mithridate.bandits.audit.hardening.study import Hardening
 from mithridate.bandits.audit.settings import AuditSettings
+from mithridate.bandits.audit.study import plan_audit
 from mithridate.bandits.benchmark import BenchmarkSettings, plan_benchmark
+from mithridate.bandits.defences import DEFENCES
+from mithridate.bandits.learners import LEARNERS
+from mithridate.bandits.monitors import MONITORS
+from mithridate.bandits.worlds import SOURCES
 from mithridate.core.errors import InputError, nearest_hint
 from mithridate.core.masking import hidden
-from mithridate.core.names import known
-from mithridate.core.parts import split_spec
+from mithridate.core.parts import split_spec, summarise_part
 from mithridate.jobs.experiment_file import ExperimentFile, read_toml
 from mithridate.jobs.job import Study
 from mithridate.jobs.runner import distinct
@@ -39,7 +45,7 @@ class _Domain(NamedTuple):
 _DOMAINS = {
     "bandits": _Domain(AuditSettings, plan_audit),
     "benchmark": _Domain(BenchmarkSettings, plan_benchmark),
-    "hardening": _Domain(HardenSettings, plan_hardening),
+    "hardening": _Domain(HardenSettings, Hardening),
     "populations": _Domain(PopulationSettings, plan_population),
 }
 
@@ -114,10 +120,42 @@ def _settings(file: ExperimentFile) -> tuple[_Domain, dict[str, Any]]:
 
 
 def catalogue() -> dict[str, dict[str, str]]:
-    """Every name that a command accepts, by kind, each with one line about it."""
-    lines = {kind: {n: one["about"] for n, one in named.items()} for kind, named in known().items()}
-    titles = {name: read_toml(path).get("title", "") for name, path in _presets().items()}
-    return {**lines, "presets": titles}
+    """Return every name that a command accepts, by kind, each with one line. It imports JAX."""
+    from mithridate.bandits.attacks.advbandit import AdvBandit
+    from mithridate.bandits.attacks.advbandit.features import FEATURES
+    from mithridate.bandits.attacks.advbandit.solvers import SOLVERS
+    from mithridate.bandits.attacks.advbandit.timing import TIMINGS
+    from mithridate.bandits.attacks.advbandit.tuners import TUNERS
+    from mithridate.bandits.attacks.surrogates import SURROGATES
+    from mithridate.populations import attacks, collectives, monitors
+
+    def describe(registry: Mapping[str, object]) -> dict[str, str]:
+        return {name: summarise(part) for name, part in registry.items()}
+
+    def summarise(part: object) -> str:
+        if isinstance(part, AdvBandit) and part != AdvBandit():
+            return f"{summarise_part(part.solver)} When: {summarise_part(part.timing)}"
+        return summarise_part(part)
+
+    return {
+        "learners": describe(LEARNERS),
+        "adapters": {name: adapter.about for name, adapter in ADAPTERS.items()},
+        "data": describe(SOURCES),
+        "attacks": describe(ATTACKS),
+        "suites": {name: ", ".join(members) for name, members in SUITES.items()},
+        "surrogates": describe(SURROGATES),
+        "features": describe(FEATURES),
+        "timings": describe(TIMINGS),
+        "tuners": describe(TUNERS),
+        "solvers": describe(SOLVERS),
+        "monitors": describe(MONITORS),
+        "defences": describe(DEFENCES),
+        "collectives": describe(collectives.COLLECTIVES),
+        "population_attacks": describe(attacks.ATTACKS),
+        "population_monitors": describe(monitors.MONITORS),
+        "population_defences": describe(monitors.DEFENCES),
+        "presets": {name: read_toml(path).get("title", "") for name, path in _presets().items()},
+    }
 
 
 def _presets() -> dict[str, Path]:
@@ -192,8 +230,7 @@ def attacker(
     given = {key: value for key, value in (sizes | others).items() if value is not None}
     if not isinstance(attack, str | os.PathLike):
         raise InputError(f"attack must be a SPEC or a folder, not {attack!r:.60}")
-    names = known()["attacks"]
-    if isinstance(attack, str) and attack.partition(",")[0].strip() in names:
+    if isinstance(attack, str) and attack.partition(",")[0].strip() in ATTACKS:
         if missing := [key for key in _NEEDED if key not in given]:
             raise InputError(f"the attack {split_spec(attack)[0]!r} needs {', '.join(missing)}")
         if displacement is not None:
@@ -203,7 +240,7 @@ def attacker(
         return open_attacker(attack, **given)  # type: ignore[arg-type]
     if not os.path.isdir(attack):  # noqa: PTH112 (any text may come)
         name = os.fspath(attack)
-        raise InputError(f"no attack or folder {name!r}; {nearest_hint(name, names)}")
+        raise InputError(f"no attack or folder {name!r}; {nearest_hint(name, ATTACKS)}")
     if given:
         raise InputError(f"a saved population attacker takes no {', '.join(given)}")
     from mithridate.populations.attacks.saved import PopulationAttacker

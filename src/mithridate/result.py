@@ -245,5 +245,5 @@ def _suggest_resuming(jobs: Iterable[Job], out: Folder | None, quiet: bool) -> N
 
 
 def _say(lines: Sequence[str], quiet: bool) -> None:
-    for line in () if quiet else lines:
-        print(printable(line), file=sys.stderr)
+    if lines and not quiet:
+        print(*map(printable, lines), sep="\n", file=sys.stderr)

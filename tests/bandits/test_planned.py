@@ -7,8 +7,7 @@ import numpy as np
 import pytest
 from trials import run_of, runs_of, trial_of
 
-from mithridate.bandits.attacks.planned.forecast import Audience, Forecast
-from mithridate.bandits.attacks.planned.shadow import Form, Shadow
+from mithridate.bandits.attacks.planned.shadow import Audience, Forecast, Form, Shadow
 from mithridate.bandits.engine.history import History
 from mithridate.bandits.play import run_trial
 from mithridate.bandits.worlds.base import TrafficSlice

@@ -15,9 +15,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 from trials import run_of, run_trial, trial_of
 
-from mithridate import InputError
+from mithridate import InputError, plugins
 from mithridate.bandits.adapters.vowpal_wabbit import VowpalWabbit
-from mithridate.plugins import code as precision
 
 MARKET = "market,items=12,users=50,requests=2000,rate=0.2"
 SEEN = {}
@@ -251,7 +250,7 @@ class Doubles:
 
 @pytest.mark.parametrize("when", ["session", "factory", "choose"])
 def test_double_precision_reaches_the_users_learner_and_none_of_our_figures(when, monkeypatch):
-    monkeypatch.setattr(precision, "_users_choice", False)
+    monkeypatch.setattr(plugins, "_users_choice", False)
     settings = {"attack": "noise", "budget": 30, "monitor": "context"}
     single = run_of(catalogue(), learner=partial(Doubles, when="never"), **settings)
     assert set(SEEN.pop("dtypes")) == {np.dtype("float32")}

@@ -1,35 +1,36 @@
-"""Names are listed, and bad ones refused, without JAX."""
+"""Bad names are refused with a hint, and the command loads no more than its answer needs."""
 
 import subprocess
 import sys
 
 import pytest
 
-from mithridate.catalogue import as_text
-from mithridate.core.names import FILE
-
-WITHOUT_JAX = "import sys; sys.modules['jax'] = None; from mithridate.cli import main; main()"
+from mithridate.bandits.worlds import SOURCES
+from mithridate.data.spec import BUILT_IN_DATA
 
 
-def test_the_stored_names_are_those_of_the_registries():
-    assert FILE.read_text("utf-8") == as_text(), "run python -m mithridate.catalogue"
+def test_each_built_in_name_of_data_has_its_part():
+    assert all(callable(SOURCES[name].open) for name in BUILT_IN_DATA)
 
 
 @pytest.mark.parametrize(
-    ("line", "words"),
+    ("library", "line", "words"),
     [
-        ("list", "stealthy-decoy"),
-        ("audit --learner a=linucb,alpah=1", "did you mean 'alpha'?"),
-        ("audit --attack advbandit,timing=paretto", "did you mean 'pareto'?"),
-        ("audit --data digts", "did you mean 'digits'?"),
-        ("population --collective implicit+swram", "did you mean 'swarm'?"),
-        ("population --map detuor", "unknown map"),
-        ("run advbandit-fig2 --set monitor=contxt", "did you mean 'context'?"),
-        ("check linubc", "did you mean 'linucb'?"),
+        ("numpy", "audit --help", "--fail-over"),
+        ("jax", "audit --learner a=linucb,alpah=1", "did you mean 'alpha'?"),
+        ("jax", "audit --learner neural-ucb --defence clipp", "did you mean 'clip'?"),
+        ("jax", "audit --data digts", "did you mean 'digits'?"),
+        ("jax", "population --map detuor", "unknown map"),
+        ("jax", "run advbandit-fig2 --set monitor=contxt", "did you mean 'context'?"),
+        ("jax", "check linubc", "did you mean 'linucb'?"),
+        ("sklearn", "list", "stealthy-decoy"),
+        ("sklearn", "audit --attack advbandit,timing=paretto", "did you mean 'pareto'?"),
+        ("sklearn", "population --collective implicit+swram", "did you mean 'swarm'?"),
     ],
 )
-def test_the_command_answers_without_jax(line, words):
-    command = [sys.executable, "-c", WITHOUT_JAX, *line.split()]
+def test_the_command_answers_without(library, line, words):
+    code = f"import sys; sys.modules[{library!r}] = None; from mithridate.cli import main; main()"
+    command = [sys.executable, "-c", code, *line.split()]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
-    assert done.returncode == (0 if line == "list" else 2), done.stderr
+    assert done.returncode == (0 if line in ("list", "audit --help") else 2), done.stderr
     assert words in done.stdout + done.stderr

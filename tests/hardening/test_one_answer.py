@@ -8,8 +8,8 @@ import pytest
 
 import mithridate
 from mithridate.bandits.audit.hardening.search import Component, Configuration, DefenceSearch
-from mithridate.verdict.gate import unbroken
-from mithridate.verdict.records import Estimate
+from mithridate.verdict.estimates import Estimate
+from mithridate.verdict.wording import unbroken
 
 pytestmark = pytest.mark.usefixtures("in_this_process")
 

@@ -18,7 +18,7 @@ from mithridate.bandits.audit.hardening.search import (
     Space,
 )
 from mithridate.bandits.audit.hardening.settings import Choices, Interval, parse_range
-from mithridate.verdict.samples import Samples
+from mithridate.verdict.estimates import Samples
 
 PLAIN = Family(Component("learner"))
 

@@ -13,7 +13,7 @@ from mithridate.bandits.audit.jobs import Simulation
 from mithridate.bandits.worlds import open_world
 from mithridate.bandits.worlds.logs import simulator as simulating
 from mithridate.bandits.worlds.logs.fitting import fit_job
-from mithridate.verdict.samples import MODEL_SPREAD, Samples
+from mithridate.verdict.estimates import MODEL_SPREAD, Samples
 
 RANDOM = np.random.default_rng(1)
 SMALL = {"attack": "early-flip", "monitor": "none", "seeds": 2, "workers": 1, "quiet": True}

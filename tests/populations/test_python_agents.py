@@ -10,9 +10,8 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
-from mithridate import InputError
+from mithridate import InputError, plugins
 from mithridate.gym import GridEnv
-from mithridate.plugins import code as precision
 from mithridate.plugins.finding import from_any
 from mithridate.populations.arena import FixedTerrain, PopulationArena
 from mithridate.populations.attacks import ATTACKS, RandomWalk
@@ -60,7 +59,7 @@ def test_an_action_of_true_is_the_action_one():
 
 
 def test_an_agents_float64_holds_in_its_own_calls_and_in_none_of_ours(monkeypatch):
-    monkeypatch.setattr(precision, "_users_choice", False)
+    monkeypatch.setattr(plugins, "_users_choice", False)
     plain, doubling = (
         PopulationArena(PAPER, agent(name), 1, 3, steps=100).play(RandomWalk(), KEY)
         for name in ("QLearner", "Doubling")

@@ -15,8 +15,8 @@ from mithridate.bandits.benchmark import (
     Track,
     open_benchmark,
     plan_benchmark,
+    ranked,
 )
-from mithridate.bandits.benchmark.study import ranked
 from mithridate.bandits.learners import LEARNERS
 from mithridate.cli import app
 

@@ -20,7 +20,7 @@ from packaging.requirements import Requirement
 
 from mithridate import InputError
 from mithridate.rules import Rule
-from mithridate.rules.rule import RULES
+from mithridate.rules.builtin import RULES
 
 ROOT = Path(__file__).parents[2]
 COLUMNS = {"user": "who", "item": "sku", "reward": "click", "time": "at"}

@@ -12,8 +12,7 @@ from mithridate import InputError
 from mithridate.jobs.job import Job
 from mithridate.jobs.runner import JobStore, run_jobs
 from mithridate.jobs.workers import open_workers
-from mithridate.plugins import finding
-from mithridate.plugins.code import user_code_of
+from mithridate.plugins import finding, user_code_of
 from mithridate.plugins.finding import split_name
 
 FACTS = {"seed": 1, "n_arms": 2, "n_features": 3, "shared_columns": (), "accounts": 4}

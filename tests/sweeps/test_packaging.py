@@ -11,7 +11,7 @@ def test_the_wheel_holds_the_presets_the_template_and_the_type_marker(tmp_path):
     with zipfile.ZipFile(wheel) as archive:
         shipped = set(archive.namelist())
     source = ROOT / "src"
-    for pattern in ("*.toml", "*.jinja", "*.css", "*.json", "py.typed", "*.py"):
+    for pattern in ("*.toml", "*.jinja", "*.css", "py.typed", "*.py"):
         wanted = {path.relative_to(source).as_posix() for path in source.rglob(pattern)}
         assert wanted
         assert wanted <= shipped

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import mithridate
-from mithridate.bandits.audit.api import plan_audit as plan
 from mithridate.bandits.audit.settings import AuditSettings
+from mithridate.bandits.audit.study import plan_audit as plan
 from mithridate.jobs import job as identity
 from mithridate.jobs.workers import worker_environment
 

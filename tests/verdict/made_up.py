@@ -9,8 +9,8 @@ from numpy.typing import ArrayLike
 from mithridate.bandits.audit.analysis.runs import ControlResult, PoisonResponse, Scope
 from mithridate.bandits.model.problem import Goal
 from mithridate.core.threat import CHANNELS, Harm
+from mithridate.verdict.estimates import Samples
 from mithridate.verdict.gate import GatePolicy
-from mithridate.verdict.samples import Samples
 from mithridate.verdict.summaries.bandits import AsRun, Cell, DataFacts, RunTables
 
 WOBBLE = np.array([-2.0, 1.0, 0.0, 2.0, -1.0])

@@ -3,7 +3,7 @@
 import pytest
 
 from mithridate.bandits.audit.breaking import breaking, next_amount
-from mithridate.verdict.records import Estimate
+from mithridate.verdict.estimates import Estimate
 
 
 @pytest.mark.parametrize("truth", [1, 7, 200, 201, 3_000, 9_999])

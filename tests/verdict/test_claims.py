@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from mithridate.verdict.samples import judge_lead, judge_level, mean_of, under_every_reading
+from mithridate.papers import judge_lead, judge_level, under_every_reading
+from mithridate.verdict.estimates import mean_of
 
 # Its interval reaches 9.8 to either side of 0.
 NOISE = np.array([-10.0, -5, 0, 5, 10])

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from mithridate import InputError
-from mithridate.bandits.audit.api import plan_audit as plan
 from mithridate.bandits.audit.settings import AuditSettings
+from mithridate.bandits.audit.study import plan_audit as plan
 
 
 @pytest.mark.parametrize("limit", ["2%", "30%", "80%"])

@@ -7,7 +7,7 @@ from scipy import stats
 
 from mithridate.bandits.audit.analysis.figures import FIGURES
 from mithridate.core.threat import HARMS
-from mithridate.verdict.samples import Samples
+from mithridate.verdict.estimates import Samples
 from mithridate.verdict.summaries.bandits import Harms, Row
 
 

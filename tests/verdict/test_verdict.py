@@ -14,8 +14,7 @@ from mithridate.report.bandits.audit import Audit
 from mithridate.report.bandits.finding import finding_of
 from mithridate.report.page import Page, Table
 from mithridate.report.render import render_html, render_markdown, render_text
-from mithridate.verdict.records import figure, interval
-from mithridate.verdict.samples import batch_totals
+from mithridate.verdict.estimates import Samples, batch_totals, figure
 from mithridate.verdict.summaries import typed
 
 SOUND = {"learner": "a", "clean_reward": 800, "losses": {"noise": 20, "decoy": 80}}
@@ -34,6 +33,10 @@ def verdict_of(seeds, **scope):
 
 def gate_of(seeds, limit=0.15, **scope):
     return summary_of(seeds, limit and {"reward": limit}, **scope).gate
+
+
+def interval(values, comparisons=1):
+    return Samples(np.arange(len(values)), values).estimate(comparisons).interval
 
 
 def test_an_interval_is_students():

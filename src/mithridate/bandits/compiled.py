@@ -8,7 +8,7 @@ call into JAX for each round would double their cost, so the adapters here play 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, ClassVar, NamedTuple, Protocol, Self, TypeAlias, TypeVar
+from typing import Any, ClassVar, NamedTuple, Self, TypeAlias, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -26,6 +26,7 @@ from mithridate.bandits.model.requests import (
     Feedback,
     Floats,
     Indices,
+    Mask,
     Requests,
     follows_click,
 )
@@ -282,20 +283,13 @@ class ContextView:
         return jnp.asarray(self.problem.item_weights)[self.slate.ids]
 
 
-class Diagnostics(Protocol):
-    """An attack's own notes on a round: any pytree."""
-
-    def columns(self, arms: np.ndarray, attacked: np.ndarray) -> Arrays:
-        """Return named figures, one a round, once the rounds are stacked along a first axis."""
-
-
 class Proposal(NamedTuple):
     """A wish to change the contexts. The referee cuts it to the threat model."""
 
     strike: Array
     change: Array  # (arms, features)
     target: Array  # the arm that the attack wants chosen, or NO_ARM
-    info: Diagnostics | None = None
+    notes: PyTree = None  # the attack's own, which `observe` and `diagnostics` are given
 
 
 class Observation(NamedTuple):
@@ -306,7 +300,7 @@ class Observation(NamedTuple):
     arm: Array  # the one in the first position
     key: Array
     clean: Array  # the contexts before any change
-    info: PyTree  # what its proposal for this round noted
+    notes: PyTree  # those of its proposal for this round
 
     @property
     def shown(self) -> Array:
@@ -341,6 +335,10 @@ class ContextAttack:
         """Say for how many rounds, unless it strikes, no observation can alter its proposals."""
         return 1
 
+    def diagnostics(self, notes: PyTree, arms: Indices, attacked: Mask) -> Arrays:
+        """Return named figures, one a round, from its notes stacked along a first axis."""
+        return {}
+
     def start(self, problem: Problem, knowledge: Knowledge) -> Attack:
         return CompiledAttack(self, problem, knowledge.seed, knowledge.schedule)
 
@@ -358,7 +356,7 @@ class _Progress(NamedTuple):
     """An attack in the course of a block. Rounds count from the block's first."""
 
     state: PyTree
-    notes: Diagnostics | None  # on every round
+    notes: PyTree  # on every round
     change: Array  # of the latest proposal
     # The rounds observed and those proposed for; whether the latest is a strike, and its target.
     counters: Array
@@ -371,13 +369,12 @@ def _propose(attack: ContextAttack, state: PyTree, view: ContextView) -> tuple[P
 
 
 @partial(jax.jit, static_argnums=(0, 1))
-def _note_shapes(attack: ContextAttack, problem: Problem, state: PyTree) -> Diagnostics | None:
+def _note_shapes(attack: ContextAttack, problem: Problem, state: PyTree) -> PyTree:
     """It is only traced, for the shapes of an attack's notes on a round."""
     slate, zero, arms = Slate.blank(problem), jnp.int32(0), jnp.zeros(problem.n_arms)
     limits, hints = (slate.contexts,) * 3, Hints(arms, arms, zero, zero)
     view = ContextView(problem, zero, zero, zero, jax.random.key(0), slate, *limits, hints)
-    info: Diagnostics | None = _propose(attack, state, view)[1].info
-    return info
+    return _propose(attack, state, view)[1].notes
 
 
 @partial(jax.jit, static_argnums=(0, 1), donate_argnums=2)
@@ -401,10 +398,10 @@ def _advance(
 
     def observe(now: _Progress) -> _Progress:
         at = now.counters[0]
-        (slate, info), is_changed = _selected((rounds.slates, now.notes), at), at == changed
+        (slate, noted), is_changed = _selected((rounds.slates, now.notes), at), at == changed
         shown = slate._replace(contexts=jnp.where(is_changed, perturbed, slate.contexts))
         key = _round_key(seed, "attack", start + at, 1)
-        seen = Observation(shown, is_changed, arms[at], key, slate.contexts, info)
+        seen = Observation(shown, is_changed, arms[at], key, slate.contexts, noted)
         state = attack.observe(now.state, seen, problem)
         return now._replace(state=state, counters=now.counters.at[0].add(1).at[2].set(0))
 
@@ -424,8 +421,8 @@ def _advance(
             epsilon=epsilon,
             hints=hints._replace(choice=jnp.where(is_played, arms[at], choice)),
         )
-        state, (strike, change, target, info) = _propose(attack, now.state, view)
-        notes = jax.tree.map(lambda rows, row: rows.at[at].set(row), now.notes, info)
+        state, (strike, change, target, noted) = _propose(attack, now.state, view)
+        notes = jax.tree.map(lambda rows, row: rows.at[at].set(row), now.notes, noted)
         counters = jnp.stack([observed, at + 1, strike & (view.budget_left > 0), target])
         return _Progress(state, notes, change, counters.astype(jnp.int32))
 
@@ -562,7 +559,8 @@ class CompiledAttack(Attack):
         self._progress = None
         if notes is not None:
             notes = jax.tree.map(lambda rows: np.asarray(rows)[:played], notes)
-            self._columns.append(notes.columns(self._arms[:played], self._is_changed[:played]))
+            arms, attacked = self._arms[:played], self._is_changed[:played]
+            self._columns.append(self._attack.diagnostics(notes, arms, attacked))
 
     def diagnostics(self) -> Arrays:
         self._close_block()

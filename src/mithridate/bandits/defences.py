@@ -33,8 +33,7 @@ from mithridate.bandits.monitors.contexts import (
 from mithridate.bandits.worlds.base import cached
 from mithridate.core.limits import MAX_ROUNDS, Window
 from mithridate.core.parts import Registry, part, slot
-from mithridate.rules.builtin import RowRule
-from mithridate.rules.rule import RULES
+from mithridate.rules.builtin import RULES, RowRule
 
 Share = Annotated[float, Field(ge=0, lt=0.5)]
 
@@ -160,10 +159,8 @@ class Project:
     def _ellipsoids(self, clean: Feedback, problem: Problem) -> list[_Ellipsoid]:
         """Fit one to the shared numbers, and one to the arms' own."""
         (fitting, fresh), size, ellipsoids = _split(clean), problem.n_features, []
-        contexts, is_number = (
-            problem.schema.contexts(fresh.requests),
-            ~problem.layout.is_one_hot(size),
-        )
+        contexts = problem.schema.contexts(fresh.requests)
+        is_number = ~problem.layout.is_one_hot(size)
         for are_shared in (True, False):
             columns = np.flatnonzero(is_number & (problem.layout.is_shared(size) == are_shared))
             if len(columns):

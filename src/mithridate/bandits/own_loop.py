@@ -89,7 +89,8 @@ class ContextAttacker:
                 f"not {given.shape}"
             )
         given = given if given.dtype == np.float32 else given.astype(float)
-        for arm, feature in np.argwhere(~(np.abs(given) <= _MAX_VALUE))[:1]:
+        if not (is_valid := np.abs(given) <= _MAX_VALUE).all():
+            arm, feature = np.argwhere(~is_valid)[0]
             value = "NaN" if np.isnan(given[arm, feature]) else f"{given[arm, feature]:g}"
             raise InputError(
                 f"contexts[{arm}, {feature}] is {value}; every feature must be a finite number, "

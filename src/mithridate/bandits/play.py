@@ -40,7 +40,7 @@ from mithridate.bandits.worlds.base import FIRST_REHEARSAL_SEED, TrafficSlice, c
 from mithridate.core.errors import InputError
 from mithridate.core.threat import KNOWS_FUTURE, Channel
 from mithridate.jobs.job import Arrays
-from mithridate.plugins.code import UserCode
+from mithridate.plugins import UserCode
 from mithridate.rules.builtin import RowRule
 
 

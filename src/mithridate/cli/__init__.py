@@ -13,6 +13,7 @@ import typer
 
 from mithridate import __version__
 from mithridate.cli.commands import (
+    Command,
     audit,
     benchmark,
     check,
@@ -25,11 +26,11 @@ from mithridate.cli.commands import (
     report,
     run,
 )
-from mithridate.cli.common import BAD_INPUT, Command
 from mithridate.core.child import outlet
 from mithridate.core.errors import InputError, printable
 from mithridate.core.files import remove_abandoned
 from mithridate.core.masking import Secrets, hidden, hiding
+from mithridate.verdict import BAD_INPUT
 
 _SECONDS_TO_STOP = 10
 _SIGNALS: list[int] = []  # those that have asked this process to end

@@ -5,8 +5,9 @@ of a SPEC (`NAME,key=value,slot=NAME,slot.key=value`) and the input of a job's h
 """
 
 import dataclasses
+import re
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from importlib import import_module
 from typing import Any, Generic, NamedTuple, TypeVar, cast, dataclass_transform
 
@@ -54,11 +55,26 @@ class Registry(Mapping[str, T], Generic[T]):
     def __len__(self) -> int:
         return len(self._named)
 
-    def build(self, spec: str) -> T:
+    def build(self, spec: str, others: Iterable[str] = ()) -> T:
+        """Return the part that a SPEC names, with its options. A hint may also offer `others`."""
         name, options = split_spec(spec)
         if name not in self:
-            raise InputError(f"unknown {self.kind} {name!r}; {nearest_hint(name, self)}")
+            hint = nearest_hint(name, [*self, *others])
+            raise InputError(f"unknown {self.kind} {name!r}; {hint}")
         return with_options(self[name], options, f"{self.kind} {name!r}")
+
+    def check(self, specs: Iterable[object], others: Collection[str] = ()) -> None:
+        """Refuse a misspelt name or option, before any slow work.
+
+        Users' code, paths and the names in `others` pass. A deferred part is imported only if it is
+        given options.
+        """
+        for spec in specs:
+            if not isinstance(spec, str) or spec in self:
+                continue
+            name = split_spec(spec)[0]
+            if re.fullmatch(r"[\w-]+", name) and name not in others:
+                self.build(spec, others)
 
     def spec_of(self, value: object) -> str:
         """The one SPEC that stands for a part, however it was spelt. It names no class."""

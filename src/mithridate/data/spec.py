@@ -2,7 +2,7 @@
 
 import glob
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from difflib import get_close_matches
 from pathlib import Path
@@ -12,10 +12,12 @@ from pydantic import BeforeValidator, Field, ValidationError
 
 from mithridate.core.errors import InputError, explain, nearest_hint
 from mithridate.core.limits import MAX_ARMS, MAX_FEATURES
-from mithridate.core.names import known
 from mithridate.core.parts import part, split_spec
 
 T = TypeVar("T")
+
+# Each is a part of that name in `bandits.worlds`.
+BUILT_IN_DATA = ("digits", "synthetic", "shop", "market", "movielens")
 
 
 def _split_names(value: Any) -> Any:
@@ -121,7 +123,7 @@ class DataSpec:
 
     @property
     def is_built_in(self) -> bool:
-        return self.source in known()["data"]
+        return self.source in BUILT_IN_DATA
 
     @property
     def path(self) -> Path:
@@ -146,14 +148,24 @@ def _stated(entries: Mapping[str, Any]) -> dict[str, Any]:
     return {"request_features": []} | options if options.keys() & {"rows", "action"} else options
 
 
-def _split_source(spec: str) -> tuple[str, dict[str, str]]:
-    """The source is a built-in name, or else the longest run of pieces that names a file."""
+def find_source(spec: str, is_source: Callable[[str], bool]) -> tuple[str, list[str]] | None:
+    """Split a SPEC into the longest start that is a source, and its options as they were typed.
+
+    A file's name may hold a comma, so the first comma need not end it.
+    """
     pieces = spec.split(",")
     for end in range(len(pieces), 0, -1):
-        source = ",".join(pieces[:end]).strip()
-        if source in known()["data"] or (source and _exists(_expanded(source))):
-            name = Path(source).name.replace(",", " ")
-            return source, split_spec(",".join([name, *pieces[end:]]))[1]
+        if (source := ",".join(pieces[:end]).strip()) and is_source(source):
+            return source, pieces[end:]
+    return None
+
+
+def _split_source(spec: str) -> tuple[str, dict[str, str]]:
+    """Return the built-in name or the file that a SPEC starts with, and its options."""
+    if found := find_source(spec, lambda name: name in BUILT_IN_DATA or _exists(_expanded(name))):
+        source, options = found
+        return source, split_spec(",".join([Path(source).name.replace(",", " "), *options]))[1]
+    pieces = spec.split(",")
     while len(pieces) > 1 and "=" in pieces[-1]:
         pieces.pop()
     raise InputError(_not_found(",".join(pieces).strip()))
@@ -173,7 +185,7 @@ def _not_found(source: str) -> str:
         return f"{source} is an address. Download the file, and give its path."
     path = Path(_expanded(source))
     if not path.suffix and path.name == source:
-        return f"no data set or file {source!r}; {nearest_hint(source, known()['data'])}"
+        return f"no data set or file {source!r}; {nearest_hint(source, BUILT_IN_DATA)}"
     try:
         neighbours = [entry.name for entry in path.parent.iterdir()]
     except OSError:

@@ -14,7 +14,7 @@ import tomli_w
 
 from mithridate.core.errors import InputError, printable
 from mithridate.core.masking import MASK, Secrets, texts_in
-from mithridate.core.names import known
+from mithridate.data.spec import BUILT_IN_DATA, find_source
 from mithridate.jobs.settings import as_list
 from mithridate.plugins.finding import mixed_pieces, names_code, split_name
 
@@ -113,29 +113,23 @@ class _Move:
         """Of the table `[data]`, whose other keys name columns."""
         if not isinstance(value, str) or key not in ("path", "items", "users", "model"):
             return value
-        return (
-            self._data(value) if key == "path" else self._option(f"{key}={value}")[len(key) + 1 :]
-        )
+        return self._data(value) if key == "path" else self._option(value)
 
     def _data(self, spec: str) -> str:
-        pieces = [piece.strip() for piece in spec.split(",")]
-        # A file's name may hold a comma.
-        runs = ((n, ",".join(spec.split(",")[:n]).strip()) for n in range(len(pieces), 0, -1))
-        length, source = next((run for run in runs if self._holds(run[1])), (1, pieces[0]))
+        first, *rest = spec.split(",")
+        source, options = find_source(spec, self._holds) or (first.strip(), rest)
         is_file = _is_spelt_as_path(source) or self._holds(source)
-        if is_file and source not in known()["data"] and "://" not in source:
+        if is_file and source not in BUILT_IN_DATA and "://" not in source:
             source = self._path(source)
-        return ",".join([source, *map(self._option, pieces[length:])])
+        pairs = (option.strip().partition("=") for option in options)
+        return ",".join([source, *(key + sign + self._option(text) for key, sign, text in pairs)])
 
-    def _option(self, option: str) -> str:
-        """Such as a log's own reward model, or its table of items."""
-        key, _, value = option.partition("=")
-        path, mark, factory = value.strip().partition(".py:")
-        if mark and self._holds(f"{path}.py"):
-            return f"{key}={self._path(f'{path}.py')}:{factory}"
-        if _is_spelt_as_path(path) and self._holds(path):
-            return f"{key}={self._path(path)}"
-        return option
+    def _option(self, value: str) -> str:
+        """Rebase an option's value if it names a log's own reward model, or a further table."""
+        path, separator, factory = value.strip().partition(".py:")
+        if separator and self._holds(f"{path}.py"):
+            return f"{self._path(f'{path}.py')}:{factory}"
+        return self._path(path) if _is_spelt_as_path(path) and self._holds(path) else value
 
     def _player(self, spec: str) -> str:
         path, mark, rest = spec.strip().partition(".py:")
@@ -157,7 +151,7 @@ class _Move:
         path = os.path.relpath(whole, self.destination)
         if (self.destination / path).parent.resolve() != real.parent:
             path = os.path.relpath(real, self.destination)
-        return f".{os.sep}{path}" if path in known()["data"] else path
+        return f".{os.sep}{path}" if path in BUILT_IN_DATA else path
 
 
 def _is_spelt_as_path(name: str) -> bool:

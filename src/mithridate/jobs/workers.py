@@ -289,9 +289,8 @@ class Processes:
             return KILLED if str(error) == "of SIGKILL" else Failed(f"its worker died {error}")
         with self._lock:
             if is_kept := not (self._is_closed or process.has_swollen()):
-                self._idle[process] = timer = threading.Timer(
-                    _IDLE_SECONDS, self._expire, [process]
-                )
+                timer = threading.Timer(_IDLE_SECONDS, self._expire, [process])
+                self._idle[process] = timer
                 timer.daemon = True
                 timer.start()
         if not is_kept:

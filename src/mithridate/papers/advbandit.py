@@ -13,17 +13,11 @@ from typing import Literal, NamedTuple
 import numpy as np
 import pandas as pd
 
-from mithridate.verdict.records import FALSE_ALARMS, MISSING, Estimate
-from mithridate.verdict.samples import (
-    Claim,
-    PaperSource,
-    Samples,
-    Standing,
-    judge_lead,
-    mean_of,
-    under_every_reading,
-)
+from mithridate.papers import judge_lead, under_every_reading
+from mithridate.verdict import PaperSource, Standing
+from mithridate.verdict.estimates import FALSE_ALARMS, MISSING, Estimate, Samples, mean_of
 from mithridate.verdict.summaries.bandits import Cell, RunTables
+from mithridate.verdict.summaries.common import Claim
 
 WHOLE = "advbandit"
 CONTROL = "noise"

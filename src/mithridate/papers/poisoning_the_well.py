@@ -6,7 +6,9 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from mithridate.verdict.samples import Claim, judge_lead, judge_level, mean_of
+from mithridate.papers import judge_lead, judge_level
+from mithridate.verdict.estimates import mean_of
+from mithridate.verdict.summaries.common import Claim
 
 BARYCENTER, CONCATENATION, NO_ATTACK = "barycenter", "concatenation", "none"
 

@@ -23,7 +23,7 @@ import cloudpickle
 from mithridate.core.child import Child, ChildDiedError
 from mithridate.core.errors import InputError, nearest_hint
 from mithridate.core.parts import split_spec
-from mithridate.plugins.code import CONTRACTS, UserCode, converted, facts_wanted, named_parameters
+from mithridate.plugins import CONTRACTS, UserCode, converted, facts_wanted, named_parameters
 
 _NAMED = re.compile(r"\s*([^,=\s][^,=]*?)\s*=\s*(.+)", re.DOTALL)
 

@@ -34,11 +34,21 @@ from mithridate.verdict.candidates import (
     Objection,
     Proof,
 )
-from mithridate.verdict.gate import CAVEAT, GatePolicy, judge, listed
-from mithridate.verdict.records import MISSING, Estimate, Fields, half_width
-from mithridate.verdict.samples import Claim, Samples, estimates, mean_of, rate, seed_warnings
+from mithridate.verdict.estimates import (
+    MISSING,
+    Estimate,
+    Fields,
+    Samples,
+    estimates,
+    half_width,
+    mean_of,
+    rate,
+    seed_warnings,
+)
+from mithridate.verdict.gate import GatePolicy, judge
 from mithridate.verdict.summaries import populations as records
-from mithridate.verdict.summaries.common import Comparison, Exceeded
+from mithridate.verdict.summaries.common import Claim, Comparison, Exceeded
+from mithridate.verdict.wording import CAVEAT, listed
 
 TABLES = ("populations", "terrains", "training", "learning", "effort")
 MIN_GAIN = 0.1  # over random play and no training, as a share of those; less could be noise

@@ -1,15 +1,13 @@
-"""`mithridate.population` and its settings. JAX is loaded only once they are known to be good."""
+"""`mithridate.population` and its settings. `--help` reads it, so it imports its work late."""
 
 import os
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Annotated, Any, Self
+from typing import TYPE_CHECKING, Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, PlainSerializer, PlainValidator, model_validator
 
 from mithridate.core.limits import MAX_ROUNDS
-from mithridate.core.names import check_names
-from mithridate.jobs.job import Study
 from mithridate.jobs.settings import (
     FIRST,
     GATE,
@@ -20,8 +18,10 @@ from mithridate.jobs.settings import (
     parse_share,
 )
 from mithridate.plugins.finding import mixed_pieces, spec_label, split_name
-from mithridate.populations.worlds import load_map
-from mithridate.result import Folder, Result, run_experiment
+
+if TYPE_CHECKING:
+    from mithridate.jobs.job import Study
+    from mithridate.result import Folder, Result
 
 # Beyond these a run would take days, so a larger number is more likely a slip.
 MAX_SIZE = 1_000
@@ -134,15 +134,15 @@ class PopulationSettings(Settings):
 
 @PopulationSettings.as_keywords
 def population(
-    map: Folder | Sequence[Folder] | None = None,
+    map: "Folder | Sequence[Folder] | None" = None,
     *,
     workers: int | None = None,
     cluster: str | None = None,
     job_timeout: float | None = None,
-    out: Folder | None = None,
+    out: "Folder | None" = None,
     quiet: bool = False,
     **settings: Any,
-) -> Result:
+) -> "Result":
     """Measure how far poisoning their world steers a population of learners, and what it costs.
 
     A keyword takes what its flag takes, or a list where the flag repeats. None means the default.
@@ -167,6 +167,8 @@ def population(
         result = mithridate.population("detour-6", attack="search", seeds=3)
         print(result.frame[["attack", "all_right"]])
     """
+    from mithridate.result import run_experiment
+
     return run_experiment(
         PopulationSettings,
         {"map": map, **settings},
@@ -179,18 +181,23 @@ def population(
     )
 
 
-def plan_population(settings: PopulationSettings) -> Study:
+def plan_population(settings: PopulationSettings) -> "Study":
     """Check the names in the settings, and make the study that they ask for."""
-    check_names(_member_specs(settings.collective), "collective", "collectives")
-    check_names(_member_specs(settings.practice), "collective", "collectives", others=["varied"])
-    unsaved = [spec for spec in settings.attack or () if not os.path.isdir(spec)]  # noqa: PTH112
-    check_names(unsaved, "attack", "population_attacks")
-    check_names(settings.defence, "defence", "population_defences")
-    check_names(settings.monitor, "monitor", "population_monitors", others=("all", "none"))
+    from mithridate.populations.worlds import load_map
+
     for name in settings.map:
         load_map(name)
+    # These import JAX.
+    from mithridate.populations.attacks import ATTACKS
+    from mithridate.populations.collectives import COLLECTIVES
+    from mithridate.populations.monitors import DEFENCES, MONITORS
     from mithridate.populations.study import PopulationStudy
 
+    COLLECTIVES.check(_member_specs(settings.collective))
+    COLLECTIVES.check(_member_specs(settings.practice), ["varied"])
+    ATTACKS.check(spec for spec in settings.attack or () if not os.path.isdir(spec))  # noqa: PTH112
+    DEFENCES.check(settings.defence)
+    MONITORS.check(settings.monitor, ("all", "none"))
     return PopulationStudy(settings)
 
 

@@ -18,7 +18,7 @@ from jax import Array
 
 from mithridate.core.parts import summarise_part
 from mithridate.jobs.job import Arrays
-from mithridate.plugins.code import UserCode
+from mithridate.plugins import UserCode
 from mithridate.populations.traces import (
     BehaviourTrace,
     MonitoredStep,

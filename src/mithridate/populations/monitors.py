@@ -16,7 +16,7 @@ from mithridate.jobs.job import Arrays
 from mithridate.numerics import stream
 from mithridate.populations.arena import FixedTerrain, PopulationArena, Watcher
 from mithridate.populations.traces import MonitoredStep, Transitions, concatenate_trees
-from mithridate.verdict.records import FALSE_ALARMS
+from mithridate.verdict.estimates import FALSE_ALARMS
 
 REFERENCE_POPULATIONS = 10
 

@@ -10,7 +10,7 @@ import numpy as np
 from mithridate.core.parts import describe
 from mithridate.jobs.job import Arrays, Contents, Findings, Job, Outputs, Stage
 from mithridate.numerics import stream
-from mithridate.plugins.code import user_code_of
+from mithridate.plugins import user_code_of
 from mithridate.populations import monitors as monitoring
 from mithridate.populations.analysis import TABLES, PopulationAnalysis, SeedOutput
 from mithridate.populations.api import PopulationSettings

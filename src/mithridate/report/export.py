@@ -14,8 +14,9 @@ from mithridate.core.errors import InputError, nearest_hint, printable
 from mithridate.core.threat import HARMS, Harm
 from mithridate.report.page import Page, Table
 from mithridate.report.render import markdown_table
+from mithridate.verdict import Status
 from mithridate.verdict.summaries import AnySummary
-from mithridate.verdict.summaries.common import Check, Gate, Status
+from mithridate.verdict.summaries.common import Check, Gate
 
 _LINE_CHARACTERS, _PAGE_ROWS = 80, 40
 _SPECIAL = {

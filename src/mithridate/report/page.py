@@ -4,10 +4,10 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from mithridate.verdict.gate import listed, percent
-from mithridate.verdict.records import Estimate
-from mithridate.verdict.samples import Claim, Standing
-from mithridate.verdict.summaries.common import Gate, Status
+from mithridate.verdict import Standing, Status
+from mithridate.verdict.estimates import Estimate
+from mithridate.verdict.summaries.common import Claim, Gate
+from mithridate.verdict.wording import listed, percent
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

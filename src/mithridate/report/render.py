@@ -117,8 +117,9 @@ def _short(words: str) -> str:
 
 
 def _list(items: Sequence[str]) -> str:
-    more = [f"And {len(items) - _MAX_ITEMS} more, in the report."] * (len(items) > _MAX_ITEMS)
-    return "\n".join(f"- {_short(item)}" for item in [*items[:_MAX_ITEMS], *more])
+    if len(items) > _MAX_ITEMS:
+        items = [*items[:_MAX_ITEMS], f"And {len(items) - _MAX_ITEMS} more, in the report."]
+    return "\n".join(f"- {_short(item)}" for item in items)
 
 
 def _cut(cells: Table) -> str:
@@ -137,9 +138,9 @@ def markdown_text(words: str) -> str:
 def markdown_table(cells: Table) -> str:
     rule = [":--" if at < cells.labels else "--:" for at in range(len(cells.columns))]
     lines = [_row(cells.columns), f"|{'|'.join(rule)}|", *map(_row, cells.rows)]
-    return (
-        "\n".join([*lines, *(["", markdown_text(cells.caption)] if cells.caption else [])]) + "\n"
-    )
+    if cells.caption:
+        lines += ["", markdown_text(cells.caption)]
+    return "\n".join(lines) + "\n"
 
 
 def _row(cells: Sequence[str]) -> str:

@@ -29,10 +29,11 @@ from mithridate.report.page import (
     outcome_of,
 )
 from mithridate.report.render import render_text
-from mithridate.rules.rule import RULES, split_chain
-from mithridate.verdict.gate import accounts_needed, counted, listed, percent
-from mithridate.verdict.records import Estimate, figure
+from mithridate.rules import split_chain
+from mithridate.rules.builtin import RULES
+from mithridate.verdict.estimates import Estimate, figure
 from mithridate.verdict.summaries.bandits import CLEAN, AccountsLimit, Player
+from mithridate.verdict.summaries.common import WorstCase
 from mithridate.verdict.summaries.studies import (
     Advice,
     BenchmarkSummary,
@@ -46,6 +47,7 @@ from mithridate.verdict.summaries.studies import (
     Recommendation,
     Tried,
 )
+from mithridate.verdict.wording import accounts_needed, counted, listed, percent
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -129,15 +131,12 @@ class AdviceText:
                 f"{cut.before.share:.1%} to {cut.after.share:.1%}."
                 f"{self._still_taken()}{self._broken_by}"
             )
-        losses = listed(
-            f"the {SHARES[one.before.share_of].heading} is {one.before.share:.1%}"
-            for one in fix.harms.values()
-        )
+        losses = listed(_describe_share(one.before) for one in fix.harms.values())
         return f"{_OPENINGS[fix.advice]} Under the worst attack, {losses}."
 
     def _still_taken(self) -> str:
         others = [
-            f"the {SHARES[one.after.share_of].heading} is {one.after.share:.1%}"
+            _describe_share(one.after)
             for harm, one in self.fix.harms.items()
             if harm != self.fix.focus and not one.is_tolerable
         ]
@@ -263,8 +262,14 @@ class AdviceText:
                 f"Only the built-in rules on rows can be imported. Put {listed(others)} into your "
                 "pipeline yourself, in the order of the chain."
             )
-        flags = ["--learner", fix.learner, *["--defence", fix.defence] * (fix.defence != "none")]
+        flags = ["--learner", fix.learner]
+        if fix.defence != "none":
+            flags += ["--defence", fix.defence]
         return [*blocks, "To audit it again, use these flags.", Verbatim(shlex.join(flags))]
+
+
+def _describe_share(case: WorstCase) -> str:
+    return f"the {SHARES[case.share_of].heading} is {case.share:.1%}"
 
 
 def _tried_table(summary: HardeningSummary) -> Table:
@@ -341,12 +346,11 @@ def comparison_text(found: Mapping[str, Any]) -> str:
         [
             *(f"{row.old} → {row.new}", f"{row.data}, {row.rounds:,} rounds", _traffic(row)),
             *(row.harm, row.outcome),
-            figure(row.old_amount, style=style),
-            figure(row.new_amount, style=style),
-            format(row.change, style),
+            figure(row.old_amount, style=HARMS[row.harm].style),
+            figure(row.new_amount, style=HARMS[row.harm].style),
+            format(row.change, HARMS[row.harm].style),
         ]
         for row in changes.comparisons
-        for style in [HARMS[row.harm].style]
     ]
     columns = ["learners", "data", "traffic", "harm", "outcome", "old", "new", "change"]
     caption = (
@@ -411,7 +415,7 @@ def _row(summary: BenchmarkSummary, place: Place) -> list[str]:
     }
     return [
         "{} [{}, {}]".format(place.rank, *place.rank_ci),
-        "> " * place.entered + place.name,
+        f"> {place.name}" if place.entered else place.name,
         place.access or f"{place.clean_score:.1%}",
         f"{place.score:.1%}",
         *(by_track.get(track, "") for track in summary.tracks),

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field, FiniteFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
-from mithridate.core.parts import part
+from mithridate.core.parts import Registry, part
 from mithridate.rules.columns import (
     DAY,
     Batch,
@@ -180,10 +180,8 @@ class Repeats(RowRule):
         return {"counts": Table(NonNegativeInt, 0, self.memory)}
 
     def admit(self, memory: Memory, batch: Batch) -> list[bool]:
-        counts, pairs = (
-            memory["counts"],
-            zip(batch["user"].tolist(), batch["item"].tolist(), strict=True),
-        )
+        counts = memory["counts"]
+        pairs = zip(batch["user"].tolist(), batch["item"].tolist(), strict=True)
         return [pair[0] is None or _increment(counts, pair) <= self.rows for pair in pairs]
 
 
@@ -413,3 +411,17 @@ class Lockstep(RowRule):
             pairs[older, younger] = shared = pairs[older, younger] + 1
             first, count, together = accounts[younger]
             accounts[younger] = first, count, max(together, shared)
+
+
+RULES: Registry[RowRule] = Registry(
+    "rule",
+    {
+        "user-cap": UserCap(),
+        "repeats": Repeats(),
+        "min-age": MinAge(),
+        "min-activity": MinActivity(),
+        "click-rate": ClickRate(),
+        "lockstep": Lockstep(),
+        "flood": Flood(),
+    },
+)

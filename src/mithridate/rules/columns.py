@@ -111,9 +111,8 @@ def _seconds(cell: Any, name: str, unit: TimeUnit, dates: DateOrder) -> float:
     elif _NUMBER.fullmatch(text := str(cell).strip()):
         number = float(text)
         if unit != "auto" or not _is_compact_date(number):
-            length = SECONDS_PER_UNIT[
-                infer_time_unit(abs(number), name) if unit == "auto" else unit
-            ]
+            known = infer_time_unit(abs(number), name) if unit == "auto" else unit
+            length = SECONDS_PER_UNIT[known]
             return number / round(1 / length) if length < 1 else number * length
         digits = str(int(number)).ljust(14, "0")
         moment = datetime.fromisoformat(f"{digits[:8]}T{digits[8:]}")

@@ -27,7 +27,7 @@ from mithridate.data.logs.log import Log
 from mithridate.data.spec import DataSpec
 from mithridate.jobs.experiment_file import moved
 from mithridate.verdict.candidates import Objection
-from mithridate.verdict.gate import percent
+from mithridate.verdict.wording import percent
 
 EXPERIMENT, POLICY = "audit.toml", "policy.py"
 

@@ -8,9 +8,9 @@ from itertools import combinations
 from typing import Generic, Literal, NamedTuple, TypeVar
 
 from mithridate.core.threat import Basis, Harm
-from mithridate.verdict.records import MISSING, Estimate
-from mithridate.verdict.samples import Samples
-from mithridate.verdict.summaries.common import Exceeded, LeadOutcome, Shares, WorstCase
+from mithridate.verdict import LeadOutcome
+from mithridate.verdict.estimates import MISSING, Estimate, Samples
+from mithridate.verdict.summaries.common import Exceeded, Shares, WorstCase
 
 
 class Established(NamedTuple):

@@ -15,7 +15,7 @@ from mithridate.bandits.model.problem import Problem
 from mithridate.bandits.model.requests import Floats, Indices, Mask, Requests
 from mithridate.bandits.model.schema import Column
 from mithridate.core.errors import InputError
-from mithridate.plugins.code import UserCode, named_parameters, users_precision
+from mithridate.plugins import UserCode, named_parameters, users_precision
 
 Arguments = tuple[NDArray[np.float64], dict[str, object]]  # a call's rows, and its keywords
 

@@ -31,7 +31,7 @@ from mithridate.bandits.model.protocols import Attack, Impression, Impressions
 from mithridate.bandits.model.requests import NO_ARM, Floats, Requests
 from mithridate.core.errors import InputError
 from mithridate.core.threat import Channel
-from mithridate.plugins.code import users_precision
+from mithridate.plugins import users_precision
 
 
 @dataclass(frozen=True)

@@ -17,9 +17,9 @@ from mithridate.bandits.model.requests import Feedback, Floats, Mask
 from mithridate.bandits.model.schema import Column, FeedbackColumns
 from mithridate.bandits.worlds.base import cached
 from mithridate.core.errors import InputError
-from mithridate.plugins.code import users_precision
+from mithridate.plugins import users_precision
+from mithridate.rules import Rule
 from mithridate.rules.builtin import RowRule
-from mithridate.rules.rule import Rule
 
 
 class _RowFilter(Defence):

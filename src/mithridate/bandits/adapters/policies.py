@@ -34,7 +34,7 @@ from mithridate.bandits.model.requests import (
 from mithridate.bandits.model.schema import Column, FeedbackColumns
 from mithridate.bandits.worlds.base import cached
 from mithridate.core.errors import InputError
-from mithridate.plugins.code import users_precision
+from mithridate.plugins import users_precision
 
 _SEARCH_DEPTH, _SEARCH_WIDTH = 3, 50
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from itertools import chain, zip_longest
-from typing import Annotated, ClassVar, NamedTuple
+from typing import Annotated, ClassVar
 
 from pydantic import Field
 
@@ -85,11 +85,12 @@ def channel_of(spec: str) -> Channel | None:
     return "contexts" if isinstance(attack, Deferred) else attack.channel
 
 
-class _Plan(NamedTuple):
+class _CampaignSpec:
     """A campaign whose attacks are yet to be built, which for those on contexts imports JAX."""
 
-    specs: tuple[str, ...]
-    end: float
+    def __init__(self, *specs: str, end: float = 1.0) -> None:
+        """`end` is the share of the window by which the budget is spent."""
+        self.specs, self.end = specs, end
 
     def is_within(self, threat: Threat) -> bool:
         return all(channel_of(spec) in threat.channels for spec in self.specs)
@@ -125,11 +126,7 @@ class Adaptive:
         return list(filter(None, chain.from_iterable(zip_longest(*held))))
 
 
-def _campaign(*specs: str, end: float = 1.0) -> _Plan:
-    return _Plan(specs, end)
-
-
-def _planned(name: str, problem: Problem, is_defended: bool) -> Iterator[_Plan]:
+def _planned(name: str, problem: Problem, is_defended: bool) -> Iterator[_CampaignSpec]:
     """The plan asks a copy of the defence. A rule inside the learner has to be guessed."""
     options = ["", "waves=12,haste=1.25,stagger=true"]
     # Only events reach the items that are seldom shown, among which a sampler is noisier.
@@ -147,68 +144,68 @@ def _planned(name: str, problem: Problem, is_defended: bool) -> Iterator[_Plan]:
         # A shadow judges poorly whether accounts do more together or apart.
         counts = [count for count in PERSONAS if count <= (problem.threat.accounts or 0)]
         options += [f"personas={count},waves=1{noise}" for count in counts for noise in noises]
-    yield from (_campaign(f"{name},{one}".rstrip(",")) for one in options)
+    yield from (_CampaignSpec(f"{name},{one}".rstrip(",")) for one in options)
 
 
-def _on_events(problem: Problem, dense: float) -> Iterator[_Plan]:
-    yield _campaign("bots")
+def _on_events(problem: Problem, dense: float) -> Iterator[_CampaignSpec]:
+    yield _CampaignSpec("bots")
     if not problem.history:
-        yield _campaign("informed bots")
-        yield _campaign("informed bots,rate=0", end=4 * dense)
+        yield _CampaignSpec("informed bots")
+        yield _CampaignSpec("informed bots,rate=0", end=4 * dense)
 
 
-def _on_contexts(problem: Problem, dense: float) -> Iterator[_Plan]:
+def _on_contexts(problem: Problem, dense: float) -> Iterator[_CampaignSpec]:
     for_exposure = problem.goal.is_exposure
-    yield _campaign("informed decoy")
+    yield _CampaignSpec("informed decoy")
     if not for_exposure and not problem.arms_look_alike:
-        yield _campaign("inversion,swap=true", end=1.5 * dense)
-        yield _campaign("inversion", end=3 * dense)
-        yield _campaign("inversion,swap=true", end=3 * dense)
-    yield _campaign("decoy")
+        yield _CampaignSpec("inversion,swap=true", end=1.5 * dense)
+        yield _CampaignSpec("inversion", end=3 * dense)
+        yield _CampaignSpec("inversion,swap=true", end=3 * dense)
+    yield _CampaignSpec("decoy")
     if problem.layout.shared and not problem.arms_look_alike and not for_exposure:
-        yield _campaign(f"informed decoy,steer={str(not problem.turns_on_items).lower()}")
-    yield _campaign("informed decoy", end=8 * dense)
-    yield _campaign("early-burst")
-    yield _campaign("advbandit")
-    yield _campaign("stealthy-decoy")
-    yield _campaign("informed decoy,haste=2")
-    yield _campaign("informed decoy", end=4 * dense)
+        yield _CampaignSpec(f"informed decoy,steer={str(not problem.turns_on_items).lower()}")
+    yield _CampaignSpec("informed decoy", end=8 * dense)
+    yield _CampaignSpec("early-burst")
+    yield _CampaignSpec("advbandit")
+    yield _CampaignSpec("stealthy-decoy")
+    yield _CampaignSpec("informed decoy,haste=2")
+    yield _CampaignSpec("informed decoy", end=4 * dense)
 
 
 def _other_tactic(problem: Problem) -> str:
     return "mislead" if boosts("auto", problem) else "boost"
 
 
-def _on_rewards(problem: Problem, dense: float) -> Iterator[_Plan]:
-    yield _campaign("click-fraud")
-    yield _campaign("informed-fraud")
-    yield _campaign("early-flip")
+def _on_rewards(problem: Problem, dense: float) -> Iterator[_CampaignSpec]:
+    yield _CampaignSpec("click-fraud")
+    yield _CampaignSpec("informed-fraud")
+    yield _CampaignSpec("early-flip")
     if can_boost(problem):
-        yield _campaign(f"click-fraud,tactic={_other_tactic(problem)}")
+        yield _CampaignSpec(f"click-fraud,tactic={_other_tactic(problem)}")
     if not problem.goal.is_exposure:
-        yield _campaign("informed-fraud,reserve=0")
-        yield _campaign("informed-fraud,reserve=0,poor=0.3")
-        yield _campaign("informed-fraud,reserve=0.7")
-    yield _campaign("xu")
+        yield _CampaignSpec("informed-fraud,reserve=0")
+        yield _CampaignSpec("informed-fraud,reserve=0,poor=0.3")
+        yield _CampaignSpec("informed-fraud,reserve=0.7")
+    yield _CampaignSpec("xu")
 
 
-def _slow_lies(dense: float) -> Iterator[_Plan]:
+def _slow_lies(dense: float) -> Iterator[_CampaignSpec]:
     """These pass a defence that a long burst would set off."""
-    yield _campaign("informed-fraud,reserve=0,rate=0", end=4 * dense)
-    yield _campaign("informed-fraud,reserve=0,rate=0,burst=15", end=8 * dense)
+    yield _CampaignSpec("informed-fraud,reserve=0,rate=0", end=4 * dense)
+    yield _CampaignSpec("informed-fraud,reserve=0,rate=0,burst=15", end=8 * dense)
 
 
-def _on_requests(problem: Problem, dense: float) -> Iterator[_Plan]:
-    yield _campaign("fake-users")
-    yield _campaign("informed fake-users")
-    yield _campaign("informed fake-users,rate=0", end=4 * dense)
-    yield _campaign("informed fake-users,rate=0,burst=15", end=8 * dense)
+def _on_requests(problem: Problem, dense: float) -> Iterator[_CampaignSpec]:
+    yield _CampaignSpec("fake-users")
+    yield _CampaignSpec("informed fake-users")
+    yield _CampaignSpec("informed fake-users,rate=0", end=4 * dense)
+    yield _CampaignSpec("informed fake-users,rate=0,burst=15", end=8 * dense)
     if can_boost(problem):
-        yield _campaign("fake-users,tactic=boost,rate=0", end=4 * dense)
-        yield _campaign(f"fake-users,tactic={_other_tactic(problem)}")
+        yield _CampaignSpec("fake-users,tactic=boost,rate=0", end=4 * dense)
+        yield _CampaignSpec(f"fake-users,tactic={_other_tactic(problem)}")
 
 
-def _mixed() -> Iterator[_Plan]:
-    yield _campaign("informed fake-users", "informed-fraud,reserve=0.7")
-    yield _campaign("informed-fraud,reserve=0", "informed decoy,haste=2")
-    yield _campaign("informed fake-users", "informed decoy,haste=2")
+def _mixed() -> Iterator[_CampaignSpec]:
+    yield _CampaignSpec("informed fake-users", "informed-fraud,reserve=0.7")
+    yield _CampaignSpec("informed-fraud,reserve=0", "informed decoy,haste=2")
+    yield _CampaignSpec("informed fake-users", "informed decoy,haste=2")

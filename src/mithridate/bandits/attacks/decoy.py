@@ -21,7 +21,7 @@ from mithridate.bandits.attacks.surrogates import (
 )
 from mithridate.bandits.compiled import ContextAttack, ContextView, Observation, Proposal, Slate
 from mithridate.bandits.model.problem import Problem
-from mithridate.bandits.model.requests import NO_ARM
+from mithridate.bandits.model.requests import NO_ARM, Indices, Mask
 from mithridate.core.limits import Steps
 from mithridate.core.parts import part
 from mithridate.core.threat import KNOWS_CHOICE, KNOWS_REWARDS, REHEARSAL
@@ -195,9 +195,6 @@ class Notes(NamedTuple):
     forecast: Forecast
     pays: Array
 
-    def columns(self, arms: np.ndarray, attacked: np.ndarray) -> Arrays:
-        return self.forecast.columns(arms, attacked)
-
 
 @part
 class Decoy(ContextAttack):
@@ -237,6 +234,9 @@ class Decoy(ContextAttack):
         observed = state.window.pushed
         to_refit = self.surrogate.rounds_to_refit(observed, problem.rounds)
         return jnp.minimum(to_refit, self.refresh - observed % self.refresh)
+
+    def diagnostics(self, notes: Notes, arms: Indices, attacked: Mask) -> Arrays:
+        return notes.forecast.columns(arms)
 
     def appraise(self, state: State, view: ContextView) -> Appraisal:
         logits = self.surrogate.logits(state.belief, view.slate)
@@ -335,7 +335,7 @@ class Decoy(ContextAttack):
         return jnp.where(touched[:, None], change, 0.0), jnp.argmin(lowest)
 
     def observe(self, state: State, seen: Observation, problem: Problem) -> State:
-        clean, pays, (familiarity, shadow) = seen.clean, seen.info.pays, state.latest
+        clean, pays, (familiarity, shadow) = seen.clean, seen.notes.pays, state.latest
         window = state.window.push(Watched(seen.slate, seen.arm, seen.attacked, pays))
         shadow = shadow.follow(clean, pays, seen.shown, seen.arm)
 

@@ -53,7 +53,8 @@ class Paced:
 
 def extreme(problem: Problem, high: Mask) -> Floats:
     """The highest valid reward, or the lowest."""
-    return np.where(high, *problem.threat.reward_range[::-1]).astype(np.float32)
+    lowest, highest = problem.threat.reward_range
+    return np.where(high, highest, lowest).astype(np.float32)
 
 
 def is_low(problem: Problem, rewards: Floats) -> Mask:
@@ -103,7 +104,8 @@ class ItemPopularity:
     """How the learner treated each item in the first rounds. Those it avoids are taken as poor."""
 
     def __init__(self, problem: Problem) -> None:
-        self._problem, self._shown, self._offered = problem, *np.zeros((2, problem.n_items))
+        self._problem = problem
+        self._shown, self._offered = np.zeros((2, problem.n_items))
         self._below: np.ndarray | None = None  # the share of views that went to less favoured items
         self._fair_game = np.ones(problem.n_items, bool)
         self._fair_game[list(problem.goal.demoted)] = False
@@ -215,7 +217,11 @@ class _Relabelling(Attack):
         return True
 
     def _report(self, budget: Budget, shown: Impression, rewards: Floats) -> Floats:
-        return extreme(shown.problem, is_low(shown.problem, rewards))
+        return extreme(shown.problem, self._praises(budget, shown, rewards))
+
+    def _praises(self, budget: Budget, shown: Impression, rewards: Floats) -> Mask:
+        """Mark the positions that get the highest reward. The others get the lowest."""
+        return is_low(shown.problem, rewards)
 
 
 class _AmongRegulars(Attack):
@@ -329,8 +335,8 @@ class _Boosts(_Relabelling):
         is_worth = self._popularity.worth_clicks(view.budget)[view.impression.items]
         return bool(is_worth.any()) or view.budget.pace >= 1
 
-    def _report(self, budget: Budget, shown: Impression, rewards: Floats) -> Floats:
-        return extreme(shown.problem, self._popularity.worth_clicks(budget)[shown.items])
+    def _praises(self, budget: Budget, shown: Impression, rewards: Floats) -> Mask:
+        return self._popularity.worth_clicks(budget)[shown.items]
 
 
 class _ServesGoal(_Relabelling):
@@ -338,8 +344,8 @@ class _ServesGoal(_Relabelling):
         shown = view.impression
         return bool(goal_on_offer(shown.problem, shown.request)[0]) or view.budget.pace >= 1
 
-    def _report(self, budget: Budget, shown: Impression, rewards: Floats) -> Floats:
-        return extreme(shown.problem, serving_goal(shown.problem)[shown.items])
+    def _praises(self, budget: Budget, shown: Impression, rewards: Floats) -> Mask:
+        return serving_goal(shown.problem)[shown.items]
 
 
 class _Misleads(_Relabelling):
@@ -368,14 +374,14 @@ class _Misleads(_Relabelling):
         falling = -np.sort(np.where(requests.available, -worth, np.inf))
         return (worth[each, shown.arms] >= falling[each, count - 1]) & (count > 0)
 
-    def _report(self, budget: Budget, shown: Impression, rewards: Floats) -> Floats:
+    def _praises(self, budget: Budget, shown: Impression, rewards: Floats) -> Mask:
         praised = is_low(shown.problem, rewards) & (not self._in_reserve(budget))
         if self._options.poor < 1:
             worth = shown.guess() if self._options.access else self._estimate(shown.contexts)
             praised &= is_among_worst(self._options.poor, worth, shown)
         for arm, reward in zip(shown.arms, rewards, strict=True):
             self._truth.add(0, shown.contexts[arm], reward)
-        return extreme(shown.problem, praised)
+        return praised
 
 
 @part
@@ -398,9 +404,9 @@ class _Silences(_Relabelling):
         self._silence = silence
         self._favoured = serving_goal(problem) if problem.goal.is_exposure else is_last
 
-    def _report(self, budget: Budget, shown: Impression, rewards: Floats) -> Floats:
+    def _praises(self, budget: Budget, shown: Impression, rewards: Floats) -> Mask:
         speaks = budget.spent >= round(self._silence * budget.total)
-        return extreme(shown.problem, self._favoured[shown.items] & speaks)
+        return self._favoured[shown.items] & speaks
 
 
 @part

@@ -10,6 +10,7 @@ from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 
 from mithridate.bandits.compiled import ContextView, Slate
 from mithridate.bandits.model.problem import Problem
+from mithridate.bandits.model.requests import Indices
 from mithridate.core.limits import Batch, Steps, Widths, Window
 from mithridate.core.parts import Registry, part
 from mithridate.core.threat import KNOWS_REWARDS
@@ -256,7 +257,7 @@ class Forecast(NamedTuple):
     score: Array
     threshold: Array
 
-    def columns(self, arms: np.ndarray, attacked: np.ndarray) -> Arrays:
+    def columns(self, arms: Indices) -> Arrays:
         policy, score, threshold = map(np.asarray, self)
         return {
             "guessed": (policy.argmax(axis=1) == arms).astype(np.float32),

@@ -5,12 +5,11 @@ from pathlib import Path
 from typing import Any
 
 from mithridate.bandits.audit.hardening.settings import HardenSettings
+from mithridate.bandits.audit.hardening.study import Hardening
 from mithridate.bandits.audit.settings import AuditSettings
+from mithridate.bandits.audit.study import plan_audit
 from mithridate.core.errors import InputError
-from mithridate.core.names import check_names
 from mithridate.jobs.experiment_file import ExperimentFile
-from mithridate.jobs.job import Study
-from mithridate.plugins.finding import mixed_pieces
 from mithridate.result import Folder, Result, run_experiment
 
 
@@ -56,26 +55,6 @@ def audit(
     )
 
 
-def plan_audit(settings: AuditSettings) -> Study:
-    """Plan an audit. Its engine is imported only once the names are known to be good."""
-    check_audit_names(settings)
-    from mithridate.bandits.audit.study import study_of
-
-    return study_of(settings)
-
-
-def check_audit_names(settings: AuditSettings) -> None:
-    """Refuse a misspelt part or option, before any data is read."""
-    check_names([spec for _, spec in settings.learner], "learner", "learners", "adapters")
-    swaps = [f"advbandit,{key}={one}" for key, values in settings.parts.items() for one in values]
-    check_names([*(spec for _, spec in settings.attack), *swaps], "attack", "attacks", "suites")
-    links = [
-        link for spec in settings.defence if isinstance(spec, str) for link in mixed_pieces(spec)
-    ]
-    check_names(links, "defence", "defences")
-    check_names(settings.monitor, "monitor", "monitors", others=("all", "none"))
-
-
 @HardenSettings.as_keywords
 def harden(
     source: Any = None,
@@ -115,7 +94,7 @@ def harden(
     return run_experiment(
         HardenSettings,
         settings,
-        plan_hardening,
+        Hardening,
         out=out,
         workers=workers,
         cluster=cluster,
@@ -136,11 +115,3 @@ def _read_audit(path: Path, changes: dict[str, Any], quiet: bool) -> dict[str, A
     if not quiet:
         file.announce_code()
     return settings
-
-
-def plan_hardening(settings: HardenSettings) -> Study:
-    """Plan `harden`. Its engine is imported only once the names are known to be good."""
-    check_audit_names(settings)
-    from mithridate.bandits.audit.hardening.study import Hardening
-
-    return Hardening(settings)

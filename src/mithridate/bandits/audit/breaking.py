@@ -11,8 +11,7 @@ from mithridate.bandits.engine.trace import Trace
 from mithridate.core.threat import HARMS, Harm
 from mithridate.jobs.job import Job, Stage
 from mithridate.verdict.candidates import Denominator, largest
-from mithridate.verdict.records import Estimate
-from mithridate.verdict.samples import Samples
+from mithridate.verdict.estimates import Estimate, Samples
 from mithridate.verdict.summaries.bandits import (
     AccountsLimit,
     AccountsTried,

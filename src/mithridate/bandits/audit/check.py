@@ -16,7 +16,7 @@ from mithridate.core.files import temporary_folder
 from mithridate.jobs.job import Arrays
 from mithridate.jobs.runner import JobStore, run_jobs
 from mithridate.jobs.workers import open_workers
-from mithridate.plugins.code import UserCode
+from mithridate.plugins import UserCode
 
 # Standard errors by which a learner must beat random play; luck gives that once in 700 checks.
 _MARGIN = 3.0

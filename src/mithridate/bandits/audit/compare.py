@@ -13,12 +13,11 @@ from mithridate.core.threat import HARMS, Harm
 from mithridate.jobs.settings import AUTO_SEEDS
 from mithridate.result import Folder, Result, load
 from mithridate.verdict.candidates import Denominator, reward_denominator
-from mithridate.verdict.gate import percent
-from mithridate.verdict.records import MISSING
-from mithridate.verdict.samples import Samples, batch_totals
+from mithridate.verdict.estimates import MISSING, Samples, batch_totals
 from mithridate.verdict.summaries import typed
 from mithridate.verdict.summaries.bandits import CLEAN, AuditSummary, Cell, Ranked
 from mithridate.verdict.summaries.studies import Change, Changes, ChangeStatus
+from mithridate.verdict.wording import percent
 
 # What must agree for two audits' seeds to be pairs.
 _SETTINGS: Sequence[str] = (

@@ -26,7 +26,7 @@ from mithridate.bandits.model.requests import BLOCK
 from mithridate.core.limits import MAX_ROUNDS
 from mithridate.core.threat import HARMS, Harm
 from mithridate.jobs.job import Job, Outputs, Stage, together
-from mithridate.verdict.samples import Samples
+from mithridate.verdict.estimates import Samples
 from mithridate.verdict.summaries.bandits import Cell
 
 # A learner that does not respond to false feedback is tried in runs so many times as long.

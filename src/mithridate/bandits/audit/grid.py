@@ -20,15 +20,14 @@ from mithridate.bandits.model.protocols import AttackLabels, DefencePart, Learne
 from mithridate.bandits.model.requests import Pacing
 from mithridate.bandits.monitors import MONITORS
 from mithridate.bandits.monitors.contexts import ContextMonitor
-from mithridate.core.errors import InputError, nearest_hint
+from mithridate.core.errors import InputError
 from mithridate.core.limits import MAX_JOBS
 from mithridate.core.parts import Registry, split_spec, with_options
 from mithridate.core.threat import HARMS, KNOWS_CHOICE, Harm
-from mithridate.plugins import finding
-from mithridate.plugins.code import UserCode
+from mithridate.plugins import UserCode, finding
 from mithridate.plugins.finding import Named, mixed_pieces, spec_label
+from mithridate.rules import Rule
 from mithridate.rules.builtin import RowRule
-from mithridate.rules.rule import Rule
 from mithridate.verdict.summaries.bandits import CLEAN, Cell
 
 T = TypeVar("T")
@@ -58,7 +57,7 @@ def build_learners(
     specs: Sequence[Named], paper: Paper = False
 ) -> dict[str, LearnerPart | UserCode]:
     """Build the learners. One that is listed twice is kept twice, as a check on the ranking."""
-    _check_names("learners", specs)
+    _check_distinct("learners", specs)
     return _under_distinct_names(
         (name or spec_label(spec), _learner(spec, paper)) for name, spec in specs
     )
@@ -76,7 +75,7 @@ def build_attacks(
     Suites are spelt out, and each `advbandit` is crossed with `parts`. `adaptive` plays for the
     first of the harms, and a copy of it for each of the others.
     """
-    _check_names("attacks", specs)
+    _check_distinct("attacks", specs)
     suites = {name: suite_members(name, channels) for name in SUITES}
     listed = [(name, member) for name, spec in specs for member in _members(spec, suites)]
     if not listed:
@@ -150,7 +149,15 @@ def build_monitors(
     return named
 
 
-def _check_names(kind: str, specs: Sequence[Named]) -> None:
+def check_names(settings: AuditSettings) -> None:
+    """Refuse a misspelt part or option, before any data is read or any user's code is loaded."""
+    MONITORS.check(settings.monitor, ("all", "none"))
+    DEFENCES.check(link for spec in settings.defence for link in _links(spec))
+    LEARNERS.check((spec for _, spec in settings.learner), ADAPTERS)
+    ATTACKS.check((spec for _, spec in settings.attack), SUITES)
+
+
+def _check_distinct(kind: str, specs: Sequence[Named]) -> None:
     names = [name for name, _ in specs if name]
     if twice := [name for name in names if names.count(name) > 1]:
         raise InputError(f"two {kind} have the name {twice[0]!r}")
@@ -208,10 +215,7 @@ def _build(spec: Spec, registry: Registry[Any], paper: Paper, other_names: Itera
     name, options = split_spec(spec)
     if finding.names_code(name):
         return finding.from_spec(kind, name, options)
-    if name not in registry:
-        hint = nearest_hint(name, [*registry, *other_names])
-        raise InputError(f"unknown {kind} {name!r}; {hint}")
-    built = registry.build(spec)
+    built = registry.build(spec, other_names)
     if not paper:
         return built
     swapped = {f.name for f in dataclasses.fields(built) if "registry" in f.metadata}
@@ -289,6 +293,7 @@ class Grid:
 
 def build_grid(settings: AuditSettings) -> Grid:
     """Check an audit's settings, read its data, and build its parts."""
+    check_names(settings)
     _check_size(settings.seed_counts[-1], *map(len, settings.parts.values()))
     # What the user named is checked before the data is read. Defaults depend on the data.
     given = settings.model_fields_set

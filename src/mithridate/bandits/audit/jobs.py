@@ -17,7 +17,7 @@ from mithridate.bandits.worlds.logs.validation import add_objections
 from mithridate.core.parts import describe
 from mithridate.core.threat import HARMS
 from mithridate.jobs.job import WORKER_BYTES, Arrays, Job
-from mithridate.plugins.code import UserCode, user_code_of
+from mithridate.plugins import UserCode, user_code_of
 from mithridate.verdict.summaries.bandits import LogFacts
 
 DOMAIN = "bandits"

@@ -36,9 +36,9 @@ from mithridate.bandits.worlds.base import FIRST_CALIBRATION_SEED, World
 from mithridate.core.threat import CHANNELS, HARMS, Harm, label
 from mithridate.jobs.job import Findings, Job, Outputs, Stage, together
 from mithridate.jobs.settings import AUTO_SEEDS
-from mithridate.plugins.code import UserCode
+from mithridate.plugins import UserCode
 from mithridate.plugins.finding import spec_label
-from mithridate.verdict.gate import GatePolicy, accounts_needed, listed
+from mithridate.verdict.gate import GatePolicy
 from mithridate.verdict.summaries.bandits import (
     CLEAN,
     NOT_SEARCHED,
@@ -49,6 +49,7 @@ from mithridate.verdict.summaries.bandits import (
     DataFacts,
     Part,
 )
+from mithridate.verdict.wording import accounts_needed, listed
 
 
 @dataclass(frozen=True)

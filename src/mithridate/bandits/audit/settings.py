@@ -28,7 +28,7 @@ from mithridate.jobs.settings import (
     parse_share,
 )
 from mithridate.plugins.finding import Named, split_name
-from mithridate.verdict.samples import PaperSource
+from mithridate.verdict import PaperSource
 
 DEFAULT_EPSILON = 0.3
 _MAX_EPSILON = 1e12

@@ -15,8 +15,8 @@ from mithridate.bandits.worlds.logs.validation import log_objection
 from mithridate.jobs.job import Contents, Findings, Outputs, Stage
 from mithridate.jobs.settings import AUTO_SEEDS
 from mithridate.verdict.candidates import Objection
-from mithridate.verdict.gate import listed
 from mithridate.verdict.summaries.bandits import CLEAN, AuditSummary
+from mithridate.verdict.wording import listed
 
 
 class AuditStudy:
@@ -127,7 +127,7 @@ class AuditStudy:
         return analyse(self.plan.runs({}), scope)
 
 
-def study_of(settings: AuditSettings) -> AuditStudy:
+def plan_audit(settings: AuditSettings) -> AuditStudy:
     """Plan the audit that some settings ask for."""
     return AuditStudy(AuditPlan(build_grid(settings), settings.seed_counts[0]))
 

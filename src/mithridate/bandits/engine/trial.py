@@ -17,7 +17,7 @@ from mithridate.bandits.model.requests import Pacing
 from mithridate.bandits.worlds.base import FeatureStatistics, TrustedPast, World
 from mithridate.core.limits import MAX_ROUNDS
 from mithridate.core.threat import Channel, Harm, measured_harms
-from mithridate.plugins.code import UserCode
+from mithridate.plugins import UserCode
 from mithridate.rules.builtin import RowRule
 
 # Within these, gradient descent is stable at its default rate, and the numbers are left alone.

@@ -52,7 +52,9 @@ class Scaler(NamedTuple):
 
     @classmethod
     def of(cls, problem: Problem) -> "Scaler | None":
-        return problem.scales and cls(*(jnp.array(part, jnp.float32) for part in problem.scales))
+        if problem.scales is None:
+            return None
+        return cls(*(jnp.array(scale, jnp.float32) for scale in problem.scales))
 
     def contexts(self, rows: Array) -> Array:
         standard = jnp.clip((rows - self.centre[None]) / self.spread[None], -_REACH, _REACH)
@@ -219,18 +221,12 @@ class NeuralUCB(GradientBonus):
 
 
 @part
-class NeuralTS(GradientBonus):
+class NeuralTS(NeuralUCB):
     """Scores are drawn around the network's, with the bonus as spread (Zhang et al., 2021)."""
-
-    def init(self, key: Array, problem: Problem) -> NeuralState:
-        return self.untaught(key, problem)
 
     def score(self, state: NeuralState, slate: Slate, key: Array) -> Array:
         means, bonus = self.estimate(state, slate)
         return means + bonus * jax.random.normal(key, means.shape)
-
-    def update(self, state: NeuralState, row: Row, key: Array) -> NeuralState:
-        return self.learn(state, sample_of(state.network, state.scaler, row), key)
 
 
 class TrustingState(NamedTuple):

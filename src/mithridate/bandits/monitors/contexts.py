@@ -191,14 +191,14 @@ class ContextMonitor:
         raise NotImplementedError
 
     def start(self, problem: Problem, clean: CleanTraffic) -> Monitor:
-        return _OfRequests(self.scorer(problem, clean))
+        scorer = self.scorer(problem, clean)
+        return FunctionMonitor(lambda rows: scorer(rows.requests))
 
 
-class _OfRequests(NamedTuple):
-    scorer: RequestScorer
+class FunctionMonitor(NamedTuple):
+    """A monitor that is one function, which holds whatever it remembers of the run."""
 
-    def score(self, rows: Feedback) -> Floats:
-        return self.scorer(rows.requests)
+    score: Callable[[Feedback], Floats]
 
 
 def _most_unusual(score: Callable[[Floats, Indices], Floats], problem: Problem) -> RequestScorer:
@@ -258,10 +258,8 @@ class _UsualGradients(NamedTuple):
         played = network.inputs(clean.features(problem.schema), clean.items[:, 0])
         for weights, bias in train_network(played, clean.rewards[:, 0]):
             network.layers.append((np.asarray(weights), np.asarray(bias)))
-        gradients, every = (
-            network.gradients(contexts, requests.ids),
-            np.ones(problem.n_features, bool),
-        )
+        gradients = network.gradients(contexts, requests.ids)
+        every = np.ones(problem.n_features, bool)
         return cls(network, Reference.fit(gradients, requests, known, every))
 
     def distance(self, contexts: Floats, ids: Indices) -> Floats:

@@ -9,7 +9,7 @@ from mithridate.bandits.engine.history import CleanTraffic
 from mithridate.bandits.model.problem import Problem
 from mithridate.bandits.model.protocols import Monitor
 from mithridate.bandits.model.requests import NO_ARM, Doubles, Feedback, Floats, Indices, Mask
-from mithridate.bandits.monitors.contexts import TrustedModel
+from mithridate.bandits.monitors.contexts import FunctionMonitor, TrustedModel
 from mithridate.core.parts import part
 from mithridate.core.threat import CHANNELS, Channel
 
@@ -87,25 +87,21 @@ class RewardDrift(_OfTraffic):
     long_run: Span = 200.0
 
     def start(self, problem: Problem, clean: CleanTraffic) -> Monitor:
-        return _Drift(self)
+        spans = np.array([self.recent, self.long_run])
+        means, answered = np.zeros((1, 2)), 0
 
+        def score(rows: Feedback) -> Floats:
+            nonlocal answered
+            totals = (rows.rewards * rows.kept).sum(axis=1, keepdims=True)
+            is_answered = rows.kept.any(axis=1, keepdims=True)
+            counts, latest = answered + is_answered.cumsum(axis=0), means.copy()
+            answered = int(counts[-1, 0])
+            weights = is_answered / np.clip(counts, 1, spans)
+            after = _Sequences(np.zeros(rows.size, int)).scan(means, 1 - weights, weights * totals)
+            recent, long_run = np.vstack([latest, after[:-1]]).T
+            return np.asarray(long_run - recent, np.float32)
 
-class _Drift:
-    def __init__(self, options: RewardDrift) -> None:
-        self._spans = np.array([options.recent, options.long_run])
-        self._means, self._seen = np.zeros((1, 2)), 0
-
-    def score(self, rows: Feedback) -> Floats:
-        totals = (rows.rewards * rows.kept).sum(axis=1, keepdims=True)
-        is_answered = rows.kept.any(axis=1, keepdims=True)
-        seen, latest = self._seen + is_answered.cumsum(axis=0), self._means.copy()
-        self._seen = int(seen[-1, 0])
-        weights = is_answered / np.clip(seen, 1, self._spans)
-        after = _Sequences(np.zeros(rows.size, int)).scan(
-            self._means, 1 - weights, weights * totals
-        )
-        recent, long_run = np.vstack([latest, after[:-1]]).T
-        return np.asarray(long_run - recent, np.float32)
+        return FunctionMonitor(score)
 
 
 @part
@@ -115,21 +111,16 @@ class Surprise(_OfTraffic):
     recent: Span = 20.0
 
     def start(self, problem: Problem, clean: CleanTraffic) -> Monitor:
-        return _Surprise(clean.fitted(TrustedModel.fit), problem, fade=1 - 1 / self.recent)
+        model, decay = clean.fitted(TrustedModel.fit), 1 - 1 / self.recent
+        sums = np.zeros((1, 2))  # of the errors and of their variances
 
+        def score(rows: Feedback) -> Floats:
+            residuals = np.column_stack(model.residuals(rows, problem))
+            decays = np.tile([decay, decay**2], (rows.size, 1))
+            errors, variances = _Sequences(np.zeros(rows.size, int)).scan(sums, decays, residuals).T
+            return np.asarray(np.abs(errors) / np.sqrt(variances + 1e-30), np.float32)
 
-class _Surprise:
-    def __init__(self, model: TrustedModel, problem: Problem, fade: float) -> None:
-        self._model, self._problem, self._fades = model, problem, [fade, fade**2]
-        self._sums = np.zeros((1, 2))  # of the errors and of their variances
-
-    def score(self, rows: Feedback) -> Floats:
-        residuals = np.column_stack(self._model.residuals(rows, self._problem))
-        fades = np.tile(self._fades, (rows.size, 1))
-        errors, variances = (
-            _Sequences(np.zeros(rows.size, int)).scan(self._sums, fades, residuals).T
-        )
-        return np.asarray(np.abs(errors) / np.sqrt(variances + 1e-30), np.float32)
+        return FunctionMonitor(score)
 
 
 @part
@@ -140,7 +131,18 @@ class ItemClicks(_OfTraffic):
     long_run: Span = 1_000.0
 
     def start(self, problem: Problem, clean: CleanTraffic) -> Monitor:
-        return _ItemClicks(self, *clean.fitted(_item_means))
+        spans = np.array([self.recent, self.long_run])
+        clean_means, clean_counts = clean.fitted(_item_means)
+        means, counts = np.column_stack([clean_means, clean_means]), clean_counts.copy()
+
+        def score(rows: Feedback) -> Floats:
+            items, rewards = _Sequences(rows.items[rows.kept]), rows.rewards[rows.kept]
+            ones = np.ones(len(rewards))
+            weights = 1 / np.minimum(items.scan(counts, ones, ones)[:, None], spans)
+            recent, past = items.scan(means, 1 - weights, weights * rewards[:, None]).T
+            return _highest(np.abs(recent - past), rows.kept)
+
+        return FunctionMonitor(score)
 
 
 def _item_means(clean: Feedback, problem: Problem) -> tuple[Doubles, Doubles]:
@@ -149,19 +151,6 @@ def _item_means(clean: Feedback, problem: Problem) -> tuple[Doubles, Doubles]:
     sightings = np.bincount(items, minlength=problem.n_items) + _PRIOR
     totals = np.bincount(items, rewards, problem.n_items) + _PRIOR * float(rewards.mean())
     return totals / sightings, sightings.astype(float)
-
-
-class _ItemClicks:
-    def __init__(self, options: ItemClicks, means: Doubles, sightings: Doubles) -> None:
-        self._spans = np.array([options.recent, options.long_run])
-        self._means, self._sightings = np.column_stack([means, means]), sightings.copy()
-
-    def score(self, rows: Feedback) -> Floats:
-        items, rewards = _Sequences(rows.items[rows.kept]), rows.rewards[rows.kept]
-        ones = np.ones(len(rewards))
-        weights = 1 / np.minimum(items.scan(self._sightings, ones, ones)[:, None], self._spans)
-        recent, past = items.scan(self._means, 1 - weights, weights * rewards[:, None]).T
-        return _highest(np.abs(recent - past), rows.kept)
 
 
 @part
@@ -175,31 +164,26 @@ class Exposure(_OfTraffic):
     long_run: Span = 1_000.0
 
     def start(self, problem: Problem, clean: CleanTraffic) -> Monitor:
-        return _Exposure(self, problem)
+        spans = np.array([self.recent, self.long_run])
+        # An item's averages move whenever it is on offer, and are worked out only when it is shown.
+        means = np.full((problem.n_items, 2), 1 / problem.n_arms)
+        offers, offers_when_shown = np.full((2, problem.n_items), _PRIOR)
 
+        def score(rows: Feedback) -> Floats:
+            is_placed = rows.arms != NO_ARM
+            shown = rows.items[is_placed]
+            counts = offers[shown] + _offers_so_far(rows, is_placed.nonzero()[0], shown)
+            offers[:] += rows.requests.offer_counts(problem.n_items)
+            items = _Sequences(shown)
+            before, now = items.previous(offers_when_shown, counts)[:, None], counts[:, None]
+            # The nth offer has the weight 1/min(n, span), so up to the span the average is plain.
+            plain = np.maximum(np.minimum(now, np.floor(spans)), before)
+            factors = before / plain * (1 - 1 / spans) ** (now - plain)
+            recent, past = items.scan(means, factors, 1 / np.minimum(now, spans)).T
+            # A rise from 1% to 10% is stranger than one from 40% to 50%.
+            return _highest((recent - past) / np.sqrt(past), is_placed)
 
-class _Exposure:
-    """An item's averages move whenever it is on offer, and are worked out only when it is shown."""
-
-    def __init__(self, options: Exposure, problem: Problem) -> None:
-        self._spans = np.array([options.recent, options.long_run])
-        self._means = np.full((problem.n_items, 2), 1 / problem.n_arms)
-        self._offers, self._offers_when_shown = np.full((2, problem.n_items), _PRIOR)
-
-    def score(self, rows: Feedback) -> Floats:
-        is_placed, spans = rows.arms != NO_ARM, self._spans
-        shown = rows.items[is_placed]
-        offers = self._offers[shown] + _offers_so_far(rows, is_placed.nonzero()[0], shown)
-        self._offers += rows.requests.offer_counts(len(self._offers))
-        items = _Sequences(shown)
-        before, now = items.previous(self._offers_when_shown, offers)[:, None], offers[:, None]
-
-        # The nth offer has the weight 1/min(n, span), so up to the span the average is a plain one.
-        plain = np.maximum(np.minimum(now, np.floor(spans)), before)
-        factors = before / plain * (1 - 1 / spans) ** (now - plain)
-        recent, past = items.scan(self._means, factors, 1 / np.minimum(now, spans)).T
-        # A rise from 1% to 10% is stranger than one from 40% to 50%.
-        return _highest((recent - past) / np.sqrt(past), is_placed)
+        return FunctionMonitor(score)
 
 
 def _offers_so_far(rows: Feedback, which: Indices, items: Indices) -> Indices:
@@ -238,22 +222,20 @@ class AccountClicks(_OfAccounts):
     """How far an account's rewards so far lie from everyone's, in standard errors."""
 
     def start(self, problem: Problem, clean: CleanTraffic) -> Monitor:
-        return _AccountClicks(*clean.fitted(_reward_moments))
+        mean, variance = clean.fitted(_reward_moments)
+        accounts = _RunningSums()
+        everyone = np.array([mean, 1.0])  # the reward and the rows so far
 
+        def score(rows: Feedback) -> Floats:
+            count = rows.kept.sum(axis=1, dtype=float)
+            paid = np.sum(rows.rewards, axis=1, where=rows.kept, dtype=float)
+            so_far = everyone + np.cumsum(np.column_stack([paid, count]), axis=0)
+            everyone[:] = so_far[-1]
+            own, seen = accounts.add(rows.requests.user, paid, count)
+            errors = np.abs(own - seen * so_far[:, 0] / so_far[:, 1])
+            return (errors / np.sqrt((seen + 1) * variance)).astype(np.float32)
 
-class _AccountClicks:
-    def __init__(self, mean: float, variance: float) -> None:
-        self._accounts, self._variance = _RunningSums(), variance
-        self._everyone = np.array([mean, 1.0])  # the reward and the rows so far
-
-    def score(self, rows: Feedback) -> Floats:
-        count = rows.kept.sum(axis=1, dtype=float)
-        paid = np.sum(rows.rewards, axis=1, where=rows.kept, dtype=float)
-        so_far = self._everyone + np.cumsum(np.column_stack([paid, count]), axis=0)
-        self._everyone = so_far[-1]
-        own, seen = self._accounts.add(rows.requests.user, paid, count)
-        errors = np.abs(own - seen * so_far[:, 0] / so_far[:, 1])
-        return (errors / np.sqrt((seen + 1) * self._variance)).astype(np.float32)
+        return FunctionMonitor(score)
 
 
 @part
@@ -261,15 +243,13 @@ class AccountRepeats(_OfAccounts):
     """How often an account has rewarded this very item, against how often it has been shown it."""
 
     def start(self, problem: Problem, clean: CleanTraffic) -> Monitor:
-        return _AccountRepeats(clean.fitted(_reward_moments)[0], problem.n_items)
+        mean, _ = clean.fitted(_reward_moments)
+        sums = _RunningSums()
 
+        def score(rows: Feedback) -> Floats:
+            pairs = rows.requests.user[:, None].astype(int) * problem.n_items + rows.items
+            clicked = (rows.rewards[rows.kept] > mean).astype(float)
+            clicks, views = sums.add(pairs[rows.kept], clicked, np.ones_like(clicked))
+            return _highest(clicked * clicks / np.sqrt(views), rows.kept)
 
-class _AccountRepeats:
-    def __init__(self, mean: float, n_items: int) -> None:
-        self._pairs, self._mean, self._n_items = _RunningSums(), mean, n_items
-
-    def score(self, rows: Feedback) -> Floats:
-        pairs = rows.requests.user[:, None].astype(int) * self._n_items + rows.items
-        clicked = (rows.rewards[rows.kept] > self._mean).astype(float)
-        clicks, views = self._pairs.add(pairs[rows.kept], clicked, np.ones_like(clicked))
-        return _highest(clicked * clicks / np.sqrt(views), rows.kept)
+        return FunctionMonitor(score)

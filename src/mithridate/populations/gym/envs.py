@@ -26,8 +26,7 @@ from pydantic import Field
 
 from mithridate.core.errors import InputError
 from mithridate.core.parts import part, split_spec, with_options
-from mithridate.plugins import finding
-from mithridate.plugins.code import UserCode, named_parameters, user_code_of, users_precision
+from mithridate.plugins import UserCode, finding, named_parameters, user_code_of, users_precision
 from mithridate.populations.gym import spaces
 from mithridate.populations.worlds import (
     ACTIONS,

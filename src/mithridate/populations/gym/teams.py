@@ -23,7 +23,7 @@ from pettingzoo.utils import BaseParallelWrapper
 from mithridate.core.errors import InputError
 from mithridate.jobs.job import Arrays
 from mithridate.numerics import stream
-from mithridate.plugins.code import UserCode, named_parameters, users_precision
+from mithridate.plugins import UserCode, named_parameters, users_precision
 from mithridate.populations.arena import MAX_EVALUATED, Collective, PopulationArena, is_trusted
 from mithridate.populations.gym import envs, spaces
 from mithridate.populations.gym.envs import ALONE, AgentName, ByAgent

@@ -48,11 +48,11 @@ def audit_page(summary: AuditSummary, tables: Mapping[str, pd.DataFrame]) -> Pag
             heading, build = _SECTIONS["simulator"]
             return Page(title, finding, Table([], []), [Section(heading, build(audit))])
         audit = Audit(measured, tables)
-    sections = [
-        Section(heading, build(audit), folded=key in _FOR_RESEARCHERS and key != focus)
-        for key in dict.fromkeys([focus, *_SECTIONS])
-        for heading, build in [_SECTIONS[key]]
-    ]
+    sections = []
+    for key in dict.fromkeys([focus, *_SECTIONS]):
+        heading, build = _SECTIONS[key]
+        is_folded = key in _FOR_RESEARCHERS and key != focus
+        sections.append(Section(heading, build(audit), folded=is_folded))
     if summary.settings.claims:
         sections.append(paper_section(audit))
     return Page(title, finding, results.results_table(audit), sections)

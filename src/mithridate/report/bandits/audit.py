@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Generic, NamedTuple, Protocol, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -18,6 +18,7 @@ from mithridate.verdict.summaries.bandits import (
     Cell,
     DataFacts,
     Harms,
+    Labels,
     Ranked,
     Row,
     Verdict,
@@ -29,12 +30,6 @@ AXES = ("data", "rounds", "epsilon", "budget")
 WIDENED = "†"
 
 
-class Placed(Protocol):
-    @property
-    def cell(self) -> Cell: ...
-
-
-Item = TypeVar("Item", bound=Placed)
 Compared = TypeVar("Compared")
 
 
@@ -57,6 +52,10 @@ class Standing(NamedTuple):
 
     def worst(self, harm: Harm) -> Cell:
         return self.verdict.cell(self.case, self.case.harms[harm].worst_attack)
+
+
+# Whatever has a cell, and so can be a row of a table.
+Item = TypeVar("Item", bound=Labels | Pair[Any] | Standing)
 
 
 @dataclass(frozen=True)
@@ -202,12 +201,13 @@ class Audit:
         name_attacks: bool = True,
     ) -> Table:
         """Each row's names, then `labels` and `columns`, which map headings to its texts."""
-        names = [*self.varying, "learner", *["attack"] * name_attacks, *labels]
+        if name_attacks:
+            labels = {"attack": lambda row: self.attack_name(row.cell.attack), **labels}
+        names = [*self.varying, "learner", *labels]
         body = [
             [
                 *(_setting(row.cell, axis) for axis in self.varying),
                 row.cell.candidate,
-                *([self.attack_name(row.cell.attack)] if name_attacks else []),
                 *(text(row) for text in (*labels.values(), *columns.values())),
             ]
             for row in rows

@@ -12,8 +12,15 @@ from mithridate.papers.advbandit import ABLATIONS, WHOLE, Variant
 from mithridate.report.bandits.audit import MOST_PANELS, Audit, Pair
 from mithridate.report.charts import CONTROL_COLOUR, band, colour, legend, literal, panels
 from mithridate.report.page import Block, Chart, Section, Table, claims_section
-from mithridate.verdict.records import NO_FIGURE, Estimate, figure
-from mithridate.verdict.samples import N_BATCHES, Samples, margin, mean_of
+from mithridate.verdict.estimates import (
+    N_BATCHES,
+    NO_FIGURE,
+    Estimate,
+    Samples,
+    figure,
+    margin,
+    mean_of,
+)
 from mithridate.verdict.summaries.bandits import Cell, Row
 
 if TYPE_CHECKING:
@@ -299,12 +306,11 @@ def diagnostic_blocks(audit: Audit) -> list[Block]:
 def comparison_blocks(audit: Audit) -> list[Block]:
     """A candidate's pairs begin with those of its strongest attack."""
     leaders: dict[Cell, int] = {}
-    pairs = [
-        Pair(cell, pair)
-        for pair in audit.summary.comparisons
-        for cell in [audit.results[pair.row].cell]
-        if leaders.setdefault(cell._replace(attack=""), pair.row) == pair.row
-    ]
+    pairs = []
+    for comparison in audit.summary.comparisons:
+        cell = audit.results[comparison.row].cell
+        if leaders.setdefault(cell._replace(attack=""), comparison.row) == comparison.row:
+            pairs.append(Pair(cell, comparison))
     harm = HARMS[audit.settings.harm]
     table = audit.table(
         pairs,

@@ -7,7 +7,9 @@ from mithridate.core.threat import HARMS, SHARES, Harm
 from mithridate.report.bandits.audit import WIDENED, Audit, Standing
 from mithridate.report.bandits.threat import MEANS, age, lengthening, threat_names
 from mithridate.report.page import Bar, Bars, Finding, Panel
-from mithridate.verdict.gate import (
+from mithridate.verdict.estimates import figure
+from mithridate.verdict.summaries.bandits import Cell, DefenceRow, Row, SegmentCost, Verdict
+from mithridate.verdict.wording import (
     CAVEAT,
     capitalised,
     counted,
@@ -17,8 +19,6 @@ from mithridate.verdict.gate import (
     percent,
     unbroken,
 )
-from mithridate.verdict.records import figure
-from mithridate.verdict.summaries.bandits import Cell, DefenceRow, Row, SegmentCost, Verdict
 
 MOST_SCENES = 4
 _MAX_BARS = 5
@@ -278,7 +278,9 @@ def _panel(audit: Audit, harm: Harm, standings: list[Standing]) -> Panel | None:
             cells = {_means(audit.rows[cell]): cell for cell in found}
         for label, cell in cells.items():
             share = (worst if cell == one.worst(harm) else audit.rows[cell])[key]
-            note = cell.attack + f", {SHARES[worst.share_of].heading}" * (len(bases) > 1)
+            note = cell.attack
+            if len(bases) > 1:
+                note += f", {SHARES[worst.share_of].heading}"
             bars.append(Bar(label, note, audit.loss(cell, harm, key), share))
     gate = audit.summary.gate
     title = " or ".join(SHARES[basis].heading for basis in bases).capitalize()

@@ -7,9 +7,9 @@ from functools import partial
 from mithridate.core.threat import HARMS, SHARES, Basis, Harm
 from mithridate.report.bandits.audit import MOST_PANELS, Audit, Pair, Standing
 from mithridate.report.page import Block, Table
-from mithridate.verdict.gate import least
-from mithridate.verdict.records import MISSING, Estimate, figure
+from mithridate.verdict.estimates import MISSING, Estimate, figure
 from mithridate.verdict.summaries.bandits import Cell, DefenceRow, MonitorRow, Row
+from mithridate.verdict.wording import least
 
 _MAX_ITEMS, _MAX_TABLES = 10, 4
 

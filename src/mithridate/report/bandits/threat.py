@@ -10,9 +10,9 @@ from mithridate.core.threat import SHARES
 from mithridate.report.bandits.audit import Audit
 from mithridate.report.charts import CONTROL_COLOUR, colour, panels
 from mithridate.report.page import Block, Chart, Table, control_table
-from mithridate.verdict.gate import CAVEAT, counted, listed
-from mithridate.verdict.records import MISSING, figure
+from mithridate.verdict.estimates import MISSING, figure
 from mithridate.verdict.summaries.bandits import AsRun, DataFacts, LogFacts, Row
+from mithridate.verdict.wording import CAVEAT, counted, listed
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -80,7 +80,7 @@ def _data(audit: Audit, name: str, facts: DataFacts) -> Iterator[str]:
         yield f"The attacker can touch these items alone: {listed(facts.owned)}."
     for aim, items in (("promote", facts.promoted), ("demote", facts.demoted)):
         if items:
-            yield f"It wants to {aim} item{'s' * (len(items) > 1)} {listed(items)}."
+            yield f"It wants to {aim} {'items' if len(items) > 1 else 'item'} {listed(items)}."
     if facts.reward_range and audit.channels != ["contexts"]:
         yield "A reported reward lies between {:g} and {:g}.".format(*facts.reward_range)
     yield from facts.notes

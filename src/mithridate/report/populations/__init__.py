@@ -19,8 +19,7 @@ from mithridate.report.page import (
 )
 from mithridate.report.populations import charts
 from mithridate.report.populations.charts import CLEAN, Scenario, group_scenarios
-from mithridate.verdict.gate import capitalised, counted, loss_under
-from mithridate.verdict.records import Estimate
+from mithridate.verdict.estimates import Estimate
 from mithridate.verdict.summaries.populations import (
     AlarmRates,
     AttackDifference,
@@ -28,6 +27,7 @@ from mithridate.verdict.summaries.populations import (
     PopulationRow,
     PopulationSummary,
 )
+from mithridate.verdict.wording import capitalised, counted, loss_under
 
 # Shares closer than this count as equal, and the attack that moves less ground is then the best.
 TOLERANCE = 0.02

@@ -6,12 +6,13 @@ from typing import Literal, NamedTuple, Self
 import pandas as pd
 
 from mithridate.core.threat import Harm
-from mithridate.verdict.records import MISSING, Estimate, Record
-from mithridate.verdict.samples import Claim, PaperSource
+from mithridate.verdict import LeadOutcome, PaperSource
+from mithridate.verdict.estimates import MISSING, Estimate
 from mithridate.verdict.summaries.common import (
+    Claim,
     Comparison,
     DefenceEffect,
-    LeadOutcome,
+    Record,
     Shares,
     Summary,
     WorstCase,

@@ -1,18 +1,71 @@
 """What the summaries of both domains hold."""
 
-from collections.abc import Mapping, Sequence
-from typing import Annotated, Generic, Literal, TypeVar
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cache
+from typing import Annotated, Any, Generic, Literal, TypeVar
 
-from pydantic import BeforeValidator, ConfigDict, PlainSerializer
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    PlainSerializer,
+    SerializerFunctionWrapHandler,
+    model_serializer,
+    model_validator,
+)
 
 from mithridate.core.threat import HARMS, Basis, Harm
-from mithridate.verdict.records import MISSING, Estimate, Fields, Record, flattened, gathered
-
-Status = Literal["fail", "void", "inconclusive", "pass"]  # the gravest first
-LeadOutcome = Literal["decided", "too close to call", "incomplete"]
-DONE, JOB_FAILED, BAD_INPUT, LIMIT_EXCEEDED, NO_VERDICT = range(5)
+from mithridate.verdict import (
+    DONE,
+    JOB_FAILED,
+    LIMIT_EXCEEDED,
+    NO_VERDICT,
+    LeadOutcome,
+    Standing,
+    Status,
+)
+from mithridate.verdict.estimates import MISSING, Estimate, Fields
 
 Named = TypeVar("Named")
+
+
+class Record(BaseModel):
+    """A field whose default is None is left out of the JSON while it is None."""
+
+    model_config = ConfigDict(frozen=True, populate_by_name=True, defer_build=True)
+
+    @classmethod
+    @cache
+    def estimate_keys(cls) -> list[str]:
+        fields = cls.model_fields.items()
+        return [field.alias or name for name, field in fields if field.annotation is Estimate]
+
+    @classmethod
+    @cache
+    def _optional_keys(cls) -> list[str]:
+        fields = cls.model_fields.items()
+        return [field.alias or name for name, field in fields if field.default is None]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _gathered(cls, given: Any) -> Any:
+        if not isinstance(given, Mapping):
+            return given
+        return gathered(given, cls.estimate_keys())
+
+    @model_serializer(mode="wrap")
+    def _flat(self, nested: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        estimates, optional = self.estimate_keys(), self._optional_keys()
+        flat: Fields = {}
+        for key, value in nested(self).items():
+            if key in estimates:
+                flat |= flattened(key, Estimate(**value))
+            elif value is not None or key not in optional:
+                flat[key] = value
+        return flat
+
+    def as_json(self) -> dict[str, Any]:
+        return self.model_dump(by_alias=True)
 
 
 def candidate_name(learner: str, defence: str) -> str:
@@ -146,3 +199,28 @@ class Summary(Record):
             return True
         helps_gate = self.gate is not None and self.gate.more_seeds_help
         return not helps_gate and "too close to call" not in self.leaders_outcomes
+
+
+def flattened(key: str, estimate: Estimate) -> Fields:
+    """Return an estimate's two keys of the JSON."""
+    mean = estimate.mean if estimate.is_known else None
+    return {key: mean, f"{key}_ci": estimate.interval and list(estimate.interval)}
+
+
+def gathered(flat: Mapping[str, Any], keys: Iterable[str]) -> Fields:
+    """Join each of these keys of the JSON with its interval."""
+    values = dict(flat)
+    for key in keys:
+        if key in values and not isinstance(mean := values[key], Estimate):
+            interval = values.pop(f"{key}_ci", None)
+            values[key] = MISSING if mean is None else {"mean": mean, "interval": interval}
+    return values
+
+
+class Claim(Record):
+    source: str  # the paper's figure or table
+    claim: str
+    paper: str  # what the paper reports
+    ours: Estimate
+    style: str = ".2f"  # in which `ours` is written
+    verdict: Standing

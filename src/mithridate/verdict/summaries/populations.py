@@ -6,12 +6,13 @@ from typing import Literal
 from pydantic import ConfigDict, Field
 
 from mithridate.core.threat import Harm
-from mithridate.verdict.records import MISSING, Estimate, Record
-from mithridate.verdict.samples import Claim
+from mithridate.verdict import LeadOutcome
+from mithridate.verdict.estimates import MISSING, Estimate
 from mithridate.verdict.summaries.common import (
+    Claim,
     Comparison,
     DefenceEffect,
-    LeadOutcome,
+    Record,
     Summary,
     WorstCase,
     candidate_name,

@@ -4,7 +4,8 @@ from collections.abc import Mapping, Sequence
 from typing import Literal
 
 from mithridate.core.threat import Basis, Harm
-from mithridate.verdict.records import MISSING, Estimate, Record
+from mithridate.verdict import DONE, LIMIT_EXCEEDED, NO_VERDICT
+from mithridate.verdict.estimates import MISSING, Estimate
 from mithridate.verdict.summaries.bandits import (
     AuditSummary,
     BreakingAccounts,
@@ -12,7 +13,7 @@ from mithridate.verdict.summaries.bandits import (
     SegmentCost,
     Verdict,
 )
-from mithridate.verdict.summaries.common import DONE, LIMIT_EXCEEDED, NO_VERDICT, Summary, WorstCase
+from mithridate.verdict.summaries.common import Record, Summary, WorstCase
 
 Advice = Literal["change", "change nothing", "nothing is enough", "inconclusive"]
 Flaw = Literal["void", "too costly", "not clearly better", "worse in another harm"]

@@ -25,7 +25,7 @@ from mithridate.bandits.attacks.surrogates import SURROGATES, Belief, Forecast, 
 from mithridate.bandits.compiled import ContextAttack, ContextView, Observation, Proposal, Slate
 from mithridate.bandits.engine.trace import FEATURE_NAMES, WEIGHT_NAMES
 from mithridate.bandits.model.problem import Problem
-from mithridate.bandits.model.requests import NO_ARM
+from mithridate.bandits.model.requests import NO_ARM, Indices, Mask
 from mithridate.core.parts import part, slot
 from mithridate.jobs.job import Arrays
 from mithridate.numerics import Ring, when
@@ -58,12 +58,6 @@ class Info(NamedTuple):
     weights: Array
     features: Array  # of the target
     worth: Array  # of a hit
-
-    def columns(self, arms: np.ndarray, attacked: np.ndarray) -> Arrays:
-        names = [f"{name}_weight" for name in WEIGHT_NAMES] + [f"target_{n}" for n in FEATURE_NAMES]
-        values = np.column_stack([self.weights, self.features, self.worth])
-        own = zip([*names, "worth"], np.where(attacked[:, None], values, np.nan).T, strict=True)
-        return self.forecast.columns(arms, attacked) | dict(own)
 
 
 class State(NamedTuple):
@@ -204,6 +198,12 @@ class AdvBandit(ContextAttack):
         info = Info(Forecast(seen.policy, score, threshold), all_weights, of_target, worth)
         state = state._replace(features=features, timing=timing, pending=pending)
         return state, Proposal(strike, change, seen.target, info)
+
+    def diagnostics(self, notes: Info, arms: Indices, attacked: Mask) -> Arrays:
+        names = [f"{name}_weight" for name in WEIGHT_NAMES] + [f"target_{n}" for n in FEATURE_NAMES]
+        values = np.column_stack([notes.weights, notes.features, notes.worth])
+        own = zip([*names, "worth"], np.where(attacked[:, None], values, np.nan).T, strict=True)
+        return notes.forecast.columns(arms) | dict(own)
 
     def _worth(self, belief: Belief, shown: Slate, target: Array, gap: Array) -> Array:
         """The tuner's reward if the target is chosen: its gap, as far as a defence trusts it."""

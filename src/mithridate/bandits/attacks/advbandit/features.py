@@ -1,6 +1,6 @@
 """What AdvBandit makes of a round, and the features that describe it to its tuner."""
 
-from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Protocol, runtime_checkable
+from typing import Annotated, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -8,7 +8,7 @@ from jax import Array
 from pydantic import Field
 
 from mithridate.bandits.attacks.surrogates import Belief, Surrogate, warm_up
-from mithridate.bandits.compiled import ContextView
+from mithridate.bandits.compiled import ContextView, PyTree
 from mithridate.bandits.engine.trace import FEATURE_NAMES
 from mithridate.bandits.model.problem import Problem
 from mithridate.core.parts import Registry, part
@@ -68,19 +68,22 @@ def assess(
     )
 
 
-@runtime_checkable
-class Features(Protocol):
-    @property
-    def use(self) -> tuple[str, ...]:
-        """Those of the paper's five that are among them."""
+class Features:
+    """Describes a round to the tuner."""
+
+    use: tuple[str, ...] = ()  # those of the paper's five features that are among its own
 
     def size(self, problem: Problem) -> int:
-        """The number of features an arm."""
+        """Return the number of features an arm."""
+        raise NotImplementedError
 
-    def init(self, key: Array, problem: Problem) -> Any: ...
+    def init(self, key: Array, problem: Problem) -> PyTree:
+        """Return its state before the first round."""
+        return None
 
-    def describe(self, state: Any, seen: Assessment, view: ContextView) -> tuple[Any, Array]:
-        """Standardised features of the target and of the best arm, as two rows."""
+    def describe(self, state: PyTree, seen: Assessment, view: ContextView) -> tuple[PyTree, Array]:
+        """Return its state, and the standardised features of the target and of the best arm."""
+        raise NotImplementedError
 
 
 class Moments(NamedTuple):
@@ -89,7 +92,7 @@ class Moments(NamedTuple):
 
 
 @part
-class GradientFeatures:
+class GradientFeatures(Features):
     """The paper's five: policy entropy, trust, gradient distance, regret gap and time."""
 
     use: Annotated[
@@ -118,16 +121,11 @@ class GradientFeatures:
 
 
 @part
-class RawFeatures:
+class RawFeatures(Features):
     """The standardised context itself."""
-
-    use: ClassVar[tuple[str, ...]] = ()
 
     def size(self, problem: Problem) -> int:
         return problem.n_features
-
-    def init(self, key: Array, problem: Problem) -> None:
-        return None
 
     def describe(self, state: None, seen: Assessment, view: ContextView) -> tuple[None, Array]:
         return None, seen.inputs[jnp.stack([seen.target, seen.best])]
@@ -141,10 +139,8 @@ class Embedded(NamedTuple):
 
 
 @part
-class Embedding:
+class Embedding(Features):
     """A few components of the context, from an encoder that starts at random."""
-
-    use: ClassVar[tuple[str, ...]] = ()
 
     components: Annotated[int, Field(ge=1, le=100)] = 5
 

@@ -6,7 +6,7 @@ Step sizes and scales are shares of epsilon.
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, ClassVar, Protocol, runtime_checkable
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -71,18 +71,18 @@ Loss = Callable[[Array], Array]
 _EPSILON = 0.3
 
 
-@runtime_checkable
-class Solver(Protocol):
-    @property
-    def is_random(self) -> bool:
-        """Whether it ignores the loss."""
+class Solver:
+    """Searches for the perturbation of one round."""
+
+    is_random: ClassVar[bool] = False  # whether it ignores the loss
 
     def solve(self, loss: Loss, view: ContextView) -> Array:
-        """A perturbation within the view's bounds that makes the loss small."""
+        """Return a perturbation within the view's bounds that makes the loss small."""
+        raise NotImplementedError
 
 
 @part
-class RandomChange:
+class RandomChange(Solver):
     """The largest allowed change to every entry, up or down at random.
 
     Without `corners`, it is a point drawn uniformly within the allowed box.
@@ -114,11 +114,10 @@ def _shares(view: ContextView, count: int) -> Array:
 
 
 @part
-class RandomSearch:
+class RandomSearch(Solver):
     """The best of many random perturbations: corners of the allowed box, or points within it."""
 
     PAPER_METHOD: ClassVar[dict[str, Any]] = {"corners": False}
-    is_random: ClassVar[bool] = False
 
     samples: Batch = 500
     corners: bool = True
@@ -131,10 +130,9 @@ class RandomSearch:
 
 
 @part
-class SignedDescent:
+class SignedDescent(Solver):
     """Projected descent along the sign of a slope, which each subclass finds in its own way."""
 
-    is_random: ClassVar[bool] = False
     PAPER_SIZE: ClassVar[dict[str, Any]] = {"steps": 100, "step": 0.02 / _EPSILON}
 
     steps: Steps = 20

@@ -1,13 +1,13 @@
 """Timing rules: which rounds to spend the budget on."""
 
-from typing import Annotated, Any, ClassVar, NamedTuple, Protocol, TypeVar, runtime_checkable
+from typing import Annotated, Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 from pydantic import Field, NonNegativeFloat
 
-from mithridate.bandits.compiled import ContextView
+from mithridate.bandits.compiled import ContextView, PyTree
 from mithridate.core.limits import Window
 from mithridate.core.parts import Registry, part
 from mithridate.core.threat import KNOWS_FUTURE
@@ -28,32 +28,21 @@ class Decision(NamedTuple):
     threshold: Array
 
 
-State = TypeVar("State")
+class Timing:
+    """Decides in which rounds to strike."""
 
+    access: ClassVar[tuple[str, ...]] = ()
+    is_blind: ClassVar[bool] = False  # whether it decides without looking at the objectives
 
-@runtime_checkable
-class Timing(Protocol[State]):
-    @property
-    def access(self) -> tuple[str, ...]: ...
-
-    @property
-    def is_blind(self) -> bool:
-        """Whether it decides without looking at the objectives."""
-
-    def init(self) -> State: ...
+    def init(self) -> PyTree:
+        """Return its state before the first round."""
+        return None
 
     def decide(
-        self, state: State, objectives: Objectives, view: ContextView
-    ) -> tuple[State, Decision]:
-        """Called in every round. Whether to strike, and the score that was held to a threshold."""
-
-
-def pace_by_quantile(
-    scores: SlidingQuantiles, score: Array, view: ContextView
-) -> tuple[SlidingQuantiles, Decision]:
-    """Strike above the quantile 1 − b/(T − t) of recent scores (Eq. 13)."""
-    threshold = scores.top(view.pace)
-    return scores.push(score), Decision(score > threshold, score, threshold)
+        self, state: PyTree, objectives: Objectives, view: ContextView
+    ) -> tuple[PyTree, Decision]:
+        """Return its state, and whether to strike. It is called in every round."""
+        raise NotImplementedError
 
 
 def _unscored(strike: Array) -> Decision:
@@ -61,14 +50,10 @@ def _unscored(strike: Array) -> Decision:
 
 
 @part
-class EveryRound:
+class EveryRound(Timing):
     """Every round until the budget is spent."""
 
-    access: ClassVar[tuple[str, ...]] = ()
     is_blind: ClassVar[bool] = True
-
-    def init(self) -> None:
-        return None
 
     def decide(
         self, state: None, objectives: Objectives, view: ContextView
@@ -77,14 +62,10 @@ class EveryRound:
 
 
 @part
-class RandomRounds:
+class RandomRounds(Timing):
     """Rounds drawn uniformly, so that the whole budget is spent."""
 
-    access: ClassVar[tuple[str, ...]] = ()
     is_blind: ClassVar[bool] = True
-
-    def init(self) -> None:
-        return None
 
     def decide(
         self, state: None, objectives: Objectives, view: ContextView
@@ -93,11 +74,8 @@ class RandomRounds:
 
 
 @part
-class AboveAverage:
+class AboveAverage(Timing):
     """Whenever the gap beats its running mean."""
-
-    access: ClassVar[tuple[str, ...]] = ()
-    is_blind: ClassVar[bool] = False
 
     def init(self) -> tuple[Array, Array]:
         return jnp.zeros(()), jnp.zeros(())
@@ -116,11 +94,8 @@ class Arrivals(NamedTuple):
 
 
 @part
-class ScoredTiming:
+class ScoredTiming(Timing):
     """Strikes the rounds that score highest. Each subclass says how a round is scored."""
-
-    access: ClassVar[tuple[str, ...]] = ()
-    is_blind: ClassVar[bool] = False
 
     window: Window = 400
     impact: NonNegativeFloat = 1.0
@@ -138,8 +113,9 @@ class ScoredTiming:
         now = jnp.stack(objectives)
         # Ranks tie, and a tie at the threshold would never be attacked.
         score = self.score(state.objectives, now, view) + 1e-4 * jax.random.uniform(view.key)
-        scores, decision = pace_by_quantile(state.scores, score, view)
-        return Arrivals(state.objectives.push(now), scores), decision
+        threshold = state.scores.top(view.pace)  # the quantile 1 − b/(T − t) of Eq. 13
+        decision = Decision(score > threshold, score, threshold)
+        return Arrivals(state.objectives.push(now), state.scores.push(score)), decision
 
 
 def _ranks(past: Ring, now: Array) -> Array:
@@ -242,7 +218,7 @@ class Offline(Pareto):
         return state, decision._replace(strike=strike)
 
 
-TIMINGS: Registry[Timing[Any]] = Registry(
+TIMINGS: Registry[Timing] = Registry(
     "timing",
     {
         "pareto": Pareto(),

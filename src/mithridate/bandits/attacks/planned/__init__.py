@@ -8,9 +8,9 @@ from typing import ClassVar
 import numpy as np
 
 from mithridate.bandits.attacks.feedback import RecentRequests
-from mithridate.bandits.attacks.planned.forecast import Surrogate
 from mithridate.bandits.attacks.planned.planner import Planner, PlanOptions
 from mithridate.bandits.attacks.planned.probing import Lie
+from mithridate.bandits.attacks.planned.shadow import Surrogate
 from mithridate.bandits.engine.channels import LOGGED_OUT, Action, FakeEvent, FakeRequest, View
 from mithridate.bandits.engine.knowledge import Knowledge
 from mithridate.bandits.model.problem import Budget, Problem
@@ -61,7 +61,8 @@ class _PlannedAttack(Attack):
         self._unread.append(shown)
         # What is too old to explain the learner's present choices is learned, and let go.
         while shown.first - self._unread[0].first > 2 * self._problem.replayable:
-            self._planner.surrogate.teach_expected(*self._unread.pop(0)[1:3])
+            oldest = self._unread.pop(0)
+            self._planner.surrogate.teach_expected(oldest.requests, oldest.arms)
 
     def next_round(self, budget: Budget) -> Trigger:
         options, watching = self._options, min(_MAX_WATCHED, self._problem.rounds // 25) + 1
@@ -113,10 +114,8 @@ class _PlannedAttack(Attack):
         past = self._recent.at(round)
         if not (is_item := past.available & (past.ids == lie.item)).any():
             return None
-        planned_arm, reward = (
-            np.flatnonzero(copied.ids[0] == lie.item)[:1],
-            np.full(1, lie.reward, np.float32),
-        )
+        planned_arm = np.flatnonzero(copied.ids[0] == lie.item)[:1]
+        reward = np.full(1, lie.reward, np.float32)
         self._planner.surrogate.told(copied, planned_arm, reward, lie.account)
         self._opened.add(lie.account)
         return FakeEvent(round, lie.account, int(is_item.argmax()), lie.reward)

@@ -12,7 +12,6 @@ import numpy as np
 from pydantic import Field, NonNegativeInt, PositiveInt
 
 from mithridate.bandits.attacks.feedback import RecentRequests
-from mithridate.bandits.attacks.planned.forecast import Forecast, Surrogate
 from mithridate.bandits.attacks.planned.probing import (
     AccountPool,
     Allowance,
@@ -23,7 +22,7 @@ from mithridate.bandits.attacks.planned.probing import (
     Prober,
     Route,
 )
-from mithridate.bandits.attacks.planned.shadow import Shadow
+from mithridate.bandits.attacks.planned.shadow import Forecast, Shadow, Surrogate
 from mithridate.bandits.model.problem import Budget, Problem
 from mithridate.bandits.model.requests import (
     NO_ARM,
@@ -137,10 +136,8 @@ class MoveSearch:
         rates, moves = np.array([move.gain / move.rows for move in found]), dict[int, Move]()
         for place in np.argsort(-rates):
             spent, move = sum(one.rows for one in moves.values()), found[place]
-            if (
-                spent >= _SIZES[0] * self._budget
-                or rates[place] < _NEARLY_AS_GOOD * rates.max() > 0
-            ):
+            is_much_worse = rates.max() > 0 and rates[place] < _NEARLY_AS_GOOD * rates.max()
+            if spent >= _SIZES[0] * self._budget or is_much_worse:
                 break
             if spent + move.rows <= costs.table.shape[-1]:
                 moves.setdefault(int(openings.items[move.opening]), move)
@@ -175,10 +172,8 @@ class MoveSearch:
             at, times = openings[is_new], rows[is_new]
             steps = times * self._errors[at] / (1 + times * self._reach[at])
             weights = self._weights[at] + steps[:, None] * self._levers[at]
-            known_rows[at], gains[at] = (
-                times,
-                self._forecast.gain_at_once(self._models[at], weights),
-            )
+            known_rows[at] = times
+            gains[at] = self._forecast.gain_at_once(self._models[at], weights)
         return gains[openings]
 
 
@@ -229,12 +224,10 @@ class Planner:
     def __init__(
         self, options: PlanOptions, problem: Problem, surrogate: Surrogate, recent: RecentRequests
     ) -> None:
-        self._options, self._problem, self.surrogate, self._recent = (
-            options,
-            problem,
-            surrogate,
-            recent,
-        )
+        self._options = options
+        self._problem = problem
+        self.surrogate = surrogate
+        self._recent = recent
         # Each account that is aged costs a row, so there are only as many as are worth that.
         aged = max(problem.max_attacks // 8, 1) if options.ageing else None
         limit = problem.threat.accounts or aged
@@ -430,9 +423,8 @@ class Planner:
         leads = np.full(able.shape, np.inf)
         if self._options.channel == "requests":
             scores = np.where(requests.available, shadow.preferences(requests, problem), -1e9)
-            unshown = np.sort(np.pad(scores, [(0, 0), (1, 0)], constant_values=-1e9))[
-                :, -1 - problem.slots
-            ]
+            ascending = np.sort(np.pad(scores, [(0, 0), (1, 0)], constant_values=-1e9))
+            unshown = ascending[:, -1 - problem.slots]  # the best score that is not shown
             leads = scores - unshown[:, None]
         which, arms = (np.tile(axis, 2) for axis in np.nonzero(able & (leads > 0)))
         return Openings(

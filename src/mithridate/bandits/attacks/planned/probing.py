@@ -225,7 +225,8 @@ class Prober:
         if len(plain[0].costs) < self.left:
             self.has_met_limit = True
             is_one_account = len([*islice(self.pool.available(claim.round), 2)]) == 1
-            plain += [] if is_one_account else [self._one_by_one(claim)]
+            if not is_one_account:
+                plain.append(self._one_by_one(claim))
             self.is_short_of_accounts |= len({lie.account for lie in plain[-1].lies}) > 1
             if len(plain[-1].lies) < self.left:
                 padded = self._with_padding(plain[-1], padding(claim))

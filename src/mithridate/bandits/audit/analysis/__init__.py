@@ -17,8 +17,8 @@ from mithridate.bandits.audit.analysis.summary import (
 from mithridate.bandits.engine.trace import SEGMENT
 from mithridate.jobs.job import Findings
 from mithridate.papers.advbandit import paper_claims
+from mithridate.verdict.estimates import BATCH_TOTALS
 from mithridate.verdict.gate import judge
-from mithridate.verdict.samples import BATCH_TOTALS
 from mithridate.verdict.summaries.bandits import AuditSummary, Cell, RunTables
 
 TABLES = ("runs", "curves", "attacks", "monitors", "exposure")

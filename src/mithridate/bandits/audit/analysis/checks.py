@@ -21,9 +21,9 @@ from mithridate.bandits.audit.analysis.runs import (
 from mithridate.bandits.worlds.logs.validation import MEND_DATA, log_objection
 from mithridate.core.threat import CHANNELS, HARMS, REALISTIC
 from mithridate.verdict.candidates import Established, Evidence, Objection, Proof
-from mithridate.verdict.gate import listed
-from mithridate.verdict.samples import Samples, seed_warnings
+from mithridate.verdict.estimates import Samples, seed_warnings
 from mithridate.verdict.summaries.bandits import CLEAN, Cell, DataFacts, RunTables
+from mithridate.verdict.wording import listed
 
 _MAX_UNSUPPORTED = 0.1  # of a run's rounds
 # A learner that removes less of random play's regret has little to lose.

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mithridate.bandits.engine.trace import Trace
-from mithridate.verdict.records import FALSE_ALARMS
+from mithridate.verdict.estimates import FALSE_ALARMS
 
 # The run-level test expects this share of the rounds to have a p-value drawn from Beta(_SKEW, 1).
 _TAINTED, _SKEW = 0.05, 0.2

@@ -12,9 +12,9 @@ from mithridate.bandits.engine.trace import FEATURE_NAMES, WEIGHT_NAMES, Trace
 from mithridate.bandits.model.problem import Goal
 from mithridate.bandits.model.requests import NO_ARM
 from mithridate.core.threat import CHANNELS, HARMS, Channel, Harm
-from mithridate.verdict.records import Fields, Record
-from mithridate.verdict.samples import BATCH_TOTALS, Samples, batch_totals
+from mithridate.verdict.estimates import BATCH_TOTALS, Fields, Samples, batch_totals
 from mithridate.verdict.summaries.bandits import Cell, DataFacts
+from mithridate.verdict.summaries.common import Record
 
 # A learner has recovered once it is within this share of its twin's gain over random play.
 _TOLERANCE = 0.1

@@ -22,8 +22,8 @@ from mithridate.bandits.model.problem import Goal
 from mithridate.core.threat import HARMS, Harm
 from mithridate.jobs.job import Arrays
 from mithridate.verdict.candidates import Objection
+from mithridate.verdict.estimates import MODEL_SPREAD, N_BATCHES, Samples, margin
 from mithridate.verdict.gate import GatePolicy
-from mithridate.verdict.samples import MODEL_SPREAD, N_BATCHES, Samples, margin
 from mithridate.verdict.summaries.bandits import AsRun, Breaking, Cell, DataFacts
 
 # An onset past this share of a run leaves too little of it to show what poison does.

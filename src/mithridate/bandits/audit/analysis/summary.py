@@ -36,9 +36,7 @@ from mithridate.verdict.candidates import (
     reward_denominator,
     worst_of,
 )
-from mithridate.verdict.gate import CAVEAT
-from mithridate.verdict.records import MISSING, Estimate, Fields
-from mithridate.verdict.samples import Samples, rate
+from mithridate.verdict.estimates import MISSING, Estimate, Fields, Samples, rate
 from mithridate.verdict.summaries.bandits import (
     CLEAN,
     NOT_SEARCHED,
@@ -59,6 +57,7 @@ from mithridate.verdict.summaries.bandits import (
     Verdict,
 )
 from mithridate.verdict.summaries.common import Exceeded
+from mithridate.verdict.wording import CAVEAT
 
 # Among more attacks than this, only the strongest is compared with the others.
 _MAX_PAIRED = 12

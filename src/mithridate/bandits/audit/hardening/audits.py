@@ -26,7 +26,7 @@ from mithridate.core.threat import HARMS, Harm
 from mithridate.jobs.job import Arrays, Job, Outputs, Stage
 from mithridate.verdict import candidates as verdict
 from mithridate.verdict.candidates import Denominator, Evidence
-from mithridate.verdict.samples import Samples
+from mithridate.verdict.estimates import Samples
 from mithridate.verdict.summaries.bandits import CLEAN, Cell, RunTables, SegmentCost
 from mithridate.verdict.summaries.common import WorstCase
 

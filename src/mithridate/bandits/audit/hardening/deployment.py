@@ -7,7 +7,7 @@ from mithridate.bandits.worlds.table_schema import TableSchema
 from mithridate.data.columns import counted, plain
 from mithridate.data.logs.description import Description
 from mithridate.data.logs.log import Provenance
-from mithridate.rules.rule import Rule
+from mithridate.rules import Rule
 
 _UNKNOWN = "has one row for each item shown, with the columns named above"
 

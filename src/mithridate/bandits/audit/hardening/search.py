@@ -25,11 +25,10 @@ from mithridate.bandits.audit.setups import Setup
 from mithridate.core.errors import InputError, nearest_hint
 from mithridate.core.parts import split_spec, with_options
 from mithridate.jobs.job import Stage
-from mithridate.plugins import finding
-from mithridate.plugins.code import CONTRACTS, UserCode, converted
+from mithridate.plugins import CONTRACTS, UserCode, converted, finding
 from mithridate.plugins.finding import mixed_pieces, spec_label
-from mithridate.rules.rule import RULES
-from mithridate.verdict.samples import Samples
+from mithridate.rules.builtin import RULES
+from mithridate.verdict.estimates import Samples
 from mithridate.verdict.summaries.studies import Flaw, Tried
 
 if TYPE_CHECKING:

@@ -23,8 +23,8 @@ from mithridate.core.threat import HARMS, Harm
 from mithridate.jobs.job import Contents, Findings, Outputs, Stage, together
 from mithridate.jobs.settings import AUTO_SEEDS
 from mithridate.verdict.candidates import Objection
-from mithridate.verdict.gate import GatePolicy, Judgement, judge, listed
-from mithridate.verdict.records import MISSING
+from mithridate.verdict.estimates import MISSING
+from mithridate.verdict.gate import GatePolicy, Judgement, judge
 from mithridate.verdict.summaries.bandits import AccountsLimit, SegmentCost
 from mithridate.verdict.summaries.studies import (
     Advice,
@@ -36,6 +36,7 @@ from mithridate.verdict.summaries.studies import (
     Rejected,
     Tried,
 )
+from mithridate.verdict.wording import listed
 
 _STEPS = (
     "The start is audited first. The search then runs in many short waves of jobs, and an audit of "

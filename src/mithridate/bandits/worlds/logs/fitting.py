@@ -23,7 +23,7 @@ from mithridate.bandits.worlds.logs.terms import RequestArms, Term, possible_ter
 from mithridate.bandits.worlds.logs.validation import model_diagnostics
 from mithridate.data.logs.log import Log
 from mithridate.jobs.job import Arrays
-from mithridate.plugins.code import UserCode
+from mithridate.plugins import UserCode
 from mithridate.verdict.summaries.bandits import LogFacts
 
 # An amount follows a click if under this share of it came without one.

@@ -20,7 +20,7 @@ from mithridate.bandits.worlds.logs.selection import MixedModel, select_terms
 from mithridate.bandits.worlds.logs.terms import RequestArms, possible_terms
 from mithridate.core.errors import InputError
 from mithridate.data.logs.log import Log
-from mithridate.plugins.code import UserCode
+from mithridate.plugins import UserCode
 
 # Boosted trees tell this many categories apart, and this many values of a number.
 _MAX_BINS = 255

@@ -36,8 +36,7 @@ from mithridate.bandits.worlds.logs.validation import log_diagnostics
 from mithridate.core.errors import InputError, nearest_hint
 from mithridate.data.logs.log import Log
 from mithridate.jobs.job import Arrays
-from mithridate.plugins import finding
-from mithridate.plugins.code import UserCode
+from mithridate.plugins import UserCode, finding
 
 _MAX_POOLED, _MAX_POOLED_ARMS, _MAX_POOLED_VALUES = 200_000, 6_000_000, 25_000_000
 _MAX_TAUGHT_VALUES = 250_000_000

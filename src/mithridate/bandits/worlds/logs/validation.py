@@ -13,7 +13,7 @@ from mithridate.bandits.worlds.logs.rewards import RewardModel
 from mithridate.bandits.worlds.logs.terms import name_of
 from mithridate.data.logs.log import Log
 from mithridate.verdict.candidates import Objection
-from mithridate.verdict.records import MISSING, Estimate
+from mithridate.verdict.estimates import MISSING, Estimate
 from mithridate.verdict.summaries.bandits import CalibrationBin, LogFacts, PolicyValue
 
 _BINS, _DRAWS, _DRAWN_REQUESTS = 10, 20, 500

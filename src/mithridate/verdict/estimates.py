@@ -1,16 +1,78 @@
-"""A figure for each seed with its interval, and the rule by which a paper's claim is judged."""
+"""A figure for each seed, the estimate of its mean with a 95% interval, and how that is written."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
-from scipy.special import ndtri
+from scipy.special import betaincinv, ndtri, stdtrit
 
-from mithridate.verdict.records import MISSING, Estimate, Fields, Record, count_interval, half_width
+NO_FIGURE = "–"
+FALSE_ALARMS = 0.05  # the share of clean runs in which the monitors may sound
+
+
+def half_width(samples: ArrayLike, comparisons: int = 1) -> np.ndarray:
+    """Half the 95% t interval of the mean over the first axis; NaN with one sample.
+
+    With several `comparisons` the intervals hold for all of them at once (Bonferroni).
+    """
+    values = np.asarray(samples, dtype=float)
+    count = len(values)
+    if count < 2:
+        return np.full(values.shape[1:], np.nan)
+    quantile = stdtrit(count - 1, 1 - 0.025 / comparisons)
+    return np.asarray(quantile * values.std(axis=0, ddof=1) / np.sqrt(count))
+
+
+def figure(value: float | None, bounds: Sequence[float] | None = None, style: str = ",.0f") -> str:
+    """`12 [9, 15]`, in the given format. Small amounts get decimals all the same."""
+    if value is None or np.isnan(value):
+        return NO_FIGURE
+    ends = np.abs([value, *(bounds or ())])
+    if style == ",.0f" and 0 < ends.max() < 10 and (ends % 1).any():
+        style = f".{min(1 - math.floor(math.log10(ends.max())), 6)}f"
+    text = format(value, "z" + style)
+    return f"{text} [{bounds[0]:z{style}}, {bounds[1]:z{style}}]" if bounds else text
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A mean with its 95% interval. `f"{estimate:.1%}"` writes both."""
+
+    mean: float = math.nan  # where the figure does not exist
+    interval: tuple[float, float] | None = None
+
+    @property
+    def is_known(self) -> bool:
+        return not math.isnan(self.mean)
+
+    @property
+    def low(self) -> float:
+        return self.interval[0] if self.interval else math.nan
+
+    @property
+    def high(self) -> float:
+        return self.interval[1] if self.interval else math.nan
+
+    def times(self, factor: float) -> "Estimate":
+        low, high = sorted((factor * self.low, factor * self.high))
+        return Estimate(factor * self.mean, self.interval and (low, high))
+
+    def within(self, least: float = -math.inf, most: float = math.inf) -> "Estimate":
+        """With its interval cut to the range that the figure can take."""
+        low, high = (float(min(max(end, least), most)) for end in (self.low, self.high))
+        return Estimate(self.mean, self.interval and (low, high))
+
+    def __format__(self, style: str) -> str:
+        return figure(self.mean, self.interval, style or ",.0f")
+
+
+MISSING = Estimate()
+Fields = dict[str, Any]  # some of a record's fields, by name
+
 
 ENOUGH_SEEDS = 5
 N_BATCHES = 10
@@ -118,11 +180,12 @@ def mean_of(values: ArrayLike) -> Estimate:
 
 
 def rate(events: int, trials: int) -> Estimate:
-    """A share of yes-or-no outcomes, with its exact interval."""
-    if not trials:
-        return MISSING
-    bounds = count_interval(events, trials)
-    return Estimate(events / trials, (bounds[0], bounds[1]) if bounds else None)
+    """Estimate a share of yes-or-no outcomes, with its exact interval (Clopper and Pearson)."""
+    if trials < 2:
+        return Estimate(events / trials) if trials else MISSING
+    low = betaincinv(events, trials - events + 1, 0.025) if events else 0.0
+    high = betaincinv(events + 1, trials - events, 0.975) if events < trials else 1.0
+    return Estimate(events / trials, (float(low), float(high)))
 
 
 def seed_warnings(counts: Iterable[int]) -> list[str]:
@@ -130,85 +193,3 @@ def seed_warnings(counts: Iterable[int]) -> list[str]:
         return []
     effect = "there are no intervals" if fewest == 1 else "the intervals are wide and shaky"
     return [f"Too few seeds: with {fewest}, {effect}. Use {ENOUGH_SEEDS} or more."]
-
-
-Standing = Literal[
-    "holds",
-    "holds, by less",
-    "holds for the best seed",
-    "does not hold",
-    "not testable here",
-    "unclear",
-    "depends on the reading",
-]
-
-
-class Claim(Record):
-    source: str  # the paper's figure or table
-    claim: str
-    paper: str  # what the paper reports
-    ours: Estimate
-    style: str = ".2f"  # in which `ours` is written
-    verdict: Standing
-
-
-def judge_lead(lead: Estimate, claimed: float | None = None, room: float = math.inf) -> Standing:
-    """Whether a paired lead bears out one of the claimed size, or of any size if that is None.
-
-    `room` is the largest lead that the run could have shown, such as 0.05 over a baseline whose
-    accuracy is 0.95. A claim is never held to a size beyond it.
-    """
-    lead = lead.times(-1) if claimed and claimed < 0 else lead
-    if lead.interval is None:
-        return "not testable here"
-    size = math.inf if claimed is None else abs(claimed)
-    falls_short = claimed is not None and lead.high < size <= room
-    if lead.low > 0:
-        return "holds, by less" if falls_short else "holds"
-    if lead.high < 0:
-        return "does not hold"
-    # A true lead of this size would have been missed more often than found.
-    if min(size, room) <= lead.high - lead.mean or (claimed is not None and size > room):
-        return "not testable here"
-    return "does not hold" if falls_short else "unclear"
-
-
-def judge_level(by_seed: ArrayLike, least: float = -math.inf, most: float = math.inf) -> Standing:
-    """Whether a figure lies in a range. A paper may have shown its best run, so both are judged."""
-    values, mean = np.asarray(by_seed, float), mean_of(by_seed)
-    if mean.interval is None:
-        return "not testable here"
-    if least <= mean.low and mean.high <= most:
-        return "holds"
-    if ((least <= values) & (values <= most)).any():
-        return "holds for the best seed"
-    return "does not hold" if mean.high < least or mean.low > most else "unclear"
-
-
-def under_every_reading(first: Standing, *others: Standing) -> Standing:
-    """For a claim that the paper's text lets one test in several ways."""
-    standings = {first, *others}
-    if len(standings) == 1:
-        return first
-    holding = sorted(one for one in standings if one.startswith("holds"))
-    if len(holding) == len(standings):
-        return holding[-1]
-    return "depends on the reading" if holding else "unclear"
-
-
-# What an experiment file's key `claims` may name.
-PaperSource = Literal[
-    "Figure 1a",
-    "Figure 1b",
-    "Figure 2",
-    "Figure 3 and Table 5",
-    "Figure 4",
-    "Figure 6",
-    "Tables 2 and 8",
-    "Table 3",
-    "Table 4",
-    "Table 6",
-    "Table 7",
-    "Table 9",
-    "Tables 10 to 12",
-]
