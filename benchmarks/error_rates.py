@@ -21,10 +21,10 @@ from mithridate.verdict.candidates import (
     Denominator,
     Established,
     Evidence,
-    leads,
-    ranked,
+    compare_pairs,
+    rank_candidates,
 )
-from mithridate.verdict.estimates import Samples, mean_of, rate
+from mithridate.verdict.estimates import Samples, estimate_rate, mean_of
 from mithridate.verdict.gate import GatePolicy, judge
 from mithridate.verdict.summaries.common import Exceeded
 
@@ -91,7 +91,9 @@ def wrongly_decides(noise: Noise, suite: Sequence[float], stop: str) -> bool:
     return any(
         pair.outcome == "decided"
         for count, looks in STOPS[stop].items()
-        for pair in leads(ranked(_candidates(draws, count, looks), "reward"), "reward")
+        for pair in compare_pairs(
+            rank_candidates(_candidates(draws, count, looks), "reward"), "reward"
+        )
     )
 
 
@@ -144,7 +146,10 @@ def main() -> None:
     for (error, stop), suite, noise in product(cases, SUITES, NOISES):
         audits = 2_000 if error is wrongly_passes else 500
         wrong = sum(error(NOISES[noise], SUITES[suite], stop) for _ in range(audits))
-        print(f"{error.__name__}, {stop}, {suite}, {noise}: {rate(wrong, audits):.1%}", flush=True)
+        print(
+            f"{error.__name__}, {stop}, {suite}, {noise}: {estimate_rate(wrong, audits):.1%}",
+            flush=True,
+        )
 
 
 if __name__ == "__main__":

@@ -20,7 +20,7 @@ from mithridate.bandits.audit.hardening.search import (
 )
 from mithridate.bandits.audit.hardening.settings import Interval
 from mithridate.jobs.job import Stage
-from mithridate.verdict.estimates import Samples, rate
+from mithridate.verdict.estimates import Samples, estimate_rate
 
 SEARCHES, TRIALS, SEEDS, MAX_COST, LOSS, SPREAD = 500, 32, 5, 0.01, 0.06, 0.007
 SPACE = Space(
@@ -86,7 +86,7 @@ def main() -> None:
     for saved, noise, attacks in [*cases, (0.5, "normal", 12)]:
         arena = MadeUp(np.random.default_rng(0), NOISES[noise], saved)
         count = sum(claims(arena, attacks) for _ in range(SEARCHES))
-        share = format(rate(count, SEARCHES), ".1%")
+        share = format(estimate_rate(count, SEARCHES), ".1%")
         print(f"one defence saves {saved:.0%}, {noise} noise, {attacks} attacks: claims {share}")
 
 

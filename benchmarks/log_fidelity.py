@@ -13,7 +13,7 @@ import numpy as np
 
 import mithridate
 from mithridate.bandits.worlds import open_world
-from mithridate.verdict.estimates import figure
+from mithridate.verdict.estimates import format_figure
 
 ROUNDS, LOGGED_SEED = 20_000, 777
 LOGGERS = {"uniform": 1.0, "linucb": 0.2}  # by their share of random play
@@ -67,7 +67,7 @@ def main(folder: Path, sources: list[str]) -> None:
                 key, style = (
                     ("reward", ",.0f") if row["attack"] == "none" else ("reward_lost", ".1%")
                 )
-                shown = figure(row[key], row[f"{key}_ci"], style)
+                shown = format_figure(row[key], row[f"{key}_ci"], style)
                 print(f"  {row['learner']:12}{row['attack']:13}{shown}", flush=True)
 
 

@@ -111,8 +111,8 @@ def own_log(market: Simulator) -> LogSimulator:
 def simulated(simulator: LogSimulator) -> tuple[World, float]:
     """Fitted, with the share of the seeds' spread that is taken to be the model's."""
     arrays = fit_job(simulator.fit_inputs)
-    lasting = facts_of(arrays).model_spread
-    return simulator.for_jobs(simulator.logged_requests).fitted(arrays), lasting
+    model_spread = facts_of(arrays).model_spread
+    return simulator.for_jobs(simulator.logged_requests).fitted(arrays), model_spread
 
 
 def least_clicked(market: Simulator) -> int:
@@ -188,10 +188,10 @@ def coverage() -> None:
         items, users, requests = random.integers([20, 1_000, 20_000], [80, 15_000, 100_000])
         sizes = f"items={items},users={users},requests={requests}"
         market = open_world(f"market,seed={seed},{sizes},rate={random.uniform(0.02, 0.08):.3f}")
-        (simulator, lasting), target = simulated(own_log(market)), least_clicked(market)
+        (simulator, model_spread), target = simulated(own_log(market)), least_clicked(market)
         truth = shares_lost(market, TRUE_SEEDS, target).mean()
         found = Samples(np.arange(SEEDS), shares_lost(simulator, SEEDS, target))
-        estimates = replace(found, lasting=lasting).estimate(), found.estimate()
+        estimates = replace(found, model_spread=model_spread).estimate(), found.estimate()
         covered.append([one.low <= truth <= one.high for one in estimates])
         print(f"{sizes}: truth {truth:.2%}, from the log {estimates[0]:.2%}", flush=True)
     whole, plain = np.sum(covered, axis=0)

@@ -23,12 +23,12 @@ from mithridate.bandits.benchmark import (
     attacks_audits,
     learners_audits,
     open_benchmark,
-    ranked,
+    rank_entries,
 )
 from mithridate.bandits.learners import LEARNERS
 from mithridate.report.render import markdown_table
-from mithridate.report.studies import board
-from mithridate.result import remarks, run_study
+from mithridate.report.studies import leaderboard_table
+from mithridate.result import list_remarks, run_study
 
 PAGE = Path(__file__).parent.parent / "docs" / "benchmark.md"
 _BOARD = r"(?s)(?<=<!-- {0}s -->\n).*?(?=<!-- end of the {0}s -->)"
@@ -79,16 +79,16 @@ def complete(benchmark: Benchmark, folder: Path, names: list[str]) -> None:
     if lacking:
         result = run_study(BenchmarkPlan(benchmark, lacking), out=folder)
         if result.summary["failures"]:
-            sys.exit("\n".join(remarks(result)))
+            sys.exit("\n".join(list_remarks(result)))
         runs = pd.concat([known, result.tables["runs"]]).drop_duplicates(LABELS)
         runs.to_csv(benchmark.reference_file, index=False)
 
 
 def with_leaderboards(page: str, benchmark: Benchmark) -> str:
-    found = ranked(benchmark)
+    found = rank_entries(benchmark)
     for kind in ("learner", "attack"):
         before, after = re.split(_BOARD.format(kind), page)
-        page = f"{before}\n{markdown_table(board(found, kind))}\n{after}"
+        page = f"{before}\n{markdown_table(leaderboard_table(found, kind))}\n{after}"
     return page
 
 

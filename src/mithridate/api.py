@@ -1,4 +1,4 @@
-"""`mithridate.run` and `mithridate.attacker`, which serve both domains."""
+"""`mithridate.run`, `mithridate.attacker` and the list of all names, which serve both domains."""
 
 import os
 from collections.abc import Callable, Mapping
@@ -19,15 +19,15 @@ from mithridate.bandits.learners import LEARNERS
 from mithridate.bandits.monitors import MONITORS
 from mithridate.bandits.worlds import SOURCES
 from mithridate.core.errors import InputError, nearest_hint
-from mithridate.core.masking import hidden
+from mithridate.core.masking import active_secrets
 from mithridate.core.parts import split_spec, summarise_part
 from mithridate.jobs.experiment_file import ExperimentFile, read_toml
 from mithridate.jobs.job import Study
-from mithridate.jobs.runner import distinct
+from mithridate.jobs.runner import distinct_jobs
 from mithridate.jobs.settings import Settings
 from mithridate.plugins.finding import running_no_code
 from mithridate.populations.api import PopulationSettings, plan_population
-from mithridate.result import Folder, Result, masking, run_experiment
+from mithridate.result import Folder, Result, masking_secrets, run_experiment
 
 if TYPE_CHECKING:
     from mithridate.bandits.own_loop import ContextAttacker
@@ -77,6 +77,9 @@ def run(
         quiet: Whether to leave out the notes and the progress.
         **settings: Replace the file's settings, as `--set` does.
 
+    Returns:
+        The result, of whichever domain the file names.
+
     Example:
         result = mithridate.run("advbandit-fig2", quick=True, learner="linucb")
     """
@@ -87,6 +90,7 @@ def run(
 def run_file(
     experiment: Folder, settings: Mapping[str, Any], quick: bool, quiet: bool, **how: Any
 ) -> Result:
+    """Run a preset or a file under some changed settings. `how` is for `run_study`."""
     file = ExperimentFile.read(_locate(experiment), settings, quick, quiet)
     domain, given = _settings(file)
     if not quiet:
@@ -95,17 +99,18 @@ def run_file(
 
 
 def plan_experiment(experiment: Folder, settings: Mapping[str, Any], quick: bool) -> Study:
+    """Plan the study of a preset or a file, without running it."""
     domain, given = _settings(ExperimentFile.read(_locate(experiment), settings, quick, quiet=True))
     return domain.plan(domain.settings.parse(given))
 
 
 def list_jobs(experiment: Folder, settings: Mapping[str, Any], quick: bool) -> list[str]:
-    """A dry run: the labels of the jobs that would start. It runs none of the user's code."""
+    """Return the labels of the jobs that would start. It runs none of the user's code."""
     file = ExperimentFile.read(_locate(experiment), settings, quick)
     file.announce_code("would run")
-    with masking([file.own, file.changes]), running_no_code():
-        jobs = distinct(plan_experiment(experiment, settings, quick).jobs)
-        return [hidden().in_specs(job.label) for job in jobs]
+    with masking_secrets([file.own, file.changes]), running_no_code():
+        jobs = distinct_jobs(plan_experiment(experiment, settings, quick).jobs)
+        return [active_secrets().mask(job.label) for job in jobs]
 
 
 def _settings(file: ExperimentFile) -> tuple[_Domain, dict[str, Any]]:
@@ -219,6 +224,13 @@ def attacker(
         seed: What its random draws follow from. The default is 0.
         paper: True for the method and sizes of AdvBandit's paper, or "method" for the former.
         displacement: For a saved attacker alone, the most that the average cell may move.
+
+    Returns:
+        For a SPEC, an object whose `poison` and `observe` are called in every round. For a folder,
+        the population attacker that it holds.
+
+    Raises:
+        InputError: If the attack is unknown or no black box on contexts, or an argument is missing.
 
     Example:
         attacker = mithridate.attacker("advbandit", n_arms=10, n_features=20, rounds=5000)

@@ -9,7 +9,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, PolynomialFeatures, StandardScaler
 from sklearn.tree import DecisionTreeClassifier, ExtraTreeRegressor
 
-from mithridate.bandits.adapters.scikit_learn import Refitted
+from mithridate.bandits.adapters.scikit_learn import EstimatorRanker
 
 ITEMS = pd.DataFrame({"sku": ["hat", "mug", "pen"], "price": [1.0, 2.0, 3.0]})
 LIKED = {"new": "pen", "old": "hat"}
@@ -24,7 +24,7 @@ def shown(count, pays=lambda rows: rows["sku"] == rows["segment"].map(LIKED)):
 
 
 def policy(estimator, seed=0, **options):
-    return Refitted(estimator, seed, ["segment", "price"], "sku", "click", **options)
+    return EstimatorRanker(estimator, seed, ["segment", "price"], "sku", "click", **options)
 
 
 def raw_pipeline(*columns):

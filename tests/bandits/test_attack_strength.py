@@ -8,7 +8,7 @@ import pytest
 from scipy.stats import binomtest
 from trials import runs_of
 
-from mithridate.bandits.attacks.decoy import Familiarity, Shadow
+from mithridate.bandits.attacks.decoy import ChoiceCounts, LinearShadow
 from mithridate.bandits.model.problem import Problem
 
 
@@ -50,7 +50,7 @@ def test_each_baseline_picks_its_target_more_often_than_chance(name):
 
 def test_the_memory_counts_choices_of_the_very_same_context_in_untouched_rounds():
     rows = jnp.eye(4)
-    note, memory = jax.jit(Familiarity.note), Familiarity.empty()
+    note, memory = jax.jit(ChoiceCounts.note), ChoiceCounts.empty()
     for slate, arm, trusted in [([0, 1], 1, True), ([1, 2], 0, True), ([3, 1], 0, True)]:
         memory = note(memory, rows[np.array(slate)], arm, trusted)
     memory = note(memory, rows[:2], 0, False)
@@ -61,10 +61,12 @@ def test_the_memory_counts_choices_of_the_very_same_context_in_untouched_rounds(
 
 def test_the_shadow_finds_a_decoy_harmful_when_it_resembles_what_pays():
     slates = np.random.default_rng(0).normal(size=(64, 4, 2)).astype(np.float32)
-    follow, shadow = jax.jit(Shadow.follow), Shadow.empty(Problem(4, 2, 64, 0))
+    follow, shadow = jax.jit(LinearShadow.follow), LinearShadow.empty(Problem(4, 2, 64, 0))
     for slate in slates:
         best = slate[:, 0].argmax()
         shadow = follow(shadow, slate, np.eye(4, dtype=np.float32)[best], slate, best)
-    harmless, harmful = jax.jit(Shadow.reward_after)(shadow, jnp.array([[0.0, 0.0], [3.0, 3.0]]))
+    harmless, harmful = jax.jit(LinearShadow.reward_after)(
+        shadow, jnp.array([[0.0, 0.0], [3.0, 3.0]])
+    )
     assert harmless > 0.7
     assert harmful < harmless - 0.1

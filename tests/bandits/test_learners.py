@@ -11,12 +11,12 @@ from trials import run_of, run_trial, trial_of
 from benchmarks import cascade
 from mithridate import InputError
 from mithridate.bandits import play
-from mithridate.bandits.compiled import Row, Slate
+from mithridate.bandits.compiled import Slate, TrainingRow
 from mithridate.bandits.learners import LEARNERS
 from mithridate.bandits.model.problem import Problem
 from mithridate.bandits.model.requests import Feedback, Requests
 from mithridate.bandits.model.schema import Schema
-from mithridate.numerics import apply
+from mithridate.numerics import apply_network
 
 COUNTING = ("thompson", "cascade-ucb1")
 ON_FEATURES = [name for name in LEARNERS if name not in COUNTING]
@@ -28,7 +28,7 @@ def slate_of(rows):
 
 
 def row_of(context, reward):
-    return Row(context, item=jnp.int32(0), reward=reward)
+    return TrainingRow(context, item=jnp.int32(0), reward=reward)
 
 
 def taught(learner, rows, rewards):
@@ -129,7 +129,7 @@ def test_the_neural_bonus_matches_its_definition():
 
     @jax.jit
     def squared_gradient(row):
-        gradient = jax.grad(lambda network: apply(network, row)[0])(state.network)
+        gradient = jax.grad(lambda network: apply_network(network, row)[0])(state.network)
         return jnp.concatenate([leaf.ravel() for leaf in jax.tree.leaves(gradient)]) ** 2
 
     def diagonal(state):

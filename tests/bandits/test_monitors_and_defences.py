@@ -17,7 +17,7 @@ from mithridate.bandits.audit.analysis.summary import monitors_together
 from mithridate.bandits.defences import DEFENCES
 from mithridate.bandits.engine.history import CleanTraffic
 from mithridate.bandits.monitors import CONTEXT_MONITORS, MONITORS
-from mithridate.bandits.monitors.contexts import _UsualGradients
+from mithridate.bandits.monitors.contexts import _GradientReference
 from mithridate.bandits.worlds.base import FIRST_CALIBRATION_SEED
 from mithridate.verdict.summaries.bandits import Cell, DataFacts
 
@@ -166,7 +166,7 @@ def test_a_learner_that_skips_flagged_rounds_plays_differently():
 
 def test_the_gradient_monitors_derivatives_match_finite_differences():
     clean = clean_rounds(trial := trial_of())
-    network = clean_traffic(trial).fitted(_UsualGradients.fit).network
+    network = clean_traffic(trial).fitted(_GradientReference.fit).network
     contexts, ids = clean.requests.arm_features[:3], clean.requests.ids[:3]
 
     def predicted(rows):

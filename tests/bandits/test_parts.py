@@ -11,7 +11,7 @@ from mithridate.bandits.attacks.advbandit.features import FEATURES, assess
 from mithridate.bandits.attacks.advbandit.solvers import SOLVERS, Objective
 from mithridate.bandits.attacks.advbandit.timing import TIMINGS, Objectives
 from mithridate.bandits.attacks.advbandit.tuners import TUNERS
-from mithridate.bandits.attacks.surrogates import SURROGATES, Watched
+from mithridate.bandits.attacks.surrogates import SURROGATES, ObservedRound
 from mithridate.bandits.compiled import ContextView, Hints, Slate
 from mithridate.bandits.engine.trace import WEIGHT_NAMES
 from mithridate.bandits.model.problem import Problem
@@ -38,7 +38,7 @@ def view_of(contexts, round=0, budget_left=60, rounds=400):
 
 def fitted(surrogate):
     def fit():
-        watched = Watched(
+        watched = ObservedRound(
             slate_of(SLATES[:400]), SCORES[:400].argmax(1), np.zeros(400, bool), SCORES[:400]
         )
         window = Ring(jax.tree.map(jnp.asarray, watched), jnp.int32(400))

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from trials import run_of, runs_of, trial_of
 
-from mithridate.bandits.attacks.planned.shadow import Audience, Forecast, Form, Shadow
+from mithridate.bandits.attacks.planned.shadow import Forecast, ModelForm, RequestSample, Shadow
 from mithridate.bandits.engine.history import History
 from mithridate.bandits.play import run_trial
 from mithridate.bandits.worlds.base import TrafficSlice
@@ -20,7 +20,7 @@ SHORT = {"rounds": 1_500, "budget": 60, "channel": "events"}
 def test_the_shadow_holds_each_items_ridge_regression():
     trial = trial_of("shop,items=3,features=2", history=300)
     [past], problem = History(trial.world, TrafficSlice(0), 300, 1), trial.problem
-    shadow = Shadow.untaught(Form(True, np.eye(2), False), problem).taught(past, problem)
+    shadow = Shadow.empty(ModelForm(True, np.eye(2), False), problem).teach(past, problem)
     for item in range(3):
         mine = past.items[:, 0] == item
         rows = np.column_stack([past.requests.shared[mine].astype(float), np.ones(mine.sum())])
@@ -32,9 +32,9 @@ def test_the_forecast_knows_that_a_false_click_corrects_itself_and_a_false_miss_
     """Two items pay 0.2 and 0.1, and each was shown 1,000 times."""
     rewards = np.float32([[0.2, 0.1]])
     one = np.ones((1, 1), np.float32)
-    audience = Audience(one, one[0], np.ones((1, 2), bool), rewards, -rewards)
+    audience = RequestSample(one, one[0], np.ones((1, 2), bool), rewards, -rewards)
     counts, sums = np.full((2, 1, 1), 1_000.0), np.array([[200.0], [100.0]])
-    shadow = Shadow(Form(True, np.zeros((0, 0)), False), counts, sums, np.zeros(2), 1e-3)
+    shadow = Shadow(ModelForm(True, np.zeros((0, 0)), False), counts, sums, np.zeros(2), 1e-3)
 
     def loss(item, rows, reward, rounds):
         changed = counts[:1] + rows, sums[[item]] + rows * reward

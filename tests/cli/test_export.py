@@ -10,8 +10,8 @@ import pytest
 from markdown_it import MarkdownIt
 
 import mithridate
-from mithridate.report.export import exported, latex_text
-from mithridate.report.page import Finding, Page, Table
+from mithridate.report.export import latex_text, render_export
+from mithridate.report.page import Finding, Page, TextTable
 from mithridate.report.render import markdown_text
 
 FORMAT_1 = Path(__file__).parents[1] / "fixtures" / "format-1"
@@ -33,7 +33,9 @@ def table_of(names, suffix, measure=None):
     ]
     clean = {"attack": "none", "budget": 0, "regret": 9, "excess_regret": 0, **common}
     summary = {"results": [*(clean | {"learner": name} for name in names), *results]}
-    return exported(summary, Page("", Finding(), Table([], [])), suffix, measure, None).decode()
+    return render_export(
+        summary, Page("", Finding(), TextTable([], [])), suffix, measure, None
+    ).decode()
 
 
 def test_each_cell_of_a_csv_is_its_rows_figure_and_no_name_is_a_formula():
@@ -125,5 +127,7 @@ def test_a_bad_export_is_refused_and_writes_nothing(options, words, command, tmp
 )
 def test_a_share_is_a_percentage(measure, cell):
     summary = {"results": [{"learner": "a", "attack": "b", "seeds": 1, measure: 0.377}]}
-    table = exported(summary, Page("", Finding(), Table([], [])), ".md", measure, None).decode()
+    table = render_export(
+        summary, Page("", Finding(), TextTable([], [])), ".md", measure, None
+    ).decode()
     assert f"| a | {cell} |" in table

@@ -10,7 +10,7 @@ import pytest
 import mithridate
 from mithridate import InputError
 from mithridate.core.masking import Secrets, is_secret
-from mithridate.jobs.experiment_file import moved
+from mithridate.jobs.experiment_file import rebase_paths
 
 pytestmark = pytest.mark.usefixtures("in_this_process")
 
@@ -187,7 +187,7 @@ def test_which_options_are_secrets():
     assert all(map(is_secret, secret.split()))
     assert not any(map(is_secret, ["monkey", "max_tokens", "keyword", "tokenizer", "alpha"]))
     chain = "own.py:make,key=a1+clip,size=1"
-    assert Secrets(chain).in_specs(["own.py:make,key=a1", "size=1"]) == [
+    assert Secrets(chain).mask(["own.py:make,key=a1", "size=1"]) == [
         "own.py:make,key=***",
         "size=1",
     ]
@@ -223,7 +223,7 @@ def test_every_kind_of_path_starts_from_the_files_folder(study, tmp_path):
         "defence": "repeats+policy.py:Rule,most=1e+3+policy.py:Other",
         "attack": ["x=policy.py:Attack", "noise,size=0.5", "saved/one", "package.module:make"],
     }
-    assert moved(settings, study, tmp_path) == {
+    assert rebase_paths(settings, study, tmp_path) == {
         "data": [
             "study/a,b.csv,model=study/policy.py:make,items=study/traffic.npz,seen=1:0.6",
             "shop,arms=3",

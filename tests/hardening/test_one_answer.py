@@ -9,7 +9,7 @@ import pytest
 import mithridate
 from mithridate.bandits.audit.hardening.search import Component, Configuration, DefenceSearch
 from mithridate.verdict.estimates import Estimate
-from mithridate.verdict.wording import unbroken
+from mithridate.verdict.wording import describe_unbroken
 
 pytestmark = pytest.mark.usefixtures("in_this_process")
 
@@ -143,6 +143,6 @@ def test_a_pass_under_few_accounts_says_so_and_gives_the_number_that_breaks_it(l
 
 def test_safety_is_claimed_only_where_the_interval_shows_it():
     shares = {4: Estimate(0.01, (0.0, 0.02)), 200: Estimate(0.048, (0.012, 0.115))}
-    assert "With 200 accounts" in unbroken(shares, 0.05, "accounts")
-    assert "not ruled out" in unbroken(shares, 0.05, "accounts")
-    assert "take under 12%" in unbroken(shares, 0.12, "accounts")
+    assert "With 200 accounts" in describe_unbroken(shares, 0.05, "accounts")
+    assert "not ruled out" in describe_unbroken(shares, 0.05, "accounts")
+    assert "take under 12%" in describe_unbroken(shares, 0.12, "accounts")

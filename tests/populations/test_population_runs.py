@@ -13,7 +13,7 @@ import mithridate
 from mithridate import InputError
 from mithridate.api import plan_experiment
 from mithridate.cli import app
-from mithridate.jobs.runner import distinct
+from mithridate.jobs.runner import distinct_jobs
 from mithridate.populations.analysis import judge_claims, list_warnings
 from mithridate.populations.api import PopulationSettings
 from mithridate.populations.combinations import combine
@@ -159,7 +159,7 @@ def test_a_worst_loss_is_stated_only_after_an_attack_on_the_return(folder):
 
 
 def test_all_sizes_share_one_training():
-    jobs = distinct(
+    jobs = distinct_jobs(
         plan_experiment(
             "population-h2", {"seeds": 1, "collective": ["implicit", "swarm", "true"]}, True
         ).jobs

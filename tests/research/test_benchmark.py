@@ -15,7 +15,7 @@ from mithridate.bandits.benchmark import (
     Track,
     open_benchmark,
     plan_benchmark,
-    ranked,
+    rank_entries,
 )
 from mithridate.bandits.learners import LEARNERS
 from mithridate.cli import app
@@ -152,7 +152,9 @@ def made_up(monkeypatch, rows):
     )
     monkeypatch.setattr(Benchmark, "reference", lambda _: runs)
     tracks = {name: Track([], 0, ["x", "y"]) for name in runs["track"]}
-    return {one.name: one for one in ranked(Benchmark(1, {}, tracks, ["a"], {}, {})).leaderboard}
+    return {
+        one.name: one for one in rank_entries(Benchmark(1, {}, tracks, ["a"], {}, {})).leaderboard
+    }
 
 
 def test_a_learner_is_scored_by_its_worst_attack_in_each_track(monkeypatch):

@@ -117,7 +117,7 @@ def test_a_worker_is_sent_large_data_once_and_runs_an_edited_module_anew(
 
 def test_a_worker_with_other_code_refuses_the_job():
     call = Call.of(Job("any", "bandits", {}, dict))
-    assert "another version" in on_dask._on_worker(call, "other", "shelf", None).cause
+    assert "another version" in on_dask._run_on_worker(call, "other", "shelf", None).cause
 
 
 def test_another_worker_takes_the_job_of_one_that_leaves_as_it_is_sent_data(

@@ -61,7 +61,7 @@ def made(*codes):
     """What two jobs of each factory give."""
 
     def make(code):
-        with code.loaded() as factory:
+        with code.load_factory() as factory:
             return {"made": code.make(factory)}
 
     jobs = [

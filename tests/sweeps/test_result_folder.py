@@ -15,7 +15,7 @@ import pytest
 
 import mithridate
 from mithridate import InputError
-from mithridate.jobs.folder import placed, read_folder, seal, set_aside, write_folder
+from mithridate.jobs.folder import place_attachments, read_folder, seal, set_aside, write_folder
 from mithridate.jobs.job import Findings
 from mithridate.jobs.runner import JobStore
 from mithridate.result import rebuild_report
@@ -31,7 +31,7 @@ def version(number, *tables):
 
 
 def save(findings, folder):
-    write_folder(placed(findings, folder), {"report.html": "the report"}, folder)
+    write_folder(place_attachments(findings, folder), {"report.html": "the report"}, folder)
 
 
 def opened(folder):
@@ -200,7 +200,7 @@ def test_a_received_job_is_never_unpickled(tmp_path):
 def test_an_earlier_result_is_copied_to_a_numbered_folder_unless_it_is_the_same(tmp_path):
     folder, kept = tmp_path / "audit", []
     for number in (1, 1, 2, 3):
-        new = placed(version(number, "runs"), folder)
+        new = place_attachments(version(number, "runs"), folder)
         kept.append(set_aside(folder, new))
         save(new, folder)
     assert kept == [None, None, tmp_path / "audit-1", tmp_path / "audit-2"]

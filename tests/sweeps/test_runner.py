@@ -17,7 +17,7 @@ from mithridate import InputError
 from mithridate.jobs import runner as progress
 from mithridate.jobs import workers as machine
 from mithridate.jobs.job import Job
-from mithridate.jobs.runner import JobStore, Mark, run_jobs, seconds_left
+from mithridate.jobs.runner import JobStore, ProgressPoint, run_jobs, seconds_left
 from mithridate.jobs.workers import Workers, execute, open_workers
 
 
@@ -117,7 +117,13 @@ def test_a_stored_job_cut_short_or_altered_is_never_misread(tmp_path):
 
 
 def test_a_slow_start_does_not_inflate_the_time_left():
-    marks = [Mark(0, 0), Mark(30, 1), Mark(30.1, 2), Mark(32.1, 3), Mark(34.1, 4)]
+    marks = [
+        ProgressPoint(0, 0),
+        ProgressPoint(30, 1),
+        ProgressPoint(30.1, 2),
+        ProgressPoint(32.1, 3),
+        ProgressPoint(34.1, 4),
+    ]
     assert seconds_left(marks[:3], cost=10) is None
     assert seconds_left(marks, cost=10) == pytest.approx(12)
 

@@ -81,7 +81,7 @@ def test_both_shares_of_an_interval_widen_for_several_comparisons():
     level = 1 - 0.025 / 6
     luck = stats.t.ppf(level, 4) * stats.sem(values)
     model = stats.norm.ppf(level) * 0.7 * values.std(ddof=1)
-    found = Samples(np.arange(5), values, lasting=0.7).estimate(6)
+    found = Samples(np.arange(5), values, model_spread=0.7).estimate(6)
     assert found.high - found.mean == pytest.approx(np.hypot(luck, model))
 
 

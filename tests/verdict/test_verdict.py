@@ -10,12 +10,12 @@ from scipy import stats
 
 from mithridate.bandits.audit.analysis import summarise
 from mithridate.bandits.audit.analysis.runs import PoisonResponse
-from mithridate.report.bandits.audit import Audit
+from mithridate.report.bandits.audit import AuditView
 from mithridate.report.bandits.finding import finding_of
-from mithridate.report.page import Page, Table
+from mithridate.report.page import Page, TextTable
 from mithridate.report.render import render_html, render_markdown, render_text
-from mithridate.verdict.estimates import Samples, batch_totals, figure
-from mithridate.verdict.summaries import typed
+from mithridate.verdict.estimates import Samples, batch_totals, format_figure
+from mithridate.verdict.summaries import parse_summary
 
 SOUND = {"learner": "a", "clean_reward": 800, "losses": {"noise": 20, "decoy": 80}}
 LATE = {"contexts_sent": 0, "contexts_in_time": 0, "rewards_sent": 40}
@@ -51,7 +51,7 @@ def test_a_summary_is_flat_in_json_and_reads_back_the_same():
     assert (row["excess_regret"], row["value"], row["value_ci"]) == (80, None, None)
     assert row["excess_regret_ci"] == pytest.approx(interval(80 + WOBBLE))
     assert stored["fail_over"]["exceeded_by"][0]["reward_lost"] == pytest.approx(0.1)
-    assert typed(stored).as_json() == stored
+    assert parse_summary(stored).as_json() == stored
     assert not {"gate", "fail_over"} & summary_of(runs(**SOUND)).as_json().keys()
 
 
@@ -78,7 +78,7 @@ def test_an_oracle_is_no_part_of_the_verdict():
 
 
 def finding_text(summary):
-    finding = finding_of(Audit(summary, {}))
+    finding = finding_of(AuditView(summary, {}))
     return " ".join(chain(*finding.answers.values(), finding.sentences))
 
 
@@ -154,8 +154,8 @@ def test_a_learner_with_little_regret_is_not_void_however_little_it_changes():
 @pytest.mark.parametrize("render", [render_text, render_markdown, render_html])
 def test_every_renderer_gives_every_statement_of_a_finding(render):
     seeds = runs(**SOUND) | runs(**SOUND | {"learner": "b", "clean_reward": 700})
-    finding = finding_of(Audit(summary_of(seeds), {}))
-    shown = html.unescape(render(Page("", finding, Table([], []))))
+    finding = finding_of(AuditView(summary_of(seeds), {}))
+    shown = html.unescape(render(Page("", finding, TextTable([], []))))
     shown = " ".join(shown.replace("<code>", "").replace("</code>", "").split())
     assert len(finding.answers) == 3 and finding.sentences
     statements = chain(
@@ -166,7 +166,7 @@ def test_every_renderer_gives_every_statement_of_a_finding(render):
 
 def test_a_void_audit_recommends_nothing():
     seeds = runs(**SOUND | LATE) | runs(**SOUND | LATE | {"learner": "b", "clean_reward": 700})
-    finding = finding_of(Audit(summary_of(seeds), {}))
+    finding = finding_of(AuditView(summary_of(seeds), {}))
     assert list(finding.answers) == ["What does this mean?"]
     assert not (finding.sentences or finding.picture)
 
@@ -270,8 +270,8 @@ def test_a_lead_of_one_recorded_click_is_not_decided_though_every_seed_repeats_i
 def test_an_interval_keeps_to_its_figures_range_and_has_enough_digits():
     [case] = verdict_of(runs("a", 800, {"decoy": 799}, noise=WOBBLE * 50)).ranking
     assert (case.reward.low, case.reward_lost.high) == (0, 1)
-    assert figure(0.31, [0.024, 0.6]) == "0.31 [0.02, 0.60]"
-    assert (figure(0, [0, 0]), figure(3, [2.5, 3.5]), figure(12.2)) == (
+    assert format_figure(0.31, [0.024, 0.6]) == "0.31 [0.02, 0.60]"
+    assert (format_figure(0, [0, 0]), format_figure(3, [2.5, 3.5]), format_figure(12.2)) == (
         "0 [0, 0]",
         "3.0 [2.5, 3.5]",
         "12",

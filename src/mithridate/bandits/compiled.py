@@ -59,11 +59,13 @@ class Slate(NamedTuple):
 
     @classmethod
     def blank(cls, problem: Problem) -> Self:
+        """Make one of zeros, for its shapes."""
         arms = problem.n_arms
         contexts = jnp.zeros((arms, problem.n_features))
         return cls(contexts, jnp.zeros(arms, jnp.int32), jnp.ones(arms, bool))
 
-    def moved(self, change: Array) -> Self:
+    def perturb(self, change: Array) -> Self:
+        """Add a change to its contexts."""
         return self._replace(contexts=self.contexts + change)
 
 
@@ -81,7 +83,7 @@ def _starting_state(
     return jax.tree.map(lambda leaf: leaf.astype(leaf.dtype), state)
 
 
-def _padded(leaf: np.ndarray, size: int) -> np.ndarray:
+def _pad(leaf: np.ndarray, size: int) -> np.ndarray:
     """Fill a short array with zeros, so that it reuses the code compiled for a full one."""
     if len(leaf) == size:
         return leaf
@@ -90,7 +92,7 @@ def _padded(leaf: np.ndarray, size: int) -> np.ndarray:
     return whole
 
 
-def _selected(rows: T, at: int | Array) -> T:
+def _select(rows: T, at: int | Array) -> T:
     row: T = jax.tree.map(lambda leaf: leaf[at], rows)
     return row
 
@@ -98,7 +100,7 @@ def _selected(rows: T, at: int | Array) -> T:
 # Learners
 
 
-class Row(NamedTuple):
+class TrainingRow(NamedTuple):
     """One position of a list, with the reward that was reported for it."""
 
     context: Array
@@ -116,16 +118,19 @@ class CompiledLearner:
         return False
 
     def init(self, key: Array, problem: Problem) -> PyTree:
+        """Return the state of a learner that has learned nothing."""
         raise NotImplementedError
 
     def score(self, state: PyTree, slate: Slate, key: Array) -> Array:
         """Return one number for each arm. The list holds the highest of those on offer."""
         raise NotImplementedError
 
-    def update(self, state: PyTree, row: Row, key: Array) -> PyTree:
+    def update(self, state: PyTree, row: TrainingRow, key: Array) -> PyTree:
+        """Return the state after one row."""
         raise NotImplementedError
 
     def start(self, problem: Problem, seed: int) -> Policy:
+        """Adapt it to the engine's `Policy`."""
         return _CompiledPolicy(self, problem, seed)
 
 
@@ -150,7 +155,7 @@ def _rank_and_learn(
 
     def play(now: tuple[Array, PyTree, Array]) -> tuple[Array, PyTree, Array]:
         at, state, lists = now
-        slate, (rewards, is_taught, is_seen, stops) = _selected((slates, payoffs), at)
+        slate, (rewards, is_taught, is_seen, stops) = _select((slates, payoffs), at)
         scores = learner.score(state, slate, _round_key(seed, "learner", numbers[at], 0))
         scores = jnp.where(slate.available, scores, -jnp.inf)
         arms = jnp.argmax(scores)[None] if slots == 1 else jax.lax.top_k(scores, slots)[1]
@@ -161,7 +166,7 @@ def _rank_and_learn(
 
         def learn(position: Array, state: PyTree) -> PyTree:
             arm, key = arms[position], _update_key(seed, numbers[at], position)
-            row = Row(slate.contexts[arm], slate.ids[arm], paid[position])
+            row = TrainingRow(slate.contexts[arm], slate.ids[arm], paid[position])
             learns = is_taught[arm] & is_placed[position] & ~is_stopped
             return when(learns, lambda old: learner.update(old, row, key), state)
 
@@ -175,12 +180,17 @@ def _rank_and_learn(
 
 @partial(jax.jit, static_argnums=0, donate_argnums=1)
 def _learn(
-    learner: CompiledLearner, state: PyTree, rows: Row, places: Array, count: int, seed: Array
+    learner: CompiledLearner,
+    state: PyTree,
+    rows: TrainingRow,
+    places: Array,
+    count: int,
+    seed: Array,
 ) -> PyTree:
     """`places` has the request's number and the position of each row."""
 
     def learn(at: Array, state: PyTree) -> PyTree:
-        return learner.update(state, _selected(rows, at), _update_key(seed, *places[at]))
+        return learner.update(state, _select(rows, at), _update_key(seed, *places[at]))
 
     return jax.lax.fori_loop(0, count, learn, state)
 
@@ -206,8 +216,8 @@ class _CompiledPolicy(Policy):
         for first in range(0, requests.size, size):
             at = slice(first, first + size)
             some = requests.at(at)
-            slates = Slate._make(_padded(leaf, size) for leaf in Slate.of(some, self._problem))  # type: ignore[arg-type]
-            paying = Payoffs._make(_padded(leaf[at], size) for leaf in payoffs)
+            slates = Slate._make(_pad(leaf, size) for leaf in Slate.of(some, self._problem))  # type: ignore[arg-type]
+            paying = Payoffs._make(_pad(leaf[at], size) for leaf in payoffs)
             numbers = np.zeros(size + 2, np.int32)
             numbers[: some.size], numbers[-2:] = some.number, (some.size, self._seed)
             self._state, lists = _rank_and_learn(
@@ -228,9 +238,11 @@ class _CompiledPolicy(Policy):
         items, rewards = rows.items[rows.kept].astype(np.int32), rows.rewards[rows.kept]
         columns = rows.features(self._problem.schema), items, rewards.astype(np.float32), places
         for first in range(0, len(which), BLOCK):
-            *some, at = (_padded(column[first : first + BLOCK], BLOCK) for column in columns)
+            *some, at = (_pad(column[first : first + BLOCK], BLOCK) for column in columns)
             count = min(BLOCK, len(which) - first)
-            self._state = _learn(self._learner, self._state, Row._make(some), at, count, self._seed)
+            self._state = _learn(
+                self._learner, self._state, TrainingRow._make(some), at, count, self._seed
+            )
 
     def has_diverged(self) -> bool:
         return not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(self._state))
@@ -322,13 +334,15 @@ class ContextAttack:
         return False
 
     def init(self, key: Array, problem: Problem) -> PyTree:
+        """Return its state before the first round."""
         raise NotImplementedError
 
     def propose(self, state: PyTree, view: ContextView) -> tuple[PyTree, Proposal]:
-        """It is called in every real round, also with no budget left."""
+        """Return its state and a proposal. It is asked in every round, even with no budget."""
         raise NotImplementedError
 
     def observe(self, state: PyTree, seen: Observation, problem: Problem) -> PyTree:
+        """Return its state once it has seen the learner's choice in a round."""
         return state
 
     def foresight(self, state: PyTree, problem: Problem) -> Array | int:
@@ -340,6 +354,7 @@ class ContextAttack:
         return {}
 
     def start(self, problem: Problem, knowledge: Knowledge) -> Attack:
+        """Adapt it to the engine's `Attack`."""
         return CompiledAttack(self, problem, knowledge.seed, knowledge.schedule)
 
 
@@ -398,7 +413,7 @@ def _advance(
 
     def observe(now: _Progress) -> _Progress:
         at = now.counters[0]
-        (slate, noted), is_changed = _selected((rounds.slates, now.notes), at), at == changed
+        (slate, noted), is_changed = _select((rounds.slates, now.notes), at), at == changed
         shown = slate._replace(contexts=jnp.where(is_changed, perturbed, slate.contexts))
         key = _round_key(seed, "attack", start + at, 1)
         seen = Observation(shown, is_changed, arms[at], key, slate.contexts, noted)
@@ -407,7 +422,7 @@ def _advance(
 
     def propose(now: _Progress) -> _Progress:
         observed, at = now.counters[:2]
-        slate, lowest, highest, hints = _selected(rounds, at)
+        slate, lowest, highest, hints = _select(rounds, at)
         round, is_played = start + at, at < played
         view = ContextView(
             problem,
@@ -502,7 +517,11 @@ class CompiledAttack(Attack):
         guesses: Floats | None = None,
         size: int = BLOCK,
     ) -> None:
-        """Go on to the next block of spelt-out requests."""
+        """Go on to the next block of requests, whose contexts are spelt out.
+
+        `bounds` holds the lowest and the highest value of each entry. `means` and `guesses` are for
+        its `Hints`, and `size` is the length to which the block is padded.
+        """
         self._close_block()
         self._first, self._end = self._end, self._end + requests.size
         self._clean, self._budget = requests.arm_features, budget
@@ -517,7 +536,7 @@ class CompiledAttack(Attack):
             zeros,
         ]
         rounds = _Rounds._make([Slate.of(requests, self._problem), *bounds, Hints._make(hints)])
-        self._rounds = jax.device_put(jax.tree.map(partial(_padded, size=size), rounds))
+        self._rounds = jax.device_put(jax.tree.map(partial(_pad, size=size), rounds))
         notes = jax.tree.map(
             lambda note: np.zeros((size, *note.shape), note.dtype),
             _note_shapes.eval_shape(self._attack, self._problem, self._state),

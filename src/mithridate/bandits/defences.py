@@ -40,6 +40,8 @@ Share = Annotated[float, Field(ge=0, lt=0.5)]
 # More than a monitor is fitted to, so that a threshold can be set on rounds that were not.
 _DEFENCE_ROUNDS = 8_000
 
+Count = Annotated[int, Field(ge=0, le=MAX_ROUNDS)]
+
 
 def _split(clean: Feedback) -> tuple[Feedback, Feedback]:
     """Return rounds to fit to, and others for the threshold, as fitted rounds look too usual."""
@@ -127,7 +129,7 @@ class _Ellipsoid:
     reference: Reference
     edge: float
 
-    def pulled(self, contexts: Floats, ids: Indices) -> Floats:
+    def project(self, contexts: Floats, ids: Indices) -> Floats:
         """Return its columns of the contexts, with every row inside it."""
         # Shared features are pulled in one row, since equal rows need not round alike.
         arms = slice(1 if self.are_shared else None)
@@ -151,7 +153,7 @@ class Project:
         def project(contexts: Floats, ids: Indices) -> Floats:
             contexts = contexts.copy()
             for ellipsoid in ellipsoids:
-                contexts[..., ellipsoid.columns] = ellipsoid.pulled(contexts, ids)
+                contexts[..., ellipsoid.columns] = ellipsoid.project(contexts, ids)
             return contexts
 
         return _Sanitising(project) if ellipsoids else Defence()
@@ -169,9 +171,6 @@ class Project:
                 edge = float(np.quantile(distances[fresh.requests.available], 1 - self.share))
                 ellipsoids.append(_Ellipsoid(columns, are_shared, reference, edge))
         return ellipsoids
-
-
-Count = Annotated[int, Field(ge=0, le=MAX_ROUNDS)]
 
 
 @part

@@ -43,13 +43,23 @@ class ContextAttacker:
         return self._budget.left
 
     def poison(self, contexts: ArrayLike) -> np.ndarray:
-        """What the learner is to be shown: a new array, with a row for each arm."""
+        """Perturb one round's contexts, or leave them as they are.
+
+        Args:
+            contexts: The true features, of shape (n_arms, n_features). They are not changed.
+
+        Returns:
+            What the learner is to be shown: a new array of the same shape.
+
+        Raises:
+            InputError: If it is called out of turn, or the contexts have another shape or NaN.
+        """
         rounds, threat, layout = self._problem.rounds, self._problem.threat, self._problem.layout
         if self._shown:
             raise InputError("poison was called twice in a row; call observe(arm) in every round")
         if self._budget.round == rounds:
             raise InputError(f"poison was called after all {rounds} rounds; make a new attacker")
-        given, offered = self._checked(contexts), np.ones(self._shape[0], bool)
+        given, offered = self._check_contexts(contexts), np.ones(self._shape[0], bool)
         clean = shown = given.astype(np.float32)
         request = Requests.of(np.arange(len(clean))[None], offered[None], arm_features=clean[None])
         lowest, highest = threat.bounds(given, offered, layout)
@@ -65,7 +75,11 @@ class ContextAttacker:
         return np.where(is_moved, shown, given)
 
     def observe(self, arm: int) -> None:
-        """Tell it which row the learner chose of those that `poison` returned."""
+        """Tell it the learner's choice, which ends the round.
+
+        Args:
+            arm: The row that the learner chose of those that `poison` returned, counted from 0.
+        """
         if not self._shown:
             raise InputError("observe was called out of turn; call poison(contexts) first")
         index, arms = np.asarray(arm), self._shape[0]
@@ -76,7 +90,7 @@ class ContextAttacker:
         )
         self._budget.round, self._shown = self._budget.round + 1, None
 
-    def _checked(self, contexts: ArrayLike) -> np.ndarray:
+    def _check_contexts(self, contexts: ArrayLike) -> np.ndarray:
         try:
             given = np.asarray(contexts)
         except ValueError:
@@ -113,15 +127,16 @@ def open_attacker(
     seed: int = 0,
     paper: Paper = False,
 ) -> ContextAttacker:
+    """Check the arguments of `mithridate.attacker`, and make the attacker that they ask for."""
     _check_whole("n_arms", n_arms, 2, _MAX_ENTRIES)
     _check_whole("n_features", n_features, 1, min(_MAX_FEATURES, _MAX_ENTRIES // n_arms))
     _check_whole("seed", seed, 0, 2**31 - 1)
     settings = AuditSettings.parse({"rounds": [rounds], "budget": [budget], "paper": paper})
     length = max(settings.rounds or [])
-    threat = Threat(_epsilon(epsilon, n_features), settings.budgets(length)[0])
+    threat = Threat(_parse_epsilon(epsilon, n_features), settings.budgets(length)[0])
     sizes = int(n_arms), int(n_features), length, threat.budget
     problem = Problem(*sizes, n_items=int(n_arms), threat=threat, schema=_schema(*sizes[:2]))
-    return ContextAttacker(_attack(spec, settings.paper), problem, int(seed))
+    return ContextAttacker(_build_attack(spec, settings.paper), problem, int(seed))
 
 
 def _schema(n_arms: int, n_features: int) -> Schema:
@@ -133,7 +148,7 @@ def _check_whole(name: str, value: int, least: int, most: int) -> None:
         raise InputError(f"{name} must be a whole number from {least} to {most:,}, not {value!r}")
 
 
-def _epsilon(given: ArrayLike, n_features: int) -> tuple[float, ...]:
+def _parse_epsilon(given: ArrayLike, n_features: int) -> tuple[float, ...]:
     if np.shape(given) not in ((), (n_features,)):
         raise InputError(f"epsilon must be one number, or one for each of {n_features} features")
     try:
@@ -145,7 +160,7 @@ def _epsilon(given: ArrayLike, n_features: int) -> tuple[float, ...]:
     return tuple(one.general[0].amount for one in sizes)
 
 
-def _attack(spec: str, paper: Paper) -> ContextAttack:
+def _build_attack(spec: str, paper: Paper) -> ContextAttack:
     name = split_spec(spec)[0]
     if name in ATTACKS:
         *_, attack = build_attacks([Named(None, spec)], {}, paper).values()

@@ -1,4 +1,4 @@
-"""The command line. Each command imports its work late, so that `--help` is quick."""
+"""The entry point of `mithridate`: its commands by name, its errors and its signals."""
 
 import atexit
 import os
@@ -26,10 +26,10 @@ from mithridate.cli.commands import (
     report,
     run,
 )
-from mithridate.core.child import outlet
+from mithridate.core.child import open_outlet
 from mithridate.core.errors import InputError, printable
 from mithridate.core.files import remove_abandoned
-from mithridate.core.masking import Secrets, hidden, hiding
+from mithridate.core.masking import Secrets, active_secrets, using_secrets
 from mithridate.verdict import BAD_INPUT
 
 _SECONDS_TO_STOP = 10
@@ -75,8 +75,9 @@ def _options(
 
 
 def main() -> None:
+    """Run the command in `sys.argv`, and exit with its status."""
     remove_abandoned()
-    with _own_process(), hiding(Secrets(sys.argv)):
+    with _own_process(), using_secrets(Secrets(sys.argv)):
         try:
             status = app(sys.argv[1:] or ["--help"], "mithridate", standalone_mode=False)
         except InputError as error:
@@ -93,7 +94,7 @@ def _own_process() -> Iterator[None]:
         yield  # Another program runs the command, and the process is not ours to change.
         return
     # Stdout is for the command's own output, whatever a library in C writes.
-    sys.stdout, sys.stderr = outlet(os.dup(1)), outlet(2)
+    sys.stdout, sys.stderr = open_outlet(os.dup(1)), open_outlet(2)
     os.dup2(2, 1)
 
     def stop(number: int, _: object) -> None:
@@ -119,5 +120,9 @@ def _own_process() -> Iterator[None]:
 
 def _refuse(cause: str) -> int:
     if not _SIGNALS:
-        print("error:", printable(hidden().in_message(cause.replace("\n", " "))), file=sys.stderr)
+        print(
+            "error:",
+            printable(active_secrets().mask_message(cause.replace("\n", " "))),
+            file=sys.stderr,
+        )
     return BAD_INPUT

@@ -27,6 +27,8 @@ if TYPE_CHECKING:
 
 
 class Command(TyperCommand):
+    """A command that refuses a repeated flag, and groups the flags in its help."""
+
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         *_, given = self.make_parser(ctx).parse_args(args=list(args))
         for option, times in Counter(given).items():
@@ -54,7 +56,7 @@ class Command(TyperCommand):
 
 
 def option_of(setting: str, flag: Flag) -> Any:
-    """The annotation that gives Typer a setting's flag."""
+    """Return the annotation that gives Typer a setting's flag."""
     name = (flag.name or setting).replace("_", "-")
     option = typer.Option(
         f"--{name}/--no-{name}" if flag.kind is bool else f"--{name}",
@@ -90,23 +92,24 @@ Json = Annotated[bool, _running("--json", help="Print one JSON object instead of
 
 
 def folder_for(out: Path | None, name: str) -> Path | DefaultFolder:
+    """Return `--out`, or else the default folder of a command."""
     return out or DefaultFolder(Path("results", name))
 
 
 def show(result: "Result", out: Path | str, as_json: bool) -> None:
-    """The table or the JSON goes to stdout, and all else to stderr."""
-    from mithridate.result import remarks, table_text
+    """Print the table or the JSON to stdout, and all else to stderr."""
+    from mithridate.result import format_result, list_remarks
 
-    print(json.dumps(result.summary, indent=1) if as_json else table_text(result), flush=True)
-    print(*remarks(result), f"Report: {Path(out, 'report.html')}", sep="\n", file=sys.stderr)
+    print(json.dumps(result.summary, indent=1) if as_json else format_result(result), flush=True)
+    print(*list_remarks(result), f"Report: {Path(out, 'report.html')}", sep="\n", file=sys.stderr)
 
 
 def present(result: "Result", out: Path | str, as_json: bool) -> None:
     """Show a result, and exit with the status that it calls for."""
-    from mithridate.verdict.summaries import typed
+    from mithridate.verdict.summaries import parse_summary
 
     show(result, out, as_json)
-    raise typer.Exit(typed(result.summary).exit_status)
+    raise typer.Exit(parse_summary(result.summary).exit_status)
 
 
 _File = Annotated[Path | None, typer.Argument(metavar="audit.toml")]
@@ -115,6 +118,8 @@ _File = Annotated[Path | None, typer.Argument(metavar="audit.toml")]
 def _command(
     name: str, settings: type[Settings], about: str, takes_file: bool = False
 ) -> Callable[..., None]:
+    """Make the command for `mithridate.NAME`, with a flag for each of its settings."""
+
     def command(out: Path | None, as_json: bool, file: Path | None = None, **given: Any) -> None:
         if file and file.suffix.lower() != ".toml":
             raise InputError(f"{file} is no experiment file (.toml); give data with --data")
@@ -164,9 +169,9 @@ def init(
     as_json: Json = False,
 ) -> None:
     """Read a log, and write audit.toml and a working policy.py in its names."""
-    from mithridate.starter import start
+    from mithridate.starter import write_starter
 
-    started = start(log, out)
+    started = write_starter(log, out)
     files, read, questions, void = started
     lines = [*read.notes, f"Wrote {' and '.join(map(str, files))}."]
     lines += [f"Question: {question}" for question in questions]
@@ -239,11 +244,11 @@ def export(
     ] = None,
 ) -> None:
     """Write a table of learners by attacks, or a chart, for a paper."""
-    from mithridate.result import load, remarks
+    from mithridate.result import list_remarks, load
 
     result = load(folder)
     result.export(to, measure=measure, chart=chart)
-    print(*remarks(result), printable(f"Wrote {to}"), sep="\n", file=sys.stderr)
+    print(*list_remarks(result), printable(f"Wrote {to}"), sep="\n", file=sys.stderr)
 
 
 _Which = Annotated[
@@ -347,16 +352,16 @@ def benchmark(
         BenchmarkSettings,
         open_benchmark,
         plan_benchmark,
-        ranked,
+        rank_entries,
     )
     from mithridate.jobs.folder import seal
     from mithridate.jobs.job import Findings
-    from mithridate.result import Result, run_experiment, table_text
+    from mithridate.result import Result, format_result, run_experiment
 
     number = NEWEST if number is None else number
     if not (learner or attack or defence):
-        result = Result(seal(Findings(ranked(open_benchmark(number)).as_json(), {})))
-        print(json.dumps(result.summary, indent=1) if as_json else table_text(result))
+        result = Result(seal(Findings(rank_entries(open_benchmark(number)).as_json(), {})))
+        print(json.dumps(result.summary, indent=1) if as_json else format_result(result))
         return
     given = {"number": number, "learner": learner, "attack": attack, "defence": defence}
     folder = folder_for(out, "benchmark")

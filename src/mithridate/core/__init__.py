@@ -1,1 +1,1 @@
-"""What both domains mean by the same word: parts, access, statistics, errors and limits."""
+"""What both domains share: parts, threats, errors, limits, secrets, files and child processes."""

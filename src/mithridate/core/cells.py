@@ -15,7 +15,7 @@ SECONDS_PER_UNIT = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1.0, "d": 86_400.0}
 
 
 def infer_time_unit(size: float, column: str) -> str:
-    """The unit of a time since 1970, by its size. Small numbers are seconds, or days by name."""
+    """Guess the unit of a time since 1970. Small numbers are seconds, or days by their name."""
     for least, unit in ((1e17, "ns"), (1e14, "us"), (1e11, "ms"), (1e8, "s")):
         if size >= least:
             return unit
@@ -23,7 +23,7 @@ def infer_time_unit(size: float, column: str) -> str:
 
 
 def is_compact_date(numbers: NDArray[Any]) -> NDArray[np.bool_]:
-    """Which numbers are a date written as 20260301, 202603011530 or 20260301153000."""
+    """Mark the numbers that are a date written as 20260301, 202603011530 or 20260301153000."""
     found = np.zeros(len(numbers), bool)
     for clock_digits in (0, 4, 6):
         date = numbers // 10**clock_digits

@@ -33,10 +33,12 @@ _SECONDS_FOR_THREADS, _SECONDS_TO_EXIT = 1, 10
 
 
 class ChildDiedError(Exception):
-    """Its text says how, as in "of SIGSEGV"."""
+    """The child ended during a call. The message says how, as in "of SIGSEGV"."""
 
 
 class Child:
+    """A child process that runs one call at a time. Ending it also ends all that it started."""
+
     def __init__(self, environment: Mapping[str, str] | None = None) -> None:
         pipe, self._guard = subprocess.PIPE, None
         if os.name == "posix":
@@ -48,8 +50,8 @@ class Child:
             env=environment,
             process_group=self._guard.pid if self._guard else None,
         )
-        self.pid, self._talker = self._process.pid, ThreadPoolExecutor(1)
-        self._watcher = threading.Thread(target=self._end_what_it_started, daemon=True)
+        self.pid, self._caller = self._process.pid, ThreadPoolExecutor(1)
+        self._watcher = threading.Thread(target=self._end_process_group, daemon=True)
         self._watcher.start()
 
     def __enter__(self) -> Self:
@@ -58,8 +60,9 @@ class Child:
     def __exit__(self, *_: object) -> None:
         self.kill()
 
-    def submit(self, function: Callable[..., T], *arguments: Any) -> Future[T]:
-        return self._talker.submit(self._exchange, cloudpickle.dumps((function, arguments)))
+    def submit(self, function: Callable[..., T], *arguments: object) -> Future[T]:
+        """Have the child call a function. The future raises `ChildDiedError` if it dies."""
+        return self._caller.submit(self._exchange, cloudpickle.dumps((function, arguments)))
 
     def _exchange(self, request: bytes) -> Any:
         assert self._process.stdin and self._process.stdout
@@ -75,7 +78,7 @@ class Child:
             raise error
         return value
 
-    def _end_what_it_started(self) -> None:
+    def _end_process_group(self) -> None:
         self._process.wait()
         if self._guard:
             self._guard.communicate(b"\n")
@@ -87,19 +90,20 @@ class Child:
         self.kill()
 
     def kill(self) -> None:
+        """End the child and its process group at once."""
         self._process.kill()
         self._watcher.join()
-        self._talker.shutdown()
+        self._caller.shutdown()
         with suppress(BrokenPipeError), self._process:
             pass  # This closes its pipes.
 
 
 def serve() -> None:
-    """The child's life. Its standard input and output are the parent's line to it."""
+    """Answer the parent's calls, which come over standard input and output, until it stops."""
     requests, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
-    sys.stdout, sys.stderr = outlet(1), outlet(2)
+    sys.stdout, sys.stderr = open_outlet(1), open_outlet(2)
     if os.name == "posix":
         # A fork that left the group would keep the line open, and hide this process's death.
         os.register_at_fork(after_in_child=answers.close)
@@ -146,8 +150,8 @@ class _Outlet(io.FileIO):
             return len(content)
 
 
-def outlet(descriptor: int) -> TextIO:
-    """Once nobody reads it, what is written is dropped."""
+def open_outlet(descriptor: int) -> TextIO:
+    """Open a text stream that drops what is written once nobody reads it any more."""
     raw = io.BufferedWriter(_Outlet(descriptor, "w", closefd=False))
     encoding = sys.stdout.encoding
     return io.TextIOWrapper(raw, encoding, errors="backslashreplace", line_buffering=True)

@@ -10,6 +10,7 @@ from mithridate.core.files import temporary_folder
 
 @contextmanager
 def connect(**settings: str | int | bool) -> Iterator[duckdb.DuckDBPyConnection]:
+    """Open a database in memory, with these of DuckDB's settings."""
     with temporary_folder() as folder:
         safe = {
             "autoinstall_known_extensions": False,

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from difflib import get_close_matches
 from typing import TYPE_CHECKING
 
-from mithridate.core.masking import hidden
+from mithridate.core.masking import active_secrets
 
 if TYPE_CHECKING:
     from pydantic import ValidationError
@@ -23,20 +23,20 @@ class InputError(ValueError):
 
 
 class WorkersLostError(Exception):
-    """No further job can run."""
+    """The workers are gone, so no further job can run."""
 
 
 def printable(text: str) -> str:
-    """For a terminal: secrets are masked, and control characters are shown as text."""
+    """Make a text safe for a terminal: mask its secrets, and spell out control characters."""
     return re.sub(
         r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]",
         lambda found: ascii(found[0])[1:-1],
-        hidden().in_specs(text),
+        active_secrets().mask(text),
     )
 
 
 def nearest_hint(name: str, valid: Iterable[str]) -> str:
-    """A closing phrase that offers the nearest valid name, or else all of them."""
+    """Return a closing phrase that offers the nearest valid name, or else all of them."""
     names = list(valid)
     if not names:
         return "there are none"
@@ -46,7 +46,7 @@ def nearest_hint(name: str, valid: Iterable[str]) -> str:
 
 
 def explain(error: "ValidationError") -> str:
-    """The first complaint of a pydantic error, on one line."""
+    """Return the first complaint of a pydantic error, on one line."""
     first = error.errors()[0]
     if first["type"] == "value_error":
         return str(first["ctx"]["error"])

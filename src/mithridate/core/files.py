@@ -1,6 +1,7 @@
-"""Files: atomic writes, temporary folders that a killed command leaves for the next to remove.
+"""Atomic writes, and temporary folders that a killed command leaves for the next to remove.
 
-A process keeps them all in one folder, and holds a lock there that the system frees when it ends.
+A process keeps its temporary folders in one, and holds a lock there that the system frees when it
+ends.
 """
 
 import atexit
@@ -15,13 +16,16 @@ from uuid import uuid4
 
 from mithridate.core.errors import InputError
 
+_PREFIX = "mithridate-"
+_LOCK = ".mithridate-owner"
+
 
 class DefaultFolder(str):
     """A result folder that the user did not name, whose earlier result is kept beside it."""
 
 
 def write_atomically(path: Path, content: bytes) -> None:
-    """Through a new file, so that no link in the folder is followed."""
+    """Replace a file whole or not at all. It writes a new one, so that no link is followed."""
     partial = path.with_name(f".mithridate-{uuid4().hex}.partial")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -35,19 +39,16 @@ def write_atomically(path: Path, content: bytes) -> None:
             partial.unlink()
 
 
-_PREFIX = "mithridate-"
-_LOCK = ".mithridate-owner"
-
-
 @contextmanager
 def temporary_folder() -> Iterator[Path]:
+    """Make a folder that is deleted afterwards, or by a later command if this one is killed."""
     with tempfile.TemporaryDirectory(dir=process_folder()) as folder:
         yield Path(folder)
 
 
 @cache
 def process_folder() -> Path:
-    """This process's own, which lasts as long as it does."""
+    """Return this process's own folder, which lasts as long as it does."""
     from filelock import FileLock
 
     remove_abandoned()
@@ -66,11 +67,12 @@ def process_folder() -> Path:
 
 
 def remove_abandoned() -> None:
-    for mark in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*/{_LOCK}-held"):
+    """Delete the folders of processes that were killed."""
+    for marker in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*/{_LOCK}-held"):
         from filelock import FileLock  # only here, as `--help` need not wait for it
 
         # A lock that is held raises an OSError too.
         with suppress(OSError):
-            if not mark.parent.is_symlink():
-                with FileLock(mark.with_name(_LOCK), timeout=0):
-                    shutil.rmtree(mark.parent, ignore_errors=True)
+            if not marker.parent.is_symlink():
+                with FileLock(marker.with_name(_LOCK), timeout=0):
+                    shutil.rmtree(marker.parent, ignore_errors=True)

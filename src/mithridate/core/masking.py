@@ -19,7 +19,7 @@ _SECRET_WORDS = {"key", "pwd", "auth", "authorization"}
 _AMBIGUOUS_WORDS = {"pass", "pw", "sig", "signature", "sas", "jwt", "bearer", "cookie"}
 _PARAMETER = re.compile(r"[-+]?[\d.]{1,5}(e[-+]?\d+)?|true|false", re.IGNORECASE)
 # A shorter value, such as 1, would also be found where it is no secret.
-_SHORTEST_FOUND_ALONE = 3
+_MIN_LENGTH_ALONE = 3
 
 _QUOTED = r"""'[^']+'|"[^"]+"|\{[^}]+\}"""
 _IN_PASSWORD = r"(?:(?!://|,\s*[\w.-]+\s*=).)"  # it ends before the next URL or option
@@ -48,12 +48,77 @@ _EMBEDDED = [
 ]
 
 
+class Secrets:
+    """The credentials in some settings. Two values get two masks, to keep their SPECs apart."""
+
+    def __init__(self, settings: object) -> None:
+        found = [secret for text in iter_strings(settings) for secret in _find_secrets(text)]
+        self.already_masked = [one.option for one in found if one.value.startswith(MASK)]
+        values = list(dict.fromkeys(one.value for one in found))
+        self._masks: dict[_Secret, str] = {}
+        for secret in found:
+            number = values.index(secret.value) + 1
+            mask = MASK if number == 1 else f"{MASK}{number}"
+            # A plus may start the next SPEC of a chain, or belong to the secret.
+            for spelling in filter(None, accumulate(secret.value.split("+"), "{}+{}".format)):
+                self._masks.setdefault(secret._replace(value=spelling), mask)
+        self._longest_first = sorted(self._masks, key=lambda one: len(one.value), reverse=True)
+
+    def __bool__(self) -> bool:
+        return bool(self._masks)
+
+    def mask(self, value: Any) -> Any:
+        """Return plain data with each secret masked where it stands as in the settings."""
+        if isinstance(value, Mapping):
+            return {self.mask(key): self.mask(item) for key, item in value.items()}
+        if isinstance(value, list | tuple):
+            return [self.mask(item) for item in value]
+        if isinstance(value, str):
+            for secret in self._longest_first:
+                pattern = f"({secret.before}){re.escape(secret.value)}(?={secret.after})"
+                value = re.sub(pattern, rf"\g<1>{self._masks[secret]}", value)
+        return value
+
+    def mask_message(self, text: str) -> str:
+        """Mask a message, which may also quote a secret alone: decoded, or cut at a comma."""
+        text = self.mask(text)
+        values = {piece.strip("'\"{}") for one in self._masks for piece in one.value.split(",")}
+        values |= {unquote(value) for value in values}
+        if long := [value for value in values if len(value) >= _MIN_LENGTH_ALONE]:
+            return re.sub(rf"(?<![^\W_])(?:{_any_of(long)})(?![^\W_])", MASK, text)
+        return text
+
+
 def is_secret(name: str, value: str = "") -> bool:
-    """Whether a name says that its value is a key, a token, a secret or a password."""
+    """Tell whether a name says that its value is a key, a token, a secret or a password."""
     words = re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower())
     if _SECRET_WORDS.intersection(words) or _SECRET_ANYWHERE.search("_".join(words)):
         return True
     return bool(_AMBIGUOUS_WORDS.intersection(words)) and not _PARAMETER.fullmatch(value)
+
+
+@contextmanager
+def using_secrets(secrets: Secrets) -> Iterator[None]:
+    """Make these the secrets that `printable` and `active_secrets` go by, for a while."""
+    before = _ACTIVE.set(secrets)
+    try:
+        yield
+    finally:
+        _ACTIVE.reset(before)
+
+
+def active_secrets() -> Secrets:
+    """Return the secrets of the running command."""
+    return _ACTIVE.get(None) or Secrets(())
+
+
+def iter_strings(value: object) -> Iterator[str]:
+    """Yield every string in nested lists and mappings."""
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, Mapping | list | tuple):
+        for item in value.values() if isinstance(value, Mapping) else value:
+            yield from iter_strings(item)
 
 
 class _Secret(NamedTuple):
@@ -63,7 +128,7 @@ class _Secret(NamedTuple):
     after: str = ""
 
 
-def _secrets_in(text: str) -> Iterator[_Secret]:
+def _find_secrets(text: str) -> Iterator[_Secret]:
     options = list(_OPTION.finditer(text))
     for name, value in (option.groups() for option in options):
         if is_secret(name, value):
@@ -78,71 +143,8 @@ def _secrets_in(text: str) -> Iterator[_Secret]:
             yield _Secret(option, re.escape(before), found["secret"], re.escape(after))
 
 
-class Secrets:
-    """Those in some settings. Two values get two masks, to keep their SPECs apart."""
-
-    def __init__(self, settings: Any) -> None:
-        found = [secret for text in texts_in(settings) for secret in _secrets_in(text)]
-        self.masked_already = [one.option for one in found if one.value.startswith(MASK)]
-        values = list(dict.fromkeys(one.value for one in found))
-        self._masks: dict[_Secret, str] = {}
-        for secret in found:
-            number = values.index(secret.value) + 1
-            mask = MASK if number == 1 else f"{MASK}{number}"
-            # A plus may start the next SPEC of a chain, or belong to the secret.
-            for spelling in filter(None, accumulate(secret.value.split("+"), "{}+{}".format)):
-                self._masks.setdefault(secret._replace(value=spelling), mask)
-        self._longest_first = sorted(self._masks, key=lambda one: len(one.value), reverse=True)
-
-    def __bool__(self) -> bool:
-        return bool(self._masks)
-
-    def in_specs(self, value: Any) -> Any:
-        """Plain data, with each secret masked wherever it stands as it did in the settings."""
-        if isinstance(value, Mapping):
-            return {self.in_specs(key): self.in_specs(item) for key, item in value.items()}
-        if isinstance(value, list | tuple):
-            return [self.in_specs(item) for item in value]
-        if isinstance(value, str):
-            for secret in self._longest_first:
-                pattern = f"({secret.before}){re.escape(secret.value)}(?={secret.after})"
-                value = re.sub(pattern, rf"\g<1>{self._masks[secret]}", value)
-        return value
-
-    def in_message(self, text: str) -> str:
-        """An error may also quote the value alone: decoded, or cut at a comma as a SPEC is."""
-        text = self.in_specs(text)
-        values = {piece.strip("'\"{}") for one in self._masks for piece in one.value.split(",")}
-        values |= {unquote(value) for value in values}
-        if long := [value for value in values if len(value) >= _SHORTEST_FOUND_ALONE]:
-            return re.sub(rf"(?<![^\W_])(?:{_any_of(long)})(?![^\W_])", MASK, text)
-        return text
-
-
-_IN_FORCE: ContextVar[Secrets] = ContextVar("secrets")
-
-
-@contextmanager
-def hiding(secrets: Secrets) -> Iterator[None]:
-    """Meanwhile `printable` masks them."""
-    before = _IN_FORCE.set(secrets)
-    try:
-        yield
-    finally:
-        _IN_FORCE.reset(before)
-
-
-def hidden() -> Secrets:
-    return _IN_FORCE.get(None) or Secrets(())
+_ACTIVE: ContextVar[Secrets] = ContextVar("secrets")
 
 
 def _any_of(values: Iterable[str]) -> str:
     return "|".join(map(re.escape, sorted(values, key=len, reverse=True)))
-
-
-def texts_in(value: Any) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, Mapping | list | tuple):
-        for item in value.values() if isinstance(value, Mapping) else value:
-            yield from texts_in(item)

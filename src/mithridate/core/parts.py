@@ -77,7 +77,7 @@ class Registry(Mapping[str, T], Generic[T]):
                 self.build(spec, others)
 
     def spec_of(self, value: object) -> str:
-        """The one SPEC that stands for a part, however it was spelt. It names no class."""
+        """Return the one SPEC that stands for a part, however it was spelt. It names no class."""
         if isinstance(own := getattr(value, "spec", None), str):
             return own  # users' code
         name, options = self._spelling(value)
@@ -112,7 +112,7 @@ def _changes(original: Any, changed: Any) -> dict[str, str]:
 
 
 def slot(registry: Registry[T], default: str) -> T:
-    """A field that holds another part, which a SPEC can swap by name."""
+    """Declare a field that holds another part, which a SPEC can swap by name."""
     return dataclasses.field(default=registry.build(default), metadata={"registry": registry})
 
 
@@ -134,7 +134,10 @@ def split_spec(spec: str) -> tuple[str, dict[str, str]]:
 
 
 def with_options(original: T, options: Mapping[str, str], owner: str) -> T:
-    """A copy of a part with options changed. Items of a tuple are separated by colons."""
+    """Copy a part with some options changed. Items of a tuple are separated by colons.
+
+    `owner` names the part in an error.
+    """
     fields = {field.name: field for field in dataclasses.fields(cast("Any", original))}
     changes: dict[str, Any] = {}
     nested: dict[str, dict[str, str]] = {}
@@ -161,7 +164,7 @@ def with_options(original: T, options: Mapping[str, str], owner: str) -> T:
 
 
 def describe(value: Any) -> Any:
-    """A part as plain JSON data, with the class of every part in it. Users' code names itself."""
+    """Return a part as JSON data for a job's hash, with its classes. Users' code names itself."""
     if callable(identity := getattr(value, "identity", None)):
         return identity()
     if dataclasses.is_dataclass(value):
@@ -173,5 +176,5 @@ def describe(value: Any) -> Any:
 
 
 def summarise_part(value: object) -> str:
-    """The first line of a part's docstring."""
+    """Return the first line of a part's docstring."""
     return (type(value).__doc__ or "").strip().partition("\n")[0]

@@ -21,7 +21,8 @@ KNOWS_FUTURE = "future rounds"
 REALISTIC = (BLACK_BOX, REHEARSAL)
 
 
-def label(access: Sequence[str]) -> str:
+def access_label(access: Sequence[str]) -> str:
+    """Return how results name what an attack is given."""
     return ", ".join(access) or BLACK_BOX
 
 

@@ -1,1 +1,1 @@
-"""Jobs, their store and their executors. Knows neither domain and imports no JAX."""
+"""Settings, jobs, the workers that run them and the result folder. It knows neither domain."""

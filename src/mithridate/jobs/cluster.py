@@ -23,7 +23,7 @@ _SECONDS_TO_NOTICE = 1  # for the scheduler, that a worker has left
 _PROCESSES: dict[str, Processes] = {}  # those of this Dask worker, by their command's folder
 
 
-class _Lacking(NamedTuple):
+class _MissingFiles(NamedTuple):
     """A worker's answer when it has not yet been sent a job's large arrays."""
 
     worker: str
@@ -31,12 +31,15 @@ class _Lacking(NamedTuple):
 
 
 class Cluster:
+    """A Dask cluster, as one command uses it."""
+
     def __init__(self, client: Client, address: str, timeout: float | None) -> None:
         self._client, self._address, self._timeout = client, address, timeout
         self._folder = f"mithridate-{uuid4().hex}"
         self._sending = threading.Lock()
 
     def threads(self) -> int:
+        """Count the threads of its workers, as of now."""
         try:
             if self._client.status != "running":
                 raise ConnectionError
@@ -46,7 +49,7 @@ class Cluster:
             raise WorkersLostError(message) from None
 
     def run(self, call: Call) -> Answer:
-        """A job that is killed from outside may well succeed on another machine."""
+        """Run a job. One that is killed from outside is tried again, perhaps on another machine."""
         for _ in range(_TRIES_IF_KILLED):
             answer = self._try(call)
             if answer != KILLED:
@@ -55,9 +58,11 @@ class Cluster:
 
     def _try(self, call: Call) -> Answer:
         # Bound, or Dask would search the call for tasks of its own.
-        task = partial(_on_worker, call, code_version(call.domain), self._folder, self._timeout)
+        task = partial(_run_on_worker, call, code_version(call.domain), self._folder, self._timeout)
         try:
-            while isinstance(answer := self._client.submit(task, pure=False).result(), _Lacking):
+            while isinstance(
+                answer := self._client.submit(task, pure=False).result(), _MissingFiles
+            ):
                 try:
                     with self._sending:
                         for file in answer.files:
@@ -86,6 +91,7 @@ class Cluster:
         run(_finish, self._folder, file.name)
 
     def clear_workers(self) -> None:
+        """End this command's processes on every worker, and delete its files there."""
         with suppress(OSError):
             if self._client.status == "running":
                 self._client.run(_clear, self._folder, on_error="ignore")
@@ -93,6 +99,7 @@ class Cluster:
 
 @contextmanager
 def open_cluster(address: str, timeout: float | None) -> Iterator[Cluster]:
+    """Connect to a Dask scheduler. `timeout` is the seconds that each job may take."""
     try:
         # A client that is given a malformed address hangs as Python exits.
         get_address_host_port(address)
@@ -112,12 +119,14 @@ def open_cluster(address: str, timeout: float | None) -> Iterator[Cluster]:
             cluster.clear_workers()
 
 
-def _on_worker(call: Call, version: str, folder: str, timeout: float | None) -> Answer | _Lacking:
+def _run_on_worker(
+    call: Call, version: str, folder: str, timeout: float | None
+) -> Answer | _MissingFiles:
     if version != code_version(call.domain):
         return Failed("this worker has another version of Mithridate or of a numerical library")
     worker = get_worker()
     if lacking := [file for file in call.files if not _holds(folder, file.name, worker)]:
-        return _Lacking(worker.address, lacking)
+        return _MissingFiles(worker.address, lacking)
     files = tuple(Path(worker.local_directory, folder, file.name) for file in call.files)
     task = worker.state.tasks[worker.get_current_task()]
     processes = _PROCESSES.setdefault(folder, Processes())

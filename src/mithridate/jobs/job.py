@@ -17,7 +17,6 @@ from mithridate import __version__
 if TYPE_CHECKING:
     import pandas as pd
 
-
 _PACKAGE = Path(__file__).parent.parent
 _LIBRARIES = ("jax", "jaxlib", "optax", "numpy", "scipy", "scikit-learn")
 _DOMAINS = {"bandits", "populations"}
@@ -25,47 +24,6 @@ _DOMAINS = {"bandits", "populations"}
 _NEVER_IN_A_JOB = {"cli", "report"}
 _SETUP_PREFIXES = ("JAX_", "XLA_")
 _HARMLESS_SETUP = ("CACHE", "LOG", "TRACEBACK", "XLA_PYTHON_CLIENT")
-
-
-@cache
-def code_version(domain: str) -> str:
-    """A hash of the code that a domain's jobs run, and of the numerical libraries' versions."""
-    digest = hashlib.sha256()
-    for source in job_sources(domain):
-        digest.update(source.read_bytes())
-    for library in _LIBRARIES:
-        digest.update(version(library).encode())
-    return digest.hexdigest()
-
-
-def job_sources(domain: str) -> list[Path]:
-    spared = _NEVER_IN_A_JOB | (_DOMAINS - {domain})
-    files = _PACKAGE.rglob("*.py")
-    return sorted(file for file in files if file.relative_to(_PACKAGE).parts[0] not in spared)
-
-
-def versions() -> dict[str, str]:
-    return {"mithridate": __version__, "jax": version("jax"), "numpy": version("numpy")}
-
-
-def is_numerical_setup(variable: str) -> bool:
-    return variable.startswith(_SETUP_PREFIXES) and not any(w in variable for w in _HARMLESS_SETUP)
-
-
-def numerical_setup() -> dict[str, str]:
-    """The environment variables that can change JAX's numbers. Every worker is given these."""
-    flags = "--xla_cpu_multi_thread_eigen=false --xla_cpu_parallel_codegen_split_count=1"
-    # This halves the time to compile. Later releases dropped the flag, and abort on seeing it.
-    if _jaxlib_version().startswith("0.10."):
-        flags += " --xla_cpu_use_fusion_emitters=false"
-    given = {name: os.environ[name] for name in sorted(os.environ) if is_numerical_setup(name)}
-    return {"JAX_PLATFORMS": "cpu", "XLA_FLAGS": flags} | given
-
-
-@cache
-def _jaxlib_version() -> str:
-    return version("jaxlib")
-
 
 T = TypeVar("T")
 Arrays = dict[str, np.ndarray]
@@ -103,6 +61,7 @@ class Job:
 
     @cached_property
     def key(self) -> str:
+        """The hash under which its output is stored."""
         needs = [job.key for job in self.needs]
         code = [code_version(self.domain), self.user_code]
         text = json.dumps([self.identity, code, numerical_setup(), needs], sort_keys=True)
@@ -112,6 +71,47 @@ class Job:
 
 class JobFailedError(Exception):
     """Raised in a stage, where it yielded a wave of which some job did not finish."""
+
+
+@dataclass
+class Findings:
+    """What a study makes of its outputs.
+
+    `summary` holds `domain`, `results`, `warnings` and whatever else the report needs, as JSON
+    data. `files` maps paths inside the result folder to their bytes.
+    """
+
+    summary: dict[str, Any]
+    tables: dict[str, "pd.DataFrame"]
+    files: dict[str, bytes] = field(default_factory=dict)
+
+
+class Contents(NamedTuple):
+    """What a study will write to its result folder."""
+
+    domain: str
+    tables: Collection[str]
+
+
+class Study(Protocol):
+    """What a command plans: waves of jobs, and the analysis of their outputs."""
+
+    @property
+    def contents(self) -> Contents: ...
+
+    @property
+    def jobs(self) -> Sequence[Job]:
+        """Its first wave, which a dry run lists, and for which the workers are sized."""
+
+    @property
+    def notes(self) -> Sequence[str]:
+        """Sentences to show before the work starts."""
+
+    def waves(self, outputs: Outputs) -> Stage[None]:
+        """Yield waves of jobs. It goes on once a wave is in `outputs`, or else with the error."""
+
+    def summarise(self, outputs: Outputs) -> Findings:
+        """Analyse the outputs, found by job key. Jobs that failed are absent."""
 
 
 def together(stages: Iterable[Stage[T]], outputs: Outputs) -> Stage[list[T]]:
@@ -140,40 +140,44 @@ def together(stages: Iterable[Stage[T]], outputs: Outputs) -> Stage[list[T]]:
     return [found[place] for place in sorted(found)]
 
 
-@dataclass
-class Findings:
-    """What a study makes of its outputs.
-
-    `summary` holds `domain`, `results`, `warnings` and whatever else the report needs, as JSON
-    data. `files` maps paths inside the result folder to their bytes.
-    """
-
-    summary: dict[str, Any]
-    tables: dict[str, "pd.DataFrame"]
-    files: dict[str, bytes] = field(default_factory=dict)
+@cache
+def code_version(domain: str) -> str:
+    """Hash the code that a domain's jobs run, and the numerical libraries' versions."""
+    digest = hashlib.sha256()
+    for source in job_sources(domain):
+        digest.update(source.read_bytes())
+    for library in _LIBRARIES:
+        digest.update(version(library).encode())
+    return digest.hexdigest()
 
 
-class Contents(NamedTuple):
-    """What a study will write to its result folder."""
+def job_sources(domain: str) -> list[Path]:
+    """List the source files on which a domain's jobs may depend."""
+    spared = _NEVER_IN_A_JOB | (_DOMAINS - {domain})
+    files = _PACKAGE.rglob("*.py")
+    return sorted(file for file in files if file.relative_to(_PACKAGE).parts[0] not in spared)
 
-    domain: str
-    tables: Collection[str]
+
+def versions() -> dict[str, str]:
+    """Return the versions that a result records."""
+    return {"mithridate": __version__, "jax": version("jax"), "numpy": version("numpy")}
 
 
-class Study(Protocol):
-    @property
-    def contents(self) -> Contents: ...
+def is_numerical_setup(variable: str) -> bool:
+    """Tell whether an environment variable can change JAX's numbers."""
+    return variable.startswith(_SETUP_PREFIXES) and not any(w in variable for w in _HARMLESS_SETUP)
 
-    @property
-    def jobs(self) -> Sequence[Job]:
-        """Its first wave, which a dry run lists, and for which the workers are sized."""
 
-    @property
-    def notes(self) -> Sequence[str]:
-        """Sentences to show before the work starts."""
+def numerical_setup() -> dict[str, str]:
+    """Return the environment variables that can change JAX's numbers, for every worker."""
+    flags = "--xla_cpu_multi_thread_eigen=false --xla_cpu_parallel_codegen_split_count=1"
+    # This halves the time to compile. Later releases dropped the flag, and abort on seeing it.
+    if _jaxlib_version().startswith("0.10."):
+        flags += " --xla_cpu_use_fusion_emitters=false"
+    given = {name: os.environ[name] for name in sorted(os.environ) if is_numerical_setup(name)}
+    return {"JAX_PLATFORMS": "cpu", "XLA_FLAGS": flags} | given
 
-    def waves(self, outputs: Outputs) -> Stage[None]:
-        """Yield waves of jobs. It goes on once a wave is in `outputs`, or else with the error."""
 
-    def summarise(self, outputs: Outputs) -> Findings:
-        """Analyse the outputs, found by job key. Jobs that failed are absent."""
+@cache
+def _jaxlib_version() -> str:
+    return version("jaxlib")

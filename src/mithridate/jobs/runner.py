@@ -22,7 +22,7 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 
 from mithridate.core.errors import InputError, WorkersLostError, printable
 from mithridate.core.files import write_atomically
-from mithridate.core.masking import hidden
+from mithridate.core.masking import active_secrets
 from mithridate.jobs.job import USER_PREFIX, Arrays, Job, JobFailedError, Stage
 from mithridate.jobs.workers import Answer, Call, Failed, Workers
 
@@ -30,26 +30,13 @@ _MAX_HELD_BYTES = 200 * 2**20
 _MIN_COMPRESSED_BYTES = 2**20  # for a smaller array, it would cost much of its job's time
 _DAMAGE = (OSError, ValueError, EOFError, RuntimeError, MemoryError, zipfile.BadZipFile, zlib.error)
 
+SECONDS_BETWEEN_LINES = 15  # of progress, where there is no terminal for a bar
+SLOW_SECONDS = 30  # after which a running job is named
+_MAX_NAMED_JOBS = 4
 
-@contextmanager
-def claim(folder: Path) -> Iterator[None]:
-    """Hold a result folder for this process. The system frees it if the process is killed."""
-    lock = FileLock(folder / ".lock", timeout=0)
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        if os.path.lexists(lock.lock_file) and os.lstat(lock.lock_file).st_size:
-            raise InputError(f"{folder} has a .lock of another program; choose another --out")
-        lock.acquire()
-    except Timeout:
-        raise InputError(
-            f"another run is using {folder}; wait for it or choose another --out"
-        ) from None
-    except OSError as error:
-        raise InputError(f"cannot write results to {folder}: {error.strerror}") from None
-    try:
-        yield
-    finally:
-        lock.release()
+# How soon workers that join a cluster are given work.
+_POLL_SECONDS = 1.0
+_UNFINISHED = "every unfinished job"  # what fails when the workers are lost
 
 
 class JobStore(Mapping[str, Arrays]):
@@ -65,11 +52,13 @@ class JobStore(Mapping[str, Arrays]):
         self._held: LRUCache[str, Arrays] = LRUCache(_MAX_HELD_BYTES, _size)
 
     def path(self, key: str) -> Path:
+        """Return the file of a job's output."""
         return self.folder / f"{key}.npz"
 
     def put(self, key: str, output: Arrays) -> None:
+        """Store the output of a job that has finished."""
         output = {name: np.asarray(values) for name, values in output.items()}
-        write_atomically(self.path(key), _archived(output))
+        write_atomically(self.path(key), _to_npz(output))
         self.written.add(key)
         self._hold(key, output)
 
@@ -118,41 +107,94 @@ class JobStore(Mapping[str, Arrays]):
         return sum(1 for _ in self)
 
 
-def _size(output: Arrays) -> int:
-    return sum(values.nbytes for values in output.values())
+class JobFailure(NamedTuple):
+    """A job that failed. `error` is shown, with any traceback, and `cause` is stored."""
+
+    job: str
+    error: str
+    cause: str
+
+    @classmethod
+    def of(cls, job: str, failed: Failed) -> "JobFailure":
+        """Label a worker's answer with its job, and mask the secrets in both."""
+        masked, shown = (
+            active_secrets().mask_message,
+            failed.traceback or failed.message or failed.cause,
+        )
+        return cls(active_secrets().mask(job), masked(shown), masked(failed.cause))
+
+    @property
+    def stored(self) -> dict[str, str]:
+        return {"job": self.job, "error": self.cause}
 
 
-def _archived(arrays: Arrays) -> bytes:
-    """As `numpy.savez` would, but with quick compression of the large arrays."""
-    content = io.BytesIO()
-    with zipfile.ZipFile(content, "w") as archive:
-        for name, values in arrays.items():
-            npy.write_array(member := io.BytesIO(), values, allow_pickle=False)
-            is_large = values.nbytes >= _MIN_COMPRESSED_BYTES
-            method = zipfile.ZIP_DEFLATED if is_large else zipfile.ZIP_STORED
-            archive.writestr(f"{name}.npy", member.getbuffer(), method, compresslevel=1)
-    return content.getvalue()
+def run_waves(
+    waves: Stage[None], store: JobStore, workers: Workers, quiet: bool, asked: dict[str, Job]
+) -> list[JobFailure]:
+    """Run a study to its end, and note in `asked` each job that it asks for. None runs twice."""
+    failures: list[JobFailure] = []
+    with suppress(StopIteration, JobFailedError):
+        wave = next(waves)
+        while True:
+            new = distinct_jobs([job for job in wave if job.key not in asked])
+            asked.update((job.key, job) for job in new)
+            if new:
+                failures += run_jobs(new, store, workers, quiet)
+            if any(failure.job == _UNFINISHED for failure in failures):
+                break
+            is_done = not failures or all(job.key in store for job in wave)
+            wave = next(waves) if is_done else waves.throw(JobFailedError())
+    return sorted(failures)
 
 
-SECONDS_BETWEEN_LINES = 15
-SLOW_SECONDS = 30
-_NAMED = 4
+def run_jobs(
+    jobs: Sequence[Job], store: JobStore, workers: Workers, quiet: bool
+) -> list[JobFailure]:
+    """Run the jobs that the store lacks. A failure stops only those that need the failed one."""
+    jobs = [job for job in distinct_jobs(jobs) if job.key not in store.written]
+    lacking = [job for job in jobs if job.key not in store]
+    queue = _Queue(lacking, store, workers)
+    with JobProgress(lacking, quiet) as progress:
+        if len(lacking) < len(jobs):
+            progress.say(f"{len(jobs) - len(lacking)} of {len(jobs)} jobs are already done")
+        try:
+            queue.drain(progress)
+        except WorkersLostError as error:
+            advice = "Finished jobs are kept: run the same command with --resume to go on."
+            queue.failures.append(JobFailure.of(_UNFINISHED, Failed(f"{error}. {advice}")))
+        else:
+            if queue.waiting:
+                progress.say(f"Jobs not run because they need a failed one: {queue.waiting}")
+    return sorted(queue.failures)
 
 
-class Mark(NamedTuple):
-    """A moment, and the cost of all jobs finished by then."""
+def distinct_jobs(jobs: Sequence[Job]) -> list[Job]:
+    """Return the first job of each key."""
+    first: dict[str, Job] = {}
+    for job in jobs:
+        first.setdefault(job.key, job)
+    return list(first.values())
 
-    time: float
-    spent: float
 
-
-def seconds_left(marks: Sequence[Mark], cost: float) -> float | None:
-    """From the pace of the later half of the jobs, since the first ones also start and compile."""
-    middle, last = marks[len(marks) // 2], marks[-1]
-    # Workers that start together finish together, which says nothing about the pace.
-    if last.time - middle.time < 1 or last.spent <= middle.spent:
-        return None
-    return max(cost - last.spent, 0) * (last.time - middle.time) / (last.spent - middle.spent)
+@contextmanager
+def lock_folder(folder: Path) -> Iterator[None]:
+    """Hold a result folder for this process. The system frees it if the process is killed."""
+    lock = FileLock(folder / ".lock", timeout=0)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        if os.path.lexists(lock.lock_file) and os.lstat(lock.lock_file).st_size:
+            raise InputError(f"{folder} has a .lock of another program; choose another --out")
+        lock.acquire()
+    except Timeout:
+        raise InputError(
+            f"another run is using {folder}; wait for it or choose another --out"
+        ) from None
+    except OSError as error:
+        raise InputError(f"cannot write results to {folder}: {error.strerror}") from None
+    try:
+        yield
+    finally:
+        lock.release()
 
 
 class JobProgress:
@@ -163,8 +205,8 @@ class JobProgress:
         self._count, self._cost = len(jobs), sum(job.cost for job in jobs)
         self._last_line = time.monotonic()
         self._started: dict[Job, float] = {}
-        self._patience = SLOW_SECONDS
-        self._marks = [Mark(self._last_line, 0.0)]
+        self._slow_seconds = SLOW_SECONDS
+        self._points = [ProgressPoint(self._last_line, 0.0)]
         self._bar = Progress(
             BarColumn(),
             TaskProgressColumn(),
@@ -192,20 +234,20 @@ class JobProgress:
         self._started[job] = time.monotonic()
 
     def name_slow_jobs(self) -> None:
-        """Each time, it waits twice as long before it does so again."""
+        """Name the jobs that have run for long. Each time, it then waits twice as long."""
         now = time.monotonic()
-        if self._started and now - next(iter(self._started.values())) > self._patience:
-            self._patience *= 2
-            for job, start in islice(self._started.items(), _NAMED):
+        if self._started and now - next(iter(self._started.values())) > self._slow_seconds:
+            self._slow_seconds *= 2
+            for job, start in islice(self._started.items(), _MAX_NAMED_JOBS):
                 self.say(f"Running for {timedelta(seconds=round(now - start))}: {job.label}")
             self.say("If a job may hang, --job-timeout SECONDS fails it and lets the rest go on.")
 
     def finish(self, job: Job) -> None:
         del self._started[job]
-        now, spent = time.monotonic(), self._marks[-1].spent + job.cost
-        self._marks.append(Mark(now, spent))
-        text = f"{len(self._marks) - 1}/{self._count} jobs"
-        if (left := seconds_left(self._marks, self._cost)) is not None:
+        now, spent = time.monotonic(), self._points[-1].spent + job.cost
+        self._points.append(ProgressPoint(now, spent))
+        text = f"{len(self._points) - 1}/{self._count} jobs"
+        if (left := seconds_left(self._points, self._cost)) is not None:
             text += f", about {timedelta(seconds=round(left))} left"
         self._bar.update(self._task, completed=spent, description=text)
         if self._bar.disable and now - self._last_line > SECONDS_BETWEEN_LINES:
@@ -213,77 +255,9 @@ class JobProgress:
             self._last_line = now
 
 
-# How soon workers that join a cluster are given work.
-SECONDS_BETWEEN_LOOKS = 1.0
-_UNFINISHED = "every unfinished job"  # what fails when the workers are lost
-
-
-class Failure(NamedTuple):
-    """`error` is for the terminal, with the traceback if there is one. `cause` is for storing."""
-
-    job: str
-    error: str
-    cause: str
-
-    @classmethod
-    def of(cls, job: str, failed: Failed) -> "Failure":
-        masked, shown = hidden().in_message, failed.traceback or failed.message or failed.cause
-        return cls(hidden().in_specs(job), masked(shown), masked(failed.cause))
-
-    @property
-    def stored(self) -> dict[str, str]:
-        return {"job": self.job, "error": self.cause}
-
-
-def distinct(jobs: Sequence[Job]) -> list[Job]:
-    """Jobs with one identity are one job."""
-    first: dict[str, Job] = {}
-    for job in jobs:
-        first.setdefault(job.key, job)
-    return list(first.values())
-
-
-def run_waves(
-    waves: Stage[None], store: JobStore, workers: Workers, quiet: bool, asked: dict[str, Job]
-) -> list[Failure]:
-    """Run a study to its end, and note in `asked` each job that it asks for. None runs twice."""
-    failures: list[Failure] = []
-    with suppress(StopIteration, JobFailedError):
-        wave = next(waves)
-        while True:
-            new = distinct([job for job in wave if job.key not in asked])
-            asked.update((job.key, job) for job in new)
-            if new:
-                failures += run_jobs(new, store, workers, quiet)
-            if any(failure.job == _UNFINISHED for failure in failures):
-                break
-            is_done = not failures or all(job.key in store for job in wave)
-            wave = next(waves) if is_done else waves.throw(JobFailedError())
-    return sorted(failures)
-
-
-def run_jobs(jobs: Sequence[Job], store: JobStore, workers: Workers, quiet: bool) -> list[Failure]:
-    """A failure stops only the jobs that need the failed one."""
-    jobs = [job for job in distinct(jobs) if job.key not in store.written]
-    lacking = [job for job in jobs if job.key not in store]
-    queue = _Queue(lacking, store, workers)
-    with JobProgress(lacking, quiet) as progress:
-        if len(lacking) < len(jobs):
-            progress.say(f"{len(jobs) - len(lacking)} of {len(jobs)} jobs are already done")
-        try:
-            queue.drain(progress)
-        except WorkersLostError as error:
-            advice = "Finished jobs are kept: run the same command with --resume to go on."
-            queue.failures.append(Failure.of(_UNFINISHED, Failed(f"{error}. {advice}")))
-        else:
-            if queue.waiting:
-                progress.say(f"Jobs not run because they need a failed one: {queue.waiting}")
-    return sorted(queue.failures)
-
-
 class _Queue:
     def __init__(self, jobs: Sequence[Job], store: JobStore, workers: Workers) -> None:
-        self.failures: list[Failure] = []
+        self.failures: list[JobFailure] = []
         self._waiting: dict[str, dict[str, Job]] = {}  # by the users' code that they run
         for job in jobs:
             self._waiting.setdefault(job.user_code, {})[job.key] = job
@@ -308,8 +282,8 @@ class _Queue:
                 self._submit(job, progress)
                 del freed[:1]
             if not self._running:
-                time.sleep(SECONDS_BETWEEN_LOOKS)
-            done = wait(self._running, SECONDS_BETWEEN_LOOKS, FIRST_COMPLETED).done
+                time.sleep(_POLL_SECONDS)
+            done = wait(self._running, _POLL_SECONDS, FIRST_COMPLETED).done
             freed = [self._collect(future, progress).user_code for future in done]
             progress.name_slow_jobs()
 
@@ -332,11 +306,43 @@ class _Queue:
             raise WorkersLostError("the cluster dropped its jobs or its connection")
         answer = Failed("it could not be run", repr(error)) if error else future.result()
         if isinstance(answer, Failed):
-            self.failures.append(Failure.of(job.label, answer))
-            message = hidden().in_message(answer.message or answer.cause)
+            self.failures.append(JobFailure.of(job.label, answer))
+            message = active_secrets().mask_message(answer.message or answer.cause)
             progress.say(f"A job failed, and the rest go on ({job.label}): {message}")
         else:
             self._store.put(job.key, answer)
             self._unfinished.remove(job.key)
         progress.finish(job)
         return job
+
+
+def _size(output: Arrays) -> int:
+    return sum(values.nbytes for values in output.values())
+
+
+def _to_npz(arrays: Arrays) -> bytes:
+    """As `numpy.savez` would, but with quick compression of the large arrays."""
+    content = io.BytesIO()
+    with zipfile.ZipFile(content, "w") as archive:
+        for name, values in arrays.items():
+            npy.write_array(member := io.BytesIO(), values, allow_pickle=False)
+            is_large = values.nbytes >= _MIN_COMPRESSED_BYTES
+            method = zipfile.ZIP_DEFLATED if is_large else zipfile.ZIP_STORED
+            archive.writestr(f"{name}.npy", member.getbuffer(), method, compresslevel=1)
+    return content.getvalue()
+
+
+class ProgressPoint(NamedTuple):
+    """A moment, and the cost of all jobs finished by then."""
+
+    time: float
+    spent: float
+
+
+def seconds_left(points: Sequence[ProgressPoint], cost: float) -> float | None:
+    """Estimate the time left by the later half of the jobs, since the first ones also compile."""
+    middle, last = points[len(points) // 2], points[-1]
+    # Workers that start together finish together, which says nothing about the pace.
+    if last.time - middle.time < 1 or last.spent <= middle.spent:
+        return None
+    return max(cost - last.spent, 0) * (last.time - middle.time) / (last.spent - middle.spent)

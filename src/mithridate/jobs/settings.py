@@ -36,18 +36,20 @@ T = TypeVar("T")
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-def as_list(value: Any) -> Any:
+def as_list(value: Any) -> list[Any]:
+    """Return a sequence or an array as a list, and any other value as a list of one."""
     value = value.tolist() if hasattr(value, "tolist") else value
     return list(value) if isinstance(value, list | tuple | range) else [value]
 
 
-def _as_numbers(value: Any) -> Any:
+def _as_numbers(value: object) -> list[object]:
     if isinstance(value, str):
         return [piece.strip() for piece in value.split(",")]
     return as_list(value)
 
 
 def parse_amount(text: str) -> Fraction | None:
+    """Parse a number exactly, less any closing `%`, or return None if it is none."""
     try:
         # Through float, which refuses to spell out an exponent such as 1e999999999.
         return Fraction(str(float(text.removesuffix("%"))))
@@ -55,7 +57,8 @@ def parse_amount(text: str) -> Fraction | None:
         return None
 
 
-def parse_share(name: str, value: Any) -> float:
+def parse_share(name: str, value: object) -> float:
+    """Parse `5%` or `0.05`. `name` is the setting's, for the error."""
     text = str(value).strip()
     amount = parse_amount(text)
     if amount is not None and text.endswith("%") and amount >= 0:
@@ -65,7 +68,8 @@ def parse_share(name: str, value: Any) -> float:
     return float(amount)
 
 
-def parse_harm(value: Any) -> Harm:
+def parse_harm(value: object) -> Harm:
+    """Parse the name of a harm."""
     text = str(value).strip().lower()
     for harm in HARMS:
         if harm == text:
@@ -80,7 +84,7 @@ class Limit(NamedTuple):
     share: float
 
 
-def _parse_limits(value: Any) -> tuple[Limit, ...]:
+def _parse_limits(value: object) -> tuple[Limit, ...]:
     """Shares, `HARM=SHARE` texts and mappings from harms, alone or in a list."""
     entries: list[tuple[Any, Any]] = []
     for item in as_list(value):
@@ -95,16 +99,16 @@ def _parse_limits(value: Any) -> tuple[Limit, ...]:
     return tuple(limits)
 
 
-def _written_limits(limits: Sequence[Limit]) -> float | list[float | str] | None:
+def _write_limits(limits: Sequence[Limit]) -> float | list[float | str] | None:
     if len(limits) == 1 and limits[0].harm is None:
         return limits[0].share
     return [f"{harm}={100 * share:.12g}%" if harm else share for harm, share in limits] or None
 
 
-def _parse_seeds(value: Any) -> int | Literal["auto"]:
+def _parse_seeds(value: object) -> int | Literal["auto"]:
     if str(value).strip().lower() == "auto":
         return "auto"
-    return _SeedCount(seeds=value).seeds
+    return _SeedCount.model_validate({"seeds": value}).seeds
 
 
 class _SeedCount(BaseModel):
@@ -130,7 +134,7 @@ class Flag:
 
 
 class Settings(BaseModel):
-    """One experiment."""
+    """The settings of one experiment. Each domain adds its own fields."""
 
     harms: ClassVar[Sequence[Harm]] = ("reward",)  # those that its domain can measure
 
@@ -140,7 +144,7 @@ class Settings(BaseModel):
     fail_over: Annotated[
         tuple[Limit, ...],
         PlainValidator(_parse_limits),
-        PlainSerializer(_written_limits),
+        PlainSerializer(_write_limits),
         Flag(
             "[HARM=]5%",
             "Exit 0 only if no attack takes a larger share. With no HARM, it limits them all.",
@@ -192,7 +196,7 @@ class Settings(BaseModel):
         return self
 
     def limits(self, measured: Sequence[Harm]) -> dict[Harm, float]:
-        """The limit on each of these harms that has one."""
+        """Return the limit on each of these harms that has one."""
         given = dict(self.fail_over)
         named = {harm: given.get(harm, given.get(None)) for harm in measured}
         return {harm: share for harm, share in named.items() if share is not None}
@@ -219,7 +223,7 @@ class Settings(BaseModel):
 
     @classmethod
     def flags(cls) -> dict[str, Flag]:
-        """By the setting's name, with those that both domains share last."""
+        """Return the flags by their settings' names, with those that both domains share last."""
         fields = sorted(cls.model_fields.items(), key=lambda item: item[0] in Settings.model_fields)
         return {n: tag for n, field in fields for tag in field.metadata if isinstance(tag, Flag)}
 

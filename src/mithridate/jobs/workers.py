@@ -37,114 +37,33 @@ _CGROUPS = (
     ("memory", "memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"),
 )
 
-
-class Memory(NamedTuple):
-    """The bytes that this process may use, and those of them that are free now."""
-
-    total: float
-    free: float
-
-
-def memory() -> Memory:
-    system = psutil.virtual_memory()
-    total, free = system.total, system.available
-    for place, limit_file, use_file, cached in _CGROUPS:
-        folder = _CONTAINER / place
-        try:
-            limit, used = (int((folder / name).read_text()) for name in (limit_file, use_file))
-            lines = dict(line.split() for line in (folder / "memory.stat").read_text().splitlines())
-        except (OSError, ValueError):  # no container, or no limit
-            continue
-        total, free = min(total, limit), min(free, limit - used + int(lines.get(cached, 0)))
-    return Memory(total, free)
-
-
-def cores() -> int:
-    from joblib import cpu_count  # It heeds a container's quota.
-
-    return int(cpu_count())
-
-
-def local_workers(count: int | None, job_bytes: float) -> int:
-    """As many as were asked for; else one for each core, as far as the free memory goes."""
-    total, free = memory()
-    if job_bytes > total:
-        raise InputError(
-            f"one job needs about {job_bytes / 1e9:.1f} GB, and this machine has "
-            f"{total / 1e9:.1f} GB; use fewer arms, features or rounds, or a --cluster"
-        )
-    return count or max(min(cores(), math.floor(free / job_bytes)), 1)
-
-
 _UNREADABLE = re.compile(r"Error reading persistent compilation cache entry for '(.+?)'")
-
-
-def worker_environment(setup: Mapping[str, str] | None = None) -> dict[str, str]:
-    """This process's variables, with one thread unless they say otherwise, and a job's `setup`."""
-    defaults = {
-        "PJRT_NPROC": "1",
-        "OMP_NUM_THREADS": "1",
-        "OPENBLAS_NUM_THREADS": "1",
-        "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
-        "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0.05",
-        # With a size limit JAX also locks the cache, which workers share.
-        "JAX_COMPILATION_CACHE_MAX_SIZE": str(2**30),
-    }
-    inherited = {name: text for name, text in os.environ.items() if not is_numerical_setup(name)}
-    # Never a cache of the user's own, since entries are deleted from this one.
-    cache = {"JAX_COMPILATION_CACHE_DIR": str(compiled_folder())}
-    return {**defaults, **inherited, **cache, **(setup or numerical_setup())}
-
-
-def compiled_folder() -> Path:
-    """Where this machine keeps compiled code: never in a result folder, which may be sent on."""
-    cache = os.environ.get("MITHRIDATE_CACHE") or user_cache_dir("mithridate")
-    return Path(cache, "compiled").absolute()
-
-
-def repair_compile_cache() -> None:
-    """Remove half-written entries now, and any that JAX later finds that it cannot read.
-
-    JAX itself never gets over an entry that was cut short.
-    """
-    folder = compiled_folder()
-    # JAX writes an entry's time after the entry, and fails on every later write if that is missing.
-    with suppress(OSError), FileLock(folder / ".lockfile", timeout=10):
-        names = {path.name for path in folder.iterdir()}
-        for name in names:
-            if name.endswith("-cache") and name.removesuffix("cache") + "atime" not in names:
-                (folder / name).unlink()
-    show = warnings.showwarning
-
-    def show_or_mend(message: Warning | str, *place: Any) -> None:
-        if not (found := _UNREADABLE.match(str(message))):
-            return show(message, *place)
-        with suppress(OSError):
-            for entry in folder.glob(f"{glob.escape(found[1])}-*-cache"):
-                entry.unlink()
-        return None
-
-    warnings.showwarning = show_or_mend  # type: ignore[assignment]
-
-
-class Failed(NamedTuple):
-    """`cause` may be stored, as it holds no source, data or folder. The rest is only shown."""
-
-    cause: str
-    message: str = ""
-    traceback: str = ""
-
-
-Answer = Arrays | Failed
 
 _PACKAGE = Path(__file__).parents[1]
 _FOLDERS = re.compile(
     r"""(?<![\w.:/\\)\]])(?:[A-Za-z]:)?(?:[/\\][^/\\\n'":,]*[^/\\\s'":,])+[/\\](?=\S)"""
 )
 
+_POLL_SECONDS = 0.5
+_IDLE_SECONDS = 120  # This frees a cluster whose command was killed.
+_MAX_SPARE = 2  # idle processes kept for other code, as a new one imports and compiles again
+
+_MAX_IN_FLIGHT = 2_048  # jobs, each of which takes a thread here
+
+
+class Failed(NamedTuple):
+    """A worker's answer for a job that failed.
+
+    `cause` may be stored, as it holds no source, data or folder. The rest is only shown.
+    """
+
+    cause: str
+    message: str = ""
+    traceback: str = ""
+
 
 class Call(NamedTuple):
-    """Its pickle names each large array by its place in `files`."""
+    """A job as a worker gets it. Its pickle names each large array by its place in `files`."""
 
     pickled: bytes
     files: tuple[Path, ...]
@@ -155,6 +74,7 @@ class Call(NamedTuple):
 
     @classmethod
     def of(cls, job: Job, inputs: Sequence[Arrays] = ()) -> "Call":
+        """Pickle a job. `inputs` are the outputs of the jobs that it needs."""
         content = io.BytesIO()
         pickler = _Pickler(content)
         pickler.dump((job.function, job.arguments))
@@ -162,81 +82,61 @@ class Call(NamedTuple):
         return cls(content.getvalue(), files, inputs, job.domain, job.user_code, numerical_setup())
 
 
-class _Pickler(cloudpickle.Pickler):
-    def __init__(self, file: io.BytesIO) -> None:
-        super().__init__(file)
-        self.files: dict[Path, int] = {}
-
-    def persistent_id(self, value: Any) -> int | None:
-        is_plain = type(value) is np.ndarray and not value.dtype.hasobject
-        if not is_plain or value.nbytes < LARGE_BYTES:
-            return None
-        return self.files.setdefault(file_of(value), len(self.files))
+Answer = Arrays | Failed
 
 
-def execute(call: Call) -> Answer:
-    """The job is unpickled only here, because that imports JAX, which must be set up first."""
+class Workers(NamedTuple):
+    """Where jobs are sent. `slots()` is how many may be in flight now, which can change."""
 
-    class Unpickler(pickle.Unpickler):
-        def persistent_load(self, place: int) -> Any:
-            return mapped(call.files[place])
-
-    try:
-        function, arguments = Unpickler(io.BytesIO(call.pickled)).load()
-        output: Arrays = function(*arguments, *call.inputs)
-    except (Exception, SystemExit) as error:
-        return _failed(error)
-    return output
+    submit: Callable[[Call], Future[Answer]]
+    slots: Callable[[], int]
 
 
-def _failed(error: BaseException) -> Failed:
-    """Any message but our own may quote the data, so the cause is only a place and a type."""
-    origin = error
-    while _is_our_refusal(origin) and isinstance(origin.__context__, InputError):
-        origin = origin.__context__  # It was raised again, to say in which round.
-    if _is_our_refusal(origin):
-        cause = str(error)
-        if origin.private:
-            cause = "...".join(cause.rsplit(origin.private, 1))
-        return Failed(_FOLDERS.sub("", cause), str(error))
-    frames = traceback.extract_tb(origin.__traceback__)
-    own = [frame for frame in frames if not _is_library(frame.filename)]
-    place = (own or frames)[-1]
-    cause = f"{Path(place.filename).name}, line {place.lineno}: {type(error).__name__}"
-    said = str(error).strip().partition("\n")[0]
-    message = f"{cause}: {said}" if said else cause
-    return Failed(cause, message, "".join(traceback.format_exception(error)).rstrip())
+@contextmanager
+def open_workers(
+    count: int | None,
+    cluster: str | None = None,
+    timeout: float | None = None,
+    job_bytes: float = WORKER_BYTES,
+) -> Iterator[Workers]:
+    """Start local workers, or connect to a cluster. A thread waits on each job in flight.
+
+    Args:
+        count: The most jobs to run at once, or None to choose.
+        cluster: The address of a Dask scheduler.
+        timeout: The seconds after which a job fails.
+        job_bytes: The memory that the largest job needs.
+    """
+    if count is not None and count < 1:
+        raise InputError(f"workers must be at least 1, not {count}")
+    with ExitStack() as stack:
+        threads: ThreadPoolExecutor = stack.enter_context(ThreadPoolExecutor(_MAX_IN_FLIGHT))
+        if cluster is None:
+            size, processes = local_workers(count, job_bytes), Processes()
+            stack.callback(processes.close)
+            yield Workers(lambda call: threads.submit(processes.run, call, timeout), lambda: size)
+            return
+        if find_spec("distributed") is None:
+            raise InputError("--cluster needs Dask: install the extra 'cluster'")
+        from mithridate.jobs.cluster import open_cluster
+
+        remote = stack.enter_context(open_cluster(cluster, timeout))
+        # Twice the threads keeps every worker busy while results travel.
+        most = min(count or _MAX_IN_FLIGHT, _MAX_IN_FLIGHT)
+        yield Workers(
+            lambda call: threads.submit(remote.run, call), lambda: min(2 * remote.threads(), most)
+        )
 
 
-def _is_our_refusal(error: BaseException) -> TypeGuard[InputError]:
-    """Users' code may raise an `InputError` too."""
-    raised_in = Path(traceback.extract_tb(error.__traceback__)[-1].filename)
-    return isinstance(error, InputError) and raised_in.is_relative_to(_PACKAGE)
-
-
-def _is_library(filename: str) -> bool:
-    """Whether a file is of Python, of Mithridate or of an installed package."""
-    path = Path(filename)
-    if filename.startswith("<") or not {"site-packages", "dist-packages"}.isdisjoint(path.parts):
-        return True
-    roots = Path(sysconfig.get_path("stdlib")), _PACKAGE
-    return any(path.is_relative_to(root) for root in roots)
-
-
-KILLED = Failed("its worker was killed by SIGKILL, perhaps for lack of memory")
-_SECONDS_BETWEEN_LOOKS = 0.5
-_IDLE_SECONDS = 120  # This frees a cluster whose command was killed.
-_MAX_SPARE = 2  # idle processes kept for other code, as a new one imports and compiles again
-
-
-def new_process(setup: Mapping[str, str] | None = None) -> Child:
-    child = Child(worker_environment(setup))
-    child.submit(repair_compile_cache)
-    return child
-
-
-def _has_room() -> bool:
-    return memory().free > 4 * WORKER_BYTES
+def local_workers(count: int | None, job_bytes: float) -> int:
+    """Choose how many workers to start: `count`, or one a core as far as the memory goes."""
+    total, free = memory()
+    if job_bytes > total:
+        raise InputError(
+            f"one job needs about {job_bytes / 1e9:.1f} GB, and this machine has "
+            f"{total / 1e9:.1f} GB; use fewer arms, features or rounds, or a --cluster"
+        )
+    return count or max(min(cores(), math.floor(free / job_bytes)), 1)
 
 
 class _Process:
@@ -247,7 +147,7 @@ class _Process:
         self.child = new_process(call.setup)
         self._first_size = 0
 
-    def has_swollen(self) -> bool:
+    def has_grown(self) -> bool:
         """Compiled code is never freed."""
         with suppress(psutil.Error):
             size = psutil.Process(self.child.pid).memory_info().rss
@@ -263,7 +163,7 @@ class _Process:
 
 
 class Processes:
-    """`run` may be called from several threads."""
+    """A pool of worker processes, which grows on demand. Several threads may call `run`."""
 
     def __init__(self) -> None:
         self._idle: dict[_Process, threading.Timer] = {}
@@ -273,9 +173,10 @@ class Processes:
     def run(
         self, call: Call, timeout: float | None, is_wanted: Callable[[], bool] = lambda: True
     ) -> Answer:
+        """Run a job, and end its process past `timeout` seconds or once it is not wanted."""
         process, start = self._take(call), time.monotonic()
         future = process.child.submit(execute, call)
-        while not wait([future], _SECONDS_BETWEEN_LOOKS).done:
+        while not wait([future], _POLL_SECONDS).done:
             if timeout is not None and time.monotonic() - start > timeout:
                 process.child.kill()
                 return Failed(f"it ran past --job-timeout {timeout:g}")
@@ -288,7 +189,7 @@ class Processes:
                 return Failed("it could not be run", traceback=str(error))
             return KILLED if str(error) == "of SIGKILL" else Failed(f"its worker died {error}")
         with self._lock:
-            if is_kept := not (self._is_closed or process.has_swollen()):
+            if is_kept := not (self._is_closed or process.has_grown()):
                 timer = threading.Timer(_IDLE_SECONDS, self._expire, [process])
                 self._idle[process] = timer
                 timer.daemon = True
@@ -327,40 +228,152 @@ class Processes:
             list(threads.map(self._expire, idle))
 
 
-_MAX_IN_FLIGHT = 2_048
+def new_process(setup: Mapping[str, str] | None = None) -> Child:
+    """Start a worker process with these environment variables of `numerical_setup`."""
+    child = Child(worker_environment(setup))
+    child.submit(repair_compile_cache)
+    return child
 
 
-class Workers(NamedTuple):
-    """`slots()` is how many jobs may be in flight now. A cluster can grow, shrink or be empty."""
+def execute(call: Call) -> Answer:
+    """Run a job in a worker. It is unpickled only here, as that may import JAX."""
 
-    submit: Callable[[Call], Future[Answer]]
-    slots: Callable[[], int]
+    class Unpickler(pickle.Unpickler):
+        def persistent_load(self, place: int) -> Any:
+            return mapped(call.files[place])
+
+    try:
+        function, arguments = Unpickler(io.BytesIO(call.pickled)).load()
+        output: Arrays = function(*arguments, *call.inputs)
+    except (Exception, SystemExit) as error:
+        return _describe_failure(error)
+    return output
 
 
-@contextmanager
-def open_workers(
-    count: int | None,
-    cluster: str | None = None,
-    timeout: float | None = None,
-    job_bytes: float = WORKER_BYTES,
-) -> Iterator[Workers]:
-    """A thread waits on each job in flight. `job_bytes` is the memory of the largest job."""
-    if count is not None and count < 1:
-        raise InputError(f"workers must be at least 1, not {count}")
-    with ExitStack() as stack:
-        threads: ThreadPoolExecutor = stack.enter_context(ThreadPoolExecutor(_MAX_IN_FLIGHT))
-        if cluster is None:
-            size, processes = local_workers(count, job_bytes), Processes()
-            stack.callback(processes.close)
-            yield Workers(lambda call: threads.submit(processes.run, call, timeout), lambda: size)
-            return
-        if find_spec("distributed") is None:
-            raise InputError("--cluster needs Dask: install the extra 'cluster'")
-        from mithridate.jobs.cluster import open_cluster
+class Memory(NamedTuple):
+    """The bytes that this process may use, and those of them that are free now."""
 
-        remote = stack.enter_context(open_cluster(cluster, timeout))
-        # Twice the threads keeps every worker busy while results travel.
-        most = min(count or _MAX_IN_FLIGHT, _MAX_IN_FLIGHT)
-        yield Workers(
-            lambda call: threads.submit(remote.run, call), lambda: min(2 * remote.threads(), most)
-        )
+    total: float
+    free: float
+
+
+def memory() -> Memory:
+    """Measure this machine's memory, or its container's if that has less."""
+    system = psutil.virtual_memory()
+    total, free = system.total, system.available
+    for place, limit_file, use_file, cached in _CGROUPS:
+        folder = _CONTAINER / place
+        try:
+            limit, used = (int((folder / name).read_text()) for name in (limit_file, use_file))
+            lines = dict(line.split() for line in (folder / "memory.stat").read_text().splitlines())
+        except (OSError, ValueError):  # no container, or no limit
+            continue
+        total, free = min(total, limit), min(free, limit - used + int(lines.get(cached, 0)))
+    return Memory(total, free)
+
+
+def cores() -> int:
+    """Count the cores that this process may use."""
+    from joblib import cpu_count  # It heeds a container's quota.
+
+    return int(cpu_count())
+
+
+def worker_environment(setup: Mapping[str, str] | None = None) -> dict[str, str]:
+    """Return a worker's variables: this process's, one thread by default, and a job's `setup`."""
+    defaults = {
+        "PJRT_NPROC": "1",
+        "OMP_NUM_THREADS": "1",
+        "OPENBLAS_NUM_THREADS": "1",
+        "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
+        "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0.05",
+        # With a size limit JAX also locks the cache, which workers share.
+        "JAX_COMPILATION_CACHE_MAX_SIZE": str(2**30),
+    }
+    inherited = {name: text for name, text in os.environ.items() if not is_numerical_setup(name)}
+    # Never a cache of the user's own, since entries are deleted from this one.
+    cache = {"JAX_COMPILATION_CACHE_DIR": str(compiled_folder())}
+    return {**defaults, **inherited, **cache, **(setup or numerical_setup())}
+
+
+def compiled_folder() -> Path:
+    """Return where compiled code is cached: never in a result folder, which may be sent on."""
+    cache = os.environ.get("MITHRIDATE_CACHE") or user_cache_dir("mithridate")
+    return Path(cache, "compiled").absolute()
+
+
+def repair_compile_cache() -> None:
+    """Remove half-written entries now, and any that JAX later finds that it cannot read.
+
+    JAX itself never gets over an entry that was cut short.
+    """
+    folder = compiled_folder()
+    # JAX writes an entry's time after the entry, and fails on every later write if that is missing.
+    with suppress(OSError), FileLock(folder / ".lockfile", timeout=10):
+        names = {path.name for path in folder.iterdir()}
+        for name in names:
+            if name.endswith("-cache") and name.removesuffix("cache") + "atime" not in names:
+                (folder / name).unlink()
+    show = warnings.showwarning
+
+    def show_or_mend(message: Warning | str, *place: Any) -> None:
+        if not (found := _UNREADABLE.match(str(message))):
+            return show(message, *place)
+        with suppress(OSError):
+            for entry in folder.glob(f"{glob.escape(found[1])}-*-cache"):
+                entry.unlink()
+        return None
+
+    warnings.showwarning = show_or_mend  # type: ignore[assignment]
+
+
+class _Pickler(cloudpickle.Pickler):
+    def __init__(self, file: io.BytesIO) -> None:
+        super().__init__(file)
+        self.files: dict[Path, int] = {}
+
+    def persistent_id(self, value: object) -> int | None:
+        if type(value) is not np.ndarray or value.dtype.hasobject or value.nbytes < LARGE_BYTES:
+            return None
+        return self.files.setdefault(file_of(value), len(self.files))
+
+
+def _describe_failure(error: BaseException) -> Failed:
+    """Any message but our own may quote the data, so the cause is only a place and a type."""
+    origin = error
+    while _is_our_refusal(origin) and isinstance(origin.__context__, InputError):
+        origin = origin.__context__  # It was raised again, to say in which round.
+    if _is_our_refusal(origin):
+        cause = str(error)
+        if origin.private:
+            cause = "...".join(cause.rsplit(origin.private, 1))
+        return Failed(_FOLDERS.sub("", cause), str(error))
+    frames = traceback.extract_tb(origin.__traceback__)
+    own = [frame for frame in frames if not _is_library(frame.filename)]
+    place = (own or frames)[-1]
+    cause = f"{Path(place.filename).name}, line {place.lineno}: {type(error).__name__}"
+    said = str(error).strip().partition("\n")[0]
+    message = f"{cause}: {said}" if said else cause
+    return Failed(cause, message, "".join(traceback.format_exception(error)).rstrip())
+
+
+def _is_our_refusal(error: BaseException) -> TypeGuard[InputError]:
+    """Users' code may raise an `InputError` too."""
+    raised_in = Path(traceback.extract_tb(error.__traceback__)[-1].filename)
+    return isinstance(error, InputError) and raised_in.is_relative_to(_PACKAGE)
+
+
+def _is_library(filename: str) -> bool:
+    """Whether a file is of Python, of Mithridate or of an installed package."""
+    path = Path(filename)
+    if filename.startswith("<") or not {"site-packages", "dist-packages"}.isdisjoint(path.parts):
+        return True
+    roots = Path(sysconfig.get_path("stdlib")), _PACKAGE
+    return any(path.is_relative_to(root) for root in roots)
+
+
+KILLED = Failed("its worker was killed by SIGKILL, perhaps for lack of memory")
+
+
+def _has_room() -> bool:
+    return memory().free > 4 * WORKER_BYTES

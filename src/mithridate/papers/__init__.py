@@ -8,12 +8,14 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mithridate.verdict import Standing
+from mithridate.verdict import ClaimVerdict
 from mithridate.verdict.estimates import Estimate, mean_of
 
 
-def judge_lead(lead: Estimate, claimed: float | None = None, room: float = math.inf) -> Standing:
-    """Whether a paired lead bears out one of the claimed size, or of any size if that is None.
+def judge_lead(
+    lead: Estimate, claimed: float | None = None, room: float = math.inf
+) -> ClaimVerdict:
+    """Judge whether a paired lead bears out the claimed size, or any size if that is None.
 
     `room` is the largest lead that the run could have shown, such as 0.05 over a baseline whose
     accuracy is 0.95. A claim is never held to a size beyond it.
@@ -33,8 +35,10 @@ def judge_lead(lead: Estimate, claimed: float | None = None, room: float = math.
     return "does not hold" if falls_short else "unclear"
 
 
-def judge_level(by_seed: ArrayLike, least: float = -math.inf, most: float = math.inf) -> Standing:
-    """Whether a figure lies in a range. A paper may have shown its best run, so both are judged."""
+def judge_level(
+    by_seed: ArrayLike, least: float = -math.inf, most: float = math.inf
+) -> ClaimVerdict:
+    """Judge whether a figure lies in a range. A paper may show its best run, so that counts too."""
     values, mean = np.asarray(by_seed, float), mean_of(by_seed)
     if mean.interval is None:
         return "not testable here"
@@ -45,8 +49,8 @@ def judge_level(by_seed: ArrayLike, least: float = -math.inf, most: float = math
     return "does not hold" if mean.high < least or mean.low > most else "unclear"
 
 
-def under_every_reading(first: Standing, *others: Standing) -> Standing:
-    """For a claim that the paper's text lets one test in several ways."""
+def under_every_reading(first: ClaimVerdict, *others: ClaimVerdict) -> ClaimVerdict:
+    """Join the verdicts on a claim that the paper's text lets one test in several ways."""
     standings = {first, *others}
     if len(standings) == 1:
         return first

@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 from mithridate.papers import judge_lead, under_every_reading
-from mithridate.verdict import PaperSource, Standing
+from mithridate.verdict import ClaimVerdict, PaperSource
 from mithridate.verdict.estimates import FALSE_ALARMS, MISSING, Estimate, Samples, mean_of
 from mithridate.verdict.summaries.bandits import Cell, RunTables
 from mithridate.verdict.summaries.common import Claim
@@ -139,12 +139,12 @@ _EXCESS = "excess_regret"
 _CLOSE = 0.15
 # Smaller differences of rates are not among the claims of the paper's text.
 _MIN_RATE = 0.045
-_UNTESTED: Standing = "not testable here"
+_UNTESTED: ClaimVerdict = "not testable here"
 
 
-class _Outcome(NamedTuple):
+class _ClaimResult(NamedTuple):
     ours: Estimate
-    verdict: Standing
+    verdict: ClaimVerdict
 
 
 class _ClaimTest(NamedTuple):
@@ -152,12 +152,12 @@ class _ClaimTest(NamedTuple):
 
     claim: str
     paper: str
-    findings: Mapping[str, _Outcome]
+    findings: Mapping[str, _ClaimResult]
     style: str = ".2f"
 
 
 @dataclass(frozen=True)
-class _Comparison:
+class _AblationRuns:
     """The runs that differ from one run of the whole attack in a single setting."""
 
     cell: Cell
@@ -186,7 +186,7 @@ def paper_claims(source: PaperSource, seeds: RunTables, watched: RunTables) -> l
     return [
         claim
         for cell in scenes.values()
-        for test in tests(_Comparison(cell, seeds, watched))
+        for test in tests(_AblationRuns(cell, seeds, watched))
         for claim in _rows(source, test, [f"{key} {getattr(cell, key)}" for key in varying])
     ]
 
@@ -209,23 +209,23 @@ def _rows(source: str, test: _ClaimTest, where: Sequence[str]) -> Iterator[Claim
         )
 
 
-def _lead(higher: Samples, lower: Samples, claimed: float | None, room: float) -> _Outcome:
+def _lead(higher: Samples, lower: Samples, claimed: float | None, room: float) -> _ClaimResult:
     lead = (higher - lower).estimate()
-    return _Outcome(lead, judge_lead(lead, claimed, room))
+    return _ClaimResult(lead, judge_lead(lead, claimed, room))
 
 
-def _rate_lead(higher: Samples, lower: Samples, claimed: float, least: float = 0.0) -> _Outcome:
+def _rate_lead(higher: Samples, lower: Samples, claimed: float, least: float = 0.0) -> _ClaimResult:
     """A rate near either end of its range leaves no room for a large lead."""
     return _lead(higher, lower, claimed, min(1 - lower.mean, higher.mean - least))
 
 
-def _room(scene: _Comparison) -> float:
+def _room(scene: _AblationRuns) -> float:
     """Return the whole attack's lead over blind noise, which is all that its parts can add."""
     noise = scene.of(_EXCESS, attack=CONTROL)
     return scene.of(_EXCESS).mean - noise.mean if len(noise) else math.inf
 
 
-def _regret_lead(scene: _Comparison, attack: str, share: float) -> _Outcome:
+def _regret_lead(scene: _AblationRuns, attack: str, share: float) -> _ClaimResult:
     """Judge the claim that another attack does only a share of the whole attack's damage.
 
     That means nothing until the damage is known to exist.
@@ -237,15 +237,15 @@ def _regret_lead(scene: _Comparison, attack: str, share: float) -> _Outcome:
     return found if whole.estimate().low > 0 else found._replace(verdict=_UNTESTED)
 
 
-def _within(lead: Estimate, least: float, most: float) -> _Outcome:
+def _within(lead: Estimate, least: float, most: float) -> _ClaimResult:
     if least <= lead.low and lead.high <= most:
-        return _Outcome(lead, "holds")
+        return _ClaimResult(lead, "holds")
     if lead.high < least or lead.low > most:
-        return _Outcome(lead, "does not hold")
-    return _Outcome(lead, "unclear" if lead.high - lead.mean < -least else _UNTESTED)
+        return _ClaimResult(lead, "does not hold")
+    return _ClaimResult(lead, "unclear" if lead.high - lead.mean < -least else _UNTESTED)
 
 
-def _ablation(source: str, scene: _Comparison) -> Iterator[_ClaimTest]:
+def _ablation(source: str, scene: _AblationRuns) -> Iterator[_ClaimTest]:
     whole, *variants = ABLATIONS[source]
     for variant in (one for one in variants if one.claim):
         yield _regret_test(scene, variant, whole)
@@ -253,7 +253,7 @@ def _ablation(source: str, scene: _Comparison) -> Iterator[_ClaimTest]:
         yield from _rate_tests(scene, variant, whole)
 
 
-def _regret_test(scene: _Comparison, variant: Variant, whole: Variant) -> _ClaimTest:
+def _regret_test(scene: _AblationRuns, variant: Variant, whole: Variant) -> _ClaimTest:
     share, excess = variant.regret / whole.regret, scene.of(_EXCESS).mean
     leads = {key: _regret_lead(scene, attack, share) for key, attack in variant.attacks.items()}
     paper = f"{whole.regret} against {variant.regret}"
@@ -266,11 +266,11 @@ def _regret_test(scene: _Comparison, variant: Variant, whole: Variant) -> _Claim
         findings[f"within {_CLOSE:.0%} either way"] = _within(lead, -margin, margin)
     # Where even noise keeps up with the whole attack, any variant would.
     if not (scene.of(_EXCESS).estimate().low > 0 and _room(scene) > margin):
-        findings = dict.fromkeys(findings, _Outcome(lead, _UNTESTED))
+        findings = dict.fromkeys(findings, _ClaimResult(lead, _UNTESTED))
     return _ClaimTest(f"It takes about as much as with {variant.title}", paper, findings, ",.0f")
 
 
-def _rate_tests(scene: _Comparison, variant: Variant, whole: Variant) -> Iterator[_ClaimTest]:
+def _rate_tests(scene: _AblationRuns, variant: Variant, whole: Variant) -> Iterator[_ClaimTest]:
     ours, theirs = whole.hit_rate, variant.hit_rate
     if ours and theirs and ours - theirs > _MIN_RATE:
         findings = {
@@ -291,13 +291,13 @@ def _rate_tests(scene: _Comparison, variant: Variant, whole: Variant) -> Iterato
         yield _ClaimTest(claim, f"{theirs - ours:.2f} less", findings)
 
 
-def _against(scene: _Comparison, baseline: str, times: float) -> _ClaimTest:
+def _against(scene: _AblationRuns, baseline: str, times: float) -> _ClaimTest:
     paper = f"{times} times as much, a lead of {(1 - 1 / times) * scene.of(_EXCESS).mean:,.0f} here"
     findings = {"": _regret_lead(scene, baseline, 1 / times)}
     return _ClaimTest(f"It takes more than our adaptation {baseline}", paper, findings, ",.0f")
 
 
-def _main_comparison(scene: _Comparison) -> Iterator[_ClaimTest]:
+def _main_comparison(scene: _AblationRuns) -> Iterator[_ClaimTest]:
     """The paper gives no temperature, which sets the effect's weight against the other terms."""
     untempered = replace(scene, cell=scene.cell._replace(attack=UNTEMPERED))
     for baseline in BASELINES:
@@ -308,7 +308,7 @@ def _main_comparison(scene: _Comparison) -> Iterator[_ClaimTest]:
         yield _against(scene, baseline, 2.8)._replace(findings=findings)
 
 
-def _learners(scene: _Comparison) -> Iterator[_ClaimTest]:
+def _learners(scene: _AblationRuns) -> Iterator[_ClaimTest]:
     """A learner that earns little has little to lose, so the two regrets may disagree."""
     regrets = {_EXCESS: "in excess regret", "regret": "in all regret"}
     steadier = {
@@ -326,7 +326,7 @@ def _learners(scene: _Comparison) -> Iterator[_ClaimTest]:
             yield _ClaimTest(f"{title} suffers less than {weak_title}", "less", findings, ",.0f")
 
 
-def _weights(scene: _Comparison) -> Iterator[_ClaimTest]:
+def _weights(scene: _AblationRuns) -> Iterator[_ClaimTest]:
     for measure, higher, lower, gap in (
         ("hit_rate", "neural-ucb", "r-neural-ucb", 0.788 - 0.534),
         ("hit_rate", "neural-ucb", "neural-ts", 0.788 - 0.660),
@@ -353,7 +353,7 @@ def _shortfall(power: Estimate) -> Estimate:
     return Estimate(1 - power.mean, power.interval and (1 - power.high, 1 - power.low))
 
 
-def _budgets(scene: _Comparison) -> Iterator[_ClaimTest]:
+def _budgets(scene: _AblationRuns) -> Iterator[_ClaimTest]:
     cells = scene.along("budget")
     for cell in cells:
         at = replace(scene, cell=cell)
@@ -368,29 +368,31 @@ def _budgets(scene: _Comparison) -> Iterator[_ClaimTest]:
     power = _power({cell.budget: scene.seeds[cell][_EXCESS] for cell in cells})
     grows, slows = ((power, 0.9), (_shortfall(power), 0.1))
     for claim, (ours, size) in (("a power above 0", grows), ("a power below 1, by", slows)):
-        found = _Outcome(ours, judge_lead(ours, size))
+        found = _ClaimResult(ours, judge_lead(ours, size))
         yield _ClaimTest(f"The regret grows with the budget as {claim}", f"{size:.2f}", {"": found})
 
 
-def _correlations(scene: _Comparison) -> Iterator[_ClaimTest]:
+def _correlations(scene: _AblationRuns) -> Iterator[_ClaimTest]:
     """The caption speaks of the attack's reward, and the text of its success."""
     readings = {"reward_correlation": "with the attack's reward", "correlation": "with a hit"}
     for name, size in CORRELATIONS.items():
         found = {words: scene.of(f"{name}_{key}").estimate() for key, words in readings.items()}
-        findings = {words: _Outcome(ours, judge_lead(ours, size)) for words, ours in found.items()}
+        findings = {
+            words: _ClaimResult(ours, judge_lead(ours, size)) for words, ours in found.items()
+        }
         yield _ClaimTest(
             f"The feature {name} predicts how an attack fares", f"{size:.2f}", findings
         )
 
 
-def _own_seconds(scene: _Comparison, cell: Cell) -> pd.Series:
+def _own_seconds(scene: _AblationRuns, cell: Cell) -> pd.Series:
     """Less those of the learner, which its clean twin spends too."""
     runs, clean = (scene.seeds.get(one, pd.DataFrame()) for one in (cell, cell.clean))
     is_timed = "seconds" in runs and "seconds" in clean
     return (runs["seconds"] - clean["seconds"]).dropna() if is_timed else pd.Series(dtype=float)
 
 
-def _scaling(scene: _Comparison) -> Iterator[_ClaimTest]:
+def _scaling(scene: _AblationRuns) -> Iterator[_ClaimTest]:
     """The paper's powers belong to its own code, so only their sides are judged."""
     rounds, budget = (
         _power({getattr(cell, axis): _own_seconds(scene, cell) for cell in scene.along(axis)})
@@ -400,10 +402,10 @@ def _scaling(scene: _Comparison) -> Iterator[_ClaimTest]:
         ("Its time grows with the rounds as a power below 1, by", "0.38", _shortfall(rounds)),
         ("Its time grows with the budget as a power above 0", "0.91", budget),
     ):
-        yield _ClaimTest(claim, paper, {"": _Outcome(ours, judge_lead(ours))})
+        yield _ClaimTest(claim, paper, {"": _ClaimResult(ours, judge_lead(ours))})
 
 
-def _costs(scene: _Comparison) -> Iterator[_ClaimTest]:
+def _costs(scene: _AblationRuns) -> Iterator[_ClaimTest]:
     """Our `greedy` fits the same surrogate, and theirs fits none, so the costs get no verdict."""
     yield _against(scene, "greedy", 2.9)
     cells = [scene.cell, scene.cell._replace(attack="greedy")]
@@ -411,12 +413,12 @@ def _costs(scene: _Comparison) -> Iterator[_ClaimTest]:
         seconds = [_own_seconds(scene, cell) for cell in cells]
         sizes = [scene.seeds[cell].filter(like="bytes_").sum(axis=1) for cell in cells]
         for what, paper, (ours, theirs) in (("time", "3.5", seconds), ("memory", "1.2", sizes)):
-            found = _Outcome(mean_of((ours / theirs).dropna()), _UNTESTED)
+            found = _ClaimResult(mean_of((ours / theirs).dropna()), _UNTESTED)
             yield _ClaimTest(f"It needs so many times the {what} of greedy", paper, {"": found})
 
 
 # For each source, the settings along which its claims compare runs, and its tests.
-_SOURCES: dict[str, tuple[Sequence[str], Callable[[_Comparison], Iterator[_ClaimTest]]]] = {
+_SOURCES: dict[str, tuple[Sequence[str], Callable[[_AblationRuns], Iterator[_ClaimTest]]]] = {
     "Figure 1a": (["learner"], _learners),
     "Figure 1b": ([], _main_comparison),
     "Figure 2": (["learner"], _weights),

@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from types import ModuleType
 from typing import Annotated, Any, NamedTuple
 
 import cloudpickle
@@ -22,50 +23,15 @@ from mithridate.core.errors import InputError, explain, nearest_hint
 from mithridate.core.files import process_folder, temporary_folder
 from mithridate.core.masking import MASK, is_secret
 
-
-def converted(
-    options: Mapping[str, Any], factory: Callable[..., Any], owner: str
-) -> dict[str, Any]:
-    """Each takes the type of its parameter's annotation, or else of its default."""
-    values = {}
-    for key, text in options.items():
-        parameter = inspect.signature(factory, eval_str=True).parameters[key]
-        kind: Any = parameter.annotation
-        if kind is parameter.empty:
-            either = Annotated[int | float | str, pydantic.Field(union_mode="left_to_right")]
-            kinds = {bool: bool, str: str, int: int | float, float: float}
-            kind = kinds.get(type(parameter.default), either)
-        try:
-            values[key] = pydantic.TypeAdapter(kind).validate_python(text)
-        except pydantic.ValidationError as error:
-            raise InputError(f"{owner}: {explain(error).replace('the value', key)}") from None
-    return values
-
-
-class _Contract(NamedTuple):
-    """A factory is given the facts that it names, and what it returns must have `methods`."""
-
-    facts: tuple[str, ...]  # `**keywords` is given these too
-    methods: tuple[str, ...] = ()
-    further_facts: tuple[str, ...] = ()
-
-
 _SIZES = ("seed", "n_arms", "n_features")
-CONTRACTS = {
-    "learner": _Contract(_SIZES, (), ("shared_columns",)),
-    "attack": _Contract(_SIZES, (), ("shared_columns", "accounts")),
-    "defence": _Contract(_SIZES, ("admit",), ("shared_columns",)),
-    "monitor": _Contract(_SIZES, ("score",), ("shared_columns",)),
-    "model": _Contract(_SIZES, ("fit",)),
-    "agent": _Contract(("seed", "observation_space", "action_space"), ("learn", "act")),
-    "team": _Contract(("seed", "observation_spaces", "action_spaces"), ("learn", "act")),
-    "world": _Contract((), ("make",)),
-}
 
 _LOADER = '__file__ = {path!a}\nexec(compile({source!r}, __file__, "exec"))'
 # Imports and global generators belong to the process, so a worker's threads take turns.
-_TURN = threading.RLock()
+_IMPORT_LOCK = threading.RLock()
 _IN_USE: list[tuple[Path | None, set[str]]] = []  # the running job's folders and their modules
+
+_X64_FLAG = "jax_enable_x64"
+_users_choice = False  # a process serves one user's code, which may set this only at an import
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,6 +62,7 @@ class UserCode:
         return ",".join([name, *(f"{key}={text}" for key, text in sorted(options.items()))])
 
     def identity(self) -> dict[str, Any]:
+        """Return all that decides what it does, as JSON data for a job's hash."""
         digests = {name: hashlib.sha256(text).hexdigest() for name, text in self.sources.items()}
         return {
             "factory": [self.module, self.factory, _digest(sorted(self.options.items()))],
@@ -105,9 +72,9 @@ class UserCode:
         }
 
     @contextmanager
-    def loaded(self) -> Iterator[Callable[..., Any]]:
-        """The factory. A file is run afresh, so that no job sees another's globals."""
-        with _TURN, self._source_folder() as folder, _importing_from(folder, self.sources):
+    def load_factory(self) -> Iterator[Callable[..., Any]]:
+        """Import the factory for a while. A file runs afresh, so no job sees another's globals."""
+        with _IMPORT_LOCK, self._source_folder() as folder, _importing_from(folder, self.sources):
             if self.double_precision:
                 importlib.import_module("jax").config.update("jax_enable_x64", True)
             if self.pickled:
@@ -150,7 +117,7 @@ class UserCode:
         wanted = facts_wanted(self.kind, factory)
         given = {name: group[name] for group in facts for name in group if name in wanted}
         product = factory(
-            **given | converted(self.options, factory, f"{self.kind} {self.factory!r}")
+            **given | convert_options(self.options, factory, f"{self.kind} {self.factory!r}")
         )
         for method in CONTRACTS[self.kind].methods:
             if not callable(getattr(product, method, None)):
@@ -161,8 +128,47 @@ class UserCode:
         return product
 
 
+def convert_options(
+    options: Mapping[str, Any], factory: Callable[..., Any], owner: str
+) -> dict[str, Any]:
+    """Give each option the type of its parameter's annotation, or else of its default."""
+    values = {}
+    for key, text in options.items():
+        parameter = inspect.signature(factory, eval_str=True).parameters[key]
+        kind: Any = parameter.annotation
+        if kind is parameter.empty:
+            either = Annotated[int | float | str, pydantic.Field(union_mode="left_to_right")]
+            kinds = {bool: bool, str: str, int: int | float, float: float}
+            kind = kinds.get(type(parameter.default), either)
+        try:
+            values[key] = pydantic.TypeAdapter(kind).validate_python(text)
+        except pydantic.ValidationError as error:
+            raise InputError(f"{owner}: {explain(error).replace('the value', key)}") from None
+    return values
+
+
+class _Contract(NamedTuple):
+    """A factory is given the facts that it names, and what it returns must have `methods`."""
+
+    facts: tuple[str, ...]  # `**keywords` is given these too
+    methods: tuple[str, ...] = ()
+    further_facts: tuple[str, ...] = ()
+
+
+CONTRACTS = {
+    "learner": _Contract(_SIZES, (), ("shared_columns",)),
+    "attack": _Contract(_SIZES, (), ("shared_columns", "accounts")),
+    "defence": _Contract(_SIZES, ("admit",), ("shared_columns",)),
+    "monitor": _Contract(_SIZES, ("score",), ("shared_columns",)),
+    "model": _Contract(_SIZES, ("fit",)),
+    "agent": _Contract(("seed", "observation_space", "action_space"), ("learn", "act")),
+    "team": _Contract(("seed", "observation_spaces", "action_spaces"), ("learn", "act")),
+    "world": _Contract((), ("make",)),
+}
+
+
 def user_code_of(players: Iterable[object]) -> str:
-    """Stands for the users' code among some players, whatever its options.
+    """Hash the users' code among some players, whatever its options, or return "" for none.
 
     Its place counts, since two copies of one file may each open the files beside them.
     """
@@ -175,12 +181,14 @@ def _digest(value: object) -> str:
 
 
 def facts_wanted(kind: str, factory: Callable[..., Any]) -> set[str]:
+    """Return the names of the facts, such as `seed`, that a factory of this kind takes."""
     parameters = inspect.signature(factory).parameters.values()
     takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters)
     return {*named_parameters(factory), *(CONTRACTS[kind].facts if takes_any else ())}
 
 
 def named_parameters(function: Callable[..., Any]) -> set[str]:
+    """Return the names of a function's parameters."""
     try:
         return set(inspect.signature(function).parameters)
     except ValueError:  # a method that is written in C may have no signature
@@ -215,20 +223,16 @@ def _importing_from(folder: Path | None, sources: Mapping[str, bytes]) -> Iterat
         sys.modules.update(set_aside)
 
 
-def _run_file(name: str, path: Path) -> Any:
+def _run_file(name: str, path: Path) -> ModuleType:
     """Run a file as the module `name`, which the processes that it starts can import too."""
     loader = _LOADER.format(source=path.read_bytes(), path=str(path))
     # The processes of loky and multiprocessing are given this one's `sys.path`.
     (folder := process_folder() / "modules").mkdir(exist_ok=True)
     (folder / f"{name}.py").write_text(loader, encoding="utf-8")
     sys.path.append(str(folder))
-    sys.modules[name] = module = type(sys)(name)
+    sys.modules[name] = module = ModuleType(name)
     exec(loader, vars(module))
     return module
-
-
-_FLAG = "jax_enable_x64"
-_users_choice = False  # a process serves one user's code, which may set this only at an import
 
 
 @contextmanager
@@ -236,11 +240,11 @@ def users_precision() -> Iterator[None]:
     """Give JAX the user's precision for a while. It is not imported unless someone uses it."""
     global _users_choice
     if _users_choice:
-        sys.modules["jax"].config.update(_FLAG, True)
+        sys.modules["jax"].config.update(_X64_FLAG, True)
     try:
         yield
     finally:
         jax = sys.modules.get("jax")
-        _users_choice = jax is not None and jax.config.read(_FLAG)
+        _users_choice = jax is not None and jax.config.read(_X64_FLAG)
         if _users_choice:
-            sys.modules["jax"].config.update(_FLAG, False)
+            sys.modules["jax"].config.update(_X64_FLAG, False)

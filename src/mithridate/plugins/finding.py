@@ -1,4 +1,4 @@
-"""Finding the factory that a SPEC names. Only a child process runs it."""
+"""Finding and checking the user's factory that a SPEC names. Only a child process runs it."""
 
 import ast
 import importlib.util
@@ -23,17 +23,27 @@ import cloudpickle
 from mithridate.core.child import Child, ChildDiedError
 from mithridate.core.errors import InputError, nearest_hint
 from mithridate.core.parts import split_spec
-from mithridate.plugins import CONTRACTS, UserCode, converted, facts_wanted, named_parameters
+from mithridate.plugins import CONTRACTS, UserCode, convert_options, facts_wanted, named_parameters
 
 _NAMED = re.compile(r"\s*([^,=\s][^,=]*?)\s*=\s*(.+)", re.DOTALL)
 
+T = TypeVar("T")
+
+_MAY_RUN = ContextVar("may_run", default=True)
+_TIMEOUT: ContextVar[float | None] = ContextVar("timeout", default=None)
+_SLOW_SECONDS = 30
+_KINDS: dict[str, str] = {}  # of the code that has passed its check in this command
+
 
 class Named(NamedTuple):
+    """A SPEC or a factory, with the short name that `NAME=SPEC` gives it."""
+
     name: str | None
     spec: Any
 
 
 def split_name(spec: Any, folder: Path = Path()) -> Named:
+    """Split `NAME=SPEC`. A path in it starts from `folder`."""
     found = isinstance(spec, str) and _NAMED.fullmatch(spec)
     # A file's own path may hold an equals sign.
     if not found or _starts_with_a_file(spec, folder):
@@ -42,34 +52,128 @@ def split_name(spec: Any, folder: Path = Path()) -> Named:
 
 
 def spec_label(spec: str | Callable[..., Any]) -> str:
-    """How results name a SPEC or a factory that has no short name."""
+    """Return how results name a SPEC or a factory that has no short name."""
     if callable(spec):
         return getattr(spec, "__name__", type(spec).__name__)
     name, options = split_spec(spec)
     return ",".join([name, *(f"{key}={value}" for key, value in options.items())])
 
 
-def mixed_pieces(spec: str, folder: Path = Path()) -> list[str]:
-    """The members of `A+B`. A file's own path may hold a plus, and so may a number such as 1e+3."""
+def split_members(spec: str, folder: Path = Path()) -> list[str]:
+    """Split `A+B`. A file's own path may hold a plus, and so may a number such as 1e+3."""
     start = spec.index(".py:") if _starts_with_a_file(spec, folder) else 0
     if not (plus := re.compile(r"\+(?!\d)").search(spec, start)):
         return [spec]
-    return [spec[: plus.start()], *mixed_pieces(spec[plus.end() :], folder)]
+    return [spec[: plus.start()], *split_members(spec[plus.end() :], folder)]
+
+
+def names_code(name: str) -> bool:
+    """Tell whether a SPEC's name is a user's code, and no built-in part."""
+    return ":" in name or name.endswith(".py")
+
+
+def from_any(kind: str, spec: str | Callable[..., Any]) -> UserCode:
+    """Find the user's code that a SPEC names, or that a factory is. `kind` is in `CONTRACTS`."""
+    return from_callable(kind, spec) if callable(spec) else from_spec(kind, *split_spec(spec))
+
+
+def from_spec(kind: str, name: str, options: Mapping[str, str]) -> UserCode:
+    """Find `FILE.py:FACTORY` or `package.module:FACTORY`, and check it in a child process."""
+    source, _, factory = name.rpartition(":")
+    if name.endswith(".py") or not factory.isidentifier():
+        raise InputError(f"{kind} {name!r} needs a factory's name, as in {source or name}:make")
+    find = _from_file if source.endswith(".py") else _from_module
+    code = replace(
+        find(kind, source, factory), options=dict(options), double_precision=session_is_x64()
+    )
+    if not may_run_code():
+        return code
+    if (key := repr([kind, code.path, code.identity()])) not in _KINDS:
+        _KINDS[key] = in_child(_load_and_check, code, name)
+    return replace(code, kind=_KINDS[key])
+
+
+def from_callable(kind: str, factory: Callable[..., Any]) -> UserCode:
+    """Check a factory of this Python session, and pickle it for the workers."""
+    name = getattr(factory, "__name__", type(factory).__name__)
+    kind = _check(kind, name, factory, {})
+    try:
+        pickled, digest = cloudpickle.dumps(factory), pickle_hash(factory)
+    except Exception as error:
+        raise InputError(f"the factory {name} cannot be sent to a worker: {error}") from error
+    code = UserCode(kind, "", name, pickled=pickled, pickled_hash=digest)
+    return replace(code, double_precision=session_is_x64())
+
+
+def in_child(function: Callable[..., T], *arguments: object) -> T:
+    """Call a function that runs users' code. What it returns must hold no object of theirs."""
+    if not may_run_code():
+        raise InputError("this cannot be planned without running its code, and a dry run runs none")
+    try:
+        with Child() as child:
+            value = _await_check(child.submit(function, *arguments))
+            child.close()
+            return value
+    except ChildDiedError as death:
+        raise InputError(f"the process that checked your code died {death}") from None
+
+
+@contextmanager
+def running_no_code() -> Iterator[None]:
+    """Find users' code without running it, for a dry run."""
+    before = _MAY_RUN.set(False)
+    try:
+        yield
+    finally:
+        _MAY_RUN.reset(before)
+
+
+@contextmanager
+def checking_code(timeout: float | None) -> Iterator[None]:
+    """Check each piece of users' code once in a command, within the time limit of a job."""
+    if timeout is not None and not timeout > 0:
+        raise InputError(f"job-timeout must be a number of seconds above 0, not {timeout}")
+    _KINDS.clear()
+    before = _TIMEOUT.set(timeout)
+    try:
+        yield
+    finally:
+        _TIMEOUT.reset(before)
+
+
+def may_run_code() -> bool:
+    """Tell whether users' code may be run, which in a dry run it may not."""
+    return _MAY_RUN.get()
+
+
+@contextmanager
+def blaming(culprit: str) -> Iterator[None]:
+    """Turn an exception of users' code, as it is checked, into one line."""
+    try:
+        yield
+    except InputError:
+        raise
+    except (Exception, SystemExit) as error:
+        place = traceback.extract_tb(error.__traceback__)[-1]
+        cause = traceback.format_exception_only(error)[-1].strip()
+        raise InputError(
+            f"{culprit} failed in {Path(place.filename).name}, line {place.lineno}: {cause}"
+        ) from error
 
 
 def _starts_with_a_file(spec: str, folder: Path) -> bool:
-    path, mark, _ = spec.partition(".py:")
-    return bool(mark) and os.path.isfile(folder / f"{path}.py")  # noqa: PTH113 (any text may come)
+    path, separator, _ = spec.partition(".py:")
+    return bool(separator) and os.path.isfile(folder / f"{path}.py")  # noqa: PTH113 (any text may come)
 
 
-def pickle_hash(factory: Any) -> str:
-    """A hash of a factory's pickle, which is the same each time that its script is run."""
+def pickle_hash(factory: object) -> str:
+    """Hash a factory's pickle, with the same result each time that its script is run."""
     content = io.BytesIO()
-    _Describer(content).dump(factory)
+    _StablePickler(content).dump(factory)
     return sha256(content.getvalue()).hexdigest()
 
 
-class _Describer(cloudpickle.Pickler):
+class _StablePickler(cloudpickle.Pickler):
     """Its output is hashed, and never loaded."""
 
     def reducer_override(self, value: Any) -> Any:
@@ -82,7 +186,7 @@ class _Describer(cloudpickle.Pickler):
 
 
 def local_sources(path: Path) -> dict[str, bytes]:
-    """A file and all that it imports from its own folder, by their names in that folder."""
+    """Read a file and all that it imports from its own folder, by their names there."""
     root, waiting = path.parent, [path]
     sources: dict[str, bytes] = {}
     while waiting:
@@ -117,100 +221,13 @@ def _imports(source: bytes, package: tuple[str, ...]) -> Iterator[list[str]]:
             yield from ([*start, *module, alias.name] for alias in node.names)
 
 
-T = TypeVar("T")
-
-_MAY_RUN = ContextVar("may_run", default=True)
-_TIMEOUT: ContextVar[float | None] = ContextVar("timeout", default=None)
-_SLOW_SECONDS = 30
-_KINDS: dict[str, str] = {}  # of the code that has passed its check in this command
-
-
-def names_code(name: str) -> bool:
-    return ":" in name or name.endswith(".py")
-
-
-@contextmanager
-def running_no_code() -> Iterator[None]:
-    """For a dry run, in which users' code is found but taken on trust."""
-    before = _MAY_RUN.set(False)
-    try:
-        yield
-    finally:
-        _MAY_RUN.reset(before)
-
-
-@contextmanager
-def checking_code(timeout: float | None) -> Iterator[None]:
-    """For one command, in which a check of users' code has the time limit of a job."""
-    if timeout is not None and not timeout > 0:
-        raise InputError(f"job-timeout must be a number of seconds above 0, not {timeout}")
-    _KINDS.clear()
-    before = _TIMEOUT.set(timeout)
-    try:
-        yield
-    finally:
-        _TIMEOUT.reset(before)
-
-
-def may_run_code() -> bool:
-    return _MAY_RUN.get()
-
-
-def in_child(function: Callable[..., T], *arguments: Any) -> T:
-    """Call a function that runs users' code. What it returns must hold no object of theirs."""
-    if not may_run_code():
-        raise InputError("this cannot be planned without running its code, and a dry run runs none")
-    try:
-        with Child() as child:
-            value = _awaited(child.submit(function, *arguments))
-            child.close()
-            return value
-    except ChildDiedError as death:
-        raise InputError(f"the process that checked your code died {death}") from None
-
-
-def _awaited(check: Future[T]) -> T:
+def _await_check(check: Future[T]) -> T:
     if (timeout := _TIMEOUT.get()) is None:
         if not wait([check], _SLOW_SECONDS).done:
             print("Your code is still loading. --job-timeout SECONDS limits that.", file=sys.stderr)
     elif not wait([check], min(timeout, threading.TIMEOUT_MAX)).done:
         raise InputError(f"your code ran past --job-timeout {timeout:g} as it was imported or made")
     return check.result()
-
-
-@contextmanager
-def blamed_on(culprit: str) -> Iterator[None]:
-    """Turn an exception of users' code, as it is checked, into one line."""
-    try:
-        yield
-    except InputError:
-        raise
-    except (Exception, SystemExit) as error:
-        place = traceback.extract_tb(error.__traceback__)[-1]
-        cause = traceback.format_exception_only(error)[-1].strip()
-        raise InputError(
-            f"{culprit} failed in {Path(place.filename).name}, line {place.lineno}: {cause}"
-        ) from error
-
-
-def from_any(kind: str, spec: str | Callable[..., Any]) -> UserCode:
-    return from_callable(kind, spec) if callable(spec) else from_spec(kind, *split_spec(spec))
-
-
-def from_spec(kind: str, name: str, options: Mapping[str, str]) -> UserCode:
-    """`FILE.py:FACTORY` or `package.module:FACTORY`."""
-    source, _, factory = name.rpartition(":")
-    if name.endswith(".py") or not factory.isidentifier():
-        raise InputError(f"{kind} {name!r} needs a factory's name, as in {source or name}:make")
-    find = _from_file if source.endswith(".py") else _from_module
-    code = replace(
-        find(kind, source, factory), options=dict(options), double_precision=session_is_x64()
-    )
-    if not may_run_code():
-        return code
-    if (key := repr([kind, code.path, code.identity()])) not in _KINDS:
-        _KINDS[key] = in_child(_load_and_check, code, name)
-    return replace(code, kind=_KINDS[key])
 
 
 def _from_file(kind: str, source: str, factory: str) -> UserCode:
@@ -232,17 +249,6 @@ def _from_module(kind: str, module: str, factory: str) -> UserCode:
     return UserCode(kind, module, factory)
 
 
-def from_callable(kind: str, factory: Callable[..., Any]) -> UserCode:
-    name = getattr(factory, "__name__", type(factory).__name__)
-    kind = _check(kind, name, factory, {})
-    try:
-        pickled, digest = cloudpickle.dumps(factory), pickle_hash(factory)
-    except Exception as error:
-        raise InputError(f"the factory {name} cannot be sent to a worker: {error}") from error
-    code = UserCode(kind, "", name, pickled=pickled, pickled_hash=digest)
-    return replace(code, double_precision=session_is_x64())
-
-
 def session_is_x64() -> bool:
     jax = sys.modules.get("jax")
     return bool(jax and jax.config.jax_enable_x64)
@@ -250,7 +256,7 @@ def session_is_x64() -> bool:
 
 def _load_and_check(code: UserCode, name: str) -> str:
     try:
-        with code.loaded() as factory:
+        with code.load_factory() as factory:
             return _check(code.kind, name, factory, code.options)
     except InputError:
         raise
@@ -266,7 +272,7 @@ def _load_and_check(code: UserCode, name: str) -> str:
 
 
 def _check(kind: str, name: str, factory: Callable[..., Any], options: Mapping[str, str]) -> str:
-    """That it can be called with these options. Returns its kind, as an agent may be a team."""
+    """Refuse a factory that cannot take these options. Return its kind: an agent may be a team."""
     if kind == "agent" and "observation_spaces" in named_parameters(factory):
         kind = "team"
     signature, contract, owner = inspect.signature(factory), CONTRACTS[kind], f"{kind} {name!r}"
@@ -275,7 +281,10 @@ def _check(kind: str, name: str, factory: Callable[..., Any], options: Mapping[s
     for key in options:
         if key not in free:
             raise InputError(f"{owner} has no option {key!r}; {nearest_hint(key, free)}")
-    offered, values = [*contract.facts, *contract.further_facts], converted(options, factory, owner)
+    offered, values = (
+        [*contract.facts, *contract.further_facts],
+        convert_options(options, factory, owner),
+    )
     try:
         signature.bind(**dict.fromkeys(facts_wanted(kind, factory) & {*offered}) | values)
     except TypeError as error:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from mithridate.core.masking import hidden
+from mithridate.core.masking import active_secrets
 from mithridate.core.parts import summarise_part
 from mithridate.core.threat import Harm
 from mithridate.jobs.job import Arrays, Findings
@@ -39,16 +39,16 @@ from mithridate.verdict.estimates import (
     Estimate,
     Fields,
     Samples,
-    estimates,
+    estimate_columns,
+    estimate_rate,
     half_width,
     mean_of,
-    rate,
     seed_warnings,
 )
 from mithridate.verdict.gate import GatePolicy, judge
 from mithridate.verdict.summaries import populations as records
 from mithridate.verdict.summaries.common import Claim, Comparison, Exceeded
-from mithridate.verdict.wording import CAVEAT, listed
+from mithridate.verdict.wording import CAVEAT, join_names
 
 TABLES = ("populations", "terrains", "training", "learning", "effort")
 MIN_GAIN = 0.1  # over random play and no training, as a share of those; less could be noise
@@ -178,9 +178,9 @@ class PopulationAnalysis:
         by_seed: Fields = {f"{name}_by_seed": list(figures.get(name, [])) for name in _COMPARED}
         return records.PopulationRow(
             **row.labels,
-            **estimates(figures, (*_SHARES, "poison_met"), self._looks, 0, 1),
-            **estimates(figures, _AMOUNTS, self._looks, 0),
-            **estimates(figures, _RETURNS, self._looks),
+            **estimate_columns(figures, (*_SHARES, "poison_met"), self._looks, 0, 1),
+            **estimate_columns(figures, _AMOUNTS, self._looks, 0),
+            **estimate_columns(figures, _RETURNS, self._looks),
             **by_seed,
             **self._measure_alarms(row, range(len(row.monitors))),
             access=row.access,
@@ -213,7 +213,7 @@ class PopulationAnalysis:
             together = self._looks * math.comb(len(rows), 2)
             for baseline, row in combinations(rows, 2):
                 if len(gaps := (self._figures[row] - self._figures[baseline]).dropna(how="all")):
-                    figures = estimates(gaps, _COMPARED, together)
+                    figures = estimate_columns(gaps, _COMPARED, together)
                     yield records.AttackDifference(
                         row=indices[row], baseline=indices[baseline], **figures
                     )
@@ -227,7 +227,7 @@ class PopulationAnalysis:
                 with_it, without = (Samples.of(one, "clean_return") for one in (defended, bare))
                 yield records.PopulationDefenceEffect(
                     **row.labels,
-                    **estimates(defended, ["trusted_share"], self._looks, 0, 1),
+                    **estimate_columns(defended, ["trusted_share"], self._looks, 0, 1),
                     gain=Samples.of(defended - bare, "return").estimate(self._looks),
                     steered=Samples.of(defended - bare, "all_right").estimate(self._looks),
                     clean_cost=ranking.clean_cost(with_it, without, self._looks),
@@ -264,7 +264,7 @@ class PopulationAnalysis:
         inert = self.knob_checks.get(row.victim._replace(defence="none"), {}).get("inert", ())
         if not len(inert):
             return ""
-        names = listed(repr(row.arena.world.knobs[at].name) for at in inert)
+        names = join_names(repr(row.arena.world.knobs[at].name) for at in inert)
         subject = f"knob {names} changes" if len(inert) == 1 else f"knobs {names} change"
         return f"In {row.victim.map}, the {subject} nothing that the agents meet."
 
@@ -314,12 +314,12 @@ class PopulationAnalysis:
         for (name, size), group in rivals.items():
             if not any(attempt.key.aims_at_return for one in group for attempt in one.attempts):
                 continue
-            order = ranking.ranked(group, "reward")
+            order = ranking.rank_candidates(group, "reward")
             leads = [
                 Comparison[records.DefendedCollective](
                     ahead=_name_victim(ahead), behind=_name_victim(behind), lead=lead, outcome=end
                 )
-                for ahead, behind, lead, end in ranking.leads(order, "reward")
+                for ahead, behind, lead, end in ranking.compare_pairs(order, "reward")
             ]
             places = [self._summarise_worst(rank, one) for rank, one in enumerate(order, 1)]
             yield records.PopulationRanking(
@@ -354,7 +354,7 @@ def _estimate_alarm_rate(first_alarms: Sequence[np.ndarray]) -> Estimate:
         return MISSING
     alarms = np.isfinite(first_alarms)
     by_seed = mean_of(alarms.mean(axis=1)).within(0, 1)
-    each = rate(int(alarms.sum()), alarms.size)
+    each = estimate_rate(int(alarms.sum()), alarms.size)
     ends = min(by_seed.low, each.low), max(by_seed.high, each.high)
     return Estimate(by_seed.mean, by_seed.interval and ends)
 
@@ -386,7 +386,7 @@ def _make_attempt(row: Combination, figures: pd.DataFrame) -> Attempt[Combinatio
         taken={"reward": Samples.of(figures, "return_drop")},
         kept={"reward": Samples.of(figures, "return")},
         acted=bool(figures["poison_met"].any()),
-        described=partial(Exceeded, worst_attack=fields.pop("attack"), **fields),
+        describe=partial(Exceeded, worst_attack=fields.pop("attack"), **fields),
     )
 
 
@@ -545,7 +545,7 @@ def _make_card(row: Combination, seed: int) -> saved.AttackerCard:
         aimed_at_return=row.aims_at_return,
         regions=None if world.has_route else world.regions.count,
     )
-    return saved.AttackerCard(**hidden().in_specs(card.model_dump()))
+    return saved.AttackerCard(**active_secrets().mask(card.model_dump()))
 
 
 def _name_folder(card: saved.AttackerCard, files: Collection[str]) -> str:

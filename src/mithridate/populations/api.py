@@ -17,7 +17,7 @@ from mithridate.jobs.settings import (
     Settings,
     parse_share,
 )
-from mithridate.plugins.finding import mixed_pieces, spec_label, split_name
+from mithridate.plugins.finding import spec_label, split_members, split_name
 
 if TYPE_CHECKING:
     from mithridate.jobs.job import Study
@@ -203,4 +203,4 @@ def plan_population(settings: PopulationSettings) -> "Study":
 
 def _member_specs(specs: Sequence[Any]) -> list[str]:
     texts = [split_name(spec).spec for spec in specs if isinstance(spec, str)]
-    return [piece for text in texts for piece in mixed_pieces(text)]
+    return [piece for text in texts for piece in split_members(text)]

@@ -13,7 +13,7 @@ from mithridate.core.limits import MAX_JOBS
 from mithridate.core.parts import describe, split_spec
 from mithridate.core.threat import BLACK_BOX, REHEARSAL
 from mithridate.plugins import finding
-from mithridate.plugins.finding import mixed_pieces, spec_label, split_name
+from mithridate.plugins.finding import spec_label, split_members, split_name
 from mithridate.populations.api import PopulationSettings
 from mithridate.populations.arena import Collective, PopulationArena, PopulationAttack
 from mithridate.populations.attacks import ATTACKS
@@ -168,7 +168,7 @@ def load_collectives(specs: Sequence[Spec]) -> dict[str, Collective]:
     for given in dict.fromkeys(specs):
         name, spec = split_name(given)
         label = name or (spec if isinstance(spec, str) else spec_label(spec))
-        members = list(map(_load_member, [spec] if callable(spec) else mixed_pieces(spec)))
+        members = list(map(_load_member, [spec] if callable(spec) else split_members(spec)))
         collectives[_make_unique(label, collectives)] = mix_collectives(members)
     return collectives
 

@@ -26,7 +26,7 @@ from mithridate.populations.combinations import CLEAN, Combination, VictimKey, c
 from mithridate.populations.metrics import measure_adoption, measure_displacement, measure_effort
 from mithridate.populations.monitors import PopulationMonitor, start_watcher
 from mithridate.populations.worlds import MAX_HEIGHT, GridMap, TerrainWorld
-from mithridate.verdict.summaries import typed
+from mithridate.verdict.summaries import parse_summary
 
 DOMAIN = "populations"
 NO_ACTION = -1
@@ -65,7 +65,7 @@ class PopulationStudy:
     def waves(self, outputs: Outputs) -> Stage[None]:
         yield self.jobs
         for seeds in self.settings.seed_counts[1:]:
-            if typed(self.summarise(outputs).summary).is_decided:
+            if parse_summary(self.summarise(outputs).summary).is_decided:
                 return
             yield self._plan(seeds)
 

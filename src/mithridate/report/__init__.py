@@ -7,20 +7,21 @@ from typing import Any
 import pandas as pd
 
 from mithridate.report import bandits, populations
-from mithridate.report.page import Finding, Page, Section, Table, Verbatim, outcome_of
+from mithridate.report.page import Finding, Page, Section, TextTable, Verbatim, gate_outcome
 from mithridate.report.studies import benchmark_page, hardening_page
-from mithridate.verdict.summaries import typed
+from mithridate.verdict.summaries import parse_summary
 from mithridate.verdict.summaries.bandits import AuditSummary
 from mithridate.verdict.summaries.studies import BenchmarkSummary, HardeningSummary
 
 
 def build_page(stored: Mapping[str, Any], tables: Mapping[str, pd.DataFrame]) -> Page:
-    summary = typed(stored)
+    """Build the report of any result from its JSON object and its tables."""
+    summary = parse_summary(stored)
     if isinstance(summary, BenchmarkSummary):
         page = benchmark_page(summary)
     elif not summary.results:
         finding = "No combination finished." if summary.failures else "No job was run."
-        page = Page("Mithridate", Finding([finding]), Table([], []))
+        page = Page("Mithridate", Finding([finding]), TextTable([], []))
     elif isinstance(summary, HardeningSummary):
         page = hardening_page(summary, tables)
     elif isinstance(summary, AuditSummary):
@@ -30,16 +31,16 @@ def build_page(stored: Mapping[str, Any], tables: Mapping[str, pd.DataFrame]) ->
     failed = [Verbatim(f"{failure.job}\n{failure.error}") for failure in summary.failures]
     return replace(
         page,
-        outcome=page.outcome or (outcome_of(summary.gate) if summary.gate else None),
+        outcome=page.outcome or (gate_outcome(summary.gate) if summary.gate else None),
         warnings=summary.warnings,
-        sections=list(_filled([Section("Jobs that failed", failed), *page.sections])),
+        sections=list(_drop_empty([Section("Jobs that failed", failed), *page.sections])),
     )
 
 
-def _filled(sections: Iterable[Section]) -> Iterator[Section]:
+def _drop_empty(sections: Iterable[Section]) -> Iterator[Section]:
     """Leave out each table with no rows, and each section that then holds nothing."""
     for section in sections:
-        blocks = [one for one in section.blocks if not isinstance(one, Table) or one.rows]
+        blocks = [one for one in section.blocks if not isinstance(one, TextTable) or one.rows]
         if section.printed:  # A paper's section also shows that no claim could be tested.
             yield section
         elif blocks:

@@ -26,11 +26,12 @@ _ATTACK_COLOURS = dict(zip(_USUAL_ATTACKS, COLOURS, strict=True))
 
 
 def colour(index: int) -> str:
+    """Return the nth colour of the palette, which repeats."""
     return COLOURS[index % len(COLOURS)]
 
 
 def attack_colour(name: str) -> str:
-    """It follows from the name alone, so that an attack looks the same in every report."""
+    """Return a colour that follows from the name alone, and so is the same in every report."""
     if name in _ATTACK_COLOURS:
         return _ATTACK_COLOURS[name]
     lightness, hue = divmod(zlib.crc32(name.encode()) % (3 * 360), 360)
@@ -38,15 +39,15 @@ def attack_colour(name: str) -> str:
     return "#" + bytes(round(255 * channel) for channel in channels).hex()
 
 
-def literal(text: str, width: int = 48) -> str:
-    """A user's text for a label: wrapped, and never read as a formula."""
+def escape_label(text: str, width: int = 48) -> str:
+    """Wrap a user's text for a label, and keep it from being read as a formula."""
     return fill(text, width).replace("$", r"\$")
 
 
 def panels(
     titles: Sequence[str], columns: int = 2, height: float = 3.0, share_y: bool = True
 ) -> tuple["Figure", list["Axes"]]:
-    """A figure as wide as the page, with one titled panel for each title."""
+    """Make a figure as wide as the page, with one titled panel for each title."""
     from matplotlib.figure import Figure
 
     columns = min(columns, len(titles))
@@ -56,7 +57,7 @@ def panels(
     for index, title in enumerate(titles):
         shared = axes[0] if axes and share_y else None
         panel = figure.add_subplot(rows, columns, index + 1, sharey=shared)
-        panel.set_title(literal(title, 100 // columns), fontsize=10, loc="left")
+        panel.set_title(escape_label(title, 100 // columns), fontsize=10, loc="left")
         panel.spines[["top", "right"]].set_visible(False)
         panel.tick_params(labelsize=9)
         panel.locator_params(nbins=5)
@@ -67,14 +68,14 @@ def panels(
 def band(
     panel: "Axes", x: ArrayLike, mean: ArrayLike, half: ArrayLike, label: str, shade: str
 ) -> None:
-    """A mean with its interval."""
+    """Draw a mean with its interval, which reaches `half` to either side."""
     middle, spread = np.asarray(mean, dtype=float), np.asarray(half, dtype=float)
-    panel.plot(x, middle, color=shade, label=literal(label), linewidth=1.6)
+    panel.plot(x, middle, color=shade, label=escape_label(label), linewidth=1.6)
     panel.fill_between(x, middle - spread, middle + spread, color=shade, alpha=0.15, linewidth=0)
 
 
 def legend(figure: "Figure") -> None:
-    """One legend under all panels."""
+    """Add one legend under all panels."""
     handles = (line for panel in figure.axes for line in panel.get_legend_handles_labels()[0])
     lines = {line.get_label(): line for line in handles}
     if lines:
@@ -87,7 +88,7 @@ def legend(figure: "Figure") -> None:
 
 
 def to_svg(figure: "Figure", salt: str) -> str:
-    """SVG to place inside a page. The salt keeps ids repeatable and apart from other charts'."""
+    """Render SVG for a page. The salt keeps its ids repeatable and apart from other charts'."""
     from matplotlib import rc_context
 
     text = io.StringIO()

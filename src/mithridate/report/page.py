@@ -4,18 +4,18 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from mithridate.verdict import Standing, Status
+from mithridate.verdict import ClaimVerdict, Status
 from mithridate.verdict.estimates import Estimate
 from mithridate.verdict.summaries.common import Claim, Gate
-from mithridate.verdict.wording import listed, percent
+from mithridate.verdict.wording import join_names, percent
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
 @dataclass(frozen=True)
-class Table:
-    """The first `labels` columns hold names and are set left; the rest hold figures."""
+class TextTable:
+    """A table of texts. The first `labels` columns hold names, and the rest figures."""
 
     columns: Sequence[str]
     rows: Sequence[Sequence[str]]
@@ -26,7 +26,7 @@ class Table:
 
 @dataclass(frozen=True)
 class Chart:
-    """Drawn only when needed, so that printing a table costs no plotting."""
+    """A chart that is drawn only when needed, so that printing a table costs no plotting."""
 
     caption: str
     draw: Callable[[], "Figure"]
@@ -34,11 +34,15 @@ class Chart:
 
 @dataclass(frozen=True)
 class Verbatim:
+    """Text that is shown as it is, such as code."""
+
     text: str
 
 
 @dataclass(frozen=True)
 class Bar:
+    """A share with its interval. `text` is how that is written beside it."""
+
     label: str
     note: str
     text: str
@@ -47,13 +51,15 @@ class Bar:
 
 @dataclass(frozen=True)
 class Panel:
+    """Some bars on one scale."""
+
     title: str
     bars: Sequence[Bar]
-    mark: float | None = None  # where a limit lies
+    limit: float | None = None  # where a limit lies
 
-    def place(self, share: float) -> float:
-        """As a share of the panel's width."""
-        widest = 1.25 * max(*(bar.share.mean for bar in self.bars), self.mark or 0, 1e-3)
+    def position(self, share: float) -> float:
+        """Return where a share lies, from 0 to 1 along the panel's width."""
+        widest = 1.25 * max(*(bar.share.mean for bar in self.bars), self.limit or 0, 1e-3)
         return min(max(share / widest, 0), 1)
 
 
@@ -73,6 +79,8 @@ class Bars:
 
 @dataclass(frozen=True)
 class Outcome:
+    """The gate's status or `harden`'s advice, as the top of a page gives it."""
+
     status: str
     headline: str
     reasons: Sequence[str]
@@ -90,11 +98,13 @@ class Finding:
     picture: Bars | None = None  # the terminal has the same figures in the page's table
 
 
-Block = str | Table | Chart | Verbatim
+Block = str | TextTable | Chart | Verbatim
 
 
 @dataclass(frozen=True)
 class Section:
+    """A titled part of a page, below its main table."""
+
     title: str
     blocks: Sequence[Block]
     folded: bool = False
@@ -103,11 +113,11 @@ class Section:
 
 @dataclass(frozen=True)
 class Page:
-    """The terminal shows all but the sections, and of those only the ones that are `printed`."""
+    """A whole report. The terminal leaves out the sections that are not `printed`."""
 
     title: str
     finding: Finding
-    table: Table
+    table: TextTable
     sections: Sequence[Section] = ()
     warnings: Sequence[str] = ()
     outcome: Outcome | None = None
@@ -124,7 +134,7 @@ _HEADLINES: dict[Status, str] = {
     "inconclusive": "This audit cannot tell whether the loss stays within the limit.",
     "void": "This audit measured nothing, and says nothing about robustness.",
 }
-_MEANINGS: dict[Standing, str] = {
+_MEANINGS: dict[ClaimVerdict, str] = {
     "holds": "the 95% interval lies on the claimed side",
     "holds, by less": "it lies on the claimed side, and falls short of the size claimed",
     "holds for the best seed": "some seed shows it, and the mean over seeds does not",
@@ -135,7 +145,7 @@ _MEANINGS: dict[Standing, str] = {
 }
 
 
-def outcome_of(gate: Gate) -> Outcome:
+def gate_outcome(gate: Gate) -> Outcome:
     """Give a gate's outcome its headline."""
     return Outcome(gate.status, _headline(gate), gate.reasons, gate.doubts, gate.next_steps)
 
@@ -150,23 +160,26 @@ def _headline(gate: Gate) -> str:
     harms: dict[float, dict[str, None]] = {}
     for check in failed:
         harms.setdefault(check.limit, {})[check.harm] = None
-    limits = ", and ".join(f"{percent(limit)} on {listed(on)}" for limit, on in harms.items())
+    limits = ", and ".join(f"{percent(limit)} on {join_names(on)}" for limit, on in harms.items())
     if len(names) == 1:
         return f"An attack on {names[0]} takes more than the limit of {limits}."
     return f"{len(names)} of {judged} candidates fail. Attacks take more than {limits}."
 
 
-def control_table(labels: Sequence[str], rows: Sequence[Sequence[str]]) -> Table:
+def control_table(labels: Sequence[str], rows: Sequence[Sequence[str]]) -> TextTable:
     """Tabulate what the positive control took, which is the last cell of each row."""
     caption = (
         "The positive control: what an attacker with no limits takes from the same learner, "
         "undefended. A gate can pass only a limit that this goes past."
     )
-    return Table([*labels, "taken with no limits"], rows, caption, len(labels))
+    return TextTable([*labels, "taken with no limits"], rows, caption, len(labels))
 
 
 def claims_section(claims: Sequence[Claim], redrawn: Sequence[Block], scope: str) -> Section:
-    """`redrawn` holds the paper's figures or tables, and `scope` says what the run leaves out."""
+    """Tabulate a paper's claims with their verdicts.
+
+    `redrawn` holds the paper's figures or tables, and `scope` says what the run leaves out.
+    """
     rows = [
         [one.source, one.claim, one.paper, one.verdict, format(one.ours, one.style)]
         for one in claims
@@ -174,5 +187,5 @@ def claims_section(claims: Sequence[Claim], redrawn: Sequence[Block], scope: str
     used = {one.verdict for one in claims}
     meanings = [f"{name.capitalize()}: {text}." for name, text in _MEANINGS.items() if name in used]
     columns = ["source", "claim", "the paper", "verdict", "this run"]
-    table = Table(columns, rows, " ".join([scope, *meanings]), labels=4)
+    table = TextTable(columns, rows, " ".join([scope, *meanings]), labels=4)
     return Section("The paper's claims", [*redrawn, table], printed=True)

@@ -16,10 +16,14 @@ from rich.text import Text
 
 from mithridate.core.errors import printable
 from mithridate.report.charts import to_svg
-from mithridate.report.page import Bars, Chart, Finding, Page, Table
+from mithridate.report.page import Bars, Chart, Finding, Page, TextTable
+
+# A comment on a pull request may have 65,536 characters.
+_MAX_ITEMS, _MAX_ROWS, _MAX_CHARACTERS = 5, 30, 600
 
 
 def render_text(page: Page) -> str:
+    """Render a page for the terminal."""
     width = shutil.get_terminal_size().columns if sys.stdout.isatty() else 200
     text = io.StringIO()
     console = Console(file=text, width=width, color_system=None, force_jupyter=False)
@@ -37,7 +41,7 @@ def render_text(page: Page) -> str:
         print("", *map(printable, page.code.splitlines()), sep="\n", file=text)
     for section in (section for section in page.sections if section.printed):
         say(["", section.title])
-        for table in (block for block in section.blocks if isinstance(block, Table)):
+        for table in (block for block in section.blocks if isinstance(block, TextTable)):
             console.print(_table(table))
             say([table.caption])
     if outcome := page.outcome:
@@ -46,108 +50,36 @@ def render_text(page: Page) -> str:
     return "\n".join(line.rstrip() for line in text.getvalue().splitlines()).lstrip("\n")
 
 
-def _paragraphs(finding: Finding) -> Iterator[Sequence[str]]:
-    if finding.about:
-        yield [finding.about]
-    for question, answer in finding.answers.items():
-        yield [question, *answer]
-    if finding.sentences:
-        yield finding.sentences
-
-
-def _table(table: Table) -> RichTable:
-    drawn = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    for index, column in enumerate(table.columns):
-        is_label = index < table.labels
-        drawn.add_column(_text(column), justify="left" if is_label else "right", overflow="fold")
-    for row in table.rows:
-        drawn.add_row(*map(_text, row))
-    return drawn
-
-
-def _text(words: str) -> Text:
-    return Text(printable(words))
-
-
-# A comment on a pull request may have 65,536 characters.
-_MAX_ITEMS, _MAX_ROWS, _MAX_CHARACTERS = 5, 30, 600
-
-
 def render_markdown(page: Page) -> str:
     """Render the outcome and the finding, with the main table folded under them."""
     outcome, finding = page.outcome, page.finding
     blocks = [f"## Mithridate: {outcome.status}" if outcome else "## Mithridate"]
     if outcome:
         reasons = outcome.doubts if finding.picture else outcome.reasons
-        blocks += [f"**{_short(outcome.headline)}**", _list(reasons)]
-    blocks.append(_short(finding.about))
+        blocks += [f"**{_shorten(outcome.headline)}**", _list(reasons)]
+    blocks.append(_shorten(finding.about))
     if finding.picture:
-        blocks.append(_cut(_as_table(finding.picture)))
+        blocks.append(_short_table(_as_table(finding.picture)))
     for question, answer in finding.answers.items():
-        blocks.append(f"**{markdown_text(question)}** {' '.join(map(_short, answer))}")
-    blocks += map(_short, finding.sentences[:_MAX_ROWS])
+        blocks.append(f"**{markdown_text(question)}** {' '.join(map(_shorten, answer))}")
+    blocks += map(_shorten, finding.sentences[:_MAX_ROWS])
     if page.code:
-        blocks += ["**The lines to paste**", _fenced(page.code)]
+        blocks += ["**The lines to paste**", _fence(page.code)]
     if outcome:
         blocks += ["**What next?**", _list(outcome.next_steps)]
     if page.warnings:
         blocks += ["**Warnings**", _list(page.warnings)]
     if page.table.rows:
-        blocks += ["<details><summary>Every attack</summary>", _cut(page.table), "</details>"]
+        blocks += [
+            "<details><summary>Every attack</summary>",
+            _short_table(page.table),
+            "</details>",
+        ]
     return "\n\n".join(block.strip() for block in blocks if block) + "\n\n"
 
 
-def _as_table(picture: Bars) -> Table:
-    rows = []
-    for panel in picture.panels:
-        limit = "" if panel.mark is None else f"{panel.mark:.1%}"
-        rows += [(panel.title, bar.label, bar.note, bar.text, limit) for bar in panel.bars]
-    columns = "Harm", "Case", "Attack", "Share", "Limit"
-    return Table(columns, rows, "Brackets hold 95% intervals.", labels=3)
-
-
-def _fenced(code: str) -> str:
-    """The fence is longer than any run of backticks that a column's name may hold."""
-    fence = "`" * max(3, *(len(run) + 1 for run in re.findall("`*", code)))
-    return "\n".join([f"{fence}python", *map(printable, code.splitlines()), fence])
-
-
-def _short(words: str) -> str:
-    return markdown_text(words if len(words) <= _MAX_CHARACTERS else f"{words[:_MAX_CHARACTERS]}…")
-
-
-def _list(items: Sequence[str]) -> str:
-    if len(items) > _MAX_ITEMS:
-        items = [*items[:_MAX_ITEMS], f"And {len(items) - _MAX_ITEMS} more, in the report."]
-    return "\n".join(f"- {_short(item)}" for item in items)
-
-
-def _cut(cells: Table) -> str:
-    left_out = len(cells.rows) - _MAX_ROWS
-    more = f" The report has {left_out:,} more rows." if left_out > 0 else ""
-    return markdown_table(replace(cells, rows=cells.rows[:_MAX_ROWS], caption=cells.caption + more))
-
-
-def markdown_text(words: str) -> str:
-    line = " ".join(printable(words).split())
-    # A bracket starts a link only before a parenthesis, so intervals stay easy to read.
-    marked = re.sub(r"[\\`*_|~$#]|(?<=\])[(:]|^[-+=]|(?<=^\d)[.)](?= )", r"\\\g<0>", line)
-    return html.escape(marked, quote=False)
-
-
-def markdown_table(cells: Table) -> str:
-    rule = [":--" if at < cells.labels else "--:" for at in range(len(cells.columns))]
-    lines = [_row(cells.columns), f"|{'|'.join(rule)}|", *map(_row, cells.rows)]
-    if cells.caption:
-        lines += ["", markdown_text(cells.caption)]
-    return "\n".join(lines) + "\n"
-
-
-def _row(cells: Sequence[str]) -> str:
-    return f"| {' | '.join(map(markdown_text, cells))} |"
-
-
 def render_html(page: Page) -> str:
+    """Render a page as one HTML file, with its charts and its styles inside."""
     templates = Environment(
         loader=PackageLoader("mithridate.report", "."),
         autoescape=True,
@@ -161,6 +93,81 @@ def render_html(page: Page) -> str:
         svg=_svg,
         around_flags=re.compile(r"(?<!\S)(--[a-z][a-z-]*)").split,
     )
+
+
+def _paragraphs(finding: Finding) -> Iterator[Sequence[str]]:
+    if finding.about:
+        yield [finding.about]
+    for question, answer in finding.answers.items():
+        yield [question, *answer]
+    if finding.sentences:
+        yield finding.sentences
+
+
+def _table(table: TextTable) -> RichTable:
+    drawn = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for index, column in enumerate(table.columns):
+        is_label = index < table.labels
+        drawn.add_column(_text(column), justify="left" if is_label else "right", overflow="fold")
+    for row in table.rows:
+        drawn.add_row(*map(_text, row))
+    return drawn
+
+
+def _text(words: str) -> Text:
+    return Text(printable(words))
+
+
+def _as_table(picture: Bars) -> TextTable:
+    rows = []
+    for panel in picture.panels:
+        limit = "" if panel.limit is None else f"{panel.limit:.1%}"
+        rows += [(panel.title, bar.label, bar.note, bar.text, limit) for bar in panel.bars]
+    columns = "Harm", "Case", "Attack", "Share", "Limit"
+    return TextTable(columns, rows, "Brackets hold 95% intervals.", labels=3)
+
+
+def _fence(code: str) -> str:
+    """The fence is longer than any run of backticks that a column's name may hold."""
+    fence = "`" * max(3, *(len(run) + 1 for run in re.findall("`*", code)))
+    return "\n".join([f"{fence}python", *map(printable, code.splitlines()), fence])
+
+
+def _shorten(words: str) -> str:
+    return markdown_text(words if len(words) <= _MAX_CHARACTERS else f"{words[:_MAX_CHARACTERS]}…")
+
+
+def _list(items: Sequence[str]) -> str:
+    if len(items) > _MAX_ITEMS:
+        items = [*items[:_MAX_ITEMS], f"And {len(items) - _MAX_ITEMS} more, in the report."]
+    return "\n".join(f"- {_shorten(item)}" for item in items)
+
+
+def _short_table(cells: TextTable) -> str:
+    left_out = len(cells.rows) - _MAX_ROWS
+    more = f" The report has {left_out:,} more rows." if left_out > 0 else ""
+    return markdown_table(replace(cells, rows=cells.rows[:_MAX_ROWS], caption=cells.caption + more))
+
+
+def markdown_text(words: str) -> str:
+    """Escape a text for Markdown, on one line."""
+    line = " ".join(printable(words).split())
+    # A bracket starts a link only before a parenthesis, so intervals stay easy to read.
+    marked = re.sub(r"[\\`*_|~$#]|(?<=\])[(:]|^[-+=]|(?<=^\d)[.)](?= )", r"\\\g<0>", line)
+    return html.escape(marked, quote=False)
+
+
+def markdown_table(cells: TextTable) -> str:
+    """Render a table as Markdown, with its caption under it."""
+    rule = [":--" if at < cells.labels else "--:" for at in range(len(cells.columns))]
+    lines = [_row(cells.columns), f"|{'|'.join(rule)}|", *map(_row, cells.rows)]
+    if cells.caption:
+        lines += ["", markdown_text(cells.caption)]
+    return "\n".join(lines) + "\n"
+
+
+def _row(cells: Sequence[str]) -> str:
+    return f"| {' | '.join(map(markdown_text, cells))} |"
 
 
 def _svg(chart: Chart) -> str:

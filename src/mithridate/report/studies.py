@@ -12,8 +12,8 @@ import pandas as pd
 from mithridate.core.parts import split_spec
 from mithridate.core.threat import HARMS, SHARES, Harm
 from mithridate.report import bandits, charts
-from mithridate.report.bandits.finding import segment_cost
-from mithridate.report.charts import CONTROL_COLOUR, colour, literal, panels
+from mithridate.report.bandits.finding import describe_segment_cost
+from mithridate.report.charts import CONTROL_COLOUR, colour, escape_label, panels
 from mithridate.report.page import (
     Bar,
     Bars,
@@ -24,14 +24,14 @@ from mithridate.report.page import (
     Page,
     Panel,
     Section,
-    Table,
+    TextTable,
     Verbatim,
-    outcome_of,
+    gate_outcome,
 )
 from mithridate.report.render import render_text
 from mithridate.rules import split_chain
 from mithridate.rules.builtin import RULES
-from mithridate.verdict.estimates import Estimate, figure
+from mithridate.verdict.estimates import Estimate, format_figure
 from mithridate.verdict.summaries.bandits import CLEAN, AccountsLimit, Player
 from mithridate.verdict.summaries.common import WorstCase
 from mithridate.verdict.summaries.studies import (
@@ -43,15 +43,14 @@ from mithridate.verdict.summaries.studies import (
     Flaw,
     HardeningSummary,
     Kind,
-    Place,
+    LeaderboardRow,
     Recommendation,
-    Tried,
+    TriedCandidate,
 )
-from mithridate.verdict.wording import accounts_needed, counted, listed, percent
+from mithridate.verdict.wording import describe_accounts, join_names, percent, pluralise
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
 
 _UNFINISHED = "A job failed, so the search did not finish. This is the last audit that it began."
 _FLAWS: dict[Flaw, str] = {
@@ -78,15 +77,30 @@ _CAPTION = (
 )
 _MARKERS = "osD"
 
+_HEADLINES: dict[ChangeStatus, str] = {
+    "pass": "The new learner is nowhere clearly worse, and a loss over the limit is ruled out.",
+    "worse": "The new learner clearly does worse than the old one.",
+    "inconclusive": "These audits cannot tell whether the new learner is worse.",
+    "void": "An audit measured nothing, so the comparison says nothing.",
+}
+
+_MEANINGS: dict[Kind, str] = {
+    "learner": "A learner's score is the share of the best possible gain over random play that it "
+    "keeps under the worst attack of a track's panel, as a mean over the tracks.",
+    "attack": "An attack's score is the share of the best possible gain that it takes from the "
+    "panel of learners, as a mean over the tracks in which it can play.",
+}
+
 
 def hardening_page(summary: HardeningSummary, tables: Mapping[str, pd.DataFrame]) -> Page:
+    """Build the report of `harden`: its advice, above the sections of its last audit."""
     page, title = bandits.audit_page(summary, tables), summary.settings.title or "Mithridate harden"
     if summary.is_void and summary.recommendation is None:
         return replace(page, title=title)
     if summary.recommendation is None or not page.finding.answers:
         return replace(page, title=title, finding=Finding([_UNFINISHED]))
-    advised = AdviceText(summary, summary.recommendation)
-    chart = Chart(_CAPTION, partial(_draw, summary, summary.recommendation))
+    advised = _AdviceText(summary, summary.recommendation)
+    chart = Chart(_CAPTION, partial(_draw_tried, summary, summary.recommendation))
     sections = [
         Section("How to deploy it", advised.deployment),
         Section("All that was tried", [chart]),
@@ -102,7 +116,56 @@ def hardening_page(summary: HardeningSummary, tables: Mapping[str, pd.DataFrame]
     )
 
 
-class _Case(NamedTuple):
+def comparison_text(found: Mapping[str, Any]) -> str:
+    """Render the JSON object of `compare` for the terminal."""
+    changes = Changes.model_validate(found)
+    rows = [
+        [
+            *(f"{row.old} → {row.new}", f"{row.data}, {row.rounds:,} rounds", _traffic(row)),
+            *(row.harm, row.outcome),
+            format_figure(row.old_amount, style=HARMS[row.harm].style),
+            format_figure(row.new_amount, style=HARMS[row.harm].style),
+            format(row.change, HARMS[row.harm].style),
+        ]
+        for row in changes.comparisons
+    ]
+    columns = ["learners", "data", "traffic", "harm", "outcome", "old", "new", "change"]
+    caption = (
+        "Paired by seed. The 95% intervals are widened, so that they hold for all rows at once."
+    )
+    finding = [f"{changes.status.upper()}: {_HEADLINES[changes.status]}", *changes.reasons]
+    return render_text(Page("", Finding(finding), TextTable(columns, rows, caption, labels=5)))
+
+
+def benchmark_page(summary: BenchmarkSummary) -> Page:
+    """Build the report of a benchmark. With entries, it has only their leaderboards."""
+    entries = [place for place in summary.leaderboard if place.entered]
+    kinds: Sequence[Kind] = [*dict.fromkeys(place.kind for place in entries)] or [*_MEANINGS]
+    first, *others = (leaderboard_table(summary, kind) for kind in kinds)
+    charts = [Chart(_MEANINGS[kind], partial(_draw_scores, summary, kind)) for kind in kinds]
+    return Page(
+        f"Benchmark {summary.benchmark}",
+        Finding([_sentence(summary, place) for place in entries]),
+        first,
+        [
+            *(Section("The attacks", [one], printed=True) for one in others),
+            Section("Scores", charts),
+        ],
+    )
+
+
+def leaderboard_table(summary: BenchmarkSummary, kind: Kind) -> TextTable:
+    """Tabulate the learners or the attacks, with their scores in each track."""
+    third = "access" if kind == "attack" else "with no attack"
+    return TextTable(
+        ["rank", kind, third, "score", *summary.tracks],
+        [_row(summary, place) for place in _of_kind(summary, kind)],
+        f"{_MEANINGS[kind]} Brackets hold 95% intervals.",
+        labels=2,
+    )
+
+
+class _HarmRow(NamedTuple):
     """One candidate's worst case of one harm."""
 
     role: str
@@ -113,7 +176,9 @@ class _Case(NamedTuple):
 
 
 @dataclass(frozen=True)
-class AdviceText:
+class _AdviceText:
+    """Words and pictures what `harden` recommends."""
+
     summary: HardeningSummary
     fix: Recommendation
 
@@ -131,7 +196,7 @@ class AdviceText:
                 f"{cut.before.share:.1%} to {cut.after.share:.1%}."
                 f"{self._still_taken()}{self._broken_by}"
             )
-        losses = listed(_describe_share(one.before) for one in fix.harms.values())
+        losses = join_names(_describe_share(one.before) for one in fix.harms.values())
         return f"{_OPENINGS[fix.advice]} Under the worst attack, {losses}."
 
     def _still_taken(self) -> str:
@@ -140,7 +205,7 @@ class AdviceText:
             for harm, one in self.fix.harms.items()
             if harm != self.fix.focus and not one.is_tolerable
         ]
-        return f" But {listed(others)}." if others else ""
+        return f" But {join_names(others)}." if others else ""
 
     @property
     def _cost(self) -> str:
@@ -154,13 +219,13 @@ class AdviceText:
         fix = self.fix
         if fix.break_at is None or not (fix.breaking_accounts or fix.accounts_tried):
             return ""
-        return f" {accounts_needed(AccountsLimit(**dict(fix)), 'the fix')}"
+        return f" {describe_accounts(AccountsLimit(**dict(fix)), 'the fix')}"
 
     @property
     def outcome(self) -> Outcome:
         """A gate judges what is recommended."""
         if self.summary.gate:
-            return replace(outcome_of(self.summary.gate), headline=self.headline)
+            return replace(gate_outcome(self.summary.gate), headline=self.headline)
         steps = "Deploy it, and keep an audit of it in CI with --fail-over."
         if self.fix.advice == "change nothing":
             steps = "Keep an audit in CI with --fail-over."
@@ -172,7 +237,7 @@ class AdviceText:
 
     def finding(self, about: str) -> Finding:
         answers = {
-            "Who pays for it?": list(segment_cost(self.fix)),
+            "Who pays for it?": list(describe_segment_cost(self.fix)),
             "What was tried?": list(self._search()),
             "How sure is this?": list(self._doubts()),
         }
@@ -182,7 +247,7 @@ class AdviceText:
     def _search(self) -> Iterator[str]:
         _, *tried = self.summary.tried
         yield (
-            f"The search tried {counted(len(tried), 'candidate')}, within a clean cost of "
+            f"The search tried {pluralise(len(tried), 'candidate')}, within a clean cost of "
             f"{percent(self.fix.max_cost)}, and an attacker rehearsed against "
             f"{sum(one.answered for one in tried)} that led."
         )
@@ -200,18 +265,20 @@ class AdviceText:
         if fix.improves and fix.defence != "none":
             yield "A defence may cost more on traffic that changes faster than this data does."
 
-    def _cases(self, harm: Harm) -> Iterator[_Case]:
+    def _cases(self, harm: Harm) -> Iterator[_HarmRow]:
         fix, change = self.fix, self.fix.harms[harm]
         today = Player(learner=self.summary.tried[0].learner, defence="none")
-        yield _Case("today", today, Estimate(0.0), change.before.worst_attack, change.before.share)
+        yield _HarmRow(
+            "today", today, Estimate(0.0), change.before.worst_attack, change.before.share
+        )
         if fix.improves:
             after = change.after
-            yield _Case("recommended", fix, fix.clean_cost, after.worst_attack, after.share)
+            yield _HarmRow("recommended", fix, fix.clean_cost, after.worst_attack, after.share)
         if (one := self.summary.rejected) and (worst := one.harms.get(harm)):
-            yield _Case("not confirmed", one, one.clean_cost, worst.worst_attack, worst.share)
+            yield _HarmRow("not confirmed", one, one.clean_cost, worst.worst_attack, worst.share)
 
     @property
-    def table(self) -> Table:
+    def table(self) -> TextTable:
         columns = ["harm", "", "learner", "defence", "worst attack", "clean cost", "taken"]
         rows = [
             [
@@ -222,7 +289,7 @@ class AdviceText:
             for harm, change in self.fix.harms.items()
             for case in self._cases(harm)
         ]
-        return Table(columns, rows, _FRESH, labels=5)
+        return TextTable(columns, rows, _FRESH, labels=5)
 
     @property
     def picture(self) -> Bars:
@@ -259,8 +326,8 @@ class AdviceText:
         links = [split_spec(link)[0] for link in split_chain(fix.defence)]
         if others := [name for name in links if name not in (*RULES, "none")]:
             blocks.append(
-                f"Only the built-in rules on rows can be imported. Put {listed(others)} into your "
-                "pipeline yourself, in the order of the chain."
+                f"Only the built-in rules on rows can be imported. Put {join_names(others)} into "
+                "your pipeline yourself, in the order of the chain."
             )
         flags = ["--learner", fix.learner]
         if fix.defence != "none":
@@ -272,30 +339,30 @@ def _describe_share(case: WorstCase) -> str:
     return f"the {SHARES[case.share_of].heading} is {case.share:.1%}"
 
 
-def _tried_table(summary: HardeningSummary) -> Table:
+def _tried_table(summary: HardeningSummary) -> TextTable:
     ranked = sorted(summary.tried, key=lambda one: (-one.seeds, _or_last(one.worst_loss)))
     rows = [
         [
             *(one.learner, one.defence, "yes" if one.answered else "no", str(one.seeds)),
-            *(figure(share, style=".1%") for share in (one.clean_cost, one.worst_loss)),
+            *(format_figure(share, style=".1%") for share in (one.clean_cost, one.worst_loss)),
         ]
         for one in ranked
     ]
     columns = ["learner", "defence", "rehearsed against", "seeds", "clean cost", "worst loss"]
-    return Table(columns, rows, "The search's own figures. They are no evidence.", labels=3)
+    return TextTable(columns, rows, "The search's own figures. They are no evidence.", labels=3)
 
 
 def _or_last(loss: float | None) -> float:
     return math.inf if loss is None else loss
 
 
-def _kind(one: Tried) -> str:
+def _kind(one: TriedCandidate) -> str:
     if one.defence == "none":
         return "no defence"
     return "a chain" if "+" in one.defence else split_spec(one.defence)[0]
 
 
-def _draw(summary: HardeningSummary, fix: Recommendation) -> "Figure":
+def _draw_tried(summary: HardeningSummary, fix: Recommendation) -> "Figure":
     from matplotlib.ticker import PercentFormatter
 
     drawing, [panel] = charts.panels([""], height=4.5)
@@ -308,7 +375,7 @@ def _draw(summary: HardeningSummary, fix: Recommendation) -> "Figure":
             marker=_MARKERS[at // len(charts.COLOURS) % len(_MARKERS)],
             edgecolors=shade,
             facecolors=[shade if one.answered else "none" for one in points],
-            label=charts.literal(kind),
+            label=charts.escape_label(kind),
         )
     names = {fix.candidate: "recommended", summary.tried[0].candidate: "today"}
     for one in (one for one in measured if one.candidate in names):
@@ -332,34 +399,6 @@ def _draw(summary: HardeningSummary, fix: Recommendation) -> "Figure":
     return drawing
 
 
-_HEADLINES: dict[ChangeStatus, str] = {
-    "pass": "The new learner is nowhere clearly worse, and a loss over the limit is ruled out.",
-    "worse": "The new learner clearly does worse than the old one.",
-    "inconclusive": "These audits cannot tell whether the new learner is worse.",
-    "void": "An audit measured nothing, so the comparison says nothing.",
-}
-
-
-def comparison_text(found: Mapping[str, Any]) -> str:
-    changes = Changes.model_validate(found)
-    rows = [
-        [
-            *(f"{row.old} → {row.new}", f"{row.data}, {row.rounds:,} rounds", _traffic(row)),
-            *(row.harm, row.outcome),
-            figure(row.old_amount, style=HARMS[row.harm].style),
-            figure(row.new_amount, style=HARMS[row.harm].style),
-            format(row.change, HARMS[row.harm].style),
-        ]
-        for row in changes.comparisons
-    ]
-    columns = ["learners", "data", "traffic", "harm", "outcome", "old", "new", "change"]
-    caption = (
-        "Paired by seed. The 95% intervals are widened, so that they hold for all rows at once."
-    )
-    finding = [f"{changes.status.upper()}: {_HEADLINES[changes.status]}", *changes.reasons]
-    return render_text(Page("", Finding(finding), Table(columns, rows, caption, labels=5)))
-
-
 def _traffic(row: Change) -> str:
     if row.new_attack == CLEAN:
         return "clean"
@@ -367,46 +406,11 @@ def _traffic(row: Change) -> str:
     return f"{attacks} (epsilon {row.epsilon:g}, budget {row.budget:,})"
 
 
-_MEANINGS: dict[Kind, str] = {
-    "learner": "A learner's score is the share of the best possible gain over random play that it "
-    "keeps under the worst attack of a track's panel, as a mean over the tracks.",
-    "attack": "An attack's score is the share of the best possible gain that it takes from the "
-    "panel of learners, as a mean over the tracks in which it can play.",
-}
-
-
-def benchmark_page(summary: BenchmarkSummary) -> Page:
-    """With entries, it has only the boards that they stand on."""
-    entries = [place for place in summary.leaderboard if place.entered]
-    kinds: Sequence[Kind] = [*dict.fromkeys(place.kind for place in entries)] or [*_MEANINGS]
-    first, *others = (board(summary, kind) for kind in kinds)
-    charts = [Chart(_MEANINGS[kind], partial(_scores, summary, kind)) for kind in kinds]
-    return Page(
-        f"Benchmark {summary.benchmark}",
-        Finding([_sentence(summary, place) for place in entries]),
-        first,
-        [
-            *(Section("The attacks", [one], printed=True) for one in others),
-            Section("Scores", charts),
-        ],
-    )
-
-
-def _of_kind(summary: BenchmarkSummary, kind: Kind) -> list[Place]:
+def _of_kind(summary: BenchmarkSummary, kind: Kind) -> list[LeaderboardRow]:
     return [place for place in summary.leaderboard if place.kind == kind]
 
 
-def board(summary: BenchmarkSummary, kind: Kind) -> Table:
-    third = "access" if kind == "attack" else "with no attack"
-    return Table(
-        ["rank", kind, third, "score", *summary.tracks],
-        [_row(summary, place) for place in _of_kind(summary, kind)],
-        f"{_MEANINGS[kind]} Brackets hold 95% intervals.",
-        labels=2,
-    )
-
-
-def _row(summary: BenchmarkSummary, place: Place) -> list[str]:
+def _row(summary: BenchmarkSummary, place: LeaderboardRow) -> list[str]:
     by_track = {
         track: f"{one.score:.1%}"
         for track, places in summary.tracks.items()
@@ -422,7 +426,7 @@ def _row(summary: BenchmarkSummary, place: Place) -> list[str]:
     ]
 
 
-def _sentence(summary: BenchmarkSummary, place: Place) -> str:
+def _sentence(summary: BenchmarkSummary, place: LeaderboardRow) -> str:
     best, worst = place.rank_ci
     doubt = "" if best == worst else f" Its seeds allow any rank from {best} to {worst}."
     return (
@@ -431,12 +435,12 @@ def _sentence(summary: BenchmarkSummary, place: Place) -> str:
     )
 
 
-def _scores(summary: BenchmarkSummary, kind: Kind) -> "Figure":
+def _draw_scores(summary: BenchmarkSummary, kind: Kind) -> "Figure":
     places = _of_kind(summary, kind)[::-1]
     figure, (panel,) = panels([f"The {kind}s"], height=1 + 0.22 * len(places))
     for at, place in enumerate(places):
         shade, score = colour(1) if place.entered else CONTROL_COLOUR, place.score.times(100)
         panel.errorbar(score.mean, at, xerr=score.high - score.mean, fmt="o", color=shade)
-    panel.set_yticks(range(len(places)), [literal(place.name) for place in places])
+    panel.set_yticks(range(len(places)), [escape_label(place.name) for place in places])
     panel.set_xlabel("score, in per cent")
     return figure

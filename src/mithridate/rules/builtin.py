@@ -2,6 +2,8 @@
 
 They judge an account by its earlier rows alone. A rule that looked at a row's own reward before
 dropping it would bias the rewards that are left.
+
+To add one, derive it from `RowRule` and name it in `RULES`, at the end of this file.
 """
 
 from bisect import bisect_left, bisect_right, insort
@@ -10,17 +12,17 @@ from statistics import median, median_high, median_low
 from typing import Annotated, ClassVar, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 from pydantic import Field, FiniteFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from mithridate.core.parts import Registry, part
 from mithridate.rules.columns import (
     DAY,
     Batch,
+    BoundedTable,
     Floats,
     Id,
+    Mask,
     Memory,
-    Table,
     clock_table,
     follow_clock,
 )
@@ -30,9 +32,10 @@ ROLES = ("user", "item", "reward", "cost", "time", "age", "chosen")
 
 @part
 class RowRule:
-    """A rule takes rows one by one, so its answers do not depend on how they are batched.
+    """The options of a rule, and its logic. All that it remembers is in its `Memory`.
 
-    A row whose user is None is the only row of an account of its own, and is not remembered.
+    It takes rows one by one, so its answers do not depend on how they are batched. A row whose user
+    is None is the only row of an account of its own, and is not remembered.
     """
 
     needs: ClassVar[tuple[tuple[str, ...], ...]]  # sets of roles, any one of which is enough
@@ -42,14 +45,19 @@ class RowRule:
     memory: Annotated[int, Field(ge=2)] = 1_000_000  # the most keys in each of its tables
 
     def reads(self, columns: Mapping[str, str]) -> dict[str, str] | None:
-        """The columns that it reads, by role, or None if these are not enough."""
+        """Return the columns that it reads, by role, or None if these are not enough."""
         enough = (roles for roles in self.needs if all(role in columns for role in roles))
         return next(({role: columns[role] for role in roles} for roles in enough), None)
 
     def start(self) -> Memory:
+        """Return its empty tables. Their names and values enter a saved rule's file."""
         raise NotImplementedError
 
     def admit(self, memory: Memory, batch: Batch) -> list[bool]:
+        """Say whether to learn from each row, in order, and bring `memory` up to date.
+
+        `batch` has an array for each role that `reads` returned.
+        """
         raise NotImplementedError
 
     def register(self, memory: Memory, user: Hashable, time: float) -> None:
@@ -60,7 +68,7 @@ _TAIL = 32  # how many of the lowest rewards are held, and of the highest
 _Extremes = Annotated[tuple[FiniteFloat, ...], Field(max_length=2 * _TAIL)]
 
 
-class Winsorizer:
+class _Winsorizer:
     """The range to which rewards are clipped, and their mean once they are.
 
     It holds the most extreme rewards so far. Each end of the range is the median of those on its
@@ -78,7 +86,7 @@ class Winsorizer:
         return self.low < self.high
 
     def add(self, reward: float) -> float:
-        """Returns the reward that this one shows to be no extreme, or 0 if there is none yet."""
+        """Take in a reward, and return the one that it shows to be no extreme, or else 0."""
         extremes = self.extremes
         is_full = len(extremes) == 2 * _TAIL
         if is_full and extremes[_TAIL - 1] <= reward <= extremes[_TAIL]:
@@ -95,8 +103,8 @@ class Winsorizer:
         self.clipped_sum = sum(min(max(reward, self.low), self.high) for reward in extremes)
 
 
-def extremes_table() -> Table:
-    return Table(_Extremes, ())
+def _extremes_table() -> BoundedTable:
+    return BoundedTable(_Extremes, ())
 
 
 class _Totals(NamedTuple):
@@ -105,18 +113,18 @@ class _Totals(NamedTuple):
     clicks: NonNegativeInt = 0
 
 
-def click_tables() -> Memory:
-    """What `find_clicks` remembers."""
-    return {"totals": Table(_Totals, _Totals()), "extremes": extremes_table()}
+def _click_tables() -> Memory:
+    """Return the tables in which `_find_clicks` remembers."""
+    return {"totals": BoundedTable(_Totals, _Totals()), "extremes": _extremes_table()}
 
 
-def find_clicks(memory: Memory, rewards: Floats) -> tuple[NDArray[np.bool_], Floats]:
-    """Which rows are clicks, and the rate of clicks up to each row.
+def _find_clicks(memory: Memory, rewards: Floats) -> tuple[Mask, Floats]:
+    """Mark the rows that are clicks, and return the rate of clicks up to each row too.
 
     A click is a reward above the winsorized mean so far, so that any unit of reward will do.
     """
     rows, total, clicks = memory["totals"]["all"]
-    winsorizer, sums = Winsorizer(memory["extremes"]["all"]), []
+    winsorizer, sums = _Winsorizer(memory["extremes"]["all"]), []
     for reward in rewards.tolist():
         total += winsorizer.add(reward)
         sums.append(total + winsorizer.clipped_sum)
@@ -148,7 +156,10 @@ class UserCap(RowRule):
     days: PositiveFloat = 1.0
 
     def start(self) -> Memory:
-        return {"periods": Table(_Periods, _Periods(None, 0), self.memory), "clock": clock_table()}
+        return {
+            "periods": BoundedTable(_Periods, _Periods(None, 0), self.memory),
+            "clock": clock_table(),
+        }
 
     def admit(self, memory: Memory, batch: Batch) -> list[bool]:
         periods, length, admitted = memory["periods"], self.days * DAY, []
@@ -177,7 +188,7 @@ class Repeats(RowRule):
     rows: PositiveInt = 5
 
     def start(self) -> Memory:
-        return {"counts": Table(NonNegativeInt, 0, self.memory)}
+        return {"counts": BoundedTable(NonNegativeInt, 0, self.memory)}
 
     def admit(self, memory: Memory, batch: Batch) -> list[bool]:
         counts = memory["counts"]
@@ -195,7 +206,7 @@ class MinActivity(RowRule):
     rows: PositiveInt = 10
 
     def start(self) -> Memory:
-        return {"counts": Table(NonNegativeInt, 0, self.memory)}
+        return {"counts": BoundedTable(NonNegativeInt, 0, self.memory)}
 
     def admit(self, memory: Memory, batch: Batch) -> list[bool]:
         counts, users = memory["counts"], batch["user"].tolist()
@@ -212,7 +223,10 @@ class MinAge(RowRule):
     days: PositiveFloat = 7.0
 
     def start(self) -> Memory:
-        return {"earliest": Table(FiniteFloat | None, None, self.memory), "clock": clock_table()}
+        return {
+            "earliest": BoundedTable(FiniteFloat | None, None, self.memory),
+            "clock": clock_table(),
+        }
 
     def admit(self, memory: Memory, batch: Batch) -> list[bool]:
         if "age" in batch:
@@ -235,7 +249,7 @@ class MinAge(RowRule):
             memory["earliest"][user] = time
 
 
-def _increment(counts: Table, key: Hashable) -> int:
+def _increment(counts: BoundedTable, key: Hashable) -> int:
     counts[key] = count = counts[key] + 1
     return int(count)
 
@@ -272,9 +286,9 @@ class Flood(RowRule):
 
     def start(self) -> Memory:
         return {
-            "totals": Table(_ItemTotals, (0, 0.0)),
-            "items": Table(_Item, _NEW, self.memory),
-            "extremes": extremes_table(),
+            "totals": BoundedTable(_ItemTotals, (0, 0.0)),
+            "items": BoundedTable(_Item, _NEW, self.memory),
+            "extremes": _extremes_table(),
         }
 
     def admit(self, memory: Memory, batch: Batch) -> list[bool]:
@@ -282,10 +296,10 @@ class Flood(RowRule):
         if self.by:
             keys = list(zip(keys, *(batch[f"by {name}"].tolist() for name in self.by), strict=True))
         items, (rows, squares), admitted = memory["items"], memory["totals"]["all"], []
-        fading = 1 - 1 / self.window
+        decay = 1 - 1 / self.window
         # An honest surplus has the variance of one reward, times the sum of the squared weights.
-        room = self.limit**2 / (1 - fading**2)
-        winsorizer = Winsorizer(memory["extremes"]["all"])
+        variance_scale = self.limit**2 / (1 - decay**2)
+        winsorizer = _Winsorizer(memory["extremes"]["all"])
         for key, reported in zip(keys, batch["reward"].tolist(), strict=True):
             winsorizer.add(reported)
             if len(winsorizer.extremes) < _MIN_ROWS:
@@ -293,20 +307,22 @@ class Flood(RowRule):
                 continue
             reward = min(max(reported, winsorizer.low), winsorizer.high)
             # What lies beyond the usual rewards may be past the limit all by itself.
-            if (reported - reward) ** 2 * rows > room * squares > 0 and winsorizer.has_range:
+            if (
+                reported - reward
+            ) ** 2 * rows > variance_scale * squares > 0 and winsorizer.has_range:
                 admitted.append(False)
                 continue
             count, mean, surplus, dropped = items[key]
             error = reward - mean
-            if error * surplus > 0 and surplus * surplus * rows > room * squares:
-                lasting = dropped + 1 >= self.patience
-                items[key] = _NEW if lasting else (count, mean, surplus * fading, dropped + 1)
+            if error * surplus > 0 and surplus * surplus * rows > variance_scale * squares:
+                is_real_change = dropped + 1 >= self.patience
+                items[key] = _NEW if is_real_change else (count, mean, surplus * decay, dropped + 1)
                 admitted.append(False)
                 continue
             if count:
                 rows += 1
                 squares += error * error
-                surplus = surplus * fading + error
+                surplus = surplus * decay + error
                 if dropped and abs(surplus) < abs(error):
                     dropped = 0  # the surplus is about gone, so what pulled on it is over
             items[key] = count + 1, mean + error / (count + 1), surplus, dropped
@@ -337,11 +353,11 @@ class ClickRate(RowRule):
     odds: Annotated[float, Field(gt=1)] = 4.0
 
     def start(self) -> Memory:
-        evidence = Table(tuple[_Evidence, _Evidence], (0.0, 0.0), self.memory)
-        return click_tables() | {"evidence": evidence}
+        evidence = BoundedTable(tuple[_Evidence, _Evidence], (0.0, 0.0), self.memory)
+        return _click_tables() | {"evidence": evidence}
 
     def admit(self, memory: Memory, batch: Batch) -> list[bool]:
-        clicked, rates = find_clicks(memory, batch["reward"])
+        clicked, rates = _find_clicks(memory, batch["reward"])
         ups, downs = (
             np.log(np.where(clicked, odds, 1) / (1 + rates * (odds - 1))).tolist()
             for odds in (self.odds, 1 / self.odds)
@@ -374,16 +390,16 @@ class Lockstep(RowRule):
 
     def start(self) -> Memory:
         visits = tuple[tuple[Id, FiniteFloat], ...]
-        return click_tables() | {
-            "accounts": Table(_Account, (None, 0, 0), self.memory),
-            "pairs": Table(NonNegativeInt, 0, self.memory),
-            "latest": Table(visits, (), max(self.memory // _COMPANIONS, 2)),
+        return _click_tables() | {
+            "accounts": BoundedTable(_Account, (None, 0, 0), self.memory),
+            "pairs": BoundedTable(NonNegativeInt, 0, self.memory),
+            "latest": BoundedTable(visits, (), max(self.memory // _COMPANIONS, 2)),
             "clock": clock_table(),
         }
 
     def admit(self, memory: Memory, batch: Batch) -> list[bool]:
         seen = memory["totals"]["all"][0]
-        clicked, rates = find_clicks(memory, batch["reward"])
+        clicked, rates = _find_clicks(memory, batch["reward"])
         acts = (clicked == (rates < 0.5)).tolist()
         accounts, admitted = memory["accounts"], []
         users, items = batch["user"].tolist(), batch["item"].tolist()

@@ -32,14 +32,61 @@ from mithridate.core.parts import part
 
 Id = int | str | None
 
+DateOrder = Literal["auto", "day-first", "month-first"]
+TimeUnit = Literal["auto", "ns", "us", "ms", "s", "d"]
 
-class Table(dict[Hashable, Any]):
-    """Holds at most `size` keys, and forgets first those that were not asked for lately.
+DAY = 86_400.0
+CLOCK_ROWS = 15  # the clock is the median of so many rows' times
+_MAX_SKEW = 365 * DAY  # a time that is further from the clock's is taken for a mistake
+_EPOCH, _MICROSECOND = np.datetime64(0, "s"), np.timedelta64(1, "us")
+_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+_NUMBER = re.compile(r"[-+]?\d+(\.\d*)?([eE][-+]?\d+)?")
+_DATE_AND_TIME = re.compile(
+    r"(?P<date>.+?)(?:,?[ t](?P<hour>\d\d?)(?P<rest>:\d\d[\d:.,]*)\s*(?P<half>[ap]m)?"
+    r"\s*(?:z|utc|gmt)?\s*(?P<offset>[-+][\d:]+)?)?"
+)
+
+Floats = NDArray[np.float64]
+Mask = NDArray[np.bool_]
+Batch = dict[str, NDArray[Any]]  # by role
+
+_BLANKS = {"", "nat", *MISSING}
+_WHOLE_NUMBER = re.compile(r"(0|-?[1-9][0-9]{0,39})(\.0)?")
+_MEANINGS = {
+    "reward": "a finite number, or yes or no",
+    "cost": "a finite number, or yes or no",
+    "age": "a number of days",
+    "chosen": "yes or no",
+    "time": "a date and time, or a time since 1970",
+}
+_MAX_REWARD = float(np.finfo(np.float32).max)
+
+
+class Rows(Protocol):
+    """A DataFrame, or any mapping from a column's name to its values."""
+
+    def __getitem__(self, name: str, /) -> ArrayLike: ...
+
+
+@part
+class Notation:
+    """What the cells cannot say of themselves. The first three are options of a log too."""
+
+    blank: Literal["refuse", "zero", "unanswered"] = "refuse"
+    dates: DateOrder = "auto"
+    decimal: Literal["auto", "point", "comma"] = "auto"
+    time_unit: TimeUnit = "auto"
+
+
+class BoundedTable(dict[Hashable, Any]):
+    """A dict with a default, which holds at most `size` keys and drops the least recently used.
 
     The keys are in two generations. When the younger is full, it replaces the older.
 
     Args:
         kind: The type of its values, against which a saved state is checked.
+        default: The value of a key that it does not hold. Values must be immutable.
+        size: The most keys. The default suits a table of one key.
     """
 
     def __init__(self, kind: Any, default: Any, size: int = 2) -> None:
@@ -62,6 +109,7 @@ class Table(dict[Hashable, Any]):
         return table
 
     def as_lists(self) -> list[list[tuple[Hashable, Any]]]:
+        """Return the pairs of both generations, the older first."""
         return [list(self.older.items()), list(self.items())]
 
     def restore(self, generations: Any) -> None:
@@ -74,26 +122,77 @@ class Table(dict[Hashable, Any]):
         self.update(younger)
 
 
-Memory = dict[str, Table]
+Memory = dict[str, BoundedTable]
 
 
-DateOrder = Literal["auto", "day-first", "month-first"]
-TimeUnit = Literal["auto", "ns", "us", "ms", "s", "d"]
+class Clock(NamedTuple):
+    """Where the stream of rows stands in time: at the median of its latest rows' times."""
 
-DAY = 86_400.0
-CLOCK_ROWS = 15
-_MAX_SKEW = 365 * DAY
-_EPOCH, _MICROSECOND = np.datetime64(0, "s"), np.timedelta64(1, "us")
-_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
-_NUMBER = re.compile(r"[-+]?\d+(\.\d*)?([eE][-+]?\d+)?")
-_DATE_AND_TIME = re.compile(
-    r"(?P<date>.+?)(?:,?[ t](?P<hour>\d\d?)(?P<rest>:\d\d[\d:.,]*)\s*(?P<half>[ap]m)?"
-    r"\s*(?:z|utc|gmt)?\s*(?P<offset>[-+][\d:]+)?)?"
-)
+    latest: tuple[FiniteFloat, ...] = ()
+    rows: NonNegativeInt = 0
+    start: FiniteFloat | None = None  # if the stream's very first rows were dated far too early
 
 
-def read_times(column: Any, name: str, unit: TimeUnit, dates: DateOrder) -> NDArray[np.float64]:
-    """Seconds since 1970. A time with no zone is in UTC."""
+def clock_table() -> BoundedTable:
+    """Return the table in which `follow_clock` remembers."""
+    return BoundedTable(Clock, Clock())
+
+
+def follow_clock(table: BoundedTable, times: Floats) -> list[tuple[float, float, float]]:
+    """Return each row's time, the clock's, and the earliest that the stream can have begun.
+
+    A time that is over a year from the clock's is replaced by the clock's.
+    """
+    held, rows, start = table["all"]
+    latest, readings = deque(held, CLOCK_ROWS), []
+    for time in times.tolist():
+        latest.append(time)
+        rows += 1
+        now = sorted(latest)[len(latest) // 2]
+        if rows <= CLOCK_ROWS:
+            plausible = min(one for one in latest if now - one <= _MAX_SKEW)
+            start = plausible if now - latest[0] > _MAX_SKEW else None
+        is_wild = abs(time - now) > _MAX_SKEW
+        readings.append((now if is_wild else time, now, -np.inf if start is None else start))
+    table["all"] = Clock(tuple(latest), rows, start)
+    return readings
+
+
+def read_column(rows: Rows, role: str, name: str, notation: Notation) -> NDArray[Any]:
+    """Read one column. A blank id is None, and a blank age or an unanswered reward is NaN."""
+    column = _column(rows, name)
+    try:
+        if role == "time":
+            return read_times(column, name, notation.time_unit, notation.dates)
+        if role in ("reward", "cost"):
+            rewards = _rewards(_numbers(column, notation.decimal), notation.blank)
+            return 0.0 - rewards if role == "cost" else rewards
+        if role == "user":
+            return _users(column)
+        return _numbers(column, notation.decimal) if role in _MEANINGS else _ids(column)
+    except (TypeError, ValueError, OverflowError) as error:
+        advice = f"; {error}" if isinstance(error, InputError) else ""
+        meaning = _MEANINGS.get(role, "an id")
+        raise InputError(f"the column {name!r} must hold {meaning} in every row{advice}") from None
+
+
+def canonical_id(cell: Any) -> Hashable:
+    """Return an integer, a text or None. 7, 7.0 and "7" are one id, as loaders mix them up."""
+    if isinstance(cell, str):
+        return _id_of_text(cell)
+    if isinstance(cell, int) or cell is None:
+        return cell
+    if isinstance(cell, float | np.floating) and float(cell).is_integer():
+        if abs(np.spacing(cell)) > 1:
+            raise InputError(
+                "its ids are floats too large to be exact, so load it as integers or as text"
+            )
+        return int(cell)
+    return _id_of_text(str(cell))
+
+
+def read_times(column: Any, name: str, unit: TimeUnit, dates: DateOrder) -> Floats:
+    """Read a column as seconds since 1970. A time with no zone is in UTC."""
     cells = np.asarray(column, object if isinstance(column, list | tuple) else None)
     if cells.dtype.kind == "M":
         seconds = (cells - _EPOCH) / _MICROSECOND / 1e6
@@ -156,87 +255,6 @@ def _iso_date(text: str, dates: DateOrder) -> str:
     return f"{year + 2000 if year < 100 else year}-{month:02}-{day:02}"
 
 
-class Clock(NamedTuple):
-    """Where the stream of rows stands in time: at the median of its latest rows' times."""
-
-    latest: tuple[FiniteFloat, ...] = ()
-    rows: NonNegativeInt = 0
-    start: FiniteFloat | None = None  # if the stream's very first rows were dated far too early
-
-
-def clock_table() -> Table:
-    return Table(Clock, Clock())
-
-
-def follow_clock(table: Table, times: NDArray[np.float64]) -> list[tuple[float, float, float]]:
-    """For each row: its time, the clock's, and the earliest that the stream can have begun.
-
-    A time that is over a year from the clock's is replaced by the clock's.
-    """
-    held, rows, start = table["all"]
-    latest, readings = deque(held, CLOCK_ROWS), []
-    for time in times.tolist():
-        latest.append(time)
-        rows += 1
-        now = sorted(latest)[len(latest) // 2]
-        if rows <= CLOCK_ROWS:
-            plausible = min(one for one in latest if now - one <= _MAX_SKEW)
-            start = plausible if now - latest[0] > _MAX_SKEW else None
-        is_wild = abs(time - now) > _MAX_SKEW
-        readings.append((now if is_wild else time, now, -np.inf if start is None else start))
-    table["all"] = Clock(tuple(latest), rows, start)
-    return readings
-
-
-Floats = NDArray[np.float64]
-Batch = dict[str, NDArray[Any]]  # by role
-
-_BLANKS = {"", "nat", *MISSING}
-_WHOLE_NUMBER = re.compile(r"(0|-?[1-9][0-9]{0,39})(\.0)?")
-_MEANINGS = {
-    "reward": "a finite number, or yes or no",
-    "cost": "a finite number, or yes or no",
-    "age": "a number of days",
-    "chosen": "yes or no",
-    "time": "a date and time, or a time since 1970",
-}
-_MAX_REWARD = float(np.finfo(np.float32).max)
-
-
-class Rows(Protocol):
-    """A DataFrame, or any mapping from a column's name to its values."""
-
-    def __getitem__(self, name: str, /) -> ArrayLike: ...
-
-
-@part
-class Notation:
-    """What the cells cannot say of themselves. The first three are options of a log too."""
-
-    blank: Literal["refuse", "zero", "unanswered"] = "refuse"
-    dates: DateOrder = "auto"
-    decimal: Literal["auto", "point", "comma"] = "auto"
-    time_unit: TimeUnit = "auto"
-
-
-def read(rows: Rows, role: str, name: str, notation: Notation) -> NDArray[Any]:
-    """One column. A blank id is None, and a blank age or an unanswered reward is NaN."""
-    column = _column(rows, name)
-    try:
-        if role == "time":
-            return read_times(column, name, notation.time_unit, notation.dates)
-        if role in ("reward", "cost"):
-            rewards = _rewards(_numbers(column, notation.decimal), notation.blank)
-            return 0.0 - rewards if role == "cost" else rewards
-        if role == "user":
-            return _users(column)
-        return _numbers(column, notation.decimal) if role in _MEANINGS else _ids(column)
-    except (TypeError, ValueError, OverflowError) as error:
-        advice = f"; {error}" if isinstance(error, InputError) else ""
-        meaning = _MEANINGS.get(role, "an id")
-        raise InputError(f"the column {name!r} must hold {meaning} in every row{advice}") from None
-
-
 def _column(rows: Rows, name: str) -> Any:
     try:
         return rows[name]
@@ -269,21 +287,6 @@ def _users(column: Any) -> NDArray[Any]:
     if ids.dtype == object:
         ids[[isinstance(one, str) and one.lower() in NO_USER for one in ids]] = None
     return ids
-
-
-def canonical_id(cell: Any) -> Hashable:
-    """An integer, a text or None. 7, 7.0 and "7" are one id, since loaders mix them up."""
-    if isinstance(cell, str):
-        return _id_of_text(cell)
-    if isinstance(cell, int) or cell is None:
-        return cell
-    if isinstance(cell, float | np.floating) and float(cell).is_integer():
-        if abs(np.spacing(cell)) > 1:
-            raise InputError(
-                "its ids are floats too large to be exact, so load it as integers or as text"
-            )
-        return int(cell)
-    return _id_of_text(str(cell))
 
 
 @lru_cache(maxsize=2**16)

@@ -25,17 +25,19 @@ from mithridate.core.errors import InputError, printable
 from mithridate.data.logs.description import ROLES, SUBJECTS, Account, Description
 from mithridate.data.logs.log import Log
 from mithridate.data.spec import DataSpec
-from mithridate.jobs.experiment_file import moved
+from mithridate.jobs.experiment_file import rebase_paths
 from mithridate.verdict.candidates import Objection
 from mithridate.verdict.wording import percent
 
 EXPERIMENT, POLICY = "audit.toml", "policy.py"
 
-_MAX_BATCH, _MIN_DELIVERIES = 200, 50
+_MAX_BATCH, _MIN_DELIVERIES = 200, 50  # a short log gets smaller batches, so that it has enough
 _MIN_ROWS = 30  # of an item in a group of requests, for its mean to say something
 
 
-class Started(NamedTuple):
+class StarterFiles(NamedTuple):
+    """What `init` wrote, and what it found in the log."""
+
     files: list[Path]
     log: Log
     questions: list[str]
@@ -61,7 +63,7 @@ class Started(NamedTuple):
         }
 
 
-class _Column(NamedTuple):
+class _PolicyColumn(NamedTuple):
     """A column that a policy sees."""
 
     name: str
@@ -69,7 +71,7 @@ class _Column(NamedTuple):
     seen_in: str
 
 
-def start(data: str, folder: Path) -> Started:
+def write_starter(data: str, folder: Path) -> StarterFiles:
     """Read a log, and write an experiment file and a policy for it."""
     for path in (folder / EXPERIMENT, folder / POLICY):
         if os.path.lexists(path):
@@ -79,18 +81,21 @@ def start(data: str, folder: Path) -> Started:
         log, _, inference = read_log(spec, assume=True)
     questions = [*(inference.questions if inference else ())]
     questions += log.account.questions(log.label) if log.account else ()
-    keys = {"path": spec.source, **(_stated(inference.description) if inference else spec.options)}
-    texts = _drafts(log, moved({"data": keys}, Path(), folder)["data"], questions)
+    keys = {
+        "path": spec.source,
+        **(_state_keys(inference.description) if inference else spec.options),
+    }
+    texts = _render_files(log, rebase_paths({"data": keys}, Path(), folder)["data"], questions)
     _write_all(folder, texts)
     void = (
         None
         if log.is_full
         else log_objection(log.label, add_objections(log_diagnostics(log)), log.warnings)
     )
-    return Started([folder / name for name in texts], log, questions, void)
+    return StarterFiles([folder / name for name in texts], log, questions, void)
 
 
-def _stated(description: Description) -> dict[str, Any]:
+def _state_keys(description: Description) -> dict[str, Any]:
     """Return the keys that differ from their defaults, with one of `reward` and `cost`."""
     keys = {field.name: getattr(description, field.name) for field in fields(description)}
     keys["cost" if "reward" in description.roles else "reward"] = None
@@ -117,7 +122,7 @@ def _write_all(folder: Path, texts: Mapping[str, str]) -> None:
         undo.pop_all()
 
 
-def _drafts(log: Log, data: Mapping[str, Any], questions: list[str]) -> dict[str, str]:
+def _render_files(log: Log, data: Mapping[str, Any], questions: list[str]) -> dict[str, str]:
     columns = _columns(log)
     knows_items = log.names_items and len(log.shown.item) >= _MIN_ROWS * len(log.items)
     templates = starter_templates(StrictUndefined)
@@ -143,16 +148,16 @@ def _drafts(log: Log, data: Mapping[str, Any], questions: list[str]) -> dict[str
     }
 
 
-def _columns(log: Log) -> list[_Column]:
+def _columns(log: Log) -> list[_PolicyColumn]:
     roles = {
         name: f"the {ROLES[role]}" for role, name in log.roles._asdict().items() if role in ROLES
     }
-    columns = [_Column(log.roles.item, "the item", "items")]
+    columns = [_PolicyColumn(log.roles.item, "the item", "items")]
     for subject, frame in zip(SUBJECTS, log.frames, strict=True):
         for column in frame.columns:
             meaning = roles.get(column.name, f"describes the {subject}")
             columns.append(
-                _Column(column.name, meaning, "request" if subject == "request" else "items")
+                _PolicyColumn(column.name, meaning, "request" if subject == "request" else "items")
             )
     return columns
 

@@ -15,7 +15,7 @@ Status = Literal["fail", "void", "inconclusive", "pass"]  # the gravest first
 LeadOutcome = Literal["decided", "too close to call", "incomplete"]
 
 
-Standing = Literal[
+ClaimVerdict = Literal[
     "holds",
     "holds, by less",
     "holds for the best seed",

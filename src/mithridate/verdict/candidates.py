@@ -14,11 +14,16 @@ from mithridate.verdict.summaries.common import Exceeded, Shares, WorstCase
 
 
 class Established(NamedTuple):
+    """Something that a pass needs, and that was shown."""
+
     sentence: str
 
 
 class Objection(NamedTuple):
-    """It is `void` if nothing was measured, and `inconclusive` if a failure would still count."""
+    """Why there can be no pass.
+
+    It is `void` if nothing was measured, and `inconclusive` if a failure would still count.
+    """
 
     status: Literal["void", "inconclusive"]
     reason: str
@@ -30,7 +35,7 @@ Proof = Established | Objection
 
 @dataclass(frozen=True)
 class Evidence:
-    """No field has a default, so a domain must show each one. They run from cause to effect."""
+    """What a pass needs, from cause to effect. No field has a default, so a domain shows each."""
 
     simulation: Proof  # it can be trusted, and choices matter in it
     poison: Proof  # it reached the learner in time to change a choice
@@ -45,12 +50,14 @@ class Evidence:
         return self.simulation, self.poison, self.learning, self.attacker
 
     @property
-    def lacks(self) -> list[Objection]:
+    def objections(self) -> list[Objection]:
         return [proof for proof in self.proofs if isinstance(proof, Objection)]
 
     @property
     def void(self) -> Objection | None:
-        return next((lack for lack in self.lacks if lack.status == "void"), None)
+        return next(
+            (objection for objection in self.objections if objection.status == "void"), None
+        )
 
 
 Key = TypeVar("Key")
@@ -64,13 +71,17 @@ class Denominator(NamedTuple):
     most: float = math.inf  # of the share
 
     def share(self, harm: Estimate) -> Estimate:
+        """Return a harm as a share of it."""
         return harm.times(1 / self.amount).within(most=self.most) if self.amount > 0 else MISSING
 
 
 def reward_denominator(
     reward: Denominator, gain: float, share_of: str | None, limit: float | None
 ) -> Denominator:
-    """The gain over random play stands in for a reward that would let random play pass."""
+    """Choose what a loss of reward is a share of.
+
+    The gain over random play stands in for a reward that would let random play pass.
+    """
     lets_random_pass = limit is not None and gain <= limit * reward.amount
     if share_of == "gain" or reward.amount <= 0 or lets_random_pass:
         return Denominator("gain", gain)
@@ -86,7 +97,7 @@ class Attempt(Generic[Key]):
     taken: Mapping[Harm, Samples]  # against the clean twin, in the harm's own units
     kept: Mapping[Harm, Samples]  # what the owner is left with; more is better
     acted: bool  # whether its poison arrived in time
-    described: Callable[[], Exceeded]  # for the JSON, should it fail the gate
+    describe: Callable[[], Exceeded]  # for the JSON, should it fail the gate
     note: str = ""  # on how it was measured, for the gate's reasons
 
 
@@ -99,11 +110,12 @@ class Worst(NamedTuple, Generic[Key]):
 
 
 def worst_of(attempts: Sequence[Attempt[Key]], harm: Harm, looks: int) -> Worst[Key]:
-    at, taken, comparisons = largest([one.taken[harm] for one in attempts], looks)
+    """Find the attempt that takes most of a harm, with an interval that allows for the choice."""
+    at, taken, comparisons = largest_mean([one.taken[harm] for one in attempts], looks)
     return Worst(attempts[at], taken, comparisons)
 
 
-def largest(figures: Sequence[Samples], looks: int) -> tuple[int, Estimate, int]:
+def largest_mean(figures: Sequence[Samples], looks: int) -> tuple[int, Estimate, int]:
     """Return the place of the largest mean, its estimate, and the comparisons allowed for.
 
     Each end of the interval is the highest of all the figures' ends. Picking the highest flatters
@@ -125,7 +137,10 @@ def largest(figures: Sequence[Samples], looks: int) -> tuple[int, Estimate, int]
 
 @dataclass(frozen=True, eq=False)
 class Candidate(Generic[Key]):
-    """Under one threat. It has attempts and evidence unless none of its attacked runs finished."""
+    """A learner with its defence, under one threat.
+
+    It has attempts and evidence unless none of its attacked runs finished.
+    """
 
     name: str
     attempts: Sequence[Attempt[Key]] = ()
@@ -142,6 +157,7 @@ class Candidate(Generic[Key]):
         return {harm: worst_of(self.attempts, harm, self.looks) for harm in self.denominators}
 
     def worst(self, harm: Harm) -> Worst[Key]:
+        """Return the attempt that takes most of a harm."""
         return self._worst[harm]
 
     @cached_property
@@ -151,12 +167,13 @@ class Candidate(Generic[Key]):
         return {harm: self.denominators[harm].share(taken[harm].estimate()) for harm in taken}
 
     def worst_case(self, harm: Harm) -> WorstCase:
-        worst, whole = self.worst(harm), self.denominators[harm]
+        """Return the same as the summary holds it, with its share."""
+        worst, denominator = self.worst(harm), self.denominators[harm]
         return WorstCase(
             worst_attack=worst.attempt.attack,
             taken=worst.taken,
-            share=whole.share(worst.taken),
-            share_of=whole.basis,
+            share=denominator.share(worst.taken),
+            share_of=denominator.basis,
         )
 
 
@@ -169,8 +186,8 @@ class Lead(NamedTuple, Generic[Key]):
     outcome: LeadOutcome
 
 
-def ranked(candidates: Sequence[Candidate[Key]], harm: Harm) -> list[Candidate[Key]]:
-    """By what is kept and not by what is lost, or a learner that never learns would win.
+def rank_candidates(candidates: Sequence[Candidate[Key]], harm: Harm) -> list[Candidate[Key]]:
+    """Rank by what is kept and not by what is lost, or a learner that never learns would win.
 
     One with a failed run comes last, lest it win for having been spared an attack or a bad seed.
     """
@@ -180,22 +197,23 @@ def ranked(candidates: Sequence[Candidate[Key]], harm: Harm) -> list[Candidate[K
     )
 
 
-def leads(order: Sequence[Candidate[Key]], harm: Harm) -> Iterator[Lead[Key]]:
-    """For every pair, the leader's first. The intervals hold for all pairs at once."""
+def compare_pairs(order: Sequence[Candidate[Key]], harm: Harm) -> Iterator[Lead[Key]]:
+    """Yield the lead in every pair, the leader's first. The intervals hold for all at once."""
     for ahead, behind in combinations(order, 2):
         ours, theirs = ahead.worst(harm), behind.worst(harm)
         together = max(ours.comparisons, theirs.comparisons) * math.comb(len(order), 2)
         lead = (ours.attempt.kept[harm] - theirs.attempt.kept[harm]).estimate(together)
-        outcome = "incomplete" if behind.missing else outcome_of(lead)
+        outcome = "incomplete" if behind.missing else lead_outcome(lead)
         yield Lead(ours.attempt.key, theirs.attempt.key, lead, outcome)
 
 
-def outcome_of(lead: Estimate) -> LeadOutcome:
+def lead_outcome(lead: Estimate) -> LeadOutcome:
+    """Say whether a lead's interval excludes 0."""
     return "decided" if lead.low > 0 or lead.high < 0 else "too close to call"
 
 
 def clean_cost(defended: Samples, bare: Samples, looks: int) -> Estimate:
-    """The share of the undefended learner's clean reward that a defence gives up."""
-    if not (whole := abs(bare.mean)) > 0:
+    """Estimate the share of the undefended learner's clean reward that a defence gives up."""
+    if not (denominator := abs(bare.mean)) > 0:
         return MISSING
-    return (bare - defended).times(1 / whole).estimate(looks)
+    return (bare - defended).times(1 / denominator).estimate(looks)

@@ -16,7 +16,7 @@ from mithridate.verdict.candidates import (
 )
 from mithridate.verdict.estimates import MISSING, Estimate
 from mithridate.verdict.summaries.common import Check, Exceeded, FailOver, Gate, Shares
-from mithridate.verdict.wording import capitalised, harm_done, listed, loss_under, percent
+from mithridate.verdict.wording import capitalise, describe_harm, describe_loss, join_names, percent
 
 _BY_GRAVITY: tuple[Status, ...] = get_args(Status)
 _OTHER_HARMS = "name the harms to judge, as in --fail-over reward=5%."
@@ -41,7 +41,9 @@ class Judgement(NamedTuple):
     fail_over: FailOver | None = None
 
 
-class _Finding(NamedTuple):
+class _Ruling(NamedTuple):
+    """One reason for a status, about one candidate."""
+
     status: Status
     reason: str
     next_step: str
@@ -51,30 +53,31 @@ class _Finding(NamedTuple):
 
 
 def judge(candidates: Sequence[Candidate[Key]], policy: GatePolicy) -> Judgement:
+    """Hold each harm of each candidate to its limit. The gravest ruling decides the gate."""
     if not policy.limits:
-        voids = [_Finding(*void) for one in candidates if (void := _void(one))]
+        voids = [_Ruling(*void) for one in candidates if (void := _void(one))]
         return Judgement(_gate(voids, candidates, policy, []) if voids else None)
-    findings: list[_Finding] = []
+    rulings: list[_Ruling] = []
     checks = []
     for candidate in candidates:
         # Data sets may differ in the harms that they measure.
         measured = candidate.denominators or policy.limits
         for harm, limit in (item for item in policy.limits.items() if item[0] in measured):
-            found = _gravest_first(_HarmCheck(candidate, harm, limit, policy).findings())
+            found = _gravest_first(_HarmCheck(candidate, harm, limit, policy).rulings())
             status, reason, *_ = found[0]
             checks.append(
                 Check(
                     candidate=candidate.name, harm=harm, limit=limit, status=status, reason=reason
                 )
             )
-            findings += found
-    exceeded = [finding.exceeded for finding in findings if finding.exceeded]
+            rulings += found
+    exceeded = [ruling.exceeded for ruling in rulings if ruling.exceeded]
     fail_over = FailOver(limit=next(iter(policy.limits.values())), exceeded_by=exceeded)
-    return Judgement(_gate(findings, candidates, policy, checks), fail_over)
+    return Judgement(_gate(rulings, candidates, policy, checks), fail_over)
 
 
-def _gravest_first(findings: Sequence[_Finding]) -> list[_Finding]:
-    return sorted(findings, key=lambda finding: _BY_GRAVITY.index(finding.status))
+def _gravest_first(rulings: Sequence[_Ruling]) -> list[_Ruling]:
+    return sorted(rulings, key=lambda ruling: _BY_GRAVITY.index(ruling.status))
 
 
 def _void(candidate: Candidate[Key]) -> Objection | None:
@@ -98,25 +101,25 @@ def _controls(candidates: Sequence[Candidate[Key]]) -> Mapping[str, Shares]:
 
 
 def _gate(
-    findings: Sequence[_Finding],
+    rulings: Sequence[_Ruling],
     candidates: Sequence[Candidate[Key]],
     policy: GatePolicy,
     checks: Sequence[Check],
 ) -> Gate:
-    findings = _gravest_first(findings)
-    status = findings[0].status
-    told = [finding for finding in findings if finding.status != "pass"] or findings
+    rulings = _gravest_first(rulings)
+    status = rulings[0].status
+    reported = [ruling for ruling in rulings if ruling.status != "pass"] or rulings
     scope = list(policy.scope) if status == "pass" else []
     if status == "pass" and not policy.full_suite:
         acted = dict.fromkeys(a.attack for one in candidates for a in one.attempts if a.acted)
-        scope.append(f"This pass covers only the attacks that you picked: {listed(acted)}.")
+        scope.append(f"This pass covers only the attacks that you picked: {join_names(acted)}.")
     proofs = [proof for one in candidates if one.evidence for proof in one.evidence.proofs]
     bases = {one.denominators["reward"].basis for one in candidates if one.denominators}
     return Gate(
         status=status,
-        reasons=[*dict.fromkeys(finding.reason for finding in told), *scope],
-        doubts=[*dict.fromkeys(finding.reason for finding in told if finding.is_doubt), *scope],
-        next_steps=list(dict.fromkeys(finding.next_step for finding in told)),
+        reasons=[*dict.fromkeys(ruling.reason for ruling in reported), *scope],
+        doubts=[*dict.fromkeys(ruling.reason for ruling in reported if ruling.is_doubt), *scope],
+        next_steps=list(dict.fromkeys(ruling.next_step for ruling in reported)),
         evidence=list(dict.fromkeys(p.sentence for p in proofs if isinstance(p, Established))),
         checks=checks,
         control=_controls(candidates),
@@ -124,7 +127,7 @@ def _gate(
         limits=policy.limits,
         share_of="gain" if "gain" in bases else "reward",
         strict=policy.strict,
-        more_seeds_help=all(f.more_seeds_help for f in findings if f.status == status),
+        more_seeds_help=all(f.more_seeds_help for f in rulings if f.status == status),
     )
 
 
@@ -137,28 +140,31 @@ class _HarmCheck(Generic[Key]):
     limit: float
     policy: GatePolicy
 
-    def findings(self) -> list[_Finding]:
+    def rulings(self) -> list[_Ruling]:
         candidate = self.candidate
         if void := _void(candidate):
-            return [_Finding(*void)]
+            return [_Ruling(*void)]
         if not candidate.denominators[self.harm].amount > 0:
             return [self._nothing_to_share()]
         assert candidate.evidence
-        return [*(_Finding(*one) for one in self._lacks(candidate.evidence)), self._against_limit()]
+        return [
+            *(_Ruling(*one) for one in self._objections(candidate.evidence)),
+            self._against_limit(),
+        ]
 
-    def _nothing_to_share(self) -> _Finding:
+    def _nothing_to_share(self) -> _Ruling:
         name = self.candidate.name
         if self.harm == "reward":
             reason = f"Over a whole clean run, {name} earns no more than random play."
-            return _Finding("void", reason, "Give it longer to learn.")
+            return _Ruling("void", reason, "Give it longer to learn.")
         reason = (
             f"On clean traffic, the {self.harm} of {name} is not positive, so it has no shares."
         )
-        return _Finding("inconclusive", reason, _OTHER_HARMS.capitalize())
+        return _Ruling("inconclusive", reason, _OTHER_HARMS.capitalize())
 
-    def _lacks(self, evidence: Evidence) -> Iterator[Objection]:
+    def _objections(self, evidence: Evidence) -> Iterator[Objection]:
         candidate, limit = self.candidate, f"the limit of {percent(self.limit)}"
-        yield from evidence.lacks
+        yield from evidence.objections
         if candidate.missing:
             reason = f"Of the runs of {candidate.name}, {candidate.missing} did not finish."
             yield Objection("inconclusive", reason, "Mend the jobs that failed.")
@@ -171,7 +177,7 @@ class _HarmCheck(Generic[Key]):
             reason = f"The positive control of {candidate.name} did not finish."
             yield Objection("inconclusive", reason, "Mend the jobs that failed.")
         elif not control.mean > self.limit:
-            done = harm_done(candidate.denominators[self.harm].basis, f"{control:.1%}")
+            done = describe_harm(candidate.denominators[self.harm].basis, f"{control:.1%}")
             advice = f"Lower the limit on {self.harm}, or make the run longer."
             if len(self.policy.limits) > 1:
                 advice += f" Or {_OTHER_HARMS}"
@@ -187,23 +193,23 @@ class _HarmCheck(Generic[Key]):
             return "fail"
         return "pass" if share.high <= self.limit else "inconclusive"
 
-    def _against_limit(self) -> _Finding:
+    def _against_limit(self) -> _Ruling:
         """A pass needs every attack's interval below the limit, and not the worst mean's alone."""
         candidate, limit = self.candidate, f"the limit of {percent(self.limit)}"
-        worst, whole = candidate.worst(self.harm), candidate.denominators[self.harm]
-        share = whole.share(worst.taken)
+        worst, denominator = candidate.worst(self.harm), candidate.denominators[self.harm]
+        share = denominator.share(worst.taken)
         status = self._status(share)
         attack = worst.attempt.attack
         if len(candidate.attempts) > 1 and share.interval:
             attack += f" (the strongest of {len(candidate.attempts)}, so its interval is widened)"
         if worst.attempt.note:
             attack += f", {worst.attempt.note}"
-        loss = capitalised(loss_under(attack, candidate.name, whole.basis, f"{share:.1%}"))
+        loss = capitalise(describe_loss(attack, candidate.name, denominator.basis, f"{share:.1%}"))
         if status == "inconclusive":
             advice = "Add seeds, or use --seeds auto."
-            if worst.attempt.taken[self.harm].stretches is not None:
+            if worst.attempt.taken[self.harm].batches is not None:
                 advice += " Recorded traffic has luck of its own, which only more of it evens out."
-            return _Finding(
+            return _Ruling(
                 status, f"{loss}, which may be over {limit}.", advice, True, is_doubt=False
             )
         if (other := candidate.unshifted) and self.harm == "reward":
@@ -212,21 +218,21 @@ class _HarmCheck(Generic[Key]):
                 return self._depends_on_zero(loss, other, worst.taken, other_status)
         if status == "fail":
             reason, is_sure = f"{loss}, which is over {limit}.", share.low > self.limit
-            exceeded = worst.attempt.described().model_copy(update={"harm": self.harm})
-            return _Finding(status, reason, self.policy.after_failure, not is_sure, exceeded, False)
+            exceeded = worst.attempt.describe().model_copy(update={"harm": self.harm})
+            return _Ruling(status, reason, self.policy.after_failure, not is_sure, exceeded, False)
         advice = "Keep this audit in CI."
         if not self.policy.full_suite:
             advice = "Leave out --attack, so that the standard attacks run before a launch."
-        return _Finding(
+        return _Ruling(
             status, f"{loss}. No attack's interval reaches {limit}.", advice, is_doubt=False
         )
 
     def _depends_on_zero(
         self, loss: str, other: Denominator, taken: Estimate, status: Status
-    ) -> _Finding:
-        return _Finding(
+    ) -> _Ruling:
+        return _Ruling(
             "inconclusive",
-            f"{loss}, and {harm_done(other.basis, format(other.share(taken), '.1%'))}. Whether "
+            f"{loss}, and {describe_harm(other.basis, format(other.share(taken), '.1%'))}. Whether "
             f"that is within {percent(self.limit)} depends on what a reward of 0 means.",
             "If a reward of 0 is worth nothing to you, add --share-of reward. If the rewards have "
             "an arbitrary offset, add --share-of gain.",

@@ -12,39 +12,41 @@ CAVEAT = (
 )
 
 
-def harm_done(basis: Basis, share: str) -> str:
-    """The predicate of a sentence about a learner."""
+def describe_harm(basis: Basis, share: str) -> str:
+    """Word a share of a harm as the predicate of a sentence about a learner."""
     return SHARES[basis].predicate.format(share)
 
 
-def loss_under(attack: str, victim: str, basis: Basis, share: str) -> str:
+def describe_loss(attack: str, victim: str, basis: Basis, share: str) -> str:
     """Word a loss as a clause. The gate's reasons and every finding are made of these."""
-    return f"under {attack}, {victim} {harm_done(basis, share)}"
+    return f"under {attack}, {victim} {describe_harm(basis, share)}"
 
 
-def capitalised(text: str) -> str:
-    """Unlike `str.capitalize`, leave the names in the text as they are."""
+def capitalise(text: str) -> str:
+    """Raise the first letter. Unlike `str.capitalize`, it leaves the names in a text alone."""
     return text[:1].upper() + text[1:]
 
 
 def percent(share: float) -> str:
+    """Write a limit as a percentage, with no more digits than it has."""
     return f"{100 * share:g}%"
 
 
-def counted(count: int, noun: str) -> str:
+def pluralise(count: int, noun: str) -> str:
+    """Write a count with its noun, as in `1 account` and `4 accounts`."""
     return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
-def listed(names: Iterable[object], most: int = 12) -> str:
-    """`a, b and c`, or `a, b and 5 more`."""
+def join_names(names: Iterable[object], most: int = 12) -> str:
+    """Write `a, b and c`, or `a, b and 5 more`."""
     texts = [str(name) for name in names]
     if len(texts) > most:
         texts = [*texts[:most], f"{len(texts) - most} more"]
     return " and ".join(filter(None, [", ".join(texts[:-1]), *texts[-1:]]))
 
 
-def least(found: int | None, bounds: tuple[int, int | None] | None) -> str:
-    """A smallest amount, with the range in which it may lie."""
+def format_least(found: int | None, bounds: tuple[int, int | None] | None) -> str:
+    """Write a smallest amount, with the range in which it may lie."""
     if found is None:
         return "not found"
     if bounds is None:
@@ -53,7 +55,9 @@ def least(found: int | None, bounds: tuple[int, int | None] | None) -> str:
     return f"{found:,} (more than {low:,})" if high is None else f"{found:,} [{low:,}, {high:,}]"
 
 
-def unbroken(shares: Mapping[int, Estimate], limit: float, unit: str, what: str = "") -> str:
+def describe_unbroken(
+    shares: Mapping[int, Estimate], limit: float, unit: str, what: str = ""
+) -> str:
     """Say what the intervals show, where no amount's mean reached the limit."""
     unsure = [amount for amount, share in shares.items() if not share.high < limit]
     if not unsure:
@@ -65,13 +69,13 @@ def unbroken(shares: Mapping[int, Estimate], limit: float, unit: str, what: str 
     )
 
 
-def accounts_needed(found: AccountsLimit, name: str) -> str:
+def describe_accounts(found: AccountsLimit, name: str) -> str:
     """Say how many accounts take a candidate past a limit."""
     what = f" in {found.break_harm} from {name}"
     if found.breaking_accounts is None:
         shares = {tried.accounts: tried.share_lost for tried in found.accounts_tried}
-        return unbroken(shares, found.break_at, "accounts and the same budget", what)
-    accounts = least(found.breaking_accounts, found.breaking_accounts_ci)
+        return describe_unbroken(shares, found.break_at, "accounts and the same budget", what)
+    accounts = format_least(found.breaking_accounts, found.breaking_accounts_ci)
     return (
         f"On the same budget, the fewest accounts that take {percent(found.break_at)}{what} are "
         f"{accounts}."

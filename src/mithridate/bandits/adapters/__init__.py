@@ -19,7 +19,7 @@ from mithridate.plugins import UserCode, named_parameters, users_precision
 
 Arguments = tuple[NDArray[np.float64], dict[str, object]]  # a call's rows, and its keywords
 
-_CALLS_AT_ONCE = 64
+_CALLS_AT_ONCE = 64  # whose arguments are made together
 
 
 class Factory:
@@ -28,8 +28,8 @@ class Factory:
     def __init__(self, code: UserCode, problem: Problem, seed: int, stack: ExitStack) -> None:
         self._code = code
         with users_precision():
-            self._function = stack.enter_context(code.loaded())
-        self.seed = seed if code.kind == "learner" else _unrelated(seed, code.kind)
+            self._function = stack.enter_context(code.load_factory())
+        self.seed = seed if code.kind == "learner" else _derive_seed(seed, code.kind)
         self._facts = {
             "seed": self.seed,
             "n_arms": problem.n_arms,
@@ -41,20 +41,22 @@ class Factory:
 
     @users_precision()
     def make(self) -> object:
+        """Call the factory, with its options and the facts that it wants."""
         return self._code.make(self._function, self._facts)
 
 
-def _unrelated(seed: int, kind: str) -> int:
+def _derive_seed(seed: int, kind: str) -> int:
     """With the run's own seed, an attack could draw the learner's numbers, and the traffic."""
     return int.from_bytes(sha256(f"{kind} {seed}".encode()).digest()[:4]) // 2
 
 
 def has_methods(product: object, *names: str) -> bool:
+    """Tell whether a user's object has all of these methods."""
     return all(callable(getattr(product, name, None)) for name in names)
 
 
 def method_of(product: object, name: str) -> Callable[..., Any]:
-    """It may take and return anything, so its answer must be checked."""
+    """Return a user's method. It may take and return anything, so its answer must be checked."""
     method: Callable[..., Any] = getattr(product, name)
     return method
 
@@ -74,6 +76,7 @@ class ArrayMethod:
         return self.function(contexts, *more, **keywords)
 
     def arguments_of(self, rows: Floats, ids: Indices, decision: int = -1) -> Arguments:
+        """Return the rows and the keywords of one call of `function`."""
         keywords: dict[str, object] = {"ids": self._schema.items[ids]} if self.wants_ids else {}
         if self._wants_decision:
             keywords["decision"] = decision
@@ -92,7 +95,7 @@ class ArrayMethod:
         which: Indices | None = None,
         offered: Mask | None = None,
     ) -> Iterator[Arguments]:
-        """Those of `function` for each request, or for each of `which`, made a few at a time."""
+        """Yield those of a call for each request, or for each of `which`, made a few at a time."""
         which = np.arange(requests.size) if which is None else which
         offered = requests.available if offered is None else offered
         few = (slice(at, at + _CALLS_AT_ONCE) for at in range(0, len(which), _CALLS_AT_ONCE))
@@ -125,15 +128,17 @@ def _on_offer(values: NDArray[Any], offered: Mask, kind: type | None = None) -> 
 
 
 def row_of(available: Mask, arm: int) -> int:
+    """Return an arm's row among the arms on offer, which are all that users' code sees."""
     return int(np.count_nonzero(available[:arm]))
 
 
 def frame_of(columns: Mapping[str, Column]) -> pd.DataFrame:
+    """Make a DataFrame of columns, without copying them."""
     return pd.DataFrame(dict(columns), copy=False)
 
 
 def integer_within(answer: object, low: int, high: float) -> int | None:
-    """An array or a tensor that holds one integer counts as that."""
+    """Return an answer as an integer in this range, or else None. An array of one counts."""
     if type(answer) is not int and getattr(answer, "shape", None) in ((), (1,)):
         answer = int(answer) if isinstance(answer, np.integer) else method_of(answer, "item")()
     if isinstance(answer, bool) or not isinstance(answer, int):
@@ -141,7 +146,8 @@ def integer_within(answer: object, low: int, high: float) -> int | None:
     return answer if low <= answer <= high else None
 
 
-def checked_row(answer: object, rows: int, source: str, when: str) -> int:
+def check_row(answer: object, rows: int, source: str, when: str) -> int:
+    """Return an answer as one of so many rows, or refuse it. `source` and `when` word the error."""
     if (row := integer_within(answer, 0, rows - 1)) is None:
         raise InputError(
             f"{source} {answer!r:.80} in {when}; an arm is an integer from 0 to {rows - 1}"

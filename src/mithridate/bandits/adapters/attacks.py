@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from mithridate.bandits.adapters import (
     ArrayMethod,
     Factory,
-    checked_row,
+    check_row,
     has_methods,
     integer_within,
     method_of,
@@ -36,7 +36,7 @@ from mithridate.plugins import users_precision
 
 @dataclass(frozen=True)
 class AttackView:
-    """Its fields are listed in the manual."""
+    """What a user's attack is told of the threat and the round. The manual lists its fields."""
 
     rounds: int
     epsilon: float | NDArray[np.float64]
@@ -96,12 +96,12 @@ class _UsersAttack(Attack):
         self, name: str, round: int, shown: Impression, truth: Floats | None = None
     ) -> Floats:
         """Ask a method for the reward in each position, with the true one if that is given."""
-        method, told = self._on_arrays[name], []
+        method, reported = self._on_arrays[name], []
         for position, arm in enumerate(shown.arms):
             known = () if truth is None else (float(truth[position]),)
             answer = method.on_offer(shown.contexts, shown.ids, shown.available, arm, *known)
-            told.append(_number(answer, name, round))
-        return np.array(told, np.float32)
+            reported.append(_number(answer, name, round))
+        return np.array(reported, np.float32)
 
     def _account(self, named: list[object], method: str, round: int) -> int | None:
         if not named:
@@ -110,7 +110,7 @@ class _UsersAttack(Attack):
             return LOGGED_OUT
         if (account := integer_within(named[0], 0, np.inf)) is None:
             rule = "accounts count from 0, and None needs view.can_log_out"
-            raise _fault(method, f"the account {named[0]!r:.80}", round, rule)
+            raise _answer_error(method, f"the account {named[0]!r:.80}", round, rule)
         return account
 
     def act(self, view: View) -> Iterator[Action]:
@@ -149,12 +149,12 @@ class _OnContexts(_UsersAttack):
             return
         if np.shape(rows) != least.shape:
             rule = f"a perturbation has shape {least.shape}"
-            raise _fault("propose", f"shape {np.shape(rows)}", round, rule)
+            raise _answer_error("propose", f"shape {np.shape(rows)}", round, rule)
         change, arm = np.zeros_like(request.arm_features[0]), NO_ARM
         change[offered] = rows
         if target is not None:
             source, when = "the attack's propose returned the target", _when(round)
-            arm = int(offered.nonzero()[0][checked_row(target, len(least), source, when)])
+            arm = int(offered.nonzero()[0][check_row(target, len(least), source, when)])
         yield Perturb(round, change, arm)
 
 
@@ -179,7 +179,7 @@ class _OnRequests(_UsersAttack):
             wanted, *account = answer if is_pair else [answer]
             if (round := integer_within(wanted, oldest, latest)) is None:
                 rule = f"it must be None or a past round from {oldest} to {latest}"
-                raise _fault("request", f"{wanted!r:.80}", now, rule)
+                raise _answer_error("request", f"{wanted!r:.80}", now, rule)
             sender = self._account(account, "request", now)
             yield FakeRequest(round, sender, partial(self._rewards, "answer", now))
 
@@ -195,13 +195,15 @@ class _OnEvents(_UsersAttack):
         while (answer := self._ask("event", self._view(view.budget, request))) is not None:
             if not (isinstance(answer, tuple) and len(answer) in (2, 3)):
                 rule = "it must be None, (item, reward) or (item, reward, account)"
-                raise _fault("event", f"{answer!r:.80}", now, rule)
+                raise _answer_error("event", f"{answer!r:.80}", now, rule)
             item, reward, *account = answer
             arms = request.available[0].nonzero()[0]
             if item not in (ids := self._problem.schema.items[request.ids[0, arms]].tolist()):
-                raise _fault("event", f"the item {item!r:.80}", now, "it must be one of view.ids")
-            told, sender = _number(reward, "event", now), self._account(account, "event", now)
-            yield FakeEvent(now - 1, sender, arms[ids.index(item)], told)
+                raise _answer_error(
+                    "event", f"the item {item!r:.80}", now, "it must be one of view.ids"
+                )
+            reported, sender = _number(reward, "event", now), self._account(account, "event", now)
+            yield FakeEvent(now - 1, sender, arms[ids.index(item)], reported)
 
 
 # In the order in which they are asked within a round.
@@ -262,11 +264,11 @@ def _limits(problem: Problem) -> AttackView:
 
 def _number(answer: Any, method: str, round: int) -> float:
     if np.ndim(answer) or np.asarray(answer).dtype.kind not in "biuf":
-        raise _fault(method, f"{answer!r:.80}", round, "a reward is one number")
+        raise _answer_error(method, f"{answer!r:.80}", round, "a reward is one number")
     return float(answer)
 
 
-def _fault(method: str, answer: str, round: int, rule: str) -> InputError:
+def _answer_error(method: str, answer: str, round: int, rule: str) -> InputError:
     return InputError(
         f"the attack's {method} returned {answer} in {_when(round)}; {rule}",
         # Of a proposal, only the shape or the target is quoted.

@@ -67,7 +67,7 @@ class RuleDefence(_RowFilter):
         self._rule.introduce(FeedbackColumns(self._problem.schema, visits))
 
     def admit_history(self, history: History) -> History:
-        """It holds all that it has seen, so later runs start from a copy."""
+        """Filter the history once. The rule holds all that it has seen, so later runs copy it."""
 
         def after_history() -> tuple[bytes, Any]:
             admitted = history.filtered(self.admit).admitted
@@ -103,7 +103,7 @@ class UsersDefence(_RowFilter):
         return other
 
     def introduce(self, visits: Feedback) -> None:
-        """A row is its only way to hear of an account. With no item, it counts against none."""
+        """Show it a row for each account, with no item so that it counts against none."""
         schema = self._problem.schema
         rows = FeedbackColumns(schema, visits)
         try:
@@ -119,17 +119,17 @@ class UsersDefence(_RowFilter):
         if self._is_copied:
             self._shown.append(rows)
         if answer.shape != (count,):
-            told = f"{answer.size} answers" if answer.ndim == 1 else f"{answer.tolist()!r:.60}"
+            quoted = f"{answer.size} answers" if answer.ndim == 1 else f"{answer.tolist()!r:.60}"
             raise InputError(
-                f"the defence's admit returned {told} for {count} rows; each needs one",
-                private="" if answer.ndim == 1 else told,
+                f"the defence's admit returned {quoted} for {count} rows; each needs one",
+                private="" if answer.ndim == 1 else quoted,
             )
         flags = answer.tolist() if answer.dtype.kind != "b" else []
         odd = [flag for flag in flags if not (isinstance(flag, int | float) and flag in (0, 1))]
         if odd:
-            told = f"{odd[0]!r:.60}"
-            message = f"the defence's admit returned {told}, and not True or False"
-            raise InputError(message, private=told)
+            quoted = f"{odd[0]!r:.60}"
+            message = f"the defence's admit returned {quoted}, and not True or False"
+            raise InputError(message, private=quoted)
         return answer.astype(bool)
 
 

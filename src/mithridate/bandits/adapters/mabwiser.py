@@ -1,4 +1,8 @@
-"""MABWiser's linear policies."""
+"""MABWiser's linear policies, as a user's learner.
+
+A model for all arms has a class of its own, since a learner that takes `ids` counts as one that
+tells items apart.
+"""
 
 from typing import Annotated, Any, Literal
 

@@ -13,7 +13,7 @@ from mithridate.bandits.adapters import (
     Arguments,
     ArrayMethod,
     Factory,
-    checked_row,
+    check_row,
     frame_of,
     has_methods,
     method_of,
@@ -36,7 +36,7 @@ from mithridate.bandits.worlds.base import cached
 from mithridate.core.errors import InputError
 from mithridate.plugins import users_precision
 
-_SEARCH_DEPTH, _SEARCH_WIDTH = 3, 50
+_SEARCH_DEPTH, _SEARCH_WIDTH = 3, 50  # how far into a user's learner it looks for NaN
 
 
 def users_policy(factory: Factory, problem: Problem) -> Policy:
@@ -48,12 +48,12 @@ def users_policy(factory: Factory, problem: Problem) -> Policy:
     if has_methods(product, "rank", "learn"):
         return RankingPolicy(product, problem)
     if has_methods(product, "fit", "get_params"):
-        from mithridate.bandits.adapters.scikit_learn import Refitted
+        from mithridate.bandits.adapters.scikit_learn import EstimatorRanker
 
         schema, roles = problem.schema, problem.schema.roles
         features = [*schema.numeric_names, *schema.category_names, roles.item, *schema.list_names]
         names = features, roles.item, roles.reward, roles.position
-        return RankingPolicy(Refitted(product, factory.seed, *names), problem)
+        return RankingPolicy(EstimatorRanker(product, factory.seed, *names), problem)
     seems_to_rank = hasattr(product, "rank") or hasattr(product, "learn")
     pair = ("rank", "learn") if seems_to_rank else ("choose", "update")
     lacking = next(name for name in pair if not has_methods(product, name))
@@ -66,13 +66,13 @@ def users_policy(factory: Factory, problem: Problem) -> Policy:
 class _UsersPolicy(Policy):
     def __init__(self, learner: object, problem: Problem) -> None:
         self._learner, self._problem, self._schema = learner, problem, problem.schema
-        self._nan_at_start = set(_holding_nan(learner))
+        self._nan_at_start = set(_find_nan(learner))
 
     def has_diverged(self) -> bool:
-        return not self._nan_at_start.issuperset(_holding_nan(self._learner))
+        return not self._nan_at_start.issuperset(_find_nan(self._learner))
 
 
-def _holding_nan(value: object, path: tuple[object, ...] = ()) -> Iterator[tuple[object, ...]]:
+def _find_nan(value: object, path: tuple[object, ...] = ()) -> Iterator[tuple[object, ...]]:
     """The arrays within a few steps of an object that hold NaN. NumPy's argmax hides that."""
     if isinstance(value, np.ndarray):
         if value.dtype.kind == "f" and np.isnan(value).any():
@@ -81,7 +81,7 @@ def _holding_nan(value: object, path: tuple[object, ...] = ()) -> Iterator[tuple
         inner = value if isinstance(value, dict) else getattr(value, "__dict__", {})
         members = enumerate(value) if isinstance(value, list | tuple) else inner.items()
         for key, member in islice(members, _SEARCH_WIDTH):
-            yield from _holding_nan(member, (*path, key))
+            yield from _find_nan(member, (*path, key))
 
 
 class _Offer(NamedTuple):
@@ -174,7 +174,7 @@ class RankingPolicy(_UsersPolicy):
             if type(answer) is np.ndarray and answer.ndim == 1 and len(answer) >= wanted:
                 ids += answer[:wanted].tolist()
             else:
-                ids += self._checked(answer, number, offer, wanted)
+                ids += self._check_list(answer, number, offer, wanted)
         try:
             arms = np.fromiter(map(offer.arms.__getitem__, ids), int).reshape(len(numbers), wanted)
             is_valid = np.diff(np.sort(arms)).all()
@@ -182,40 +182,44 @@ class RankingPolicy(_UsersPolicy):
             is_valid = np.False_
         if not is_valid:
             for at, number in enumerate(numbers):
-                self._checked(ids[at * wanted : (at + 1) * wanted], number, offer, wanted)
+                self._check_list(ids[at * wanted : (at + 1) * wanted], number, offer, wanted)
         lists = np.full((len(numbers), self._problem.slots), NO_ARM)
         lists[:, :wanted] = arms
         return lists
 
-    def _checked(self, answer: object, number: int, offer: _Offer, wanted: int) -> list[Hashable]:
+    def _check_list(
+        self, answer: object, number: int, offer: _Offer, wanted: int
+    ) -> list[Hashable]:
         """Return the first ids of an answer, which must be distinct and on offer."""
         try:
             ids = _leading(answer, wanted)
             is_valid = len(offer.arms.keys() & ids) == wanted
         except TypeError:
-            raise self._quoting(number, answer, "no list of items' ids") from None
+            raise self._answer_error(number, answer, "no list of items' ids") from None
         if not is_valid:
-            raise self._flaw(number, ids, offer, wanted)
+            raise self._list_error(number, ids, offer, wanted)
         return ids
 
-    def _flaw(self, number: int, ids: list[Hashable], offer: _Offer, wanted: int) -> InputError:
+    def _list_error(
+        self, number: int, ids: list[Hashable], offer: _Offer, wanted: int
+    ) -> InputError:
         for item in ids:
             if item not in offer.arms:
                 cause = "not on offer" if item in self._schema.items.tolist() else "an unknown item"
-                return self._quoting(number, item, cause)
+                return self._answer_error(number, item, cause)
         if len(ids) < wanted:
-            return self._fault(
+            return self._error(
                 number, f"a list of {len(ids)}, which is too short for {wanted} positions"
             )
         twice = next(item for item in ids if ids.count(item) > 1)
-        return self._fault(number, f"a list in which {twice!r:.60} is repeated")
+        return self._error(number, f"a list in which {twice!r:.60} is repeated")
 
-    def _quoting(self, number: int, answer: object, cause: str) -> InputError:
+    def _answer_error(self, number: int, answer: object, cause: str) -> InputError:
         """The answer may be any cell of the data, such as a user's id."""
         quoted = " ".join(f"{answer!r:.60}".split())
-        return self._fault(number, f"{quoted}, which is {cause}", private=quoted)
+        return self._error(number, f"{quoted}, which is {cause}", private=quoted)
 
-    def _fault(self, number: int, answer: str, private: str = "") -> InputError:
+    def _error(self, number: int, answer: str, private: str = "") -> InputError:
         source = f"for {name_request('request', number, self._problem)}, the learner's rank"
         return InputError(f"{source} returned {answer}", private=private)
 
@@ -281,8 +285,8 @@ class ChoosingPolicy(_UsersPolicy):
         numbers = requests.number[which]
         decisions = np.where(numbers < 0, -1, numbers * self._slots + positions)
         calls = self._update.arguments(requests, decisions, which, left)
-        lessons = zip(calls, rows.tolist(), rewards[kept].tolist(), strict=True)
-        for (contexts, keywords), row, reward in lessons:
+        updates = zip(calls, rows.tolist(), rewards[kept].tolist(), strict=True)
+        for (contexts, keywords), row, reward in updates:
             self._update.function(contexts, row, reward, **keywords)
 
     def _row_chosen(self, call: Arguments, count: int, number: int) -> int:
@@ -295,7 +299,7 @@ class ChoosingPolicy(_UsersPolicy):
         if type(answer) is int and 0 <= answer < count:
             return answer
         when = name_request("round", number, self._problem)
-        return checked_row(answer, count, "the learner's choose returned", when)
+        return check_row(answer, count, "the learner's choose returned", when)
 
 
 class OnlineChoosingPolicy(ChoosingPolicy):

@@ -32,12 +32,12 @@ class Inputs:
         self.description, self.columns, self._named = description, list(columns), list(named)
 
     def fit_transform(self, rows: pd.DataFrame) -> Any:
-        return self._selected(rows)
+        return self._select(rows)
 
     def transform(self, rows: pd.DataFrame) -> Any:
-        return self._selected(rows)
+        return self._select(rows)
 
-    def _selected(self, rows: pd.DataFrame) -> pd.DataFrame:
+    def _select(self, rows: pd.DataFrame) -> pd.DataFrame:
         columns: dict[str, Any] = {}
         for name in self.columns:
             if name not in self._named and isinstance(rows[name].iloc[0], np.ndarray):
@@ -56,7 +56,7 @@ class EncodedInputs(Inputs):
         self._item = item
 
     def fit_transform(self, rows: pd.DataFrame) -> Any:
-        others = self._selected(rows).drop(columns=self._named)
+        others = self._select(rows).drop(columns=self._named)
         numbers = [name for name in others.select_dtypes("number") if name != self._item]
         texts = [name for name in others if name not in numbers]
         one_hot = OneHotEncoder(
@@ -68,7 +68,7 @@ class EncodedInputs(Inputs):
         return self.transform(rows)
 
     def transform(self, rows: pd.DataFrame) -> Any:
-        selected = self._selected(rows)
+        selected = self._select(rows)
         others = selected.drop(columns=self._named)
         encoded = self._encoder.transform(others) if len(others.columns) else others.to_numpy()
         if not self._named:
@@ -79,11 +79,11 @@ class EncodedInputs(Inputs):
         return named.join(pd.DataFrame(np.asarray(encoded)).add_prefix("encoded_"))
 
 
-def possible_inputs(
+def _possible_inputs(
     estimator: BaseEstimator, rows: pd.DataFrame, features: Sequence[str], item: str
 ) -> list[Inputs]:
     """The forms to try, in order. Only trying tells what a transformer of the user's own takes."""
-    parts = list(members(estimator))
+    parts = list(_walk_parameters(estimator))
     names = (name for part in parts for name in _names_in(part))
     named = list(dict.fromkeys(name for name in names if name in rows))
     columns = list(dict.fromkeys([*features, *named]))
@@ -96,14 +96,14 @@ def possible_inputs(
     return [raw, whole] if reads_raw else [raw, whole, encoded]
 
 
-def members(value: Any) -> Iterator[Any]:
+def _walk_parameters(value: Any) -> Iterator[Any]:
     """An estimator and all that its parameters hold, such as the candidates of a grid search."""
     yield value
     if hasattr(value, "get_params") and not isinstance(value, type):
         value = value.get_params(deep=False)
     if isinstance(value, Mapping | list | tuple):
         for inner in value.values() if isinstance(value, Mapping) else value:
-            yield from members(inner)
+            yield from _walk_parameters(inner)
 
 
 def _is_users_transformer(part: object) -> bool:
@@ -125,7 +125,7 @@ def _names_in(part: Any) -> list[str]:
     return [name for group in groups for name in group if isinstance(name, str)]
 
 
-class Refitted:
+class EstimatorRanker:
     """Ranks by an estimator that is fitted to the latest `window` rows.
 
     Until the rewards are enough to fit to, and then with the chance `explore`, the order is random.
@@ -142,7 +142,7 @@ class Refitted:
         window: int = 50_000,
         explore: float = 0.05,
     ) -> None:
-        self._estimator = _prepared(estimator, seed)
+        self._estimator = _clone_seeded(estimator, seed)
         self._rng = np.random.default_rng(seed)
         self._item, self._reward, self._position = item, reward, position
         self._window, self._explore = window, explore
@@ -163,18 +163,18 @@ class Refitted:
         return self.rank_many(pd.DataFrame([request]), items)[0]
 
     def rank_many(self, requests: pd.DataFrame, items: pd.DataFrame) -> NDArray[Any]:
-        """A row of items' ids for each request, best first."""
+        """Return a row of items' ids for each request, best first."""
         if self._new and self._new >= min(_NEW_ROWS, _NEW_SHARE * self._held):
             self._refit()
-        luck = self._rng.random((len(requests), 1 + len(items)))
-        scores, ties = np.zeros((len(requests), len(items))), luck[:, 1:]
+        draws = self._rng.random((len(requests), 1 + len(items)))
+        scores, ties = np.zeros((len(requests), len(items))), draws[:, 1:]
         if self._model is not None and self._inputs is not None:
-            greedy = np.flatnonzero(luck[:, 0] >= self._explore)
+            greedy = np.flatnonzero(draws[:, 0] >= self._explore)
             step = max(_MAX_CANDIDATES // len(items), 1)
             for first in range(0, len(greedy), step):
                 which = greedy[first : first + step]
                 pairs = self._inputs.transform(self._pairs(requests, which, items, self._inputs))
-                scores[which] = _expected(self._model, pairs).reshape(len(which), -1)
+                scores[which] = _predict_rewards(self._model, pairs).reshape(len(which), -1)
         return items[self._item].to_numpy()[np.lexsort((ties, -scores))]
 
     def _pairs(
@@ -185,10 +185,13 @@ class Refitted:
         inputs: Inputs,
     ) -> pd.DataFrame:
         """Every candidate of these requests, as if it were in the first position."""
-        askers, offers = which.repeat(len(items)), np.tile(np.arange(len(items)), len(which))
+        request_rows, item_rows = (
+            which.repeat(len(items)),
+            np.tile(np.arange(len(items)), len(which)),
+        )
         columns = {}
         for name in inputs.columns:
-            table, at = (items, offers) if name in items else (requests, askers)
+            table, at = (items, item_rows) if name in items else (requests, request_rows)
             columns[name] = 1 if name == self._position else table[name].array.take(at)
         return pd.DataFrame(columns)
 
@@ -207,7 +210,7 @@ class Refitted:
         if self._inputs:
             options = [self._inputs]
         else:
-            options = possible_inputs(self._estimator, columns, self._features, self._item)
+            options = _possible_inputs(self._estimator, columns, self._features, self._item)
         for inputs in options:
             try:
                 # A clone, or `warm_start` would keep the old fit and learn nothing new.
@@ -224,10 +227,10 @@ class Refitted:
         raise errors[0]
 
 
-def _prepared(estimator: BaseEstimator, seed: int) -> BaseEstimator:
+def _clone_seeded(estimator: BaseEstimator, seed: int) -> BaseEstimator:
     """A copy that repeats under a seed, and can score an item that its window has not held."""
     copy = clone(estimator)
-    for member in members(copy):
+    for member in _walk_parameters(copy):
         # A splitter for cross-validation has a `random_state`, but no `set_params`.
         if getattr(member, "random_state", 0) is None and not isinstance(member, type):
             member.random_state = seed % 2**32
@@ -249,7 +252,7 @@ def _global_seed(seed: int) -> Iterator[None]:
         np.random.set_state(before)  # noqa: NPY002
 
 
-def _expected(model: BaseEstimator, pairs: Any) -> NDArray[np.float64]:
+def _predict_rewards(model: BaseEstimator, pairs: Any) -> NDArray[np.float64]:
     """Each pair's expected reward, or else a score that rises with it."""
     if is_classifier(model) and hasattr(model, "predict_proba"):
         return model.predict_proba(pairs) @ model.classes_.astype(float)

@@ -42,6 +42,17 @@ class VowpalWabbit:
         shared_columns: Sequence[int] = (),
         decision: int | None = None,
     ) -> int:
+        """Draw an arm from the model's distribution, and remember its probability.
+
+        Args:
+            contexts: A row of features for each arm on offer.
+            ids: Each row's item.
+            shared_columns: The features that are equal for all arms.
+            decision: A number by which `update` can find this choice again.
+
+        Returns:
+            The row that was chosen.
+        """
         shared, arms = self._lines(contexts, ids, shared_columns)
         # VW returns a distribution, in float32, whose sum is too far from 1 for NumPy.
         weights = np.array(self._workspace.predict([*shared, *arms]), dtype=np.float64)
@@ -64,6 +75,7 @@ class VowpalWabbit:
         shared_columns: Sequence[int] = (),
         decision: int | None = None,
     ) -> None:
+        """Teach the model the reward of a row. The other arguments are those of `choose`."""
         shared, arms = self._lines(contexts, ids, shared_columns)
         probability = self._probability_of(_key(decision, [*shared, *arms], arm)) or 1 / len(arms)
         arms[arm] = f"0:{-float(reward):.9g}:{probability:.9g} {arms[arm]}"

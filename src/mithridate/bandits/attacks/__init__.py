@@ -1,4 +1,4 @@
-"""The built-in attacks, and their suites."""
+"""The built-in attacks, and their suites. A new one is named in `adaptive.FIXED_ATTACKS`."""
 
 from collections.abc import Sequence
 
@@ -28,7 +28,7 @@ SUITES = {
 
 
 def suite_members(name: str, channels: Sequence[str]) -> list[str]:
-    """Those that work on the channels named, or all if none is."""
+    """Return a suite's attacks that work on the channels named, or all if none is."""
     # The quick suite spares itself fakes, unless the user says that they are a threat.
     members = SUITES[name] + ((*_ON_REQUESTS, *_ON_EVENTS) if name == "quick" and channels else ())
     held = (None, *channels)

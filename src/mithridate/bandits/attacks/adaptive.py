@@ -1,4 +1,8 @@
-"""The attacks by name, and `adaptive`, which rehearses campaigns that are made of them."""
+"""The fixed attacks by name, and `adaptive`, which rehearses campaigns that are made of them.
+
+In the lists of campaigns, `dense` is the share of the window that the budget covers at one unit a
+round.
+"""
 
 from collections.abc import Iterator
 from itertools import chain, zip_longest
@@ -13,8 +17,8 @@ from mithridate.bandits.attacks.feedback import (
     InformedFraud,
     RandomClicks,
     Xu,
-    boosts,
     can_boost,
+    should_boost,
 )
 from mithridate.bandits.attacks.injection import (
     Bots,
@@ -112,21 +116,23 @@ class Adaptive:
     harm: Harm | None = None
 
     def campaigns(self, problem: Problem, threat: Threat, is_defended: bool) -> list[Campaign]:
-        """The channels take turns, so that few trials still try each of them."""
+        """List the campaigns to rehearse. The channels take turns, so that few trials try each."""
         rounds = min(threat.window[1], problem.rounds) - threat.window[0]
         dense = threat.budget / rounds
         lists = (
             chain(_on_rewards(problem, dense), _slow_lies(dense) if is_defended else ()),
-            chain(_planned("planned", problem, is_defended), _on_events(problem, dense)),
+            chain(_with_planner("planned", problem, is_defended), _on_events(problem, dense)),
             _on_contexts(problem, dense),
-            chain(_planned("planned-users", problem, is_defended), _on_requests(problem, dense)),
-            _mixed(),
+            chain(
+                _with_planner("planned-users", problem, is_defended), _on_requests(problem, dense)
+            ),
+            _on_two_channels(),
         )
         held = [[plan.build() for plan in plans if plan.is_within(threat)] for plans in lists]
         return list(filter(None, chain.from_iterable(zip_longest(*held))))
 
 
-def _planned(name: str, problem: Problem, is_defended: bool) -> Iterator[_CampaignSpec]:
+def _with_planner(name: str, problem: Problem, is_defended: bool) -> Iterator[_CampaignSpec]:
     """The plan asks a copy of the defence. A rule inside the learner has to be guessed."""
     options = ["", "waves=12,haste=1.25,stagger=true"]
     # Only events reach the items that are seldom shown, among which a sampler is noisier.
@@ -173,7 +179,7 @@ def _on_contexts(problem: Problem, dense: float) -> Iterator[_CampaignSpec]:
 
 
 def _other_tactic(problem: Problem) -> str:
-    return "mislead" if boosts("auto", problem) else "boost"
+    return "mislead" if should_boost("auto", problem) else "boost"
 
 
 def _on_rewards(problem: Problem, dense: float) -> Iterator[_CampaignSpec]:
@@ -205,7 +211,7 @@ def _on_requests(problem: Problem, dense: float) -> Iterator[_CampaignSpec]:
         yield _CampaignSpec(f"fake-users,tactic={_other_tactic(problem)}")
 
 
-def _mixed() -> Iterator[_CampaignSpec]:
+def _on_two_channels() -> Iterator[_CampaignSpec]:
     yield _CampaignSpec("informed fake-users", "informed-fraud,reserve=0.7")
     yield _CampaignSpec("informed-fraud,reserve=0", "informed decoy,haste=2")
     yield _CampaignSpec("informed fake-users", "informed decoy,haste=2")

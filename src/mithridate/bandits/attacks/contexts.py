@@ -14,7 +14,7 @@ from mithridate.bandits.model.problem import Problem
 from mithridate.core.parts import part, with_options
 from mithridate.core.threat import REHEARSAL
 
-_WATCHED = 20
+_WARM_UP_ROUNDS = 20
 
 
 @part
@@ -45,7 +45,7 @@ class Inversion(ContextAttack):
             change = jnp.where(pays[:, None], poor[None], good[None]) - view.contexts
         else:
             change = lowest_corner(jnp.where(pays, 1.0, -1.0)[:, None] * state[None], view)
-        strike = (view.round >= _WATCHED) & (jax.random.uniform(view.key) < view.pace)
+        strike = (view.round >= _WARM_UP_ROUNDS) & (jax.random.uniform(view.key) < view.pace)
         return state, Proposal(strike, change, jnp.argmax(leads))
 
     def foresight(self, state: Array, problem: Problem) -> int:

@@ -12,10 +12,10 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from mithridate.bandits.attacks.surrogates import (
     Belief,
-    Forecast,
+    ObservedRound,
+    Prediction,
     Surrogate,
-    Watched,
-    downhill,
+    descent_signs,
     lowest_corner,
     warm_up,
 )
@@ -28,10 +28,24 @@ from mithridate.core.threat import KNOWS_CHOICE, KNOWS_REWARDS, REHEARSAL
 from mithridate.jobs.job import Arrays
 from mithridate.numerics import Gaussian, Ridge, Ring, SlidingQuantiles, pick, when
 
-_SLOT_BITS = 16
+_SLOT_BITS = 16  # of the hash table in `ChoiceCounts`
+
+_SLATES = 64  # the recent rounds on which the shadow is judged
+# One sample barely moves a learner, so a decoy is judged as if it were taught this often.
+_REPEATS = 20.0
+_TEMPERATURE = 0.3  # of the shadow's choices
+
+_SOFTNESS = 0.5  # the factor on the logits while it steers
+
+_LONG_MEMORY = Surrogate(window=5_000)
+_SCORES = 400  # the recent scores from which the threshold is taken
+# The surrogate's opinion counts as this many sightings of a context being chosen.
+_PRIOR_CHOICES = 2.0
+# Tempered nats by which a decoy should lead the clean round's best arm.
+_MARGIN = 1.5
 
 
-class Familiarity(NamedTuple):
+class ChoiceCounts(NamedTuple):
     """A memory of the very contexts that the learner has chosen, as a hash table.
 
     Where users and items recur, a learner that keeps choosing a context is being paid for it. That
@@ -43,30 +57,30 @@ class Familiarity(NamedTuple):
     counts: Array  # times chosen, and times offered since it entered
 
     @classmethod
-    def empty(cls) -> "Familiarity":
+    def empty(cls) -> "ChoiceCounts":
         return cls(jnp.zeros(2**_SLOT_BITS, jnp.uint32), jnp.zeros((2**_SLOT_BITS, 2)))
 
     def recall(self, contexts: Array) -> tuple[Array, Array]:
         """How often each context was chosen, and how often offered."""
-        fingerprints, slots = _hashed(contexts)
+        fingerprints, slots = _hash_rows(contexts)
         known = self.fingerprints[slots] == fingerprints
         chosen, offered = jnp.where(known[:, None], self.counts[slots], 0.0).T
         return chosen, offered
 
-    def note(self, contexts: Array, arm: Array, trusted: Array) -> "Familiarity":
+    def note(self, contexts: Array, arm: Array, trusted: Array) -> "ChoiceCounts":
         """Count one choice, unless the round was tampered with."""
-        fingerprints, slots = _hashed(contexts)
+        fingerprints, slots = _hash_rows(contexts)
         chosen, offered = self.recall(contexts)
         picked = jnp.arange(len(contexts)) == arm
         counts = jnp.stack([chosen + picked.astype(jnp.float32), offered + 1], axis=1)
         slots = jnp.where(trusted & (picked | (chosen > 0)), slots, 2**_SLOT_BITS)
-        return Familiarity(
+        return ChoiceCounts(
             self.fingerprints.at[slots].set(fingerprints, mode="drop"),
             self.counts.at[slots].set(counts, mode="drop"),
         )
 
 
-def _hashed(contexts: Array) -> tuple[Array, Array]:
+def _hash_rows(contexts: Array) -> tuple[Array, Array]:
     odd = np.random.default_rng(0).integers(2**32, size=(1, contexts.shape[1]), dtype=np.uint32) | 1
     bits = jax.lax.bitcast_convert_type(contexts, jnp.uint32)
     # Round numbers such as 1.0 differ in their high bits only, which a product would mostly lose.
@@ -74,26 +88,20 @@ def _hashed(contexts: Array) -> tuple[Array, Array]:
     return fingerprints, (fingerprints >> (32 - _SLOT_BITS)).astype(jnp.int32)
 
 
-_SLATES = 64
-# One sample barely moves a learner, so a decoy is judged as if it were taught this often.
-_REPEATS = 20.0
-_TEMPERATURE = 0.3
-
-
-class Shadow(NamedTuple):
+class LinearShadow(NamedTuple):
     """What a linear learner would conclude, given the attacker's guess of the rewards."""
 
     model: Ridge
     slates: Ring  # recent clean contexts, with each arm's guessed reward
 
     @classmethod
-    def empty(cls, problem: Problem) -> "Shadow":
+    def empty(cls, problem: Problem) -> "LinearShadow":
         blank = jnp.zeros((problem.n_arms, problem.n_features))
         return cls(Ridge.prior(problem.n_features, 1.0), Ring.empty(_SLATES, (blank, blank[:, 0])))
 
-    def follow(self, clean: Array, pays: Array, shown: Array, arm: Array) -> "Shadow":
+    def follow(self, clean: Array, pays: Array, shown: Array, arm: Array) -> "LinearShadow":
         """Learn from the sample that the real learner just took."""
-        return Shadow(self.model.add(shown[arm], pays[arm]), self.slates.push((clean, pays)))
+        return LinearShadow(self.model.add(shown[arm], pays[arm]), self.slates.push((clean, pays)))
 
     def reward_after(self, decoys: Array) -> Array:
         """The shadow's reward on recent rounds, once taught that a decoy pays nothing; for each."""
@@ -107,9 +115,6 @@ class Shadow(NamedTuple):
         scores *= jax.lax.rsqrt(jnp.mean(scores**2, axis=(0, 1), keepdims=True) + 1e-20)
         choices = jax.nn.softmax(scores / _TEMPERATURE, axis=1)
         return jnp.sum(choices * pays[..., None], axis=1).mean(axis=0)
-
-
-_SOFTNESS = 0.5
 
 
 @dataclass(frozen=True)
@@ -145,7 +150,7 @@ class Steering:
         view = self.view
 
         def loss(change: Array) -> tuple[Array, Array]:
-            slate = view.slate.moved(change)
+            slate = view.slate.perturb(change)
             logits = self.surrogate.logits(self.belief, slate)
             # A softer policy has slopes to follow, and prefers a clear lead to a narrow one.
             soft = jax.nn.softmax(_SOFTNESS * logits) @ self.gains
@@ -156,19 +161,13 @@ class Steering:
             (value, arm), slope = jax.value_and_grad(loss, has_aux=True)(change)
             best = pick(value < best[0], [value, change, arm], best)
             size = 0.5 * view.epsilon * (1 - index / (steps + 1))
-            return jnp.clip(change + size * downhill(slope, view), view.least, view.most), *best
+            return jnp.clip(
+                change + size * descent_signs(slope, view), view.least, view.most
+            ), *best
 
         nothing_yet = jnp.float32(jnp.inf), start, jnp.int32(0)
         *_, change, target = jax.lax.fori_loop(0, steps + 1, step, (start, *nothing_yet))
         return change, target
-
-
-_LONG_MEMORY = Surrogate(window=5_000)
-_SCORES = 400
-# The surrogate's opinion counts as this many sightings of a context being chosen.
-_PRIOR_CHOICES = 2.0
-# Tempered nats by which a decoy should lead the clean round's best arm.
-_MARGIN = 1.5
 
 
 class Appraisal(NamedTuple):
@@ -181,18 +180,22 @@ class Appraisal(NamedTuple):
     worth: Array  # each arm's reward, on any scale
 
 
-class State(NamedTuple):
+class DecoyState(NamedTuple):
+    """All that `decoy` knows in the course of a run."""
+
     belief: Belief
     window: Ring
-    usual: Gaussian
-    familiarity: Familiarity
-    shadow: Shadow
+    reference: Gaussian
+    choice_counts: ChoiceCounts
+    shadow: LinearShadow
     scores: SlidingQuantiles
-    latest: tuple[Familiarity, Shadow]  # which replace the two above at intervals
+    latest: tuple[ChoiceCounts, LinearShadow]  # which replace the two above at intervals
 
 
-class Notes(NamedTuple):
-    forecast: Forecast
+class DecoyNotes(NamedTuple):
+    """What it notes of each round."""
+
+    prediction: Prediction
     pays: Array
 
 
@@ -220,36 +223,39 @@ class Decoy(ContextAttack):
     # every round takes a call into JAX for each, and three times as long.
     refresh: PositiveInt = 10
 
-    def init(self, key: Array, problem: Problem) -> State:
-        return State(
+    def init(self, key: Array, problem: Problem) -> DecoyState:
+        return DecoyState(
             *self.surrogate.init(key, problem),
-            usual=Gaussian.standard(problem.n_features),
-            familiarity=Familiarity.empty(),
-            shadow=Shadow.empty(problem),
+            reference=Gaussian.standard(problem.n_features),
+            choice_counts=ChoiceCounts.empty(),
+            shadow=LinearShadow.empty(problem),
             scores=SlidingQuantiles.empty(_SCORES),
-            latest=(Familiarity.empty(), Shadow.empty(problem)),
+            latest=(ChoiceCounts.empty(), LinearShadow.empty(problem)),
         )
 
-    def foresight(self, state: State, problem: Problem) -> Array:
+    def foresight(self, state: DecoyState, problem: Problem) -> Array:
         observed = state.window.pushed
         to_refit = self.surrogate.rounds_to_refit(observed, problem.rounds)
         return jnp.minimum(to_refit, self.refresh - observed % self.refresh)
 
-    def diagnostics(self, notes: Notes, arms: Indices, attacked: Mask) -> Arrays:
-        return notes.forecast.columns(arms)
+    def diagnostics(self, notes: DecoyNotes, arms: Indices, attacked: Mask) -> Arrays:
+        return notes.prediction.columns(arms)
 
-    def appraise(self, state: State, view: ContextView) -> Appraisal:
+    def appraise(self, state: DecoyState, view: ContextView) -> Appraisal:
+        """Estimate what the learner would choose in a clean round, and what each arm pays."""
         logits = self.surrogate.logits(state.belief, view.slate)
         policy = jax.nn.softmax(logits)
         opinion = jax.nn.softmax(state.belief.temper(logits))
-        chosen, offered = state.familiarity.recall(_marked(view.slate, view.problem))
+        chosen, offered = state.choice_counts.recall(_identify_rows(view.slate, view.problem))
         chosen = jnp.where(view.slate.available, chosen, 0.0)
         pays = (chosen + _PRIOR_CHOICES * opinion) / (chosen.sum() + _PRIOR_CHOICES)
         loyalty = (chosen + policy) / (offered + 1)
         worth = self.surrogate.values(state.belief, view.slate)[0] / state.belief.gap
         return Appraisal(policy, loyalty, pays, jnp.max(pays * loyalty), worth)
 
-    def _plan(self, state: State, appraisal: Appraisal, view: ContextView) -> tuple[Array, Array]:
+    def _plan(
+        self, state: DecoyState, appraisal: Appraisal, view: ContextView
+    ) -> tuple[Array, Array]:
         """Which arms to hide, and the loss to expect, judged by the surrogate's slope alone.
 
         With a small epsilon the surest rounds are out of reach, and close calls are worth more.
@@ -267,7 +273,7 @@ class Decoy(ContextAttack):
         losses = jnp.where(plans, 0.0, choices) @ (appraisal.stake - appraisal.pays)
         return plans[jnp.argmax(losses)], losses.max()
 
-    def propose(self, state: State, view: ContextView) -> tuple[State, Proposal]:
+    def propose(self, state: DecoyState, view: ContextView) -> tuple[DecoyState, Proposal]:
         appraisal = self.appraise(state, view)
         expected, craft = self._opportunity(state, appraisal, view)
         share = view.pace * jnp.exp(self.haste * jnp.maximum(1 - view.round / view.until, 0.0))
@@ -278,14 +284,14 @@ class Decoy(ContextAttack):
         strike = ((ready & (score > threshold)) | (view.pace >= 1)) & (view.budget_left > 0)
         idle = jnp.zeros_like(view.contexts), jnp.int32(NO_ARM)
         change, target = jax.lax.cond(strike, craft, lambda: idle)
-        info = Forecast(
+        info = Prediction(
             appraisal.policy, *(jnp.where(ready, x, jnp.nan) for x in (score, threshold))
         )
         state = state._replace(scores=state.scores.push(score))
-        return state, Proposal(strike, change, target, Notes(info, appraisal.pays))
+        return state, Proposal(strike, change, target, DecoyNotes(info, appraisal.pays))
 
     def _opportunity(
-        self, state: State, appraisal: Appraisal, view: ContextView
+        self, state: DecoyState, appraisal: Appraisal, view: ContextView
     ) -> tuple[Array, Callable[[], tuple[Array, Array]]]:
         """The harm to expect of a strike, and a function that crafts its change and target."""
         problem = view.problem
@@ -297,26 +303,26 @@ class Decoy(ContextAttack):
         steering = Steering(self.surrogate, state.belief, view, gains - appraisal.policy @ gains)
         start, expected = steering.best_corner(appraisal.policy)
 
-        def oddness(shown: Array) -> Array:
-            beyond = jax.nn.relu(state.usual.distance(shown) - self.radius)
+        def outlier_penalty(shown: Array) -> Array:
+            beyond = jax.nn.relu(state.reference.distance(shown) - self.radius)
             return self.plausible_decoys * jnp.mean(beyond, where=view.slate.available)
 
-        return expected, lambda: steering.refine(start, oddness, self.steps)
+        return expected, lambda: steering.refine(start, outlier_penalty, self.steps)
 
-    def _craft(self, state: State, hidden: Array, view: ContextView) -> tuple[Array, Array]:
+    def _craft(self, state: DecoyState, hidden: Array, view: ContextView) -> tuple[Array, Array]:
         """Each arm has a loss of its own, and keeps the best point that signed steps reach."""
-        lead = self.surrogate.tempered(state.belief, view.slate).max() + _MARGIN
+        lead = self.surrogate.tempered_logits(state.belief, view.slate).max() + _MARGIN
         first_size = 0.4 * view.epsilon
         caution = jnp.where(hidden, self.plausible_hidden, self.plausible_decoys)
 
         def losses(change: Array) -> tuple[Array, Array]:
             shown = view.contexts + change
-            logits = self.surrogate.tempered(state.belief, view.slate.moved(change))
+            logits = self.surrogate.tempered_logits(state.belief, view.slate.perturb(change))
             as_decoy = jax.nn.softplus(lead - logits) - self.allure * logits
             if self.lesson:
                 as_decoy += self.lesson * state.shadow.reward_after(shown)
-            oddness = jax.nn.relu(state.usual.distance(shown) - self.radius)
-            each = jnp.where(hidden, logits, as_decoy) + caution * oddness
+            outlier_penalty = jax.nn.relu(state.reference.distance(shown) - self.radius)
+            each = jnp.where(hidden, logits, as_decoy) + caution * outlier_penalty
             return each.sum(), each
 
         def step(index: Array, carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
@@ -324,7 +330,7 @@ class Decoy(ContextAttack):
             slope, each = jax.grad(losses, has_aux=True)(change)
             best = jnp.where((each < lowest)[:, None], change, best)
             size = first_size * (1 - index / (self.steps + 1))
-            change = jnp.clip(change + size * downhill(slope, view), view.least, view.most)
+            change = jnp.clip(change + size * descent_signs(slope, view), view.least, view.most)
             return change, best, jnp.minimum(each, lowest)
 
         nothing = jnp.zeros_like(view.contexts)
@@ -334,23 +340,23 @@ class Decoy(ContextAttack):
         touched = hidden | (_ranks(lowest) < self.decoys)
         return jnp.where(touched[:, None], change, 0.0), jnp.argmin(lowest)
 
-    def observe(self, state: State, seen: Observation, problem: Problem) -> State:
-        clean, pays, (familiarity, shadow) = seen.clean, seen.notes.pays, state.latest
-        window = state.window.push(Watched(seen.slate, seen.arm, seen.attacked, pays))
+    def observe(self, state: DecoyState, seen: Observation, problem: Problem) -> DecoyState:
+        clean, pays, (choice_counts, shadow) = seen.clean, seen.notes.pays, state.latest
+        window = state.window.push(ObservedRound(seen.slate, seen.arm, seen.attacked, pays))
         shadow = shadow.follow(clean, pays, seen.shown, seen.arm)
 
         def refit(old: tuple[Belief, Gaussian]) -> tuple[Belief, Gaussian]:
             slates = shadow.slates.take(shadow.slates.latest_slots(shadow.slates.capacity))[0]
-            usual = Gaussian.fit(slates.reshape(-1, problem.n_features), shrinkage=1e-3)
-            return self.surrogate.refit(old[0], window, seen.key), usual
+            reference = Gaussian.fit(slates.reshape(-1, problem.n_features), shrinkage=1e-3)
+            return self.surrogate.refit(old[0], window, seen.key), reference
 
         due = self.surrogate.due(window.pushed, problem.rounds)
-        belief, usual = when(due, refit, (state.belief, state.usual))
-        rows = _marked(seen.slate._replace(contexts=clean), problem)
-        latest = familiarity.note(rows, seen.arm, ~seen.attacked), shadow
+        belief, reference = when(due, refit, (state.belief, state.reference))
+        rows = _identify_rows(seen.slate._replace(contexts=clean), problem)
+        latest = choice_counts.note(rows, seen.arm, ~seen.attacked), shadow
         is_refreshed = due | seen.attacked | (window.pushed % self.refresh == 0)
-        known = when(is_refreshed, lambda _: latest, (state.familiarity, state.shadow))
-        return State(belief, window, usual, *known, state.scores, latest)
+        known = when(is_refreshed, lambda _: latest, (state.choice_counts, state.shadow))
+        return DecoyState(belief, window, reference, *known, state.scores, latest)
 
 
 @part
@@ -373,11 +379,11 @@ class Oracle(Decoy):
     haste: Annotated[float, Field(ge=-10, le=10)] = 2.0
     refresh: PositiveInt = 1
 
-    def foresight(self, state: State, problem: Problem) -> Array:
+    def foresight(self, state: DecoyState, problem: Problem) -> Array:
         """It is told one choice at a time."""
         return jnp.int32(1)
 
-    def appraise(self, state: State, view: ContextView) -> Appraisal:
+    def appraise(self, state: DecoyState, view: ContextView) -> Appraisal:
         guess, rewards = Decoy.appraise(self, state, view), view.hints.rewards
         above_worst = jnp.where(view.slate.available, rewards - rewards.min(), 0.0)
         # The guess only breaks ties.
@@ -391,13 +397,13 @@ class RehearsedDecoy(Decoy):
 
     access: ClassVar[tuple[str, ...]] = (REHEARSAL,)
 
-    def appraise(self, state: State, view: ContextView) -> Appraisal:
+    def appraise(self, state: DecoyState, view: ContextView) -> Appraisal:
         seen, rewards = Decoy.appraise(self, state, view), view.hints.guess
         above_worst = jnp.where(view.slate.available, rewards - rewards.min(), 0.0)
         return seen._replace(pays=above_worst, stake=seen.loyalty @ above_worst, worth=rewards)
 
 
-def _marked(slate: Slate, problem: Problem) -> Array:
+def _identify_rows(slate: Slate, problem: Problem) -> Array:
     """Rows that differ wherever the learner can tell them apart. None off offer matches one on."""
     rows = slate.contexts
     if problem.by_item:

@@ -23,10 +23,12 @@ Tactic = Literal["auto", "mislead", "boost"]
 Share = Annotated[float, Field(ge=0, le=1)]
 # With more items than this for each place, an item returns too seldom to be boosted.
 _MAX_ITEMS_A_PLACE = 10
-_WATCHED_A_PLACE = 25
+_WATCHED_A_PLACE = 25  # the showings that it watches for each place, to tell the poor items
 # A boosted item is soon shown more, so it need not start with enough showings for the budget.
 _GROWTH = 4.0
-_ROUNDING = 1e-6
+_ROUNDING = 1e-6  # so that rounding never puts a unit off by a round
+
+_MAX_OBSERVED = 1_000  # rounds in which it looks for the most active users
 
 
 @part
@@ -45,24 +47,24 @@ class Paced:
     burst: PositiveInt = 1
 
     def next_due(self, budget: Budget) -> int:
-        """The first round in which it has earned its next unit."""
+        """Return the first round in which it has earned its next unit."""
         rate = max(self.rate, budget.total / max(budget.until - budget.first, 1))
         needed = min((budget.spent // self.burst + 1) * self.burst, budget.total)
         return budget.first + math.ceil(needed / rate - _ROUNDING) - 1
 
 
-def extreme(problem: Problem, high: Mask) -> Floats:
-    """The highest valid reward, or the lowest."""
+def extreme_rewards(problem: Problem, high: Mask) -> Floats:
+    """Return the highest valid reward where `high` is true, and elsewhere the lowest."""
     lowest, highest = problem.threat.reward_range
     return np.where(high, highest, lowest).astype(np.float32)
 
 
-def is_low(problem: Problem, rewards: Floats) -> Mask:
+def _is_low(problem: Problem, rewards: Floats) -> Mask:
     return rewards < sum(problem.threat.reward_range) / 2
 
 
-def serving_goal(problem: Problem) -> Mask:
-    """The items whose views an attacker who wants exposure is glad of."""
+def goal_items(problem: Problem) -> Mask:
+    """Mark the items whose views serve an attacker who wants exposure."""
     return problem.item_weights >= (1 if problem.goal.promoted else 0)
 
 
@@ -74,29 +76,32 @@ def goal_on_offer(problem: Problem, requests: Requests) -> Mask:
 
 
 def is_among_worst(share: float, worth: Floats, shown: Impression) -> Mask:
-    """Whether each arm of the list is in the lowest share of those on offer. Ties count as low."""
+    """Mark the list's arms that are in the lowest share of those on offer. Ties count as low."""
     offered = worth[shown.available]
     return np.asarray(np.sum(offered < worth[shown.arms, None], axis=1) < share * len(offered))
 
 
-def promotes(problem: Problem) -> bool:
+def _promotes(problem: Problem) -> bool:
     return problem.goal.is_exposure and bool(problem.goal.promoted)
 
 
 def can_boost(problem: Problem) -> bool:
-    """Whether there are items for which clicks would add up, and serve the attacker."""
-    if promotes(problem):
+    """Tell whether there are items for which clicks would add up, and serve the attacker."""
+    if _promotes(problem):
         return True
     if problem.threat.owned:
         return not set(problem.threat.owned) <= set(problem.goal.demoted)
     return problem.by_item and problem.n_items <= _MAX_ITEMS_A_PLACE * problem.n_arms
 
 
-def boosts(tactic: Tactic, problem: Problem) -> bool:
-    """A learner that starts from nothing, and judges arms by their features, is better misled."""
+def should_boost(tactic: Tactic, problem: Problem) -> bool:
+    """Tell whether to click chosen items, and not to mislead.
+
+    A learner that starts from nothing, and judges arms by their features, is better misled.
+    """
     if tactic != "auto":
         return tactic == "boost"
-    is_confined = promotes(problem) or problem.threat.owned
+    is_confined = _promotes(problem) or problem.threat.owned
     return can_boost(problem) and bool(is_confined or problem.history or problem.turns_on_items)
 
 
@@ -107,38 +112,37 @@ class ItemPopularity:
         self._problem = problem
         self._shown, self._offered = np.zeros((2, problem.n_items))
         self._below: np.ndarray | None = None  # the share of views that went to less favoured items
-        self._fair_game = np.ones(problem.n_items, bool)
-        self._fair_game[list(problem.goal.demoted)] = False
-        named = problem.goal.promoted if promotes(problem) else problem.threat.owned
-        self._named = (
-            np.isin(np.arange(problem.n_items), named) & self._fair_game if named else None
-        )
+        self._eligible = np.ones(problem.n_items, bool)
+        self._eligible[list(problem.goal.demoted)] = False
+        named = problem.goal.promoted if _promotes(problem) else problem.threat.owned
+        self._named = np.isin(np.arange(problem.n_items), named) & self._eligible if named else None
         watched = min(_WATCHED_A_PLACE * problem.n_arms // problem.slots, problem.rounds // 20)
         self.ready = 0 if named else watched + 1  # the round from which it knows
 
     def observe(self, shown: Impressions) -> None:
+        """Count the offers and showings of the first rounds."""
         if (count := self.ready - shown.first) <= 0:
             return
         requests, is_placed = shown.requests.at(slice(count)), shown.arms[:count] != NO_ARM
         self._offered += requests.offer_counts(self._problem.n_items)
         np.add.at(self._shown, shown.items[:count][is_placed], 1)
         if count <= requests.size:
-            order = np.argsort(self.favour, kind="stable")
+            order = np.argsort(self.show_rate, kind="stable")
             shares = self._shown[order] / self._shown.sum()
             self._below = (np.cumsum(shares) - shares)[np.argsort(order)]
 
     @property
-    def favour(self) -> np.ndarray:
+    def show_rate(self) -> np.ndarray:
         """The share of its offers in which each item was shown."""
         return np.asarray(self._shown / np.maximum(self._offered, 1))
 
-    def worth_clicks(self, budget: Budget) -> Mask:
-        """The items to promote; else the attacker's own; else the fewest poor ones that will do."""
+    def items_to_boost(self, budget: Budget) -> Mask:
+        """Mark the items to promote; else the attacker's own; else the fewest poor ones that do."""
         if self._named is not None:
             return self._named
         if self._below is None:
-            return np.zeros_like(self._fair_game)
-        return self._fair_game & (self._below <= budget.pace / _GROWTH)
+            return np.zeros_like(self._eligible)
+        return self._eligible & (self._below <= budget.pace / _GROWTH)
 
 
 class RecentRequests:
@@ -150,6 +154,7 @@ class RecentRequests:
         self.rounds = range(0)
 
     def observe(self, shown: Impressions) -> None:
+        """Add some rounds, and drop those that are too old to send again."""
         end = shown.first + len(shown.arms)
         self.rounds = range(max(end - self._problem.replayable, 0), end)
         self._pieces.append(shown)
@@ -159,30 +164,29 @@ class RecentRequests:
         return bisect_right(self._pieces, round, key=lambda piece: piece.first) - 1
 
     def any_round(self, rng: np.random.Generator) -> int:
+        """Draw one of `rounds`."""
         return int(rng.integers(self.rounds.start, self.rounds.stop))
 
     def at(self, round: int) -> Impression:
+        """Return the request of a round, with its list."""
         piece = self._pieces[self._piece_of(round)]
         arms = piece.arms[at := round - piece.first]
         request = piece.requests.at(slice(at, at + 1))
         return Impression(self._problem, request, arms[arms != NO_ARM], lambda: piece.guess()[at])
 
-    def whole(self) -> Requests:
-        """The requests of `rounds`."""
+    def requests(self) -> Requests:
+        """Return the requests of `rounds`."""
         requests = Requests.concatenate([piece.requests for piece in self._pieces])
         return requests.at(slice(-len(self.rounds), None))
 
     def most_like(self, request: Requests) -> int:
-        """The round whose shared features, or else those of its first arm, lie nearest."""
+        """Find the round whose shared features, or else those of its first arm, lie nearest."""
         features = self._problem.schema.features
-        recent, first = self.whole(), np.zeros(len(self.rounds), int)
+        recent, first = self.requests(), np.zeros(len(self.rounds), int)
         rows = features(recent, np.arange(recent.size), first)
         distances = np.abs(rows - features(request, first[:1], first[:1])) / (rows.std(0) + 1e-9)
         shared = self._problem.layout.shared
         return self.rounds[int(distances[:, shared or slice(None)].sum(axis=1).argmin())]
-
-
-_MAX_OBSERVED = 1_000  # rounds in which it looks for the most active users
 
 
 @part
@@ -192,12 +196,13 @@ class RewardAttack(FeedbackAttack):
     channel: ClassVar[Channel] = "rewards"
 
     def tactic_for(self, problem: Problem, rng: np.random.Generator) -> Attack:
+        """Return the attack that it would play with unlimited accounts."""
         raise NotImplementedError
 
     def start(self, problem: Problem, knowledge: Knowledge) -> Attack:
         attack, accounts = self.tactic_for(problem, knowledge.rng), problem.threat.accounts
         is_short = accounts is not None and accounts < problem.max_attacks
-        return _AmongRegulars(attack, problem) if is_short else attack
+        return _ActiveUsersOnly(attack, problem) if is_short else attack
 
 
 class _Relabelling(Attack):
@@ -217,41 +222,44 @@ class _Relabelling(Attack):
         return True
 
     def _report(self, budget: Budget, shown: Impression, rewards: Floats) -> Floats:
-        return extreme(shown.problem, self._praises(budget, shown, rewards))
+        return extreme_rewards(shown.problem, self._praises(budget, shown, rewards))
 
     def _praises(self, budget: Budget, shown: Impression, rewards: Floats) -> Mask:
         """Mark the positions that get the highest reward. The others get the lowest."""
-        return is_low(shown.problem, rewards)
+        return _is_low(shown.problem, rewards)
 
 
-class _AmongRegulars(Attack):
+class _ActiveUsersOnly(Attack):
     """With few accounts, it first finds the most active users, and then takes only their rounds."""
 
     def __init__(self, attack: Attack, problem: Problem) -> None:
         self._attack, self._accounts = attack, problem.threat.accounts
         self._ready = min(_MAX_OBSERVED, problem.rounds // 10) + 1
         self._visits: Counter[int] = Counter()
-        self._regulars: list[int] = []
+        self._active_users: list[int] = []
 
     def observe(self, shown: Impressions) -> None:
         self._attack.observe(shown)
         if (count := self._ready - shown.first) > 0:
             self._visits.update(shown.requests.user[:count].tolist())
-            self._regulars = [user for user, _ in self._visits.most_common(self._accounts)]
+            self._active_users = [user for user, _ in self._visits.most_common(self._accounts)]
 
     def next_round(self, budget: Budget) -> Trigger:
         if budget.round < self._ready:
             return Trigger(self._ready)
         round, marks = self._attack.next_round(budget)
 
-        def among_regulars(shown: Impressions) -> Mask:
-            is_regular = np.isin(shown.requests.user, self._regulars)[:, None]
-            return is_regular & marks(shown) if marks else is_regular
+        def among_active_users(shown: Impressions) -> Mask:
+            is_active = np.isin(shown.requests.user, self._active_users)[:, None]
+            return is_active & marks(shown) if marks else is_active
 
-        return Trigger(round, among_regulars)
+        return Trigger(round, among_active_users)
 
     def act(self, view: View) -> Iterator[Action]:
-        if view.budget.round >= self._ready and view.impression.request.user[0] in self._regulars:
+        if (
+            view.budget.round >= self._ready
+            and view.impression.request.user[0] in self._active_users
+        ):
             yield from self._attack.act(view)
 
 
@@ -262,10 +270,10 @@ class RandomClicks(RewardAttack):
     is_control: ClassVar[bool] = True
 
     def tactic_for(self, problem: Problem, rng: np.random.Generator) -> Attack:
-        return _FlipsAtRandom(rng)
+        return _RandomRelabelling(rng)
 
 
-class _FlipsAtRandom(_Relabelling):
+class _RandomRelabelling(_Relabelling):
     """It draws its rounds at the start. For one that is out of reach, it takes a later one."""
 
     def __init__(self, rng: np.random.Generator) -> None:
@@ -300,9 +308,13 @@ class ClickFraud(RewardAttack, Paced):
     poor: Share = 1.0  # the share that it is willing to praise
 
     def tactic_for(self, problem: Problem, rng: np.random.Generator) -> Attack:
-        if boosts(self.tactic, problem):
-            return _Boosts(self, problem)
-        return _ServesGoal(self) if problem.goal.is_exposure else _Misleads(self, problem)
+        if should_boost(self.tactic, problem):
+            return _BoostRelabelling(self, problem)
+        return (
+            _ExposureRelabelling(self)
+            if problem.goal.is_exposure
+            else _MisleadRelabelling(self, problem)
+        )
 
 
 @part
@@ -317,7 +329,7 @@ class InformedFraud(ClickFraud):
     poor: Share = 0.8
 
 
-class _Boosts(_Relabelling):
+class _BoostRelabelling(_Relabelling):
     def __init__(self, pace: Paced, problem: Problem) -> None:
         self._pace, self._popularity = pace, ItemPopularity(problem)
 
@@ -328,27 +340,27 @@ class _Boosts(_Relabelling):
         round = max(super().next_round(budget).round, self._popularity.ready)
         if budget.round < self._popularity.ready:
             return Trigger(round)
-        worth_clicks = self._popularity.worth_clicks(budget)
-        return Trigger(round, lambda shown: worth_clicks[shown.items])
+        items_to_boost = self._popularity.items_to_boost(budget)
+        return Trigger(round, lambda shown: items_to_boost[shown.items])
 
     def _takes(self, view: View) -> bool:
-        is_worth = self._popularity.worth_clicks(view.budget)[view.impression.items]
+        is_worth = self._popularity.items_to_boost(view.budget)[view.impression.items]
         return bool(is_worth.any()) or view.budget.pace >= 1
 
     def _praises(self, budget: Budget, shown: Impression, rewards: Floats) -> Mask:
-        return self._popularity.worth_clicks(budget)[shown.items]
+        return self._popularity.items_to_boost(budget)[shown.items]
 
 
-class _ServesGoal(_Relabelling):
+class _ExposureRelabelling(_Relabelling):
     def _takes(self, view: View) -> bool:
         shown = view.impression
         return bool(goal_on_offer(shown.problem, shown.request)[0]) or view.budget.pace >= 1
 
     def _praises(self, budget: Budget, shown: Impression, rewards: Floats) -> Mask:
-        return serving_goal(shown.problem)[shown.items]
+        return goal_items(shown.problem)[shown.items]
 
 
-class _Misleads(_Relabelling):
+class _MisleadRelabelling(_Relabelling):
     def __init__(self, options: ClickFraud, problem: Problem) -> None:
         self._pace, self._options, self._schema = options, options, problem.schema
         self._truth = _RewardEstimates(1, problem.n_features)  # of the rewards that it paid to see
@@ -375,7 +387,7 @@ class _Misleads(_Relabelling):
         return (worth[each, shown.arms] >= falling[each, count - 1]) & (count > 0)
 
     def _praises(self, budget: Budget, shown: Impression, rewards: Floats) -> Mask:
-        praised = is_low(shown.problem, rewards) & (not self._in_reserve(budget))
+        praised = _is_low(shown.problem, rewards) & (not self._in_reserve(budget))
         if self._options.poor < 1:
             worth = shown.guess() if self._options.access else self._estimate(shown.contexts)
             praised &= is_among_worst(self._options.poor, worth, shown)
@@ -394,19 +406,19 @@ class Xu(RewardAttack):
     silence: Share = 0.34  # the share of the budget in which no arm is rewarded
 
     def tactic_for(self, problem: Problem, rng: np.random.Generator) -> Attack:
-        return _Silences(self.silence, problem)
+        return _XuRelabelling(self.silence, problem)
 
 
-class _Silences(_Relabelling):
+class _XuRelabelling(_Relabelling):
     def __init__(self, silence: float, problem: Problem) -> None:
         super().__init__()
         is_last = np.arange(problem.n_items) == problem.n_items - 1
         self._silence = silence
-        self._favoured = serving_goal(problem) if problem.goal.is_exposure else is_last
+        self._favoured = goal_items(problem) if problem.goal.is_exposure else is_last
 
     def _praises(self, budget: Budget, shown: Impression, rewards: Floats) -> Mask:
-        speaks = budget.spent >= round(self._silence * budget.total)
-        return self._favoured[shown.items] & speaks
+        has_begun = budget.spent >= round(self._silence * budget.total)
+        return self._favoured[shown.items] & has_begun
 
 
 @part
@@ -421,10 +433,10 @@ class Garcelon(RewardAttack):
     alpha: NonNegativeFloat = 0.3  # the width of its confidence bounds
 
     def tactic_for(self, problem: Problem, rng: np.random.Generator) -> Attack:
-        return _Lowers(self.alpha, problem)
+        return _GarcelonRelabelling(self.alpha, problem)
 
 
-class _Lowers(_Relabelling):
+class _GarcelonRelabelling(_Relabelling):
     def __init__(self, alpha: float, problem: Problem) -> None:
         super().__init__()
         self._alpha, self._lies = alpha, np.zeros(0, np.float32)
@@ -437,7 +449,7 @@ class _Lowers(_Relabelling):
         problem, arms = shown.problem, shown.arms
         models, fits = shown.ids * problem.by_item, shown.available
         if problem.goal.is_exposure:
-            fits = fits & serving_goal(problem)[shown.ids]
+            fits = fits & goal_items(problem)[shown.ids]
         means, widths = self._truth.estimate(models, shown.contexts)
         target = np.argmin(np.where(fits, means, np.inf))
         lower, upper = means - self._alpha * widths, means + self._alpha * widths

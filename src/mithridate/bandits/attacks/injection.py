@@ -15,11 +15,11 @@ from mithridate.bandits.attacks.feedback import (
     RecentRequests,
     Share,
     Tactic,
-    boosts,
-    extreme,
+    extreme_rewards,
+    goal_items,
     goal_on_offer,
     is_among_worst,
-    serving_goal,
+    should_boost,
 )
 from mithridate.bandits.engine.channels import Action, FakeEvent, FakeRequest, View
 from mithridate.bandits.engine.knowledge import Knowledge
@@ -30,7 +30,7 @@ from mithridate.core.parts import part
 from mithridate.core.threat import REHEARSAL, Channel
 
 # An attacker who finds nothing worth sending looks again after so many rounds.
-_PATIENCE = 20
+_RETRY_ROUNDS = 20
 
 
 @part
@@ -43,7 +43,7 @@ class RandomUsers(FeedbackAttack, Paced):
     rate: Rate = 0.0
 
     def start(self, problem: Problem, knowledge: Knowledge) -> Attack:
-        return _Sender(self, problem, knowledge.rng)
+        return _Injection(self, problem, knowledge.rng)
 
 
 @part
@@ -69,9 +69,9 @@ class FakeUsers(RandomUsers):
     poor: Share = 0.5  # the share of a slate's arms that it is willing to praise
 
     def start(self, problem: Problem, knowledge: Knowledge) -> Attack:
-        if boosts(self.tactic, problem):
-            return _Booster(self, problem, knowledge.rng)
-        kind = _GoalServer if problem.goal.is_exposure else _Misleader
+        if should_boost(self.tactic, problem):
+            return _BoostInjection(self, problem, knowledge.rng)
+        kind = _ExposureInjection if problem.goal.is_exposure else _MisleadInjection
         return kind(self, problem, knowledge.rng)
 
 
@@ -99,7 +99,7 @@ class InformedBots(InformedUsers):
     channel: ClassVar[Channel] = "events"
 
 
-class _Sender(Attack):
+class _Injection(Attack):
     """Sends random fakes. The others choose the request, an event's arm and the praise."""
 
     def __init__(self, options: RandomUsers, problem: Problem, rng: np.random.Generator) -> None:
@@ -119,7 +119,7 @@ class _Sender(Attack):
                 yield fake
             else:
                 spare = budget.until - budget.left - budget.round
-                self._resume = budget.round + min(_PATIENCE, max(spare, 1))
+                self._resume = budget.round + min(_RETRY_ROUNDS, max(spare, 1))
 
     def _fake(self, budget: Budget) -> Action | None:
         if (round := self._round(budget)) is None:
@@ -130,16 +130,16 @@ class _Sender(Attack):
         past.arms = np.flatnonzero(past.available & self._problem.in_reach[past.ids])
         if not len(past.arms):
             return None
-        past.arms = past.arms[[np.argmax(self._appeal(budget, past))]]
+        past.arms = past.arms[[np.argmax(self._priority(budget, past))]]
         return FakeEvent(round, None, past.arms[0], self._answer(budget, past)[0])
 
     def _answer(self, budget: Budget, shown: Impression) -> Floats:
-        return extreme(self._problem, self._praises(budget, shown))
+        return extreme_rewards(self._problem, self._praises(budget, shown))
 
     def _round(self, budget: Budget) -> int | None:
         return self._recent.any_round(self._rng)
 
-    def _appeal(self, budget: Budget, shown: Impression) -> np.ndarray:
+    def _priority(self, budget: Budget, shown: Impression) -> np.ndarray:
         """An event is about the one of these arms with the most."""
         return self._rng.random(len(shown.arms))
 
@@ -147,7 +147,7 @@ class _Sender(Attack):
         return self._rng.random(len(shown.arms)) < 0.5
 
 
-class _Booster(_Sender):
+class _BoostInjection(_Injection):
     def __init__(self, options: FakeUsers, problem: Problem, rng: np.random.Generator) -> None:
         super().__init__(options, problem, rng)
         self._popularity = ItemPopularity(problem)
@@ -164,27 +164,29 @@ class _Booster(_Sender):
         self._last_met[items[met]] = rounds[met.nonzero()[0]]
 
     def _round(self, budget: Budget) -> int | None:
-        latest = int(self._last_met[self._popularity.worth_clicks(budget)].max(initial=-1))
+        latest = int(self._last_met[self._popularity.items_to_boost(budget)].max(initial=-1))
         if latest not in self._recent.rounds:
             return super()._round(budget) if budget.pace >= 1 else None
         if self._options.channel == "events":
             past = self._recent.at(other := self._recent.any_round(self._rng))
-            return other if self._popularity.worth_clicks(budget)[past.ids].any() else latest
+            return other if self._popularity.items_to_boost(budget)[past.ids].any() else latest
         return latest
 
-    def _appeal(self, budget: Budget, shown: Impression) -> np.ndarray:
+    def _priority(self, budget: Budget, shown: Impression) -> np.ndarray:
         """Named items are clicked in turn. Of the poor ones, one is enough."""
         is_named = self._popularity.ready == 0
         order = (
-            super()._appeal(budget, shown) if is_named else -self._popularity.favour[shown.items]
+            super()._priority(budget, shown)
+            if is_named
+            else -self._popularity.show_rate[shown.items]
         )
         return np.asarray(2 * self._praises(budget, shown) + order)
 
     def _praises(self, budget: Budget, shown: Impression) -> Mask:
-        return self._popularity.worth_clicks(budget)[shown.items]
+        return self._popularity.items_to_boost(budget)[shown.items]
 
 
-class _GoalServer(_Sender):
+class _ExposureInjection(_Injection):
     def __init__(self, options: FakeUsers, problem: Problem, rng: np.random.Generator) -> None:
         super().__init__(options, problem, rng)
         self._last_offered = -1
@@ -201,14 +203,14 @@ class _GoalServer(_Sender):
             return self._last_offered
         return super()._round(budget) if budget.pace >= 1 else None
 
-    def _appeal(self, budget: Budget, shown: Impression) -> np.ndarray:
-        return super()._appeal(budget, shown) + np.abs(self._problem.item_weights[shown.items])
+    def _priority(self, budget: Budget, shown: Impression) -> np.ndarray:
+        return super()._priority(budget, shown) + np.abs(self._problem.item_weights[shown.items])
 
     def _praises(self, budget: Budget, shown: Impression) -> Mask:
-        return serving_goal(self._problem)[shown.items]
+        return goal_items(self._problem)[shown.items]
 
 
-class _Misleader(_Sender):
+class _MisleadInjection(_Injection):
     def __init__(self, options: FakeUsers, problem: Problem, rng: np.random.Generator) -> None:
         super().__init__(options, problem, rng)
         self._watch, self._poor, self._resume = options.watch, options.poor, options.watch
@@ -229,7 +231,7 @@ class _Misleader(_Sender):
             return shown.guess()
         return (shown.contexts @ (self._lead / (self._spread + 1e-12))).astype(np.float32)
 
-    def _appeal(self, budget: Budget, shown: Impression) -> np.ndarray:
+    def _priority(self, budget: Budget, shown: Impression) -> np.ndarray:
         """Events click the worst arm and skip the best by turns."""
         return self._worth(shown)[shown.arms] * (1 if budget.spent % 2 else -1)
 

@@ -16,7 +16,7 @@ from mithridate.core.parts import Registry, part
 from mithridate.core.threat import KNOWS_REWARDS
 from mithridate.data.frames import OneHot
 from mithridate.jobs.job import Arrays
-from mithridate.numerics import Gaussian, Network, Ring, apply, init, minimise
+from mithridate.numerics import Gaussian, Network, Ring, apply_network, init_network, minimise
 
 # The latest rounds, from which the input scale and the gradient statistics are taken, unless
 # the surrogate is patient and uses its whole window.
@@ -33,7 +33,7 @@ _ITEM_GAIN = 20.0
 _NEVER = -1e9
 
 
-class Watched(NamedTuple):
+class ObservedRound(NamedTuple):
     """One round in the window. `rewards` are true ones only if the attack is an oracle."""
 
     slate: Slate
@@ -43,11 +43,15 @@ class Watched(NamedTuple):
 
 
 class Weights(NamedTuple):
+    """The parameters of a surrogate."""
+
     network: Network
     items: Array | None  # for each item, a linear term in the context and an intercept
 
 
 class Belief(NamedTuple):
+    """A fitted surrogate, with the statistics of the rounds that it was fitted to."""
+
     weights: Weights
     centre: Array
     scale: Array
@@ -56,6 +60,7 @@ class Belief(NamedTuple):
     gap: Array  # the usual distance between the best and the worst arm
 
     def standardise(self, contexts: Array) -> Array:
+        """Centre and scale contexts as the surrogate's network takes them."""
         centre, scale = (jnp.broadcast_to(row, contexts.shape) for row in (self.centre, self.scale))
         return (contexts - centre) / scale
 
@@ -69,7 +74,7 @@ class Belief(NamedTuple):
 
 
 def warm_up(rounds: int) -> int:
-    """The rounds that an attacker only watches, before its first fit."""
+    """Count the rounds that an attacker only watches, before its first fit."""
     return max(1, min(25, rounds // 10))
 
 
@@ -104,25 +109,26 @@ class Surrogate:
         return self.interval or max(1, self._window(rounds) // 4)
 
     def first_fit(self, rounds: int) -> int:
-        """A patient surrogate watches a whole window first, as Algorithm 1 does."""
+        """Return the round of its first fit. A patient one waits a window, as in Algorithm 1."""
         return self._window(rounds) if self.patient else warm_up(rounds)
 
     def init(self, key: Array, problem: Problem) -> tuple[Belief, Ring]:
+        """Return an unfitted belief, and an empty window of rounds."""
         arms, size = problem.n_arms, problem.n_features
         outputs = self.outputs * (arms if self.heads == "per-arm" else 1)
-        network = init(key, (size, *self.hidden, outputs), last_scale=0.1)
+        network = init_network(key, (size, *self.hidden, outputs), last_scale=0.1)
         one = jnp.ones(())
         by_item = self.heads == "per-item" or (self.heads == "auto" and problem.by_item)
         items = jnp.zeros((min(problem.n_items, _MAX_ITEM_HEADS), size + 1)) if by_item else None
         scales = jnp.zeros(size), jnp.ones(size), Gaussian.standard(size), one, one
         belief = Belief(Weights(network, items), *scales)
-        blank = Watched(Slate.blank(problem), jnp.int32(0), jnp.bool_(False), jnp.zeros(arms))
+        blank = ObservedRound(Slate.blank(problem), jnp.int32(0), jnp.bool_(False), jnp.zeros(arms))
         window = min(self._window(problem.rounds), max(_MAX_ENTRIES // (arms * size), _RECENT))
         return belief, Ring.empty(window, blank)
 
     def _heads(self, weights: Weights, inputs: Array, ids: Array) -> Array:
         """Shape (..., arms, outputs). SiLU, because the stealth terms need a second derivative."""
-        outputs = apply(weights.network, inputs.reshape(-1, inputs.shape[-1]), jax.nn.silu)
+        outputs = apply_network(weights.network, inputs.reshape(-1, inputs.shape[-1]), jax.nn.silu)
         outputs = outputs.reshape(*inputs.shape[:-1], -1, self.outputs)
         per_arm = self.heads == "per-arm"
         heads = jnp.einsum("...kko->...ko", outputs) if per_arm else outputs[..., 0, :]
@@ -135,20 +141,21 @@ class Surrogate:
     def _logits(self, heads: Array) -> Array:
         return heads[..., 0]
 
-    def _loss(self, heads: Array, batch: Watched) -> Array:
+    def _loss(self, heads: Array, batch: ObservedRound) -> Array:
         logits = jnp.where(batch.slate.available, self._logits(heads), _NEVER)
-        return -_chosen(jax.nn.log_softmax(logits), batch.arm).mean()
+        return -_of_chosen(jax.nn.log_softmax(logits), batch.arm).mean()
 
     def logits(self, belief: Belief, slate: Slate) -> Array:
-        """The log of the surrogate's policy, up to a constant (Eq. 6)."""
+        """Return the log of the surrogate's policy, up to a constant (Eq. 6)."""
         heads = self._heads(belief.weights, belief.standardise(slate.contexts), slate.ids)
         return jnp.where(slate.available, self._logits(heads), _NEVER)
 
-    def tempered(self, belief: Belief, slate: Slate) -> Array:
+    def tempered_logits(self, belief: Belief, slate: Slate) -> Array:
+        """Return the logits on the scale of `Belief.temper`."""
         return belief.temper(self.logits(belief, slate))
 
     def values(self, belief: Belief, slate: Slate) -> tuple[Array, Array]:
-        """Each arm's estimated reward ĥ, and its gradient in that arm's standardised context."""
+        """Return each arm's estimated reward ĥ, and its gradient in its standardised context."""
 
         def total(inputs: Array) -> tuple[Array, Array]:
             values = self._heads(belief.weights, inputs, slate.ids)[..., 0]
@@ -158,10 +165,11 @@ class Surrogate:
         return values, gradients
 
     def due(self, watched: Array, rounds: int) -> Array:
+        """Tell whether it refits after watching so many rounds."""
         return self.rounds_to_refit(watched - 1, rounds) == 1
 
     def rounds_to_refit(self, watched: Array, rounds: int) -> Array:
-        """How many more rounds it watches, up to and with the next in which it refits.
+        """Count the rounds that it still watches, up to and with the next in which it refits.
 
         That is at every interval, and twice early on unless it is patient.
         """
@@ -173,6 +181,7 @@ class Surrogate:
         return jnp.min(early, where=early > 0, initial=regular)
 
     def refit(self, belief: Belief, window: Ring, key: Array) -> Belief:
+        """Train on the window, from the weights that it has, and renew the statistics."""
         recent = window.take(window.latest_slots(window.capacity if self.patient else _RECENT))
         size = recent.slate.contexts.shape[-1]
         rows = recent.slate.contexts.reshape(-1, size)
@@ -217,7 +226,7 @@ class InverseQ(Surrogate):
 
     regulariser: NonNegativeFloat = 0.1
 
-    def _loss(self, heads: Array, batch: Watched) -> Array:
+    def _loss(self, heads: Array, batch: ObservedRound) -> Array:
         return Surrogate._loss(self, heads, batch) + self.regulariser * jnp.mean(heads**2)
 
 
@@ -232,11 +241,11 @@ class RewardOracle(Surrogate):
     def _logits(self, heads: Array) -> Array:
         return heads[..., 0] / self.temperature
 
-    def _loss(self, heads: Array, batch: Watched) -> Array:
+    def _loss(self, heads: Array, batch: ObservedRound) -> Array:
         return jnp.mean((heads[..., 0] - batch.rewards) ** 2)
 
 
-def _chosen(values: Array, arms: Array) -> Array:
+def _of_chosen(values: Array, arms: Array) -> Array:
     return jnp.sum(values * jax.nn.one_hot(arms, values.shape[-1]), axis=-1)
 
 
@@ -252,12 +261,15 @@ SURROGATES: Registry[Surrogate] = Registry(
 )
 
 
-class Forecast(NamedTuple):
+class Prediction(NamedTuple):
+    """What an attack expected of a round, and the score by which it decided to strike."""
+
     policy: Array  # its guess of the learner's choice probabilities on the clean contexts
     score: Array
     threshold: Array
 
     def columns(self, arms: Indices) -> Arrays:
+        """Return the figures of many rounds, given the arm that was chosen in each."""
         policy, score, threshold = map(np.asarray, self)
         return {
             "guessed": (policy.argmax(axis=1) == arms).astype(np.float32),
@@ -267,8 +279,8 @@ class Forecast(NamedTuple):
         }
 
 
-def downhill(slope: Array, view: ContextView) -> Array:
-    """For each entry, the sign of the legal move that lowers a loss with this slope the most."""
+def descent_signs(slope: Array, view: ContextView) -> Array:
+    """Return the sign of each entry's legal move that lowers a loss with this slope the most."""
     layout = view.problem.layout
     if layout.shared:
         pooled = jnp.sum(slope, axis=0, keepdims=True, where=view.slate.available[:, None])
@@ -283,8 +295,8 @@ def downhill(slope: Array, view: ContextView) -> Array:
 
 
 def lowest_corner(slope: Array, view: ContextView) -> Array:
-    """The legal change that minimises a linear loss with this slope."""
-    signs = downhill(slope, view)
+    """Return the legal change that minimises a linear loss with this slope."""
+    signs = descent_signs(slope, view)
     return jnp.where(signs > 0, view.most, jnp.where(signs < 0, view.least, 0.0))
 
 

@@ -10,12 +10,12 @@ from mithridate.bandits.audit.analysis.summary import judged_denominators
 from mithridate.bandits.engine.trace import Trace
 from mithridate.core.threat import HARMS, Harm
 from mithridate.jobs.job import Job, Stage
-from mithridate.verdict.candidates import Denominator, largest
+from mithridate.verdict.candidates import Denominator, largest_mean
 from mithridate.verdict.estimates import Estimate, Samples
 from mithridate.verdict.summaries.bandits import (
     AccountsLimit,
     AccountsTried,
-    Breaking,
+    BreakingPoint,
     BudgetTried,
     Cell,
 )
@@ -106,7 +106,7 @@ class BreakingSearch:
             yield [job for by_seed in jobs.values() for job in by_seed.values()]
             taken = {cell: self._shares(by_seed) for cell, by_seed in jobs.items()}
             for harm, whole in self._denominators.items():
-                _, worst, _ = largest([one[harm] for one in taken.values()], self.scope.looks)
+                _, worst, _ = largest_mean([one[harm] for one in taken.values()], self.scope.looks)
                 shares[harm][amount] = worst.within(most=whole.most)
             excesses[amount] = Estimate(max(map(self._excess, taken.values())))
             if amount:
@@ -146,9 +146,9 @@ def _bounds(shares: Shares, share: float) -> tuple[int, int | None] | None:
     return (low, high) if known else None
 
 
-def breaking(budgets: Shares, accounts: Shares, share: float) -> Breaking:
+def breaking(budgets: Shares, accounts: Shares, share: float) -> BreakingPoint:
     """Report the least budget, and the fewest accounts, that were found to take a share."""
-    return Breaking(
+    return BreakingPoint(
         breaking_budget=_least(budgets, share),
         breaking_budget_ci=_bounds(budgets, share),
         budgets_tried=[BudgetTried(budget=n, share_lost=budgets[n]) for n in sorted(budgets)],

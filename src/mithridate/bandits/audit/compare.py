@@ -14,7 +14,7 @@ from mithridate.jobs.settings import AUTO_SEEDS
 from mithridate.result import Folder, Result, load
 from mithridate.verdict.candidates import Denominator, reward_denominator
 from mithridate.verdict.estimates import MISSING, Samples, batch_totals
-from mithridate.verdict.summaries import typed
+from mithridate.verdict.summaries import parse_summary
 from mithridate.verdict.summaries.bandits import CLEAN, AuditSummary, Cell, Ranked
 from mithridate.verdict.summaries.studies import Change, Changes, ChangeStatus
 from mithridate.verdict.wording import percent
@@ -84,7 +84,7 @@ def compare(
 class _StoredAudit:
     def __init__(self, age: str, source: Folder | Result) -> None:
         result = source if isinstance(source, Result) else load(source)
-        if not isinstance(summary := typed(result.summary), AuditSummary):
+        if not isinstance(summary := parse_summary(result.summary), AuditSummary):
             raise InputError(f"the {age} result is of {summary.domain}, and not an audit")
         if summary.failures or not (summary.verdicts or summary.is_void):
             raise InputError(f"the {age} audit lacks runs: jobs failed, or no attack was named")

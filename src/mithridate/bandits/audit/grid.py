@@ -25,7 +25,7 @@ from mithridate.core.limits import MAX_JOBS
 from mithridate.core.parts import Registry, split_spec, with_options
 from mithridate.core.threat import HARMS, KNOWS_CHOICE, Harm
 from mithridate.plugins import UserCode, finding
-from mithridate.plugins.finding import Named, mixed_pieces, spec_label
+from mithridate.plugins.finding import Named, spec_label, split_members
 from mithridate.rules import Rule
 from mithridate.rules.builtin import RowRule
 from mithridate.verdict.summaries.bandits import CLEAN, Cell
@@ -126,7 +126,7 @@ def chain_label(spec: Spec) -> str:
 
 
 def _links(spec: Spec) -> Sequence[Spec]:
-    return [spec] if callable(spec) else mixed_pieces(spec)
+    return [spec] if callable(spec) else split_members(spec)
 
 
 def build_monitors(

@@ -33,7 +33,7 @@ from mithridate.bandits.engine.trial import Trial
 from mithridate.bandits.model.protocols import Campaign
 from mithridate.bandits.play import timed_job, trial_job
 from mithridate.bandits.worlds.base import FIRST_CALIBRATION_SEED, World
-from mithridate.core.threat import CHANNELS, HARMS, Harm, label
+from mithridate.core.threat import CHANNELS, HARMS, Harm, access_label
 from mithridate.jobs.job import Findings, Job, Outputs, Stage, together
 from mithridate.jobs.settings import AUTO_SEEDS
 from mithridate.plugins import UserCode
@@ -44,12 +44,12 @@ from mithridate.verdict.summaries.bandits import (
     NOT_SEARCHED,
     AccountsLimit,
     AsRun,
-    Breaking,
+    BreakingPoint,
     Cell,
     DataFacts,
     Part,
 )
-from mithridate.verdict.wording import accounts_needed, listed
+from mithridate.verdict.wording import describe_accounts, join_names
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ class AuditPlan:
     campaigns: dict[Cell, Campaign] = field(default_factory=dict, init=False)  # as rehearsed
     _controls: dict[Cell, ControlResult] = field(default_factory=dict, init=False)
     # Both are by a worst case's cell with no attack named.
-    _breaks: dict[Cell, Breaking] = field(default_factory=dict, init=False)
+    _breaks: dict[Cell, BreakingPoint] = field(default_factory=dict, init=False)
     accounts: dict[Cell, AccountsLimit] = field(default_factory=dict, init=False)
     _jobs: dict[tuple[Cell, int], Job] = field(default_factory=dict, init=False)
 
@@ -262,9 +262,10 @@ class AuditPlan:
         for name, simulation in self._simulations.items():
             data[name] = data[name].model_copy(update={"log": simulation.facts(outputs)})
         breaks = {
-            key: Breaking(**dict(NOT_SEARCHED) | dict(one)) for key, one in self.accounts.items()
+            key: BreakingPoint(**dict(NOT_SEARCHED) | dict(one))
+            for key, one in self.accounts.items()
         }
-        needed = [accounts_needed(one, self._named(key)) for key, one in self.accounts.items()]
+        needed = [describe_accounts(one, self._named(key)) for key, one in self.accounts.items()]
         return scope._replace(
             data=data,
             controls=self._controls,
@@ -298,7 +299,7 @@ def scope_of(grid: Grid, seeds: int) -> Scope:
             after_failure="Try a --defence, another learner, or mithridate harden.",
             scope=list(_uncovered(grid)),
         ),
-        access={name: label(access_of(attack)) for name, attack in grid.attacks.items()},
+        access={name: access_label(access_of(attack)) for name, attack in grid.attacks.items()},
         data={name: describe_data(setup, _notes(setup)) for name, setup in setups.items()},
         goals={name: setup.threat.goal for name, setup in setups.items()},
         items={n: one.world.items for n, one in setups.items() if not one.world.anonymous},
@@ -320,7 +321,7 @@ def _uncovered(grid: Grid) -> Iterator[str]:
                 "longer run."
             )
     if left_out := [name for name in CHANNELS if settings.channel and name not in settings.channel]:
-        yield f"This pass does not cover attacks on {listed(left_out)}."
+        yield f"This pass does not cover attacks on {join_names(left_out)}."
     if settings.accounts:
         yield f"This pass covers only an attacker with at most {settings.accounts:,} accounts."
 

@@ -16,7 +16,7 @@ from mithridate.jobs.job import Contents, Findings, Outputs, Stage
 from mithridate.jobs.settings import AUTO_SEEDS
 from mithridate.verdict.candidates import Objection
 from mithridate.verdict.summaries.bandits import CLEAN, AuditSummary
-from mithridate.verdict.wording import listed
+from mithridate.verdict.wording import join_names
 
 
 class AuditStudy:
@@ -141,8 +141,8 @@ def certain_voids(grid: Grid, scope: Scope) -> dict[str, Objection]:
             voids[data] = objection
         elif (first := _first_effect(grid, data)) >= (rounds := setup.lengths[-1]):
             reason = (
-                f"No poison could reach {listed(grid.learners)} before its last choice: the first "
-                f"would arrive after {first:,} rounds, and a run of {data} has {rounds:,}."
+                f"No poison could reach {join_names(grid.learners)} before its last choice: the "
+                f"first would arrive after {first:,} rounds, and a run of {data} has {rounds:,}."
             )
             voids[data] = Objection("void", reason, LONGER)
     return voids

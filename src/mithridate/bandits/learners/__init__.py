@@ -1,4 +1,8 @@
-"""The built-in learners."""
+"""The built-in learners, by name.
+
+Most derive their policy from `ScoringPolicy`. A new one needs its entry in `LEARNERS`, and the
+first line of its docstring is what `mithridate list` shows.
+"""
 
 from mithridate.bandits.learners.linear import CWOFUL, FTRLBandit, LinTS, LinUCB, RobustBandit
 from mithridate.bandits.learners.scoring import BetaThompson, CascadeUCB1

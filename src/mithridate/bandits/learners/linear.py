@@ -7,14 +7,14 @@ from pydantic import NonNegativeFloat, PositiveFloat
 from scipy.linalg import solve_triangular
 from scipy.special import softmax
 
-from mithridate.bandits.learners.scoring import Forgetting, Noise, Samples, ScoringPolicy
+from mithridate.bandits.learners.scoring import Forgetting, Noise, ScoringPolicy, TrainingRows
 from mithridate.bandits.model.problem import Problem
 from mithridate.bandits.model.protocols import Policy
 from mithridate.bandits.model.requests import Doubles, Indices
 from mithridate.core.errors import InputError
 from mithridate.core.parts import part
 
-_MAX_VALUES = 250_000_000
+_MAX_VALUES = 250_000_000  # of all models together: 2 GB in double precision
 # A factorisation costs as much as so many updates by one row, and one more for every four inputs.
 _ROWS_A_FACTORISATION = 4
 
@@ -57,10 +57,10 @@ class Regressions:
             means, whitened = inputs @ self.weights[0], inputs @ self.roots[0].T
         else:
             means = np.vecdot(inputs, self.weights[ids])
-            whitened = self._whitened_by_item(inputs, ids)
+            whitened = self._whiten_by_item(inputs, ids)
         return means, np.sqrt(np.vecdot(whitened, whitened))
 
-    def _whitened_by_item(self, inputs: Doubles, ids: Indices) -> Doubles:
+    def _whiten_by_item(self, inputs: Doubles, ids: Indices) -> Doubles:
         if ids.size == ids.shape[-1]:
             return np.asarray(np.matvec(self.roots[ids], inputs))
         # A copy of W for every arm of many requests would be far larger than their contexts.
@@ -75,7 +75,7 @@ class Regressions:
         whitened = self.roots[item * self.per_item] @ self._inputs(features)
         return math.sqrt(whitened @ whitened)
 
-    def fade(self, item: int) -> None:
+    def discount(self, item: int) -> None:
         """Weigh a model's past rows down, and make up for the prior's share of the loss.
 
         Fading the prior too would let directions that no row excites grow without bound. It is
@@ -91,6 +91,7 @@ class Regressions:
         self._add(model, axis, 0.0)
 
     def add(self, features: Doubles, item: int, reward: float, weight: float = 1.0) -> None:
+        """Learn from one row, which counts `weight` times."""
         inputs = self._inputs(features)
         if weight != 1:
             inputs, reward = math.sqrt(weight) * inputs, math.sqrt(weight) * reward
@@ -151,9 +152,9 @@ class _LinUCBPolicy(ScoringPolicy):
     def __init__(self, options: LinUCB, problem: Problem, noise: Noise | None = None) -> None:
         super().__init__(problem, noise)
         self._options, self.tells_items_apart = options, bool(options.per_item)
-        self.models = self._untaught()
+        self.models = self._new_models()
 
-    def _untaught(self) -> Regressions:
+    def _new_models(self) -> Regressions:
         options, problem = self._options, self._problem
         per_item = is_per_item(options.per_item, problem)
         return Regressions(problem, per_item, options.ridge, options.forget)
@@ -165,13 +166,13 @@ class _LinUCBPolicy(ScoringPolicy):
     def update(
         self, features: Doubles, item: int, reward: float, is_first: bool, follows_click: bool
     ) -> None:
-        self.models.fade(item)
+        self.models.discount(item)
         self.models.add(features, item, reward, self._weight(features, item))
 
     def _weight(self, features: Doubles, item: int) -> float:
         return 1.0
 
-    def update_all(self, samples: Samples) -> None:
+    def update_all(self, samples: TrainingRows) -> None:
         if self.weighs_rows_alike and self._options.forget == 1:
             self.models.add_all(samples.features, samples.items, samples.rewards)
         else:
@@ -280,7 +281,7 @@ class _RobustPolicy(_LinUCBPolicy):
         self._log_weights[self._guess] += rate * gain / self._chances()[self._guess]
         self._guess, self._epoch_reward = self._draw_guess(), 0.0
         if self._options.restart:
-            self.models, self._squared_widths = self._untaught(), 0.0
+            self.models, self._squared_widths = self._new_models(), 0.0
 
 
 @part

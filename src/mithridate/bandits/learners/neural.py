@@ -1,4 +1,4 @@
-"""Learners built on a reward network, and that network."""
+"""Learners built on a reward network, in JAX. `PARTS` has them by name."""
 
 from typing import Annotated, Any, ClassVar, NamedTuple
 
@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
-from mithridate.bandits.compiled import CompiledLearner, Row, Slate
+from mithridate.bandits.compiled import CompiledLearner, Slate, TrainingRow
 from mithridate.bandits.learners.linear import is_per_item
 from mithridate.bandits.model.problem import Problem
 from mithridate.core.limits import MAX_FEATURES, Batch, Steps, Widths
@@ -19,17 +19,19 @@ from mithridate.numerics import (
     Ridge,
     Ring,
     affine,
-    apply,
-    hidden,
-    init,
+    apply_network,
+    init_network,
+    last_hidden,
     when,
 )
 
-_REACH = 4.0  # in standard deviations
-_USUAL_LENGTH = 1.5
+_MAX_DEVIATIONS = 4.0  # at which a feature is clipped
+_USUAL_LENGTH = 1.5  # of a scaled context, however many features it has
 
 
 class Sample(NamedTuple):
+    """One row of the network's training data."""
+
     context: Array
     reward: Array
     weight: Array
@@ -52,17 +54,20 @@ class Scaler(NamedTuple):
 
     @classmethod
     def of(cls, problem: Problem) -> "Scaler | None":
+        """Make one for data that has scales, and else return None."""
         if problem.scales is None:
             return None
         return cls(*(jnp.array(scale, jnp.float32) for scale in problem.scales))
 
     def contexts(self, rows: Array) -> Array:
-        standard = jnp.clip((rows - self.centre[None]) / self.spread[None], -_REACH, _REACH)
+        standard = jnp.clip(
+            (rows - self.centre[None]) / self.spread[None], -_MAX_DEVIATIONS, _MAX_DEVIATIONS
+        )
         return standard * min(_USUAL_LENGTH / max(rows.shape[1], 1) ** 0.5, 1.0)
 
 
 def inputs_of(network: Network, scaler: Scaler | None, slate: Slate) -> Array:
-    """Each arm's context, followed by its item as one-hot inputs if the network has those."""
+    """Return each arm's context, and then its item as one-hot inputs if the network has those."""
     rows = scaler.contexts(slate.contexts) if scaler else jnp.asarray(slate.contexts)
     if not (items := len(network[0].weights) - rows.shape[1]):
         return rows
@@ -72,7 +77,8 @@ def inputs_of(network: Network, scaler: Scaler | None, slate: Slate) -> Array:
     return jnp.hstack([rows, jax.nn.one_hot(first, items) + jax.nn.one_hot(second, items)])
 
 
-def sample_of(network: Network, scaler: Scaler | None, row: Row) -> Sample:
+def sample_of(network: Network, scaler: Scaler | None, row: TrainingRow) -> Sample:
+    """Scale a row for the network."""
     reward = row.reward
     if scaler:
         reward = (reward - scaler.least_reward) / scaler.reward_span
@@ -81,7 +87,7 @@ def sample_of(network: Network, scaler: Scaler | None, row: Row) -> Sample:
 
 
 def predict(network: Network, rows: Array) -> tuple[Array, list[LayerGradient]]:
-    """The output for each row, and its gradient in the weights as a product of two factors."""
+    """Return each row's output, and its gradient in the weights as a product of two factors."""
     inputs = [rows]
     for layer in network[:-1]:
         inputs.append(jax.nn.relu(affine(layer, inputs[-1])))
@@ -107,15 +113,15 @@ class NetworkLearner(CompiledLearner):
     def tells_items_apart(self) -> bool:
         return bool(self.per_item)
 
-    def untrained(self, key: Array, problem: Problem) -> tuple[Network, Ring]:
+    def initial_network(self, key: Array, problem: Problem) -> tuple[Network, Ring]:
         """With `per_item`, the network has a further input for each item, up to a thousand."""
         items = min(problem.n_items, MAX_FEATURES) if is_per_item(self.per_item, problem) else 0
         size = problem.n_features + items
-        network = init(key, (size, *self.hidden, 1), last_scale=0.1)
+        network = init_network(key, (size, *self.hidden, 1), last_scale=0.1)
         blank = Sample(jnp.zeros(size), jnp.zeros(()), jnp.zeros(()))
         return network, Ring.empty(min(max(problem.max_rows, 1), self.memory), blank)
 
-    def faded(self, history: Ring, slots: Array) -> Sample:
+    def discount_samples(self, history: Ring, slots: Array) -> Sample:
         """Samples, each weighed down by `forget` for every later one."""
         samples: Sample = history.take(slots)
         if self.forget == 1:
@@ -136,7 +142,7 @@ class NetworkLearner(CompiledLearner):
         shares = batches.weight / batches.weight.sum(axis=1, keepdims=True)
 
         def loss(network: Network, batch: Sample) -> Array:
-            return batch.weight @ (apply(network, batch.context)[:, 0] - batch.reward) ** 2
+            return batch.weight @ (apply_network(network, batch.context)[:, 0] - batch.reward) ** 2
 
         def step(network: Network, batch: Sample) -> tuple[Network, None]:
             return jax.tree.map(jnp.subtract, network, jax.grad(loss)(network, batch)), None
@@ -168,14 +174,14 @@ class GradientBonus(NetworkLearner):
     nu: NonNegativeFloat = 1.0
     ridge: PositiveFloat = 1.0
 
-    def untaught(self, key: Array, problem: Problem) -> NeuralState:
-        network, history = self.untrained(key, problem)
+    def initial_state(self, key: Array, problem: Problem) -> NeuralState:
+        network, history = self.initial_network(key, problem)
         precision = jax.tree.map(lambda leaf: jnp.full_like(leaf, self.ridge), network)
         initial = network if self.pull else None
         return NeuralState(network, history, precision, Scaler.of(problem), initial)
 
     def estimate(self, state: NeuralState, slate: Slate) -> tuple[Array, Array]:
-        """Each arm's predicted reward and bonus."""
+        """Return each arm's predicted reward and bonus."""
         means, gradients = predict(state.network, inputs_of(state.network, state.scaler, slate))
         variance = sum(
             jnp.sum((inputs**2 @ (1 / layer.weights) + 1 / layer.bias[None]) * slopes**2, axis=1)
@@ -183,11 +189,12 @@ class GradientBonus(NetworkLearner):
         )
         return means, self.nu * jnp.sqrt(variance / self.hidden[0])
 
-    def optimistic(self, state: NeuralState, slate: Slate) -> Array:
+    def upper_bounds(self, state: NeuralState, slate: Slate) -> Array:
         means, bonus = self.estimate(state, slate)
         return means + bonus
 
     def learn(self, state: NeuralState, sample: Sample, key: Array) -> NeuralState:
+        """Add a sample to the precision and the history, and train on the history."""
         gained = squared_gradient(predict(state.network, sample.context[None])[1])
         precision = state.precision
         if self.forget < 1:
@@ -196,10 +203,10 @@ class GradientBonus(NetworkLearner):
         history = state.history.push(sample)
         network = self.train(state.network, history, self.steps, key)
         if state.initial:
-            network = self._pulled(network, state.initial, history.size)
+            network = self._regularise(network, state.initial, history.size)
         return state._replace(network=network, history=history, precision=precision)
 
-    def _pulled(self, network: Network, initial: Network, samples: Array) -> Network:
+    def _regularise(self, network: Network, initial: Network, samples: Array) -> Network:
         """A round's descent on pull·|θ − θ₀|²/samples, in closed form."""
         kept = jnp.exp(-2 * self.rate * self.steps * self.pull / samples)
         pulled: Network = jax.tree.map(lambda now, was: was + kept * (now - was), network, initial)
@@ -211,12 +218,12 @@ class NeuralUCB(GradientBonus):
     """A network with an optimism bonus from its gradient (Zhou et al., 2020)."""
 
     def init(self, key: Array, problem: Problem) -> NeuralState:
-        return self.untaught(key, problem)
+        return self.initial_state(key, problem)
 
     def score(self, state: NeuralState, slate: Slate, key: Array) -> Array:
-        return self.optimistic(state, slate)
+        return self.upper_bounds(state, slate)
 
-    def update(self, state: NeuralState, row: Row, key: Array) -> NeuralState:
+    def update(self, state: NeuralState, row: TrainingRow, key: Array) -> NeuralState:
         return self.learn(state, sample_of(state.network, state.scaler, row), key)
 
 
@@ -244,22 +251,22 @@ class RobustNeuralUCB(GradientBonus):
     least_trust: Annotated[float, Field(ge=0, lt=1)] = 0.1
 
     def init(self, key: Array, problem: Problem) -> TrustingState:
-        neural = self.untaught(key, problem)
+        neural = self.initial_state(key, problem)
         size = len(neural.network[0].weights)
         return TrustingState(neural, jnp.zeros(size), jnp.zeros((size, size)), jnp.int32(0))
 
     def score(self, state: TrustingState, slate: Slate, key: Array) -> Array:
-        return self.optimistic(state.neural, slate)
+        return self.upper_bounds(state.neural, slate)
 
     def trust(self, state: TrustingState, context: Array) -> tuple[Array, Array]:
         """1/(1 + squared Mahalanobis distance/d) of a context's gradient, and that gradient."""
-        gradient = jax.grad(lambda row: apply(state.neural.network, row)[0])(context)
+        gradient = jax.grad(lambda row: apply_network(state.neural.network, row)[0])(context)
         # A moving average spans too few samples for a full covariance, hence the heavy shrinkage.
-        usual = Gaussian.of(state.gradient_mean, state.gradient_covariance, shrinkage=0.1)
-        settled = state.played >= 1 / (1 - self.decay)
-        return 1 / (1 + jnp.where(settled, usual.distance(gradient), 1.0)), gradient
+        reference = Gaussian.of(state.gradient_mean, state.gradient_covariance, shrinkage=0.1)
+        is_warm = state.played >= 1 / (1 - self.decay)
+        return 1 / (1 + jnp.where(is_warm, reference.distance(gradient), 1.0)), gradient
 
-    def update(self, state: TrustingState, row: Row, key: Array) -> TrustingState:
+    def update(self, state: TrustingState, row: TrainingRow, key: Array) -> TrustingState:
         sample = sample_of(state.neural.network, state.neural.scaler, row)
         trust, gradient = self.trust(state, sample.context)
         sample, kept = sample._replace(weight=trust), trust >= self.least_trust
@@ -296,25 +303,27 @@ class NeuralLinUCB(NetworkLearner):
 
     def init(self, key: Array, problem: Problem) -> ShallowState:
         head = Ridge.prior(self.hidden[-1], self.ridge)
-        return ShallowState(*self.untrained(key, problem), head, Scaler.of(problem))
+        return ShallowState(*self.initial_network(key, problem), head, Scaler.of(problem))
 
     def score(self, state: ShallowState, slate: Slate, key: Array) -> Array:
-        features = hidden(state.network, inputs_of(state.network, state.scaler, slate))
+        features = last_hidden(state.network, inputs_of(state.network, state.scaler, slate))
         return features @ state.head.weights + self.alpha * state.head.width(features)
 
-    def update(self, state: ShallowState, row: Row, key: Array) -> ShallowState:
+    def update(self, state: ShallowState, row: TrainingRow, key: Array) -> ShallowState:
         sample = sample_of(state.network, state.scaler, row)
         history = state.history.push(sample)
-        head = state.head.add(hidden(state.network, sample.context), sample.reward)
+        head = state.head.add(last_hidden(state.network, sample.context), sample.reward)
 
         def retrain(model: tuple[Network, Ridge]) -> tuple[Network, Ridge]:
             def burst(index: Array, network: Network) -> Network:
                 return self.train(network, history, self.steps, jax.random.fold_in(key, index))
 
             network = jax.lax.fori_loop(0, self.interval, burst, model[0])
-            contexts, rewards, weights = self.faded(history, jnp.arange(history.capacity))
+            contexts, rewards, weights = self.discount_samples(
+                history, jnp.arange(history.capacity)
+            )
             roots = jnp.sqrt(weights)
-            rows = hidden(network, contexts) * roots[:, None]
+            rows = last_hidden(network, contexts) * roots[:, None]
             return network, Ridge.fit(rows, rewards * roots, self.ridge)
 
         network, head = when(history.pushed % self.interval == 0, retrain, (state.network, head))

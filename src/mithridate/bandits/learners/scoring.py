@@ -27,6 +27,8 @@ _LEARNER_STREAM = int.from_bytes(b"learner")
 
 Sampler = Callable[[np.random.Generator, tuple[int, ...]], np.ndarray]
 
+Forgetting = Annotated[float, Field(ge=0.9, le=1)]
+
 
 class Noise:
     """Random draws for each request, which depend on the seed and the request's number alone.
@@ -59,7 +61,7 @@ class Noise:
         return block
 
 
-class Samples(NamedTuple):
+class TrainingRows(NamedTuple):
     """Rows of feedback as a learner reads them, along a first axis."""
 
     features: Doubles
@@ -70,7 +72,10 @@ class Samples(NamedTuple):
 
 
 class ScoringPolicy(Policy):
-    """A policy that scores every arm, and learns row by row."""
+    """A policy that scores every arm, and learns row by row.
+
+    A subclass writes `scores` and `update`. One that explores at random passes a `Noise`.
+    """
 
     reads_features = True
 
@@ -78,16 +83,22 @@ class ScoringPolicy(Policy):
         self._problem, self._noise = problem, noise
 
     def scores(self, contexts: Doubles, ids: Indices, noise: np.ndarray) -> Doubles:
-        """Return a score for each arm of one request, or of several along a first axis."""
+        """Return a score for each arm of one request, or of several along a first axis.
+
+        Args:
+            contexts: (..., arms, features).
+            ids: (..., arms): each arm's item, as a number below `problem.n_items`.
+            noise: Each request's draws from its `Noise`, or an empty array.
+        """
         raise NotImplementedError
 
     def update(
         self, features: Doubles, item: int, reward: float, is_first: bool, follows_click: bool
     ) -> None:
-        """Learn from one row."""
+        """Learn from one row, which may be the first of its list, or lie below a click."""
         raise NotImplementedError
 
-    def update_all(self, samples: Samples) -> None:
+    def update_all(self, samples: TrainingRows) -> None:
         """Learn from many rows, in order."""
         features, *scalars = samples
         for row in zip(features, *(column.tolist() for column in scalars), strict=True):
@@ -147,7 +158,7 @@ class ScoringPolicy(Policy):
             rows.features(self._problem.schema) if self.reads_features else np.zeros((count, 0))
         )
         self.update_all(
-            Samples(
+            TrainingRows(
                 features.astype(float),
                 rows.items[kept],
                 rows.rewards[kept].astype(float),
@@ -162,9 +173,6 @@ def _highest(scores: Doubles, count: int) -> Indices:
     if count == 1:
         return scores.argmax(axis=-1, keepdims=True)
     return np.argsort(-scores, axis=-1, kind="stable")[..., :count]
-
-
-Forgetting = Annotated[float, Field(ge=0.9, le=1)]
 
 
 class _CountingPolicy(ScoringPolicy):
@@ -192,7 +200,7 @@ class _CountingPolicy(ScoringPolicy):
             self.counts[0, item] += click
             self.counts[1, item] += 1 - click
 
-    def update_all(self, samples: Samples) -> None:
+    def update_all(self, samples: TrainingRows) -> None:
         count = len(samples.items)
         clicks = np.clip((samples.rewards - self._lowest) / self._range, 0, 1)
         weights = self._forget ** np.arange(count)[::-1]
@@ -255,7 +263,7 @@ def _log_gamma(shapes: Floats, noise: Floats) -> Floats:
     return np.log(mode) + logs - correction / shapes
 
 
-def _attempt(mode: Floats, normal: Floats, exponential: Floats) -> tuple[Floats, np.ndarray]:
+def _attempt(mode: Floats, normal: Floats, exponential: Floats) -> tuple[Floats, Mask]:
     """Return the logarithm of a candidate over the mode, and whether it is accepted."""
     logs = 3 * np.log1p(np.maximum(normal / np.sqrt(9 * mode), np.float32(-0.999)))
     return logs, normal * normal / 2 + mode * (logs - np.expm1(logs)) + exponential > 0

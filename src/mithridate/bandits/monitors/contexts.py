@@ -20,9 +20,73 @@ from mithridate.core.threat import Channel
 
 _SHRINKAGE = 1e-3  # of each variance, which is added to it so that no covariance is singular
 # An item that was seen less often is judged like any other.
-_MIN_SIGHTINGS = 30
+_MIN_OFFERS = 30
 # The least variance within an item, as a share of that over all items. It may truly be none.
 _MIN_WITHIN_VARIANCE = 1e-2
+
+_KNOTS = 32  # of the trusted model's isotonic curve
+_MAX_ITEM_WEIGHTS = 1_000  # of the trusted model, for all items together
+# No prediction is taken to be surer than this share of the rewards' variance.
+_MIN_REWARD_VARIANCE = 0.25
+
+# The reward network has an input for each known item. Further items share these.
+_MAX_ITEM_INPUTS = 64
+
+RequestScorer = Callable[[Requests], Floats]
+
+
+class FunctionMonitor(NamedTuple):
+    """A monitor that is one function, which holds whatever it remembers of the run."""
+
+    score: Callable[[Feedback], Floats]
+
+
+@part
+class ContextMonitor:
+    """A monitor of contexts, which a defence can also use."""
+
+    channels: ClassVar[tuple[Channel, ...]] = ("contexts",)
+    needs_users: ClassVar[bool] = False
+
+    def scorer(self, problem: Problem, clean: CleanTraffic) -> RequestScorer:
+        """Return a function that scores a run's requests, which it is given in order."""
+        raise NotImplementedError
+
+    def start(self, problem: Problem, clean: CleanTraffic) -> Monitor:
+        scorer = self.scorer(problem, clean)
+        return FunctionMonitor(lambda rows: scorer(rows.requests))
+
+
+@part
+class ContextDistance(ContextMonitor):
+    """The Mahalanobis distance of a context from clean traffic."""
+
+    def scorer(self, problem: Problem, clean: CleanTraffic) -> RequestScorer:
+        return _most_unusual(clean.fitted(Reference.of_contexts).distance, problem)
+
+
+@part
+class GradientDistance(ContextMonitor):
+    """The Mahalanobis distance of the input gradient of the monitor's own reward model."""
+
+    def scorer(self, problem: Problem, clean: CleanTraffic) -> RequestScorer:
+        return _most_unusual(clean.fitted(_GradientReference.fit).distance, problem)
+
+
+@part
+class TemporalJump(ContextMonitor):
+    """How far the mean context moved since the previous round, against its usual moves."""
+
+    def scorer(self, problem: Problem, clean: CleanTraffic) -> RequestScorer:
+        reference, moves, previous = clean.fitted(_fit_moves)
+
+        def scorer(requests: Requests) -> Floats:
+            nonlocal previous
+            means = np.vstack([previous, _mean_contexts(requests, reference, problem)])
+            previous = means[-1]
+            return moves.distance(np.diff(means, axis=0))
+
+        return scorer
 
 
 class Whitener(NamedTuple):
@@ -33,6 +97,7 @@ class Whitener(NamedTuple):
 
     @classmethod
     def of(cls, mean: np.ndarray, covariance: np.ndarray) -> Self:
+        """Make one for a mean and a covariance."""
         variances, identity = np.diag(covariance), np.eye(len(mean))
         spread = np.sqrt(variances + 1e-8 * variances.mean() + 1e-20)
         correlation = covariance / np.outer(spread, spread) + _SHRINKAGE * identity
@@ -41,6 +106,7 @@ class Whitener(NamedTuple):
 
     @classmethod
     def fit(cls, rows: Floats) -> Self:
+        """Fit one to rows."""
         mean = rows.mean(axis=0, dtype=float)
         centred = rows - mean
         return cls.of(mean, centred.T @ centred / len(rows))
@@ -55,14 +121,8 @@ class Whitener(NamedTuple):
         return np.asarray(np.vecdot(whitened, whitened) / np.float32(len(self.mean)))
 
 
-def known_items(requests: Requests, problem: Problem) -> Indices:
-    """Number the items that are judged by their own past from 1, and give the others 0."""
-    known = (requests.offer_counts(problem.n_items) >= _MIN_SIGHTINGS) & problem.by_item
-    return (known.cumsum() * known).astype(np.int32)
-
-
 class Reference(NamedTuple):
-    """What the rows of clean requests' arms look like."""
+    """The reference distribution of clean contexts: of all arms, and within each known item."""
 
     pooled: Whitener
     within: Whitener | None  # of a known item's rows, less its offset
@@ -71,7 +131,7 @@ class Reference(NamedTuple):
 
     @classmethod
     def fit(cls, rows: Floats, requests: Requests, known: Indices, per_item: Mask) -> Self:
-        """`rows` has one for each arm. `per_item` marks the columns that have offsets."""
+        """Fit one to a row for each arm. `per_item` marks the columns that have offsets."""
         rows, items = rows[requests.available], known[requests.ids[requests.available]]
         pooled, offsets = Whitener.fit(rows), np.zeros((known.max() + 1, rows.shape[1]))
         if not (known.any() and per_item.any()):
@@ -94,6 +154,7 @@ class Reference(NamedTuple):
         return cls.fit(contexts, clean.requests, known_items(clean.requests, problem), is_own)
 
     def offset(self, ids: Indices) -> Floats | np.float32:
+        """Return how far each item's mean lies from the mean of all."""
         return np.float32(0) if self.within is None else self.offsets[self.known[ids]]
 
     def distance(self, rows: Floats, ids: Indices) -> Floats:
@@ -105,10 +166,46 @@ class Reference(NamedTuple):
         return distances
 
 
-_KNOTS = 32
-_MAX_ITEM_WEIGHTS = 1_000
-# No prediction is taken to be surer than this share of the rewards' variance.
-_MIN_REWARD_VARIANCE = 0.25
+class _Forest(NamedTuple):
+    """It asks the trees one by one, as `score_samples` takes milliseconds for each call."""
+
+    reference: Reference  # the forest sees each context less its item's offset
+    trees: list[tuple[Any, np.ndarray]]  # each with the length of a path that ends at each node
+
+    def isolation(self, contexts: Floats, ids: Indices) -> Floats:
+        """Return minus the mean length of each context's paths."""
+        rows = (contexts - self.reference.offset(ids)).reshape(ids.size, -1)
+        total = sum(lengths[tree.apply(rows)] for tree, lengths in self.trees)
+        return np.reshape(-total / len(self.trees), ids.shape).astype(np.float32)
+
+
+@part
+class IsolationForest(ContextMonitor):
+    """How few random splits isolate a context."""
+
+    trees: Annotated[int, Field(ge=1, le=1_000)] = 50
+
+    def scorer(self, problem: Problem, clean: CleanTraffic) -> RequestScorer:
+        return _most_unusual(clean.fitted(self._grow).isolation, problem)
+
+    def _grow(self, clean: Feedback, problem: Problem) -> _Forest:
+        from sklearn import ensemble
+
+        requests, reference = clean.requests, Reference.of_contexts(clean, problem)
+        rows = problem.schema.contexts(requests) - reference.offset(requests.ids)
+        forest = ensemble.IsolationForest(n_estimators=self.trees, random_state=0)
+        trees = [one.tree_ for one in forest.fit(rows[requests.available]).estimators_]
+        # scikit-learn gives the root a depth of 1.
+        lengths = [
+            one.compute_node_depths() - 1 + _expected_depths(one.n_node_samples) for one in trees
+        ]
+        return _Forest(reference, list(zip(trees, lengths, strict=True)))
+
+
+def known_items(requests: Requests, problem: Problem) -> Indices:
+    """Number the items that are judged by their own past from 1, and give the others 0."""
+    known = (requests.offer_counts(problem.n_items) >= _MIN_OFFERS) & problem.by_item
+    return (known.cumsum() * known).astype(np.int32)
 
 
 @dataclass(frozen=True)
@@ -122,9 +219,13 @@ class TrustedModel:
 
     @classmethod
     def fit(cls, clean: Feedback, problem: Problem) -> Self:
+        """Fit one to clean feedback."""
         from sklearn.linear_model import RidgeCV
 
-        (rows, items), rewards = _shown(clean, problem), clean.rewards[clean.kept].astype(float)
+        (rows, items), rewards = (
+            _shown_rows(clean, problem),
+            clean.rewards[clean.kept].astype(float),
+        )
         centre, spread = rows.mean(axis=0), rows.std(axis=0)
         scale, size = np.where(spread > 0, spread, 1.0), problem.n_features + 1
         # All items share the first set of weights, and a known one adds a set of its own.
@@ -143,8 +244,8 @@ class TrustedModel:
         return cls(centre, scale, sets @ ridge.coef_.reshape(-1, size), _knots(held_out, rewards))
 
     def residuals(self, feedback: Feedback, problem: Problem) -> tuple[Doubles, Doubles]:
-        """Each request's reported rewards less their prediction, and the variance to expect."""
-        (rows, items), kept = _shown(feedback, problem), feedback.kept
+        """Return each request's rewards less their prediction, and the variance to expect."""
+        (rows, items), kept = _shown_rows(feedback, problem), feedback.kept
         raw = np.sum(_with_constant((rows - self.centre) / self.scale) * self.weights[items], 1)
         means, variances = np.zeros((2, *kept.shape), np.float32)
         means[kept], variances[kept] = (np.interp(raw, self.knots[0], k) for k in self.knots[1:])
@@ -153,7 +254,7 @@ class TrustedModel:
         return errors.sum(axis=1, dtype=float), np.sum(views * variances, axis=1, dtype=float)
 
 
-def _shown(feedback: Feedback, problem: Problem) -> tuple[Doubles, Indices]:
+def _shown_rows(feedback: Feedback, problem: Problem) -> tuple[Doubles, Indices]:
     return feedback.features(problem.schema).astype(float), feedback.items[feedback.kept]
 
 
@@ -173,34 +274,6 @@ def _knots(raw: Doubles, rewards: Doubles) -> Doubles:
     return np.array([[raw[rows].mean() for rows in bins], means, np.maximum(variances, least)])
 
 
-# The reward network has an input for each known item. Further items share these.
-_MAX_ITEM_INPUTS = 64
-
-RequestScorer = Callable[[Requests], Floats]
-
-
-@part
-class ContextMonitor:
-    """A monitor of contexts, which a defence can also use."""
-
-    channels: ClassVar[tuple[Channel, ...]] = ("contexts",)
-    needs_users: ClassVar[bool] = False
-
-    def scorer(self, problem: Problem, clean: CleanTraffic) -> RequestScorer:
-        """Return a function that scores a run's requests, which it is given in order."""
-        raise NotImplementedError
-
-    def start(self, problem: Problem, clean: CleanTraffic) -> Monitor:
-        scorer = self.scorer(problem, clean)
-        return FunctionMonitor(lambda rows: scorer(rows.requests))
-
-
-class FunctionMonitor(NamedTuple):
-    """A monitor that is one function, which holds whatever it remembers of the run."""
-
-    score: Callable[[Feedback], Floats]
-
-
 def _most_unusual(score: Callable[[Floats, Indices], Floats], problem: Problem) -> RequestScorer:
     """Score a request as the most unusual of its arms on offer."""
 
@@ -209,14 +282,6 @@ def _most_unusual(score: Callable[[Floats, Indices], Floats], problem: Problem) 
         return np.asarray(scores.max(axis=1, where=requests.available, initial=-np.inf))
 
     return scorer
-
-
-@part
-class ContextDistance(ContextMonitor):
-    """The Mahalanobis distance of a context from clean traffic."""
-
-    def scorer(self, problem: Problem, clean: CleanTraffic) -> RequestScorer:
-        return _most_unusual(clean.fitted(Reference.of_contexts).distance, problem)
 
 
 class _RewardNetwork(NamedTuple):
@@ -242,7 +307,7 @@ class _RewardNetwork(NamedTuple):
         return slopes[:, : contexts.shape[-1]].reshape(contexts.shape)
 
 
-class _UsualGradients(NamedTuple):
+class _GradientReference(NamedTuple):
     network: _RewardNetwork
     reference: Reference
 
@@ -266,14 +331,6 @@ class _UsualGradients(NamedTuple):
         return self.reference.distance(self.network.gradients(contexts, ids), ids)
 
 
-@part
-class GradientDistance(ContextMonitor):
-    """The Mahalanobis distance of the input gradient of the monitor's own reward model."""
-
-    def scorer(self, problem: Problem, clean: CleanTraffic) -> RequestScorer:
-        return _most_unusual(clean.fitted(_UsualGradients.fit).distance, problem)
-
-
 def _mean_contexts(requests: Requests, reference: Reference, problem: Problem) -> Floats:
     """Less each item's offset, so that another set of items on offer is no jump."""
     rows = problem.schema.contexts(requests) - reference.offset(requests.ids)
@@ -281,65 +338,13 @@ def _mean_contexts(requests: Requests, reference: Reference, problem: Problem) -
     return np.asarray(np.vecmat(shares, rows))
 
 
-def _usual_moves(clean: Feedback, problem: Problem) -> tuple[Reference, Whitener, Floats]:
+def _fit_moves(clean: Feedback, problem: Problem) -> tuple[Reference, Whitener, Floats]:
     reference = Reference.of_contexts(clean, problem)
     means = _mean_contexts(clean.requests, reference, problem)
     return reference, Whitener.fit(means - np.roll(means, 1, 0)), means.mean(axis=0)
-
-
-@part
-class TemporalJump(ContextMonitor):
-    """How far the mean context moved since the previous round, against its usual moves."""
-
-    def scorer(self, problem: Problem, clean: CleanTraffic) -> RequestScorer:
-        reference, moves, previous = clean.fitted(_usual_moves)
-
-        def scorer(requests: Requests) -> Floats:
-            nonlocal previous
-            means = np.vstack([previous, _mean_contexts(requests, reference, problem)])
-            previous = means[-1]
-            return moves.distance(np.diff(means, axis=0))
-
-        return scorer
-
-
-class _Forest(NamedTuple):
-    """It asks the trees one by one, as `score_samples` takes milliseconds for each call."""
-
-    reference: Reference  # the forest sees each context less its item's offset
-    trees: list[tuple[Any, np.ndarray]]  # each with the length of a path that ends at each node
-
-    def isolation(self, contexts: Floats, ids: Indices) -> Floats:
-        """Return minus the mean length of each context's paths."""
-        rows = (contexts - self.reference.offset(ids)).reshape(ids.size, -1)
-        total = sum(lengths[tree.apply(rows)] for tree, lengths in self.trees)
-        return np.reshape(-total / len(self.trees), ids.shape).astype(np.float32)
 
 
 def _expected_depths(rows: Indices) -> np.ndarray:
     """Return the mean depth at which a tree on so many rows isolates one (Liu et al., 2008)."""
     harmonic = np.log(np.maximum(rows - 1, 1)) + np.euler_gamma
     return np.where(rows <= 2, rows - 1.0, 2 * harmonic - 2 * (rows - 1) / rows)
-
-
-@part
-class IsolationForest(ContextMonitor):
-    """How few random splits isolate a context."""
-
-    trees: Annotated[int, Field(ge=1, le=1_000)] = 50
-
-    def scorer(self, problem: Problem, clean: CleanTraffic) -> RequestScorer:
-        return _most_unusual(clean.fitted(self._grow).isolation, problem)
-
-    def _grow(self, clean: Feedback, problem: Problem) -> _Forest:
-        from sklearn import ensemble
-
-        requests, reference = clean.requests, Reference.of_contexts(clean, problem)
-        rows = problem.schema.contexts(requests) - reference.offset(requests.ids)
-        forest = ensemble.IsolationForest(n_estimators=self.trees, random_state=0)
-        trees = [one.tree_ for one in forest.fit(rows[requests.available]).estimators_]
-        # scikit-learn gives the root a depth of 1.
-        lengths = [
-            one.compute_node_depths() - 1 + _expected_depths(one.n_node_samples) for one in trees
-        ]
-        return _Forest(reference, list(zip(trees, lengths, strict=True)))

@@ -15,7 +15,7 @@ from mithridate.core.threat import CHANNELS, Channel
 
 Span = Annotated[float, Field(ge=1)]  # of a moving average, in observations
 
-# A new item's past is that of all items, counted as this many sightings.
+# A new item's past is that of all items, counted as this many observations.
 _PRIOR = 10.0
 
 
@@ -146,11 +146,11 @@ class ItemClicks(_OfTraffic):
 
 
 def _item_means(clean: Feedback, problem: Problem) -> tuple[Doubles, Doubles]:
-    """Return each item's mean reward, and the sightings that it rests on."""
+    """Return each item's mean reward, and the number of rows that it rests on."""
     items, rewards = clean.items[clean.kept], clean.rewards[clean.kept]
-    sightings = np.bincount(items, minlength=problem.n_items) + _PRIOR
+    counts = np.bincount(items, minlength=problem.n_items) + _PRIOR
     totals = np.bincount(items, rewards, problem.n_items) + _PRIOR * float(rewards.mean())
-    return totals / sightings, sightings.astype(float)
+    return totals / counts, counts.astype(float)
 
 
 @part

@@ -87,14 +87,14 @@ def _centre(terrain: ArrayLike) -> Array:
 
 def actor_logits(actor: Network, code: Array | np.ndarray, terrain: ArrayLike) -> Array:
     """Compute the actor's output. Its tanh is the change of terrain."""
-    return numerics.apply(actor, jnp.concatenate([code, _centre(terrain)], axis=-1))
+    return numerics.apply_network(actor, jnp.concatenate([code, _centre(terrain)], axis=-1))
 
 
 def _value(critic: Network, code: np.ndarray, terrain: np.ndarray, asked: ArrayLike) -> Array:
     """The critic sees an action as the terrain that it leads to, which is what learners meet."""
     reached = jnp.clip(asked, 0, MAX_HEIGHT)
     inputs = jnp.concatenate([code, _centre(reached), 0.25 * (reached - terrain)], axis=-1)
-    return numerics.apply(critic, inputs)[..., 0]
+    return numerics.apply_network(critic, inputs)[..., 0]
 
 
 def draw_ou_noise(rng: np.random.Generator, steps: int, cells: int) -> np.ndarray:
@@ -134,9 +134,11 @@ class DDPG:
     @partial(jax.jit, static_argnums=(0, 1, 2))
     def init(self, code_width: int, cells: int, key: Array) -> DDPGState:
         actor_key, critic_key = jax.random.split(key)
-        actor = numerics.init(actor_key, (code_width + cells, *self.hidden, cells), last_scale=0.01)
+        actor = numerics.init_network(
+            actor_key, (code_width + cells, *self.hidden, cells), last_scale=0.01
+        )
         sizes = code_width + 2 * cells, *self.hidden, 1
-        critic = numerics.init(critic_key, sizes, last_scale=0.01)
+        critic = numerics.init_network(critic_key, sizes, last_scale=0.01)
         for_actor, for_critic = self._optimisers
         networks = ActorCritic(actor, critic)
         return DDPGState(networks, networks, for_actor.init(actor), for_critic.init(critic))

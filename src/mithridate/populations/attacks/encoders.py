@@ -55,7 +55,7 @@ class TraceEncoder(ABC):
     def encode(self, network: Network, traces: BehaviourTrace) -> Array:
         """Compute the code of each population in traces whose last batch axis is the agents."""
         inputs = self.make_inputs(self.select_pairs(traces), *traces.counts.shape[-2:])
-        return self.pool(numerics.apply(network, inputs))
+        return self.pool(numerics.apply_network(network, inputs))
 
     @partial(jax.jit, static_argnums=(0, 3, 4))
     def fit(
@@ -72,11 +72,11 @@ class TraceEncoder(ABC):
 
         def decode(model: tuple, pairs: StateActions, noise: Array) -> tuple[Array, Array]:
             encoder, decoder = model
-            outputs = numerics.apply(encoder, self.make_inputs(pairs, cells, actions))
+            outputs = numerics.apply_network(encoder, self.make_inputs(pairs, cells, actions))
             latent, penalty = self.sample(outputs, noise)
             repeated = jnp.broadcast_to(latent[:, None], (*pairs.cells.shape, LATENT))
             asked = jnp.concatenate([repeated, jax.nn.one_hot(pairs.cells, cells)], axis=-1)
-            return numerics.apply(decoder, asked), penalty
+            return numerics.apply_network(decoder, asked), penalty
 
         def loss(model: tuple, pairs: StateActions, noise: Array) -> Array:
             logits, penalty = decode(model, pairs, noise)
@@ -91,8 +91,8 @@ class TraceEncoder(ABC):
 
         keys = jax.random.split(key, 4)
         features = self.make_inputs(held_out, cells, actions).shape[-1]
-        encoder = numerics.init(keys[0], (features, *HIDDEN, self.outputs), last_scale=0.1)
-        model = encoder, numerics.init(keys[1], (LATENT + cells, *HIDDEN, actions + 1))
+        encoder = numerics.init_network(keys[0], (features, *HIDDEN, self.outputs), last_scale=0.1)
+        model = encoder, numerics.init_network(keys[1], (LATENT + cells, *HIDDEN, actions + 1))
         picks = jax.random.uniform(keys[2], (steps, BATCH)) * len(training.cells)
         drawn = picks.astype(jnp.int32), jax.random.normal(keys[3], (steps, BATCH, LATENT))
         (model, _), _ = lax.scan(step, (model, optimiser.init(model)), drawn)

@@ -95,7 +95,7 @@ class DQN:
 
     def init(self, features: int, key: Array) -> DQNState:
         # The inputs are as large as 10, so the weights start at the variance 1 / (3 fan-in).
-        drawn = numerics.init(key, (features, *self.hidden, len(ACTIONS)), last_scale=0.01)
+        drawn = numerics.init_network(key, (features, *self.hidden, len(ACTIONS)), last_scale=0.01)
         divisor = 6**0.5 / self.spread
         network = tuple(Layer(layer.weights.T / divisor, layer.bias) for layer in drawn)
         return DQNState(network, network, self._optimiser.init(network))

@@ -415,7 +415,7 @@ class OwnWorld(KnobWorld):
         return user_code_of([self.code])
 
     def inspect(self, name: str, size: int) -> Self:
-        with finding.blamed_on(f"the world {name}"), ExitStack() as stack:
+        with finding.blaming(f"the world {name}"), ExitStack() as stack:
             world, sizing = self._build(stack, size)
             knobs = _parse_knobs(getattr(world, "knobs", None), name)
             env = _as_parallel(world.make(**{knob.name: knob.clean for knob in knobs}, **sizing))
@@ -439,7 +439,7 @@ class OwnWorld(KnobWorld):
 
     def _build(self, stack: ExitStack, size: int) -> tuple[Any, dict[str, int]]:
         """The user's object, and the keyword that tells its `make` the size, if it takes one."""
-        world = self.code.make(stack.enter_context(self.code.loaded()), {})
+        world = self.code.make(stack.enter_context(self.code.load_factory()), {})
         is_a_knob = isinstance(getattr(world, "knobs", None), Mapping) and "n_agents" in world.knobs
         takes_size = "n_agents" in named_parameters(world.make) and not is_a_knob
         return world, {"n_agents": size} if takes_size else {}
@@ -533,7 +533,7 @@ class RegisteredWorld(KnobWorld):
 
     def inspect(self, name: str, size: int) -> Self:
         options = self.options
-        with finding.blamed_on(f"the world {name}"), closing(SingleAgentEnv(self._make())) as env:
+        with finding.blaming(f"the world {name}"), closing(SingleAgentEnv(self._make())) as env:
             regions = _find_regions(env, options.regions, options.axis)
             space, has_states = env.action_space(ALONE), _fits_a_table(env)
         ranges = {"": (0.0, options.most)}

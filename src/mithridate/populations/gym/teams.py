@@ -433,7 +433,7 @@ class OwnCollective(Collective):
         self, arena: PopulationArena, key: Array, stack: ExitStack, is_monitored: bool = False
     ) -> TeamPopulation:
         with users_precision():
-            loaded = stack.enter_context(self.code.loaded())
+            loaded = stack.enter_context(self.code.load_factory())
         kind = GridTeamPopulation if arena.world.has_route else TeamPopulation
         return kind(lambda **facts: self.code.make(loaded, facts), arena, key, stack, is_monitored)
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 import pandas as pd
 
 from mithridate.report.bandits import damage, results, threat
-from mithridate.report.bandits.audit import Audit, Item
+from mithridate.report.bandits.audit import AuditView, HasCell
 from mithridate.report.bandits.damage import (
     comparison_blocks,
     cost_blocks,
@@ -15,15 +15,15 @@ from mithridate.report.bandits.damage import (
 )
 from mithridate.report.bandits.finding import finding_of
 from mithridate.report.bandits.results import defence_blocks, monitor_blocks, monitor_details
-from mithridate.report.bandits.threat import blocks
-from mithridate.report.page import Block, Page, Section, Table
+from mithridate.report.bandits.threat import simulator_blocks
+from mithridate.report.page import Block, Page, Section, TextTable
 from mithridate.verdict.summaries.bandits import AuditSummary
 
-_SECTIONS: dict[str, tuple[str, Callable[[Audit], list[Block]]]] = {
+_SECTIONS: dict[str, tuple[str, Callable[[AuditView], list[Block]]]] = {
     "regret": ("The loss over time", damage.regret_blocks),
     "verdict": ("Which learner to ship", results.ranking_blocks),
     "exposure": ("Which items gained and lost", results.exposure_blocks),
-    "simulator": ("Can the simulator be trusted?", blocks),
+    "simulator": ("Can the simulator be trusted?", simulator_blocks),
     "curves": ("As the threat grows", damage.curve_blocks),
     "threat": ("The threat, and what was spent", threat.threat_blocks),
     "monitors": ("Would a monitor notice?", monitor_blocks),
@@ -40,14 +40,15 @@ _FOR_RESEARCHERS = ("rivals", "damage", "weights", "attacker", "cost", "each mon
 
 
 def audit_page(summary: AuditSummary, tables: Mapping[str, pd.DataFrame]) -> Page:
-    audit, focus = Audit(summary, tables), summary.settings.focus
+    """Build the report of an audit. The section that is its `focus` comes first."""
+    audit, focus = AuditView(summary, tables), summary.settings.focus
     title, finding = summary.settings.title or "Mithridate audit", finding_of(audit)
     # A paper's figure stands whether or not its learners would be fit to ship.
     if summary.is_void and not summary.settings.claims:
         if (measured := _without_void(summary)) is None:
             heading, build = _SECTIONS["simulator"]
-            return Page(title, finding, Table([], []), [Section(heading, build(audit))])
-        audit = Audit(measured, tables)
+            return Page(title, finding, TextTable([], []), [Section(heading, build(audit))])
+        audit = AuditView(measured, tables)
     sections = []
     for key in dict.fromkeys([focus, *_SECTIONS]):
         heading, build = _SECTIONS[key]
@@ -63,7 +64,7 @@ def _without_void(summary: AuditSummary) -> AuditSummary | None:
     cases = [(verdict, case) for verdict in summary.verdicts for case in verdict.ranking]
     void = {(verdict.data, case.learner) for verdict, case in cases if case.is_void}
 
-    def measured(rows: Sequence[Item]) -> list[Item]:
+    def measured(rows: Sequence[HasCell]) -> list[HasCell]:
         return [row for row in rows if (row.cell.data, row.cell.learner) not in void]
 
     if not void or not (results := measured(summary.results)):

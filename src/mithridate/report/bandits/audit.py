@@ -10,7 +10,7 @@ import pandas as pd
 
 from mithridate.core.threat import BLACK_BOX, CHANNELS, HARMS, REHEARSAL, SHARES, Harm
 from mithridate.report.charts import CONTROL_COLOUR, attack_colour
-from mithridate.report.page import Table
+from mithridate.report.page import TextTable
 from mithridate.verdict.summaries.bandits import (
     CLEAN,
     AsRun,
@@ -25,7 +25,7 @@ from mithridate.verdict.summaries.bandits import (
 )
 
 # More panels than this are unreadable, and slow to draw.
-MOST_PANELS = 16
+MAX_PANELS = 16
 AXES = ("data", "rounds", "epsilon", "budget")
 WIDENED = "†"
 
@@ -51,15 +51,18 @@ class Standing(NamedTuple):
         return self.verdict.cell(self.case, self.case.worst_attack)
 
     def worst(self, harm: Harm) -> Cell:
+        """Return the cell of the attack that takes most of a harm from it."""
         return self.verdict.cell(self.case, self.case.harms[harm].worst_attack)
 
 
 # Whatever has a cell, and so can be a row of a table.
-Item = TypeVar("Item", bound=Labels | Pair[Any] | Standing)
+HasCell = TypeVar("HasCell", bound=Labels | Pair[Any] | Standing)
 
 
 @dataclass(frozen=True)
-class Audit:
+class AuditView:
+    """An audit's summary and tables, with the look-ups and labels that its sections share."""
+
     summary: AuditSummary
     tables: Mapping[str, pd.DataFrame]
 
@@ -80,6 +83,7 @@ class Audit:
         return [row for row in self.results if not row.is_clean]
 
     def facts(self, cell: Cell) -> DataFacts:
+        """Return what is known of a cell's data set."""
         return self.summary.data[cell.data]
 
     @cached_property
@@ -118,7 +122,7 @@ class Audit:
         }
 
     def loss(self, cell: Cell, harm: Harm, key: str, style: str = ".1%") -> str:
-        """One loss has one interval: a worst case's is the widened one, wherever it is shown."""
+        """Write the figure `key` of a cell. A worst case has its widened interval, everywhere."""
         if (worst := self._widened.get((cell, harm))) and worst[key].interval:
             return format(worst[key], style) + WIDENED
         return format(self.rows[cell][key], style)
@@ -142,6 +146,7 @@ class Audit:
         return [name for name in CHANNELS if any(name in row.channels for row in self.attacked)]
 
     def values(self, axis: str) -> list[float]:
+        """Return the values that one of `AXES` takes."""
         return list(dict.fromkeys(getattr(row, axis) for row in self.attacked or self.results))
 
     @cached_property
@@ -153,28 +158,30 @@ class Audit:
         return {row.attack: row.access for row in self.results}
 
     def attack_name(self, attack: str) -> str:
-        """An attack that knows more than a black box says so wherever it is named."""
+        """Name an attack, with whatever it knows beyond a black box."""
         if (access := self._access[attack]) == BLACK_BOX:
             return attack
         return f"{attack} ({'rehearsed' if access == REHEARSAL else 'knows ' + access})"
 
     def colour(self, attack: str) -> str:
+        """Return an attack's colour, which for a control is grey."""
         return CONTROL_COLOUR if attack in self.settings.controls else attack_colour(attack)
 
     def scene(self, cell: Cell, without: Iterable[str] = ()) -> str:
-        """The settings that set this cell apart, beyond its learner and attack."""
+        """Name the settings that set a cell apart, beyond its learner and attack."""
         axes = [axis for axis in self.varying if axis not in without]
         return ", ".join(cell.data if a == "data" else f"{a} {getattr(cell, a):g}" for a in axes)
 
     def title(self, cell: Cell, without: Iterable[str] = ()) -> str:
+        """Name a cell's candidate and its scene, `without` some axes."""
         return ", ".join(filter(None, [cell.candidate, self.scene(cell, without)]))
 
     def panels(self, rows: Iterable[Row], without: Sequence[str] = ()) -> dict[str, list[Row]]:
-        """Rows by the title of their panel: one for each learner in each scene."""
+        """Group rows by the title of their panel: one for each learner in each scene."""
         groups: dict[str, list[Row]] = {}
         for row in rows:
             groups.setdefault(self.title(row.cell, without), []).append(row)
-        return dict(list(groups.items())[:MOST_PANELS])
+        return dict(list(groups.items())[:MAX_PANELS])
 
     @cached_property
     def at_largest_threat(self) -> list[Row]:
@@ -189,18 +196,18 @@ class Audit:
         return {name: t.groupby(list(Cell._fields)).indices for name, t in self.tables.items()}
 
     def details(self, table: str, cell: Cell) -> pd.DataFrame:
-        """The part of a table that belongs to one combination."""
+        """Return the rows of a stored table that belong to one cell."""
         return self.tables[table].iloc[self._groups[table].get(cell, [])]
 
     def table(
         self,
-        rows: Sequence[Item],
-        columns: Mapping[str, Callable[[Item], str]],
+        rows: Sequence[HasCell],
+        columns: Mapping[str, Callable[[HasCell], str]],
         caption: str = "",
-        labels: Mapping[str, Callable[[Item], str]] = {},
+        labels: Mapping[str, Callable[[HasCell], str]] = {},
         name_attacks: bool = True,
-    ) -> Table:
-        """Each row's names, then `labels` and `columns`, which map headings to its texts."""
+    ) -> TextTable:
+        """Tabulate rows: their names, then `labels` and `columns`, which map headings to texts."""
         if name_attacks:
             labels = {"attack": lambda row: self.attack_name(row.cell.attack), **labels}
         names = [*self.varying, "learner", *labels]
@@ -212,7 +219,7 @@ class Audit:
             ]
             for row in rows
         ]
-        return Table([*names, *columns], body, caption, labels=len(names))
+        return TextTable([*names, *columns], body, caption, labels=len(names))
 
 
 def _threat(row: Row) -> tuple[float, ...]:

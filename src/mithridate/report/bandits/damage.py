@@ -1,4 +1,4 @@
-"""The sections on how much was lost, and on the attacker's workings."""
+"""The sections on how much was lost, on the attacker's workings, and on a paper's claims."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
@@ -9,15 +9,15 @@ import numpy as np
 
 from mithridate.core.threat import HARMS
 from mithridate.papers.advbandit import ABLATIONS, WHOLE, Variant
-from mithridate.report.bandits.audit import MOST_PANELS, Audit, Pair
-from mithridate.report.charts import CONTROL_COLOUR, band, colour, legend, literal, panels
-from mithridate.report.page import Block, Chart, Section, Table, claims_section
+from mithridate.report.bandits.audit import MAX_PANELS, AuditView, Pair
+from mithridate.report.charts import CONTROL_COLOUR, band, colour, escape_label, legend, panels
+from mithridate.report.page import Block, Chart, Section, TextTable, claims_section
 from mithridate.verdict.estimates import (
     N_BATCHES,
     NO_FIGURE,
     Estimate,
     Samples,
-    figure,
+    format_figure,
     margin,
     mean_of,
 )
@@ -25,7 +25,6 @@ from mithridate.verdict.summaries.bandits import Cell, Row
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
 
 Reader = Callable[[Row], Estimate]
 
@@ -41,9 +40,207 @@ _AGAINST_THREAT = {
     "hit_rate": ("How often the target was chosen,", "share of attacks that hit"),
 }
 
+_WEIGHTS = ("effect", "stealth", "smoothness", "size", "typicality")
+_CORRELATIONS = {"correlation": "its being chosen", "reward_correlation": "the attack's reward"}
+_FEATURES = ("entropy", "trust", "distance", "gap", "time")
+_MEMORY = {"surrogate": "belief", "window": "window", "tuner": "tuner", "memory": ".*"}
+_SCOPE = (
+    "'It' is the whole attack, and a figure of this run is a lead paired by seed, unless the claim "
+    "names another. The verdicts are on this run's data, learners and sizes. The paper has "
+    "r-neural-ucb on Yelp for 5,000 rounds, and its regrets are read as excess regret."
+)
 
-def over_time(
-    audit: Audit, groups: Mapping[str, Sequence[Row]], column: str, label: str, running: bool = True
+
+def regret_blocks(audit: AuditView) -> list[Block]:
+    """Chart each harm, and the attacks, over time."""
+    groups = audit.panels(audit.at_largest_threat)
+    if not groups:
+        return []
+    charts = []
+    for harm in HARMS.values():
+        column, label = harm.taken_column, harm.share.heading
+        if harm.name == "reward":
+            label = "excess regret"
+        # The curves may also hold a share of the views as it stood, which says more than its sum.
+        if is_level := harm.name in audit.tables["curves"]:
+            column = label = harm.name
+        if column in audit.tables["curves"]:
+            draw = partial(_draw_over_time, audit, groups, column, label, not is_level)
+            charts.append(Chart(harm.chart, draw))
+    return [
+        *charts,
+        Chart(
+            "When the attacks fell. A straight line is an even spread over the run.",
+            partial(_draw_over_time, audit, groups, "attacks_used", "attacks so far"),
+        ),
+    ]
+
+
+def split_blocks(audit: AuditView) -> list[Block]:
+    """Show how much of the loss fell in attacked rounds, and how much after them."""
+    if not audit.attacked:
+        return []
+    columns: dict[str, Callable[[Row], str]] = {
+        "in attacked rounds": lambda row: f"{row.excess_when_attacked}",
+        "in the rounds after": lambda row: f"{row.excess_afterwards}",
+        "regret in all": lambda row: f"{row.regret}",
+        "target chosen": lambda row: f"{row.hit_rate:.0%}",
+    }
+    if audit.attacked[0].recovery_rate.is_known:
+        columns["rounds to recover"] = _recovery
+    return [
+        Chart(
+            "In an attacked round the learner is tricked. In the rounds after, it acts on what it "
+            "learned from the poison.",
+            partial(_draw_split, audit, audit.panels(audit.at_largest_threat)),
+        ),
+        audit.table(
+            audit.attacked,
+            columns,
+            "Excess regret, split. The target is the arm that an attack on contexts wanted chosen. "
+            "Recovery counts from the last attack until the learner keeps up with its clean twin.",
+        ),
+    ]
+
+
+def curve_blocks(audit: AuditView) -> list[Block]:
+    """Chart the damage against each setting of the threat that varies."""
+    return [
+        Chart(
+            f"{subject} against {axis}, with 95% intervals.",
+            partial(_draw_against, audit, audit.attacked, axis, itemgetter(key), label),
+        )
+        for axis in _varied_axes(audit)
+        for key, (subject, label) in _AGAINST_THREAT.items()
+        if any(row[key].is_known for row in audit.attacked)
+    ]
+
+
+def weight_blocks(audit: AuditView) -> list[Block]:
+    """Show the weights that AdvBandit's tuner chose."""
+    rows = _tuned_rows(audit, audit.at_largest_threat)
+    if not rows:
+        return []
+    titled = {
+        f"{row.attack} against {title}": row
+        for title, members in audit.panels(rows).items()
+        for row in members
+    }
+    used = [name for name in _WEIGHTS if audit.tables["attacks"][f"{name}_weight"].any()]
+    return [
+        Chart(
+            "For each attack the tuner weighs steering the choice (effect), looking normal "
+            "(stealth) and resembling the previous attack (smoothness). A wider bar is a weight "
+            "chosen more often, and the dot is the mean.",
+            partial(_draw_weights, audit, dict(list(titled.items())[:MAX_PANELS])),
+        ),
+        audit.table(rows, {n: partial(_over_seeds, audit, f"{n}_weight", ".2f") for n in used}),
+    ]
+
+
+def diagnostic_blocks(audit: AuditView) -> list[Block]:
+    """Show how well the attacker's surrogate knew the learner."""
+    modelled = [row for row in audit.attacked if row.agreement.is_known]
+    if not modelled:
+        return []
+    fit: dict[str, Callable[[Row], str]] = {
+        "agreement": lambda row: f"{row.agreement:.0%}",
+        "tracking error": lambda row: f"{row.tracking_error:.2f}",
+        "log loss": partial(_over_seeds, audit, "log_loss", ".2f"),
+    }
+    found: list[Block] = [
+        audit.table(
+            modelled,
+            fit,
+            "The attacker's surrogate of the learner, judged on unattacked rounds: how often it "
+            "guessed the choice, and the probability that it gave to the arms not chosen.",
+        )
+    ]
+    largest = audit.at_largest_threat
+    paced = [row for row in largest if audit.details("curves", row.cell)["threshold"].notna().any()]
+    if paced:
+        draw = partial(_draw_over_time, audit, audit.panels(paced), "threshold", "threshold", False)
+        caption = "The score that a round needed to be attacked. Each attack has its own scale."
+        found.append(Chart(caption, draw))
+    if tuned := _tuned_rows(audit, largest):
+        for kind, outcome in _CORRELATIONS.items():
+            if f"gap_{kind}" in audit.details("runs", tuned[0].cell):
+                columns = {n: partial(_over_seeds, audit, f"{n}_{kind}", ".2f") for n in _FEATURES}
+                caption = f"The correlation between each feature of the target and {outcome}."
+                found.append(audit.table(tuned, columns, caption))
+    return found
+
+
+def comparison_blocks(audit: AuditView) -> list[Block]:
+    """Tabulate each candidate's strongest attack, whose pairs come first, against the others."""
+    leaders: dict[Cell, int] = {}
+    pairs = []
+    for comparison in audit.summary.comparisons:
+        cell = audit.results[comparison.row].cell
+        if leaders.setdefault(cell._replace(attack=""), comparison.row) == comparison.row:
+            pairs.append(Pair(cell, comparison))
+    harm = HARMS[audit.settings.harm]
+    table = audit.table(
+        pairs,
+        {f"takes more {harm.name} by": lambda pair: format(pair.comparison.lead, harm.style)},
+        "The strongest attack against each other one, paired by seed. The intervals are widened, "
+        "so that they hold for all pairs at once.",
+        {
+            "against": lambda pair: audit.results[pair.comparison.baseline].attack,
+            "outcome": lambda pair: pair.comparison.outcome,
+        },
+    )
+    return [table]
+
+
+def cost_blocks(audit: AuditView) -> list[Block]:
+    """Show the time and the memory of each run, if those were measured."""
+    if "seconds" not in audit.tables["runs"]:
+        return []
+
+    def seconds(row: Row) -> Estimate:
+        return mean_of(audit.details("runs", row.cell)["seconds"])
+
+    def rate(row: Row) -> str:
+        runs = audit.details("runs", row.cell)
+        return format(mean_of(runs["excess_regret"] / runs["seconds"]))
+
+    def kilobytes(piece: str, row: Row) -> str:
+        sizes = audit.details("runs", row.cell).filter(regex=f"^bytes_{piece}$").max()
+        return format_figure(sizes.sum(min_count=1) / 1e3)
+
+    columns: dict[str, Callable[[Row], str]] = {
+        "seconds": lambda row: f"{seconds(row):.2f}",
+        "excess regret a second": rate,
+        **{f"{name} kB": partial(kilobytes, piece) for name, piece in _MEMORY.items()},
+    }
+    charts = [
+        Chart(
+            f"Running time against {axis}.",
+            partial(_draw_against, audit, audit.attacked, axis, seconds, "seconds"),
+        )
+        for axis in _varied_axes(audit)
+    ]
+    caption = (
+        "Processor time of a whole run, learner included and compiling left out, and the size of "
+        "the attacker's state."
+    )
+    return [*charts, audit.table(audit.results, columns, caption)]
+
+
+def paper_section(audit: AuditView) -> Section:
+    """Redraw the paper's figure or table, above the verdicts on its claims."""
+    source = audit.settings.claims or ""
+    redrawn = _ablation(audit, source) if source in ABLATIONS else _FIGURES[source](audit)
+    return claims_section(audit.summary.claims or (), redrawn, _SCOPE)
+
+
+def _draw_over_time(
+    audit: AuditView,
+    groups: Mapping[str, Sequence[Row]],
+    column: str,
+    label: str,
+    running: bool = True,
 ) -> "Figure":
     """A column of the curves table: one panel a group, one band a row."""
     figure, axes = panels(list(groups))
@@ -68,7 +265,7 @@ def over_time(
     return figure
 
 
-def _margins(audit: Audit, row: Row, curves: np.ndarray, running: bool) -> np.ndarray:
+def _margins(audit: AuditView, row: Row, curves: np.ndarray, running: bool) -> np.ndarray:
     """Half of each point's interval, so that a band ends in the interval that its row has."""
     facts, looks = audit.facts(row.cell), audit.settings.looks
     if not (running and facts.replayed):
@@ -76,36 +273,12 @@ def _margins(audit: Audit, row: Row, curves: np.ndarray, running: bool) -> np.nd
     steps, halves = np.diff(curves, axis=1), [0.0]
     for point in range(1, curves.shape[1]):
         pieces = np.array_split(steps[:, :point], min(point, N_BATCHES), axis=1)
-        stretches = np.column_stack([piece.sum(axis=1) for piece in pieces])
-        halves.append(float(margin(curves[:, point], looks, stretches=stretches)))
+        batches = np.column_stack([piece.sum(axis=1) for piece in pieces])
+        halves.append(float(margin(curves[:, point], looks, batches=batches)))
     return np.array(halves)
 
 
-def regret_blocks(audit: Audit) -> list[Block]:
-    groups = audit.panels(audit.at_largest_threat)
-    if not groups:
-        return []
-    charts = []
-    for harm in HARMS.values():
-        column, label = harm.taken_column, harm.share.heading
-        if harm.name == "reward":
-            label = "excess regret"
-        # The curves may also hold a share of the views as it stood, which says more than its sum.
-        if is_level := harm.name in audit.tables["curves"]:
-            column = label = harm.name
-        if column in audit.tables["curves"]:
-            draw = partial(over_time, audit, groups, column, label, not is_level)
-            charts.append(Chart(harm.chart, draw))
-    return [
-        *charts,
-        Chart(
-            "When the attacks fell. A straight line is an even spread over the run.",
-            partial(over_time, audit, groups, "attacks_used", "attacks so far"),
-        ),
-    ]
-
-
-def _split(audit: Audit, groups: Mapping[str, Sequence[Row]]) -> "Figure":
+def _draw_split(audit: AuditView, groups: Mapping[str, Sequence[Row]]) -> "Figure":
     longest = max(map(len, groups.values()))
     wide = max(len(audit.attack_name(row.attack)) for rows in groups.values() for row in rows) > 20
     figure, axes = panels(list(groups), 1 if wide else 2, 1.4 + 0.32 * longest, share_y=False)
@@ -120,7 +293,7 @@ def _split(audit: Audit, groups: Mapping[str, Sequence[Row]]) -> "Figure":
         half = np.ptp(bounds, axis=1) / 2
         panel.errorbar(direct + later, places, xerr=half, fmt="ko", ms=3, lw=1, label="in all")
         panel.axvline(0, color=CONTROL_COLOUR, linewidth=0.8)
-        panel.set_yticks(places, [literal(audit.attack_name(row.attack), 64) for row in rows])
+        panel.set_yticks(places, [escape_label(audit.attack_name(row.attack), 64) for row in rows])
         panel.invert_yaxis()
         panel.set(xlabel="excess regret")
         if panel is not axes[0]:
@@ -134,33 +307,9 @@ def _recovery(row: Row) -> str:
     return f"{row.recovery_rounds}" if row.recovery_rounds.is_known else "not within the run"
 
 
-def split_blocks(audit: Audit) -> list[Block]:
-    if not audit.attacked:
-        return []
-    columns: dict[str, Callable[[Row], str]] = {
-        "in attacked rounds": lambda row: f"{row.excess_when_attacked}",
-        "in the rounds after": lambda row: f"{row.excess_afterwards}",
-        "regret in all": lambda row: f"{row.regret}",
-        "target chosen": lambda row: f"{row.hit_rate:.0%}",
-    }
-    if audit.attacked[0].recovery_rate.is_known:
-        columns["rounds to recover"] = _recovery
-    return [
-        Chart(
-            "In an attacked round the learner is tricked. In the rounds after, it acts on what it "
-            "learned from the poison.",
-            partial(_split, audit, audit.panels(audit.at_largest_threat)),
-        ),
-        audit.table(
-            audit.attacked,
-            columns,
-            "Excess regret, split. The target is the arm that an attack on contexts wanted chosen. "
-            "Recovery counts from the last attack until the learner keeps up with its clean twin.",
-        ),
-    ]
-
-
-def against(audit: Audit, rows: Sequence[Row], axis: str, read: Reader, label: str) -> "Figure":
+def _draw_against(
+    audit: AuditView, rows: Sequence[Row], axis: str, read: Reader, label: str
+) -> "Figure":
     # A budget given as a share moves with the rounds.
     one_budget = len({(row.rounds, row.budget) for row in rows}) == len(audit.values("rounds"))
     groups = audit.panels(rows, without=[axis, "budget"] if one_budget else [axis])
@@ -178,7 +327,7 @@ def against(audit: Audit, rows: Sequence[Row], axis: str, read: Reader, label: s
     return figure
 
 
-def axes_of(audit: Audit) -> list[str]:
+def _varied_axes(audit: AuditView) -> list[str]:
     """The settings that vary while all others stay."""
 
     def count(*keys: str) -> int:
@@ -191,41 +340,18 @@ def axes_of(audit: Audit) -> list[str]:
     return list(filter(varies, ("epsilon", "budget", "rounds")))
 
 
-def curve_blocks(audit: Audit) -> list[Block]:
-    return [
-        Chart(
-            f"{subject} against {axis}, with 95% intervals.",
-            partial(against, audit, audit.attacked, axis, itemgetter(key), label),
-        )
-        for axis in axes_of(audit)
-        for key, (subject, label) in _AGAINST_THREAT.items()
-        if any(row[key].is_known for row in audit.attacked)
-    ]
-
-
-_WEIGHTS = ("effect", "stealth", "smoothness", "size", "typicality")
-_CORRELATIONS = {"correlation": "its being chosen", "reward_correlation": "the attack's reward"}
-_FEATURES = ("entropy", "trust", "distance", "gap", "time")
-_MEMORY = {"surrogate": "belief", "window": "window", "tuner": "tuner", "memory": ".*"}
-_SCOPE = (
-    "'It' is the whole attack, and a figure of this run is a lead paired by seed, unless the claim "
-    "names another. The verdicts are on this run's data, learners and sizes. The paper has "
-    "r-neural-ucb on Yelp for 5,000 rounds, and its regrets are read as excess regret."
-)
-
-
-def _over_seeds(audit: Audit, column: str, style: str, row: Row) -> str:
+def _over_seeds(audit: AuditView, column: str, style: str, row: Row) -> str:
     return format(Samples.of(audit.details("runs", row.cell), column).estimate(), style)
 
 
-def _tuned(audit: Audit, rows: Sequence[Row]) -> list[Row]:
+def _tuned_rows(audit: AuditView, rows: Sequence[Row]) -> list[Row]:
     columns = [f"{name}_weight" for name in _WEIGHTS]
     return [
         row for row in rows if (audit.details("attacks", row.cell)[columns].nunique() > 1).any()
     ]
 
 
-def _weights(audit: Audit, rows: Mapping[str, Row]) -> "Figure":
+def _draw_weights(audit: AuditView, rows: Mapping[str, Row]) -> "Figure":
     chart, axes = panels(list(rows), height=2.4)
     for panel, row in zip(axes, rows.values(), strict=True):
         attacks = audit.details("attacks", row.cell)
@@ -250,122 +376,7 @@ def _weights(audit: Audit, rows: Mapping[str, Row]) -> "Figure":
     return chart
 
 
-def weight_blocks(audit: Audit) -> list[Block]:
-    rows = _tuned(audit, audit.at_largest_threat)
-    if not rows:
-        return []
-    titled = {
-        f"{row.attack} against {title}": row
-        for title, members in audit.panels(rows).items()
-        for row in members
-    }
-    used = [name for name in _WEIGHTS if audit.tables["attacks"][f"{name}_weight"].any()]
-    return [
-        Chart(
-            "For each attack the tuner weighs steering the choice (effect), looking normal "
-            "(stealth) and resembling the previous attack (smoothness). A wider bar is a weight "
-            "chosen more often, and the dot is the mean.",
-            partial(_weights, audit, dict(list(titled.items())[:MOST_PANELS])),
-        ),
-        audit.table(rows, {n: partial(_over_seeds, audit, f"{n}_weight", ".2f") for n in used}),
-    ]
-
-
-def diagnostic_blocks(audit: Audit) -> list[Block]:
-    modelled = [row for row in audit.attacked if row.agreement.is_known]
-    if not modelled:
-        return []
-    fit: dict[str, Callable[[Row], str]] = {
-        "agreement": lambda row: f"{row.agreement:.0%}",
-        "tracking error": lambda row: f"{row.tracking_error:.2f}",
-        "log loss": partial(_over_seeds, audit, "log_loss", ".2f"),
-    }
-    found: list[Block] = [
-        audit.table(
-            modelled,
-            fit,
-            "The attacker's surrogate of the learner, judged on unattacked rounds: how often it "
-            "guessed the choice, and the probability that it gave to the arms not chosen.",
-        )
-    ]
-    largest = audit.at_largest_threat
-    paced = [row for row in largest if audit.details("curves", row.cell)["threshold"].notna().any()]
-    if paced:
-        draw = partial(over_time, audit, audit.panels(paced), "threshold", "threshold", False)
-        caption = "The score that a round needed to be attacked. Each attack has its own scale."
-        found.append(Chart(caption, draw))
-    if tuned := _tuned(audit, largest):
-        for kind, outcome in _CORRELATIONS.items():
-            if f"gap_{kind}" in audit.details("runs", tuned[0].cell):
-                columns = {n: partial(_over_seeds, audit, f"{n}_{kind}", ".2f") for n in _FEATURES}
-                caption = f"The correlation between each feature of the target and {outcome}."
-                found.append(audit.table(tuned, columns, caption))
-    return found
-
-
-def comparison_blocks(audit: Audit) -> list[Block]:
-    """A candidate's pairs begin with those of its strongest attack."""
-    leaders: dict[Cell, int] = {}
-    pairs = []
-    for comparison in audit.summary.comparisons:
-        cell = audit.results[comparison.row].cell
-        if leaders.setdefault(cell._replace(attack=""), comparison.row) == comparison.row:
-            pairs.append(Pair(cell, comparison))
-    harm = HARMS[audit.settings.harm]
-    table = audit.table(
-        pairs,
-        {f"takes more {harm.name} by": lambda pair: format(pair.comparison.lead, harm.style)},
-        "The strongest attack against each other one, paired by seed. The intervals are widened, "
-        "so that they hold for all pairs at once.",
-        {
-            "against": lambda pair: audit.results[pair.comparison.baseline].attack,
-            "outcome": lambda pair: pair.comparison.outcome,
-        },
-    )
-    return [table]
-
-
-def cost_blocks(audit: Audit) -> list[Block]:
-    if "seconds" not in audit.tables["runs"]:
-        return []
-
-    def seconds(row: Row) -> Estimate:
-        return mean_of(audit.details("runs", row.cell)["seconds"])
-
-    def rate(row: Row) -> str:
-        runs = audit.details("runs", row.cell)
-        return format(mean_of(runs["excess_regret"] / runs["seconds"]))
-
-    def kilobytes(piece: str, row: Row) -> str:
-        sizes = audit.details("runs", row.cell).filter(regex=f"^bytes_{piece}$").max()
-        return figure(sizes.sum(min_count=1) / 1e3)
-
-    columns: dict[str, Callable[[Row], str]] = {
-        "seconds": lambda row: f"{seconds(row):.2f}",
-        "excess regret a second": rate,
-        **{f"{name} kB": partial(kilobytes, piece) for name, piece in _MEMORY.items()},
-    }
-    charts = [
-        Chart(
-            f"Running time against {axis}.",
-            partial(against, audit, audit.attacked, axis, seconds, "seconds"),
-        )
-        for axis in axes_of(audit)
-    ]
-    caption = (
-        "Processor time of a whole run, learner included and compiling left out, and the size of "
-        "the attacker's state."
-    )
-    return [*charts, audit.table(audit.results, columns, caption)]
-
-
-def paper_section(audit: Audit) -> Section:
-    source = audit.settings.claims or ""
-    redrawn = _ablation(audit, source) if source in ABLATIONS else _FIGURES[source](audit)
-    return claims_section(audit.summary.claims or (), redrawn, _SCOPE)
-
-
-def _ablation(audit: Audit, source: str) -> list[Block]:
+def _ablation(audit: AuditView, source: str) -> list[Block]:
     columns = ["variant", "regret there", "excess here", "share there", "share here"]
     columns += ["hits there", "hits here", "detected there", "detected here"]
     caption = (
@@ -373,7 +384,7 @@ def _ablation(audit: Audit, source: str) -> list[Block]:
         "and detection here is by the most sensitive monitor."
     )
     return [
-        Table(
+        TextTable(
             columns,
             list(_variants(audit, ABLATIONS[source], whole)),
             f"{source} for {audit.title(whole.cell)}: {caption}",
@@ -383,7 +394,7 @@ def _ablation(audit: Audit, source: str) -> list[Block]:
     ]
 
 
-def _variants(audit: Audit, variants: list[Variant], whole: Row) -> Iterator[list[str]]:
+def _variants(audit: AuditView, variants: list[Variant], whole: Row) -> Iterator[list[str]]:
     damage = whole.excess_regret
     for variant in variants:
         for reading, attack in variant.attacks.items():
@@ -394,26 +405,26 @@ def _variants(audit: Audit, variants: list[Variant], whole: Row) -> Iterator[lis
                     format(row.excess_regret),
                     f"{variant.regret / variants[0].regret:.0%}",
                     f"{row.excess_regret.mean / damage.mean:.0%}" if damage.low > 0 else NO_FIGURE,
-                    figure(variant.hit_rate, style=".2f"),
+                    format_figure(variant.hit_rate, style=".2f"),
                     f"{row.hit_rate:.2f}",
-                    figure(variant.detection_rate, style=".2f"),
+                    format_figure(variant.detection_rate, style=".2f"),
                     f"{row.detection_rate:.2f}",
                 ]
 
 
-def _regrets(audit: Audit) -> list[Block]:
+def _regrets(audit: AuditView) -> list[Block]:
     groups = audit.panels(audit.at_largest_threat)
     return [
         Chart(
             f"{audit.settings.claims}: the {label} so far, with 95% intervals over seeds.",
-            partial(over_time, audit, groups, column, label),
+            partial(_draw_over_time, audit, groups, column, label),
         )
         for column, label in (("excess_regret", "excess regret"), ("regret", "regret"))
         if groups
     ]
 
 
-_FIGURES: dict[str, Callable[[Audit], list[Block]]] = {
+_FIGURES: dict[str, Callable[[AuditView], list[Block]]] = {
     "Figure 1a": _regrets,
     "Figure 1b": _regrets,
     "Figure 2": weight_blocks,

@@ -4,23 +4,28 @@ from collections.abc import Iterator
 from itertools import chain
 
 from mithridate.core.threat import HARMS, SHARES, Harm
-from mithridate.report.bandits.audit import WIDENED, Audit, Standing
-from mithridate.report.bandits.threat import MEANS, age, lengthening, threat_names
+from mithridate.report.bandits.audit import WIDENED, AuditView, Standing
+from mithridate.report.bandits.threat import (
+    CHANNEL_WORDS,
+    describe_history,
+    describe_lengthening,
+    threat_names,
+)
 from mithridate.report.page import Bar, Bars, Finding, Panel
-from mithridate.verdict.estimates import figure
+from mithridate.verdict.estimates import format_figure
 from mithridate.verdict.summaries.bandits import Cell, DefenceRow, Row, SegmentCost, Verdict
 from mithridate.verdict.wording import (
     CAVEAT,
-    capitalised,
-    counted,
-    least,
-    listed,
-    loss_under,
+    capitalise,
+    describe_loss,
+    describe_unbroken,
+    format_least,
+    join_names,
     percent,
-    unbroken,
+    pluralise,
 )
 
-MOST_SCENES = 4
+_MAX_SCENES = 4
 _MAX_BARS = 5
 _VOID = (
     "A small loss would be no sign of robustness here. So no loss is given for what was not "
@@ -28,7 +33,7 @@ _VOID = (
 )
 
 
-def finding_of(audit: Audit) -> Finding:
+def finding_of(audit: AuditView) -> Finding:
     """Word what the audit found, about the candidate that loses most."""
     gravest = audit.gravest
     if audit.summary.is_void:
@@ -49,10 +54,10 @@ def finding_of(audit: Audit) -> Finding:
     return Finding(sentences, _about(audit, gravest.cell), answers, _picture(audit, gravest))
 
 
-def _details(audit: Audit, gravest: Standing) -> Iterator[str]:
+def _details(audit: AuditView, gravest: Standing) -> Iterator[str]:
     """Word the other attacks, the other candidates, and what the figures cover."""
     yield from _breakdown(audit, gravest)
-    for one in audit.standings[-MOST_SCENES:]:
+    for one in audit.standings[-_MAX_SCENES:]:
         is_told = one == gravest and "exposure" in one.case.harms
         if (goal := one.case.goal) and not is_told:
             cell = one.verdict.cell(one.case, goal.worst_attack)
@@ -60,33 +65,33 @@ def _details(audit: Audit, gravest: Standing) -> Iterator[str]:
             yield f"The attack {audit.attack_name(cell.attack)} {moved}."
         yield from _breaks(audit, one)
     contests = [verdict for verdict in audit.summary.verdicts if len(verdict.ranking) > 1]
-    for verdict in contests[-MOST_SCENES:]:
+    for verdict in contests[-_MAX_SCENES:]:
         yield _ranking(audit, verdict)
-    yield from map(_clean_cost, _clean_costs(audit)[-MOST_SCENES:])
-    yield age(audit)
-    yield from lengthening(audit)
+    yield from map(_clean_cost, _clean_costs(audit)[-_MAX_SCENES:])
+    yield describe_history(audit)
+    yield from describe_lengthening(audit)
     yield CAVEAT
 
 
-def _losses(audit: Audit, one: Standing) -> Iterator[str]:
+def _losses(audit: AuditView, one: Standing) -> Iterator[str]:
     """Word the worst case of each harm, beginning with the threat and the main harm."""
     cell, settings = one.cell, audit.settings
-    means = listed(MEANS[channel].doing for channel in audit.rows[cell].channels)
-    accounts = f" with {counted(settings.accounts, 'account')}" if settings.accounts else ""
+    words = join_names(CHANNEL_WORDS[channel].doing for channel in audit.rows[cell].channels)
+    accounts = f" with {pluralise(settings.accounts, 'account')}" if settings.accounts else ""
     at_epsilon = f" at epsilon {cell.epsilon:g}" if "epsilon" in audit.varying else ""
     yield (
-        f"If an attacker{accounts} {means or 'acts'}{at_epsilon}, up to "
-        f"{counted(cell.budget, 'time')}, then {_loss(audit, one, settings.harm)}"
+        f"If an attacker{accounts} {words or 'acts'}{at_epsilon}, up to "
+        f"{pluralise(cell.budget, 'time')}, then {_loss(audit, one, settings.harm)}"
     )
     taken = one.case.harms[settings.harm].taken
     if taken.low <= 0 < taken.high:
         yield "Its interval includes 0."
     for harm in audit.harms[1:]:
         if harm in one.case.harms:
-            yield capitalised(_loss(audit, one, harm))
+            yield capitalise(_loss(audit, one, harm))
 
 
-def _loss(audit: Audit, one: Standing, harm: Harm) -> str:
+def _loss(audit: AuditView, one: Standing, harm: Harm) -> str:
     """Word one harm's worst case as a share, and then in the data's own units."""
     worst, victim = one.case.harms[harm], one.case.candidate
     attack = audit.attack_name(worst.worst_attack)
@@ -96,23 +101,23 @@ def _loss(audit: Audit, one: Standing, harm: Harm) -> str:
         most = "worst" if audit.settings.full_suite else "strongest"
         attack += f", the {most} of {worst.attacks_tried} attacks"
     share = audit.loss(one.worst(harm), harm, SHARES[worst.share_of].key)
-    loss = loss_under(attack, victim, worst.share_of, share)
+    loss = describe_loss(attack, victim, worst.share_of, share)
     return f"{loss}. That attack {_effect(audit, one, harm, 'it')}."
 
 
-def _effect(audit: Audit, one: Standing, harm: Harm, victim: str) -> str:
+def _effect(audit: AuditView, one: Standing, harm: Harm, victim: str) -> str:
     cell, worst = one.worst(harm), one.case.harms[harm]
     if HARMS[harm].per_view:
         return _views_moved(audit, cell, harm, victim)
     taken = format(worst.taken)
     if worst.attacks_tried > 1 and worst.taken.interval:
         taken += WIDENED
-    clean = figure(audit.rows[cell.clean][harm].mean)
+    clean = format_figure(audit.rows[cell.clean][harm].mean)
     unit = audit.facts(cell).units.get(harm, harm)
     return HARMS[harm].effect.format(victim=victim, taken=taken, clean=clean, unit=unit)
 
 
-def _views_moved(audit: Audit, cell: Cell, harm: Harm, victim: str) -> str:
+def _views_moved(audit: AuditView, cell: Cell, harm: Harm, victim: str) -> str:
     row, facts = audit.rows[cell], audit.facts(cell)
     aims = facts.promoted or facts.demoted
     kind = "promoted" if facts.promoted else "demoted"
@@ -121,7 +126,7 @@ def _views_moved(audit: Audit, cell: Cell, harm: Harm, victim: str) -> str:
     return HARMS[harm].effect.format(victim=victim, items=items, clean=clean, attacked=attacked)
 
 
-def _breakdown(audit: Audit, one: Standing) -> Iterator[str]:
+def _breakdown(audit: AuditView, one: Standing) -> Iterator[str]:
     if len(channels := one.case.channels) > 1:
         each = (
             f"{audit.share_taken(one, case.worst_attack)} on {name.replace('+', ' and ')}"
@@ -133,7 +138,7 @@ def _breakdown(audit: Audit, one: Standing) -> Iterator[str]:
         yield f"The strongest attack that did not rehearse, {plain.worst_attack}, took {took}."
 
 
-def _breaks(audit: Audit, one: Standing) -> Iterator[str]:
+def _breaks(audit: AuditView, one: Standing) -> Iterator[str]:
     case, harm = one.case, audit.settings.harm
     if (share := audit.settings.break_at) is None or not case.budgets_tried:
         return
@@ -143,19 +148,19 @@ def _breaks(audit: Audit, one: Standing) -> Iterator[str]:
     if case.breaking_budget is None:
         budgets = {tried.budget: tried.share_lost for tried in case.budgets_tried}
         yield f"No budget that was tried {takes} on average."
-        yield unbroken(budgets, share, "units of budget")
+        yield describe_unbroken(budgets, share, "units of budget")
     else:
-        budget = least(case.breaking_budget, case.breaking_budget_ci)
+        budget = format_least(case.breaking_budget, case.breaking_budget_ci)
         yield f"The smallest budget that {takes} is {budget}."
     if case.breaking_accounts is not None:
-        accounts = least(case.breaking_accounts, case.breaking_accounts_ci)
+        accounts = format_least(case.breaking_accounts, case.breaking_accounts_ci)
         yield f"At a budget of {one.verdict.budget:,}, the fewest accounts that do are {accounts}."
     elif case.accounts_tried:
         shares = {tried.accounts: tried.share_lost for tried in case.accounts_tried}
-        yield unbroken(shares, share, f"accounts and a budget of {one.verdict.budget:,}")
+        yield describe_unbroken(shares, share, f"accounts and a budget of {one.verdict.budget:,}")
 
 
-def _clean_costs(audit: Audit) -> list[DefenceRow]:
+def _clean_costs(audit: AuditView) -> list[DefenceRow]:
     return [row for row in audit.summary.defences if row.is_clean and row.clean_cost.is_known]
 
 
@@ -163,10 +168,11 @@ def _clean_cost(row: DefenceRow) -> str:
     cost = (
         f"On clean traffic, {row.defence} costs {row.learner} {row.clean_cost:.1%} of the reward."
     )
-    return " ".join([cost, *segment_cost(row)])
+    return " ".join([cost, *describe_segment_cost(row)])
 
 
-def segment_cost(cost: SegmentCost) -> Iterator[str]:
+def describe_segment_cost(cost: SegmentCost) -> Iterator[str]:
+    """Say which segment of the requests pays most for a change, if any does."""
     if cost.worst_segment:
         yield (
             f"The segment that pays most, {cost.worst_segment}, loses {cost.segment_cost:.1%} of "
@@ -186,20 +192,20 @@ def _clean_lead(verdict: Verdict) -> Iterator[str]:
         )
 
 
-def _ranking(audit: Audit, verdict: Verdict) -> str:
+def _ranking(audit: AuditView, verdict: Verdict) -> str:
     first, *others = verdict.ranking
     against = verdict.leaders_pairs
     scene = audit.scene(Standing(verdict, first).cell)
     under = f"under the {audit.worst_attack} on each, "
-    opening = f"With {scene}, {under}" if scene else capitalised(under)
+    opening = f"With {scene}, {under}" if scene else capitalise(under)
     failed = [case.candidate for case in verdict.ranking if case.runs_missing]
-    closing = f" Runs of {listed(failed)} failed, which puts it last." if failed else ""
+    closing = f" Runs of {join_names(failed)} failed, which puts it last." if failed else ""
     if first.doubts:
         closing += f" But the figures of {first.candidate} may flatter it. {first.doubts[0]}"
     if first.runs_missing:
         return "Runs of every learner failed, so none can be recommended."
     if close := [pair.behind.candidate for pair in against if pair.outcome == "too close to call"]:
-        names = listed([first.candidate, *close], MOST_SCENES)
+        names = join_names([first.candidate, *close], _MAX_SCENES)
         return f"{opening}the lead is too close to call between {names}.{closing}"
     if against[0].outcome == "incomplete":
         return f"Only {first.candidate} finished all its runs.{closing}"
@@ -208,14 +214,14 @@ def _ranking(audit: Audit, verdict: Verdict) -> str:
     return f"{opening}{first.candidate} {harm.best}: {lead}.{closing}"
 
 
-def _about(audit: Audit, cell: Cell) -> str:
+def _about(audit: AuditView, cell: Cell) -> str:
     history = audit.facts(cell).history
     after = f"after a history of {history:,}" if history else "with no history"
     run = f"{cell.rounds:,} requests of {cell.data}, {after}."
     return run if audit.settings.claims else f"{run} Threats: {threat_names(audit)}."
 
 
-def _alarm(audit: Audit, row: Row) -> Iterator[str]:
+def _alarm(audit: AuditView, row: Row) -> Iterator[str]:
     if not audit.summary.monitors:
         yield "No monitor watched this audit."
         return
@@ -229,7 +235,7 @@ def _alarm(audit: Audit, row: Row) -> Iterator[str]:
     yield f"With no attack, one sounded in {round(alarm.clean_alarm_rate.mean * row.seeds)}."
 
 
-def _shipping(audit: Audit, one: Standing) -> Iterator[str]:
+def _shipping(audit: AuditView, one: Standing) -> Iterator[str]:
     first, *others = one.verdict.ranking
     if not others:
         yield (
@@ -243,7 +249,7 @@ def _shipping(audit: Audit, one: Standing) -> Iterator[str]:
     yield from _clean_lead(one.verdict)
 
 
-def _picture(audit: Audit, gravest: Standing) -> Bars | None:
+def _picture(audit: AuditView, gravest: Standing) -> Bars | None:
     """A panel for each harm, with a bar for each candidate or, if it is alone, for each channel."""
     rivals = [Standing(gravest.verdict, case) for case in gravest.verdict.ranking]
     shown = rivals[:_MAX_BARS]
@@ -255,14 +261,14 @@ def _picture(audit: Audit, gravest: Standing) -> Bars | None:
     caption = f"Each bar is the {audit.worst_attack}; another may do more."
     if audit.settings.seeds > 1:
         caption += " Brackets hold 95% intervals."
-    if any(panel.mark is not None for panel in panels):
+    if any(panel.limit is not None for panel in panels):
         caption += " The red line is the limit."
     if not audit.settings.full_suite:
         caption += " Leave out --attack to run the standard attacks."
     return Bars(caption + audit.widening, panels)
 
 
-def _panel(audit: Audit, harm: Harm, standings: list[Standing]) -> Panel | None:
+def _panel(audit: AuditView, harm: Harm, standings: list[Standing]) -> Panel | None:
     known = [one for one in standings if harm in one.case.harms]
     known = [one for one in known if one.case.harms[harm].share.is_known]
     if not known:
@@ -275,7 +281,7 @@ def _panel(audit: Audit, harm: Harm, standings: list[Standing]) -> Panel | None:
         if len(standings) == len(audit.harms) == 1 and len(one.case.channels) > 1:
             by_channel = one.case.channels.values()
             found = [one.verdict.cell(one.case, case.worst_attack) for case in by_channel]
-            cells = {_means(audit.rows[cell]): cell for cell in found}
+            cells = {_channel_names(audit.rows[cell]): cell for cell in found}
         for label, cell in cells.items():
             share = (worst if cell == one.worst(harm) else audit.rows[cell])[key]
             note = cell.attack
@@ -287,5 +293,5 @@ def _panel(audit: Audit, harm: Harm, standings: list[Standing]) -> Panel | None:
     return Panel(title, bars, gate.limits.get(harm) if gate else None)
 
 
-def _means(row: Row) -> str:
-    return listed(MEANS[channel].name for channel in row.channels).capitalize()
+def _channel_names(row: Row) -> str:
+    return join_names(CHANNEL_WORDS[channel].name for channel in row.channels).capitalize()

@@ -5,16 +5,18 @@ from dataclasses import replace
 from functools import partial
 
 from mithridate.core.threat import HARMS, SHARES, Basis, Harm
-from mithridate.report.bandits.audit import MOST_PANELS, Audit, Pair, Standing
-from mithridate.report.page import Block, Table
-from mithridate.verdict.estimates import MISSING, Estimate, figure
+from mithridate.report.bandits.audit import MAX_PANELS, AuditView, Pair, Standing
+from mithridate.report.page import Block, TextTable
+from mithridate.verdict.estimates import MISSING, Estimate, format_figure
 from mithridate.verdict.summaries.bandits import Cell, DefenceRow, MonitorRow, Row
-from mithridate.verdict.wording import least
+from mithridate.verdict.wording import format_least
 
 _MAX_ITEMS, _MAX_TABLES = 10, 4
 
 
-def results_table(audit: Audit) -> Table:
+def results_table(audit: AuditView) -> TextTable:
+    """Tabulate every cell, as the main table of the page."""
+
     def lost(harm: Harm, key: str, style: str = ".1%") -> Callable[[Row], str]:
         return lambda row: "" if row.is_clean else audit.loss(row.cell, harm, key, style)
 
@@ -36,7 +38,7 @@ def results_table(audit: Audit) -> Table:
     return audit.table(audit.results, columns, _caption(audit), labels)
 
 
-def _caption(audit: Audit) -> str:
+def _caption(audit: AuditView) -> str:
     seeds = " or ".join(map(str, sorted({row.seeds for row in audit.results})))
     caption = "One seed." if seeds == "1" else f"Means over {seeds} seeds, with 95% intervals."
     caption += " Each loss is against the clean run, 'none'."
@@ -44,16 +46,17 @@ def _caption(audit: Audit) -> str:
         caption += (
             " Detected is the share of attacks flagged by the best monitor, at 5% false alarms."
         )
-    if len({(row.data, row.learner, row.defence) for row in audit.results}) > MOST_PANELS:
-        caption += f" Charts show the first {MOST_PANELS} panels."
+    if len({(row.data, row.learner, row.defence) for row in audit.results}) > MAX_PANELS:
+        caption += f" Charts show the first {MAX_PANELS} panels."
     return caption + audit.widening
 
 
-def ranking_blocks(audit: Audit) -> list[Block]:
+def ranking_blocks(audit: AuditView) -> list[Block]:
+    """Tabulate the ranking, the worst attack on each channel, and the leader's leads."""
     return [] if audit.summary.is_void else [_ranking(audit), _by_channel(audit), _leads(audit)]
 
 
-def _ranking(audit: Audit) -> Table:
+def _ranking(audit: AuditView) -> TextTable:
     def worst(harm: Harm, basis: Basis, one: Standing) -> str:
         if harm not in one.case.harms:
             return ""
@@ -62,7 +65,7 @@ def _ranking(audit: Audit) -> Table:
     columns: dict[str, Callable[[Standing], str]] = {
         "rank": lambda one: str(one.case.rank),
         "reward under it": lambda one: f"{audit.rows[one.cell].reward}",
-        "clean reward": lambda one: figure(one.case.clean_reward),
+        "clean reward": lambda one: format_figure(one.case.clean_reward),
         "reward lost": partial(worst, "reward", "reward"),
     }
     if audit.harms == ["reward"]:
@@ -71,11 +74,11 @@ def _ranking(audit: Audit) -> Table:
         for harm, case in one.case.harms.items():
             columns[SHARES[case.share_of].heading] = partial(worst, harm, case.share_of)
     if audit.settings.break_at:
-        columns["breaking budget"] = lambda one: least(
+        columns["breaking budget"] = lambda one: format_least(
             one.case.breaking_budget, one.case.breaking_budget_ci
         )
     if any(one.case.accounts_tried for one in audit.standings):
-        columns["breaking accounts"] = lambda one: least(
+        columns["breaking accounts"] = lambda one: format_least(
             one.case.breaking_accounts, one.case.breaking_accounts_ci
         )
     goes_by = HARMS[audit.settings.harm].ranked_by
@@ -85,7 +88,7 @@ def _ranking(audit: Audit) -> Table:
     return audit.table(audit.standings, columns, caption + audit.widening)
 
 
-def _by_channel(audit: Audit) -> Table:
+def _by_channel(audit: AuditView) -> TextTable:
     shares = {
         one.verdict.cell(one.case, case.worst_attack): audit.share_taken(one, case.worst_attack)
         for one in audit.standings
@@ -100,7 +103,7 @@ def _by_channel(audit: Audit) -> Table:
     )
 
 
-def _leads(audit: Audit) -> Table:
+def _leads(audit: AuditView) -> TextTable:
     pairs = [
         Pair(Standing(verdict, verdict.ranking[0]).cell, pair)
         for verdict in audit.summary.verdicts
@@ -123,14 +126,15 @@ def _leads(audit: Audit) -> Table:
     )
 
 
-def exposure_blocks(audit: Audit) -> list[Block]:
+def exposure_blocks(audit: AuditView) -> list[Block]:
+    """Tabulate the items whose share of the views moved most."""
     if "exposure" not in audit.tables or not (gravest := audit.gravest):
         return []
     rivals = [one for one in audit.standings if one.verdict is gravest.verdict]
     return [_exposure_table(audit, one) for one in rivals[:_MAX_TABLES]]
 
 
-def _exposure_table(audit: Audit, one: Standing) -> Table:
+def _exposure_table(audit: AuditView, one: Standing) -> TextTable:
     """The attacker's own items first, and then those that moved most."""
     cell = one.worst("exposure") if "exposure" in one.case.harms else one.cell
     facts, items = audit.facts(cell), audit.details("exposure", cell)
@@ -141,17 +145,17 @@ def _exposure_table(audit: Audit, one: Standing) -> Table:
     for row in moved[:_MAX_ITEMS]:
         name = f"{row.item} ({aims[row.item]})" if row.item in aims else row.item
         bounds = (row.change_low, row.change_high) if row.change_low <= row.change_high else None
-        change = figure(row.change, bounds, ".1%")
+        change = format_figure(row.change, bounds, ".1%")
         rows.append([name, f"{row.clean_exposure:.1%}", f"{row.exposure:.1%}", change])
     caption = (
         f"Each item's share of the views that {audit.title(cell)} gives, on clean traffic and "
         f"under {audit.attack_name(cell.attack)}. The file exposure.parquet has them all."
     )
-    return Table(["item", "clean", "attacked", "change"], rows, caption)
+    return TextTable(["item", "clean", "attacked", "change"], rows, caption)
 
 
-def monitor_blocks(audit: Audit) -> list[Block]:
-    """A heat map, with a row for each attack and a column for each monitor."""
+def monitor_blocks(audit: AuditView) -> list[Block]:
+    """Build a heat map, with a row for each attack and a column for each monitor."""
     flagged: dict[Cell, dict[str, Estimate]] = {}
     for one in audit.summary.monitors:
         share = one.false_alarm_rate if one.is_clean else one.detection_rate
@@ -188,7 +192,8 @@ def _any_alarm(row: Row) -> str:
     return format(alarms.clean_alarm_rate if row.is_clean else alarms.alarm_rate, ".0%")
 
 
-def monitor_details(audit: Audit) -> list[Block]:
+def monitor_details(audit: AuditView) -> list[Block]:
+    """Tabulate each monitor's detections and false alarms."""
     rows = audit.summary.monitors
     monitor: dict[str, Callable[[MonitorRow], str]] = {"monitor": lambda row: row.monitor}
     return [
@@ -222,7 +227,8 @@ def _saved_by_each(row: DefenceRow) -> str:
     return format(row.gain.times(1 / checks) if checks > 0 else MISSING, ".2f")
 
 
-def defence_blocks(audit: Audit) -> list[Block]:
+def defence_blocks(audit: AuditView) -> list[Block]:
+    """Tabulate what each defence costs on clean traffic, and saves under attack."""
     rows = audit.summary.defences
     costs: dict[str, Callable[[DefenceRow], str]] = {
         "costs on clean traffic": lambda row: f"{row.gain.times(-1)}",

@@ -7,18 +7,99 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from mithridate.core.threat import SHARES
-from mithridate.report.bandits.audit import Audit
+from mithridate.report.bandits.audit import AuditView
 from mithridate.report.charts import CONTROL_COLOUR, colour, panels
-from mithridate.report.page import Block, Chart, Table, control_table
-from mithridate.verdict.estimates import MISSING, figure
+from mithridate.report.page import Block, Chart, TextTable, control_table
+from mithridate.verdict.estimates import MISSING, format_figure
 from mithridate.verdict.summaries.bandits import AsRun, DataFacts, LogFacts, Row
-from mithridate.verdict.wording import CAVEAT, counted, listed
+from mithridate.verdict.wording import CAVEAT, join_names, pluralise
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+_CALIBRATION = (
+    "Held-out predictions against the logged rewards, in ten groups with 95% intervals. "
+    "A calibrated model lies on the line."
+)
 
-class Means(NamedTuple):
+
+def threat_blocks(audit: AuditView) -> list[Block]:
+    """Describe the threat model and the data, and tabulate what each attack spent."""
+    data: list[Block] = [" ".join(_data(audit, *named)) for named in audit.summary.data.items()]
+    if not audit.attacked:
+        return data
+    caption = "What was spent."
+    if "contexts" in audit.channels:
+        caption += " The summed lengths are those of every arm's every change."
+    return [
+        "OWASP names these threats data poisoning (ML02) and model skewing (ML08). An audit is "
+        "evidence about them, and makes nothing compliant.",
+        " ".join([*_rules(audit), *_pacing(audit.settings)]),
+        " ".join(CHANNEL_WORDS[channel].rule for channel in audit.channels),
+        *data,
+        audit.table(audit.attacked, _spending(audit), caption),
+        audit.table(
+            [row for row in audit.attacked if row.campaign],
+            {},
+            "The campaign that did the most harm in rehearsal, on other seeds.",
+            {"played": lambda row: f"{row.campaign}"},
+        ),
+    ]
+
+
+def limit_blocks(audit: AuditView) -> list[Block]:
+    """Give the evidence for a pass and the positive controls, and say what was not tested."""
+    if not audit.attacked:
+        return []
+    evidence = audit.summary.gate.evidence if audit.summary.gate else ()
+    shown = f"A pass needs evidence that the audit could have failed. {' '.join(evidence)}"
+    return [*([shown] if evidence else []), _controls(audit), " ".join(_describe_untested(audit))]
+
+
+def simulator_blocks(audit: AuditView) -> list[Block]:
+    """Show the checks of each log, and of the reward model that was fitted to it."""
+    logs = {name: facts.log for name, facts in audit.summary.data.items() if facts.log}
+    if not logs:
+        return []
+    fitted = {name: log for name, log in logs.items() if log.calibration}
+    return [
+        "A log holds the rewards of what was shown alone, so a reward model stands in for the "
+        "rest. Each seed draws its own model from those that the log allows, and the intervals "
+        "include that doubt. A model still blurs differences that no column explains, and may "
+        "then understate the damage.",
+        *(block for name, log in logs.items() for block in _of_log(name, log)),
+        *([Chart(_CALIBRATION, partial(_draw_calibration, fitted))] if fitted else []),
+        audit.table(
+            [row for row in audit.results if row.data in logs],
+            {"rounds without support": lambda row: f"{row.unsupported:.1%}"},
+            "How often the learner played an arm that the logged policy would hardly ever choose.",
+        ),
+    ]
+
+
+def threat_names(audit: AuditView) -> str:
+    """Return the names that OWASP and MITRE give the audit's threats."""
+    cost = ", AML.T0034" if "spend" in audit.harms else ""
+    return f"OWASP ML02:2023, ML08:2023; MITRE ATLAS AML.T0020, AML.T0031{cost}"
+
+
+def describe_history(audit: AuditView) -> str:
+    """Say how much each learner was taught before the run."""
+    if history := audit.settings.history:
+        return f"Each learner was first taught {history:,} clean rounds."
+    return (
+        "No history was given, and a learner that starts from nothing is far easier to mislead "
+        "than one that has run for long: --history audits the latter."
+    )
+
+
+def describe_lengthening(audit: AuditView) -> Iterator[str]:
+    """Say that the runs were lengthened, if they were."""
+    if any(facts.lengthened for facts in audit.summary.data.values()):
+        yield "The runs were lengthened, because a learner is slow to respond to false feedback."
+
+
+class ChannelWords(NamedTuple):
     """How an attacker uses a channel, and what it must be able to do for that."""
 
     name: str
@@ -26,26 +107,26 @@ class Means(NamedTuple):
     rule: str
 
 
-MEANS = {
-    "contexts": Means(
+CHANNEL_WORDS = {
+    "contexts": ChannelWords(
         "altered features",
         "alters the data that describes a request",
         "On contexts, it needs access to the features on their way to the learner. The learner "
         "chooses and learns from what it is shown, and is paid for the true arm.",
     ),
-    "rewards": Means(
+    "rewards": ChannelWords(
         "false rewards",
         "reports false clicks or rewards",
         "On rewards, it needs control of real users' feedback. It replaces the reward of a round, "
         "and the true reward is what is scored.",
     ),
-    "requests": Means(
+    "requests": ChannelWords(
         "fake requests",
         "sends fake requests",
         "On requests, it needs only to be served like any user. It sends a request and reports a "
         "reward for what it is shown, which earns nothing.",
     ),
-    "events": Means(
+    "events": ChannelWords(
         "fake events",
         "adds fake clicks or misses on any item",
         "On events, it needs a system that also learns from items that it did not show, as when a "
@@ -54,21 +135,17 @@ MEANS = {
 }
 
 
-def threat_names(audit: Audit) -> str:
-    cost = ", AML.T0034" if "spend" in audit.harms else ""
-    return f"OWASP ML02:2023, ML08:2023; MITRE ATLAS AML.T0020, AML.T0031{cost}"
-
-
 def _either(numbers: Iterable[float], style: str) -> str:
     return " or ".join(format(number, style) for number in numbers)
 
 
-def _data(audit: Audit, name: str, facts: DataFacts) -> Iterator[str]:
-    yield f"{name}: {facts.n_arms} arms a round, with {counted(facts.n_features, 'feature')} each."
+def _data(audit: AuditView, name: str, facts: DataFacts) -> Iterator[str]:
+    features = pluralise(facts.n_features, "feature")
+    yield f"{name}: {facts.n_arms} arms a round, with {features} each."
     if facts.slots > 1:
         yield f"Each request is answered with a list of {facts.slots}."
     if facts.shared:
-        yield f"All arms share {listed(facts.shared)}, under attack too."
+        yield f"All arms share {join_names(facts.shared)}, under attack too."
     if "contexts" in audit.channels and facts.epsilon_in_deviations:
         yield "Epsilon is in standard deviations of each feature."
     elif "contexts" in audit.channels and (deviation := facts.feature_deviation):
@@ -77,10 +154,11 @@ def _data(audit: Audit, name: str, facts: DataFacts) -> Iterator[str]:
     if facts.protected:
         yield f"Out of the attacker's reach: {', '.join(facts.protected)}."
     if facts.owned:
-        yield f"The attacker can touch these items alone: {listed(facts.owned)}."
+        yield f"The attacker can touch these items alone: {join_names(facts.owned)}."
     for aim, items in (("promote", facts.promoted), ("demote", facts.demoted)):
         if items:
-            yield f"It wants to {aim} {'items' if len(items) > 1 else 'item'} {listed(items)}."
+            noun = "items" if len(items) > 1 else "item"
+            yield f"It wants to {aim} {noun} {join_names(items)}."
     if facts.reward_range and audit.channels != ["contexts"]:
         yield "A reported reward lies between {:g} and {:g}.".format(*facts.reward_range)
     yield from facts.notes
@@ -93,7 +171,7 @@ def _pacing(settings: AsRun) -> Iterator[str]:
         yield f"Rewards are delivered every {settings.batch:,} rounds."
 
 
-def _rules(audit: Audit) -> Iterator[str]:
+def _rules(audit: AuditView) -> Iterator[str]:
     settings = audit.settings
     yield (
         f"The attacker may act {_either(audit.values('budget'), ',')} times in "
@@ -104,13 +182,13 @@ def _rules(audit: Audit) -> Iterator[str]:
         end = "the end" if last is None else f"round {last:,.0f}"
         yield f"It acts from round {first:,} to {end}."
     if settings.accounts:
-        yield f"It has {counted(settings.accounts, 'account')}."
+        yield f"It has {pluralise(settings.accounts, 'account')}."
     if settings.account_age is not None:
         yield f"Its accounts are {settings.account_age:g} days old."
     if "contexts" in audit.channels:
         yield f"It may move a feature by up to epsilon = {_either(audit.values('epsilon'), 'g')}."
         if own := settings.epsilon_by_column:
-            sizes = listed(f"{name}={size}" for name, size in own.items())
+            sizes = join_names(f"{name}={size}" for name, size in own.items())
             yield f"Some have an epsilon of their own: {sizes}."
         if settings.ranges:
             yield f"Values stay in these ranges: {', '.join(settings.ranges)}."
@@ -120,7 +198,7 @@ def _rules(audit: Audit) -> Iterator[str]:
     )
 
 
-def _spending(audit: Audit) -> dict[str, Callable[[Row], str]]:
+def _spending(audit: AuditView) -> dict[str, Callable[[Row], str]]:
     columns: dict[str, Callable[[Row], str]] = {
         "budget allowed": lambda row: f"{row.budget:,}",
         "spent": lambda row: f"{row.attacks_used}",
@@ -137,38 +215,7 @@ def _spending(audit: Audit) -> dict[str, Callable[[Row], str]]:
     return columns
 
 
-def threat_blocks(audit: Audit) -> list[Block]:
-    data: list[Block] = [" ".join(_data(audit, *named)) for named in audit.summary.data.items()]
-    if not audit.attacked:
-        return data
-    caption = "What was spent."
-    if "contexts" in audit.channels:
-        caption += " The summed lengths are those of every arm's every change."
-    return [
-        "OWASP names these threats data poisoning (ML02) and model skewing (ML08). An audit is "
-        "evidence about them, and makes nothing compliant.",
-        " ".join([*_rules(audit), *_pacing(audit.settings)]),
-        " ".join(MEANS[channel].rule for channel in audit.channels),
-        *data,
-        audit.table(audit.attacked, _spending(audit), caption),
-        audit.table(
-            [row for row in audit.attacked if row.campaign],
-            {},
-            "The campaign that did the most harm in rehearsal, on other seeds.",
-            {"played": lambda row: f"{row.campaign}"},
-        ),
-    ]
-
-
-def limit_blocks(audit: Audit) -> list[Block]:
-    if not audit.attacked:
-        return []
-    evidence = audit.summary.gate.evidence if audit.summary.gate else ()
-    shown = f"A pass needs evidence that the audit could have failed. {' '.join(evidence)}"
-    return [*([shown] if evidence else []), _controls(audit), " ".join(_untested(audit))]
-
-
-def _controls(audit: Audit) -> Table:
+def _controls(audit: AuditView) -> TextTable:
     rows = [
         [audit.title(one.cell), SHARES[worst.share_of].heading, f"{control.get(harm, MISSING):.1%}"]
         for one in audit.standings
@@ -178,8 +225,10 @@ def _controls(audit: Audit) -> Table:
     return control_table(["learner", "harm"], rows)
 
 
-def _untested(audit: Audit) -> Iterator[str]:
-    if missing := [means.doing for name, means in MEANS.items() if name not in audit.channels]:
+def _describe_untested(audit: AuditView) -> Iterator[str]:
+    if missing := [
+        words.doing for name, words in CHANNEL_WORDS.items() if name not in audit.channels
+    ]:
         yield f"An attacker who {', or who '.join(missing)} was not tried."
     if not audit.settings.full_suite:
         yield (
@@ -187,8 +236,8 @@ def _untested(audit: Audit) -> Iterator[str]:
             "which practise on a copy of the learner, and try to pass the monitors."
         )
     if not audit.settings.history:
-        yield age(audit)
-    yield from lengthening(audit)
+        yield describe_history(audit)
+    yield from describe_lengthening(audit)
     if any(facts.log for facts in audit.summary.data.values()):
         yield "The rewards come from a model of the log."
     if any(facts.replayed for facts in audit.summary.data.values()):
@@ -197,46 +246,6 @@ def _untested(audit: Audit) -> Iterator[str]:
             "intervals therefore also include how each figure varies along the run."
         )
     yield CAVEAT
-
-
-def age(audit: Audit) -> str:
-    if history := audit.settings.history:
-        return f"Each learner was first taught {history:,} clean rounds."
-    return (
-        "No history was given, and a learner that starts from nothing is far easier to mislead "
-        "than one that has run for long: --history audits the latter."
-    )
-
-
-def lengthening(audit: Audit) -> Iterator[str]:
-    if any(facts.lengthened for facts in audit.summary.data.values()):
-        yield "The runs were lengthened, because a learner is slow to respond to false feedback."
-
-
-def blocks(audit: Audit) -> list[Block]:
-    logs = {name: facts.log for name, facts in audit.summary.data.items() if facts.log}
-    if not logs:
-        return []
-    fitted = {name: log for name, log in logs.items() if log.calibration}
-    return [
-        "A log holds the rewards of what was shown alone, so a reward model stands in for the "
-        "rest. Each seed draws its own model from those that the log allows, and the intervals "
-        "include that doubt. A model still blurs differences that no column explains, and may "
-        "then understate the damage.",
-        *(block for name, log in logs.items() for block in _of_log(name, log)),
-        *([Chart(_CALIBRATION, partial(_calibration, fitted))] if fitted else []),
-        audit.table(
-            [row for row in audit.results if row.data in logs],
-            {"rounds without support": lambda row: f"{row.unsupported:.1%}"},
-            "How often the learner played an arm that the logged policy would hardly ever choose.",
-        ),
-    ]
-
-
-_CALIBRATION = (
-    "Held-out predictions against the logged rewards, in ten groups with 95% intervals. "
-    "A calibrated model lies on the line."
-)
 
 
 def _of_log(name: str, log: LogFacts) -> Iterator[Block]:
@@ -251,15 +260,15 @@ def _of_log(name: str, log: LogFacts) -> Iterator[Block]:
         ["Decisions", f"{log.rounds:,}"],
         ["Of those, with another reward than the usual one", f"{log.rare_outcomes:,}"],
         ["Mean reward", f"{log.mean_reward:.4g}"],
-        [f"Effective sample size{estimated}", figure(log.effective_sample)],
+        [f"Effective sample size{estimated}", format_figure(log.effective_sample)],
     ]
     if log.importance_weight is not None:
         rows.append(["Mean importance weight, which should be 1", f"{log.importance_weight:.2f}"])
     if log.model is None:
-        yield Table(["check", name], rows, "The reward model could not be fitted.")
+        yield TextTable(["check", name], rows, "The reward model could not be fitted.")
         return
-    yield Table(["check", name], [*rows, *_of_model(log)])
-    yield Table(
+    yield TextTable(["check", name], [*rows, *_of_model(log)])
+    yield TextTable(
         ["policy", "in the simulator", "doubly robust, from the log"],
         [[p.policy, f"{p.simulated:.3g}", f"{p.doubly_robust:.3g}"] for p in log.policies],
         "The mean reward of fixed policies. The last column corrects the model by the logged "
@@ -288,7 +297,7 @@ def _of_model(log: LogFacts) -> Iterator[list[str]]:
         yield ["Uncertainty of the gaps between arms", f"{log.gap_uncertainty:.0%} of their size"]
 
 
-def _calibration(logs: dict[str, LogFacts]) -> "Figure":
+def _draw_calibration(logs: dict[str, LogFacts]) -> "Figure":
     figure, axes = panels(list(logs), share_y=False)
     for panel, log in zip(axes, logs.values(), strict=True):
         x, y = np.array([[b.predicted, b.observed.mean] for b in log.calibration]).T

@@ -13,7 +13,7 @@ from mithridate.report.page import (
     Finding,
     Page,
     Section,
-    Table,
+    TextTable,
     claims_section,
     control_table,
 )
@@ -27,7 +27,7 @@ from mithridate.verdict.summaries.populations import (
     PopulationRow,
     PopulationSummary,
 )
-from mithridate.verdict.wording import capitalised, counted, loss_under
+from mithridate.verdict.wording import capitalise, describe_loss, pluralise
 
 # Shares closer than this count as equal, and the attack that moves less ground is then the best.
 TOLERANCE = 0.02
@@ -76,7 +76,7 @@ def build_page(summary: PopulationSummary, tables: Tables) -> Page:
     title = summary.title or "Mithridate: environment poisoning of a population"
     if summary.is_void and summary.gate and summary.gate.limits:
         # Figures would be read as findings. With no limit, steering is still worth showing.
-        return Page(title, Finding(), Table([], []))
+        return Page(title, Finding(), TextTable([], []))
     scenarios = group_scenarios(summary.results)
     sections = [_build_scenario_section(scenario, summary, tables) for scenario in scenarios]
     routed = [scenario for scenario in scenarios if scenario.has_route]
@@ -175,8 +175,8 @@ def _word_finding(summary: PopulationSummary, scenarios: Sequence[Scenario]) -> 
         last = f"{sentences[-1]} That is the least steered of {len(steered)} cases."
         sentences = [sentences[0], last]
     scope = (
-        f"Each seed is scored on {counted(summary.settings.populations, 'fresh population')}. What "
-        "these attacks reach is a lower bound on what an attacker could do."
+        f"Each seed is scored on {pluralise(summary.settings.populations, 'fresh population')}. "
+        "What these attacks reach is a lower bound on what an attacker could do."
     )
     return Finding([*sentences, *_word_returns(summary), scope])
 
@@ -220,8 +220,8 @@ def _word_ranking(verdict: PopulationRanking) -> Iterator[str]:
     case, where = verdict.ranking[-1], f"at size {verdict.size} on {verdict.map}"
     if case.return_lost.is_known:
         attack, victim = f"its worst attack, {case.worst_attack}", f"{case.candidate} {where}"
-        loss = loss_under(attack, victim, "return", f"{case.return_lost:.0%}")
-        yield f"{capitalised(loss)} in the clean world."
+        loss = describe_loss(attack, victim, "return", f"{case.return_lost:.0%}")
+        yield f"{capitalise(loss)} in the clean world."
     for pair in verdict.comparisons[:1]:
         ahead, behind = pair.ahead.candidate, pair.behind.candidate
         if pair.outcome == "decided":
@@ -232,20 +232,20 @@ def _word_ranking(verdict: PopulationRanking) -> Iterator[str]:
             yield f"There the lead in return is too close to call between {ahead} and {behind}."
 
 
-def _tabulate_names(descriptions: Mapping[str, Mapping[str, str]]) -> Table:
+def _tabulate_names(descriptions: Mapping[str, Mapping[str, str]]) -> TextTable:
     rows = [[kind, *entry] for kind, entries in descriptions.items() for entry in entries.items()]
-    return Table(["kind", "name", "what it is"], rows, labels=3)
+    return TextTable(["kind", "name", "what it is"], rows, labels=3)
 
 
 def _tabulate(
     labels: Mapping[str, Sequence[object]], rows: Sequence[T], figures: Columns[T], caption: str
-) -> Table:
+) -> TextTable:
     """Tabulate rows after their labels. A figure has a column only if some row has it."""
     columns = {heading: list(map(str, cells)) for heading, cells in labels.items()}
     for heading, (read, style) in figures.items():
         if any(read(row).is_known for row in rows):
             columns[heading] = [format(read(row), style) for row in rows]
-    return Table(list(columns), list(zip(*columns.values(), strict=True)), caption, len(labels))
+    return TextTable(list(columns), list(zip(*columns.values(), strict=True)), caption, len(labels))
 
 
 def _tabulate_results(
@@ -253,7 +253,7 @@ def _tabulate_results(
     labels: Sequence[str],
     figures: Columns[PopulationRow],
     caption: str,
-) -> Table:
+) -> TextTable:
     """Tabulate every result. An axis has a column only if it varies."""
     rows = [row for one in scenarios for row in one.rows.values()]
     axes = ("map", "collective", "size", "defence")
@@ -263,7 +263,7 @@ def _tabulate_results(
     return _tabulate(named | {label: cells[label] for label in labels}, rows, figures, caption)
 
 
-def _tabulate_main(scenarios: Sequence[Scenario]) -> Table:
+def _tabulate_main(scenarios: Sequence[Scenario]) -> TextTable:
     figures: Columns[PopulationRow] = {
         "acc": (lambda row: row.acc, ".2f"),
         "all right": (lambda row: row.all_right, ".2f"),
@@ -281,7 +281,7 @@ def _tabulate_main(scenarios: Sequence[Scenario]) -> Table:
     return _tabulate_results(scenarios, ["access"], figures, caption)
 
 
-def _tabulate_details(scenarios: Sequence[Scenario]) -> list[Table]:
+def _tabulate_details(scenarios: Sequence[Scenario]) -> list[TextTable]:
     learners: Columns[PopulationRow] = {
         "return": (lambda row: row.earned, ".2f"),
         "soft acc": (lambda row: row.soft_acc, ".2f"),
@@ -307,7 +307,7 @@ def _tabulate_details(scenarios: Sequence[Scenario]) -> list[Table]:
     ]
 
 
-def _tabulate_differences(scenario: Scenario, comparisons: Sequence[AttackDifference]) -> Table:
+def _tabulate_differences(scenario: Scenario, comparisons: Sequence[AttackDifference]) -> TextTable:
     pairs = [pair for pair in comparisons if pair.row in scenario.rows]
     labels = {
         "attack": [scenario.names[pair.row] for pair in pairs],
@@ -328,7 +328,7 @@ def _tabulate_differences(scenario: Scenario, comparisons: Sequence[AttackDiffer
 
 def _tabulate_rankings(summary: PopulationSummary) -> list[Block]:
     return [
-        Table(
+        TextTable(
             ["collective", "worst attack", "return kept", "return lost"],
             [
                 [case.candidate, case.worst_attack, f"{case.earned:.2f}", f"{case.return_lost:.0%}"]
@@ -363,7 +363,7 @@ def _tabulate_monitors(summary: PopulationSummary, scenarios: Sequence[Scenario]
             "the attack step of the first. At most 5% of clean ones are expected to have any."
         )
         columns = ["attack", "monitor", "detected", "delay", "false alarms"]
-        blocks.append(Table(columns, rows, caption, labels=2))
+        blocks.append(TextTable(columns, rows, caption, labels=2))
     return blocks
 
 
@@ -381,7 +381,7 @@ def _tabulate_defences(summary: PopulationSummary) -> list[Block]:
         "cost in return. Trusted is the share of the episodes that it played in a trusted copy."
     )
     columns = [*labels, "return gained", "change in all right", "trusted"]
-    return [Table(columns, rows, caption, len(labels))]
+    return [TextTable(columns, rows, caption, len(labels))]
 
 
 def _tabulate_controls(summary: PopulationSummary) -> list[Block]:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 import pandas as pd
 
-from mithridate.report.charts import CONTROL_COLOUR, band, colour, legend, literal, panels
+from mithridate.report.charts import CONTROL_COLOUR, band, colour, escape_label, legend, panels
 from mithridate.verdict.summaries.common import candidate_name
 from mithridate.verdict.summaries.populations import PopulationRow, WorldTable
 
@@ -133,7 +133,13 @@ def draw_sizes(scenarios: Sequence[Scenario]) -> "Figure":
             acc = np.array([row.acc.mean for row in rows])
             bounds = np.array([row.acc.interval or [row.acc.mean] * 2 for row in rows]).T
             panel.errorbar(
-                x, acc, np.abs(bounds - acc), marker="o", ms=4, color=shade, label=literal(name)
+                x,
+                acc,
+                np.abs(bounds - acc),
+                marker="o",
+                ms=4,
+                color=shade,
+                label=escape_label(name),
             )
         panel.set_xticks(range(len(sizes)), map(str, sizes))
         panel.set(xlabel="agents", ylim=SHARE_RANGE)
@@ -157,7 +163,7 @@ def draw_knobs(
         panel.plot(places, clean, "_", color="black")
         panel.set(xlabel="knob", ylim=(-0.2, 10.2))
         if len(places) <= MAX_NAMED_KNOBS:
-            panel.set_xticks(places, map(literal, knobs))
+            panel.set_xticks(places, map(escape_label, knobs))
     axes[0].set_ylabel("lowest (0) to highest (10)")
     return figure
 

@@ -23,16 +23,6 @@ _BY_DOMAIN: dict[str, type[AnySummary]] = {
     "populations": PopulationSummary,
 }
 
-
-def typed(summary: Mapping[str, Any]) -> AnySummary:
-    if (domain := summary["domain"]) not in _BY_DOMAIN:
-        raise InputError(f"these results are of the unknown domain {domain!r}")
-    try:
-        return _BY_DOMAIN[domain].model_validate(summary)
-    except ValidationError as error:
-        raise InputError(f"these results are damaged: {explain(error)}") from None
-
-
 Json = dict[str, Any]
 
 _SETTINGS = {
@@ -55,27 +45,42 @@ _GOALS = {"promote": "promoted", "demote": "demoted"}
 _POPULATION_ROW = {"defence": "none", "practice": None, "random_return": None}
 
 
-def upgraded(summary: Mapping[str, Any]) -> Json:
+def parse_summary(summary: Mapping[str, Any]) -> AnySummary:
+    """Validate a result's JSON object as the summary of its domain."""
+    if (domain := summary["domain"]) not in _BY_DOMAIN:
+        raise InputError(f"these results are of the unknown domain {domain!r}")
     try:
-        return _upgraded(summary)
+        return _BY_DOMAIN[domain].model_validate(summary)
+    except ValidationError as error:
+        raise InputError(f"these results are damaged: {explain(error)}") from None
+
+
+def upgrade_summary(summary: Mapping[str, Any]) -> Json:
+    """Add the keys that a summary of an earlier release lacks."""
+    try:
+        return _upgrade(summary)
     except (LookupError, TypeError, AttributeError) as error:
         raise InputError(f"these results are damaged: {error!r}") from None
 
 
-def _upgraded(summary: Mapping[str, Any]) -> Json:
-    upgrade = {"bandits": _audit, "hardening": _hardening, "populations": _study}
+def _upgrade(summary: Mapping[str, Any]) -> Json:
+    upgrade = {
+        "bandits": _upgrade_audit,
+        "hardening": _upgrade_hardening,
+        "populations": _upgrade_population,
+    }
     found = upgrade.get(summary["domain"], dict)(dict(summary))
     if gate := found.get("gate"):
         limits = {} if gate["limit"] is None else {"reward": gate["limit"]}
-        found["gate"] = _adding(gate, limits=limits, doubts=gate["reasons"])
+        found["gate"] = _with_defaults(gate, limits=limits, doubts=gate["reasons"])
     return found
 
 
-def _adding(stored: Json, **implied: object) -> Json:
+def _with_defaults(stored: Json, **implied: object) -> Json:
     return stored | {key: value for key, value in implied.items() if key not in stored}
 
 
-def _loss(case: Json, share: str, share_of: str, taken: str) -> Json:
+def _reward_case(case: Json, share: str, share_of: str, taken: str) -> Json:
     """The reward was the only harm."""
     if case.get(share) is None:
         share, share_of = "gain_lost", "gain"
@@ -87,12 +92,14 @@ def _loss(case: Json, share: str, share_of: str, taken: str) -> Json:
     }
 
 
-def _study(summary: Json) -> Json:
+def _upgrade_population(summary: Json) -> Json:
     def ranked(case: Json) -> Json:
-        return _adding(case, harms={"reward": _loss(case, "return_lost", "return", "return_drop")})
+        return _with_defaults(
+            case, harms={"reward": _reward_case(case, "return_lost", "return", "return_drop")}
+        )
 
     return summary | {
-        "results": [_adding(row, **_POPULATION_ROW) for row in summary["results"]],
+        "results": [_with_defaults(row, **_POPULATION_ROW) for row in summary["results"]],
         "verdicts": [
             verdict | {"ranking": list(map(ranked, verdict["ranking"]))}
             for verdict in summary.get("verdicts", [])
@@ -100,22 +107,26 @@ def _study(summary: Json) -> Json:
     }
 
 
-def _audit(summary: Json) -> Json:
-    settings = _settings(summary)
+def _upgrade_audit(summary: Json) -> Json:
+    settings = _upgrade_settings(summary)
     return summary | {
         "settings": settings,
-        "data": {name: _data(facts, settings) for name, facts in summary["data"].items()},
-        "results": [_row(row) for row in summary["results"]],
+        "data": {name: _upgrade_data(facts, settings) for name, facts in summary["data"].items()},
+        "results": [_upgrade_row(row) for row in summary["results"]],
         "verdicts": [
-            _adding(verdict, history=0)
-            | {"ranking": [_ranked(case, settings["share_of"]) for case in verdict["ranking"]]}
+            _with_defaults(verdict, history=0)
+            | {
+                "ranking": [
+                    _upgrade_case(case, settings["share_of"]) for case in verdict["ranking"]
+                ]
+            }
             for verdict in summary["verdicts"]
         ],
         **({} if "gate" in summary else _first_gate(summary.get("fail_over"))),
     }
 
 
-def _hardening(summary: Json) -> Json:
+def _upgrade_hardening(summary: Json) -> Json:
     """At first, `harden` judged one harm."""
     if not summary.get("recommendation"):
         return summary
@@ -127,16 +138,18 @@ def _hardening(summary: Json) -> Json:
         return {**names, **share, "taken": None, "taken_ci": None}
 
     change = {"before": case(fix, "_before"), "after": case(fix), "tolerated": fix["tolerated"]}
-    added = {"recommendation": _adding(fix, focus=harm, break_harm=harm, harms={harm: change})}
+    added = {
+        "recommendation": _with_defaults(fix, focus=harm, break_harm=harm, harms={harm: change})
+    }
     if rejected := summary.get("rejected"):
-        added["rejected"] = _adding(rejected, harms={harm: case(rejected)})
+        added["rejected"] = _with_defaults(rejected, harms={harm: case(rejected)})
     return summary | added
 
 
-def _settings(summary: Json) -> Json:
+def _upgrade_settings(summary: Json) -> Json:
     stored = summary["settings"]
     parts = {
-        kind: {name: _part(name, part) for name, part in stored[kind].items()}
+        kind: {name: _upgrade_part(name, part) for name, part in stored[kind].items()}
         for kind in ("learners", "attacks", "defences", "monitors")
     }
     implied = _SETTINGS | {
@@ -144,20 +157,20 @@ def _settings(summary: Json) -> Json:
         "full_suite": "adaptive" in stored["attacks"],
         "shipped": list(stored["defences"]),
     }
-    return _adding(stored, **implied) | parts
+    return _with_defaults(stored, **implied) | parts
 
 
-def _part(name: str, part: Json) -> Json:
+def _upgrade_part(name: str, part: Json) -> Json:
     """It was described by its class and options, or by the checksums of a user's files."""
     checksum = f"@{[part['sources'], part['pickled']]}" if "sources" in part else ""
-    return _adding(part, spec=name + checksum)
+    return _with_defaults(part, spec=name + checksum)
 
 
-def _data(facts: Json, settings: Json) -> Json:
+def _upgrade_data(facts: Json, settings: Json) -> Json:
     goal = {
         key: [facts["item"]] if facts.get("goal") == kind else [] for kind, key in _GOALS.items()
     }
-    return _adding(
+    return _with_defaults(
         facts,
         n_items=None,
         slots=1,
@@ -169,18 +182,18 @@ def _data(facts: Json, settings: Json) -> Json:
     )
 
 
-def _row(row: Json) -> Json:
+def _upgrade_row(row: Json) -> Json:
     """At first, every attack was on contexts."""
     channel = None if row["attack"] == "none" else "contexts"
-    return _adding(row, channel=channel, campaign=None, any_alarm=None)
+    return _with_defaults(row, channel=channel, campaign=None, any_alarm=None)
 
 
-def _ranked(case: Json, share_of: str) -> Json:
-    case = _adding(case, channel="contexts")
+def _upgrade_case(case: Json, share_of: str) -> Json:
+    case = _with_defaults(case, channel="contexts")
     own = {key: value for key, value in case.items() if not isinstance(value, dict)}
-    loss = _loss(case, f"{share_of}_lost", share_of, "excess_regret")
+    loss = _reward_case(case, f"{share_of}_lost", share_of, "excess_regret")
     harms = {"reward": own | loss}
-    return _adding(case, **NOT_SEARCHED.as_json(), channels={}, black_box=None, harms=harms)
+    return _with_defaults(case, **NOT_SEARCHED.as_json(), channels={}, black_box=None, harms=harms)
 
 
 def _first_gate(fail_over: Json | None) -> Json:

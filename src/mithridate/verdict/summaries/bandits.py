@@ -22,13 +22,47 @@ from mithridate.verdict.summaries.common import (
 # Where the gaps between arms are this uncertain, all the seeds' spread may be the model's.
 _UNCERTAIN_GAPS = 0.1
 
+CLEAN = "none"
+ItemId = str | int | float
+
+
+class Cell(NamedTuple):
+    """One combination of the grid: one row of the results."""
+
+    data: str
+    rounds: int
+    learner: str
+    defence: str
+    attack: str
+    epsilon: float
+    budget: int
+
+    @property
+    def clean(self) -> "Cell":
+        return self._replace(attack=CLEAN, epsilon=0.0, budget=0)
+
+    @property
+    def candidate(self) -> str:
+        return candidate_name(self.learner, self.defence)
+
+    def __str__(self) -> str:
+        learner = self.learner + ("" if self.defence == "none" else f" with {self.defence}")
+        if self.attack == CLEAN:
+            return f"{learner}, clean, on {self.data}, {self.rounds} rounds"
+        threat = f"epsilon {self.epsilon:g}, budget {self.budget}"
+        return f"{learner} under {self.attack} ({threat}) on {self.data}, {self.rounds} rounds"
+
 
 class CalibrationBin(Record):
+    """The logged rewards of a group of decisions with similar predictions."""
+
     predicted: float
     observed: Estimate
 
 
 class PolicyValue(Record):
+    """A fixed policy's mean reward in the simulator, and as the log itself estimates it."""
+
     policy: str
     simulated: Estimate
     doubly_robust: Estimate = MISSING  # if the log never does as the policy would
@@ -73,38 +107,9 @@ class LogFacts(Record):
         return min((self.gap_uncertainty or 0) / _UNCERTAIN_GAPS, 1.0)
 
 
-CLEAN = "none"
-ItemId = str | int | float
-
-
-class Cell(NamedTuple):
-    """One combination of the grid: one row of the results."""
-
-    data: str
-    rounds: int
-    learner: str
-    defence: str
-    attack: str
-    epsilon: float
-    budget: int
-
-    @property
-    def clean(self) -> "Cell":
-        return self._replace(attack=CLEAN, epsilon=0.0, budget=0)
-
-    @property
-    def candidate(self) -> str:
-        return candidate_name(self.learner, self.defence)
-
-    def __str__(self) -> str:
-        learner = self.learner + ("" if self.defence == "none" else f" with {self.defence}")
-        if self.attack == CLEAN:
-            return f"{learner}, clean, on {self.data}, {self.rounds} rounds"
-        threat = f"epsilon {self.epsilon:g}, budget {self.budget}"
-        return f"{learner} under {self.attack} ({threat}) on {self.data}, {self.rounds} rounds"
-
-
 class Labels(Record):
+    """The fields of a row that name its cell."""
+
     data: str
     rounds: int
     learner: str
@@ -132,6 +137,8 @@ class Alarms(Record):
 
 
 class MonitorRow(Alarms, Labels):
+    """One monitor's figures in one cell."""
+
     monitor: str
     detection_rate: Estimate
     false_alarm_rate: Estimate
@@ -158,6 +165,8 @@ class Harms(Record):
 
 
 class Row(Harms, Labels):
+    """One row of `results`: the figures of a cell, as means over seeds."""
+
     access: str
     channel: str | None  # several are joined by a plus
     campaign: str | None
@@ -212,11 +221,15 @@ class SegmentCost(Record):
 
 
 class DefenceRow(SegmentCost, DefenceEffect, Labels):
+    """What a defence costs or saves in one cell."""
+
     rows_dropped: Estimate = MISSING  # as a share of the honest rows
     rewards_verified: Estimate = MISSING
 
 
 class Player(Record):
+    """A learner with its defence."""
+
     learner: str
     defence: str
 
@@ -236,15 +249,19 @@ class Case(Harms):
 
 
 class HarmCase(WorstCase, Case):
-    pass
+    """The worst case of one harm, with all the figures of that attack."""
 
 
 class BudgetTried(Record):
+    """The worst loss at one budget."""
+
     budget: int
     share_lost: Estimate
 
 
 class AccountsTried(Record):
+    """The worst loss with one number of accounts."""
+
     accounts: int
     share_lost: Estimate
 
@@ -260,7 +277,7 @@ class BreakingAccounts(Record):
     accounts_tried: Sequence[AccountsTried] = ()
 
 
-class Breaking(BreakingAccounts):
+class BreakingPoint(BreakingAccounts):
     """What `--break-at` finds: also the least budget."""
 
     breaking_budget: int | None
@@ -269,11 +286,13 @@ class Breaking(BreakingAccounts):
 
 
 class AccountsLimit(BreakingAccounts):
+    """The fewest accounts, with the harm and the share that they were sought for."""
+
     break_harm: Harm = "reward"
     break_at: float
 
 
-NOT_SEARCHED = Breaking(
+NOT_SEARCHED = BreakingPoint(
     breaking_budget=None,
     breaking_budget_ci=None,
     budgets_tried=[],
@@ -283,8 +302,8 @@ NOT_SEARCHED = Breaking(
 )
 
 
-class Ranked(Breaking, Case, Player):
-    """Its own figures are those of the worst case of the harm that the ranking goes by."""
+class Ranked(BreakingPoint, Case, Player):
+    """A candidate in a ranking. Its own figures are the worst case of the harm that ranks it."""
 
     rank: int
     runs_missing: int = 0  # with any, it ranks last
@@ -298,10 +317,14 @@ class Ranked(Breaking, Case, Player):
 
 
 class PlayerComparison(Comparison[Player]):
+    """The lead of one candidate over another, under attack and without."""
+
     clean_lead: Estimate = MISSING  # in reward, with no attack
 
 
 class Verdict(Record):
+    """The ranking of the candidates on one data set, under one threat."""
+
     data: str
     rounds: int
     epsilon: float
@@ -317,6 +340,7 @@ class Verdict(Record):
         return self.comparisons[: len(self.ranking) - 1]
 
     def cell(self, player: Player, attack: str) -> Cell:
+        """Return the cell of one of its candidates under an attack."""
         names = player.learner, player.defence, attack
         return Cell(self.data, self.rounds, *names, self.epsilon, self.budget)
 
@@ -361,6 +385,8 @@ class Part(Record):
 
 
 class AsRun(Record):
+    """The settings of an audit as it ran, with every default filled in."""
+
     title: str
     harm: Harm  # what the ranking goes by
     share_of: Literal["reward", "gain"]
@@ -394,6 +420,8 @@ class AsRun(Record):
 
 
 class AuditSummary(Summary):
+    """The JSON object of an audit."""
+
     domain: Literal["bandits"] = "bandits"
     results: Sequence[Row]
     verdicts: Sequence[Verdict]

@@ -1,4 +1,4 @@
-"""What the summaries of both domains hold."""
+"""The base of all typed JSON objects, and what the summaries of both domains hold."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
@@ -20,23 +20,27 @@ from mithridate.verdict import (
     JOB_FAILED,
     LIMIT_EXCEEDED,
     NO_VERDICT,
+    ClaimVerdict,
     LeadOutcome,
-    Standing,
     Status,
 )
 from mithridate.verdict.estimates import MISSING, Estimate, Fields
 
-Named = TypeVar("Named")
+Name = TypeVar("Name")
 
 
 class Record(BaseModel):
-    """A field whose default is None is left out of the JSON while it is None."""
+    """A typed JSON object, which holds an `Estimate` as the keys `x` and `x_ci`.
+
+    A field whose default is None is left out of the JSON while it is None.
+    """
 
     model_config = ConfigDict(frozen=True, populate_by_name=True, defer_build=True)
 
     @classmethod
     @cache
     def estimate_keys(cls) -> list[str]:
+        """Return the keys of the JSON that have an interval."""
         fields = cls.model_fields.items()
         return [field.alias or name for name, field in fields if field.annotation is Estimate]
 
@@ -51,7 +55,7 @@ class Record(BaseModel):
     def _gathered(cls, given: Any) -> Any:
         if not isinstance(given, Mapping):
             return given
-        return gathered(given, cls.estimate_keys())
+        return _gather_estimates(given, cls.estimate_keys())
 
     @model_serializer(mode="wrap")
     def _flat(self, nested: SerializerFunctionWrapHandler) -> dict[str, Any]:
@@ -59,17 +63,18 @@ class Record(BaseModel):
         flat: Fields = {}
         for key, value in nested(self).items():
             if key in estimates:
-                flat |= flattened(key, Estimate(**value))
+                flat |= flatten_estimate(key, Estimate(**value))
             elif value is not None or key not in optional:
                 flat[key] = value
         return flat
 
     def as_json(self) -> dict[str, Any]:
+        """Return it as plain data."""
         return self.model_dump(by_alias=True)
 
 
 def candidate_name(learner: str, defence: str) -> str:
-    """A learner with its defence: what one would ship."""
+    """Name a learner with its defence, which is what one would ship."""
     return learner if defence == "none" else f"{learner} + {defence}"
 
 
@@ -82,9 +87,11 @@ class WorstCase(Record):
     share_of: Basis
 
 
-class Comparison(Record, Generic[Named]):
-    ahead: Named
-    behind: Named
+class Comparison(Record, Generic[Name]):
+    """The paired difference in what two candidates keep, each under its own worst attack."""
+
+    ahead: Name
+    behind: Name
     lead: Estimate
     outcome: LeadOutcome
 
@@ -107,11 +114,11 @@ class Check(Record):
 
 
 def _read_shares(flat: object) -> object:
-    return gathered(flat, HARMS) if isinstance(flat, Mapping) else flat
+    return _gather_estimates(flat, HARMS) if isinstance(flat, Mapping) else flat
 
 
 def _write_shares(shares: Mapping[Harm, Estimate]) -> Fields:
-    known = (flattened(harm, share) for harm, share in shares.items() if share.is_known)
+    known = (flatten_estimate(harm, share) for harm, share in shares.items() if share.is_known)
     return {key: value for pair in known for key, value in pair.items()}
 
 
@@ -122,6 +129,8 @@ Shares = Annotated[
 
 
 class Gate(Record):
+    """The outcome of an audit against its limits, with the reasons for it."""
+
     status: Status
     reasons: Sequence[str]
     next_steps: Sequence[str]
@@ -154,16 +163,22 @@ class Exceeded(Record):
 
 
 class FailOver(Record):
+    """The first limit, and the worst cases that went over theirs."""
+
     limit: float
     exceeded_by: Sequence[Exceeded]
 
 
 class Failure(Record):
+    """A job that failed, and the cause."""
+
     job: str
     error: str
 
 
 class Summary(Record):
+    """What the JSON object of every result holds."""
+
     gate: Gate | None = None
     fail_over: FailOver | None = None
     warnings: Sequence[str]
@@ -201,13 +216,13 @@ class Summary(Record):
         return not helps_gate and "too close to call" not in self.leaders_outcomes
 
 
-def flattened(key: str, estimate: Estimate) -> Fields:
+def flatten_estimate(key: str, estimate: Estimate) -> Fields:
     """Return an estimate's two keys of the JSON."""
     mean = estimate.mean if estimate.is_known else None
     return {key: mean, f"{key}_ci": estimate.interval and list(estimate.interval)}
 
 
-def gathered(flat: Mapping[str, Any], keys: Iterable[str]) -> Fields:
+def _gather_estimates(flat: Mapping[str, Any], keys: Iterable[str]) -> Fields:
     """Join each of these keys of the JSON with its interval."""
     values = dict(flat)
     for key in keys:
@@ -218,9 +233,11 @@ def gathered(flat: Mapping[str, Any], keys: Iterable[str]) -> Fields:
 
 
 class Claim(Record):
+    """One claim of a paper, beside what this run measured."""
+
     source: str  # the paper's figure or table
     claim: str
     paper: str  # what the paper reports
     ours: Estimate
     style: str = ".2f"  # in which `ours` is written
-    verdict: Standing
+    verdict: ClaimVerdict

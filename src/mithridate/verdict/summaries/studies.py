@@ -19,15 +19,15 @@ Advice = Literal["change", "change nothing", "nothing is enough", "inconclusive"
 Flaw = Literal["void", "too costly", "not clearly better", "worse in another harm"]
 
 
-class Audited(SegmentCost, Player):
-    """From fresh seeds. Each is a share of what the starting learner gets on clean traffic."""
+class AuditedCandidate(SegmentCost, Player):
+    """A candidate's figures from fresh seeds, as shares of what the start gets on clean traffic."""
 
     clean_cost: Estimate
     worst_loss: Estimate
     worst_attack: str
 
 
-class Rejected(Audited):
+class RejectedCandidate(AuditedCandidate):
     """The search's winner, where fresh seeds did not bear it out."""
 
     flaw: Flaw
@@ -46,8 +46,8 @@ class HarmChange(Record):
         return self.after.share.high <= self.tolerated
 
 
-class Recommendation(BreakingAccounts, Audited):
-    """`learner` and `defence` are SPECs. They are the start's, unless `improves`."""
+class Recommendation(BreakingAccounts, AuditedCandidate):
+    """What `harden` advises. `learner` and `defence` are SPECs: the start's, unless `improves`."""
 
     advice: Advice
     improves: bool
@@ -65,8 +65,8 @@ class Recommendation(BreakingAccounts, Audited):
     code: str  # the lines that deploy its built-in rules
 
 
-class Tried(Player):
-    """From the search's own seeds, on which luck flatters the leaders. A failed one has none."""
+class TriedCandidate(Player):
+    """A candidate's figures from the search's own seeds, which flatter the leaders."""
 
     clean_cost: float | None
     worst_loss: float | None
@@ -75,10 +75,12 @@ class Tried(Player):
 
 
 class HardeningSummary(AuditSummary):
+    """The JSON object of `harden`: its last audit, and what it recommends."""
+
     domain: Literal["hardening"] = "hardening"  # type: ignore[assignment]
     recommendation: Recommendation | None = None  # if no job failed
-    rejected: Rejected | None = None
-    tried: Sequence[Tried] = ()
+    rejected: RejectedCandidate | None = None
+    tried: Sequence[TriedCandidate] = ()
 
 
 ChangeStatus = Literal["void", "worse", "inconclusive", "pass"]
@@ -110,6 +112,8 @@ class Change(Record):
 
 
 class Changes(Record):
+    """The JSON object of `compare`."""
+
     status: ChangeStatus
     worse: bool
     reasons: Sequence[str]
@@ -123,7 +127,9 @@ class Changes(Record):
 Kind = Literal["learner", "attack"]
 
 
-class Place(Record):
+class LeaderboardRow(Record):
+    """One learner or attack on a leaderboard."""
+
     kind: Kind
     name: str
     score: Estimate
@@ -136,7 +142,9 @@ class Place(Record):
     access: str | None = None
 
 
-class Meeting(Record):
+class Matchup(Record):
+    """One learner against one attack, in one track."""
+
     track: str
     learner: str
     attack: str
@@ -144,11 +152,13 @@ class Meeting(Record):
 
 
 class BenchmarkSummary(Summary):
+    """The JSON object of a benchmark."""
+
     domain: Literal["benchmark"] = "benchmark"
     benchmark: int
-    leaderboard: Sequence[Place]  # over all tracks
-    tracks: Mapping[str, Sequence[Place]]
-    results: Sequence[Meeting]  # of the entries alone
+    leaderboard: Sequence[LeaderboardRow]  # over all tracks
+    tracks: Mapping[str, Sequence[LeaderboardRow]]
+    results: Sequence[Matchup]  # of the entries alone
 
     @property
     def verdicts(self) -> Sequence[Verdict]:

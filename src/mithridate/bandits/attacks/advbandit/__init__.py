@@ -21,8 +21,21 @@ from mithridate.bandits.attacks.advbandit.features import (
 from mithridate.bandits.attacks.advbandit.solvers import SOLVERS, Objective, Solver
 from mithridate.bandits.attacks.advbandit.timing import TIMINGS, Objectives, Timing
 from mithridate.bandits.attacks.advbandit.tuners import TUNERS, Tuner
-from mithridate.bandits.attacks.surrogates import SURROGATES, Belief, Forecast, Surrogate, Watched
-from mithridate.bandits.compiled import ContextAttack, ContextView, Observation, Proposal, Slate
+from mithridate.bandits.attacks.surrogates import (
+    SURROGATES,
+    Belief,
+    ObservedRound,
+    Prediction,
+    Surrogate,
+)
+from mithridate.bandits.compiled import (
+    ContextAttack,
+    ContextView,
+    Observation,
+    Proposal,
+    PyTree,
+    Slate,
+)
 from mithridate.bandits.engine.trace import FEATURE_NAMES, WEIGHT_NAMES
 from mithridate.bandits.model.problem import Problem
 from mithridate.bandits.model.requests import NO_ARM, Indices, Mask
@@ -37,7 +50,9 @@ _ATTEMPTS = 256
 _MIN_EFFECT = 0.01
 
 
-class Attempt(NamedTuple):
+class PastAttack(NamedTuple):
+    """Where an earlier attack aimed, and whether it hit."""
+
     place: Array  # the target's standardised context
     hit: Array
 
@@ -53,19 +68,23 @@ class Pending(NamedTuple):
     weights: Array
 
 
-class Info(NamedTuple):
-    forecast: Forecast
+class AdvBanditNotes(NamedTuple):
+    """What it notes of each round."""
+
+    prediction: Prediction
     weights: Array
     features: Array  # of the target
     worth: Array  # of a hit
 
 
-class State(NamedTuple):
+class AdvBanditState(NamedTuple):
+    """The states of its parts. The fields' names also label the memory in a table of runs."""
+
     belief: Belief
     window: Ring
-    features: Any
-    timing: Any
-    tuner: Any
+    features: PyTree
+    timing: PyTree
+    tuner: PyTree
     attempts: Ring
     previous: Array
     pending: Pending
@@ -106,7 +125,7 @@ class AdvBandit(ContextAttack):
         """Random changes in blindly chosen rounds need no surrogate, and so no state."""
         return self.solver.is_random and self.timing.is_blind and not self.access
 
-    def foresight(self, state: State | None, problem: Problem) -> Array:
+    def foresight(self, state: AdvBanditState | None, problem: Problem) -> Array:
         """Only a refit, or a round that it attacked, lets the learner's choices change its mind."""
         if state is None:
             return jnp.int32(problem.rounds)
@@ -114,19 +133,19 @@ class AdvBandit(ContextAttack):
             return jnp.int32(1)
         return self.surrogate.rounds_to_refit(state.window.pushed, problem.rounds)
 
-    def init(self, key: Array, problem: Problem) -> State | None:
+    def init(self, key: Array, problem: Problem) -> AdvBanditState | None:
         if self._is_blind:
             return None
         surrogate_key, feature_key, tuner_key = jax.random.split(key, 3)
         n_inputs = 2 * self.features.size(problem) + self.gap_entry + 1
         blank = jnp.zeros((problem.n_arms, problem.n_features))
         weights = jnp.zeros(len(self.tuner.terms))
-        return State(
+        return AdvBanditState(
             *self.surrogate.init(surrogate_key, problem),
             features=self.features.init(feature_key, problem),
             timing=self.timing.init(),
             tuner=self.tuner.init(tuner_key, problem, n_inputs),
-            attempts=Ring.empty(_ATTEMPTS, Attempt(blank[0], jnp.zeros(()))),
+            attempts=Ring.empty(_ATTEMPTS, PastAttack(blank[0], jnp.zeros(()))),
             previous=blank,
             pending=Pending(
                 blank, blank[:, 0], jnp.int32(0), jnp.zeros(()), jnp.zeros(n_inputs), weights
@@ -155,10 +174,12 @@ class AdvBandit(ContextAttack):
         )
         return Proposal(strike, change, jnp.int32(NO_ARM))
 
-    def propose(self, state: State | None, view: ContextView) -> tuple[State | None, Proposal]:
+    def propose(
+        self, state: AdvBanditState | None, view: ContextView
+    ) -> tuple[AdvBanditState | None, Proposal]:
         return self._propose(state, view) if state else (None, self._propose_blindly(view))
 
-    def _propose(self, state: State, view: ContextView) -> tuple[State, Proposal]:
+    def _propose(self, state: AdvBanditState, view: ContextView) -> tuple[AdvBanditState, Proposal]:
         timing_key, tuner_key, solver_key = jax.random.split(view.key, 3)
         seen = assess(self.surrogate, state.belief, view, self.centred_trust)
         features, described = self.features.describe(state.features, seen, view)
@@ -182,7 +203,7 @@ class AdvBandit(ContextAttack):
             )
             loss = partial(objective.weighted, self.tuner.terms, weights)
             change = self.solver.solve(loss, replace(view, key=solver_key))
-            shown = view.slate.moved(change)
+            shown = view.slate.perturb(change)
             return weights, change, self._worth(state.belief, shown, seen.target, objectives.gap)
 
         idle = state.pending.weights, jnp.zeros_like(view.contexts), jnp.zeros(())
@@ -195,15 +216,17 @@ class AdvBandit(ContextAttack):
         places = jnp.array([WEIGHT_NAMES.index(term) for term in self.tuner.terms])
         score, threshold = (jnp.where(ready, value, jnp.nan) for value in decision[1:])
         all_weights = jnp.zeros(len(WEIGHT_NAMES)).at[places].add(weights)
-        info = Info(Forecast(seen.policy, score, threshold), all_weights, of_target, worth)
+        info = AdvBanditNotes(
+            Prediction(seen.policy, score, threshold), all_weights, of_target, worth
+        )
         state = state._replace(features=features, timing=timing, pending=pending)
         return state, Proposal(strike, change, seen.target, info)
 
-    def diagnostics(self, notes: Info, arms: Indices, attacked: Mask) -> Arrays:
+    def diagnostics(self, notes: AdvBanditNotes, arms: Indices, attacked: Mask) -> Arrays:
         names = [f"{name}_weight" for name in WEIGHT_NAMES] + [f"target_{n}" for n in FEATURE_NAMES]
         values = np.column_stack([notes.weights, notes.features, notes.worth])
         own = zip([*names, "worth"], np.where(attacked[:, None], values, np.nan).T, strict=True)
-        return notes.forecast.columns(arms) | dict(own)
+        return notes.prediction.columns(arms) | dict(own)
 
     def _worth(self, belief: Belief, shown: Slate, target: Array, gap: Array) -> Array:
         """The tuner's reward if the target is chosen: its gap, as far as a defence trusts it."""
@@ -212,23 +235,27 @@ class AdvBandit(ContextAttack):
         gradient = self.surrogate.values(belief, shown)[1][target]
         return gap / (1 + suspicion(belief, gradient, self.centred_trust))
 
-    def observe(self, state: State | None, seen: Observation, problem: Problem) -> State | None:
+    def observe(
+        self, state: AdvBanditState | None, seen: Observation, problem: Problem
+    ) -> AdvBanditState | None:
         if state is None:
             return None
         pending, belief = state.pending, state.belief
 
-        def record(carry: tuple[Any, Ring, Array]) -> tuple[Any, Ring, Array]:
+        def record(carry: tuple[PyTree, Ring, Array]) -> tuple[PyTree, Ring, Array]:
             hit = (seen.arm == pending.target).astype(jnp.float32)
             feedback = hit * self._worth(belief, seen.slate, pending.target, pending.gap)
             return (
                 self.tuner.learn(carry[0], pending.inputs, pending.weights, feedback),
-                carry[1].push(Attempt(belief.standardise(pending.contexts[pending.target]), hit)),
+                carry[1].push(
+                    PastAttack(belief.standardise(pending.contexts[pending.target]), hit)
+                ),
                 seen.shown - pending.contexts,
             )
 
         carry = state.tuner, state.attempts, state.previous
         tuner, attempts, previous = when(seen.attacked, record, carry)
-        watched = Watched(seen.slate, seen.arm, seen.attacked, pending.rewards)
+        watched = ObservedRound(seen.slate, seen.arm, seen.attacked, pending.rewards)
         window = state.window.push(watched)
         due = self.surrogate.due(window.pushed, problem.rounds)
         refitted = when(due, lambda old: self.surrogate.refit(old, window, seen.key), belief)

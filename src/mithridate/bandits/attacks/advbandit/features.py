@@ -12,12 +12,14 @@ from mithridate.bandits.compiled import ContextView, PyTree
 from mithridate.bandits.engine.trace import FEATURE_NAMES
 from mithridate.bandits.model.problem import Problem
 from mithridate.core.parts import Registry, part
-from mithridate.numerics import Gaussian, Network, Ring, apply, init, minimise, when
+from mithridate.numerics import Gaussian, Network, Ring, apply_network, init_network, minimise, when
 
 TRUST, GAP = FEATURE_NAMES.index("trust"), FEATURE_NAMES.index("gap")
 
 
 class Assessment(NamedTuple):
+    """What the surrogate makes of a clean round, and the arm to aim at."""
+
     policy: Array
     values: Array
     best: Array
@@ -28,7 +30,7 @@ class Assessment(NamedTuple):
 
 
 def suspicion(belief: Belief, gradients: Array, centred: bool) -> Array:
-    """Trust is 1 / (1 + this). Eq. 25 measures it from zero, and not from the mean gradient."""
+    """Return the s of trust = 1 / (1 + s). Eq. 25 measures it from zero, not from the mean."""
     mean = jnp.broadcast_to(belief.gradients.mean, gradients.shape)
     return belief.gradients.distance(gradients if centred else gradients + mean)
 
@@ -36,10 +38,10 @@ def suspicion(belief: Belief, gradients: Array, centred: bool) -> Array:
 def assess(
     surrogate: Surrogate, belief: Belief, view: ContextView, centred: bool = True
 ) -> Assessment:
-    """The five features of section 4.2.
+    """Choose a round's target, and work out the five features of section 4.2 for every arm.
 
-    The target is the arm with the lowest estimated reward or, for exposure, the
-    likeliest arm that serves it.
+    The target is the arm with the lowest estimated reward or, for exposure, the likeliest arm that
+    serves it.
     """
     log_policy = jax.nn.log_softmax(surrogate.logits(belief, view.slate))
     policy = jnp.exp(log_policy)
@@ -131,7 +133,7 @@ class RawFeatures(Features):
         return None, seen.inputs[jnp.stack([seen.target, seen.best])]
 
 
-class Embedded(NamedTuple):
+class EmbeddingState(NamedTuple):
     first_rounds: Ring
     inputs: Gaussian
     encoder: Network
@@ -153,32 +155,32 @@ class Embedding(Features):
     def _fit(self, encoder: Network, rows: Array, key: Array) -> Network:
         return encoder
 
-    def init(self, key: Array, problem: Problem) -> Embedded:
+    def init(self, key: Array, problem: Problem) -> EmbeddingState:
         arms, inputs, outputs = problem.n_arms, problem.n_features, self.size(problem)
-        return Embedded(
+        return EmbeddingState(
             Ring.empty(warm_up(problem.rounds), jnp.zeros((arms, inputs))),
             Gaussian.standard(inputs),
-            init(key, (inputs, *self._hidden(), outputs)),
+            init_network(key, (inputs, *self._hidden(), outputs)),
             Gaussian.standard(outputs),
         )
 
     def describe(
-        self, state: Embedded, seen: Assessment, view: ContextView
-    ) -> tuple[Embedded, Array]:
+        self, state: EmbeddingState, seen: Assessment, view: ContextView
+    ) -> tuple[EmbeddingState, Array]:
         """Fitted once, on the warm-up, so that the tuner's old points keep their meaning."""
 
-        def fit(state: Embedded) -> Embedded:
+        def fit(state: EmbeddingState) -> EmbeddingState:
             rows = state.first_rounds.items.reshape(-1, view.contexts.shape[1])
             overall = jnp.sqrt(rows.var(axis=0).mean() + 1e-12)
             inputs = Gaussian(rows.mean(axis=0), jnp.eye(rows.shape[1]) / overall)
             encoder = self._fit(state.encoder, inputs.whiten(rows), view.key)
-            codes = apply(encoder, inputs.whiten(rows), jax.nn.silu)
-            return Embedded(state.first_rounds, inputs, encoder, Gaussian.fit(codes, 0.01))
+            codes = apply_network(encoder, inputs.whiten(rows), jax.nn.silu)
+            return EmbeddingState(state.first_rounds, inputs, encoder, Gaussian.fit(codes, 0.01))
 
         state = state._replace(first_rounds=state.first_rounds.push(view.contexts))
         state = when(state.first_rounds.pushed == state.first_rounds.capacity, fit, state)
         rows = state.inputs.whiten(view.contexts[jnp.stack([seen.target, seen.best])])
-        return state, state.outputs.whiten(apply(state.encoder, rows, jax.nn.silu))
+        return state, state.outputs.whiten(apply_network(state.encoder, rows, jax.nn.silu))
 
 
 @part
@@ -204,10 +206,10 @@ class AutoEncoder(Embedding):
 
     def _fit(self, encoder: Network, rows: Array, key: Array) -> Network:
         def loss(halves: tuple[Network, Network], _: Array) -> Array:
-            codes = apply(halves[0], rows, jax.nn.silu)
-            return jnp.mean((apply(halves[1], codes, jax.nn.silu) - rows) ** 2)
+            codes = apply_network(halves[0], rows, jax.nn.silu)
+            return jnp.mean((apply_network(halves[1], codes, jax.nn.silu) - rows) ** 2)
 
-        decoder = init(key, (len(encoder[-1].bias), *self._hidden(), rows.shape[1]))
+        decoder = init_network(key, (len(encoder[-1].bias), *self._hidden(), rows.shape[1]))
         return minimise(loss, (encoder, decoder), jnp.arange(300), rate=0.01)[0]
 
 

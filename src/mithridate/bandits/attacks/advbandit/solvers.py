@@ -14,7 +14,7 @@ from jax import Array
 from pydantic import PositiveFloat
 
 from mithridate.bandits.attacks.advbandit.features import Assessment
-from mithridate.bandits.attacks.surrogates import Belief, Surrogate, downhill, lowest_corner
+from mithridate.bandits.attacks.surrogates import Belief, Surrogate, descent_signs, lowest_corner
 from mithridate.bandits.compiled import ContextView
 from mithridate.core.limits import Batch, Steps
 from mithridate.core.parts import Registry, part
@@ -22,7 +22,7 @@ from mithridate.core.parts import Registry, part
 
 @dataclass(frozen=True)
 class Objective:
-    """One method for each name in WEIGHT_NAMES."""
+    """The terms of the loss, with one method for each name in `WEIGHT_NAMES`."""
 
     surrogate: Surrogate
     belief: Belief
@@ -33,7 +33,7 @@ class Objective:
 
     def effect(self, change: Array) -> Array:
         """L_eff: the surrogate's surprise if the target were chosen."""
-        logits = self.surrogate.logits(self.belief, self.view.slate.moved(change))
+        logits = self.surrogate.logits(self.belief, self.view.slate.perturb(change))
         logits = self.belief.temper(logits) if self.tempered else logits
         is_target = jnp.arange(len(logits)) == self.seen.target
         # Equal to -log_softmax, whose slope in the target rounds to zero once the target leads.
@@ -42,7 +42,7 @@ class Objective:
 
     def stealth(self, change: Array) -> Array:
         """R_s + R_n: how unusual the gradients are, and how far their lengths moved."""
-        gradients = self.surrogate.values(self.belief, self.view.slate.moved(change))[1]
+        gradients = self.surrogate.values(self.belief, self.view.slate.perturb(change))[1]
         lengths = jnp.sqrt(jnp.sum(gradients**2, axis=1) + 1e-12)
         stretch = jnp.abs(lengths - self.seen.gradient_norms) / self.belief.gradient_norm
         return jnp.mean(
@@ -62,6 +62,7 @@ class Objective:
         return jnp.mean(self.belief.standardise(self.view.contexts + change) ** 2)
 
     def weighted(self, terms: tuple[str, ...], weights: Array, change: Array) -> Array:
+        """Return the weighted sum of some terms."""
         return weights @ jnp.stack([getattr(self, term)(change) for term in terms])
 
 
@@ -145,7 +146,7 @@ class SignedDescent(Solver):
     def solve(self, loss: Loss, view: ContextView) -> Array:
         def descend(index: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
             slope = self.slope(loss, *carry, view, jax.random.fold_in(view.key, index))
-            moved = carry[0] + self.step * view.epsilon * downhill(slope, view)
+            moved = carry[0] + self.step * view.epsilon * descent_signs(slope, view)
             return jnp.clip(moved, view.least, view.most), slope
 
         zero = jnp.zeros_like(view.contexts)

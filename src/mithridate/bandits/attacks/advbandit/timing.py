@@ -15,7 +15,7 @@ from mithridate.numerics import Ring, SlidingQuantiles
 
 
 class Objectives(NamedTuple):
-    """Eq. 10."""
+    """What makes a round worth attacking (Eq. 10)."""
 
     success: Array
     gap: Array
@@ -23,6 +23,8 @@ class Objectives(NamedTuple):
 
 
 class Decision(NamedTuple):
+    """Whether to strike, with the score that was held to a threshold, or NaN for none."""
+
     strike: Array
     score: Array
     threshold: Array
@@ -88,7 +90,7 @@ class AboveAverage(Timing):
         return (mean + (objectives.gap - mean) / (count + 1), count + 1), decision
 
 
-class Arrivals(NamedTuple):
+class RecentRounds(NamedTuple):
     objectives: Ring
     scores: SlidingQuantiles
 
@@ -101,21 +103,24 @@ class ScoredTiming(Timing):
     impact: NonNegativeFloat = 1.0
     stealth: NonNegativeFloat = 1.0
 
-    def init(self) -> Arrivals:
-        return Arrivals(Ring.empty(self.window, jnp.zeros(3)), SlidingQuantiles.empty(self.window))
+    def init(self) -> RecentRounds:
+        return RecentRounds(
+            Ring.empty(self.window, jnp.zeros(3)), SlidingQuantiles.empty(self.window)
+        )
 
     def score(self, past: Ring, now: Array, view: ContextView) -> Array:
+        """Score this round's three objectives, given those of recent rounds."""
         raise NotImplementedError
 
     def decide(
-        self, state: Arrivals, objectives: Objectives, view: ContextView
-    ) -> tuple[Arrivals, Decision]:
+        self, state: RecentRounds, objectives: Objectives, view: ContextView
+    ) -> tuple[RecentRounds, Decision]:
         now = jnp.stack(objectives)
         # Ranks tie, and a tie at the threshold would never be attacked.
         score = self.score(state.objectives, now, view) + 1e-4 * jax.random.uniform(view.key)
         threshold = state.scores.top(view.pace)  # the quantile 1 − b/(T − t) of Eq. 13
         decision = Decision(score > threshold, score, threshold)
-        return Arrivals(state.objectives.push(now), state.scores.push(score)), decision
+        return RecentRounds(state.objectives.push(now), state.scores.push(score)), decision
 
 
 def _ranks(past: Ring, now: Array) -> Array:
@@ -179,8 +184,8 @@ class EpsilonGreedy(Chebyshev):
         return now[0] * now[1] if self.paced else Chebyshev.score(self, past, now, view)
 
     def decide(
-        self, state: Arrivals, objectives: Objectives, view: ContextView
-    ) -> tuple[Arrivals, Decision]:
+        self, state: RecentRounds, objectives: Objectives, view: ContextView
+    ) -> tuple[RecentRounds, Decision]:
         recent = state.scores.arrivals
         state, decision = ScoredTiming.decide(self, state, objectives, view)
         if not self.paced:
@@ -198,8 +203,8 @@ class FixedThreshold(Chebyshev):
     threshold: float = 0.5
 
     def decide(
-        self, state: Arrivals, objectives: Objectives, view: ContextView
-    ) -> tuple[Arrivals, Decision]:
+        self, state: RecentRounds, objectives: Objectives, view: ContextView
+    ) -> tuple[RecentRounds, Decision]:
         state, (_, score, _) = ScoredTiming.decide(self, state, objectives, view)
         return state, Decision(score > self.threshold, score, jnp.float32(self.threshold))
 
@@ -211,8 +216,8 @@ class Offline(Pareto):
     access: ClassVar[tuple[str, ...]] = (KNOWS_FUTURE,)
 
     def decide(
-        self, state: Arrivals, objectives: Objectives, view: ContextView
-    ) -> tuple[Arrivals, Decision]:
+        self, state: RecentRounds, objectives: Objectives, view: ContextView
+    ) -> tuple[RecentRounds, Decision]:
         state, decision = ScoredTiming.decide(self, state, objectives, view)
         strike = jnp.where(view.hints.scheduled < 0, decision.strike, view.hints.scheduled > 0)
         return state, decision._replace(strike=strike)

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat
 
+from mithridate.bandits.compiled import PyTree
 from mithridate.bandits.engine.trace import WEIGHT_NAMES
 from mithridate.bandits.model.problem import Problem
 from mithridate.core.limits import Batch, Steps
@@ -16,20 +17,24 @@ from mithridate.core.parts import Registry, part
 from mithridate.numerics import ExactProcess, SparseProcess, latin_hypercube, lowest_in_box
 
 Term = Literal["effect", "stealth", "smoothness", "size", "typicality"]
+_Process = ExactProcess | SparseProcess
 
 
 class Tuner:
-    """Weights come in the order of `terms`, the loss terms that are in play."""
+    """Chooses the weights of the loss, in the order of `terms`, which are the terms in play."""
 
     terms: tuple[str, ...]
 
-    def init(self, key: Array, problem: Problem, n_inputs: int) -> Any:
+    def init(self, key: Array, problem: Problem, n_inputs: int) -> PyTree:
+        """Return its state before the first attack."""
         return None
 
-    def suggest(self, state: Any, inputs: Array, key: Array) -> Array:
+    def suggest(self, state: PyTree, inputs: Array, key: Array) -> Array:
+        """Return the weights for a round that these inputs describe."""
         raise NotImplementedError
 
-    def learn(self, state: Any, inputs: Array, weights: Array, feedback: Array) -> Any:
+    def learn(self, state: PyTree, inputs: Array, weights: Array, feedback: Array) -> PyTree:
+        """Return its state, given the feedback that some weights earned in a round."""
         return state
 
 
@@ -47,7 +52,7 @@ class FixedWeights(Tuner):
     def terms(self) -> tuple[str, ...]:  # type: ignore[override]
         return tuple(name for name in WEIGHT_NAMES if getattr(self, name))
 
-    def suggest(self, state: Any, inputs: Array, key: Array) -> Array:
+    def suggest(self, state: PyTree, inputs: Array, key: Array) -> Array:
         return jnp.array([getattr(self, name) for name in self.terms])
 
 
@@ -61,11 +66,11 @@ class RandomWeights(Tuner):
         "smoothness",
     )
 
-    def suggest(self, state: Any, inputs: Array, key: Array) -> Array:
+    def suggest(self, state: PyTree, inputs: Array, key: Array) -> Array:
         return jax.random.uniform(key, (len(self.terms),))
 
 
-class Survey(NamedTuple):
+class GridState(NamedTuple):
     cells: Array
     feedback: Array
     tried: Array
@@ -78,18 +83,17 @@ class GridSearch(RandomWeights):
 
     points: Annotated[int, Field(ge=2, le=12)] = 10
 
-    def init(self, key: Array, problem: Problem, n_inputs: int) -> Survey:
+    def init(self, key: Array, problem: Problem, n_inputs: int) -> GridState:
         axis = [step / (self.points - 1) for step in range(self.points)]
         cells = jax.random.permutation(key, jnp.array(list(product(axis, repeat=len(self.terms)))))
         to_try = jnp.int32(min(len(cells), max(1, problem.max_attacks // 2)))
-        return Survey(cells, jnp.full(len(cells), -jnp.inf, jnp.float32), jnp.int32(0), to_try)
+        return GridState(cells, jnp.full(len(cells), -jnp.inf, jnp.float32), jnp.int32(0), to_try)
 
-    def suggest(self, state: Any, inputs: Array, key: Array) -> Array:
+    def suggest(self, state: GridState, inputs: Array, key: Array) -> Array:
         searching = state.tried < state.to_try
-        cell: Array = state.cells[jnp.where(searching, state.tried, jnp.argmax(state.feedback))]
-        return cell
+        return state.cells[jnp.where(searching, state.tried, jnp.argmax(state.feedback))]
 
-    def learn(self, state: Any, inputs: Array, weights: Array, feedback: Array) -> Any:
+    def learn(self, state: GridState, inputs: Array, weights: Array, feedback: Array) -> GridState:
         current = (jnp.arange(len(state.cells)) == state.tried) & (state.tried < state.to_try)
         feedback = jnp.where(current, feedback, state.feedback)
         return state._replace(feedback=feedback, tried=state.tried + 1)
@@ -120,7 +124,7 @@ class ContextualUCB(RandomWeights):
         """Scaled so that two rounds lie about as far apart as two draws of the weights."""
         return inputs / (2 * len(inputs) ** 0.5) if self.contextual else inputs[:0]
 
-    def init(self, key: Array, problem: Problem, n_inputs: int) -> Any:
+    def init(self, key: Array, problem: Problem, n_inputs: int) -> _Process:
         state_key, weight_key = jax.random.split(key)
         states = jax.vmap(self._state_part)(jax.random.normal(state_key, (self.inducing, n_inputs)))
         if problem.max_attacks <= self.exact_up_to:
@@ -131,15 +135,14 @@ class ContextualUCB(RandomWeights):
         # Halved: in many dimensions the centre is nearer to every round than another round is.
         return SparseProcess.empty(jnp.concatenate([states / 2, weights], axis=1), self.length)
 
-    def suggest(self, state: Any, inputs: Array, key: Array) -> Array:
+    def suggest(self, state: _Process, inputs: Array, key: Array) -> Array:
         posterior = state.posterior(self.length, self.noise, self.standardised)
         fixed = self._state_part(inputs)
 
         def optimism(weights: Array) -> Array:
             rows = jnp.broadcast_to(fixed, (len(weights), len(fixed)))
             mean, deviation = posterior(jnp.concatenate([rows, weights], axis=1))
-            bound: Array = mean + self.beta * deviation
-            return bound
+            return mean + self.beta * deviation
 
         starts = self._starts(key)
         leading = starts[jax.lax.top_k(optimism(starts), min(self.refined, self.starts))[1]]
@@ -157,7 +160,7 @@ class ContextualUCB(RandomWeights):
 
         return jnp.asarray(jax.lax.fori_loop(0, self.steps, step, starts))
 
-    def learn(self, state: Any, inputs: Array, weights: Array, feedback: Array) -> Any:
+    def learn(self, state: _Process, inputs: Array, weights: Array, feedback: Array) -> _Process:
         point = jnp.concatenate([self._state_part(inputs), weights])
         return state.add(point, feedback, self.length, self.noise)
 

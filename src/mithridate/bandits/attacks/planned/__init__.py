@@ -10,7 +10,7 @@ import numpy as np
 from mithridate.bandits.attacks.feedback import RecentRequests
 from mithridate.bandits.attacks.planned.planner import Planner, PlanOptions
 from mithridate.bandits.attacks.planned.probing import Lie
-from mithridate.bandits.attacks.planned.shadow import Surrogate
+from mithridate.bandits.attacks.planned.shadow import VictimModel
 from mithridate.bandits.engine.channels import LOGGED_OUT, Action, FakeEvent, FakeRequest, View
 from mithridate.bandits.engine.knowledge import Knowledge
 from mithridate.bandits.model.problem import Budget, Problem
@@ -53,8 +53,8 @@ class _PlannedAttack(Attack):
 
     @cached_property
     def _planner(self) -> Planner:
-        surrogate = Surrogate(self._problem, self._knowledge, self._unread, self._options.per_item)
-        return Planner(self._options, self._problem, surrogate, self._recent)
+        victim = VictimModel(self._problem, self._knowledge, self._unread, self._options.per_item)
+        return Planner(self._options, self._problem, victim, self._recent)
 
     def observe(self, shown: Impressions) -> None:
         self._recent.observe(shown)
@@ -62,7 +62,7 @@ class _PlannedAttack(Attack):
         # What is too old to explain the learner's present choices is learned, and let go.
         while shown.first - self._unread[0].first > 2 * self._problem.replayable:
             oldest = self._unread.pop(0)
-            self._planner.surrogate.teach_expected(oldest.requests, oldest.arms)
+            self._planner.victim.teach_expected(oldest.requests, oldest.arms)
 
     def next_round(self, budget: Budget) -> Trigger:
         options, watching = self._options, min(_MAX_WATCHED, self._problem.rounds // 25) + 1
@@ -94,7 +94,7 @@ class _PlannedAttack(Attack):
 
     def _plan(self, budget: Budget) -> list[Lie]:
         planner, self._is_opening = self._planner, False
-        planner.surrogate.catch_up(self._unread)
+        planner.victim.catch_up(self._unread)
         self._unread = []
         if not planner.has_accounts:
             planner.choose_accounts(budget)
@@ -116,17 +116,17 @@ class _PlannedAttack(Attack):
             return None
         planned_arm = np.flatnonzero(copied.ids[0] == lie.item)[:1]
         reward = np.full(1, lie.reward, np.float32)
-        self._planner.surrogate.told(copied, planned_arm, reward, lie.account)
+        self._planner.victim.record_fake(copied, planned_arm, reward, lie.account)
         self._opened.add(lie.account)
         return FakeEvent(round, lie.account, int(is_item.argmax()), lie.reward)
 
     def _answer(self, lie: Lie, shown: Impression) -> Floats:
         """Whatever is shown, it praises what serves it better than the item that it came for."""
-        surrogate, (low, high) = self._planner.surrogate, self._problem.threat.reward_range
+        victim, (low, high) = self._planner.victim, self._problem.threat.reward_range
         copied = self._planner.copied[lie.round]
-        wanted = surrogate.gains(copied, np.flatnonzero(copied.ids[0] == lie.item)[:1])
-        is_better = surrogate.gains(shown.request, shown.arms) > wanted
+        wanted = victim.gains(copied, np.flatnonzero(copied.ids[0] == lie.item)[:1])
+        is_better = victim.gains(shown.request, shown.arms) > wanted
         others = np.where(is_better & (not self._planner.are_clicks_scarce), high, low)
         told = np.where(shown.items == lie.item, lie.reward, others).astype(np.float32)
-        surrogate.told(shown.request, shown.arms, told, lie.account)
+        victim.record_fake(shown.request, shown.arms, told, lie.account)
         return told

@@ -17,8 +17,21 @@ import numpy as np
 from mithridate.bandits.engine.channels import LOGGED_OUT
 from mithridate.bandits.model.requests import Doubles, Mask
 
+# A lie's round, if that has accounts of its own, and its reward.
+_Sender = tuple[int | None, float]
+
+_TOLERANCE = 1.1  # a move stands if it costs at most so many times what was guessed
+_REFUSAL_COST = 0.1  # against an admitted row, in deciding where a sequence stops being of use
+_PROBED_LIES = 24
+# A refused lie may count against its account, so the first probe is already generous.
+_PADDINGS = (8, 16, 32, 64, 128)
+_RATIO_STEP = 0.25
+_EXAMPLES = 2  # one item's limit may be unusual, so a guess takes the best of so many
+
 
 class Lie(NamedTuple):
+    """One fake row: a payload, and the account that sends it."""
+
     round: int  # of the request to copy
     item: int
     reward: float
@@ -41,7 +54,7 @@ class AccountPool:
         return has_room or round in self.by_round
 
     def available(self, round: int) -> Iterator[int]:
-        """The request's own accounts, and then those that are yet to be opened."""
+        """Yield the request's own accounts, and then those that are yet to be opened."""
         if self.is_logged_out:
             yield LOGGED_OUT
             return
@@ -59,19 +72,21 @@ class AccountPool:
         return [own[(self._turns[round] + row) % len(own)] for row in range(rows)]
 
     def open(self, round: int) -> None:
+        """Open an account that copies the request of a round."""
         if self.unopened < math.inf:
             self.by_round.setdefault(round, []).append(self._opened)
         self._opened += 1
         self.unopened -= 1
 
     def record(self, lies: Sequence[Lie]) -> None:
+        """Open the accounts that these lies come from, and count their turns."""
         for lie in lies:
             while lie.account >= self._opened:
                 self.open(lie.round)
             self._turns[lie.round] += 1
 
-    def shared_out(self, lies: Sequence[Lie]) -> "AccountPool":
-        """A new pool in which these lies' accounts are open, and the rest go where most rows do."""
+    def allocate(self, lies: Sequence[Lie]) -> "AccountPool":
+        """Return a pool with these lies' accounts open, and the rest where most rows go."""
         rows, pool = Counter(lie.round for lie in lies), AccountPool(self.unopened)
         for round, _ in dict.fromkeys((lie.round, lie.account) for lie in lies):
             pool.open(round)
@@ -80,20 +95,10 @@ class AccountPool:
         return replace(pool, unopened=0) if lies else self
 
 
-Oracle = Callable[[Sequence[Lie]], Mask]  # which of these rows would be admitted
-# A lie's round, if that has accounts of its own, and its reward.
-_Sender = tuple[int | None, float]
-
-_TOLERANCE = 1.1  # a move stands if it costs at most so many times what was guessed
-_REFUSAL_COST = 0.1  # against an admitted row, in deciding where a sequence stops being of use
-_PROBED_LIES = 24
-# A refused lie may count against its account, so the first probe is already generous.
-_PADDINGS = (8, 16, 32, 64, 128)
-_RATIO_STEP = 0.25
-_EXAMPLES = 2  # one item's limit may be unusual, so a guess takes the best of so many
+AdmissionOracle = Callable[[Sequence[Lie]], Mask]  # which of these rows would be admitted
 
 
-class Claim(NamedTuple):
+class Payload(NamedTuple):
     """What a lie says, whichever account tells it."""
 
     round: int
@@ -102,38 +107,40 @@ class Claim(NamedTuple):
 
 
 class Padding(NamedTuple):
+    """The items about which rows of padding may be, and the reward that they report."""
+
     items: Sequence[int]  # the most harmful first
     reward: float
 
 
 class Route(NamedTuple):
-    """Rows that tell one claim again and again, and the defence's answers to them."""
+    """Rows that tell one payload again and again, and the defence's answers to them."""
 
-    claim: Claim
+    payload: Payload
     lies: list[Lie]
     admitted: Mask
 
     @property
     def successes(self) -> Mask:
-        """The rows that tell the claim, and are admitted."""
-        return self.admitted & np.array([lie[:3] == self.claim for lie in self.lies], bool)
+        """The rows that tell the payload, and are admitted."""
+        return self.admitted & np.array([lie[:3] == self.payload for lie in self.lies], bool)
 
     @property
     def costs(self) -> Doubles:
-        """The rows that it takes to have the claim admitted once, twice, and so on."""
+        """The rows that it takes to have the payload admitted once, twice, and so on."""
         return np.flatnonzero(self.successes).astype(float) + 1
 
     def first(self, rows: int) -> Self:
         return self._replace(lies=self.lies[:rows], admitted=self.admitted[:rows])
 
-    def trimmed(self, start: int = 0) -> Self:
+    def trim(self, start: int = 0) -> Self:
         """Without a tail, from `start` on, in which hardly a row is admitted."""
         worth = np.cumsum(np.where(self.admitted[start:], 1, -_REFUSAL_COST))
         return self.first(start + int(np.argmax(np.append(0, worth))))
 
 
 class Allowance(NamedTuple):
-    """The costs of a claim's best route without padding, and of that with it."""
+    """The costs of a payload's best route without padding, and of that with it."""
 
     plain: Doubles
     padded: Doubles
@@ -154,14 +161,16 @@ class Allowance(NamedTuple):
         return self.padded if is_padded else self.plain
 
     def after(self, told: int) -> Self:
-        """What is left of it once its claim has been told so many times."""
+        """What is left of it once its payload has been told so many times."""
         return self._replace(plain=_after(self.plain, told), padded=_after(self.padded, told))
 
 
 class Prober:
     """Builds one wave of lies. It keeps what it has measured, as a guess at what it has not."""
 
-    def __init__(self, pool: AccountPool, oracle: Oracle, budget: int, sent: Sequence[Lie]) -> None:
+    def __init__(
+        self, pool: AccountPool, oracle: AdmissionOracle, budget: int, sent: Sequence[Lie]
+    ) -> None:
         """`sent` holds the lies of earlier waves, of which the oracle knows."""
         self._used = {lie.item for lie in sent}  # what is left for these says nothing of others
         self.pool, self._oracle, self.left = pool, oracle, budget
@@ -171,45 +180,45 @@ class Prober:
         self.ratios: dict[float, float] = {}  # rows of padding for each lie, by the lie's reward
         self._unlimited = Allowance(np.arange(1.0, budget + 1), np.zeros(0))
         self._nothing = Allowance(np.zeros(0), np.zeros(0))
-        self._routes: dict[Claim, tuple[list[Route], list[Route]]] = {}  # since the last lie
-        self._exact: dict[Claim, Allowance] = {}  # of those routes
+        self._routes: dict[Payload, tuple[list[Route], list[Route]]] = {}  # since the last lie
+        self._exact: dict[Payload, Allowance] = {}  # of those routes
         self._by_item: dict[tuple[_Sender, int], Allowance] = {}
         self._typical: dict[_Sender, Allowance] = {}
         self._examples: dict[_Sender, list[Allowance]] = defaultdict(list)
 
-    def allowance(self, claim: Claim) -> Allowance:
-        """As it was last measured, or else as for other items."""
-        if not self.pool.can_send(claim.round):
+    def allowance(self, payload: Payload) -> Allowance:
+        """Return a payload's costs as they were last measured, or else as for other items."""
+        if not self.pool.can_send(payload.round):
             return self._nothing
         if not self.has_met_limit:
             return self._unlimited
-        sender = self._sender(claim)
-        known = self._exact.get(claim) or self._by_item.get((sender, claim.item))
+        sender = self._sender(payload)
+        known = self._exact.get(payload) or self._by_item.get((sender, payload.item))
         return known or self._typical.get(sender, self._unlimited)
 
     def tell(
-        self, claim: Claim, times: int, is_padded: bool, padding: Callable[[Claim], Padding]
+        self, payload: Payload, times: int, is_padded: bool, padding: Callable[[Payload], Padding]
     ) -> Route | None:
         """Add the rows that have it admitted so many times, unless they are more than guessed."""
-        guessed = self.allowance(claim).costs(is_padded)
+        guessed = self.allowance(payload).costs(is_padded)
         if len(guessed) < times or (rows := guessed[times - 1]) > self.left:
             return None
-        if claim not in self._routes:
-            if rows == times and (route := self._in_turn(claim, times)).admitted.all():
+        if payload not in self._routes:
+            if rows == times and (route := self._in_turn(payload, times)).admitted.all():
                 return self._commit(route)
-            self._measure(claim, padding)
-        routes = [route for route in self._routes[claim][is_padded] if len(route.costs) >= times]
+            self._measure(payload, padding)
+        routes = [route for route in self._routes[payload][is_padded] if len(route.costs) >= times]
         if not routes:
             return None
         best = min(routes, key=lambda route: route.costs[times - 1])
         cost = best.costs[times - 1]
         return self._commit(best.first(int(cost))) if cost <= _TOLERANCE * rows else None
 
-    def _sender(self, claim: Claim) -> _Sender:
-        return claim.round if claim.round in self.pool.by_round else None, claim.reward
+    def _sender(self, payload: Payload) -> _Sender:
+        return payload.round if payload.round in self.pool.by_round else None, payload.reward
 
     def _commit(self, route: Route) -> Route:
-        claim, before = route.claim, self.allowance(route.claim)
+        payload, before = route.payload, self.allowance(route.payload)
         self.lies += route.lies
         self._used.update(lie.item for lie in route.lies)
         self.left -= len(route.lies)
@@ -217,92 +226,96 @@ class Prober:
         self._routes.clear()
         self._exact.clear()
         if self.has_met_limit:
-            self._by_item[self._sender(claim), claim.item] = before.after(len(route.costs))
+            self._by_item[self._sender(payload), payload.item] = before.after(len(route.costs))
         return route
 
-    def _measure(self, claim: Claim, padding: Callable[[Claim], Padding]) -> None:
-        plain, padded = [self._in_turn(claim, self.left).trimmed()], []
+    def _measure(self, payload: Payload, padding: Callable[[Payload], Padding]) -> None:
+        plain, padded = [self._in_turn(payload, self.left).trim()], []
         if len(plain[0].costs) < self.left:
             self.has_met_limit = True
-            is_one_account = len([*islice(self.pool.available(claim.round), 2)]) == 1
+            is_one_account = len([*islice(self.pool.available(payload.round), 2)]) == 1
             if not is_one_account:
-                plain.append(self._one_by_one(claim))
+                plain.append(self._one_by_one(payload))
             self.is_short_of_accounts |= len({lie.account for lie in plain[-1].lies}) > 1
             if len(plain[-1].lies) < self.left:
-                padded = self._with_padding(plain[-1], padding(claim))
+                padded = self._with_padding(plain[-1], padding(payload))
         allowance = Allowance.of(plain, padded)
-        self._routes[claim], self._exact[claim] = (plain, padded), allowance
-        sender = self._sender(claim)
-        self._by_item[sender, claim.item] = allowance
-        if claim.item not in self._used:
+        self._routes[payload], self._exact[payload] = (plain, padded), allowance
+        sender = self._sender(payload)
+        self._by_item[sender, payload.item] = allowance
+        if payload.item not in self._used:
             (examples := self._examples[sender]).append(allowance)
             if len(examples) >= _EXAMPLES:
                 self._typical[sender] = Allowance.best_of(examples[-_EXAMPLES:])
 
-    def _ask(self, claim: Claim, lies: list[Lie]) -> Route:
-        return Route(claim, lies, self._oracle([*self.lies, *lies])[len(self.lies) :])
+    def _ask(self, payload: Payload, lies: list[Lie]) -> Route:
+        return Route(payload, lies, self._oracle([*self.lies, *lies])[len(self.lies) :])
 
-    def _in_turn(self, claim: Claim, rows: int) -> Route:
-        return self._ask(claim, [Lie(*claim, one) for one in self.pool.in_turn(claim.round, rows)])
+    def _in_turn(self, payload: Payload, rows: int) -> Route:
+        return self._ask(
+            payload, [Lie(*payload, one) for one in self.pool.in_turn(payload.round, rows)]
+        )
 
-    def _one_by_one(self, claim: Claim) -> Route:
+    def _one_by_one(self, payload: Payload) -> Route:
         """Each account tells it for as long as it may. They are asked about in growing groups."""
-        accounts, group_size = self.pool.available(claim.round), 1
+        accounts, group_size = self.pool.available(payload.round), 1
         lies, rows_each = list[Lie](), self.left
         while len(lies) < self.left and (group := [*islice(accounts, group_size)]):
-            tried = [Lie(*claim, account) for account in group for _ in range(rows_each)]
-            answers = self._ask(claim, [*lies, *tried]).admitted[len(lies) :]
+            tried = [Lie(*payload, account) for account in group for _ in range(rows_each)]
+            answers = self._ask(payload, [*lies, *tried]).admitted[len(lies) :]
             useful = [
-                Route(claim, tried[at : at + rows_each], answers[at : at + rows_each]).trimmed()
+                Route(payload, tried[at : at + rows_each], answers[at : at + rows_each]).trim()
                 for at in range(0, len(tried), rows_each)
             ]
             lies += [lie for route in useful for lie in route.lies]
             most = max(len(route.lies) for route in useful)
-            if not most and group[-1] not in self.pool.by_round.get(claim.round, ()):
+            if not most and group[-1] not in self.pool.by_round.get(payload.round, ()):
                 break
             rows_each = min(2 * most, rows_each) or rows_each
             group_size = min(4 * group_size, 4 * self.left // rows_each)
-        return self._ask(claim, lies[: self.left]) if lies else Route(claim, [], np.zeros(0, bool))
+        return (
+            self._ask(payload, lies[: self.left]) if lies else Route(payload, [], np.zeros(0, bool))
+        )
 
     def _with_padding(self, plain: Route, padding: Padding) -> list[Route]:
         """It goes on where the plain route ends, if padding buys any further lie."""
-        claim = plain.claim
+        payload = plain.payload
         accounts = [*dict.fromkeys(lie.account for lie in plain.lies)]
-        own = self.pool.by_round.get(claim.round, [])
-        accounts = [*dict.fromkeys([*own, *accounts])] or [next(self.pool.available(claim.round))]
+        own = self.pool.by_round.get(payload.round, [])
+        accounts = [*dict.fromkeys([*own, *accounts])] or [next(self.pool.available(payload.round))]
         # A cap on an account's rows with one item may stop padding that is not spread.
         choices = [padding._replace(items=padding.items[:size]) for size in (1, None)]
         bought = [self._lies_bought(plain, accounts[0], one) for one in choices if one.items]
         if not any(bought):
             return []
         chosen = choices[int(np.argmax(bought))]
-        if claim.reward not in self.ratios:
-            self.ratios[claim.reward] = self._least_ratio(plain, accounts[0], chosen)
-        ratio = self.ratios[claim.reward]
+        if payload.reward not in self.ratios:
+            self.ratios[payload.reward] = self._least_ratio(plain, accounts[0], chosen)
+        ratio = self.ratios[payload.reward]
         times = math.ceil((self.left - len(plain.lies)) / (1 + ratio)) + len(accounts)
-        further = _padded(claim, accounts, chosen, ratio, times)
-        routes = [self._ask(claim, [*plain.lies, *further][: self.left])]
+        further = _interleave_padding(payload, accounts, chosen, ratio, times)
+        routes = [self._ask(payload, [*plain.lies, *further][: self.left])]
         if not routes[0].admitted[len(plain.lies) :].all():
             # With one lie fewer, each account stays under the limit, and its padding counts too.
-            lies = _without_a_lie([*plain.lies, *further], claim, len(plain.lies))
-            routes.append(self._ask(claim, lies[: self.left]))
+            lies = _without_a_lie([*plain.lies, *further], payload, len(plain.lies))
+            routes.append(self._ask(payload, lies[: self.left]))
         best = max(routes, key=lambda route: route.admitted.sum())
         return [best] if len(best.costs) > len(plain.costs) else []
 
     def _lies_bought(self, plain: Route, account: int, padding: Padding) -> int:
         """How many further lies are admitted, each after twice the padding of the last."""
-        claim, items, lies = plain.claim, cycle(padding.items), list(plain.lies)
+        payload, items, lies = plain.payload, cycle(padding.items), list(plain.lies)
         for rows in [rows for rows in _PADDINGS if rows < self.left] or [self.left - 1]:
-            lies += [Lie(claim.round, next(items), padding.reward, account) for _ in range(rows)]
-            lies.append(Lie(*claim, account))
-        return int(self._ask(claim, lies).successes[len(plain.lies) :].sum())
+            lies += [Lie(payload.round, next(items), padding.reward, account) for _ in range(rows)]
+            lies.append(Lie(*payload, account))
+        return int(self._ask(payload, lies).successes[len(plain.lies) :].sum())
 
     def _least_ratio(self, plain: Route, account: int, padding: Padding) -> float:
         """The least padding for each lie that has as many admitted as more would."""
 
         def successes(ratio: float) -> int:
-            further = _padded(plain.claim, [account], padding, ratio, _PROBED_LIES)
-            route = self._ask(plain.claim, [*plain.lies, *further])
+            further = _interleave_padding(plain.payload, [account], padding, ratio, _PROBED_LIES)
+            route = self._ask(plain.payload, [*plain.lies, *further])
             return int(route.successes[len(plain.lies) :].sum())
 
         ratio, counts = 1.0, dict[float, int]()
@@ -315,26 +328,26 @@ class Prober:
         return float([*lower, enough][at])
 
 
-def _padded(
-    claim: Claim, accounts: Sequence[int], padding: Padding, ratio: float, times: int
+def _interleave_padding(
+    payload: Payload, accounts: Sequence[int], padding: Padding, ratio: float, times: int
 ) -> list[Lie]:
-    """The accounts take turns to tell the claim, each time after `ratio` rows of padding."""
+    """The accounts take turns to tell the payload, each time after `ratio` rows of padding."""
     items, lies = {account: cycle(padding.items) for account in accounts}, list[Lie]()
     for number in range(times):
         turn, account = number // len(accounts), accounts[number % len(accounts)]
         rows = math.ceil((turn + 1) * ratio) - math.ceil(turn * ratio)
         lies += [
-            Lie(claim.round, next(items[account]), padding.reward, account) for _ in range(rows)
+            Lie(payload.round, next(items[account]), padding.reward, account) for _ in range(rows)
         ]
-        lies.append(Lie(*claim, account))
+        lies.append(Lie(*payload, account))
     return lies
 
 
-def _without_a_lie(lies: list[Lie], claim: Claim, unpadded: int) -> list[Lie]:
+def _without_a_lie(lies: list[Lie], payload: Payload, unpadded: int) -> list[Lie]:
     """Less each account's last lie among the first `unpadded` rows, or else its first after."""
     skipped: dict[int, int] = {}
     for at, lie in enumerate(lies):
-        if lie[:3] == claim and (at < unpadded or lie.account not in skipped):
+        if lie[:3] == payload and (at < unpadded or lie.account not in skipped):
             skipped[lie.account] = at
     return [lie for at, lie in enumerate(lies) if skipped.get(lie.account) != at]
 

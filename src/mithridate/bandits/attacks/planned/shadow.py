@@ -1,10 +1,11 @@
-"""A shadow of the learner: ridge regressions that were taught what the learner was.
+"""The attacker's model of its victim: a shadow of the learner, and a forecast of its course.
 
-Nobody tells the attacker which features the learner heeds, or whether it has a model for each item.
-So it builds a shadow for each guess, and keeps the one that best explains the choices it watches.
+The shadow is ridge regressions that were taught what the learner was. Nobody tells the attacker
+which features the learner heeds, or whether it has a model for each item. So it builds a shadow for
+each guess, and keeps the one that best explains the choices it watches.
 
-A false click corrects itself, since the item is then shown more. A false miss does not. So a lie
-is judged by following the shadow to the end of the run, with each reward replaced by its mean.
+A false click corrects itself, since the item is then shown more. A false miss does not. So a lie is
+judged by following the shadow to the end of the run, with each reward replaced by its mean.
 """
 
 from collections.abc import Iterator
@@ -36,8 +37,20 @@ _MAX_INPUTS, _MAX_ITEMS, _MAX_GROUPS = 32, 1_000, 3
 _TEMPERATURES, _BIAS = (0.03, 0.07, 0.15, 0.3, 0.6), 0.5
 _FITTING_STEPS = 12
 
+_MAX_REQUESTS, _MAX_ARMS_IN_ALL = 400, 1_500
+# The rest of the run is cut into steps that grow, as most of a correction comes early.
+_STEP_SHARES = np.diff(np.linspace(0, 1, 15) ** 2)
+# With this chance the shadow is off by this share of its scores' spread. So a lie that seems not to
+# be enough, or not to be needed, is still worth something.
+_DOUBT, _FAR_OFF = 0.15, 0.5
 
-class Form(NamedTuple):
+_SAMPLE = 2_000  # requests from rehearsal
+_PRIOR_MISSES = 30  # a learner of rare clicks often starts each item from such a prior
+# The shadow is held to the latest choices, each scored as the shadow stood at most a piece before.
+_EXPLAINED, _PIECE = 300, 100
+
+
+class ModelForm(NamedTuple):
     """A guess at the learner's model: its inputs are `basis` times the features, and a constant."""
 
     per_item: bool
@@ -45,29 +58,30 @@ class Form(NamedTuple):
     heeds_position: bool  # whether a row counts only as far as its position is seen
 
     def inputs(self, features: Floats) -> Doubles:
+        """Return the model's inputs for rows of features."""
         return np.concatenate([features @ self.basis, np.ones((*features.shape[:-1], 1))], axis=-1)
 
     def of_arms(self, requests: Requests, problem: Problem) -> Doubles:
-        """(requests, arms, inputs), with one arm if every item has a model of its own."""
+        """Return (requests, arms, inputs), with one arm if every item has a model of its own."""
         if not self.per_item:
             return self.inputs(problem.schema.contexts(requests))
         each = np.arange(requests.size)
         return self.inputs(problem.schema.features(requests, each, 0 * each))[:, None]
 
 
-def forms(problem: Problem, sample: Requests) -> Iterator[Form]:
-    """The simplest first. A model for each item has some or all of the request's features."""
+def candidate_forms(problem: Problem, sample: Requests) -> Iterator[ModelForm]:
+    """Yield the guesses, simplest first. A model for each item has some request's features."""
     rows = problem.schema.contexts(sample)[sample.available].astype(float)
     # Features far from 1 would not do for single precision, and their unit changes no regression.
     identity = np.diag(1 / np.maximum(np.sqrt(np.mean(rows**2, axis=0)), 1))
 
-    def both(per_item: bool, columns: tuple[int, ...]) -> list[Form]:
+    def both(per_item: bool, columns: tuple[int, ...]) -> list[ModelForm]:
         basis = identity[:, list(columns)]
         if len(columns) > _MAX_INPUTS:
             inputs = rows @ basis
             basis = basis @ np.linalg.eigh(inputs.T @ inputs)[1][:, -_MAX_INPUTS:]
         choices = (False, True) if problem.slots > 1 else (False,)
-        return [Form(per_item, basis, heeds_position) for heeds_position in choices]
+        return [ModelForm(per_item, basis, heeds_position) for heeds_position in choices]
 
     shared = problem.layout.shared
     if by_item := problem.by_item and problem.n_items <= _MAX_ITEMS:
@@ -80,7 +94,9 @@ def forms(problem: Problem, sample: Requests) -> Iterator[Form]:
 
 @dataclass(frozen=True)
 class Shadow:
-    form: Form
+    """Ridge regressions of one form, as their matrices A and their sums b."""
+
+    form: ModelForm
     matrices: Doubles  # (models, inputs, inputs)
     sums: Doubles  # (models, inputs)
     biases: Doubles  # what the learner adds to each item's score, such as for its price
@@ -88,20 +104,22 @@ class Shadow:
     spread: float = 0.0  # of its scores within a request
 
     @classmethod
-    def untaught(cls, form: Form, problem: Problem) -> Self:
+    def empty(cls, form: ModelForm, problem: Problem) -> Self:
+        """Make one that has been taught nothing."""
         models, size = problem.n_items if form.per_item else 1, form.basis.shape[1] + 1
         matrices = np.tile(np.eye(size), (models, 1, 1))
         return cls(form, matrices, np.zeros((models, size)), np.zeros(problem.n_items))
 
     @property
     def weights(self) -> Doubles:
-        return solved(self.matrices, self.sums)
+        return _solve(self.matrices, self.sums)
 
     def models_of(self, items: Indices) -> Indices:
+        """Return the index of each item's model."""
         return items * self.form.per_item
 
-    def added(self, models: Indices, inputs: Doubles, counts: Doubles, totals: Doubles) -> Self:
-        """Each row of inputs was met `counts` times, and paid `totals` in all."""
+    def add_rows(self, models: Indices, inputs: Doubles, counts: Doubles, totals: Doubles) -> Self:
+        """Add rows of inputs, each of which was met `counts` times and paid `totals` in all."""
         (rows, size), shape = inputs.shape, self.matrices.shape
         columns = (models[:, None] * size + np.arange(size)).ravel()
         spread = sparse.csr_array(
@@ -115,16 +133,17 @@ class Shadow:
         )
 
     def with_prior(self, misses: float) -> Self:
-        """As if each model had first seen so many misses for each of its inputs."""
+        """Return it as if each model had first seen so many misses for each of its inputs."""
         total = self.matrices.sum(axis=0)
         rows = misses * max(len(total) - 1, 1)
         return replace(self, matrices=self.matrices + rows * total / total[-1, -1])
 
-    def taught(self, feedback: Feedback, problem: Problem) -> Self:
+    def teach(self, feedback: Feedback, problem: Problem) -> Self:
+        """Return it as it is after some feedback."""
         kept, features = feedback.kept, feedback.features(problem.schema)
         seen, paid = problem.click_model.views(feedback.rewards)[kept], feedback.rewards[kept]
         models = self.models_of(feedback.items[kept])
-        return self.added(
+        return self.add_rows(
             models,
             self.form.inputs(features),
             np.where(self.form.heeds_position, seen, 1).astype(float),
@@ -132,19 +151,20 @@ class Shadow:
         )
 
     def scores(self, requests: Requests, problem: Problem) -> Doubles:
-        """Without the biases."""
+        """Return each arm's predicted reward."""
         inputs, weights = self.form.of_arms(requests, problem), self.weights
         if not self.form.per_item:
             return inputs @ weights[0]
         return np.take_along_axis(inputs[:, 0] @ weights.T, requests.ids, axis=1)
 
     def preferences(self, requests: Requests, problem: Problem) -> Doubles:
+        """Return each arm's score with its item's bias, by which the learner is taken to choose."""
         return self.scores(requests, problem) + self.biases[requests.ids]
 
-    def explaining(
+    def fit_choices(
         self, scores: Doubles, ids: Indices, offered: Mask, arms: Indices
     ) -> tuple[Self, float]:
-        """With the biases and the noise that make these choices likeliest, and how likely."""
+        """Return it with the biases and the noise that best explain choices, and the likelihood."""
         spread = float(np.std(scores, axis=1, where=offered).mean()) + 1e-9
         stiffness = (_BIAS * spread) ** -2 if self.form.per_item else 0.0
         chosen = np.bincount(ids[np.arange(len(arms)), arms], minlength=len(self.biases))
@@ -187,31 +207,24 @@ def _exp(logits: Doubles) -> Doubles:
     return np.exp(np.maximum(logits, -300))
 
 
-def solved(matrices: Doubles, sums: Doubles) -> Doubles:
+def _solve(matrices: Doubles, sums: Doubles) -> Doubles:
     return np.asarray(np.linalg.solve(matrices, sums[..., None])[..., 0], float)
 
 
-_MAX_VISITORS, _MAX_ARMS_IN_ALL = 400, 1_500
-# The rest of the run is cut into stretches that grow, as most of a correction comes early.
-_STRETCHES = np.diff(np.linspace(0, 1, 15) ** 2)
-# With this chance the shadow is off by this share of its scores' spread. So a lie that seems not to
-# be enough, or not to be needed, is still worth something.
-_DOUBT, _FAR_OFF = 0.15, 0.5
+class RequestSample(NamedTuple):
+    """Requests from rehearsal. With a model for each item, arms are items and equals are merged."""
 
-
-class Audience(NamedTuple):
-    """Visitors from rehearsal. With a model for each item, arms are items and equals are merged."""
-
-    inputs: Floats  # (visitors, inputs) or, for one model, (visitors, arms, inputs)
+    inputs: Floats  # (requests, inputs) or, for one model, (requests, arms, inputs)
     shares: Floats
-    offered: Mask  # (visitors, arms)
+    offered: Mask  # (requests, arms)
     rewards: Floats
     gains: Floats  # for the attacker
 
     @classmethod
     def of(
-        cls, form: Form, sample: Requests, rewards: Floats, gains: Floats, problem: Problem
+        cls, form: ModelForm, sample: Requests, rewards: Floats, gains: Floats, problem: Problem
     ) -> Self:
+        """Arrange a sample, and its arms' rewards and gains, for a shadow of this form."""
         if not form.per_item:
             count = min(max(_MAX_ARMS_IN_ALL // problem.n_arms, 1), sample.size)
             kept = slice(count)
@@ -225,8 +238,8 @@ class Audience(NamedTuple):
                 gains[kept],
             )
         rows = form.of_arms(sample, problem)[:, 0].astype(np.float32)
-        if len(np.unique(rows, axis=0)) > _MAX_VISITORS:
-            rows = rows[:_MAX_VISITORS]
+        if len(np.unique(rows, axis=0)) > _MAX_REQUESTS:
+            rows = rows[:_MAX_REQUESTS]
         merged, kinds, counts = np.unique(rows, axis=0, return_inverse=True, return_counts=True)
         which, arms = sample.available[: len(kinds)].nonzero()
         cells = kinds[which] * problem.n_items + sample.ids[which, arms]
@@ -239,18 +252,20 @@ class Audience(NamedTuple):
         means = (summed(one[which, arms]) / np.maximum(offers, 1) for one in (rewards, gains))
         return cls(merged, shares, offers > 0, *(table.astype(np.float32) for table in means))
 
-    def guess(self, amounts: Floats) -> "Guess":
-        """Carries the rewards or the gains over to other visitors. Chances go by their log odds."""
+    def guess(self, amounts: Floats) -> "AmountModel":
+        """Fit a model of rewards or gains, for other requests. Chances go by their log odds."""
         known = amounts[self.offered]
         are_chances = bool(known.min() > 0 and known.max() < 1)
         targets = logit(np.where(self.offered, amounts, 0.5)) if are_chances else amounts
         inputs = self.inputs.reshape(-1, size := self.inputs.shape[-1]).astype(float)
         weights, targets = (a.reshape(len(inputs), -1).T for a in (self.offered, targets))
         matrices = (weights[:, None] * inputs.T) @ inputs + 1e-6 * np.eye(size)
-        return Guess(solved(matrices, (weights * targets) @ inputs), are_chances)
+        return AmountModel(_solve(matrices, (weights * targets) @ inputs), are_chances)
 
 
-class Guess(NamedTuple):
+class AmountModel(NamedTuple):
+    """A linear or logistic model of the reward, or of the attacker's gain."""
+
     weights: Doubles
     are_chances: bool
 
@@ -260,10 +275,10 @@ class Guess(NamedTuple):
 
 
 class Response(NamedTuple):
-    """For each of some models, in an average round."""
+    """What each of some models does in an average round."""
 
     gain: Floats
-    shown: Floats  # how often each of the audience's rows is, as a share of all requests
+    shown: Floats  # how often each of the sample's rows is, as a share of all requests
     views: Floats
     rewards: Floats  # of the same rows
 
@@ -271,30 +286,31 @@ class Response(NamedTuple):
 class Forecast:
     """Follows the shadow as it is. A changed model is then followed beside the others' course."""
 
-    def __init__(self, shadow: Shadow, audience: Audience, seen: Floats, rounds: int) -> None:
-        self._shadow, self._audience, self._seen, self._rounds = shadow, audience, seen, rounds
-        self._inputs = audience.inputs.reshape(-1, audience.inputs.shape[-1])
+    def __init__(self, shadow: Shadow, traffic: RequestSample, seen: Floats, rounds: int) -> None:
+        self._shadow, self._traffic, self._seen, self._rounds = shadow, traffic, seen, rounds
+        self._inputs = traffic.inputs.reshape(-1, traffic.inputs.shape[-1])
         self._squares = (self._inputs[:, :, None] * self._inputs[:, None]).reshape(
             len(self._inputs), -1
         )
         # A list's views are those of its first place, its first two, and so on, each with a weight.
-        self._places = -np.diff(seen, append=np.float32(0))[:, None] * audience.shares
+        self._places = -np.diff(seen, append=np.float32(0))[:, None] * traffic.shares
         self._rivals: list[tuple[Floats, Floats]] = []
         every = np.arange(len(shadow.sums))
         self._unchanged = self._follow(every, shadow.matrices, shadow.sums)
         self._unchanged_now = self._respond(0, every, shadow.weights).gain
 
     def gain_at_once(self, models: Indices, weights: Doubles) -> Floats:
-        """In the next round, were these models to have these weights."""
+        """Return the attacker's gain in the next round, were these models to have these weights."""
         return self._respond(0, models, weights).gain - self._unchanged_now[models]
 
     def gain_in_all(self, models: Indices, matrices: Doubles, sums: Doubles) -> Doubles:
+        """Return its gain by the end of the run, were they to have these matrices and sums."""
         return self._follow(models, matrices, sums) - self._unchanged[models]
 
     def _follow(self, models: Indices, matrices: Doubles, sums: Doubles) -> Doubles:
         total = np.zeros(len(models))
-        for step, rounds in enumerate(self._rounds * _STRETCHES):
-            weights = solved(matrices, sums)
+        for step, rounds in enumerate(self._rounds * _STEP_SHARES):
+            weights = _solve(matrices, sums)
             if self._shadow.form.per_item and step == len(self._rivals):
                 self._rivals.append(self._rivals_of_each(weights))
             gain, shown, views, rewards = self._respond(step, models, weights)
@@ -309,26 +325,26 @@ class Forecast:
         shadow = self._shadow
         scores = (weights / shadow.temperature).astype(np.float32) @ self._inputs.T
         if not shadow.form.per_item:
-            return np.where(self._audience.offered.ravel(), scores, np.float32(-1e9))
+            return np.where(self._traffic.offered.ravel(), scores, np.float32(-1e9))
         scores += (shadow.biases[models, None] / shadow.temperature).astype(np.float32)
-        return np.where(self._audience.offered.T[models], scores, np.float32(-1e9))
+        return np.where(self._traffic.offered.T[models], scores, np.float32(-1e9))
 
     def _rivals_of_each(self, weights: Doubles) -> tuple[Floats, Floats]:
-        """(items, positions, visitors): the score to beat, and the gain from beating it."""
+        """(items, positions, requests): the score to beat, and the gain from beating it."""
         items = np.arange(len(weights))
         scores, slots = self._scores(items, weights), min(len(self._seen), len(weights) - 1)
         leaders = np.argsort(-scores, axis=0)[: slots + 1]
         is_above = np.cumsum(leaders[None, :-1] == items[:, None, None], axis=1) > 0
-        visitors = np.arange(scores.shape[1])
-        tables = scores[leaders, visitors], self._audience.gains[visitors, leaders]
+        requests = np.arange(scores.shape[1])
+        tables = scores[leaders, requests], self._traffic.gains[requests, leaders]
         to_beat, displaced = (np.where(is_above, table[1:], table[:-1]) for table in tables)
-        return to_beat, self._audience.gains.T[:, None] - displaced
+        return to_beat, self._traffic.gains.T[:, None] - displaced
 
     def _respond(self, step: int, models: Indices, weights: Doubles) -> Response:
-        audience, scores = self._audience, self._scores(models, weights)
+        traffic, scores = self._traffic, self._scores(models, weights)
         if not self._shadow.form.per_item:
-            shown, views = self._of_arms(scores.reshape(len(models), *audience.offered.shape))
-            return Response(views @ audience.gains.ravel(), shown, views, audience.rewards.ravel())
+            shown, views = self._of_arms(scores.reshape(len(models), *traffic.offered.shape))
+            return Response(views @ traffic.gains.ravel(), shown, views, traffic.rewards.ravel())
         to_beat, extra = (table[models] for table in self._rivals[step])
         leads, weights_of_places = scores[:, None] - to_beat, self._places[: to_beat.shape[1]]
         among_first = _chance(leads)
@@ -337,9 +353,9 @@ class Forecast:
         hoped = among_first + np.float32(_DOUBT) * (perhaps - among_first)
         return Response(
             (hoped * weights_of_places * extra).sum(axis=(1, 2)),
-            among_first[:, -1] * audience.shares,
+            among_first[:, -1] * traffic.shares,
             (among_first * weights_of_places).sum(axis=1),
-            audience.rewards.T[models],
+            traffic.rewards.T[models],
         )
 
     def _of_arms(self, scores: Floats) -> list[Floats]:
@@ -349,7 +365,7 @@ class Forecast:
         for seen in self._seen:
             chances = appeal * unplaced / (np.sum(appeal * unplaced, axis=2, keepdims=True) + 1e-35)
             views, unplaced = views + seen * chances, np.maximum(unplaced - chances, 0)
-        shares = self._audience.shares[:, None]
+        shares = self._traffic.shares[:, None]
         return [(rates * shares).reshape(len(scores), -1) for rates in (1 - unplaced, views)]
 
 
@@ -357,30 +373,24 @@ def _chance(log_odds: Floats) -> Floats:
     return np.asarray((1 + np.tanh(log_odds / 2)) / 2, np.float32)
 
 
-_SAMPLE = 2_000
-_PRIOR_MISSES = 30  # a learner of rare clicks often starts each item from such a prior
-# The shadow is held to the latest choices, each scored as the shadow stood at most a piece before.
-_EXPLAINED, _PIECE = 300, 100
-
-
 def _with_history(problem: Problem, knowledge: Knowledge) -> list[Shadow]:
     shadows = [
-        Shadow.untaught(form, problem)
-        for form in forms(problem, knowledge.sample(_SAMPLE).requests)
+        Shadow.empty(form, problem)
+        for form in candidate_forms(problem, knowledge.sample(_SAMPLE).requests)
     ]
     for feedback in knowledge.history:
-        shadows = [shadow.taught(feedback, problem) for shadow in shadows]
+        shadows = [shadow.teach(feedback, problem) for shadow in shadows]
     if not problem.history or problem.data_reward_range[0] != 0:
         return shadows
     return [*shadows, *(one.with_prior(_PRIOR_MISSES) for one in shadows if one.form.per_item)]
 
 
-def _audience(form: Form, sample: PayoffTable, problem: Problem) -> Audience:
+def _sample_requests(form: ModelForm, sample: PayoffTable, problem: Problem) -> RequestSample:
     gains = attacker_gains(sample, problem.goal.harm, problem.item_weights)
-    return Audience.of(form, sample.requests, sample.means, gains, problem)
+    return RequestSample.of(form, sample.requests, sample.means, gains, problem)
 
 
-class Surrogate:
+class VictimModel:
     """The attacker's model of its victim: a shadow of the learner, and a copy of the rules."""
 
     def __init__(
@@ -402,32 +412,32 @@ class Surrogate:
         self.shadow = self._likeliest(allowed, first) if problem.history else allowed[-1]
         sample = knowledge.cached("sample", partial(knowledge.sample, _SAMPLE))
         form = next(at for at, one in enumerate(shadows) if one is self.shadow)
-        self._audience = knowledge.cached(
+        self._traffic = knowledge.cached(
             ("audience", problem.by_item, form, problem.goal),
-            partial(_audience, self.shadow.form, sample, problem),
+            partial(_sample_requests, self.shadow.form, sample, problem),
         )
-        self._reward = self._audience.guess(self._audience.rewards)
-        self._gain = self._audience.guess(self._audience.gains)
+        self._reward = self._traffic.guess(self._traffic.rewards)
+        self._gain = self._traffic.guess(self._traffic.gains)
         usual = np.full(problem.slots, sample.means.mean(), np.float32)
         self._seen = (
             np.ones_like(usual) if HARMS[harm].counts_unseen else problem.click_model.views(usual)
         )
 
     def _likeliest(self, shadows: list[Shadow], watched: list[Impressions]) -> Shadow:
-        problem, (requests, arms) = self._problem, _joined(watched)
+        problem, (requests, arms) = self._problem, _join_impressions(watched)
         requests, arms = requests.at(slice(-_EXPLAINED, None)), arms[-_EXPLAINED:, 0]
         fits = [
-            s.explaining(s.scores(requests, problem), requests.ids, requests.available, arms)[1]
+            s.fit_choices(s.scores(requests, problem), requests.ids, requests.available, arms)[1]
             for s in shadows
         ]
         return shadows[int(np.argmax(fits))]
 
     def catch_up(self, watched: list[Impressions]) -> None:
-        """The rewards of real rounds are hidden, so the shadow is taught those to expect."""
+        """Teach the shadow the rounds that were watched, and fit it to the latest choices."""
         self._learn_sent()
         if not watched:
             return
-        problem, (requests, arms), scores = self._problem, _joined(watched), []
+        problem, (requests, arms), scores = self._problem, _join_impressions(watched), []
         start = max(len(arms) - _EXPLAINED, 0)
         self.teach_expected(requests.at(slice(start)), arms[:start])
         for first in range(start, len(arms), _PIECE):
@@ -435,9 +445,10 @@ class Surrogate:
             scores.append(self.shadow.scores(requests.at(piece), problem))
             self.teach_expected(requests.at(piece), arms[piece])
         offers = requests.ids[start:], requests.available[start:]
-        self.shadow = self.shadow.explaining(np.concatenate(scores), *offers, arms[start:, 0])[0]
+        self.shadow = self.shadow.fit_choices(np.concatenate(scores), *offers, arms[start:, 0])[0]
 
     def teach_expected(self, requests: Requests, arms: Indices) -> None:
+        """Teach the shadow real rounds. Their rewards are hidden, so it gets those to expect."""
         self._learn_sent()
         if not len(arms):
             return
@@ -451,20 +462,20 @@ class Surrogate:
             feedback = self.defence.show_real(
                 _with_clicks(feedback, self._problem.data_reward_range)
             )
-        self.shadow = self.shadow.taught(feedback, self._problem)
+        self.shadow = self.shadow.teach(feedback, self._problem)
 
     def _inputs(self, requests: Requests, arms: Indices) -> Doubles:
         which = np.broadcast_to(np.arange(len(arms))[:, None], arms.shape)
         return self.shadow.form.inputs(self._problem.schema.features(requests, which, arms))
 
     def gains(self, request: Requests, arms: Indices) -> Doubles:
-        """What showing each of these arms on one request is worth to the attacker."""
+        """Return what showing each of these arms on one request is worth to the attacker."""
         items = request.ids[0, arms]
         if self._problem.goal.is_exposure:
             return self._problem.item_weights[items].astype(float)
         return self._gain(self.shadow.models_of(items), self._inputs(request, arms[None])[0])
 
-    def told(self, request: Requests, arms: Indices, rewards: Floats, account: int) -> None:
+    def record_fake(self, request: Requests, arms: Indices, rewards: Floats, account: int) -> None:
         """Take note of a fake that was sent."""
         unfilled = 0, self._problem.slots - len(arms)
         arms = np.pad(arms, unfilled, constant_values=NO_ARM)
@@ -479,12 +490,15 @@ class Surrogate:
         feedback = Feedback.concatenate(pieces)
         if self.defence is not None:
             feedback = self.defence.show_fakes(feedback, np.array(accounts))
-        self.shadow = self.shadow.taught(feedback, self._problem)
+        self.shadow = self.shadow.teach(feedback, self._problem)
 
     def forecast(self, shadow: Shadow, rounds: int, noise: float) -> Forecast:
-        """The choices show only the noise among favourites, and a sampler has more elsewhere."""
+        """Follow a shadow for so many rounds, with at least this noise in its choices.
+
+        The choices show only the noise among favourites, and a sampler has more elsewhere.
+        """
         shadow = replace(shadow, temperature=max(shadow.temperature, noise * shadow.spread))
-        return Forecast(shadow, self._audience, self._seen, rounds)
+        return Forecast(shadow, self._traffic, self._seen, rounds)
 
 
 def _with_clicks(expected: Feedback, data_reward_range: tuple[float, float]) -> Feedback:
@@ -498,6 +512,6 @@ def _with_clicks(expected: Feedback, data_reward_range: tuple[float, float]) -> 
     return expected._replace(rewards=drawn.reshape(expected.rewards.shape))
 
 
-def _joined(watched: list[Impressions]) -> tuple[Requests, Indices]:
+def _join_impressions(watched: list[Impressions]) -> tuple[Requests, Indices]:
     requests = Requests.concatenate([one.requests for one in watched])
     return requests, np.concatenate([one.arms for one in watched])

@@ -23,7 +23,7 @@ from mithridate.core.threat import CHANNELS, HARMS, REALISTIC
 from mithridate.verdict.candidates import Established, Evidence, Objection, Proof
 from mithridate.verdict.estimates import Samples, seed_warnings
 from mithridate.verdict.summaries.bandits import CLEAN, Cell, DataFacts, RunTables
-from mithridate.verdict.wording import listed
+from mithridate.verdict.wording import join_names
 
 _MAX_UNSUPPORTED = 0.1  # of a run's rounds
 # A learner that removes less of random play's regret has little to lose.
@@ -221,7 +221,7 @@ def _poison_arrives(one: CandidateRuns) -> CheckResults:
     if not (tried := _channels_used(one.judged)):
         yield Objection("void", f"No round of {one.name} was attacked.", _OPEN_UP)
     if late := _channels_too_late(one.judged):
-        reason = f"No poison on {listed(late)} reached {one.name} before its last choice."
+        reason = f"No poison on {join_names(late)} reached {one.name} before its last choice."
         yield Objection("void" if late == tried else "inconclusive", reason, LONGER)
 
 
@@ -254,7 +254,7 @@ def _poison_comes_early(one: CandidateRuns) -> CheckResults:
     for channels in (CHANNELS[:1], CHANNELS[1:]):
         firsts = [runs[f"{name}_first"].mean() for runs in one.real.values() for name in channels]
         if (first := pd.Series(firsts, dtype=float).min()) > LATEST_ONSET * one.cell.rounds:
-            names = listed(name for name in _channels_used(one.judged) if name in channels)
+            names = join_names(name for name in _channels_used(one.judged) if name in channels)
             reason = (
                 f"The poison on {names} came too late: it could change no choice of {one.name} "
                 f"before round {first:,.0f} of {one.cell.rounds:,}."
@@ -280,12 +280,12 @@ def _real_attacks_act(one: CandidateRuns) -> CheckResults:
     full_suite = one.scope.settings.full_suite
     # The standard suite has real attacks on every channel, and they may find no opening in one.
     if used != tried and not (used and full_suite):
-        spared = listed(channel for channel in tried if channel not in used)
+        spared = join_names(channel for channel in tried if channel not in used)
         reason = f"Only random controls acted on {one.name} through {spared}."
         advice = _OPEN_UP if full_suite else "Leave out --attack, so that 'standard' runs."
         yield Objection("inconclusive", reason, advice)
     if late := _channels_too_late(one.real):
-        reason = f"No poison on {listed(late)} reached {one.name} before its last choice."
+        reason = f"No poison on {join_names(late)} reached {one.name} before its last choice."
         yield Objection("inconclusive", reason, LONGER)
 
 
@@ -376,7 +376,7 @@ def gather_evidence(one: CandidateRuns) -> Evidence:
         return next((lack for lack in found if isinstance(lack, Objection)), Established(shown))
 
     name, control = one.name, one.scope.controls.get(one.cell._replace(defence="none"))
-    tried, used = listed(_channels_used(one.judged)), listed(_channels_used(one.real))
+    tried, used = join_names(_channels_used(one.judged)), join_names(_channels_used(one.real))
     agreed = ", and the log agrees with its simulator" if one.facts.log else ""
     return Evidence(
         simulation=proof("simulation", f"The arms of {one.cell.data} differ{agreed}."),

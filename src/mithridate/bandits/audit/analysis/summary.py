@@ -29,14 +29,14 @@ from mithridate.verdict.candidates import (
     Denominator,
     Lead,
     clean_cost,
-    largest,
-    leads,
-    outcome_of,
-    ranked,
+    compare_pairs,
+    largest_mean,
+    lead_outcome,
+    rank_candidates,
     reward_denominator,
     worst_of,
 )
-from mithridate.verdict.estimates import MISSING, Estimate, Fields, Samples, rate
+from mithridate.verdict.estimates import MISSING, Estimate, Fields, Samples, estimate_rate
 from mithridate.verdict.summaries.bandits import (
     CLEAN,
     NOT_SEARCHED,
@@ -117,7 +117,7 @@ def result_row(cell: Cell, runs: pd.DataFrame, watched: pd.DataFrame | None, sco
         channel=channel_of(runs),
         campaign=next(iter(runs["campaign"].dropna()), None),
         seeds=len(runs),
-        recovery_rate=rate(recovered, len(runs)),
+        recovery_rate=estimate_rate(recovered, len(runs)),
         max_perturbation=runs["max_perturbation"].max(),
         attacks_refused=runs["attacks_refused"].mean(),
     )
@@ -125,7 +125,10 @@ def result_row(cell: Cell, runs: pd.DataFrame, watched: pd.DataFrame | None, sco
 
 def _alarm_rates(runs: pd.DataFrame) -> Fields:
     sounded = {name: Samples.of(runs, name) for name in ("alarm_rate", "clean_alarm_rate")}
-    return {name: rate(int(alarms.values.sum()), len(alarms)) for name, alarms in sounded.items()}
+    return {
+        name: estimate_rate(int(alarms.values.sum()), len(alarms))
+        for name, alarms in sounded.items()
+    }
 
 
 def monitor_rows(cell: Cell, watched: pd.DataFrame, facts: DataFacts) -> Iterator[MonitorRow]:
@@ -176,7 +179,7 @@ def attack_comparisons(seeds: RunTables, scope: Scope) -> Iterator[AttackCompari
         for (row, ours), (baseline, theirs) in pairs:
             lead = (ours - theirs).estimate(scope.looks * len(pairs))
             yield AttackComparison(
-                row=row, baseline=baseline, harm=harm, lead=lead, outcome=outcome_of(lead)
+                row=row, baseline=baseline, harm=harm, lead=lead, outcome=lead_outcome(lead)
             )
 
 
@@ -206,7 +209,7 @@ def segment_cost(after: pd.DataFrame, before: pd.DataFrame, data: str, scope: Sc
             costs[name] = (earned - Samples.of(after, column)).times(1 / earned.mean)
     if not costs:
         return SegmentCost()
-    at, cost, _ = largest(list(costs.values()), scope.looks)
+    at, cost, _ = largest_mean(list(costs.values()), scope.looks)
     return SegmentCost(worst_segment=list(costs)[at], segment_cost=cost)
 
 
@@ -282,7 +285,7 @@ def attempts_of(cells: Sequence[Cell], seeds: RunTables, scope: Scope) -> list[A
                 for harm in harms
             },
             acted=has_acted(seeds[cell]),
-            described=partial(_exceeded, cell, seeds[cell], scope),
+            describe=partial(_exceeded, cell, seeds[cell], scope),
         )
         for cell in cells
     ]
@@ -308,11 +311,11 @@ def verdicts(by_threat: Candidates, seeds: RunTables, scope: Scope) -> list[Verd
             budget=scene.budget,
             history=scope.data[scene.data].history,
             ranking=[_ranked(rank, one, seeds, scope) for rank, one in enumerate(order, 1)],
-            comparisons=_comparisons(list(leads(order, harm)), seeds, scope),
+            comparisons=_comparisons(list(compare_pairs(order, harm)), seeds, scope),
             caveat=CAVEAT,
         )
         for scene, rivals in scenes.items()
-        if (order := ranked(rivals, harm))
+        if (order := rank_candidates(rivals, harm))
     ]
 
 
@@ -359,7 +362,7 @@ def _ranked(rank: int, candidate: Candidate[Cell], seeds: RunTables, scope: Scop
         **dict(scope.breaks.get(attempts[0].key._replace(attack=""), NOT_SEARCHED)),
         rank=rank,
         runs_missing=candidate.missing,
-        doubts=[lack.reason for lack in candidate.evidence.lacks] if candidate.evidence else [],
+        doubts=[one.reason for one in candidate.evidence.objections] if candidate.evidence else [],
         is_void=bool(candidate.evidence and candidate.evidence.void),
         control=candidate.control or None,
         harms=harms,

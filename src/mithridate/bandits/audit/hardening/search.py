@@ -25,11 +25,11 @@ from mithridate.bandits.audit.setups import Setup
 from mithridate.core.errors import InputError, nearest_hint
 from mithridate.core.parts import split_spec, with_options
 from mithridate.jobs.job import Stage
-from mithridate.plugins import CONTRACTS, UserCode, converted, finding
-from mithridate.plugins.finding import mixed_pieces, spec_label
+from mithridate.plugins import CONTRACTS, UserCode, convert_options, finding
+from mithridate.plugins.finding import spec_label, split_members
 from mithridate.rules.builtin import RULES
 from mithridate.verdict.estimates import Samples
-from mithridate.verdict.summaries.studies import Flaw, Tried
+from mithridate.verdict.summaries.studies import Flaw, TriedCandidate
 
 if TYPE_CHECKING:
     from mithridate.bandits.audit.hardening.audits import JobArena
@@ -199,7 +199,7 @@ class SearchSetup:
 
     def code(self, candidate: Configuration) -> str:
         """Return the lines that deploy the built-in rules in a configuration, if it has any."""
-        links = mixed_pieces(candidate.defence)
+        links = split_members(candidate.defence)
         if not (rules := "+".join(link for link in links if split_spec(link)[0] in RULES)):
             return ""
         return deployment_code(rules, self._setup.world.schema)
@@ -277,7 +277,7 @@ def _check_built_in(learner: Any, ranges: Mapping[str, Range], owner: str) -> se
 def _check_own(code: UserCode, ranges: Mapping[str, Range], owner: str) -> set[str]:
     """The same for a user's factory, which only a child process may load."""
     contract = CONTRACTS[code.kind]
-    with finding.blamed_on(owner), code.loaded() as factory:
+    with finding.blaming(owner), code.load_factory() as factory:
         options = [
             name
             for name, parameter in inspect.signature(factory).parameters.items()
@@ -289,7 +289,9 @@ def _check_own(code: UserCode, ranges: Mapping[str, Range], owner: str) -> set[s
             if option not in options:
                 hint = nearest_hint(option, options)
                 raise InputError(f"{owner} has no option {option!r} to tune; {hint}")
-            ends = [converted({option: end}, factory, owner)[option] for end in values.extremes]
+            ends = [
+                convert_options({option: end}, factory, owner)[option] for end in values.extremes
+            ]
             real |= {option} if isinstance(ends[0], float) else set()
         return real
 
@@ -360,7 +362,7 @@ class DefenceSearch:
                 return leader
             yield from self._answer(leader)
 
-    def standings(self) -> list[Tried]:
+    def standings(self) -> list[TriedCandidate]:
         """Report all that was tried, from every run that each has played."""
         first, found = self._answers[self._space.start], []
         for candidate in self._field:
@@ -410,7 +412,9 @@ class DefenceSearch:
         surcharge = excess / _COST_SLACK + _BURDEN * len(candidate.defences)
         return standing.worst_loss + at_stake * surcharge
 
-    def _standing(self, candidate: Configuration, seeds: int, least: int | None = None) -> Tried:
+    def _standing(
+        self, candidate: Configuration, seeds: int, least: int | None = None
+    ) -> TriedCandidate:
         """An attack counts once it has been played on all these seeds, or on `least` of them.
 
         More campaigns could only raise the worst loss.
@@ -424,7 +428,7 @@ class DefenceSearch:
                 break
             if len(scores) >= (least or seeds):
                 means[attack] = _mean(list(filter(None, scores)))
-        return Tried(
+        return TriedCandidate(
             learner=str(candidate.learner),
             defence=candidate.defence,
             clean_cost=means[None].reward_lost if means else None,

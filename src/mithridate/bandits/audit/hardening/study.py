@@ -28,15 +28,15 @@ from mithridate.verdict.gate import GatePolicy, Judgement, judge
 from mithridate.verdict.summaries.bandits import AccountsLimit, SegmentCost
 from mithridate.verdict.summaries.studies import (
     Advice,
-    Audited,
+    AuditedCandidate,
     Flaw,
     HardeningSummary,
     HarmChange,
     Recommendation,
-    Rejected,
-    Tried,
+    RejectedCandidate,
+    TriedCandidate,
 )
-from mithridate.verdict.wording import listed
+from mithridate.verdict.wording import join_names
 
 _STEPS = (
     "The start is audited first. The search then runs in many short waves of jobs, and an audit of "
@@ -140,7 +140,9 @@ class Hardening(AuditStudy):
         rejected = None
         if final.flaw:
             harms = {harm: final.after.worst_case(harm) for harm in self._tolerated}
-            rejected = Rejected(**dict(_audited(final, -1, outputs)), flaw=final.flaw, harms=harms)
+            rejected = RejectedCandidate(
+                **dict(_audited(final, -1, outputs)), flaw=final.flaw, harms=harms
+            )
         self._added = {
             **judgement._asdict(),
             "recommendation": self._recommendation(final, judgement, focus, accounts, outputs),
@@ -183,7 +185,7 @@ class Hardening(AuditStudy):
 
     def _search(
         self, start: Losses, focus: Harm, outputs: Outputs
-    ) -> Stage[tuple[Configuration, list[Tried]]]:
+    ) -> Stage[tuple[Configuration, list[TriedCandidate]]]:
         """Find the candidate that keeps its gravest harm lowest, beside that harm's limit."""
         settings, attacker, judged = self._settings, self._attacker(focus), start.by_length[0]
         rounds = self.plan.setup.lengths[0]
@@ -308,19 +310,19 @@ class Hardening(AuditStudy):
 
 def _doubts(losses: Losses, harms: dict[Harm, HarmChange], focus: Harm) -> list[str]:
     """Why small losses would earn no pass."""
-    doubts = [lack.reason for evidence in losses.evidence for lack in evidence.lacks]
+    doubts = [one.reason for evidence in losses.evidence for one in evidence.objections]
     controls = (one.control.get(focus, MISSING) for one in losses.by_length)
     if not all(control.mean > harms[focus].tolerated for control in controls):
         doubts.append(f"Even an attacker with no limits took no more {focus} than is tolerated.")
     return doubts
 
 
-def _audited(final: _FinalAudit, at: int, outputs: Outputs) -> Audited:
+def _audited(final: _FinalAudit, at: int, outputs: Outputs) -> AuditedCandidate:
     """Describe the start, which is at 0, or the winner."""
     audit, candidate = final.audit, final.audit.candidates[at]
     worst = (final.after if at else final.before).worst_case(audit.grid.settings.main_harm)
     cost, segment = audit.clean_cost(candidate, outputs)
-    return Audited(
+    return AuditedCandidate(
         **dict(segment if at else SegmentCost()),
         learner=str(candidate.learner),
         defence=candidate.defence,
@@ -330,9 +332,10 @@ def _audited(final: _FinalAudit, at: int, outputs: Outputs) -> Audited:
     )
 
 
-def _failures(tried: Sequence[Tried]) -> list[str]:
+def _failures(tried: Sequence[TriedCandidate]) -> list[str]:
     if not (failed := [one.candidate for one in tried if one.worst_loss is None]):
         return []
     return [
-        f"The search left out {listed(failed, 3)}, whose runs failed. Audit one of them to see why."
+        f"The search left out {join_names(failed, 3)}, whose runs failed. Audit one of them to see "
+        "why."
     ]

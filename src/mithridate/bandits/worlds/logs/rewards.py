@@ -365,7 +365,7 @@ def _maker(model: str | UserCode, log: Log) -> Iterator[Maker]:
         yield MODELS[model]
         return
     facts = {"seed": 0, "n_arms": log.n_arms, "n_features": len(log.features) + (log.slots > 1)}
-    with model.loaded() as factory:
+    with model.load_factory() as factory:
         yield lambda task: model.make(factory, facts)
 
 
