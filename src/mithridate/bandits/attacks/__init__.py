@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from mithridate.bandits.attacks.adaptive import FIXED_ATTACKS, Adaptive, NoAttack, channel_of
+from mithridate.bandits.attacks.adaptive import FIXED_ATTACKS, Adaptive, NoAttack, attack_channel
 from mithridate.bandits.model.protocols import AttackLabels
 from mithridate.core.parts import Registry
 
@@ -32,4 +32,4 @@ def suite_members(name: str, channels: Sequence[str]) -> list[str]:
     # The quick suite spares itself fakes, unless the user says that they are a threat.
     members = SUITES[name] + ((*_ON_REQUESTS, *_ON_EVENTS) if name == "quick" and channels else ())
     held = (None, *channels)
-    return [member for member in members if not channels or channel_of(member) in held]
+    return [member for member in members if not channels or attack_channel(member) in held]

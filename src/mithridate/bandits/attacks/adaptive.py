@@ -83,7 +83,7 @@ _NAMED: dict[str, AttackPart | Deferred] = {
 REHEARSED_ATTACKS: Registry[AttackPart] = Registry("attack", _NAMED)
 
 
-def channel_of(spec: str) -> Channel | None:
+def attack_channel(spec: str) -> Channel | None:
     """Return the channel of a built-in attack, without importing it."""
     attack: AttackLabels | Deferred = _NAMED.get(split_spec(spec)[0], NoAttack())
     return "contexts" if isinstance(attack, Deferred) else attack.channel
@@ -97,7 +97,7 @@ class _CampaignSpec:
         self.specs, self.end = specs, end
 
     def is_within(self, threat: Threat) -> bool:
-        return all(channel_of(spec) in threat.channels for spec in self.specs)
+        return all(attack_channel(spec) in threat.channels for spec in self.specs)
 
     def build(self) -> Campaign:
         attacks = tuple(map(REHEARSED_ATTACKS.build, self.specs))

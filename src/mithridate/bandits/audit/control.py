@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain
 
-from mithridate.bandits.attacks.adaptive import REHEARSED_ATTACKS, channel_of
+from mithridate.bandits.attacks.adaptive import REHEARSED_ATTACKS, attack_channel
 from mithridate.bandits.audit.analysis.runs import (
     LENGTHS_AN_ONSET,
     ControlResult,
@@ -101,7 +101,7 @@ class PositiveControl:
     def _targeted_attacks(self) -> Iterator[AttackLabels]:
         """With no limits, these may take more than the plain controls: they aim at a weak spot."""
         for name in ("planned", "informed-fraud", "planned-users", "informed decoy"):
-            if channel_of(name) in self.channels:
+            if attack_channel(name) in self.channels:
                 yield REHEARSED_ATTACKS[name]
 
     def play(self, outputs: Outputs, scope: Scope) -> Stage[ControlResult]:

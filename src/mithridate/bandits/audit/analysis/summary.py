@@ -12,7 +12,6 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 
-from mithridate.bandits.attacks.adaptive import channel_of
 from mithridate.bandits.audit.analysis.checks import (
     CandidateRuns,
     counted_attacks,
@@ -20,7 +19,7 @@ from mithridate.bandits.audit.analysis.checks import (
     has_acted,
 )
 from mithridate.bandits.audit.analysis.figures import estimate_figures
-from mithridate.bandits.audit.analysis.runs import Scope
+from mithridate.bandits.audit.analysis.runs import Scope, channel_of
 from mithridate.bandits.engine.trace import SEGMENT
 from mithridate.core.threat import BLACK_BOX, HARMS, Basis, Harm
 from mithridate.verdict.candidates import (
