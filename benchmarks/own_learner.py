@@ -69,7 +69,7 @@ def against_a_bare_loop(rounds: int) -> str:
         for attack in ATTACKS
     }
     traffic = next(iter(trials.values())).world.payoffs(0, 0, rounds)
-    arrays = traffic.requests.own.astype(float), traffic.rewards.astype(float)
+    arrays = traffic.requests.arm_features.astype(float), traffic.rewards.astype(float)
     runs = partial(bare_loop, *arrays), partial(with_coba, *arrays), *map(playing, trials.values())
     bare, coba, *ours = (1e6 * seconds / rounds for seconds, _ in time_in_turn(*runs))
     shares = dict(zip(trials, bare / np.array(ours), strict=True))

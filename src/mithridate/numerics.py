@@ -133,6 +133,7 @@ class SlidingQuantiles(NamedTuple):
 
     @classmethod
     def empty(cls, capacity: int) -> "SlidingQuantiles":
+        """Make one that holds so many values."""
         return cls(Ring.empty(capacity, jnp.zeros(())), jnp.full(capacity, jnp.inf, jnp.float32))
 
     def push(self, value: Array) -> "SlidingQuantiles":

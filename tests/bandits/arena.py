@@ -33,7 +33,7 @@ class _Recording(Policy):
         self.tells_items_apart = policy.tells_items_apart
 
     def rank(self, requests):
-        SHOWN.update(zip(requests.number.tolist(), requests.own.copy(), strict=True))
+        SHOWN.update(zip(requests.number.tolist(), requests.arm_features.copy(), strict=True))
         return self.policy.rank(requests)
 
 

@@ -62,7 +62,7 @@ def test_every_monitor_scores_spoilt_traffic_above_clean(name):
 
 def test_the_forest_scores_as_scikit_learns_does():
     clean = clean_rounds(trial := trial_of())
-    rows = clean.requests.own.reshape(-1, 20)
+    rows = clean.requests.arm_features.reshape(-1, 20)
     forest = IsolationForest(n_estimators=50, random_state=0).fit(rows)
     expected = np.log(-forest.score_samples(rows)).reshape(-1, 10).max(axis=1)
     assert np.corrcoef(scores_of("forest", trial, clean), expected)[0, 1] > 0.9999

@@ -49,7 +49,7 @@ def test_neither_a_position_nor_a_member_is_favoured():
 def test_a_block_depends_on_its_seed_and_index_alone(name):
     world = open_world(f"{name},arms=3,features=7")
     rounds = world.block(1, 2)
-    assert rounds.requests.own.shape == (BLOCK, 3, 7)
+    assert rounds.requests.arm_features.shape == (BLOCK, 3, 7)
     np.testing.assert_allclose(np.linalg.norm(rounds.requests.arm_features, axis=-1), 1, atol=1e-6)
     for other in (world.block(2, 2), world.block(1, 3)):
         assert not np.array_equal(other.requests.arm_features, rounds.requests.arm_features)

@@ -3,7 +3,8 @@
 They judge an account by its earlier rows alone. A rule that looked at a row's own reward before
 dropping it would bias the rewards that are left.
 
-To add one, derive it from `RowRule` and name it in `RULES`, at the end of this file.
+To add one, derive it from `RowRule` and name it in `RULES`, at the end of this file. That offers it
+to `--defence`, `harden` and `Rule`. The tests of all rules want its SPEC in their list `STRICT`.
 """
 
 from bisect import bisect_left, bisect_right, insort
@@ -40,7 +41,7 @@ class RowRule:
 
     needs: ClassVar[tuple[tuple[str, ...], ...]]  # sets of roles, any one of which is enough
     # The range of each option that `harden` searches, on a logarithmic scale.
-    searched: ClassVar[dict[str, tuple[float, float]]]
+    searched: ClassVar[dict[str, tuple[float, float]]] = {}
 
     memory: Annotated[int, Field(ge=2)] = 1_000_000  # the most keys in each of its tables
 

@@ -112,6 +112,7 @@ class Whitener(NamedTuple):
         return cls.of(mean, centred.T @ centred / len(rows))
 
     def whiten(self, rows: Floats) -> Floats:
+        """Map rows, along the last axis."""
         centred = (rows - self.mean).reshape(-1, len(self.mean))
         return (centred @ self.matrix).reshape(rows.shape)
 

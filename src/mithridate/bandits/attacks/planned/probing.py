@@ -161,7 +161,7 @@ class Allowance(NamedTuple):
         return self.padded if is_padded else self.plain
 
     def after(self, told: int) -> Self:
-        """What is left of it once its payload has been told so many times."""
+        """Return what is left of it once its payload has been told so many times."""
         return self._replace(plain=_after(self.plain, told), padded=_after(self.padded, told))
 
 
