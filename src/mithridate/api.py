@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, overload
 from numpy.typing import ArrayLike
 
 from mithridate.bandits.attacks import ATTACKS, SUITES
+from mithridate.bandits.audit.api import plan_hardening
 from mithridate.bandits.audit.grid import ADAPTERS
 from mithridate.bandits.audit.hardening.settings import HardenSettings
-from mithridate.bandits.audit.hardening.study import Hardening
 from mithridate.bandits.audit.settings import AuditSettings
 from mithridate.bandits.audit.study import plan_audit
 from mithridate.bandits.benchmark import BenchmarkSettings, plan_benchmark
@@ -45,7 +45,7 @@ class _Domain(NamedTuple):
 _DOMAINS = {
     "bandits": _Domain(AuditSettings, plan_audit),
     "benchmark": _Domain(BenchmarkSettings, plan_benchmark),
-    "hardening": _Domain(HardenSettings, Hardening),
+    "hardening": _Domain(HardenSettings, plan_hardening),
     "populations": _Domain(PopulationSettings, plan_population),
 }
 

@@ -8,10 +8,10 @@ import pytest
 
 import mithridate
 from mithridate import InputError
+from mithridate.bandits.audit.api import plan_hardening
 from mithridate.bandits.audit.hardening.audits import JobArena
 from mithridate.bandits.audit.hardening.search import DefenceSearch
 from mithridate.bandits.audit.hardening.settings import HardenSettings
-from mithridate.bandits.audit.hardening.study import Hardening
 
 pytestmark = pytest.mark.usefixtures("in_this_process")
 
@@ -92,7 +92,7 @@ def test_a_candidate_that_fails_is_left_out_and_the_search_goes_on(hardened):
 
 
 def test_the_search_rehearses_on_other_seeds_than_the_final_audit():
-    study = Hardening(HardenSettings.parse(AUDIT))
+    study = plan_hardening(HardenSettings.parse(AUDIT))
     start = study.plan
     arena, [candidate, *_] = (
         JobArena(start, start.search_setup.attacker, {}, 1, {}),
@@ -149,7 +149,7 @@ def test_what_cannot_be_searched_is_refused_in_one_line_first(monkeypatch, chang
 
 def test_the_space_holds_what_the_data_and_the_threat_allow_and_what_the_user_names():
     def space(**changes):
-        return Hardening(HardenSettings.parse(AUDIT | changes)).plan.search_setup.space
+        return plan_hardening(HardenSettings.parse(AUDIT | changes)).plan.search_setup.space
 
     names = {family.start.name for family in space().defences}
     assert {"flood", "flood,by=segment", "click-rate", "lockstep"} <= names

@@ -4,12 +4,13 @@ import os
 from pathlib import Path
 from typing import Any
 
+from mithridate.bandits.audit.grid import check_names
 from mithridate.bandits.audit.hardening.settings import HardenSettings
-from mithridate.bandits.audit.hardening.study import Hardening
 from mithridate.bandits.audit.settings import AuditSettings
 from mithridate.bandits.audit.study import plan_audit
 from mithridate.core.errors import InputError
 from mithridate.jobs.experiment_file import ExperimentFile
+from mithridate.jobs.job import Study
 from mithridate.result import Folder, Result, run_experiment
 
 
@@ -94,7 +95,7 @@ def harden(
     return run_experiment(
         HardenSettings,
         settings,
-        Hardening,
+        plan_hardening,
         out=out,
         workers=workers,
         cluster=cluster,
@@ -115,3 +116,11 @@ def _read_audit(path: Path, changes: dict[str, Any], quiet: bool) -> dict[str, A
     if not quiet:
         file.announce_code()
     return settings
+
+
+def plan_hardening(settings: HardenSettings) -> Study:
+    """Plan `harden`. Its search is slow to import, which an audit or a typo need not wait for."""
+    check_names(settings)
+    from mithridate.bandits.audit.hardening.study import Hardening
+
+    return Hardening(settings)
