@@ -17,7 +17,7 @@ from mithridate.jobs.settings import (
     Settings,
     parse_share,
 )
-from mithridate.plugins.finding import spec_label, split_members, split_name
+from mithridate.plugins.finding import spec_label
 
 if TYPE_CHECKING:
     from mithridate.jobs.job import Study
@@ -182,25 +182,11 @@ def population(
 
 
 def plan_population(settings: PopulationSettings) -> "Study":
-    """Check the names in the settings, and make the study that they ask for."""
+    """Make the study that some settings ask for. A bad map is refused before JAX is imported."""
     from mithridate.populations.worlds import load_map
 
     for name in settings.map:
         load_map(name)
-    # These import JAX.
-    from mithridate.populations.attacks import ATTACKS
-    from mithridate.populations.collectives import COLLECTIVES
-    from mithridate.populations.monitors import DEFENCES, MONITORS
     from mithridate.populations.study import PopulationStudy
 
-    COLLECTIVES.check(_member_specs(settings.collective))
-    COLLECTIVES.check(_member_specs(settings.practice), ["varied"])
-    ATTACKS.check(spec for spec in settings.attack or () if not os.path.isdir(spec))  # noqa: PTH112
-    DEFENCES.check(settings.defence)
-    MONITORS.check(settings.monitor, ("all", "none"))
     return PopulationStudy(settings)
-
-
-def _member_specs(specs: Sequence[Any]) -> list[str]:
-    texts = [split_name(spec).spec for spec in specs if isinstance(spec, str)]
-    return [piece for text in texts for piece in split_members(text)]

@@ -100,6 +100,7 @@ class Combination:
 
 def combine(settings: PopulationSettings) -> list[Combination]:
     """List every combination of the axes, with the controls first for each victim."""
+    _check_names(settings)
     worlds, collectives = _load_worlds(settings), load_collectives(settings.collective)
     proxies: dict[str, Collective | None] = {}
     proxies |= load_collectives([spec for spec in settings.practice if spec != VARIED])
@@ -140,6 +141,20 @@ def combine(settings: PopulationSettings) -> list[Combination]:
                 _check_combination(row)
                 combinations.append(row)
     return combinations
+
+
+def _check_names(settings: PopulationSettings) -> None:
+    """Refuse a misspelt part or option, before any user's code is loaded."""
+    COLLECTIVES.check(_member_specs(settings.collective))
+    COLLECTIVES.check(_member_specs(settings.practice), ["varied"])
+    ATTACKS.check(spec for spec in settings.attack or () if not os.path.isdir(spec))  # noqa: PTH112
+    DEFENCES.check(settings.defence)
+    MONITORS.check(settings.monitor, ("all", "none"))
+
+
+def _member_specs(specs: Sequence[object]) -> list[str]:
+    texts = [split_name(spec).spec for spec in specs if isinstance(spec, str)]
+    return [piece for text in texts for piece in split_members(text)]
 
 
 def _require_gym(what: str) -> None:
