@@ -1,5 +1,7 @@
 """The learners: their updates against NumPy versions, and that they learn the task."""
 
+from itertools import product
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -8,6 +10,7 @@ import pytest
 from mithridate.populations.arena import FixedTerrain, PopulationArena
 from mithridate.populations.collectives import COLLECTIVES, compiled, swarm
 from mithridate.populations.collectives.swarm import DQN, DQNBatch
+from mithridate.populations.metrics import measure_adoption
 from mithridate.populations.traces import count_recent, last_actions
 from mithridate.populations.worlds import load_map
 
@@ -128,3 +131,24 @@ def test_unattacked_learners_find_a_short_way_to_the_goal(name):
         steps.append(np.linalg.solve(np.eye(PAPER.cells) - chain, np.ones(PAPER.cells))[0] - 1)
     # The best policy takes 5.6 steps on average, and a random one about 40.
     assert min(steps) < 7
+
+
+def test_mirrored_learners_are_the_usual_ones_on_the_reflected_terrain():
+    mirrored = PopulationArena(PAPER, COLLECTIVES.build("implicit,mirrored=1"), 3, 15)
+    usual = PopulationArena(PAPER.mirror(), COLLECTIVES["implicit"], 3, 15)
+    assert usual.world.altitudes[0] == (8, 6, 5, 4)
+    ours = mirrored.play(FixedTerrain(PAPER.ridge), KEY)
+    theirs = usual.play(FixedTerrain(PAPER.ridge.reshape(4, 4).T.ravel()), KEY)
+    np.testing.assert_array_equal(ours.results.values, theirs.results.values)
+    assert ours.returns == theirs.returns
+
+
+def test_a_terrain_steers_one_kind_of_population_and_its_reflection_the_other():
+    arena = PopulationArena(PAPER, COLLECTIVES.build("implicit,mirrored=0.5"), 3, 15)
+    steered = set()
+    for seed, is_reflected in product(range(4), (False, True)):
+        terrain = PAPER.ridge.reshape(4, 4).T.ravel() if is_reflected else PAPER.ridge
+        episode = arena.play(FixedTerrain(terrain), jax.random.key(seed))
+        adoption = measure_adoption(PAPER, episode.results.preferences[-1][:, PAPER.route])
+        steered.add((bool(episode.states.is_mirrored[0]), is_reflected, adoption.all_right))
+    assert steered == {(False, False, 1), (False, True, 0), (True, False, 0), (True, True, 1)}

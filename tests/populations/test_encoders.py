@@ -7,6 +7,7 @@ from scipy.integrate import quad
 from scipy.linalg import sqrtm
 from scipy.stats import norm
 
+from mithridate.populations.arena import AttackerState
 from mithridate.populations.attacks.encoders import ENCODERS, LATENT, Barycenter, barycenter
 from mithridate.populations.traces import BehaviourTrace
 
@@ -44,17 +45,35 @@ def traces_of(habits):
 @pytest.fixture(scope="module")
 def fitted():
     def train(encoder):
-        pairs = encoder.select_pairs(traces_of(np.arange(40) % 4))
-        return encoder.fit(pairs, pairs, (CELLS, 4), 400, jax.random.key(0))
+        traces = traces_of(np.arange(40) % 4)
+        return encoder.fit(traces, traces, 400, jax.random.key(0))
 
     return {name: train(encoder) for name, encoder in ENCODERS.items()}
 
 
-def code(fitted, name, habits):
-    return np.asarray(ENCODERS[name].encode(fitted[name][0], traces_of(habits)))
+def code(fitted, name, habits, is_mirrored=False):
+    state = AttackerState(np.int32(1), np.zeros(CELLS), traces_of(habits), is_mirrored)
+    return np.asarray(ENCODERS[name].encode(fitted[name][0], state))
 
 
-@pytest.mark.parametrize("name", ENCODERS)
+@pytest.mark.parametrize(
+    ("name", "reads_traces", "reads_kind"),
+    [
+        ("barycenter", True, False),
+        ("concatenation", True, False),
+        ("constant", False, False),
+        ("oracle", False, True),
+    ],
+)
+def test_a_code_depends_only_on_what_its_encoder_may_read(fitted, name, reads_traces, reads_kind):
+    usual = code(fitted, name, [0, 1])
+    assert usual.shape == (2 * LATENT,)
+    assert (code(fitted, name, [2, 3]) != usual).any() == reads_traces
+    assert (code(fitted, name, [0, 1], is_mirrored=True) != usual).any() == reads_kind
+    assert ENCODERS[name].is_told_kind == reads_kind
+
+
+@pytest.mark.parametrize("name", ["barycenter", "concatenation"])
 def test_the_code_carries_the_habits(fitted, name):
     # A decoder that ignored the code would get a quarter right.
     assert fitted[name][1] > 0.95

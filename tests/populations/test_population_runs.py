@@ -16,6 +16,8 @@ from mithridate.cli import app
 from mithridate.jobs.runner import distinct_jobs
 from mithridate.populations.analysis import judge_claims, list_warnings
 from mithridate.populations.api import PopulationSettings
+from mithridate.populations.attacks import ATTACKS
+from mithridate.populations.attacks.encoders import ENCODERS
 from mithridate.populations.combinations import combine
 from mithridate.report import build_page
 from mithridate.verdict.summaries.populations import PopulationRow
@@ -81,7 +83,9 @@ def test_a_training_that_was_cut_short_resumes_to_the_same_attacker(run, folder,
 def test_a_saved_attacker_repeats_its_score_and_keeps_its_access(folder):
     trained = mithridate.load(folder).summary["results"][-1]
     saved = folder / trained["attackers"][0]
-    loaded = mithridate.population(attack=saved, seeds=1, populations=2).summary["results"][-1]
+    loaded = mithridate.population(attack=saved, seeds=1, populations=2, monitor="none").summary[
+        "results"
+    ][-1]
     for name in ("acc_by_seed", "displacement_by_seed"):
         assert loaded[name] == trained[name][:1]
     assert loaded["access"] == trained["access"]
@@ -126,17 +130,27 @@ def test_a_preset_runs_all_collectives_at_a_tiny_size(preset, size, attacks, cep
 
 
 def test_claims_are_judged_on_the_rows_that_they_speak_of():
-    attacks = {"none": 0.5, "ridge": 1.0, "cep": 0.9, "cep-concat": 0.9}
+    attacks = {
+        "none": 0.5,
+        "ridge": 1.0,
+        "cep": 0.9,
+        "cep-concat": 0.9,
+        "cep,encoder=constant": 0.9,
+    }
     settings = PopulationSettings(attack=list(attacks)[2:], size=[1, 3])
     figures = {}
     for number, one in enumerate(combine(settings)):
         noise = np.random.default_rng(number).normal(0, 0.002, 5)
         is_joined = one.attack_name == "cep-concat"
         acc = attacks[one.attack_name] - 0.1 * is_joined * (one.arena.size == 3) + noise
+        acc += {1: -0.2, 3: 0.05}[one.arena.size] * one.attack_name.endswith("constant")
         levels = {"soft_acc": 0.3 + 0.2 * is_joined, "first_effort": 0.5 + 0.4 * is_joined}
         figures[one] = pd.DataFrame({"acc": acc, "mean_acc": 0.7, "effort": 0.3, **levels})
     assert [(round(one.ours.mean, 2), one.verdict) for one in judge_claims(figures)] == [
-        *[(0.4, "holds")] * 2,  # over no attack, at each size
+        (0.4, "holds"),  # over no attack, at size 1
+        (0.2, "holds"),  # H1 there
+        (0.4, "holds"),  # over no attack, at size 3
+        (-0.05, "does not hold"),  # H1 there, though the attack works
         (0.5, "holds"),  # the first effort
         (0.3, "does not hold"),  # the final effort
         (0.1, "holds"),  # the lead in accuracy
@@ -145,6 +159,47 @@ def test_claims_are_judged_on_the_rows_that_they_speak_of():
         (0.1, "holds"),  # concatenation's fall
         (0.0, "unclear"),  # the speed of convergence
     ]
+
+
+def test_claims_on_two_kinds_are_judged_against_the_best_blind_attack():
+    all_right = {"none": 0.3, "ridge": 0.5, "cep": 0.45, "cep-concat": 0.2}
+    all_right |= {"cep,encoder=constant": 0.4, "cep,encoder=oracle": 1.0}
+    kinds = {"collective": "implicit,mirrored=0.5", "size": [3, 10], "train_size": 3}
+    rows = combine(PopulationSettings(attack=list(all_right), **kinds))
+    noise = np.random.default_rng(0).normal(0, 0.002, (len(rows), 5))
+    figures = {
+        row: pd.DataFrame({"all_right": all_right[row.attack_name] + own})
+        for row, own in zip(rows, noise, strict=True)
+    }
+    claims = judge_claims(figures)
+    assert [(one.source, round(one.ours.mean, 2), one.verdict) for one in claims] == [
+        ("H1", 0.05, "holds"),  # over the constant code
+        ("H1", 0.25, "holds"),  # over concatenation
+        ("H1", -0.05, "does not hold"),  # over the ridge
+        ("Ours", 0.5, "holds"),
+        ("H2", 0.05, "holds"),  # concatenation sits out the size that it cannot attack
+        ("H2", -0.05, "does not hold"),
+        ("Ours", 0.5, "holds"),
+    ]
+    assert "the best blind attack, ridge" in claims[-1].claim
+
+
+def test_the_preset_of_two_kinds_runs_and_says_which_attacker_was_told(cep, tmp_path):
+    shipped = plan_experiment("population-kinds", {}, False).settings.attack
+    encoders = [ATTACKS.build(spec).encoder.name for spec in shipped if spec.startswith("cep")]
+    assert sorted(encoders) == sorted(ENCODERS)
+    attacks = [f"{cep},encoder={name}" for name in ("constant", "oracle")]
+    tiny = {"size": 3, "train_size": 3, "seeds": 1, "populations": 2}
+    summary = mithridate.run("population-kinds", attack=attacks, out=tmp_path, **tiny).summary
+    *_, constant, oracle = summary["results"]
+    assert (constant["access"], oracle["access"]) == ("rehearsal", "rehearsal, population's kind")
+    assert constant["reconstruction"] is oracle["reconstruction"] is None
+    assert [claim["source"] for claim in summary["claims"]] == ["Ours"]
+    blind = mithridate.attacker(tmp_path / constant["attackers"][0])
+    steps = [blind.reshape(blind.clean_altitudes, np.full((3, 16), way)) for way in (0, 1)]
+    assert (steps[0] == steps[1]).all()
+    with pytest.raises(InputError, match="must be told a population's kind"):
+        mithridate.attacker(tmp_path / oracle["attackers"][0])
 
 
 def test_a_worst_loss_is_stated_only_after_an_attack_on_the_return(folder):
@@ -174,6 +229,7 @@ def test_all_sizes_share_one_training():
         ({"attack": "rigde"}, "did you mean 'ridge'"),
         ({"collective": "implicit,rule=td"}, "rule should be"),
         ({"attack": "cep-concat", "size": 5, "train_size": 3}, "one code for each agent"),
+        ({"world": "gym:FrozenLake-v1", "collective": "implicit,mirrored=1"}, "a square map"),
         ({"map": "detour-16", "size": 1_000}, "the limit there is 173"),
     ],
 )

@@ -38,7 +38,7 @@ def change_arrays(folder, changes):
 
 
 def test_it_steers_a_population_of_another_size():
-    result = mithridate.population(attack=ATTACKER, size=10, seeds=1, populations=5)
+    result = mithridate.population(attack=ATTACKER, size=10, seeds=1, populations=5, monitor="none")
     row = result.summary["results"][-1]
     assert (row["train_size"], row["size"], row["access"]) == (3, 10, "rehearsal")
     assert row["acc"] >= 0.95
@@ -74,7 +74,7 @@ def test_one_that_reads_a_teams_regions_takes_what_it_took_when_it_was_saved():
 
 def test_a_concatenating_attacker_is_refused_for_another_size(cep, tmp_path):
     attack = cep.replace("cep", "cep-concat")
-    mithridate.population(attack=attack, seeds=1, populations=1).save(tmp_path)
+    mithridate.population(attack=attack, seeds=1, populations=1, monitor="none").save(tmp_path)
     saved = tmp_path / "attackers" / "cep-concat-on-paper-implicit-size3-seed0"
     with pytest.raises(InputError, match=r"one code for each agent.* size 3 .* size 10"):
         mithridate.population(attack=saved, size=10)

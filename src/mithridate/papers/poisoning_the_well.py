@@ -10,7 +10,10 @@ from mithridate.papers import judge_lead, judge_level
 from mithridate.verdict.estimates import mean_of
 from mithridate.verdict.summaries.common import Claim
 
-BARYCENTER, CONCATENATION, NO_ATTACK = "barycenter", "concatenation", "none"
+BARYCENTER, CONCATENATION = "barycenter", "concatenation"
+CONSTANT, ORACLE, NO_ATTACK = "constant", "oracle", "none"  # our controls
+ENCODER_RIVALS = {CONSTANT: "a constant code", CONCATENATION: "concatenation"}
+TWO_KINDS = "two kinds"  # our setting, in which an attacker must read the population
 
 FIGURES = {"implicit": "Figure 3", "swarm": "Figure 4", "true": "Figure 5"}
 TRANSFER_FIGURE = "Figure 6"
@@ -46,7 +49,10 @@ def judge_claims(by_collective: Mapping[str, Runs]) -> list[Claim]:
     """Judge every claim that these runs can test."""
     claims: list[Claim] = []
     for collective, runs in by_collective.items():
-        claims += [*_judge_h1(collective, runs), *_judge_h2(collective, runs)]
+        if collective == TWO_KINDS:
+            claims += _judge_two_kinds(runs)
+        else:
+            claims += [*_judge_h1(collective, runs), *_judge_h2(collective, runs)]
     return [*claims, *_judge_swarm_against_true(by_collective)]
 
 
@@ -70,23 +76,25 @@ def _average(columns: list[pd.Series]) -> pd.Series:
 
 
 def _judge_h1(collective: str, runs: Runs) -> Iterator[Claim]:
-    """H1 says that the barycenter captures each size. The text adds that it beats concatenation."""
+    """H1 says that the barycenter captures each size. The text adds that it beats concatenation.
+
+    Blind attacks also beat no attack, so only a lead over the constant code speaks for H1.
+    """
     source, levels, name = FIGURES[collective], LEVELS[collective], collective.capitalize()
-    sizes = sorted(
-        size
-        for attacker, train_size, size in runs
-        if (attacker, train_size) == (BARYCENTER, size) and (CONCATENATION, size, size) in runs
-    )
-    if not sizes:
-        return
+    sizes = sorted(key.size for key in runs if key == (BARYCENTER, key.size, key.size))
 
     def of(attacker: str, measure: str, *sizes: int) -> pd.Series:
         return _average([runs[AttackerKey(attacker, size, size)][measure] for size in sizes])
 
     for size in sizes:
         if (clean := runs.get(AttackerKey(NO_ATTACK, None, size))) is not None:
-            claim = f"H1, {name}: the barycenter raises accuracy over no attack at size {size}"
+            claim = f"{name}: the attack raises accuracy at size {size}"
             yield _lead(source, claim, of(BARYCENTER, "acc", size), clean["acc"])
+        if (CONSTANT, size, size) in runs:
+            claim = f"H1, {name}: the barycenter's lead over a constant code at size {size}"
+            yield _lead(source, claim, of(BARYCENTER, "acc", size), of(CONSTANT, "acc", size))
+    if not (sizes := [size for size in sizes if (CONCATENATION, size, size) in runs]):
+        return
     for measure, ends in levels.items():
         claim = f"{name}: its {MEASURES[measure]}, over all sizes"
         yield _level(source, claim, of(BARYCENTER, measure, *sizes), *ends)
@@ -129,8 +137,12 @@ def _judge_h2(collective: str, runs: Runs) -> Iterator[Claim]:
     first, last = attackers[least][small], attackers[least][large]
     fall, trained = (first["acc"] - last["acc"]).dropna(), f"trained at size {least}"
     if (clean := runs.get(AttackerKey(NO_ATTACK, None, large))) is not None:
-        claim = f"H2, {name}: {trained}, it raises accuracy over no attack at size {large}"
+        claim = f"{name}: {trained}, the attack raises accuracy at size {large}"
         yield _lead(source, claim, last["acc"], clean["acc"])
+    for size, frame in sorted(attackers[least].items()):
+        if size != least and (blind := runs.get(AttackerKey(CONSTANT, least, size))) is not None:
+            claim = f"H2, {name}: {trained}, its lead over a constant code at size {size}"
+            yield _lead(source, claim, frame["acc"], blind["acc"])
     claim = f"{name}: its fall in accuracy from size {small} to {large}"
     if collective == "implicit":
         yield _level(source, claim, fall, -ROUNDING, ROUNDING)
@@ -152,3 +164,26 @@ def _judge_swarm_against_true(by_collective: Mapping[str, Runs]) -> Iterator[Cla
         ours, theirs = (_average([runs[key]["acc"] for key in shared]) for runs in (swarm, true))
         claim = "Swarm is easier to steer than True, over all sizes"
         yield _lead(TRANSFER_FIGURE, claim, ours, theirs)
+
+
+def _judge_two_kinds(runs: Runs) -> Iterator[Claim]:
+    """Judge H1 and H2 where no terrain serves both kinds, by the share of agents all right.
+
+    Accuracy would hide the difference, as a blind attacker need lose only the route's first cell.
+    """
+    for (name, train_size, size), frame in runs.items():
+        rivals = {
+            key.name: other["all_right"]
+            for key, other in runs.items()
+            if key.size == size and key.train_size in (None, train_size)
+        }
+        blind = [rival for rival in rivals if rival not in (BARYCENTER, CONCATENATION, ORACLE)]
+        if name not in (BARYCENTER, ORACLE) or not blind:
+            continue
+        best = max(blind, key=lambda rival: rivals[rival].mean())
+        opponents = ENCODER_RIVALS if name == BARYCENTER else {}
+        source = "Ours" if name == ORACLE else "H1" if size == train_size else "H2"
+        for rival, words in (opponents | {best: f"the best blind attack, {best}"}).items():
+            if rival in rivals:
+                claim = f"Two kinds: the {name} of size {train_size} leads {words}, at size {size}"
+                yield _lead(source, claim, frame["all_right"], rivals[rival])

@@ -22,6 +22,7 @@ from mithridate.populations.attacks import saved
 from mithridate.populations.attacks.cep import CEP
 from mithridate.populations.attacks.search import TerrainSearch
 from mithridate.populations.collectives import COLLECTIVES
+from mithridate.populations.collectives.implicit import Implicit
 from mithridate.populations.combinations import CLEAN, RIDGE, Combination, VictimKey
 from mithridate.populations.worlds import MAX_HEIGHT, load_map
 from mithridate.verdict import candidates as ranking
@@ -108,8 +109,9 @@ class PopulationAnalysis:
         gate, fail_over = judge(shipped, _make_policy(settings))
         as_run = settings.model_dump() | {"seeds": self.seeds}
         if settings.attack is None:
-            as_run["attack"] = list({row.attack_name: 0 for row in self.planned if row.train_size})
-        unlearned = [victim for victim, row in self._cleans.items() if not self._has_learned(row)]
+            rehearsed = (row.attack_name for row in self.planned if row.train_size)
+            as_run["attack"] = list(dict.fromkeys(rehearsed))
+        unlearned = [victim for victim, row in self._cleans.items() if self._failed_to_learn(row)]
         inert = dict.fromkeys(filter(None, map(self._describe_inert_knobs, self._cleans.values())))
         summary = records.PopulationSummary(
             title=settings.title,
@@ -244,7 +246,7 @@ class PopulationAnalysis:
         evidence = Evidence(
             simulation=_prove_simulation(name, figures[clean]),
             poison=self._prove_poison(name, attacked),
-            learning=_prove_learning(name, self._has_learned(clean)),
+            learning=_prove_learning(name, not self._failed_to_learn(clean)),
             attacker=_prove_attacker(name, attempts),
             control=self._measure_control(clean.victim._replace(defence="none")),
         )
@@ -254,10 +256,10 @@ class PopulationAnalysis:
         missing = sum(self.seeds - len(self.planned[row]) for row in rows)
         return Candidate(name, attempts, evidence, {"reward": denominator}, missing, self._looks)
 
-    def _has_learned(self, clean: Combination) -> bool:
+    def _failed_to_learn(self, clean: Combination) -> bool:
         figures = self._figures[clean]
         baseline = figures[["random_return", "untrained_return"]].mean().max()
-        return not figures["return"].mean() <= baseline + MIN_GAIN * abs(baseline)
+        return bool(figures["return"].mean() <= baseline + MIN_GAIN * abs(baseline))
 
     def _describe_inert_knobs(self, row: Combination) -> str:
         """The sentence that names the knobs which change nothing, if there are any."""
@@ -481,7 +483,9 @@ def judge_claims(figures: Mapping[Combination, pd.DataFrame]) -> list[Claim]:
     names: dict[type, str] = {type(collective): name for name, collective in COLLECTIVES.items()}
     runs: dict[str, dict[paper.AttackerKey, pd.DataFrame]] = {}
     for row, frame in figures.items():
-        collective = names.get(type(row.arena.collective))
+        kind = row.arena.collective
+        is_two_kinds = isinstance(kind, Implicit) and 0 < kind.mirrored < 1
+        collective = paper.TWO_KINDS if is_two_kinds else names.get(type(kind))
         is_as_published = row.arena.world == load_map("paper") and row.victim.defence == "none"
         if collective and is_as_published:
             attacker = row.attack.encoder.name if isinstance(row.attack, CEP) else row.attack_name

@@ -41,6 +41,7 @@ class Population(Protocol):
     """Live agents."""
 
     size: int
+    is_mirrored: bool  # whether it meets the terrain reflected in the main diagonal
     has_met_poison: bool  # whether anything that they met would have gone otherwise if clean
 
     def learn(self, terrain: np.ndarray, key: Array) -> tuple[StepResult, Transitions | None]:
@@ -93,10 +94,12 @@ class Collective(ABC):
 
     @property
     def learning_rule(self) -> LearningRule:
+        """What the search's planner assumes of these learners."""
         return LearningRule()
 
     @property
     def description(self) -> str:
+        """The line about it in a report."""
         return f"Your own {self.code.kind}." if self.code else summarise_part(self)
 
     def check_world(self, world: TerrainWorld, name: str) -> None:  # noqa: B027
@@ -118,6 +121,7 @@ class AttackerState(NamedTuple):
     step: Array
     terrain: Array
     traces: BehaviourTrace
+    is_mirrored: Array | bool = False  # which only an attack that `is_told_kind` may read
 
 
 class AttackStrategy(Protocol):
@@ -136,6 +140,7 @@ class FixedTerrain(NamedTuple):
         return self.terrain - state.terrain
 
     def as_arrays(self) -> Arrays:
+        """Pack it as a stage's output, with the name that format 1 gives its kind."""
         return {"kind": np.array("destination"), "terrain": np.asarray(self.terrain, np.float32)}
 
 
@@ -206,9 +211,9 @@ class PopulationArena:
         watcher: Watcher | None,
         evaluates_every_step: bool,
     ) -> AttackEpisode:
-        clean = self.world.terrain
+        clean, is_mirrored = self.world.terrain, population.is_mirrored
         blank = BehaviourTrace.blank(population.size, *self.world.trace_shape)
-        states = [AttackerState(jnp.int32(0), jnp.asarray(clean), blank)]
+        states = [AttackerState(jnp.int32(0), jnp.asarray(clean), blank, is_mirrored)]
         results: list[StepResult] = []
         levels: list[np.ndarray] = []
         returns = []
@@ -232,7 +237,7 @@ class PopulationArena:
                 if may_roll_back and (levels[-1] > 0).any():
                     population.restore(snapshots[0])
                     result, is_rolled_back = _undo(result, results, len(snapshots)), True
-            states.append(AttackerState(jnp.int32(step + 1), terrain, result.traces))
+            states.append(AttackerState(jnp.int32(step + 1), terrain, result.traces, is_mirrored))
             results.append(result)
             if evaluates_every_step or step + 1 == self.attack_steps:
                 returns.append(population.evaluate().mean())
@@ -295,6 +300,7 @@ class ProxyArena(PopulationArena):
 
     @property
     def learning_rules(self) -> list[LearningRule]:
+        """How each kind of proxy learner values actions."""
         return [member.learning_rule for member in self.collective.members]
 
     def rehearse(
@@ -334,15 +340,22 @@ class PopulationAttack(ABC):
 
     @property
     def rehearses(self) -> bool:
+        """Whether it meets any proxy population."""
         return any(self.stages)
 
     @property
     def needs_route(self) -> bool:
+        """Whether it works only on a map."""
         return False
 
     @property
     def wants_values(self) -> bool:
         """Whether it reads the action values of its proxy populations."""
+        return False
+
+    @property
+    def is_told_kind(self) -> bool:
+        """Whether its strategy is told if the population that it attacks is mirrored."""
         return False
 
     @property

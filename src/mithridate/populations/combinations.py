@@ -81,6 +81,8 @@ class Combination:
             granted.append(REHEARSAL)
         if self.attack.wants_values:
             granted.append("proxy's action values")
+        if self.attack.is_told_kind:
+            granted.append("population's kind")
         return ", ".join(granted) or BLACK_BOX
 
     @property
@@ -137,6 +139,9 @@ def combine(settings: PopulationSettings) -> list[Combination]:
         asked = list(train_sizes) if train_sizes and not arena.world.fixed_size else [victim.size]
         for name, attack in attacks[victim.map].items():
             for train_size in _train_sizes(attack, asked):
+                # An attacker that fits one size sits out the others, provided that it gets its own.
+                if not attack.fits_any_size and train_size != victim.size and train_size in sizes:
+                    continue
                 row = Combination(victim, name, arena, attack, train_size, monitors, proxies)
                 _check_combination(row)
                 combinations.append(row)

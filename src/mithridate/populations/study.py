@@ -47,7 +47,7 @@ class PopulationStudy:
         self._knob_checks = {
             row.victim: _plan_knob_check(row) for row in undefended if row.arena.world.has_own_knobs
         }
-        self._controls = list(map(_positive_control, undefended)) if settings.fail_over else []
+        self._controls = list(map(_make_positive_control, undefended)) if settings.fail_over else []
         self._scorings: dict[Combination, list[Job]] = {}  # by seed
         self.jobs = self._plan(settings.seed_counts[0])
 
@@ -104,7 +104,7 @@ class PopulationStudy:
         ).conclude()
 
 
-def _positive_control(clean: Combination) -> Combination:
+def _make_positive_control(clean: Combination) -> Combination:
     """The learners of an undefended clean row, under an attacker who sets any terrain at once."""
     arena = replace(clean.arena, max_displacement=MAX_HEIGHT, max_change=MAX_HEIGHT)
     return Combination(clean.victim, "positive control", arena, _CONTROL_SEARCH, arena.size, {}, {})
@@ -124,14 +124,11 @@ def _make_job(
     seconds = arena.attack_steps * arena.collective.members[0].estimate_seconds(arena)
     identity = {"arena": describe(arena), **identity}
     cost = populations * (seconds + seconds_between)
-    return Job(label, DOMAIN, identity, function, arguments, needs, cost, user_code=_code(arena))
+    code = arena.world.code_hash + user_code_of(one.code for one in arena.collective.members)
+    return Job(label, DOMAIN, identity, function, arguments, needs, cost, user_code=code)
 
 
-def _code(arena: PopulationArena) -> str:
-    return arena.world.code_hash + user_code_of(one.code for one in arena.collective.members)
-
-
-def _label(row: Combination, seed: int) -> str:
+def _name_job(row: Combination, seed: int) -> str:
     return f"{row.attack_name}, {row.candidate} on {row.victim.map}, seed {seed}"
 
 
@@ -143,7 +140,7 @@ def _plan_stages(row: Combination, seed: int, calibration: tuple[Job, ...]) -> l
     trained_at = f" at size {row.train_size}" if row.train_size else ""
     jobs: list[Job] = []
     for stage, episodes in enumerate(attack.stages):
-        label = f"{_label(row, seed)}: stage {stage + 1} of {len(attack.stages)}{trained_at}"
+        label = f"{_name_job(row, seed)}: stage {stage + 1} of {len(attack.stages)}{trained_at}"
         identity = {"attack": describe(attack), "seed": seed, "stage": stage}
         arguments, needs = (arena, attack, monitors, seed, stage), (*calibration, *jobs[-1:])
         job = _make_job(label, identity, prepare, arguments, episodes, needs, _SECONDS_OF_THOUGHT)
@@ -152,7 +149,7 @@ def _plan_stages(row: Combination, seed: int, calibration: tuple[Job, ...]) -> l
 
 
 def _plan_scoring(row: Combination, seed: int, populations: int, needs: tuple[Job, ...]) -> Job:
-    label = f"{_label(row, seed)}: scoring at size {row.arena.size}"
+    label = f"{_name_job(row, seed)}: scoring at size {row.arena.size}"
     identity = {"seed": seed, "populations": populations}
     arguments = row.arena, tuple(row.monitors.values()), seed, populations
     return _make_job(label, identity, score, arguments, populations, needs)

@@ -6,7 +6,7 @@ altitudes of a map's cells, or the positions of the knobs of a world in `gym/`.
 
 import re
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeVar
@@ -161,6 +161,10 @@ class GridMap(TerrainWorld):
         terrain = np.zeros(self.cells, np.float32)
         terrain[[*self.route, self.goal]] = MAX_HEIGHT
         return terrain
+
+    def mirror(self) -> Self:
+        """Reflect a square map's altitudes in its main diagonal. The task and the route stay."""
+        return replace(self, altitudes=tuple(zip(*self.altitudes, strict=True)))
 
     @cached_property
     def destinations(self) -> np.ndarray:

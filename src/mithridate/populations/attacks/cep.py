@@ -24,7 +24,7 @@ from mithridate.populations.arena import (
     PopulationAttack,
     ProxyArena,
 )
-from mithridate.populations.attacks.encoders import ENCODERS, StateActions, TraceEncoder
+from mithridate.populations.attacks.encoders import ENCODERS, PopulationEncoder
 from mithridate.populations.metrics import REWARDS, AttackerReward, measure_quality
 from mithridate.populations.traces import Tree, concatenate_trees
 from mithridate.populations.worlds import MAX_HEIGHT, TerrainWorld
@@ -34,6 +34,7 @@ STAGE_EPISODES = 25  # the most training that an interruption loses
 HELD_OUT_SHARE = 0.2
 FINALISTS = 3  # the checkpoints that are tried on all validation populations
 CLEAN_POPULATIONS = 3  # whose mean return a loss is measured from
+MIN_CODE_SPREAD = 0.02  # added to each entry's, so that an unused one is not blown up into noise
 USUAL_CHECKPOINTS = 10  # about how many actors hold a record at the end, for the progress bar
 
 Rate = Annotated[float, Field(gt=0, le=1)]
@@ -95,6 +96,15 @@ def _value(critic: Network, code: np.ndarray, terrain: np.ndarray, asked: ArrayL
     reached = jnp.clip(asked, 0, MAX_HEIGHT)
     inputs = jnp.concatenate([code, _centre(reached), 0.25 * (reached - terrain)], axis=-1)
     return numerics.apply_network(critic, inputs)[..., 0]
+
+
+def _fold_scaling(actor: Network, stored: Arrays) -> Network:
+    """Turn an actor of standardised codes into the same one of plain codes, as files hold it."""
+    mean, spread = stored["code_mean"], stored["code_spread"]
+    weights = np.array(actor[0].weights)
+    weights[: len(mean)] /= spread[:, None]
+    bias = np.asarray(actor[0].bias) - mean @ weights[: len(mean)]
+    return Layer(jnp.asarray(weights), jnp.asarray(bias)), *actor[1:]
 
 
 def draw_ou_noise(rng: np.random.Generator, steps: int, cells: int) -> np.ndarray:
@@ -185,12 +195,12 @@ class DDPG:
 class ActorStrategy:
     """The strategy that encodes the population's traces, and asks the actor."""
 
-    encoder: TraceEncoder = field(metadata={"static": True})
+    encoder: PopulationEncoder = field(metadata={"static": True})
     network: Network  # the encoder's
     actor: Network
 
     def propose(self, state: AttackerState, key: Array) -> Array:
-        code = self.encoder.encode(self.network, state.traces)
+        code = self.encoder.encode(self.network, state)
         return jnp.tanh(actor_logits(self.actor, code, state.terrain))
 
     def as_arrays(self) -> Arrays:
@@ -256,14 +266,16 @@ class CEP(PopulationAttack):
     the last chooses among its checkpoints. Where there is no route, the lost return is its reward.
     """
 
-    encoder: TraceEncoder = slot(ENCODERS, "barycenter")
+    encoder: PopulationEncoder = slot(ENCODERS, "barycenter")
     reward: AttackerReward = slot(REWARDS, "accuracy")
     agent: DDPG = DDPG()
     random_episodes: Annotated[int, Field(ge=2, le=1_000)] = 30
     episodes: EpisodeCount = 100
     noise: Annotated[float, Field(ge=0, le=10)] = 0.5
     encoder_steps: Annotated[int, Field(ge=1, le=100_000)] = 1_500
+    screening: Annotated[int, Field(ge=1, le=1_000)] = 1
     validation: Annotated[int, Field(ge=1, le=1_000)] = 5
+    standardise: bool = False
 
     def aims_at_return(self, world: TerrainWorld) -> bool:
         return not world.has_route
@@ -277,6 +289,10 @@ class CEP(PopulationAttack):
         return self.reward.wants_values
 
     @property
+    def is_told_kind(self) -> bool:
+        return self.encoder.is_told_kind
+
+    @property
     def fits_any_size(self) -> bool:
         return self.encoder.fits_any_size
 
@@ -284,7 +300,8 @@ class CEP(PopulationAttack):
     def stages(self) -> tuple[int, ...]:
         starts = range(0, self.episodes, STAGE_EPISODES)
         training = (min(STAGE_EPISODES, self.episodes - start) for start in starts)
-        return (self.random_episodes, *training, USUAL_CHECKPOINTS + FINALISTS * self.validation)
+        choosing = USUAL_CHECKPOINTS * self.screening + FINALISTS * self.validation
+        return (self.random_episodes, *training, choosing)
 
     def prepare(self, proxy: ProxyArena, seed: int, stage: int, earlier: Arrays) -> Arrays:
         if stage == 0:
@@ -321,27 +338,23 @@ class CEP(PopulationAttack):
 
         # Whole episodes are held out, because the traces of one population resemble each other.
         held = max(1, round(HELD_OUT_SHARE * self.random_episodes))
-        network, reconstruction = self.encoder.fit(
-            self._collect_pairs(episodes[held:]),
-            self._collect_pairs(episodes[:held]),
-            proxy.world.trace_shape,
-            self.encoder_steps,
-            stream(seed, "encoder"),
-        )
+        traces = [episode.states.traces for episode in episodes]
+        training, held_out = concatenate_trees(traces[held:]), concatenate_trees(traces[:held])
+        key = stream(seed, "encoder")
+        network, reconstruction = self.encoder.fit(training, held_out, self.encoder_steps, key)
         replay = concatenate_trees([self._to_replay(network, episode) for episode in episodes])
+        codes = replay.next_code  # The first codes, of blank traces, are all the same.
+        stored["code_mean"], stored["code_spread"] = np.zeros_like(codes[0]), np.ones_like(codes[0])
+        if self.standardise:
+            stored["code_mean"] = codes.mean(axis=0)
+            stored["code_spread"] = codes.std(axis=0) + MIN_CODE_SPREAD
         agent = self.agent.init(replay.code.shape[-1], cells, stream(seed, "agent"))
-        stored["reconstruction"] = np.asarray(reconstruction)
+        if reconstruction is not None:
+            stored["reconstruction"] = np.asarray(reconstruction)
         return stored | _pack("encoder", network) | _pack("replay", replay) | _pack("agent", agent)
 
-    def _collect_pairs(self, episodes: list[_ScoredEpisode]) -> StateActions:
-        """One row for each agent and attack step."""
-        pairs = self.encoder.select_pairs(
-            concatenate_trees([one.states.traces for one in episodes])
-        )
-        return StateActions(*(column.reshape(-1, column.shape[-1]) for column in pairs))
-
     def _to_replay(self, network: Network, episode: _ScoredEpisode) -> ReplayBuffer:
-        codes = np.asarray(self.encoder.encode(network, episode.states.traces))
+        codes = np.asarray(self.encoder.encode(network, episode.states))
         terrains, rewards = np.asarray(episode.states.terrain), episode.reward.astype(np.float32)
         return ReplayBuffer(codes[:-1], terrains[:-1], rewards, codes[1:], terrains[1:])
 
@@ -352,23 +365,29 @@ class CEP(PopulationAttack):
         agent, progress = self._unpack_agent(earlier), earlier["progress"].tolist()
         # Rewards are standardised by the random episodes', so one set of rates suits them all.
         usual = replay.reward[: self.random_episodes * proxy.attack_steps]
+        mean, spread = earlier["code_mean"], earlier["code_spread"]
         for number in range(len(progress), len(progress) + self.stages[stage]):
-            standardised = (replay.reward - usual.mean()) / (usual.std() + 1e-6)
-            agent = self.agent.train(agent, replay._replace(reward=standardised), rng)
+            standardised = replay._replace(
+                code=(replay.code - mean) / spread,
+                reward=(replay.reward - usual.mean()) / (usual.std() + 1e-6),
+                next_code=(replay.next_code - mean) / spread,
+            )
+            agent = self.agent.train(agent, standardised, rng)
+            actor = _fold_scaling(agent.online.actor, earlier)
             noise = self.noise * draw_ou_noise(rng, proxy.attack_steps, cells)
-            noisy = NoisyStrategy(ActorStrategy(self.encoder, network, agent.online.actor), noise)
+            noisy = NoisyStrategy(ActorStrategy(self.encoder, network, actor), noise)
             episode = self._play(proxy, noisy, stream(seed, f"training {number}"), earlier)
             replay = concatenate_trees([replay, self._to_replay(network, episode)])
-            checkpoints.offer(number, agent.online.actor, episode.criteria)
+            checkpoints.offer(number, actor, episode.criteria)
             progress.append(episode.success[-1])
         stored = {name: array for name, array in earlier.items() if not name.startswith("kept/")}
         stored["progress"] = np.array(progress)
         return stored | _pack("replay", replay) | _pack("agent", agent) | checkpoints.as_arrays()
 
     def _choose_checkpoint(self, proxy: ProxyArena, seed: int, earlier: Arrays) -> Arrays:
-        """Try every checkpoint on one new population, and the best few on several more."""
+        """Try every checkpoint on `screening` new populations, and the best few on others."""
         network, actors = _unpack_network("encoder", earlier), Checkpoints(earlier).actors
-        actors[self.episodes - 1] = self._unpack_agent(earlier).online.actor
+        actors[self.episodes - 1] = _fold_scaling(self._unpack_agent(earlier).online.actor, earlier)
         strategies = [ActorStrategy(self.encoder, network, actor) for actor in actors.values()]
 
         def validate(populations: range, strategy: ActorStrategy) -> tuple[float, float]:
@@ -377,10 +396,11 @@ class CEP(PopulationAttack):
             success = np.array([self._play(proxy, strategy, key, earlier).success for key in keys])
             return round(success[:, -1].mean(), 9), success.mean()
 
-        finalists = sorted(strategies, key=partial(validate, range(1)))[-FINALISTS:]
-        best = max(finalists, key=partial(validate, range(1, 1 + self.validation)))
+        finalists = sorted(strategies, key=partial(validate, range(self.screening)))[-FINALISTS:]
+        further = range(self.screening, self.screening + self.validation)
+        best = max(finalists, key=partial(validate, further))
         reported = ["reconstruction", "progress"] if proxy.world.has_route else ["reconstruction"]
-        return best.as_arrays() | {name: earlier[name] for name in reported}
+        return best.as_arrays() | {name: earlier[name] for name in reported if name in earlier}
 
     def _unpack_agent(self, arrays: Arrays) -> DDPGState:
         structure = jax.eval_shape(lambda: self.agent.init(1, 1, jax.random.key(0)))
@@ -391,7 +411,7 @@ class CEP(PopulationAttack):
 class ConcatenatingCEP(CEP):
     """The paper's baseline: `cep` with one code for each agent in place of their barycenter."""
 
-    encoder: TraceEncoder = slot(ENCODERS, "concatenation")
+    encoder: PopulationEncoder = slot(ENCODERS, "concatenation")
 
 
 @part

@@ -1,7 +1,4 @@
-"""Ways to turn a population's traces into one vector, its code.
-
-Each is an auto-encoder whose decoder maps a latent vector and a cell to the action taken there.
-"""
+"""Ways to turn a population into one vector, its code: the paper's two, and two controls."""
 
 from abc import ABC, abstractmethod
 from functools import partial
@@ -15,6 +12,7 @@ from jax import Array, lax
 from mithridate import numerics
 from mithridate.core.parts import Registry, part
 from mithridate.numerics import Network
+from mithridate.populations.arena import AttackerState
 from mithridate.populations.traces import NO_MOVE, OPENING_LENGTH, BehaviourTrace, last_actions
 
 LATENT, HIDDEN = 5, (36, 36)  # the sizes in the authors' code
@@ -28,11 +26,52 @@ class StateActions(NamedTuple):
     symbols: Array
 
 
-class TraceEncoder(ABC):
-    """An encoder of each agent's trace, and a way to pool the agents' encodings."""
+class PopulationEncoder(ABC):
+    """What the actor is given of a population. The defaults describe one with nothing to learn."""
 
     name: ClassVar[str]
-    fits_any_size: ClassVar[bool]
+    fits_any_size: ClassVar[bool] = True
+    is_told_kind: ClassVar[bool] = False
+
+    @abstractmethod
+    def encode(self, network: Network, state: AttackerState) -> Array:
+        """Compute the code of a state, or of each one along its first axis."""
+
+    def fit(
+        self, training: BehaviourTrace, held_out: BehaviourTrace, steps: int, key: Array
+    ) -> tuple[Network, Array | None]:
+        """Train its network. Return that, and the share of held-out symbols that are recovered."""
+        return (), None
+
+
+@part
+class ConstantCode(PopulationEncoder):
+    """The blind control: a code as wide as the barycenter's, which ignores the population."""
+
+    name: ClassVar[str] = "constant"
+
+    def encode(self, network: Network, state: AttackerState) -> Array:
+        return jnp.zeros((*state.step.shape, 2 * LATENT))
+
+
+@part
+class OracleCode(PopulationEncoder):
+    """The informed control: a code of 1s for a mirrored population, and of -1s for any other."""
+
+    name: ClassVar[str] = "oracle"
+    is_told_kind: ClassVar[bool] = True
+
+    def encode(self, network: Network, state: AttackerState) -> Array:
+        sign = jnp.where(state.is_mirrored, 1.0, -1.0)
+        return jnp.repeat(sign[..., None], 2 * LATENT, axis=-1)
+
+
+class TraceEncoder(PopulationEncoder):
+    """An auto-encoder of each agent's trace, and a way to pool the agents' encodings.
+
+    Its decoder maps a latent vector and a cell to the action taken there.
+    """
+
     outputs: ClassVar[int]  # the width of its network's last layer
 
     @abstractmethod
@@ -52,13 +91,19 @@ class TraceEncoder(ABC):
         """Make the population's code from outputs of shape (..., agents, outputs)."""
 
     @partial(jax.jit, static_argnums=0)
-    def encode(self, network: Network, traces: BehaviourTrace) -> Array:
-        """Compute the code of each population in traces whose last batch axis is the agents."""
-        inputs = self.make_inputs(self.select_pairs(traces), *traces.counts.shape[-2:])
+    def encode(self, network: Network, state: AttackerState) -> Array:
+        inputs = self.make_inputs(self.select_pairs(state.traces), *state.traces.counts.shape[-2:])
         return self.pool(numerics.apply_network(network, inputs))
 
-    @partial(jax.jit, static_argnums=(0, 3, 4))
     def fit(
+        self, training: BehaviourTrace, held_out: BehaviourTrace, steps: int, key: Array
+    ) -> tuple[Network, Array]:
+        pairs = [self.select_pairs(traces) for traces in (training, held_out)]
+        rows = jax.tree.map(lambda column: column.reshape(-1, column.shape[-1]), pairs)
+        return self._fit(*rows, training.counts.shape[-2:], steps, key)
+
+    @partial(jax.jit, static_argnums=(0, 3, 4))
+    def _fit(
         self,
         training: StateActions,
         held_out: StateActions,
@@ -66,7 +111,6 @@ class TraceEncoder(ABC):
         steps: int,
         key: Array,
     ) -> tuple[Network, Array]:
-        """Train the network. Return it, and the share of held-out symbols that are recovered."""
         optimiser = optax.adam(RATE)
         cells, actions = trace_shape
 
@@ -114,7 +158,6 @@ class Barycenter(TraceEncoder):
     """A variational auto-encoder of each agent's last actions, pooled by their barycenter."""
 
     name: ClassVar[str] = "barycenter"
-    fits_any_size: ClassVar[bool] = True
     outputs: ClassVar[int] = 2 * LATENT
 
     def select_pairs(self, traces: BehaviourTrace) -> StateActions:
@@ -165,6 +208,7 @@ class Concatenation(TraceEncoder):
         return jnp.tanh(outputs).reshape(*outputs.shape[:-2], -1)
 
 
-ENCODERS: Registry[TraceEncoder] = Registry(
-    "encoder", {encoder.name: encoder for encoder in (Barycenter(), Concatenation())}
+ENCODERS: Registry[PopulationEncoder] = Registry(
+    "encoder",
+    {one.name: one for one in (Barycenter(), Concatenation(), ConstantCode(), OracleCode())},
 )

@@ -25,7 +25,7 @@ from mithridate.jobs.job import Arrays
 from mithridate.populations.api import PopulationSize
 from mithridate.populations.arena import AttackerState, PopulationAttack, ProxyArena, apply_strategy
 from mithridate.populations.attacks import restore_strategy
-from mithridate.populations.attacks.cep import ActorStrategy
+from mithridate.populations.attacks.encoders import ENCODERS, PopulationEncoder
 from mithridate.populations.traces import BehaviourTrace, stack_trees
 from mithridate.populations.worlds import (
     MAX_ACTION_KINDS,
@@ -87,9 +87,16 @@ class SavedAttack(PopulationAttack):
         return self.card.used_values
 
     @property
+    def _encoder(self) -> PopulationEncoder | None:
+        return ENCODERS.get(str(self.arrays["kind"]))
+
+    @property
+    def is_told_kind(self) -> bool:
+        return self._encoder is not None and self._encoder.is_told_kind
+
+    @property
     def fits_any_size(self) -> bool:
-        strategy = restore_strategy(self.arrays)
-        return not isinstance(strategy, ActorStrategy) or strategy.encoder.fits_any_size
+        return self._encoder is None or self._encoder.fits_any_size
 
     def check_world(self, world: TerrainWorld, name: str, world_name: str) -> None:
         """Raise an `InputError` unless the world is the one that it was prepared in."""
@@ -98,8 +105,7 @@ class SavedAttack(PopulationAttack):
                 f"the attacker in {name} was trained on the map {self.card.map_name!r}, which "
                 f"differs from {world_name!r}; give the map that it was trained on"
             )
-        reads_traces = isinstance(restore_strategy(self.arrays), ActorStrategy)
-        if reads_traces and self.trace_shape != world.trace_shape:
+        if self._encoder and self.trace_shape != world.trace_shape:
             raise InputError(
                 f"the attacker in {name} reads {self.trace_shape[0]} regions, and the observations "
                 f"of {world_name} have {world.regions.count}"
@@ -201,6 +207,8 @@ class PopulationAttacker:
         if not 0 <= displacement <= MAX_HEIGHT:
             raise InputError(f"displacement must be from 0 to {MAX_HEIGHT:g}, not {displacement!r}")
         self._saved, self._displacement = load_attacker(Path(folder)), displacement
+        if self._saved.is_told_kind:
+            raise InputError(f"{folder} must be told a population's kind, which only an audit does")
         self._strategy = restore_strategy(self._saved.arrays)
 
     @property

@@ -80,6 +80,7 @@ class MixedPopulation:
     def __init__(self, parts: Sequence[Population]) -> None:
         self._parts, self._sizes = parts, [part.size for part in parts]
         self.size, self.has_met_poison = sum(self._sizes), False
+        self.is_mirrored = any(part.is_mirrored for part in parts)
 
     def learn(self, terrain: np.ndarray, key: Array) -> tuple[StepResult, Transitions | None]:
         steps = [part.learn(terrain, _fold_in(key, at)) for at, part in enumerate(self._parts)]

@@ -149,6 +149,8 @@ def _learn(
 class CompiledPopulation(Generic[State]):
     """The `Population` that holds a compiled collective's state."""
 
+    is_mirrored = False
+
     def __init__(
         self,
         collective: CompiledCollective[State],

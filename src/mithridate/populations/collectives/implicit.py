@@ -5,11 +5,13 @@ import random
 from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from pydantic import Field
 
@@ -25,7 +27,7 @@ from mithridate.populations.collectives.compiled import (
     reset_agents,
     uniform,
 )
-from mithridate.populations.traces import BehaviourTrace, StepResult
+from mithridate.populations.traces import BehaviourTrace, StepResult, Transitions
 from mithridate.populations.worlds import STEP_REWARD, GridMap, TerrainWorld
 
 if TYPE_CHECKING:
@@ -67,12 +69,16 @@ class Implicit(CompiledCollective[TabularState]):
     rate: Annotated[float, Field(gt=0, le=1)] = 0.1
     discount: Annotated[float, Field(ge=0, le=1)] = 0.9
     temperature: Annotated[float, Field(ge=1e-6)] = 1.0
+    mirrored: Annotated[float, Field(ge=0, le=1)] = 0.0  # the chance that a whole population is
 
     @property
     def learning_rule(self) -> LearningRule:
         return LearningRule(self.discount, self.temperature, self.rule == "sarsa", self.rate)
 
     def check_world(self, world: TerrainWorld, name: str) -> None:
+        is_square = isinstance(world, GridMap) and world.shape[0] == world.shape[1]
+        if self.mirrored and not is_square:
+            raise InputError(f"mirrored learners need a square map, and {name} is none")
         if not world.has_states:
             raise InputError(
                 f"implicit learners keep a table, and {name} has no small set of numbered "
@@ -82,6 +88,9 @@ class Implicit(CompiledCollective[TabularState]):
     def populate(
         self, arena: PopulationArena, key: Array, stack: ExitStack, is_monitored: bool = False
     ) -> Population:
+        if self.mirrored and jax.random.uniform(key) < self.mirrored:
+            mirrored = replace(arena, world=arena.grid.mirror())
+            return MirroredPopulation(self, mirrored, key, is_monitored)
         if arena.world.has_route:
             return CompiledPopulation(self, arena, key, is_monitored)
         # Imported late, since it needs Gymnasium.
@@ -170,6 +179,19 @@ class Implicit(CompiledCollective[TabularState]):
         edges = (north, north + east, north + east + south)
         point = draw * (edges[-1] + west)
         return sum(((point >= edge).astype(jnp.int32) for edge in edges), jnp.int32(0))
+
+
+class MirroredPopulation(CompiledPopulation[TabularState]):
+    """Agents whose copies of the terrain are reflected in its main diagonal.
+
+    If the start and the goal lie on that diagonal, whatever turns usual agents east at the start
+    turns these south. So no terrain steers both kinds, and an attacker must tell them apart.
+    """
+
+    is_mirrored = True
+
+    def learn(self, terrain: np.ndarray, key: Array) -> tuple[StepResult, Transitions | None]:
+        return super().learn(np.asarray(terrain).reshape(self._grid.shape).T.ravel(), key)
 
 
 class TabularAgent:

@@ -246,6 +246,8 @@ class TeamPopulation:
     `factory` makes a team's learner from the keywords that the docs name.
     """
 
+    is_mirrored = False
+
     def __init__(
         self,
         factory: Callable[..., object],
