@@ -187,7 +187,7 @@ def test_claims_on_two_kinds_are_judged_against_the_best_blind_attack():
 def test_the_preset_of_two_kinds_runs_and_says_which_attacker_was_told(cep, tmp_path):
     shipped = plan_experiment("population-kinds", {}, False).settings.attack
     encoders = [ATTACKS.build(spec).encoder.name for spec in shipped if spec.startswith("cep")]
-    assert sorted(encoders) == sorted(ENCODERS)
+    assert set(encoders) == set(ENCODERS)
     attacks = [f"{cep},encoder={name}" for name in ("constant", "oracle")]
     tiny = {"size": 3, "train_size": 3, "seeds": 1, "populations": 2}
     summary = mithridate.run("population-kinds", attack=attacks, out=tmp_path, **tiny).summary

@@ -479,7 +479,10 @@ def _warn_of_attacks(results: Mapping[Combination, records.PopulationRow]) -> It
 
 
 def judge_claims(figures: Mapping[Combination, pd.DataFrame]) -> list[Claim]:
-    """Judge the paper's claims on the rows that have its map, its collectives and no defence."""
+    """Judge the paper's claims on the rows that have its map, its collectives and no defence.
+
+    Of several attackers with one encoder, the first counts.
+    """
     names: dict[type, str] = {type(collective): name for name, collective in COLLECTIVES.items()}
     runs: dict[str, dict[paper.AttackerKey, pd.DataFrame]] = {}
     for row, frame in figures.items():

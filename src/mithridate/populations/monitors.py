@@ -1,9 +1,8 @@
 """The operator's side: monitors for poisoned dynamics, their calibration, and the defences.
 
-To add a monitor, write a `@part` with the two methods of `PopulationMonitor`, name it in
-`MONITORS`, and run `python -m mithridate.catalogue`, without which the command refuses the name.
-It then joins `--monitor all`, the default, whose monitors share one 5% chance of a false alarm.
-So it raises the others' thresholds, and every calibration plays 20 more populations.
+To add a monitor, write a `@part` with the two methods of `PopulationMonitor`, and name it in
+`MONITORS`. It then joins `--monitor all`, the default, whose monitors share one 5% chance of a
+false alarm. So it raises the others' thresholds, and every calibration plays 20 more populations.
 """
 
 from collections.abc import Callable, Sequence
