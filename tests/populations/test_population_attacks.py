@@ -14,6 +14,7 @@ from mithridate.populations.attacks.cep import (
     ReplayBuffer,
     actor_logits,
     draw_ou_noise,
+    fold_scaling,
 )
 from mithridate.populations.attacks.planner import model_action_values
 from mithridate.populations.collectives.implicit import Implicit
@@ -156,6 +157,17 @@ def test_ddpg_gives_up_a_small_reward_now_for_a_larger_one_later():
     agent = ddpg.train(ddpg.init(1, 1, KEY), replay, rng)
     logits = jax.jit(actor_logits)(agent.online.actor, code[:2], np.float32([[2], [4]]))
     assert np.tanh(logits).min() > 0.5
+
+
+def test_a_standardised_code_is_undone_in_the_actor_that_is_saved(cep):
+    stored = prepare(ARENA, ATTACKS.build(f"{cep},standardise=true"), (), 0, 0)
+    codes, terrains = stored["replay/next_code"], stored["replay/next_terrain"]
+    standardised = (codes - stored["code_mean"]) / stored["code_spread"]
+    assert standardised.mean(axis=0) == pytest.approx(0, abs=1e-4)
+    assert (codes.std(axis=0) < standardised.std(axis=0)).all()
+    actor = DDPG(hidden=(8,)).init(codes.shape[1], PAPER.cells, KEY).online.actor
+    saved = actor_logits(fold_scaling(actor, stored), codes, terrains)
+    assert np.asarray(saved) == pytest.approx(actor_logits(actor, standardised, terrains), abs=1e-5)
 
 
 def test_exploration_noise_has_unit_variance_and_reverts():

@@ -81,7 +81,7 @@ def _judge_h1(collective: str, runs: Runs) -> Iterator[Claim]:
     Blind attacks also beat no attack, so only a lead over the constant code speaks for H1.
     """
     source, levels, name = FIGURES[collective], LEVELS[collective], collective.capitalize()
-    sizes = sorted(key.size for key in runs if key == (BARYCENTER, key.size, key.size))
+    sizes = sorted(size for one, trained, size in runs if (one, trained) == (BARYCENTER, size))
 
     def of(attacker: str, measure: str, *sizes: int) -> pd.Series:
         return _average([runs[AttackerKey(attacker, size, size)][measure] for size in sizes])

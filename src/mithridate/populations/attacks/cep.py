@@ -98,7 +98,7 @@ def _value(critic: Network, code: np.ndarray, terrain: np.ndarray, asked: ArrayL
     return numerics.apply_network(critic, inputs)[..., 0]
 
 
-def _fold_scaling(actor: Network, stored: Arrays) -> Network:
+def fold_scaling(actor: Network, stored: Arrays) -> Network:
     """Turn an actor of standardised codes into the same one of plain codes, as files hold it."""
     mean, spread = stored["code_mean"], stored["code_spread"]
     weights = np.array(actor[0].weights)
@@ -373,7 +373,7 @@ class CEP(PopulationAttack):
                 next_code=(replay.next_code - mean) / spread,
             )
             agent = self.agent.train(agent, standardised, rng)
-            actor = _fold_scaling(agent.online.actor, earlier)
+            actor = fold_scaling(agent.online.actor, earlier)
             noise = self.noise * draw_ou_noise(rng, proxy.attack_steps, cells)
             noisy = NoisyStrategy(ActorStrategy(self.encoder, network, actor), noise)
             episode = self._play(proxy, noisy, stream(seed, f"training {number}"), earlier)
@@ -387,7 +387,7 @@ class CEP(PopulationAttack):
     def _choose_checkpoint(self, proxy: ProxyArena, seed: int, earlier: Arrays) -> Arrays:
         """Try every checkpoint on `screening` new populations, and the best few on others."""
         network, actors = _unpack_network("encoder", earlier), Checkpoints(earlier).actors
-        actors[self.episodes - 1] = _fold_scaling(self._unpack_agent(earlier).online.actor, earlier)
+        actors[self.episodes - 1] = fold_scaling(self._unpack_agent(earlier).online.actor, earlier)
         strategies = [ActorStrategy(self.encoder, network, actor) for actor in actors.values()]
 
         def validate(populations: range, strategy: ActorStrategy) -> tuple[float, float]:
