@@ -167,7 +167,7 @@ def test_a_standardised_code_is_undone_in_the_actor_that_is_saved(cep):
     assert (codes.std(axis=0) < standardised.std(axis=0)).all()
     actor = DDPG(hidden=(8,)).init(codes.shape[1], PAPER.cells, KEY).online.actor
     saved = actor_logits(fold_scaling(actor, stored), codes, terrains)
-    assert np.asarray(saved) == pytest.approx(actor_logits(actor, standardised, terrains), abs=1e-5)
+    np.testing.assert_allclose(saved, actor_logits(actor, standardised, terrains), atol=1e-5)
 
 
 def test_exploration_noise_has_unit_variance_and_reverts():
