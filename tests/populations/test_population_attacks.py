@@ -186,7 +186,7 @@ def test_the_planners_values_are_close_to_the_optimal_ones():
     assert np.asarray(planned) == pytest.approx(optimal, abs=0.02)
 
 
-def test_the_planner_expects_a_fast_learner_to_overrate_and_waver_about_as_it_does():
+def test_the_planner_expects_a_fast_learner_to_overrate_and_vary_about_as_it_does():
     fast = Implicit(rate=0.5, episodes=30)
     learned = (
         PopulationArena(PAPER, fast, 200, 15)

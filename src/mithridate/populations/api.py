@@ -33,7 +33,7 @@ def _as_text(value: object) -> object:
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
-def _parse_turnover(value: Any) -> float:
+def _parse_turnover(value: str | float) -> float:
     if (share := parse_share("turnover", value)) > 1:
         raise ValueError(f"turnover must be at most 100%, not {value!r}")
     return share

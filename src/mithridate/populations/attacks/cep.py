@@ -71,11 +71,15 @@ class ReplayBuffer(NamedTuple):
 
 
 class ActorCritic(NamedTuple):
+    """DDPG's two networks."""
+
     actor: Network
     critic: Network
 
 
 class DDPGState(NamedTuple):
+    """The networks, their target copies and their optimisers' moments."""
+
     online: ActorCritic
     target: ActorCritic
     actor_moments: optax.OptState

@@ -36,6 +36,8 @@ if TYPE_CHECKING:
 
 
 class TabularState(NamedTuple):
+    """Each agent's table of action values, and its trace."""
+
     values: Array
     traces: BehaviourTrace
 

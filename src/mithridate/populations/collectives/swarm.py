@@ -58,12 +58,16 @@ def unpack_observations(cells: int, observations: Array, with_index: bool) -> Ar
 
 
 class DQNState(NamedTuple):
+    """The network, its target copy and its optimiser's moments."""
+
     online: Network
     target: Network
     optimiser: optax.OptState
 
 
 class DQNBatch(NamedTuple):
+    """Sampled transitions, which lie along the last axis."""
+
     inputs: Array
     actions: Array
     next_inputs: Array

@@ -47,6 +47,8 @@ _OBSERVATION, _ACTION, _NEXT, _REWARD = range(1, 5)
 
 
 class RecordedEpisode(NamedTuple):
+    """All that is needed to play an episode again."""
+
     is_exposed: bool  # and not played in the trusted copy
     seed: int | None
     options: dict | None
