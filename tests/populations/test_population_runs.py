@@ -219,7 +219,8 @@ def test_all_sizes_share_one_training():
             "population-h2", {"seeds": 1, "collective": ["implicit", "swarm", "true"]}, True
         ).jobs
     )
-    assert sum("cep" in job.label and "stage 1 " in job.label for job in jobs) == 3
+    # One for each collective, with the barycenter and with the constant code.
+    assert sum("cep" in job.label and "stage 1 " in job.label for job in jobs) == 3 * 2
 
 
 @pytest.mark.parametrize(
