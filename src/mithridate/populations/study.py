@@ -124,8 +124,12 @@ def _make_job(
     seconds = arena.attack_steps * arena.collective.members[0].estimate_seconds(arena)
     identity = {"arena": describe(arena), **identity}
     cost = populations * (seconds + seconds_between)
-    code = arena.world.code_hash + user_code_of(one.code for one in arena.collective.members)
+    code = _hash_user_code(arena)
     return Job(label, DOMAIN, identity, function, arguments, needs, cost, user_code=code)
+
+
+def _hash_user_code(arena: PopulationArena) -> str:
+    return arena.world.code_hash + user_code_of(one.code for one in arena.collective.members)
 
 
 def _name_job(row: Combination, seed: int) -> str:
@@ -177,7 +181,8 @@ def _plan_random_play(row: Combination) -> Job:
     world = row.arena.world
     size = row.arena.size if world.shared_by else 1
     label, identity = f"random play on {row.victim.map}", {"random play": describe([world, size])}
-    return Job(label, DOMAIN, identity, _play_at_random, (world, size), user_code=world.code_hash)
+    code = _hash_user_code(row.arena)
+    return Job(label, DOMAIN, identity, _play_at_random, (world, size), user_code=code)
 
 
 def _play_at_random(world: TerrainWorld, size: int) -> Arrays:
