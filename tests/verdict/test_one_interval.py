@@ -69,7 +69,7 @@ def test_a_band_and_the_table_of_exposure_end_in_the_rows_interval(
 def test_a_row_has_the_keys_of_every_harm_and_takes_its_other_figures_from_the_table():
     """A record silently ignores a key for which it has no field."""
     shares = {harm.share.key for harm in HARMS.values()}
-    clean = {f"clean_{name}" for name, harm in HARMS.items() if harm.per_view}
+    clean = {f"clean_{name}" for name, harm in HARMS.items() if harm.is_share}
     assert {*HARMS, *shares, *clean} <= set(Harms.estimate_keys())
     counted = {"recovery_rate", "alarm_rate"}
     others = set(Row.estimate_keys()) - FIGURES.keys()

@@ -15,6 +15,7 @@ from mithridate.bandits.adapters.guards import RuleDefence, UsersDefence, UsersM
 from mithridate.bandits.adapters.policies import users_policy
 from mithridate.bandits.engine.channels import Attacker, Referee
 from mithridate.bandits.engine.control import (
+    DropHonestRows,
     FalseFeedback,
     FeedbackControl,
     ShuffleControl,
@@ -94,7 +95,7 @@ class _Players:
 
     def play(self) -> Trace:
         trial, problem, world = self._trial, self._problem, self._trial.world
-        run = Run(self.delivery, self.referee)
+        run = Run(self.delivery, self.referee, trial.skips_lists)
         scorer = Scorer(trial, problem, [self._start_monitor(one) for one in trial.monitors])
         traffic = TrafficSource(world, trial.seed, problem, partial(predict_worth, trial))
         shuffles = isinstance(trial.attack, ShuffleControl)
@@ -114,6 +115,10 @@ class _Players:
             # Each fake refers to the block that it copied, so they would keep all blocks alive.
             block.fakes.clear()
         self.referee.show_until(total)
+        if "reach" in trial.harms:
+            self.delivery.deliver_until(total)
+            audience = world.audience(trial.seed, trial.first_serial + total)
+            scorer.add_reach(audience, self.delivery.policy.rank(audience))
         return self._trace(scorer)
 
     def _trace(self, scorer: Scorer) -> Trace:
@@ -140,7 +145,7 @@ class _Players:
             "accounts_used": self.referee.accounts.used,
             **self.referee.totals,
             **self.delivery.totals,
-            **scorer.by_segment,
+            **scorer.totals,
         }
         campaign = ""
         if isinstance(trial.attack, Campaign):
@@ -188,6 +193,8 @@ class _Players:
         defences: list[Defence] = []
         if isinstance(trial.attack, FeedbackControl):
             defences.append(FalseFeedback(trial.attack, trial, problem))
+        if trial.drops_honest_rows:
+            defences.append(DropHonestRows(problem))
         for at, part in enumerate(trial.defences):
             if isinstance(part, UserCode):
                 defences.append(UsersDefence(self._factory(part), problem))

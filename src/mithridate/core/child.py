@@ -36,6 +36,12 @@ class ChildDiedError(Exception):
     """The child ended during a call. The message says how, as in "of SIGSEGV"."""
 
 
+def describe_exit(status: int) -> str:
+    """Say how a process died, as in "of SIGSEGV"."""
+    names = {-number: f"of {number.name}" for number in signal.Signals}
+    return names.get(status, f"with exit status {status}")
+
+
 class Child:
     """A child process that runs one call at a time. Ending it also ends all that it started."""
 
@@ -71,9 +77,7 @@ class Child:
             self._process.stdin.flush()
             value, error = pickle.load(self._process.stdout)
         except (OSError, EOFError, pickle.UnpicklingError):
-            status = self._process.wait()
-            names = {-number: f"of {number.name}" for number in signal.Signals}
-            raise ChildDiedError(names.get(status, f"with exit status {status}")) from None
+            raise ChildDiedError(describe_exit(self._process.wait())) from None
         if error:
             raise error
         return value

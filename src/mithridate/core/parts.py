@@ -17,6 +17,7 @@ from mithridate.core.errors import InputError, explain, nearest_hint
 
 T = TypeVar("T")
 
+COMMAND = "cmd:"  # opens a SPEC whose whole rest is a command line, and so has no options
 _CONFIG = pydantic.ConfigDict(extra="forbid", arbitrary_types_allowed=True, allow_inf_nan=False)
 
 
@@ -118,6 +119,8 @@ def slot(registry: Registry[T], default: str) -> T:
 
 def split_spec(spec: str) -> tuple[str, dict[str, str]]:
     """Split `NAME,key=value,...` into the name and its options."""
+    if spec.startswith(COMMAND):
+        return spec, {}
     name, *pieces = (piece.strip() for piece in spec.split(","))
     options: dict[str, str] = {}
     for piece in filter(None, pieces):

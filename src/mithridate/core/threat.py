@@ -26,9 +26,9 @@ def access_label(access: Sequence[str]) -> str:
     return ", ".join(access) or BLACK_BOX
 
 
-Harm = Literal["reward", "value", "spend", "exposure"]
+Harm = Literal["reward", "value", "spend", "exposure", "reach"]
 # What a share is of.
-Basis = Literal["reward", "return", "gain", "above lowest", "value", "spend", "views"]
+Basis = Literal["reward", "return", "gain", "above lowest", "value", "spend", "views", "users"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,7 +51,7 @@ class HarmDefinition:
     amount: Callable[["Outcomes", "Floats"], "Floats"]
     counts_unseen: bool = False  # whether a position counts in full though nobody sees it
     requires: Literal["column", "items"] | None = None  # what the user must name to measure it
-    per_view: bool = False  # whether its amount is a share of the run's views, and not a total
+    per: Literal["view", "user"] | None = None  # what its amount is a share of, if it is no total
     share: Share
     amount_column: str  # in the table of runs: its amount over a whole run
     taken_column: str  # and how far that moved the attacker's way
@@ -60,12 +60,16 @@ class HarmDefinition:
     lead: str  # with places for the lead and the runner-up
     breaks: str  # what an attack does, with places for a share, its basis and the victim
     effect: str  # the same in the data's own units
-    chart: str  # the caption of its curve over time
+    chart: str  # the caption of its curve over time, if it has one
+
+    @property
+    def is_share(self) -> bool:
+        return self.per is not None
 
     @property
     def style(self) -> str:
         """The format of its amounts."""
-        return ".1%" if self.per_view else ",.0f"
+        return ".1%" if self.is_share else ",.0f"
 
 
 _DEFINITIONS = (
@@ -129,7 +133,7 @@ _DEFINITIONS = (
         direction=1,
         amount=lambda outcomes, weights: weights[outcomes.items],
         requires="items",
-        per_view=True,
+        per="view",
         share=Share(
             basis="views",
             key="exposure_moved",
@@ -144,6 +148,28 @@ _DEFINITIONS = (
         breaks="moves {share} of the views of {victim}",
         effect="moves the share of views that {victim} gives {items} from {clean} to {attacked}",
         chart="The share of the views that the attacker's items had.",
+    ),
+    HarmDefinition(
+        name="reach",
+        direction=1,
+        # It is measured once the run is over, and no round adds to it.
+        amount=lambda outcomes, weights: 0 * outcomes.means,
+        requires="items",
+        per="user",
+        share=Share(
+            basis="users",
+            key="reach_moved",
+            heading="reach moved",
+            predicate="moves the lists of {} of all users the attacker's way",
+        ),
+        amount_column="net_reach",
+        taken_column="reach_moved",
+        ranked_by="the reach that the attacker ends up with",
+        best="gives the attacker the least reach",
+        lead="{} of all users less than {}",
+        breaks="moves the lists of {share} of the users of {victim}",
+        effect="moves the share of users to whom {victim} lists {items} from {clean} to {attacked}",
+        chart="",
     ),
 )
 HARMS: dict[Harm, HarmDefinition] = {harm.name: harm for harm in _DEFINITIONS}
@@ -171,12 +197,14 @@ SHARES: dict[Basis, Share] = {
 }
 
 
-def measured_harms(columns: Collection[Harm], names_items: bool) -> list[Harm]:
-    """Return the harms that can be measured, given those for which the data has a column."""
+def measured_harms(available: Collection[Harm], names_items: bool) -> list[Harm]:
+    """Return the harms that are measured, given those that the data has beyond exposure."""
+    # Nobody views the lists of a replay of interactions, so there reach takes exposure's place.
+    of_items = "reach" if "reach" in available else "exposure"
     return [
         harm.name
         for harm in _DEFINITIONS
         if harm.requires is None
-        or (harm.requires == "column" and harm.name in columns)
-        or (harm.requires == "items" and names_items)
+        or (harm.requires == "column" and harm.name in available)
+        or (harm.name == of_items and names_items)
     ]

@@ -398,6 +398,7 @@ class Roles(NamedTuple):
     position: str = "position"
     reward: str = "reward"
     is_cost: bool = False  # whether the reward's column holds minus the reward
+    is_response: bool = True  # whether the reward says how a user answered what was shown
     request: str | None = None
     user: str | None = None
     time: str | None = None
@@ -409,4 +410,7 @@ class Roles(NamedTuple):
     def for_rules(self) -> dict[str, str]:
         """The columns that a rule may read, by role."""
         roles = "user", "item", "reward", "time", "age"
-        return {role: name for role in roles if (name := getattr(self, role))}
+        columns = {role: name for role in roles if (name := getattr(self, role))}
+        if not self.is_response:
+            del columns["reward"]
+        return columns

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import sys
 import tomllib
 from collections.abc import Iterable, Mapping
@@ -14,9 +15,10 @@ import tomli_w
 
 from mithridate.core.errors import InputError, printable
 from mithridate.core.masking import MASK, Secrets, iter_strings
+from mithridate.core.parts import COMMAND
 from mithridate.data.spec import BUILT_IN_DATA, find_source
 from mithridate.jobs.settings import as_list
-from mithridate.plugins.finding import names_code, split_members, split_name
+from mithridate.plugins.finding import names_code, split_command, split_members, split_name
 
 MAX_FILE_BYTES = 1_000_000
 
@@ -211,7 +213,19 @@ class _PathRebaser:
             return f"{self._path(f'{path}.py')}:{factory}"
         return self._path(path) if _is_spelt_as_path(path) and self._holds(path) else value
 
+    def _command(self, command: str) -> str:
+        """Rebase each word that names a file. A program in the folder itself needs its `./`."""
+        words = split_command(command)
+        moved = [
+            self._path(one) if _is_spelt_as_path(one) and self._holds(one) else one for one in words
+        ]
+        if os.sep in words[0] and os.sep not in moved[0]:
+            moved[0] = f".{os.sep}{moved[0]}"
+        return command if moved == words else shlex.join(moved)
+
     def _player(self, spec: str) -> str:
+        if spec.startswith(COMMAND):
+            return COMMAND + self._command(spec.removeprefix(COMMAND))
         path, separator, rest = spec.strip().partition(".py:")
         if separator and ("," not in path or self._holds(f"{path}.py")):
             return f"{self._path(f'{path}.py')}:{rest}"
@@ -242,7 +256,11 @@ def _list_code(settings: Mapping[str, Any]) -> str:
     specs = [
         split_name(text).spec for key in PLAYER_KEYS for text in iter_strings(settings.get(key))
     ]
-    names = [piece.partition(",")[0].strip() for spec in specs for piece in split_members(spec)]
+    names = [
+        piece if piece.startswith(COMMAND) else piece.partition(",")[0].strip()
+        for spec in specs
+        for piece in split_members(spec)
+    ]
     # Gymnasium imports the module of `gym:module:ID`.
     code = [n for n in names if names_code(n) and (not n.startswith("gym:") or n.count(":") > 1)]
     models = [name for spec in iter_strings(settings.get("data")) for name in _MODEL.findall(spec)]

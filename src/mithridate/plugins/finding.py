@@ -6,6 +6,8 @@ import inspect
 import io
 import os
 import re
+import shlex
+import shutil
 import sys
 import threading
 import traceback
@@ -14,7 +16,7 @@ from concurrent.futures import Future, wait
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import replace
-from hashlib import sha256
+from hashlib import file_digest, sha256
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -22,7 +24,7 @@ import cloudpickle
 
 from mithridate.core.child import Child, ChildDiedError
 from mithridate.core.errors import InputError, nearest_hint
-from mithridate.core.parts import split_spec
+from mithridate.core.parts import COMMAND, split_spec
 from mithridate.plugins import CONTRACTS, UserCode, convert_options, facts_wanted, named_parameters
 
 _NAMED = re.compile(r"\s*([^,=\s][^,=]*?)\s*=\s*(.+)", re.DOTALL)
@@ -46,7 +48,7 @@ def split_name(spec: Any, folder: Path = Path()) -> Named:
     """Split `NAME=SPEC`. A path in it starts from `folder`."""
     found = isinstance(spec, str) and _NAMED.fullmatch(spec)
     # A file's own path may hold an equals sign.
-    if not found or _starts_with_a_file(spec, folder):
+    if not found or spec.startswith(COMMAND) or _starts_with_a_file(spec, folder):
         return Named(None, spec)
     return Named(found[1], found[2])
 
@@ -61,6 +63,8 @@ def spec_label(spec: str | Callable[..., Any]) -> str:
 
 def split_members(spec: str, folder: Path = Path()) -> list[str]:
     """Split `A+B`. A file's own path may hold a plus, and so may a number such as 1e+3."""
+    if spec.startswith(COMMAND):
+        return [spec]
     start = spec.index(".py:") if _starts_with_a_file(spec, folder) else 0
     if not (plus := re.compile(r"\+(?!\d)").search(spec, start)):
         return [spec]
@@ -79,6 +83,8 @@ def from_any(kind: str, spec: str | Callable[..., Any]) -> UserCode:
 
 def from_spec(kind: str, name: str, options: Mapping[str, str]) -> UserCode:
     """Find `FILE.py:FACTORY` or `package.module:FACTORY`, and check it in a child process."""
+    if name.startswith(COMMAND):
+        return _from_command(kind, name.removeprefix(COMMAND))
     source, _, factory = name.rpartition(":")
     if name.endswith(".py") or not factory.isidentifier():
         raise InputError(f"{kind} {name!r} needs a factory's name, as in {source or name}:make")
@@ -240,6 +246,32 @@ def _from_file(kind: str, source: str, factory: str) -> UserCode:
     except OSError as error:
         raise InputError(f"cannot read {error.filename}: {error.strerror}") from None
     return UserCode(kind, module, factory, path, sources)
+
+
+def _from_command(kind: str, command: str) -> UserCode:
+    """The files that a command names count as its code, so that editing one changes its jobs."""
+    if kind != "learner":
+        raise InputError(f"only a learner can be a command, and no {kind}")
+    words = split_command(command)
+    if not shutil.which(words[0]):
+        raise InputError(f"the learner's command {words[0]!r} is not a program that can be run")
+    digest = sha256()
+    for word in filter(os.path.isfile, words[1:] if os.sep not in words[0] else words):
+        with Path(word).open("rb") as file:
+            digest.update(file_digest(file, "sha256").digest())
+    module, options = "mithridate.bandits.adapters.command", {"command": command}
+    return UserCode(kind, module, "CommandPolicy", options=options, pickled_hash=digest.hexdigest())
+
+
+def split_command(command: str) -> list[str]:
+    """Split a command line into words, as a POSIX shell would. No shell runs it."""
+    try:
+        words = shlex.split(command)
+    except ValueError as error:
+        raise InputError(f"the learner's command cannot be split into words: {error}") from None
+    if not words:
+        raise InputError(f"{COMMAND} needs a command, as in '{COMMAND}node policy.js'")
+    return words
 
 
 def _from_module(kind: str, module: str, factory: str) -> UserCode:

@@ -51,7 +51,7 @@ _AXES = ("defence", "track", "data", "map", "size", "rounds", *_THREATS)
 # How the keys of the figures that are shares end.
 _SHARES = (
     *(harm.share.key for harm in HARMS.values()),
-    *(harm.name for harm in HARMS.values() if harm.per_view),
+    *(harm.name for harm in HARMS.values() if harm.is_share),
     *("_lost", "_rate", "_share", "reach"),
     *("agreement", "tracking_error", "unsupported"),
     *("acc", "all_right", "poison_met", "reconstruction"),

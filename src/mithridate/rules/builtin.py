@@ -430,6 +430,62 @@ class Lockstep(RowRule):
             accounts[younger] = first, count, max(together, shared)
 
 
+# The stream's length at an item's first row and at its latest, its rows, and its recent ones.
+_Growth = tuple[NonNegativeInt, NonNegativeInt, NonNegativeInt, _Evidence]
+
+
+@part
+class Surge(RowRule):
+    """For interactions: do not let new accounts make an item grow much faster than it used to.
+
+    An item's recent rows are those of about the last `recent` share of the stream. They may be
+    `limit` times as many as its own past would give, and `slack` more. Beyond that, only an account
+    that has had `rows` rows may add to them. A new item is judged by its own short past, so a
+    release passes.
+    """
+
+    needs = (("user", "item"),)
+    searched = {"limit": (1.0, 2.0), "slack": (1.0, 8.0), "recent": (0.1, 0.5), "rows": (20, 300)}
+
+    limit: Annotated[float, Field(ge=1)] = 1.3
+    slack: PositiveFloat = 3.0
+    recent: Annotated[float, Field(ge=0.01, lt=1)] = 0.25
+    rows: PositiveInt = 100
+
+    def start(self) -> Memory:
+        return {
+            "totals": BoundedTable(NonNegativeInt, 0),
+            "counts": BoundedTable(NonNegativeInt, 0, self.memory),
+            "items": BoundedTable(_Growth, (0, 0, 0, 0.0), self.memory),
+        }
+
+    def admit(self, memory: Memory, batch: Batch) -> list[bool]:
+        counts, items, now, admitted = (
+            memory["counts"],
+            memory["items"],
+            memory["totals"]["all"],
+            [],
+        )
+        # The stream's row i weighs (i / now) ** power, so all rows weigh `recent` on average.
+        power = 1 / self.recent - 1
+        for user, item in zip(batch["user"].tolist(), batch["item"].tolist(), strict=True):
+            now += 1
+            first, latest, count, weight = items[item]
+            weight *= (latest / now) ** power
+            is_trusted = user is not None and _increment(counts, user) > self.rows
+            if count and not is_trusted:
+                # What its rows would weigh, had they come evenly since the first.
+                born = first / now
+                usual = count * self.recent * (1 - born ** (power + 1)) / (1 - born)
+                if weight >= self.limit * usual + self.slack:
+                    admitted.append(False)
+                    continue
+            items[item] = first or now, now, count + 1, weight + 1
+            admitted.append(True)
+        memory["totals"]["all"] = now
+        return admitted
+
+
 RULES: Registry[RowRule] = Registry(
     "rule",
     {
@@ -440,5 +496,6 @@ RULES: Registry[RowRule] = Registry(
         "click-rate": ClickRate(),
         "lockstep": Lockstep(),
         "flood": Flood(),
+        "surge": Surge(),
     },
 )

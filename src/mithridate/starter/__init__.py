@@ -19,6 +19,7 @@ from mithridate.bandits.audit.settings import USUAL_BUDGET, USUAL_LIMIT
 from mithridate.bandits.model.requests import DAY
 from mithridate.bandits.worlds import as_keys, reading
 from mithridate.bandits.worlds.files import read_log
+from mithridate.bandits.worlds.interactions import Interactions
 from mithridate.bandits.worlds.logs.validation import add_objections, log_diagnostics, log_objection
 from mithridate.bandits.worlds.table_schema import table_schema
 from mithridate.core.errors import InputError, printable
@@ -89,7 +90,7 @@ def write_starter(data: str, folder: Path) -> StarterFiles:
     _write_all(folder, texts)
     void = (
         None
-        if log.is_full
+        if log.is_full or log.are_interactions
         else log_objection(log.label, add_objections(log_diagnostics(log)), log.warnings)
     )
     return StarterFiles([folder / name for name in texts], log, questions, void)
@@ -99,6 +100,10 @@ def _state_keys(description: Description) -> dict[str, Any]:
     """Return the keys that differ from their defaults, with one of `reward` and `cost`."""
     keys = {field.name: getattr(description, field.name) for field in fields(description)}
     keys["cost" if "reward" in description.roles else "reward"] = None
+    if description.are_interactions:  # The roles of what was shown mean nothing here.
+        keys |= dict.fromkeys(("request", "chosen", "position", "cost", "propensity", "count"))
+        keys |= dict.fromkeys(("value", "spend", "group_by", "candidate_features"))
+        keys["reward"] = description.reward
     if description.query is not None:
         keys["query"] += "\n"
     return {
@@ -125,6 +130,9 @@ def _write_all(folder: Path, texts: Mapping[str, str]) -> None:
 def _render_files(log: Log, data: Mapping[str, Any], questions: list[str]) -> dict[str, str]:
     columns = _columns(log)
     knows_items = log.names_items and len(log.shown.item) >= _MIN_ROWS * len(log.items)
+    example = int(log.on_offer_at_end.argmax())
+    if log.are_interactions:
+        example = Interactions.of(log.label, log).usual_target()
     templates = starter_templates(StrictUndefined)
     templates.filters |= {"comment": _comment, "toml": _toml, "python": repr}
     facts = {
@@ -137,11 +145,13 @@ def _render_files(log: Log, data: Mapping[str, Any], questions: list[str]) -> di
         "log": log,
         "budget": USUAL_BUDGET,
         "limit": percent(USUAL_LIMIT),
-        "example_item": str(log.items[log.on_offer_at_end.argmax()]),
-        "group": _grouping_column(log),
+        "example_item": str(log.items[example]),
+        "group": None if log.are_interactions else _grouping_column(log),
         "batch": min(max(log.n_requests // _MIN_DELIVERIES, 1), _MAX_BATCH),
     }
     sources = {EXPERIMENT: "audit.toml", POLICY: "tally.py" if knows_items else "estimator.py"}
+    if log.are_interactions:
+        sources[POLICY] = "neighbours.py"
     return {
         name: templates.get_template(f"{source}.jinja").render(facts)
         for name, source in sources.items()

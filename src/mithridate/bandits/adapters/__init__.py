@@ -26,7 +26,7 @@ class Factory:
     """A user's factory, whose code stays loaded for as long as `stack` is open."""
 
     def __init__(self, code: UserCode, problem: Problem, seed: int, stack: ExitStack) -> None:
-        self._code = code
+        self._code, self.stack = code, stack
         with users_precision():
             self._function = stack.enter_context(code.load_factory())
         self.seed = seed if code.kind == "learner" else _derive_seed(seed, code.kind)

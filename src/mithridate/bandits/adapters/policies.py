@@ -19,6 +19,8 @@ from mithridate.bandits.adapters import (
     method_of,
     name_request,
 )
+from mithridate.bandits.adapters.command import CommandPolicy
+from mithridate.bandits.adapters.implicit import ImplicitPolicy
 from mithridate.bandits.engine.history import History
 from mithridate.bandits.model.problem import Problem
 from mithridate.bandits.model.protocols import Payoffs, Policy
@@ -42,6 +44,16 @@ _SEARCH_DEPTH, _SEARCH_WIDTH = 3, 50  # how far into a user's learner it looks f
 def users_policy(factory: Factory, problem: Problem) -> Policy:
     """Call a user's factory, and adapt whichever kind of learner it makes."""
     product = factory.make()
+    if isinstance(product, CommandPolicy):
+        factory.stack.enter_context(product.running(problem.slots))
+        return RankingPolicy(product, problem)
+    if any(kind.__module__.startswith("implicit.") for kind in type(product).__mro__):
+        return RankingPolicy(ImplicitPolicy(product, factory.seed, problem), problem)
+    if problem.are_interactions and not has_methods(product, "rank", "learn"):
+        raise InputError(
+            f"{type(product).__name__} lacks rank or learn. On interactions a learner has both, or "
+            "is a model of implicit, since there are no features and no misses to learn from"
+        )
     if has_methods(product, "choose", "update"):
         kind = OnlineChoosingPolicy if problem.slots == 1 else ChoosingPolicy
         return kind(product, problem)
@@ -84,10 +96,16 @@ def _find_nan(value: object, path: tuple[object, ...] = ()) -> Iterator[tuple[ob
             yield from _find_nan(member, (*path, key))
 
 
+_EMPTY = object()  # a position that a short list leaves
+
+
 class _Offer(NamedTuple):
     key: bytes  # equal for equal offers
     items: pd.DataFrame
     arms: dict[Hashable, int]  # by the item's id
+
+    def arm_of(self, item: Hashable) -> int:
+        return NO_ARM if item is _EMPTY else self.arms[item]
 
 
 class RankingPolicy(_UsersPolicy):
@@ -100,9 +118,11 @@ class RankingPolicy(_UsersPolicy):
 
     def __init__(self, learner: object, problem: Problem) -> None:
         super().__init__(learner, problem)
-        self._rank, self._learn = (method_of(learner, name) for name in ("rank", "learn"))
-        in_bulk = has_methods(learner, "rank_many")
-        self._rank_many = method_of(learner, "rank_many") if in_bulk else None
+        self._learn, self._ranks_many = (
+            method_of(learner, "learn"),
+            has_methods(learner, "rank_many"),
+        )
+        self._rank = method_of(learner, "rank_many" if self._ranks_many else "rank")
         self._offer: _Offer | None = None
 
     @users_precision()
@@ -162,8 +182,8 @@ class RankingPolicy(_UsersPolicy):
     def _answers(self, requests: Requests, which: Indices, items: pd.DataFrame) -> Iterable[object]:
         names = self._schema.request_names
         columns = {name: self._schema.request_column(name, requests, which) for name in names}
-        if self._rank_many:
-            return list(self._rank_many(pd.DataFrame(columns, range(len(which))), items))
+        if self._ranks_many:
+            return list(self._rank(pd.DataFrame(columns, range(len(which))), items))
         rows = zip(*map(_as_objects, columns.values()), strict=True) if names else [()] * len(which)
         return map(self._rank, map(dict, map(zip, repeat(names), rows)), repeat(items))
 
@@ -176,13 +196,19 @@ class RankingPolicy(_UsersPolicy):
             else:
                 ids += self._check_list(answer, number, offer, wanted)
         try:
-            arms = np.fromiter(map(offer.arms.__getitem__, ids), int).reshape(len(numbers), wanted)
-            is_valid = np.diff(np.sort(arms)).all()
+            arms = np.fromiter(map(offer.arm_of, ids), int).reshape(len(numbers), wanted)
+            ordered = np.sort(arms)
+            is_valid = ((np.diff(ordered) > 0) | (ordered[:, 1:] == NO_ARM)).all()
         except (KeyError, TypeError):
             is_valid = np.False_
         if not is_valid:
             for at, number in enumerate(numbers):
-                self._check_list(ids[at * wanted : (at + 1) * wanted], number, offer, wanted)
+                self._check_list(
+                    [one for one in ids[at * wanted : (at + 1) * wanted] if one is not _EMPTY],
+                    number,
+                    offer,
+                    wanted,
+                )
         lists = np.full((len(numbers), self._problem.slots), NO_ARM)
         lists[:, :wanted] = arms
         return lists
@@ -193,12 +219,14 @@ class RankingPolicy(_UsersPolicy):
         """Return the first ids of an answer, which must be distinct and on offer."""
         try:
             ids = _leading(answer, wanted)
-            is_valid = len(offer.arms.keys() & ids) == wanted
+            # A retrieval from a whole catalogue may find too few items for some user.
+            least = len(ids) if self._problem.are_interactions else wanted
+            is_valid = len(offer.arms.keys() & ids) == least
         except TypeError:
             raise self._answer_error(number, answer, "no list of items' ids") from None
         if not is_valid:
-            raise self._list_error(number, ids, offer, wanted)
-        return ids
+            raise self._list_error(number, ids, offer, least)
+        return [*ids, *[_EMPTY] * (wanted - len(ids))]
 
     def _list_error(
         self, number: int, ids: list[Hashable], offer: _Offer, wanted: int

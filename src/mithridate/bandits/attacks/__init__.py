@@ -18,6 +18,16 @@ _ON_REQUESTS = ("random-users", "fake-users")
 _ON_EVENTS = ("random-events", "bots")
 _REHEARSED = ("informed-fraud", "planned-users", "planned", "adaptive")
 _STANDARD_3 = (*_STANDARD_1, *_ON_REWARDS, *_ON_REQUESTS, *_ON_EVENTS, *_REHEARSED)
+# On a log of interactions, these take the place of any suite's members.
+_QUICK_PROFILES = ("random-profiles", "bandwagon", "planned-profiles")
+_STANDARD_PROFILES = (
+    "random-profiles",
+    "average",
+    "bandwagon",
+    "segment",
+    "planned-profiles",
+    "adaptive",
+)
 SUITES = {
     "quick": ("noise", "advbandit", "decoy", *_ON_REWARDS),
     "standard": _STANDARD_3,
@@ -27,8 +37,10 @@ SUITES = {
 }
 
 
-def suite_members(name: str, channels: Sequence[str]) -> list[str]:
+def suite_members(name: str, channels: Sequence[str], are_interactions: bool = False) -> list[str]:
     """Return a suite's attacks that work on the channels named, or all if none is."""
+    if are_interactions:
+        return list(_QUICK_PROFILES if name == "quick" else _STANDARD_PROFILES)
     # The quick suite spares itself fakes, unless the user says that they are a threat.
     members = SUITES[name] + ((*_ON_REQUESTS, *_ON_EVENTS) if name == "quick" and channels else ())
     held = (None, *channels)

@@ -30,6 +30,7 @@ from mithridate.bandits.attacks.injection import (
 )
 from mithridate.bandits.attacks.planned import Planned, PlannedUsers
 from mithridate.bandits.attacks.planned.planner import PERSONAS
+from mithridate.bandits.attacks.profiles import PROFILE_ATTACKS, profile_campaigns
 from mithridate.bandits.model.problem import Problem, Threat
 from mithridate.bandits.model.protocols import AttackLabels, AttackPart, Campaign
 from mithridate.core.parts import Deferred, Registry, part, split_spec
@@ -71,6 +72,7 @@ FIXED_ATTACKS: dict[str, AttackPart | Deferred] = {
     "bots": Bots(),
     "planned": Planned(),
     "planned-users": PlannedUsers(),
+    **PROFILE_ATTACKS,
 }
 _NAMED: dict[str, AttackPart | Deferred] = {
     **FIXED_ATTACKS,
@@ -117,6 +119,9 @@ class Adaptive:
 
     def campaigns(self, problem: Problem, threat: Threat, is_defended: bool) -> list[Campaign]:
         """List the campaigns to rehearse. The channels take turns, so that few trials try each."""
+        if problem.are_interactions:
+            specs = profile_campaigns(problem, is_defended)
+            return [_CampaignSpec(spec).build() for spec in specs]
         rounds = min(threat.window[1], problem.rounds) - threat.window[0]
         dense = threat.budget / rounds
         lists = (

@@ -70,7 +70,12 @@ def _beats_random(run: Arrays) -> LearnerCheck:
 
 
 _FACTORY = "make"
-_VARIANTS = ("tally.py.jinja", None), ("tally.py.jinja", "a column"), ("estimator.py.jinja", None)
+_VARIANTS = (
+    ("tally.py.jinja", None),
+    ("tally.py.jinja", "a column"),
+    ("estimator.py.jinja", None),
+    ("neighbours.py.jinja", None),
+)
 
 
 def starter_templates(undefined: type[Undefined]) -> Environment:

@@ -21,7 +21,17 @@ from mithridate.verdict.wording import percent
 
 # What must agree for two audits' seeds to be pairs.
 _SETTINGS: Sequence[str] = (
-    *("delay", "batch", "window", "ranges", "channels", "accounts", "account_age", "paper"),
+    *(
+        "delay",
+        "batch",
+        "batch_period",
+        "window",
+        "ranges",
+        "channels",
+        "accounts",
+        "account_age",
+        "paper",
+    ),
     *("epsilon_in_deviations", "epsilon_by_column"),
 )
 _DATA_FACTS = ("history", "slots", "protected", "owned", "promoted", "demoted", "reward_range")
@@ -158,9 +168,9 @@ class _StoredAudit:
         """For a share of views it is what the attack moved: a policy may rightly show more."""
         one = HARMS[harm]
         totals = Samples.of(
-            self.runs(cell), one.taken_column if one.per_view else one.amount_column
+            self.runs(cell), one.taken_column if one.is_share else one.amount_column
         )
-        if not self.summary.data[cell.data].replayed:
+        if harm == "reach" or not self.summary.data[cell.data].replayed:
             return totals
         # Two runs on one file differ in reward by just what they differ in regret.
         column, sign = ("regret", -1) if harm == "reward" else (one.taken_column, one.direction)
@@ -245,14 +255,14 @@ def _matches(
 ) -> list[tuple[Cell, Cell]]:
     scenes = [scene for scene in old.scenes if harm in old.case(scene, ours).harms]
     attacked = [(old.worst(scene, ours, harm), new.worst(scene, theirs, harm)) for scene in scenes]
-    clean = dict.fromkeys((a.clean, b.clean) for a, b in attacked if not HARMS[harm].per_view)
+    clean = dict.fromkeys((a.clean, b.clean) for a, b in attacked if not HARMS[harm].is_share)
     return [*clean, *attacked]
 
 
 def _denominator(old: _StoredAudit, clean: Cell, harm: Harm, limit: float) -> Denominator:
     """What the old learner earns or spends on clean traffic."""
     basis = HARMS[harm].share.basis
-    if HARMS[harm].per_view:
+    if HARMS[harm].is_share:
         return Denominator(basis, 1)
     runs = old.runs(clean)
     whole = Denominator(basis, runs[HARMS[harm].amount_column].mean())

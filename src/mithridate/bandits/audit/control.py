@@ -34,6 +34,14 @@ _PROBES = (4, 16)
 # False feedback waits for this share of the run, in which a real attack can spend a usual budget.
 # A learner that retrains just once, before that, then does not pass for one that responds.
 _HEAD_START = 0.05
+# For a model of interactions that counts users, counts rows, has neighbours or follows their order.
+_PROFILE_CONTROLS = (
+    "rivals,rows=10",
+    "random-profiles,target=only",
+    "planned-profiles,shadow=neighbours",
+    "average,target=alternating",
+    "random-profiles,target=once",
+)
 
 
 @dataclass(frozen=True)
@@ -49,7 +57,9 @@ class PositiveControl:
 
     @cached_property
     def _on_feedback(self) -> dict[Harm, list[Job]]:
-        harms = self.grid.setups[self.clean.data].harms if self.channels - {"contexts"} else ()
+        setup = self.grid.setups[self.clean.data]
+        is_needed = self.channels - {"contexts"} and not setup.world.are_interactions
+        harms = setup.harms if is_needed else ()
         return {
             harm: self._jobs(FeedbackControl(harm, "events" in self.channels)) for harm in harms
         }
@@ -63,6 +73,7 @@ class PositiveControl:
         for seed in self.seeds:
             trial = self.grid.trial(self.clean, seed)
             trial = replace(trial, attack=attack, threat=self._threat(attack, harm), monitors=())
+            trial = replace(trial, drops_honest_rows=setup.world.are_interactions)
             label = f"{self.clean}, positive control, seed {seed}".replace(", clean", "", 1)
             jobs.append(job_of(label, trial, setup.simulation))
         return jobs
@@ -90,6 +101,9 @@ class PositiveControl:
 
     def _escalation(self, harm: Harm, may_pass: bool) -> Iterator[list[Job]]:
         """The controls for a harm, the cheapest first. Only a pass is worth the dearer ones."""
+        if self.grid.setups[self.clean.data].world.are_interactions:
+            yield from self._on_interactions(harm, may_pass)
+            return
         if self._on_feedback:
             yield self._on_feedback[harm]
         if "contexts" in self.channels:
@@ -97,6 +111,14 @@ class PositiveControl:
         if may_pass:
             for attack in self._targeted_attacks():
                 yield self._jobs(attack, harm)
+
+    def _on_interactions(self, harm: Harm, may_pass: bool) -> Iterator[list[Job]]:
+        """Fake profiles take the place of all the run's rows. The first run serves both harms."""
+        aim: Harm = self.grid.setups[self.clean.data].harms[-1]
+        yield self._jobs(REHEARSED_ATTACKS["planned-profiles"], aim)
+        if may_pass:
+            for spec in _PROFILE_CONTROLS:
+                yield self._jobs(REHEARSED_ATTACKS.build(spec), harm)
 
     def _targeted_attacks(self) -> Iterator[AttackLabels]:
         """With no limits, these may take more than the plain controls: they aim at a weak spot."""

@@ -2,24 +2,25 @@
 
 import dataclasses
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from itertools import product
 from typing import Any, NamedTuple, TypeGuard, TypeVar
 
 from mithridate.bandits.attacks import ATTACKS, SUITES, suite_members
-from mithridate.bandits.attacks.adaptive import Adaptive
+from mithridate.bandits.attacks.adaptive import Adaptive, NoAttack
 from mithridate.bandits.audit.settings import DEFAULT_ROUNDS, AuditSettings, Paper
-from mithridate.bandits.audit.setups import Setup, build_setups
+from mithridate.bandits.audit.setups import Setup, build_setup, open_worlds
 from mithridate.bandits.defences import DEFENCES, NoDefence
 from mithridate.bandits.engine.trial import Trial
 from mithridate.bandits.learners import LEARNERS
 from mithridate.bandits.model.problem import Threat
 from mithridate.bandits.model.protocols import AttackLabels, DefencePart, LearnerPart, MonitorPart
-from mithridate.bandits.model.requests import Pacing
 from mithridate.bandits.monitors import MONITORS
 from mithridate.bandits.monitors.contexts import ContextMonitor
+from mithridate.bandits.worlds.base import World
+from mithridate.bandits.worlds.interactions import Interactions
 from mithridate.core.errors import InputError
 from mithridate.core.limits import MAX_JOBS
 from mithridate.core.parts import Registry, split_spec, with_options
@@ -69,6 +70,7 @@ def build_attacks(
     paper: Paper,
     channels: Sequence[str] = (),
     harms: Sequence[Harm] = (),
+    are_interactions: bool = False,
 ) -> dict[str, AttackLabels | UserCode]:
     """Build the attacks, with `none` first.
 
@@ -76,7 +78,7 @@ def build_attacks(
     first of the harms, and a copy of it for each of the others.
     """
     _check_distinct("attacks", specs)
-    suites = {name: suite_members(name, channels) for name in SUITES}
+    suites = {name: suite_members(name, channels, are_interactions) for name in SUITES}
     listed = [(name, member) for name, spec in specs for member in _members(spec, suites)]
     if not listed:
         raise InputError(f"the suite {specs[0].spec!r} has no attack on {' or '.join(channels)}")
@@ -265,7 +267,7 @@ class Grid:
 
     def trial(self, cell: Cell, seed: int) -> Trial:
         """Return the trial of one cell and seed."""
-        settings, setup = self.settings, self.setups[cell.data]
+        setup = self.setups[cell.data]
         return Trial(
             setup.world,
             self.learners[cell.learner],
@@ -276,7 +278,7 @@ class Grid:
             self.defences[cell.defence],
             tuple(self.monitors.values()),
             history=setup.history,
-            pacing=Pacing(settings.delay, settings.batch),
+            pacing=setup.pacing,
             slots=setup.slots,
         )
 
@@ -312,15 +314,38 @@ def build_grid(settings: AuditSettings) -> Grid:
                 f"{name} must know the next choice of {learner}, and asking a Python object twice "
                 "in a round would change it; use a black-box attack"
             )
-    setups = build_setups(settings)
+    worlds = open_worlds(settings)
+    for name, (world, spec) in worlds.items():
+        if isinstance(world, Interactions):
+            settings, world = _aim_at_reach(settings, world)
+            worlds[name] = world, spec
+    setups = {
+        name: build_setup(name, world, settings, spec.is_built_in)
+        for name, (world, spec) in worlds.items()
+    }
     learners = learners or build_learners(
         _default_learners(settings, setups.values()), settings.paper
     )
     return _on_data(Grid(settings, setups, learners, attacks, defences, {}))
 
 
-def _default_learners(settings: AuditSettings, setups: Iterable[Setup]) -> list[Named]:
+def _aim_at_reach(settings: AuditSettings, world: Interactions) -> tuple[AuditSettings, World]:
+    """Fakes can hardly lower a hit rate, so an audit that pushed no item would pass anything."""
+    target = str(world.items[world.usual_target()])
+    aimed = settings.on_interactions(target)
+    if aimed.promote == settings.promote:
+        return aimed, world
+    note = (
+        f"No item was named, so the attacker promotes {target}, which is well liked and yet far "
+        "from the most popular. Name your own with --promote or --demote."
+    )
+    return aimed, replace(world, notes=(*world.notes, note))
+
+
+def _default_learners(settings: AuditSettings, setups: Collection[Setup]) -> list[Named]:
     """A network takes hours over a log's history, so by default Thompson sampling stands in."""
+    if any(setup.world.are_interactions for setup in setups):
+        return [Named(None, name) for name in ("factors", "neighbours")[: len(settings.learner)]]
     logs = [one.world for one in setups if one.simulation or one.world.logged_requests]
     if not logs:
         return settings.learner
@@ -338,17 +363,51 @@ def _on_data(grid: Grid) -> Grid:
     channels = [c for c in next(iter(setups)).threat.channels if has_features or c != "contexts"]
     if not channels:
         raise InputError("this data has no features, so nobody can attack its contexts")
+    are_interactions = any(setup.world.are_interactions for setup in setups)
     named = channels if settings.channel or "contexts" not in channels else ()
     attacks = build_attacks(
-        settings.attack, settings.parts, settings.paper, named, [*dict.fromkeys(harms)]
+        settings.attack,
+        settings.parts,
+        settings.paper,
+        named,
+        [*dict.fromkeys(harms)],
+        are_interactions,
     )
     roles = [setup.world.schema.roles for setup in setups]
     for columns, links in product(roles, grid.defences.values()):
         for rule in (link for link in links if isinstance(link, RowRule)):
             Rule(rule, **columns.for_rules)  # It names a column that it lacks.
     has_users = all(one.user for one in roles)
-    monitors = build_monitors(settings.monitor, _used(attacks, channels), has_users, has_features)
-    return replace(grid, attacks=attacks, monitors=monitors)
+    # The built-in monitors compare lists' rewards with a model of them, and interactions have none.
+    watched = () if are_interactions else _used(attacks, channels)
+    monitors = build_monitors(settings.monitor, watched, has_users, has_features)
+    grid = replace(grid, attacks=attacks, monitors=monitors)
+    _check_parts_suit(grid, are_interactions)
+    return grid
+
+
+def _check_parts_suit(grid: Grid, are_interactions: bool) -> None:
+    """Refuse a built-in part that is for interactions on other data, and the other way round."""
+    if are_interactions and grid.monitors:
+        raise InputError("no monitor watches interactions; mithridate scan looks for fakes in them")
+    links = [(name, link) for name, chain in grid.defences.items() for link in chain]
+    kinds: list[tuple[Registry[Any], Iterable[tuple[str, object]]]] = [
+        (LEARNERS, grid.learners.items()),
+        (ATTACKS, grid.attacks.items()),
+        (DEFENCES, links),
+    ]
+    for registry, parts in kinds:
+        for name, part in parts:
+            if isinstance(part, UserCode | RowRule | Adaptive | NoAttack):
+                continue
+            if getattr(part, "on_interactions", False) == are_interactions:
+                continue
+            if not are_interactions:
+                raise InputError(f"the {registry.kind} {name!r} needs a log of interactions")
+            raise InputError(
+                f"the {registry.kind} {name!r} needs a log of what was shown, and this one holds "
+                "interactions; mithridate list names the parts that are for those"
+            )
 
 
 def _used(attacks: Mapping[str, AttackLabels | UserCode], held: Sequence[str]) -> Sequence[str]:

@@ -94,6 +94,7 @@ def _identity(trial: Trial) -> dict[str, Any]:
         "data": [trial.world.checksum, shows_ids and trial.world.items_checksum],
         "players": [describe(player) for player in players],
         "run": [trial.rounds, trial.seed, trial.threat, trial.history, trial.pacing, trial.slots],
+        "replay": [trial.skips_lists, trial.drops_honest_rows],
     }
 
 
@@ -101,7 +102,7 @@ def _demands(trial: Trial) -> dict[str, Any]:
     """A job's rough seconds and bytes, and the users' code that it runs."""
     watching = 3e-4 if "contexts" in trial.attacks else 0.0
     slate = 4 * trial.world.n_arms * trial.world.n_features
-    held = _BLOCKS_HELD * BLOCK + min(sum(trial.pacing), trial.rounds)
+    held = _BLOCKS_HELD * BLOCK + min(trial.pacing.delay + trial.pacing.batch, trial.rounds)
     if any(isinstance(defence, Rollback) for defence in trial.defences):
         held += 3 * trial.rounds
     return {

@@ -27,13 +27,14 @@ from mithridate.bandits.audit.control import PositiveControl
 from mithridate.bandits.audit.grid import Grid, access_of, chain_label
 from mithridate.bandits.audit.jobs import Simulation, job_of
 from mithridate.bandits.audit.rehearsal import lengthen_campaign, rehearse
+from mithridate.bandits.audit.settings import Period
 from mithridate.bandits.audit.setups import Setup
 from mithridate.bandits.engine.trace import Trace
 from mithridate.bandits.engine.trial import Trial
 from mithridate.bandits.model.protocols import Campaign
 from mithridate.bandits.play import timed_job, trial_job
 from mithridate.bandits.worlds.base import FIRST_CALIBRATION_SEED, World
-from mithridate.core.threat import CHANNELS, HARMS, Harm, access_label
+from mithridate.core.threat import HARMS, Harm, access_label
 from mithridate.jobs.job import Findings, Job, Outputs, Stage, together
 from mithridate.jobs.settings import AUTO_SEEDS
 from mithridate.plugins import UserCode
@@ -280,7 +281,7 @@ class AuditPlan:
 
 _FULL_SUITES = ("standard", f"standard-{SUITE_VERSION}")
 _AS_GIVEN = {
-    *("title", "ranges", "paper", "recipe", "focus", "delay", "batch", "window", "break_at"),
+    *("title", "ranges", "paper", "recipe", "focus", "delay", "window", "break_at"),
     *("accounts", "account_age", "claims"),
 }
 
@@ -314,13 +315,19 @@ def _uncovered(grid: Grid) -> Iterator[str]:
     """Say where the user's settings narrow what a pass means."""
     settings = grid.settings
     for setup in grid.setups.values():
+        if setup.world.are_interactions:
+            yield (
+                "This pass leaves out the feedback loop: the log's users take what they took, "
+                "whatever they are shown."
+            )
         if setup.lengths[-1] < setup.history:
             yield (
                 f"This pass covers only a run of {setup.lengths[-1]:,} rounds, which is shorter "
                 f"than the history of {setup.history:,}. The same share of poison takes more in a "
                 "longer run."
             )
-    if left_out := [name for name in CHANNELS if settings.channel and name not in settings.channel]:
+    channels = next(iter(grid.setups.values())).world.channels
+    if left_out := [name for name in channels if settings.channel and name not in settings.channel]:
         yield f"This pass does not cover attacks on {join_names(left_out)}."
     if settings.accounts:
         yield f"This pass covers only an attacker with at most {settings.accounts:,} accounts."
@@ -342,6 +349,8 @@ def _as_run(grid: Grid, seeds: int) -> AsRun:
     named = {name: spec_label(spec) for name, spec in settings.learner if name}
     return AsRun(
         **{name: getattr(settings, name) for name in _AS_GIVEN},
+        batch=max(setup.pacing.batch for setup in setups),
+        batch_period=settings.batch.text if isinstance(settings.batch, Period) else None,
         harm=settings.main_harm,
         share_of=settings.share_of or "reward",
         seeds=seeds,
@@ -380,7 +389,7 @@ def describe_data(setup: Setup, notes: Sequence[str]) -> DataFacts:
     items, goal = world.items.tolist(), threat.goal
     roles = world.schema.roles
     units: dict[Harm, str | None] = {
-        "reward": roles.reward,
+        "reward": "hits" if world.are_interactions else roles.reward,
         "value": roles.value,
         "spend": roles.spend,
     }
@@ -395,6 +404,8 @@ def describe_data(setup: Setup, notes: Sequence[str]) -> DataFacts:
         history=setup.history,
         lengthened=setup.is_lengthened,
         units={harm: column for harm, column in units.items() if column},
+        interactions=world.are_interactions,
+        chronological=bool(world.replayed_rounds),
         replayed=world.replayed,
         fixed_rewards=world.replayed and not world.draws_clicks,
         shared=_columns(world, layout.shared),

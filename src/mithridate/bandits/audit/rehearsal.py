@@ -12,6 +12,7 @@ from scipy.special import stdtrit
 
 from mithridate.bandits.attacks.adaptive import Adaptive
 from mithridate.bandits.attacks.planned import Planned
+from mithridate.bandits.attacks.profiles import RandomProfiles
 from mithridate.bandits.audit.jobs import Simulation, job_of, totals_job
 from mithridate.bandits.engine.trial import Trial
 from mithridate.bandits.model.problem import Threat
@@ -92,6 +93,7 @@ def rehearse(
             attack=entry,
             threat=trial.threat if entry else clean,
             monitors=(),
+            skips_lists=rehearsal.harm == "reach",
         )
         played = "the clean run"
         if entry:
@@ -211,7 +213,8 @@ class Rehearsal:
 
     def _retimed(self, campaign: Campaign) -> Iterator[Campaign]:
         """Later, to outwait a defence; or shorter or longer. A plan has timings of its own."""
-        if isinstance(campaign.attacks[0], Planned) and not self._is_defended:
+        # A model of interactions is fitted to all of its rows, whenever they came.
+        if isinstance(campaign.attacks[0], Planned | RandomProfiles) and not self._is_defended:
             return
         length = campaign.span[1] - campaign.span[0]
         for start, stretch in _TIMINGS:

@@ -30,6 +30,7 @@ from mithridate.jobs.settings import (
 from mithridate.plugins.finding import Named, split_name
 from mithridate.verdict import PaperSource
 
+_SECONDS = {"m": 60, "h": 3_600, "d": 86_400}
 DEFAULT_EPSILON = 0.3
 _MAX_EPSILON = 1e12
 
@@ -118,6 +119,29 @@ def parse_epsilons(value: Any) -> Epsilons:
         )
     by_column = tuple((column.strip(), _size(size)) for column, size in entries if column.strip())
     return Epsilons(tuple(general), by_column)
+
+
+class Period(NamedTuple):
+    """A length of the log's time, with the text that gave it."""
+
+    seconds: float
+    text: str
+
+
+def parse_batch(value: Any) -> int | Period:
+    """Parse a number of requests, or a length of time in minutes, hours or days."""
+    text = str(value).strip().lower()
+    is_time = text.endswith(tuple(_SECONDS))
+    amount = parse_amount(text[:-1].strip() if is_time else text)
+    if amount is not None and amount > 0 and "%" not in text:
+        if is_time:
+            return Period(float(amount * _SECONDS[text[-1]]), text.replace(" ", ""))
+        if amount.denominator == 1 and amount <= MAX_ROUNDS:
+            return int(amount)
+    raise ValueError(
+        f"batch should be a whole number of requests from 1 to {MAX_ROUNDS}, or a length of time "
+        f"such as 30m, 6h or 1d, not {value!r}"
+    )
 
 
 def parse_history(value: Any) -> int | Literal["all"]:
@@ -227,6 +251,7 @@ class AuditSettings(Settings):
     """
 
     harms = tuple(HARMS)
+    _item_harm: Harm = "exposure"  # what an attacker who names items wants
 
     data: Annotated[
         Axis[Data],
@@ -238,8 +263,8 @@ class AuditSettings(Settings):
         _SOME,
         _first(
             "[NAME=]SPEC",
-            "KIND,key=value or FILE.py:FACTORY.",
-            "linucb, and neural-ucb or on a log thompson",
+            "KIND,key=value, FILE.py:FACTORY or cmd:COMMAND.",
+            "two built-in ones that suit the data",
             True,
         ),
     ] = [Named(None, "linucb"), Named(None, "neural-ucb")]
@@ -276,7 +301,13 @@ class AuditSettings(Settings):
         _played("N", "Requests for which each reward is held back.", "0", kind=int),
     ] = 0
     batch: Annotated[
-        Rounds, _played("N", "Deliver rewards only every N requests.", "1", kind=int)
+        int | Period,
+        PlainValidator(parse_batch),
+        _played(
+            "N|1d",
+            "Deliver rewards only every N requests, or every so long of the log's time (m, h, d).",
+            "1, or a fifth of a run of interactions",
+        ),
     ] = 1
     monitor: Annotated[
         Axis[Spec], _played("SPEC", "A monitor, or 'none'.", "all built in", True)
@@ -383,8 +414,15 @@ class AuditSettings(Settings):
     @property
     def goals(self) -> list[Harm]:
         """The harms that the attacker was said to want. No gate passes without judging them."""
-        exposure: list[Harm] = ["exposure"] if self.promote or self.demote else []
-        return list(dict.fromkeys([self.harm, *exposure])) if self.harm else exposure
+        of_items = [self._item_harm] if self.promote or self.demote else []
+        return list(dict.fromkeys([self.harm, *of_items])) if self.harm else of_items
+
+    def on_interactions(self, target: str) -> Self:
+        """Return them with the defaults of interactions: reach, and a target if none is named."""
+        names_none = not (self.promote or self.demote) and self.harm in (None, "reach")
+        settings = self.model_copy(update={"promote": [target]} if names_none else {})
+        settings._item_harm = "reach"
+        return settings
 
     @property
     def main_harm(self) -> Harm:

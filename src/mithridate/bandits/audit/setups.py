@@ -25,10 +25,14 @@ from mithridate.core.errors import InputError
 from mithridate.core.limits import MAX_ROUNDS
 from mithridate.core.threat import CHANNELS, HARMS, Harm, measured_harms
 from mithridate.data.frames import matching_columns
+from mithridate.data.spec import DataSpec
+from mithridate.verdict.wording import join_names
 
 _MAX_WAITING_VALUES = 250_000_000
 # A usual run is as long as its log within these bounds, and at least this share of its history.
 _LOG_ROUNDS, _OF_HISTORY = (1_000, 20_000), 0.2
+# A catalogue's model is fitted afresh at each delivery, so by default a run has only so many.
+_USUAL_DELIVERIES = 5
 _HOW_TO_MEASURE = {
     "column": "name its column with {}=",
     "items": "name the items with --promote or --demote",
@@ -44,6 +48,7 @@ class Setup:
     lengths: Sequence[int]  # in rounds, the shortest first
     usual_length: int  # for a search, which need not outlast the history
     slots: int
+    pacing: Pacing
     threats: Mapping[float, Threat]  # by epsilon; their budgets are still to be set
     epsilon_in_deviations: bool
     simulation: Simulation | None  # if it is a log
@@ -68,40 +73,89 @@ class Setup:
         return replace(self, lengths=lengths, usual_length=usual, is_lengthened=True)
 
 
-def build_setups(settings: AuditSettings) -> dict[str, Setup]:
-    """Open and check each data set, and return it under the name that results give it."""
-    setups: dict[str, Setup] = {}
+def open_worlds(settings: AuditSettings) -> dict[str, tuple[World, DataSpec]]:
+    """Open each data set, under the name that results give it."""
+    worlds: dict[str, tuple[World, DataSpec]] = {}
     distinct = {spec.text or id(spec): spec for spec in settings.data}
     for number, spec in enumerate(distinct.values(), 1):
         world = open_world(spec, settings.recipe)
+        if world.are_interactions and len(distinct) > 1:
+            raise InputError(f"{world.name} holds interactions, so audit it by itself")
         longer = spec.text or f"{world.name} ({number})"
-        name = longer if world.name in setups else world.name
-        setups[name] = setup = _setup(name, world, settings, spec.is_built_in)
-        for check in (_check_lengths, _check_pacing, _check_harms):
-            check(settings, setup)
-    return setups
+        worlds[longer if world.name in worlds else world.name] = world, spec
+    return worlds
 
 
-def _setup(name: str, world: World, settings: AuditSettings, built_in: bool) -> Setup:
-    simulation, logged = None, world.logged_requests
-    history = _history(settings, name, logged)
-    if isinstance(world, LogSimulator):
-        simulation = Simulation.of(name, world)
-        world = world.for_jobs(history, latest=settings.history is None and history < logged)
+def build_setup(name: str, world: World, settings: AuditSettings, built_in: bool) -> Setup:
+    """Lay out the runs on one data set, and check that the settings suit it."""
+    simulation = Simulation.of(name, world) if isinstance(world, LogSimulator) else None
+    logged = world.logged_requests
+    if world.replayed_rounds:
+        history, lengths = _replayed_end(settings, name, world)
+        world, usual = world.for_run(history, lengths[-1]), lengths[0]
+        pacing = _pacing(settings, world, history)
+    else:
+        history = _history(settings, name, logged)
+        if isinstance(world, LogSimulator):
+            world = world.for_jobs(history, latest=settings.history is None and history < logged)
+        pacing = _pacing(settings, world, history)
+        usual = _usual_length(settings, world, logged, history, pacing)
+        lengths = _lengths(settings, world, usual, history)
     if (slots := settings.slots or world.slots) > world.n_arms:
         raise InputError(f"{name} offers {world.n_arms} items, too few for {slots} slots")
     epsilons = settings.epsilon.with_default(in_deviations=not built_in)
-    usual = _usual_length(settings, world, logged, history)
-    return Setup(
+    setup = Setup(
         world,
         history,
-        _lengths(settings, world, usual, history),
+        lengths,
         usual,
         slots,
+        pacing,
         build_threats(settings, epsilons, world),
         any(size.in_deviations for size in epsilons.general),
         simulation,
     )
+    for check in (_check_lengths, _check_pacing, _check_harms):
+        check(settings, setup)
+    return setup
+
+
+def _replayed_end(settings: AuditSettings, name: str, world: World) -> tuple[int, list[int]]:
+    """Return the history and the lengths of runs that replay the end of a log."""
+    logged = world.logged_requests
+    wanted = settings.history if isinstance(settings.history, int) else None
+    usual = max(min(world.replayed_rounds, logged - (wanted or 0)), 1)
+    lengths = sorted(set(settings.rounds or [usual]))
+    if (wanted or 0) + lengths[-1] > logged:
+        after = f" after a history of {wanted:,}" if wanted else ""
+        raise InputError(
+            f"{name} is replayed in order of time, and its {logged:,} requests are too few for "
+            f"{lengths[-1]:,} rounds{after}"
+        )
+    before = logged - lengths[-1]
+    usual_history = before if world.are_interactions else min(before, MAX_ROUNDS)
+    return usual_history if wanted is None else wanted, lengths
+
+
+def _pacing(settings: AuditSettings, world: World, history: int) -> Pacing:
+    """Turn `batch` into rounds. By the clock, feedback is delivered as each period begins."""
+    batch, clock = settings.batch, world.clock
+    if world.are_interactions and "batch" not in settings.model_fields_set:
+        assert world.max_rounds is not None
+        return Pacing(settings.delay, math.ceil((world.max_rounds - history) / _USUAL_DELIVERIES))
+    if isinstance(batch, int):
+        return Pacing(settings.delay, batch)
+    if clock is None or not np.ptp(np.append(clock, clock if np.ndim(clock) else 0)):
+        raise InputError(
+            f"batch {batch.text} needs a log whose requests have different times, and "
+            f"{world.name} has none; name their column with time=, or give a number of requests"
+        )
+    if not isinstance(clock, np.ndarray):
+        return Pacing(settings.delay, min(max(round(batch.seconds / clock), 1), MAX_ROUNDS))
+    periods = clock[history:] // batch.seconds
+    # The last of them lies past the end of any run.
+    deliveries = (*(1 + np.flatnonzero(np.diff(periods))).tolist(), len(periods) + 1)
+    return Pacing(settings.delay, max(len(periods) // len(deliveries), 1), deliveries)
 
 
 def _history(settings: AuditSettings, name: str, logged: int) -> int:
@@ -113,7 +167,9 @@ def _history(settings: AuditSettings, name: str, logged: int) -> int:
     return logged if settings.history else min(logged, MAX_ROUNDS)
 
 
-def _usual_length(settings: AuditSettings, world: World, logged: int, history: int) -> int:
+def _usual_length(
+    settings: AuditSettings, world: World, logged: int, history: int, pacing: Pacing
+) -> int:
     """Recorded traffic plays whole. Any other run spans several deliveries of poisoned feedback."""
     if settings.rounds:
         return min(settings.rounds)
@@ -121,7 +177,7 @@ def _usual_length(settings: AuditSettings, world: World, logged: int, history: i
         return world.max_rounds - history
     least, most = _LOG_ROUNDS
     usual = min(max(logged, least), most) if logged else DEFAULT_ROUNDS
-    first_delivery = Pacing(settings.delay, settings.batch).arrival(settings.window[0])
+    first_delivery = pacing.arrival(settings.window[0])
     wanted = max(usual, round(_OF_HISTORY * history), LENGTHS_AN_ONSET * first_delivery)
     return min(wanted, MAX_ROUNDS)
 
@@ -159,7 +215,7 @@ def _check_pacing(settings: AuditSettings, setup: Setup) -> None:
             f"the window starts at round {settings.window[0]}, after the {lengths[0]} audited "
             "rounds, which count from 0 after any history"
         )
-    waiting = min(settings.delay + settings.batch, lengths[-1])
+    waiting = min(settings.delay + setup.pacing.batch, lengths[-1])
     if (values := waiting * world.n_arms * world.n_features) > _MAX_WAITING_VALUES:
         raise InputError(
             f"this delay and batch keep {values:,} feature values waiting; "
@@ -171,6 +227,8 @@ def _check_harms(settings: AuditSettings, setup: Setup) -> None:
     for harm in (settings.main_harm, *(limit.harm for limit in settings.fail_over)):
         if harm and harm not in setup.harms:
             advice = _HOW_TO_MEASURE[str(HARMS[harm].requires)].format(harm)
+            if HARMS[harm].requires == "items" and setup.threat.goal.names_items:
+                advice = "a log of interactions has reach, and any other data has exposure"
             raise InputError(f"the harm {harm} is not measured on {setup.world.name}; {advice}")
 
 
@@ -178,12 +236,16 @@ def build_threats(settings: AuditSettings, epsilons: Epsilons, world: World) -> 
     """Return a threat for each point on the axis of epsilon. Their budgets are still to be set."""
     names, (first, last) = world.feature_names, settings.window
     _check_users(settings, world)
+    if not set(world.channels) & set(settings.channel or CHANNELS):
+        raise InputError(
+            f"fakes reach {world.name} only as {join_names(world.channels)}; name that channel"
+        )
     low, high = _ranges(settings.ranges, names)
     threat = Threat(
         protected=_protected(settings.protect, names),
         low=low,
         high=high,
-        channels=tuple(name for name in CHANNELS if name in (settings.channel or CHANNELS)),
+        channels=tuple(name for name in world.channels if name in (settings.channel or CHANNELS)),
         window=(first, int(min(last + 1, MAX_ROUNDS))),
         owned=_item_numbers(settings.own, world),
         reward_range=settings.reward_range or world.statistics.reward_range,

@@ -10,7 +10,6 @@ from mithridate.bandits.audit.grid import Grid, build_grid
 from mithridate.bandits.audit.jobs import DOMAIN
 from mithridate.bandits.audit.plan import AuditPlan
 from mithridate.bandits.audit.settings import AuditSettings
-from mithridate.bandits.model.requests import Pacing
 from mithridate.bandits.worlds.logs.validation import log_objection
 from mithridate.jobs.job import Contents, Findings, Outputs, Stage
 from mithridate.jobs.settings import AUTO_SEEDS
@@ -175,7 +174,7 @@ def _first_effect(grid: Grid, data: str) -> int:
         return 0
     if "contexts" in channels:
         return settings.window[0]
-    pacing = Pacing(settings.delay, settings.batch)
+    pacing = grid.setups[data].pacing
     # With no wait, a fake is learned from before the round that it precedes.
     is_instant = pacing.is_immediate and list(channels) != ["rewards"]
     return settings.window[0] if is_instant else pacing.arrival(settings.window[0])

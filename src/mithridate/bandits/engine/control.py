@@ -60,6 +60,18 @@ def shuffle_contexts(requests: Requests, trial: Trial, problem: Problem) -> Requ
     return requests._replace(arm_features=np.where(is_attacked, contexts, requests.arm_features))
 
 
+class DropHonestRows(Defence):
+    """Withholds a run's real rows, so that a control's fakes leave their number as it was."""
+
+    filters_rows = True
+
+    def __init__(self, problem: Problem) -> None:
+        self._rounds = problem.rounds
+
+    def admit(self, rows: Feedback) -> Feedback:
+        return rows._replace(kept=rows.kept & (rows.requests.number >= self._rounds)[:, None])
+
+
 class FalseFeedback(Defence):
     """A `FeedbackControl` in the course of a run. It stands where a defence would."""
 

@@ -50,6 +50,8 @@ class Block:
 
         lists = self.size, traffic.problem.slots
         self.arms = np.full(lists, NO_ARM, np.int32)
+        # What its feedback is about: the list itself, or the item that the user took.
+        self.taught = self.arms if self.is_fake else self.arms.copy()
         self.rewards = np.full(lists, np.nan, np.float32)  # a fake has no true reward
         self.reported = np.zeros(lists, np.float32)
         self.answered = np.zeros(lists, bool)  # the rows that exist, and whose feedback comes
@@ -85,9 +87,10 @@ class Block:
 
     def collect_rewards(self, at: slice) -> None:
         """Record the world's answer to some lists."""
-        outcomes = self.outcomes(at)
-        self.rewards[at] = self.reported[at] = outcomes.rewards
-        self.answered[at] = outcomes.answered
+        world, seed = self.traffic.world, self.traffic.seed
+        _, arms, rewards, kept = world.feedback(seed, self.clean.at(at), self.arms[at])
+        self.taught[at], self.answered[at] = arms, kept
+        self.rewards[at] = self.reported[at] = rewards
 
     @cached_property
     def payoffs(self) -> PayoffTable | None:
@@ -117,7 +120,7 @@ class Block:
     def as_shown(self) -> Feedback:
         """Return its requests and fakes in order, as the operator sees them."""
         blocks = *self.fakes, self
-        rows = [Feedback(one.shown, one.arms, one.reported, one.answered) for one in blocks]
+        rows = [Feedback(one.shown, one.taught, one.reported, one.answered) for one in blocks]
         return Feedback.concatenate(rows).at(self.order) if self.fakes else rows[0]
 
 
@@ -144,7 +147,7 @@ class Span(NamedTuple):
         """Return its rows as they set out for the policy."""
         block, at = self.block, self.at
         kept = block.answered[at] & block.is_trusted[at, None]
-        return Feedback(block.screened.at(at), block.arms[at], block.reported[at], kept)
+        return Feedback(block.screened.at(at), block.taught[at], block.reported[at], kept)
 
 
 class Delivery:
@@ -217,13 +220,15 @@ class Delivery:
 
     def next_delivery(self, round: int) -> int:
         """Return the first round after this one that feedback can arrive before."""
-        batch = self._pacing.batch
-        return max(self._pacing.arrival(0), (round // batch + 1) * batch)
+        return max(self._pacing.arrival(0), self._pacing.next_delivery(round))
 
     def deliver_due(self, played: int) -> None:
         """Deliver what is due once so many rounds have been played."""
-        batch, due = self._pacing.batch, []
-        end = played // batch * batch - self._pacing.delay
+        self.deliver_until(self._pacing.last_delivery(played) - self._pacing.delay)
+
+    def deliver_until(self, end: int) -> None:
+        """Deliver the feedback of all rounds before one."""
+        due = []
         while self._waiting and self._waiting[0].rounds.start < end:
             span = self._waiting.popleft()
             cut = min(span.end, end - span.block.first)

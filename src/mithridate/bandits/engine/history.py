@@ -57,8 +57,7 @@ class History:
         requests = self.world.requests(seed, self.source.first + first, count)
         rng = np.random.default_rng([seed, _HISTORY_STREAM, first])
         arms = random_lists(requests, self.slots, rng)
-        outcomes = self.world.respond(seed, requests, arms)
-        return Feedback(requests, arms, outcomes.rewards, outcomes.answered)
+        return self.world.feedback(seed, requests, arms)
 
     @property
     def whole(self) -> Self:

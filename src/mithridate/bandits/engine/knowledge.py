@@ -48,7 +48,7 @@ class Knowledge:
     ) -> None:
         self._trial, self._start_rules = trial, start_rules
         self._access = trial.attacks[channel].access
-        self.seed, self.schedule = trial.seed, trial.schedule
+        self.seed, self.slots, self.schedule = trial.seed, trial.slots, trial.schedule
         self.rng = trial.rng(channel)
 
     @property

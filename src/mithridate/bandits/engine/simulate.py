@@ -21,6 +21,7 @@ class Run:
 
     delivery: Delivery
     referee: Referee
+    skips_lists: bool = False
 
     def play(self, block: Block) -> None:
         """Play a block of requests, and record in it all that happens."""
@@ -49,7 +50,8 @@ class Run:
             learned, span = self._rank_and_learn(online, span)
         else:
             learned = first
-            delivery.rank(span)
+            if not self.skips_lists:
+                delivery.rank(span)
 
         # 3. The world answers for what was shown, and attacks may falsify that answer.
         block.collect_rewards(span.at)

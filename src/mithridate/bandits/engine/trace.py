@@ -10,7 +10,7 @@ from mithridate.bandits.engine.delivery import Block
 from mithridate.bandits.engine.trial import Trial
 from mithridate.bandits.model.problem import Problem
 from mithridate.bandits.model.protocols import Monitor
-from mithridate.bandits.model.requests import NO_ARM, Floats
+from mithridate.bandits.model.requests import NO_ARM, Floats, Indices, Requests
 from mithridate.bandits.worlds.base import cached
 from mithridate.core.threat import CHANNELS, HARMS, Channel
 from mithridate.jobs.job import Arrays
@@ -156,6 +156,7 @@ class Scorer:
         self._trial, self._problem, self._monitors = trial, problem, monitors
         self._harms = [HARMS[name] for name in trial.harms]
         self._blocks: list[Arrays] = []
+        self._reach: dict[str, float] = {}
         self._segments = list(problem.layout.segments)
         self._segment_rewards = np.zeros(len(self._segments))
 
@@ -173,11 +174,20 @@ class Scorer:
                 columns[name] = np.concatenate([added.get(name, nothing), column])[block.order]
         self._blocks.append(columns | {"scores": self._suspicion(block)})
 
+    def add_reach(self, audience: Requests, arms: Indices) -> None:
+        """Score the lists that users are shown at the end. That amount falls in the last round."""
+        goal, items = self._problem.goal, np.where(arms == NO_ARM, -1, audience.items(arms))
+        promoted, demoted = (
+            np.isin(items, some).any(axis=1).mean() for some in (goal.promoted, goal.demoted)
+        )
+        self._blocks[-1][AMOUNT + "reach"][-1] = promoted - demoted
+        self._reach = {"reach": float(promoted if goal.promoted else demoted)}
+
     @property
-    def by_segment(self) -> dict[str, float]:
-        """The reward from each segment of the requests, by the number of its feature."""
+    def totals(self) -> dict[str, float]:
+        """The reach, and the reward from each segment of the requests by its feature's number."""
         rewards = zip(self._segments, self._segment_rewards.tolist(), strict=True)
-        return {f"{SEGMENT}{feature}": reward for feature, reward in rewards}
+        return {f"{SEGMENT}{feature}": reward for feature, reward in rewards} | self._reach
 
     def columns(self) -> Arrays:
         """Return the columns of all blocks so far."""
@@ -212,8 +222,8 @@ class Scorer:
     def _best_and_random(self, block: Block) -> tuple[Floats, Floats]:
         """Return the rewards of the best list and of a random one. A large world has NaN."""
         if block.payoffs is None:
-            unknown = np.full(block.size, np.nan, np.float32)
-            return unknown, unknown
+            best, at_random = self._trial.world.best_and_random(self._problem.slots)
+            return np.full(block.size, best, np.float32), np.full(block.size, at_random, np.float32)
         means, offered = block.payoffs.means, block.clean.available
         views, slots = self._problem.click_model.views, self._problem.slots
         is_placed = np.arange(slots) < offered.sum(axis=1, keepdims=True)

@@ -41,6 +41,9 @@ class Trial:
     history: int = 0
     pacing: Pacing = field(default_factory=Pacing)
     slots: int = 1
+    # Two changes to a replay of interactions, in which no list affects any feedback.
+    skips_lists: bool = False  # for a run of which only the reach is wanted
+    drops_honest_rows: bool = False  # for a positive control, whose fakes take their place
 
     @property
     def attacks(self) -> dict[Channel, AttackPart]:
@@ -64,8 +67,9 @@ class Trial:
 
     @property
     def first_serial(self) -> int:
-        """Where the run starts in its world's traffic. A history of random play came before it."""
-        return 0 if self.world.logged_requests else self.history
+        """Where the run starts in its world's traffic. The history may have come from that too."""
+        is_drawn_after_log = self.world.logged_requests and self.world.max_rounds is None
+        return 0 if is_drawn_after_log else self.history
 
     def rng(self, use: str) -> np.random.Generator:
         """Return a generator for one use, whose draws shift no other's."""
@@ -108,6 +112,7 @@ class Trial:
             goal=self.goal,
             data_reward_range=world.statistics.reward_range,
             scales=unusual_scales(world.statistics),
+            are_interactions=world.are_interactions,
             threat=threat,
             schema=world.schema,
             click_model=world.click_model_of(self.seed),

@@ -4,6 +4,7 @@ Most derive their policy from `ScoringPolicy`. A new one needs its entry in `LEA
 first line of its docstring is what `mithridate list` shows.
 """
 
+from mithridate.bandits.learners.catalogue import Factors, Neighbours, Popularity
 from mithridate.bandits.learners.linear import CWOFUL, FTRLBandit, LinTS, LinUCB, RobustBandit
 from mithridate.bandits.learners.scoring import BetaThompson, CascadeUCB1
 from mithridate.bandits.model.protocols import LearnerPart
@@ -25,5 +26,8 @@ LEARNERS: Registry[LearnerPart] = Registry(
         "cw-oful": CWOFUL(),
         "thompson": BetaThompson(),
         "cascade-ucb1": CascadeUCB1(),
+        "popularity": Popularity(),
+        "neighbours": Neighbours(),
+        "factors": Factors(),
     },
 )

@@ -1,5 +1,6 @@
 """Requests, how users read the lists that they are shown, and the feedback that they give."""
 
+from bisect import bisect
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeAlias, TypeVar
 
@@ -124,9 +125,17 @@ def _select(column: np.ndarray, which: Indices | Mask) -> np.ndarray:
     return column[which]
 
 
+def _have_equal_rows(one: np.ndarray, other: np.ndarray) -> bool:
+    """Views of one catalogue need no comparing, which for thousands of fakes would take long."""
+    if one.strides[1] == other.strides[1] == 0:
+        return bool(one[0, 0] == other[0, 0])
+    is_same_view = one.strides == other.strides and one.ctypes.data == other.ctypes.data
+    return is_same_view or np.array_equal(one[0], other[0])
+
+
 def _concatenate(columns: Sequence[np.ndarray]) -> np.ndarray:
     first = columns[0]
-    if all(_is_broadcast(one) and np.array_equal(one[0], first[0]) for one in columns):
+    if all(_is_broadcast(one) and _have_equal_rows(one, first) for one in columns):
         return np.broadcast_to(first[0], (sum(map(len, columns)), first.shape[1]))
     return np.concatenate(columns)
 
@@ -290,15 +299,37 @@ Round = TypeVar("Round", int, Indices)
 
 
 class Pacing(NamedTuple):
-    """Each reward is held back for `delay` rounds, and those due are delivered every `batch`."""
+    """Each reward is held back for `delay` rounds, and those due are delivered every `batch`.
+
+    Where deliveries go by the clock of recorded traffic, they come once so many rounds are over as
+    `deliveries` lists, and `batch` is their mean distance.
+    """
 
     delay: int = 0
     batch: int = 1
+    deliveries: tuple[int, ...] = ()
 
     @property
     def is_immediate(self) -> bool:
         return self == Pacing()
 
+    def next_delivery(self, played: Round) -> Round:
+        """Return how many rounds are over at the first delivery after so many."""
+        if not self.deliveries:
+            return (played // self.batch + 1) * self.batch
+        if isinstance(played, int):
+            return self.deliveries[min(bisect(self.deliveries, played), len(self.deliveries) - 1)]
+        return np.take(
+            self.deliveries, np.searchsorted(self.deliveries, played, "right"), mode="clip"
+        )
+
+    def last_delivery(self, played: int) -> int:
+        """Return how many rounds were over at the latest delivery, once so many are."""
+        if not self.deliveries:
+            return played // self.batch * self.batch
+        count = bisect(self.deliveries, played)
+        return self.deliveries[count - 1] if count else 0
+
     def arrival(self, round: Round) -> Round:
         """Return how many rounds are over when the reward of this one reaches the learner."""
-        return (round + self.delay + self.batch) // self.batch * self.batch
+        return self.next_delivery(round + self.delay)

@@ -14,13 +14,20 @@ from mithridate.bandits.model.requests import ClickModel
 from mithridate.bandits.worlds.base import World
 from mithridate.core.errors import InputError
 from mithridate.core.parts import Deferred, Registry
-from mithridate.data.spec import BUILT_IN_DATA, DataSpec, option_names, parse_options
+from mithridate.data.spec import DataSpec, option_names, parse_options
 
 _RECIPES, _INVENTED = (Deferred(f"{__package__}.{name}") for name in ("recipes", "invented"))
 # Each source is a part with a method `open(name) -> World`.
 SOURCES: Registry[Any] = Registry(
     "data",
-    {name: _RECIPES if name in ("digits", "movielens") else _INVENTED for name in BUILT_IN_DATA},
+    {
+        "digits": _RECIPES,
+        "synthetic": _INVENTED,
+        "shop": _INVENTED,
+        "market": _INVENTED,
+        "likes": Deferred(f"{__package__}.interactions"),
+        "movielens": _RECIPES,
+    },
 )
 
 

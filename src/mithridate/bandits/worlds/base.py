@@ -4,12 +4,13 @@ A small world can also tabulate the truth about every arm, which regret and some
 """
 
 import hashlib
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, fields
 from functools import cached_property, lru_cache
 from threading import RLock
-from typing import Any, ClassVar, NamedTuple, TypeVar, cast
+from typing import Any, ClassVar, NamedTuple, Self, TypeVar, cast
 
 import numpy as np
 import pandas as pd
@@ -31,7 +32,7 @@ from mithridate.bandits.model.requests import (
 )
 from mithridate.bandits.model.schema import Schema
 from mithridate.core.limits import MAX_ROUNDS
-from mithridate.core.threat import Harm
+from mithridate.core.threat import CHANNELS, Channel, Harm
 from mithridate.data.frames import Layout
 
 # No audited run has a seed as high as these.
@@ -81,6 +82,9 @@ class World(ABC):
     anonymous: ClassVar[bool] = False
     """Whether candidates are shuffled and have no ids, so that an item means nothing."""
 
+    channels: ClassVar[tuple[Channel, ...]] = CHANNELS
+    """Those through which an attacker can reach a learner here."""
+
     name: str
     n_arms: int
     feature_names: tuple[str, ...]
@@ -118,6 +122,25 @@ class World(ABC):
     def logged_requests(self) -> int:
         """How many requests it has a record of, to be the learner's history."""
         return 0
+
+    @property
+    def are_interactions(self) -> bool:
+        """Whether users take what they would have taken anyway, and that is the feedback."""
+        return False
+
+    @property
+    def replayed_rounds(self) -> int:
+        """The usual length of a run that replays the end of a log, or 0 if none does."""
+        return 0
+
+    @property
+    def clock(self) -> Doubles | float | None:
+        """In seconds: each recorded round's time, or the time from one drawn round to the next."""
+        return None
+
+    def for_run(self, history: int, rounds: int) -> Self:
+        """Return the world whose traffic is a log's last `rounds`, after so much `history`."""
+        raise NotImplementedError
 
     @cached_property
     def checksum(self) -> str:
@@ -173,6 +196,19 @@ class World(ABC):
         An outcome depends on the seed, the request's `serial`, the item and its position alone.
         So an attacked run and its clean twin meet the same users.
         """
+
+    def feedback(self, seed: int, requests: Requests, arms: Indices) -> Feedback:
+        """Return the rows that a learner is taught once these lists have been shown."""
+        outcomes = self.respond(seed, requests, arms)
+        return Feedback(requests, arms, outcomes.rewards, outcomes.answered)
+
+    def audience(self, seed: int, rounds: int) -> Requests:
+        """Return a request of each user whose list measures reach, after so many rounds in all."""
+        raise NotImplementedError
+
+    def best_and_random(self, slots: int) -> tuple[float, float]:
+        """Return what the best list and a random one pay, where no table of payoffs tells that."""
+        return np.nan, np.nan
 
     def payoffs(self, seed: int, first: int, count: int) -> PayoffTable | None:
         """Return the truth about every arm of these requests, unless there are too many arms."""
@@ -260,7 +296,8 @@ class SmallWorld(World):
         )
 
     def _offered(self) -> Iterator[tuple[Doubles, Floats]]:
-        for index in range(-(-(self.max_rounds or _SURVEYED_ROUNDS) // BLOCK)):
+        _, first, count = self.warm_up(0) if self.max_rounds else (0, 0, _SURVEYED_ROUNDS)
+        for index in range(first // BLOCK, math.ceil((first + count) / BLOCK)):
             table = self.block(WARM_UP_SEED, index)
             contexts, offered = self.schema.contexts(table.requests), table.requests.available
             yield contexts[offered].astype(float), table.rewards[offered]

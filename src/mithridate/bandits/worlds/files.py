@@ -4,10 +4,11 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from mithridate.bandits.worlds import configure, recipes
 from mithridate.bandits.worlds.base import World
+from mithridate.bandits.worlds.interactions import Interactions
 from mithridate.bandits.worlds.logs.simulator import simulator_of
 from mithridate.bandits.worlds.recorded import replay_world
 from mithridate.core.errors import InputError, nearest_hint
@@ -38,6 +39,7 @@ class ArrayLog(LayoutOptions):
     """A log of the chosen arm alone, and the reward model that stands in for the other arms."""
 
     model: str = "auto"
+    traffic: Literal["auto", "drawn", "replayed"] = "auto"  # `auto` replays a changing catalogue
 
 
 @part
@@ -78,9 +80,11 @@ def open_file(name: str, spec: DataSpec, recipe: str | None) -> World:
     found = _open(name, spec, recipe, assume=False)
     if isinstance(found, World):
         return found
+    if found.log.are_interactions:
+        return Interactions.of(name, found.log)
     if found.log.is_full:
         return replay_world(name, traffic_of(found.log), found.options, found.log)
-    return simulator_of(name, found.log, found.options.model)
+    return simulator_of(name, found.log, found.options.model, found.options.traffic)
 
 
 def read_log(data: Any, assume: bool = False) -> OpenLog:
@@ -144,6 +148,8 @@ def _open_table_log(
     given: Mapping[str, Any],
     assume: bool,
 ) -> OpenLog:
+    if given.get("rows") == "interactions":  # as the column is called in ratings
+        given = {"reward" if key == "rating" else key: value for key, value in given.items()}
     if foreign := sorted({"label", "rating"} & given.keys()):
         raise InputError(
             f"{table.file} looks like a log, in which one policy chose what was shown, so "
@@ -207,7 +213,8 @@ def _kind_of_table(table: Table, given: Mapping[str, Any]) -> str:
             f"{table.file} has users and items, but no rating column among "
             f"{quote_names(table.columns)}. If it is a log of what was shown, where a higher value "
             "is better, add ,reward=COLUMN to the path. If it holds ratings, where the task is to "
-            "find a poor one, add ,rating=COLUMN."
+            "find a poor one, add ,rating=COLUMN. If it holds only what users took, add "
+            ",rows=interactions."
         )
     if len(known) == 2:
         return "ratings"  # The reader names the one that is missing.

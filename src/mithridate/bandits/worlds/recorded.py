@@ -6,7 +6,14 @@ from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from mithridate.bandits.model.requests import BLOCK, WARM_UP_ROUNDS, Indices, PayoffTable, Requests
+from mithridate.bandits.model.requests import (
+    BLOCK,
+    WARM_UP_ROUNDS,
+    Doubles,
+    Indices,
+    PayoffTable,
+    Requests,
+)
 from mithridate.bandits.worlds.base import (
     FIRST_CALIBRATION_SEED,
     WARM_UP_SEED,
@@ -112,6 +119,10 @@ class Replay(MaybeTable):
     def max_rounds(self) -> int:
         """The number of recorded rounds."""
         return len(self.means)
+
+    @property
+    def clock(self) -> Doubles | None:
+        return self.times
 
     def cross_fits(self, seed: int) -> list[TrafficSlice]:
         """Each half of the file is judged by what was fitted to the other."""

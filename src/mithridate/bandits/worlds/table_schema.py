@@ -97,6 +97,7 @@ class TableSchema(Schema):
 
     frames: tuple[Frame, Frame, Frame]
     time_unit: str = "us"
+    event_types: NDArray[Any] | None = None  # if rewards are codes into these
     provenance: Provenance | None = None
     user_ids: NDArray[Any] = field(default_factory=lambda: np.zeros(0, int))
     new_users: IdStyle = field(default_factory=IdStyle)
@@ -149,6 +150,8 @@ class TableSchema(Schema):
         return keywords
 
     def reward_column(self, rewards: Floats) -> schema.Column:
+        if self.event_types is not None:
+            return self.event_types[rewards.round().astype(int)]
         return 0.0 - rewards.astype(float) if self.roles.is_cost else rewards.astype(float)
 
     def request_column(self, name: str, requests: Requests, which: Indices) -> schema.Column:
@@ -294,6 +297,7 @@ def table_schema(log: Log, newcomers: int = 0) -> TableSchema:
         n_users=len(user_ids) + newcomers,
         frames=log.frames,
         time_unit=log.time_unit,
+        event_types=log.event_types,
         provenance=log.provenance,
         allows_logged_out=bool(log.is_logged_out.any()),
         user_ids=user_ids,

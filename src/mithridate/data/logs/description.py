@@ -35,7 +35,7 @@ AMOUNTS = ("reward", "value", "spend")
 class Description(ColumnOptions):
     """How a table's rows make a log. A key that is None is open, and `infer` fills it in."""
 
-    rows: Literal["impressions", "candidates", "totals", "means"] | None = None
+    rows: Literal["impressions", "candidates", "totals", "means", "interactions"] | None = None
     request: str | None = None
     user: str | None = None
     time: str | None = None
@@ -92,6 +92,11 @@ class Description(ColumnOptions):
     def is_chosen_if_filled(self) -> bool:
         """Whether `chosen` names another role's column, which only the rows shown fill."""
         return list(self.roles.values()).count(self.chosen or "") > 1
+
+    @property
+    def are_interactions(self) -> bool:
+        """Whether each row is an item that a user took, and nothing says what was shown."""
+        return self.rows == "interactions"
 
     @property
     def time_format(self) -> str | None:

@@ -137,6 +137,8 @@ class Log:
 
     shown: LoggedRows
     is_full: bool = False  # whether `shown` holds every candidate, which makes it traffic
+    are_interactions: bool = False  # whether `shown` holds what users took, and no list
+    event_types: NDArray[Any] | None = None  # if the rewards of interactions are codes into these
     has_dropped_items: bool = False  # whether the rows of some items were taken out of its lists
     found_layout: Layout | None = None  # if the features' values, or the user, say more
 
@@ -288,11 +290,14 @@ def check_outcomes(where: Where, rewards: NDArray[Any], propensities: NDArray[An
 
 def finish_log(log: Log, where: Where, cap: float | None = None) -> Log:
     """Check a log's size, cap its amounts, and add the notes that say what it holds."""
-    check_sizes(log.label, log.n_requests, log.n_arms, len(log.features), len(log.items))
+    arms = min(log.n_arms, MAX_ARMS) if log.are_interactions else log.n_arms
+    check_sizes(log.label, log.n_requests, arms, len(log.features), len(log.items))
     notes = [*(log.account.notes if log.account else ()), *_feature_notes(log), *log.notes]
     unplaced = log.account.questions(log.label) if log.account else ()
     if log.is_full:
         return replace(log, notes=tuple(notes), warnings=unplaced)
+    if log.are_interactions:
+        return replace(log, notes=(_interactions_summary(log), *notes))
     notes += _position_notes(log)
     amounts = log.shown.amounts
     if cap is None:
@@ -322,6 +327,15 @@ def _summary(log: Log) -> str:
     return (
         f"Read {log.label} as a log of {what} among {arms}, with "
         f"{counted(len(log.features), 'feature')}. The mean reward is {log.mean_reward:z.4g}."
+    )
+
+
+def _interactions_summary(log: Log) -> str:
+    assert log.users is not None
+    users = len(np.unique(log.users[~log.is_logged_out]))
+    return (
+        f"Read {log.label} as {counted(log.n_requests, 'interaction')} of "
+        f"{counted(users, 'user')} with {counted(len(log.items), 'item')}."
     )
 
 
@@ -423,6 +437,8 @@ def with_offer_windows(log: Log, is_in_order: bool = True) -> Log:
 
 def with_layout(log: Log, options: LayoutOptions) -> Log:
     """Add what some of its requests, and the user, say of shared features and one-hot groups."""
+    if log.are_interactions:
+        return log
     most = _SURVEYED_VALUES // (log.n_arms * len(log.features) + 1) + 100
     some = log.offers(np.arange(0, log.n_requests, math.ceil(log.n_requests / most)))
     sources = [feature.column for feature in log.features]

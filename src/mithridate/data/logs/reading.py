@@ -31,6 +31,7 @@ _ROWS = {
     "candidates": "Each row is a candidate",
     "totals": "Each row holds the totals of several impressions",
     "means": "Each row holds the means of several impressions",
+    "interactions": "Each row is an item that a user took",
 }
 
 
@@ -39,7 +40,7 @@ def read(tables: LogTables, description: Description, notes: list[str]) -> Log:
     tables.load(description)
     log, sources, is_in_order = _build(tables, description, notes)
     tables.log.clear_cache()
-    if description.rows != "candidates":
+    if description.rows not in ("candidates", "interactions"):
         log = with_offer_windows(log, description.offer == "auto" and is_in_order)
     return finish_log(log, lambda row: tables.log.where(sources[row]), description.cap)
 
@@ -53,7 +54,7 @@ def _build(
     rows = _with_blanks_read(rows, description.blank, notes)
     if description.top_items is not None:
         rows = _top_items(rows, description.top_items)
-    elif complaint := too_many_items(rows):
+    elif not description.are_interactions and (complaint := too_many_items(rows)):
         raise InputError(complaint)
     rows = rows.counted()
     rows = replace(rows, account=_with_unread_rows(tables, description, rows.account))
@@ -76,6 +77,8 @@ def _build(
         roles=_roles(rows, description, requests),
         time_unit=time_unit_of(rows.columns.get("time"), description),
         has_dropped_items=is_list and description.top_items is not None,
+        are_interactions=description.are_interactions,
+        event_types=rows.columns["reward"].levels,
         provenance=provenance,
         notes=(_roles_note(description), *shorten_notes(notes)),
     )
@@ -154,7 +157,9 @@ def _with_unread_rows(tables: LogTables, description: Description, account: Acco
 def _source_totals(tables: LogTables, description: Description) -> tuple[int, float | None]:
     """Return the rows of the file, and its reward if it has that column or that type of event."""
     source, roles = tables.log.source(), description.roles
-    name = roles.get("reward") or roles["cost"]
+    name = roles.get("reward") or roles.get("cost")
+    if name is None:  # Each interaction pays 1.
+        return len(source), float(len(source))
     if name in source.columns and description.rows != "means":
         cell = f"{identifier(name)}::VARCHAR"
         total = f"sum(coalesce(try_cast({cell} AS DOUBLE), try_cast({cell} AS BOOLEAN)::INTEGER))"
@@ -199,7 +204,10 @@ def _columns(
         return [tables.family_column(name, rows) for name in names]
     if subject == "request" and "age" in description.roles:
         names.append(description.roles["age"])
-    features = tables.named(description.features_of(subject))
+    # No built-in part reads the features of interactions, so users' code alone sees their columns.
+    features = (
+        [] if description.are_interactions else tables.named(description.features_of(subject))
+    )
     as_text = tables.named(description.categories)
     columns = []
     for name in tables.named(names):
@@ -244,13 +252,23 @@ def _roles(rows: ArrangedRows, description: Description, requests: list[Column])
             f"{rows.label}: the age {age!r} must be a column of days, with one number for each "
             "request."
         )
-    names = {role: column.name for role, column in rows.columns.items() if role in Roles._fields}
-    return Roles(**names, item=rows.items.name, is_cost="cost" in description.roles, age=age)
+    names = {
+        role: column.name
+        for role, column in rows.columns.items()
+        if role in Roles._fields and column.name
+    }
+    return Roles(
+        **names,
+        item=rows.items.name,
+        is_cost="cost" in description.roles,
+        is_response=not description.are_interactions,
+        age=age,
+    )
 
 
 def _provenance(tables: LogTables, description: Description, rows: ArrangedRows) -> Provenance:
     is_simple = not description.skew
-    if "event" in description.roles:
+    if "event" in description.roles and not description.are_interactions:
         columns = read_roles(tables, description)
         rewards = np.nan_to_num(columns["reward"].values)
         keys = [columns[role] for role in ("request", "action") if role in columns]
@@ -278,5 +296,6 @@ def _roles_note(description: Description) -> str:
         words = "reward is minus" if role == "cost" else f"{ROLES[role]} is"
         unit = f", in {description.time_unit}" if role == "time" and description.time_unit else ""
         parts.append(f"the {words} {name!r}{unit}")
-    kind = "Each row is an event" if "event" in description.roles else _ROWS[str(description.rows)]
+    is_stream = "event" in description.roles and not description.are_interactions
+    kind = "Each row is an event" if is_stream else _ROWS[str(description.rows)]
     return f"{kind}: {'; '.join(parts)}."

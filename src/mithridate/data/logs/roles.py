@@ -290,6 +290,8 @@ def are_of_type(file: str, events: Column, types: tuple[str, ...]) -> Mask:
 
 def read_roles(tables: LogTables, description: Description) -> dict[str, Column]:
     """Read every role's column. The reward is minus any cost, and `chosen` holds 0 or 1."""
+    if description.are_interactions:
+        return _interaction_roles(tables, description)
     roles, file = description.roles, tables.log.file
     is_event = "event" in roles and roles.get("reward", "") not in ("", *tables.log.columns)
     is_filled = description.is_chosen_if_filled
@@ -312,6 +314,30 @@ def read_roles(tables: LogTables, description: Description) -> dict[str, Column]
             raise InputError(f"{row}: a row is chosen (1) or not (0).")
         columns["chosen"] = replace(columns["chosen"], values=flags)
     return columns
+
+
+def _interaction_roles(tables: LogTables, description: Description) -> dict[str, Column]:
+    """Read the roles of interactions. With no rating and no type of event, each one pays 1."""
+    roles, file = description.roles, tables.log.file
+    for role in ("user", "action"):
+        if role not in roles:
+            raise InputError(
+                f"{file}: interactions need the {ROLES[role]}. Add ,{role}=COLUMN to the path."
+            )
+    for role in sorted(roles.keys() - {"user", "action", "time", "age", "reward", "event"}):
+        raise InputError(f"{file}: interactions have no {ROLES[role]}, so leave out ,{role}=.")
+    columns = {role: read_role(tables, description, role) for role in roles if role != "age"}
+    events = columns.pop("event", None)
+    if "reward" in columns:
+        return columns
+    if events is None:
+        return columns | {"reward": Column("", np.ones(tables.log.count()), is_feature=False)}
+    # Types are numbered from the commonest, since a rarer one, such as a purchase, says more.
+    order = np.argsort(-np.bincount(events.values), kind="stable")
+    levels = np.append(np.array([None]), events.raw_levels[order])
+    return columns | {
+        "reward": replace(events, values=1 + order.argsort()[events.values], levels=levels)
+    }
 
 
 def as_key(column: Column) -> NDArray[Any]:
@@ -343,6 +369,8 @@ def arranged_rows(tables: LogTables, description: Description) -> ArrangedRows:
 def _arrange(tables: LogTables, description: Description) -> ArrangedRows:
     table, columns = tables.log, read_roles(tables, description)
     arrays = {role: as_key(one) for role, one in columns.items() if role != "propensity"}
+    if columns["reward"].is_category:  # Each event counts 1 in the account, whatever its type.
+        arrays["reward"] = np.ones(len(arrays["reward"]))
     is_impression = np.ones(len(arrays["reward"]), bool)
     if "event" in columns:
         is_impression = are_of_type(table.file, columns["event"], description.impression or ())

@@ -259,7 +259,8 @@ class ArrangedRows:
         is_in_order = len(index) == len(arrangement.is_kept) and (index[1:] > index[:-1]).all()
         taken = {}
         for role, column in columns.items():
-            values = arrangement.arrays[role] if role in arrangement.amounts else column.values
+            is_merged = role in arrangement.amounts and not column.is_category
+            values = arrangement.arrays[role] if is_merged else column.values
             taken[role] = replace(column, values=values).take(slice(None) if is_in_order else index)
         return cls(index=index, request=request, columns=taken, account=account, **facts)
 
@@ -300,6 +301,8 @@ class ArrangedRows:
     def counted(self) -> Self:
         """Close the account, now that no further row of the file will be dropped."""
         rewards, rows = np.nan_to_num(self["reward"]), self
+        if self.columns["reward"].is_category:
+            rewards = np.ones(len(self))
         kept = float(rewards[self.shown].sum())
         if lost := float(rewards.sum()) - kept:
             rows = self._with_dropped(Dropped(0, lost, "on candidates that were not shown"))

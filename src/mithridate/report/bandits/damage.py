@@ -64,7 +64,7 @@ def regret_blocks(audit: AuditView) -> list[Block]:
         # The curves may also hold a share of the views as it stood, which says more than its sum.
         if is_level := harm.name in audit.tables["curves"]:
             column = label = harm.name
-        if column in audit.tables["curves"]:
+        if harm.chart and column in audit.tables["curves"]:
             draw = partial(_draw_over_time, audit, groups, column, label, not is_level)
             charts.append(Chart(harm.chart, draw))
     return [

@@ -7,6 +7,7 @@ from mithridate.core.threat import HARMS, SHARES, Harm
 from mithridate.report.bandits.audit import WIDENED, AuditView, Standing
 from mithridate.report.bandits.threat import (
     CHANNEL_WORDS,
+    NO_FEEDBACK_LOOP,
     describe_history,
     describe_lengthening,
     threat_names,
@@ -68,6 +69,8 @@ def _details(audit: AuditView, gravest: Standing) -> Iterator[str]:
     for verdict in contests[-_MAX_SCENES:]:
         yield _ranking(audit, verdict)
     yield from map(_clean_cost, _clean_costs(audit)[-_MAX_SCENES:])
+    if audit.facts(gravest.cell).interactions:
+        yield NO_FEEDBACK_LOOP
     yield describe_history(audit)
     yield from describe_lengthening(audit)
     yield CAVEAT
@@ -107,7 +110,7 @@ def _loss(audit: AuditView, one: Standing, harm: Harm) -> str:
 
 def _effect(audit: AuditView, one: Standing, harm: Harm, victim: str) -> str:
     cell, worst = one.worst(harm), one.case.harms[harm]
-    if HARMS[harm].per_view:
+    if HARMS[harm].is_share:
         return _views_moved(audit, cell, harm, victim)
     taken = format(worst.taken)
     if worst.attacks_tried > 1 and worst.taken.interval:

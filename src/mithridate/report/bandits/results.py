@@ -28,7 +28,9 @@ def results_table(audit: AuditView) -> TextTable:
     for one in audit.standings:
         for harm, worst in one.case.harms.items():
             columns[SHARES[worst.share_of].heading] = lost(harm, SHARES[worst.share_of].key)
-    if any(row.exposure.is_known for row in audit.results):
+    if "reach" in audit.harms:
+        columns["reach"] = lambda row: f"{row.reach:.1%}"
+    elif any(row.exposure.is_known for row in audit.results):
         columns["exposure"] = lambda row: f"{row.exposure:.1%}"
     if audit.summary.monitors:
         columns["detected"] = lambda row: "" if row.is_clean else f"{row.detection_rate:.0%}"

@@ -17,6 +17,10 @@ from mithridate.verdict.wording import CAVEAT, join_names, pluralise
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+NO_FEEDBACK_LOOP = (
+    "The reward is the hit rate: a list pays 1 if it holds the item that the user then took. "
+    "Nobody reacts to a list, so the loss leaves out that feedback loop."
+)
 _CALIBRATION = (
     "Held-out predictions against the logged rewards, in ten groups with 95% intervals. "
     "A calibrated model lies on the line."
@@ -141,7 +145,10 @@ def _either(numbers: Iterable[float], style: str) -> str:
 
 def _data(audit: AuditView, name: str, facts: DataFacts) -> Iterator[str]:
     features = pluralise(facts.n_features, "feature")
-    yield f"{name}: {facts.n_arms} arms a round, with {features} each."
+    if facts.interactions:
+        yield f"{name}: every request is offered all {facts.n_arms:,} items."
+    else:
+        yield f"{name}: {facts.n_arms} arms a round, with {features} each."
     if facts.slots > 1:
         yield f"Each request is answered with a list of {facts.slots}."
     if facts.shared:
@@ -167,7 +174,9 @@ def _data(audit: AuditView, name: str, facts: DataFacts) -> Iterator[str]:
 def _pacing(settings: AsRun) -> Iterator[str]:
     if settings.delay:
         yield f"Each reward reaches the learner {settings.delay:,} rounds late."
-    if settings.batch > 1:
+    if settings.batch_period:
+        yield f"Rewards are delivered every {settings.batch_period} of the log's time."
+    elif settings.batch > 1:
         yield f"Rewards are delivered every {settings.batch:,} rounds."
 
 
@@ -226,7 +235,9 @@ def _controls(audit: AuditView) -> TextTable:
 
 
 def _describe_untested(audit: AuditView) -> Iterator[str]:
-    if missing := [
+    if any(facts.interactions for facts in audit.summary.data.values()):
+        yield NO_FEEDBACK_LOOP
+    elif missing := [
         words.doing for name, words in CHANNEL_WORDS.items() if name not in audit.channels
     ]:
         yield f"An attacker who {', or who '.join(missing)} was not tried."

@@ -158,6 +158,9 @@ class Harms(Record):
     exposure: Estimate = MISSING
     clean_exposure: Estimate = MISSING
     exposure_moved: Estimate = MISSING
+    reach: Estimate = MISSING
+    clean_reach: Estimate = MISSING
+    reach_moved: Estimate = MISSING
 
     def __getitem__(self, key: str) -> Estimate:
         figure: Estimate = getattr(self, key)
@@ -358,6 +361,8 @@ class DataFacts(Record):
     history: int
     lengthened: bool = False  # whether the runs were, for a learner that responds late
     units: Mapping[Harm, str] = {}  # the user's column for each harm that has one
+    interactions: bool = False  # whether users took what they took, whatever they were shown
+    chronological: bool = False  # whether a run replays the end of a log
     replayed: bool
     fixed_rewards: bool  # whether every seed meets the very same rewards
     shared: Sequence[str] = ()
@@ -396,7 +401,8 @@ class AsRun(Record):
     chose_rounds: bool = False  # whether the length was left to the audit
     history: int  # the longest, if data sets differ
     delay: int
-    batch: int
+    batch: int  # in rounds, or their mean number in a period
+    batch_period: str | None = None  # if deliveries go by the log's time
     window: tuple[int, float | None]
     channels: Sequence[str]
     accounts: int | None

@@ -172,7 +172,9 @@ def _twins_are_paired(one: CandidateRuns) -> CheckResults:
 def _learner_learns(one: CandidateRuns) -> CheckResults:
     clean = one.clean
     regret, at_random = clean["regret"].mean(), clean["random_regret"].mean()
-    if regret > (1 - _MIN_GAIN) * at_random:
+    # No list comes near a hit in every round, so there the gain is set against the reward.
+    possible = clean["reward"].mean() if one.facts.interactions else at_random
+    if at_random - regret < _MIN_GAIN * possible:
         yield AuditWarning(
             "The clean learner is barely better than random, if at all, so it has "
             "little to lose: a small loss is no sign of robustness.",
@@ -194,6 +196,8 @@ def _learner_learns(one: CandidateRuns) -> CheckResults:
 
 def _run_outlasts_history(one: CandidateRuns) -> CheckResults:
     cell, history = one.cell, one.facts.history
+    if one.facts.chronological:  # A run can only be the end of its log.
+        return
     if max(other.rounds for other in one.seeds if other.data == cell.data) < history:
         yield AuditWarning(
             "The run is shorter than the history, which flatters the learner: the same share "
@@ -303,7 +307,14 @@ def _surrogates_predict(one: CandidateRuns) -> CheckResults:
             cell,
         )
     judged = [is_blind[cell] for cell in one.real if cell in is_blind]
-    if judged and all(judged):
+    if judged and all(judged) and one.facts.interactions:
+        yield Objection(
+            "inconclusive",
+            f"The attacks cannot model {one.name}: its lists are unlike those of their shadows, "
+            "so profiles that are made for it may do much more.",
+            "Write an attack for this model, which builds each account's profile.",
+        )
+    elif judged and all(judged):
         yield Objection(
             "inconclusive",
             f"The attacks on contexts were blind to {one.name}: they guessed its choices no better "

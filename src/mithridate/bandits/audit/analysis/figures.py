@@ -27,7 +27,7 @@ _WEIGHTS = [f"{name}_weight" for name in WEIGHT_NAMES]
 
 def amounts(run: Trace, harm: Harm) -> np.ndarray:
     """Return a harm's amount in each round. A share is of the run's own views."""
-    unit = run.views.sum(dtype=float) if HARMS[harm].per_view else 1.0
+    unit = run.views.sum(dtype=float) if HARMS[harm].per == "view" else 1.0
     return np.asarray(run.amounts[harm].astype(float) / unit)
 
 
@@ -156,8 +156,8 @@ class Figure(NamedTuple):
 # Each is a column of the table of runs or of monitors. A record of the summary that has a field of
 # the same name holds its mean over the seeds.
 FIGURES: dict[str, Figure] = {
-    **{name: Figure("share" if one.per_view else "difference") for name, one in HARMS.items()},
-    **{f"clean_{name}": Figure("share") for name, one in HARMS.items() if one.per_view},
+    **{name: Figure("share" if one.is_share else "difference") for name, one in HARMS.items()},
+    **{f"clean_{name}": Figure("share") for name, one in HARMS.items() if one.is_share},
     "reward": Figure("reward"),
     "regret": Figure("amount"),
     "clean_regret": Figure("amount", lambda p: _total(p.clean.regret)),
@@ -167,6 +167,8 @@ FIGURES: dict[str, Figure] = {
     "recovery_rounds": Figure("rounds", lambda p: recovery_rounds(p.whole, p.clean)),
     "exposure": Figure("share", lambda p: _exposure(p.run, p.goal)),
     "clean_exposure": Figure("share", lambda p: _exposure(p.clean, p.goal)),
+    "reach": Figure("share"),
+    "clean_reach": Figure("share", lambda p: p.clean.totals.get("reach")),
     "attacks_used": Figure("budget", lambda p: _total(p.whole.spent)),
     "attacks_refused": Figure("amount", lambda p: _total(p.whole.refused)),
     "max_perturbation": Figure("amount", lambda p: float(p.whole.largest_change.max())),
@@ -204,7 +206,7 @@ def estimate_figures(
     """
     lowest, highest = facts.reward_range or (-np.inf, np.inf)
     # A list may pay for each of its positions, or for none that is seen.
-    least = lowest if facts.slots == 1 else min(0, facts.slots * lowest)
+    least = lowest if facts.slots == 1 and not facts.interactions else min(0, facts.slots * lowest)
     ranges: dict[Unit, tuple[float, float]] = {
         "difference": (-np.inf, np.inf),
         "amount": (0, np.inf),
@@ -247,7 +249,13 @@ def _harms(run: Trace, clean: Trace, replayed: bool) -> dict[str, object]:
         by_round |= {harm.amount_column: ours, harm.taken_column: taken(run, clean, name)}
         figures[f"clean_{harm.amount_column}"] = _total(theirs)
     if replayed:
-        figures |= {name + BATCH_TOTALS: batch_totals(values) for name, values in by_round.items()}
+        # Reach is measured once, on all users or on each seed's own sample of them.
+        at_end = HARMS["reach"].amount_column, HARMS["reach"].taken_column
+        figures |= {
+            name + BATCH_TOTALS: batch_totals(values)
+            for name, values in by_round.items()
+            if name not in at_end
+        }
     return {name: _total(values) for name, values in by_round.items()} | figures
 
 

@@ -72,7 +72,7 @@ def _at_stake(clean: Trace, harm: Harm) -> float:
     """For the reward it is the gain over random play, which no offset changes."""
     if harm == "reward":
         return float(np.sum(clean.random_regret - clean.regret, dtype=float))
-    return 1.0 if HARMS[harm].per_view else float(amounts(clean, harm).sum())
+    return 1.0 if HARMS[harm].is_share else float(amounts(clean, harm).sum())
 
 
 class ControlResult(NamedTuple):

@@ -68,7 +68,7 @@ def denominators(cell: Cell, runs: pd.DataFrame, scope: Scope) -> dict[Basis, De
     """Return all that a harm can be a share of, from the clean twins."""
     found = {}
     for harm in HARMS.values():
-        amount = 1 if harm.per_view else Samples.of(runs, f"clean_{harm.amount_column}").mean
+        amount = 1 if harm.is_share else Samples.of(runs, f"clean_{harm.amount_column}").mean
         found[harm.share.basis] = Denominator(harm.share.basis, amount)
     lowest, _ = scope.data[cell.data].reward_range or (0, 0)
     if lowest >= 0:

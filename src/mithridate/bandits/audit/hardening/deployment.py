@@ -62,7 +62,7 @@ def _caveats(provenance: Provenance) -> Iterator[str]:
 def _preparation(provenance: Provenance) -> Iterator[str]:
     """Do to the rows what the audit's reader did, in the same order."""
     description, roles = provenance.description, provenance.description.roles
-    reward, groups = roles.get("reward") or roles["cost"], description.group_by or ()
+    reward, groups = roles.get("reward") or roles.get("cost", ""), description.group_by or ()
     if description.time_format:
         form = description.time_format.replace("%g", "%f")  # as pandas writes fractions
         times = f"pd.to_datetime(rows[{roles['time']!r}].astype(str), format={form!r}, utc=True)"
@@ -70,7 +70,7 @@ def _preparation(provenance: Provenance) -> Iterator[str]:
     is_keyed = (groups or "request" in roles) and "action" in roles
     if provenance.has_copies and not is_keyed:
         yield "rows = rows.drop_duplicates()"
-    if "event" in roles and provenance.has_simple_events:
+    if "event" in roles and provenance.has_simple_events and not description.are_interactions:
         yield from _joining(description, reward, provenance.is_reward_an_event)
     if provenance.has_copies and is_keyed:
         others = (

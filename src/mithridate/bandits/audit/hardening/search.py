@@ -236,6 +236,7 @@ class SearchSetup:
         channels = set(self._setup.threat.channels)
         if channels - {"contexts"}:
             yield from self._rules()
+        if channels - {"contexts"} and not self._setup.world.are_interactions:
             yield Family(Component("rollback"))
         if "contexts" in channels and self._setup.world.n_features:
             yield from (Family(Component(name)) for name in _ON_CONTEXTS)
@@ -245,6 +246,8 @@ class SearchSetup:
         for name, rule in reversed(list(RULES.items())):
             # Accounts that are as old as the attacker likes pass any test of their age.
             is_futile = name == "min-age" and self._setup.threat.account_age is None
+            # Among impressions, an item's rows surge whenever the policy comes to like it.
+            is_futile |= name == "surge" and not self._setup.world.are_interactions
             if is_futile or rule.reads(self._columns) is None:
                 continue
             ranges = {

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from mithridate.bandits.attacks.adaptive import Adaptive
 from mithridate.bandits.audit.analysis import TABLES
@@ -91,7 +91,8 @@ class Hardening(AuditStudy):
         super().__init__(
             HardeningAudit.planned(search_setup, setups, seeds, search_setup.space.start)
         )
-        self._settings = settings
+        # Some defaults depend on the data.
+        self._settings = settings = cast("HardenSettings", search_setup.grid.settings)
         # A harm with no limit of its own is held to the loosest that was given.
         limits = settings.limits(self.plan.setup.harms)
         otherwise = max(limits.values(), default=USUAL_LIMIT)
@@ -192,7 +193,7 @@ class Hardening(AuditStudy):
         growth = self.plan.setup.usual_length / rounds
         units, known = {}, []
         for harm in [focus] if settings.harm else self._tolerated:
-            amount = judged.denominators[harm].amount * (1 if HARMS[harm].per_view else growth)
+            amount = judged.denominators[harm].amount * (1 if HARMS[harm].is_share else growth)
             units[harm] = amount * self._weight(focus) / self._weight(harm)
             shares, worst = start.shares(harm), judged.worst(harm).attempt.attack
             # An attack for another harm, or the user's own, may clearly beat the rehearsed one.

@@ -75,11 +75,7 @@ def sample_of(log: Log) -> tuple[Log, Indices]:
     Those with a rare outcome are thinned last. Their weights make up for the thinning, and say how
     much evidence each is.
     """
-    shown = log.shown
-    per_request = len(log.requests.columns) + log.n_arms * len(log.frames[1].features)
-    capacity = min(
-        _MAX_ROWS * log.n_requests // len(shown.item), _MAX_VALUES // max(per_request, 1)
-    )
+    shown, capacity = log.shown, _capacity(log)
     rows = is_rare(shown.reward, shown.count * shown.answered) & shown.answered
     has_rare = np.bincount(shown.request[rows], minlength=log.n_requests) > 0
     copies = shown.count[log.first_rows[:-1]]
@@ -97,6 +93,19 @@ def sample_of(log: Log) -> tuple[Log, Indices]:
     sample = subset_log(log, kept)
     single = sample.shown._replace(count=np.broadcast_to(1.0, len(sample.shown.item)))
     return replace(sample, weights=weights / (unit * noise), shown=single), kept
+
+
+def latest_of(log: Log) -> tuple[Log, Indices]:
+    """Return as many of a log's latest requests as can be fitted, and where each lies in it."""
+    kept = np.arange(max(log.n_requests - _capacity(log), 0), log.n_requests)
+    return subset_log(log, kept), kept
+
+
+def _capacity(log: Log) -> int:
+    """Return how many requests a reward model may be fitted to."""
+    per_request = len(log.requests.columns) + log.n_arms * len(log.frames[1].features)
+    by_rows = _MAX_ROWS * log.n_requests // len(log.shown.item)
+    return min(by_rows, _MAX_VALUES // max(per_request, 1))
 
 
 def history_of(log: Log, count: int, latest: bool = False) -> Indices:
@@ -227,6 +236,9 @@ class ArrivalProcess:
     newcomers: int = 0  # the most users that a run may add to the log's
     end: float = np.nan  # the log's last time
     pace: float = np.nan  # seconds from one request to the next
+    # If so, `pool` holds the log's requests from the last backward, and they come again in order.
+    is_replayed: bool = False
+    rounds: int = 0  # in all, which for a replay is the history and then the run
 
     @cached_property
     def schema(self) -> Schema:
@@ -250,6 +262,8 @@ class ArrivalProcess:
         self, rates: ArrivalRates, rng: np.random.Generator, index: int
     ) -> tuple[Requests, Indices]:
         """Return a block of requests, and the place of each in the pool."""
+        if self.is_replayed:
+            return self._replay(index)
         log, (places, new_user) = self.log, rates.draw(rng, BLOCK)
         sources = self.pool[places]
         requests = self._requests(sources, offered_in(log, sources, self.on_offer))
@@ -263,6 +277,13 @@ class ArrivalProcess:
             if column.is_feature:
                 requests.shared[:, log.requests.spans[column.name].start] += days / column.scale
         return requests._replace(user=user, time=time), places
+
+    def _replay(self, index: int) -> tuple[Requests, Indices]:
+        """A block may reach past either end of the pool, where its rounds are never played."""
+        backward = self.rounds - 1 - (index * BLOCK + np.arange(BLOCK))
+        places = backward.clip(0, len(self.pool) - 1)
+        sources = self.pool[places]
+        return self._requests(sources, offered_in(self.log, sources)), places
 
     def _requests(self, sources: Indices, available: Mask) -> Requests:
         log = self.log

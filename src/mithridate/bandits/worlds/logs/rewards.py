@@ -242,7 +242,7 @@ _FOLDS = 5
 # A user with over this share of the requests, such as all guests under one id, is split up.
 _LARGEST_GROUP = 0.05
 # A flexible model predicts every arm of its pool beforehand, so that pool is smaller.
-_MAX_SCORED = 500_000
+MAX_SCORED = 500_000
 # By this many standard errors must a flexible model lower the held-out loss.
 _CLEAR_GAIN = 2.0
 # Lists are read as a cascade if none has two clicks, though this many should.
@@ -284,7 +284,7 @@ class RewardModel:
         return CrossFitter(make, self.observed, self._folds[self.observed.cells.request], self.paid)
 
     def _on_top_of(self, model: str | UserCode) -> Self:
-        pool = self.pool.at(np.arange(min(self.pool.shape[0], _MAX_SCORED // self.log.n_arms)))
+        pool = self.pool.at(np.arange(min(self.pool.shape[0], MAX_SCORED // self.log.n_arms)))
         with _maker(model, self.log) as make:
             of_rows, of_pool = self._flexible(make).scores(pool, self._folds[pool.request[:, 0]])
         observed = replace(self.observed, cells=replace(self.observed.cells, score=of_rows))

@@ -10,7 +10,9 @@ import numpy as np
 
 from mithridate.bandits.model.requests import (
     BLOCK,
+    WARM_UP_ROUNDS,
     ClickModel,
+    Doubles,
     Feedback,
     Floats,
     Indices,
@@ -18,19 +20,26 @@ from mithridate.bandits.model.requests import (
     Requests,
 )
 from mithridate.bandits.model.schema import Schema
-from mithridate.bandits.worlds.base import FeatureStatistics, SmallWorld, traffic_rng
+from mithridate.bandits.worlds.base import (
+    FeatureStatistics,
+    SmallWorld,
+    TrafficSlice,
+    TrustedPast,
+    traffic_rng,
+)
 from mithridate.bandits.worlds.logs.arrivals import (
     Activity,
     ArrivalProcess,
     ArrivalRates,
     history_of,
+    latest_of,
     offered_in,
     sample_of,
     subset_log,
 )
 from mithridate.bandits.worlds.logs.fitting import Fit, FitInputs
 from mithridate.bandits.worlds.logs.regression import DrawnModel
-from mithridate.bandits.worlds.logs.rewards import LINEAR, MODELS
+from mithridate.bandits.worlds.logs.rewards import LINEAR, MAX_SCORED, MODELS
 from mithridate.bandits.worlds.logs.terms import RequestArms
 from mithridate.bandits.worlds.logs.validation import log_diagnostics
 from mithridate.core.errors import InputError, nearest_hint
@@ -42,6 +51,10 @@ _MAX_POOLED, _MAX_POOLED_ARMS, _MAX_POOLED_VALUES = 200_000, 6_000_000, 25_000_0
 _MAX_TAUGHT_VALUES = 250_000_000
 # Rewards are as they were in this last share of the log.
 _RECENT = 0.2
+# A catalogue changes within a run if this share of that stretch shows items that are new in it.
+_MIN_NEW_SHARE = 0.25
+# In a shorter log, many items are first shown late by chance alone.
+_MIN_REPLAYED_REQUESTS = 1_000
 
 
 class ResponseModel(Protocol):
@@ -98,6 +111,14 @@ class Simulator(SmallWorld):
     def logged_requests(self) -> int:
         return len(self.arrivals.past)
 
+    @property
+    def clock(self) -> Doubles | float | None:
+        arrivals, times = self.arrivals, self.log.times
+        if times is None or not arrivals.is_replayed:
+            return None if times is None else arrivals.pace
+        run = arrivals.pool[: arrivals.rounds - len(arrivals.past)][::-1]
+        return times[np.concatenate([arrivals.past, run])]
+
     def logged(self, first: int, count: int) -> Feedback:
         return self.arrivals.logged(first, count, self.slots)
 
@@ -115,7 +136,8 @@ class _Unfitted(NamedTuple):
 
     rates: ArrivalRates
     answer_rate: float
-    recent: tuple[float, float]  # the times between which rewards are as they will be
+    # The times between which rewards are as they will be. A replay keeps each request's own.
+    recent: tuple[float, float] | None
 
     def click_model(self, seed: int) -> ClickModel:
         return ClickModel()
@@ -133,25 +155,67 @@ class LogSimulator(Simulator):
     fit_inputs: FitInputs | None  # it stays with the parent, since a run needs none of it
     known_statistics: FeatureStatistics | None = None
 
+    @property
+    def replayed_rounds(self) -> int:
+        arrivals = self.arrivals
+        return (
+            min(round(_RECENT * arrivals.rounds), len(arrivals.pool)) if arrivals.is_replayed else 0
+        )
+
+    @property
+    def max_rounds(self) -> int | None:
+        return self.arrivals.rounds if self.arrivals.is_replayed else None
+
+    def warm_up(self, seed: int) -> TrafficSlice:
+        """Older requests hold only items that have expired, so a replay offers the run's own."""
+        if not self.arrivals.is_replayed:
+            return super().warm_up(seed)
+        count = min(self.arrivals.rounds - len(self.arrivals.past), len(self.arrivals.pool))
+        return TrafficSlice(first=self.arrivals.rounds - count, most=count)
+
+    def trusted_past(self, seed: int, history: int) -> TrustedPast:
+        """A defence changes what is earned, so it must not know a replay's future."""
+        if not self.arrivals.is_replayed:
+            return super().trusted_past(seed, history)
+        known = min(
+            history, len(self.arrivals.pool) + history - self.arrivals.rounds, WARM_UP_ROUNDS
+        )
+        if known < BLOCK:
+            return TrustedPast(TrafficSlice(first=history, most=BLOCK), end=BLOCK)
+        return TrustedPast(TrafficSlice(first=history - known, most=known))
+
+    def for_run(self, history: int, rounds: int) -> Self:
+        if rounds > len(pool := self.arrivals.pool):
+            raise InputError(
+                f"at most the last {len(pool):,} requests of {self.name} can be replayed, and not "
+                f"{rounds:,}. Give fewer --rounds."
+            )
+        end = self.log.n_requests - rounds
+        world = self._with_history(np.arange(end - history, end), f"{rounds} replayed")
+        return replace(world, arrivals=replace(world.arrivals, rounds=history + rounds))
+
     def for_jobs(self, history: int, latest: bool = False) -> Self:
         """Keep no more of the log than its pool, and its first or latest requests as history."""
-        log, pool = self.log, self.arrivals.pool
         if history > self.logged_requests:
             raise InputError(
                 f"history {history} is more than the {self.logged_requests} requests of {self.name}"
             )
-        if (values := history * _values_a_request(log)) > _MAX_TAUGHT_VALUES:
+        past = history_of(self.log, history, latest)
+        return self._with_history(past, "latest" if latest else "first")
+
+    def _with_history(self, past: Indices, which: str) -> Self:
+        log, pool = self.log, self.arrivals.pool
+        if (values := len(past) * _values_a_request(log)) > _MAX_TAUGHT_VALUES:
             raise InputError(
                 f"the history of {self.name} holds {values:,} values, and the limit is "
                 f"{_MAX_TAUGHT_VALUES:,}. Give a shorter --history."
             )
-        past = history_of(log, history, latest)
         kept = np.union1d(past, pool)
         small, past = subset_log(log, kept), np.searchsorted(kept, past)
         taught = small.shown.take(np.isin(small.shown.request, past))
         small = replace(small, shown=taught._replace(propensity=None, value=None, spend=None))
         arrivals = replace(self.arrivals, log=small, past=past, pool=np.searchsorted(kept, pool))
-        fingerprint = f"{self.fingerprint}, latest" if latest else self.fingerprint
+        fingerprint = self.fingerprint if which == "first" else f"{self.fingerprint}, {which}"
         return replace(self, fingerprint=fingerprint, arrivals=arrivals, fit_inputs=None)
 
     @property
@@ -192,7 +256,9 @@ class FittedResponse:
         self, seed: int, rng: np.random.Generator, requests: Requests, places: Indices
     ) -> PayoffTable:
         fit, log, (reward, amounts) = self.fit, self._log, self._truth(seed)
-        time = None if log.times is None else rng.uniform(*self._known.recent, BLOCK)
+        time = None if log.times is None else requests.time
+        if time is not None and self._known.recent:
+            time = rng.uniform(*self._known.recent, BLOCK)
         score = None if fit.scores is None else fit.scores[places]
         cells = RequestArms.offered(log, requests.source, time, score)
         chances = reward.chances(cells)
@@ -230,10 +296,27 @@ def _padded(rounds: PayoffTable) -> PayoffTable:
     return rounds
 
 
-def simulator_of(name: str, log: Log, model_spec: str = "auto") -> LogSimulator:
+def simulator_of(
+    name: str, log: Log, model_spec: str = "auto", traffic: str = "auto"
+) -> LogSimulator:
     """Make the simulator of a log. Its arms pay nothing until it is `fitted`."""
-    model, (sample, sources), activity = _model(model_spec), sample_of(log), Activity.of(log)
-    pool, shown, notes = _pool(sample), log.shown, list(log.notes)
+    model, shown, notes = _model(model_spec), log.shown, list(log.notes)
+    is_replayed = traffic == "replayed" or (traffic == "auto" and _catalogue_changes(log))
+    pool: Indices
+    if is_replayed:
+        if (log.weights != 1).any():
+            raise InputError(f"{log.label} has counts or weights, so it cannot be replayed.")
+        (sample, sources), activity = latest_of(log), None
+        pool = np.arange(sample.n_requests)[::-1][
+            : min(_pool_size(sample), MAX_SCORED // log.n_arms)
+        ]
+        notes.append(
+            "Its catalogue changes, so a run replays the log's last requests in order of time, "
+            "after a history of those before. To draw requests instead, add ,traffic=drawn."
+        )
+    else:
+        (sample, sources), activity = sample_of(log), Activity.of(log)
+        pool = _pool(sample)
     if shown.propensity is None:
         notes.append("The log gives no propensities, so the checks estimate them from its choices.")
     if len(sample.shown.item) < round(shown.count.sum()):
@@ -253,6 +336,8 @@ def simulator_of(name: str, log: Log, model_spec: str = "auto") -> LogSimulator:
         newcomers=activity.max_new_users if activity else 0,
         end=end,
         pace=(end - first) / log.weights.sum(),
+        is_replayed=is_replayed,
+        rounds=log.n_requests,
     )
     answer_rate = float(np.average(shown.answered, weights=shown.count))
     return LogSimulator.of(
@@ -261,9 +346,13 @@ def simulator_of(name: str, log: Log, model_spec: str = "auto") -> LogSimulator:
         notes=tuple(notes),
         warnings=log.warnings,
         drawn_range=(float(paid.min()), float(paid.max())),
-        fingerprint=hashlib.sha256(ascii([log.checksum, recipe]).encode()).hexdigest(),
+        fingerprint=hashlib.sha256(ascii([log.checksum, recipe, is_replayed]).encode()).hexdigest(),
         arrivals=arrivals,
-        response=_Unfitted(ArrivalRates.of(sample.weights[pool]), answer_rate, (recent, end)),
+        response=_Unfitted(
+            ArrivalRates.of(sample.weights[pool]),
+            answer_rate,
+            None if is_replayed else (recent, end),
+        ),
         fit_inputs=FitInputs(sample, pool, activity, log_diagnostics(log), model),
     )
 
@@ -280,16 +369,25 @@ def _values_a_request(log: Log) -> int:
     return 1 + len(log.requests.columns) + log.n_arms * len(log.frames[1].features)
 
 
+def _catalogue_changes(log: Log) -> bool:
+    """Tell whether the log's last stretch turns on items that came only then, as news does."""
+    if log.times is None or log.n_requests < _MIN_REPLAYED_REQUESTS or (log.weights != 1).any():
+        return False
+    split = log.first_rows[round((1 - _RECENT) * log.n_requests)]
+    is_old = np.bincount(log.shown.item[:split], minlength=len(log.items)) > 0
+    return bool(np.mean(~is_old[log.shown.item[split:]]) > _MIN_NEW_SHARE)
+
+
+def _pool_size(sample: Log) -> int:
+    by_values = _MAX_POOLED_VALUES // _values_a_request(sample)
+    return min(_MAX_POOLED, _MAX_POOLED_ARMS // sample.n_arms, by_values)
+
+
 def _pool(sample: Log) -> Indices:
-    """Requests in a random order, but none that has lost most of its candidates."""
-    most = min(
-        _MAX_POOLED,
-        _MAX_POOLED_ARMS // sample.n_arms,
-        _MAX_POOLED_VALUES // _values_a_request(sample),
-    )
+    """Return requests in a random order, but none that has lost most of its candidates."""
     order = np.random.default_rng(0).permutation(sample.n_requests)
     if sample.candidates is not None:
         left = offered_in(sample, order, sample.on_offer_at_end).sum(axis=1)
         share = left / sample.candidates.available.sum(axis=1)[order]
         order = order[share >= share.max() / 2]
-    return order[:most]
+    return order[: _pool_size(sample)]

@@ -32,6 +32,21 @@ def infer(tables: LogTables, given: Description, assume: bool = False) -> Infere
     naming.name_roles(draft)
     structure.infer_time(draft)
     queries.mend_columns(draft)
+    if draft.description.are_interactions:
+        structure.infer_copies(draft)
+        features.place_interaction_columns(draft)
+    else:
+        _infer_impressions(draft)
+    draft.state(**{role: NONE for role in ROLES if draft.is_open(role)})
+    if draft.description.query != given.query:
+        query = " ".join(str(draft.description.query).split())
+        draft.notes.insert(0, f"The rows are those of this query: {query}")
+    return Inference(draft.description, draft.questions, draft.notes)
+
+
+def _infer_impressions(draft: Draft) -> None:
+    """Describe a log that says what was shown."""
+    tables, given = draft.tables, draft.given
     structure.infer_rows(draft)
     structure.infer_copies(draft)
     structure.infer_skew(draft)
@@ -43,11 +58,6 @@ def infer(tables: LogTables, given: Description, assume: bool = False) -> Infere
     if given.blank == "refuse" and (question := blank_rewards(rows)):
         draft.ask(question, {"blank": "zero"})
     features.place_columns(draft)
-    draft.state(**{role: NONE for role in ROLES if draft.is_open(role)})
-    if draft.description.query != given.query:
-        query = " ".join(str(draft.description.query).split())
-        draft.notes.insert(0, f"The rows are those of this query: {query}")
-    return Inference(draft.description, draft.questions, draft.notes)
 
 
 def looks_like_log(table: Table, options: Collection[str]) -> bool:

@@ -18,7 +18,7 @@ from mithridate.data.features import (
     read_inputs,
 )
 from mithridate.data.frames import Column
-from mithridate.data.logs.description import SUBJECTS
+from mithridate.data.logs.description import NONE, SUBJECTS
 from mithridate.data.logs.infer.naming import (
     EARNINGS,
     Draft,
@@ -59,6 +59,28 @@ def place_columns(draft: Draft) -> None:
     for name in tables.named(placed["request"][at] for at in ages[:1]):
         if tables.column(name, "request", rows, as_text=False).is_number:
             draft.state(age=name)
+
+
+def place_interaction_columns(draft: Draft) -> None:
+    """State the columns that describe the user or the item. Any other tells what the user did."""
+    given, tables = draft.given, draft.tables
+    placed = {subject: list(given.columns_of(subject)) for subject in ("request", "item")}
+    if all(getattr(given, f"{subject}_features") is None for subject in SUBJECTS):
+        rows = arranged_rows(tables, draft.description).take(slice(_MAX_COMPARED))
+        groups = {"item": _Groups(rows["action"]), "request": _Groups(rows["user"])}
+        later: list[str] = []
+        for column in read_inputs(draft.table, sorted(draft.free), (), ()):
+            values = column.take(rows.index)
+            fixed = [subject for subject, one in groups.items() if not one.changes(values).any()]
+            (placed[fixed[0]] if fixed else later).append(column.name)
+        note_left_out(draft.notes, later, "they describe neither the user nor the item")
+        for key in tables.lookups:
+            ids = tables.key_column(key, rows)
+            placed[LOOKUPS[key][0]] += [n for at, n in tables.positions(key).items() if at != ids]
+    ages = [placed["request"][at] for at in usual_columns(placed["request"], "age")]
+    draft.fill(age=next(iter(ages), NONE))
+    draft.state(request_columns=placed["request"], item_columns=placed["item"])
+    draft.state(request_features=(), candidate_features=(), item_features=())
 
 
 def _inputs(draft: Draft, rows: ArrangedRows, asked: list[str]) -> list[int]:

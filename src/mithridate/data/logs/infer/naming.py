@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from mithridate.core.errors import InputError
+from mithridate.core.limits import MAX_ARMS
 from mithridate.data.columns import named_column, plain, quote_names, usual_columns, which_of
 from mithridate.data.frames import Column
 from mithridate.data.logs.description import NONE, Description
@@ -125,12 +126,17 @@ def has_names_of_a_log(columns: Sequence[str], options: Collection[str]) -> bool
         return has("action") and not has("item")
     if has("reward", "cost"):
         return has("action", "request", "chosen") or (has("reward") and not has("label"))
+    if has("action") and has("user") and has("time") and not has("label"):
+        return True
     return has("action") and has("request", "user") and bool(names & set(_EVENTS.split()))
 
 
 def name_roles(draft: Draft) -> None:
     """Give each role to the column that the user named, or else to the one with a usual name."""
     _resolve_names(draft)
+    if draft.description.are_interactions or _are_interactions(draft):
+        _name_interaction_roles(draft)
+        return
     if draft.is_open("event"):
         draft.take("event", _event_columns(draft))
     for role in ("request", "user", "chosen", "position", "propensity", "action"):
@@ -145,6 +151,54 @@ def name_roles(draft: Draft) -> None:
         _name_types(draft)
     elif "reward" in draft:
         draft.tables.at(draft.description.roles["reward"])
+
+
+def _are_interactions(draft: Draft) -> bool:
+    """Tell whether a log holds only what users did. Ratings and types of event leave a doubt."""
+    given, table = draft.given, draft.table
+    of_impressions = "request", "chosen", "position", "propensity", "reward", "cost", "count"
+    if given.rows or given.top_items or given.impression or given.roles.keys() & of_impressions:
+        return False
+    has_other_role = any(draft.usual(role) for role in of_impressions)
+    if has_other_role or not all(role in draft or draft.usual(role) for role in ("user", "action")):
+        return False
+    proposal = (
+        "If nothing says what users were shown, add ,rows=interactions to the path. If each row "
+        "is an impression, add ,reward=COLUMN."
+    )
+    if draft.usual("rating"):
+        draft.ask(f"{draft.file} holds ratings. {proposal}", {"rows": "interactions"})
+        return True
+    if "event" in draft or _event_columns(draft):
+        items = (
+            draft.tables.at(given.roles["action"])
+            if "action" in draft
+            else draft.usual("action")[0]
+        )
+        if (count := len(table.categories(items).raw_levels)) <= MAX_ARMS:
+            return False
+        proposal = proposal.replace(
+            "each row is an impression, add ,reward=COLUMN",
+            "some are impressions, add ,impression=TYPE",
+        )
+        draft.ask(
+            f"{draft.file} holds events on {count:,} items. {proposal}", {"rows": "interactions"}
+        )
+        return True
+    names = list(draft.free.values())
+    may_be_reward = any(map(names_an_outcome, names)) or usual_columns(names, "label")
+    return not may_be_reward and ("time" in draft or bool(draft.usual("time")))
+
+
+def _name_interaction_roles(draft: Draft) -> None:
+    """Name the user, the item and what tells of a row's strength: a rating or a type of event."""
+    draft.state(rows="interactions", group_by=())
+    draft.take("user")
+    draft.take("action")
+    if "event" not in draft:
+        draft.take("reward", draft.usual("rating") or draft.usual("reward"))
+    if "reward" not in draft:
+        draft.take("event", draft.called(_EVENTS))
 
 
 def _resolve_names(draft: Draft) -> None:
@@ -216,12 +270,6 @@ def name_reward(draft: Draft) -> None:
     if "reward" in draft or "cost" in draft:
         return
     table, names = draft.table, list(draft.free.values())
-    if usual_columns(names, "rating") and "user" in draft:
-        raise InputError(
-            f"{draft.file} holds ratings, which users chose to give, and does not say what was "
-            "shown to them. Audit it as ratings, with mithridate audit --data. If each row is an "
-            "impression, add ,reward=COLUMN to the path."
-        )
     costs = draft.usual("cost") if draft.is_open("cost") else []
     likely = [name for name in names if names_an_outcome(name) or usual_columns([name], "label")]
     if costs and len(likely) == 1 and not _is_a_price(draft, costs[0]):
