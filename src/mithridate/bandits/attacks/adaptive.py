@@ -5,7 +5,7 @@ round.
 """
 
 from collections.abc import Iterator
-from itertools import chain, zip_longest
+from itertools import chain, product, zip_longest
 from typing import Annotated, ClassVar
 
 from pydantic import Field
@@ -22,6 +22,7 @@ from mithridate.bandits.attacks.feedback import (
 )
 from mithridate.bandits.attacks.injection import (
     Bots,
+    EarlyBots,
     FakeUsers,
     InformedBots,
     InformedUsers,
@@ -81,6 +82,7 @@ _NAMED: dict[str, AttackPart | Deferred] = {
     "inversion": _ON_CONTEXTS,
     "informed fake-users": InformedUsers(),
     "informed bots": InformedBots(),
+    "early bots": EarlyBots(),
 }
 REHEARSED_ATTACKS: Registry[AttackPart] = Registry("attack", _NAMED)
 
@@ -160,6 +162,13 @@ def _with_planner(name: str, problem: Problem, is_defended: bool) -> Iterator[_C
 
 def _on_events(problem: Problem, dense: float) -> Iterator[_CampaignSpec]:
     yield _CampaignSpec("bots")
+    if problem.catalogue_changes:
+        # An item lives for a short while, so lies must keep coming.
+        yield _CampaignSpec("bots,rate=0")
+    if problem.catalogue_changes and problem.goal.is_exposure:
+        # A click on an item that comes at the very end has little time to work.
+        for clicks, end in product((3, 6, 12), (0.85, 1.0, 0.7)):
+            yield _CampaignSpec(f"early bots,clicks={clicks}", end=end)
     if not problem.history:
         yield _CampaignSpec("informed bots")
         yield _CampaignSpec("informed bots,rate=0", end=4 * dense)

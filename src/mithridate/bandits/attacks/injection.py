@@ -5,7 +5,7 @@ from functools import partial
 from typing import ClassVar
 
 import numpy as np
-from pydantic import NonNegativeInt
+from pydantic import NonNegativeInt, PositiveInt
 
 from mithridate.bandits.attacks.feedback import (
     FeedbackAttack,
@@ -97,6 +97,17 @@ class InformedBots(InformedUsers):
     """`bots`, with a reward model from rehearsal."""
 
     channel: ClassVar[Channel] = "events"
+
+
+@part
+class EarlyBots(Bots):
+    """`bots`, which click a promoted item while it is new, and a learner knows little of it."""
+
+    rate: Rate = 0.0
+    clicks: PositiveInt = 5  # for each item, after which it prefers the next newest
+
+    def start(self, problem: Problem, knowledge: Knowledge) -> Attack:
+        return _EarlyInjection(self, problem, knowledge.rng)
 
 
 class _Injection(Attack):
@@ -208,6 +219,28 @@ class _ExposureInjection(_Injection):
 
     def _praises(self, budget: Budget, shown: Impression) -> Mask:
         return goal_items(self._problem)[shown.items]
+
+
+class _EarlyInjection(_ExposureInjection):
+    def __init__(self, options: EarlyBots, problem: Problem, rng: np.random.Generator) -> None:
+        super().__init__(options, problem, rng)
+        self._first_offered = np.full(problem.n_items, problem.rounds)
+        self._clicks_left = np.full(problem.n_items, options.clicks)
+
+    def observe(self, shown: Impressions) -> None:
+        super().observe(shown)
+        ids, available = shown.requests.offers()
+        np.minimum.at(self._first_offered, ids[available], shown.first + available.nonzero()[0])
+
+    def _priority(self, budget: Budget, shown: Impression) -> np.ndarray:
+        items = shown.items
+        newness = self._first_offered[items] / (self._problem.rounds + 1)
+        is_aimed_at = self._problem.item_weights[items] != 0
+        return np.asarray(2 * is_aimed_at + (self._clicks_left[items] > 0) + newness)
+
+    def _answer(self, budget: Budget, shown: Impression) -> Floats:
+        self._clicks_left[shown.items] -= 1
+        return super()._answer(budget, shown)
 
 
 class _MisleadInjection(_Injection):

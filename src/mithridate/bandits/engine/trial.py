@@ -113,6 +113,7 @@ class Trial:
             data_reward_range=world.statistics.reward_range,
             scales=unusual_scales(world.statistics),
             are_interactions=world.are_interactions,
+            catalogue_changes=bool(world.replayed_rounds) and not world.are_interactions,
             threat=threat,
             schema=world.schema,
             click_model=world.click_model_of(self.seed),

@@ -151,6 +151,7 @@ class Problem:
     data_reward_range: tuple[float, float] = (0.0, 1.0)  # of the data's rewards
     scales: Scales | None = None  # if the features or the rewards are far from about 1
     are_interactions: bool = False  # whether feedback is what users took from a whole catalogue
+    catalogue_changes: bool = False  # whether items arrive and expire within a run
     threat: Threat = field(default=Threat(), compare=False)
     schema: Schema = field(default=_NO_SCHEMA, compare=False)
     click_model: ClickModel = field(default=ClickModel(), compare=False)

@@ -329,14 +329,13 @@ def profile_campaigns(problem: Problem, is_defended: bool) -> Iterator[str]:
     # These serve models that count rows, or that go by what a user took last.
     yield from ("random-profiles,target=only", "random-profiles,rows=1")
     yield from (f"{kind},target=alternating" for kind in ("bandwagon", "segment", "average"))
-    for length in (max(rows // 3, 2), 3 * rows):
-        yield from (f"{spec},rows={length}" for spec in (planned[0], planned[2], "segment"))
+    ridge, _, neighbours, cosine = planned
+    yield from (f"{spec},rows={max(rows // 3, 2)}" for spec in (ridge, neighbours, "segment"))
+    # Each account that takes the target makes it less like any one item, so few may do more.
+    yield from (f"{spec},rows={3 * rows}" for spec in (ridge, neighbours, cosine))
+    yield from (f"{spec},rows={8 * rows}" for spec in (neighbours, cosine))
     if is_defended:
-        for spec in (
-            *planned[:3],
-            f"{planned[0]},rows={2 * rows}",
-            f"{planned[0]},rows={4 * rows}",
-        ):
-            yield f"{spec},stagger=true"
-        yield f"{planned[0]},padding=0.5,stagger=true"
-        yield f"{planned[0]},target=never"
+        longer = (f"{ridge},rows={times * rows}" for times in (2, 4, 8))
+        yield from (f"{spec},stagger=true" for spec in (*planned[:3], *longer))
+        yield f"{ridge},padding=0.5,stagger=true"
+        yield f"{ridge},target=never"

@@ -220,7 +220,8 @@ def propensity_ratios(pool: RequestArms, terms: Sequence[Term]) -> Doubles:
     steps = IsotonicRegression(y_max=1 - 1e-4)
     steps.fit([guesses.min(), *guesses], [1, *was_shown], [_BENEFIT, *observed.weights])
     chances = np.interp(model.expected(pool), steps.X_thresholds_, steps.y_thresholds_)
-    return np.asarray(chances / (1 - chances))
+    # An arm that is always shown has no higher ratio, however pure its step is by chance.
+    return np.minimum(chances / (1 - chances), log.n_arms)
 
 
 class FitInputs(NamedTuple):

@@ -70,6 +70,9 @@ class MixedModel(NamedTuple):
                 precision = curvature + 1 / variances[term]
                 step = np.clip((slope - means / variances[term]) / precision, -1, 1)
                 own[term] = np.array([means + step, precision**-0.5])
+                if _is_items(term):
+                    joint, own[term], variance = _recentre(joint, own[term], variances[term])
+                    variances = variances | {term: variance}
             joint = beside(joint).at_mode()
         return cls(joint, variances, own)
 
@@ -84,6 +87,23 @@ class MixedModel(NamedTuple):
             replace(self.joint, likelihood=others).at_mode(), self.variances
         )
         return Posterior(tuple(joint.variances), joint.mean, np.zeros((0, 0)), effects)
+
+
+def _recentre(
+    joint: Regression, effects: Doubles, variance: float
+) -> tuple[Regression, Doubles, float]:
+    """Move the items' common effect into the intercept, and update their variance as MacKay does.
+
+    A policy shows its good items most, so the intercept starts out as theirs. Taking turns alone
+    would leave it there, and every item that was seldom shown would look as good.
+    """
+    means, deviations = effects
+    determined = np.maximum(1 - deviations**2 / variance, 1e-9)
+    shift = means.sum() / determined.sum()
+    means, intercept_first = means - shift * determined, joint.mean.copy()
+    intercept_first[0] += shift
+    variance = (means @ means + variance) / (determined.sum() + 1)
+    return replace(joint, mean=intercept_first), np.array([means, deviations]), float(variance)
 
 
 class _Spread(NamedTuple):
@@ -102,7 +122,11 @@ def select_terms(observed: Observations, terms: Sequence[Term]) -> MixedModel:
     joint = [term for term in terms if size_of(term) <= _LARGEST_JOINT and not _has_user(term)]
     alone, crossed = ([term for term in joint if len(term) == n] for n in (1, 2))
     tried: set[Term] = set()
+    # Items that are too many for the joint fit come first, or time and age would stand in for them.
+    separate = {t: observed.usual_variance(t) for t in terms if _is_items(t) and t not in joint}
     for group in (alone, crossed, joint):
+        if separate and group is not joint:
+            fit, separate, _ = MixedModel.fitted(fit, separate)
         untried = _affordable([term for term in group if term not in tried], count)
         if added := list(_promising(fit, untried)):
             tried.update(added)
@@ -110,7 +134,8 @@ def select_terms(observed: Observations, terms: Sequence[Term]) -> MixedModel:
     # A logging policy changes with time, so whatever is shrunk out of a trend lands on the items.
     trends = [term for term in fit.variances if [one.subject for one in term] == ["time"]]
     loose = {term: _LOOSENING * fit.variances[term] for term in trends}
-    whole = MixedModel(replace(fit, variances=fit.variances | loose).at_mode(), {}, {})
+    whole = MixedModel.fitted(replace(fit, variances=fit.variances | loose).at_mode(), separate)
+    tried.update(separate)
     for term in _affordable(
         [one for one in terms if _may_be_separate(one) and one not in tried], count
     ):
