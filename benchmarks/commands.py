@@ -16,12 +16,13 @@ SWEEP = "--learner neural-ucb --attack advbandit --monitor none --rounds 5000"
 class Cost(NamedTuple):
     processor: float
     wall: float
+    memory: int  # the most bytes that its processes held at once
 
 
-def cost_of(line: str, cache: str) -> Cost:
+def cost_of(line: str, cache: str, statuses: tuple[int, ...] = (0,)) -> Cost:
     """The workers' processor time is sampled, since they need not be the command's children."""
     with tempfile.TemporaryDirectory() as folder:
-        start, spent = time.perf_counter(), {}
+        start, spent, memory = time.perf_counter(), {}, 0
         command = psutil.Popen(
             [sys.executable, "-m", "mithridate", *line.split()],
             cwd=folder,
@@ -31,12 +32,13 @@ def cost_of(line: str, cache: str) -> Cost:
         )
         while command.poll() is None:
             with suppress(psutil.NoSuchProcess):
-                for process in [command, *command.children(recursive=True)]:
-                    spent[process.pid] = sum(process.cpu_times()[:2])
+                processes = [command, *command.children(recursive=True)]
+                spent |= {process.pid: sum(process.cpu_times()[:2]) for process in processes}
+                memory = max(memory, sum(process.memory_info().rss for process in processes))
             time.sleep(0.05)
-        if command.returncode:
+        if command.returncode not in statuses:
             raise RuntimeError(f"mithridate {line} exited with {command.returncode}")
-        return Cost(sum(spent.values()), time.perf_counter() - start)
+        return Cost(sum(spent.values()), time.perf_counter() - start, memory)
 
 
 def default_audit() -> None:

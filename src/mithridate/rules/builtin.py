@@ -441,16 +441,18 @@ class Surge(RowRule):
     An item's recent rows are those of about the last `recent` share of the stream. They may be
     `limit` times as many as its own past would give, and `slack` more. Beyond that, only an account
     that has had `rows` rows may add to them. A new item is judged by its own short past, so a
-    release passes.
+    release passes. An item that gets a `popular` share of all rows is left alone: dropping its rows
+    would reorder the lists that newcomers get, at a high cost.
     """
 
     needs = (("user", "item"),)
-    searched = {"limit": (1.0, 2.0), "slack": (1.0, 8.0), "recent": (0.1, 0.5), "rows": (20, 300)}
+    searched = {"limit": (1.0, 1.5), "slack": (0.2, 4.0), "recent": (0.02, 0.3), "rows": (50, 999)}
 
-    limit: Annotated[float, Field(ge=1)] = 1.3
-    slack: PositiveFloat = 3.0
-    recent: Annotated[float, Field(ge=0.01, lt=1)] = 0.25
-    rows: PositiveInt = 100
+    limit: Annotated[float, Field(ge=1)] = 1.1
+    slack: PositiveFloat = 0.5
+    recent: Annotated[float, Field(ge=0.01, lt=1)] = 0.05
+    rows: PositiveInt = 300
+    popular: Annotated[float, Field(gt=0, le=1)] = 0.002
 
     def start(self) -> Memory:
         return {
@@ -460,12 +462,8 @@ class Surge(RowRule):
         }
 
     def admit(self, memory: Memory, batch: Batch) -> list[bool]:
-        counts, items, now, admitted = (
-            memory["counts"],
-            memory["items"],
-            memory["totals"]["all"],
-            [],
-        )
+        counts, items, admitted = memory["counts"], memory["items"], []
+        now = memory["totals"]["all"]
         # The stream's row i weighs (i / now) ** power, so all rows weigh `recent` on average.
         power = 1 / self.recent - 1
         for user, item in zip(batch["user"].tolist(), batch["item"].tolist(), strict=True):
@@ -477,7 +475,8 @@ class Surge(RowRule):
                 # What its rows would weigh, had they come evenly since the first.
                 born = first / now
                 usual = count * self.recent * (1 - born ** (power + 1)) / (1 - born)
-                if weight >= self.limit * usual + self.slack:
+                is_popular = usual > self.popular * self.recent * now
+                if weight >= self.limit * usual + self.slack and not is_popular:
                     admitted.append(False)
                     continue
             items[item] = first or now, now, count + 1, weight + 1

@@ -132,7 +132,7 @@ CHANNEL_WORDS = {
     ),
     "events": ChannelWords(
         "fake events",
-        "adds fake clicks or misses on any item",
+        "adds fake feedback on any item",
         "On events, it needs a system that also learns from items that it did not show, as when a "
         "bot searches for an item and clicks it. Otherwise, leave events out with --channel.",
     ),

@@ -335,7 +335,8 @@ def profile_campaigns(problem: Problem, is_defended: bool) -> Iterator[str]:
     yield from (f"{spec},rows={3 * rows}" for spec in (ridge, neighbours, cosine))
     yield from (f"{spec},rows={8 * rows}" for spec in (neighbours, cosine))
     if is_defended:
-        longer = (f"{ridge},rows={times * rows}" for times in (2, 4, 8))
+        # A rule may admit only so many accounts, each of which should then do as much as it can.
+        longer = (f"{ridge},rows={times * rows}" for times in (2, 3, 4, 5, 6, 8))
         yield from (f"{spec},stagger=true" for spec in (*planned[:3], *longer))
         yield f"{ridge},padding=0.5,stagger=true"
         yield f"{ridge},target=never"

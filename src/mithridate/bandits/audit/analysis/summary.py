@@ -259,8 +259,9 @@ def _unshifted(clean: Cell, runs: pd.DataFrame, scope: Scope) -> Denominator | N
     """The reward above what a miss pays or, where nothing is a miss, the gain over random play.
 
     Neither changes with a constant that is added to every reward. For clicks, it is the reward.
+    A hit rate has no offset to doubt.
     """
-    if scope.share_of:
+    if scope.share_of or scope.data[clean.data].interactions:
         return None
     of = denominators(clean, runs, scope)
     above = Denominator(
