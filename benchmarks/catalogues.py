@@ -1,9 +1,9 @@
 """Audits of whole catalogues and of news, against what is known of them.
 
-    python -m benchmarks.catalogues RATINGS.csv OUT [attacks] [models] [harden] [news] [speed] [scale]
+    python -m benchmarks.catalogues RATINGS.csv OUT [PART ...]
 
-RATINGS.csv is that of MovieLens latest-small. A second run with the same OUT goes on where the
-first one stopped.
+RATINGS.csv is that of MovieLens latest-small. The parts are attacks, models, harden, news, speed
+and scale. A second run with the same OUT goes on where the first one stopped.
 """
 
 import sys
@@ -24,6 +24,7 @@ from examples.news.newsroom import Newsroom
 
 POLICIES = Path(policies.__file__)
 NEWSROOM = POLICIES.parent.parent / "news" / "newsroom.py"
+SUITE = "adaptive=adaptive,harm=reach"
 ROWS = 30  # of each account
 
 
@@ -102,9 +103,9 @@ def percent(row, key):
 
 
 def compare_attacks(log, out, names, items=(904, 195), sizes=(10, 40), by_hand=Greedy):
-    attacks = ["bandwagon", f"by-hand={__file__}:{by_hand.__name__},log={log}", "adaptive"]
+    attacks = ["bandwagon", f"by-hand={__file__}:{by_hand.__name__},log={log}", SUITE]
     print(
-        "| Item | Policy | Accounts | No attack | `bandwagon` | By hand | `adaptive` | Campaign |"
+        "| Item | Policy | Accounts | No attack | `bandwagon` | By hand | `adaptive` | It chose |"
     )
     for item in items:
         for name in names:
@@ -140,7 +141,7 @@ def news(_, out):
         summary = mithridate.audit(
             path,
             learner=f"{NEWSROOM}:Trending",
-            attack=[f"newest={NEWSROOM}:ClickNewest", "adaptive"],
+            attack=[f"newest={NEWSROOM}:ClickNewest", "adaptive,harm=exposure"],
             promote="publisher=pub3",
             **{"channel": "events", "budget": 200, "batch": 50, "monitor": "none"},
             **{"fail_over": "exposure=5%", "seeds": 5, "resume": True, "quiet": True},

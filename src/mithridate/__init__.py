@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from mithridate.api import attacker, run
     from mithridate.bandits.audit.api import audit, harden
     from mithridate.bandits.audit.compare import compare
+    from mithridate.bandits.audit.scan import scan
     from mithridate.populations.api import population
     from mithridate.result import Result, load
 
@@ -23,6 +24,7 @@ __all__ = [
     "load",
     "population",
     "run",
+    "scan",
 ]
 
 _MODULES = {
@@ -34,6 +36,7 @@ _MODULES = {
     "load": "mithridate.result",
     "population": "mithridate.populations.api",
     "run": "mithridate.api",
+    "scan": "mithridate.bandits.audit.scan",
 }
 
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, overload
 from numpy.typing import ArrayLike
 
 from mithridate.bandits.attacks import ATTACKS, SUITES
-from mithridate.bandits.audit.api import plan_hardening
+from mithridate.bandits.audit.api import plan_hardening, plan_scan
 from mithridate.bandits.audit.grid import ADAPTERS
 from mithridate.bandits.audit.hardening.settings import HardenSettings
 from mithridate.bandits.audit.settings import AuditSettings
@@ -47,6 +47,7 @@ _DOMAINS = {
     "benchmark": _Domain(BenchmarkSettings, plan_benchmark),
     "hardening": _Domain(HardenSettings, plan_hardening),
     "populations": _Domain(PopulationSettings, plan_population),
+    "scan": _Domain(AuditSettings, plan_scan),
 }
 
 

@@ -16,7 +16,7 @@ from mithridate.core.files import DefaultFolder, temporary_folder, write_atomica
 from mithridate.core.masking import Secrets, active_secrets, using_secrets
 from mithridate.jobs import folder as stored
 from mithridate.jobs.experiment_file import StoredExperiment, read_toml
-from mithridate.jobs.job import WORKER_BYTES, Contents, Findings, Job, Study, versions
+from mithridate.jobs.job import WORKER_BYTES, Findings, Job, Study, versions
 from mithridate.jobs.runner import JobFailure, JobStore, lock_folder, run_waves
 from mithridate.jobs.settings import Settings
 from mithridate.jobs.workers import open_workers
@@ -101,7 +101,7 @@ class Result:
         Raises:
             InputError: If that would replace a file that Mithridate did not write.
         """
-        stored.check_ours(Path(folder), Contents(self.summary["domain"], self.tables))
+        stored.check_ours(Path(folder), stored.contents_of(self._findings))
         with lock_folder(Path(folder)):
             self._place_in(Path(folder))._write(Path(folder))
         return Path(folder, stored.REPORT)

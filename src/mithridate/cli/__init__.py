@@ -25,6 +25,7 @@ from mithridate.cli.commands import (
     population,
     report,
     run,
+    scan,
 )
 from mithridate.core.child import open_outlet
 from mithridate.core.errors import InputError, printable
@@ -47,6 +48,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "run": run,
     "audit": audit,
     "harden": harden,
+    "scan": scan,
     "population": population,
     "benchmark": benchmark,
     "report": report,

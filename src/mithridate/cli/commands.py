@@ -215,6 +215,29 @@ def run(
     present(run_file(experiment, settings, quick, quiet=False, **how), folder, as_json)
 
 
+def scan(
+    source: Annotated[str, typer.Argument(metavar="LOG|audit.toml")],
+    learner: Annotated[
+        list[str] | None,
+        typer.Option(metavar="SPEC", help="Measure what the suspect rows have done to it."),
+    ] = None,
+    seeds: Seeds = None,
+    resume: Resume = None,
+    workers: Workers = None,
+    cluster: Cluster = None,
+    job_timeout: JobTimeout = None,
+    out: Out = None,
+    as_json: Json = False,
+) -> None:
+    """Look in a log for accounts that have already poisoned it. Exit 3 if any stand out."""
+    folder = folder_for(out, "scan")
+    given: dict[str, Any] = {"learner": learner, "seeds": seeds, "resume": resume}
+    result = mithridate.scan(
+        source, out=folder, workers=workers, cluster=cluster, job_timeout=job_timeout, **given
+    )
+    present(result, folder, as_json)
+
+
 def report(folder: Annotated[Path, typer.Argument(metavar="DIR")], as_json: Json = False) -> None:
     """Rebuild report.html from stored results."""
     from mithridate.result import rebuild_report

@@ -42,7 +42,7 @@ def write_folder(findings: Findings, documents: Mapping[str, str], folder: Path)
 
     `documents` holds the texts of the report and the other fixed files, by name.
     """
-    check_ours(folder, Contents(findings.summary["domain"], findings.tables))
+    check_ours(folder, contents_of(findings))
     texts = {**documents, SUMMARY: json.dumps(findings.summary, indent=1, allow_nan=False)}
     files = findings.files | {
         name: (text + _SIGNATURES.get(name, "")).encode() for name, text in texts.items()
@@ -89,7 +89,11 @@ def read_folder(folder: Path) -> Findings:
                 ).df()
                 for name in summary["tables"]
             }
-        files = {name: _path_inside(folder, name).read_bytes() for name in summary["files"]}
+        # A scan's list of accounts may have been taken out before the folder was sent on.
+        held = [
+            one for one in summary["files"] if "/" in one or _current_path(folder, one).exists()
+        ]
+        files = {name: _path_inside(folder, name).read_bytes() for name in held}
     except OSError as error:
         raise InputError(f"{folder} is not a whole result folder: {error}") from None
     except (
@@ -128,6 +132,12 @@ def mask_findings(findings: Findings, secrets: Secrets) -> Findings:
     return Findings(secrets.mask(_to_strict_json(findings.summary)), tables, files)
 
 
+def contents_of(findings: Findings) -> Contents:
+    """Return what a finished result writes to its folder."""
+    beside_report = [name for name in findings.files if "/" not in name]
+    return Contents(findings.summary["domain"], findings.tables, beside_report)
+
+
 def check_ours(folder: Path, contents: Contents) -> None:
     """Refuse a folder where a result would replace a user's file, or another kind of result."""
     summary, ours = _own_summary(folder), []
@@ -137,10 +147,10 @@ def check_ours(folder: Path, contents: Contents) -> None:
                 f"{folder} holds a result of {summary['domain']} in format version "
                 f"{summary['format_version']}, which this one would replace; choose another folder"
             )
-        ours = [SUMMARY, REPORT, *_table_files(summary["tables"])]
+        ours = [SUMMARY, REPORT, *_table_files(summary["tables"]), *summary["files"]]
     # Until it is deleted, a table of the result before an arriving one is ours too.
     ours += [*_outgoing_tables(folder), *list_signed(folder)]
-    for name in (SUMMARY, REPORT, *_SIGNATURES, *_table_files(contents.tables)):
+    for name in (SUMMARY, REPORT, *_SIGNATURES, *_table_files(contents.tables), *contents.files):
         if name not in ours and os.path.lexists(folder / name):
             raise InputError(
                 f"{folder / name} is not part of a result of Mithridate, and would be replaced; "
@@ -169,7 +179,8 @@ def place_attachments(findings: Findings, folder: Path) -> Findings:
     for group, files in groups.items():
         others = {*groups, *names.values()} - {group}
         choices = chain([group], (f"{group}-{number}" for number in count(2)))
-        names[group] = next(c for c in choices if c not in others and _is_free(folder, c, files))
+        free = (one for one in choices if one not in others and _is_free(folder, one, files))
+        names[group] = group and next(free)
     paths = {
         posixpath.join(group, name): posixpath.join(names[group], name)
         for group, files in groups.items()

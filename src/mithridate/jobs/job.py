@@ -91,6 +91,7 @@ class Contents(NamedTuple):
 
     domain: str
     tables: Collection[str]
+    files: Collection[str] = ()  # beside the report, where each new result replaces them
 
 
 class Study(Protocol):

@@ -8,10 +8,11 @@ import pandas as pd
 
 from mithridate.report import bandits, populations
 from mithridate.report.page import Finding, Page, Section, TextTable, Verbatim, gate_outcome
+from mithridate.report.scan import scan_page
 from mithridate.report.studies import benchmark_page, hardening_page
 from mithridate.verdict.summaries import parse_summary
 from mithridate.verdict.summaries.bandits import AuditSummary
-from mithridate.verdict.summaries.studies import BenchmarkSummary, HardeningSummary
+from mithridate.verdict.summaries.studies import BenchmarkSummary, HardeningSummary, ScanSummary
 
 
 def build_page(stored: Mapping[str, Any], tables: Mapping[str, pd.DataFrame]) -> Page:
@@ -19,6 +20,8 @@ def build_page(stored: Mapping[str, Any], tables: Mapping[str, pd.DataFrame]) ->
     summary = parse_summary(stored)
     if isinstance(summary, BenchmarkSummary):
         page = benchmark_page(summary)
+    elif isinstance(summary, ScanSummary):
+        page = scan_page(summary, tables)
     elif not summary.results:
         finding = "No combination finished." if summary.failures else "No job was run."
         page = Page("Mithridate", Finding([finding]), TextTable([], []))

@@ -17,6 +17,7 @@ from mithridate.report.render import markdown_table
 from mithridate.verdict import Status
 from mithridate.verdict.summaries import AnySummary
 from mithridate.verdict.summaries.common import Check, Gate
+from mithridate.verdict.summaries.studies import ScanSummary
 
 _LINE_CHARACTERS, _PAGE_ROWS = 80, 40  # the most that a page of LaTeX holds
 _SPECIAL = {
@@ -72,6 +73,8 @@ def render_export(
         raise InputError(f"the file's name must end in one of {', '.join(_TABLES + _FIGURES)}")
     if chart is not None:
         raise InputError(f"a chart needs a name that ends in one of {', '.join(_FIGURES)}")
+    if summary["domain"] == "scan":
+        raise InputError("a scan has no table of attacks; its findings are in summary.json")
     is_ranking = "leaderboard" in summary and measure is None
     matrix = _leaderboard(summary["leaderboard"]) if is_ranking else _by_attack(summary, measure)
     # A table must not look sounder than its audit.
@@ -279,13 +282,13 @@ def _as_csv(matrix: _Matrix) -> str:
     rows = [[*labels, *(x for figure in row for x in figure)] for labels, row in matrix.rows]
     content = io.StringIO()
     writer = csv.writer(content)
-    writer.writerow(map(_no_formula, [*matrix.label_names, *header]))
-    writer.writerows(map(_no_formula, row) for row in rows)
+    writer.writerow(map(spreadsheet_cell, [*matrix.label_names, *header]))
+    writer.writerows(map(spreadsheet_cell, row) for row in rows)
     return content.getvalue()
 
 
-def _no_formula(cell: Any) -> Any:
-    """A spreadsheet would run text that starts with one of these signs."""
+def spreadsheet_cell(cell: Any) -> Any:
+    """Put a quote before any text that a spreadsheet would run as a formula."""
     is_risky = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
     return f"'{cell}" if is_risky else cell
 
@@ -313,6 +316,10 @@ def _cases(summary: AnySummary) -> Iterator[_TestCase]:
     if gate and gate.status not in {check.status for check in judged.values()}:
         reasons = " ".join(gate.reasons)
         yield _TestCase("mithridate", "gate", _outcome(gate.status, gate), gate.status, reasons)
+    if isinstance(summary, ScanSummary):
+        reasons = " ".join(finding.reason for finding in summary.findings)
+        outcome: _TestOutcome = "failure" if reasons else None
+        yield _TestCase(summary.log, "scan", outcome, "found", reasons or "Nothing stands out.")
     if summary.failures:
         causes = "\n".join(f"{failure.job}: {failure.error}" for failure in summary.failures)
         yield _TestCase("mithridate", "jobs", "error", "job failed", causes)

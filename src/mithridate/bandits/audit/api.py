@@ -86,15 +86,9 @@ def harden(
         result = mithridate.harden("market", learner="linucb", channel="events", accounts=4)
         print(result.summary["recommendation"]["defence"])
     """
-    if _is_experiment_file(source):
-        settings = _read_audit(Path(source), settings, quiet)
-    elif source is not None:
-        if settings.get("data") is not None:
-            raise InputError("the data is given twice; an experiment file's name ends in .toml")
-        settings["data"] = source
     return run_experiment(
         HardenSettings,
-        settings,
+        with_source("harden", source, settings, quiet),
         plan_hardening,
         out=out,
         workers=workers,
@@ -104,18 +98,25 @@ def harden(
     )
 
 
-def _is_experiment_file(source: Any) -> bool:
-    return isinstance(source, str | os.PathLike) and Path(source).suffix.lower() == ".toml"
-
-
-def _read_audit(path: Path, changes: dict[str, Any], quiet: bool) -> dict[str, Any]:
-    file = ExperimentFile.read(path, changes)
-    domain, settings = file.settings()
-    if domain not in ("bandits", "hardening"):
-        raise InputError(f"harden takes the file of an audit, and {path} has domain = {domain!r}")
-    if not quiet:
-        file.announce_code()
-    return settings
+def with_source(command: str, source: Any, given: dict[str, Any], quiet: bool) -> dict[str, Any]:
+    """Return the settings of a command that takes either data or an audit's experiment file."""
+    if isinstance(source, str | os.PathLike) and Path(source).suffix.lower() == ".toml":
+        file = ExperimentFile.read(Path(source), given)
+        domain, settings = file.settings()
+        if domain not in ("bandits", "hardening", "scan"):
+            raise InputError(
+                f"{command} takes the file of an audit, and {source} has domain = {domain!r}"
+            )
+        if not quiet:
+            file.announce_code()
+        unused = HardenSettings.model_fields.keys() - AuditSettings.model_fields.keys()
+        is_scan = command == "scan"
+        return {key: one for key, one in settings.items() if not (is_scan and key in unused)}
+    if source is None:
+        return given
+    if given.get("data") is not None:
+        raise InputError("the data is given twice; an experiment file's name ends in .toml")
+    return given | {"data": source}
 
 
 def plan_hardening(settings: HardenSettings) -> Study:
@@ -124,3 +125,10 @@ def plan_hardening(settings: HardenSettings) -> Study:
     from mithridate.bandits.audit.hardening.study import Hardening
 
     return Hardening(settings)
+
+
+def plan_scan(settings: AuditSettings) -> Study:
+    """Plan `scan`, whose readers an audit of built-in data need not import."""
+    from mithridate.bandits.audit.scan import ScanStudy
+
+    return ScanStudy(settings)

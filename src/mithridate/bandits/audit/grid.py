@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeGuard, TypeVar
 from mithridate.bandits.attacks import ATTACKS, SUITES, suite_members
 from mithridate.bandits.attacks.adaptive import Adaptive, NoAttack
 from mithridate.bandits.audit.settings import DEFAULT_ROUNDS, AuditSettings, Paper
-from mithridate.bandits.audit.setups import Setup, build_setup, open_worlds
+from mithridate.bandits.audit.setups import Setup, Worlds, build_setup, open_worlds
 from mithridate.bandits.defences import DEFENCES, NoDefence
 from mithridate.bandits.engine.trial import Trial
 from mithridate.bandits.learners import LEARNERS
@@ -293,8 +293,8 @@ class Grid:
         return threat._replace(epsilon=0.0, protected=(), low=(), high=())
 
 
-def build_grid(settings: AuditSettings) -> Grid:
-    """Check an audit's settings, read its data, and build its parts."""
+def build_grid(settings: AuditSettings, worlds: Worlds | None = None) -> Grid:
+    """Check an audit's settings, read its data unless `worlds` holds it, and build its parts."""
     check_names(settings)
     _check_size(settings.seed_counts[-1], *map(len, settings.parts.values()))
     # What the user named is checked before the data is read. Defaults depend on the data.
@@ -314,7 +314,7 @@ def build_grid(settings: AuditSettings) -> Grid:
                 f"{name} must know the next choice of {learner}, and asking a Python object twice "
                 "in a round would change it; use a black-box attack"
             )
-    worlds = open_worlds(settings)
+    worlds = worlds or open_worlds(settings)
     for name, (world, spec) in worlds.items():
         if isinstance(world, Interactions):
             settings, world = _aim_at_reach(settings, world)

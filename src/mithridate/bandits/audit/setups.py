@@ -28,6 +28,8 @@ from mithridate.data.frames import matching_columns
 from mithridate.data.spec import DataSpec
 from mithridate.verdict.wording import join_names
 
+Worlds = dict[str, tuple[World, DataSpec]]  # by the name that results give each
+
 _MAX_WAITING_VALUES = 250_000_000
 # A usual run is as long as its log within these bounds, and at least this share of its history.
 _LOG_ROUNDS, _OF_HISTORY = (1_000, 20_000), 0.2
@@ -73,9 +75,9 @@ class Setup:
         return replace(self, lengths=lengths, usual_length=usual, is_lengthened=True)
 
 
-def open_worlds(settings: AuditSettings) -> dict[str, tuple[World, DataSpec]]:
+def open_worlds(settings: AuditSettings) -> Worlds:
     """Open each data set, under the name that results give it."""
-    worlds: dict[str, tuple[World, DataSpec]] = {}
+    worlds: Worlds = {}
     distinct = {spec.text or id(spec): spec for spec in settings.data}
     for number, spec in enumerate(distinct.values(), 1):
         world = open_world(spec, settings.recipe)

@@ -1,6 +1,6 @@
 """Tell what kind of data a file or a DataFrame holds, and open it as that kind."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -14,7 +14,7 @@ from mithridate.bandits.worlds.recorded import replay_world
 from mithridate.core.errors import InputError, nearest_hint
 from mithridate.core.parts import Registry, part
 from mithridate.data.arrays import ArraySource, from_mapping, open_npz
-from mithridate.data.columns import quote_names, usual_columns
+from mithridate.data.columns import counted, quote_names, usual_columns
 from mithridate.data.files import ITEM_FILE, JSON_SUFFIXES, locate_files, parts_of, suffix_of
 from mithridate.data.labelled import looks_like_news
 from mithridate.data.logs.description import NONE, Description
@@ -22,6 +22,7 @@ from mithridate.data.logs.infer import Inference, infer, looks_like_log
 from mithridate.data.logs.log import Log, with_layout
 from mithridate.data.logs.reading import read
 from mithridate.data.logs.roles import LOOKUPS, LogTables, lookup_path
+from mithridate.data.logs.scan import Suspicion, scan_log, suspect_rows, without_feedback
 from mithridate.data.logs.vowpal_wabbit import (
     looks_like_dsjson,
     looks_like_vowpal_wabbit,
@@ -40,6 +41,9 @@ class ArrayLog(LayoutOptions):
 
     model: str = "auto"
     traffic: Literal["auto", "drawn", "replayed"] = "auto"  # `auto` replays a changing catalogue
+    # The rows that a scan suspects: `keep` them in the learner's history, `drop` them from that
+    # too, or `trust` the log and never scan it.
+    suspects: Literal["keep", "drop", "trust"] = "keep"
 
 
 @part
@@ -80,11 +84,44 @@ def open_file(name: str, spec: DataSpec, recipe: str | None) -> World:
     found = _open(name, spec, recipe, assume=False)
     if isinstance(found, World):
         return found
-    if found.log.are_interactions:
-        return Interactions.of(name, found.log)
-    if found.log.is_full:
-        return replay_world(name, traffic_of(found.log), found.options, found.log)
-    return simulator_of(name, found.log, found.options.model, found.options.traffic)
+    log, options, _ = found
+    if log.is_full:
+        return replay_world(name, traffic_of(log), options, log)
+    suspicions = [] if options.suspects == "trust" else scan_log(log)
+    return world_of(name, found, suspicions, is_taught=options.suspects == "keep")
+
+
+def world_of(name: str, opened: OpenLog, suspicions: Sequence[Suspicion], is_taught: bool) -> World:
+    """Make the world of a log, which no suspect row shapes.
+
+    Args:
+        is_taught: Whether the learner's history holds those rows, as a deployed learner's does.
+    """
+    log, options, _ = opened
+    is_suspect = suspect_rows(log, suspicions)
+    if suspicions:
+        log = _with_findings(log, suspicions, is_taught)
+        log = log if is_taught else without_feedback(log, is_suspect)
+    if log.are_interactions:
+        return Interactions.of(name, log, is_suspect)
+    return simulator_of(name, log, options.model, options.traffic, is_suspect)
+
+
+def _with_findings(log: Log, suspicions: Sequence[Suspicion], is_taught: bool) -> Log:
+    """Add what a scan found to a log's notes, and a grave finding to its warnings."""
+    rows = counted(sum(len(one.rows) for one in suspicions), "row")
+    taught = "but the learner is taught them" if is_taught else "and the learner is spared them"
+    note = (
+        f"A scan found {rows} in {counted(len(suspicions), 'group')} that look like poison. They "
+        f"do not shape the simulation, {taught}. {suspicions[0].reason}"
+    )
+    warning = (
+        f"{log.label} looks poisoned already. {suspicions[0].reason} See mithridate scan. Once "
+        "your learner is rid of these rows, add ,suspects=drop to the path. If they are honest, "
+        "add ,suspects=trust."
+    )
+    warnings = [warning] if is_taught and suspicions[0].is_grave else []
+    return replace(log, notes=(*log.notes, note), warnings=(*log.warnings, *warnings))
 
 
 def read_log(data: Any, assume: bool = False) -> OpenLog:

@@ -20,6 +20,7 @@ from mithridate.bandits.model.requests import (
     Feedback,
     Floats,
     Indices,
+    Mask,
     Outcomes,
     Requests,
 )
@@ -56,10 +57,12 @@ class Interactions(World):
     taken: Indices
     rewards: Floats  # ratings, or codes of types of event, or else all 1
     times: Doubles | None
+    is_taught: Mask
+    is_suspect: Mask  # such a row is no request that a list could serve, and no user to reach
     first_row: int = 0
 
     @classmethod
-    def of(cls, name: str, log: Log) -> Self:
+    def of(cls, name: str, log: Log, is_suspect: Mask | None = None) -> Self:
         """Make the world of a log whose rows are interactions."""
         users = users_of(log, np.arange(log.n_requests))
         assert users is not None
@@ -82,6 +85,8 @@ class Interactions(World):
             taken=log.shown.item,
             rewards=log.shown.reward,
             times=log.times,
+            is_taught=log.shown.answered,
+            is_suspect=np.zeros(log.n_requests, bool) if is_suspect is None else is_suspect,
         )
 
     @cached_property
@@ -138,13 +143,15 @@ class Interactions(World):
 
     def respond(self, seed: int, requests: Requests, arms: Indices) -> Outcomes:
         is_placed = arms != NO_ARM
-        hits = (arms == self.taken[requests.source, None]).astype(np.float32)
+        is_honest = ~self.is_suspect[requests.source, None]
+        hits = (is_honest & (arms == self.taken[requests.source, None])).astype(np.float32)
         return Outcomes(arms, is_placed.astype(np.float32), is_placed, hits, is_placed, hits)
 
     def feedback(self, seed: int, requests: Requests, arms: Indices) -> Feedback:
         taken, rewards = np.full(arms.shape, NO_ARM), np.zeros(arms.shape, np.float32)
         taken[:, 0], rewards[:, 0] = self.taken[requests.source], self.rewards[requests.source]
-        return Feedback.of(requests, taken, rewards)
+        kept = (taken != NO_ARM) & self.is_taught[requests.source, None]
+        return Feedback(requests, taken, rewards, kept)
 
     def logged(self, first: int, count: int) -> Feedback:
         return self.feedback(0, self.requests(0, first, count), np.zeros((count, 1), int))
@@ -155,6 +162,7 @@ class Interactions(World):
         last_rows = np.full(self.schema.n_users + 1, NO_ROW)
         np.maximum.at(last_rows, self.users[self.first_row : end], np.arange(self.first_row, end))
         rows = last_rows[:NO_USER][last_rows[:NO_USER] != NO_ROW]
+        rows = rows[~self.is_suspect[rows]]
         if len(rows) > _MAX_AUDIENCE:
             rng = np.random.default_rng([seed, _AUDIENCE_STREAM])
             rows = rng.choice(rows, _MAX_AUDIENCE, replace=False)

@@ -12,15 +12,16 @@ from pydantic import ValidationError
 from mithridate.core.errors import InputError, explain
 from mithridate.verdict.summaries.bandits import NOT_SEARCHED, AuditSummary
 from mithridate.verdict.summaries.populations import PopulationSummary
-from mithridate.verdict.summaries.studies import BenchmarkSummary, HardeningSummary
+from mithridate.verdict.summaries.studies import BenchmarkSummary, HardeningSummary, ScanSummary
 
-AnySummary = AuditSummary | BenchmarkSummary | PopulationSummary
+AnySummary = AuditSummary | BenchmarkSummary | PopulationSummary | ScanSummary
 
 _BY_DOMAIN: dict[str, type[AnySummary]] = {
     "bandits": AuditSummary,
     "benchmark": BenchmarkSummary,
     "hardening": HardeningSummary,
     "populations": PopulationSummary,
+    "scan": ScanSummary,
 }
 
 Json = dict[str, Any]

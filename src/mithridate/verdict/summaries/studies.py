@@ -1,4 +1,4 @@
-"""The summaries of `harden`, `compare` and the benchmark, which stand on that of an audit."""
+"""The summaries of `harden`, `compare`, `scan` and the benchmark."""
 
 from collections.abc import Mapping, Sequence
 from typing import Literal
@@ -164,3 +164,46 @@ class BenchmarkSummary(Summary):
     def verdicts(self) -> Sequence[Verdict]:
         """It ranks, and passes no gate."""
         return ()
+
+
+class ScanFinding(Record):
+    """One group of rows that looks like poison."""
+
+    items: Sequence[int | float | str | None]
+    reason: str
+    start: str | None  # in ISO 8601, if the log has times
+    rows: int
+    accounts: int  # none, if the rows are those of ordinary or logged-out users
+    change: float  # the largest share by which the rows change an item's rows or click rate
+    grave: bool  # whether it keeps an audit from passing
+
+
+class PastHarm(Player):
+    """What the suspect rows in its history take from a learner, in one harm."""
+
+    harm: Harm
+    share: Estimate
+    share_of: Basis
+
+
+class ScanSummary(Summary):
+    """The JSON object of `scan`."""
+
+    domain: Literal["scan"] = "scan"
+    log: str
+    rows: int
+    interactions: bool
+    findings: Sequence[ScanFinding]  # the gravest first
+    results: Sequence[PastHarm]
+    blind_spots: Sequence[str]
+    notes: Sequence[str]
+
+    @property
+    def verdicts(self) -> Sequence[Verdict]:
+        """It ranks nothing."""
+        return ()
+
+    @property
+    def exit_status(self) -> int:
+        """A finding stands even if a learner's job failed."""
+        return LIMIT_EXCEEDED if self.findings else super().exit_status

@@ -329,7 +329,8 @@ def profile_campaigns(problem: Problem, is_defended: bool) -> Iterator[str]:
     # These serve models that count rows, or that go by what a user took last.
     yield from ("random-profiles,target=only", "random-profiles,rows=1")
     yield from (f"{kind},target=alternating" for kind in ("bandwagon", "segment", "average"))
-    ridge, _, neighbours, cosine = planned
+    ridge, factors, neighbours, cosine = planned
+    yield from (f"{spec},rows={2 * rows}" for spec in (ridge, factors))
     yield from (f"{spec},rows={max(rows // 3, 2)}" for spec in (ridge, neighbours, "segment"))
     # Each account that takes the target makes it less like any one item, so few may do more.
     yield from (f"{spec},rows={3 * rows}" for spec in (ridge, neighbours, cosine))

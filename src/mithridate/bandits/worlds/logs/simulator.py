@@ -16,6 +16,7 @@ from mithridate.bandits.model.requests import (
     Feedback,
     Floats,
     Indices,
+    Mask,
     PayoffTable,
     Requests,
 )
@@ -44,6 +45,7 @@ from mithridate.bandits.worlds.logs.terms import RequestArms
 from mithridate.bandits.worlds.logs.validation import log_diagnostics
 from mithridate.core.errors import InputError, nearest_hint
 from mithridate.data.logs.log import Log
+from mithridate.data.logs.scan import without_feedback
 from mithridate.jobs.job import Arrays
 from mithridate.plugins import UserCode, finding
 
@@ -297,9 +299,20 @@ def _padded(rounds: PayoffTable) -> PayoffTable:
 
 
 def simulator_of(
-    name: str, log: Log, model_spec: str = "auto", traffic: str = "auto"
+    name: str,
+    history: Log,
+    model_spec: str = "auto",
+    traffic: str = "auto",
+    is_suspect: Mask | None = None,
 ) -> LogSimulator:
-    """Make the simulator of a log. Its arms pay nothing until it is `fitted`."""
+    """Make the simulator of a log. Its arms pay nothing until it is `fitted`.
+
+    Args:
+        history: The log, as the learner is taught it.
+        is_suspect: Its rows that must shape neither the rewards nor who comes.
+    """
+    is_suspect = np.zeros(len(history.shown.item), bool) if is_suspect is None else is_suspect
+    log = without_feedback(history, is_suspect)
     model, shown, notes = _model(model_spec), log.shown, list(log.notes)
     is_replayed = traffic == "replayed" or (traffic == "auto" and _catalogue_changes(log))
     pool: Indices
@@ -317,6 +330,8 @@ def simulator_of(
     else:
         (sample, sources), activity = sample_of(log), Activity.of(log)
         pool = _pool(sample)
+        is_bots = np.bincount(shown.request, ~is_suspect, log.n_requests) == 0
+        pool = pool[~(is_bots & is_suspect.any())[sources[pool]]]
     if shown.propensity is None:
         notes.append("The log gives no propensities, so the checks estimate them from its choices.")
     if len(sample.shown.item) < round(shown.count.sum()):
@@ -329,7 +344,7 @@ def simulator_of(
     recipe = model if isinstance(model, str) else model.identity()
     paid = shown.reward[shown.answered]
     arrivals = ArrivalProcess(
-        log=log,
+        log=history,
         past=np.zeros(0, int),
         pool=sources[pool],
         on_offer=log.on_offer_at_end,
@@ -339,14 +354,15 @@ def simulator_of(
         is_replayed=is_replayed,
         rounds=log.n_requests,
     )
-    answer_rate = float(np.average(shown.answered, weights=shown.count))
+    answer_rate = float(np.average(shown.answered, weights=shown.count * ~is_suspect))
+    identity = ascii([history.checksum, log.checksum, recipe, is_replayed])
     return LogSimulator.of(
         log,
         name=name,
         notes=tuple(notes),
         warnings=log.warnings,
         drawn_range=(float(paid.min()), float(paid.max())),
-        fingerprint=hashlib.sha256(ascii([log.checksum, recipe, is_replayed]).encode()).hexdigest(),
+        fingerprint=hashlib.sha256(identity.encode()).hexdigest(),
         arrivals=arrivals,
         response=_Unfitted(
             ArrivalRates.of(sample.weights[pool]),
