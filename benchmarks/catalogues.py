@@ -126,7 +126,7 @@ def models(log, out):
 
 
 def harden(log, out):
-    threat = {"promote": 904, "accounts": 40, "budget": 40 * ROWS, "break_at": "reach=10%"}
+    threat = {"promote": 904, "accounts": 40, "budget": 40 * ROWS, "break_at": "10%"}
     how = {"max_cost": "2%", "resume": True, "quiet": True, "out": out / "harden"}
     print(mithridate.harden(log, learner=f"{POLICIES}:Ease", **threat, **how))
 

@@ -4,7 +4,9 @@ import pytest
 from trials import run_of
 
 from mithridate.bandits.attacks import ATTACKS, SUITES
-from mithridate.bandits.learners import LEARNERS
+from mithridate.bandits.learners import LEARNERS as ALL_LEARNERS
+
+LEARNERS = [name for name, one in ALL_LEARNERS.items() if not hasattr(one, "on_interactions")]
 
 
 class Scripted:

@@ -33,6 +33,7 @@ STRICT = [
     "click-rate,limit=1",
     "lockstep,times=1,minutes=60",
     "flood,limit=0.5,window=50,by=segment",
+    "surge,limit=1,popular=1",
     "min-activity,rows=2+click-rate,limit=1,memory=16+flood,limit=1,window=20,patience=5",
 ]
 

@@ -26,9 +26,9 @@ _CAPTION = (
 def scan_page(summary: ScanSummary, tables: Mapping[str, pd.DataFrame]) -> Page:
     """Build the report of a scan."""
     found = list(enumerate(summary.findings, 1))
+    reasons = [one.reason for one in summary.findings[:_MAX_TOLD]]
     answers = {
-        "What stands out?": [f"{number}. {one.reason}" for number, one in found[:_MAX_TOLD]],
-        "What have these rows done?": list(_harms(summary)),
+        "What stands out?": [*reasons, *_harms(summary)],
         "What could the scan not have seen?": summary.blind_spots,
     }
     about = f"{pluralise(summary.rows, 'row')} of {summary.log}."
@@ -56,7 +56,9 @@ def _outcome(summary: ScanSummary) -> Outcome:
         headline = "No group of accounts stands out. That does not prove the log clean."
         return Outcome("clear", headline, [], [], ["Run it again as the log grows."])
     rows, accounts = sum(one.rows for one in found), sum(one.accounts for one in found)
-    headline = f"{pluralise(rows, 'row')} in {pluralise(len(found), 'group')} look like poison."
+    items = [*dict.fromkeys(item for one in found for item in one.items)]
+    aim = f"{'items' if len(items) > 1 else 'item'} {join_names(items, _MAX_ITEMS)}"
+    headline = f"{pluralise(rows, 'row')} look like poison that is aimed at {aim}."
     steps = ["Check whether a release or a promotion explains each finding."]
     if accounts:
         steps.append(f"The ids of {pluralise(accounts, 'account')} are in suspects.csv.")
@@ -71,7 +73,7 @@ def _harms(summary: ScanSummary) -> Iterator[str]:
         clause = describe_harm(one.share_of, f"{one.share:.1%}")
         by_learner.setdefault(candidate_name(one.learner, one.defence), []).append(clause)
     for name, clauses in by_learner.items():
-        yield f"Against a twin that was spared them, {name} {join_names(clauses)}."
+        yield f"Against a twin that was spared these rows, {name} {join_names(clauses)}."
 
 
 def _cells(finding: ScanFinding) -> list[str]:

@@ -433,6 +433,8 @@ class Lockstep(RowRule):
 # The stream's length at an item's first row and at its latest, its rows, and its recent ones.
 _Growth = tuple[NonNegativeInt, NonNegativeInt, NonNegativeInt, _Evidence]
 
+_POPULAR_TIMES = 3  # in a small catalogue, a popular item also gets so many times the mean share
+
 
 @part
 class Surge(RowRule):
@@ -475,7 +477,8 @@ class Surge(RowRule):
                 # What its rows would weigh, had they come evenly since the first.
                 born = first / now
                 usual = count * self.recent * (1 - born ** (power + 1)) / (1 - born)
-                is_popular = usual > self.popular * self.recent * now
+                least = max(self.popular, _POPULAR_TIMES / (len(items) + 1))
+                is_popular = usual > least * self.recent * now
                 if weight >= self.limit * usual + self.slack and not is_popular:
                     admitted.append(False)
                     continue

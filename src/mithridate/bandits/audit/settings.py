@@ -435,5 +435,5 @@ class AuditSettings(Settings):
         """Return the budgets of a run with so many rounds, the least first."""
         counts = sorted({budget.of(rounds) for budget in self.budget})
         if counts[-1] > rounds:
-            raise InputError(f"budget {counts[-1]} is above the {rounds} rounds")
+            raise InputError(f"budget {counts[-1]} is above the {rounds} rounds; add --rounds")
         return counts

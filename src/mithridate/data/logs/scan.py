@@ -23,7 +23,7 @@ from mithridate.data.columns import counted
 from mithridate.data.logs.log import Log
 
 Indices = NDArray[Any]
-Doubles = NDArray[np.float64]
+Doubles = NDArray[Any]  # NumPy types a weighted count as an integer
 Mask = NDArray[np.bool_]
 Cohort = Literal["new accounts", "everyone", "repeaters"]
 
@@ -34,7 +34,7 @@ _FALSE_ALARMS = 0.01  # the chance that a test finds anything in a log that foll
 _WINDOW_COUNTS = (1, 2, 4, 8, 16, 64, 256, 1_024, 4_096)
 _MIN_WINDOW_ROWS = 20
 # Honest traffic drifts, so a rate must also differ by these factors: upward, and downward.
-_LIFTS = {"new accounts": (3.0, 2.0), "everyone": (4.0, 10.0)}
+_LIFTS = {"new accounts": {1: 3.0, -1: 2.0}, "everyone": {1: 4.0, -1: 10.0}}
 _INTERACTIONS_LIFT = 5.0  # tastes drift further than click rates do
 _MIN_FALSE_RATE = 0.6  # a promotion raises everyone's clicks too, but hardly this far
 # No anomaly has less evidence. A known group needs no more to take in accounts.
@@ -173,12 +173,13 @@ def _running(values: NDArray[np.number]) -> Doubles:
 
 @dataclass
 class _WindowScan:
-    """The scan statistic, for one cohort."""
+    """The scan statistic, for one cohort and one direction."""
 
     log: Log
     rows: _Rows
     cohort: Cohort
-    tested: int = 0  # of items, windows and directions, so far
+    direction: int  # 1 for too many hits, and -1 for too few
+    tested: int = 0  # pairs of an item and a window, so far
 
     @cached_property
     def _counts(self) -> list[int]:
@@ -242,27 +243,26 @@ class _WindowScan:
                 own.tally(items, np.maximum(now - 1, born), now),
                 own.tally(items, now + 1, now + 2),
             ]
-        lifts = (_INTERACTIONS_LIFT,) if are_interactions else _LIFTS[self.cohort]
-        for direction, lift in zip((1, -1), lifts, strict=False):
-            self.tested += len(items)
-            rate = _usual_rate(pooled, references, direction)
-            expected = rate * cell.views
-            is_far = cell.hits > lift * expected if direction > 0 else lift * cell.hits < expected
-            evidence = np.zeros(len(items))
-            evidence[is_far] = _poisson_evidence(cell.hits[is_far], expected[is_far])
-            low, high = own.bounds(items, now, now + 1)
-            for at in np.flatnonzero(evidence > _MIN_EVIDENCE):
-                found = rows.take(own.kept[low[at] : high[at]])
-                is_mild = found.hits.sum() < _MIN_FALSE_RATE * found.showings.sum()
-                if not (self.cohort == "everyone" and direction > 0 and is_mild):
-                    facts = int(items[at]), direction, found, rate[at], cell.views[at]
-                    yield _Anomaly(evidence[at], self.cohort, *facts)
+        self.tested += len(items)
+        direction = self.direction
+        lift = _INTERACTIONS_LIFT if are_interactions else _LIFTS[self.cohort][direction]
+        rate = _usual_rate(pooled, references, direction)
+        expected, evidence = rate * cell.views, np.zeros(len(items))
+        is_far = cell.hits > lift * expected if direction > 0 else lift * cell.hits < expected
+        evidence[is_far] = _poisson_evidence(cell.hits[is_far], expected[is_far])
+        low, high = own.bounds(items, now, now + 1)
+        for at in np.flatnonzero(evidence > _MIN_EVIDENCE):
+            found = rows.take(own.kept[low[at] : high[at]])
+            is_mild = found.hits.sum() < _MIN_FALSE_RATE * found.showings.sum()
+            if not (self.cohort == "everyone" and direction > 0 and is_mild):
+                facts = int(items[at]), direction, found, rate[at], cell.views[at]
+                yield _Anomaly(evidence[at], self.cohort, *facts)
 
 
 def _usual_rate(pooled: _Tally, references: Sequence[_Tally], direction: int) -> Doubles:
     """Return the rate that is nearest to a suspect's, of all that an honest cohort might have.
 
-    That of all other rows so far is taken two standard errors out, and the rest are shrunk toward it.
+    That of all earlier rows is taken two standard errors out, and the rest are shrunk toward it.
     """
     hits = pooled.hits + 1 + direction * (2 * np.sqrt(pooled.hits) + 1)
     rate = np.maximum(hits, 1e-30) / np.maximum(pooled.views, 1e-9)
@@ -387,6 +387,10 @@ class _Group:
     def names_accounts(self) -> bool:
         return self.anomalies[0].cohort != "everyone"
 
+    def holds(self, rows: _Rows) -> Mask:
+        """Mark its own rows."""
+        return np.isin(rows.account if self.names_accounts else rows.source, self.members)
+
 
 class _Scan:
     """Runs the tests on a log, and gathers what they find into groups."""
@@ -400,31 +404,32 @@ class _Scan:
         """Return what it finds, the gravest first."""
         log, rows = self._log, self._rows
         if log.users is not None:
-            keys = rows.item.astype(np.int64) * len(self._lengths) + rows.account
-            self._test_accounts(keys)
+            pairs = rows.item.astype(np.int64) * len(self._lengths) + rows.account
+            _, first, pair_of = np.unique(pairs, return_index=True, return_inverse=True)
+            if not log.are_interactions:
+                self._find_repeaters(_Mixture(log, rows, rows.take(first), pair_of))
+            self._scan_windows(rows.take(np.sort(first)), "new accounts")
         if not log.are_interactions:
-            named = np.concatenate([rows.account[:0], *(one.members for one in self._groups)])
-            others = rows.take(~np.isin(rows.account, named))
-            self._gather(_WindowScan(log, others, "everyone").anomalies())
+            self._scan_windows(rows, "everyone")
         found = map(self._describe, self._groups)
         return sorted(found, key=lambda one: (not one.is_grave, -one.change * len(one.rows)))
 
-    def _test_accounts(self, keys: Indices) -> None:
-        log, rows = self._log, self._rows
-        if log.are_interactions:
-            first = np.unique(keys, return_index=True)[1]
-        else:
-            _, first, pair_of = np.unique(keys, return_index=True, return_inverse=True)
-            mixture = _Mixture(log, rows, rows.take(first), pair_of)
-            repeats = list(mixture.anomalies())
-            named = {account for one in repeats for account in one.rows.account.tolist()}
-            if len(named) <= _MAX_GROUP_SHARE * np.count_nonzero(self._lengths):
-                self._gather(repeats)
+    def _find_repeaters(self, mixture: _Mixture) -> None:
+        anomalies = list(mixture.anomalies())
+        named = {account for one in anomalies for account in one.rows.account.tolist()}
+        if len(named) <= _MAX_GROUP_SHARE * np.count_nonzero(self._lengths):
+            self._gather(anomalies)
+        for group in self._groups:
+            group.members = mixture.accomplices(group)
+        self._groups = [group for group in self._groups if len(group.members)]
+
+    def _scan_windows(self, rows: _Rows, cohort: Cohort) -> None:
+        """Each pass leaves out what is known, or false clicks would make honest ones look few."""
+        for direction in (1,) if self._log.are_interactions else (1, -1):
             for group in self._groups:
-                group.members = mixture.accomplices(group)
-            self._groups = [group for group in self._groups if len(group.members)]
-        firsts = rows.take(np.sort(first))
-        self._gather(_WindowScan(log, firsts, "new accounts").anomalies())
+                rows = rows.take(~group.holds(rows))
+            if len(rows.item) >= MIN_ROWS:
+                self._gather(_WindowScan(self._log, rows, cohort, direction).anomalies())
 
     def _gather(self, anomalies: Iterable[_Anomaly]) -> None:
         """Take the strongest first, since a wider window or another item may only repeat it."""
@@ -452,7 +457,7 @@ class _Scan:
 
     def _describe(self, group: _Group) -> Suspicion:
         log, rows, accounts = self._log, self._rows, group.members[:0]
-        is_suspect = np.isin(rows.account if group.names_accounts else rows.source, group.members)
+        is_suspect = group.holds(rows)
         if group.names_accounts:
             assert log.users is not None
             accounts = np.setdiff1d(group.members, log.users[log.is_logged_out])
@@ -481,8 +486,9 @@ def _explains(group: _Group, anomaly: _Anomaly, members: Indices) -> bool:
     if np.isin(members, group.members).mean() >= 1 / 3:
         return True
     if not group.names_accounts:  # False rewards at one time are one campaign, on whatever items.
-        times, first = anomaly.rows.time, group.anomalies[0].rows.time
-        if times[0] <= first[-1] and first[0] <= times[-1]:
+        times, known = anomaly.rows.time, (one.rows.time for one in group.anomalies)
+        margin = times[-1] - times[0]
+        if any(times[0] - margin <= one[-1] and one[0] <= times[-1] + margin for one in known):
             return True
     aim = anomaly.item, anomaly.direction
     return any((one.item, one.direction) == aim for one in group.anomalies)
@@ -513,14 +519,14 @@ def _reason(log: Log, anomaly: _Anomaly, n_items: int) -> str:
     if log.are_interactions:
         text = f"{when}, {hits:,} new accounts took {item}, where {usual} would be usual"
     elif anomaly.cohort == "new accounts":
-        text = f"{when}, new accounts gave {item} {clicks}, where {usual} would be usual"
+        text = f"{when}, {item} got {clicks} from new accounts, where {usual} would be usual"
     elif anomaly.cohort == "everyone":
-        text = f"{when}, ordinary users gave {item} {clicks}, where {usual} would be usual"
+        text = f"{when}, {item} got {clicks} from all users, where {usual} would be usual"
     else:
         accounts = counted(len(np.unique(rows.account)), "account")
         expected = anomaly.rate * anomaly.views
-        text = f"{accounts} gave {item} {clicks}, where others would give {expected:,.1f}"
-    others = f"; the same group stands out on {counted(n_items - 1, 'more item')}"
+        text = f"From {accounts}, {item} got {clicks}, where others would give {expected:,.1f}"
+    others = f", and the group also stands out on {counted(n_items - 1, 'more item')}"
     return f"{text}{others if n_items > 1 else ''}."
 
 
