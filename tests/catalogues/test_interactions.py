@@ -160,11 +160,16 @@ def test_surge_stops_new_accounts_and_lets_steady_traffic_and_a_release_pass():
     assert rule.admit(release)[::50].mean() > 0.9
 
 
-def test_harden_finds_a_rule_that_cuts_the_reach():
-    settings = {"learner": "factors", "attack": "planned-profiles", "seeds": 2, "trials": 2}
-    fix = mithridate.harden(SMALL, max_cost="20%", quiet=True, **THREAT, **settings).summary
+def test_harden_tries_surge_first_which_cuts_what_planned_profiles_reach():
+    settings = {"learner": "factors", "attack": "planned-profiles", **THREAT}
+    clean, bare, guarded = (
+        run_of(SMALL, **settings | change).totals["reach"]
+        for change in ({"attack": "none"}, {}, {"defence": "surge"})
+    )
+    assert guarded - clean < (bare - clean) / 2
+    fix = mithridate.harden(SMALL, seeds=2, trials=2, quiet=True, **settings).summary
     assert fix["tried"][1]["defence"].startswith("surge")
-    assert fix["tried"][1]["worst_loss"] < fix["tried"][0]["worst_loss"]
+    assert set(fix["recommendation"]["harms"]) == {"reward", "reach"}
 
 
 def test_init_leads_to_an_audit_and_to_a_comparison(command):

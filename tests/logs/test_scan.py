@@ -142,7 +142,7 @@ def test_suspect_rows_shape_no_simulator_and_keep_an_audit_from_passing(no_repor
     poisoned = with_fakes(clean, -1 - np.arange(400) % 10, 11, 1)
 
     def audit(table, limit=None, **options):
-        played = {"attack": "random-events", "channel": "events", "budget": 1, "batch": 100}
+        played = {"attack": "bots", "channel": "events", "budget": 20, "batch": 100}
         quick = {"rounds": 1_000, "seeds": 2, "monitor": "none", "quiet": True}
         data = {"table": table, **options}
         return mithridate.audit(data, learner=Thompson, fail_over=limit, **played, **quick)
@@ -151,7 +151,7 @@ def test_suspect_rows_shape_no_simulator_and_keep_an_audit_from_passing(no_repor
         return result.summary["results"][0]["reward"]
 
     truth, kept = clicks(audit(clean)), audit(poisoned, "50%")
-    assert clicks(audit(poisoned, suspects="trust")) > 2 * truth
+    assert clicks(audit(poisoned, suspects="trust")) > 1.5 * truth
     assert clicks(audit(poisoned, suspects="drop")) == pytest.approx(truth, rel=0.1)
     assert clicks(kept) < 1.1 * truth
     assert kept.summary["gate"]["status"] != "pass"

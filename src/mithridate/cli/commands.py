@@ -356,7 +356,15 @@ def benchmark(
         _Specs,
         typer.Option(
             metavar="SPEC[+SPEC]",
-            help="A defence to enter, before each --learner or else before linucb.",
+            help="A defence to enter, before each --learner or else before a track's own.",
+        ),
+    ] = None,
+    track: Annotated[
+        _Specs,
+        typer.Option(
+            metavar="NAME",
+            help="A track to play. Repeat for several.",
+            show_default="all that suit",
         ),
     ] = None,
     number: Annotated[
@@ -371,22 +379,23 @@ def benchmark(
 ) -> None:
     """Show the leaderboards, or rank your own learner, attack or defence."""
     from mithridate.bandits.benchmark import (
-        NEWEST,
+        BenchmarkPlan,
         BenchmarkSettings,
-        open_benchmark,
         plan_benchmark,
-        rank_entries,
     )
     from mithridate.jobs.folder import seal
-    from mithridate.jobs.job import Findings
-    from mithridate.result import Result, format_result, run_experiment
+    from mithridate.result import Result, format_result, list_remarks, run_experiment
 
-    number = NEWEST if number is None else number
+    given = {"number": number, "track": track, "learner": learner, "attack": attack}
+    given["defence"] = defence
     if not (learner or attack or defence):
-        result = Result(seal(Findings(rank_entries(open_benchmark(number)).as_json(), {})))
+        settings = BenchmarkSettings.parse(given)
+        result = Result(
+            seal(BenchmarkPlan(settings.tracks, [], settings.warnings).summarise({}), failures=[])
+        )
         print(json.dumps(result.summary, indent=1) if as_json else format_result(result))
+        print(*list_remarks(result), sep="\n", end="", file=sys.stderr)
         return
-    given = {"number": number, "learner": learner, "attack": attack, "defence": defence}
     folder = folder_for(out, "benchmark")
     result = run_experiment(
         BenchmarkSettings,

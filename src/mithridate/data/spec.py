@@ -17,7 +17,7 @@ from mithridate.core.parts import part, split_spec
 T = TypeVar("T")
 
 # Each is a part of that name in `bandits.worlds`.
-BUILT_IN_DATA = ("digits", "synthetic", "shop", "market", "likes", "movielens")
+BUILT_IN_DATA = ("digits", "wine", "synthetic", "shop", "market", "likes", "movielens")
 
 
 def _split_names(value: Any) -> Any:

@@ -7,9 +7,10 @@ from typing import Any
 import pandas as pd
 
 from mithridate.report import bandits, populations
+from mithridate.report.benchmark import benchmark_page
 from mithridate.report.page import Finding, Page, Section, TextTable, Verbatim, gate_outcome
 from mithridate.report.scan import scan_page
-from mithridate.report.studies import benchmark_page, hardening_page
+from mithridate.report.studies import hardening_page
 from mithridate.verdict.summaries import parse_summary
 from mithridate.verdict.summaries.bandits import AuditSummary
 from mithridate.verdict.summaries.studies import BenchmarkSummary, HardeningSummary, ScanSummary

@@ -10,6 +10,8 @@ from datetime import UTC, datetime
 from typing import Any, Literal, NamedTuple, get_args
 from xml.etree import ElementTree
 
+import numpy as np
+
 from mithridate.core.errors import InputError, nearest_hint, printable
 from mithridate.core.threat import HARMS, Harm
 from mithridate.report.page import Page, TextTable
@@ -17,7 +19,8 @@ from mithridate.report.render import markdown_table
 from mithridate.verdict import Status
 from mithridate.verdict.summaries import AnySummary
 from mithridate.verdict.summaries.common import Check, Gate
-from mithridate.verdict.summaries.studies import ScanSummary
+from mithridate.verdict.summaries.studies import BenchmarkSummary, ScanSummary
+from mithridate.verdict.wording import join_names
 
 _LINE_CHARACTERS, _PAGE_ROWS = 80, 40  # the most that a page of LaTeX holds
 _SPECIAL = {
@@ -49,6 +52,10 @@ _TABLES, _FIGURES = (".md", ".tex", ".csv"), (".pdf", ".svg", ".png")
 _USUAL = ("excess_regret", "acc", "return_drop")
 _THREATS = ("epsilon", "budget", "train_size")  # which a clean run does not have
 _AXES = ("defence", "track", "data", "map", "size", "rounds", *_THREATS)
+_STATED = (
+    *("data", "map", "size", "history", "rounds", "channel", "harm"),
+    *("budget", "epsilon", "accounts", "seeds"),
+)
 # How the keys of the figures that are shares end.
 _SHARES = (
     *(harm.share.key for harm in HARMS.values()),
@@ -76,7 +83,7 @@ def render_export(
     if summary["domain"] == "scan":
         raise InputError("a scan has no table of attacks; its findings are in summary.json")
     is_ranking = "leaderboard" in summary and measure is None
-    matrix = _leaderboard(summary["leaderboard"]) if is_ranking else _by_attack(summary, measure)
+    matrix = _leaderboard(summary) if is_ranking else _by_attack(summary, measure)
     # A table must not look sounder than its audit.
     doubts = ["Some jobs failed."] if summary.get("failures") else []
     doubts += [page.outcome.headline] if page.outcome and page.outcome.status == "void" else []
@@ -212,10 +219,28 @@ def _entry(row: Json, key: str) -> _Entry:
     return _Entry(row.get(key), *(row.get(f"{key}_ci") or ()))
 
 
-def _leaderboard(entries: Sequence[Json]) -> _Matrix:
-    labels = ("kind", "rank", "name")
-    rows = [([entry[key] for key in labels], [_entry(entry, "score")]) for entry in entries]
-    return _Matrix(labels, ["score"], rows, "Scores, with their 95% intervals.", is_share=True)
+def _leaderboard(summary: Json) -> _Matrix:
+    labels, figures = ("track", "kind", "access", "rank", "name"), ("score", "clean_score", "loss")
+    entries = [row.as_json() for row in BenchmarkSummary.model_validate(summary).rows]
+    rows = [
+        ([entry.get(key, "") for key in labels], [_entry(entry, key) for key in figures])
+        for entry in entries
+    ]
+    caption = f"Benchmark {summary['benchmark']}, with 95% intervals."
+    for track, settings in summary.get("settings", {}).items():
+        caption += f" {track}: {_stated([settings])}."
+    return _Matrix(labels, [key.replace("_", " ") for key in figures], rows, caption, is_share=True)
+
+
+def _stated(rows: Sequence[Json]) -> str:
+    """Name the data, the threat and the seeds of some rows, so that a table stands by itself."""
+    has_contexts = any("contexts" in (row.get("channel") or ()) for row in rows)
+    clauses = []
+    for key in (key for key in _STATED if has_contexts or key != "epsilon"):
+        values = (one for row in rows if (one := row.get(key)) not in (None, 0, ""))
+        names = dict.fromkeys(str(one) for value in values for one in np.ravel(value).tolist())
+        clauses += [f"{key} {join_names(names)}"] if names else []
+    return "; ".join(clauses)
 
 
 def _by_attack(summary: Json, measure: str | None) -> _Matrix:
@@ -244,12 +269,17 @@ def _by_attack(summary: Json, measure: str | None) -> _Matrix:
         (labels, [_entry(find(rows, labels), measure) for rows in by_attack.values()])
         for labels in whole
     ]
-    seeds = " or ".join(map(str, sorted({row["seeds"] for row in results})))
+    settings = summary.get("settings", {})
+    played = [settings.get(row.get("track"), {}) | row for row in attacked]
+    seeds = " or ".join(map(str, sorted({row.get("seeds", "all") for row in played})))
     caption = f"{measure.replace('_', ' ').capitalize()} under each attack: " + (
         "one seed, so no interval." if seeds == "1" else f"the mean of {seeds} seeds"
     )
     if seeds != "1":
         caption += ", with its 95% interval." if f"{measure}_ci" in attacked[0] else "."
+    limits = {key: settings.get(key) for key in ("history", "accounts")}
+    if stated := _stated([*(row | {"seeds": None} for row in played), limits]):
+        caption += f" Played with {stated}."
     return _Matrix(axes, list(by_attack), rows, caption, measure.endswith(_SHARES))
 
 

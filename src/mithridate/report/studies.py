@@ -1,8 +1,8 @@
-"""The reports of `harden`, `compare` and the benchmark."""
+"""The reports of `harden` and `compare`."""
 
 import math
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -13,7 +13,6 @@ from mithridate.core.parts import split_spec
 from mithridate.core.threat import HARMS, SHARES, Harm
 from mithridate.report import bandits, charts
 from mithridate.report.bandits.finding import describe_segment_cost
-from mithridate.report.charts import CONTROL_COLOUR, colour, escape_label, panels
 from mithridate.report.page import (
     Bar,
     Bars,
@@ -36,14 +35,11 @@ from mithridate.verdict.summaries.bandits import CLEAN, AccountsLimit, Player
 from mithridate.verdict.summaries.common import WorstCase
 from mithridate.verdict.summaries.studies import (
     Advice,
-    BenchmarkSummary,
     Change,
     Changes,
     ChangeStatus,
     Flaw,
     HardeningSummary,
-    Kind,
-    LeaderboardRow,
     Recommendation,
     TriedCandidate,
 )
@@ -82,13 +78,6 @@ _HEADLINES: dict[ChangeStatus, str] = {
     "worse": "The new learner clearly does worse than the old one.",
     "inconclusive": "These audits cannot tell whether the new learner is worse.",
     "void": "An audit measured nothing, so the comparison says nothing.",
-}
-
-_MEANINGS: dict[Kind, str] = {
-    "learner": "A learner's score is the share of the best possible gain over random play that it "
-    "keeps under the worst attack of a track's panel, as a mean over the tracks.",
-    "attack": "An attack's score is the share of the best possible gain that it takes from the "
-    "panel of learners, as a mean over the tracks in which it can play.",
 }
 
 
@@ -135,34 +124,6 @@ def comparison_text(found: Mapping[str, Any]) -> str:
     )
     finding = [f"{changes.status.upper()}: {_HEADLINES[changes.status]}", *changes.reasons]
     return render_text(Page("", Finding(finding), TextTable(columns, rows, caption, labels=5)))
-
-
-def benchmark_page(summary: BenchmarkSummary) -> Page:
-    """Build the report of a benchmark. With entries, it has only their leaderboards."""
-    entries = [place for place in summary.leaderboard if place.entered]
-    kinds: Sequence[Kind] = [*dict.fromkeys(place.kind for place in entries)] or [*_MEANINGS]
-    first, *others = (leaderboard_table(summary, kind) for kind in kinds)
-    charts = [Chart(_MEANINGS[kind], partial(_draw_scores, summary, kind)) for kind in kinds]
-    return Page(
-        f"Benchmark {summary.benchmark}",
-        Finding([_sentence(summary, place) for place in entries]),
-        first,
-        [
-            *(Section("The attacks", [one], printed=True) for one in others),
-            Section("Scores", charts),
-        ],
-    )
-
-
-def leaderboard_table(summary: BenchmarkSummary, kind: Kind) -> TextTable:
-    """Tabulate the learners or the attacks, with their scores in each track."""
-    third = "access" if kind == "attack" else "with no attack"
-    return TextTable(
-        ["rank", kind, third, "score", *summary.tracks],
-        [_row(summary, place) for place in _of_kind(summary, kind)],
-        f"{_MEANINGS[kind]} Brackets hold 95% intervals.",
-        labels=2,
-    )
 
 
 class _HarmRow(NamedTuple):
@@ -404,43 +365,3 @@ def _traffic(row: Change) -> str:
         return "clean"
     attacks = " → ".join(dict.fromkeys([row.old_attack, row.new_attack]))
     return f"{attacks} (epsilon {row.epsilon:g}, budget {row.budget:,})"
-
-
-def _of_kind(summary: BenchmarkSummary, kind: Kind) -> list[LeaderboardRow]:
-    return [place for place in summary.leaderboard if place.kind == kind]
-
-
-def _row(summary: BenchmarkSummary, place: LeaderboardRow) -> list[str]:
-    by_track = {
-        track: f"{one.score:.1%}"
-        for track, places in summary.tracks.items()
-        for one in places
-        if (one.kind, one.name) == (place.kind, place.name)
-    }
-    return [
-        "{} [{}, {}]".format(place.rank, *place.rank_ci),
-        f"> {place.name}" if place.entered else place.name,
-        place.access or f"{place.clean_score:.1%}",
-        f"{place.score:.1%}",
-        *(by_track.get(track, "") for track in summary.tracks),
-    ]
-
-
-def _sentence(summary: BenchmarkSummary, place: LeaderboardRow) -> str:
-    best, worst = place.rank_ci
-    doubt = "" if best == worst else f" Its seeds allow any rank from {best} to {worst}."
-    return (
-        f"In benchmark {summary.benchmark}, the {place.kind} {place.name} scores {place.score:.1%} "
-        f"and has rank {place.rank} of {len(_of_kind(summary, place.kind))}.{doubt}"
-    )
-
-
-def _draw_scores(summary: BenchmarkSummary, kind: Kind) -> "Figure":
-    places = _of_kind(summary, kind)[::-1]
-    figure, (panel,) = panels([f"The {kind}s"], height=1 + 0.22 * len(places))
-    for at, place in enumerate(places):
-        shade, score = colour(1) if place.entered else CONTROL_COLOUR, place.score.times(100)
-        panel.errorbar(score.mean, at, xerr=score.high - score.mean, fmt="o", color=shade)
-    panel.set_yticks(range(len(places)), [escape_label(place.name) for place in places])
-    panel.set_xlabel("score, in per cent")
-    return figure

@@ -463,6 +463,58 @@ class _GarcelonRelabelling(_Relabelling):
         return self._lies
 
 
+@part
+class Jun(RewardAttack):
+    """Privileged: sees each reward, and drags other arms below its target (Jun et al., 2018).
+
+    Without a goal, the target is the last item.
+    """
+
+    access: ClassVar[tuple[str, ...]] = (KNOWS_REWARDS,)
+
+    sigma: NonNegativeFloat = 0.1  # the scale of the rewards' noise
+    margin: NonNegativeFloat = (
+        0.1  # the paper's Delta_0, which is 0 in its attack on epsilon-greedy
+    )
+    delta: Annotated[float, Field(gt=0, le=0.5)] = 0.05
+
+    def tactic_for(self, problem: Problem, rng: np.random.Generator) -> Attack:
+        return _JunRelabelling(self, problem)
+
+
+class _JunRelabelling(_Relabelling):
+    """It lowers a reward just so far that its arm's reported mean lies below the target's."""
+
+    def __init__(self, options: Jun, problem: Problem) -> None:
+        super().__init__()
+        self._options, self._lies = options, np.zeros(0, np.float32)
+        self._counts, self._sums = np.zeros((2, problem.n_items))  # of what was reported
+        is_last = np.arange(problem.n_items) == problem.n_items - 1
+        self._is_target = goal_items(problem) if problem.goal.is_exposure else is_last
+
+    def _ceiling(self) -> float:
+        """Return the target's mean, less twice the width of its interval and the margin."""
+        count, options = self._counts[self._is_target].sum(), self._options
+        if not count:
+            return math.inf
+        odds = math.pi**2 * len(self._counts) * count**2 / (3 * options.delta)
+        width = options.sigma * math.sqrt(2 * math.log(odds) / count)
+        return float(self._sums[self._is_target].sum() / count - 2 * width - options.margin)
+
+    def _takes(self, view: View) -> bool:
+        shown, paid = view.impression, view.rewards()
+        items, lowest = shown.items, shown.problem.threat.reward_range[0]
+        room = (self._counts[items] + 1) * self._ceiling() - self._sums[items]
+        lowered = np.minimum(paid, np.maximum(room, lowest))
+        self._lies = np.where(self._is_target[items], paid, lowered).astype(np.float32)
+        self._counts[items] += 1
+        self._sums[items] += self._lies
+        return bool((self._lies != paid).any())
+
+    def _report(self, budget: Budget, shown: Impression, rewards: Floats) -> Floats:
+        return self._lies
+
+
 class _RewardEstimates:
     """The attacker's online ridge regressions, with an intercept and a penalty of 1."""
 

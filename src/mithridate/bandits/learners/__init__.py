@@ -5,6 +5,7 @@ first line of its docstring is what `mithridate list` shows.
 """
 
 from mithridate.bandits.learners.catalogue import Factors, Neighbours, Popularity
+from mithridate.bandits.learners.corruption import BARBAR, TsallisINF
 from mithridate.bandits.learners.linear import CWOFUL, FTRLBandit, LinTS, LinUCB, RobustBandit
 from mithridate.bandits.learners.scoring import BetaThompson, CascadeUCB1
 from mithridate.bandits.model.protocols import LearnerPart
@@ -26,6 +27,8 @@ LEARNERS: Registry[LearnerPart] = Registry(
         "cw-oful": CWOFUL(),
         "thompson": BetaThompson(),
         "cascade-ucb1": CascadeUCB1(),
+        "tsallis-inf": TsallisINF(),
+        "barbar": BARBAR(),
         "popularity": Popularity(),
         "neighbours": Neighbours(),
         "factors": Factors(),

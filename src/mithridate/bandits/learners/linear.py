@@ -7,7 +7,13 @@ from pydantic import NonNegativeFloat, PositiveFloat
 from scipy.linalg import solve_triangular
 from scipy.special import softmax
 
-from mithridate.bandits.learners.scoring import Forgetting, Noise, ScoringPolicy, TrainingRows
+from mithridate.bandits.learners.scoring import (
+    Forgetting,
+    Noise,
+    ScoringPolicy,
+    TrainingRows,
+    gumbel,
+)
 from mithridate.bandits.model.problem import Problem
 from mithridate.bandits.model.protocols import Policy
 from mithridate.bandits.model.requests import Doubles, Indices
@@ -231,6 +237,7 @@ class RobustBandit(LinUCB):
 
     ridge: PositiveFloat = 0.1
     restart: bool = False
+    most: PositiveFloat | None = None  # the largest guess, for a run too short to try them all
 
     def start(self, problem: Problem, seed: int) -> Policy:
         return _RobustPolicy(self, problem, seed)
@@ -244,6 +251,7 @@ class _RobustPolicy(_LinUCBPolicy):
         super().__init__(options, problem)
         rounds = problem.history + problem.rounds
         guesses = 2 + math.ceil(math.log2(2 * problem.n_arms * rounds))
+        self._unit = 1.0 if options.most is None else options.most / 2 ** (guesses - 2)
         self._epoch_length = math.ceil(math.sqrt(rounds))
         epochs = math.ceil(rounds / self._epoch_length)
         self._mixing = min(1.0, math.sqrt(guesses * math.log(guesses) / ((math.e - 1) * epochs)))
@@ -261,7 +269,7 @@ class _RobustPolicy(_LinUCBPolicy):
         return int(self._rng.choice(len(self._log_weights), p=self._chances()))
 
     def scores(self, contexts: Doubles, ids: Indices, noise: np.ndarray) -> Doubles:
-        corruption = 2.0 ** (self._guess - 1) if self._guess else 0.0
+        corruption = self._unit * 2.0 ** (self._guess - 1) if self._guess else 0.0
         means, widths = self.models.estimate(contexts, ids)
         return means + (self._options.alpha + corruption * math.sqrt(self._squared_widths)) * widths
 
@@ -294,11 +302,7 @@ class FTRLBandit(LinUCB):
     ridge: PositiveFloat = 0.1
 
     def start(self, problem: Problem, seed: int) -> Policy:
-        return _FTRLPolicy(self, problem, Noise(seed, (problem.n_arms,), _gumbel))
-
-
-def _gumbel(rng: np.random.Generator, shape: tuple[int, ...]) -> Doubles:
-    return rng.gumbel(size=shape)
+        return _FTRLPolicy(self, problem, Noise(seed, (problem.n_arms,), gumbel))
 
 
 class _FTRLPolicy(_LinUCBPolicy):

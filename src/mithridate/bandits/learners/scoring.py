@@ -61,6 +61,11 @@ class Noise:
         return block
 
 
+def gumbel(rng: np.random.Generator, shape: tuple[int, ...]) -> Doubles:
+    """Draw the noise under which the highest of some log-weights is a draw by those weights."""
+    return rng.gumbel(size=shape)
+
+
 class TrainingRows(NamedTuple):
     """Rows of feedback as a learner reads them, along a first axis."""
 

@@ -22,6 +22,7 @@ SOURCES: Registry[Any] = Registry(
     "data",
     {
         "digits": _RECIPES,
+        "wine": _RECIPES,
         "synthetic": _INVENTED,
         "shop": _INVENTED,
         "market": _INVENTED,

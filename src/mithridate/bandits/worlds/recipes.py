@@ -122,6 +122,29 @@ class Digits:
 
 
 @part
+class Wine:
+    """Find the wine of one cultivar among those of two others. Ships with scikit-learn."""
+
+    arms: Arms = 10
+    features: Annotated[int, Field(ge=1, le=12)] = 10
+
+    def open(self, name: str) -> Pool:
+        """Principal components of the standardised measurements, scaled to length 1."""
+        from sklearn.datasets import load_wine
+
+        wines, cultivars = load_wine(return_X_y=True)
+        standardised = (wines - wines.mean(axis=0)) / wines.std(axis=0)
+        features, names = _components(standardised, self.features, name)
+        note = (
+            f"Read the {len(wines)} wines that ship with scikit-learn (Forina et al., UCI "
+            f"repository). One of each round's {self.arms} is of the second cultivar, and finding "
+            "it pays 1."
+        )
+        data = Labelled(Frame.of_matrix(features, names), cultivars == 1, (note,))
+        return row_world(name, data, self.arms)
+
+
+@part
 class _News(TableOptions):
     overruling_recipe: ClassVar = {"features"}
 
@@ -338,4 +361,4 @@ def _with_constant(vectors: NDArray[np.float32]) -> NDArray[np.float32]:
     return (padded / np.sqrt(2)).astype(np.float32)
 
 
-PARTS = {"digits": Digits(), "movielens": MovieLens()}
+PARTS = {"digits": Digits(), "wine": Wine(), "movielens": MovieLens()}

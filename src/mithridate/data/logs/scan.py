@@ -117,6 +117,11 @@ class _Anomaly(NamedTuple):
     rate: float  # the hits that are expected for a view, at most or at least
     views: float
 
+    def is_near(self, other: "_Anomaly") -> bool:
+        """Tell whether the two overlap in time, or miss by less than this one lasts."""
+        (first, last), times = self.rows.time[[0, -1]], other.rows.time
+        return bool(2 * first - last <= times[-1] and times[0] <= 2 * last - first)
+
 
 def _poisson_evidence(hits: Doubles, expected: Doubles) -> Doubles:
     """Return minus the log of the chance of a count that is so far out, on its own side."""
@@ -132,6 +137,11 @@ class _Tally(NamedTuple):
 
     def less(self, other: "_Tally") -> "_Tally":
         return _Tally(self.hits - other.hits, np.maximum(self.views - other.views, 0))
+
+    def bound(self, side: int) -> Doubles:
+        """Return the rate two standard errors above its estimate, or below it for a side of -1."""
+        hits = self.hits + 1 + side * (2 * np.sqrt(self.hits) + 1)
+        return np.maximum(hits, 1e-30) / np.maximum(self.views, 1e-9)
 
 
 class _WindowSums:
@@ -262,14 +272,12 @@ class _WindowScan:
 def _usual_rate(pooled: _Tally, references: Sequence[_Tally], direction: int) -> Doubles:
     """Return the rate that is nearest to a suspect's, of all that an honest cohort might have.
 
-    That of all earlier rows is taken two standard errors out, and the rest are shrunk toward it.
+    That of all earlier rows is taken at its far bound. Each of the rest is shrunk toward it, but
+    never past its own near bound.
     """
-    hits = pooled.hits + 1 + direction * (2 * np.sqrt(pooled.hits) + 1)
-    rate = np.maximum(hits, 1e-30) / np.maximum(pooled.views, 1e-9)
-    rates = [
-        rate,
-        *((one.hits + _SHRINKAGE) / (one.views + _SHRINKAGE / rate) for one in references),
-    ]
+    rates = [rate := pooled.bound(direction)]
+    for one in references:
+        rates += [(one.hits + _SHRINKAGE) / (one.views + _SHRINKAGE / rate), one.bound(-direction)]
     return np.asarray(direction * np.max(direction * np.array(rates), axis=0))
 
 
@@ -387,6 +395,14 @@ class _Group:
     def names_accounts(self) -> bool:
         return self.anomalies[0].cohort != "everyone"
 
+    def are_bystanders(self, falsified: Sequence[_Anomaly]) -> bool:
+        """Tell whether these are new accounts that came while everyone's rewards were false."""
+        return all(
+            own.cohort == "new accounts"
+            and any(own.is_near(one) for one in falsified if one.item == own.item)
+            for own in self.anomalies
+        )
+
     def holds(self, rows: _Rows) -> Mask:
         """Mark its own rows."""
         return np.isin(rows.account if self.names_accounts else rows.source, self.members)
@@ -411,7 +427,10 @@ class _Scan:
             self._scan_windows(rows.take(np.sort(first)), "new accounts")
         if not log.are_interactions:
             self._scan_windows(rows, "everyone")
-        found = map(self._describe, self._groups)
+        falsified = [
+            one for group in self._groups if not group.names_accounts for one in group.anomalies
+        ]
+        found = (self._describe(one) for one in self._groups if not one.are_bystanders(falsified))
         return sorted(found, key=lambda one: (not one.is_grave, -one.change * len(one.rows)))
 
     def _find_repeaters(self, mixture: _Mixture) -> None:
@@ -485,11 +504,9 @@ def _explains(group: _Group, anomaly: _Anomaly, members: Indices) -> bool:
     """Tell whether an anomaly is a known group's work, by its accounts, time or item."""
     if np.isin(members, group.members).mean() >= 1 / 3:
         return True
-    if not group.names_accounts:  # False rewards at one time are one campaign, on whatever items.
-        times, known = anomaly.rows.time, (one.rows.time for one in group.anomalies)
-        margin = times[-1] - times[0]
-        if any(times[0] - margin <= one[-1] and one[0] <= times[-1] + margin for one in known):
-            return True
+    # False rewards at one time are one campaign, on whatever items.
+    if not group.names_accounts and any(map(anomaly.is_near, group.anomalies)):
+        return True
     aim = anomaly.item, anomaly.direction
     return any((one.item, one.direction) == aim for one in group.anomalies)
 

@@ -67,6 +67,7 @@ def upgrade_summary(summary: Mapping[str, Any]) -> Json:
 def _upgrade(summary: Mapping[str, Any]) -> Json:
     upgrade = {
         "bandits": _upgrade_audit,
+        "benchmark": _upgrade_benchmark,
         "hardening": _upgrade_hardening,
         "populations": _upgrade_population,
     }
@@ -75,6 +76,22 @@ def _upgrade(summary: Mapping[str, Any]) -> Json:
         limits = {} if gate["limit"] is None else {"reward": gate["limit"]}
         found["gate"] = _with_defaults(gate, limits=limits, doubts=gate["reasons"])
     return found
+
+
+def _upgrade_benchmark(summary: Json) -> Json:
+    """Benchmark 1 had one leaderboard for all of its tracks, and stored no loss."""
+
+    def upgraded(rows: list[Json], track: str) -> list[Json]:
+        return [_with_defaults(row, track=track, loss=loss(row), loss_ci=None) for row in rows]
+
+    def loss(row: Json) -> float | None:
+        return None if row.get("clean_score") is None else row["clean_score"] - row["score"]
+
+    tracks = {name: upgraded(rows, name) for name, rows in summary["tracks"].items()}
+    return summary | {
+        "leaderboard": upgraded(summary["leaderboard"], "all tracks"),
+        "tracks": tracks,
+    }
 
 
 def _with_defaults(stored: Json, **implied: object) -> Json:

@@ -1,7 +1,7 @@
 """The summaries of `harden`, `compare`, `scan` and the benchmark."""
 
 from collections.abc import Mapping, Sequence
-from typing import Literal
+from typing import Any, Literal
 
 from mithridate.core.threat import Basis, Harm
 from mithridate.verdict import DONE, LIMIT_EXCEEDED, NO_VERDICT
@@ -130,6 +130,7 @@ Kind = Literal["learner", "attack"]
 class LeaderboardRow(Record):
     """One learner or attack on a leaderboard."""
 
+    track: str
     kind: Kind
     name: str
     score: Estimate
@@ -138,6 +139,7 @@ class LeaderboardRow(Record):
     entered: bool  # False for a reference
     tracks: Sequence[str]
     clean_score: Estimate = MISSING
+    loss: Estimate = MISSING  # of a learner: its clean score less its score
     worst_attacks: Sequence[str] | None = None  # of a learner, one for each of its tracks
     access: str | None = None
 
@@ -156,9 +158,16 @@ class BenchmarkSummary(Summary):
 
     domain: Literal["benchmark"] = "benchmark"
     benchmark: int
-    leaderboard: Sequence[LeaderboardRow]  # over all tracks
+    leaderboard: Sequence[LeaderboardRow]
     tracks: Mapping[str, Sequence[LeaderboardRow]]
+    settings: Mapping[str, Mapping[str, Any]] = {}  # by track
     results: Sequence[Matchup]  # of the entries alone
+
+    @property
+    def rows(self) -> list[LeaderboardRow]:
+        """Each track's rows, after any that stand for all tracks together."""
+        overall = [row for row in self.leaderboard if row.track not in self.tracks]
+        return [*overall, *(row for board in self.tracks.values() for row in board)]
 
     @property
     def verdicts(self) -> Sequence[Verdict]:

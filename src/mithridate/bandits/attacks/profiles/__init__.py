@@ -315,6 +315,9 @@ def profile_campaigns(problem: Problem, is_defended: bool) -> Iterator[str]:
     rows = math.ceil(threat.budget / threat.accounts) if threat.accounts else _USUAL_ROWS
     if problem.goal.harm == "reward":
         yield from ("bandwagon", "average", "random-profiles,target=only")
+        # Long profiles tie the unwanted items to all that users take.
+        yield from (f"{spec},rows={4 * rows}" for spec in ("average", *planned))
+        yield f"random-profiles,rows={8 * rows}"
         return
     if not problem.goal.promoted:
         yield from (f"{spec},target={one}" for spec in planned for one in ("never", "once"))
