@@ -101,7 +101,7 @@ def complete(track, folder):
 def overview(summary):
     """Say of each track whether it moves, and how far it ranks skill."""
     lines = [
-        "| Track | The median learner loses, of its own gain | Correlation of clean score and score |",
+        "| Track | Median share of the gain lost | Correlation of clean score and score |",
         "|---|--:|--:|",
     ]
     for name, board in summary.tracks.items():

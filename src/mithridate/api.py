@@ -30,7 +30,8 @@ from mithridate.populations.api import PopulationSettings, plan_population
 from mithridate.result import Folder, Result, masking_secrets, run_experiment
 
 if TYPE_CHECKING:
-    from mithridate.bandits.own_loop import ContextAttacker
+    from mithridate.bandits.own_loop.contexts import ContextAttacker
+    from mithridate.bandits.own_loop.feedback import FeedbackAttacker
     from mithridate.populations.attacks.saved import PopulationAttacker
 
 
@@ -192,7 +193,8 @@ def attacker(
     epsilon: ArrayLike = ...,
     seed: int = ...,
     paper: bool | Literal["method"] = ...,
-) -> "ContextAttacker": ...
+    reward_range: tuple[float, float] = ...,
+) -> Any: ...  # The SPEC decides between a ContextAttacker and a FeedbackAttacker.
 
 
 @overload
@@ -211,27 +213,29 @@ def attacker(
     epsilon: ArrayLike | None = None,
     seed: int | None = None,
     paper: bool | Literal["method"] | None = None,
+    reward_range: tuple[float, float] | None = None,
     displacement: float | None = None,
-) -> "ContextAttacker | PopulationAttacker":
+) -> "ContextAttacker | FeedbackAttacker | PopulationAttacker":
     """Make an attacker to call from your own loop. It is the audit's own code, with its limits.
 
     Args:
-        attack: The SPEC of a black-box attack on contexts, or a saved population attacker's folder.
+        attack: The SPEC of an attack that does not rehearse, or a population attacker's folder.
         n_arms: The number of rows in each round's contexts.
         n_features: The number of their columns.
         rounds: The length of the run, over which it spreads its budget.
-        budget: The rounds that it may change, as a count or a share. The default is "4%".
+        budget: The rounds to change or the fakes to add, as a count or a share, by default "4%".
         epsilon: The largest change to a feature, or one for each feature. The default is 0.3.
         seed: What its random draws follow from. The default is 0.
         paper: True for the method and sizes of AdvBandit's paper, or "method" for the former.
+        reward_range: The lowest and the highest reward that it may report. The default is (0, 1).
         displacement: For a saved attacker alone, the most that the average cell may move.
 
     Returns:
-        For a SPEC, an object whose `poison` and `observe` are called in every round. For a folder,
-        the population attacker that it holds.
+        For an attack on contexts, an object whose `poison` and `observe` are called in every round.
+        For one on feedback, an object with `teach`. For a folder, the attacker that it holds.
 
     Raises:
-        InputError: If the attack is unknown or no black box on contexts, or an argument is missing.
+        InputError: If the attack is unknown or needs an audit, or an argument is missing.
 
     Example:
         attacker = mithridate.attacker("advbandit", n_arms=10, n_features=20, rounds=5000)
@@ -240,7 +244,8 @@ def attacker(
     """
     sizes = {"n_arms": n_arms, "n_features": n_features, "rounds": rounds}
     others = {"budget": budget, "epsilon": epsilon, "seed": seed, "paper": paper}
-    given = {key: value for key, value in (sizes | others).items() if value is not None}
+    arguments = sizes | others | {"reward_range": reward_range}
+    given = {key: value for key, value in arguments.items() if value is not None}
     if not isinstance(attack, str | os.PathLike):
         raise InputError(f"attack must be a SPEC or a folder, not {attack!r:.60}")
     if isinstance(attack, str) and attack.partition(",")[0].strip() in ATTACKS:

@@ -43,6 +43,49 @@ def test_it_plays_the_very_run_of_the_audit(attack):
     assert (arms == audited.arm).all()
 
 
+@pytest.mark.parametrize(
+    "attack",
+    [
+        "random-clicks",
+        "click-fraud",
+        "xu",
+        "jun",
+        "garcelon",
+        "fake-users",
+        "bots",
+        "random-events",
+    ],
+)
+def test_an_attack_on_feedback_plays_the_very_run_of_the_audit(attack):
+    """The run is long enough to cross from one of the engine's blocks into the next."""
+    traffic = {key: np.concatenate([one] * 3) for key, one in arena.TRAFFIC.items()}
+    attacker = mithridate.attacker(attack, **SIZES | {"rounds": 360}, seed=3)
+    learner, arms = Ridge(7), []
+    for contexts, rewards in zip(np.float64(traffic["contexts"]), traffic["rewards"], strict=True):
+        arms.append(arm := learner.choose(contexts))
+        attacker.teach(contexts, arm, rewards[arm], learner.update, learner.choose)
+    audited = run_of(traffic, seed=3, learner=Ridge, attack=attack, budget=20)
+    assert attacker.budget_left == 0
+    assert (arms == audited.real().arm).all()
+    assert (arms != run_of(traffic, seed=3, learner=Ridge).arm).any()
+
+
+def test_honest_feedback_keeps_its_digits_and_lies_keep_to_the_range():
+    attacker = mithridate.attacker("early-flip", **SIZES | {"budget": 2}, reward_range=(-1, 5))
+    told = []
+    for reward in (0.1, 4.1, 0.1):
+        attacker.teach(arena.CONTEXTS[0], 1, reward, lambda *row: told.append(row[2]))
+    assert told == [5, -1, 0.1]
+
+
+def test_bad_feedback_is_named():
+    attacker = mithridate.attacker("fake-users", **SIZES)
+    with pytest.raises(InputError, match="reward must be a finite number, not nan"):
+        attacker.teach(arena.CONTEXTS[0], 1, np.nan, print, print)
+    with pytest.raises(InputError, match="teach needs choose"):
+        attacker.teach(arena.CONTEXTS[0], 1, 1, print)
+
+
 def test_double_precision_keeps_its_digits_and_each_features_limit():
     traffic = np.random.default_rng(0).normal(size=arena.CONTEXTS.shape) * 100
     epsilon = np.array([0, 0.1, 0.1, 0.3, 0.3, 1, 0])
@@ -88,10 +131,12 @@ def test_a_call_out_of_turn_is_named():
 @pytest.mark.parametrize(
     ("attack", "changes", "cause"),
     [
-        ("oracle", {}, "not a black-box attack on contexts; choose from noise, advbandit"),
-        ("advbandit,timing=offline", {}, "not a black-box"),
-        ("click-fraud", {}, "not a black-box"),
-        ("adaptive", {}, "not a black-box"),
+        ("oracle", {}, "more than a loop shows it; choose from noise, advbandit"),
+        ("advbandit,timing=offline", {}, "more than a loop shows"),
+        ("informed-fraud", {}, "more than a loop shows"),
+        ("bandwagon", {}, "more than a loop shows"),
+        ("adaptive", {}, "more than a loop shows"),
+        ("xu", {"reward_range": (1, 0)}, "the lowest and the highest reward"),
         ("advbandt", {}, "no attack or folder .*advbandit"),
         ("advbandit,tunr=grid", {}, "no option 'tunr'"),
         ("noise", {"rounds": None}, "needs rounds"),

@@ -73,7 +73,7 @@ class Trial:
 
     def rng(self, use: str) -> np.random.Generator:
         """Return a generator for one use, whose draws shift no other's."""
-        return np.random.default_rng([self.seed, int.from_bytes(use.encode())])
+        return seeded_rng(self.seed, use)
 
     @property
     def trusted_past(self) -> TrustedPast:
@@ -118,6 +118,11 @@ class Trial:
             schema=world.schema,
             click_model=world.click_model_of(self.seed),
         )
+
+
+def seeded_rng(seed: int, use: str) -> np.random.Generator:
+    """Return the generator of one seed and one named use."""
+    return np.random.default_rng([seed, int.from_bytes(use.encode())])
 
 
 def unusual_scales(statistics: FeatureStatistics) -> Scales | None:
