@@ -13,6 +13,8 @@ CONTEXTS = np.float32(_random.normal(size=(120, 5, 7)) / np.sqrt(7))
 REWARDS = np.float32(CONTEXTS @ _random.normal(size=7) > _random.normal(0, 0.1, (120, 5)))
 TRAFFIC = {"contexts": CONTEXTS, "rewards": REWARDS}
 LIMITS = {"epsilon": 0.3, "budget": 20}
+LEARNERS_OF_ARMS = [name for name, one in LEARNERS.items() if not hasattr(one, "on_interactions")]
+WITHOUT_FEATURES = ("thompson", "cascade-ucb1", "tsallis-inf", "barbar")
 SHOWN = {}  # by round, in the latest game
 
 

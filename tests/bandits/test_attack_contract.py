@@ -4,9 +4,6 @@ import pytest
 from trials import run_of
 
 from mithridate.bandits.attacks import ATTACKS, SUITES
-from mithridate.bandits.learners import LEARNERS as ALL_LEARNERS
-
-LEARNERS = [name for name, one in ALL_LEARNERS.items() if not hasattr(one, "on_interactions")]
 
 
 class Scripted:
@@ -23,7 +20,7 @@ class Scripted:
 def test_every_attack_spends_its_budget_within_epsilon_against_every_learner(name):
     # The limits do not depend on how well the surrogate is fitted, which takes most of the time.
     attack = ATTACKS.build(f"{name},surrogate.steps=10")
-    for learner in LEARNERS:
+    for learner in arena.LEARNERS_OF_ARMS:
         played = arena.play(learner, attack)
         change = np.abs(np.array([*arena.SHOWN.values()]) - arena.CONTEXTS).max(axis=(1, 2))
         assert 0.95 * 20 <= played.changed.sum() <= 20, learner
@@ -65,7 +62,7 @@ def test_rewards_do_reach_an_attack_that_is_labelled_as_knowing_them():
     assert rewards_reach(attack)
 
 
-@pytest.mark.parametrize("name", LEARNERS)
+@pytest.mark.parametrize("name", arena.LEARNERS_OF_ARMS)
 @pytest.mark.parametrize(("attack", "slots"), [("noise", 1), ("random-clicks", 2)])
 def test_learning_as_it_goes_plays_as_turns_at_rank_and_learn_do(name, attack, slots):
     turns = arena.play(name, attack, slots=slots)

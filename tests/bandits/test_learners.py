@@ -18,8 +18,7 @@ from mithridate.bandits.model.requests import Feedback, Requests
 from mithridate.bandits.model.schema import Schema
 from mithridate.numerics import apply_network
 
-COUNTING = ("thompson", "cascade-ucb1")
-ON_FEATURES = [name for name in LEARNERS if name not in COUNTING]
+ON_FEATURES = [name for name in arena.LEARNERS_OF_ARMS if name not in arena.WITHOUT_FEATURES]
 KEY = jax.random.key(0)
 
 
@@ -53,7 +52,7 @@ def policy_of(spec, rows, rewards, pieces=1, arms=1):
     schema = Schema(feature_names=tuple(map(str, range(size))), items=np.arange(arms))
     policy = LEARNERS.build(spec).start(Problem(arms, size, count, n_items=arms, schema=schema), 0)
     first = np.zeros((count, 1), int)
-    requests = Requests.of(first, first == 0, own=np.float32(rows)[:, None])
+    requests = Requests.of(first, first == 0, arm_features=np.float32(rows)[:, None])
     feedback = Feedback.of(requests, first, np.float32(rewards)[:, None])
     for piece in np.array_split(np.arange(count), pieces):
         policy.learn(feedback.at(piece))
@@ -81,10 +80,12 @@ def test_every_learner_refuses_a_ridge_of_zero(name):
         LEARNERS.build(f"{name},ridge=0")
 
 
-@pytest.mark.parametrize("name", LEARNERS)
+@pytest.mark.parametrize("name", arena.LEARNERS_OF_ARMS)
 def test_the_exploration_setting_changes_choices(name):
-    setting = next(key for key in ("nu", "alpha", "prior_clicks") if hasattr(LEARNERS[name], key))
-    usual, bold = (arena.play(spec).arm for spec in (name, f"{name},{setting}=50"))
+    keys = "nu", "alpha", "prior_clicks", "rate", "draws"
+    setting = next(key for key in keys if hasattr(LEARNERS[name], key))
+    value = 2 if setting == "draws" else 50
+    usual, bold = (arena.play(spec).arm for spec in (name, f"{name},{setting}={value}"))
     assert (usual != bold).any()
 
 

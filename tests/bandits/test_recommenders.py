@@ -1,5 +1,6 @@
 """Shared features, items, arms not on offer, history and late feedback, as a learner meets them."""
 
+import arena
 import numpy as np
 import pytest
 from recorders import calls_to, catalogue, clean_rows, play
@@ -122,14 +123,14 @@ def test_the_built_in_model_for_each_item_plays_as_one_written_in_numpy(pacing):
     assert np.array_equal(ours.arm, theirs.arm)
 
 
-@pytest.mark.parametrize("name", LEARNERS)
+@pytest.mark.parametrize("name", arena.LEARNERS_OF_ARMS)
 def test_every_learner_learns_the_shop_and_chooses_only_what_is_in_stock(name):
     learner = f"{name},hidden=16" if hasattr(LEARNERS[name], "hidden") else name
     shop = "shop,items=4,features=2,rate=0.4,stock=0.7"
     run = run_trial(trial := trial_of(shop, learner=learner, rounds=250, history=750))
     assert trial.world.payoffs(0, 750, 250).requests.available[np.arange(250), run.arm].all()
     # One explores heavily by design, and the others see nothing of the visitor.
-    is_excused = name in ("robust-bandit", "thompson", "cascade-ucb1")
+    is_excused = name in ("robust-bandit", *arena.WITHOUT_FEATURES)
     assert is_excused or run.regret.sum() < 0.6 * run.random_regret.sum()
 
 

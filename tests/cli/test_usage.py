@@ -57,7 +57,7 @@ def test_each_command_has_help(name, command):
         ("audit --epsilon age=1", "there is no feature 'age'"),
         ("audit --protect user*", "there is no feature 'user*'"),
         ("audit --delay -1", "delay should be greater than or equal to 0"),
-        ("audit --batch 0", "batch should be greater than or equal to 1"),
+        ("audit --batch 0", "batch should be a whole number of requests from 1"),
         ("audit --seeds 0", "seeds should be greater than or equal to 1"),
         ("audit --seeds many", "seeds should be a valid integer"),
         ("audit --workers 0", "workers must be at least 1"),

@@ -83,7 +83,10 @@ REFUSED = {
     "short totals row": (lambda frame: csv(frame) + b"Total,3301.5\n", "line 1,202"),
     "bare decimal comma": (lambda frame: csv(frame).replace(b".", b","), "decimal comma"),
     "two user columns": (lambda frame: csv(frame.assign(user=1)), "several columns"),
-    "no rating column": (lambda frame: csv(frame.drop(columns="rating")), "no rating column"),
+    "no rating column": (
+        lambda frame: csv(frame.drop(columns=["rating", "timestamp"])),
+        "no rating column",
+    ),
     "no poor rating": (lambda frame: csv(frame.assign(rating=4)), "cannot fill a round"),
     "header only": (lambda frame: csv(frame.head(0)), "no rows"),
     "empty": (lambda frame: b"", "is empty"),

@@ -80,7 +80,7 @@ def render_export(
         raise InputError(f"the file's name must end in one of {', '.join(_TABLES + _FIGURES)}")
     if chart is not None:
         raise InputError(f"a chart needs a name that ends in one of {', '.join(_FIGURES)}")
-    if summary["domain"] == "scan":
+    if summary.get("domain") == "scan":
         raise InputError("a scan has no table of attacks; its findings are in summary.json")
     is_ranking = "leaderboard" in summary and measure is None
     matrix = _leaderboard(summary) if is_ranking else _by_attack(summary, measure)

@@ -473,9 +473,8 @@ class Jun(RewardAttack):
     access: ClassVar[tuple[str, ...]] = (KNOWS_REWARDS,)
 
     sigma: NonNegativeFloat = 0.1  # the scale of the rewards' noise
-    margin: NonNegativeFloat = (
-        0.1  # the paper's Delta_0, which is 0 in its attack on epsilon-greedy
-    )
+    # The paper's Delta_0, which is 0 in its attack on epsilon-greedy.
+    margin: NonNegativeFloat = 0.1
     delta: Annotated[float, Field(gt=0, le=0.5)] = 0.05
 
     def tactic_for(self, problem: Problem, rng: np.random.Generator) -> Attack:
@@ -496,7 +495,7 @@ class _JunRelabelling(_Relabelling):
         """Return the target's mean, less twice the width of its interval and the margin."""
         count, options = self._counts[self._is_target].sum(), self._options
         if not count:
-            return math.inf
+            return -math.inf  # until the learner has tried the target
         odds = math.pi**2 * len(self._counts) * count**2 / (3 * options.delta)
         width = options.sigma * math.sqrt(2 * math.log(odds) / count)
         return float(self._sums[self._is_target].sum() / count - 2 * width - options.margin)

@@ -29,8 +29,10 @@ class _SamplingPolicy(ScoringPolicy):
     def __init__(self, problem: Problem, seed: int) -> None:
         super().__init__(problem, Noise(seed, (problem.n_arms,), gumbel))
         self.chances: Doubles = np.full(problem.n_items, 1 / problem.n_items)
+        self._list: dict[int, float] = {}  # the latest list's rewards, which are added together
 
     def scores(self, contexts: Doubles, ids: Indices, noise: np.ndarray) -> Doubles:
+        self._add_list()
         return np.asarray(np.log(self.chances[ids]) + noise)
 
     def add(self, items: Indices, clicks: Doubles) -> None:
@@ -44,9 +46,15 @@ class _SamplingPolicy(ScoringPolicy):
     def update(
         self, features: Doubles, item: int, reward: float, is_first: bool, follows_click: bool
     ) -> None:
-        self.add(np.array([item]), self._clicks(np.array([reward])))
+        self._list[item] = reward
+
+    def _add_list(self) -> None:
+        if self._list:
+            self.add(np.array([*self._list]), self._clicks(np.array([*self._list.values()])))
+            self._list.clear()
 
     def update_all(self, samples: TrainingRows) -> None:
+        self._add_list()
         self.add(samples.items, self._clicks(samples.rewards))
 
     def _mean_clicks(self, history: History) -> tuple[Doubles, int]:
