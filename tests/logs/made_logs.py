@@ -44,7 +44,7 @@ def made_log(items, rewards, requests=None, catalogue=None, users=None, times=No
         shown=LoggedRows(
             request=np.arange(count, dtype=np.int32).repeat(slots),
             item=items.ravel(),
-            place=items.ravel(),
+            arm=items.ravel(),
             position=np.tile(np.arange(slots, dtype=np.int16), count),
             reward=np.ravel(rewards).astype(np.float32),
             **rows,

@@ -245,7 +245,7 @@ def test_top_items_keeps_exact_propensities_and_is_never_assumed(init, command):
 
 def test_ratings_and_vowpal_wabbits_text_are_named(init):
     ratings = pd.DataFrame({"userId": [1, 2], "movieId": [3, 4], "rating": [5, 1]})
-    assert "holds ratings" in init(ratings)
+    assert "cannot be audited as interactions" in init(ratings)
     Path("ccb.dat").write_text("ccb shared |u a\nccb action |i x\nccb slot 0:-1:0.5 |s top\n")
     assert ",kind=vw" in init("ccb.dat")
 

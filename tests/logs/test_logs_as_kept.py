@@ -369,7 +369,7 @@ def test_a_doubtful_table_is_asked_about(table, message):
 
 def test_too_many_rows_are_refused_before_they_are_loaded(monkeypatch):
     monkeypatch.setattr(checks, "MAX_ROWS", 599)
-    monkeypatch.delattr("mithridate.datasets.tables.table.Table.load")
+    monkeypatch.delattr("mithridate.data.table.Table.load")
     with pytest.raises(InputError, match="has 600 rows, and a log may have 599"):
         read(by_decision())
 

@@ -130,7 +130,7 @@ def test_the_compile_cache_recovers_from_entries_cut_short_and_spares_the_users(
     tmp_path, monkeypatch
 ):
     script = (
-        "from mithridate.experiments import worker; worker.repair_compile_cache();"
+        "from mithridate.jobs import workers; workers.repair_compile_cache();"
         "import jax; jax.jit(lambda x: x + 1)(1); jax.jit(abs)(1)"
     )
     (theirs := tmp_path / "theirs" / "jit_f-1-cache").parent.mkdir()
