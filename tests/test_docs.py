@@ -24,7 +24,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 FILE_NAME = re.compile(r"# ([\w-]+\.\w+)\n")
-BUILT_IN_DATA = r"(?:digits|market|shop|synthetic)\b"
+BUILT_IN_DATA = r"(?:digits|likes|market|shop|synthetic|wine)\b"
 
 
 def blocks(page):

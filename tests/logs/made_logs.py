@@ -32,7 +32,7 @@ def made_log(items, rewards, requests=None, catalogue=None, users=None, times=No
         columns = columns.beside([Column("user", users, np.arange(users.max() + 1), False)])
     return Log(
         label="made",
-        names=Roles(user=None if users is None else "user"),
+        roles=Roles(user=None if users is None else "user"),
         requests=columns,
         weights=rows["count"][::slots].astype(float),
         users=users,
