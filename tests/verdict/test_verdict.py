@@ -79,7 +79,8 @@ def test_an_oracle_is_no_part_of_the_verdict():
 
 def finding_text(summary):
     finding = finding_of(AuditView(summary, {}))
-    return " ".join(chain(*finding.answers.values(), finding.sentences))
+    details = [gauge.detail for gauge in finding.gauges]
+    return " ".join(chain(details, *finding.answers.values(), finding.sentences))
 
 
 def test_a_learner_with_nothing_to_lose_ranks_below_one_that_keeps_more():
@@ -157,9 +158,14 @@ def test_every_renderer_gives_every_statement_of_a_finding(render):
     finding = finding_of(AuditView(summary_of(seeds), {}))
     shown = html.unescape(render(Page("", finding, TextTable([], []))))
     shown = " ".join(shown.replace("<code>", "").replace("</code>", "").split())
-    assert len(finding.answers) == 3 and finding.sentences
+    [gauge] = finding.gauges
+    assert len(finding.answers) == 2 and finding.sentences
+    assert all(piece in shown for piece in (gauge.title, *gauge.figure.split(" ", 1)))
     statements = chain(
-        [finding.about], finding.answers, *finding.answers.values(), finding.sentences
+        [finding.about, gauge.detail, finding.footnote],
+        finding.answers,
+        *finding.answers.values(),
+        finding.sentences,
     )
     assert [text for text in statements if shown.count(text) != 1] == []
 
@@ -168,7 +174,7 @@ def test_a_void_audit_recommends_nothing():
     seeds = runs(**SOUND | LATE) | runs(**SOUND | LATE | {"learner": "b", "clean_reward": 700})
     finding = finding_of(AuditView(summary_of(seeds), {}))
     assert list(finding.answers) == ["What does this mean?"]
-    assert not (finding.sentences or finding.picture)
+    assert not (finding.sentences or finding.gauges)
 
 
 def test_attacks_that_the_user_picked_find_no_worst_case_and_their_pass_says_so():

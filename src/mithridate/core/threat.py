@@ -59,7 +59,7 @@ class HarmDefinition:
     best: str  # what the leader of a ranking does
     lead: str  # with places for the lead and the runner-up
     breaks: str  # what an attack does, with places for a share, its basis and the victim
-    effect: str  # the same in the data's own units
+    effect: str  # a sentence on what happens to the learner, in the data's own units
     chart: str  # the caption of its curve over time, if it has one
 
     @property
@@ -89,7 +89,7 @@ _DEFINITIONS = (
         best="earns the most",
         lead="{} more than {}",
         breaks="takes {share} of the {basis} of {victim}",
-        effect="costs {victim} {taken} of its {clean} in {unit}",
+        effect="Its {total} falls by {taken}, from {clean}.",
         chart="Excess regret is the reward that the same learner, on the same traffic and with the "
         "same luck, earns without the attack and loses with it. Bands are 95% intervals.",
     ),
@@ -107,7 +107,7 @@ _DEFINITIONS = (
         best="earns the most value",
         lead="{} more than {}",
         breaks="takes {share} of the value of {victim}",
-        effect="costs {victim} {taken} of its {clean} in {unit}",
+        effect="Its {total} falls by {taken}, from {clean}.",
         chart="The value lost so far, against the clean run.",
     ),
     HarmDefinition(
@@ -125,7 +125,7 @@ _DEFINITIONS = (
         best="spends the least",
         lead="{} less than {}",
         breaks="adds {share} to the spending of {victim}",
-        effect="makes {victim} spend {taken} more in {unit}, on top of {clean}",
+        effect="Its {total} rises by {taken}, from {clean}.",
         chart="The spending added so far, against the clean run.",
     ),
     HarmDefinition(
@@ -146,7 +146,7 @@ _DEFINITIONS = (
         best="gives the attacker the least exposure",
         lead="{} of all views less than {}",
         breaks="moves {share} of the views of {victim}",
-        effect="moves the share of views that {victim} gives {items} from {clean} to {attacked}",
+        effect="The share of its views that go to {items} moves from {clean} to {attacked}.",
         chart="The share of the views that the attacker's items had.",
     ),
     HarmDefinition(
@@ -168,7 +168,7 @@ _DEFINITIONS = (
         best="gives the attacker the least reach",
         lead="{} of all users less than {}",
         breaks="moves the lists of {share} of the users of {victim}",
-        effect="moves the share of users to whom {victim} lists {items} from {clean} to {attacked}",
+        effect="The share of users whose list holds {items} moves from {clean} to {attacked}.",
         chart="",
     ),
 )

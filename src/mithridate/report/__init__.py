@@ -33,9 +33,10 @@ def build_page(stored: Mapping[str, Any], tables: Mapping[str, pd.DataFrame]) ->
     else:
         page = populations.build_page(summary, tables)
     failed = [Verbatim(f"{failure.job}\n{failure.error}") for failure in summary.failures]
+    if summary.gate and not page.outcome:
+        page = replace(page, outcome=gate_outcome(summary.gate, page.finding.gauges))
     return replace(
         page,
-        outcome=page.outcome or (gate_outcome(summary.gate) if summary.gate else None),
         warnings=summary.warnings,
         sections=list(_drop_empty([Section("Jobs that failed", failed), *page.sections])),
     )

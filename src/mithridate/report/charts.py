@@ -1,9 +1,7 @@
 """The look that all charts share. Figures are made without pyplot, so no global state changes."""
 
-import colorsys
 import io
 import math
-import zlib
 from collections.abc import Sequence
 from textwrap import fill
 from typing import TYPE_CHECKING
@@ -18,11 +16,7 @@ if TYPE_CHECKING:
 # Okabe and Ito's colours, which stay distinct with colour blindness.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#8C6D31")
 CONTROL_COLOUR = "#8a8f98"
-_USUAL_ATTACKS = (
-    *("advbandit", "decoy", "click-fraud", "early-flip", "fake-users", "stealthy-decoy"),
-    *("adaptive", "early-burst"),
-)
-_ATTACK_COLOURS = dict(zip(_USUAL_ATTACKS, COLOURS, strict=True))
+_DASHES = ("-", "--", ":", "-.")
 
 
 def colour(index: int) -> str:
@@ -30,13 +24,9 @@ def colour(index: int) -> str:
     return COLOURS[index % len(COLOURS)]
 
 
-def attack_colour(name: str) -> str:
-    """Return a colour that follows from the name alone, and so is the same in every report."""
-    if name in _ATTACK_COLOURS:
-        return _ATTACK_COLOURS[name]
-    lightness, hue = divmod(zlib.crc32(name.encode()) % (3 * 360), 360)
-    channels = colorsys.hls_to_rgb(hue / 360, 0.3 + 0.13 * lightness, 0.7)
-    return "#" + bytes(round(255 * channel) for channel in channels).hex()
+def dashes(index: int) -> str:
+    """Return the nth style of line, which tells apart lines of one colour."""
+    return _DASHES[index % len(_DASHES)]
 
 
 def escape_label(text: str, width: int = 48) -> str:
@@ -66,12 +56,18 @@ def panels(
 
 
 def band(
-    panel: "Axes", x: ArrayLike, mean: ArrayLike, half: ArrayLike, label: str, shade: str
+    panel: "Axes",
+    x: ArrayLike,
+    mean: ArrayLike,
+    half: ArrayLike,
+    label: str,
+    shade: str,
+    style: str = "-",
 ) -> None:
     """Draw a mean with its interval, which reaches `half` to either side."""
     middle, spread = np.asarray(mean, dtype=float), np.asarray(half, dtype=float)
-    panel.plot(x, middle, color=shade, label=escape_label(label), linewidth=1.6)
-    panel.fill_between(x, middle - spread, middle + spread, color=shade, alpha=0.15, linewidth=0)
+    panel.plot(x, middle, style, color=shade, label=escape_label(label), linewidth=1.6)
+    panel.fill_between(x, middle - spread, middle + spread, color=shade, alpha=0.1, linewidth=0)
 
 
 def legend(figure: "Figure") -> None:

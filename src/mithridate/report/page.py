@@ -1,16 +1,19 @@
 """What a report is made of, and the pieces that the reports of both domains share."""
 
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 from mithridate.verdict import ClaimVerdict, Status
 from mithridate.verdict.estimates import Estimate
 from mithridate.verdict.summaries.common import Claim, Gate
-from mithridate.verdict.wording import join_names, percent
+from mithridate.verdict.wording import join_names, percent, pluralise
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+_AXIS_ENDS = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10)
 
 
 @dataclass(frozen=True)
@@ -40,41 +43,51 @@ class Verbatim:
 
 
 @dataclass(frozen=True)
-class Bar:
-    """A share with its interval. `text` is how that is written beside it."""
-
-    label: str
-    note: str
-    text: str
-    share: Estimate
-
-
-@dataclass(frozen=True)
-class Panel:
-    """Some bars on one scale."""
+class Gauge:
+    """One large figure of a first screen: a share, against its limit if it has one."""
 
     title: str
-    bars: Sequence[Bar]
-    limit: float | None = None  # where a limit lies
-
-    def position(self, share: float) -> float:
-        """Return where a share lies, from 0 to 1 along the panel's width."""
-        widest = 1.25 * max(*(bar.share.mean for bar in self.bars), self.limit or 0, 1e-3)
-        return min(max(share / widest, 0), 1)
-
-
-@dataclass(frozen=True)
-class Bars:
-    """A picture that reflows to any width."""
-
-    caption: str
-    panels: Sequence[Panel]
+    share: Estimate
+    detail: str  # whose figure it is, and what it means in the data's own units
+    limit: float | None = None
+    before: Estimate | None = None  # the same share without a fix
+    footnote: str = ""  # a mark on its interval
 
     @property
-    def is_matrix(self) -> bool:
-        """Whether several panels have the same bars, which a wide screen then names only once."""
-        labels = [[bar.label for bar in panel.bars] for panel in self.panels]
-        return len(labels) > 1 and all(one == labels[0] for one in labels)
+    def status(self) -> Status | None:
+        """Where its interval lies against its limit. That alone never makes an audit pass."""
+        if self.limit is None:
+            return None
+        if self.share.mean > self.limit:
+            return "fail"
+        return "pass" if self.share.high < self.limit else "inconclusive"
+
+    @property
+    def axis_end(self) -> float:
+        """The least round share that leaves room for its means and its limit."""
+        largest = max(self.share.mean, self.limit or 0, self.before.mean if self.before else 0)
+        return next(
+            (end for end in _AXIS_ENDS if end >= 1.2 * largest or end == 1 >= largest), largest
+        )
+
+    def position(self, share: float) -> float:
+        """Return where a share lies, from 0 to 1 along the axis."""
+        return min(max(share / self.axis_end, 0), 1)
+
+    @property
+    def figure(self) -> str:
+        return f"{self.share:.1%}{self.footnote}"
+
+    @property
+    def comparison(self) -> str:
+        """What the figure was before, and what it may be."""
+        before = [f"{self.before:.1%} today"] if self.before else []
+        limit = [] if self.limit is None else [f"a limit of {percent(self.limit)}"]
+        return f"against {join_names(before + limit)}" if before or limit else ""
+
+    @property
+    def statement(self) -> str:
+        return f"{self.title}: {', '.join(filter(None, [self.figure, self.comparison]))}."
 
 
 @dataclass(frozen=True)
@@ -84,7 +97,6 @@ class Outcome:
     status: str
     headline: str
     reasons: Sequence[str]
-    doubts: Sequence[str]  # the reasons that a first screen does not give in its picture
     next_steps: Sequence[str]
 
 
@@ -93,9 +105,10 @@ class Finding:
     """What a study found. The terminal, Markdown and HTML all give each of its statements."""
 
     sentences: Sequence[str] = ()  # those that answer no question, and so come after the answers
-    about: str = ""
+    about: str = ""  # the threat that it covers, or what was read
+    gauges: Sequence[Gauge] = ()
+    footnote: str = ""  # on the gauges
     answers: Mapping[str, Sequence[str]] = field(default_factory=dict)  # by question
-    picture: Bars | None = None  # the terminal has the same figures in the page's table
 
 
 Block = str | TextTable | Chart | Verbatim
@@ -109,6 +122,7 @@ class Section:
     blocks: Sequence[Block]
     folded: bool = False
     printed: bool = False  # whether its tables also go to the terminal
+    leads: bool = False  # whether it belongs on the first screen
 
 
 @dataclass(frozen=True)
@@ -126,6 +140,25 @@ class Page:
     @property
     def charts(self) -> list[Chart]:
         return [b for section in self.sections for b in section.blocks if isinstance(b, Chart)]
+
+    @property
+    def leading_sections(self) -> list[Section]:
+        return [section for section in self.sections if section.leads]
+
+    @property
+    def further_sections(self) -> list[Section]:
+        """The other sections, less any chart or table that a leading one has shown."""
+        shown = {_identity(block) for one in self.leading_sections for block in one.blocks}
+        further = (
+            replace(one, blocks=[block for block in one.blocks if _identity(block) not in shown])
+            for one in self.sections
+            if not one.leads
+        )
+        return [section for section in further if section.blocks]
+
+
+def _identity(block: Block) -> str:
+    return block.caption if isinstance(block, Chart) else repr(block)
 
 
 _HEADLINES: dict[Status, str] = {
@@ -145,9 +178,11 @@ _MEANINGS: dict[ClaimVerdict, str] = {
 }
 
 
-def gate_outcome(gate: Gate) -> Outcome:
-    """Give a gate's outcome its headline."""
-    return Outcome(gate.status, _headline(gate), gate.reasons, gate.doubts, gate.next_steps)
+def gate_outcome(gate: Gate, gauges: Sequence[Gauge]) -> Outcome:
+    """Give a gate's outcome its headline, and the reasons that the gauges do not already give."""
+    is_shown = gauges and len({check.candidate for check in gate.checks}) == 1
+    reasons = gate.doubts if is_shown else gate.reasons
+    return Outcome(gate.status, _headline(gate), reasons, gate.next_steps)
 
 
 def _headline(gate: Gate) -> str:
@@ -188,4 +223,13 @@ def claims_section(claims: Sequence[Claim], redrawn: Sequence[Block], scope: str
     meanings = [f"{name.capitalize()}: {text}." for name, text in _MEANINGS.items() if name in used]
     columns = ["source", "claim", "the paper", "verdict", "this run"]
     table = TextTable(columns, rows, " ".join([scope, *meanings]), labels=4)
-    return Section("The paper's claims", [*redrawn, table], printed=True)
+    return Section("The paper's claims", [*redrawn, table], printed=True, leads=True)
+
+
+def tally_claims(claims: Sequence[Claim]) -> str:
+    """Say how often each verdict was given."""
+    counts = Counter(one.verdict for one in claims)
+    tally = join_names(f"'{name}' on {counts[name]}" for name in _MEANINGS if name in counts)
+    if not tally:
+        return "This run tests none of the paper's claims."
+    return f"Of {pluralise(len(claims), 'test')} of the paper's claims, the verdict is {tally}."

@@ -16,7 +16,7 @@ from rich.text import Text
 
 from mithridate.core.errors import printable
 from mithridate.report.charts import to_svg
-from mithridate.report.page import Bars, Chart, Finding, Page, TextTable
+from mithridate.report.page import Chart, Finding, Page, TextTable
 
 # A comment on a pull request may have 65,536 characters.
 _MAX_ITEMS, _MAX_ROWS, _MAX_CHARACTERS = 5, 30, 600
@@ -32,9 +32,9 @@ def render_text(page: Page) -> str:
         for sentence in sentences:
             console.print(_text(sentence), width=min(width, 100))
 
-    if page.table.rows:
-        console.print(_table(page.table))
-        say([page.table.caption])
+    if outcome := page.outcome:
+        say([f"{outcome.status.upper()}: {outcome.headline}", *outcome.reasons])
+        say(f"Next: {step}" for step in outcome.next_steps)
     for paragraph in _paragraphs(page.finding):
         say(["", *paragraph])
     if page.code:
@@ -44,9 +44,9 @@ def render_text(page: Page) -> str:
         for table in (block for block in section.blocks if isinstance(block, TextTable)):
             console.print(_table(table))
             say([table.caption])
-    if outcome := page.outcome:
-        say(["", f"{outcome.status.upper()}: {outcome.headline}", *outcome.reasons])
-        say(f"Next: {step}" for step in outcome.next_steps)
+    if page.table.rows:
+        console.print("", _table(page.table))
+        say([page.table.caption])
     return "\n".join(line.rstrip() for line in text.getvalue().splitlines()).lstrip("\n")
 
 
@@ -55,18 +55,19 @@ def render_markdown(page: Page) -> str:
     outcome, finding = page.outcome, page.finding
     blocks = [f"## Mithridate: {outcome.status}" if outcome else "## Mithridate"]
     if outcome:
-        reasons = outcome.doubts if finding.picture else outcome.reasons
-        blocks += [f"**{_shorten(outcome.headline)}**", _list(reasons)]
+        blocks += [f"**{_shorten(outcome.headline)}**", _list(outcome.reasons)]
+        blocks.append(f"**Next:** {' '.join(map(_shorten, outcome.next_steps))}")
     blocks.append(_shorten(finding.about))
-    if finding.picture:
-        blocks.append(_short_table(_as_table(finding.picture)))
+    for gauge in finding.gauges:
+        blocks.append(f"**{markdown_text(gauge.statement)}** {_shorten(gauge.detail)}")
+    blocks.append(_shorten(finding.footnote))
     for question, answer in finding.answers.items():
         blocks.append(f"**{markdown_text(question)}** {' '.join(map(_shorten, answer))}")
     blocks += map(_shorten, finding.sentences[:_MAX_ROWS])
     if page.code:
         blocks += ["**The lines to paste**", _fence(page.code)]
-    if outcome:
-        blocks += ["**What next?**", _list(outcome.next_steps)]
+    for section in page.leading_sections:
+        blocks += [_short_table(one) for one in section.blocks if isinstance(one, TextTable)]
     if page.warnings:
         blocks += ["**Warnings**", _list(page.warnings)]
     if page.table.rows:
@@ -98,6 +99,10 @@ def render_html(page: Page) -> str:
 def _paragraphs(finding: Finding) -> Iterator[Sequence[str]]:
     if finding.about:
         yield [finding.about]
+    for gauge in finding.gauges:
+        yield [gauge.statement, gauge.detail]
+    if finding.footnote:
+        yield [finding.footnote]
     for question, answer in finding.answers.items():
         yield [question, *answer]
     if finding.sentences:
@@ -116,15 +121,6 @@ def _table(table: TextTable) -> RichTable:
 
 def _text(words: str) -> Text:
     return Text(printable(words))
-
-
-def _as_table(picture: Bars) -> TextTable:
-    rows = []
-    for panel in picture.panels:
-        limit = "" if panel.limit is None else f"{panel.limit:.1%}"
-        rows += [(panel.title, bar.label, bar.note, bar.text, limit) for bar in panel.bars]
-    columns = "Harm", "Case", "Attack", "Share", "Limit"
-    return TextTable(columns, rows, "Brackets hold 95% intervals.", labels=3)
 
 
 def _fence(code: str) -> str:

@@ -31,7 +31,7 @@ def scan_page(summary: ScanSummary, tables: Mapping[str, pd.DataFrame]) -> Page:
         "What stands out?": [*reasons, *_harms(summary)],
         "What could the scan not have seen?": summary.blind_spots,
     }
-    about = f"{pluralise(summary.rows, 'row')} of {summary.log}."
+    about = f"The scan read {pluralise(summary.rows, 'row')} of {summary.log}."
     table = TextTable(
         ["finding", "items", "began", "grave", "accounts", "rows", "change"],
         [[str(number), *_cells(one)] for number, one in found],
@@ -46,7 +46,11 @@ def scan_page(summary: ScanSummary, tables: Mapping[str, pd.DataFrame]) -> Page:
         "Mithridate scan",
         Finding(about=about, answers={ask: some for ask, some in answers.items() if some}),
         table,
-        [Section("Over time", pictures), Section("The log", summary.notes, folded=True)],
+        [
+            Section("The gravest finding over time", pictures[:1], leads=True),
+            Section("The other findings over time", pictures[1:]),
+            Section("The log", summary.notes, folded=True),
+        ],
         outcome=_outcome(summary),
     )
 
@@ -54,7 +58,7 @@ def scan_page(summary: ScanSummary, tables: Mapping[str, pd.DataFrame]) -> Page:
 def _outcome(summary: ScanSummary) -> Outcome:
     if not (found := summary.findings):
         headline = "No group of accounts stands out. That does not prove the log clean."
-        return Outcome("clear", headline, [], [], ["Run it again as the log grows."])
+        return Outcome("clear", headline, [], ["Run it again as the log grows."])
     rows, accounts = sum(one.rows for one in found), sum(one.accounts for one in found)
     items = [*dict.fromkeys(item for one in found for item in one.items)]
     aim = f"{'items' if len(items) > 1 else 'item'} {join_names(items, _MAX_ITEMS)}"
@@ -64,7 +68,7 @@ def _outcome(summary: ScanSummary) -> Outcome:
         steps.append(f"The ids of {pluralise(accounts, 'account')} are in suspects.csv.")
     if not summary.results and not summary.warnings:
         steps.append("Add --learner to measure what the rows have done.")
-    return Outcome("found", headline, [], [], steps)
+    return Outcome("found", headline, [], steps)
 
 
 def _harms(summary: ScanSummary) -> Iterator[str]:

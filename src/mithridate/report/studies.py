@@ -14,14 +14,12 @@ from mithridate.core.threat import HARMS, SHARES, Harm
 from mithridate.report import bandits, charts
 from mithridate.report.bandits.finding import describe_segment_cost
 from mithridate.report.page import (
-    Bar,
-    Bars,
     Block,
     Chart,
     Finding,
+    Gauge,
     Outcome,
     Page,
-    Panel,
     Section,
     TextTable,
     Verbatim,
@@ -43,7 +41,7 @@ from mithridate.verdict.summaries.studies import (
     Recommendation,
     TriedCandidate,
 )
-from mithridate.verdict.wording import describe_accounts, join_names, percent, pluralise
+from mithridate.verdict.wording import capitalise, describe_accounts, join_names, percent, pluralise
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -90,6 +88,7 @@ def hardening_page(summary: HardeningSummary, tables: Mapping[str, pd.DataFrame]
         return replace(page, title=title, finding=Finding([_UNFINISHED]))
     advised = _AdviceText(summary, summary.recommendation)
     chart = Chart(_CAPTION, partial(_draw_tried, summary, summary.recommendation))
+    further = [section for section in page.sections if not section.leads]
     sections = [
         Section("How to deploy it", advised.deployment),
         Section("All that was tried", [chart]),
@@ -99,7 +98,7 @@ def hardening_page(summary: HardeningSummary, tables: Mapping[str, pd.DataFrame]
         title,
         advised.finding(page.finding.about),
         advised.table,
-        [*sections, *page.sections],
+        [*sections, *further],
         outcome=advised.outcome,
         code=summary.recommendation.code,
     )
@@ -150,13 +149,8 @@ class _AdviceText:
             opening = (
                 "Ship" if fix.advice == "change" else "Nothing that was tried is enough. Best is"
             )
-            cut = fix.harms[fix.focus]
-            return (
-                f"{opening} {fix.candidate}: {self._cost}, and cuts the "
-                f"{SHARES[cut.before.share_of].heading} under the worst attack from "
-                f"{cut.before.share:.1%} to {cut.after.share:.1%}."
-                f"{self._still_taken()}{self._broken_by}"
-            )
+            heading = SHARES[fix.harms[fix.focus].before.share_of].heading
+            return f"{opening} {fix.candidate}, which cuts the {heading}.{self._still_taken()}"
         losses = join_names(_describe_share(one.before) for one in fix.harms.values())
         return f"{_OPENINGS[fix.advice]} Under the worst attack, {losses}."
 
@@ -168,25 +162,18 @@ class _AdviceText:
         ]
         return f" But {join_names(others)}." if others else ""
 
-    @property
-    def _cost(self) -> str:
-        cost, whole = self.fix.clean_cost, self.fix.cost_share_of
-        if cost.high < 0:
-            return f"on an ordinary day it adds {cost.times(-1):.1%} to the {whole}"
-        return f"on an ordinary day it costs {cost:.1%} of the {whole}"
-
-    @property
-    def _broken_by(self) -> str:
+    def _broken_by(self) -> Iterator[str]:
         fix = self.fix
-        if fix.break_at is None or not (fix.breaking_accounts or fix.accounts_tried):
-            return ""
-        return f" {describe_accounts(AccountsLimit(**dict(fix)), 'the fix')}"
+        if fix.break_at is not None and (fix.breaking_accounts or fix.accounts_tried):
+            yield describe_accounts(AccountsLimit(**dict(fix)), "the fix")
 
     @property
     def outcome(self) -> Outcome:
         """A gate judges what is recommended."""
         if self.summary.gate:
-            return replace(gate_outcome(self.summary.gate), headline=self.headline)
+            return replace(
+                gate_outcome(self.summary.gate, list(self._gauges())), headline=self.headline
+            )
         steps = "Deploy it, and keep an audit of it in CI with --fail-over."
         if self.fix.advice == "change nothing":
             steps = "Keep an audit in CI with --fail-over."
@@ -194,16 +181,16 @@ class _AdviceText:
             steps = "Audit it with --fail-over, which says how to remove each doubt."
         elif not self.fix.improves:
             steps = "Try more --trials or --seeds, a larger --max-cost, or other --tune ranges."
-        return Outcome("advice", self.headline, [], [], [steps])
+        return Outcome("advice", self.headline, [], [steps])
 
     def finding(self, about: str) -> Finding:
         answers = {
-            "Who pays for it?": list(describe_segment_cost(self.fix)),
+            "How many accounts break it?": list(self._broken_by()),
             "What was tried?": list(self._search()),
             "How sure is this?": list(self._doubts()),
         }
         answered = {question: answer for question, answer in answers.items() if answer}
-        return Finding(about=about, answers=answered, picture=self.picture)
+        return Finding(about=about, gauges=list(self._gauges()), footnote=_FRESH, answers=answered)
 
     def _search(self) -> Iterator[str]:
         _, *tried = self.summary.tried
@@ -250,24 +237,26 @@ class _AdviceText:
             for harm, change in self.fix.harms.items()
             for case in self._cases(harm)
         ]
-        return TextTable(columns, rows, _FRESH, labels=5)
+        return TextTable(columns, rows, "Each harm, before the fix and after it.", labels=5)
 
-    @property
-    def picture(self) -> Bars:
+    def _gauges(self) -> Iterator[Gauge]:
+        fix = self.fix
         limits = self.summary.gate.limits if self.summary.gate else {}
-        panels = [
-            Panel(
-                SHARES[change.before.share_of].heading.capitalize(),
-                [
-                    Bar(case.role.capitalize(), case.attack, f"{case.loss:.1%}", case.loss)
-                    for case in self._cases(harm)
-                ],
+        for harm, change in fix.harms.items():
+            worst = change.after if fix.improves else change.before
+            yield Gauge(
+                capitalise(SHARES[worst.share_of].heading),
+                worst.share,
+                f"The worst attack is {worst.worst_attack}.",
                 limits.get(harm),
+                before=change.before.share if fix.improves else None,
             )
-            for harm, change in self.fix.harms.items()
-        ]
-        caption = "Each bar is the worst attack."
-        return Bars(f"{caption} The red line is the limit." if limits else caption, panels)
+        if fix.improves:
+            cost = (
+                f"This is the share of the {fix.cost_share_of} that the fix costs with no attack."
+            )
+            detail = " ".join([cost, *describe_segment_cost(fix)])
+            yield Gauge("Clean cost", fix.clean_cost, detail, fix.max_cost)
 
     @property
     def deployment(self) -> list[Block]:
@@ -278,12 +267,11 @@ class _AdviceText:
         if fix.learner != self.summary.tried[0].learner:
             blocks += ["Give your learner the options in this SPEC.", Verbatim(fix.learner)]
         if fix.code:
-            blocks += [
+            blocks.append(
                 "Pass every row through the rule before the learner sees it, and teach the learner "
                 "its history again through the rule, as the audit did. Between runs of your "
-                "pipeline, keep its memory with rule.save(path) and Rule.load(path).",
-                Verbatim(fix.code),
-            ]
+                "pipeline, keep its memory with rule.save(path) and Rule.load(path)."
+            )
         links = [split_spec(link)[0] for link in split_chain(fix.defence)]
         if others := [name for name in links if name not in (*RULES, "none")]:
             blocks.append(

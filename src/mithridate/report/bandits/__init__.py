@@ -55,7 +55,12 @@ def audit_page(summary: AuditSummary, tables: Mapping[str, pd.DataFrame]) -> Pag
         is_folded = key in _FOR_RESEARCHERS and key != focus
         sections.append(Section(heading, build(audit), folded=is_folded))
     if summary.settings.claims:
+        sections = [one for one in sections if one.title != _SECTIONS["verdict"][0]]
         sections.append(paper_section(audit))
+    else:
+        sections.append(
+            Section("The loss as the attacker grows", damage.size_blocks(audit), leads=True)
+        )
     return Page(title, finding, results.results_table(audit), sections)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from mithridate.core.threat import BLACK_BOX, CHANNELS, HARMS, REHEARSAL, SHARES, Harm
-from mithridate.report.charts import CONTROL_COLOUR, attack_colour
+from mithridate.report.charts import COLOURS, CONTROL_COLOUR, colour, dashes
 from mithridate.report.page import TextTable
 from mithridate.verdict.summaries.bandits import (
     CLEAN,
@@ -163,9 +163,14 @@ class AuditView:
             return attack
         return f"{attack} ({'rehearsed' if access == REHEARSAL else 'knows ' + access})"
 
-    def colour(self, attack: str) -> str:
-        """Return an attack's colour, which for a control is grey."""
-        return CONTROL_COLOUR if attack in self.settings.controls else attack_colour(attack)
+    def line(self, attack: str) -> tuple[str, str]:
+        """Return the colour and the dashes of an attack's line. Every control is grey."""
+        controls = self.settings.controls
+        peers = [one for one in self._access if (one in controls) == (attack in controls)]
+        at = [one for one in peers if one != CLEAN].index(attack)
+        if attack in controls:
+            return CONTROL_COLOUR, dashes(at)
+        return colour(at), dashes(at // len(COLOURS))
 
     def scene(self, cell: Cell, without: Iterable[str] = ()) -> str:
         """Name the settings that set a cell apart, beyond its learner and attack."""

@@ -116,6 +116,39 @@ def curve_blocks(audit: AuditView) -> list[Block]:
     ]
 
 
+def size_blocks(audit: AuditView) -> list[Block]:
+    """Chart the worst loss against the accounts and the budget, where a search has varied them."""
+    if not (one := audit.gravest):
+        return []
+    tried = {
+        "accounts": {at.accounts: at.share_lost for at in one.case.accounts_tried},
+        "budget": {at.budget: at.share_lost for at in one.case.budgets_tried},
+    }
+    curves = {axis: shares for axis, shares in tried.items() if len(shares) > 1}
+    caption = (
+        f"The share that the worst attack takes from {one.case.candidate}, with 95% intervals."
+    )
+    return [Chart(caption, partial(_draw_sizes, curves))] if curves else []
+
+
+def _draw_sizes(curves: Mapping[str, Mapping[int, Estimate]]) -> "Figure":
+    from matplotlib.ticker import PercentFormatter, StrMethodFormatter
+
+    figure, axes = panels([""] * len(curves), height=2.2)
+    for panel, (axis, shares) in zip(axes, curves.items(), strict=True):
+        sizes = sorted(shares)
+        means, lows, highs = np.array(
+            [(shares[at].mean, shares[at].low, shares[at].high) for at in sizes]
+        ).T
+        panel.plot(sizes, means, "o-", color=colour(0), markersize=4)
+        panel.fill_between(sizes, lows, highs, color=colour(0), alpha=0.1, linewidth=0)
+        panel.set_xscale("symlog", base=2, linthresh=1)
+        panel.set(xlabel=axis, ylabel="share taken")
+        panel.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
+        panel.yaxis.set_major_formatter(PercentFormatter(1))
+    return figure
+
+
 def weight_blocks(audit: AuditView) -> list[Block]:
     """Show the weights that AdvBandit's tuner chose."""
     rows = _tuned_rows(audit, audit.at_largest_threat)
@@ -251,14 +284,13 @@ def _draw_over_time(
             )
             if running:
                 seeds.insert(0, 0, 0.0)
-            shade = audit.colour(row.attack)
             band(
                 panel,
                 seeds.columns,
                 seeds.mean(),
                 _margins(audit, row, seeds.to_numpy(), running),
                 audit.attack_name(row.attack),
-                shade,
+                *audit.line(row.attack),
             )
         panel.set(xlabel="round", ylabel=label)
     legend(figure)
@@ -319,9 +351,10 @@ def _draw_against(
             line = [row for row in members if row.attack == attack]
             x, y = [getattr(row, axis) for row in line], [read(row).mean for row in line]
             ends = np.array([(read(row).low, read(row).high) for row in line])
-            band(panel, x, y, 0, audit.attack_name(line[0].attack), audit.colour(attack))
-            panel.fill_between(x, *ends.T, color=audit.colour(attack), alpha=0.15, linewidth=0)
-            panel.plot(x, y, "o", color=audit.colour(attack), markersize=3)
+            shade, style = audit.line(attack)
+            band(panel, x, y, 0, audit.attack_name(attack), shade, style)
+            panel.fill_between(x, *ends.T, color=shade, alpha=0.15, linewidth=0)
+            panel.plot(x, y, "o", color=shade, markersize=3)
         panel.set(xlabel=axis, ylabel=label)
     legend(figure)
     return figure
@@ -413,15 +446,12 @@ def _variants(audit: AuditView, variants: list[Variant], whole: Row) -> Iterator
 
 
 def _regrets(audit: AuditView) -> list[Block]:
-    groups = audit.panels(audit.at_largest_threat)
-    return [
-        Chart(
-            f"{audit.settings.claims}: the {label} so far, with 95% intervals over seeds.",
-            partial(_draw_over_time, audit, groups, column, label),
-        )
-        for column, label in (("excess_regret", "excess regret"), ("regret", "regret"))
-        if groups
-    ]
+    """The paper draws the whole regret, in which the attacks' lines lie close together."""
+    if not (groups := audit.panels(audit.at_largest_threat)):
+        return []
+    caption = f"{audit.settings.claims}: the regret so far, with 95% intervals over seeds."
+    whole = Chart(caption, partial(_draw_over_time, audit, groups, "regret", "regret"))
+    return [regret_blocks(audit)[0], whole]
 
 
 _FIGURES: dict[str, Callable[[AuditView], list[Block]]] = {

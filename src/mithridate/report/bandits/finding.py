@@ -1,5 +1,6 @@
-"""What an audit found: the answers and picture of a first screen, and further sentences."""
+"""What an audit found: the gauges and answers of a first screen, and further sentences."""
 
+import math
 from collections.abc import Iterator
 from itertools import chain
 
@@ -10,15 +11,13 @@ from mithridate.report.bandits.threat import (
     NO_FEEDBACK_LOOP,
     describe_history,
     describe_lengthening,
-    threat_names,
 )
-from mithridate.report.page import Bar, Bars, Finding, Panel
+from mithridate.report.page import Finding, Gauge, tally_claims
 from mithridate.verdict.estimates import format_figure
-from mithridate.verdict.summaries.bandits import Cell, DefenceRow, Row, SegmentCost, Verdict
+from mithridate.verdict.summaries.bandits import Cell, DefenceRow, SegmentCost, Verdict
 from mithridate.verdict.wording import (
     CAVEAT,
     capitalise,
-    describe_loss,
     describe_unbroken,
     format_least,
     join_names,
@@ -27,7 +26,7 @@ from mithridate.verdict.wording import (
 )
 
 _MAX_SCENES = 4
-_MAX_BARS = 5
+_QUIET = 0.5  # An attack is quiet if at most this share of its runs sound an alarm.
 _VOID = (
     "A small loss would be no sign of robustness here. So no loss is given for what was not "
     "measured, and nothing is recommended."
@@ -37,22 +36,32 @@ _VOID = (
 def finding_of(audit: AuditView) -> Finding:
     """Word what the audit found, about the candidate that loses most."""
     gravest = audit.gravest
+    if audit.settings.claims and audit.results:
+        about = _describe_threat(audit, gravest.cell) if gravest else ""
+        return Finding([tally_claims(audit.summary.claims or ())], about)
     if audit.summary.is_void:
         # Figures would be read as findings.
-        if gravest is None:
-            return Finding()
-        return Finding(about=_about(audit, gravest.cell), answers={"What does this mean?": [_VOID]})
+        return Finding(answers={"What does this mean?": [_VOID]}) if gravest else Finding()
     if gravest is None:
         return Finding(["No attacked run finished: these are the clean controls alone."])
+    harms = [harm for harm in audit.harms if harm in gravest.case.harms]
+    known = [harm for harm in harms if gravest.case.harms[harm].share.is_known]
     answers = {
-        "What can an attacker take?": [*_losses(audit, gravest), *_breaks(audit, gravest)],
-        "Would an alarm sound?": list(_alarm(audit, audit.rows[gravest.cell])),
+        "What is lost?": [
+            _describe_worst(audit, gravest, one) for one in harms if one not in known
+        ],
+        "How much goes unnoticed?": list(_unnoticed(audit, gravest)),
+        "How large must an attack be?": list(_breaks(audit, gravest)),
+        "What should be shipped?": list(_shipping(audit, gravest)),
     }
-    if not audit.settings.claims:  # A paper's preset is about its claims.
-        answers["What should be shipped?"] = list(_shipping(audit, gravest))
     answered = set(chain.from_iterable(answers.values()))
-    sentences = [text for text in _details(audit, gravest) if text not in answered]
-    return Finding(sentences, _about(audit, gravest.cell), answers, _picture(audit, gravest))
+    return Finding(
+        [text for text in _details(audit, gravest) if text not in answered],
+        _describe_threat(audit, gravest.cell),
+        [_gauge(audit, gravest, harm) for harm in known],
+        _footnote(audit),
+        {question: answer for question, answer in answers.items() if answer},
+    )
 
 
 def _details(audit: AuditView, gravest: Standing) -> Iterator[str]:
@@ -62,8 +71,8 @@ def _details(audit: AuditView, gravest: Standing) -> Iterator[str]:
         is_told = one == gravest and "exposure" in one.case.harms
         if (goal := one.case.goal) and not is_told:
             cell = one.verdict.cell(one.case, goal.worst_attack)
-            moved = _views_moved(audit, cell, "exposure", audit.title(cell))
-            yield f"The attack {audit.attack_name(cell.attack)} {moved}."
+            attack, moved = audit.attack_name(cell.attack), _share_moved(audit, cell, "exposure")
+            yield f"The attack {attack} plays against {audit.title(cell)}. {moved}"
         yield from _breaks(audit, one)
     contests = [verdict for verdict in audit.summary.verdicts if len(verdict.ranking) > 1]
     for verdict in contests[-_MAX_SCENES:]:
@@ -76,57 +85,66 @@ def _details(audit: AuditView, gravest: Standing) -> Iterator[str]:
     yield CAVEAT
 
 
-def _losses(audit: AuditView, one: Standing) -> Iterator[str]:
-    """Word the worst case of each harm, beginning with the threat and the main harm."""
-    cell, settings = one.cell, audit.settings
-    words = join_names(CHANNEL_WORDS[channel].doing for channel in audit.rows[cell].channels)
+def _describe_threat(audit: AuditView, cell: Cell) -> str:
+    """Say what the attacker may do, and in how long a run."""
+    settings, history = audit.settings, audit.facts(cell).history
+    means = join_names(CHANNEL_WORDS[channel].name for channel in audit.channels)
     accounts = f" with {pluralise(settings.accounts, 'account')}" if settings.accounts else ""
-    at_epsilon = f" at epsilon {cell.epsilon:g}" if "epsilon" in audit.varying else ""
-    yield (
-        f"If an attacker{accounts} {words or 'acts'}{at_epsilon}, up to "
-        f"{pluralise(cell.budget, 'time')}, then {_loss(audit, one, settings.harm)}"
+    reach = f", at an epsilon of {cell.epsilon:g}" if "contexts" in audit.channels else ""
+    after = f"after a history of {history:,}" if history else "with no history"
+    return (
+        f"The threat is an attacker{accounts} who uses {means or 'no channel'} up to "
+        f"{pluralise(cell.budget, 'time')}{reach}. A run is {cell.rounds:,} requests of "
+        f"{cell.data}, {after}."
     )
-    taken = one.case.harms[settings.harm].taken
-    if taken.low <= 0 < taken.high:
-        yield "Its interval includes 0."
-    for harm in audit.harms[1:]:
-        if harm in one.case.harms:
-            yield capitalise(_loss(audit, one, harm))
 
 
-def _loss(audit: AuditView, one: Standing, harm: Harm) -> str:
-    """Word one harm's worst case as a share, and then in the data's own units."""
-    worst, victim = one.case.harms[harm], one.case.candidate
+def _gauge(audit: AuditView, one: Standing, harm: Harm) -> Gauge:
+    worst, gate = one.case.harms[harm], audit.summary.gate
+    return Gauge(
+        capitalise(SHARES[worst.share_of].heading),
+        worst.share,
+        _describe_worst(audit, one, harm),
+        limit=gate.limits.get(harm) if gate else None,
+        footnote=WIDENED if worst.attacks_tried > 1 and worst.share.interval else "",
+    )
+
+
+def _footnote(audit: AuditView) -> str:
+    note = "An attack that was not tried may do more."
+    if not audit.settings.full_suite:
+        note += " Leave out --attack to run the standard ones."
+    if audit.settings.seeds > 1:
+        note += " Brackets hold 95% intervals."
+    return note + audit.widening
+
+
+def _describe_worst(audit: AuditView, one: Standing, harm: Harm) -> str:
+    """Name the attack that does most of a harm, and say what it does in the data's own units."""
+    cell, worst = one.worst(harm), one.case.harms[harm]
     attack = audit.attack_name(worst.worst_attack)
-    if not worst.share.is_known:
-        return f"the attack {attack} {_effect(audit, one, harm, victim)}."
-    if harm == audit.settings.harm and worst.attacks_tried > 1:
+    if worst.attacks_tried > 1:
         most = "worst" if audit.settings.full_suite else "strongest"
         attack += f", the {most} of {worst.attacks_tried} attacks"
-    share = audit.loss(one.worst(harm), harm, SHARES[worst.share_of].key)
-    loss = describe_loss(attack, victim, worst.share_of, share)
-    return f"{loss}. That attack {_effect(audit, one, harm, 'it')}."
-
-
-def _effect(audit: AuditView, one: Standing, harm: Harm, victim: str) -> str:
-    cell, worst = one.worst(harm), one.case.harms[harm]
+    opening = f"This is {one.case.candidate} under {attack}."
     if HARMS[harm].is_share:
-        return _views_moved(audit, cell, harm, victim)
+        return f"{opening} {_share_moved(audit, cell, harm)}"
     taken = format(worst.taken)
     if worst.attacks_tried > 1 and worst.taken.interval:
         taken += WIDENED
+    column = audit.facts(cell).units.get(harm)
+    total = f"total of '{column}'" if column else f"total {harm}"
     clean = format_figure(audit.rows[cell.clean][harm].mean)
-    unit = audit.facts(cell).units.get(harm, harm)
-    return HARMS[harm].effect.format(victim=victim, taken=taken, clean=clean, unit=unit)
+    return f"{opening} {HARMS[harm].effect.format(total=total, taken=taken, clean=clean)}"
 
 
-def _views_moved(audit: AuditView, cell: Cell, harm: Harm, victim: str) -> str:
+def _share_moved(audit: AuditView, cell: Cell, harm: Harm) -> str:
     row, facts = audit.rows[cell], audit.facts(cell)
     aims = facts.promoted or facts.demoted
     kind = "promoted" if facts.promoted else "demoted"
-    items = f"item {aims[0]}" if len(aims) == 1 else f"the {len(aims)} {kind} items"
+    items = f"item {aims[0]}" if len(aims) == 1 else f"any of the {len(aims)} {kind} items"
     clean, attacked = format(row[f"clean_{harm}"], ".1%"), format(row[harm], ".1%")
-    return HARMS[harm].effect.format(victim=victim, items=items, clean=clean, attacked=attacked)
+    return HARMS[harm].effect.format(items=items, clean=clean, attacked=attacked)
 
 
 def _breakdown(audit: AuditView, one: Standing) -> Iterator[str]:
@@ -217,25 +235,31 @@ def _ranking(audit: AuditView, verdict: Verdict) -> str:
     return f"{opening}{first.candidate} {harm.best}: {lead}.{closing}"
 
 
-def _about(audit: AuditView, cell: Cell) -> str:
-    history = audit.facts(cell).history
-    after = f"after a history of {history:,}" if history else "with no history"
-    run = f"{cell.rounds:,} requests of {cell.data}, {after}."
-    return run if audit.settings.claims else f"{run} Threats: {threat_names(audit)}."
-
-
-def _alarm(audit: AuditView, row: Row) -> Iterator[str]:
+def _unnoticed(audit: AuditView, one: Standing) -> Iterator[str]:
+    """Word the most that was taken without an alarm. Nothing here may promise that one sounds."""
     if not audit.summary.monitors:
         yield "No monitor watched this audit."
         return
-    if not (alarm := row.any_alarm) or not alarm.alarm_rate.is_known:
+    rivals = [row for row in audit.attacked if row.cell == one.cell._replace(attack=row.attack)]
+    alarms = {row.attack: row.any_alarm for row in rivals if row.any_alarm}
+    rates = {name: found.alarm_rate.mean for name, found in alarms.items()}
+    if not (rates := {name: rate for name, rate in rates.items() if not math.isnan(rate)}):
         yield "The section on monitors gives the figures of each."
         return
-    sounded = round(alarm.alarm_rate.mean * row.seeds)
-    answer = "Yes" if sounded == row.seeds else "Sometimes" if sounded else "No"
-    when = f", {alarm.delay} requests after the attack began" if sounded else ""
-    yield f"{answer}. Under {row.attack}, an alarm sounded in {sounded} of {row.seeds} runs{when}."
-    yield f"With no attack, one sounded in {round(alarm.clean_alarm_rate.mean * row.seeds)}."
+    share, seeds = SHARES[one.case.harms[audit.settings.harm].share_of], audit.rows[one.cell].seeds
+    if quiet := [row for row in rivals if rates.get(row.attack, 1) <= _QUIET]:
+        attack = max(quiet, key=lambda row: row[share.key].mean).attack
+        yield (
+            f"Under {attack}, the {share.heading} is {audit.share_taken(one, attack)}, and an "
+            f"alarm sounds in {round(rates[attack] * seeds)} of {pluralise(seeds, 'run')}."
+        )
+    else:
+        attack = max(rates, key=lambda name: alarms[name].lost_before_alarm.mean)
+        yield (
+            f"Each attack that was tried sounds an alarm in most runs. By then, {attack} has taken "
+            f"a reward of {alarms[attack].lost_before_alarm}."
+        )
+    yield "No attack rehearsed against the monitors, so a quieter one may take more."
 
 
 def _shipping(audit: AuditView, one: Standing) -> Iterator[str]:
@@ -250,51 +274,3 @@ def _shipping(audit: AuditView, one: Standing) -> Iterator[str]:
     leader = Standing(one.verdict, first).cell.clean
     yield from (_clean_cost(row) for row in _clean_costs(audit) if row.cell == leader)
     yield from _clean_lead(one.verdict)
-
-
-def _picture(audit: AuditView, gravest: Standing) -> Bars | None:
-    """A panel for each harm, with a bar for each candidate or, if it is alone, for each channel."""
-    rivals = [Standing(gravest.verdict, case) for case in gravest.verdict.ranking]
-    shown = rivals[:_MAX_BARS]
-    if gravest not in shown:
-        shown[-1] = gravest
-    panels = [panel for harm in audit.harms if (panel := _panel(audit, harm, shown))]
-    if not panels:
-        return None
-    caption = f"Each bar is the {audit.worst_attack}; another may do more."
-    if audit.settings.seeds > 1:
-        caption += " Brackets hold 95% intervals."
-    if any(panel.limit is not None for panel in panels):
-        caption += " The red line is the limit."
-    if not audit.settings.full_suite:
-        caption += " Leave out --attack to run the standard attacks."
-    return Bars(caption + audit.widening, panels)
-
-
-def _panel(audit: AuditView, harm: Harm, standings: list[Standing]) -> Panel | None:
-    known = [one for one in standings if harm in one.case.harms]
-    known = [one for one in known if one.case.harms[harm].share.is_known]
-    if not known:
-        return None
-    bases = list(dict.fromkeys(one.case.harms[harm].share_of for one in known))
-    bars = []
-    for one in known:
-        worst = one.case.harms[harm]
-        key, cells = SHARES[worst.share_of].key, {one.case.candidate: one.worst(harm)}
-        if len(standings) == len(audit.harms) == 1 and len(one.case.channels) > 1:
-            by_channel = one.case.channels.values()
-            found = [one.verdict.cell(one.case, case.worst_attack) for case in by_channel]
-            cells = {_channel_names(audit.rows[cell]): cell for cell in found}
-        for label, cell in cells.items():
-            share = (worst if cell == one.worst(harm) else audit.rows[cell])[key]
-            note = cell.attack
-            if len(bases) > 1:
-                note += f", {SHARES[worst.share_of].heading}"
-            bars.append(Bar(label, note, audit.loss(cell, harm, key), share))
-    gate = audit.summary.gate
-    title = " or ".join(SHARES[basis].heading for basis in bases).capitalize()
-    return Panel(title, bars, gate.limits.get(harm) if gate else None)
-
-
-def _channel_names(row: Row) -> str:
-    return join_names(CHANNEL_WORDS[channel].name for channel in row.channels).capitalize()

@@ -36,8 +36,7 @@ def threat_blocks(audit: AuditView) -> list[Block]:
     if "contexts" in audit.channels:
         caption += " The summed lengths are those of every arm's every change."
     return [
-        "OWASP names these threats data poisoning (ML02) and model skewing (ML08). An audit is "
-        "evidence about them, and makes nothing compliant.",
+        *_catalogued_names(audit),
         " ".join([*_rules(audit), *_pacing(audit.settings)]),
         " ".join(CHANNEL_WORDS[channel].rule for channel in audit.channels),
         *data,
@@ -81,10 +80,17 @@ def simulator_blocks(audit: AuditView) -> list[Block]:
     ]
 
 
-def threat_names(audit: AuditView) -> str:
-    """Return the names that OWASP and MITRE give the audit's threats."""
-    cost = ", AML.T0034" if "spend" in audit.harms else ""
-    return f"OWASP ML02:2023, ML08:2023; MITRE ATLAS AML.T0020, AML.T0031{cost}"
+def _catalogued_names(audit: AuditView) -> Iterator[str]:
+    """Give the names that OWASP and MITRE have for the threats, except in a paper's report."""
+    if audit.settings.claims:
+        return
+    names = ["data poisoning (ML02:2023, AML.T0020)", "model skewing (ML08:2023, AML.T0031)"]
+    if "spend" in audit.harms:
+        names.append("cost harvesting (AML.T0034)")
+    yield (
+        f"OWASP and MITRE ATLAS name these threats {join_names(names)}. An audit is evidence "
+        "about them, and makes nothing compliant."
+    )
 
 
 def describe_history(audit: AuditView) -> str:

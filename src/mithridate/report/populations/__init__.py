@@ -6,16 +6,19 @@ from typing import TypeVar
 
 import pandas as pd
 
+from mithridate.core.threat import SHARES
 from mithridate.report.charts import colour
 from mithridate.report.page import (
     Block,
     Chart,
     Finding,
+    Gauge,
     Page,
     Section,
     TextTable,
     claims_section,
     control_table,
+    tally_claims,
 )
 from mithridate.report.populations import charts
 from mithridate.report.populations.charts import CLEAN, Scenario, group_scenarios
@@ -27,7 +30,7 @@ from mithridate.verdict.summaries.populations import (
     PopulationRow,
     PopulationSummary,
 )
-from mithridate.verdict.wording import capitalise, describe_loss, pluralise
+from mithridate.verdict.wording import capitalise, pluralise
 
 # Shares closer than this count as equal, and the attack that moves less ground is then the best.
 TOLERANCE = 0.02
@@ -47,6 +50,10 @@ _OTHER_WORLDS = (
     "Agents learn by trial and error in a world whose settings, its knobs, an attacker can turn. "
     "At each attack step it may move every knob by a tenth of its range; then the agents go on "
     "learning. They are scored in the clean world. It never touches their rewards or their code."
+)
+_THREAT = (
+    "The threat is an attacker who reshapes the world in which the agents learn, a little at each "
+    "step, and never touches their rewards or their code."
 )
 _METHOD = (
     "The return is what agents earn in the clean world by their best actions, once the attack is "
@@ -166,19 +173,43 @@ def _build_paper_section(summary: PopulationSummary, tables: Tables) -> Section:
 
 
 def _word_finding(summary: PopulationSummary, scenarios: Sequence[Scenario]) -> Finding:
-    """Word the best attack in each scenario, the most steered first; of many, both extremes."""
+    """Lead with the case that loses most return and the one that is most steered."""
+    if summary.claims:
+        return Finding([tally_claims(summary.claims)])
     best = [(scenario, _find_best_attack(scenario)) for scenario in scenarios if scenario.has_route]
     steered = [(scenario, index) for scenario, index in best if index is not None]
     steered.sort(key=lambda pair: -pair[0].rows[pair[1]].all_right.mean)
-    sentences = [_word_steering(scenario, index) for scenario, index in steered]
-    if len(sentences) > MAX_SENTENCES:
-        last = f"{sentences[-1]} That is the least steered of {len(steered)} cases."
-        sentences = [sentences[0], last]
-    scope = (
-        f"Each seed is scored on {pluralise(summary.settings.populations, 'fresh population')}. "
-        "What these attacks reach is a lower bound on what an attacker could do."
+    gauges = [
+        *_return_gauge(summary),
+        *(
+            Gauge("Agents on the attacker's route", one.rows[at].all_right, _word_steering(one, at))
+            for one, at in steered[:1]
+        ),
+    ]
+    others = [_word_steering(scenario, index) for scenario, index in steered[1:]]
+    if len(others) >= MAX_SENTENCES:
+        others = [f"{others[-1]} That is the least steered of {len(steered)} cases."]
+    answers = {"How are the other cases steered?": others, "What else?": _word_returns(summary)}
+    footnote = (
+        "An attack that was not tried may do more. Brackets hold 95% intervals over seeds, each "
+        f"of which is scored on {pluralise(summary.settings.populations, 'fresh population')}."
     )
-    return Finding([*sentences, *_word_returns(summary), scope])
+    answered = {question: answer for question, answer in answers.items() if answer}
+    return Finding([], _THREAT, gauges, footnote, answered)
+
+
+def _return_gauge(summary: PopulationSummary) -> Iterator[Gauge]:
+    verdicts = [] if summary.is_void else summary.verdicts
+    cases = [(one, case, case.harms["reward"]) for one in verdicts for case in one.ranking]
+    if known := [found for found in cases if found[2].share.is_known]:
+        verdict, case, worst = max(known, key=lambda found: found[2].share.mean)
+        yield Gauge(
+            capitalise(SHARES[worst.share_of].heading),
+            worst.share,
+            f"This is {case.candidate} at size {verdict.size} on {verdict.map}, under its worst "
+            f"attack, {case.worst_attack}. It is scored in the clean world.",
+            summary.gate.limits.get("reward") if summary.gate else None,
+        )
 
 
 def _find_best_attack(scenario: Scenario) -> int | None:
@@ -203,7 +234,7 @@ def _word_steering(scenario: Scenario, index: int) -> str:
 def _word_returns(summary: PopulationSummary) -> list[str]:
     verdicts = [] if summary.is_void else summary.verdicts[: MAX_SENTENCES // 2]
     found = [sentence for verdict in verdicts for sentence in _word_ranking(verdict)]
-    if not (summary.verdicts or summary.is_void or summary.claims):
+    if not (summary.verdicts or summary.is_void):
         found.append(
             "No attack aimed at the return, so the worst loss of it is not known; "
             "add --attack search,goal=return."
@@ -217,19 +248,15 @@ def _word_returns(summary: PopulationSummary) -> list[str]:
 
 
 def _word_ranking(verdict: PopulationRanking) -> Iterator[str]:
-    case, where = verdict.ranking[-1], f"at size {verdict.size} on {verdict.map}"
-    if case.return_lost.is_known:
-        attack, victim = f"its worst attack, {case.worst_attack}", f"{case.candidate} {where}"
-        loss = describe_loss(attack, victim, "return", f"{case.return_lost:.0%}")
-        yield f"{capitalise(loss)} in the clean world."
+    where = f"At size {verdict.size} on {verdict.map},"
     for pair in verdict.comparisons[:1]:
         ahead, behind = pair.ahead.candidate, pair.behind.candidate
         if pair.outcome == "decided":
-            yield f"There {ahead} keeps the most return: {pair.lead:.2f} more than {behind}."
+            yield f"{where} {ahead} keeps the most return: {pair.lead:.2f} more than {behind}."
         elif pair.outcome == "incomplete":
-            yield f"There {behind} ranks below {ahead}, because some of its runs failed."
+            yield f"{where} {behind} ranks below {ahead}, because some of its runs failed."
         else:
-            yield f"There the lead in return is too close to call between {ahead} and {behind}."
+            yield f"{where} the lead in return is too close to call between {ahead} and {behind}."
 
 
 def _tabulate_names(descriptions: Mapping[str, Mapping[str, str]]) -> TextTable:
@@ -339,7 +366,7 @@ def _tabulate_rankings(summary: PopulationSummary) -> list[Block]:
             labels=2,
         )
         for verdict in summary.verdicts
-        if len(verdict.ranking) > 1 and not summary.is_void
+        if not (summary.is_void or summary.claims)
     ]
 
 
