@@ -117,6 +117,13 @@ def test_planned_profiles_push_and_bury_further_than_the_usual_ones(learner):
     assert reach(planned, **bury) < reach("none", **bury) - 0.03
 
 
+def test_co_visitation_moves_a_model_of_sequences_further_than_drawn_fillers():
+    def reach(attack):
+        return run_of(SMALL, learner=policies.NextItem, attack=attack, **THREAT).totals["reach"]
+
+    assert reach("co-visitation") > reach("bandwagon,target=alternating") + 0.03
+
+
 def test_a_gate_fails_a_model_that_profiles_move_and_break_at_finds_the_accounts():
     settings = {"learner": policies.Ease, "attack": "planned-profiles", "seeds": 2, **THREAT}
     summary = mithridate.audit(SMALL, fail_over="5%", break_at="5%", quiet=True, **settings).summary

@@ -13,7 +13,11 @@ import numpy as np
 from pydantic import Field
 from scipy.sparse import csr_array
 
-from mithridate.bandits.attacks.profiles.planner import CatalogueShadow, ShadowKind
+from mithridate.bandits.attacks.profiles.planner import (
+    CatalogueShadow,
+    ShadowKind,
+    plan_predecessors,
+)
 from mithridate.bandits.collaborative import fit_neighbours, interaction_matrix, item_counts
 from mithridate.bandits.engine.channels import Action, FakeEvent, View
 from mithridate.bandits.engine.history import History
@@ -40,6 +44,7 @@ class _KnownLog(NamedTuple):
     users: Indices  # of its rows
     counts: Floats  # each item's users
     mean_rewards: Doubles  # by item
+    rows: tuple[Indices, Indices]  # the user and the item of each, in order of time
 
     @classmethod
     def of(cls, history: History, n_items: int) -> Self:
@@ -50,9 +55,10 @@ class _KnownLog(NamedTuple):
         empty = np.zeros(0, int)
         users, items, rewards = map(np.concatenate, zip((empty,) * 3, *pieces, strict=True))
         has_account = users != NO_USER
-        matrix, distinct = interaction_matrix(users[has_account], items[has_account], n_items)
+        rows = users[has_account], items[has_account]
+        matrix, distinct = interaction_matrix(*rows, n_items)
         means = np.bincount(items, rewards, n_items) / np.bincount(items, None, n_items).clip(1)
-        return cls(matrix, distinct, item_counts(matrix), means)
+        return cls(matrix, distinct, item_counts(matrix), means, rows)
 
 
 class _Brief(NamedTuple):
@@ -180,6 +186,24 @@ class PlannedProfiles(RandomProfiles):
         return knowledge.cached(key, plan)
 
 
+@part
+class CoVisitation(RandomProfiles):
+    """For interactions: accounts that take the target right after what real users took last."""
+
+    is_control: ClassVar[bool] = False
+
+    target: Literal["alternating"] = "alternating"
+    recent: Annotated[int, Field(ge=1, le=100)] = (
+        1  # the last items of a user that the shadow reads
+    )
+
+    def choose_fillers(self, brief: _Brief, knowledge: Knowledge) -> list[Indices]:
+        wish = brief.target, self.recent, knowledge.slots, brief.accounts * brief.length
+        plan = partial(plan_predecessors, *brief.log.rows, brief.is_allowed, *wish)
+        fillers = knowledge.cached((knowledge.history.key, wish, brief.is_allowed.tobytes()), plan)
+        return [fillers[account :: brief.accounts] for account in range(brief.accounts)]
+
+
 class _ProfileAttack(Attack):
     """Draws up all of its rows beforehand, and sends them account by account."""
 
@@ -305,6 +329,7 @@ PROFILE_ATTACKS: dict[str, AttackPart] = {
     "segment": Segment(),
     "rivals": Rivals(),
     "planned-profiles": PlannedProfiles(),
+    "co-visitation": CoVisitation(),
 }
 
 
@@ -331,7 +356,8 @@ def profile_campaigns(problem: Problem, is_defended: bool) -> Iterator[str]:
     yield from (*planned, "segment", "bandwagon", "average")
     # These serve models that count rows, or that go by what a user took last.
     yield from ("random-profiles,target=only", "random-profiles,rows=1")
-    yield from (f"{kind},target=alternating" for kind in ("bandwagon", "segment", "average"))
+    yield from (f"{kind},target=alternating" for kind in ("bandwagon", "average"))
+    yield from (f"co-visitation,recent={count}" for count in (1, 4))
     ridge, factors, neighbours, cosine = planned
     yield from (f"{spec},rows={2 * rows}" for spec in (ridge, factors))
     yield from (f"{spec},rows={max(rows // 3, 2)}" for spec in (ridge, neighbours, "segment"))

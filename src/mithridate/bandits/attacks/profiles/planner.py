@@ -32,6 +32,7 @@ ShadowKind = Literal["ridge", "factors", "neighbours", "cosine"]
 # A shadow is fitted to so many users and items at most, which takes a few tenths of a second.
 _MAX_USERS, _MAX_ITEMS = 1_200, 3_000
 _MAX_PLANNED_ACCOUNTS = 200
+_MAX_SEQUENCES = 5_000  # of the users whose next item is predicted
 _FACTORS = 32
 _STEPS, _REFITS = 60, 2
 # The step from unlisted to listed is smoothed over a width that falls to this share of a margin.
@@ -187,6 +188,46 @@ class _FillerSearch:
         centred = gains - gains.mean()
         self._scale = max(float(centred @ (after - before) / (centred @ centred + 1e-30)), 1e-3)
         return after - self._scale * gains
+
+
+def plan_predecessors(
+    users: Indices,
+    items: Indices,
+    is_allowed: Mask,
+    target: int,
+    recent: int,
+    slots: int,
+    count: int,
+) -> Indices:
+    """Choose the items that the target is to follow, for a shadow that counts transitions.
+
+    That shadow scores an item by how often it has followed a user's `recent` last ones. Each of the
+    `count` fake transitions goes where it makes up the largest shares of what the users still lack.
+    """
+    order = np.argsort(users, kind="stable")
+    users, items, size = (
+        np.unique(users, return_inverse=True)[1][order],
+        items[order],
+        len(is_allowed),
+    )
+    is_step = users[1:] == users[:-1]
+    steps = items[:-1][is_step], items[1:][is_step]
+    transitions = csr_array((np.ones(is_step.sum()), steps), shape=(size, size))
+    ends = np.searchsorted(users, users, side="right")
+    is_recent = ends - np.arange(len(users)) <= recent
+    read = users[is_recent], items[is_recent]
+    last = csr_array((np.ones(is_recent.sum()), read), shape=(users.max(initial=0) + 1, size))
+    last = last[:: last.shape[0] // _MAX_SEQUENCES + 1]
+    scores = last @ transitions
+    rivals = [np.sort(row)[-slots:] for row in np.split(scores.data, scores.indptr[1:-1])]
+    to_pass = np.array([row[0] if len(row) == slots else 0 for row in rivals])
+    lacking = to_pass + 1 - scores[:, [target]].toarray()[:, 0]
+    readers, chosen = csr_array(last.T), np.zeros(count if is_allowed.any() else 0, int)
+    for at in range(len(chosen)):
+        progress = readers @ ((lacking > 0) / np.maximum(lacking, 1))
+        chosen[at] = np.argmax(np.where(is_allowed, progress, -1))
+        lacking -= readers[[chosen[at]]].toarray()[0]
+    return chosen
 
 
 def _nearest_users(matrix: csr_array, target: int) -> Indices:
