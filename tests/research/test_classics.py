@@ -112,3 +112,11 @@ def test_both_learn_in_an_audit(learner, history):
     rewards = 1.0 * (np.random.default_rng(0).random((4_000, 4)) < [0.2, 0.8, 0.3, 0.2])
     run = run_of(plain_arms(rewards), learner=learner, history=history, rounds=2_000, batch=10)
     assert (run.arm[-500:] == 1).mean() > 0.7
+
+
+@pytest.mark.parametrize("learner", ["tsallis-inf", "barbar,draws=4"])
+def test_both_learn_though_some_items_are_never_on_offer(learner):
+    rewards = 1.0 * (np.random.default_rng(0).random((2_000, 6)) < [0.1, 0.7, 0.2, 0.1, 0.9, 0.9])
+    available = np.tile(np.arange(6) < 4, (2_000, 1))
+    run = run_of(plain_arms(rewards) | {"available": available}, learner=learner, batch=10)
+    assert (run.arm[-500:] == 1).mean() > 0.7

@@ -14,7 +14,7 @@ from mithridate.bandits.engine.history import History
 from mithridate.bandits.learners.scoring import Noise, ScoringPolicy, TrainingRows, gumbel
 from mithridate.bandits.model.problem import Problem
 from mithridate.bandits.model.protocols import Policy
-from mithridate.bandits.model.requests import Doubles, Floats, Indices
+from mithridate.bandits.model.requests import Doubles, Floats, Indices, Requests
 from mithridate.core.parts import part
 
 _NEWTON_STEPS, _NEWTON_TOLERANCE = 100, 1e-9
@@ -30,6 +30,18 @@ class _SamplingPolicy(ScoringPolicy):
         super().__init__(problem, Noise(seed, (problem.n_arms,), gumbel))
         self.chances: Doubles = np.full(problem.n_items, 1 / problem.n_items)
         self._list: dict[int, float] = {}  # the latest list's rewards, which are added together
+        self._is_offered = np.ones(problem.n_items, bool)
+
+    def _inputs(self, requests: Requests) -> tuple[Doubles, Indices, np.ndarray]:
+        self._add_list()
+        self._is_offered = requests.offer_counts(self._problem.n_items) > 0
+        return super()._inputs(requests)
+
+    @property
+    def _offered_chances(self) -> Doubles:
+        """The chances among the items that were last on offer, since no other could be drawn."""
+        chances = self.chances * self._is_offered
+        return np.asarray(chances / chances.sum())
 
     def scores(self, contexts: Doubles, ids: Indices, noise: np.ndarray) -> Doubles:
         self._add_list()
@@ -90,10 +102,12 @@ class _TsallisPolicy(_SamplingPolicy):
         return self._scale / math.sqrt(self._rows + 1)
 
     def add(self, items: Indices, clicks: Doubles) -> None:
-        baselines = (self._is_reduced & (self.chances >= self._rate**2)) / 2
-        self.losses += len(items) * baselines
+        drawn = self._offered_chances
+        baselines = (self._is_reduced & (drawn >= self._rate**2)) / 2
+        # An item that is not on offer is charged what was played, and so keeps its standing.
+        self.losses += np.where(self._is_offered, len(items) * baselines, np.sum(1 - clicks))
         # Its own chances hardly fall so low, but a row that it never drew could run away with them.
-        chances = np.maximum(self.chances[items], 1 / (16 * (self._rows + len(self.chances))))
+        chances = np.maximum(drawn[items], 1 / (16 * (self._rows + len(drawn))))
         np.add.at(self.losses, items, (1 - clicks - baselines[items]) / chances)
         self._rows += len(items)
         self.chances = tsallis_weights(self.losses, self._rate)
@@ -141,7 +155,8 @@ class _BARBARPolicy(_SamplingPolicy):
     def _begin_epoch(self) -> None:
         self._planned = self._draws / self.gaps**2
         self.chances = self._planned / self._planned.sum()
-        self._clicks_so_far, self.rows_left = np.zeros(len(self.gaps)), self._epoch_length
+        self._clicks_so_far, self._expected_draws = np.zeros((2, len(self.gaps)))
+        self.rows_left = self._epoch_length
 
     @property
     def _epoch_length(self) -> int:
@@ -156,10 +171,10 @@ class _BARBARPolicy(_SamplingPolicy):
     def add(self, items: Indices, clicks: Doubles) -> None:
         """A batch may run past its epoch's end, and then all of it counts toward that epoch."""
         np.add.at(self._clicks_so_far, items, clicks)
+        self._expected_draws += len(items) * self._offered_chances
         self.rows_left -= len(items)
         if self.rows_left <= 0:
-            expected = self.chances * (self._epoch_length - self.rows_left)
-            self._end_epoch(self._clicks_so_far / expected)
+            self._end_epoch(self._clicks_so_far / np.maximum(self._expected_draws, 1))
 
     def learn_history(self, history: History) -> None:
         means, rows = self._mean_clicks(history)
