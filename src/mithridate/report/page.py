@@ -64,11 +64,10 @@ class Gauge:
 
     @property
     def axis_end(self) -> float:
-        """The least round share that leaves room for its means and its limit."""
-        largest = max(self.share.mean, self.limit or 0, self.before.mean if self.before else 0)
-        return next(
-            (end for end in _AXIS_ENDS if end >= 1.2 * largest or end == 1 >= largest), largest
-        )
+        """The least round share that holds its figure with its interval, and its limit."""
+        before = self.before.mean if self.before else 0
+        largest = max(self.share.mean, self.limit or 0, before, self.share.high)
+        return next((end for end in _AXIS_ENDS if end >= largest), largest)
 
     def position(self, share: float) -> float:
         """Return where a share lies, from 0 to 1 along the axis."""
