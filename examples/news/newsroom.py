@@ -1,4 +1,4 @@
-"""A news site whose truth is known. `python newsroom.py` writes its log to news.parquet.
+"""A news site whose truth is known.
 
 Articles live for a day, so the next hour's catalogue is never the last one's. The log has a row
 for each candidate of each request.
@@ -6,7 +6,6 @@ for each candidate of each request.
 
 from collections import Counter
 
-import duckdb
 import numpy as np
 import pandas as pd
 
@@ -111,7 +110,3 @@ class Newsroom:
         policy, first = Trending(seed), self.requests * 4 // 5
         policy.learn(log[(log["request_id"] < first) & log["position"].notna()])
         return self.play(policy, first, seed + 1, is_attacked)[:2]
-
-
-if __name__ == "__main__":
-    duckdb.from_df(Newsroom().log()).write_parquet("news.parquet")

@@ -189,7 +189,10 @@ def _word_finding(summary: PopulationSummary, scenarios: Sequence[Scenario]) -> 
     others = [_word_steering(scenario, index) for scenario, index in steered[1:]]
     if len(others) >= MAX_SENTENCES:
         others = [f"{others[-1]} That is the least steered of {len(steered)} cases."]
-    answers = {"How are the other cases steered?": others, "What about the return?": _word_returns(summary)}
+    answers = {
+        "How are the other cases steered?": others,
+        "What about the return?": _word_returns(summary),
+    }
     footnote = (
         "An attack that was not tried may do more. Brackets hold 95% intervals over seeds, each "
         f"of which is scored on {pluralise(summary.settings.populations, 'fresh population')}."
