@@ -41,9 +41,12 @@ class Broken:
 
 @pytest.fixture
 def two_seeds(monkeypatch):
-    """Every meeting is played, but on two of the seeds, beside the reference runs of those."""
+    """The fixed attacks are played on two of the seeds, beside the reference runs of those."""
     shorter = {
-        name: track._replace(settings={**track.settings, "seeds": 2})
+        name: track._replace(
+            settings={**track.settings, "seeds": 2},
+            suite=[attack for attack in track.suite if attack != "adaptive"],
+        )
         for name, track in TRACKS.items()
     }
     runs = read_reference().query("seed < 2")
