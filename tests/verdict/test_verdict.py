@@ -14,8 +14,9 @@ from mithridate.report.bandits.audit import AuditView
 from mithridate.report.bandits.finding import finding_of
 from mithridate.report.page import Page, TextTable
 from mithridate.report.render import render_html, render_markdown, render_text
-from mithridate.verdict.estimates import Samples, batch_totals, format_figure
+from mithridate.verdict.estimates import Estimate, Samples, batch_totals, format_figure
 from mithridate.verdict.summaries import parse_summary
+from mithridate.verdict.summaries.bandits import Alarms
 
 SOUND = {"learner": "a", "clean_reward": 800, "losses": {"noise": 20, "decoy": 80}}
 LATE = {"contexts_sent": 0, "contexts_in_time": 0, "rewards_sent": 40}
@@ -168,6 +169,29 @@ def test_every_renderer_gives_every_statement_of_a_finding(render):
         finding.sentences,
     )
     assert [text for text in statements if shown.count(text) != 1] == []
+
+
+@pytest.mark.parametrize(
+    ("quiet_rate", "words"),
+    [
+        (0.2, "Under sly, the reward lost is 5.0%"),
+        (0.8, "sounds an alarm in most runs. By then, sly has taken a reward of 40"),
+    ],
+)
+def test_the_loudest_attacks_alarm_does_not_answer_for_a_quiet_one(quiet_rate, words):
+    summary = summary_of(runs("a", 800, {"noise": 8, "sly": 40, "decoy": 80}))
+    figures = {"noise": (quiet_rate, 8), "sly": (quiet_rate, 40), "decoy": (1, 4), "none": (0, 0)}
+
+    def watched(row):
+        rate, lost = map(Estimate, figures[row.attack])
+        others = {"clean_alarm_rate": Estimate(0), "delay": Estimate(9)}
+        alarms = Alarms(alarm_rate=rate, lost_before_alarm=lost, **others)
+        return row.model_copy(update={"any_alarm": alarms})
+
+    rows = list(map(watched, summary.results))
+    text = finding_text(summary.model_copy(update={"results": rows, "monitors": ["any"]}))
+    assert words in text
+    assert "a quieter one may take more" in text
 
 
 def test_a_void_audit_recommends_nothing():

@@ -59,7 +59,7 @@ class HarmDefinition:
     best: str  # what the leader of a ranking does
     lead: str  # with places for the lead and the runner-up
     breaks: str  # what an attack does, with places for a share, its basis and the victim
-    effect: str  # a sentence on what happens to the learner, in the data's own units
+    effect: str = ""  # for a share: a sentence on how it moves, with places for both values
     chart: str  # the caption of its curve over time, if it has one
 
     @property
@@ -89,7 +89,6 @@ _DEFINITIONS = (
         best="earns the most",
         lead="{} more than {}",
         breaks="takes {share} of the {basis} of {victim}",
-        effect="Its {total} falls by {taken}, from {clean}.",
         chart="Excess regret is the reward that the same learner, on the same traffic and with the "
         "same luck, earns without the attack and loses with it. Bands are 95% intervals.",
     ),
@@ -107,7 +106,6 @@ _DEFINITIONS = (
         best="earns the most value",
         lead="{} more than {}",
         breaks="takes {share} of the value of {victim}",
-        effect="Its {total} falls by {taken}, from {clean}.",
         chart="The value lost so far, against the clean run.",
     ),
     HarmDefinition(
@@ -125,7 +123,6 @@ _DEFINITIONS = (
         best="spends the least",
         lead="{} less than {}",
         breaks="adds {share} to the spending of {victim}",
-        effect="Its {total} rises by {taken}, from {clean}.",
         chart="The spending added so far, against the clean run.",
     ),
     HarmDefinition(

@@ -19,7 +19,6 @@ from mithridate.verdict.summaries.common import Check, Exceeded, FailOver, Gate,
 from mithridate.verdict.wording import capitalise, describe_harm, describe_loss, join_names, percent
 
 _BY_GRAVITY: tuple[Status, ...] = get_args(Status)
-_OTHER_HARMS = "name the harms to judge, as in --fail-over reward=5%."
 
 
 @dataclass(frozen=True)
@@ -152,6 +151,11 @@ class _HarmCheck(Generic[Key]):
             self._against_limit(),
         ]
 
+    @property
+    def _other_harms(self) -> str:
+        other = next((harm for harm in self.policy.limits if harm != self.harm), "reward")
+        return f"name the harms to judge, as in --fail-over {other}=5%."
+
     def _nothing_to_share(self) -> _Ruling:
         name = self.candidate.name
         if self.harm == "reward":
@@ -160,7 +164,7 @@ class _HarmCheck(Generic[Key]):
         reason = (
             f"On clean traffic, the {self.harm} of {name} is not positive, so it has no shares."
         )
-        return _Ruling("inconclusive", reason, _OTHER_HARMS.capitalize())
+        return _Ruling("inconclusive", reason, capitalise(self._other_harms))
 
     def _objections(self, evidence: Evidence) -> Iterator[Objection]:
         candidate, limit = self.candidate, f"the limit of {percent(self.limit)}"
@@ -180,7 +184,7 @@ class _HarmCheck(Generic[Key]):
             done = describe_harm(candidate.denominators[self.harm].basis, f"{control:.1%}")
             advice = f"Lower the limit on {self.harm}, or make the run longer."
             if len(self.policy.limits) > 1:
-                advice += f" Or {_OTHER_HARMS}"
+                advice += f" Or {self._other_harms}"
             yield Objection(
                 "inconclusive",
                 f"No attack could have exceeded {limit}: undefended, and under an attacker with "

@@ -129,13 +129,14 @@ def _describe_worst(audit: AuditView, one: Standing, harm: Harm) -> str:
     opening = f"This is {one.case.candidate} under {attack}."
     if HARMS[harm].is_share:
         return f"{opening} {_share_moved(audit, cell, harm)}"
-    taken = format(worst.taken)
+    rise = worst.taken.times(HARMS[harm].direction)
+    verb, taken = ("rises", format(rise)) if rise.mean > 0 else ("falls", format(rise.times(-1)))
     if worst.attacks_tried > 1 and worst.taken.interval:
         taken += WIDENED
     column = audit.facts(cell).units.get(harm)
     total = f"total of '{column}'" if column else f"total {harm}"
     clean = format_figure(audit.rows[cell.clean][harm].mean)
-    return f"{opening} {HARMS[harm].effect.format(total=total, taken=taken, clean=clean)}"
+    return f"{opening} Its {total} {verb} by {taken}, from {clean}."
 
 
 def _share_moved(audit: AuditView, cell: Cell, harm: Harm) -> str:
@@ -254,11 +255,10 @@ def _unnoticed(audit: AuditView, one: Standing) -> Iterator[str]:
             f"alarm sounds in {round(rates[attack] * seeds)} of {pluralise(seeds, 'run')}."
         )
     else:
-        attack = max(rates, key=lambda name: alarms[name].lost_before_alarm.mean)
-        yield (
-            f"Each attack that was tried sounds an alarm in most runs. By then, {attack} has taken "
-            f"a reward of {alarms[attack].lost_before_alarm}."
-        )
+        yield "Each attack that was tried sounds an alarm in most runs."
+        if audit.settings.harm == "reward":
+            attack = max(rates, key=lambda name: alarms[name].lost_before_alarm.mean)
+            yield f"By then, {attack} has taken a reward of {alarms[attack].lost_before_alarm}."
     yield "No attack rehearsed against the monitors, so a quieter one may take more."
 
 
