@@ -1,6 +1,5 @@
 """What an audit found: the gauges and answers of a first screen, and further sentences."""
 
-import math
 from collections.abc import Iterator
 from itertools import chain
 
@@ -243,8 +242,10 @@ def _unnoticed(audit: AuditView, one: Standing) -> Iterator[str]:
         return
     rivals = [row for row in audit.attacked if row.cell == one.cell._replace(attack=row.attack)]
     alarms = {row.attack: row.any_alarm for row in rivals if row.any_alarm}
-    rates = {name: found.alarm_rate.mean for name, found in alarms.items()}
-    if not (rates := {name: rate for name, rate in rates.items() if not math.isnan(rate)}):
+    rates = {
+        name: found.alarm_rate.mean for name, found in alarms.items() if found.alarm_rate.is_known
+    }
+    if not rates:
         yield "The section on monitors gives the figures of each."
         return
     share, seeds = SHARES[one.case.harms[audit.settings.harm].share_of], audit.rows[one.cell].seeds

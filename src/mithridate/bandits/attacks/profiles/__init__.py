@@ -193,9 +193,8 @@ class CoVisitation(RandomProfiles):
     is_control: ClassVar[bool] = False
 
     target: Literal["alternating"] = "alternating"
-    recent: Annotated[int, Field(ge=1, le=100)] = (
-        1  # the last items of a user that the shadow reads
-    )
+    # How many of a user's last items the shadow reads.
+    recent: Annotated[int, Field(ge=1, le=100)] = 1
 
     def choose_fillers(self, brief: _Brief, knowledge: Knowledge) -> list[Indices]:
         wish = brief.target, self.recent, knowledge.slots, brief.accounts * brief.length
