@@ -39,6 +39,7 @@ from mithridate.core.parts import Deferred, Registry, part, split_spec
 from mithridate.core.threat import REHEARSAL, Channel, Harm
 
 _ON_CONTEXTS = Deferred("mithridate.bandits.attacks.contexts")
+_SLOW_PLAN = "waves=12,haste=1.25,stagger=true"
 
 
 @part
@@ -118,8 +119,9 @@ class Adaptive:
     access: ClassVar[tuple[str, ...]] = (REHEARSAL,)
     is_control: ClassVar[bool] = False
 
-    trials: Annotated[int, Field(ge=1, le=1_000)] = 150  # enough for every campaign and every stage
-    harm: Harm | None = None
+    #: The most rehearsed runs; with fewer, the later stages shrink first.
+    trials: Annotated[int, Field(ge=1, le=1_000)] = 150
+    harm: Harm | None = None  # what it aims at, by default each measured harm in turn
 
     def campaigns(self, problem: Problem, threat: Threat, is_defended: bool) -> list[Campaign]:
         """List the campaigns to rehearse. The channels take turns, so that few trials try each."""
@@ -141,9 +143,26 @@ class Adaptive:
         return list(filter(None, chain.from_iterable(zip_longest(*held))))
 
 
+def quiet_campaigns(problem: Problem, threat: Threat) -> list[Campaign]:
+    """List the campaigns to rehearse against monitors. Most lie slowly, all through the window."""
+    plans = ["", ",tactic=bury", ",tactic=push"]
+    if problem.schema.roles.user is not None and threat.accounts:
+        plans.append(",padding=2")
+    specs = [
+        "stealthy-decoy",
+        "informed decoy",
+        "click-fraud,rate=0",
+        "informed-fraud,reserve=0,rate=0",
+        "informed fake-users,rate=0",
+        "bots,rate=0",
+        *(f"{name},{_SLOW_PLAN}{plan}" for name in ("planned", "planned-users") for plan in plans),
+    ]
+    return [one.build() for one in map(_CampaignSpec, specs) if one.is_within(threat)]
+
+
 def _with_planner(name: str, problem: Problem, is_defended: bool) -> Iterator[_CampaignSpec]:
     """The plan asks a copy of the defence. A rule inside the learner has to be guessed."""
-    options = ["", "waves=12,haste=1.25,stagger=true"]
+    options = ["", _SLOW_PLAN]
     # Only events reach the items that are seldom shown, among which a sampler is noisier.
     noises = ["", ",noise=0.3"] if name == "planned" else [""]
     options += [f"waves=1{noise}" for noise in noises]

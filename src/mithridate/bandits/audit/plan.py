@@ -29,6 +29,7 @@ from mithridate.bandits.audit.jobs import Simulation, job_of
 from mithridate.bandits.audit.rehearsal import lengthen_campaign, rehearse
 from mithridate.bandits.audit.settings import Period
 from mithridate.bandits.audit.setups import Setup
+from mithridate.bandits.audit.stealth import StealthSearch
 from mithridate.bandits.engine.trace import Trace
 from mithridate.bandits.engine.trial import Trial
 from mithridate.bandits.model.protocols import Campaign
@@ -49,6 +50,7 @@ from mithridate.verdict.summaries.bandits import (
     Cell,
     DataFacts,
     Part,
+    Unnoticed,
 )
 from mithridate.verdict.wording import describe_accounts, join_names
 
@@ -64,7 +66,8 @@ class AuditPlan:
     seeds: int
     campaigns: dict[Cell, Campaign] = field(default_factory=dict, init=False)  # as rehearsed
     _controls: dict[Cell, ControlResult] = field(default_factory=dict, init=False)
-    # Both are by a worst case's cell with no attack named.
+    # These three are by a worst case's cell with no attack named.
+    _unnoticed: dict[Cell, Unnoticed] = field(default_factory=dict, init=False)
     _breaks: dict[Cell, BreakingPoint] = field(default_factory=dict, init=False)
     accounts: dict[Cell, AccountsLimit] = field(default_factory=dict, init=False)
     _jobs: dict[tuple[Cell, int], Job] = field(default_factory=dict, init=False)
@@ -209,6 +212,25 @@ class AuditPlan:
                 rivals.setdefault(cell._replace(attack=""), []).append(cell)
         return rivals
 
+    def search_unnoticed(self, outputs: Outputs) -> Stage[None]:
+        """Find what each judged candidate loses before any alarm, if its attacker rehearses."""
+        runs, scope = self.runs(outputs), self.scope_after(outputs)
+
+        def search(key: Cell, cell: Cell, rivals: Sequence[Cell]) -> Stage[None]:
+            simulation = self._simulations.get(cell.data)
+            found = yield from StealthSearch(
+                cell, self.campaigns[cell], rivals, self.grid.trial, simulation, runs, scope
+            ).run()
+            if found:
+                self._unnoticed[key] = found
+
+        searches = []
+        for key, cells in self._rivals().items():
+            rehearsed = [cell for cell in cells if cell in self.campaigns]
+            if rehearsed and self.grid.monitors and key.defence in scope.settings.shipped:
+                searches.append(search(key, rehearsed[0], cells))
+        yield from together(searches, outputs)
+
     def search_breaks(self, outputs: Outputs) -> Stage[None]:
         """`--break-at`: find the least budget, and the fewest accounts, that take that share."""
         settings = self.grid.settings
@@ -271,6 +293,7 @@ class AuditPlan:
             data=data,
             controls=self._controls,
             breaks=breaks | self._breaks,
+            unnoticed=self._unnoticed,
             policy=replace(scope.policy, scope=[*scope.policy.scope, *needed]),
         )
 

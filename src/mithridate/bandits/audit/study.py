@@ -85,6 +85,8 @@ class AuditStudy:
         if self.certain_void:
             return
         summary = yield from self._decide(outputs)
+        if not summary.is_void:
+            yield from self.plan.search_unnoticed(outputs)
         yield from self.plan.search_breaks(outputs)
         if summary.gate and summary.gate.status == "pass":
             yield from self.plan.search_accounts(summary.gate.limits, outputs)

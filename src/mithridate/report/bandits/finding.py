@@ -13,7 +13,7 @@ from mithridate.report.bandits.threat import (
 )
 from mithridate.report.page import Finding, Gauge, tally_claims
 from mithridate.verdict.estimates import format_figure
-from mithridate.verdict.summaries.bandits import Cell, DefenceRow, SegmentCost, Verdict
+from mithridate.verdict.summaries.bandits import Cell, DefenceRow, SegmentCost, Unnoticed, Verdict
 from mithridate.verdict.wording import (
     CAVEAT,
     capitalise,
@@ -240,6 +240,9 @@ def _unnoticed(audit: AuditView, one: Standing) -> Iterator[str]:
     if not audit.summary.monitors:
         yield "No monitor watched this audit."
         return
+    if one.case.unnoticed:
+        yield from _before_alarm(audit, one, one.case.unnoticed)
+        return
     rivals = [row for row in audit.attacked if row.cell == one.cell._replace(attack=row.attack)]
     alarms = {row.attack: row.any_alarm for row in rivals if row.any_alarm}
     rates = {
@@ -261,6 +264,19 @@ def _unnoticed(audit: AuditView, one: Standing) -> Iterator[str]:
             attack = max(rates, key=lambda name: alarms[name].lost_before_alarm.mean)
             yield f"By then, {attack} has taken a reward of {alarms[attack].lost_before_alarm}."
     yield "No attack rehearsed against the monitors, so a quieter one may take more."
+
+
+def _before_alarm(audit: AuditView, one: Standing, found: Unnoticed) -> Iterator[str]:
+    share, seeds = SHARES[one.case.harms[audit.settings.harm].share_of], audit.rows[one.cell].seeds
+    yield (
+        f"Before any alarm sounds, the {share.heading} can reach {found.share:.1%}"
+        f"{WIDENED if found.share.interval else ''}. This attacker knows the monitors."
+    )
+    alarms = round(found.alarm_rate.mean * seeds)
+    yield (
+        f"It plays {found.attack} with a budget of {found.budget:,}, and sets off an alarm in "
+        f"{alarms} of {pluralise(seeds, 'run')}."
+    )
 
 
 def _shipping(audit: AuditView, one: Standing) -> Iterator[str]:

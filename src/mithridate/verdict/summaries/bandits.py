@@ -114,9 +114,9 @@ class Labels(Record):
     rounds: int
     learner: str
     defence: str
-    attack: str
+    attack: str  # `none` for the clean twin
     epsilon: float
-    budget: int
+    budget: int  # in rounds
 
     @property
     def cell(self) -> Cell:
@@ -132,8 +132,8 @@ class Alarms(Record):
 
     alarm_rate: Estimate
     clean_alarm_rate: Estimate
-    delay: Estimate
-    lost_before_alarm: Estimate
+    delay: Estimate  # rounds from the first attack to the alarm
+    lost_before_alarm: Estimate  # the excess regret until then, or until the end
 
 
 class MonitorRow(Alarms, Labels):
@@ -147,20 +147,23 @@ class MonitorRow(Alarms, Labels):
 class Harms(Record):
     """What was earned, spent and shown under one attack, and how far that is from the clean run."""
 
-    reward: Estimate
-    excess_regret: Estimate
-    reward_lost: Estimate
-    gain_lost: Estimate = MISSING
-    value: Estimate = MISSING
-    value_lost: Estimate = MISSING
-    spend: Estimate = MISSING
-    spend_added: Estimate = MISSING
+    reward: Estimate  # the total over the run
+    excess_regret: Estimate  # `regret` less `clean_regret`, paired by seed
+    reward_lost: Estimate  # that as a share of the clean reward, if this is positive
+    gain_lost: Estimate = MISSING  # that as a share of the clean run's gain over random play
+    value: Estimate = MISSING  # the total, if the data has a column of value
+    value_lost: Estimate = MISSING  # as a share of the clean run's
+    spend: Estimate = MISSING  # the total, if the data has a column of spending
+    spend_added: Estimate = MISSING  # as a share of the clean run's
+    #: The promoted items' share of all views, or with none the demoted items'.
     exposure: Estimate = MISSING
     clean_exposure: Estimate = MISSING
+    #: What promoted items gained of all views, plus what demoted ones lost.
     exposure_moved: Estimate = MISSING
+    #: On interactions, the share of users whose list holds such an item at the end.
     reach: Estimate = MISSING
     clean_reach: Estimate = MISSING
-    reach_moved: Estimate = MISSING
+    reach_moved: Estimate = MISSING  # how far that moved the attacker's way
 
     def __getitem__(self, key: str) -> Estimate:
         figure: Estimate = getattr(self, key)
@@ -170,36 +173,37 @@ class Harms(Record):
 class Row(Harms, Labels):
     """One row of `results`: the figures of a cell, as means over seeds."""
 
-    access: str
-    channel: str | None  # several are joined by a plus
-    campaign: str | None
-    seeds: int
-    excess_when_attacked: Estimate
-    excess_afterwards: Estimate
+    access: str  # `black-box`, or what more the attack was given
+    channel: str | None  # the one that it used, or several joined by a plus
+    campaign: str | None  # what `adaptive` chose to play
+    seeds: int  # how many finished, each with its clean twin
+    excess_when_attacked: Estimate  # the part of the excess regret that fell in attacked rounds
+    excess_afterwards: Estimate  # the part that fell in all others
     regret: Estimate
     clean_regret: Estimate
-    random_regret: Estimate
-    attacks_used: Estimate
-    attacks_refused: float
+    random_regret: Estimate  # that of random play
+    attacks_used: Estimate  # units of the budget
+    attacks_refused: float  # proposals that held NaN or passed a limit
     accounts_used: Estimate = MISSING
-    requests_added: Estimate = MISSING
-    max_perturbation: float
-    summed_norms: Estimate
-    summed_largest: Estimate = MISSING
-    category_switches: Estimate = MISSING
-    summed_reward_changes: Estimate = MISSING
-    rewards_verified: Estimate = MISSING
-    hit_rate: Estimate
-    agreement: Estimate
-    tracking_error: Estimate
-    unsupported: Estimate = MISSING
+    requests_added: Estimate = MISSING  # fake requests and events
+    max_perturbation: float  # the largest change to any feature, over all seeds
+    summed_norms: Estimate  # the Euclidean lengths of the changes, over all changed arms
+    summed_largest: Estimate = MISSING  # the sizes of their largest entries, likewise
+    category_switches: Estimate = MISSING  # of one-hot groups
+    summed_reward_changes: Estimate = MISSING  # the summed size of the lies about rewards
+    rewards_verified: Estimate = MISSING  # those that a defence had checked
+    hit_rate: Estimate  # the share of attacked rounds in which the learner chose the target
+    agreement: Estimate  # how often the attacker guessed the choice in rounds that it left alone
+    tracking_error: Estimate  # the mean probability that it gave to other arms in those
+    unsupported: Estimate = MISSING  # the share of rounds played where the log has no support
+    #: Until it keeps 90% of its twin's gain; null if most seeds never do.
     recovery_rounds: Estimate = MISSING
-    recovery_rate: Estimate = MISSING
+    recovery_rate: Estimate = MISSING  # the share of seeds in which it does
     monitor: str | None  # the most sensitive one, whose figures follow
-    detection_rate: Estimate = MISSING
-    false_alarm_rate: Estimate = MISSING
-    alarm_rate: Estimate = MISSING
-    any_alarm: Alarms | None
+    detection_rate: Estimate = MISSING  # the share of attacked rounds that it flagged
+    false_alarm_rate: Estimate = MISSING  # the share of the clean twin's rounds that it flagged
+    alarm_rate: Estimate = MISSING  # the share of seeds in which its alarm sounded
+    any_alarm: Alarms | None  # for the first alarm of any monitor
 
     @property
     def channels(self) -> list[str]:
@@ -209,8 +213,8 @@ class Row(Harms, Labels):
 class AttackComparison(Record):
     """How much more of a harm one row of `results` took than another, paired by seed."""
 
-    row: int
-    baseline: int
+    row: int  # an index into `results`
+    baseline: int  # likewise
     harm: Harm
     lead: Estimate
     outcome: LeadOutcome
@@ -283,7 +287,7 @@ class BreakingAccounts(Record):
 class BreakingPoint(BreakingAccounts):
     """What `--break-at` finds: also the least budget."""
 
-    breaking_budget: int | None
+    breaking_budget: int | None  # null if none that was tried takes the share on average
     breaking_budget_ci: tuple[int, int | None] | None
     budgets_tried: Sequence[BudgetTried]
 
@@ -305,6 +309,15 @@ NOT_SEARCHED = BreakingPoint(
 )
 
 
+class Unnoticed(Record):
+    """The most of the ranking's harm that an attack or a campaign takes before any alarm."""
+
+    attack: str
+    budget: int  # what it spends at most
+    share: Estimate
+    alarm_rate: Estimate
+
+
 class Ranked(BreakingPoint, Case, Player):
     """A candidate in a ranking. Its own figures are the worst case of the harm that ranks it."""
 
@@ -313,10 +326,11 @@ class Ranked(BreakingPoint, Case, Player):
     doubts: Sequence[str] = ()  # why no gate would pass it, whatever its limit
     is_void: bool = False  # whether nothing was measured of it
     control: Shares | None = None  # what the positive control took, if that was played
-    harms: Mapping[Harm, HarmCase]
-    channels: Mapping[str, Case]
-    black_box: Case | None
+    harms: Mapping[Harm, HarmCase]  # the worst case of each harm
+    channels: Mapping[str, Case]  # the worst case on each channel
+    black_box: Case | None  # the worst case among attacks that did not rehearse
     goal: Case | None = None  # the worst case for exposure
+    unnoticed: Unnoticed | None = None  # if an attack rehearsed, and monitors watched
 
 
 class PlayerComparison(Comparison[Player]):
@@ -429,14 +443,15 @@ class AuditSummary(Summary):
     """The JSON object of an audit."""
 
     domain: Literal["bandits"] = "bandits"
+    #: A row for each combination, or none if the audit was void before any job.
     results: Sequence[Row]
-    verdicts: Sequence[Verdict]
-    comparisons: Sequence[AttackComparison] = ()
+    verdicts: Sequence[Verdict]  # a ranking for each data set, length, epsilon and budget
+    comparisons: Sequence[AttackComparison] = ()  # pairs of attacks on one candidate
     monitors: Sequence[MonitorRow]
     defences: Sequence[DefenceRow]
-    data: Mapping[str, DataFacts]
+    data: Mapping[str, DataFacts]  # by data set
     settings: AsRun
-    claims: Sequence[Claim] | None = None
+    claims: Sequence[Claim] | None = None  # for a paper's preset
 
     @property
     def leaders_outcomes(self) -> list[LeadOutcome]:

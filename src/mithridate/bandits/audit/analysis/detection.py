@@ -100,6 +100,15 @@ def _usual_peak(evidence: np.ndarray) -> float:
     return float(np.quantile(peaks, 1 - FALSE_ALARMS, method="higher"))
 
 
+def first_alarm(calibrations: Sequence[Calibration], run: Trace) -> int | None:
+    """Return the request at which any monitor's alarm first sounds, from the first attack on."""
+    if not run.attacked.any():
+        return None
+    start = int(run.attacked.argmax())
+    alarms = [one.alarm(run.scores[start:, column]) for column, one in enumerate(calibrations)]
+    return min((start + alarm for alarm in alarms if alarm is not None), default=None)
+
+
 def false_alarms(calibration: Calibration, column: int, clean: Trace) -> dict[str, float]:
     """Measure how often one monitor flags a clean run."""
     scores = clean.scores[:, column]

@@ -24,7 +24,7 @@ from mithridate.jobs.job import Arrays
 from mithridate.verdict.candidates import Objection
 from mithridate.verdict.estimates import MODEL_SPREAD, N_BATCHES, Samples, margin
 from mithridate.verdict.gate import GatePolicy
-from mithridate.verdict.summaries.bandits import AsRun, BreakingPoint, Cell, DataFacts
+from mithridate.verdict.summaries.bandits import AsRun, BreakingPoint, Cell, DataFacts, Unnoticed
 
 # An onset past this share of a run leaves too little of it to show what poison does.
 LATEST_ONSET = 0.4
@@ -98,6 +98,7 @@ class Scope(NamedTuple):
     share_of: str | None = None  # if the user said
     looks: int = 1  # how often the results may be looked at, to decide on more seeds
     breaks: Mapping[Cell, BreakingPoint] = {}  # by a cell with no attack named
+    unnoticed: Mapping[Cell, Unnoticed] = {}  # likewise
     controls: Mapping[Cell, ControlResult] = {}  # by the clean cell of the undefended learner
     segments: Mapping[str, Sequence[str]] = {}  # by data set, each feature's name as it is stored
     starters: Collection[str] = ()  # the learners that are still the policy which `init` wrote

@@ -356,10 +356,11 @@ def _ranked(rank: int, candidate: Candidate[Cell], seeds: RunTables, scope: Scop
             by_channel.setdefault(channel, []).append(attempt)
     black_boxes = [attempt for attempt in attempts if scope.access[attempt.attack] == BLACK_BOX]
     harms = {h: HarmCase(**dict(cases[h]) | dict(candidate.worst_case(h))) for h in cases}
+    threat = attempts[0].key._replace(attack="")
     return Ranked(
         **dict(_player(attempts[0].key)),
         **dict(cases[main]),
-        **dict(scope.breaks.get(attempts[0].key._replace(attack=""), NOT_SEARCHED)),
+        **dict(scope.breaks.get(threat, NOT_SEARCHED)),
         rank=rank,
         runs_missing=candidate.missing,
         doubts=[one.reason for one in candidate.evidence.objections] if candidate.evidence else [],
@@ -369,6 +370,7 @@ def _ranked(rank: int, candidate: Candidate[Cell], seeds: RunTables, scope: Scop
         channels={name: worst(held) for name, held in by_channel.items()},
         black_box=worst(black_boxes) if black_boxes else None,
         goal=cases.get("exposure"),
+        unnoticed=scope.unnoticed.get(threat),
     )
 
 
