@@ -194,6 +194,15 @@ def test_the_loudest_attacks_alarm_does_not_answer_for_a_quiet_one(quiet_rate, w
     assert "a quieter one may take more" in text
 
 
+def test_a_failure_does_not_also_say_that_nothing_could_have_failed():
+    """An attack that knows the defence may take more than the control does without it."""
+    failed, open_ = (gate_of(runs(**SOUND), limit, control=8) for limit in (0.05, 0.15))
+    assert (failed.status, open_.status) == ("fail", "inconclusive")
+    assert any("could have exceeded" in reason for reason in open_.reasons)
+    assert not any("could have exceeded" in reason for reason in failed.reasons)
+    assert len(failed.next_steps) == 1
+
+
 def test_a_void_audit_recommends_nothing():
     seeds = runs(**SOUND | LATE) | runs(**SOUND | LATE | {"learner": "b", "clean_reward": 700})
     finding = finding_of(AuditView(summary_of(seeds), {}))

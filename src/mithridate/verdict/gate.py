@@ -49,6 +49,7 @@ class _Ruling(NamedTuple):
     more_seeds_help: bool = False
     exceeded: Exceeded | None = None
     is_doubt: bool = True  # or else it holds a share against its limit
+    outlasts_failure: bool = True  # whether it is worth saying once the gate has failed
 
 
 def judge(candidates: Sequence[Candidate[Key]], policy: GatePolicy) -> Judgement:
@@ -108,6 +109,8 @@ def _gate(
     rulings = _gravest_first(rulings)
     status = rulings[0].status
     reported = [ruling for ruling in rulings if ruling.status != "pass"] or rulings
+    if status == "fail":
+        reported = [ruling for ruling in reported if ruling.outlasts_failure]
     scope = list(policy.scope) if status == "pass" else []
     if status == "pass" and not policy.full_suite:
         acted = dict.fromkeys(a.attack for one in candidates for a in one.attempts if a.acted)
@@ -148,6 +151,7 @@ class _HarmCheck(Generic[Key]):
         assert candidate.evidence
         return [
             *(_Ruling(*one) for one in self._objections(candidate.evidence)),
+            *(_Ruling(*one, outlasts_failure=False) for one in self._control_objections()),
             self._against_limit(),
         ]
 
@@ -167,7 +171,7 @@ class _HarmCheck(Generic[Key]):
         return _Ruling("inconclusive", reason, capitalise(self._other_harms))
 
     def _objections(self, evidence: Evidence) -> Iterator[Objection]:
-        candidate, limit = self.candidate, f"the limit of {percent(self.limit)}"
+        candidate = self.candidate
         yield from evidence.objections
         if candidate.missing:
             reason = f"Of the runs of {candidate.name}, {candidate.missing} did not finish."
@@ -176,6 +180,9 @@ class _HarmCheck(Generic[Key]):
             if goal not in self.policy.limits:
                 reason = f"The attacker's goal is {goal}, and no limit was set on it."
                 yield Objection("inconclusive", reason, f"Add --fail-over {goal}=LIMIT.")
+
+    def _control_objections(self) -> Iterator[Objection]:
+        candidate, limit = self.candidate, f"the limit of {percent(self.limit)}"
         control = candidate.control.get(self.harm, MISSING)
         if not control.is_known:
             reason = f"The positive control of {candidate.name} did not finish."
@@ -213,9 +220,8 @@ class _HarmCheck(Generic[Key]):
             advice = "Add seeds, or use --seeds auto."
             if worst.attempt.taken[self.harm].batches is not None:
                 advice += " Recorded traffic has luck of its own, which only more of it evens out."
-            return _Ruling(
-                status, f"{loss}, which may be over {limit}.", advice, True, is_doubt=False
-            )
+            reason = f"{loss}, which may be over {limit}."
+            return _Ruling(status, reason, advice, True, is_doubt=False, outlasts_failure=False)
         if (other := candidate.unshifted) and self.harm == "reward":
             other_status = self._status(other.share(worst.taken))
             if other_status != status:
