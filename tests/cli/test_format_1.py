@@ -4,6 +4,7 @@ import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -15,6 +16,8 @@ STORED = Path(__file__).parent.parent / "fixtures" / "format-1"
 EXTENDED = STORED.with_name("format-1-extended")
 # And with those for lists, accounts and harms, a search for a fix, and a benchmark's entry.
 STUDIES = STORED.with_name("format-1-studies")
+# And with those for interactions, a described log, what goes unnoticed, and benchmark 2.
+CATALOGUES = STORED.with_name("format-1-catalogues")
 
 
 @pytest.mark.parametrize(
@@ -26,6 +29,8 @@ STUDIES = STORED.with_name("format-1-studies")
         (EXTENDED / "world", "populations", "displacement", 18),
         (STUDIES / "lists", "runs", "excess_regret", 8),
         (STUDIES / "hardening", "runs", "accounts_used", 20),
+        (CATALOGUES / "described", "runs", "accounts_used", 6),
+        (CATALOGUES / "interactions", "runs", "reach", 8),
     ],
 )
 def test_a_result_folder_opens_whole(folder, table, figure, rows, tmp_path):
@@ -55,6 +60,9 @@ def test_a_result_folder_opens_whole(folder, table, figure, rows, tmp_path):
         (STUDIES / "lists", "thompson + flood"),
         (STUDIES / "hardening", "Ship thompson + flood,limit=3.29,window=334"),
         (STUDIES / "benchmark", "lints,alpha=0.2"),
+        (CATALOGUES / "described", "Before any alarm sounds"),
+        (CATALOGUES / "interactions", "factors,factors=4 + surge"),
+        (CATALOGUES / "benchmark", "In arms-young, the learner mine scores 39.6%"),
     ],
 )
 def test_its_report_is_rebuilt(command, folder, title):
@@ -79,9 +87,11 @@ def test_an_experiment_file_still_names_its_jobs(command, name, flags, job):
     assert any(job in listed for listed in json.loads(done.out)["jobs"])
 
 
-@pytest.mark.parametrize("name", ["lists", "hardening", "benchmark"])
-def test_the_experiment_file_of_a_result_still_names_its_jobs(command, name):
-    done = command("run --dry-run --json", STUDIES / name / "experiment.toml")
+@pytest.mark.parametrize(
+    "file", sorted([*STUDIES.glob("*/experiment.toml"), *CATALOGUES.glob("*/experiment.toml")])
+)
+def test_the_experiment_file_of_a_result_still_names_its_jobs(command, file):
+    done = command("run --dry-run --json", file)
     assert done.status == 0, done.err
     assert len(json.loads(done.out)["jobs"]) >= 8  # A dry run lists the first wave alone.
 
@@ -91,6 +101,22 @@ def test_a_saved_rule_goes_on_where_it_stopped():
     rows = {"user": ["a", "a", "c"], "item": ["hat", "bag", "bag"], "click": [1, 0, 0]}
     rows = pd.DataFrame(rows).assign(time=200_010, segment="s")
     assert Rule.load(STUDIES / "rule.json").admit(rows).tolist() == [False, True, False]
+
+
+def test_a_saved_surge_remembers_which_item_has_grown():
+    rows = {"user": [200, 200], "item": [7, 1]}
+    assert Rule.load(CATALOGUES / "surge.json").admit(rows).tolist() == [False, True]
+
+
+def test_a_saved_attacker_with_a_constant_code_still_ignores_the_population():
+    attackers = [mithridate.attacker(CATALOGUES / "attacker") for _ in range(2)]
+    clean = attackers[0].clean_altitudes
+    first, second = (
+        attacker.reshape(clean, np.full((3, clean.size), action))
+        for action, attacker in enumerate(attackers)
+    )
+    assert (first != clean).any()
+    assert (first == second).all()
 
 
 def holds(upgraded, stored):
