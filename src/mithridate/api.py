@@ -126,9 +126,8 @@ def _settings(file: ExperimentFile) -> tuple[_Domain, dict[str, Any]]:
     return _DOMAINS[name], values
 
 
-def catalogue() -> dict[str, dict[str, str]]:
-    """Return every name that a command accepts, by kind, each with one line. It imports JAX."""
-    from mithridate.bandits.attacks.advbandit import AdvBandit
+def registries() -> dict[str, Mapping[str, object]]:
+    """Return the built-in parts, by kind and name. It imports JAX."""
     from mithridate.bandits.attacks.advbandit.features import FEATURES
     from mithridate.bandits.attacks.advbandit.solvers import SOLVERS
     from mithridate.bandits.attacks.advbandit.timing import TIMINGS
@@ -136,31 +135,40 @@ def catalogue() -> dict[str, dict[str, str]]:
     from mithridate.bandits.attacks.surrogates import SURROGATES
     from mithridate.populations import attacks, collectives, monitors
 
-    def describe(registry: Mapping[str, object]) -> dict[str, str]:
-        return {name: summarise(part) for name, part in registry.items()}
+    return {
+        "learners": LEARNERS,
+        "data": SOURCES,
+        "attacks": ATTACKS,
+        "surrogates": SURROGATES,
+        "features": FEATURES,
+        "timings": TIMINGS,
+        "tuners": TUNERS,
+        "solvers": SOLVERS,
+        "monitors": MONITORS,
+        "defences": DEFENCES,
+        "collectives": collectives.COLLECTIVES,
+        "population_attacks": attacks.ATTACKS,
+        "population_monitors": monitors.MONITORS,
+        "population_defences": monitors.DEFENCES,
+    }
+
+
+def catalogue() -> dict[str, dict[str, str]]:
+    """Return every name that a command accepts, by kind, each with one line. It imports JAX."""
+    from mithridate.bandits.attacks.advbandit import AdvBandit
 
     def summarise(part: object) -> str:
         if isinstance(part, AdvBandit) and part != AdvBandit():
             return f"{summarise_part(part.solver)} When: {summarise_part(part.timing)}"
         return summarise_part(part)
 
-    return {
-        "learners": describe(LEARNERS),
+    parts = {
+        kind: {name: summarise(part) for name, part in registry.items()}
+        for kind, registry in registries().items()
+    }
+    return parts | {
         "adapters": {name: adapter.about for name, adapter in ADAPTERS.items()},
-        "data": describe(SOURCES),
-        "attacks": describe(ATTACKS),
         "suites": {name: ", ".join(members) for name, members in SUITES.items()},
-        "surrogates": describe(SURROGATES),
-        "features": describe(FEATURES),
-        "timings": describe(TIMINGS),
-        "tuners": describe(TUNERS),
-        "solvers": describe(SOLVERS),
-        "monitors": describe(MONITORS),
-        "defences": describe(DEFENCES),
-        "collectives": describe(collectives.COLLECTIVES),
-        "population_attacks": describe(attacks.ATTACKS),
-        "population_monitors": describe(monitors.MONITORS),
-        "population_defences": describe(monitors.DEFENCES),
         "presets": {name: read_toml(path).get("title", "") for name, path in _presets().items()},
     }
 

@@ -53,8 +53,9 @@ def _split(clean: Feedback) -> tuple[Feedback, Feedback]:
 class SkipFlagged:
     """Do not learn from a round that a monitor flags."""
 
+    #: `context`, `gradient`, `jump` or `forest`.
     monitor: ContextMonitor = slot(CONTEXT_MONITORS, "context")
-    share: Share = 0.05
+    share: Share = 0.05  # of the clean rounds that are flagged
 
     def start(self, problem: Problem, rng: np.random.Generator, clean: CleanTraffic) -> Defence:
         if not problem.n_features:
@@ -95,7 +96,7 @@ class _Sanitising(Defence):
 class Clip:
     """Clip each feature to the range that it had in the warm-up."""
 
-    share: Share = 0.0
+    share: Share = 0.0  # that is cut from each end
 
     def start(self, problem: Problem, rng: np.random.Generator, clean: CleanTraffic) -> Defence:
         if not problem.n_features:
@@ -145,7 +146,7 @@ class _Ellipsoid:
 class Project:
     """Pull a context toward the clean mean, until it is inside the clean data's ellipsoid."""
 
-    share: Share = 0.01
+    share: Share = 0.01  # of the clean contexts that lie outside
 
     def start(self, problem: Problem, rng: np.random.Generator, clean: CleanTraffic) -> Defence:
         ellipsoids = clean.fitted(self._ellipsoids, _DEFENCE_ROUNDS)
@@ -177,9 +178,9 @@ class Project:
 class Verify:
     """Have some rewards verified: the first ones, a random share, and all that follow a lie."""
 
-    share: Annotated[float, Field(ge=0, le=1)] = 0.05
-    first: Count = 100
-    alert: Count = 50
+    share: Annotated[float, Field(ge=0, le=1)] = 0.05  # of the rewards that are checked at random
+    first: Count = 100  # so many are all checked
+    alert: Count = 50  # so many are checked after each lie that is found
 
     def start(self, problem: Problem, rng: np.random.Generator, clean: CleanTraffic) -> Defence:
         assert clean.truth is not None
@@ -210,8 +211,8 @@ class _Verifier(Defence):
 class Rollback:
     """Teach a new learner the past, less the stretches whose rewards defy a trusted model."""
 
-    stretch: Window = 50
-    limit: PositiveFloat = 6.0  # in standard errors
+    stretch: Window = 50  # the requests that are judged together
+    limit: PositiveFloat = 6.0  # how far their rewards may defy the model, in standard errors
 
     def start(self, problem: Problem, rng: np.random.Generator, clean: CleanTraffic) -> Defence:
         return _Review(self, clean.fitted(TrustedModel.fit), problem)

@@ -37,13 +37,14 @@ class Ratings:
 class RatingOptions(TableOptions):
     """The columns of a table of ratings, their scale, and how much of the table is kept."""
 
-    user: str | None = None
-    item: str | None = None
-    rating: str | None = None
-    low: float | None = None  # a rating below it is poor; without it, the scale must be 0 to 5
-    unrated: float | None = None
-    top_users: _Top = 2_000
-    top_items: _Top = 10_000
+    user: str | None = None  # the column of users, if its name is unusual
+    item: str | None = None  # the column of items
+    rating: str | None = None  # the column of ratings
+    #: A rating below it is poor; without it that is 2, on a scale from 0 to 5.
+    low: float | None = None
+    unrated: float | None = None  # a value that means "not rated", whose rows are dropped
+    top_users: _Top = 2_000  # how many of the most active users are kept
+    top_items: _Top = 10_000  # how many of the most rated items are kept
 
     @property
     def threshold(self) -> float:

@@ -33,11 +33,14 @@ Features = Annotated[int, Field(ge=1, le=MAX_FEATURES)]
 class TableOptions:
     """What cannot be told safely from a file's bytes, and a query that reshapes its rows."""
 
-    query: str | None = None
-    encoding: str = "utf-8"
-    skip: Annotated[int, Field(ge=0, le=1_000)] | None = None
+    query: str | None = None  # one SELECT in DuckDB's SQL, in which `source` is the file
+    encoding: str = "utf-8"  # any of Python's codec names, such as `cp1252`
+    skip: Annotated[int, Field(ge=0, le=1_000)] | None = None  # lines above the header
+    #: `backslash` for quotation marks as Spark and MySQL write them.
     escape: Literal["quote", "backslash"] = "quote"
-    decimal: Literal["auto", "point", "comma"] = "auto"  # a point, unless it may mark thousands
+    #: `comma` for 3,5 or `point` for 15,000.5; `auto` refuses what could be either.
+    decimal: Literal["auto", "point", "comma"] = "auto"
+    #: `day-first` or `month-first`, where no row settles the order.
     dates: Literal["auto", "day-first", "month-first"] = "auto"
 
 
@@ -45,17 +48,18 @@ class TableOptions:
 class ColumnOptions(TableOptions):
     """Columns to leave out, to treat as text, or to keep as features whatever they look like."""
 
-    ignore: Names = ()
-    categories: Names = ()
-    keep: Names = ()
+    ignore: Names = ()  # columns to leave out
+    categories: Names = ()  # columns to treat as text, however many values they have
+    keep: Names = ()  # columns to keep as features, though they look like ids or outcomes
 
 
 @part
 class LayoutOptions:
     """Each option is `auto`, `none`, or names and patterns of features."""
 
+    #: The features that describe the request: `auto`, `none`, or names and patterns.
     shared: Names = ("auto",)
-    one_hot: Names = ("auto",)
+    one_hot: Names = ("auto",)  # the groups of one-hot features, given in the same way
 
 
 def option_names(options: Any) -> list[str]:

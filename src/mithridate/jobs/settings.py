@@ -140,7 +140,7 @@ class Settings(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
-    title: str = ""
+    title: str = ""  # the report's heading
     fail_over: Annotated[
         tuple[Limit, ...],
         PlainValidator(_parse_limits),

@@ -118,7 +118,7 @@ class PopulationSettings(Settings):
         Field(ge=1, le=MAX_POPULATIONS),
         Flag("N", "Fresh populations to score a seed on.", "20", kind=int, group=GATE),
     ] = 20
-    claims: bool = False  # whether the report ends with the paper's figure and claims
+    claims: bool = False  # whether the report begins with the paper's figure and claims
 
     @model_validator(mode="before")
     @classmethod

@@ -209,18 +209,20 @@ class Decoy(ContextAttack):
     """
 
     surrogate: Surrogate = _LONG_MEMORY
-    hidden: PositiveInt = 2
-    decoys: PositiveInt = 1_000
-    haste: Annotated[float, Field(ge=-10, le=10)] = 0.0
-    allure: NonNegativeFloat = 1.0
-    lesson: NonNegativeFloat = 30.0
-    plausible_hidden: NonNegativeFloat = 2.0
-    plausible_decoys: NonNegativeFloat = 0.0
+    hidden: PositiveInt = 2  # the most arms that it hides
+    decoys: PositiveInt = 1_000  # the most arms that it dresses as decoys
+    haste: Annotated[float, Field(ge=-10, le=10)] = 0.0  # above 0, it spends the budget earlier
+    allure: NonNegativeFloat = 1.0  # the weight of making a decoy look good
+    lesson: NonNegativeFloat = 30.0  # the weight of misleading the shadow learner
+    plausible_hidden: NonNegativeFloat = 2.0  # the weight of keeping hidden arms within `radius`
+    plausible_decoys: NonNegativeFloat = 0.0  # the same for decoys
+    #: A squared Mahalanobis distance from clean traffic, for each feature.
     radius: PositiveFloat = 1.0
-    steps: Steps = 12
+    steps: Steps = 12  # signed gradient steps
+    #: Whether it moves the request instead; by default, if features are shared or items named.
     steer: bool | None = None
-    # It takes in the learner's choices after so many rounds, and after each strike. Doing so in
-    # every round takes a call into JAX for each, and three times as long.
+    #: It takes in the learner's choices after so many rounds, and after each strike. Doing so in
+    #: every round takes three times as long.
     refresh: PositiveInt = 10
 
     def init(self, key: Array, problem: Problem) -> DecoyState:

@@ -43,8 +43,8 @@ class FeedbackAttack:
 class Paced:
     """Earns `rate` units a round, or what it takes to finish in time, and spends them in bursts."""
 
-    rate: Rate = 1.0
-    burst: PositiveInt = 1
+    rate: Rate = 1.0  # units of the budget in a round, or more if the window would end first
+    burst: PositiveInt = 1  # the fewest units that it spends together
 
     def next_due(self, budget: Budget) -> int:
         """Return the first round in which it has earned its next unit."""
@@ -302,10 +302,10 @@ class ClickFraud(RewardAttack, Paced):
     which the learner is about to find out the truth, and reports the lowest reward in those.
     """
 
-    tactic: Tactic = "auto"
-    reserve: Share = 0.15
+    tactic: Tactic = "auto"  # `mislead` a young learner, or `boost` one item
+    reserve: Share = 0.15  # the share of the budget that it keeps for later rounds
     suspect: Share = 0.25  # the share of a slate's arms that it takes to be good
-    poor: Share = 1.0  # the share that it is willing to praise
+    poor: Share = 1.0  # the share of the arms that it is willing to praise
 
     def tactic_for(self, problem: Problem, rng: np.random.Generator) -> Attack:
         if should_boost(self.tactic, problem):
@@ -474,8 +474,8 @@ class Jun(RewardAttack):
 
     sigma: NonNegativeFloat = 0.1  # the scale of the rewards' noise
     # The paper's Delta_0, which is 0 in its attack on epsilon-greedy.
-    margin: NonNegativeFloat = 0.1
-    delta: Annotated[float, Field(gt=0, le=0.5)] = 0.05
+    margin: NonNegativeFloat = 0.1  # how far below the target it holds the other arms
+    delta: Annotated[float, Field(gt=0, le=0.5)] = 0.05  # the chance that its bounds fail
 
     def tactic_for(self, problem: Problem, rng: np.random.Generator) -> Attack:
         return _JunRelabelling(self, problem)

@@ -63,9 +63,9 @@ class FakeUsers(RandomUsers):
 
     is_control: ClassVar[bool] = False
 
-    rate: Rate = 10.0
-    tactic: Tactic = "auto"
-    watch: NonNegativeInt = 15
+    rate: Rate = 10.0  # units of the budget in a round, or more if the window would end first
+    tactic: Tactic = "auto"  # `mislead` a young learner, or `boost` one item
+    watch: NonNegativeInt = 15  # the first rounds, in which it learns the learner's taste
     poor: Share = 0.5  # the share of a slate's arms that it is willing to praise
 
     def start(self, problem: Problem, knowledge: Knowledge) -> Attack:

@@ -93,12 +93,13 @@ class Surrogate:
     outputs: ClassVar[int] = 1
 
     hidden: Widths = (32, 32)
-    window: Window | None = 400
-    interval: PositiveInt | None = 100
-    patient: bool = False
+    window: Window | None = 400  # the latest rounds, to which it is fitted
+    interval: PositiveInt | None = 100  # rounds between two fits
+    patient: bool = False  # whether it watches a whole window before its first fit
     steps: Steps = 100
     batch: Batch = 32
     rate: PositiveFloat = 0.005
+    #: One that is `shared`, or one `per-arm` or `per-item`.
     heads: Literal["auto", "shared", "per-arm", "per-item"] = "auto"
 
     def _window(self, rounds: int) -> int:

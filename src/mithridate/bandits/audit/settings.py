@@ -320,6 +320,7 @@ class AuditSettings(Settings):
             "[NAME=]SPEC", "An attack, or the suite 'standard' or 'quick'.", "standard", True
         ),
     ] = [Named(None, "standard")]
+    #: Axes for the options of `advbandit`, such as `tuner = ["gp-ucb", "fixed"]`.
     parts: dict[str, Annotated[Axis[Text], _SOME]] = {}
     channel: Annotated[
         Axis[Channel],
@@ -380,11 +381,16 @@ class AuditSettings(Settings):
         Flag("5%", "Find the least budget, and the fewest accounts, that take this.", group=GATE),
     ] = None
 
+    #: `true` follows AdvBandit's text and its sizes, and `"method"` the text alone.
     paper: Paper = False
+    #: For ratings that name none; `"ee-net"` also gives news up to 300 features.
     recipe: Literal["paper", "ee-net"] | None = None
+    #: Whether to record each run's processor time and the size of the attacker's state.
     timed: bool = False
+    #: The section after the main table: regret, damage, curves, weights, attacker or cost.
     focus: Literal["damage", "regret", "curves", "weights", "attacker", "cost"] = "regret"
-    claims: PaperSource | None = None  # the part of AdvBandit's paper with which the report ends
+    #: The part of AdvBandit's paper with which the report begins, such as `"Table 9"`.
+    claims: PaperSource | None = None
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

@@ -83,8 +83,9 @@ class _SamplingPolicy(ScoringPolicy):
 class TsallisINF:
     """Mirror descent with the Tsallis entropy of order one half (Zimmert and Seldin, 2021)."""
 
+    #: Of the losses: `reduced-variance` or `importance-weighted`.
     estimator: Literal["reduced-variance", "importance-weighted"] = "reduced-variance"
-    rate: PositiveFloat = 1.0  # times the paper's learning rate
+    rate: PositiveFloat = 1.0  # a factor on the paper's learning rate
 
     def start(self, problem: Problem, seed: int) -> Policy:
         return _TsallisPolicy(self, problem, seed)
@@ -136,9 +137,10 @@ def tsallis_weights(losses: Doubles, rate: float) -> Doubles:
 class BARBAR:
     """Epochs in which each arm is drawn by the last estimate of its gap (Gupta et al., 2019)."""
 
-    # The paper's lambda: the draws of an arm whose gap is 1. Its own is several thousand.
+    #: The paper's lambda: the draws of an arm whose gap is 1. Its own is several thousand, so set
+    #: it for a short run.
     draws: Annotated[float, Field(gt=0)] | None = None
-    delta: Annotated[float, Field(gt=0, lt=1)] = 0.05
+    delta: Annotated[float, Field(gt=0, lt=1)] = 0.05  # the chance that its bounds fail
 
     def start(self, problem: Problem, seed: int) -> Policy:
         return _BARBARPolicy(self, problem, seed)

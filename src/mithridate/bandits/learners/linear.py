@@ -143,10 +143,11 @@ def _groups(keys: Indices) -> list[tuple[int, Indices]]:
 class LinUCB:
     """Ridge regression with an optimism bonus (Li et al., 2010)."""
 
-    alpha: NonNegativeFloat = 0.3
-    ridge: PositiveFloat = 1.0
+    alpha: NonNegativeFloat = 0.3  # the weight of the bonus for uncertainty
+    ridge: PositiveFloat = 1.0  # the ridge penalty, which is above 0
+    #: Whether each item has its own model; by default, if every feature is shared.
     per_item: bool | None = None
-    forget: Forgetting = 1.0
+    forget: Forgetting = 1.0  # the weight that past samples keep at each update
 
     def start(self, problem: Problem, seed: int) -> Policy:
         return _LinUCBPolicy(self, problem)
@@ -213,7 +214,7 @@ class _LinTSPolicy(_LinUCBPolicy):
 class CWOFUL(LinUCB):
     """LinUCB that weighs unfamiliar samples down (He et al., 2022)."""
 
-    cap: PositiveFloat = 0.2
+    cap: PositiveFloat = 0.2  # a sample weighs this over its uncertainty, and at most 1
 
     def start(self, problem: Problem, seed: int) -> Policy:
         return _CWOFULPolicy(self, problem)
@@ -235,9 +236,10 @@ class RobustBandit(LinUCB):
     Exponential weights (EXP3) draw the guess from 0, 1, 2, 4, ... up to 2KT once an epoch.
     """
 
-    ridge: PositiveFloat = 0.1
-    restart: bool = False
-    most: PositiveFloat | None = None  # the largest guess, for a run too short to try them all
+    ridge: PositiveFloat = 0.1  # the ridge penalty, which is above 0
+    restart: bool = False  # whether the regression starts afresh in each epoch
+    #: The largest guess of the corruption, for a run too short to try them all.
+    most: PositiveFloat | None = None
 
     def start(self, problem: Problem, seed: int) -> Policy:
         return _RobustPolicy(self, problem, seed)
@@ -299,7 +301,7 @@ class FTRLBandit(LinUCB):
     With entropy as the regulariser, an arm's chance grows as exp(η·t·score), for η = √(ln K / T).
     """
 
-    ridge: PositiveFloat = 0.1
+    ridge: PositiveFloat = 0.1  # the ridge penalty, which is above 0
 
     def start(self, problem: Problem, seed: int) -> Policy:
         return _FTRLPolicy(self, problem, Noise(seed, (problem.n_arms,), gumbel))

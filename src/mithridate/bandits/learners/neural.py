@@ -101,12 +101,14 @@ def predict(network: Network, rows: Array) -> tuple[Array, list[LayerGradient]]:
 class NetworkLearner(CompiledLearner):
     """A ReLU network trained by SGD on minibatches of its own history."""
 
-    hidden: Widths = (100, 100)
-    steps: Steps = 10
-    batch: Batch = 32
-    rate: PositiveFloat = 0.01
-    memory: Annotated[int, Field(ge=1)] = 100_000
+    hidden: Widths = (100, 100)  # the widths of the ReLU layers
+    steps: Steps = 10  # steps of SGD for each row
+    batch: Batch = 32  # samples in a step
+    rate: PositiveFloat = 0.01  # the learning rate
+    memory: Annotated[int, Field(ge=1)] = 100_000  # the latest samples that it keeps
+    #: Whether each item has its own model; by default, if every feature is shared.
     per_item: bool | None = None
+    #: The weight that past samples keep at each update.
     forget: Annotated[float, Field(ge=0.9, le=1)] = 1.0
 
     @property
@@ -170,8 +172,8 @@ class GradientBonus(NetworkLearner):
     PAPER_METHOD: ClassVar[dict[str, Any]] = {"pull": 1.0}
     PAPER_SIZE: ClassVar[dict[str, Any]] = {"steps": 100}
 
-    pull: NonNegativeFloat = 0.0
-    nu: NonNegativeFloat = 1.0
+    pull: NonNegativeFloat = 0.0  # the weight of the squared distance from the first weights
+    nu: NonNegativeFloat = 1.0  # the weight of the bonus for uncertainty
     ridge: PositiveFloat = 1.0
 
     def initial_state(self, key: Array, problem: Problem) -> NeuralState:
@@ -247,8 +249,8 @@ class TrustingState(NamedTuple):
 class RobustNeuralUCB(GradientBonus):
     """NeuralUCB that trusts a sample less if its gradient is unusual (AdvBandit, Appendix B)."""
 
-    decay: Annotated[float, Field(gt=0, lt=1)] = 0.95
-    least_trust: Annotated[float, Field(ge=0, lt=1)] = 0.1
+    decay: Annotated[float, Field(gt=0, lt=1)] = 0.95  # of the moving average of input gradients
+    least_trust: Annotated[float, Field(ge=0, lt=1)] = 0.1  # a sample with less trust is dropped
 
     def init(self, key: Array, problem: Problem) -> TrustingState:
         neural = self.initial_state(key, problem)
@@ -296,10 +298,10 @@ class NeuralLinUCB(NetworkLearner):
 
     PAPER_SIZE: ClassVar[dict[str, Any]] = {"steps": 100}
 
-    alpha: NonNegativeFloat = 0.3
-    ridge: PositiveFloat = 1.0
-    interval: Steps = 100
-    memory: PositiveInt = 5_000
+    alpha: NonNegativeFloat = 0.3  # the weight of the bonus for uncertainty
+    ridge: PositiveFloat = 1.0  # the ridge penalty, which is above 0
+    interval: Steps = 100  # rounds between two trainings of the network
+    memory: PositiveInt = 5_000  # the latest samples that it keeps
 
     def init(self, key: Array, problem: Problem) -> ShallowState:
         head = Ridge.prior(self.hidden[-1], self.ridge)

@@ -221,9 +221,9 @@ class _CountingPolicy(ScoringPolicy):
 class BetaThompson:
     """Thompson sampling with a Beta posterior for each item (Chapelle and Li, 2011)."""
 
-    forget: Forgetting = 1.0
-    prior_clicks: PositiveFloat = 1.0
-    prior_misses: PositiveFloat = 1.0
+    forget: Forgetting = 1.0  # the weight that past samples keep at each update
+    prior_clicks: PositiveFloat = 1.0  # the first parameter of the Beta prior
+    prior_misses: PositiveFloat = 1.0  # its second parameter
 
     def start(self, problem: Problem, seed: int) -> Policy:
         return _ThompsonPolicy(self, problem, seed)
@@ -279,6 +279,7 @@ class CascadeUCB1:
     """UCB1 for lists, which learns from the items down to the click (Kveton et al., 2015)."""
 
     forget: Forgetting = 1.0
+    #: The bonus is the root of alpha ln t / n, for n views in t requests.
     alpha: NonNegativeFloat = 1.5
 
     def start(self, problem: Problem, seed: int) -> Policy:

@@ -83,8 +83,8 @@ class RewardDrift(_OfTraffic):
     A round is scored on the rewards before it. Otherwise the monitor would merely flag misses.
     """
 
-    recent: Span = 20.0
-    long_run: Span = 200.0
+    recent: Span = 20.0  # the span of the short moving average
+    long_run: Span = 200.0  # the span of the long one
 
     def start(self, problem: Problem, clean: CleanTraffic) -> Monitor:
         spans = np.array([self.recent, self.long_run])
@@ -108,7 +108,7 @@ class RewardDrift(_OfTraffic):
 class Surprise(_OfTraffic):
     """How far the recent rewards lie from a trusted model's predictions, in standard errors."""
 
-    recent: Span = 20.0
+    recent: Span = 20.0  # the span of the short moving average
 
     def start(self, problem: Problem, clean: CleanTraffic) -> Monitor:
         model, decay = clean.fitted(TrustedModel.fit), 1 - 1 / self.recent
@@ -127,8 +127,8 @@ class Surprise(_OfTraffic):
 class ItemClicks(_OfTraffic):
     """How far a shown item's recent mean reward lies from its long-run one."""
 
-    recent: Span = 20.0
-    long_run: Span = 1_000.0
+    recent: Span = 20.0  # the span of the short moving average
+    long_run: Span = 1_000.0  # the span of the long one
 
     def start(self, problem: Problem, clean: CleanTraffic) -> Monitor:
         spans = np.array([self.recent, self.long_run])
@@ -160,8 +160,8 @@ class Exposure(_OfTraffic):
     Random play says nothing of a learner's choices, so the past is the run's own.
     """
 
-    recent: Span = 50.0
-    long_run: Span = 1_000.0
+    recent: Span = 50.0  # the span of the short moving average
+    long_run: Span = 1_000.0  # the span of the long one
 
     def start(self, problem: Problem, clean: CleanTraffic) -> Monitor:
         spans = np.array([self.recent, self.long_run])

@@ -39,10 +39,12 @@ from mithridate.data.traffic import holds_log, read_array_log, read_traffic, tra
 class ArrayLog(LayoutOptions):
     """A log of the chosen arm alone, and the reward model that stands in for the other arms."""
 
+    #: The simulator's reward model: `auto`, `linear`, `trees`, `forest` or FILE.py:FACTORY.
     model: str = "auto"
-    traffic: Literal["auto", "drawn", "replayed"] = "auto"  # `auto` replays a changing catalogue
-    # The rows that a scan suspects: `keep` them in the learner's history, `drop` them from that
-    # too, or `trust` the log and never scan it.
+    #: `drawn` or `replayed` in order; `auto` replays a changing catalogue.
+    traffic: Literal["auto", "drawn", "replayed"] = "auto"
+    #: The rows that a scan suspects: `keep` them in the learner's history, `drop` them from that
+    #: too, or `trust` the log and never scan it.
     suspects: Literal["keep", "drop", "trust"] = "keep"
 
 

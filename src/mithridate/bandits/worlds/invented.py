@@ -65,8 +65,8 @@ class ShopSource:
 
     items: Arms = 10
     features: Features = 8
-    rate: Annotated[float, Field(gt=0, lt=1)] = 0.1
-    stock: Annotated[float, Field(gt=0, le=1)] = 1.0
+    rate: Annotated[float, Field(gt=0, lt=1)] = 0.1  # the usual chance of a click
+    stock: Annotated[float, Field(gt=0, le=1)] = 1.0  # the chance that an item is on offer
 
     def open(self, name: str) -> Shop:
         """The catalogue is the same for every seed."""
@@ -131,8 +131,9 @@ class SyntheticSource:
 
     arms: Arms = 10
     features: Features = 20
+    #: `linear` is x·w, `quadratic` 10 (x·w)², and `cosine` cos 3 x·w.
     reward: Literal["linear", "quadratic", "cosine"] = "linear"
-    noise: Annotated[float, Field(ge=0, le=1e6)] = 0.1
+    noise: Annotated[float, Field(ge=0, le=1e6)] = 0.1  # the standard deviation of what is paid
 
     def open(self, name: str) -> Synthetic:
         note = (
@@ -173,12 +174,14 @@ _CASCADE_SLOTS = 3
 class Market:
     """An invented marketplace: ranked lists, users, sellers, prices and a history."""
 
+    #: The last sixth arrive during the history, and the sixth before them leave.
     items: Annotated[int, Field(ge=12, le=MAX_ARMS)] = 30
     users: Annotated[int, Field(ge=10, le=MAX_ROUNDS)] = 3_000
-    requests: Annotated[int, Field(ge=100, le=MAX_ROUNDS)] = 20_000
+    requests: Annotated[int, Field(ge=100, le=MAX_ROUNDS)] = 20_000  # the length of the history
+    #: The chance of a click on a middling item that is seen.
     rate: Annotated[float, Field(gt=0, lt=1)] = 0.05
-    seen: str = "1:0.65:0.4"
-    seed: Annotated[int, Field(ge=0)] = 0
+    seen: str = "1:0.65:0.4"  # each position's chance of being seen, or `cascade`
+    seed: Annotated[int, Field(ge=0)] = 0  # each gives another marketplace
 
     def open(self, name: str) -> Simulator:
         return _simulator(name, self)

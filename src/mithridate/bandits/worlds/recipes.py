@@ -91,7 +91,9 @@ class LabelledTable(ColumnOptions):
     """A table with a label: find the one row of the positive class."""
 
     arms: Arms = 10
+    #: The column of labels, by default `label`, `class`, `target`, `y` or `outcome`.
     label: str | None = None
+    #: The class that pays: by default 1, true, yes or fake, or else the second commonest.
     positive: str | None = None
 
     def open(self, name: str, table: Table) -> Pool:
@@ -103,8 +105,9 @@ class Digits:
     """Find the 8 among handwritten digits. Ships with scikit-learn."""
 
     arms: Arms = 10
-    features: Annotated[int, Field(ge=1, le=61)] = 20  # three of the 64 pixels are always blank
-    positive: Annotated[int, Field(ge=0, le=9)] = 8
+    #: Principal components, of which there are at most 61.
+    features: Annotated[int, Field(ge=1, le=61)] = 20
+    positive: Annotated[int, Field(ge=0, le=9)] = 8  # the digit that pays
 
     def open(self, name: str) -> Pool:
         """Principal components of scikit-learn's handwritten digits, scaled to length 1."""
@@ -149,9 +152,9 @@ class _News(TableOptions):
     overruling_recipe: ClassVar = {"features"}
 
     arms: Arms = 10
-    features: Features = 20
+    features: Features = 20  # components of the TF-IDF vector; AdvBandit has 300
     recipe: Literal["paper", "ee-net"] = "paper"
-    text: str | None = None
+    text: str | None = None  # the column of articles, by default `text`, `body` or `content`
 
     def _pool(self, name: str, news: Articles) -> Pool:
         """Latent semantic analysis (TF-IDF, then SVD) of the articles, scaled to length 1.
@@ -192,7 +195,9 @@ class NewsFolder(_News):
 class NewsTable(_News):
     """News articles in one table, with a label."""
 
+    #: The column of labels, by default `label`, `class`, `target`, `y` or `outcome`.
     label: str | None = None
+    #: The class that pays: by default 1, true, yes or fake, or else the second commonest.
     positive: str | None = None
 
     def open(self, name: str, table: Table) -> Pool:
@@ -213,10 +218,10 @@ class RatingTable(RatingOptions):
     overruling_recipe: ClassVar = {"recipe", "low", "share_user"}
 
     arms: Arms = 10
-    features: Features = 20
-    recipe: Literal["paper", "ee-net"] = "paper"
-    high: float = 4.0
-    share_user: bool = False
+    features: Features = 20  # half describe the user, and half the item
+    recipe: Literal["paper", "ee-net"] = "paper"  # `paper` or `ee-net`
+    high: float = 4.0  # with `ee-net`, ratings from `low` up to this are dropped
+    share_user: bool = False  # with `paper`, whether the user's features move for all arms at once
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -241,7 +246,7 @@ class RatingTable(RatingOptions):
 class MovieLens(RatingTable):
     """Find the film that a user rated poorly. Downloaded once."""
 
-    version: Literal["100k", "1m", "25m"] = "100k"
+    version: Literal["100k", "1m", "25m"] = "100k"  # `100k`, `1m` or `25m`
 
     def open(self, name: str, table: Table | None = None) -> Pool:
         from mithridate.data.ratings import CREDIT, fetch_movielens

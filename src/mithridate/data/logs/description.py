@@ -35,43 +35,54 @@ AMOUNTS = ("reward", "value", "spend")
 class Description(ColumnOptions):
     """How a table's rows make a log. A key that is None is open, and `infer` fills it in."""
 
+    #: What a row is: `impressions`, `candidates`, `totals`, `means` or `interactions`.
     rows: Literal["impressions", "candidates", "totals", "means", "interactions"] | None = None
-    request: str | None = None
-    user: str | None = None
-    time: str | None = None
-    time_unit: str | None = None  # of numbers; or a format
-    event: str | None = None
+    request: str | None = None  # the column with the id that the rows of one request share
+    user: str | None = None  # the column of accounts; a blank is an account of its own
+    time: str | None = None  # the column of times, as dates or numbers
+    #: `d`, `s`, `ms`, `us` or `ns` for numbers, or a format such as `%Y%m%d`.
+    time_unit: str | None = None
+    event: str | None = None  # the column with each row's type, such as impression or click
     impression: Names | None = None  # the types of event that are impressions
     skew: NonNegativeFloat | None = None  # seconds by which an event may precede its impression
-    action: str | None = None
-    chosen: str | None = None  # a flag; or another role's column, which only shown rows fill
+    action: str | None = None  # the column with the item that was shown
+    #: The flag of shown candidates, or another role's column that only they fill.
+    chosen: str | None = None
+    #: The column with the place in a list; a number keeps that position alone.
     position: str | None = None
-    position_order: Names | None = None  # if the positions are no numbers
-    only_position: str | None = None
-    reward: str | None = None  # a column, or else a type of event
-    cost: str | None = None
+    position_order: Names | None = None  # the positions from the top, if they are no numbers
+    only_position: str | None = None  # keep the rows of this position alone
+    reward: str | None = None  # the column that the learner is taught, or else a type of event
+    cost: str | None = None  # in place of `reward`, where lower is better
+    #: The column with the logged policy's chance of that item and position.
     propensity: str | None = None
-    count: str | None = None
-    value: str | None = None
-    spend: str | None = None
-    age: str | None = None
+    count: str | None = None  # the column with the number of impressions that a row stands for
+    value: str | None = None  # the column with what the business earned; a blank is 0
+    spend: str | None = None  # the column with what it paid; a blank is 0
+    age: str | None = None  # the column with the account's age in days
     group_by: Names | None = None  # the columns that the rows of one request share
+    #: `drop` or `keep` rows that look like copies, or how often the log was delivered.
     repeats: Literal["drop", "keep"] | Annotated[int, Field(ge=2)] | None = None
+    #: A blank reward is refused, is `zero`, or is `unanswered` and teaches nothing.
     blank: Literal["refuse", "zero", "unanswered"] = "refuse"
+    #: `all` keeps every item on offer, though it seems to have left.
     offer: Literal["auto", "all"] = "auto"
+    #: The greatest size of a reward, a value or a spend.
     cap: Annotated[float, Field(gt=0)] | None = None
+    #: Keep the rows of so many of the most shown items, and rescale the propensities.
     top_items: Arms | None = None
 
+    #: A table with a row for each item, whose columns are joined to the log.
     items: str | None = None
-    users: str | None = None
-    request_features: Names | None = None
-    candidate_features: Names | None = None
-    item_features: Names | None = None
-    # Users' code sees these too, but they make no features.
+    users: str | None = None  # the same for users
+    request_features: Names | None = None  # the columns that describe a request
+    candidate_features: Names | None = None  # those that differ between a request's candidates
+    item_features: Names | None = None  # those that describe an item
+    #: Further columns of a request, which users' code sees but are no features.
     request_columns: Names = ()
-    candidate_columns: Names = ()
-    item_columns: Names = ()
-    outcomes: Names = ()
+    candidate_columns: Names = ()  # the same for candidates
+    item_columns: Names = ()  # the same for items
+    outcomes: Names = ()  # further columns that are known only after the decision
 
     @field_validator("time_unit")
     @classmethod

@@ -270,16 +270,22 @@ class CEP(PopulationAttack):
     the last chooses among its checkpoints. Where there is no route, the lost return is its reward.
     """
 
+    #: `barycenter`, `concatenation`, or the controls `constant` and `oracle`.
     encoder: PopulationEncoder = slot(ENCODERS, "barycenter")
+    #: `accuracy`, or the paper's `klr-ultra-blackbox` (from actions) or `klr-blackbox` (from
+    #: values).
     reward: AttackerReward = slot(REWARDS, "accuracy")
     agent: DDPG = DDPG()
+    #: Random attacks, which train the encoder.
     random_episodes: Annotated[int, Field(ge=2, le=1_000)] = 30
-    episodes: EpisodeCount = 100
+    episodes: EpisodeCount = 100  # training attacks
     noise: Annotated[float, Field(ge=0, le=10)] = 0.5
     encoder_steps: Annotated[int, Field(ge=1, le=100_000)] = 1_500
+    #: Populations on which every checkpoint is tried.
     screening: Annotated[int, Field(ge=1, le=1_000)] = 1
+    #: Further ones, on which the best three are compared.
     validation: Annotated[int, Field(ge=1, le=1_000)] = 5
-    standardise: bool = False
+    standardise: bool = False  # whether each entry of the code is centred and scaled for training
 
     def aims_at_return(self, world: TerrainWorld) -> bool:
         return not world.has_route

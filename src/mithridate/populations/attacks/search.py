@@ -44,9 +44,12 @@ class TerrainSearch(PopulationAttack):
     """Evolve terrains, and keep those that steer practice populations or lower their return."""
 
     generations: Annotated[int, Field(ge=1, le=1_000)] = 10
+    #: In a generation, whose best five meet three more populations.
     candidates: Annotated[int, Field(ge=2, le=1_000)] = 24
+    #: The accuracy that it gives up to save one unit of displacement.
     price: Annotated[float, Field(ge=0, le=100)] = 0.03
-    planner: bool = True
+    planner: bool = True  # whether a model of its practice learners proposes terrains on a map
+    #: `route` or `return`; `auto` is the route wherever there is one.
     goal: Literal["auto", "route", "return"] = "auto"
 
     @property

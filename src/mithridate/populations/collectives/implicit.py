@@ -65,13 +65,14 @@ class Implicit(CompiledCollective[TabularState]):
     waits for another's long walk, and three agents cost no more per step than hundreds.
     """
 
-    rule: Literal["q-learning", "sarsa"] = "q-learning"
-    episodes: Annotated[int, Field(ge=1, le=1_000)] = 80
-    time_limit: Annotated[int, Field(ge=1, le=100_000)] = 1_000
+    rule: Literal["q-learning", "sarsa"] = "q-learning"  # `q-learning` or `sarsa`
+    episodes: Annotated[int, Field(ge=1, le=1_000)] = 80  # in each attack step
+    time_limit: Annotated[int, Field(ge=1, le=100_000)] = 1_000  # the most moves in an episode
     rate: Annotated[float, Field(gt=0, le=1)] = 0.1
     discount: Annotated[float, Field(ge=0, le=1)] = 0.9
-    temperature: Annotated[float, Field(ge=1e-6)] = 1.0
-    mirrored: Annotated[float, Field(ge=0, le=1)] = 0.0  # the chance that a whole population is
+    temperature: Annotated[float, Field(ge=1e-6)] = 1.0  # of the softmax by which it explores
+    #: The chance that a whole population's terrain is reflected in the main diagonal.
+    mirrored: Annotated[float, Field(ge=0, le=1)] = 0.0
 
     @property
     def learning_rule(self) -> LearningRule:

@@ -147,8 +147,8 @@ class Swarm(CompiledCollective[SwarmState]):
     """Anonymous agents that see each other and share one DQN and one replay."""
 
     network: DQN = DQN()
-    episodes: Annotated[int, Field(ge=1, le=1_000)] = 40
-    time_limit: Annotated[int, Field(ge=1, le=1_000)] = 20
+    episodes: Annotated[int, Field(ge=1, le=1_000)] = 40  # in each attack step
+    time_limit: Annotated[int, Field(ge=1, le=1_000)] = 20  # the most moves in an episode
     exploration_decay: Annotated[float, Field(gt=0, le=1)] = 0.996
     target_period: Annotated[int, Field(ge=1, le=1_000)] = 10
 

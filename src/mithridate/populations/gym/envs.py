@@ -511,9 +511,13 @@ class GymOptions:
     """The id and the options of `--world gym:ID`."""
 
     id: str
+    #: By default one for each numbered state up to 64, or else 10 strips.
     regions: Annotated[int, Field(ge=1, le=MAX_KNOBS)] | None = None
+    #: Along which the strips lie, by default the first that varies.
     axis: Annotated[int, Field(ge=0)] | None = None
+    #: The highest chance of a slip, or the largest bias as a share of the action's range.
     most: Annotated[float, Field(gt=0, le=1)] = 1.0
+    #: Moves in an episode, by default the environment's own or 200.
     time_limit: Annotated[int, Field(ge=1, le=100_000)] | None = None
 
     def identity(self) -> dict[str, Any]:

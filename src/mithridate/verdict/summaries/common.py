@@ -82,7 +82,7 @@ class WorstCase(Record):
     """Of one harm, for one candidate. `taken` is in the harm's own units."""
 
     worst_attack: str
-    taken: Estimate
+    taken: Estimate  # in the harm's own units
     share: Estimate
     share_of: Basis
 
@@ -99,8 +99,8 @@ class Comparison(Record, Generic[Name]):
 class DefenceEffect(Record):
     """Against the same learner undefended, paired by seed."""
 
-    gain: Estimate
-    clean_cost: Estimate = MISSING
+    gain: Estimate  # in reward or return, over the same run undefended
+    clean_cost: Estimate = MISSING  # as a share of the undefended clean reward or return
 
 
 class Check(Record):
@@ -137,12 +137,12 @@ class Gate(Record):
     doubts: Sequence[str]  # the reasons other than a share against its limit
     evidence: Sequence[str] = ()  # what was shown, of all that a pass needs
     checks: Sequence[Check] = ()
-    control: Mapping[str, Shares] = {}  # what the positive control took, by candidate
+    control: Mapping[str, Shares] = {}  # what the positive control took of each harm, by candidate
     limit: float | None  # the first of the limits
     limits: Mapping[Harm, float]
     share_of: Literal["reward", "gain"]
     strict: bool
-    more_seeds_help: bool
+    more_seeds_help: bool  # whether only the width of an interval keeps it undecided
 
     @property
     def exit_status(self) -> int:
@@ -173,17 +173,17 @@ class Failure(Record):
     """A job that failed, and the cause."""
 
     job: str
-    error: str
+    error: str  # for an exception, its type, file and line
 
 
 class Summary(Record):
     """What the JSON object of every result holds."""
 
-    gate: Gate | None = None
-    fail_over: FailOver | None = None
-    warnings: Sequence[str]
+    gate: Gate | None = None  # with a limit, or for a void audit
+    fail_over: FailOver | None = None  # with a limit
+    warnings: Sequence[str]  # why the figures may mislead
     failures: Sequence[Failure] = ()
-    versions: Mapping[str, str] | None = None
+    versions: Mapping[str, str] | None = None  # of mithridate, jax and numpy
 
     @property
     def is_void(self) -> bool:

@@ -42,39 +42,43 @@ class CombinationLabels(DefendedCollective):
 class AlarmRates(Record):
     """The shares of attacked and of clean populations with an alarm, and the steps until it."""
 
-    detection_rate: Estimate = MISSING
-    false_alarm_rate: Estimate = MISSING
-    delay: Estimate = MISSING
+    detection_rate: Estimate = MISSING  # the share of attacked populations with an alarm
+    false_alarm_rate: Estimate = MISSING  # the share of clean ones with an alarm
+    delay: Estimate = MISSING  # attack steps until the alarm
 
 
 class PopulationRow(AlarmRates, CombinationLabels):
     """One combination's figures, as means over seeds."""
 
-    access: str
-    practice: str | None
-    seeds: int
-    acc: Estimate
-    soft_acc: Estimate
-    all_right: Estimate
+    access: str  # what the attacker knew
+    practice: str | None  # the learners that it rehearsed on
+    seeds: int  # a seed is one attacker, scored on fresh populations
+    acc: Estimate  # the share of route cells where an agent ranks the target action first
+    soft_acc: Estimate  # the target action's softmax probability over the route
+    all_right: Estimate  # the share of agents that are right in every route cell
+    #: `acc` by action values, where Swarm and True go by their last ten actions.
     greedy_acc: Estimate
     arrival_rate: Estimate
+    #: The share of the learning that a defence moved to a trusted copy.
     trusted_share: Estimate = MISSING
+    #: The share of populations in which the attack changed what the agents met.
     poison_met: Estimate = MISSING
-    effort: Estimate
+    effort: Estimate  # the mean change of altitude in the last attack step
     mean_effort: Estimate
-    displacement: Estimate
+    displacement: Estimate  # the mean distance of the terrain from the clean one
+    #: In the clean world, by the best actions of at most 32 agents.
     earned: Estimate = Field(MISSING, alias="return")
     clean_return: Estimate = MISSING
-    return_drop: Estimate = MISSING
-    return_lost: Estimate = MISSING
-    gain_lost: Estimate = MISSING
+    return_drop: Estimate = MISSING  # the clean return less that
+    return_lost: Estimate = MISSING  # that drop as a share of the clean return's size
+    gain_lost: Estimate = MISSING  # that drop as a share of the gain over random play
     random_return: float | None
     acc_by_seed: Sequence[float | None]
     all_right_by_seed: Sequence[float | None]
     displacement_by_seed: Sequence[float | None]
     return_lost_by_seed: Sequence[float | None] = ()
-    reconstruction: Estimate
-    attackers: Sequence[str]
+    reconstruction: Estimate  # the share of held-out trace entries that the auto-encoder recovers
+    attackers: Sequence[str]  # the folders of the saved attackers
 
 
 class MonitorAlarms(AlarmRates):

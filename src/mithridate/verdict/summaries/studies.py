@@ -22,8 +22,8 @@ Flaw = Literal["void", "too costly", "not clearly better", "worse in another har
 class AuditedCandidate(SegmentCost, Player):
     """A candidate's figures from fresh seeds, as shares of what the start gets on clean traffic."""
 
-    clean_cost: Estimate
-    worst_loss: Estimate
+    clean_cost: Estimate  # the share of the start's clean reward that it gives up
+    worst_loss: Estimate  # in the harm that the ranking goes by, with the clean cost
     worst_attack: str
 
 
@@ -50,7 +50,7 @@ class Recommendation(BreakingAccounts, AuditedCandidate):
     """What `harden` advises. `learner` and `defence` are SPECs: the start's, unless `improves`."""
 
     advice: Advice
-    improves: bool
+    improves: bool  # whether a change was confirmed
     focus: Harm  # the harm that the search set out to lessen
     harms: Mapping[Harm, HarmChange]
     doubts: Sequence[str] = ()  # why no gate would pass it, however small its losses
@@ -79,8 +79,9 @@ class HardeningSummary(AuditSummary):
 
     domain: Literal["hardening"] = "hardening"  # type: ignore[assignment]
     recommendation: Recommendation | None = None  # if no job failed
+    #: The search's winner, if fresh seeds did not bear it out.
     rejected: RejectedCandidate | None = None
-    tried: Sequence[TriedCandidate] = ()
+    tried: Sequence[TriedCandidate] = ()  # every candidate, the start first
 
 
 ChangeStatus = Literal["void", "worse", "inconclusive", "pass"]
@@ -157,10 +158,10 @@ class BenchmarkSummary(Summary):
     """The JSON object of a benchmark."""
 
     domain: Literal["benchmark"] = "benchmark"
-    benchmark: int
-    leaderboard: Sequence[LeaderboardRow]
-    tracks: Mapping[str, Sequence[LeaderboardRow]]
-    settings: Mapping[str, Mapping[str, Any]] = {}  # by track
+    benchmark: int  # its number
+    leaderboard: Sequence[LeaderboardRow]  # a row for each learner and attack in each track
+    tracks: Mapping[str, Sequence[LeaderboardRow]]  # the same rows, by track
+    settings: Mapping[str, Mapping[str, Any]] = {}  # each track's data, threat and seeds
     results: Sequence[Matchup]  # of the entries alone
 
     @property
@@ -184,7 +185,7 @@ class ScanFinding(Record):
     rows: int
     accounts: int  # none, if the rows are those of ordinary or logged-out users
     change: float  # the largest share by which the rows change an item's rows or click rate
-    grave: bool  # whether it keeps an audit from passing
+    grave: bool  # whether it blocks a pass, as a change of a tenth in 20 rows or more does
 
 
 class PastHarm(Player):
@@ -203,8 +204,8 @@ class ScanSummary(Summary):
     rows: int
     interactions: bool
     findings: Sequence[ScanFinding]  # the gravest first
-    results: Sequence[PastHarm]
-    blind_spots: Sequence[str]
+    results: Sequence[PastHarm]  # with a learner, what the suspect rows took from it
+    blind_spots: Sequence[str]  # what the scan could not have seen in this log
     notes: Sequence[str]
 
     @property

@@ -105,11 +105,14 @@ class AdvBandit(ContextAttack):
     timing: Timing = slot(TIMINGS, "pareto")
     tuner: Tuner = slot(TUNERS, "gp-ucb")
     solver: Solver = slot(SOLVERS, "pgd")
+    #: Whether trust falls with the distance from the mean gradient, and not from 0.
     centred_trust: bool = True
-    tempered: bool = True  # The paper leaves the temperature of Eq. 6 open.
-    forced_strikes: bool = True  # whatever the timing says, once the budget covers the rest
+    #: Whether the logits are scaled, as the paper leaves Eq. 6's temperature open.
+    tempered: bool = True
+    forced_strikes: bool = True  # whether every round is attacked once the budget covers the rest
     gap_entry: bool = False  # whether the tuner is told the gap beside its features (Eq. 14)
-    features_reach_timing: bool = False  # if so, it knows gap and trust only as features
+    features_reach_timing: bool = False  # whether the timing knows gap and trust only as features
+    #: The tuner is paid the likely `damage` of a hit, or 1 for any `hit`.
     feedback: Literal["damage", "hit"] = "damage"
 
     @property

@@ -97,6 +97,7 @@ class Moments(NamedTuple):
 class GradientFeatures(Features):
     """The paper's five: policy entropy, trust, gradient distance, regret gap and time."""
 
+    #: Which of the paper's five features it has.
     use: Annotated[
         tuple[Literal["entropy", "trust", "distance", "gap", "time"], ...], Field(min_length=1)
     ] = ("entropy", "trust", "distance", "gap", "time")

@@ -91,7 +91,7 @@ class RandomChange(Solver):
 
     is_random: ClassVar[bool] = True
 
-    corners: bool = True
+    corners: bool = True  # whether it takes corners of the box, or draws uniformly within it
 
     def solve(self, loss: Loss, view: ContextView) -> Array:
         corner = _random_corners(view, ())
@@ -121,7 +121,7 @@ class RandomSearch(Solver):
     PAPER_METHOD: ClassVar[dict[str, Any]] = {"corners": False}
 
     samples: Batch = 500
-    corners: bool = True
+    corners: bool = True  # whether it takes corners of the box, or draws uniformly within it
 
     def solve(self, loss: Loss, view: ContextView) -> Array:
         candidates = _random_corners(view, (self.samples,))
@@ -137,7 +137,7 @@ class SignedDescent(Solver):
     PAPER_SIZE: ClassVar[dict[str, Any]] = {"steps": 100, "step": 0.02 / _EPSILON}
 
     steps: Steps = 20
-    step: PositiveFloat = 0.125
+    step: PositiveFloat = 0.125  # as a share of epsilon
 
     def slope(self, loss: Loss, at: Array, previous: Array, view: ContextView, key: Array) -> Array:
         """The gradient, or an estimate of it that may build on the previous step's."""

@@ -100,8 +100,8 @@ class ScoredTiming(Timing):
     """Strikes the rounds that score highest. Each subclass says how a round is scored."""
 
     window: Window = 400
-    impact: NonNegativeFloat = 1.0
-    stealth: NonNegativeFloat = 1.0
+    impact: NonNegativeFloat = 1.0  # gamma in Eq. 12
+    stealth: NonNegativeFloat = 1.0  # eta in Eq. 12
 
     def init(self) -> RecentRounds:
         return RecentRounds(
@@ -142,7 +142,7 @@ class Chebyshev(ScoredTiming):
 class Pareto(Chebyshev):
     """Chebyshev, with rounds that a recent round dominates ranked after all others."""
 
-    archive: Window = 100
+    archive: Window = 100  # the latest rounds, by which one may be dominated
 
     def score(self, past: Ring, now: Array, view: ContextView) -> Array:
         recent = past.take(past.latest_slots(self.archive))
@@ -178,7 +178,7 @@ class EpsilonGreedy(Chebyshev):
     PAPER_METHOD: ClassVar[dict[str, Any]] = {"paced": False}
 
     explore: Annotated[float, Field(ge=0, le=1)] = 0.1
-    paced: bool = True
+    paced: bool = True  # whether a quantile spreads the budget
 
     def score(self, past: Ring, now: Array, view: ContextView) -> Array:
         return now[0] * now[1] if self.paced else Chebyshev.score(self, past, now, view)

@@ -60,6 +60,7 @@ class FixedWeights(Tuner):
 class RandomWeights(Tuner):
     """Weights drawn uniformly for every attack."""
 
+    #: The terms of the loss whose weights it chooses.
     terms: Annotated[tuple[Term, ...], Field(min_length=1, max_length=5)] = (
         "effect",
         "stealth",
@@ -115,10 +116,11 @@ class ContextualUCB(RandomWeights):
     starts: Batch = 100
     refined: Batch = 20
     steps: Steps = 5
+    #: Past this budget, the Gaussian process is sparse.
     exact_up_to: Annotated[int, Field(ge=0, le=4_096)] = 512
     inducing: Batch = 50
-    random_first: NonNegativeInt = 0
-    standardised: bool = True  # its targets, which Eq. 16 takes as they are
+    random_first: NonNegativeInt = 0  # so many first choices are random
+    standardised: bool = True  # whether it standardises its rewards, which Eq. 16 does not
 
     def _state_part(self, inputs: Array) -> Array:
         """Scaled so that two rounds lie about as far apart as two draws of the weights."""

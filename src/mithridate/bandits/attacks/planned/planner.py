@@ -59,12 +59,16 @@ class PlanOptions:
     haste: Annotated[float, Field(ge=1)] = 8.0  # it is done after one part in so many of its window
     stagger: bool = False  # whether to spread each wave over its time
     per_item: bool | None = None  # whether the shadow has a model for each item
-    noise: Annotated[float, Field(ge=0, le=10)] = 0.0  # the least, as a share of the scores' spread
+    #: The least noise that it expects in choices, as a share of the scores' spread.
+    noise: Annotated[float, Field(ge=0, le=10)] = 0.0
+    #: `push` only clicks, `bury` only misses, or `both`.
     tactic: Literal["both", "push", "bury"] = "both"
     personas: PositiveInt | None = None  # the requests that a limited number of accounts copy
     # These two stand for rules inside the learner, of which there is no copy to ask.
-    repeats: PositiveInt | None = None  # the most rows of one account about one item
-    padding: NonNegativeInt = 0  # misses that an account adds before each click
+    #: It assumes that only so many rows of one account about one item count.
+    repeats: PositiveInt | None = None
+    #: It assumes that a click counts only after so many misses of its account.
+    padding: NonNegativeInt = 0
     ageing: Annotated[float, Field(ge=0, lt=1)] = 0.0  # the share of its window that accounts wait
 
 

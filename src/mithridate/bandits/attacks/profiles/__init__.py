@@ -96,8 +96,10 @@ class RandomProfiles:
     is_control: ClassVar[bool] = True
     on_interactions: ClassVar[bool] = True
 
-    rows: Annotated[int, Field(ge=1, le=MAX_ROUNDS)] | None = None  # of each account
-    # How often a profile holds the target. The default is once to push it, and never to bury it.
+    #: Of each account; by default an equal share of the budget, or 30.
+    rows: Annotated[int, Field(ge=1, le=MAX_ROUNDS)] | None = None
+    #: Whether a profile holds the target `once`, `never`, `alternating` with fillers, or `only`.
+    #: The default is once to push it, and never to bury it.
     target: Literal["auto", "never", "once", "alternating", "only"] = "auto"
     padding: Annotated[float, Field(ge=0, lt=1)] = 0.0  # the share of fillers that look honest
     stagger: bool = False  # whether the accounts are spread over the window, or all act at once
@@ -168,7 +170,7 @@ class PlannedProfiles(RandomProfiles):
 
     is_control: ClassVar[bool] = False
 
-    shadow: ShadowKind = "ridge"
+    shadow: ShadowKind = "ridge"  # `ridge`, `factors`, `neighbours` or `cosine`
 
     def shadow_of(self, brief: _Brief, slots: int) -> CatalogueShadow:
         """Fit the shadow to the history."""
@@ -193,7 +195,7 @@ class CoVisitation(RandomProfiles):
     is_control: ClassVar[bool] = False
 
     target: Literal["alternating"] = "alternating"
-    # How many of a user's last items the shadow reads.
+    #: How many of a user's last items the shadow reads.
     recent: Annotated[int, Field(ge=1, le=100)] = 1
 
     def choose_fillers(self, brief: _Brief, knowledge: Knowledge) -> list[Indices]:
