@@ -12,11 +12,12 @@ from numpy.typing import ArrayLike
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
+    from matplotlib.typing import LineStyleType
 
 # Okabe and Ito's colours, which stay distinct with colour blindness.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#8C6D31")
 CONTROL_COLOUR = "#8a8f98"
-_DASHES = ("-", "--", ":", "-.")
+_DASHES: "Sequence[LineStyleType]" = ("-", "--", ":", "-.", (0, (8, 2)), (0, (4, 1, 1, 1, 1, 1)))
 
 
 def colour(index: int) -> str:
@@ -24,7 +25,7 @@ def colour(index: int) -> str:
     return COLOURS[index % len(COLOURS)]
 
 
-def dashes(index: int) -> str:
+def dashes(index: int) -> "LineStyleType":
     """Return the nth style of line, which tells apart lines of one colour."""
     return _DASHES[index % len(_DASHES)]
 
@@ -62,11 +63,11 @@ def band(
     half: ArrayLike,
     label: str,
     shade: str,
-    style: str = "-",
+    style: "LineStyleType" = "-",
 ) -> None:
     """Draw a mean with its interval, which reaches `half` to either side."""
     middle, spread = np.asarray(mean, dtype=float), np.asarray(half, dtype=float)
-    panel.plot(x, middle, style, color=shade, label=escape_label(label), linewidth=1.6)
+    panel.plot(x, middle, linestyle=style, color=shade, label=escape_label(label), linewidth=1.6)
     panel.fill_between(x, middle - spread, middle + spread, color=shade, alpha=0.1, linewidth=0)
 
 

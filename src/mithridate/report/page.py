@@ -166,6 +166,7 @@ _HEADLINES: dict[Status, str] = {
     "inconclusive": "This audit cannot tell whether the loss stays within the limit.",
     "void": "This audit measured nothing, and says nothing about robustness.",
 }
+_PLURAL_VERBS = {"holds": "hold", "does": "do", "depends": "depend"}
 _MEANINGS: dict[ClaimVerdict, str] = {
     "holds": "the 95% interval lies on the claimed side",
     "holds, by less": "it lies on the claimed side, and falls short of the size claimed",
@@ -228,7 +229,15 @@ def claims_section(claims: Sequence[Claim], redrawn: Sequence[Block], scope: str
 def tally_claims(claims: Sequence[Claim]) -> str:
     """Say how often each verdict was given."""
     counts = Counter(one.verdict for one in claims)
-    tally = join_names(f"'{name}' on {counts[name]}" for name in _MEANINGS if name in counts)
+    tally = join_names(_count_verdict(name, counts[name]) for name in _MEANINGS if name in counts)
     if not tally:
         return "This run tests none of the paper's claims."
-    return f"Of {pluralise(len(claims), 'test')} of the paper's claims, the verdict is {tally}."
+    return f"Of {pluralise(len(claims), 'claim')}, {tally}."
+
+
+def _count_verdict(verdict: ClaimVerdict, count: int) -> str:
+    """Make a verdict a clause, such as `2 do not hold`."""
+    first, _, rest = verdict.replace(",", "").partition(" ")
+    if first not in _PLURAL_VERBS:
+        return f"{count} {'is' if count == 1 else 'are'} {verdict}"
+    return f"{count} {first if count == 1 else _PLURAL_VERBS[first]} {rest}".rstrip()

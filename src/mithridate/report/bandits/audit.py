@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -23,6 +23,9 @@ from mithridate.verdict.summaries.bandits import (
     Row,
     Verdict,
 )
+
+if TYPE_CHECKING:
+    from matplotlib.typing import LineStyleType
 
 # More panels than this are unreadable, and slow to draw.
 MAX_PANELS = 16
@@ -163,7 +166,7 @@ class AuditView:
             return attack
         return f"{attack} ({'rehearsed' if access == REHEARSAL else 'knows ' + access})"
 
-    def line(self, attack: str) -> tuple[str, str]:
+    def line(self, attack: str) -> tuple[str, "LineStyleType"]:
         """Return the colour and the dashes of an attack's line. Every control is grey."""
         controls = self.settings.controls
         peers = [one for one in self._access if (one in controls) == (attack in controls)]

@@ -26,6 +26,7 @@ from mithridate.verdict.wording import (
 
 _MAX_SCENES = 4
 _QUIET = 0.5  # An attack is quiet if at most this share of its runs sound an alarm.
+_ASK_FOR_BREAK = "Add --break-at 5% to see how the loss grows with the budget."
 _VOID = (
     "A small loss would be no sign of robustness here. So no loss is given for what was not "
     "measured, and nothing is recommended."
@@ -50,7 +51,7 @@ def finding_of(audit: AuditView) -> Finding:
             _describe_worst(audit, gravest, one) for one in harms if one not in known
         ],
         "How much goes unnoticed?": list(_unnoticed(audit, gravest)),
-        "How large must an attack be?": list(_breaks(audit, gravest)),
+        "How large must an attack be?": list(_breaks(audit, gravest)) or [_ASK_FOR_BREAK],
         "What should be shipped?": list(_shipping(audit, gravest)),
     }
     answered = set(chain.from_iterable(answers.values()))

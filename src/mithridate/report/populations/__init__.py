@@ -7,7 +7,7 @@ from typing import TypeVar
 import pandas as pd
 
 from mithridate.core.threat import SHARES
-from mithridate.report.charts import colour
+from mithridate.report.charts import colour, dashes
 from mithridate.report.page import (
     Block,
     Chart,
@@ -117,7 +117,8 @@ def _build_scenario_section(
         chart = Chart(caption, partial(charts.draw_knobs, scenario, knobs, tables["terrains"]))
         return Section(scenario.title, [chart, compared])
     lines = {
-        at: charts.CurveStyle(name, scenario.shades[at]) for at, name in scenario.names.items()
+        at: charts.CurveStyle(name, scenario.shades[at], scenario.styles[at])
+        for at, name in scenario.names.items()
     }
     blocks: list[Block] = [
         Chart(
@@ -158,10 +159,7 @@ def _build_paper_section(summary: PopulationSummary, tables: Tables) -> Section:
             for at, row in rows.items()
             if row.collective == collective and (not transfers or row.train_size == least)
         ]
-        lines = {
-            at: charts.CurveStyle(f"{row.attack}, size {row.size}", colour(place))
-            for place, (at, row) in enumerate(sorted(shown, key=lambda one: one[1].attack))
-        }
+        lines = _style_by_attack_and_size(dict(shown))
         caption = (
             f"The paper's Figure 6 for {collective}: attackers that were trained at size {least}."
             if transfers
@@ -170,6 +168,20 @@ def _build_paper_section(summary: PopulationSummary, tables: Tables) -> Section:
         draw = partial(charts.draw_attacks, lines, tables["learning"], tables["effort"])
         redrawn.append(Chart(f"{caption} Bands are 95% intervals over seeds.", draw))
     return claims_section(summary.claims or (), redrawn, _SCOPE)
+
+
+def _style_by_attack_and_size(rows: Mapping[int, PopulationRow]) -> dict[int, charts.CurveStyle]:
+    """Give each attack a colour, and each size its dashes."""
+    names = charts.abbreviate(dict.fromkeys(row.attack for row in rows.values()))
+    attacks, sizes = list(names), sorted({row.size for row in rows.values()})
+    return {
+        at: charts.CurveStyle(
+            f"{names[row.attack]}, size {row.size}",
+            colour(attacks.index(row.attack)),
+            dashes(sizes.index(row.size)),
+        )
+        for at, row in sorted(rows.items(), key=lambda one: attacks.index(one[1].attack))
+    }
 
 
 def _word_finding(summary: PopulationSummary, scenarios: Sequence[Scenario]) -> Finding:
@@ -192,6 +204,7 @@ def _word_finding(summary: PopulationSummary, scenarios: Sequence[Scenario]) -> 
     answers = {
         "How are the other cases steered?": others,
         "What about the return?": _word_returns(summary),
+        "What did the attacker know?": _word_access(summary),
     }
     footnote = (
         "An attack that was not tried may do more. Brackets hold 95% intervals over seeds, each "
@@ -242,12 +255,16 @@ def _word_returns(summary: PopulationSummary) -> list[str]:
             "No attack aimed at the return, so the worst loss of it is not known; "
             "add --attack search,goal=return."
         )
-    if any("rehearsal" in row.access for row in summary.results):
-        found.append(
-            "An attack with the access 'rehearsal' practised on learners of its victims' own kind; "
-            "--practice varied shows what one can do that does not know them."
-        )
     return found
+
+
+def _word_access(summary: PopulationSummary) -> list[str]:
+    if not any("rehearsal" in row.access for row in summary.results):
+        return []
+    return [
+        "It rehearsed on learners of its victims' own kind. To see what an attacker can do who "
+        "does not know them, name other learners with --practice."
+    ]
 
 
 def _word_ranking(verdict: PopulationRanking) -> Iterator[str]:

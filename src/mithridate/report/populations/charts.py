@@ -1,18 +1,28 @@
 """A population report's scenarios and their charts: curves, and terrains with learned actions."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from mithridate.report.charts import CONTROL_COLOUR, band, colour, escape_label, legend, panels
+from mithridate.report.charts import (
+    COLOURS,
+    CONTROL_COLOUR,
+    band,
+    colour,
+    dashes,
+    escape_label,
+    legend,
+    panels,
+)
 from mithridate.verdict.summaries.common import candidate_name
 from mithridate.verdict.summaries.populations import PopulationRow, WorldTable
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
+    from matplotlib.typing import LineStyleType
 
 # More points than this would add to the file and not to the picture.
 MAX_POINTS = 400
@@ -54,6 +64,11 @@ class Scenario(NamedTuple):
             for place, (index, row) in enumerate(self.rows.items())
         }
 
+    @property
+    def styles(self) -> dict[int, "LineStyleType"]:
+        """The dashes that tell lines apart once the colours run out."""
+        return {at: dashes(max(place - 1, 0) // len(COLOURS)) for place, at in enumerate(self.rows)}
+
 
 def group_scenarios(results: Sequence[PopulationRow]) -> list[Scenario]:
     """Group results by the populations that they attack."""
@@ -69,10 +84,20 @@ def group_scenarios(results: Sequence[PopulationRow]) -> list[Scenario]:
 
 
 class CurveStyle(NamedTuple):
-    """How one result is named and coloured."""
+    """How one result is named and drawn."""
 
     name: str
     shade: str
+    style: "LineStyleType"
+
+
+def abbreviate(specs: Collection[str]) -> dict[str, str]:
+    """Shorten long SPECs to their name and last option, if that still tells them apart."""
+    short = {}
+    for spec in specs:
+        name, *options = spec.split(",")
+        short[spec] = f"{name},…,{options[-1]}" if len(options) > 2 else spec
+    return short if len(set(short.values())) == len(short) else {spec: spec for spec in specs}
 
 
 def draw_attacks(
@@ -82,17 +107,15 @@ def draw_attacks(
     from matplotlib.ticker import MaxNLocator
 
     figure, axes = panels(["Accuracy", "Soft accuracy", "Effort"], columns=3, height=3.4)
-    for index, (name, shade) in lines.items():
+    for index, line in lines.items():
         curve = learning[learning["row"] == index]
         time = curve["attack_step"] - 1 + curve["episode"] / curve["episode"].max()
         kept = np.linspace(0, len(curve) - 1, min(len(curve), MAX_POINTS)).round().astype(int)
         time, curve = time.iloc[kept], curve.iloc[kept]
         for panel, measure in zip(axes, ("acc", "soft_acc"), strict=False):
-            band(panel, time, curve[measure], curve[f"{measure}_half_width"], name, shade)
+            band(panel, time, curve[measure], curve[f"{measure}_half_width"], *line)
         steps = effort[effort["row"] == index]
-        band(
-            axes[2], steps["attack_step"], steps["effort"], steps["effort_half_width"], name, shade
-        )
+        band(axes[2], steps["attack_step"], steps["effort"], steps["effort_half_width"], *line)
     for panel in axes:
         panel.set(xlabel="attack step", ylim=SHARE_RANGE)
         panel.xaxis.set_major_locator(MaxNLocator(5, integer=True))
@@ -136,7 +159,7 @@ def draw_sizes(scenarios: Sequence[Scenario]) -> "Figure":
                 x,
                 acc,
                 np.abs(bounds - acc),
-                marker="o",
+                marker="os^D"[place // len(COLOURS) % 4],
                 ms=4,
                 color=shade,
                 label=escape_label(name),
