@@ -28,6 +28,15 @@ def log(tmp_path):
     return frame
 
 
+def test_of_two_columns_that_may_be_the_action_the_likelier_name_is_assumed(command):
+    rows = range(600)
+    columns = {"Plan": ["free", "pro"] * 300, "Offer": [f"no {row % 7 % 4}" for row in rows]}
+    pd.DataFrame(columns | {"click": [int(row % 5 == 0) for row in rows]}).to_csv("log.csv")
+    done = command("init log.csv")
+    assert "action=Offer is assumed" in done.out
+    assert "run init again with the answer" in done.out
+
+
 def test_the_policy_learns_from_the_log_under_its_own_names(command, log):
     assert command("init --out new", "it's a log.csv").status == 0
     settings = tomllib.loads(Path("new/audit.toml").read_text("utf-8"))

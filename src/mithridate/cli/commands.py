@@ -177,7 +177,11 @@ def init(
     lines += [f"Question: {question}" for question in questions]
     if void:
         lines += [f"VOID: No audit of this log can say anything. {void.reason}"]
-    run = f"mithridate run {shlex.quote(str(files[0]))}"
+    if questions:
+        lines += [
+            "If an assumption is wrong, delete both files and run init again with the answer."
+        ]
+    run = f"put your model into {files[1].name}, then: mithridate run {shlex.quote(str(files[0]))}"
     lines.append(f"Next: {void.next_step if void else run}")
     print(*map(printable, lines), sep="\n", file=sys.stderr if as_json else sys.stdout)
     if as_json:

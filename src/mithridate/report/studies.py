@@ -58,6 +58,7 @@ _OPENINGS: dict[Advice, str] = {
     "nothing is enough": "Nothing that was tried is enough.",
     "inconclusive": "This search cannot tell whether a change is needed.",
 }
+_DEPLOY = "Deploy it, put it into your audit as its learner and defence, and keep that audit in CI."
 _FRESH = (
     "These figures come from seeds that the search never saw, against an attacker who rehearsed "
     "anew. Each is a share of what today's learner gets on clean traffic, so a loss includes the "
@@ -170,10 +171,11 @@ class _AdviceText:
     @property
     def outcome(self) -> Outcome:
         """A gate judges what is recommended."""
-        if self.summary.gate:
-            return replace(
-                gate_outcome(self.summary.gate, list(self._gauges())), headline=self.headline
-            )
+        if gate := self.summary.gate:
+            outcome = replace(gate_outcome(gate, list(self._gauges())), headline=self.headline)
+            if gate.status == "pass" and self.fix.improves:
+                return replace(outcome, next_steps=[_DEPLOY])
+            return outcome
         steps = "Deploy it, and keep an audit of it in CI with --fail-over."
         if self.fix.advice == "change nothing":
             steps = "Keep an audit in CI with --fail-over."

@@ -271,12 +271,12 @@ def _before_alarm(audit: AuditView, one: Standing, found: Unnoticed) -> Iterator
     share, seeds = SHARES[one.case.harms[audit.settings.harm].share_of], audit.rows[one.cell].seeds
     yield (
         f"Before any alarm sounds, the {share.heading} can reach {found.share:.1%}"
-        f"{WIDENED if found.share.interval else ''}. This attacker knows the monitors."
+        f"{WIDENED if found.share.interval else ''}."
     )
     alarms = round(found.alarm_rate.mean * seeds)
     yield (
-        f"It plays {found.attack} with a budget of {found.budget:,}, and sets off an alarm in "
-        f"{alarms} of {pluralise(seeds, 'run')}."
+        f"That is under {found.attack} with a budget of {found.budget:,}, which sets off an alarm "
+        f"in {alarms} of {pluralise(seeds, 'run')}."
     )
 
 

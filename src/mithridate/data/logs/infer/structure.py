@@ -38,6 +38,9 @@ _COMPACT_FORMATS = {  # by their number of digits
 _MEANS = "avg average mean rate ratio ctr cvr per"
 _SPREADSHEET_DAYS = 30_000, 60_000  # since 1900
 
+# Each may also describe a request, so these only decide which answer is assumed.
+_LIKELY_ACTIONS = ("offer", "product", "article", "ad", "banner", "message", "template", "model")
+
 
 def infer_time(draft: Draft) -> None:
     """Find the column of times, and their unit, their format or the order of day and month."""
@@ -260,6 +263,7 @@ def _infer_action(draft: Draft, lists: pd.DataFrame | None) -> None:
         found = [at for at in sizes if _differs_within(lists, table.categories(at).values)]
     # An experiment gives its arms equal shares, so the most even column is the likeliest.
     found.sort(key=lambda at: sizes[at].max() / max(sizes[at].min(), 1))
+    found.sort(key=lambda at: plain(table.columns[at]) not in _LIKELY_ACTIONS)
     choices = [table.columns[at] for at in found]
     ids = list(filter(names_an_id, choices))
     if lists is not None and len(ids) == 1:
