@@ -72,6 +72,21 @@ def test_the_start_stays_where_the_rest_are_no_better_or_fail():
     assert best_defence({"none": {"a": 0.1}, "same": {"a": 0.1}, "fails": None}) == "none"
 
 
+def test_a_first_seed_on_which_nothing_is_lost_does_not_hide_the_fix():
+    class Uneven(Table):
+        def play(self, plays):
+            scores = yield from super().play(plays)
+            is_calm = [play.seed == 0 and play.attack is not None for play in plays]
+            return [
+                Score([0], 0) if calm else one for calm, one in zip(is_calm, scores, strict=True)
+            ]
+
+    names = [*(f"idle{number}" for number in range(8)), "fix"]
+    space = Space(PLAIN, [Family(Component(name)) for name in names])
+    arena = Uneven(lambda one: {"a": 0.01, None: 0.001} if "fix" in one.kind else {"a": 0.1})
+    assert list(finished(DefenceSearch(space, arena, 20, 0.01).winner()).kind) == ["fix"]
+
+
 def test_two_options_are_tuned_close_to_their_best():
     def losses(candidate):
         options = {"keep": 1, "rate": 0.02} | {k: float(v) for k, v in candidate.learner.options}

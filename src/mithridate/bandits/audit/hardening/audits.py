@@ -111,6 +111,11 @@ class HardeningAudit(AuditPlan):
         scope = scope_of(self.grid, self.seeds)
         settings = scope.settings.model_copy(update={"shipped": [self.candidates[-1].defence]})
         advice = "Try more --trials, a larger --max-cost, other --tune ranges or another learner."
+        if self.grid.settings.accounts is None and self.setup.world.schema.roles.user:
+            advice += (
+                " This attacker has any number of accounts, which gets past every rule on them. If "
+                "you can hold it to a number, give --accounts."
+            )
         return scope._replace(settings=settings, policy=replace(scope.policy, after_failure=advice))
 
     @property

@@ -344,12 +344,14 @@ class DefenceSearch:
         self._field = [space.start]
         self._answers: dict[Configuration, object] = {}
         self._scores: dict[Play, Score | None] = {}
+        self._seeds = list(range(_RUNGS[-1].seeds))  # in the order in which the rungs add them
 
     def winner(self) -> Stage[Configuration]:
         """Find the best of those that the attacker has answered, which may be the start."""
         space = self._space
         waves = [(int(share * self._trials), reach) for share, reach in _WAVES]
         yield from self._answer(space.start)
+        yield from self._postpone_harmless_seeds()
         self._field += space.spread(self._trials - sum(size for size, _ in waves))
         for size, reach in waves:
             leader, *_ = yield from self._race(self._field)
@@ -369,9 +371,17 @@ class DefenceSearch:
         """Report all that was tried, from every run that each has played."""
         first, found = self._answers[self._space.start], []
         for candidate in self._field:
-            seeds = max(n for n, _ in _RUNGS if Play(candidate, first, n - 1) in self._scores)
+            seeds = sum(Play(candidate, first, seed) in self._scores for seed in self._seeds)
             found.append(self._standing(candidate, seeds, least=1))
         return found
+
+    def _postpone_harmless_seeds(self) -> Stage[None]:
+        """Where the start loses little, all candidates tie, and a rung would cut them blindly."""
+        start, first = self._space.start, self._pool[0]
+        yield from self._play([start], [first], len(self._seeds))
+        scores = {seed: self._scores[Play(start, first, seed)] for seed in self._seeds}
+        lost = {seed: max(score.losses) if score else 0.0 for seed, score in scores.items()}
+        self._seeds.sort(key=lambda seed: lost[seed] < fmean(lost.values()) / 2)
 
     def _answer(self, candidate: Configuration) -> Stage[None]:
         if candidate not in self._answers:
@@ -400,7 +410,12 @@ class DefenceSearch:
         self, field: Sequence[Configuration], attacks: Sequence[object], seeds: int
     ) -> Stage[bool]:
         """Whether any of these runs was new."""
-        plays = (Play(one, attack, s) for s in range(seeds) for one in field for attack in attacks)
+        plays = (
+            Play(one, attack, seed)
+            for seed in self._seeds[:seeds]
+            for one in field
+            for attack in attacks
+        )
         if new := [play for play in plays if play not in self._scores]:
             scores = yield from self._arena.play(new)
             self._scores.update(zip(new, scores, strict=True))
@@ -424,7 +439,7 @@ class DefenceSearch:
         """
         means: dict[object, Score] = {}
         for attack in self._pool:
-            plays = [Play(candidate, attack, seed) for seed in range(seeds)]
+            plays = [Play(candidate, attack, seed) for seed in self._seeds[:seeds]]
             scores = [self._scores[play] for play in plays if play in self._scores]
             if None in scores:
                 means = {}
