@@ -12,6 +12,7 @@ from mithridate.bandits.audit.api import plan_hardening
 from mithridate.bandits.audit.hardening.audits import JobArena
 from mithridate.bandits.audit.hardening.search import DefenceSearch
 from mithridate.bandits.audit.hardening.settings import HardenSettings
+from mithridate.report import build_page
 
 pytestmark = pytest.mark.usefixtures("in_this_process")
 
@@ -158,3 +159,17 @@ def test_the_space_holds_what_the_data_and_the_threat_allow_and_what_the_user_na
     assert {"verify", "min-age", "clip"} <= {family.start.name for family in wider.defences}
     assert float(wider.learner.ranges["prior"].at(0.5)) == 2.5
     assert "click-rate" not in {family.start.name for family in space(data="synthetic").defences}
+
+
+@pytest.mark.parametrize(("tolerated", "is_named"), [(1.0, True), (-1.0, False)])
+def test_an_unconfirmed_winner_is_named_only_if_it_stayed_within_the_limit(tolerated, is_named):
+    stored = mithridate.load(Path(__file__).parents[1] / "fixtures/format-1-studies/hardening")
+    fix = stored.summary["recommendation"]
+    harms = {harm: one | {"tolerated": tolerated} for harm, one in fix["harms"].items()}
+    after = {harm: one["after"] for harm, one in harms.items()}
+    summary = stored.summary | {
+        "recommendation": fix | {"advice": "nothing is enough", "improves": False, "harms": harms},
+        "rejected": fix | {"flaw": "not clearly better", "harms": after},
+    }
+    headline = build_page(summary, stored.tables).outcome.headline
+    assert (fix["defence"] in headline) == is_named

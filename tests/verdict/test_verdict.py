@@ -160,7 +160,7 @@ def test_every_renderer_gives_every_statement_of_a_finding(render):
     shown = html.unescape(render(Page("", finding, TextTable([], []))))
     shown = " ".join(shown.replace("<code>", "").replace("</code>", "").split())
     [gauge] = finding.gauges
-    assert len(finding.answers) == 2 and finding.sentences
+    assert len(finding.answers) == 3 and finding.sentences
     assert all(piece in shown for piece in (gauge.title, *gauge.figure.split(" ", 1)))
     statements = chain(
         [finding.about, gauge.detail, finding.footnote],

@@ -39,6 +39,7 @@ from mithridate.verdict.summaries.studies import (
     Flaw,
     HardeningSummary,
     Recommendation,
+    RejectedCandidate,
     TriedCandidate,
 )
 from mithridate.verdict.wording import capitalise, describe_accounts, join_names, percent, pluralise
@@ -166,11 +167,31 @@ class _AdviceText:
     def _broken_by(self) -> Iterator[str]:
         fix = self.fix
         if fix.break_at is not None and (fix.breaking_accounts or fix.accounts_tried):
-            yield describe_accounts(AccountsLimit(**dict(fix)), "the fix")
+            victim = "the fix" if fix.improves else "today's learner"
+            yield describe_accounts(AccountsLimit(**dict(fix)), victim)
+
+    @property
+    def _unconfirmed(self) -> RejectedCandidate | None:
+        """The search's winner, if it alone is tolerable, and yet not clearly better."""
+        fix, rejected = self.fix, self.summary.rejected
+        if fix.advice != "nothing is enough" or not rejected or not rejected.harms:
+            return None
+        is_tolerable = all(
+            worst.share.high <= fix.harms[harm].tolerated for harm, worst in rejected.harms.items()
+        )
+        return rejected if is_tolerable and rejected.flaw == "not clearly better" else None
 
     @property
     def outcome(self) -> Outcome:
         """A gate judges what is recommended."""
+        if winner := self._unconfirmed:
+            gate = self.summary.gate
+            headline = (
+                f"No fix was confirmed. The best, {winner.candidate}, stayed within the limit, but "
+                "the losses are too uncertain to show that it is better."
+            )
+            step = "Put it into your audit as its learner and defence, since it may pass."
+            return Outcome(gate.status if gate else "advice", headline, [], [step])
         if gate := self.summary.gate:
             outcome = replace(gate_outcome(gate, list(self._gauges())), headline=self.headline)
             if gate.status == "pass" and self.fix.improves:
