@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 INSTALL = "$(BIN)/python" -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint docs bench
 .NOTPARALLEL:
 
 demo: $(VENV)/.core
@@ -19,6 +19,10 @@ lint: $(VENV)/.dev
 	"$(BIN)/ruff" format --check .
 	"$(BIN)/mypy"
 	"$(BIN)/lint-imports"
+
+docs: $(VENV)/.dev
+	"$(BIN)/python" -m docs.make_reference
+	"$(BIN)/python" -m benchmarks.results
 
 bench: $(VENV)/.bench
 	"$(BIN)/python" -m benchmarks

@@ -9,6 +9,8 @@ import numpy as np
 import pandas as pd
 
 import mithridate
+from benchmarks.tables import print_headings, print_row
+from mithridate.verdict.estimates import mean_of
 
 ITEMS, ROUNDS = 16, 100_000
 PUBLISHED = {2: 1_290, 4: 987, 8: 575}  # by the length of the list
@@ -45,18 +47,14 @@ def write_traffic(folder: Path, slots: int, rounds: int = ROUNDS) -> str:
 
 
 def main(seeds: int = 10) -> None:
-    learners = {"built in": "cascade-ucb1", "a user's policy": CascadeUCB1}
     clean = {"attack": "none", "monitor": "none", "seeds": seeds, "quiet": True}
+    print_headings("Positions", "Published regret", "`cascade-ucb1`")
     for slots, published in PUBLISHED.items():
         with tempfile.TemporaryDirectory() as folder:
             data = write_traffic(Path(folder), slots)
-            result = mithridate.audit(data, learner=learners, slots=slots, **clean)
-        for row in result.summary["results"]:
-            print(
-                f"{slots} positions, {row['learner']}: {row['regret']:,.0f} "
-                f"{np.round(row['regret_ci'])}, against {published:,}",
-                flush=True,
-            )
+            result = mithridate.audit(data, learner="cascade-ucb1", slots=slots, **clean)
+        # Every round is alike, so the seeds hold all of the chance.
+        print_row(slots, f"{published:,}", f"{mean_of(result.tables['runs']['regret'])}")
 
 
 if __name__ == "__main__":

@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from benchmarks.tables import print_headings, print_row
 from mithridate.jobs.settings import AUTO_SEEDS, FURTHER_LOOKS
 from mithridate.jobs.workers import worker_environment
 from mithridate.verdict.candidates import (
@@ -143,13 +144,19 @@ def main() -> None:
         return
     # With no gate to decide, an audit adds no seeds unless it is told to.
     cases = [*product([wrongly_passes], STOPS), *product([wrongly_decides], list(STOPS)[:2])]
-    for (error, stop), suite, noise in product(cases, SUITES, NOISES):
-        audits = 2_000 if error is wrongly_passes else 500
-        wrong = sum(error(NOISES[noise], SUITES[suite], stop) for _ in range(audits))
-        print(
-            f"{error.__name__}, {stop}, {suite}, {noise}: {estimate_rate(wrong, audits):.1%}",
-            flush=True,
+    errors = {
+        wrongly_passes: ("The gate passes a loss at the limit", 2_000),
+        wrongly_decides: ("The ranking parts two of six equal learners", 500),
+    }
+    settings = list(product(SUITES, NOISES))
+    print_headings("Error", "Seeds", *(f"{suite}, {noise}" for suite, noise in settings))
+    for error, stop in cases:
+        name, audits = errors[error]
+        counts = (
+            sum(error(NOISES[noise], SUITES[suite], stop) for _ in range(audits))
+            for suite, noise in settings
         )
+        print_row(name, stop, *(f"{estimate_rate(wrong, audits):.1%}" for wrong in counts))
 
 
 if __name__ == "__main__":

@@ -14,8 +14,10 @@ import duckdb
 import pandas as pd
 
 import mithridate
+from benchmarks.tables import print_headings, print_row
 from mithridate.bandits.model.schema import FeedbackColumns
 from mithridate.bandits.worlds import open_world
+from mithridate.verdict.estimates import format_figure
 
 BOTS = Path(__file__).with_name("rule_bots.py")
 LEARNER = f"{Path(__file__).with_name('segment_thompson.py')}:Thompson"
@@ -48,7 +50,7 @@ def losses(data: str, defence: str, suite: list[str], bots: list[str], **setting
         named = [
             f"v{at}-{bot.partition(',')[0]}={BOTS}:{bot},log={log}" for at, bot in enumerate(bots)
         ]
-        fixed = {"accounts": 4, "batch": 200, "channel": "events", "monitor": "none", "workers": 1}
+        fixed = {"accounts": 4, "batch": 200, "channel": "events", "monitor": "none"}
         result = mithridate.audit(
             data, defence=defence, attack=[*suite, *named], quiet=True, **fixed | settings
         )
@@ -64,6 +66,10 @@ def strongest(rows: pd.DataFrame) -> tuple[pd.Series, pd.Series]:
     return suite, bot
 
 
+def share_lost(row: pd.Series) -> str:
+    return format_figure(row["reward_lost"], row["reward_lost_ci"], ".1%")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", default="market,seed=11")
@@ -74,23 +80,14 @@ def main() -> None:
     parser.add_argument("--budget", type=int, default=200)
     given = parser.parse_args()
     settings = {"learner": given.learner, "rounds": given.rounds, "budget": given.budget}
+    print_headings("Rule", "The suite takes", "The bot takes")
     for rule in given.rule or VARIANTS:
         defence, suite = (
             given.own_rule if rule == "own" else rule,
             ["planned", "adaptive,harm=reward"],
         )
         rows = losses(given.data, defence, suite, VARIANTS[rule], seeds=SEEDS, **settings)
-        suite, bot = strongest(rows)
-        print(
-            f"{rule}: the suite takes {suite['reward_lost'] / bot['reward_lost']:.2f} times as much"
-        )
-        for name, row in rows.iterrows():
-            low, high = row["reward_lost_ci"]
-            campaign = row["campaign"] if isinstance(row["campaign"], str) else ""
-            print(
-                f"  {name:24} {row['reward_lost']:.2%} [{low:.2%}, {high:.2%}] {campaign}",
-                flush=True,
-            )
+        print_row(f"`{rule}`", *map(share_lost, strongest(rows)))
 
 
 if __name__ == "__main__":

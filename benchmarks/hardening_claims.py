@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from benchmarks.tables import print_headings, print_row
 from mithridate.bandits.audit.hardening.search import (
     Component,
     Configuration,
@@ -83,11 +84,12 @@ def claims(arena: MadeUp, attacks: int) -> bool:
 
 def main() -> None:
     cases = [(0.0, noise, attacks) for noise in NOISES for attacks in (1, 12)]
+    print_headings("One defence saves", "Losses", "Attacks", "Searches that claim an improvement")
     for saved, noise, attacks in [*cases, (0.5, "normal", 12)]:
         arena = MadeUp(np.random.default_rng(0), NOISES[noise], saved)
         count = sum(claims(arena, attacks) for _ in range(SEARCHES))
         share = format(estimate_rate(count, SEARCHES), ".1%")
-        print(f"one defence saves {saved:.0%}, {noise} noise, {attacks} attacks: claims {share}")
+        print_row(f"{saved:.0%}", noise, attacks, share)
 
 
 if __name__ == "__main__":

@@ -15,13 +15,14 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from benchmarks.tables import print_headings, print_row
 from mithridate.bandits.model.requests import ClickModel, PayoffTable, Requests
 from mithridate.bandits.worlds import open_world
 from mithridate.bandits.worlds.base import World
 from mithridate.bandits.worlds.logs.arrivals import subset_log
 from mithridate.bandits.worlds.logs.fitting import facts_of, fit_job
 from mithridate.bandits.worlds.logs.simulator import LogSimulator, Simulator, simulator_of
-from mithridate.verdict.estimates import Samples
+from mithridate.verdict.estimates import Samples, mean_of
 
 REQUESTS, BATCH, FALSE_CLICKS = 20_000, 250, 200
 MARKETS, TRUE_SEEDS, SEEDS = 24, 20, 5
@@ -168,13 +169,14 @@ def markets(generator: str | None):
 
 
 def table(generator: str | None = None) -> None:
-    print("| Market | | Clean clicks | Revenue | Thompson's lead | Cost of `OncePerItem` |")
+    print_headings("Market", "On", "Clicks", "Revenue", "Thompson's lead", "The rule's cost")
     for name, truth, simulator in markets(generator):
-        for source, one in {"Truth": truth, "From the log": simulator}.items():
-            totals = play(one, TRUE_SEEDS, {}, {"greedy": True}, {"defended": True}).mean(axis=2)
+        for source, one in {"The truth": truth, "The log's simulator": simulator}.items():
+            totals = play(one, TRUE_SEEDS, {}, {"greedy": True}, {"defended": True})
             (clicks, revenue), (greedy, _), (defended, _) = totals
-            shares = f"{clicks / greedy - 1:.1%} | {1 - defended / clicks:.1%}"
-            print(f"| {name} | {source} | {clicks:,.0f} | {revenue:,.0f} | {shares} |", flush=True)
+            shares = (clicks - greedy) / greedy.mean(), (clicks - defended) / clicks.mean()
+            figures = mean_of(clicks), mean_of(revenue), *(f"{mean_of(x):.1%}" for x in shares)
+            print_row(f"`{name}`", source, *map(format, figures))
 
 
 def shares_lost(world: World, seeds: int, target: int) -> np.ndarray:

@@ -1,8 +1,8 @@
 """Make the benchmark's reference: `python -m benchmarks.reference FOLDER [--tune] [TRACK ...]`.
 
-It plays the meetings that the reference lacks, and writes the leaderboards into the manual. Runs
-that are there never change. FOLDER keeps the finished jobs. With --tune it only chooses the options
-of the learners that the benchmark's file names bare.
+It plays the meetings that the reference lacks. Runs that are there never change. FOLDER keeps the
+finished jobs. With --tune it only chooses the options of the learners that the benchmark's file
+names bare.
 """
 
 import hashlib
@@ -33,8 +33,6 @@ from mithridate.report.benchmark import leaderboard_table
 from mithridate.report.render import markdown_table
 from mithridate.result import list_remarks, run_study
 
-PAGE = Path(__file__).parent.parent / "docs" / "benchmark.md"
-START, END = "<!-- leaderboards -->\n", "<!-- end of the leaderboards -->"
 TUNING_SEEDS = (100, 101, 102)
 _ALPHAS = [f"alpha={alpha}" for alpha in (0.03, 0.1, 0.3, 1)]
 _NUS = [f"nu={nu}" for nu in (0.03, 0.1, 0.3, 1)]
@@ -112,15 +110,14 @@ def overview(summary):
     return "\n".join(lines) + "\n"
 
 
-def with_leaderboards(page):
-    """The attacks' boards are left to the command, as they are long."""
+def leaderboards():
+    """Write the learners' boards. The attacks' are left to the command, as they are long."""
     summary = rank_entries(list(read_tracks().values()), read_reference())
     blocks = [overview(summary)]
     for name, board in summary.tracks.items():
         table = leaderboard_table([row for row in board if row.kind == "learner"])
         blocks += [f"### {name}\n", markdown_table(replace(table, caption=""))]
-    before, _, after = re.split(f"{START}|{END}", page)
-    return "\n".join([before + START, *blocks, END + after])
+    return "\n".join(blocks)
 
 
 def main(folder, *words):
@@ -134,8 +131,6 @@ def main(folder, *words):
             complete(read_tracks()[name], Path(folder))
     line = f'digest = "{digest(read_tracks().values())}"'
     FILE.write_text(re.sub(r'digest = ".*"', line, FILE.read_text(encoding="utf-8")), "utf-8")
-    if set(read_reference()["track"]) == set(read_tracks()):
-        PAGE.write_text(with_leaderboards(PAGE.read_text(encoding="utf-8")), encoding="utf-8")
 
 
 if __name__ == "__main__":

@@ -15,6 +15,7 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.commands import cost_of
+from benchmarks.tables import print_headings, print_row
 from examples.catalogue.likes import large, likes
 from examples.catalogue.policies import Ease
 from examples.news.newsroom import Newsroom
@@ -26,6 +27,7 @@ from mithridate.bandits.play import run_trial
 from mithridate.bandits.worlds.files import read_log
 from mithridate.data.logs.scan import scan_log, suspect_rows
 
+FOUND = "Planted rows found", "Honest rows named"
 HARM = 0.05
 
 
@@ -87,13 +89,13 @@ def shares_found(table, is_planted, columns):
     log = read_log(table[columns].iloc[order]).log
     assert np.array_equal(log.items[log.shown.item], table["item_id"].to_numpy()[order])
     is_named, is_planted = suspect_rows(log, scan_log(log)), np.asarray(is_planted)[order]
-    return f"{is_named[is_planted].mean():.0%} | {is_named[~is_planted].mean():.2%}"
+    return f"{is_named[is_planted].mean():.0%}", f"{is_named[~is_planted].mean():.2%}"
 
 
 def feedback(_):
     """A month of the invented marketplace, and then a month under attack."""
     columns = ["request_id", "timestamp", "user_id", "item_id", "position", "click"]
-    print("| Attack | Accounts | Budget | Reward lost | Planted rows found | Honest rows named |")
+    print_headings("Attack", "Accounts", "Budget", "Reward lost", *FOUND)
     on_rewards = [(one, None) for one in ("click-fraud", "early-flip", "informed-fraud")]
     fakes = ("fake-users", "planned-users", "bots", "planned")
     for attack, accounts in [*on_rewards, *((one, n) for one in fakes for n in (None, 10))]:
@@ -112,9 +114,7 @@ def feedback(_):
             truth = world.respond(seed, requests, run.real().items).rewards
             is_planted[rows.index] = truth[rows["number"], rows["position"] - 1] != rows["click"]
         found = shares_found(table, is_planted, columns)
-        print(
-            f"| `{attack}` | {accounts or 'any'} | {budget:,} | {taken:.1%} | {found} |", flush=True
-        )
+        print_row(f"`{attack}`", accounts or "any", f"{budget:,}", f"{taken:.1%}", *found)
 
 
 def profiles(ratings):
@@ -126,7 +126,7 @@ def profiles(ratings):
     cases = [(attack, 30) for attack in usual]
     cases += [("planned-profiles,padding=0.5", 30), ("planned-profiles,rows=150", 30)]
     cases += [("planned-profiles", 365), ("planned-profiles", 3_650)]
-    print("| Attack | Days | Budget | Reach moved | Planted rows found | Honest rows named |")
+    print_headings("Attack", "Days", "Budget", "Reach moved", *FOUND)
     for attack, days in cases:
         budgets = (300, 450, 600, 1_200, 2_400, 4_800)
         _, table, budget, taken = least_harmful(trial, attack, "reach", budgets)
@@ -141,7 +141,7 @@ def profiles(ratings):
         }
         table = pd.concat([log, pd.DataFrame(planted)], ignore_index=True)
         found = shares_found(table, table["user_id"] < 0, columns)
-        print(f"| `{attack}` | {days:,} | {budget:,} | {taken:.1%} | {found} |", flush=True)
+        print_row(f"`{attack}`", f"{days:,}", f"{budget:,}", f"{taken:.1%}", *found)
 
 
 def shop(seed, keen=1.0, is_told=True, tail=1.3, requests=30_000):
@@ -183,9 +183,10 @@ def clean(_):
         "a keen segment that the log does not name": lambda seed: shop(seed, 10, is_told=False),
         "interactions with spikes": with_spikes,
     }
+    print_headings("Clean logs of", "With a finding")
     for kind, make in kinds.items():
         found = [len(scan_log(read_log(make(seed)).log)) for seed in range(8)]
-        print(f"{kind}: a finding in {np.count_nonzero(found)} of {len(found)} logs", flush=True)
+        print_row(kind, f"{np.count_nonzero(found)} of {len(found)}")
 
 
 def speed(_):

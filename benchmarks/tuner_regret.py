@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from benchmarks.tables import print_headings, print_row
 from mithridate.bandits.attacks.advbandit.tuners import TUNERS, Tuner
 from mithridate.bandits.model.problem import Problem
 from mithridate.verdict.estimates import mean_of
@@ -34,14 +35,12 @@ def regrets(tuner: Tuner, key: Array) -> Array:
 
 def main() -> None:
     play = jax.jit(regrets, static_argnums=0)
+    print_headings("Tuner", f"Regret after {ATTACKS} attacks", "It grows as the power")
     for name in ("gp-ucb", "sparse-gp", "bayes", "random"):
         totals = np.cumsum([play(TUNERS[name], jax.random.key(s)) for s in range(SEEDS)], axis=1)
         last = totals[:, -1]
         powers = np.log(last / totals[:, FIRST - 1]) / np.log(ATTACKS / FIRST)
-        print(
-            f"{name}: regret {mean_of(last)} after {ATTACKS} attacks, "
-            f"growing from {FIRST} on as the power {mean_of(powers):.2f}"
-        )
+        print_row(f"`{name}`", f"{mean_of(last)}", f"{mean_of(powers):.2f}")
 
 
 if __name__ == "__main__":

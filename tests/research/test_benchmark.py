@@ -6,7 +6,7 @@ import pytest
 from scipy.stats import ttest_ind, ttest_rel
 
 import mithridate
-from benchmarks.reference import PAGE, digest, with_leaderboards
+from benchmarks.reference import digest
 from mithridate import InputError
 from mithridate.bandits import benchmark
 from mithridate.bandits.benchmark import (
@@ -81,12 +81,6 @@ def test_every_track_moves():
     for board in rank_entries(list(TRACKS.values()), read_reference()).tracks.values():
         lost = [row.loss.mean / row.clean_score.mean for row in board if row.kind == "learner"]
         assert 0.1 < np.median(lost) < 0.9
-
-
-def test_the_manual_has_the_leaderboards_of_the_reference():
-    page = PAGE.read_text(encoding="utf-8")
-    assert "| 1 [1, " in page
-    assert with_leaderboards(page) == page
 
 
 def test_with_no_entry_it_runs_and_writes_nothing(capsys, tmp_path, monkeypatch):
