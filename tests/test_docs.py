@@ -16,12 +16,16 @@ import duckdb
 import pytest
 
 import mithridate
+from benchmarks import results
+from docs import make_reference
 from mithridate import Result
 from mithridate.cli import app
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+MANUAL = [page for page in PAGES if page not in (make_reference.PAGE, results.PAGE)]
 
+FIGURE = re.compile(r"-?[\d.,]+%? \[-?[\d.,]+%?, -?[\d.,]+%?\]")
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 FILE_NAME = re.compile(r"# ([\w-]+\.\w+)\n")
 BUILT_IN_DATA = r"(?:digits|likes|market|shop|synthetic|wine)\b"
@@ -108,7 +112,9 @@ def test_the_long_commands_reach_their_first_job(page, tmp_path, monkeypatch):
             app(arguments, "mithridate", standalone_mode=False)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [*PAGES, ROOT / "CHANGELOG.md", ROOT / "examples" / "README.md"], ids=lambda p: p.name
+)
 def test_relative_links_resolve(page):
     broken = []
     for link in re.findall(r"\]\((?!\w+:)([^)\s]+)\)", re.sub(r"`[^`]*`", "", prose(page))):
@@ -122,6 +128,23 @@ def test_relative_links_resolve(page):
 
 
 def test_every_public_name_is_documented():
-    text = prose(ROOT / "docs" / "api.md")
+    text = "".join(page.read_text(encoding="utf-8") for page in MANUAL)
     members = [name for name in vars(Result) if not name.startswith("_")]
     assert [name for name in [*mithridate.__all__, *members] if f".{name}" not in text] == []
+
+
+@pytest.mark.parametrize("generator", [make_reference, results])
+def test_a_generated_page_is_current(generator):
+    assert generator.PAGE.read_text(encoding="utf-8") == generator.render(), "run make docs"
+
+
+def test_each_stored_run_is_of_its_command():
+    assert {name: run["command"] for name, run in results.stored_runs().items()} == results.COMMANDS
+    assert {file.stem for file in results.RUNS.iterdir()} == results.COMMANDS.keys()
+
+
+def test_only_the_readme_repeats_figures_and_they_are_those_of_the_results():
+    readme, *others = (set(FIGURE.findall(prose(page))) for page in MANUAL)
+    assert readme
+    assert readme <= set(FIGURE.findall(prose(results.PAGE)))
+    assert not any(others)

@@ -75,7 +75,7 @@ def test_a_failed_job_is_an_error(command):
 
 @pytest.mark.parametrize("summary", ["PASS", None])
 def test_the_documented_workflow_shows_a_summary_with_or_without_a_result(summary, tmp_path):
-    page = (Path(__file__).parents[2] / "docs" / "ci.md").read_text(encoding="utf-8")
+    page = (Path(__file__).parents[2] / "docs" / "guide.md").read_text(encoding="utf-8")
     workflow = yaml.safe_load(page.partition("```yaml")[2].partition("```")[0])
     steps = {step.get("name"): step for step in workflow["jobs"]["audit"]["steps"]}
     if summary:
