@@ -1,7 +1,13 @@
 """Two continuous worlds, with learners that fit a model of them by least squares.
 
-They learn from a few hundred steps, so a whole audit takes minutes. docs/own-agent.md has the
-commands. `Particles` needs the package mpe2.
+They learn from a few hundred steps, so a whole audit takes minutes. With FILE for this file:
+
+    mithridate population --world gym:Pendulum-v1,regions=6,time_limit=100 \\
+        --collective FILE:Swinger --steps 200 --size 1 --attack-steps 5
+    mithridate population --world FILE:Particles \\
+        --collective FILE:Navigators --steps 50 --size 2 --attack-steps 5
+
+`Particles` needs the package mpe2.
 """
 
 import numpy as np
